@@ -1,0 +1,75 @@
+// Package directory says which hosts are alive and which one holds each
+// session. It only routes: all of it can be lost without losing a session.
+package directory
+
+import (
+	"context"
+	"time"
+)
+
+// Host is one run of a vmhost.
+type Host struct {
+	// ID is new at every start. Name is what people see.
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// URL is where gateways reach it.
+	URL string `json:"url"`
+	// FreeMiB is the guest memory it can still give out.
+	FreeMiB int `json:"free_mib"`
+	// Kind is equal for hosts that can load each other's snapshots.
+	Kind string `json:"kind"`
+	// Draining hosts take no more sessions.
+	Draining bool `json:"draining,omitempty"`
+}
+
+// Route is what the directory knows of a session. The zero Route is nothing.
+type Route struct {
+	// Holder is the id of the host that has the lease, if one does.
+	Holder string
+	// Change is the last one published, for as long as ChangeTTL.
+	Change Change
+}
+
+// Change says that a session's record was written.
+type Change struct {
+	Session string `json:"session"`
+	// Revision is the record's, and only grows.
+	Revision int64 `json:"revision"`
+	// Host is the id of the host that last ran the session, and Kind that host's kind.
+	Host string `json:"host"`
+	Kind string `json:"kind"`
+}
+
+// ChangeTTL is how long a published change is remembered.
+const ChangeTTL = time.Hour
+
+// Directory is shared by all gateways and vmhosts. Every method is safe to repeat.
+type Directory interface {
+	// Announce lists a host, or updates it, for ttl.
+	Announce(ctx context.Context, host Host, ttl time.Duration) error
+	// Withdraw unlists a host.
+	Withdraw(ctx context.Context, host string) error
+	// Hosts returns the listed hosts, ordered by id.
+	Hosts(ctx context.Context) ([]Host, error)
+
+	// Claim gives host the session's lease for ttl, if it is free or already
+	// host's. It returns the holder afterwards.
+	Claim(ctx context.Context, session, host string, ttl time.Duration) (holder string, err error)
+	// Renew extends a lease that host still holds, and reports whether it did.
+	// It never takes a free lease.
+	Renew(ctx context.Context, session, host string, ttl time.Duration) (bool, error)
+	// Release frees the lease if host holds it.
+	Release(ctx context.Context, session, host string) error
+	// Lookup returns the route of each session, in one round trip.
+	Lookup(ctx context.Context, sessions ...string) ([]Route, error)
+
+	// Publish remembers the change, unless one with a greater revision is
+	// remembered, and tells those who watch.
+	Publish(ctx context.Context, change Change) error
+	// Watch calls seen, which must not block, with published changes until ctx
+	// ends. It outlasts outages and may miss changes: Lookup is the backstop.
+	Watch(ctx context.Context, seen func(Change))
+
+	// Close frees the directory's connections.
+	Close() error
+}

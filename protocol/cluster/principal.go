@@ -1,0 +1,57 @@
+// Package cluster is what a gateway and a vmhost agree on. It is not public
+// API: it changes without notice, and both sides must come from one release.
+package cluster
+
+import (
+	"slices"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// Principal is who a request is from, as the gateway has verified it.
+type Principal struct {
+	Tenant  string           `json:"tenant"`
+	Subject string           `json:"subject"`
+	Scopes  []protocol.Scope `json:"scopes"`
+	// Session is the one session that the attach and watch scopes apply to.
+	Session string `json:"session,omitempty"`
+	// Mint is set in tokens minted through the API. They hold while it equals
+	// the number in the session's record, which a revocation raises.
+	Mint int `json:"mint,omitempty"`
+}
+
+// Access is how much a principal may do with a session. Each level includes those before it.
+type Access int
+
+// The levels of access.
+const (
+	AccessNone   Access = iota // the session does not exist for them
+	AccessWatch                // read its state and its terminals
+	AccessAttach               // use its processes and files
+	AccessOwn                  // change, pause, share and delete it
+)
+
+// Has reports whether p has the scope.
+func (p Principal) Has(scope protocol.Scope) bool { return slices.Contains(p.Scopes, scope) }
+
+// Access returns what p may do with a session of its own tenant that owner created.
+func (p Principal) Access(session, owner string) Access {
+	switch {
+	case p.Session != "" && p.Session != session:
+		return AccessNone
+	case p.Has(protocol.ScopeAdmin), p.Has(protocol.ScopeSessions) && p.Subject == owner:
+		return AccessOwn
+	case p.Session == "":
+		return AccessNone
+	case p.Has(protocol.ScopeAttach):
+		return AccessAttach
+	case p.Has(protocol.ScopeWatch):
+		return AccessWatch
+	}
+	return AccessNone
+}
+
+// CanCreate reports whether p may create and list sessions.
+func (p Principal) CanCreate() bool {
+	return p.Session == "" && (p.Has(protocol.ScopeAdmin) || p.Has(protocol.ScopeSessions))
+}

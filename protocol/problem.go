@@ -1,0 +1,158 @@
+package protocol
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+)
+
+// ProblemContentType is the media type of a [Problem].
+const ProblemContentType = "application/problem+json"
+
+// Code names a kind of failure. Codes are stable, and a Code is an error, so
+// errors.Is(err, protocol.ErrSessionNotFound) works on any [*Problem].
+type Code string
+
+func (c Code) Error() string { return string(c) }
+
+// The codes. docs/protocol.md says when each occurs.
+const (
+	ErrInvalidRequest     Code = "invalid_request"
+	ErrInvalidFrame       Code = "invalid_frame"
+	ErrUnknownFrame       Code = "unknown_frame"
+	ErrTokenMissing       Code = "token_missing"
+	ErrTokenInvalid       Code = "token_invalid"
+	ErrTokenExpired       Code = "token_expired"
+	ErrTokenRevoked       Code = "token_revoked"
+	ErrForbidden          Code = "forbidden"
+	ErrOriginNotAllowed   Code = "origin_not_allowed"
+	ErrRouteNotFound      Code = "route_not_found"
+	ErrSessionNotFound    Code = "session_not_found"
+	ErrProcessNotFound    Code = "process_not_found"
+	ErrTemplateNotFound   Code = "template_not_found"
+	ErrMethodNotAllowed   Code = "method_not_allowed"
+	ErrHeartbeatTimeout   Code = "heartbeat_timeout"
+	ErrConflict           Code = "conflict"
+	ErrGenerationChanged  Code = "generation_changed"
+	ErrSessionCrashed     Code = "session_crashed"
+	ErrProcessEnded       Code = "process_ended"
+	ErrInputClosed        Code = "input_closed"
+	ErrInputGap           Code = "input_gap"
+	ErrSessionDeleted     Code = "session_deleted"
+	ErrTooLarge           Code = "too_large"
+	ErrOutputTrimmed      Code = "output_trimmed"
+	ErrProgramNotFound    Code = "program_not_found"
+	ErrCwdNotFound        Code = "cwd_not_found"
+	ErrUserNotFound       Code = "user_not_found"
+	ErrStartFailed        Code = "start_failed"
+	ErrLimitExceeded      Code = "limit_exceeded"
+	ErrInternal           Code = "internal"
+	ErrSnapshotDamaged    Code = "snapshot_damaged"
+	ErrSnapshotMismatch   Code = "snapshot_incompatible"
+	ErrInterrupted        Code = "interrupted"
+	ErrUnavailable        Code = "unavailable"
+	ErrStorageUnavailable Code = "storage_unavailable"
+	ErrNoCapacity         Code = "no_capacity"
+	ErrShuttingDown       Code = "shutting_down"
+)
+
+// Fault says whose mistake a [Problem] is.
+type Fault string
+
+// The two faults.
+const (
+	FaultCaller   Fault = "caller"
+	FaultPlatform Fault = "platform"
+)
+
+// Problem is an RFC 9457 problem document.
+type Problem struct {
+	Type      string `json:"type"`
+	Title     string `json:"title"`
+	Status    int    `json:"status"`
+	Detail    string `json:"detail"`
+	Code      Code   `json:"code"`
+	Fault     Fault  `json:"fault"`
+	SessionID string `json:"session_id,omitempty"`
+	RequestID string `json:"request_id,omitempty"`
+	// RetryAfter is in seconds, and is set only where waiting helps.
+	RetryAfter int `json:"retry_after,omitempty"`
+}
+
+var statuses = map[Code]int{
+	ErrInvalidRequest:     http.StatusBadRequest,
+	ErrInvalidFrame:       http.StatusBadRequest,
+	ErrUnknownFrame:       http.StatusBadRequest,
+	ErrTokenMissing:       http.StatusUnauthorized,
+	ErrTokenInvalid:       http.StatusUnauthorized,
+	ErrTokenExpired:       http.StatusUnauthorized,
+	ErrTokenRevoked:       http.StatusUnauthorized,
+	ErrForbidden:          http.StatusForbidden,
+	ErrOriginNotAllowed:   http.StatusForbidden,
+	ErrRouteNotFound:      http.StatusNotFound,
+	ErrSessionNotFound:    http.StatusNotFound,
+	ErrProcessNotFound:    http.StatusNotFound,
+	ErrTemplateNotFound:   http.StatusNotFound,
+	ErrMethodNotAllowed:   http.StatusMethodNotAllowed,
+	ErrHeartbeatTimeout:   http.StatusRequestTimeout,
+	ErrConflict:           http.StatusConflict,
+	ErrGenerationChanged:  http.StatusConflict,
+	ErrSessionCrashed:     http.StatusConflict,
+	ErrProcessEnded:       http.StatusConflict,
+	ErrInputClosed:        http.StatusConflict,
+	ErrInputGap:           http.StatusConflict,
+	ErrSessionDeleted:     http.StatusGone,
+	ErrTooLarge:           http.StatusRequestEntityTooLarge,
+	ErrOutputTrimmed:      http.StatusRequestedRangeNotSatisfiable,
+	ErrProgramNotFound:    http.StatusUnprocessableEntity,
+	ErrCwdNotFound:        http.StatusUnprocessableEntity,
+	ErrUserNotFound:       http.StatusUnprocessableEntity,
+	ErrStartFailed:        http.StatusUnprocessableEntity,
+	ErrLimitExceeded:      http.StatusUnprocessableEntity,
+	ErrInternal:           http.StatusInternalServerError,
+	ErrSnapshotDamaged:    http.StatusInternalServerError,
+	ErrSnapshotMismatch:   http.StatusNotImplemented,
+	ErrInterrupted:        http.StatusBadGateway,
+	ErrUnavailable:        http.StatusServiceUnavailable,
+	ErrStorageUnavailable: http.StatusServiceUnavailable,
+	ErrNoCapacity:         http.StatusServiceUnavailable,
+	ErrShuttingDown:       http.StatusServiceUnavailable,
+}
+
+// Errorf returns a problem of this kind with the given detail.
+func (c Code) Errorf(format string, args ...any) *Problem {
+	status, known := statuses[c]
+	if !known {
+		status = http.StatusInternalServerError
+	}
+	p := &Problem{
+		Type:   "urn:berth:error:" + string(c),
+		Title:  http.StatusText(status),
+		Status: status,
+		Detail: fmt.Sprintf(format, args...),
+		Code:   c,
+		Fault:  FaultCaller,
+	}
+	if status >= http.StatusInternalServerError || c == ErrSessionCrashed {
+		p.Fault = FaultPlatform
+	}
+	if status == http.StatusServiceUnavailable {
+		p.RetryAfter = 2
+	}
+	return p
+}
+
+func (p *Problem) Error() string { return p.Detail + " (" + string(p.Code) + ")" }
+
+// Unwrap returns the problem's [Code].
+func (p *Problem) Unwrap() error { return p.Code }
+
+// AsProblem returns a copy of the problem inside err. Any other error becomes
+// [ErrInternal] and loses its text, which was not written for callers.
+func AsProblem(err error) *Problem {
+	if p, ok := errors.AsType[*Problem](err); ok {
+		clone := *p
+		return &clone
+	}
+	return ErrInternal.Errorf("something failed inside Berth; the server's log has the cause")
+}

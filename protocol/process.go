@@ -1,0 +1,89 @@
+package protocol
+
+import "time"
+
+// Status says whether a process runs, or how it ended.
+type Status string
+
+// The statuses of a process.
+const (
+	StatusRunning     Status = "running"
+	StatusExited      Status = "exited"
+	StatusSignaled    Status = "signaled"
+	StatusTimedOut    Status = "timed_out"
+	StatusOutOfMemory Status = "out_of_memory"
+	StatusCPULimit    Status = "cpu_limit"
+	StatusKilled      Status = "killed"
+	StatusLost        Status = "lost"
+)
+
+// Stream names one of a process's outputs. A terminal has only stdout.
+type Stream string
+
+// The two streams.
+const (
+	Stdout Stream = "stdout"
+	Stderr Stream = "stderr"
+)
+
+// Size is the size of a terminal in cells.
+type Size struct {
+	Cols int `json:"cols"`
+	Rows int `json:"rows"`
+}
+
+// ProcessRequest starts a process: a terminal if PTY is set, else a command.
+// A terminal with neither Command nor Argv runs the user's login shell.
+type ProcessRequest struct {
+	// ID names the process. Starting an id that exists returns that process.
+	ID      string            `json:"id,omitempty"`
+	Command string            `json:"command,omitempty"`
+	Argv    []string          `json:"argv,omitempty"`
+	Cwd     string            `json:"cwd,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	User    string            `json:"user,omitempty"`
+	// Timeout counts time awake. Zero is never; nil asks for the default.
+	Timeout *Duration `json:"timeout,omitempty"`
+	// Stdin keeps a command's input open.
+	Stdin bool `json:"stdin,omitempty"`
+	// Background lets the session sleep while the command is quiet.
+	Background bool  `json:"background,omitempty"`
+	PTY        *Size `json:"pty,omitempty"`
+	// Generation, if set, refuses the start in any other generation.
+	Generation int `json:"generation,omitempty"`
+}
+
+// Process is the record of a terminal or a command.
+type Process struct {
+	ID         string `json:"id"`
+	Generation int    `json:"generation"`
+	Status     Status `json:"status"`
+	// ExitCode is set when the process ended by itself, Signal ("TERM") when a signal ended it.
+	ExitCode   *int     `json:"exit_code"`
+	Signal     string   `json:"signal,omitempty"`
+	Command    string   `json:"command,omitempty"`
+	Argv       []string `json:"argv,omitempty"`
+	Background bool     `json:"background,omitempty"`
+	// PTY is the current size of a terminal.
+	PTY       *Size     `json:"pty,omitempty"`
+	StartedAt time.Time `json:"started_at"`
+	EndedAt   time.Time `json:"ended_at,omitzero"`
+	// StdoutBytes and StderrBytes count all output so far, trimmed or not.
+	StdoutBytes int64 `json:"stdout_bytes"`
+	StderrBytes int64 `json:"stderr_bytes"`
+	// Partial marks the output of a process that was cut short.
+	Partial         bool    `json:"partial,omitempty"`
+	CPUSeconds      float64 `json:"cpu_seconds,omitempty"`
+	PeakMemoryBytes int64   `json:"peak_memory_bytes,omitempty"`
+}
+
+// ProcessList is the body of GET /v1/sessions/{id}/processes, oldest first.
+type ProcessList struct {
+	Processes []Process `json:"processes"`
+}
+
+// SignalRequest is the body of POST .../processes/{pid}/signal.
+type SignalRequest struct {
+	// Signal is a name such as "INT" or "SIGINT".
+	Signal string `json:"signal"`
+}

@@ -1,0 +1,110 @@
+package protocol
+
+import "time"
+
+// State is where a session is in its life.
+type State string
+
+// The states of a session.
+const (
+	StateStarting   State = "starting"
+	StateRunning    State = "running"
+	StatePausing    State = "pausing"
+	StatePaused     State = "paused"
+	StateResuming   State = "resuming"
+	StateCrashed    State = "crashed"
+	StateTerminated State = "terminated"
+)
+
+// Reason says why a session is in its state.
+type Reason string
+
+// The reasons.
+const (
+	ReasonCreated     Reason = "created"
+	ReasonRequested   Reason = "requested" // someone called pause or resume
+	ReasonIdle        Reason = "idle"
+	ReasonShutdown    Reason = "shutdown" // its host was stopped
+	ReasonWoken       Reason = "woken"    // by input, or a request that needs the guest
+	ReasonPauseFailed Reason = "pause_failed"
+	ReasonRestored    Reason = "restored" // from the last stored state, after a crash
+	ReasonKernelPanic Reason = "kernel_panic"
+	ReasonGuestHung   Reason = "guest_hung"
+	ReasonGuestExited Reason = "guest_exited" // it powered off or rebooted
+	ReasonVMMKilled   Reason = "vmm_killed"
+	ReasonHostLost    Reason = "host_lost"
+	ReasonDeleted     Reason = "deleted"
+)
+
+// Hold is something that keeps a session awake.
+type Hold struct {
+	// Kind is "activity", "request", "command", "job", "cpu" or "no_idle_timeout".
+	Kind    string `json:"kind"`
+	Process string `json:"process,omitempty"`
+	// Until is when the hold lapses, if nothing else happens. Some never do.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Limits bounds a session. In a request, zero asks for the default.
+type Limits struct {
+	VCPUs     int `json:"vcpus,omitempty"`
+	MemoryMiB int `json:"memory_mib,omitempty"`
+	DiskMiB   int `json:"disk_mib,omitempty"`
+	Processes int `json:"processes,omitempty"`
+	// OutputBytes is how much of each stream is retained.
+	OutputBytes int `json:"output_bytes,omitempty"`
+}
+
+// Session is what a user returns to: a machine, awake or asleep.
+type Session struct {
+	ID     string `json:"id"`
+	State  State  `json:"state"`
+	Reason Reason `json:"reason"`
+	// Detail explains Reason to a person.
+	Detail string `json:"detail,omitempty"`
+	// Host is empty while the session is on no host.
+	Host string `json:"host"`
+	// Driver is "firecracker" or "qemu"; Accelerator is "kvm" or "emulated".
+	Driver      string `json:"driver"`
+	Accelerator string `json:"accelerator"`
+	// Generation changes when the machine goes back in time, as after a crash.
+	Generation  int               `json:"generation"`
+	Tenant      string            `json:"tenant"`
+	Subject     string            `json:"subject"`
+	Template    string            `json:"template"`
+	Limits      Limits            `json:"limits"`
+	IdleTimeout Duration          `json:"idle_timeout"`
+	JobTimeout  Duration          `json:"job_timeout"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	CreatedAt   time.Time         `json:"created_at"`
+	// StoredAt is when the machine was last stored, and StoredBytes what that added to the bucket.
+	StoredAt    time.Time `json:"stored_at,omitzero"`
+	StoredBytes int64     `json:"stored_bytes,omitempty"`
+	AwakeFor    []Hold    `json:"awake_for,omitempty"`
+}
+
+// CreateRequest is the body of POST /v1/sessions. Every field is optional.
+type CreateRequest struct {
+	Template string `json:"template,omitempty"`
+	// IdleTimeout of zero never pauses; nil asks for the default.
+	IdleTimeout *Duration         `json:"idle_timeout,omitempty"`
+	JobTimeout  *Duration         `json:"job_timeout,omitempty"`
+	Env         map[string]string `json:"env,omitempty"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	Limits      Limits            `json:"limits,omitzero"`
+}
+
+// UpdateRequest is the body of PATCH /v1/sessions/{id}. Absent fields stay as
+// they are; a metadata key set to null is removed.
+type UpdateRequest struct {
+	IdleTimeout *Duration          `json:"idle_timeout,omitempty"`
+	JobTimeout  *Duration          `json:"job_timeout,omitempty"`
+	Metadata    map[string]*string `json:"metadata,omitempty"`
+}
+
+// SessionList is one page of GET /v1/sessions, newest first.
+type SessionList struct {
+	Sessions []Session `json:"sessions"`
+	// NextCursor is empty on the last page. An earlier page may be short or empty.
+	NextCursor string `json:"next_cursor,omitempty"`
+}
