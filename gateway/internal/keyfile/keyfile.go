@@ -1,0 +1,119 @@
+// Package keyfile reads and creates the text files that hold Berth's secrets.
+package keyfile
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// MinBytes is the length of the shortest key.
+const MinBytes = 32
+
+const (
+	maxFileBytes = 64 << 10
+	advice       = "`openssl rand -hex 32` prints a good key"
+)
+
+// Load returns the file's text without a byte-order mark or surrounding space.
+// That text is the key: hex and base64 are not decoded. No error quotes it.
+func Load(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("read key: %w", err)
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("read key: %w", err)
+	}
+	if len(content) > maxFileBytes {
+		return nil, fmt.Errorf("key file %s is larger than %d KiB", path, maxFileBytes>>10)
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	if err != nil || !utf8.Valid(text) || bytes.ContainsRune(text, 0) {
+		return nil, fmt.Errorf("key file %s is not text; %s", path, advice)
+	}
+	key := bytes.TrimSpace(text)
+	if len(key) < MinBytes {
+		return nil, fmt.Errorf("key file %s holds %d bytes, but a key needs at least %d; %s", path, len(key), MinBytes, advice)
+	}
+	return key, nil
+}
+
+// LoadOrCreate is [Load], but first stores a random key if there is no file.
+// It never replaces one, so processes that race all get the winner's key.
+func LoadOrCreate(path string) (key []byte, created bool, err error) {
+	key, err = Load(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return key, false, err
+	}
+	if created, err = create(path); err != nil {
+		return nil, false, fmt.Errorf("create key file %s: %w", path, err)
+	}
+	key, err = Load(path)
+	return key, created, err
+}
+
+// create links a finished file into place, so that nobody reads half a key.
+// It reports false if another got there first.
+func create(path string) (bool, error) {
+	folder := filepath.Dir(path)
+	if err := makeFolder(folder); err != nil {
+		return false, err
+	}
+	draft, err := os.CreateTemp(folder, "."+filepath.Base(path)+"-*")
+	if err != nil {
+		return false, err
+	}
+	defer os.Remove(draft.Name())
+
+	random := make([]byte, MinBytes)
+	rand.Read(random)
+	_, err = draft.WriteString(hex.EncodeToString(random) + "\n")
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return false, err
+	}
+	err = os.Link(draft.Name(), path)
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return false, err
+	}
+	return err == nil, syncFolder(folder)
+}
+
+// makeFolder is [os.MkdirAll] whose new folders outlast a power cut.
+func makeFolder(folder string) error {
+	parent := filepath.Dir(folder)
+	if _, err := os.Stat(folder); !errors.Is(err, fs.ErrNotExist) || parent == folder {
+		return err
+	}
+	if err := makeFolder(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(folder, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncFolder(parent)
+}
+
+func syncFolder(path string) error {
+	if runtime.GOOS == "windows" { // which cannot sync a folder
+		return nil
+	}
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
