@@ -1,0 +1,200 @@
+package auth
+
+import (
+	"cmp"
+	"context"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/elliptic"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/berth-sh/berth/gateway/internal/keyfile"
+	"github.com/berth-sh/berth/protocol"
+)
+
+const minRSABits = 2048
+
+// Issuer is an identity provider whose tokens Berth accepts. It is trusted to
+// name any tenant, subject and scope.
+type Issuer struct {
+	// Issuer and Audience are what a token's iss and aud must say.
+	Issuer   string `yaml:"issuer"`
+	Audience string `yaml:"audience"`
+
+	// Exactly one of these is set. A secret is for HS256; the others are for
+	// RS256, ES256 and EdDSA.
+	SecretFile    string `yaml:"secret_file"`
+	PublicKeyFile string `yaml:"public_key_file"`
+	JWKSURL       string `yaml:"jwks_url"`
+
+	Claims ClaimNames `yaml:"claims"`
+
+	// DefaultTenant is for a token that names none.
+	DefaultTenant string `yaml:"default_tenant"`
+	// DefaultScopes are for a token that gets none from its scope claim or its groups.
+	DefaultScopes []protocol.Scope `yaml:"default_scopes" oneof:"sessions admin attach watch operator"`
+	// GroupScopes are added for each group that a token lists.
+	GroupScopes map[string][]protocol.Scope `yaml:"group_scopes" oneof:"sessions admin attach watch operator"`
+}
+
+// ClaimNames says where an issuer's tokens keep each fact. The defaults are
+// tenant, scope, sub, session and groups. A name such as realm_access.roles
+// reaches into an object, unless a claim has that very name.
+type ClaimNames struct {
+	Tenant  string `yaml:"tenant"`
+	Scope   string `yaml:"scope"`
+	Subject string `yaml:"subject"`
+	Session string `yaml:"session"`
+	Groups  string `yaml:"groups"`
+}
+
+func (c ClaimNames) withDefaults() ClaimNames {
+	return ClaimNames{
+		Tenant:  cmp.Or(c.Tenant, "tenant"),
+		Scope:   cmp.Or(c.Scope, "scope"),
+		Subject: cmp.Or(c.Subject, "sub"),
+		Session: cmp.Or(c.Session, "session"),
+		Groups:  cmp.Or(c.Groups, "groups"),
+	}
+}
+
+// Check returns the first mistake that shows without reading a file.
+func (i Issuer) Check() error {
+	keys := slices.DeleteFunc([]string{i.SecretFile, i.PublicKeyFile, i.JWKSURL}, func(s string) bool { return s == "" })
+	switch {
+	case i.Issuer == "":
+		return errors.New("issuer is required: the iss claim of its tokens")
+	case i.Issuer == ownName:
+		return fmt.Errorf("the issuer %q is reserved for Berth's own tokens", ownName)
+	case i.Audience == "":
+		return errors.New("audience is required: the aud claim of its tokens")
+	case len(keys) != 1:
+		return errors.New("expected exactly one of secret_file, public_key_file and jwks_url")
+	}
+	if i.JWKSURL != "" {
+		u, err := url.Parse(i.JWKSURL)
+		if err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" {
+			return errors.New("jwks_url must be an https:// or http:// URL")
+		}
+	}
+	if i.DefaultTenant != "" {
+		if err := protocol.CheckName("default_tenant", i.DefaultTenant); err != nil {
+			return errors.New(protocol.AsProblem(err).Detail)
+		}
+	}
+	for group, scopes := range i.GroupScopes {
+		if err := checkScopes(scopes); err != nil {
+			return fmt.Errorf("group_scopes %q: %w", group, err)
+		}
+	}
+	if err := checkScopes(i.DefaultScopes); err != nil {
+		return fmt.Errorf("default_scopes: %w", err)
+	}
+	return nil
+}
+
+// trustedIssuer is an [Issuer] with its keys at hand.
+type trustedIssuer struct {
+	Issuer
+	algorithms []string
+	key        func(context.Context, *jwt.Token) (any, error)
+}
+
+func trust(ctx context.Context, issuer Issuer) (*trustedIssuer, error) {
+	if err := issuer.Check(); err != nil {
+		return nil, err
+	}
+	switch {
+	case issuer.SecretFile != "":
+		secret, err := keyfile.Load(issuer.SecretFile)
+		if err != nil {
+			return nil, err
+		}
+		// Anyone who knows a public key could sign with it as a secret.
+		if strings.Contains(string(secret), "-----BEGIN") {
+			return nil, fmt.Errorf("secret_file %s holds a PEM key: use public_key_file", issuer.SecretFile)
+		}
+		return withKey(issuer, jwt.SigningMethodHS256, secret), nil
+	case issuer.PublicKeyFile != "":
+		text, err := keyfile.Load(issuer.PublicKeyFile)
+		if err != nil {
+			return nil, err
+		}
+		method, key, err := parsePublicKey(text)
+		if err != nil {
+			return nil, fmt.Errorf("public_key_file %s: %w", issuer.PublicKeyFile, err)
+		}
+		return withKey(issuer, method, key), nil
+	}
+	return &trustedIssuer{
+		Issuer:     issuer,
+		algorithms: []string{"RS256", "ES256", "EdDSA"},
+		key:        newKeySet(ctx, issuer).key,
+	}, nil
+}
+
+func withKey(issuer Issuer, method jwt.SigningMethod, key any) *trustedIssuer {
+	return &trustedIssuer{
+		Issuer:     issuer,
+		algorithms: []string{method.Alg()},
+		key:        func(context.Context, *jwt.Token) (any, error) { return key, nil },
+	}
+}
+
+// parsePublicKey reads the first PEM block, however its lines are indented or ended.
+func parsePublicKey(text []byte) (method jwt.SigningMethod, key any, err error) {
+	lines := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\r' || r == '\n' })
+	for i, line := range lines {
+		lines[i] = strings.TrimSpace(line)
+	}
+	block, _ := pem.Decode([]byte(strings.Join(lines, "\n")))
+	if block == nil {
+		return nil, nil, errors.New("expected PEM text that starts with -----BEGIN PUBLIC KEY-----")
+	}
+	switch block.Type {
+	case "PUBLIC KEY":
+		key, err = x509.ParsePKIXPublicKey(block.Bytes)
+	case "RSA PUBLIC KEY":
+		key, err = x509.ParsePKCS1PublicKey(block.Bytes)
+	case "CERTIFICATE":
+		var certificate *x509.Certificate
+		if certificate, err = x509.ParseCertificate(block.Bytes); err == nil {
+			key = certificate.PublicKey
+		}
+	default:
+		err = fmt.Errorf("expected a PUBLIC KEY or a CERTIFICATE, not %.40q", block.Type)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if method = methodFor(key); method == nil {
+		return nil, nil, fmt.Errorf("expected an RSA key of at least %d bits, a P-256 key or an Ed25519 key", minRSABits)
+	}
+	return method, key, nil
+}
+
+// methodFor returns the one algorithm that a public key verifies, or nil if Berth does not accept the key.
+func methodFor(key any) jwt.SigningMethod {
+	switch key := key.(type) {
+	case *rsa.PublicKey:
+		if key.N.BitLen() >= minRSABits {
+			return jwt.SigningMethodRS256
+		}
+	case *ecdsa.PublicKey:
+		if key.Curve == elliptic.P256() {
+			return jwt.SigningMethodES256
+		}
+	case ed25519.PublicKey:
+		return jwt.SigningMethodEdDSA
+	}
+	return nil
+}

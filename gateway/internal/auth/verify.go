@@ -1,0 +1,162 @@
+// Package auth signs Berth's own tokens, and turns those and the tokens of
+// other issuers into principals.
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+)
+
+const (
+	ownName       = "berth" // the issuer and the audience of Berth's own tokens
+	maxTokenBytes = 8 << 10
+	// notBeforeLeeway admits a new token from an issuer whose clock is ahead.
+	notBeforeLeeway = 30 * time.Second
+)
+
+// Identity is who a token speaks for, and until when.
+type Identity struct {
+	cluster.Principal
+	ExpiresAt time.Time
+}
+
+// Verifier checks tokens. It is safe for concurrent use and starts no goroutine.
+type Verifier struct {
+	issuers map[string]*trustedIssuer
+}
+
+// New returns a verifier of the tokens that [Sign] makes with key, and of
+// those of issuers. It reads their key files now, and their JWKS URLs when a
+// token needs them, until ctx ends.
+func New(ctx context.Context, key []byte, issuers []Issuer) (*Verifier, error) {
+	if err := checkKey(key); err != nil {
+		return nil, err
+	}
+	own := withKey(Issuer{Issuer: ownName, Audience: ownName}, jwt.SigningMethodHS256, key)
+	v := &Verifier{issuers: map[string]*trustedIssuer{ownName: own}}
+	for _, issuer := range issuers {
+		trusted, err := trust(ctx, issuer)
+		if err != nil {
+			return nil, fmt.Errorf("issuer %q: %w", issuer.Issuer, err)
+		}
+		if v.issuers[issuer.Issuer] != nil {
+			return nil, fmt.Errorf("issuer %q is listed twice", issuer.Issuer)
+		}
+		v.issuers[issuer.Issuer] = trusted
+	}
+	return v, nil
+}
+
+// Verify returns who token speaks for. Its error is a [*protocol.Problem] that
+// quotes no part of the token: token_missing, token_invalid, token_expired, or
+// forbidden when the token is genuine but allows nothing.
+func (v *Verifier) Verify(ctx context.Context, token string) (Identity, error) {
+	token = strings.TrimSpace(strings.TrimPrefix(token, "\ufeff"))
+	if token == "" {
+		return Identity{}, protocol.ErrTokenMissing.Errorf("send a token as Authorization: Bearer TOKEN; `berth token` prints one")
+	}
+	if len(token) > maxTokenBytes {
+		return Identity{}, protocol.ErrTokenInvalid.Errorf("the token has %d bytes; the limit is %d", len(token), maxTokenBytes)
+	}
+	issuer, err := v.issuerOf(token)
+	if err != nil {
+		return Identity{}, err
+	}
+
+	claims := jwt.MapClaims{}
+	_, err = jwt.ParseWithClaims(token, claims,
+		func(t *jwt.Token) (any, error) { return issuer.key(ctx, t) },
+		jwt.WithValidMethods(issuer.algorithms),
+		jwt.WithIssuer(issuer.Issuer.Issuer),
+		jwt.WithAudience(issuer.Audience),
+		jwt.WithExpirationRequired(),
+		jwt.WithLeeway(notBeforeLeeway),
+		jwt.WithStrictDecoding(),
+	)
+	if err != nil {
+		return Identity{}, refusal(err, issuer.Audience)
+	}
+	// The library's leeway also covers exp, which must have none.
+	expires, err := claims.GetExpirationTime()
+	if err != nil || !time.Now().Before(expires.Time) {
+		return Identity{}, expired()
+	}
+	principal, err := issuer.principal(claims)
+	if err != nil {
+		return Identity{}, err
+	}
+	return Identity{Principal: principal, ExpiresAt: expires.UTC()}, nil
+}
+
+// issuerOf returns the issuer that token claims to be from. Nothing is verified yet.
+func (v *Verifier) issuerOf(token string) (*trustedIssuer, error) {
+	claims := jwt.MapClaims{}
+	parsed, _, err := jwt.NewParser(jwt.WithStrictDecoding()).ParseUnverified(token, claims)
+	if err != nil {
+		return nil, protocol.ErrTokenInvalid.Errorf("the token is not a signed JWT")
+	}
+	name, _ := claims["iss"].(string)
+	issuer := v.issuers[name]
+	switch {
+	case issuer == nil:
+		return nil, protocol.ErrTokenInvalid.Errorf("the token's iss claim names no issuer that this gateway trusts")
+	case !slices.Contains(issuer.algorithms, parsed.Method.Alg()):
+		return nil, protocol.ErrTokenInvalid.Errorf("the token's alg must be %s", strings.Join(issuer.algorithms, " or "))
+	case parsed.Header["crit"] != nil:
+		return nil, protocol.ErrTokenInvalid.Errorf("the token's crit header asks for an extension that Berth lacks")
+	}
+	return issuer, nil
+}
+
+// refusal rewords the library's error, which may quote the token.
+func refusal(err error, audience string) *protocol.Problem {
+	if problem, ok := errors.AsType[*protocol.Problem](err); ok {
+		return problem
+	}
+	switch {
+	case errors.Is(err, jwt.ErrTokenSignatureInvalid):
+		return protocol.ErrTokenInvalid.Errorf("the token's signature does not match its issuer's key")
+	case errors.Is(err, jwt.ErrTokenRequiredClaimMissing):
+		return protocol.ErrTokenInvalid.Errorf("the token needs both an exp and an aud claim")
+	case errors.Is(err, jwt.ErrTokenInvalidAudience):
+		return protocol.ErrTokenInvalid.Errorf("the token's aud claim must include %q", audience)
+	case errors.Is(err, jwt.ErrTokenNotValidYet):
+		return protocol.ErrTokenInvalid.Errorf("the token's nbf claim is in the future")
+	case errors.Is(err, jwt.ErrTokenExpired):
+		return expired()
+	case errors.Is(err, jwt.ErrInvalidType):
+		return protocol.ErrTokenInvalid.Errorf("the token's exp and nbf claims must be numbers, and its aud claim text")
+	}
+	return protocol.ErrTokenInvalid.Errorf("the token is not a signed JWT")
+}
+
+func expired() *protocol.Problem {
+	return protocol.ErrTokenExpired.Errorf("the token has expired; get a new one")
+}
+
+// FromRequest returns the bearer token of r, or else the one offered as a
+// WebSocket subprotocol. It never reads the query, which ends up in logs.
+func FromRequest(r *http.Request) (token string, viaSubprotocol bool) {
+	scheme, token, _ := strings.Cut(strings.TrimSpace(r.Header.Get("Authorization")), " ")
+	if token != "" && strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token), false
+	}
+	for _, header := range r.Header.Values("Sec-WebSocket-Protocol") {
+		for offer := range strings.SplitSeq(header, ",") {
+			if token, ok := strings.CutPrefix(strings.TrimSpace(offer), protocol.TokenSubprotocol); ok {
+				return token, true
+			}
+		}
+	}
+	return "", false
+}
