@@ -1,0 +1,77 @@
+package image
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+)
+
+// An archive says where Debian's packages come from, and how to reach them.
+type archive struct {
+	suite    string
+	sources  []string // lines of a sources.list; none means mmdebstrap's default mirror
+	settings string   // an apt.conf, which may hold credentials
+}
+
+// hostArchive follows a Debian host's own suite and mirrors. Other hosts get Debian stable.
+func hostArchive(ctx context.Context) (archive, error) {
+	aptConfig, err := findProgram("apt-config", "apt")
+	if err != nil {
+		return archive{}, err
+	}
+	if _, err := os.Stat(debianKeyring); err != nil {
+		return archive{}, fmt.Errorf("no keys for Debian's archive: run `sudo apt-get install debian-archive-keyring`: %w", err)
+	}
+	dump, err := output(command(ctx, aptConfig, "dump", "Acquire"))
+	if err != nil {
+		return archive{}, err
+	}
+	a := archive{suite: "stable", settings: acquireSettings(dump)}
+	host := os.DirFS("/")
+	if suite := debianSuite(host); suite != "" {
+		a.suite, a.sources = suite, debianSources(host, suite, knownOrigins(ctx))
+	}
+	return a, nil
+}
+
+// knownOrigins returns the Origin of each repository whose index the host has
+// fetched. It may well have fetched none.
+func knownOrigins(ctx context.Context) map[string]string {
+	targets, err := output(command(ctx, "apt-get", "indextargets", "--format", "$(REPO_URI) $(RELEASE) $(ORIGIN)"))
+	if err != nil {
+		return nil
+	}
+	origins := map[string]string{}
+	for line := range strings.Lines(targets) {
+		if fields := strings.SplitN(strings.TrimSpace(line), " ", 3); len(fields) == 3 {
+			origins[originKey(fields[0], fields[1])] = fields[2]
+		}
+	}
+	return origins
+}
+
+// contentSetting matches the settings that choose what to fetch rather than how.
+var contentSetting = regexp.MustCompile(`(?i)^Acquire::(IndexTargets|Languages|Changelogs|CompressionTypes|cdrom|Snapshots)\b`)
+
+// acquireSettings turns the output of `apt-config dump` into an apt.conf with
+// the host's proxies, retries, certificates and logins.
+func acquireSettings(dump string) string {
+	var conf strings.Builder
+	for line := range strings.Lines(dump) {
+		line = strings.TrimSpace(line)
+		if strings.HasPrefix(strings.ToLower(line), "acquire::") && !strings.HasSuffix(line, ` "";`) && !contentSetting.MatchString(line) {
+			conf.WriteString(line + "\n")
+		}
+	}
+	conf.WriteString("Dir::Etc::netrc \"/etc/apt/auth.conf\";\nDir::Etc::netrcparts \"/etc/apt/auth.conf.d\";\n")
+	return conf.String()
+}
+
+var credentials = regexp.MustCompile(`://[^/\s]*@`)
+
+// withoutCredentials removes the user and password from each URL in text.
+func withoutCredentials(text string) string {
+	return credentials.ReplaceAllString(text, "://")
+}

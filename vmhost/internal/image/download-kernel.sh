@@ -1,0 +1,19 @@
+# Runs on the host as an mmdebstrap hook. Leaves Debian's cloud kernel, unpacked
+# but not installed, in /handoff/kernel of the tree named by $1.
+set -eu
+export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG"
+
+for meta in linux-image-6.12-cloud-amd64 linux-image-cloud-amd64; do
+	package=$(apt-cache depends "$meta" 2>/dev/null | sed -n 's/^ *Depends: \(linux-image-.*\)/\1/p' | head -n 1)
+	[ -z "$package" ] || break
+done
+if [ -z "$package" ]; then
+	echo "the apt sources have no cloud kernel ($meta)" >&2
+	exit 1
+fi
+
+mkdir "$1/handoff"
+cd "$1/handoff"
+apt-get --quiet -o APT::Sandbox::User=root download "$package"
+dpkg-deb --extract ./*.deb kernel
+rm ./*.deb

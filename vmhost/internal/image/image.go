@@ -1,0 +1,75 @@
+// Package image builds the files that a machine boots from: a read-only root
+// disk, a kernel, an initramfs and an empty writable disk. It needs no root.
+package image
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// The names of an image's files.
+const (
+	RootFile    = "root.ext4"    // read-only ext4 without a journal
+	KernelFile  = "kernel"       // uncompressed ELF
+	ModulesFile = "modules.cpio" // the initramfs, less the agent
+	InfoFile    = "image.json"   // an Info
+)
+
+// Files names every file of an image.
+var Files = []string{RootFile, KernelFile, ModulesFile, InfoFile}
+
+// formatVersion is the only Info.Format that this package reads and writes.
+const formatVersion = 1
+
+// Image is a folder that holds Files. They never change once it is built.
+type Image struct{ Dir string }
+
+// Info says what an image was built from.
+type Info struct {
+	Format   int               `json:"format"`
+	Kernel   string            `json:"kernel"`   // the release, as uname -r prints it
+	Suite    string            `json:"suite"`    // Debian's code name
+	Packages map[string]string `json:"packages"` // versions by name
+}
+
+// Root returns the path of the root disk.
+func (i Image) Root() string { return i.path(RootFile) }
+
+// Kernel returns the path of the kernel.
+func (i Image) Kernel() string { return i.path(KernelFile) }
+
+// Info reads the image's description, and refuses a format it does not know.
+func (i Image) Info() (Info, error) {
+	path := i.path(InfoFile)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return Info{}, err
+	}
+	var info Info
+	if err := json.Unmarshal(data, &info); err != nil {
+		return Info{}, fmt.Errorf("read %s: %w", path, err)
+	}
+	if info.Format != formatVersion {
+		return Info{}, fmt.Errorf("read %s: format is %d, and this version of Berth reads %d", path, info.Format, formatVersion)
+	}
+	return info, nil
+}
+
+func (i Image) path(name string) string { return filepath.Join(i.Dir, name) }
+
+// check reports the first of the image's files that is missing or empty.
+func (i Image) check() error {
+	for _, name := range Files {
+		stat, err := os.Stat(i.path(name))
+		if err != nil {
+			return err
+		}
+		if stat.Size() == 0 {
+			return fmt.Errorf("%s is empty", i.path(name))
+		}
+	}
+	_, err := i.Info()
+	return err
+}

@@ -1,0 +1,173 @@
+package image
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// An error quotes this much of mmdebstrap's output.
+const (
+	tailLines     = 30
+	tailLineBytes = 400
+)
+
+// stepsByMessage names the steps by the start of mmdebstrap's messages.
+var stepsByMessage = []struct{ prefix, step string }{
+	{"I: running apt-get update", "downloading package lists"},
+	{"I: downloading packages", "downloading the base system"},
+	{"I: extracting archives", "unpacking the base system"},
+	{"I: installing essential", "configuring the base system"},
+	{"I: installing remaining", "downloading and installing tools"},
+	{"I: running special hook: upload download-kernel.sh", "downloading the kernel"},
+	{"I: running special hook: upload setup.sh", "configuring the guest"},
+	{"I: creating tarball", "writing the root disk"},
+}
+
+// An installer runs mmdebstrap.
+type installer struct {
+	program string
+	mode    string
+	archive archive
+}
+
+// newInstaller checks that this host and user can build, and says what to do if not.
+func newInstaller(ctx context.Context) (installer, error) {
+	if runtime.GOARCH != "amd64" {
+		return installer{}, fmt.Errorf("it needs an amd64 host, and this is %s", runtime.GOARCH)
+	}
+	program, err := findProgram("mmdebstrap", "mmdebstrap")
+	if err != nil {
+		return installer{}, err
+	}
+	mode, err := chooseMode(ctx, program)
+	if err != nil {
+		return installer{}, err
+	}
+	archive, err := hostArchive(ctx)
+	return installer{program, mode, archive}, err
+}
+
+// chooseMode prefers namespaces even for root: no mount then outlives a killed build.
+func chooseMode(ctx context.Context, mmdebstrap string) (string, error) {
+	if os.Geteuid() == 0 {
+		if command(ctx, "unshare", "--mount", "--pid", "--fork", "true").Run() != nil {
+			return "root", nil // as in a container, where mmdebstrap mounts nothing
+		}
+		return "unshare", nil
+	}
+	if _, err := findProgram("newuidmap", "uidmap"); err != nil {
+		return "", err
+	}
+	probe := command(ctx, mmdebstrap, "--unshare-helper", "true")
+	probe.Dir = "/"
+	if _, err := output(probe); err != nil {
+		return "", fmt.Errorf("cannot enter a user namespace: %w", err)
+	}
+	return "unshare", nil
+}
+
+// run installs Debian under scratch and passes the tree to consume, as a tar.
+// When it returns, mmdebstrap and its children have ended.
+func (in installer) run(ctx context.Context, j job, scratch string, consume func(io.Reader) error) error {
+	cmd, err := in.command(ctx, scratch)
+	if err != nil {
+		return err
+	}
+	cmd.ExtraFiles = []*os.File{j.lock}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	stderr, err := cmd.StderrPipe()
+	if err != nil {
+		return err
+	}
+	runtime.LockOSThread() // Pdeathsig follows the thread that started the child
+	defer runtime.UnlockOSThread()
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+
+	var tail string
+	var reader sync.WaitGroup
+	reader.Go(func() { tail = followLog(stderr, j.step) })
+	consumeErr := consume(stdout)
+	// Reading on lets mmdebstrap finish, so that its failure is told apart from ours.
+	_, drainErr := io.Copy(io.Discard, stdout)
+	reader.Wait()
+	err = cmd.Wait()
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case err != nil:
+		return fmt.Errorf("mmdebstrap: %w; its output ended:\n%s", err, tail)
+	}
+	return errors.Join(consumeErr, drainErr)
+}
+
+// command keeps credentials out of the arguments, which every user can read.
+func (in installer) command(ctx context.Context, scratch string) (*exec.Cmd, error) {
+	for name, text := range map[string]string{
+		"apt.conf":           in.archive.settings,
+		"download-kernel.sh": downloadKernelScript,
+		"setup.sh":           setupScript,
+	} {
+		if err := os.WriteFile(filepath.Join(scratch, name), []byte(text), 0o600); err != nil {
+			return nil, err
+		}
+	}
+	args := []string{
+		"--mode=" + in.mode, "--variant=apt", "--architectures=amd64", "--format=tar",
+		"--keyring=" + debianKeyring,
+		"--include=" + strings.Join(packages, ","),
+		"--setup-hook=upload apt.conf /etc/apt/apt.conf.d/99host",
+		"--customize-hook=upload download-kernel.sh /tmp/download-kernel.sh",
+		`--customize-hook=sh "$1/tmp/download-kernel.sh" "$1" >&2`,
+		"--customize-hook=upload setup.sh /tmp/setup.sh",
+		`--customize-hook=chroot "$1" sh /tmp/setup.sh >&2`,
+	}
+	for _, option := range dpkgOptions {
+		args = append(args, "--dpkgopt="+option)
+	}
+	cmd := command(ctx, in.program, append(args, in.archive.suite, "-")...)
+	if len(in.archive.sources) > 0 {
+		cmd.Args = append(cmd.Args, "-")
+		cmd.Stdin = strings.NewReader(strings.Join(in.archive.sources, "\n") + "\n")
+	}
+	cmd.Dir = scratch
+	cmd.Env = append(cmd.Env, "TMPDIR="+scratch)
+	return cmd, nil
+}
+
+// followLog reports the steps in mmdebstrap's output, and returns its last lines.
+func followLog(log io.Reader, step func(string)) string {
+	var tail []string
+	lines := bufio.NewReader(log)
+	for {
+		line, err := lines.ReadString('\n')
+		if line = withoutCredentials(strings.TrimSpace(line)); line != "" {
+			for _, known := range stepsByMessage {
+				if strings.HasPrefix(line, known.prefix) {
+					step(known.step)
+				}
+			}
+			tail = append(tail, line[:min(len(line), tailLineBytes)])
+			tail = tail[max(0, len(tail)-tailLines):]
+		}
+		if err != nil {
+			return strings.Join(tail, "\n")
+		}
+	}
+}
