@@ -88,7 +88,7 @@ func splitHandoff(in *tar.Reader, out *tar.Writer) (map[string][]byte, error) {
 // them clear, which Linux ignores and e2fsck counts as damage.
 func padInodeBitmaps(disk *os.File) error {
 	const blockSize, descriptorSize, inodeBitmapField = 4096, 32, 4
-	super, err := tar2ext4.ReadExt4SuperBlockReadSeeker(disk)
+	super, err := tar2ext4.ReadExt4SuperBlock(disk.Name())
 	if err != nil {
 		return err
 	}
