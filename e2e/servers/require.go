@@ -1,0 +1,44 @@
+// Package servers runs the real programs that tests need, on loopback, for no
+// longer than the test process lives. Only tests import it.
+package servers
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// Require returns the path of a program on PATH or in the checkout's
+// .tools/bin. Without it the test is skipped, or fails when CI is set.
+func Require(t testing.TB, program string) string {
+	t.Helper()
+	if path, err := exec.LookPath(program); err == nil {
+		return path
+	}
+	if root, ok := checkout(); ok {
+		if path, err := exec.LookPath(filepath.Join(root, ".tools", "bin", program)); err == nil {
+			return path
+		}
+	}
+	stop := t.Skipf
+	if os.Getenv("CI") != "" {
+		stop = t.Fatalf
+	}
+	stop("this test needs %s, which is neither on PATH nor in .tools/bin", program)
+	return ""
+}
+
+// checkout returns the nearest folder above the test that holds a go.mod.
+func checkout() (string, bool) {
+	dir, err := os.Getwd()
+	if err != nil {
+		return "", false
+	}
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir, true
+		}
+	}
+	return "", false
+}

@@ -1,0 +1,123 @@
+package servers
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+)
+
+const (
+	s3Bucket = "berth"
+	s3Region = "us-east-1"
+)
+
+// S3 starts a SeaweedFS that stops with the test, and returns a URL for bucket.Open.
+func S3(t testing.TB) string {
+	t.Helper()
+	server := new(S3Server)
+	t.Cleanup(server.Stop)
+	return server.URL(t)
+}
+
+// S3Server is one SeaweedFS for many tests. The zero value is ready, and starts
+// the server when a test first asks for it:
+//
+//	var s3 servers.S3Server
+//
+//	func TestMain(m *testing.M) {
+//		defer s3.Stop()
+//		m.Run()
+//	}
+type S3Server struct {
+	once sync.Once // sets everything below
+
+	err                       error
+	dir, address, key, secret string
+	log                       *logTail
+	child                     *child
+}
+
+// URL returns a URL for bucket.Open, with a prefix that nobody else has.
+func (s *S3Server) URL(t testing.TB) string {
+	t.Helper()
+	program := Require(t, "weed")
+	s.once.Do(func() {
+		s.key, s.secret, s.log = rand.Text(), rand.Text(), new(logTail)
+		s.err = onFreePorts(8, func(ports []string) error { return s.start(program, ports) })
+	})
+	s.log.showOnFailure(t, "weed")
+	if s.err != nil {
+		t.Fatal(s.err)
+	}
+	return fmt.Sprintf("s3://%s:%s@%s/%s?endpoint=http://%s&region=%s",
+		s.key, s.secret, s3Bucket, rand.Text(), s.address, s3Region)
+}
+
+// Stop kills the server, if it was started, and deletes what it stored.
+func (s *S3Server) Stop() {
+	if s.child != nil {
+		s.child.kill()
+	}
+	_ = os.RemoveAll(s.dir)
+}
+
+func (s *S3Server) start(program string, ports []string) (err error) {
+	s.Stop()
+	// Not t.TempDir: the folder may outlive a test, and socket paths must be short.
+	if s.dir, err = os.MkdirTemp("", "berth-s3-"); err != nil {
+		return err
+	}
+	s.address, s.log = net.JoinHostPort(loopback, ports[0]), new(logTail)
+	cmd := exec.Command(program, "-logtostderr=true", "server", "-dir="+s.dir,
+		"-ip="+loopback, "-ip.bind="+loopback, "-master.telemetry=false", "-master.peers=none",
+		"-s3", "-s3.port="+ports[0], "-s3.port.grpc="+ports[1], "-s3.port.iceberg=0",
+		"-master.port="+ports[2], "-master.port.grpc="+ports[3],
+		"-volume.port="+ports[4], "-volume.port.grpc="+ports[5],
+		"-filer.port="+ports[6], "-filer.port.grpc="+ports[7],
+		"-s3.localSocket="+filepath.Join(s.dir, "s3.sock"),
+		"-filer.localSocket="+filepath.Join(s.dir, "filer.sock"),
+		"-master.volumeSizeLimitMB=256", "-volume.max=42", "-volume.minFreeSpace=100MiB")
+	// None of the user's settings, proxies or keys reach the server.
+	cmd.Dir = s.dir
+	cmd.Env = []string{
+		"HOME=" + s.dir, "TMPDIR=" + s.dir, "AWS_ACCESS_KEY_ID=" + s.key, "AWS_SECRET_ACCESS_KEY=" + s.secret,
+	}
+	client, err := minio.New(s.address, &minio.Options{
+		Creds:      credentials.NewStaticV4(s.key, s.secret, ""),
+		Region:     s3Region,
+		Transport:  &http.Transport{DisableKeepAlives: true},
+		MaxRetries: 1,
+	})
+	if err != nil {
+		return err
+	}
+	s.child, err = startChild(cmd, s.log, func() bool {
+		return s.log.contains("Start Seaweed S3 API Server") && stores(client)
+	})
+	return err
+}
+
+// stores makes the bucket and reports whether it takes an object, which it
+// does only some time after the server starts to answer.
+func stores(client *minio.Client) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	// The write below tells whether this call, or an earlier one, worked.
+	_ = client.MakeBucket(ctx, s3Bucket, minio.MakeBucketOptions{})
+	const body = "ready"
+	_, err := client.PutObject(ctx, s3Bucket, "ready", strings.NewReader(body), int64(len(body)),
+		minio.PutObjectOptions{DisableContentSha256: true})
+	return err == nil
+}

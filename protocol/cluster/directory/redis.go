@@ -1,0 +1,215 @@
+package directory
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// callTimeout bounds one call, retries included.
+const callTimeout = 3 * time.Second
+
+// The keys of one script share a hash tag, as Redis Cluster requires.
+
+// hostKeys are a hash of hosts by id, and a sorted set of their ids by deadline.
+var hostKeys = []string{"berth:{hosts}:info", "berth:{hosts}:deadlines"}
+
+func leaseKey(session string) string  { return "berth:{session:" + session + "}:lease" }
+func changeKey(session string) string { return "berth:{session:" + session + "}:change" }
+
+// dropExpiredHosts starts a script on hostKeys, and sets now by Redis's clock.
+const dropExpiredHosts = `
+	local time = redis.call('TIME')
+	local now = time[1] * 1000 + math.floor(time[2] / 1000)
+	for _, id in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now)) do
+		redis.call('HDEL', KEYS[1], id)
+		redis.call('ZREM', KEYS[2], id)
+	end`
+
+// go-redis repeats a command whose answer was lost, so every script is safe to run twice.
+var (
+	announceScript = redis.NewScript(dropExpiredHosts + `
+		redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+		return redis.call('ZADD', KEYS[2], now + ARGV[3], ARGV[1])`)
+	withdrawScript = redis.NewScript(`
+		redis.call('HDEL', KEYS[1], ARGV[1])
+		return redis.call('ZREM', KEYS[2], ARGV[1])`)
+	hostsScript = redis.NewScript(dropExpiredHosts + `
+		return redis.call('HVALS', KEYS[1])`)
+
+	claimScript = redis.NewScript(`
+		local holder = redis.call('GET', KEYS[1])
+		if holder and holder ~= ARGV[1] then return holder end
+		redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+		return ARGV[1]`)
+	renewScript = redis.NewScript(`
+		if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+		return redis.call('PEXPIRE', KEYS[1], ARGV[2])`)
+	releaseScript = redis.NewScript(`
+		if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+		return redis.call('DEL', KEYS[1])`)
+
+	// Revisions are compared as padded text, since Lua's numbers cannot hold them all.
+	publishScript = redis.NewScript(`
+		local last = redis.call('HGET', KEYS[1], 'revision')
+		if not last or last <= ARGV[1] then
+			redis.call('HSET', KEYS[1], 'revision', ARGV[1], 'change', ARGV[2])
+			redis.call('PEXPIRE', KEYS[1], ARGV[3])
+		end
+		return redis.call('PUBLISH', ARGV[4], ARGV[2])`)
+)
+
+type redisDirectory struct {
+	client            redis.UniversalClient
+	address, password string
+	channel           string
+
+	open       context.Context // ends at Close
+	markClosed context.CancelFunc
+}
+
+// call runs step within callTimeout, and names the verb and the server in its error.
+func (r *redisDirectory) call(ctx context.Context, verb string, step func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	err := step(ctx)
+	if err == nil {
+		return nil
+	}
+	// A server that does not know a command quotes its arguments.
+	var answer redis.Error
+	if r.password != "" && errors.As(err, &answer) && strings.Contains(err.Error(), r.password) {
+		err = errors.New(strings.ReplaceAll(err.Error(), r.password, "xxxxx"))
+	}
+	return fmt.Errorf("%s: Redis at %s: %w", verb, r.address, err)
+}
+
+func (r *redisDirectory) Announce(ctx context.Context, host Host, ttl time.Duration) error {
+	if err := checkHost(host, ttl); err != nil {
+		return err
+	}
+	return r.call(ctx, "announce host", func(ctx context.Context) error {
+		info, err := json.Marshal(host)
+		if err != nil {
+			return err
+		}
+		return announceScript.Run(ctx, r.client, hostKeys, host.ID, info, ttl.Milliseconds()).Err()
+	})
+}
+
+func (r *redisDirectory) Withdraw(ctx context.Context, host string) error {
+	return r.call(ctx, "withdraw host", func(ctx context.Context) error {
+		return withdrawScript.Run(ctx, r.client, hostKeys, host).Err()
+	})
+}
+
+func (r *redisDirectory) Hosts(ctx context.Context) (hosts []Host, err error) {
+	err = r.call(ctx, "list hosts", func(ctx context.Context) error {
+		infos, err := hostsScript.Run(ctx, r.client, hostKeys).StringSlice()
+		for _, info := range infos {
+			// One unreadable entry must not hide every other host.
+			var host Host
+			if json.Unmarshal([]byte(info), &host) == nil {
+				hosts = append(hosts, host)
+			}
+		}
+		return err
+	})
+	sortByID(hosts)
+	return hosts, err
+}
+
+func (r *redisDirectory) Claim(ctx context.Context, session, host string, ttl time.Duration) (holder string, err error) {
+	if err := checkLease(session, host, ttl); err != nil {
+		return "", err
+	}
+	err = r.call(ctx, "claim lease", func(ctx context.Context) error {
+		holder, err = claimScript.Run(ctx, r.client, []string{leaseKey(session)}, host, ttl.Milliseconds()).Text()
+		return err
+	})
+	return holder, err
+}
+
+func (r *redisDirectory) Renew(ctx context.Context, session, host string, ttl time.Duration) (renewed bool, err error) {
+	if err := checkLease(session, host, ttl); err != nil {
+		return false, err
+	}
+	err = r.call(ctx, "renew lease", func(ctx context.Context) error {
+		renewed, err = renewScript.Run(ctx, r.client, []string{leaseKey(session)}, host, ttl.Milliseconds()).Bool()
+		return err
+	})
+	return renewed, err
+}
+
+func (r *redisDirectory) Release(ctx context.Context, session, host string) error {
+	return r.call(ctx, "release lease", func(ctx context.Context) error {
+		return releaseScript.Run(ctx, r.client, []string{leaseKey(session)}, host).Err()
+	})
+}
+
+func (r *redisDirectory) Lookup(ctx context.Context, sessions ...string) ([]Route, error) {
+	// Unlike GET and HGET, these do not report a missing key as an error, which would hide real ones.
+	holders, changes := make([]*redis.SliceCmd, len(sessions)), make([]*redis.SliceCmd, len(sessions))
+	err := r.call(ctx, "look up sessions", func(ctx context.Context) error {
+		_, err := r.client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+			for i, session := range sessions {
+				holders[i] = pipe.MGet(ctx, leaseKey(session))
+				changes[i] = pipe.HMGet(ctx, changeKey(session), "change")
+			}
+			return nil
+		})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	routes := make([]Route, len(sessions))
+	for i := range routes {
+		routes[i].Holder = onlyValue(holders[i])
+		routes[i].Change, _ = decodeChange(onlyValue(changes[i]))
+	}
+	return routes, nil
+}
+
+func onlyValue(answer *redis.SliceCmd) (text string) {
+	if values := answer.Val(); len(values) == 1 {
+		text, _ = values[0].(string)
+	}
+	return text
+}
+
+// decodeChange takes an unreadable change for a lost one.
+func decodeChange(text string) (Change, bool) {
+	var change Change
+	if json.Unmarshal([]byte(text), &change) != nil || checkChange(change) != nil {
+		return Change{}, false
+	}
+	return change, true
+}
+
+func (r *redisDirectory) Publish(ctx context.Context, change Change) error {
+	if err := checkChange(change); err != nil {
+		return err
+	}
+	return r.call(ctx, "publish change", func(ctx context.Context) error {
+		text, err := json.Marshal(change)
+		if err != nil {
+			return err
+		}
+		return publishScript.Run(ctx, r.client, []string{changeKey(change.Session)},
+			fmt.Sprintf("%019d", change.Revision), text, ChangeTTL.Milliseconds(), r.channel).Err()
+	})
+}
+
+func (r *redisDirectory) Close() error {
+	r.markClosed()
+	if err := r.client.Close(); !errors.Is(err, redis.ErrClosed) {
+		return err
+	}
+	return nil
+}
