@@ -1,0 +1,123 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-sh/berth/gateway/internal/auth"
+	"github.com/berth-sh/berth/gateway/internal/keyfile"
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
+	"github.com/berth-sh/berth/protocol/cluster"
+)
+
+// Who the user of a local "berth up" is.
+const (
+	localTenant   = "default"
+	localSubject  = "local"
+	localTokenTTL = time.Hour
+)
+
+// remote is the gateway that a client verb talks to.
+type remote struct {
+	*client.Client
+	token string // empty when tokens are signed here
+	local bool   // the address is that of the local "berth up"
+	json  bool
+}
+
+// clientVerb gives cmd the flags that every client verb has, and has it call run.
+func clientVerb(cmd *cobra.Command, run func(cmd *cobra.Command, r *remote, args []string) error) *cobra.Command {
+	url := cmd.Flags().String("url", "", `the gateway's address (default $BERTH_URL, else the local "berth up")`)
+	data := cmd.Flags().String("data", "", dataFlagUsage)
+	asJSON := cmd.Flags().Bool("json", false, "print JSON, for scripts")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		r, err := findRemote(cmp.Or(trimPasted(*url), trimPasted(os.Getenv("BERTH_URL"))), trimPasted(os.Getenv("BERTH_TOKEN")), *data)
+		if err != nil {
+			return err
+		}
+		r.json = *asJSON
+		for i := range args {
+			args[i] = trimPasted(args[i])
+		}
+		return r.advise(run(cmd, r, args))
+	}
+	return cmd
+}
+
+// findRemote takes whichever of url and token is empty from the local "berth up".
+func findRemote(url, token, dataFlag string) (*remote, error) {
+	if url != "" && token != "" {
+		c, err := client.New(url, token)
+		return &remote{Client: c, token: token}, err
+	}
+	dir, err := chooseDataDir(dataFlag)
+	if err != nil {
+		return nil, err
+	}
+	localURL, err := readLocalURL(dir)
+	switch {
+	case url != "" && (err != nil || strings.TrimRight(url, "/") != localURL):
+		return nil, fmt.Errorf(`set BERTH_TOKEN: the URL is not that of the "berth up" in %s, and tokens signed here go nowhere else`, dir)
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf(`no "berth up" has run with the data folder %s: start one in another terminal, give its --data, or set BERTH_URL and BERTH_TOKEN`, dir)
+	case err != nil:
+		return nil, err
+	}
+	// A transport with no proxy, so that the token goes straight to that address.
+	options := []client.Option{client.WithHTTPClient(&http.Client{Transport: &http.Transport{}})}
+	if token == "" {
+		key, err := keyfile.Load(localKeyFile(dir))
+		if err != nil {
+			return nil, fmt.Errorf(`read the key of "berth up" (or set BERTH_TOKEN): %w`, err)
+		}
+		options = append(options, client.WithTokenSource(func(context.Context) (string, error) {
+			admin := cluster.Principal{Tenant: localTenant, Subject: localSubject, Scopes: []protocol.Scope{protocol.ScopeAdmin}}
+			signed, _, err := auth.Sign(key, admin, localTokenTTL)
+			return signed, err
+		}))
+	}
+	c, err := client.New(localURL, token, options...)
+	if err != nil && token == "" {
+		err = fmt.Errorf("%s: %w", localURLFile(dir), err)
+	}
+	return &remote{Client: c, token: token, local: true}, err
+}
+
+func readLocalURL(dir string) (string, error) {
+	line, err := os.ReadFile(localURLFile(dir))
+	return strings.TrimRight(trimPasted(string(line)), "/"), err
+}
+
+// unreachable reports whether err says that no connection could be made.
+func unreachable(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
+// advise adds what to do about err, where that is known.
+func (r *remote) advise(err error) error {
+	switch {
+	case errors.Is(err, context.Canceled):
+		return err
+	case unreachable(err) && r.local:
+		return fmt.Errorf(`nothing is running at %s: start "berth up" in another terminal, or set BERTH_URL and BERTH_TOKEN`, r.URL())
+	case unreachable(err):
+		return fmt.Errorf("cannot reach %s; check the URL and that its gateway is running: %w", r.URL(), err)
+	case r.token != "" && (errors.Is(err, protocol.ErrTokenExpired) || errors.Is(err, protocol.ErrTokenInvalid)):
+		return fmt.Errorf("%w; put a new token in BERTH_TOKEN", err)
+	case errors.Is(err, protocol.ErrSessionCrashed):
+		return fmt.Errorf(`%w; "berth resume ID" restores its last stored state`, err)
+	}
+	return err
+}
