@@ -61,7 +61,7 @@ func connect(t *testing.T, hello frame, options ...Option) (*script, *peer) {
 		if err != nil {
 			return
 		}
-		defer conn.CloseNow()
+		defer func() { _ = conn.CloseNow() }()
 		conn.SetReadLimit(protocol.MaxClientFrame)
 		select {
 		case s.peers <- &peer{s, conn, r.Header.Get("Authorization")}:
