@@ -1,0 +1,85 @@
+package protocol
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func textOf(bytes int) string { return strings.Repeat("x", bytes) }
+
+func TestNames(t *testing.T) {
+	for name, valid := range map[string]bool{
+		"a": true, "7": true, "Main_1-b.c": true, textOf(MaxNameBytes): true,
+		"": false, textOf(MaxNameBytes + 1): false, "..": false, "-a": false, "_a": false,
+		"a/b": false, "a b": false, "a\n": false, "a%2f": false, "é": false,
+	} {
+		if err := CheckName("writer", name); ValidName(name) != valid || errors.Is(err, ErrInvalidRequest) == valid {
+			t.Errorf("%q: valid %t, %v", name, ValidName(name), err)
+		}
+	}
+}
+
+func TestParseSignal(t *testing.T) {
+	for name, want := range map[string]string{
+		"INT": "INT", "SIGKILL": "KILL", " sigterm\n": "TERM", "": "", "SIG": "", "9": "", "SEGV": "",
+	} {
+		if got, err := ParseSignal(name); got != want || errors.Is(err, ErrInvalidRequest) != (want == "") {
+			t.Errorf("%q: got %q, %v; want %q", name, got, err, want)
+		}
+	}
+}
+
+func TestValidate(t *testing.T) {
+	type table = map[string]string
+	metadata := func(entries int) table {
+		all := table{}
+		for i := range entries {
+			all[fmt.Sprint(i)] = textOf(MaxMetadataText)
+		}
+		return all
+	}
+	const invalid, exceeded = ErrInvalidRequest, ErrLimitExceeded
+	for _, c := range []struct {
+		name  string
+		value interface{ Validate() error }
+		want  error
+	}{
+		{"smallest size", Size{2, 1}, nil},
+		{"largest size", Size{MaxCols, MaxRows}, nil},
+		{"one column", Size{1, 24}, invalid},
+		{"no rows", Size{80, 0}, invalid},
+		{"too wide", Size{MaxCols + 1, 24}, invalid},
+		{"too tall", Size{80, MaxRows + 1}, invalid},
+
+		{"plain session", &CreateRequest{}, nil},
+		{"fullest session", &CreateRequest{Metadata: metadata(MaxMetadata), Env: table{"A": textOf(MaxEnvBytes - 1)}}, nil},
+		{"too much metadata", &CreateRequest{Metadata: metadata(MaxMetadata + 1)}, exceeded},
+		{"long metadata", &CreateRequest{Metadata: table{"a": textOf(MaxMetadataText + 1)}}, exceeded},
+		{"bad metadata key", &CreateRequest{Metadata: table{"a b": ""}}, invalid},
+		{"too much env", &CreateRequest{Env: table{"A": textOf(MaxEnvBytes)}}, exceeded},
+		{"env without a name", &CreateRequest{Env: table{"": "x"}}, invalid},
+		{"env name with =", &CreateRequest{Env: table{"A=B": "x"}}, invalid},
+
+		{"shell", &ProcessRequest{PTY: &Size{80, 24}}, nil},
+		{"argv with an empty argument", &ProcessRequest{ID: "a", Argv: []string{"echo", ""}}, nil},
+		{"longest command", &ProcessRequest{Command: textOf(MaxCommandBytes), Cwd: textOf(MaxPathBytes)}, nil},
+		{"nothing to run", &ProcessRequest{}, invalid},
+		{"command and argv", &ProcessRequest{Command: "ls", Argv: []string{"ls"}}, invalid},
+		{"no program", &ProcessRequest{Argv: []string{"", "x"}}, invalid},
+		{"bad id", &ProcessRequest{ID: "../a", Command: "ls"}, invalid},
+		{"bad terminal", &ProcessRequest{PTY: &Size{}}, invalid},
+		{"long command", &ProcessRequest{Command: textOf(MaxCommandBytes + 1)}, exceeded},
+		{"long argv", &ProcessRequest{Argv: []string{"echo", textOf(MaxCommandBytes)}}, exceeded},
+		{"long cwd", &ProcessRequest{Command: "ls", Cwd: textOf(MaxPathBytes + 1)}, exceeded},
+		{"long user", &ProcessRequest{Command: "ls", User: textOf(MaxNameBytes + 1)}, exceeded},
+		{"NUL in argv", &ProcessRequest{Argv: []string{"echo", "\x00"}}, invalid},
+		{"NUL in cwd", &ProcessRequest{Command: "ls", Cwd: "\x00"}, invalid},
+		{"NUL in env", &ProcessRequest{Command: "ls", Env: table{"A": "\x00"}}, invalid},
+	} {
+		if err := c.value.Validate(); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v; want %v", c.name, err, c.want)
+		}
+	}
+}
