@@ -10,7 +10,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
@@ -61,7 +60,12 @@ func readFile(path string) (*node, error) {
 	return f.parse(text)
 }
 
-var blockTextHeader = regexp.MustCompile(`^[^#]*[:-] +[|>][-+1-9]*( +#.*)?$`)
+var (
+	blockTextHeader = regexp.MustCompile(`^[^#]*[:-] +[|>][-+1-9]*( +#.*)?$`)
+	// Text copied from a web page often has no-break spaces after a key or a dash.
+	pastedSpace    = regexp.MustCompile(`^((?:- +)?[\w.-]+:|-)\p{Zs}*\x{a0}`)
+	documentMarker = regexp.MustCompile(`^(%YAML .*|---|\.\.\.)(\s+|$)(#.*)?`)
+)
 
 // clean returns content as UTF-8 with LF line ends and, outside block text, no trailing space.
 func (f *file) clean(content []byte) (string, error) {
@@ -87,11 +91,31 @@ func (f *file) clean(content []byte) (string, error) {
 		case !strings.HasPrefix(line[indent:], body):
 			return "", f.errorf(i+1, "a no-break or other special space indents this line; YAML expects plain spaces")
 		default:
+			body = pastedSpace.ReplaceAllString(body, "$1 ")
 			lines[i], blockIndent = line[:indent]+body, outside
 			if blockTextHeader.MatchString(body) {
 				blockIndent = indent
 			}
 		}
+	}
+	return f.onlyDocument(lines)
+}
+
+// onlyDocument joins lines without their document markers, because the parser
+// silently drops whatever follows an empty document.
+func (f *file) onlyDocument(lines []string) (string, error) {
+	var started, ended bool
+	for i, line := range lines {
+		if documentMarker.MatchString(line) {
+			line, ended = documentMarker.ReplaceAllString(line, ""), started
+			if documentMarker.MatchString(line) {
+				return "", f.errorf(i+1, `expected one "---" on a line`)
+			}
+		}
+		if line != "" && ended {
+			return "", f.errorf(i+1, `a second document starts here; remove the "---" before it`)
+		}
+		lines[i], started = line, started || line != ""
 	}
 	return strings.Join(lines, "\n") + "\n", nil
 }
@@ -110,19 +134,13 @@ func (f *file) parse(text string) (*node, error) {
 		return nil, fmt.Errorf("%s: invalid YAML: %w", f.path, err)
 	}
 
-	root := &node{kind: null}
-	for _, document := range parsed.Docs {
-		if document.Body == nil || document.Body.Type() == ast.DirectiveType {
-			continue
-		}
-		if root.kind != null {
-			return nil, f.errorf(lineOf(document.Body), `a second document starts here; remove the "---" before it`)
-		}
-		if root, err = f.convert(document.Body); err != nil {
-			return nil, err
-		}
+	switch {
+	case len(parsed.Docs) > 1:
+		return nil, fmt.Errorf("%s: expected one YAML document", f.path)
+	case len(parsed.Docs) == 0 || parsed.Docs[0].Body == nil:
+		return &node{kind: null}, nil
 	}
-	return root, nil
+	return f.convert(parsed.Docs[0].Body)
 }
 
 // checkSize refuses what the parser would take too long over.

@@ -5,8 +5,8 @@
 // [encoding.TextUnmarshaler] types and lists of those come from any source; maps
 // and lists of structs come from the file only. A list or a map replaces its default.
 //
-// The tags oneof:"a b", min:"1" and max:"9" limit a given value, or each item
-// of a list or map. Errors do not quote a value under a field tagged secret:"true".
+// The tags oneof:"a b" (in any case), min:"1" and max:"9" limit a given value, or each
+// item of a list or map. Errors do not quote a value under a field tagged secret:"true".
 //
 // A type may have a method Check() error. That of a leaf runs when a value is
 // given. That of a struct always runs, after every source has been applied.

@@ -21,11 +21,15 @@ var booleans = map[string]bool{
 
 // setScalar stores text in s if its type, tags and Check method accept it.
 func (s setting) setScalar(text string) error {
+	if choices := strings.Fields(s.tag.Get("oneof")); len(choices) > 0 {
+		i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, text) })
+		if i < 0 {
+			return s.refuse(text)
+		}
+		text = choices[i]
+	}
 	if err := s.parse(text); err != nil {
 		return err
-	}
-	if choices := strings.Fields(s.tag.Get("oneof")); len(choices) > 0 && !slices.Contains(choices, text) {
-		return s.refuse(text)
 	}
 	for _, name := range []string{"min", "max"} {
 		tag, ok := s.tag.Lookup(name)
