@@ -1,0 +1,25 @@
+import js from "@eslint/js";
+import typescript from "typescript-eslint";
+
+export default [
+  { ignores: ["**/dist"] },
+  js.configs.recommended,
+  ...typescript.configs.recommended,
+  ...typescript.configs.recommendedTypeCheckedOnly.map((config) => ({
+    ...config,
+    files: ["{app,client}/*.ts"],
+    languageOptions: { ...config.languageOptions, parserOptions: { projectService: true } },
+  })),
+  {
+    rules: {
+      eqeqeq: "error",
+      "no-restricted-properties": [
+        "error",
+        ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({
+          property,
+          message: "Text from users and guests stays text: use textContent or append.",
+        })),
+      ],
+    },
+  },
+];
