@@ -1,0 +1,17 @@
+//go:build linux
+
+// Command berth-agent is the init process inside every Berth machine. It must
+// be built with CGO_ENABLED=0, since it starts before any library is mounted.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/berth-sh/berth/vmhost/internal/agent"
+)
+
+func main() {
+	fmt.Fprintln(os.Stderr, "berth-agent:", agent.Run())
+	os.Exit(1)
+}

@@ -1,0 +1,65 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+const defaultUser = "user"
+
+// account is a user of the guest.
+type account struct {
+	name, home, shell string
+	credential        syscall.Credential
+}
+
+// findAccount looks a user up by name or number. Package os/user does not report shells.
+func findAccount(user string) (account, error) {
+	user = cmp.Or(user, defaultUser)
+	for _, row := range readTable("/etc/passwd", 7) {
+		if row[0] != user && row[2] != user {
+			continue
+		}
+		found := account{name: row[0], home: row[5], shell: cmp.Or(row[6], "/bin/sh")}
+		uid, uidErr := strconv.ParseUint(row[2], 10, 32)
+		gid, gidErr := strconv.ParseUint(row[3], 10, 32)
+		if uidErr != nil || gidErr != nil {
+			continue
+		}
+		found.credential = syscall.Credential{Uid: uint32(uid), Gid: uint32(gid), Groups: groupsOf(found.name)}
+		return found, nil
+	}
+	return account{}, protocol.ErrUserNotFound.Errorf("the guest has no user %q", user)
+}
+
+func groupsOf(name string) (groups []uint32) {
+	for _, row := range readTable("/etc/group", 4) {
+		if gid, err := strconv.ParseUint(row[2], 10, 32); err == nil && slices.Contains(strings.Split(row[3], ","), name) {
+			groups = append(groups, uint32(gid))
+		}
+	}
+	return groups
+}
+
+// readTable returns the rows of a colon-separated file that have the right number of columns.
+func readTable(path string, columns int) (rows [][]string) {
+	// Anything but a plain file could block or never end.
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > 4<<20 {
+		return nil
+	}
+	content, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(content)) {
+		if row := strings.Split(strings.TrimSpace(line), ":"); len(row) == columns {
+			rows = append(rows, row)
+		}
+	}
+	return rows
+}

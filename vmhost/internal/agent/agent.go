@@ -1,0 +1,106 @@
+//go:build linux
+
+// Package agent is the first process of every guest. It mounts the root file
+// system, runs terminals and commands for the vmhost, and reaps orphans.
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+)
+
+type agent struct {
+	children *reaper
+
+	mu        sync.Mutex
+	processes map[guest.Key]*process
+}
+
+// Run boots the guest and serves the host. It returns only on failure.
+func Run() error {
+	if os.Getpid() != 1 {
+		return errors.New("this program is the init process of a Berth guest, and runs nowhere else")
+	}
+	// Every page that the agent dirties is stored at the next pause.
+	debug.SetGCPercent(50)
+	if err := boot(); err != nil {
+		return fmt.Errorf("boot: %w", err)
+	}
+	a := &agent{children: startReaper(), processes: map[guest.Key]*process{}}
+	return listen(a.handle)
+}
+
+func (a *agent) handle(request guest.Request, stream *guest.Stream) {
+	var reply guest.Reply
+	var err error
+	switch {
+	case request.Follow != nil:
+		a.follow(*request.Follow, stream)
+		return
+	case request.Hello != nil:
+		reply.Version, err = guest.Version, a.hello(*request.Hello)
+	case request.Status != nil:
+		reply.Status, err = a.status(*request.Status)
+	case request.Start != nil:
+		err = a.start(*request.Start)
+	case request.Signal != nil:
+		err = a.signal(*request.Signal)
+	case request.Kill != nil:
+		err = cgroupOf(*request.Kill).kill()
+	case request.Settle != nil:
+		// What a base leaves undone, each of its clones would do and store.
+		runtime.GC()
+		unix.Sync()
+	default:
+		err = errors.New("this agent does not know that request")
+	}
+	if problem, ok := errors.AsType[*protocol.Problem](err); ok {
+		reply = guest.Reply{Code: problem.Code, Detail: problem.Detail}
+	} else if err != nil {
+		reply = guest.Reply{Code: protocol.ErrInternal, Detail: err.Error()}
+	}
+	_ = stream.SendJSON(guest.KindJSON, reply) // the host asks again on its next link
+}
+
+func (a *agent) process(key guest.Key) *process {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.processes[key]
+}
+
+func (a *agent) status(clock guest.Clock) (*guest.Status, error) {
+	if err := correctClock(clock.Now); err != nil {
+		return nil, err
+	}
+	status := &guest.Status{CPU: workload.cpu()}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for key, p := range a.processes {
+		if p.hasJob() {
+			status.Jobs = append(status.Jobs, key)
+		}
+	}
+	return status, nil
+}
+
+func (a *agent) signal(request guest.Signal) error {
+	ended := protocol.ErrProcessEnded.Errorf("the process has ended")
+	p := a.process(request.Key)
+	if p == nil || p.ended() {
+		return ended
+	}
+	err := unix.Kill(-p.foreground(), unix.SignalNum("SIG"+request.Name))
+	if errors.Is(err, unix.ESRCH) {
+		return ended
+	}
+	return err
+}

@@ -1,0 +1,84 @@
+//go:build linux
+
+package agent
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+)
+
+// cgroup is the path of a control group.
+type cgroup string
+
+const (
+	cgroupRoot = "/sys/fs/cgroup"
+	// workload holds a group for each process tree. The agent stays outside it,
+	// so it keeps memory, pids and a share of CPU whatever they do.
+	workload cgroup = cgroupRoot + "/berth"
+
+	agentReserve = 24 << 20
+)
+
+func cgroupOf(key guest.Key) cgroup {
+	return workload + cgroup("/"+strconv.FormatUint(uint64(key), 10))
+}
+
+func makeWorkload() error {
+	var system unix.Sysinfo_t
+	if err := unix.Sysinfo(&system); err != nil {
+		return err
+	}
+	return errors.Join(
+		cgroup(cgroupRoot).write("cgroup.subtree_control", "+cpu +memory +pids"),
+		os.Mkdir(string(workload), 0o755),
+		workload.write("cgroup.subtree_control", "+memory"),
+		workload.write("memory.max", strconv.FormatUint(system.Freeram*uint64(system.Unit)-agentReserve, 10)),
+	)
+}
+
+func (c cgroup) write(file, value string) error {
+	return os.WriteFile(filepath.Join(string(c), file), []byte(value), 0)
+}
+
+// number returns the number that follows label in a file, or zero.
+func (c cgroup) number(file, label string) int64 {
+	content, _ := os.ReadFile(filepath.Join(string(c), file))
+	for line := range strings.Lines(string(content)) {
+		if value, found := strings.CutPrefix(line, label); found {
+			n, _ := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+			return n
+		}
+	}
+	return 0
+}
+
+func (c cgroup) cpu() time.Duration {
+	return time.Duration(c.number("cpu.stat", "usage_usec ")) * time.Microsecond
+}
+
+// kill ends every process in the group, however it has forked or detached.
+func (c cgroup) kill() error {
+	if err := c.write("cgroup.kill", "1"); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// removeSpentGroups removes the groups of forgotten processes once their background children have gone.
+func (a *agent) removeSpentGroups() {
+	entries, _ := os.ReadDir(string(workload))
+	for _, entry := range entries {
+		if key, err := strconv.ParseUint(entry.Name(), 10, 64); err == nil && a.processes[guest.Key(key)] == nil {
+			_ = unix.Rmdir(string(cgroupOf(guest.Key(key)))) // refused while it has members
+		}
+	}
+}

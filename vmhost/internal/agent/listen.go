@@ -1,0 +1,97 @@
+//go:build linux
+
+package agent
+
+import (
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/mdlayher/vsock"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/machine"
+)
+
+type handler = func(guest.Request, *guest.Stream)
+
+// listen serves the host over vsock if the machine has that device, and otherwise over its serial port.
+func listen(handle handler) error {
+	const vsockDevice = "0x0013"
+	if findAttribute("/sys/bus/virtio/devices/*/device", vsockDevice) != "" {
+		return listenVsock(handle)
+	}
+	path, err := await("the serial port", func() string {
+		if name := findAttribute("/sys/class/virtio-ports/*/name", machine.SerialPort); name != "" {
+			return ifExists("/dev/" + name)
+		}
+		return ""
+	})
+	if err != nil {
+		return err
+	}
+	port, err := os.OpenFile(path, os.O_RDWR|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	raw, err := port.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return guest.Serve(serialPort{port, raw}, handle)
+}
+
+// findAttribute returns the name of the device that has the value in a file that matches pattern.
+func findAttribute(pattern, value string) string {
+	paths, _ := filepath.Glob(pattern)
+	for _, path := range paths {
+		if content, _ := os.ReadFile(path); strings.TrimSpace(string(content)) == value {
+			return filepath.Base(filepath.Dir(path))
+		}
+	}
+	return ""
+}
+
+func listenVsock(handle handler) error {
+	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, machine.AgentPort, nil)
+	if err != nil {
+		return err
+	}
+	var current net.Conn
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			continue // one connection failed, or memory ran short for a moment
+		}
+		if peer, ok := conn.RemoteAddr().(*vsock.Addr); !ok || peer.ContextID != vsock.Host {
+			_ = conn.Close()
+			continue
+		}
+		if current != nil {
+			_ = current.Close()
+		}
+		current = conn
+		go func() { _ = guest.Serve(conn, handle) }()
+	}
+}
+
+// serialPort reads through the end of file that the port reports while the host is away.
+type serialPort struct {
+	*os.File
+	raw syscall.RawConn
+}
+
+func (p serialPort) Read(buffer []byte) (n int, err error) {
+	waitErr := p.raw.Read(func(fd uintptr) bool {
+		for {
+			if n, err = unix.Read(int(fd), buffer); !errors.Is(err, unix.EINTR) {
+				return n > 0 || err != nil && !errors.Is(err, unix.EAGAIN)
+			}
+		}
+	})
+	return max(n, 0), errors.Join(waitErr, err)
+}

@@ -1,0 +1,198 @@
+//go:build linux
+
+package agent
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+)
+
+// process is one terminal or command. It keeps the output that the host has
+// not acknowledged, and the input that the program has not taken.
+type process struct {
+	// Fixed at construction.
+	pid      int
+	terminal *os.File // the master of its PTY, or nil
+	isShell  bool
+	window   int
+
+	mu       sync.Mutex
+	changed  sync.Cond // broadcast on every change below
+	outputs  [2]backlog
+	input    backlog
+	closing  bool          // no input follows
+	reaped   bool          // the program has ended, though output may be unread
+	exit     *guest.Exit   // set once all output is in outputs
+	follower *guest.Stream // the one that may send
+}
+
+// backlog is the bytes of a stream from start on.
+type backlog struct {
+	start int64
+	data  []byte
+}
+
+func (b *backlog) end() int64 { return b.start + int64(len(b.data)) }
+
+// drop forgets the bytes before offset. Slices taken earlier stay valid.
+func (b *backlog) drop(offset int64) {
+	if n := min(offset, b.end()) - b.start; n > 0 {
+		b.start, b.data = b.start+n, b.data[n:]
+	}
+}
+
+func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, files stdio) *process {
+	p := &process{pid: pid, window: guest.PipeWindow}
+	p.changed.L = &p.mu
+	if request.PTY != nil {
+		p.terminal, p.window = files.input, guest.TerminalWindow
+		p.isShell = request.Command == "" && len(request.Argv) == 0
+	}
+	if files.input != nil {
+		go p.feed(files.input)
+	}
+	var collectors sync.WaitGroup
+	for i, file := range files.outputs {
+		if file != nil {
+			collectors.Go(func() { p.collect(&p.outputs[i], file) })
+		}
+	}
+	go func() {
+		exit := describeExit(<-exited, cgroupOf(request.Key))
+		p.update(func() { p.reaped = true })
+		// Background children may hold the streams open, so no end of file need come.
+		for _, file := range files.outputs {
+			_ = file.SetReadDeadline(time.Unix(1, 0))
+		}
+		collectors.Wait()
+		p.update(func() { p.exit = exit })
+		closeAll(files.input)
+		if p.terminal == nil {
+			go discard(files.outputs[0])
+			discard(files.outputs[1])
+		}
+	}()
+	return p
+}
+
+func (p *process) update(change func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change()
+	p.changed.Broadcast()
+}
+
+func (p *process) ended() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.exit != nil
+}
+
+// collect reads one stream into its backlog, up to the last byte that the program wrote.
+func (p *process) collect(into *backlog, file *os.File) {
+	buffer := make([]byte, guest.MaxData)
+	keep := func(n int) { p.update(func() { into.data = append(into.data, buffer[:n]...) }) }
+	for {
+		p.mu.Lock()
+		for len(into.data) >= p.window && !p.reaped {
+			p.changed.Wait()
+		}
+		reaped := p.reaped
+		p.mu.Unlock()
+		if reaped {
+			break
+		}
+		n, err := file.Read(buffer)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			break
+		} else if err != nil {
+			return // EIO is a terminal's end of file
+		}
+		keep(n)
+	}
+	// Take what the kernel holds, but do not chase a child that goes on writing.
+	_ = withDescriptor(file, func(fd int) error {
+		left := guest.TerminalWindow
+		if p.terminal == nil {
+			left, _ = unix.IoctlGetInt(fd, unix.TIOCINQ)
+		}
+		for left > 0 {
+			n, err := unix.Read(fd, buffer[:min(left, len(buffer))])
+			if n <= 0 {
+				return err
+			}
+			keep(n)
+			left -= n
+		}
+		return nil
+	})
+}
+
+// discard keeps a pipe open for background children, which SIGPIPE would otherwise kill.
+func discard(pipe *os.File) {
+	_ = pipe.SetReadDeadline(time.Time{})
+	_, _ = io.Copy(io.Discard, pipe)
+	_ = pipe.Close()
+}
+
+// feed writes input to the program. What the program will no longer take is dropped.
+func (p *process) feed(file *os.File) {
+	for {
+		p.mu.Lock()
+		for len(p.input.data) == 0 && !p.closing && p.exit == nil {
+			p.changed.Wait()
+		}
+		data := p.input.data[:min(len(p.input.data), guest.AckEvery)]
+		p.mu.Unlock()
+		if len(data) == 0 {
+			if p.terminal == nil {
+				_ = file.Close()
+			}
+			return
+		}
+		_, _ = file.Write(data)
+		p.update(func() { p.input.drop(p.input.start + int64(len(data))) })
+	}
+}
+
+// foreground returns the process group that a signal should reach.
+func (p *process) foreground() int {
+	var group int
+	if p.terminal != nil {
+		_ = withDescriptor(p.terminal, func(fd int) (err error) {
+			group, err = unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+			return err
+		})
+	}
+	if group <= 1 {
+		return p.pid
+	}
+	return group
+}
+
+func (p *process) hasJob() bool {
+	return p.terminal != nil && !p.ended() && (!p.isShell || p.foreground() != p.pid)
+}
+
+func describeExit(status syscall.WaitStatus, group cgroup) *guest.Exit {
+	exit := &guest.Exit{Code: status.ExitStatus(), CPU: group.cpu(), PeakMemory: group.number("memory.peak", "")}
+	if status.Signaled() {
+		exit.Signal = strings.TrimPrefix(unix.SignalName(status.Signal()), "SIG")
+		if exit.Signal == "" {
+			exit.Signal = "RT"
+		}
+	}
+	// A shell reports a child that the kernel killed as 128 plus the signal.
+	killed := exit.Signal == "KILL" || exit.Code == 128+int(unix.SIGKILL)
+	exit.OutOfMemory = killed && group.number("memory.events", "oom_kill ") > 0
+	return exit
+}

@@ -1,0 +1,104 @@
+//go:build linux
+
+package agent
+
+import (
+	"errors"
+	"os"
+
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+)
+
+// stdio is both ends of a process's standard streams. The agent's ends do not
+// block, so they take deadlines; those that a process lacks are nil.
+type stdio struct {
+	child   [3]*os.File
+	input   *os.File
+	outputs [2]*os.File
+}
+
+func openStdio(request guest.Start, user account) (s stdio, err error) {
+	if request.PTY != nil {
+		err = s.openTerminal(*request.PTY)
+	} else {
+		err = s.openPipes(request.Stdin)
+	}
+	if err != nil {
+		closeAll(s.child[0], s.child[1], s.child[2], s.input, s.outputs[0], s.outputs[1])
+		return stdio{}, err
+	}
+	// The process may reopen its streams as /dev/stdout or /dev/tty.
+	for _, file := range s.child {
+		if file.Name() != os.DevNull {
+			_ = file.Chown(int(user.credential.Uid), -1)
+		}
+	}
+	return s, nil
+}
+
+func (s *stdio) openTerminal(size protocol.Size) error {
+	master, slave, err := pty.Open()
+	if err != nil {
+		return err
+	}
+	defer master.Close()
+	s.child = [3]*os.File{slave, slave, slave}
+	// Package pty leaves the master blocking; a duplicate can join the poller.
+	fd, err := unix.FcntlInt(master.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	err = unix.SetNonblock(fd, true)
+	s.input = os.NewFile(uintptr(fd), master.Name())
+	s.outputs[0] = s.input
+	if err != nil {
+		return err
+	}
+	modes, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+	if err != nil {
+		return err
+	}
+	modes.Iflag |= unix.IUTF8
+	return errors.Join(unix.IoctlSetTermios(fd, unix.TCSETS, modes), resize(s.input, size))
+}
+
+func (s *stdio) openPipes(stdin bool) (err error) {
+	if stdin {
+		s.child[0], s.input, err = os.Pipe()
+	} else {
+		s.child[0], err = os.Open(os.DevNull)
+	}
+	for i := 0; i < len(s.outputs) && err == nil; i++ {
+		s.outputs[i], s.child[i+1], err = os.Pipe()
+	}
+	return err
+}
+
+func closeAll(files ...*os.File) {
+	for _, file := range files {
+		_ = file.Close() // nil and closed files only report an error
+	}
+}
+
+// withDescriptor uses a file's descriptor without making it block, as File.Fd would.
+func withDescriptor(file *os.File, use func(fd int) error) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var useErr error
+	if err := raw.Control(func(fd uintptr) { useErr = use(int(fd)) }); err != nil {
+		return err
+	}
+	return useErr
+}
+
+func resize(master *os.File, size protocol.Size) error {
+	return withDescriptor(master, func(fd int) error {
+		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: uint16(size.Cols), Row: uint16(size.Rows)})
+	})
+}

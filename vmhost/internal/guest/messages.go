@@ -1,0 +1,111 @@
+// Package guest is the link between a vmhost and the agent in one machine.
+//
+// A link is a multiplexer over the machine's one byte stream. Every snapshot
+// ends it, so nothing may live only in a link: each request is safe to repeat,
+// and each byte stream is acknowledged and resumed by offset.
+//
+// The host opens a stream, sends a [Request] and reads a [Reply]. It trusts
+// nothing that comes back.
+package guest
+
+import (
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// Version is the agent's side of this package. Agents are frozen inside
+// snapshots, so a host keeps speaking every version that was ever released.
+const Version = 1
+
+// Windows: how many bytes a sender may have unacknowledged. A terminal's is
+// small so that little stands between Ctrl-C and the prompt.
+const (
+	TerminalWindow = 128 << 10
+	PipeWindow     = 512 << 10
+	InputWindow    = 256 << 10
+	// AckEvery spares a keystroke an acknowledgement of its own.
+	AckEvery = 32 << 10
+)
+
+// Key names a process to the agent. It is never reused within a session.
+type Key uint64
+
+// Request opens a stream. Exactly one field is set.
+type Request struct {
+	Hello  *Hello    `json:"hello,omitempty"`
+	Status *Clock    `json:"status,omitempty"`
+	Start  *Start    `json:"start,omitempty"`
+	Follow *Follow   `json:"follow,omitempty"`
+	Signal *Signal   `json:"signal,omitempty"`
+	Kill   *Key      `json:"kill,omitempty"`
+	Settle *struct{} `json:"settle,omitempty"`
+}
+
+// Reply answers a request.
+type Reply struct {
+	Code   protocol.Code `json:"code,omitempty"`
+	Detail string        `json:"detail,omitempty"`
+
+	Version int     `json:"version,omitempty"`
+	Status  *Status `json:"status,omitempty"`
+}
+
+// Clock is the host's time, which the guest adopts if it has drifted.
+type Clock struct {
+	Now time.Time `json:"now"`
+}
+
+// Hello is the first request on every link. It repairs what a restore leaves stale.
+type Hello struct {
+	Clock
+	Seed     []byte `json:"seed"`
+	Hostname string `json:"hostname"`
+	// Processes is the most that may exist at once.
+	Processes int `json:"processes"`
+	// Live lists the processes that the host will still follow. The agent forgets other ended ones.
+	Live []Key `json:"live"`
+}
+
+// Status is what the idle rule needs to know.
+type Status struct {
+	// CPU is the total used by all processes but the agent.
+	CPU time.Duration `json:"cpu"`
+	// Jobs lists the terminals in which something other than a shell has the foreground.
+	Jobs []Key `json:"jobs"`
+}
+
+// Start starts a process, unless its key exists. With neither Command nor Argv it is the user's shell.
+type Start struct {
+	Key     Key               `json:"key"`
+	Command string            `json:"command,omitempty"`
+	Argv    []string          `json:"argv,omitempty"`
+	Cwd     string            `json:"cwd,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	User    string            `json:"user,omitempty"`
+	Stdin   bool              `json:"stdin,omitempty"`
+	PTY     *protocol.Size    `json:"pty,omitempty"`
+}
+
+// Follow turns its stream into the process's [Message] traffic, with no reply.
+// Output resumes at Offsets (stdout, stderr), and all before them is acknowledged.
+type Follow struct {
+	Key     Key      `json:"key"`
+	Offsets [2]int64 `json:"offsets"`
+}
+
+// Signal goes to a terminal's foreground job or a command's process group. It
+// is the one request that is not safe to repeat.
+type Signal struct {
+	Key  Key    `json:"key"`
+	Name string `json:"name"`
+}
+
+// Exit is how a process ended.
+type Exit struct {
+	Code        int           `json:"code"`
+	Signal      string        `json:"signal,omitempty"`
+	OutOfMemory bool          `json:"out_of_memory,omitempty"`
+	CPU         time.Duration `json:"cpu"`
+	PeakMemory  int64         `json:"peak_memory"`
+}

@@ -1,0 +1,48 @@
+//go:build linux
+
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
+)
+
+// Boot implements [machine.Driver].
+func (d *Driver) Boot(ctx context.Context, spec machine.Spec, kernel machine.Kernel) (machine.Machine, error) {
+	l := newLaunch()
+	defer l.close()
+	zeros := filepath.Join(spec.Dir, "memory")
+	if err := errors.Join(os.WriteFile(zeros, nil, 0o600), os.Truncate(zeros, int64(spec.MemoryMiB)<<20)); err != nil {
+		return nil, err
+	}
+	inode, inodeErr := inodeOf(zeros)
+	memory, memoryErr := l.open(zeros, true)
+	image, imageErr := l.open(kernel.Path, false)
+	initramfs, initramfsErr := l.open(kernel.Initramfs, false)
+	if err := errors.Join(inodeErr, memoryErr, imageErr, initramfsErr); err != nil {
+		return nil, err
+	}
+	args := machine.KernelArgs
+	if d.platform.Accelerator == machine.Emulated {
+		// An emulated guest reads the host's cycle counter. Left to measure its
+		// rate, the kernel often hangs. BogoMIPS is twice that rate in MHz.
+		bogoMIPS, err := strconv.ParseFloat(vmm.CPUInfo("bogomips"), 64)
+		if err != nil {
+			return nil, fmt.Errorf("read the processor's frequency: %w", err)
+		}
+		args += fmt.Sprintf(" tsc_early_khz=%.0f tsc=reliable no_timer_check", bogoMIPS*500)
+	}
+	l.add("-kernel", image, "-initrd", initramfs, "-append", args)
+	m, err := d.start(ctx, l, spec, memory, inode)
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}

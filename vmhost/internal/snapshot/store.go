@@ -1,0 +1,144 @@
+// Package snapshot keeps sets of sparse files in the bucket: compressed,
+// encrypted, and sharing what has not changed with the set before.
+//
+// Packs are written first and the manifest after them, so a [Ref] that someone
+// holds always names a complete snapshot. docs/storage.md has the format.
+package snapshot
+
+import (
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
+)
+
+// header starts every encrypted object: a mark, and the format's version.
+const header = "BERTH\x00\x00\x01"
+
+// Store holds the keys to a bucket.
+type Store struct {
+	bucket bucket.Bucket
+	master *Vault
+	shared *Vault
+
+	mu      sync.Mutex
+	tenants map[string]*Vault
+}
+
+// Open fails if the bucket was first used with another master key.
+func Open(ctx context.Context, b bucket.Bucket, masterKey []byte) (*Store, error) {
+	s := &Store{bucket: b, master: &Vault{bucket: b, key: masterKey}, tenants: map[string]*Vault{}}
+	var err error
+	if s.shared, err = s.unlock(ctx, "keys/shared"); errors.Is(err, protocol.ErrSnapshotDamaged) {
+		return nil, errors.New("the master key is not the one that this bucket was first used with: every vmhost needs a copy of the same master key file")
+	}
+	return s, err
+}
+
+// Shared returns the vault of what belongs to no tenant.
+func (s *Store) Shared() *Vault { return s.shared }
+
+// Tenant returns the tenant's vault, and makes its key on first use.
+func (s *Store) Tenant(ctx context.Context, tenant string) (*Vault, error) {
+	s.mu.Lock()
+	vault := s.tenants[tenant]
+	s.mu.Unlock()
+	if vault != nil {
+		return vault, nil
+	}
+	vault, err := s.unlock(ctx, "keys/tenants/"+tenant)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tenants[tenant] = vault
+	return vault, nil
+}
+
+func (s *Store) unlock(ctx context.Context, name string) (*Vault, error) {
+	sealed, _, err := s.bucket.Get(ctx, name)
+	if errors.Is(err, bucket.ErrNotFound) {
+		key := make([]byte, 32)
+		rand.Read(key)
+		sealed = s.master.Seal(name, key)
+		if _, err = s.bucket.Swap(ctx, name, "", sealed); errors.Is(err, bucket.ErrConflict) {
+			sealed, _, err = s.bucket.Get(ctx, name)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("fetch key %s: %w", name, err)
+	}
+	key, err := s.master.Unseal(name, sealed)
+	if err != nil {
+		return nil, err
+	}
+	return &Vault{bucket: s.bucket, key: key}, nil
+}
+
+// Vault reads and writes snapshots under one key.
+type Vault struct {
+	bucket bucket.Bucket
+	key    []byte
+}
+
+// cipher gives each object a key of its own, so none can stand in for another.
+func (v *Vault) cipher(name string) cipher.AEAD {
+	key, err := hkdf.Key(sha256.New, v.key, nil, name, 32)
+	if err != nil {
+		panic(err) // only for a length that SHA-256 cannot give
+	}
+	block, _ := aes.NewCipher(key)                 // 32 bytes is a valid size
+	aead, _ := cipher.NewGCMWithRandomNonce(block) // and this is an AES block
+	return aead
+}
+
+// Seal encrypts a small value so that only Unseal with the same name opens it.
+func (v *Vault) Seal(name string, plain []byte) []byte {
+	return v.cipher(name).Seal([]byte(header), nil, plain, []byte(header))
+}
+
+// Unseal reverses Seal.
+func (v *Vault) Unseal(name string, sealed []byte) ([]byte, error) {
+	if err := checkHeader(name, sealed); err != nil {
+		return nil, err
+	}
+	plain, err := v.cipher(name).Open(nil, nil, sealed[len(header):], []byte(header))
+	if err != nil {
+		return nil, damaged(name, "fails its integrity check")
+	}
+	return plain, nil
+}
+
+func checkHeader(name string, object []byte) error {
+	const mark = len(header) - 1
+	switch {
+	case len(object) < len(header) || string(object[:mark]) != header[:mark]:
+		return damaged(name, "does not start with Berth's header")
+	case object[mark] != header[mark]:
+		return protocol.ErrSnapshotMismatch.Errorf("%s has format version %d, and this release reads version %d", name, object[mark], header[mark])
+	}
+	return nil
+}
+
+func (v *Vault) fetch(ctx context.Context, name string) ([]byte, error) {
+	object, _, err := v.bucket.Get(ctx, name)
+	if errors.Is(err, bucket.ErrNotFound) {
+		return nil, damaged(name, "is missing")
+	} else if err != nil {
+		return nil, fmt.Errorf("fetch %s: %w", name, err)
+	}
+	return object, checkHeader(name, object)
+}
+
+func damaged(name, how string) error {
+	return protocol.ErrSnapshotDamaged.Errorf("the snapshot is damaged, and is left in place: %s %s", name, how)
+}

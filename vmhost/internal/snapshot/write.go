@@ -1,0 +1,238 @@
+package snapshot
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"io"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// packBytes is where a pack is closed.
+const packBytes = 16 << 20
+
+// Writer makes one snapshot. One goroutine uses it, and ends with Commit or Abort.
+type Writer struct {
+	vault   *Vault
+	prefix  string
+	ctx     context.Context // ends at the first failure of a worker
+	cancel  context.CancelCauseFunc
+	workers errgroup.Group // compress, and upload the packs that they fill
+	index   index
+	open    []*FileWriter
+
+	mu       sync.Mutex
+	known    map[string]chunk // by sum
+	sizes    map[string]int   // of packs, the parent's included
+	packName string
+	pack     []byte
+	written  []string // every object that may have been put
+	added    int64
+}
+
+// NewWriter starts a snapshot whose objects go under prefix. It reuses what it
+// can of parent, which may be nil.
+func (v *Vault) NewWriter(ctx context.Context, prefix string, parent *Manifest) *Writer {
+	w := &Writer{vault: v, prefix: prefix, known: map[string]chunk{}, sizes: map[string]int{}}
+	w.index = index{Packs: map[string]int{}, Files: map[string]*file{}}
+	w.ctx, w.cancel = context.WithCancelCause(ctx)
+	w.workers.SetLimit(min(runtime.GOMAXPROCS(0)+1, packsInFlight))
+	if parent != nil {
+		w.known = parent.reusable()
+		for name, size := range parent.Packs {
+			w.sizes[name] = size
+		}
+	}
+	return w
+}
+
+// FileWriter adds one file to a snapshot.
+type FileWriter struct {
+	writer  *Writer
+	file    *file
+	base    io.ReaderAt
+	scratch []byte
+	current *block // being filled
+	pages   []byte // of current
+}
+
+// File adds a file that is stored as its difference from base, or from zeros if base is nil.
+func (w *Writer) File(name string, size int64, base io.ReaderAt) *FileWriter {
+	f := &FileWriter{writer: w, file: &file{Size: size}, base: base}
+	w.index.Files[name] = f.file
+	w.open = append(w.open, f)
+	return f
+}
+
+// Write says that the file holds data at offset. Calls come in order of offset
+// and cover whole pages, but for the file's last. What none covers is the base's.
+func (f *FileWriter) Write(offset int64, data []byte) error {
+	if f.base != nil {
+		if cap(f.scratch) < len(data) {
+			f.scratch = make([]byte, len(data))
+		}
+		if _, err := f.base.ReadAt(f.scratch[:len(data)], offset); err != nil {
+			return fmt.Errorf("read the base: %w", err)
+		}
+	}
+	for at := 0; at < len(data); at += pageSize {
+		page := data[at:min(at+pageSize, len(data))]
+		zero := bytes.Equal(page, zeroBlock[:len(page)])
+		if f.base == nil && zero || f.base != nil && bytes.Equal(page, f.scratch[at:at+len(page)]) {
+			continue
+		}
+		position := offset + int64(at)
+		if f.current == nil || f.current.Index != position/BlockSize {
+			f.flush()
+			f.current = &block{Index: position / BlockSize}
+		}
+		if bit := uint16(1) << (position % BlockSize / pageSize); zero {
+			f.current.Zeros |= bit
+		} else {
+			f.current.Pages |= bit
+			f.pages = append(f.pages, page...)
+		}
+	}
+	return context.Cause(f.writer.ctx)
+}
+
+// Keep puts a stored piece in the place it had, without fetching it. It stands in for a call to Write.
+func (f *FileWriter) Keep(piece *Piece) {
+	f.flush()
+	if piece.block == nil {
+		return
+	}
+	f.file.Blocks = append(f.file.Blocks, piece.block)
+	f.writer.mu.Lock()
+	defer f.writer.mu.Unlock()
+	f.writer.sizes[piece.block.Pack] = piece.from.Packs[piece.block.Pack]
+}
+
+func (f *FileWriter) flush() {
+	b, pages := f.current, f.pages
+	if b == nil {
+		return
+	}
+	f.current, f.pages = nil, nil
+	f.file.Blocks = append(f.file.Blocks, b)
+	if b.Pages != 0 {
+		f.writer.work(func() error { return f.writer.store(b, pages) })
+	}
+}
+
+func (w *Writer) work(task func() error) {
+	w.workers.Go(func() error {
+		err := task()
+		if err != nil {
+			w.cancel(err)
+		}
+		return err
+	})
+}
+
+// store gives b a chunk that holds pages.
+func (w *Writer) store(b *block, pages []byte) error {
+	sum := sha256.Sum256(pages)
+	w.mu.Lock()
+	known, ok := w.known[string(sum[:])]
+	w.mu.Unlock()
+	if ok {
+		b.chunk = known
+		return nil
+	}
+	packed := encoder.EncodeAll(pages, nil)
+
+	w.mu.Lock()
+	if w.pack == nil {
+		w.packName, w.pack = w.newName("packs/"), []byte(header)
+	}
+	offset := len(w.pack)
+	w.pack = w.vault.cipher(w.packName).Seal(w.pack, nil, packed, chunkPlace(offset))
+	b.chunk = chunk{Pack: w.packName, Offset: offset, Length: len(w.pack) - offset, Sum: sum[:]}
+	w.known[string(sum[:])] = b.chunk
+	w.sizes[w.packName] = len(w.pack)
+	name, full := w.packName, w.pack
+	if len(full) >= packBytes {
+		w.pack = nil
+	}
+	w.mu.Unlock()
+
+	if len(full) >= packBytes {
+		return w.put(name, full)
+	}
+	return nil
+}
+
+func (w *Writer) newName(folder string) string {
+	return w.prefix + folder + strings.ToLower(rand.Text())
+}
+
+func (w *Writer) put(name string, object []byte) error {
+	if w.ctx.Err() != nil {
+		return context.Cause(w.ctx)
+	}
+	w.mu.Lock()
+	w.written = append(w.written, name)
+	w.added += int64(len(object))
+	w.mu.Unlock()
+	if err := w.vault.bucket.Put(w.ctx, name, object); err != nil {
+		return fmt.Errorf("put %s: %w", name, err)
+	}
+	return nil
+}
+
+// Commit stores what is left, then the manifest with meta as its description.
+func (w *Writer) Commit(meta any) (*Manifest, error) {
+	for _, f := range w.open {
+		f.flush()
+	}
+	err := cmp.Or(w.workers.Wait(), context.Cause(w.ctx))
+	if err == nil && w.pack != nil {
+		err = w.put(w.packName, w.pack)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range w.index.Files {
+		for _, b := range f.Blocks {
+			if b.Pages != 0 {
+				w.index.Packs[b.Pack] = w.sizes[b.Pack]
+			}
+		}
+	}
+	if w.index.Meta, err = json.Marshal(meta); err != nil {
+		return nil, err
+	}
+	plain, err := json.Marshal(w.index)
+	if err != nil {
+		return nil, err
+	}
+	name := w.newName("manifests/")
+	if err := w.put(name, w.vault.Seal(name, encoder.EncodeAll(plain, nil))); err != nil {
+		return nil, err
+	}
+	w.cancel(nil)
+	return &Manifest{ref: Ref(name), vault: w.vault, index: w.index}, nil
+}
+
+// Added returns how many bytes a committed snapshot added to the bucket.
+func (w *Writer) Added() int64 { return w.added }
+
+// Abort removes what was written, as far as the bucket allows. It may follow
+// Commit, provided that nothing can have come to refer to the manifest.
+func (w *Writer) Abort() {
+	w.cancel(nil)
+	_ = w.workers.Wait() // their failure is why we are here, or does not matter
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), 10*time.Second)
+	defer cancel()
+	_ = w.vault.remove(ctx, w.written) // what stays is unreferenced, and goes with its prefix
+}

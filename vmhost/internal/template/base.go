@@ -1,0 +1,94 @@
+//go:build linux
+
+package template
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/sparse"
+)
+
+// The files of a base, and of a snapshot that differs from one.
+const (
+	memoryFile = "memory"
+	diskFile   = "disk"
+	stateFile  = "state"
+)
+
+// Shape is the size of a machine. Each shape of a template has its own base.
+type Shape struct {
+	VCPUs     int `json:"vcpus"`
+	MemoryMiB int `json:"memory_mib"`
+	DiskMiB   int `json:"disk_mib"`
+}
+
+// Base is a template that has been booted and snapshotted, on this host's disk.
+type Base struct {
+	Driver machine.Driver
+	Image  image.Image
+	Shape  Shape
+	Dir    string
+}
+
+func (b *Base) spec(dir string) machine.Spec {
+	return machine.Spec{Dir: dir, VCPUs: b.Shape.VCPUs, MemoryMiB: b.Shape.MemoryMiB, Drives: []machine.Drive{
+		{Path: b.Image.Root(), ReadOnly: true},
+		{Path: filepath.Join(dir, diskFile)},
+	}}
+}
+
+// Restore makes a frozen machine in the empty folder dir: a clone of the base
+// or, unless changes is nil, of what Save stored.
+func (b *Base) Restore(ctx context.Context, dir string, changes *snapshot.Manifest) (machine.Machine, error) {
+	disk, err := os.OpenFile(filepath.Join(dir, diskFile), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer disk.Close()
+	if err := sparse.Copy(disk, filepath.Join(b.Dir, diskFile)); err != nil {
+		return nil, fmt.Errorf("copy the base's disk: %w", err)
+	}
+	from := machine.Snapshot{Memory: filepath.Join(b.Dir, memoryFile)}
+	if changes == nil {
+		from.State, err = os.ReadFile(filepath.Join(b.Dir, stateFile))
+	} else {
+		from.State = make([]byte, changes.Sizes()[stateFile])
+		err = changes.Extract(ctx, map[string]io.WriterAt{stateFile: snapshot.Buffer(from.State), diskFile: disk})
+		from.Patch = func(ctx context.Context, memory io.WriterAt) error {
+			return changes.Extract(ctx, map[string]io.WriterAt{memoryFile: memory})
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return b.Driver.Restore(ctx, b.spec(dir), from)
+}
+
+// Save writes how a frozen machine, restored in dir, differs from the base.
+func (b *Base) Save(ctx context.Context, m machine.Machine, dir string, to *snapshot.Writer) error {
+	baseMemory, memoryErr := os.Open(filepath.Join(b.Dir, memoryFile))
+	defer baseMemory.Close()
+	baseDisk, baseDiskErr := os.Open(filepath.Join(b.Dir, diskFile))
+	defer baseDisk.Close()
+	disk, diskErr := os.Open(filepath.Join(dir, diskFile))
+	defer disk.Close()
+	if err := errors.Join(memoryErr, baseDiskErr, diskErr); err != nil {
+		return err
+	}
+	state, err := m.Capture(ctx, to.File(memoryFile, int64(b.Shape.MemoryMiB)<<20, baseMemory).Write)
+	if err != nil {
+		return fmt.Errorf("capture memory: %w", err)
+	}
+	if err := sparse.Walk(disk, to.File(diskFile, int64(b.Shape.DiskMiB)<<20, baseDisk).Write, baseDisk); err != nil {
+		return fmt.Errorf("capture the disk: %w", err)
+	}
+	return to.File(stateFile, int64(len(state)), nil).Write(0, state)
+}

@@ -1,0 +1,113 @@
+//go:build linux
+
+package template
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/sparse"
+)
+
+// Trial boots the base's image in a folder made under machines, and returns
+// nil if its agent answers before ctx ends. Nothing is kept.
+func (b *Base) Trial(ctx context.Context, machines string) error {
+	return b.withBooted(ctx, machines, func(machine.Machine, *guest.Link, string) error { return nil })
+}
+
+// Make boots the base's image in a folder made under machines, and writes the snapshot to b.Dir.
+func (b *Base) Make(ctx context.Context, machines string) error {
+	return b.withBooted(ctx, machines, func(m machine.Machine, link *guest.Link, dir string) error {
+		if err := warm(ctx, link); err != nil {
+			return fmt.Errorf("warm up: %w", err)
+		}
+		link.Close()
+		if err := m.Freeze(ctx); err != nil {
+			return err
+		}
+		return b.write(ctx, m, dir)
+	})
+}
+
+func (b *Base) withBooted(ctx context.Context, machines string, use func(machine.Machine, *guest.Link, string) error) error {
+	dir, err := os.MkdirTemp(machines, "boot-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	kernel := machine.Kernel{Path: b.Image.Kernel(), Initramfs: filepath.Join(dir, "initramfs")}
+	if err := errors.Join(b.writeInitramfs(kernel.Initramfs), image.MakeDisk(ctx, filepath.Join(dir, diskFile), b.Shape.DiskMiB)); err != nil {
+		return err
+	}
+	m, err := b.Driver.Boot(ctx, b.spec(dir), kernel)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	link, err := guest.Dial(ctx, m, guest.Hello{Hostname: "berth"})
+	if err != nil {
+		return err
+	}
+	defer link.Close()
+	return use(m, link, dir)
+}
+
+func (b *Base) writeInitramfs(path string) error {
+	agent, err := Agent()
+	if err != nil {
+		return err
+	}
+	var archive bytes.Buffer
+	if err := b.Image.WriteInitramfs(&archive, agent); err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(path, archive.Bytes(), 0o600), os.Chmod(path, readable))
+}
+
+// warm does once what every session does first, so that the pages it needs are
+// in the base, shared, rather than read and stored by each session.
+func warm(ctx context.Context, link *guest.Link) error {
+	const firstKey = 1 << 62 // out of the way of sessions' keys
+	for i, start := range []guest.Start{
+		{PTY: &protocol.Size{Cols: 80, Rows: 24}, Command: `HISTFILE= "$SHELL" -i -c 'ls -l / | cat; date; sleep 0'`},
+		{Command: "true"},
+	} {
+		start.Key = firstKey + guest.Key(i)
+		output, exit, err := link.Run(ctx, start)
+		if err != nil {
+			return err
+		}
+		if exit.Code != 0 {
+			return fmt.Errorf("a shell ended with code %d after printing %.200q", exit.Code, output)
+		}
+	}
+	_, err := link.Call(ctx, guest.Request{Settle: &struct{}{}})
+	return err
+}
+
+func (b *Base) write(ctx context.Context, m machine.Machine, dir string) error {
+	memory, memoryErr := os.Create(filepath.Join(b.Dir, memoryFile))
+	defer memory.Close()
+	disk, diskErr := os.Create(filepath.Join(b.Dir, diskFile))
+	defer disk.Close()
+	if err := errors.Join(memoryErr, diskErr, memory.Truncate(int64(b.Shape.MemoryMiB)<<20)); err != nil {
+		return err
+	}
+	state, err := m.Capture(ctx, func(offset int64, pages []byte) error { return sparse.Write(memory, offset, pages) })
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		sparse.Copy(disk, filepath.Join(dir, diskFile)),
+		os.WriteFile(filepath.Join(b.Dir, stateFile), state, 0o600),
+		memory.Chmod(readable),
+	)
+}

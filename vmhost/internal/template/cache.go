@@ -1,0 +1,126 @@
+//go:build linux
+
+package template
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/sparse"
+)
+
+// readable lets a VMM that runs as another user open a file that it is handed.
+// The folders above it still keep everyone else out.
+const readable = 0o644
+
+// abandonedAfter is the age at which a half-made folder cannot belong to a live process.
+const abandonedAfter = 6 * time.Hour
+
+func (s *shelf) folder(digest string) string { return filepath.Join(s.cache, "sets-v1", digest) }
+
+// cached returns the digest of the set that the cache knows by the name, building it if there is none.
+func (s *shelf) cached(name string, build func(dir string) error) (string, error) {
+	memo := filepath.Join(s.cache, "names-v1", name)
+	if digest, _ := os.ReadFile(memo); protocol.ValidName(string(digest)) {
+		if _, err := os.Stat(s.folder(string(digest))); err == nil {
+			return string(digest), nil
+		}
+	}
+	digest, err := s.add(build)
+	if err != nil {
+		return "", err
+	}
+	// A torn memo names no folder, and only costs another build.
+	return digest, errors.Join(os.MkdirAll(filepath.Dir(memo), 0o700), os.WriteFile(memo, []byte(digest), 0o600))
+}
+
+// add moves the files that fill writes into the cache, whole or not at all.
+func (s *shelf) add(fill func(dir string) error) (digest string, err error) {
+	unfinished := filepath.Join(s.cache, "unfinished")
+	if err := errors.Join(os.MkdirAll(unfinished, 0o700), os.MkdirAll(s.folder(""), 0o700)); err != nil {
+		return "", err
+	}
+	removeAbandoned(unfinished)
+	dir, err := os.MkdirTemp(unfinished, "")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(dir)
+	if err := fill(dir); err != nil {
+		return "", err
+	}
+	if digest, err = digestFolder(dir); err != nil {
+		return "", err
+	}
+	if err := errors.Join(makeReadable(dir), eachFile(dir, func(_ string, _ int64, file *os.File) error { return file.Sync() })); err != nil {
+		return "", err
+	}
+	if err := os.Rename(dir, s.folder(digest)); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	return digest, nil
+}
+
+func removeAbandoned(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > abandonedAfter {
+			_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // the next call tries again
+		}
+	}
+}
+
+func makeReadable(dir string) error {
+	return eachFile(dir, func(_ string, _ int64, file *os.File) error { return file.Chmod(readable) })
+}
+
+// digestFolder hashes names, sizes and pages that are not zero, so holes make no difference.
+func digestFolder(dir string) (string, error) {
+	hash := sha256.New()
+	err := eachFile(dir, func(name string, size int64, file *os.File) error {
+		fmt.Fprintf(hash, "%s %d\n", name, size)
+		return sparse.Walk(file, func(offset int64, data []byte) error {
+			for page := range slices.Chunk(data, machine.PageSize) {
+				if !sparse.IsZero(page) {
+					hash.Write(binary.BigEndian.AppendUint64(nil, uint64(offset)))
+					hash.Write(page)
+				}
+				offset += machine.PageSize
+			}
+			return nil
+		})
+	})
+	return hex.EncodeToString(hash.Sum(nil)), err
+}
+
+// eachFile visits a folder's files in order of name.
+func eachFile(dir string, visit func(name string, size int64, file *os.File) error) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		file, err := os.Open(filepath.Join(dir, entry.Name()))
+		if err != nil {
+			return err
+		}
+		info, err := file.Stat()
+		if err == nil {
+			err = visit(entry.Name(), info.Size(), file)
+		}
+		if err := errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

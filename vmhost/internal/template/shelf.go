@@ -1,0 +1,180 @@
+//go:build linux
+
+package template
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/sparse"
+)
+
+// Set is some files that never change: a manifest in the bucket, and a folder named Digest in any cache.
+type Set struct {
+	Digest   string       `json:"digest"`
+	Manifest snapshot.Ref `json:"manifest"`
+}
+
+// pointer is the object that gives a set a name.
+type pointer struct {
+	Version int `json:"version"`
+	Set
+}
+
+const (
+	pointerVersion = 1
+	shelfPrefix    = "templates/"
+)
+
+// shelf keeps named sets in the bucket, and copies of them in the cache.
+type shelf struct {
+	ctx    context.Context
+	bucket bucket.Bucket
+	vault  *snapshot.Vault
+	cache  string
+	log    *slog.Logger
+
+	flights singleflight.Group
+	working sync.RWMutex // read-locked by every flight
+	found   sync.Map     // name to Set
+}
+
+func newShelf(ctx context.Context, b bucket.Bucket, vault *snapshot.Vault, cache string, log *slog.Logger) *shelf {
+	return &shelf{ctx: ctx, bucket: b, vault: vault, cache: cache, log: log}
+}
+
+func (s *shelf) wait() {
+	s.working.Lock()
+	defer s.working.Unlock()
+	s.found.Clear()
+}
+
+// once shares one run of work among all who ask for key meanwhile.
+func (s *shelf) once(ctx context.Context, key string, work func() (any, error)) (any, error) {
+	flight := s.flights.DoChan(key, func() (any, error) {
+		if !s.working.TryRLock() {
+			return nil, context.Canceled
+		}
+		defer s.working.RUnlock()
+		return work()
+	})
+	select {
+	case result := <-flight:
+		return result.Val, result.Err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// find returns the set with the name. If the bucket has none, it publishes the
+// cache's or one that build writes into a folder; the first to publish wins.
+func (s *shelf) find(ctx context.Context, name string, build func(ctx context.Context, dir string) error) (Set, error) {
+	if set, ok := s.found.Load(name); ok {
+		return set.(Set), nil
+	}
+	set, err := s.once(ctx, name, func() (any, error) {
+		set, err := s.lookUp(name)
+		if errors.Is(err, bucket.ErrNotFound) {
+			set, err = s.publish(name, build)
+		}
+		if err == nil {
+			s.found.Store(name, set)
+		}
+		return set, err
+	})
+	if err != nil {
+		return Set{}, err
+	}
+	return set.(Set), nil
+}
+
+func (s *shelf) lookUp(name string) (Set, error) {
+	data, _, err := s.bucket.Get(s.ctx, shelfPrefix+name)
+	if err != nil {
+		return Set{}, err
+	}
+	var p pointer
+	if json.Unmarshal(data, &p) != nil || p.Version != pointerVersion || !protocol.ValidName(p.Digest) {
+		return Set{}, protocol.ErrSnapshotDamaged.Errorf("%s%s is not a pointer of version %d", shelfPrefix, name, pointerVersion)
+	}
+	return p.Set, nil
+}
+
+func (s *shelf) publish(name string, build func(ctx context.Context, dir string) error) (Set, error) {
+	digest, err := s.cached(name, func(dir string) error { return build(s.ctx, dir) })
+	if err != nil {
+		return Set{}, err
+	}
+	s.log.Info("storing a template's files in the bucket", "name", name)
+	writer := s.vault.NewWriter(s.ctx, shelfPrefix, nil)
+	err = eachFile(s.folder(digest), func(name string, size int64, file *os.File) error {
+		return sparse.Walk(file, writer.File(name, size, nil).Write)
+	})
+	var manifest *snapshot.Manifest
+	if err == nil {
+		manifest, err = writer.Commit(nil)
+	}
+	if err != nil {
+		writer.Abort()
+		return Set{}, fmt.Errorf("store %s: %w", name, err)
+	}
+	set := Set{Digest: digest, Manifest: manifest.Ref()}
+	data, err := json.Marshal(pointer{pointerVersion, set})
+	if err != nil {
+		return Set{}, err
+	}
+	if _, err = s.bucket.Swap(s.ctx, shelfPrefix+name, "", data); errors.Is(err, bucket.ErrConflict) {
+		writer.Abort()
+		return s.lookUp(name)
+	}
+	return set, err
+}
+
+// fetch returns the folder that holds the set, downloading it if need be.
+func (s *shelf) fetch(ctx context.Context, set Set) (string, error) {
+	dir := s.folder(set.Digest)
+	if _, err := os.Stat(dir); err == nil {
+		return dir, nil
+	}
+	_, err := s.once(ctx, set.Digest, func() (any, error) {
+		s.log.Info("fetching a template's files from the bucket", "digest", set.Digest)
+		digest, err := s.add(func(dir string) error { return s.download(set.Manifest, dir) })
+		if err == nil && digest != set.Digest {
+			err = protocol.ErrSnapshotDamaged.Errorf("%s does not hold the files with digest %s", set.Manifest, set.Digest)
+		}
+		return nil, err
+	})
+	return dir, err
+}
+
+func (s *shelf) download(ref snapshot.Ref, dir string) error {
+	manifest, err := s.vault.Load(s.ctx, ref)
+	if err != nil {
+		return err
+	}
+	targets := map[string]io.WriterAt{}
+	for name, size := range manifest.Sizes() {
+		file, err := os.Create(filepath.Join(dir, filepath.Base(name)))
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := file.Truncate(size); err != nil {
+			return err
+		}
+		targets[name] = file
+	}
+	return manifest.Extract(s.ctx, targets)
+}
