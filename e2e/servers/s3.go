@@ -109,15 +109,20 @@ func (s *S3Server) start(program string, ports []string) (err error) {
 	return err
 }
 
-// stores makes the bucket and reports whether it takes an object, which it
-// does only some time after the server starts to answer.
+// stores makes the bucket and reports whether it takes objects. It writes
+// twice: a new SeaweedFS takes one object, then holds all others until it has
+// been up for 15 seconds.
 func stores(client *minio.Client) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
-	// The write below tells whether this call, or an earlier one, worked.
+	// The writes below tell whether this call, or an earlier one, worked.
 	_ = client.MakeBucket(ctx, s3Bucket, minio.MakeBucketOptions{})
-	const body = "ready"
-	_, err := client.PutObject(ctx, s3Bucket, "ready", strings.NewReader(body), int64(len(body)),
-		minio.PutObjectOptions{DisableContentSha256: true})
-	return err == nil
+	for _, key := range []string{"first", "second"} {
+		_, err := client.PutObject(ctx, s3Bucket, key, strings.NewReader(key), int64(len(key)),
+			minio.PutObjectOptions{DisableContentSha256: true})
+		if err != nil {
+			return false
+		}
+	}
+	return true
 }

@@ -83,7 +83,8 @@ func (s *s3) get(ctx context.Context, key string) (data []byte, info minio.Objec
 		data, err = readObject(watch.reader(body), info.Size)
 		return err
 	})
-	if noSuchKey(err) {
+	// SeaweedFS answers for a folder as if it were an empty object without a tag.
+	if noSuchKey(err) || (err == nil && info.ETag == "" && len(data) == 0) {
 		err = ErrNotFound
 	}
 	if err != nil {

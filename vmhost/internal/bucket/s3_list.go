@@ -42,10 +42,10 @@ func (s *s3) List(ctx context.Context, prefix, after string, limit int) ([]strin
 	return keys[:min(limit, len(keys))], nil
 }
 
-// foldersListedBefore returns "a/" for the key "a-b", ignoring its first skip bytes.
+// foldersListedBefore returns "a/" for the keys "a" and "a-b", ignoring its first skip bytes.
 func foldersListedBefore(key string, skip int) (prefixes []string) {
-	for i := skip; i < len(key); i++ {
-		if key[i] == '-' || key[i] == '.' {
+	for i := skip; i <= len(key) && key != ""; i++ {
+		if i == len(key) || key[i] == '-' || key[i] == '.' {
 			prefixes = append(prefixes, key[:i]+"/")
 		}
 	}
