@@ -33,6 +33,10 @@ var stepsByMessage = []struct{ prefix, step string }{
 	{"I: creating tarball", "writing the root disk"},
 }
 
+// supervisor runs its arguments, and answers SIGTERM by killing its own process
+// group. mmdebstrap by itself carries on for minutes after that signal.
+const supervisor = `trap 'kill -KILL 0' TERM; exec 4<&0; "$@" <&4 & wait $!`
+
 // An installer runs mmdebstrap.
 type installer struct {
 	program string
@@ -57,27 +61,8 @@ func newInstaller(ctx context.Context) (installer, error) {
 	return installer{program, mode, archive}, err
 }
 
-// chooseMode prefers namespaces even for root: no mount then outlives a killed build.
-func chooseMode(ctx context.Context, mmdebstrap string) (string, error) {
-	if os.Geteuid() == 0 {
-		if command(ctx, "unshare", "--mount", "--pid", "--fork", "true").Run() != nil {
-			return "root", nil // as in a container, where mmdebstrap mounts nothing
-		}
-		return "unshare", nil
-	}
-	if _, err := findProgram("newuidmap", "uidmap"); err != nil {
-		return "", err
-	}
-	probe := command(ctx, mmdebstrap, "--unshare-helper", "true")
-	probe.Dir = "/"
-	if _, err := output(probe); err != nil {
-		return "", fmt.Errorf("cannot enter a user namespace: %w", err)
-	}
-	return "unshare", nil
-}
-
 // run installs Debian under scratch and passes the tree to consume, as a tar.
-// When it returns, mmdebstrap and its children have ended.
+// mmdebstrap and its children end with ctx, and with this process.
 func (in installer) run(ctx context.Context, j job, scratch string, consume func(io.Reader) error) error {
 	cmd, err := in.command(ctx, scratch)
 	if err != nil {
@@ -129,6 +114,7 @@ func (in installer) command(ctx context.Context, scratch string) (*exec.Cmd, err
 		}
 	}
 	args := []string{
+		"-c", supervisor, "sh", in.program,
 		"--mode=" + in.mode, "--variant=apt", "--architectures=amd64", "--format=tar",
 		"--keyring=" + debianKeyring,
 		"--include=" + strings.Join(packages, ","),
@@ -141,7 +127,7 @@ func (in installer) command(ctx context.Context, scratch string) (*exec.Cmd, err
 	for _, option := range dpkgOptions {
 		args = append(args, "--dpkgopt="+option)
 	}
-	cmd := command(ctx, in.program, append(args, in.archive.suite, "-")...)
+	cmd := command(ctx, "/bin/sh", append(args, in.archive.suite, "-")...)
 	if len(in.archive.sources) > 0 {
 		cmd.Args = append(cmd.Args, "-")
 		cmd.Stdin = strings.NewReader(strings.Join(in.archive.sources, "\n") + "\n")
