@@ -11,6 +11,7 @@ type buffer struct {
 	cols, rows  int
 	scrollback  int     // how many lines may be kept above the screen
 	lines       []*line // the scrollback, then the screen
+	storage     []*line // what lines slides along as it scrolls, so that a flood allocates nothing
 	x, y        int     // the cursor; x is cols while a wrap is pending
 	top, bottom int     // the scroll region, both rows included
 	tabs        tabStops
@@ -73,11 +74,24 @@ func (b *buffer) scroll(fill cell) {
 		fresh, b.lines = b.lines[0], b.lines[1:]
 	}
 	fresh.reset(fill)
+	if len(b.lines) == cap(b.lines) {
+		b.slideBack()
+	}
 	if below := b.rows - 1 - b.bottom; below > 0 {
 		b.lines = slices.Insert(b.lines, len(b.lines)-below, fresh)
 	} else {
 		b.lines = append(b.lines, fresh)
 	}
+}
+
+// slideBack moves lines to the start of a storage with room to spare.
+func (b *buffer) slideBack() {
+	if len(b.storage) < 2*len(b.lines) {
+		b.storage = make([]*line, 3*len(b.lines))
+	}
+	n := copy(b.storage, b.lines)
+	clear(b.storage[n:])
+	b.lines = b.storage[:n]
 }
 
 // shiftUp deletes n rows at y, and adds as many at the bottom of the region.

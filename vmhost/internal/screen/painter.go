@@ -1,6 +1,7 @@
 package screen
 
 import (
+	"fmt"
 	"strconv"
 	"unicode/utf8"
 )
@@ -16,6 +17,9 @@ const (
 
 // wideFiller is printed for the side effects of a wide character, and then erased.
 const wideFiller = "\u3000"
+
+// separator sets an unassigned mode. Like any sequence, it keeps a mark from joining the character before it.
+const separator = "\x1b[25h"
 
 // A painter writes lines to a terminal that has been reset, and tracks its pen and column.
 type painter struct {
@@ -41,7 +45,7 @@ func (p *painter) setPen(pen style) {
 }
 
 func (p *painter) moveTo(x, y int) {
-	p.csi(y+1, ";"+strconv.Itoa(x+1)+"H")
+	p.out = fmt.Appendf(p.out, "\x1b[%d;%dH", y+1, x+1)
 	p.x = x
 }
 
@@ -83,7 +87,7 @@ func isRemnant(c cell) bool { return c.empty() && c != c.erased() }
 func (p *painter) char(l *line, x int) {
 	c := p.cell(l, x)
 	if isMark(c) && c.style == p.pen {
-		p.write("\x1b[25h") // an unassigned mode: any sequence keeps a mark from joining
+		p.write(separator)
 	}
 	p.setPen(c.style)
 	p.out = append(utf8.AppendRune(p.out, c.char()), l.marksOf(c)...)
@@ -164,13 +168,13 @@ func (p *painter) line(l *line, end int, tinted bool) {
 		for ; end > 1 && isRemnant(p.cell(l, end-1)); end-- {
 			p.remnant(end-2, end-2, p.cell(l, end-1).style)
 		}
-		if end == 1 && isRemnant(p.cell(l, 0)) {
-			p.erase(0, 1, p.cell(l, 0).erased().style)
-			return
-		}
 	}
 	for x := 0; x < end; {
 		switch c := p.cell(l, x); {
+		case c.text-' ' < del-' ' && c.style == p.pen && x == p.x: // most cells, so spared the general path
+			p.out = append(p.out, byte(c.text))
+			x++
+			p.x = x
 		case isRemnant(c):
 			p.remnant(x, x+1, c.style)
 			x++
@@ -188,6 +192,19 @@ func (p *painter) line(l *line, end int, tinted bool) {
 			p.moveToColumn(x)
 			p.char(l, x)
 			x = p.x
+		}
+	}
+}
+
+// settleRemnants erases the first cell of each line that holds only remnants, as it has no neighbour to spoil.
+func (b *buffer) settleRemnants() {
+	for i, l := range b.lines {
+		x := 0
+		for x < b.cols && isRemnant(l.at(x)) {
+			x++
+		}
+		if continued := i+1 < len(b.lines) && b.lines[i+1].wrapped; x == b.cols && !continued {
+			l.erase(0, 1, b.cols, l.at(0).erased())
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package screen
 
 import (
+	"fmt"
 	"math"
 	"strconv"
 	"unicode/utf8"
@@ -235,9 +236,11 @@ func (p *parser) appendUnfinished(out []byte) []byte {
 		out = append(out, "\x1b[0?"...)
 	case inOSC:
 		const clipboard = 52
+		const unassigned = 99999
 		command, _ := splitOSC(p.osc)
-		if title := command == 0 || command == 2; command == clipboard || !title && len(p.osc) >= maxOSCBytes {
-			out = append(out, "\x1b]99999;"...)
+		overlong := len(p.osc) >= maxOSCBytes && command != 0 && command != 2
+		if overlong || command == clipboard || command == unassigned {
+			out = fmt.Appendf(out, "\x1b]%d;", unassigned)
 		} else {
 			out = append(append(out, "\x1b]"...), p.osc...)
 		}

@@ -19,6 +19,7 @@ const fullReset = "\x18\x1bc\x1b[20l\x1b[?25l"
 // To stay within protocol.MaxScreenBytes it gives up the oldest scrollback, then
 // colours and attributes, then combining marks.
 func (s *Screen) Repaint() []byte {
+	s.settle()
 	detail, dropped := fullDetail, 0
 	for {
 		p := &painter{cols: s.cols, detail: detail}
@@ -35,6 +36,27 @@ func (s *Screen) Repaint() []byte {
 		default:
 			detail++
 		}
+	}
+}
+
+// settle leaves the few states that no repaint can reach for the nearest that
+// one can, so that s and a screen restored from it go on alike.
+func (s *Screen) settle() {
+	if s.modes.origin && !s.inRegion() {
+		s.confineRow()
+		s.lastWidth = 0
+	}
+	pendingWrap := s.x == s.cols && s.lastWidth == 0
+	if l := s.row(s.y); pendingWrap && s.buffer == &s.alternate && l.at(s.cols-1).empty() {
+		// A space looks the same, and this screen is never wrapped anew.
+		l.store(s.cols, s.cols)
+		l.cells[s.cols-1].text = ' '
+	}
+	s.normal.settleRemnants()
+	s.alternate.settleRemnants()
+	// Only restoring the cursor activates a set outside the current slot, and it cancels a pending wrap.
+	if c := &s.charsets; c.active != s.saved.charset || pendingWrap && c.active != 0 {
+		c.slots[c.slot] = c.active
 	}
 }
 
@@ -135,25 +157,24 @@ func (s *Screen) paintCursor(p *painter) {
 	y := s.y
 	if s.modes.origin {
 		p.write("\x1b[?6h")
-		y = clamp(y, s.top, s.bottom) - s.top
+		y -= s.top
 	}
 	p.writeIf(s.modes.noWrap, "\x1b[?7l")
-	// Printing again would land on the wrong row if the cursor is out of origin mode's reach.
-	canPrint := !s.modes.origin || s.inRegion()
-	justPrinted := canPrint && s.lastWidth > 0
-	pendingWrap := canPrint && !justPrinted && s.x == s.cols
+	justPrinted := s.lastWidth > 0
+	pendingWrap := !justPrinted && s.x == s.cols
 	// The last cell must be printed untranslated.
 	charsetsLast := pendingWrap && s.charsets.active != 0
 	if !charsetsLast {
-		s.paintCharsets(p, s.saved.charset == s.charsets.active)
+		p.charsets(s.charsets)
 	}
 	if pendingWrap {
 		s.paintPendingWrap(p, y)
+		p.write(separator)
 	} else {
 		p.moveTo(min(s.x-s.lastWidth, s.cols-1), y)
 	}
 	if charsetsLast {
-		s.paintCharsets(p, false)
+		p.charsets(s.charsets)
 	}
 	p.writeIf(s.modes.insert, "\x1b[4h")
 	if justPrinted {
@@ -174,8 +195,8 @@ func (s *Screen) paintPendingWrap(p *painter, y int) {
 	if l.at(x).text == rightHalf {
 		x--
 	}
-	switch last := p.cell(l, x); {
-	case !last.empty():
+	switch {
+	case !p.cell(l, x).empty():
 		p.moveTo(x, y)
 		p.char(l, x)
 	case s.buffer == &s.normal:
@@ -183,20 +204,14 @@ func (s *Screen) paintPendingWrap(p *painter, y int) {
 		p.write("\x1b[?47h")
 		p.moveTo(x, s.y)
 		p.write(" \x1b[?47l")
-	default:
-		// A space looks the same, and the alternate screen is never wrapped anew.
+	default: // the cell was given up to save space
 		p.moveTo(x, y)
-		p.setPen(last.style)
 		p.write(" ")
 	}
 }
 
-// paintCharsets may restore the saved cursor, if viaSaved, to make a set active that is not in the current slot.
-func (s *Screen) paintCharsets(p *painter, viaSaved bool) {
-	c := s.charsets
-	if !viaSaved {
-		c.slots[c.slot] = c.active
-	}
+// charsets may move the cursor.
+func (p *painter) charsets(c charsets) {
 	for slot, set := range c.slots {
 		if set != 0 {
 			p.out = append(p.out, esc, "()*+"[slot], byte(set))

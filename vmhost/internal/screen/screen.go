@@ -69,6 +69,9 @@ func (s *Screen) Resize(size protocol.Size) {
 	if cols == s.cols && rows == s.rows {
 		return
 	}
+	if s.buffer == &s.normal {
+		s.alternate.lines = nil
+	}
 	s.normal.resize(cols, rows)
 	s.alternate.resize(cols, rows)
 	s.lastWidth = 0
