@@ -17,7 +17,10 @@ type Duration time.Duration
 func ParseDuration(text string) (Duration, error) {
 	text = strings.TrimSpace(text)
 	if seconds, err := strconv.ParseFloat(text, 64); err == nil {
-		if nanos := seconds * float64(time.Second); nanos >= 0 && nanos < math.MaxInt64 {
+		if nanos := math.Round(seconds * float64(time.Second)); seconds >= 0 && nanos < math.MaxInt64 {
+			if seconds > 0 {
+				nanos = max(nanos, 1) // zero often means never
+			}
 			return Duration(nanos), nil
 		}
 	} else if d, err := time.ParseDuration(text); err == nil && d >= 0 {

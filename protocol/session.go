@@ -33,6 +33,7 @@ const (
 	ReasonGuestExited Reason = "guest_exited" // it powered off or rebooted
 	ReasonVMMKilled   Reason = "vmm_killed"
 	ReasonHostLost    Reason = "host_lost"
+	ReasonUnreadable  Reason = "unreadable" // its record is damaged, or from a later release
 	ReasonDeleted     Reason = "deleted"
 )
 

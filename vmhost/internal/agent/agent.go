@@ -54,8 +54,6 @@ func (a *agent) handle(request guest.Request, stream *guest.Stream) {
 		err = a.start(*request.Start)
 	case request.Signal != nil:
 		err = a.signal(*request.Signal)
-	case request.Kill != nil:
-		err = cgroupOf(*request.Kill).kill()
 	case request.Settle != nil:
 		// What a base leaves undone, each of its clones would do and store.
 		runtime.GC()

@@ -4,7 +4,6 @@ package agent
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -63,14 +62,6 @@ func (c cgroup) number(file, label string) int64 {
 
 func (c cgroup) cpu() time.Duration {
 	return time.Duration(c.number("cpu.stat", "usage_usec ")) * time.Microsecond
-}
-
-// kill ends every process in the group, however it has forked or detached.
-func (c cgroup) kill() error {
-	if err := c.write("cgroup.kill", "1"); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }
 
 // removeSpentGroups removes the groups of forgotten processes once their background children have gone.

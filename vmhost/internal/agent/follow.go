@@ -17,8 +17,8 @@ func (a *agent) follow(request guest.Follow, stream *guest.Stream) {
 	}
 	p.update(func() {
 		p.follower = stream
-		p.outputs[0].drop(request.Offsets[0])
-		p.outputs[1].drop(request.Offsets[1])
+		p.outputs[0].drop(request.Acked[0])
+		p.outputs[1].drop(request.Acked[1])
 	})
 	sent := make(chan struct{})
 	go func() {
@@ -63,6 +63,9 @@ func (p *process) receive(stream *guest.Stream) (forget bool) {
 			if p.terminal != nil && json.Unmarshal(m.Data, &size) == nil {
 				_ = resize(p.terminal, size) // fails only once the terminal has ended
 			}
+		case guest.KindKill:
+			// Writing to this file ends every member, however it has forked or detached.
+			_ = p.group.write("cgroup.kill", "1") // fails only once the group is gone
 		case guest.KindForget:
 			return true
 		}

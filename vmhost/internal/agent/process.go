@@ -21,6 +21,7 @@ import (
 type process struct {
 	// Fixed at construction.
 	pid      int
+	group    cgroup
 	terminal *os.File // the master of its PTY, or nil
 	isShell  bool
 	window   int
@@ -51,7 +52,7 @@ func (b *backlog) drop(offset int64) {
 }
 
 func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, files stdio) *process {
-	p := &process{pid: pid, window: guest.PipeWindow}
+	p := &process{pid: pid, group: cgroupOf(request.Key), window: guest.PipeWindow}
 	p.changed.L = &p.mu
 	if request.PTY != nil {
 		p.terminal, p.window = files.input, guest.TerminalWindow
@@ -67,7 +68,7 @@ func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, 
 		}
 	}
 	go func() {
-		exit := describeExit(<-exited, cgroupOf(request.Key))
+		exit := describeExit(<-exited, p.group)
 		p.update(func() { p.reaped = true })
 		// Background children may hold the streams open, so no end of file need come.
 		for _, file := range files.outputs {

@@ -38,7 +38,6 @@ type Request struct {
 	Start  *Start    `json:"start,omitempty"`
 	Follow *Follow   `json:"follow,omitempty"`
 	Signal *Signal   `json:"signal,omitempty"`
-	Kill   *Key      `json:"kill,omitempty"`
 	Settle *struct{} `json:"settle,omitempty"`
 }
 
@@ -88,10 +87,11 @@ type Start struct {
 }
 
 // Follow turns its stream into the process's [Message] traffic, with no reply.
-// Output resumes at Offsets (stdout, stderr), and all before them is acknowledged.
+// Output resumes at Offsets (stdout, stderr), and the windows start at Acked.
 type Follow struct {
 	Key     Key      `json:"key"`
 	Offsets [2]int64 `json:"offsets"`
+	Acked   [2]int64 `json:"acked"`
 }
 
 // Signal goes to a terminal's foreground job or a command's process group. It

@@ -24,6 +24,7 @@ const (
 	KindResize     Kind = 9  // to the agent: a protocol.Size as JSON
 	KindExit       Kind = 10 // to the host, after all output: an Exit as JSON
 	KindForget     Kind = 11 // to the agent: the exit is safe
+	KindKill       Kind = 12 // to the agent: end the whole process tree
 )
 
 const (

@@ -26,7 +26,8 @@ func (e *exam) linkComesBack(t *testing.T) {
 
 	var echoed []byte
 	for round := 1; round <= rounds; round++ {
-		stream, err := c.link.Open(guest.Request{Follow: &guest.Follow{Key: cat.Key, Offsets: [2]int64{int64(len(echoed))}}})
+		at := [2]int64{int64(len(echoed))}
+		stream, err := c.link.Open(guest.Request{Follow: &guest.Follow{Key: cat.Key, Offsets: at, Acked: at}})
 		must(t, err)
 		progress := make(chan int, 1024)
 		progress <- len(echoed)

@@ -83,7 +83,7 @@ func (d *Driver) start(ctx context.Context, l *launch, spec machine.Spec, memory
 		return nil, err
 	}
 	m := &Machine{linkPath: filepath.Join(spec.Dir, "link.sock"), memoryInode: memoryInode}
-	err := errors.Join(l.addLink(m.linkPath, len(spec.Drives)), m.openState(l), m.openMonitor(l))
+	err := errors.Join(l.addLink(m.linkPath), m.openState(l), m.openMonitor(l))
 	if err == nil {
 		m.Process, err = vmm.Start(l.command(d))
 	}
@@ -108,13 +108,13 @@ func (l *launch) addDrives(drives []machine.Drive) error {
 		// A writable drive does not outlive its machine, so flushing it protects nothing.
 		l.add(
 			"-drive", fmt.Sprintf("if=none,id=drive%d,format=raw,cache=unsafe,file.locking=off,readonly=%t,file=%s", i, drive.ReadOnly, path),
-			"-device", fmt.Sprintf("virtio-blk-device,drive=drive%d,bus=virtio-mmio-bus.%d", i, i),
+			"-device", fmt.Sprintf("virtio-blk-device,drive=drive%d", i),
 		)
 	}
 	return nil
 }
 
-func (l *launch) addLink(path string, bus int) error {
+func (l *launch) addLink(path string) error {
 	listener, err := vmm.WithShortPath(path, func(short string) (*net.UnixListener, error) {
 		return net.ListenUnix("unix", &net.UnixAddr{Name: short})
 	})
@@ -129,7 +129,7 @@ func (l *launch) addLink(path string, bus int) error {
 	}
 	l.add(
 		"-chardev", fmt.Sprintf("socket,id=link,server=on,wait=off,fd=%d", l.pass(file)),
-		"-device", fmt.Sprintf("virtio-serial-device,max_ports=2,bus=virtio-mmio-bus.%d", bus),
+		"-device", "virtio-serial-device,max_ports=2",
 		"-device", "virtserialport,chardev=link,name="+machine.SerialPort,
 	)
 	return nil

@@ -1,0 +1,126 @@
+//go:build linux
+
+package record
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// A list is a folder of empty objects whose names sort newest first. Each
+// session that is not deleted is in two: its tenant's and its subject's. So a
+// page costs the same however many sessions there are or have been.
+func listPrefix(tenant, subject string) string {
+	if subject == "" {
+		return "lists/" + tenant + "/all/"
+	}
+	sum := sha256.Sum256([]byte(subject))
+	return fmt.Sprintf("lists/%s/%x/", tenant, sum[:16])
+}
+
+var entryPattern = regexp.MustCompile(`^[0-9a-f]{16}-s_[a-z2-7]{20}$`)
+
+func (r Record) entry() string {
+	return fmt.Sprintf("%016x-%s", math.MaxInt64-r.CreatedAt.UnixMicro(), r.ID)
+}
+
+func (r Record) eachEntry(do func(key string) error) error {
+	var group errgroup.Group
+	for _, subject := range []string{"", r.Subject} {
+		group.Go(func() error { return do(listPrefix(r.Tenant, subject) + r.entry()) })
+	}
+	return group.Wait()
+}
+
+// Enlist puts a session in its lists. It comes before the first Swap.
+func (s Store) Enlist(ctx context.Context, r Record) error {
+	return r.eachEntry(func(key string) error { return s.Bucket.Put(ctx, key, nil) })
+}
+
+// Unlist takes a session out of its lists.
+func (s Store) Unlist(ctx context.Context, r Record) error {
+	return r.eachEntry(func(key string) error { return s.Bucket.Delete(ctx, key) })
+}
+
+// Page returns up to limit of the tenant's records that follow cursor, only
+// the subject's unless that is empty. The next cursor is empty at the end.
+func (s Store) Page(ctx context.Context, tenant, subject, cursor string, limit int) (records []Record, next string, err error) {
+	prefix, after := listPrefix(tenant, subject), ""
+	if cursor != "" {
+		if !entryPattern.MatchString(cursor) {
+			return nil, "", protocol.ErrInvalidRequest.Errorf("cursor %.80q is not a next_cursor from an earlier page", cursor)
+		}
+		after = prefix + cursor
+	}
+	keys, err := s.Bucket.List(ctx, prefix, after, limit+1)
+	if err != nil {
+		return nil, "", err
+	}
+	if len(keys) > limit {
+		keys, next = keys[:limit], path.Base(keys[limit-1])
+	}
+	records, err = s.listed(ctx, keys)
+	return records, next, err
+}
+
+// Each visits the record of every session of every tenant that is not deleted.
+func (s Store) Each(ctx context.Context, visit func(Record)) error {
+	for after := ""; ; {
+		keys, err := s.Bucket.List(ctx, "lists/", after, 1000)
+		if err != nil || len(keys) == 0 {
+			return err
+		}
+		after = keys[len(keys)-1]
+		records, err := s.listed(ctx, slices.DeleteFunc(keys, func(key string) bool { return path.Base(path.Dir(key)) != "all" }))
+		if err != nil {
+			return err
+		}
+		for _, r := range records {
+			visit(r)
+		}
+	}
+}
+
+// listed returns the records that entries name. It passes over entries that a
+// failed create or delete left, and shows an unreadable record as a crashed
+// session, so that one does not hide the rest.
+func (s Store) listed(ctx context.Context, keys []string) ([]Record, error) {
+	records := make([]Record, len(keys))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(16)
+	for i, key := range keys {
+		group.Go(func() error {
+			tenant := strings.Split(key, "/")[1]
+			_, id, _ := strings.Cut(path.Base(key), "-")
+			r, err := s.Get(ctx, tenant, id)
+			switch {
+			case errors.Is(err, protocol.ErrSnapshotDamaged), errors.Is(err, protocol.ErrSnapshotMismatch):
+				records[i] = Record{ID: id, Tenant: tenant, State: protocol.StateCrashed, Reason: protocol.ReasonUnreadable, Detail: protocol.AsProblem(err).Detail}
+			case errors.Is(err, protocol.ErrSessionNotFound):
+			case err != nil:
+				return err
+			case r.entry() == path.Base(key) && r.State != protocol.StateTerminated:
+				records[i] = r
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(records, func(r Record) bool { return r.ID == "" }), nil
+}
+
+// Cursor returns the cursor of the page that follows r.
+func (r Record) Cursor() string { return r.entry() }

@@ -1,0 +1,144 @@
+//go:build linux
+
+// Package record keeps the one small object that is the truth about a session.
+// It is only ever replaced on condition that it has not changed, which is the
+// fence that keeps two hosts from both storing a session.
+package record
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base32"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/template"
+)
+
+const formatVersion = 1
+
+// Record is a value: whoever changes a copy replaces its maps and slices rather than edit them.
+type Record struct {
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	Tenant  string `json:"tenant"`
+	Subject string `json:"subject"`
+	// Revision counts writes. Epoch counts owners. Generation counts times that the machine went back.
+	Revision   int64 `json:"revision"`
+	Epoch      int64 `json:"epoch"`
+	Generation int   `json:"generation"`
+	// Mint is the number that minted tokens must carry.
+	Mint int `json:"mint"`
+
+	// Owner is the id of the host that runs the machine, and Host its name. Both are empty when none does.
+	Owner string `json:"owner,omitempty"`
+	Host  string `json:"host,omitempty"`
+	// LastOwner is likely to have the base in its cache.
+	LastOwner string `json:"last_owner,omitempty"`
+	// Seized means that the last owner never let go, and may run on for one lease.
+	Seized bool `json:"seized,omitempty"`
+
+	State  protocol.State  `json:"state"` // running, paused, crashed or terminated
+	Reason protocol.Reason `json:"reason"`
+	Detail string          `json:"detail,omitempty"`
+
+	Template string          `json:"template"`
+	Origin   template.Origin `json:"origin"`
+	// Machine is how memory and disk differ from the base, and MachineOutput the
+	// processes at that instant. Output is the processes as last stored, which
+	// is later after a crash. All are empty until something is stored.
+	Machine       snapshot.Ref `json:"machine,omitempty"`
+	MachineOutput snapshot.Ref `json:"machine_output,omitempty"`
+	Output        snapshot.Ref `json:"output,omitempty"`
+	StoredAt      time.Time    `json:"stored_at,omitzero"`
+	StoredBytes   int64        `json:"stored_bytes,omitempty"`
+
+	Limits      protocol.Limits   `json:"limits"`
+	IdleTimeout protocol.Duration `json:"idle_timeout"`
+	JobTimeout  protocol.Duration `json:"job_timeout"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	// Request is the create request, sealed with the tenant's key since it holds env.
+	Request   []byte    `json:"request"`
+	CreatedAt time.Time `json:"created_at"`
+
+	tag bucket.ETag // of the object that this was read from or written to
+}
+
+var idPattern = regexp.MustCompile(`^s_[a-z2-7]{20}$`)
+
+// NewID returns a session id: the same one each time for an idempotency key, and otherwise random.
+func NewID(tenant, subject, idempotencyKey string) string {
+	text := rand.Text()
+	if idempotencyKey != "" {
+		sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", tenant, subject, idempotencyKey))
+		text = base32.StdEncoding.EncodeToString(sum[:])
+	}
+	return "s_" + strings.ToLower(text[:20])
+}
+
+// Prefix returns where everything of the session lies in the bucket.
+func (r Record) Prefix() string { return "tenants/" + r.Tenant + "/sessions/" + r.ID + "/" }
+
+// NotFound is the answer for a session that does not exist, or is someone else's.
+func NotFound(id string) error {
+	return protocol.ErrSessionNotFound.Errorf("there is no session %.80q", id)
+}
+
+// Store reads and writes records.
+type Store struct{ Bucket bucket.Bucket }
+
+// Get returns the current record.
+func (s Store) Get(ctx context.Context, tenant, id string) (Record, error) {
+	if !idPattern.MatchString(id) {
+		return Record{}, NotFound(id)
+	}
+	key := Record{Tenant: tenant, ID: id}.Prefix() + "record"
+	data, tag, err := s.Bucket.Get(ctx, key)
+	if errors.Is(err, bucket.ErrNotFound) {
+		return Record{}, NotFound(id)
+	} else if err != nil {
+		return Record{}, fmt.Errorf("fetch %s: %w", key, err)
+	}
+	r := Record{tag: tag}
+	err = json.Unmarshal(data, &r)
+	switch {
+	case r.Version > formatVersion:
+		return Record{}, protocol.ErrSnapshotMismatch.Errorf("%s has format version %d, and this release reads version %d", key, r.Version, formatVersion)
+	case err != nil || r.ID != id || r.Tenant != tenant:
+		return Record{}, protocol.ErrSnapshotDamaged.Errorf("the record %s is damaged, and is left in place", key)
+	}
+	return r, nil
+}
+
+// Swap writes a changed copy of a record, or a new one, and returns it as
+// written. It reports [bucket.ErrConflict] if someone else wrote first.
+func (s Store) Swap(ctx context.Context, r Record) (Record, error) {
+	r.Version, r.Revision = formatVersion, r.Revision+1
+	data, err := json.Marshal(r)
+	if err != nil {
+		return Record{}, err
+	}
+	if r.tag, err = s.Bucket.Swap(ctx, r.Prefix()+"record", r.tag, data); err != nil {
+		return Record{}, fmt.Errorf("write the record: %w", err)
+	}
+	return r, nil
+}
+
+// Session returns the record as the API shows it.
+func (r Record) Session() protocol.Session {
+	return protocol.Session{
+		ID: r.ID, State: r.State, Reason: r.Reason, Detail: r.Detail, Host: r.Host,
+		Driver: r.Origin.Platform.Driver, Accelerator: r.Origin.Platform.Accelerator,
+		Generation: r.Generation, Tenant: r.Tenant, Subject: r.Subject, Template: r.Template,
+		Limits: r.Limits, IdleTimeout: r.IdleTimeout, JobTimeout: r.JobTimeout, Metadata: r.Metadata,
+		CreatedAt: r.CreatedAt, StoredAt: r.StoredAt, StoredBytes: r.StoredBytes,
+	}
+}

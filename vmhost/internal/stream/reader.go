@@ -1,0 +1,157 @@
+package stream
+
+import (
+	"context"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// Reader is one attachment's place in a log. While it is open it paces the writer.
+type Reader struct {
+	log  *Log
+	wake chan<- struct{}
+	next int64 // guarded by log.mu
+}
+
+// Chunk is what a reader gets next: a gap, some data, or nothing for now.
+type Chunk struct {
+	// Offset is where Data starts, or where the stream goes on after a gap.
+	Offset int64
+	Data   []byte
+	// Missed counts the bytes before Offset that were trimmed unread.
+	Missed int64
+	// Size is a terminal's at Offset. After a gap, Repaint is its screen there.
+	Size    protocol.Size
+	Repaint []byte
+}
+
+// Follow opens a reader at offset. wake is nudged whenever there may be more to read.
+func (l *Log) Follow(offset int64, wake chan<- struct{}) (*Reader, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if offset < 0 || offset > l.end {
+		return nil, protocol.ErrInvalidRequest.Errorf("offset %d is outside the stream, which has %d bytes", offset, l.end)
+	}
+	r := &Reader{log: l, wake: wake, next: offset}
+	l.readers[r] = struct{}{}
+	l.pace.readerMoved()
+	return r, nil
+}
+
+// Read returns up to limit bytes, never across a resize. It waits for the bucket, but not for output.
+func (r *Reader) Read(ctx context.Context, limit int64) (Chunk, error) {
+	l := r.log
+	l.mu.Lock()
+	offset := r.next
+	l.mu.Unlock()
+	var data []byte
+	if limit > 0 {
+		var err error
+		if data, err = l.bytesAt(ctx, offset); err != nil {
+			return Chunk{}, err
+		}
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	chunk := Chunk{Offset: offset}
+	// A reader without credit hears of its gap once, when it has credit again.
+	if offset < l.start && (limit > 0 || l.start == l.end) {
+		chunk.Offset, chunk.Missed, data = l.start, l.start-offset, nil
+	}
+	if t := l.terminal; t != nil {
+		chunk.Size = t.sizeAt(chunk.Offset)
+		limit = min(limit, t.nextResize(chunk.Offset)-chunk.Offset)
+		if chunk.Missed > 0 {
+			chunk.Size, chunk.Repaint = t.First.Size, t.First.repaint()
+		}
+	}
+	chunk.Data = data[:min(int64(len(data)), limit)]
+	if next := chunk.Offset + int64(len(chunk.Data)); next != r.next {
+		r.next = next
+		l.pace.readerMoved()
+	}
+	return chunk, nil
+}
+
+// CaughtUp reports whether the reader has had every byte so far.
+func (r *Reader) CaughtUp() bool {
+	r.log.mu.Lock()
+	defer r.log.mu.Unlock()
+	return r.next == r.log.end
+}
+
+// Close stops the reader from pacing the writer.
+func (r *Reader) Close() {
+	r.log.mu.Lock()
+	defer r.log.mu.Unlock()
+	delete(r.log.readers, r)
+	r.log.pace.wakeWriter()
+}
+
+const (
+	// terminalLead is how far a terminal may be ahead of its fastest reader and still get a new window.
+	terminalLead = 32 << 10
+	// StallTimeout is how long a terminal waits for readers that do not move.
+	StallTimeout = 5 * time.Second
+)
+
+// pace is the state of a writer that is waiting for readers.
+type pace struct {
+	writer       chan<- struct{} // nil unless it waits
+	stalledSince time.Time       // zero unless it has waited since a reader last moved
+}
+
+func (p *pace) readerMoved() {
+	p.stalledSince = time.Time{}
+	p.wakeWriter()
+}
+
+func (p *pace) wakeWriter() {
+	Nudge(p.writer)
+	p.writer = nil
+}
+
+// HasRoom reports whether the guest may be given another window. If not, wake
+// is nudged when that may have changed.
+//
+// A pipe has room while the window would trim nothing that a reader needs. A
+// terminal has room while its fastest reader keeps up, or none is moving.
+func (l *Log) HasRoom(window int64, wake chan<- struct{}) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.terminal == nil {
+		if l.end+window-l.slowest() <= l.retain {
+			return true
+		}
+	} else {
+		if len(l.readers) == 0 || l.end-l.fastest() <= terminalLead {
+			return true
+		}
+		if l.pace.stalledSince.IsZero() {
+			l.pace.stalledSince = time.Now()
+			time.AfterFunc(StallTimeout, func() { Nudge(wake) })
+		}
+		if time.Since(l.pace.stalledSince) >= StallTimeout {
+			return true
+		}
+	}
+	l.pace.writer = wake
+	return false
+}
+
+func (l *Log) slowest() int64 {
+	slowest := l.end
+	for r := range l.readers {
+		slowest = min(slowest, max(r.next, l.start))
+	}
+	return slowest
+}
+
+func (l *Log) fastest() (fastest int64) {
+	for r := range l.readers {
+		fastest = max(fastest, r.next)
+	}
+	return fastest
+}
