@@ -1,0 +1,154 @@
+#!/usr/bin/env bash
+# Installs what `make run`, `make lint` or `make test` needs and this machine
+# lacks: system packages with apt, other tools into .tools. It prints nothing
+# when nothing is missing.
+set -euo pipefail
+
+readonly node_major=18 seaweedfs_version=4.18 linter_version=2.12.2
+
+cd "$(dirname "$0")/.."
+readonly tools=$PWD/.tools
+# An ordinary user's PATH lacks the sbin folders on Debian.
+PATH=$tools/bin:$PATH:/usr/sbin:/sbin
+
+packages=()
+
+say() { printf 'setup: %s\n' "$*" >&2; }
+
+die() {
+	say "$@"
+	exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# at_least VERSION MINIMUM
+at_least() { printf '%s\n' "$2" "$1" | sort -C -V; }
+
+# want PROGRAM PACKAGE
+want() { have "$1" || packages+=("$2"); }
+
+# do_without WHAT REMEDY lets the tests that need WHAT skip, except in CI.
+do_without() {
+	[[ -z ${CI:-} ]] || die "$1 is missing, and no test may skip in CI. $2"
+	say "$1 is missing, so the tests that need it will skip. $2"
+}
+
+# link_tool NAME TARGET puts a program where the tests look for it.
+link_tool() {
+	mkdir -p "$tools/bin"
+	ln -sfn "$2" "$tools/bin/$1"
+	hash -r
+}
+
+check_go() {
+	local needed found
+	needed=$(awk '$1 == "go" { sub(/\.0$/, "", $2); print $2 }' go.mod)
+	have go || die "Go is not installed. Berth needs Go $needed or later."
+	found=$(go env GOVERSION) || die "Berth needs Go $needed or later, and this Go could not switch to it."
+	at_least "${found#*go}" "$needed" || die "Berth needs Go $needed or later, and this is $found."
+}
+
+node_too_old() {
+	die "Berth's page needs Node.js $node_major or later, and $1. Put a newer node and npm on PATH, then try again."
+}
+
+want_node() {
+	local found
+	if have node; then
+		found=$(node --version)
+		at_least "${found#v}" "$node_major" || node_too_old "this is $found"
+	fi
+	want node nodejs
+	want npm npm
+}
+
+want_machines() {
+	[[ $(uname -s) == Linux ]] || die "Berth's machines run on Linux only. \`make build\` gives this system the client."
+	want qemu-system-x86_64 qemu-system-x86
+	want mmdebstrap mmdebstrap
+	want mke2fs e2fsprogs
+	compgen -G '/usr/share/keyrings/debian-archive-keyring.*' >/dev/null || packages+=(debian-archive-keyring)
+	((EUID == 0)) || want newuidmap uidmap
+}
+
+want_test_programs() {
+	want gcc gcc
+	[[ -e /usr/include/stdlib.h ]] || packages+=(libc6-dev)
+	want xz xz-utils
+	want zstd zstd
+	want lz4 lz4
+	# The package redis-server is only a system service, and a link to this program.
+	have redis-server || want redis-check-rdb redis-tools
+	if ! have chromium && grep -Eqs '^ID(_LIKE)?=.*ubuntu' /etc/os-release; then
+		do_without Chromium "On Ubuntu it is a snap: run \`sudo snap install chromium\`."
+	else
+		want chromium chromium
+	fi
+}
+
+install_packages() {
+	((${#packages[@]} > 0)) || return 0
+	have apt-get || die "there is no apt here. Install what Debian calls ${packages[*]}, then try again."
+	local offered apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=120)
+	if ((EUID != 0)); then
+		have sudo || die "there is no sudo here. As root, run: apt-get install --no-install-recommends ${packages[*]}"
+		apt=(sudo "${apt[@]}")
+	fi
+	say "installing with apt: ${packages[*]}"
+	"${apt[@]}" update || say "apt could not update every source; going on with what it has"
+	if ! have node; then
+		offered=$(LC_ALL=C apt-cache policy nodejs | awk '$1 == "Candidate:" { print $2 }')
+		at_least "${offered#*:}" "$node_major" || node_too_old "this distribution has ${offered:-none}"
+	fi
+	"${apt[@]}" install -y --no-install-recommends "${packages[@]}"
+}
+
+# from_conda_forge PACKAGE VERSION PROGRAM fails if there is no client, or if the client fails.
+from_conda_forge() {
+	local client
+	for client in micromamba mamba conda; do
+		have "$client" || continue
+		say "installing $1 $2 into .tools with $client"
+		rm -rf "${tools:?}/$1"
+		"$client" create -q -y -p "$tools/$1" -c conda-forge "$1=$2" || return
+		link_tool "$3" "../$1/bin/$3"
+		return
+	done
+	return 1
+}
+
+install_linter() {
+	[[ $(golangci-lint version --short 2>/dev/null) != "$linter_version" ]] || return 0
+	from_conda_forge golangci-lint "$linter_version" golangci-lint && return
+	say "installing golangci-lint $linter_version into .tools with go install"
+	GOBIN=$tools/golangci-lint/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$linter_version"
+	link_tool golangci-lint ../golangci-lint/bin/golangci-lint
+}
+
+install_servers() {
+	have redis-server || link_tool redis-server "$(command -v redis-check-rdb)"
+	have weed || from_conda_forge seaweedfs "$seaweedfs_version" weed ||
+		do_without SeaweedFS "Put micromamba, mamba or conda on PATH, or weed $seaweedfs_version or later."
+}
+
+[[ $# == 1 && $1 =~ ^(run|lint|test)$ ]] || die "usage: deploy/setup.sh run|lint|test"
+check_go
+want_node
+case $1 in
+run)
+	want_machines
+	install_packages
+	;;
+lint)
+	install_packages
+	install_linter
+	;;
+test)
+	want_machines
+	want_test_programs
+	install_packages
+	install_linter
+	install_servers
+	;;
+esac
