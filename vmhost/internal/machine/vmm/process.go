@@ -28,7 +28,11 @@ type Process struct {
 // Start runs cmd with an empty environment, out of reach of the terminal's
 // signals, and so that it dies with this process. What it prints, the guest's
 // console included, is kept only to explain its end.
-func Start(cmd *exec.Cmd) (*Process, error) {
+func Start(cmd *exec.Cmd) (*Process, error) { return StartPrepared(cmd, func() error { return nil }) }
+
+// StartPrepared is Start, after prepare has run on the thread that forks. That
+// thread serves nothing else, ever, so prepare may move it to other namespaces.
+func StartPrepared(cmd *exec.Cmd, prepare func() error) (*Process, error) {
 	p := &Process{cmd: cmd, done: make(chan struct{})}
 	cmd.Env = []string{}
 	cmd.Stdout, cmd.Stderr = &p.console, &p.console
@@ -39,22 +43,40 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Pdeathsig = true, syscall.SIGKILL
 
 	started := make(chan error)
-	go func() {
-		// The death signal follows the thread that forked, so that thread must last.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := cmd.Start()
+	// The death signal follows the thread that forked, so that thread must last.
+	go onOwnThread(func() {
+		err := prepare()
+		if err == nil {
+			err = cmd.Start()
+		}
 		started <- err
 		if err == nil {
 			_ = cmd.Wait() // ProcessState has the outcome
 			p.exit = explain(cmd.ProcessState.Success(), cmd.ProcessState.String(), p.console.String())
 			close(p.done)
 		}
-	}()
+	})
 	if err := <-started; err != nil {
 		return nil, err
 	}
 	return p, nil
+}
+
+// onOwnThread runs work on a thread that ends with the calling goroutine. It
+// avoids the main thread, which cannot end and which /proc/self describes.
+func onOwnThread(work func()) {
+	runtime.LockOSThread()
+	if syscall.Gettid() != syscall.Getpid() {
+		work()
+		return
+	}
+	defer runtime.UnlockOSThread()
+	moved := make(chan struct{})
+	go onOwnThread(func() {
+		close(moved)
+		work()
+	})
+	<-moved
 }
 
 func explain(success bool, status, console string) *machine.Exit {
