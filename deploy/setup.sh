@@ -110,20 +110,23 @@ from_conda_forge() {
 	for client in micromamba mamba conda; do
 		have "$client" || continue
 		say "installing $1 $2 into .tools with $client"
-		rm -rf "${tools:?}/$1"
-		"$client" create -q -y -p "$tools/$1" -c conda-forge "$1=$2" || return
-		link_tool "$3" "../$1/bin/$3"
+		rm -rf "${tools:?}/$1-$2"
+		"$client" create -q -y -p "$tools/$1-$2" -c conda-forge "$1=$2" || return
+		link_tool "$3" "../$1-$2/bin/$3"
 		return
 	done
 	return 1
 }
 
 install_linter() {
+	# conda-forge's build does not know its own version, so its folder tells.
+	local folder=golangci-lint-$linter_version
+	[[ ! $tools/bin/golangci-lint -ef $tools/$folder/bin/golangci-lint ]] || return 0
 	[[ $(golangci-lint version --short 2>/dev/null) != "$linter_version" ]] || return 0
 	from_conda_forge golangci-lint "$linter_version" golangci-lint && return
 	say "installing golangci-lint $linter_version into .tools with go install"
-	GOBIN=$tools/golangci-lint/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$linter_version"
-	link_tool golangci-lint ../golangci-lint/bin/golangci-lint
+	GOBIN=$tools/$folder/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$linter_version"
+	link_tool golangci-lint "../$folder/bin/golangci-lint"
 }
 
 install_servers() {
