@@ -1,0 +1,96 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const modulePath = "github.com/berth-sh/berth/"
+
+func TestImportRules(t *testing.T) {
+	dependencies := linuxDependencies(t)
+	services := []string{"gateway", "vmhost"}
+	serverLibraries := []string{"github.com/redis", "github.com/minio", "github.com/labstack"}
+	for _, rule := range []struct {
+		name                    string
+		from, except, forbidden []string
+	}{
+		{name: "ProtocolImportsNeitherService", from: []string{"protocol"}, forbidden: services},
+		{name: "GatewayDoesNotImportVMHost", from: []string{"gateway"}, except: []string{"gateway/cmd/berth"}, forbidden: []string{"vmhost"}},
+		{name: "VMHostDoesNotImportGateway", from: []string{"vmhost"}, forbidden: []string{"gateway"}},
+		{name: "PageImportsNeitherService", from: []string{"web"}, forbidden: services},
+		{name: "AgentHasNoServerLibraries", from: []string{"vmhost/cmd/berth-agent"}, forbidden: serverLibraries},
+		{name: "SDKHasNoServerLibraries", from: []string{"protocol/client"}, forbidden: serverLibraries},
+		{name: "CommandsHoldNoTestServers", from: []string{"gateway/cmd", "vmhost/cmd"}, forbidden: []string{"e2e"}},
+	} {
+		t.Run(rule.name, func(t *testing.T) {
+			covered := false
+			for pkg, imported := range dependencies {
+				if !underAny(pkg, rule.from) || underAny(pkg, rule.except) {
+					continue
+				}
+				covered = true
+				if i := slices.IndexFunc(imported, func(dep string) bool { return underAny(dep, rule.forbidden) }); i >= 0 {
+					t.Errorf("%s depends on %s", pkg, imported[i])
+				}
+			}
+			if !covered {
+				t.Errorf("there is no package under %v", rule.from)
+			}
+		})
+	}
+}
+
+func TestWireTypesNeedOnlyTheStandardLibrary(t *testing.T) {
+	got := listInCheckout(t, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "./protocol")
+	if !slices.Equal(got, []string{modulePath + "protocol"}) {
+		t.Errorf("outside the standard library, protocol is built from %v", got)
+	}
+}
+
+func TestTopLevelLayout(t *testing.T) {
+	if _, err := os.Stat("../.git"); err != nil {
+		t.Skip("this test needs a git checkout, to tell the project's files from the user's")
+	}
+	allowed := strings.Fields("gateway vmhost web protocol configs deploy e2e docs " +
+		"go.mod go.sum Makefile docker-compose.yml README.md LICENSE")
+	var strays []string
+	for _, file := range listInCheckout(t, "git", "ls-files") {
+		if top, _, _ := strings.Cut(file, "/"); !strings.HasPrefix(top, ".") && !slices.Contains(allowed, top) {
+			strays = append(strays, top)
+		}
+	}
+	if strays != nil {
+		t.Errorf("the top level holds %v, and may hold only dot-files and %v", slices.Compact(strays), allowed)
+	}
+}
+
+// linuxDependencies returns all that each package is built from, with the module's own path left off.
+func linuxDependencies(t *testing.T) map[string][]string {
+	dependencies := map[string][]string{}
+	for _, line := range listInCheckout(t, "go", "list", "-deps", "-f", `{{if not .DepOnly}}{{.ImportPath}} {{join .Deps " "}}{{end}}`, "./...") {
+		paths := strings.Fields(strings.ReplaceAll(line, modulePath, ""))
+		dependencies[paths[0]] = paths[1:]
+	}
+	return dependencies
+}
+
+func underAny(pkg string, roots []string) bool {
+	return slices.ContainsFunc(roots, func(root string) bool { return strings.HasPrefix(pkg+"/", root+"/") })
+}
+
+// listInCheckout returns the lines that a program prints at the top of the checkout.
+func listInCheckout(t *testing.T, program string, args ...string) []string {
+	t.Helper()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(t.Context(), program, args...)
+	cmd.Dir, cmd.Env, cmd.Stderr = "..", append(os.Environ(), "GOOS=linux"), &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, &stderr)
+	}
+	return strings.FieldsFunc(string(output), func(r rune) bool { return r == '\n' })
+}
