@@ -135,6 +135,7 @@ func (p *Piece) Read(ctx context.Context) ([]byte, error) {
 		m.lastName, m.lastPack = p.block.Pack, pack
 	}
 	if err := m.vault.apply(p.block, m.lastPack, data, 0, p.length); err != nil {
+		m.lastName, m.lastPack = "", nil // a bad copy must not outlast a repair
 		return nil, err
 	}
 	return data, nil

@@ -156,7 +156,8 @@ func (w *Writer) store(b *block, pages []byte) error {
 		w.packName, w.pack = w.newName("packs/"), []byte(header)
 	}
 	offset := len(w.pack)
-	w.pack = w.vault.cipher(w.packName).Seal(w.pack, nil, packed, chunkPlace(offset))
+	// Sealing onto the pack itself would leave it no spare room, and copy it for every chunk.
+	w.pack = append(w.pack, w.vault.cipher(w.packName).Seal(nil, nil, packed, chunkPlace(offset))...)
 	b.chunk = chunk{Pack: w.packName, Offset: offset, Length: len(w.pack) - offset, Sum: sum[:]}
 	w.known[string(sum[:])] = b.chunk
 	w.sizes[w.packName] = len(w.pack)
