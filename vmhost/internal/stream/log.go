@@ -73,6 +73,7 @@ func (l *Log) Retain(bytes int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.retain, l.mostRetain = bytes, max(l.mostRetain, bytes)
+	l.pace.wakeWriter()
 }
 
 // Append adds output and trims the oldest. It never waits for a reader: see [Log.HasRoom].

@@ -122,7 +122,7 @@ func (l *Log) HasRoom(window int64, wake chan<- struct{}) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.terminal == nil {
-		if l.end+window-l.slowest() <= l.retain {
+		if unread := l.end - l.slowest(); unread == 0 || unread+window <= l.retain {
 			return true
 		}
 	} else {

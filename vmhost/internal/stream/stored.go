@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"slices"
 
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
@@ -49,7 +50,11 @@ func (l *Log) Save(ctx context.Context, to *snapshot.Writer, name string) (Store
 // read, and takes no output before [Log.Reopen].
 func (s StoredLog) Open(from *snapshot.Manifest, name string, retain int64) *Log {
 	l := NewLog(nil, retain)
-	l.start, l.end, l.terminal = s.Start, s.End, s.Terminal
+	l.start, l.end = s.Start, s.End
+	if s.Terminal != nil {
+		l.terminal = new(*s.Terminal)
+		l.terminal.Stamps = slices.Clone(s.Terminal.Stamps)
+	}
 	for offset := s.Start; offset < s.End; offset += segmentBytes {
 		l.segments = append(l.segments, &segment{stored: from.Piece(name, offset/segmentBytes)})
 	}
