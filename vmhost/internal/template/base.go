@@ -74,15 +74,21 @@ func (b *Base) Restore(ctx context.Context, dir string, changes *snapshot.Manife
 
 // Save writes how a frozen machine, restored in dir, differs from the base.
 func (b *Base) Save(ctx context.Context, m machine.Machine, dir string, to *snapshot.Writer) error {
-	baseMemory, memoryErr := os.Open(filepath.Join(b.Dir, memoryFile))
-	defer baseMemory.Close()
-	baseDisk, baseDiskErr := os.Open(filepath.Join(b.Dir, diskFile))
-	defer baseDisk.Close()
-	disk, diskErr := os.Open(filepath.Join(dir, diskFile))
-	defer disk.Close()
-	if err := errors.Join(memoryErr, baseDiskErr, diskErr); err != nil {
+	baseMemory, err := os.Open(filepath.Join(b.Dir, memoryFile))
+	if err != nil {
 		return err
 	}
+	defer baseMemory.Close()
+	baseDisk, err := os.Open(filepath.Join(b.Dir, diskFile))
+	if err != nil {
+		return err
+	}
+	defer baseDisk.Close()
+	disk, err := os.Open(filepath.Join(dir, diskFile))
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
 	state, err := m.Capture(ctx, to.File(memoryFile, int64(b.Shape.MemoryMiB)<<20, baseMemory).Write)
 	if err != nil {
 		return fmt.Errorf("capture memory: %w", err)

@@ -94,11 +94,17 @@ func warm(ctx context.Context, link *guest.Link) error {
 }
 
 func (b *Base) write(ctx context.Context, m machine.Machine, dir string) error {
-	memory, memoryErr := os.Create(filepath.Join(b.Dir, memoryFile))
+	memory, err := os.Create(filepath.Join(b.Dir, memoryFile))
+	if err != nil {
+		return err
+	}
 	defer memory.Close()
-	disk, diskErr := os.Create(filepath.Join(b.Dir, diskFile))
+	disk, err := os.Create(filepath.Join(b.Dir, diskFile))
+	if err != nil {
+		return err
+	}
 	defer disk.Close()
-	if err := errors.Join(memoryErr, diskErr, memory.Truncate(int64(b.Shape.MemoryMiB)<<20)); err != nil {
+	if err := memory.Truncate(int64(b.Shape.MemoryMiB) << 20); err != nil {
 		return err
 	}
 	state, err := m.Capture(ctx, func(offset int64, pages []byte) error { return sparse.Write(memory, offset, pages) })
