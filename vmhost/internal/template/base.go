@@ -4,7 +4,6 @@ package template
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
