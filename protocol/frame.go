@@ -82,7 +82,7 @@ type Frame struct {
 	Passive bool            `json:"passive,omitempty"` // start, attach
 	Credit  int64           `json:"credit,omitempty"`  // start, attach, credit
 	Size    *Size           `json:"size,omitempty"`    // start, attach, resize, size
-	Signal  string          `json:"signal,omitempty"`  // signal
+	Signal  string          `json:"signal,omitempty"`  // signal, and the signaled or error that answers it
 	Token   string          `json:"token,omitempty"`   // token
 
 	Session   *Session  `json:"session,omitempty"`   // hello, session
@@ -104,6 +104,9 @@ const (
 
 // dataKinds holds the frame type of kind 1, 2 and so on.
 var dataKinds = []FrameType{FrameStdout, FrameStderr, FrameInput, FrameScreen}
+
+// IsBinary reports whether the frame travels as a binary message.
+func (f *Frame) IsBinary() bool { return slices.Contains(dataKinds, f.Type) }
 
 // Encode returns the bytes of the WebSocket message, and whether it is binary.
 func (f *Frame) Encode() (message []byte, isBinary bool, err error) {
@@ -138,7 +141,7 @@ func DecodeFrame(message []byte, isBinary bool) (*Frame, error) {
 	switch {
 	case f.Type == "":
 		return nil, ErrInvalidFrame.Errorf(`a text frame needs a "type"`)
-	case slices.Contains(dataKinds, f.Type):
+	case f.IsBinary():
 		return nil, ErrInvalidFrame.Errorf("%s travels in a binary frame", f.Type)
 	}
 	return &f, nil

@@ -26,6 +26,12 @@ const (
 	Stderr Stream = "stderr"
 )
 
+// Headers of a response that carries output: where it starts, and in which generation.
+const (
+	OffsetHeader     = "Berth-Offset"
+	GenerationHeader = "Berth-Generation"
+)
+
 // Size is the size of a terminal in cells.
 type Size struct {
 	Cols int `json:"cols"`

@@ -28,6 +28,8 @@ const (
 	localTokenTTL = time.Hour
 )
 
+var localPrincipal = cluster.Principal{Tenant: localTenant, Subject: localSubject, Scopes: []protocol.Scope{protocol.ScopeAdmin}}
+
 // remote is the gateway that a client verb talks to.
 type remote struct {
 	*client.Client
@@ -82,8 +84,7 @@ func findRemote(url, token, dataFlag string) (*remote, error) {
 			return nil, fmt.Errorf(`read the key of "berth up" (or set BERTH_TOKEN): %w`, err)
 		}
 		options = append(options, client.WithTokenSource(func(context.Context) (string, error) {
-			admin := cluster.Principal{Tenant: localTenant, Subject: localSubject, Scopes: []protocol.Scope{protocol.ScopeAdmin}}
-			signed, _, err := auth.Sign(key, admin, localTokenTTL)
+			signed, _, err := auth.Sign(key, localPrincipal, localTokenTTL)
 			return signed, err
 		}))
 	}

@@ -22,6 +22,9 @@ const maxStaleBytes = 16 << 20
 
 // Link is the host's end of one link.
 type Link struct {
+	// AgentVersion is the [Version] that the agent speaks.
+	AgentVersion int
+
 	mux  *smux.Session
 	done chan struct{}
 }
@@ -59,6 +62,7 @@ func Connect(ctx context.Context, conn net.Conn, hello Hello) (*Link, error) {
 		link.Close()
 		return nil, fmt.Errorf("greet the agent: %w", err)
 	}
+	link.AgentVersion = reply.Version
 	return link, nil
 }
 

@@ -121,6 +121,3 @@ func (s Store) listed(ctx context.Context, keys []string) ([]Record, error) {
 	}
 	return slices.DeleteFunc(records, func(r Record) bool { return r.ID == "" }), nil
 }
-
-// Cursor returns the cursor of the page that follows r.
-func (r Record) Cursor() string { return r.entry() }

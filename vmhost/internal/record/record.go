@@ -142,3 +142,18 @@ func (r Record) Session() protocol.Session {
 		CreatedAt: r.CreatedAt, StoredAt: r.StoredAt, StoredBytes: r.StoredBytes,
 	}
 }
+
+// Clear deletes every object under a prefix of a session that has been deleted.
+func (s Store) Clear(ctx context.Context, prefix string) error {
+	for {
+		keys, err := s.Bucket.List(ctx, prefix, "", 1000)
+		if err != nil || len(keys) == 0 {
+			return err
+		}
+		for _, key := range keys {
+			if err := s.Bucket.Delete(ctx, key); err != nil {
+				return err
+			}
+		}
+	}
+}

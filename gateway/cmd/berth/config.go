@@ -1,0 +1,111 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-sh/berth/gateway"
+	"github.com/berth-sh/berth/gateway/internal/keyfile"
+	"github.com/berth-sh/berth/gateway/internal/settings"
+	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/vmhost"
+)
+
+// config is every setting. One file serves all the verbs, and each takes what it needs.
+type config struct {
+	Data      string `yaml:"data"`
+	Redis     string `yaml:"redis" secret:"true"`
+	LogLevel  string `yaml:"log_level" oneof:"debug info warn error"`
+	LogFormat string `yaml:"log_format" oneof:"text json"`
+
+	Gateway gateway.Config `yaml:",inline"`
+	VMHost  vmhost.Config  `yaml:",inline"`
+}
+
+// serverFlag is a flag that overrides a setting.
+type serverFlag struct{ name, key, usage string }
+
+var (
+	dataFlag   = serverFlag{"data", "data", "the folder for keys, machines and the embedded bucket (default ~/.local/share/berth)"}
+	listenFlag = serverFlag{"listen", "listen", "the address that clients connect to (default 127.0.0.1:7681)"}
+	redisFlag  = serverFlag{"redis", "redis", "the URL of Redis, such as redis://127.0.0.1:6379"}
+	bucketFlag = serverFlag{"bucket", "bucket", "a folder, or s3://BUCKET[/PREFIX][?endpoint=URL] (default DATA/bucket)"}
+	driverFlag = serverFlag{"driver", "driver", "auto, firecracker or qemu (default auto)"}
+	idleFlag   = serverFlag{"idle-timeout", "idle_timeout", "how long a session stays awake unused, unless it asks otherwise (default 60s)"}
+)
+
+// withConfig gives cmd the flags and --config, and has it run with the settings that result.
+func withConfig(cmd *cobra.Command, run func(*cobra.Command, *config, *slog.Logger) error, flags ...serverFlag) *cobra.Command {
+	file := cmd.Flags().String("config", "", "a YAML file of settings (default $BERTH_CONFIG)")
+	for _, flag := range flags {
+		cmd.Flags().String(flag.name, "", flag.usage)
+	}
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		sources := settings.Sources{File: cmp.Or(*file, trimPasted(os.Getenv("BERTH_CONFIG"))), Environ: os.Environ()}
+		for _, flag := range flags {
+			if given := cmd.Flags().Lookup(flag.name); given.Changed {
+				sources.Flags = append(sources.Flags, settings.Flag{Name: flag.name, Key: flag.key, Value: given.Value.String()})
+			}
+		}
+		c, err := loadConfig(sources)
+		if err != nil {
+			return err
+		}
+		return run(cmd, c, newLogger(cmd.ErrOrStderr(), c.LogLevel, c.LogFormat))
+	}
+	return cmd
+}
+
+func loadConfig(sources settings.Sources) (*config, error) {
+	c := &config{LogLevel: "info", LogFormat: "text", Gateway: gateway.DefaultConfig(), VMHost: vmhost.DefaultConfig()}
+	err := settings.Load(c, sources)
+	if err == nil {
+		c.Data, err = chooseDataDir(c.Data)
+	}
+	return c, err
+}
+
+// key returns the named key, which the first run makes.
+func (c *config) key(name string, log *slog.Logger) ([]byte, error) {
+	path := filepath.Join(filepath.Dir(localKeyFile(c.Data)), name+".key")
+	key, created, err := keyfile.LoadOrCreate(path)
+	if created {
+		log.Info("made a new key", "file", path)
+	}
+	return key, err
+}
+
+// sharedDirectory opens Redis, which separate processes cannot do without.
+func (c *config) sharedDirectory(ctx context.Context) (directory.Directory, error) {
+	if c.Redis == "" {
+		return nil, errors.New("gateways and vmhosts find each other through Redis: give --redis URL, or run both in one process with `berth up`")
+	}
+	return directory.Open(ctx, c.Redis)
+}
+
+func listen(address, setting string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another address with --listen or the setting %s", err, setting)
+	}
+	return listener, nil
+}
+
+// unlessStopped hides the error of a start-up that a signal cut short.
+func unlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
+		return nil
+	}
+	return err
+}

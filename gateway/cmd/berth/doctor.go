@@ -1,0 +1,82 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-sh/berth/vmhost"
+)
+
+func doctorCommand() *cobra.Command {
+	var snapshots, asJSON bool
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that this computer can run Berth, and say how to mend it",
+		Long: `Check KVM, the drivers, cgroups, disk, Redis and the bucket, with the settings
+that "berth up" would use. It makes trial boots, and builds the default template
+if need be. It exits with 1 if any check fails.`,
+		Example: `  berth doctor
+  berth doctor --snapshots    # with the new VMM installed: which sessions could it not wake?`,
+	}
+	cmd.Flags().BoolVar(&snapshots, "snapshots", false, "list the stored sessions that this host cannot load")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return withConfig(cmd, func(cmd *cobra.Command, c *config, log *slog.Logger) (err error) {
+		var findings []vmhost.Finding
+		if ctx := cmd.Context(); snapshots {
+			findings = vmhost.ExamineSnapshots(ctx, c.VMHost, c.Data, log)
+		} else {
+			findings = append(vmhost.Examine(ctx, c.VMHost, c.Data, log), examineRedis(ctx, c))
+		}
+		if err := cmd.Context().Err(); err != nil {
+			return err
+		}
+		if asJSON {
+			err = printJSON(cmd.OutOrStdout(), findings)
+		} else {
+			printFindings(cmd.OutOrStdout(), findings)
+		}
+		if slices.ContainsFunc(findings, func(f vmhost.Finding) bool { return f.Verdict == vmhost.Fail }) {
+			return exitStatus(exitFailure)
+		}
+		return err
+	}, dataFlag, redisFlag, bucketFlag, driverFlag)
+}
+
+func examineRedis(ctx context.Context, c *config) vmhost.Finding {
+	if c.Redis == "" {
+		return vmhost.Finding{Check: "redis", Verdict: vmhost.OK, Detail: "not set; `berth up` needs none"}
+	}
+	failed := func(err error) vmhost.Finding {
+		return vmhost.Finding{Check: "redis", Verdict: vmhost.Fail, Detail: err.Error(), Fix: "start Redis, or correct the setting redis"}
+	}
+	d, err := c.sharedDirectory(ctx)
+	if err != nil {
+		return failed(err)
+	}
+	defer d.Close()
+	hosts, err := d.Hosts(ctx)
+	if err != nil {
+		return failed(err)
+	}
+	return vmhost.Finding{Check: "redis", Verdict: vmhost.OK, Detail: fmt.Sprintf("answers, and lists %d vmhosts", len(hosts))}
+}
+
+func printFindings(out io.Writer, findings []vmhost.Finding) {
+	width := 0
+	for _, f := range findings {
+		width = max(width, len(f.Check))
+	}
+	for _, f := range findings {
+		fmt.Fprintf(out, "%-4s  %-*s  %s\n", f.Verdict, width, printable(f.Check), printable(f.Detail))
+		if f.Fix != "" {
+			fmt.Fprintf(out, "%*s  fix: %s\n", width+6, "", printable(f.Fix))
+		}
+	}
+}

@@ -1,0 +1,60 @@
+package gateway
+
+import (
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/berth-sh/berth/gateway/internal/auth"
+	"github.com/berth-sh/berth/protocol"
+)
+
+// Config is a gateway's settings. docs/configuration.md describes each.
+type Config struct {
+	Listen         string            `yaml:"listen"`
+	AllowedOrigins []Origin          `yaml:"allowed_origins"`
+	Heartbeat      protocol.Duration `yaml:"heartbeat" min:"100ms" max:"10m"`
+	Issuers        []auth.Issuer     `yaml:"issuers"`
+}
+
+// DefaultConfig listens on loopback, and takes only Berth's own tokens and its own page.
+func DefaultConfig() Config {
+	return Config{Listen: "127.0.0.1:7681", Heartbeat: protocol.Duration(20 * time.Second)}
+}
+
+// Origin is where a page that uses Berth may be served from:
+// "https://app.example.com", "https://*.example.com" or "*".
+type Origin string
+
+// Check returns what is wrong with the origin.
+func (o Origin) Check() error {
+	if o == "*" {
+		return nil
+	}
+	u, err := url.Parse(strings.Replace(o.bare(), "://*.", "://any.", 1))
+	if err != nil || u.Scheme == "" || u.Host == "" || strings.Contains(u.Host, "*") || *u != (url.URL{Scheme: u.Scheme, Host: u.Host}) {
+		return fmt.Errorf(`expected an origin such as "https://app.example.com" or "https://*.example.com", with no path, or "*"; got %q`, string(o))
+	}
+	return nil
+}
+
+// bare is the origin as a browser would send it.
+func (o Origin) bare() string {
+	text := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(string(o))), "/")
+	for scheme, port := range map[string]string{"http://": "80", "https://": "443"} {
+		if rest, ok := strings.CutPrefix(text, scheme); ok {
+			if _, given, _ := net.SplitHostPort(rest); given == port {
+				return strings.TrimSuffix(text, ":"+port)
+			}
+		}
+	}
+	return text
+}
+
+func (o Origin) allows(origin string) bool {
+	pattern, origin := o.bare(), strings.ToLower(origin)
+	scheme, domain, wild := strings.Cut(pattern, "://*.")
+	return pattern == "*" || pattern == origin || wild && strings.HasPrefix(origin, scheme+"://") && strings.HasSuffix(origin, "."+domain)
+}

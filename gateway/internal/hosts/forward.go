@@ -1,0 +1,97 @@
+package hosts
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/protocol/cluster/directory"
+)
+
+// Request is one call to whichever host has the session.
+type Request struct {
+	Caller
+	Method string
+	URL    url.URL // its path and query
+	Header http.Header
+	Body   []byte
+	// Repeatable requests are sent again even if the first may have arrived.
+	Repeatable bool
+}
+
+// Do returns a host's response if it is a success, and otherwise its problem.
+func (h *Hosts) Do(ctx context.Context, r Request) (response *http.Response, err error) {
+	err = h.route(ctx, r.Session, func(host directory.Host) (err error) {
+		response, err = h.send(ctx, host, r)
+		return err
+	})
+	return response, err
+}
+
+func (h *Hosts) send(ctx context.Context, host directory.Host, r Request) (*http.Response, error) {
+	listedCtx, cancel := h.whileListed(ctx, host.ID)
+	request, err := http.NewRequestWithContext(listedCtx, r.Method, host.URL+r.URL.RequestURI(), bytes.NewReader(r.Body))
+	if err == nil {
+		request.Header = r.Header.Clone()
+		err = h.authorize(request.Header, r.Caller, r.Method, r.URL.Path)
+	}
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	response, err := h.transport.RoundTrip(request)
+	if err != nil {
+		cancel()
+		return nil, h.unanswered(ctx, host, err, r.Repeatable)
+	}
+	response.Body = cancelingBody{response.Body, cancel}
+	if response.StatusCode < http.StatusBadRequest {
+		return response, nil
+	}
+	defer response.Body.Close()
+	return nil, h.refusal(host, response)
+}
+
+func (h *Hosts) unanswered(ctx context.Context, host directory.Host, err error, repeatable bool) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	h.log.Debug("a vmhost did not answer", "host", host.Name, "error", err)
+	if failure, ok := errors.AsType[*net.OpError](err); repeatable || ok && failure.Op == "dial" {
+		return fmt.Errorf("%w: %s: %w", errUnanswered, host.Name, err)
+	}
+	return fmt.Errorf("%w: %w", protocol.ErrInterrupted.Errorf("the session's host did not answer, so the request may or may not have taken effect"), err)
+}
+
+func (h *Hosts) refusal(host directory.Host, response *http.Response) error {
+	switch response.StatusCode {
+	case http.StatusMisdirectedRequest:
+		return cluster.ErrMoved
+	case cluster.StatusRefusedTicket:
+		h.log.Error("a vmhost refused this gateway: both need the same cluster key file, and clocks within a minute of each other", "host", host.Name)
+		return protocol.ErrUnavailable.Errorf("the gateway and its vmhost do not trust each other; the gateway's log has the fix")
+	}
+	var problem protocol.Problem
+	if err := json.NewDecoder(io.LimitReader(response.Body, protocol.MaxBodyBytes)).Decode(&problem); err != nil || problem.Code == "" {
+		return fmt.Errorf("vmhost %s answered %s", host.Name, response.Status)
+	}
+	return &problem
+}
+
+type cancelingBody struct {
+	io.ReadCloser
+	cancel context.CancelFunc
+}
+
+func (b cancelingBody) Close() error {
+	defer b.cancel()
+	return b.ReadCloser.Close()
+}

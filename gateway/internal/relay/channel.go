@@ -1,0 +1,125 @@
+package relay
+
+import (
+	"slices"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// channel is all that is needed to attach one of the client's channels again.
+type channel struct {
+	// opening is the start or attach to send next. It is kept up to date with
+	// the offsets reached, the credit left and the viewer's size.
+	opening  protocol.Frame
+	attached bool
+	repaints bool
+
+	inputStart   int64
+	input        []byte // unacknowledged
+	inputClosed  bool
+	inputRefused bool
+
+	signalsWaiting []string // for a link
+	signalsSent    []string // and unanswered
+}
+
+// replay returns the frames that bring a new link up to date.
+func (c *channel) replay() []*protocol.Frame {
+	number := c.opening.Channel
+	frames := []*protocol.Frame{new(c.opening)}
+	offset := c.inputStart
+	for part := range slices.Chunk(c.input, protocol.MaxDataBytes) {
+		frames = append(frames, &protocol.Frame{Type: protocol.FrameInput, Channel: number, Offset: offset, Data: part})
+		offset += int64(len(part))
+	}
+	if c.inputClosed {
+		frames = append(frames, &protocol.Frame{Type: protocol.FrameCloseInput, Channel: number})
+	}
+	for _, name := range c.signalsWaiting {
+		frames = append(frames, &protocol.Frame{Type: protocol.FrameSignal, Channel: number, Signal: name})
+	}
+	c.signalsSent, c.signalsWaiting = c.signalsWaiting, nil
+	return frames
+}
+
+// fromHost takes note of a frame, and returns what the client should get for it, if anything.
+func (c *channel) fromHost(frame *protocol.Frame) *protocol.Frame {
+	switch frame.Type {
+	case protocol.FrameAttached:
+		return c.onAttached(frame)
+	case protocol.FrameStdout:
+		c.advance(protocol.Stdout, frame.Offset, len(frame.Data))
+	case protocol.FrameStderr:
+		c.advance(protocol.Stderr, frame.Offset, len(frame.Data))
+	case protocol.FrameScreen:
+		c.advance(protocol.Stdout, frame.Offset, 0)
+	case protocol.FrameGap:
+		if c.advance(frame.Stream, frame.Offset, 0); c.repaints {
+			c.opening.From = nil // until the screen that follows has come
+		}
+	case protocol.FrameAck:
+		c.acknowledge(frame.Offset)
+	case protocol.FrameSignaled, protocol.FrameError:
+		if i := slices.Index(c.signalsSent, frame.Signal); i >= 0 {
+			c.signalsSent = slices.Delete(c.signalsSent, i, i+1)
+		} else if p := frame.Problem; p != nil && (p.Code == protocol.ErrInputClosed || p.Code == protocol.ErrProcessEnded) {
+			c.input, c.inputRefused = nil, true
+		}
+	}
+	return frame
+}
+
+// onAttached lets the client see only the first attachment.
+func (c *channel) onAttached(frame *protocol.Frame) *protocol.Frame {
+	progressed := c.acknowledge(frame.Offset)
+	if !c.attached {
+		c.attached, c.repaints = true, c.opening.Screen && frame.Process.PTY != nil
+		c.opening.Type, c.opening.ID, c.opening.Request, c.opening.Passive = protocol.FrameAttach, frame.Process.ID, nil, true
+		return frame
+	}
+	if progressed {
+		return &protocol.Frame{Type: protocol.FrameAck, Channel: frame.Channel, Offset: frame.Offset}
+	}
+	return nil
+}
+
+func (c *channel) advance(stream protocol.Stream, offset int64, length int) {
+	if c.opening.From == nil {
+		c.opening.From = &protocol.Position{}
+	}
+	reached := &c.opening.From.Stdout
+	if stream == protocol.Stderr {
+		reached = &c.opening.From.Stderr
+	}
+	*reached = offset + int64(length)
+	c.opening.Credit -= int64(length)
+}
+
+func (c *channel) acknowledge(offset int64) (progressed bool) {
+	if offset <= c.inputStart {
+		return false
+	}
+	if c.input = c.input[min(offset-c.inputStart, int64(len(c.input))):]; len(c.input) == 0 {
+		c.input = nil
+	}
+	c.inputStart = offset
+	return true
+}
+
+// keepInput adds the part of the frame that is new, and returns that part.
+func (c *channel) keepInput(frame *protocol.Frame) (*protocol.Frame, error) {
+	if len(c.input) == 0 {
+		// Only the host knows how far an earlier socket of this writer got.
+		c.inputStart = max(c.inputStart, frame.Offset)
+	}
+	end := c.inputStart + int64(len(c.input))
+	if frame.Offset > end {
+		return nil, protocol.ErrInputGap.Errorf("input on channel %d starts at offset %d, after input that ended at %d", frame.Channel, frame.Offset, end)
+	}
+	fresh := frame.Data[min(end-frame.Offset, int64(len(frame.Data))):]
+	if len(c.input)+len(fresh) > protocol.InputWindow {
+		return nil, protocol.ErrInvalidFrame.Errorf("channel %d has more than %d bytes of input unacknowledged", frame.Channel, protocol.InputWindow)
+	}
+	c.input = append(c.input, fresh...)
+	return &protocol.Frame{Type: protocol.FrameInput, Channel: frame.Channel, Offset: end, Data: fresh}, nil
+}

@@ -1,0 +1,74 @@
+package cluster
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// ReadBody returns a body of at most [protocol.MaxBodyBytes].
+func ReadBody(r *http.Request) ([]byte, error) {
+	tooLarge := protocol.ErrTooLarge.Errorf("the request's body may have at most %d bytes", protocol.MaxBodyBytes)
+	if r.ContentLength > protocol.MaxBodyBytes {
+		return nil, tooLarge
+	}
+	body, err := io.ReadAll(io.LimitReader(r.Body, protocol.MaxBodyBytes+1))
+	switch {
+	case err != nil:
+		return nil, protocol.ErrInvalidRequest.Errorf("the request's body did not arrive whole")
+	case len(body) > protocol.MaxBodyBytes:
+		return nil, tooLarge
+	}
+	return body, nil
+}
+
+// ReadJSON decodes a request's body, where none is an empty object. An unknown
+// field is refused, since ignoring one such as a limit would be unsafe.
+func ReadJSON(r *http.Request, into any) error {
+	body, err := ReadBody(r)
+	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF"))); err != nil || len(body) == 0 {
+		return err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	err = decoder.Decode(into)
+	if mistake, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if mistake.Field == "" {
+			return protocol.ErrInvalidRequest.Errorf("the body must be a JSON object")
+		}
+		return protocol.ErrInvalidRequest.Errorf("field %.80q cannot be a JSON %.40s", mistake.Field, mistake.Value)
+	} else if err != nil {
+		return protocol.ErrInvalidRequest.Errorf("the body is not what this route takes: %.300s", strings.TrimPrefix(err.Error(), "json: "))
+	}
+	if decoder.InputOffset() != int64(len(body)) {
+		return protocol.ErrInvalidRequest.Errorf("the body has more after its JSON object")
+	}
+	return nil
+}
+
+// WriteJSON answers with value.
+func WriteJSON(w http.ResponseWriter, status int, value any) {
+	if w.Header().Get("Content-Type") == "" {
+		w.Header().Set("Content-Type", "application/json")
+	}
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(value) // fails only if the caller has gone
+}
+
+// WriteProblem answers with a problem document.
+func WriteProblem(w http.ResponseWriter, problem *protocol.Problem) {
+	w.Header().Set("Content-Type", protocol.ProblemContentType)
+	if problem.RetryAfter > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(problem.RetryAfter))
+	}
+	if problem.Status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	WriteJSON(w, problem.Status, problem)
+}

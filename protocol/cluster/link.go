@@ -1,0 +1,85 @@
+package cluster
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// A vmhost serves the session routes of the public API, to gateways only. A
+// gateway proves itself, and says whom it speaks for, with a ticket: a JWT
+// signed with the cluster key, good for one method and path for a minute.
+const (
+	ticketAudience = "berth-vmhost"
+	ticketLife     = time.Minute
+
+	// RequestIDHeader carries a request's id to the host and back to the caller.
+	RequestIDHeader = "X-Request-Id"
+)
+
+// ErrMoved means that a host did nothing, because the session is or should be
+// on another. It travels as status 421, and the gateway routes the request again.
+var ErrMoved = errors.New("the session belongs on another host")
+
+type ticket struct {
+	jwt.RegisteredClaims
+	Principal Principal `json:"principal"`
+	Route     string    `json:"route"`
+}
+
+// Ticket returns the Authorization header for a request to a vmhost.
+func Ticket(key []byte, p Principal, method, path string) (string, error) {
+	claims := ticket{Principal: p, Route: method + " " + path}
+	claims.Audience = jwt.ClaimStrings{ticketAudience}
+	claims.ExpiresAt = jwt.NewNumericDate(time.Now().Add(ticketLife))
+	signed, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(key)
+	return "Bearer " + signed, err
+}
+
+// Admit returns whom a gateway's request speaks for.
+func Admit(key []byte, r *http.Request) (Principal, error) {
+	var claims ticket
+	_, err := jwt.ParseWithClaims(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), &claims,
+		func(*jwt.Token) (any, error) { return key, nil },
+		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithExpirationRequired(), jwt.WithAudience(ticketAudience))
+	switch {
+	case err != nil:
+		return Principal{}, fmt.Errorf("check the gateway's ticket: %w", err)
+	case claims.Route != r.Method+" "+r.URL.Path || !protocol.ValidName(claims.Principal.Tenant):
+		return Principal{}, errors.New("the gateway's ticket is for another request")
+	}
+	return claims.Principal, nil
+}
+
+// StatusRefusedTicket tells a gateway that it, and not its caller, was refused.
+const StatusRefusedTicket = http.StatusProxyAuthRequired
+
+// FrameRest is the type of [Rest], which only a vmhost sends to a gateway.
+const FrameRest protocol.FrameType = "rest"
+
+// Rest says that the session sleeps, and that the host has nothing more to send
+// having read Seen frames. If the gateway sent no more than that, it may hang
+// up until its client speaks or the record passes Revision.
+type Rest struct {
+	Type     protocol.FrameType `json:"type"`
+	Seen     int64              `json:"seen"`
+	Revision int64              `json:"revision"`
+}
+
+// NewRequestID returns an id for one request of a caller, however often it is routed.
+func NewRequestID() string { return "r_" + strings.ToLower(rand.Text()[:16]) }
+
+// ProcessID returns the id of a process that a request started without naming it.
+func ProcessID(requestID string) string { return "p_" + strings.TrimPrefix(requestID, "r_") }
+
+// Grant is a host's answer to a request for a token: the gateway signs it.
+type Grant struct {
+	Mint int `json:"mint"`
+}

@@ -1,0 +1,104 @@
+//go:build linux
+
+package vmhost
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/machine/qemu"
+	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/template"
+)
+
+// Config is a vmhost's settings. docs/configuration.md describes each.
+type Config struct {
+	Bucket    string `yaml:"bucket" secret:"true"`
+	Cache     string `yaml:"cache"`
+	Listen    string `yaml:"vmhost_listen"`
+	Advertise string `yaml:"vmhost_advertise"`
+	Name      string `yaml:"vmhost_name"`
+
+	Driver      string `yaml:"driver" oneof:"auto firecracker qemu"`
+	Accelerator string `yaml:"accelerator" oneof:"auto kvm emulated"`
+	Firecracker string `yaml:"firecracker"`
+	Jailer      string `yaml:"jailer"`
+	QEMU        string `yaml:"qemu"`
+
+	CapacityMiB  int               `yaml:"capacity_mib" min:"1"`
+	Lease        protocol.Duration `yaml:"lease" min:"1s" max:"5m"`
+	HangTimeout  protocol.Duration `yaml:"hang_timeout" min:"1s"`
+	DrainTimeout protocol.Duration `yaml:"drain_timeout" min:"1s"`
+
+	IdleTimeout protocol.Duration `yaml:"idle_timeout"`
+	JobTimeout  protocol.Duration `yaml:"job_timeout"`
+	Limits      Limits            `yaml:"limits"`
+	MaxLimits   Limits            `yaml:"max_limits"`
+}
+
+// Limits is [protocol.Limits] as a setting.
+type Limits struct {
+	VCPUs       int `yaml:"vcpus" min:"1" max:"32"`
+	MemoryMiB   int `yaml:"memory_mib" min:"192" max:"262144"`
+	DiskMiB     int `yaml:"disk_mib" min:"64" max:"1048576"`
+	Processes   int `yaml:"processes" min:"16" max:"32768"`
+	OutputBytes int `yaml:"output_bytes" min:"1048576" max:"134217728"`
+}
+
+const (
+	auto     = "auto"
+	noJailer = "none"
+)
+
+// DefaultConfig suits one machine. Its bucket is empty, which means a folder in the data folder.
+func DefaultConfig() Config {
+	name, _ := os.Hostname()
+	var system unix.Sysinfo_t
+	_ = unix.Sysinfo(&system) // cannot fail
+	return Config{
+		Cache: template.DefaultCache(), Listen: "127.0.0.1:7682", Name: cmp.Or(name, "vmhost"),
+		Driver: auto, Accelerator: auto, Firecracker: "firecracker", Jailer: "jailer", QEMU: qemu.Program,
+		// Guests share their base, and touch little of the rest.
+		CapacityMiB:  2 * int(system.Totalram*uint64(system.Unit)>>20),
+		Lease:        protocol.Duration(8 * time.Second),
+		HangTimeout:  protocol.Duration(time.Minute),
+		DrainTimeout: protocol.Duration(2 * time.Minute),
+		IdleTimeout:  protocol.Duration(time.Minute),
+		JobTimeout:   protocol.Duration(15 * time.Minute),
+		// The default of vcpus depends on the accelerator.
+		Limits:    Limits{MemoryMiB: 1024, DiskMiB: 10 << 10, Processes: 1024, OutputBytes: 16 << 20},
+		MaxLimits: Limits{VCPUs: 8, MemoryMiB: 8 << 10, DiskMiB: 100 << 10, Processes: 16 << 10, OutputBytes: 64 << 20},
+	}
+}
+
+// Check returns the first mistake that lies between settings.
+func (c Config) Check() error {
+	if c.Driver == "firecracker" && c.Accelerator == machine.Emulated {
+		return errors.New("driver firecracker needs KVM, so accelerator cannot be emulated")
+	}
+	if _, err := c.policy(machine.Emulated).Limits(protocol.Limits{}); err != nil {
+		return fmt.Errorf("max_limits is below the default: %s", protocol.AsProblem(err).Detail)
+	}
+	return nil
+}
+
+func (c Config) policy(accelerator string) session.Policy {
+	policy := session.Policy{
+		Defaults: protocol.Limits(c.Limits), Most: protocol.Limits(c.MaxLimits),
+		IdleTimeout: c.IdleTimeout, JobTimeout: c.JobTimeout,
+	}
+	// A second emulated CPU costs more than it gives.
+	vcpus := min(2, c.MaxLimits.VCPUs)
+	if accelerator == machine.Emulated {
+		vcpus = 1
+	}
+	policy.Defaults.VCPUs = cmp.Or(c.Limits.VCPUs, vcpus)
+	return policy
+}

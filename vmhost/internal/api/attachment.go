@@ -1,0 +1,157 @@
+//go:build linux
+
+package api
+
+import (
+	"cmp"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/stream"
+)
+
+// attachment sends one process's output on a channel. The channel's first goroutine owns it.
+type attachment struct {
+	*channel
+	repaints bool
+	readers  []*stream.Reader // in the order of session.Streams
+	shown    protocol.Size    // the last that the client was told
+}
+
+var dataFrames = [2]protocol.FrameType{protocol.FrameStdout, protocol.FrameStderr}
+
+// serve attaches, and then sends output until the exit or the end of the channel.
+func (c *channel) serve() error {
+	if err := c.find(); err != nil {
+		return err
+	}
+	a := &attachment{channel: c, repaints: c.opening.Screen && c.process.IsTerminal()}
+	defer func() {
+		for _, reader := range a.readers {
+			reader.Close()
+		}
+	}()
+	if err := a.begin(); err != nil {
+		return err
+	}
+	return a.pump()
+}
+
+func (c *channel) find() (err error) {
+	s, frame := c.socket, c.opening
+	generation := s.generation
+	if frame.From != nil {
+		generation = cmp.Or(frame.From.Generation, generation)
+	}
+	if frame.Type == protocol.FrameAttach {
+		c.process, err = s.findProcess(c.ctx, frame.ID, generation)
+		return err
+	}
+	request := *frame.Request
+	request.Generation = cmp.Or(request.Generation, generation)
+	c.process, err = s.session.Start(c.ctx, request)
+	return err
+}
+
+func (a *attachment) begin() (err error) {
+	p, frame := a.process, a.opening
+	if frame.Size != nil && !frame.Passive && p.IsTerminal() {
+		if err := p.Resize(a.ctx, *frame.Size, false); err != nil {
+			return err
+		}
+	}
+	var screen stream.Screen
+	var from [2]int64
+	if frame.From != nil {
+		from = [2]int64{frame.From.Stdout, frame.From.Stderr}
+	} else if a.repaints {
+		if screen, err = p.Logs()[0].Screen(a.ctx); err != nil {
+			return err
+		}
+		from[0] = screen.Offset
+	}
+	for i, log := range p.Logs() {
+		reader, err := log.Follow(from[i], a.wake)
+		if err != nil {
+			return err
+		}
+		a.readers = append(a.readers, reader)
+	}
+	a.send(protocol.Frame{Type: protocol.FrameAttached, Process: new(p.Record()), Offset: p.Accepted(frame.Writer)})
+	if screen.Repaint != nil {
+		a.showSize(screen.Size)
+		a.send(protocol.Frame{Type: protocol.FrameScreen, Offset: screen.Offset, Data: screen.Repaint})
+	}
+	close(a.attached)
+	return nil
+}
+
+func (a *attachment) showSize(size protocol.Size) {
+	if size != a.shown && size != (protocol.Size{}) {
+		a.shown = size
+		a.send(protocol.Frame{Type: protocol.FrameSize, Size: &size})
+	}
+}
+
+func (a *attachment) pump() error {
+	s := a.socket
+	for a.ctx.Err() == nil {
+		// Taken before the logs are read, so that whatever happens after is noticed.
+		moment, ended := s.session.Now(), a.process.Ended()
+		s.mu.Lock()
+		looked := mark{moment.Version, a.grants}
+		s.mu.Unlock()
+
+		sent, caughtUp := false, true
+		for i, reader := range a.readers {
+			progressed, err := a.sendNext(i)
+			if err != nil {
+				return err
+			}
+			sent, caughtUp = sent || progressed, caughtUp && reader.CaughtUp()
+		}
+		if ended && caughtUp {
+			a.send(protocol.Frame{Type: protocol.FrameExit, Process: new(a.process.Record())})
+			return nil
+		}
+		if sent {
+			continue
+		}
+		s.mu.Lock()
+		a.drained = looked
+		s.mu.Unlock()
+		s.stirIfAsleep()
+		select {
+		case <-a.wake:
+		case <-moment.Changed:
+		case <-a.ctx.Done():
+		}
+	}
+	return nil
+}
+
+// sendNext sends what one stream has next, as far as credit allows, and reports whether there was anything.
+func (a *attachment) sendNext(index int) (bool, error) {
+	s := a.socket
+	s.mu.Lock()
+	limit := min(a.credit, protocol.MaxDataBytes)
+	s.mu.Unlock()
+	chunk, err := a.readers[index].Read(a.ctx, limit)
+	if err != nil {
+		return false, err
+	}
+	if chunk.Missed > 0 {
+		a.send(protocol.Frame{Type: protocol.FrameGap, Stream: session.Streams[index], Offset: chunk.Offset, Missed: chunk.Missed})
+	}
+	a.showSize(chunk.Size)
+	if chunk.Repaint != nil && a.repaints {
+		a.send(protocol.Frame{Type: protocol.FrameScreen, Offset: chunk.Offset, Data: chunk.Repaint})
+	}
+	if len(chunk.Data) > 0 {
+		s.mu.Lock()
+		a.credit -= int64(len(chunk.Data))
+		s.mu.Unlock()
+		a.send(protocol.Frame{Type: dataFrames[index], Offset: chunk.Offset, Data: chunk.Data})
+	}
+	return len(chunk.Data) > 0 || chunk.Missed > 0, nil
+}

@@ -1,0 +1,197 @@
+//go:build linux
+
+package api
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/stream"
+)
+
+// inputRetryDelay is the wait before trying again to wake a session for input.
+const inputRetryDelay = 2 * time.Second
+
+// channel is one attachment to one process. Output, input and each signal have
+// a goroutine of their own, so that none waits for another.
+type channel struct {
+	// Fixed at construction.
+	socket   *socket
+	opening  *protocol.Frame
+	ctx      context.Context
+	close    context.CancelFunc
+	attached chan struct{} // closed once process is set and the client has been told
+	wake     chan struct{} // there may be output to send
+	process  *session.Process
+
+	// Guarded by socket.mu.
+	credit   int64
+	grants   int64 // counts credit frames
+	drained  mark  // when output last found nothing to send
+	size     *protocol.Size
+	queue    []*protocol.Frame // input, in order
+	feeding  bool
+	resizing bool
+}
+
+// mark is a state of the session and of a channel's credit.
+type mark struct{ version, grants int64 }
+
+// open starts a channel. The socket's lock is held.
+func (s *socket) open(frame *protocol.Frame) {
+	c := &channel{
+		socket: s, opening: frame, credit: frame.Credit, size: frame.Size, drained: mark{version: -1},
+		attached: make(chan struct{}), wake: make(chan struct{}, 1),
+	}
+	c.ctx, c.close = context.WithCancel(s.ctx)
+	s.channels[frame.Channel] = c
+	s.workers.Go(func() {
+		if err := c.serve(); err != nil {
+			c.refuse(err, true)
+		}
+		c.close()
+		s.mu.Lock()
+		delete(s.channels, frame.Channel)
+		s.mu.Unlock()
+		s.stirIfAsleep()
+	})
+}
+
+// handle takes a frame without waiting. The socket's lock is held.
+func (c *channel) handle(frame *protocol.Frame) {
+	switch frame.Type {
+	case protocol.FrameDetach:
+		c.close()
+	case protocol.FrameCredit:
+		c.credit, c.grants = c.credit+frame.Credit, c.grants+1
+		stream.Nudge(c.wake)
+	case protocol.FrameResize:
+		if c.size = frame.Size; !c.resizing {
+			c.resizing = true
+			c.task(c.resize)
+		}
+	case protocol.FrameSignal:
+		c.task(func() { c.signal(frame.Signal) })
+	case protocol.FrameInput, protocol.FrameCloseInput:
+		if c.enqueue(frame); !c.feeding {
+			c.feeding = true
+			c.task(c.feed)
+		}
+	}
+}
+
+// task runs work once the channel is attached, and keeps the socket from resting meanwhile.
+func (c *channel) task(work func()) {
+	c.socket.busy++
+	c.socket.workers.Go(func() {
+		defer c.socket.answered()
+		select {
+		case <-c.attached:
+			work()
+		case <-c.ctx.Done():
+		}
+	})
+}
+
+func (c *channel) send(frame protocol.Frame) {
+	frame.Channel = c.opening.Channel
+	c.socket.send(&frame)
+}
+
+// refuse tells the client of an error, unless the gateway should simply try again elsewhere.
+func (c *channel) refuse(err error, closed bool) {
+	switch {
+	case errors.Is(err, cluster.ErrMoved):
+		c.socket.end(cluster.ErrMoved)
+	case c.ctx.Err() == nil:
+		c.send(protocol.Frame{Type: protocol.FrameError, Problem: c.socket.explain(err), Closed: closed})
+	}
+}
+
+func (c *channel) resize() {
+	// A resize never waits, and holding the lock keeps them in order.
+	c.socket.mu.Lock()
+	defer c.socket.mu.Unlock()
+	c.resizing = false
+	_ = c.process.Resize(c.ctx, *c.size, false) // fails only for a command, which has no size
+}
+
+func (c *channel) signal(name string) {
+	switch err := c.process.Signal(c.ctx, name); {
+	case err == nil:
+		c.send(protocol.Frame{Type: protocol.FrameSignaled, Signal: name})
+	case errors.Is(err, cluster.ErrMoved):
+		c.socket.end(cluster.ErrMoved)
+	default:
+		c.send(protocol.Frame{Type: protocol.FrameError, Problem: c.socket.explain(err), Signal: name})
+	}
+}
+
+// enqueue joins input to the frame before it, so that a queue costs its bytes and no more.
+func (c *channel) enqueue(frame *protocol.Frame) {
+	if n := len(c.queue); n > 0 && frame.Type == protocol.FrameInput {
+		if last := c.queue[n-1]; last.Type == frame.Type && last.Offset+int64(len(last.Data)) == frame.Offset {
+			last.Data = append(last.Data, frame.Data...)
+			return
+		}
+	}
+	c.queue = append(c.queue, frame)
+}
+
+// feed hands queued input to the process, and acknowledges it. After a refusal it takes no more.
+func (c *channel) feed() {
+	s := c.socket
+	for {
+		s.mu.Lock()
+		frames, size := c.queue, c.size
+		c.queue, c.feeding = nil, len(frames) > 0
+		s.mu.Unlock()
+		if len(frames) == 0 {
+			return
+		}
+		for _, frame := range frames {
+			err := c.deliver(frame, size)
+			if errors.Is(err, protocol.ErrInputClosed) || errors.Is(err, protocol.ErrProcessEnded) {
+				c.refuse(err, false)
+				return
+			} else if err != nil {
+				c.refuse(err, true)
+				c.close()
+				return
+			}
+			if frame.Type == protocol.FrameInput {
+				c.send(protocol.Frame{Type: protocol.FrameAck, Offset: frame.Offset + int64(len(frame.Data))})
+			}
+		}
+	}
+}
+
+// deliver waits out whatever keeps the session from waking just now, and says so once.
+func (c *channel) deliver(frame *protocol.Frame, size *protocol.Size) error {
+	for told := false; ; told = true {
+		var err error
+		if frame.Type == protocol.FrameInput {
+			err = c.process.Write(c.ctx, c.opening.Writer, frame.Offset, frame.Data, size)
+		} else if !c.process.IsTerminal() {
+			err = c.process.CloseInput(c.ctx)
+		}
+		if err == nil || protocol.AsProblem(err).RetryAfter == 0 {
+			return err
+		}
+		if errors.Is(err, protocol.ErrNoCapacity) && told {
+			return cluster.ErrMoved // another host may have room
+		}
+		if !told {
+			c.refuse(err, false)
+		}
+		select {
+		case <-time.After(inputRetryDelay):
+		case <-c.ctx.Done():
+			return context.Cause(c.ctx)
+		}
+	}
+}

@@ -1,0 +1,72 @@
+//go:build linux
+
+package api
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+)
+
+func start(r *request) error {
+	var body protocol.ProcessRequest
+	if err := cluster.ReadJSON(r.Request, &body); err != nil {
+		return err
+	}
+	// The gateway names a process that the caller did not, so that routing the request again starts no second one.
+	if body.ID == "" {
+		body.ID = cluster.ProcessID(r.Header.Get(cluster.RequestIDHeader))
+	}
+	p, err := r.session.Start(r.Context(), body)
+	if err != nil {
+		return err
+	}
+	return r.answer(http.StatusCreated, p.Record(), nil)
+}
+
+func listProcesses(r *request) error {
+	records, err := r.session.Processes(r.Context())
+	if r.access == cluster.AccessWatch {
+		records = slices.DeleteFunc(records, func(p protocol.Process) bool { return p.PTY == nil })
+	}
+	return r.answer(http.StatusOK, protocol.ProcessList{Processes: records}, err)
+}
+
+func getProcess(r *request) error { return r.answer(http.StatusOK, r.process.Record(), nil) }
+
+func kill(r *request) error {
+	err := r.process.Kill(r.Context())
+	return r.answer(http.StatusOK, r.process.Record(), err)
+}
+
+func signal(r *request) error {
+	var body protocol.SignalRequest
+	if err := cluster.ReadJSON(r.Request, &body); err != nil {
+		return err
+	}
+	return r.done(r.process.Signal(r.Context(), body.Signal))
+}
+
+func resize(r *request) error {
+	var size protocol.Size
+	if err := cluster.ReadJSON(r.Request, &size); err != nil {
+		return err
+	}
+	return r.done(r.process.Resize(r.Context(), size, true))
+}
+
+func recording(r *request) error {
+	if !r.process.IsTerminal() {
+		return protocol.ErrInvalidRequest.Errorf("only a terminal has a recording; read a command's output instead")
+	}
+	r.w.Header().Set("Content-Type", "application/x-asciicast")
+	// Both ids are known to be plain names.
+	r.w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="%s-%s.cast"`, r.PathValue("id"), r.PathValue("pid")))
+	if err := r.process.Logs()[0].Record(r.Context(), r.w); err != nil {
+		r.breakOff(err)
+	}
+	return nil
+}

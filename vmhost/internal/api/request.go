@@ -1,0 +1,60 @@
+//go:build linux
+
+package api
+
+import (
+	"net/http"
+	"strconv"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+)
+
+// number returns a query parameter that is a whole number from zero up.
+func (r *request) number(name string, absent int64) (int64, error) {
+	text := r.URL.Query().Get(name)
+	if text == "" {
+		return absent, nil
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 {
+		return 0, protocol.ErrInvalidRequest.Errorf("%s must be a whole number from 0 up, not %.40q", name, text)
+	}
+	return n, nil
+}
+
+// flag returns a query parameter that is true or false.
+func (r *request) flag(name string) (bool, error) {
+	text := r.URL.Query().Get(name)
+	if text == "" {
+		return false, nil
+	}
+	value, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, protocol.ErrInvalidRequest.Errorf("%s must be true or false, not %.40q", name, text)
+	}
+	return value, nil
+}
+
+// answer sends value with the status, unless there is an error.
+func (r *request) answer(status int, value any, err error) error {
+	if err == nil {
+		cluster.WriteJSON(r.w, status, value)
+	}
+	return err
+}
+
+// done answers with no content, unless there is an error.
+func (r *request) done(err error) error {
+	if err == nil {
+		r.w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+// breakOff ends a response that has begun, in a way that no client takes for its end.
+func (r *request) breakOff(err error) {
+	r.log.Debug("response broken off", "error", err)
+	_ = http.NewResponseController(r.w).Flush()
+	panic(http.ErrAbortHandler)
+}

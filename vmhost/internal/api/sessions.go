@@ -1,0 +1,93 @@
+//go:build linux
+
+package api
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/session"
+)
+
+const (
+	defaultPageSize   = 50
+	maxIdempotencyKey = 256
+)
+
+var errNotOwner = protocol.ErrForbidden.Errorf("creating and listing sessions takes the scope sessions or admin, in a token not bound to one session")
+
+func (s *Server) create(r *request) error {
+	if !r.principal.CanCreate() {
+		return errNotOwner
+	}
+	key := r.Header.Get("Idempotency-Key")
+	if len(key) > maxIdempotencyKey {
+		return protocol.ErrInvalidRequest.Errorf("Idempotency-Key may have at most %d bytes", maxIdempotencyKey)
+	}
+	var body protocol.CreateRequest
+	if err := cluster.ReadJSON(r.Request, &body); err != nil {
+		return err
+	}
+	view, err := s.host.Create(r.Context(), r.principal, body, key)
+	if err == nil {
+		r.w.Header().Set("Location", "/v1/sessions/"+view.ID)
+	}
+	return r.answer(http.StatusCreated, view, err)
+}
+
+var listedStates = []protocol.State{protocol.StateRunning, protocol.StatePausing, protocol.StatePaused, protocol.StateResuming, protocol.StateCrashed}
+
+func (s *Server) list(r *request) error {
+	if !r.principal.CanCreate() {
+		return errNotOwner
+	}
+	limit, err := r.number("limit", defaultPageSize)
+	if err != nil || limit < 1 || limit > protocol.MaxPageSize {
+		return protocol.ErrInvalidRequest.Errorf("limit must be a number from 1 to %d", protocol.MaxPageSize)
+	}
+	values := r.URL.Query()
+	query := session.Query{Cursor: values.Get("cursor"), Limit: int(limit), State: protocol.State(values.Get("state")), Metadata: map[string]string{}}
+	if query.State != "" && !slices.Contains(listedStates, query.State) {
+		return protocol.ErrInvalidRequest.Errorf("state must be one of %v, not %.40q", listedStates, query.State)
+	}
+	for name := range values {
+		if key, ok := strings.CutPrefix(name, "metadata."); ok {
+			query.Metadata[key] = values.Get(name)
+		}
+	}
+	list, err := s.host.List(r.Context(), r.principal, query)
+	return r.answer(http.StatusOK, list, err)
+}
+
+func getSession(r *request) error { return r.answer(http.StatusOK, r.session.View(), nil) }
+
+func updateSession(r *request) error {
+	var body protocol.UpdateRequest
+	if err := cluster.ReadJSON(r.Request, &body); err != nil {
+		return err
+	}
+	view, err := r.session.Update(r.Context(), body)
+	return r.answer(http.StatusOK, view, err)
+}
+
+func deleteSession(r *request) error { return r.done(r.session.Delete(r.Context())) }
+
+func pause(r *request) error {
+	view, err := r.session.Pause(r.Context())
+	return r.answer(http.StatusOK, view, err)
+}
+
+func resume(r *request) error {
+	view, err := r.session.Resume(r.Context())
+	return r.answer(http.StatusOK, view, err)
+}
+
+func grant(r *request) error {
+	mint, err := r.session.Mint()
+	return r.answer(http.StatusOK, cluster.Grant{Mint: mint}, err)
+}
+
+func revoke(r *request) error { return r.done(r.session.Revoke(r.Context())) }

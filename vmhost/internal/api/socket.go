@@ -1,0 +1,186 @@
+//go:build linux
+
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/stream"
+)
+
+// farewellTimeout bounds the delivery of last output before a socket is closed.
+const farewellTimeout = 2 * time.Second
+
+// socket is the host's end of one client's berth.v1 socket. It lasts only while
+// the session is awake here or there is something to send: the gateway opens
+// another, with every channel attached again, whenever it needs one.
+//
+// The gateway has checked each frame's shape, and keeps the client within its
+// windows, and lets a read-only client do nothing but attach.
+type socket struct {
+	*request
+	conn       *websocket.Conn
+	generation int // the socket ends with it
+	ctx        context.Context
+	end        context.CancelCauseFunc
+	workers    sync.WaitGroup
+	stirred    chan struct{} // a channel may have come to rest
+
+	mu       sync.Mutex
+	channels map[uint32]*channel
+	seen     int64 // frames read and acted on, or counted in busy
+	busy     int   // frames that still await their answer
+}
+
+func serveSocket(r *request) error {
+	if err := r.session.Ended(); err != nil {
+		return err
+	}
+	conn, err := websocket.Accept(r.w, r.Request, nil)
+	if err != nil {
+		return nil // Accept has answered
+	}
+	defer conn.CloseNow()
+	conn.SetReadLimit(8 * protocol.MaxClientFrame) // the gateway's JSON may escape more than its client's did
+	s := &socket{request: r, conn: conn, stirred: make(chan struct{}, 1), channels: map[uint32]*channel{}}
+	s.ctx, s.end = context.WithCancelCause(r.Context())
+
+	view := r.session.View()
+	s.generation = view.Generation
+	s.send(&protocol.Frame{Type: protocol.FrameHello, Session: &view, ReadOnly: r.access == cluster.AccessWatch})
+	s.workers.Go(func() { s.end(s.read()) })
+	err = s.supervise(view)
+	s.end(err)
+
+	closing := time.AfterFunc(farewellTimeout, func() { _ = conn.CloseNow() })
+	defer closing.Stop()
+	if _, told := errors.AsType[*protocol.Problem](err); told {
+		s.send(&protocol.Frame{Type: protocol.FrameError, Problem: r.explain(err), Closed: true})
+	}
+	_ = conn.Close(websocket.StatusGoingAway, "") // the gateway takes any ending as a cue to look again
+	s.workers.Wait()
+	return nil
+}
+
+// send writes a frame. It blocks while the gateway's client is slow, until the connection is closed.
+func (s *socket) send(frame *protocol.Frame) {
+	message, isBinary, err := frame.Encode()
+	kind := websocket.MessageText
+	if isBinary {
+		kind = websocket.MessageBinary
+	}
+	if err == nil {
+		err = s.conn.Write(context.Background(), kind, message)
+	}
+	if err != nil {
+		s.end(err)
+	}
+}
+
+func (s *socket) read() error {
+	for {
+		kind, message, err := s.conn.Read(context.Background())
+		if err != nil {
+			return err
+		}
+		frame, err := protocol.DecodeFrame(message, kind == websocket.MessageBinary)
+		if err != nil {
+			return err
+		}
+		s.mu.Lock()
+		if frame.Type == protocol.FrameStart || frame.Type == protocol.FrameAttach {
+			s.open(frame)
+		} else if c := s.channels[frame.Channel]; c != nil {
+			c.handle(frame)
+		}
+		s.seen++
+		s.mu.Unlock()
+		s.stirIfAsleep()
+	}
+}
+
+// stirIfAsleep spares supervise a look for every keystroke. It looks anyway when the state changes.
+func (s *socket) stirIfAsleep() {
+	if moment := s.session.Now(); moment.State != protocol.StateRunning || moment.Gone != nil {
+		stream.Nudge(s.stirred)
+	}
+}
+
+// supervise tells the gateway of the session's state, and returns why the socket must end.
+func (s *socket) supervise(told protocol.Session) error {
+	var rested cluster.Rest
+	var farewell <-chan time.Time
+	for {
+		moment, view := s.session.Now(), s.session.View()
+		if _, err := s.session.Authorize(s.principal, cluster.AccessWatch); err != nil {
+			return err
+		}
+		if view.State != told.State || view.Reason != told.Reason {
+			told = view
+			s.send(&protocol.Frame{Type: protocol.FrameSession, Session: &view})
+		}
+		seen, quiet := s.quietAt(moment.Version)
+		rest := cluster.Rest{Type: cluster.FrameRest, Seen: seen, Revision: moment.Revision}
+		if quiet && moment.State == protocol.StatePaused && rest != rested {
+			rested = rest
+			message, _ := json.Marshal(rest) // plain fields
+			if err := s.conn.Write(s.ctx, websocket.MessageText, message); err != nil {
+				return err
+			}
+		}
+		ending := s.ending(moment)
+		if ending != nil && quiet {
+			return ending
+		} else if ending != nil && farewell == nil {
+			farewell = time.After(farewellTimeout)
+		}
+		select {
+		case <-moment.Changed:
+		case <-s.stirred:
+		case <-farewell:
+			return ending
+		case <-s.ctx.Done():
+			return context.Cause(s.ctx)
+		}
+	}
+}
+
+func (s *socket) ending(now session.Moment) error {
+	if err := s.session.Ended(); err != nil && (now.State == protocol.StateCrashed || now.State == protocol.StateTerminated) {
+		return err
+	}
+	if now.Generation != s.generation {
+		return protocol.ErrSessionCrashed.Errorf("the session crashed, and has been restored to its last stored state")
+	}
+	return now.Gone
+}
+
+// quietAt reports whether every frame has been answered, and every channel has
+// sent all that it can of the session as of that version.
+func (s *socket) quietAt(version int64) (seen int64, quiet bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.channels {
+		if c.drained != (mark{version, c.grants}) {
+			return s.seen, false
+		}
+	}
+	return s.seen, s.busy == 0
+}
+
+// answered ends one unit of busy.
+func (s *socket) answered() {
+	s.mu.Lock()
+	s.busy--
+	s.mu.Unlock()
+	s.stirIfAsleep()
+}

@@ -1,0 +1,51 @@
+//go:build linux
+
+package session
+
+import (
+	"errors"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/record"
+)
+
+// crashWith ends a machine that has failed. Its last snapshot stays, and so does its output so far.
+func (s *Session) crashWith(cause error) {
+	crashed := passing{protocol.StateCrashed, protocol.ReasonVMMKilled, "its VMM stopped obeying, and was killed"}
+	if exit, ok := errors.AsType[*machine.Exit](errors.Join(s.machine.Err(), cause)); ok {
+		crashed.reason, crashed.detail = exit.Reason, exit.Detail
+	} else if errors.Is(cause, guest.ErrHung) {
+		crashed.reason, crashed.detail = protocol.ReasonGuestHung, cause.Error()
+	}
+	s.log.Warn("session crashed", "reason", crashed.reason, "error", cause)
+	s.stopMachine()
+	s.change(func() {
+		s.passing, s.giveWay = crashed, nil
+		s.table.endAll(protocol.StatusLost)
+	})
+	s.unfinished = func() error {
+		return s.storeOutput(func(r *record.Record) { disown(r, crashed) })
+	}
+	_ = s.finish() // logged, and tried again
+}
+
+// storeOutput stores the processes of a machine that is gone, and then the record with edit applied.
+func (s *Session) storeOutput(edit func(*record.Record)) error {
+	writer := s.outputWriter(s.host.ctx)
+	output, err := s.saveTable(s.host.ctx, writer)
+	if err != nil {
+		writer.Abort()
+		return err
+	}
+	err = s.write(func(r *record.Record) error {
+		edit(r)
+		r.Output = output.Ref()
+		return nil
+	})
+	if err == nil {
+		s.supersede(output)
+	}
+	return err
+}

@@ -1,0 +1,229 @@
+//go:build linux
+
+package session
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/stream"
+)
+
+// killGrace is how long the agent has to report a kill before the host takes the process as ended.
+const killGrace = 10 * time.Second
+
+var errKillIgnored = errors.New("the agent did not report the kill")
+
+// follow carries the process's traffic over one connection, until either ends.
+func (p *Process) follow(c *connection) {
+	s := p.session
+	if err := p.ensureStarted(c); err != nil {
+		return
+	}
+	s.mu.Lock()
+	request := guest.Follow{Key: p.key, Offsets: [2]int64{p.logs[0].End(), p.logs[1].End()}, Acked: p.Acked}
+	s.mu.Unlock()
+	link, err := c.link.Open(guest.Request{Follow: &request})
+	if err != nil {
+		c.fail(err)
+		return
+	}
+	defer link.Close()
+
+	began := time.Now()
+	ctx, stop := context.WithCancelCause(c.ctx)
+	var helpers sync.WaitGroup
+	helpers.Go(func() { p.send(ctx, link) })
+	helpers.Go(func() {
+		if p.enforce(ctx) {
+			stop(errKillIgnored)
+			link.Close()
+		}
+	})
+	exit, err := p.receive(ctx, link)
+	stop(nil)
+	ignored := err != nil && errors.Is(context.Cause(ctx), errKillIgnored)
+	s.change(func() {
+		p.Ran += time.Since(began)
+		switch {
+		case err == nil:
+			p.exited(exit)
+		case ignored:
+			p.end(p.Ending)
+		default:
+			return
+		}
+		s.activity.lastUse = time.Now()
+		s.table.bound(int64(s.record.Limits.OutputBytes))
+	})
+	if err != nil && !ignored {
+		c.fail(err)
+	}
+	helpers.Wait()
+	if err == nil {
+		_ = link.Send(guest.Message{Kind: guest.KindForget}) // or the next hello tells it
+	}
+}
+
+// ensureStarted returns nil once the agent has the process.
+func (p *Process) ensureStarted(c *connection) error {
+	p.session.mu.Lock()
+	start := p.Start
+	p.session.mu.Unlock()
+	if start == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(c.ctx, p.session.host.HangTimeout, guest.ErrHung)
+	defer cancel()
+	_, err := c.link.Call(ctx, guest.Request{Start: start})
+	if err != nil && (ctx.Err() != nil || errors.Is(err, guest.ErrLinkLost) || errors.Is(err, guest.ErrGarbled)) {
+		c.fail(err)
+		return err
+	}
+	if _, explained := errors.AsType[*protocol.Problem](err); err != nil && !explained {
+		err = protocol.ErrStartFailed.Errorf("%v", err)
+	}
+	p.started(err)
+	return err
+}
+
+// enforce kills the process when its time is up, and reports whether the agent then ignored that.
+func (p *Process) enforce(ctx context.Context) (ignored bool) {
+	s := p.session
+	s.mu.Lock()
+	var timeout <-chan time.Time
+	if p.Timeout > 0 {
+		timeout = time.After(p.Timeout - p.Ran)
+	}
+	if p.Ending != "" {
+		stream.Nudge(p.killed)
+	}
+	s.mu.Unlock()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-p.killed:
+	case <-timeout:
+		s.mu.Lock()
+		p.kill(protocol.StatusTimedOut)
+		s.mu.Unlock()
+	}
+	return sleep(ctx, killGrace) == nil
+}
+
+// receive logs output until the exit. It never waits for a reader: send holds back acknowledgements instead.
+func (p *Process) receive(ctx context.Context, link *guest.Stream) (exit guest.Exit, err error) {
+	s := p.session
+	for {
+		m, err := link.Receive()
+		if err != nil {
+			return exit, err
+		}
+		switch m.Kind {
+		case guest.KindOutput, guest.KindOutput + 1:
+			log := p.logs[m.Kind-guest.KindOutput]
+			if m.Offset != log.End() || len(m.Data) > guest.MaxData {
+				return exit, fmt.Errorf("%w: %d bytes of output at offset %d", guest.ErrGarbled, len(m.Data), m.Offset)
+			}
+			log.Append(ctx, m.Data)
+			if m.Offset/ackStep != (m.Offset+int64(len(m.Data)))/ackStep {
+				stream.Nudge(p.poke)
+			}
+		case guest.KindInputAck:
+			s.mu.Lock()
+			p.Input.Taken(m.Offset)
+			if p.room != nil {
+				close(p.room)
+				p.room = nil
+			}
+			s.mu.Unlock()
+		case guest.KindExit:
+			if json.Unmarshal(m.Data, &exit) != nil || exit.Signal != "" && !protocol.ValidName(exit.Signal) {
+				return exit, fmt.Errorf("%w: an unreadable exit", guest.ErrGarbled)
+			}
+			return exit, nil
+		default:
+			return exit, fmt.Errorf("%w: a message of kind %d", guest.ErrGarbled, m.Kind)
+		}
+	}
+}
+
+// ackStep is how often arriving output makes send look at the window: twice in each AckEvery.
+const ackStep = guest.AckEvery / 2
+
+// told is what the agent has been sent over one connection.
+type told struct {
+	input          int64
+	size           protocol.Size
+	closed, killed bool
+}
+
+// send keeps the agent up to date. A failed send also fails receive, which reports it.
+func (p *Process) send(ctx context.Context, link *guest.Stream) {
+	var sent told
+	for {
+		for _, m := range append(p.news(&sent), p.acks()...) {
+			if link.Send(m) != nil {
+				return
+			}
+		}
+		select {
+		case <-p.poke:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// news returns what the agent has not been told. Each message is safe to repeat on the next connection.
+func (p *Process) news(sent *told) (messages []guest.Message) {
+	p.session.mu.Lock()
+	defer p.session.mu.Unlock()
+	if p.Ending != "" && !sent.killed {
+		sent.killed = true
+		messages = append(messages, guest.Message{Kind: guest.KindKill})
+	}
+	if size := p.logs[0].Size(); size != nil && *size != sent.size {
+		sent.size = *size
+		data, _ := json.Marshal(size) // two integers
+		messages = append(messages, guest.Message{Kind: guest.KindResize, Data: data})
+	}
+	if !p.running() {
+		return messages
+	}
+	offset, data := p.Input.From(sent.input)
+	for part := range slices.Chunk(data, guest.MaxData) {
+		messages = append(messages, guest.Message{Kind: guest.KindInput, Offset: offset, Data: part})
+		offset += int64(len(part))
+	}
+	sent.input = offset
+	if p.Input.Closed && !sent.closed {
+		sent.closed = true
+		messages = append(messages, guest.Message{Kind: guest.KindCloseInput})
+	}
+	return messages
+}
+
+// acks gives the agent a new window for each stream whose readers leave room for one.
+func (p *Process) acks() (messages []guest.Message) {
+	window := int64(guest.PipeWindow)
+	if p.terminal {
+		window = guest.TerminalWindow
+	}
+	p.session.mu.Lock()
+	defer p.session.mu.Unlock()
+	for i, log := range p.logs {
+		if end := log.End(); end-p.Acked[i] >= guest.AckEvery && log.HasRoom(window, p.poke) {
+			p.Acked[i] = end
+			messages = append(messages, guest.Message{Kind: guest.KindOutputAck + guest.Kind(i), Offset: end})
+		}
+	}
+	return messages
+}

@@ -1,0 +1,82 @@
+//go:build linux
+
+package session
+
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/record"
+)
+
+// maxScanned bounds the records that one page reads to find those that match.
+const maxScanned = 1000
+
+// Query selects one page of sessions.
+type Query struct {
+	Cursor   string
+	Limit    int
+	State    protocol.State
+	Metadata map[string]string
+}
+
+func (q Query) matches(session protocol.Session) bool {
+	for key, want := range q.Metadata {
+		if value, ok := session.Metadata[key]; !ok || value != want {
+			return false
+		}
+	}
+	return q.State == "" || q.State == session.State
+}
+
+// List returns a page of the sessions that the principal owns, without waking any.
+func (h *Host) List(ctx context.Context, p cluster.Principal, q Query) (protocol.SessionList, error) {
+	subject := p.Subject
+	if p.Has(protocol.ScopeAdmin) {
+		subject = ""
+	}
+	list := protocol.SessionList{Sessions: []protocol.Session{}, NextCursor: q.Cursor}
+	for scanned := 0; scanned < maxScanned && len(list.Sessions) < q.Limit; {
+		want := q.Limit - len(list.Sessions)
+		records, next, err := h.Records.Page(ctx, p.Tenant, subject, list.NextCursor, want)
+		if err != nil {
+			return list, err
+		}
+		for _, view := range h.views(ctx, p, records) {
+			if q.matches(view) {
+				list.Sessions = append(list.Sessions, view)
+			}
+		}
+		if scanned, list.NextCursor = scanned+want, next; next == "" {
+			break
+		}
+	}
+	return list, nil
+}
+
+// views shows each record, with what this host knows better: the passing states
+// of its own sessions, and that a session whose host has vanished has crashed.
+func (h *Host) views(ctx context.Context, p cluster.Principal, records []record.Record) []protocol.Session {
+	views := make([]protocol.Session, len(records))
+	var group errgroup.Group
+	group.SetLimit(32)
+	for i, r := range records {
+		views[i] = r.Session()
+		if r.Owner == "" {
+			continue
+		}
+		group.Go(func() error {
+			// It fails for a session on another host, whose record is then the best we have.
+			if s, err := h.Open(ctx, p, r.ID, cluster.AccessWatch); err == nil {
+				views[i] = s.View()
+				s.Close()
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // no task fails
+	return views
+}

@@ -1,0 +1,124 @@
+//go:build linux
+
+package session
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/stream"
+)
+
+// maxRecordedCommand is how much of a command its record keeps.
+const maxRecordedCommand = 4096
+
+// Start returns the process with the request's id, which must be set, once it has started, and
+// starts it if there is none. Only that wakes the session. If ctx ends first,
+// the process may start all the same.
+func (s *Session) Start(ctx context.Context, request protocol.ProcessRequest) (*Process, error) {
+	if err := request.Validate(); err != nil {
+		return nil, err
+	}
+	var p *Process
+	var held bool
+	for {
+		err := s.withTable(ctx, func(t *table) (err error) {
+			if err := s.checkGeneration(request.Generation); err != nil {
+				return err
+			}
+			if p = t.find(request.ID); p == nil && held && s.reachable() {
+				p, err = s.add(t, request)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		if p != nil {
+			break
+		}
+		release, err := s.hold(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		held = true
+	}
+	var refusal error
+	err := p.await(ctx, func() bool {
+		refusal = p.refusal
+		return p.Start == nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return p, refusal
+}
+
+func (s *Session) add(t *table, request protocol.ProcessRequest) (*Process, error) {
+	if len(t.running()) >= maxRunning {
+		return nil, protocol.ErrLimitExceeded.Errorf("the session already runs %d terminals and commands", maxRunning)
+	}
+	t.lastKey++
+	start := &guest.Start{
+		Key: t.lastKey, Command: request.Command, Argv: request.Argv, Cwd: request.Cwd,
+		Env: map[string]string{}, User: request.User, Stdin: request.Stdin, PTY: request.PTY,
+	}
+	maps.Copy(start.Env, s.env)
+	maps.Copy(start.Env, request.Env)
+	terminal := request.PTY != nil
+	var usualTimeout protocol.Duration
+	if !terminal && !request.Background {
+		usualTimeout = protocol.Duration(commandTimeout)
+	}
+	record := protocol.Process{
+		ID: request.ID, Status: protocol.StatusRunning, Background: request.Background, StartedAt: time.Now().UTC(),
+	}
+	record.Command, record.Argv = abbreviate(request.Command, request.Argv)
+	p := s.newProcess(t.lastKey, record, progress{
+		Start:   start,
+		Input:   stream.Input{Closed: !terminal && !request.Stdin},
+		Timeout: orDefault(request.Timeout, usualTimeout).Std(),
+	})
+	retain := int64(s.record.Limits.OutputBytes)
+	p.terminal, p.logs = terminal, [2]*stream.Log{stream.NewLog(request.PTY, retain), stream.NewLog(nil, retain)}
+	t.processes = append(t.processes, p)
+	t.bound(retain)
+	c := s.conn
+	c.workers.Go(func() { p.follow(c) })
+	return p, nil
+}
+
+// abbreviate cuts a long command line short, marking the cut.
+func abbreviate(command string, argv []string) (string, []string) {
+	left := maxRecordedCommand
+	cut := func(text string) string {
+		if len(text) > left {
+			text = strings.ToValidUTF8(text[:max(left, 0)], "") + "…"
+		}
+		left -= len(text) + 1
+		return strings.Clone(text)
+	}
+	var kept []string
+	for i := 0; i < len(argv) && left >= -1; i++ {
+		kept = append(kept, cut(argv[i]))
+	}
+	return cut(command), kept
+}
+
+// started records the agent's answer. A process that it refused leaves the table, so its id is free again.
+func (p *Process) started(refusal error) {
+	s := p.session
+	s.change(func() {
+		p.Start = nil
+		if p.refusal = refusal; refusal != nil {
+			p.end(protocol.StatusLost)
+			s.table.processes = slices.DeleteFunc(s.table.processes, func(other *Process) bool { return other == p })
+		}
+	})
+}
