@@ -1,0 +1,171 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
+)
+
+// person is someone who has set a variable and started a job in a shell.
+type person struct {
+	*shell
+	site *site
+	id   string
+	pid  string
+}
+
+func arrive(t *testing.T, s *site) *person {
+	p := &person{site: s, id: s.cli(t, "create", "--idle-timeout", "0")}
+	p.shell = s.openShell(t, p.id, "main")
+	p.want(`echo "$(whoami) $(sudo whoami) $PWD $(locale charmap)"`, "user root /workspace UTF-8")
+	p.want(`ls /sys/class/net`, "lo")
+	p.run(`GREETING='héllo €'; sleep 9999 & true`)
+	p.pid = p.run(`echo $$`)
+	return p
+}
+
+// walkAway waits until the session has slept for long enough to tell a stale clock, and its VM has ended.
+func (p *person) walkAway(t *testing.T, host *daemon) {
+	t.Helper()
+	vms := host.machines()
+	if len(vms) != 1 {
+		t.Fatalf("an awake session has the processes %v", vms)
+	}
+	p.setIdleTimeout(t, time.Second)
+	p.awaitState(protocol.StatePaused)
+	if session := p.site.session(t, p.id); session.Reason != protocol.ReasonIdle || session.Host != "" || alive(vms[0]) {
+		t.Fatalf("asleep, the session is %+v and its VM is alive: %t", session, alive(vms[0]))
+	}
+	p.setIdleTimeout(t, 0)
+	time.Sleep(3 * time.Second)
+	if len(host.machines()) > 0 {
+		t.Fatal("the session woke by itself")
+	}
+}
+
+func (p *person) setIdleTimeout(t *testing.T, d time.Duration) {
+	_, err := p.site.client.UpdateSession(bounded(t), p.id, protocol.UpdateRequest{IdleTimeout: duration(d)})
+	must(t, err)
+}
+
+// comeBack types, and finds the same shell with the right date.
+func (p *person) comeBack(t *testing.T) {
+	t.Helper()
+	before := time.Now().Unix()
+	date, _ := strconv.ParseInt(p.run(`date +%s`), 10, 64)
+	// Setting the clock takes a moment, which an emulator inside an emulator stretches.
+	if slack := int64(patience.Seconds() / 90); date < before-slack || date > time.Now().Unix()+1 {
+		t.Errorf("the guest's date is %d, and the host's was %d", date, before)
+	}
+	p.want(`echo "$GREETING $$ $(jobs -r | wc -l)"`, "héllo € "+p.pid+" 1")
+}
+
+func (p *person) tenRounds(t *testing.T) {
+	var lines []string
+	for round := range 10 {
+		lines = append(lines, fmt.Sprint("line ", round))
+		p.run(fmt.Sprintf(`echo line %[1]d >> notes; ROUNDS+=%[1]d`, round))
+		p.site.cli(t, "pause", p.id)
+	}
+	p.want(`cat notes`, strings.Join(lines, "\n"))
+	p.want(`echo $ROUNDS $$`, "0123456789 "+p.pid)
+}
+
+func TestStoryEmbedded(t *testing.T) {
+	data := t.TempDir()
+	first := startUp(t, data)
+	for _, name := range []string{"token", "cluster", "master"} {
+		if info, err := os.Stat(filepath.Join(data, "keys", name+".key")); err != nil || info.Mode().Perm() != 0o600 {
+			t.Errorf("the %s key: %v, %v", name, info, err)
+		}
+	}
+	p := arrive(t, first.site)
+	session := first.session(t, p.id)
+	if said := fmt.Sprintf("driver=%s .*accelerator=%s", session.Driver, session.Accelerator); first.await(t, said) == "" || session.Driver == "" {
+		t.Errorf("the session does not show its driver: %+v", session)
+	}
+	if os.Getenv("BERTH_TEST_FIRECRACKER") != "" && session.Driver != "firecracker" {
+		t.Fatalf("the session runs on %s", session.Driver)
+	}
+	p.walkAway(t, first.daemon)
+	p.comeBack(t)
+	p.tenRounds(t)
+	p.wantSameSocket()
+
+	vms := first.machines()
+	first.interrupt(t)
+	if len(vms) != 1 || alive(vms[0]) {
+		t.Errorf("of the VMs %v, one outlived berth up", vms)
+	}
+	second := startUp(t, data, "--listen", strings.TrimPrefix(first.url, "http://"))
+	if session := second.session(t, p.id); session.State != protocol.StatePaused || session.Reason != protocol.ReasonShutdown {
+		t.Fatalf("after a restart the session is %s (%s)", session.State, session.Reason)
+	}
+	p.comeBack(t)
+
+	// With no settings but the data folder, client verbs find the local berth up.
+	list, err := berth(t, "ls", "--data", data).Output()
+	if err != nil || !strings.Contains(string(list), p.id) {
+		t.Errorf("berth ls: %v: %s", err, list)
+	}
+	second.cli(t, "rm", p.id)
+	second.cli(t, "rm", p.id)
+	left, _ := filepath.Glob(filepath.Join(data, "bucket/tenants/default/sessions", p.id, "machine/*/*"))
+	folders, _ := os.ReadDir(filepath.Join(data, "vmhost/machines"))
+	if vms := second.machines(); len(left)+len(folders)+len(vms) > 0 {
+		t.Errorf("a deleted session leaves %v, %v and %v", left, folders, vms)
+	}
+}
+
+func TestStoryAcrossHosts(t *testing.T) {
+	c := newCluster(t)
+	s, _ := c.gateway(t)
+	a := c.vmhost(t, "a")
+	p := arrive(t, s)
+	p.walkAway(t, a)
+
+	// The second host has never seen the template, and Redis forgets everything.
+	b := c.vmhost(t, "b", "BERTH_CACHE="+t.TempDir())
+	a.interrupt(t)
+	c.redis.Flush()
+	p.comeBack(t)
+	if host := s.session(t, p.id).Host; host != "b" {
+		t.Fatalf("the session woke on %q", host)
+	}
+	p.tenRounds(t)
+
+	// A host that is stopped under an awake session hands it over too.
+	c.vmhost(t, "c")
+	b.interrupt(t)
+	p.comeBack(t)
+	if host := s.session(t, p.id).Host; host != "c" {
+		t.Fatalf("the session woke on %q", host)
+	}
+	p.wantSameSocket()
+	s.cli(t, "rm", p.id)
+}
+
+func TestNewSessionsHaveTheirOwnRandomness(t *testing.T) {
+	u := sharedUp(t)
+	values := map[string]bool{}
+	for range 20 {
+		id := u.create(t, protocol.CreateRequest{})
+		socket := connect(t, u.client, id)
+		sh := &shell{t: t, socket: socket}
+		var err error
+		sh.attachment, err = socket.Start(bounded(t), protocol.ProcessRequest{Argv: []string{"od", "-An", "-N16", "-tx8", "/dev/urandom"}}, client.AttachOptions{})
+		must(t, err)
+		values[sh.expect(`[0-9a-f]{16} [0-9a-f]{16}`)[0]] = true
+		must(t, u.client.DeleteSession(bounded(t), id))
+	}
+	if len(values) != 20 {
+		t.Errorf("twenty sessions read %d different values", len(values))
+	}
+}
