@@ -25,7 +25,7 @@ func arrive(t *testing.T, s *site) *person {
 	p := &person{site: s, id: s.cli(t, "create", "--idle-timeout", "0")}
 	p.shell = s.openShell(t, p.id, "main")
 	p.want(`echo "$(whoami) $(sudo whoami) $PWD $(locale charmap)"`, "user root /workspace UTF-8")
-	p.want(`ls /sys/class/net`, "lo")
+	p.want(`echo /sys/class/net/*`, "/sys/class/net/lo")
 	p.run(`GREETING='héllo €'; sleep 9999 & true`)
 	p.pid = p.run(`echo $$`)
 	return p
