@@ -46,6 +46,16 @@ const (
 	ErrUserNotFound       Code = "user_not_found"
 	ErrStartFailed        Code = "start_failed"
 	ErrLimitExceeded      Code = "limit_exceeded"
+	ErrFileNotFound       Code = "file_not_found"
+	ErrFileExists         Code = "file_exists"
+	ErrNotAFile           Code = "not_a_file"
+	ErrNotAFolder         Code = "not_a_folder"
+	ErrFolderNotEmpty     Code = "folder_not_empty"
+	ErrPermissionDenied   Code = "permission_denied"
+	ErrPathNotAllowed     Code = "path_not_allowed"
+	ErrDiskFull           Code = "disk_full"
+	ErrInvalidArchive     Code = "invalid_archive"
+	ErrInvalidRange       Code = "invalid_range"
 	ErrInternal           Code = "internal"
 	ErrSnapshotDamaged    Code = "snapshot_damaged"
 	ErrSnapshotMismatch   Code = "snapshot_incompatible"
@@ -109,6 +119,16 @@ var statuses = map[Code]int{
 	ErrUserNotFound:       http.StatusUnprocessableEntity,
 	ErrStartFailed:        http.StatusUnprocessableEntity,
 	ErrLimitExceeded:      http.StatusUnprocessableEntity,
+	ErrFileNotFound:       http.StatusNotFound,
+	ErrFileExists:         http.StatusConflict,
+	ErrNotAFile:           http.StatusConflict,
+	ErrNotAFolder:         http.StatusConflict,
+	ErrFolderNotEmpty:     http.StatusConflict,
+	ErrPermissionDenied:   http.StatusForbidden,
+	ErrPathNotAllowed:     http.StatusForbidden,
+	ErrDiskFull:           http.StatusUnprocessableEntity,
+	ErrInvalidArchive:     http.StatusBadRequest,
+	ErrInvalidRange:       http.StatusRequestedRangeNotSatisfiable,
 	ErrInternal:           http.StatusInternalServerError,
 	ErrSnapshotDamaged:    http.StatusInternalServerError,
 	ErrSnapshotMismatch:   http.StatusNotImplemented,

@@ -55,6 +55,12 @@ type ProcessRequest struct {
 	// Background lets the session sleep while the command is quiet.
 	Background bool  `json:"background,omitempty"`
 	PTY        *Size `json:"pty,omitempty"`
+	// Shell names a shell whose folder, variables and functions Command starts with, and leaves for the next.
+	Shell string `json:"shell,omitempty"`
+	// Watch, in place of a command, reports changes to files: a [FileChange] on each line of stdout.
+	Watch *Watch `json:"watch,omitempty"`
+	// CPUSeconds lowers the session's limit of that name for this process.
+	CPUSeconds int `json:"cpu_seconds,omitempty"`
 	// Generation, if set, refuses the start in any other generation.
 	Generation int `json:"generation,omitempty"`
 }
@@ -70,6 +76,8 @@ type Process struct {
 	Command    string   `json:"command,omitempty"`
 	Argv       []string `json:"argv,omitempty"`
 	Background bool     `json:"background,omitempty"`
+	Shell      string   `json:"shell,omitempty"`
+	Watch      *Watch   `json:"watch,omitempty"`
 	// PTY is the current size of a terminal.
 	PTY       *Size     `json:"pty,omitempty"`
 	StartedAt time.Time `json:"started_at"`
@@ -81,6 +89,33 @@ type Process struct {
 	Partial         bool    `json:"partial,omitempty"`
 	CPUSeconds      float64 `json:"cpu_seconds,omitempty"`
 	PeakMemoryBytes int64   `json:"peak_memory_bytes,omitempty"`
+}
+
+// Result is an ended process with its output, as a request with wait=true returns it.
+type Result struct {
+	Process
+	// Stdout and Stderr are text. Long output is cut to its head and its tail,
+	// with a line between them that says how much is left out.
+	Stdout string `json:"stdout"`
+	Stderr string `json:"stderr"`
+	// StdoutBase64 and StderrBase64 have the same as exact bytes, only where those are not UTF-8.
+	StdoutBase64 []byte `json:"stdout_base64,omitempty"`
+	StderrBase64 []byte `json:"stderr_base64,omitempty"`
+	// Truncated says that StdoutOmitted or StderrOmitted bytes are left out.
+	Truncated     bool  `json:"truncated"`
+	StdoutOmitted int64 `json:"stdout_omitted,omitempty"`
+	StderrOmitted int64 `json:"stderr_omitted,omitempty"`
+}
+
+// OutputEvent is the data of a server-sent event named stdout, stderr or gap.
+type OutputEvent struct {
+	Offset int64  `json:"offset"`
+	Text   string `json:"text,omitempty"`
+	// Base64 has the exact bytes, only where those are not UTF-8.
+	Base64 []byte `json:"base64,omitempty"`
+	// Stream and Missed describe a gap, after which the stream goes on at Offset.
+	Stream Stream `json:"stream,omitempty"`
+	Missed int64  `json:"missed,omitempty"`
 }
 
 // ProcessList is the body of GET /v1/sessions/{id}/processes, oldest first.

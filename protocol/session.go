@@ -35,6 +35,7 @@ const (
 	ReasonHostLost    Reason = "host_lost"
 	ReasonUnreadable  Reason = "unreadable" // its record is damaged, or from a later release
 	ReasonDeleted     Reason = "deleted"
+	ReasonExpired     Reason = "expired" // its ttl ran out
 )
 
 // Hold is something that keeps a session awake.
@@ -54,6 +55,12 @@ type Limits struct {
 	Processes int `json:"processes,omitempty"`
 	// OutputBytes is how much of each stream is retained.
 	OutputBytes int `json:"output_bytes,omitempty"`
+	// CPUPercent is the machine's share of the host, where 100 is one core. On a session, zero is all of its vCPUs.
+	CPUPercent int `json:"cpu_percent,omitempty"`
+	// CPUSeconds is how much CPU each command may use. On a session, zero is no limit.
+	CPUSeconds int `json:"cpu_seconds,omitempty"`
+	// FileMiB bounds each file or archive that goes through the file routes.
+	FileMiB int `json:"file_mib,omitempty"`
 }
 
 // Session is what a user returns to: a machine, awake or asleep.
@@ -69,15 +76,22 @@ type Session struct {
 	Driver      string `json:"driver"`
 	Accelerator string `json:"accelerator"`
 	// Generation changes when the machine goes back in time, as after a crash.
-	Generation  int               `json:"generation"`
-	Tenant      string            `json:"tenant"`
-	Subject     string            `json:"subject"`
-	Template    string            `json:"template"`
-	Limits      Limits            `json:"limits"`
-	IdleTimeout Duration          `json:"idle_timeout"`
-	JobTimeout  Duration          `json:"job_timeout"`
-	Metadata    map[string]string `json:"metadata,omitempty"`
-	CreatedAt   time.Time         `json:"created_at"`
+	Generation   int               `json:"generation"`
+	Tenant       string            `json:"tenant"`
+	Subject      string            `json:"subject"`
+	Template     string            `json:"template"`
+	Limits       Limits            `json:"limits"`
+	IdleTimeout  Duration          `json:"idle_timeout"`
+	JobTimeout   Duration          `json:"job_timeout"`
+	Metadata     map[string]string `json:"metadata,omitempty"`
+	Ephemeral    bool              `json:"ephemeral,omitempty"`
+	Sudo         bool              `json:"sudo"`
+	ReadOnlyRoot bool              `json:"read_only_root,omitempty"`
+	Files        FilePolicy        `json:"files,omitzero"`
+	CreatedAt    time.Time         `json:"created_at"`
+	// ExpiresAt is when its ttl deletes it, and EndedAt when it was deleted.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	EndedAt   time.Time `json:"ended_at,omitzero"`
 	// StoredAt is when the machine was last stored, and StoredBytes what that added to the bucket.
 	StoredAt    time.Time `json:"stored_at,omitzero"`
 	StoredBytes int64     `json:"stored_bytes,omitempty"`
@@ -93,6 +107,15 @@ type CreateRequest struct {
 	Env         map[string]string `json:"env,omitempty"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
 	Limits      Limits            `json:"limits,omitzero"`
+	// TTL deletes the session this long after it was created, awake or not.
+	TTL Duration `json:"ttl,omitempty"`
+	// Ephemeral sessions are deleted when they would be paused.
+	Ephemeral bool `json:"ephemeral,omitempty"`
+	// Sudo set to false leaves no way to root. It is true unless ReadOnlyRoot is.
+	Sudo *bool `json:"sudo,omitempty"`
+	// ReadOnlyRoot leaves only /workspace and /tmp writable.
+	ReadOnlyRoot bool       `json:"read_only_root,omitempty"`
+	Files        FilePolicy `json:"files,omitzero"`
 }
 
 // UpdateRequest is the body of PATCH /v1/sessions/{id}. Absent fields stay as
@@ -101,6 +124,8 @@ type UpdateRequest struct {
 	IdleTimeout *Duration          `json:"idle_timeout,omitempty"`
 	JobTimeout  *Duration          `json:"job_timeout,omitempty"`
 	Metadata    map[string]*string `json:"metadata,omitempty"`
+	// TTL counts from when the session was created. Zero is never.
+	TTL *Duration `json:"ttl,omitempty"`
 }
 
 // SessionList is one page of GET /v1/sessions, newest first.

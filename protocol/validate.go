@@ -49,6 +49,9 @@ func (r *CreateRequest) Validate() error {
 	if err := checkEnv(r.Env); err != nil {
 		return err
 	}
+	if err := r.Files.Validate(); err != nil {
+		return err
+	}
 	return CheckMetadata(r.Metadata)
 }
 
@@ -81,8 +84,16 @@ func (r *ProcessRequest) Validate() error {
 		return ErrInvalidRequest.Errorf("give command or argv, not both")
 	case len(r.Argv) > 0 && r.Argv[0] == "":
 		return ErrInvalidRequest.Errorf("argv starts with an empty program name")
-	case text == "" && r.PTY == nil:
-		return ErrInvalidRequest.Errorf("give command, argv or pty")
+	case r.Watch != nil && (text != "" || r.PTY != nil || r.Stdin):
+		return ErrInvalidRequest.Errorf("watch takes no command, argv, pty or stdin")
+	case text == "" && r.PTY == nil && r.Watch == nil:
+		return ErrInvalidRequest.Errorf("give command, argv, pty or watch")
+	case r.Shell != "" && (r.Command == "" || r.PTY != nil):
+		return ErrInvalidRequest.Errorf("a named shell takes a command, and no argv or pty")
+	case r.Shell != "" && !ValidName(r.Shell):
+		return CheckName("shell", r.Shell)
+	case r.CPUSeconds < 0:
+		return ErrInvalidRequest.Errorf("cpu_seconds cannot be negative")
 	case len(text) > MaxCommandBytes:
 		return ErrLimitExceeded.Errorf("the command has %d bytes; the limit is %d", len(text), MaxCommandBytes)
 	case len(r.Cwd) > MaxPathBytes || len(r.User) > MaxNameBytes:
@@ -92,6 +103,11 @@ func (r *ProcessRequest) Validate() error {
 	}
 	if r.PTY != nil {
 		if err := r.PTY.Validate(); err != nil {
+			return err
+		}
+	}
+	if r.Watch != nil {
+		if err := CheckPath("watch.path", r.Watch.Path); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,105 @@
+// Package archive packs a folder as a tar and unpacks one, for both ends of a
+// transfer. Either end may be hostile, so neither direction leaves its folder.
+package archive
+
+import (
+	"archive/tar"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// Pack writes what is in root as a tar: files, folders and symbolic links,
+// which it does not follow. Devices, sockets and named pipes are left out.
+func Pack(root *os.Root, to io.Writer) error {
+	p := &packer{root: root, to: tar.NewWriter(to)}
+	if err := p.folder("."); err != nil {
+		return err
+	}
+	return p.to.Close()
+}
+
+type packer struct {
+	root    *os.Root
+	to      *tar.Writer
+	entries int
+}
+
+// folder does without fs.WalkDir, which refuses names that are not UTF-8.
+func (p *packer) folder(name string) error {
+	dir, err := p.open(name)
+	if err != nil {
+		return err
+	}
+	entries, err := dir.ReadDir(protocol.MaxArchiveEntries + 1)
+	_ = dir.Close()
+	if err != nil && err != io.EOF {
+		return err
+	}
+	if p.entries += len(entries); p.entries > protocol.MaxArchiveEntries {
+		return errTooManyEntries
+	}
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	for _, entry := range entries {
+		if err := p.entry(path.Join(name, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// open does not wait if the file has just been swapped for a named pipe.
+func (p *packer) open(name string) (*os.File, error) {
+	return p.root.OpenFile(filepath.FromSlash(name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
+func (p *packer) entry(name string) error {
+	info, err := p.root.Lstat(filepath.FromSlash(name))
+	if os.IsNotExist(err) {
+		return nil // removed since it was listed
+	} else if err != nil {
+		return err
+	}
+	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
+	switch {
+	case info.IsDir():
+		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+		if err := p.to.WriteHeader(header); err != nil {
+			return err
+		}
+		return p.folder(name)
+	case info.Mode()&fs.ModeSymlink != 0:
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, err = p.root.Readlink(filepath.FromSlash(name)); err != nil {
+			return err
+		}
+		return p.to.WriteHeader(header)
+	case !info.Mode().IsRegular():
+		return nil
+	}
+	file, err := p.open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	if err := p.to.WriteHeader(header); err != nil {
+		return err
+	}
+	if _, err := io.CopyN(p.to, file, header.Size); err == io.EOF {
+		return protocol.ErrConflict.Errorf("%q shrank while it was being read", name)
+	} else if err != nil {
+		return fmt.Errorf("read %s: %w", name, err)
+	}
+	return nil
+}
+
+var errTooManyEntries = protocol.ErrLimitExceeded.Errorf("an archive may have %d entries", protocol.MaxArchiveEntries)
