@@ -27,7 +27,7 @@ func Unpack(root *os.Root, from io.Reader, limit int64) error {
 			return invalid(err)
 		}
 	}
-	u := &unpacker{root: root, from: tar.NewReader(from), limit: limit}
+	u := &unpacker{root: root, from: tar.NewReader(from), limit: limit, files: map[string]bool{}}
 	for entries := 0; ; entries++ {
 		header, err := u.from.Next()
 		switch {
@@ -48,7 +48,8 @@ type unpacker struct {
 	root         *os.Root
 	from         *tar.Reader
 	limit, total int64
-	folders      []folder // that were made, and get their modes last
+	files        map[string]bool // that were written
+	folders      []folder        // that were made, and get their modes last
 }
 
 type folder struct {
@@ -103,12 +104,16 @@ func (u *unpacker) entry(header *tar.Header) error {
 		if err != nil {
 			return err
 		}
+		// A link to a file that was there before would give it a name that its owner never chose.
+		if !u.files[target] {
+			return protocol.ErrInvalidArchive.Errorf("the archive's entry %.200q links to %.200q, which is not a file of the archive", header.Name, header.Linkname)
+		}
 		return Replace(u.root, name, func(temporary string) error { return u.root.Link(target, temporary) })
 	case tar.TypeReg, tar.TypeGNUSparse:
 		if header.Size > u.limit-u.total {
 			return protocol.ErrTooLarge.Errorf("the archive unpacks to more than %d bytes", u.limit)
 		}
-		u.total += header.Size
+		u.total, u.files[name] = u.total+header.Size, true
 		return Replace(u.root, name, func(temporary string) error {
 			if err := WriteNew(u.root, temporary, entryReader{u.from}, mode); err != nil {
 				return err
