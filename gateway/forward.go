@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -17,8 +18,11 @@ import (
 
 // Only these headers pass between a caller and a host.
 var (
-	requestHeaders  = []string{"Idempotency-Key"}
-	responseHeaders = []string{"Content-Type", "Content-Length", "Content-Disposition", "Location", protocol.OffsetHeader, protocol.GenerationHeader}
+	requestHeaders  = []string{"Idempotency-Key", "Range", "Last-Event-ID"}
+	responseHeaders = []string{
+		"Content-Type", "Content-Length", "Content-Disposition", "Content-Range", "Accept-Ranges", "Last-Modified", "Location",
+		protocol.OffsetHeader, protocol.GenerationHeader, protocol.FileModeHeader,
+	}
 )
 
 // forward hands a request to the session's host, and streams its answer back.
@@ -42,7 +46,7 @@ func (s *server) forward(repeatable bool) echo.HandlerFunc {
 			return err
 		}
 		defer response.Body.Close()
-		if c.QueryParams().Has("follow") {
+		if c.QueryParams().Has("follow") || strings.HasSuffix(c.Path(), "/events") {
 			defer time.AfterFunc(time.Until(identity.ExpiresAt), cancel).Stop()
 		}
 		relayResponse(c.Response(), response)
@@ -93,11 +97,14 @@ func relayResponse(w *echo.Response, response *http.Response) {
 		w.Header().Set("X-Accel-Buffering", "no")
 	}
 	w.WriteHeader(response.StatusCode)
+	control := http.NewResponseController(w.Writer)
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
 	for buffer := make([]byte, 32<<10); ; {
 		if streaming {
 			w.Flush()
 		}
 		n, err := response.Body.Read(buffer)
+		_ = control.SetWriteDeadline(time.Now().Add(stallTimeout)) // our server supports it
 		if _, writeErr := w.Write(buffer[:n]); writeErr != nil || errors.Is(err, io.EOF) {
 			return
 		} else if err != nil {

@@ -22,6 +22,7 @@ import (
 const (
 	headerTimeout   = 10 * time.Second
 	bodyTimeout     = 30 * time.Second
+	stallTimeout    = time.Minute // of an upload or a download in which no byte moves
 	idleTimeout     = 2 * time.Minute
 	shutdownTimeout = 3 * time.Second
 	maxHeaderBytes  = 32 << 10

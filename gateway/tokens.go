@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"cmp"
-	"encoding/json"
 	"net/http"
 	"time"
 
@@ -37,13 +36,8 @@ func (s *server) mint(c echo.Context) error {
 	case ttl > maxMintTTL:
 		return protocol.ErrLimitExceeded.Errorf("ttl may be at most %s", maxMintTTL)
 	}
-	response, err := s.hosts.Do(c.Request().Context(), hostRequest(c, caller, true))
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
 	var grant cluster.Grant
-	if err := json.NewDecoder(response.Body).Decode(&grant); err != nil {
+	if err := s.hosts.Fetch(c.Request().Context(), hostRequest(c, caller, true), &grant); err != nil {
 		return err
 	}
 	token, expires, err := auth.Sign(s.tokenKey, cluster.Principal{

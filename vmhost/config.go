@@ -37,10 +37,19 @@ type Config struct {
 	HangTimeout  protocol.Duration `yaml:"hang_timeout" min:"1s"`
 	DrainTimeout protocol.Duration `yaml:"drain_timeout" min:"1s"`
 
-	IdleTimeout protocol.Duration `yaml:"idle_timeout"`
-	JobTimeout  protocol.Duration `yaml:"job_timeout"`
-	Limits      Limits            `yaml:"limits"`
-	MaxLimits   Limits            `yaml:"max_limits"`
+	IdleTimeout     protocol.Duration `yaml:"idle_timeout"`
+	JobTimeout      protocol.Duration `yaml:"job_timeout"`
+	Limits          Limits            `yaml:"limits"`
+	MaxLimits       Limits            `yaml:"max_limits"`
+	MaxTTL          protocol.Duration `yaml:"max_ttl"`
+	Tenants         map[string]Tenant `yaml:"tenants"`
+	OutputRetention protocol.Duration `yaml:"output_retention"`
+}
+
+// Tenant replaces, for one tenant, those of the ceilings that it sets.
+type Tenant struct {
+	MaxLimits Limits            `yaml:"max_limits"`
+	MaxTTL    protocol.Duration `yaml:"max_ttl"`
 }
 
 // Limits is [protocol.Limits] as a setting.
@@ -50,6 +59,9 @@ type Limits struct {
 	DiskMiB     int `yaml:"disk_mib" min:"64" max:"1048576"`
 	Processes   int `yaml:"processes" min:"16" max:"32768"`
 	OutputBytes int `yaml:"output_bytes" min:"1048576" max:"134217728"`
+	CPUPercent  int `yaml:"cpu_percent" min:"10" max:"3200"`
+	CPUSeconds  int `yaml:"cpu_seconds" min:"1" max:"1000000"`
+	FileMiB     int `yaml:"file_mib" min:"1" max:"1048576"`
 }
 
 const (
@@ -73,8 +85,9 @@ func DefaultConfig() Config {
 		IdleTimeout:  protocol.Duration(time.Minute),
 		JobTimeout:   protocol.Duration(15 * time.Minute),
 		// The default of vcpus depends on the accelerator.
-		Limits:    Limits{MemoryMiB: 1024, DiskMiB: 10 << 10, Processes: 1024, OutputBytes: 16 << 20},
-		MaxLimits: Limits{VCPUs: 8, MemoryMiB: 8 << 10, DiskMiB: 100 << 10, Processes: 16 << 10, OutputBytes: 64 << 20},
+		Limits:          Limits{MemoryMiB: 1024, DiskMiB: 10 << 10, Processes: 1024, OutputBytes: 16 << 20, FileMiB: 10 << 10},
+		MaxLimits:       Limits{VCPUs: 8, MemoryMiB: 8 << 10, DiskMiB: 100 << 10, Processes: 16 << 10, OutputBytes: 64 << 20, FileMiB: 100 << 10},
+		OutputRetention: protocol.Duration(7 * 24 * time.Hour),
 	}
 }
 
@@ -92,7 +105,11 @@ func (c Config) Check() error {
 func (c Config) policy(accelerator string) session.Policy {
 	policy := session.Policy{
 		Defaults: protocol.Limits(c.Limits), Most: protocol.Limits(c.MaxLimits),
-		IdleTimeout: c.IdleTimeout, JobTimeout: c.JobTimeout,
+		IdleTimeout: c.IdleTimeout, JobTimeout: c.JobTimeout, MaxTTL: c.MaxTTL,
+		Retention: c.OutputRetention.Std(), Tenants: map[string]session.Ceiling{},
+	}
+	for name, tenant := range c.Tenants {
+		policy.Tenants[name] = session.Ceiling{Most: protocol.Limits(tenant.MaxLimits), MaxTTL: tenant.MaxTTL}
 	}
 	// A second emulated CPU costs more than it gives.
 	vcpus := min(2, c.MaxLimits.VCPUs)

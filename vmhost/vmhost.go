@@ -156,6 +156,7 @@ func serve(ctx context.Context, host *session.Host, url string, drainTimeout tim
 		}
 	})
 	listing := &listing{host: host, url: url, directory: env.Directory}
+	background.Go(func() { host.Tidy(ctx) })
 	drained := make(chan struct{})
 	background.Go(func() { listing.keep(ctx, drained, env.Ready) })
 

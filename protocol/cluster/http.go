@@ -2,10 +2,12 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -71,4 +73,16 @@ func WriteProblem(w http.ResponseWriter, problem *protocol.Problem) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	WriteJSON(w, problem.Status, problem)
+}
+
+// ReadWait returns whether a request waits for a process's result, and how many bytes of each stream that may hold.
+func ReadWait(query url.Values) (wait bool, most int, err error) {
+	if wait, err = strconv.ParseBool(cmp.Or(query.Get("wait"), "false")); err != nil {
+		return false, 0, protocol.ErrInvalidRequest.Errorf("wait must be true or false")
+	}
+	most, err = strconv.Atoi(cmp.Or(query.Get("max_output"), strconv.Itoa(protocol.DefaultResultBytes)))
+	if err != nil || most < 0 || most > protocol.MaxResultBytes {
+		return false, 0, protocol.ErrInvalidRequest.Errorf("max_output must be a number of bytes from 0 to %d", protocol.MaxResultBytes)
+	}
+	return wait, most, nil
 }

@@ -23,6 +23,10 @@ type Request struct {
 	URL    url.URL // its path and query
 	Header http.Header
 	Body   []byte
+	// Upload, unless nil, is streamed in place of Body, once a host has agreed
+	// to take it. It has UploadLength bytes, or any number if that is -1.
+	Upload       io.Reader
+	UploadLength int64
 	// Repeatable requests are sent again even if the first may have arrived.
 	Repeatable bool
 }
@@ -36,11 +40,29 @@ func (h *Hosts) Do(ctx context.Context, r Request) (response *http.Response, err
 	return response, err
 }
 
+// Fetch decodes the JSON of a host's response.
+func (h *Hosts) Fetch(ctx context.Context, r Request, into any) error {
+	response, err := h.Do(ctx, r)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(body, into)
+}
+
 func (h *Hosts) send(ctx context.Context, host directory.Host, r Request) (*http.Response, error) {
 	listedCtx, cancel := h.whileListed(ctx, host.ID)
 	request, err := http.NewRequestWithContext(listedCtx, r.Method, host.URL+r.URL.RequestURI(), bytes.NewReader(r.Body))
 	if err == nil {
 		request.Header = r.Header.Clone()
+		if r.Upload != nil && r.UploadLength != 0 {
+			request.Body, request.GetBody, request.ContentLength = io.NopCloser(r.Upload), nil, r.UploadLength
+			request.Header.Set("Expect", "100-continue")
+		}
 		err = h.authorize(request.Header, r.Caller, r.Method, r.URL.Path)
 	}
 	if err != nil {

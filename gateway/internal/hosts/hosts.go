@@ -98,7 +98,11 @@ func (h *Hosts) route(ctx context.Context, session string, offer func(directory.
 		}
 		var refusal error // of a host that might not be every host's
 		for _, host := range ranked {
-			switch err = offer(host); {
+			offered := time.Now()
+			if err = offer(host); time.Since(offered) > routeTimeout/3 {
+				began = time.Now() // the host had the request, such as a long wait, and then lost it
+			}
+			switch {
 			case errors.Is(err, protocol.ErrNoCapacity), errors.Is(err, protocol.ErrSnapshotMismatch):
 				if refusal == nil || errors.Is(err, protocol.ErrNoCapacity) {
 					refusal = err

@@ -4,13 +4,18 @@ package agent
 
 import (
 	"cmp"
+	"errors"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
 const defaultUser = "user"
@@ -38,6 +43,33 @@ func findAccount(user string) (account, error) {
 		return found, nil
 	}
 	return account{}, protocol.ErrUserNotFound.Errorf("the guest has no user %q", user)
+}
+
+func findAllowedAccount(user string, rules guest.Rules) (account, error) {
+	found, err := findAccount(user)
+	if err == nil && rules.NoRoot && found.credential.Uid == 0 {
+		return account{}, protocol.ErrPermissionDenied.Errorf("the session was created with sudo set to false, so nothing runs as root")
+	}
+	return found, err
+}
+
+// act runs do with the account's permissions on files. do must touch them from its own goroutine only.
+func (a account) act(do func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	groups := make([]int, len(a.credential.Groups))
+	for i, gid := range a.credential.Groups {
+		groups[i] = int(gid)
+	}
+	// These calls change one thread, unlike their twins in package syscall.
+	become := func(uid, gid int, groups []int) error {
+		return errors.Join(unix.Setgroups(groups), unix.Setfsgid(gid), unix.Setfsuid(uid))
+	}
+	err := become(int(a.credential.Uid), int(a.credential.Gid), groups)
+	if err == nil {
+		err = do()
+	}
+	return cmp.Or(err, become(0, 0, nil))
 }
 
 func groupsOf(name string) (groups []uint32) {

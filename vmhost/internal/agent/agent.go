@@ -23,10 +23,15 @@ type agent struct {
 
 	mu        sync.Mutex
 	processes map[guest.Key]*process
+	rules     guest.Rules
+	shells    map[shellName]*namedShell
 }
 
 // Run boots the guest and serves the host. It returns only on failure.
 func Run() error {
+	if len(os.Args) == 3 && os.Args[0] == watchProgram {
+		return watch(os.Args[1], os.Args[2] == "true", os.Stdout)
+	}
 	if os.Getpid() != 1 {
 		return errors.New("this program is the init process of a Berth guest, and runs nowhere else")
 	}
@@ -35,7 +40,7 @@ func Run() error {
 	if err := boot(); err != nil {
 		return fmt.Errorf("boot: %w", err)
 	}
-	a := &agent{children: startReaper(), processes: map[guest.Key]*process{}}
+	a := &agent{children: startReaper(), processes: map[guest.Key]*process{}, shells: map[shellName]*namedShell{}}
 	return listen(a.handle)
 }
 
@@ -45,6 +50,9 @@ func (a *agent) handle(request guest.Request, stream *guest.Stream) {
 	switch {
 	case request.Follow != nil:
 		a.follow(*request.Follow, stream)
+		return
+	case request.File != nil:
+		a.file(*request.File, stream)
 		return
 	case request.Hello != nil:
 		reply.Version, err = guest.Version, a.hello(*request.Hello)
@@ -61,12 +69,16 @@ func (a *agent) handle(request guest.Request, stream *guest.Stream) {
 	default:
 		err = errors.New("this agent does not know that request")
 	}
+	_ = stream.SendJSON(guest.KindJSON, orRefusal(reply, err)) // the host asks again on its next link
+}
+
+func orRefusal(reply guest.Reply, err error) guest.Reply {
 	if problem, ok := errors.AsType[*protocol.Problem](err); ok {
-		reply = guest.Reply{Code: problem.Code, Detail: problem.Detail}
+		return guest.Reply{Code: problem.Code, Detail: problem.Detail}
 	} else if err != nil {
-		reply = guest.Reply{Code: protocol.ErrInternal, Detail: err.Error()}
+		return guest.Reply{Code: protocol.ErrInternal, Detail: err.Error()}
 	}
-	_ = stream.SendJSON(guest.KindJSON, reply) // the host asks again on its next link
+	return reply
 }
 
 func (a *agent) process(key guest.Key) *process {

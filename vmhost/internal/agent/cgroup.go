@@ -64,6 +64,11 @@ func (c cgroup) cpu() time.Duration {
 	return time.Duration(c.number("cpu.stat", "usage_usec ")) * time.Microsecond
 }
 
+// kill ends every member, however it has forked or detached.
+func (c cgroup) kill() {
+	_ = c.write("cgroup.kill", "1") // fails only once the group is gone
+}
+
 // removeSpentGroups removes the groups of forgotten processes once their background children have gone.
 func (a *agent) removeSpentGroups() {
 	entries, _ := os.ReadDir(string(workload))

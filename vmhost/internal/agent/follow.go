@@ -64,8 +64,7 @@ func (p *process) receive(stream *guest.Stream) (forget bool) {
 				_ = resize(p.terminal, size) // fails only once the terminal has ended
 			}
 		case guest.KindKill:
-			// Writing to this file ends every member, however it has forked or detached.
-			_ = p.group.write("cgroup.kill", "1") // fails only once the group is gone
+			p.group.kill()
 		case guest.KindForget:
 			return true
 		}

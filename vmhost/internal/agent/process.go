@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -51,7 +52,7 @@ func (b *backlog) drop(offset int64) {
 	}
 }
 
-func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, files stdio) *process {
+func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, files stdio, afterExit func()) *process {
 	p := &process{pid: pid, group: cgroupOf(request.Key), window: guest.PipeWindow}
 	p.changed.L = &p.mu
 	if request.PTY != nil {
@@ -68,7 +69,10 @@ func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, 
 		}
 	}
 	go func() {
-		exit := describeExit(<-exited, p.group)
+		status, outOfCPU := p.wait(exited, request.CPU)
+		exit := describeExit(status, p.group)
+		exit.OutOfCPU = outOfCPU && exit.Signal == "KILL"
+		afterExit()
 		p.update(func() { p.reaped = true })
 		// Background children may hold the streams open, so no end of file need come.
 		for _, file := range files.outputs {
@@ -83,6 +87,23 @@ func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, 
 		}
 	}()
 	return p
+}
+
+// wait returns the program's status, and kills its tree first if that uses more CPU than limit.
+func (p *process) wait(exited <-chan syscall.WaitStatus, limit time.Duration) (_ syscall.WaitStatus, outOfCPU bool) {
+	for limit > 0 {
+		left := limit - p.group.cpu()
+		if left <= 0 {
+			p.group.kill()
+			return <-exited, true
+		}
+		select {
+		case status := <-exited:
+			return status, false
+		case <-time.After(max(left/time.Duration(runtime.NumCPU()), 20*time.Millisecond)):
+		}
+	}
+	return <-exited, false
 }
 
 func (p *process) update(change func()) {

@@ -14,10 +14,12 @@ import (
 type reaper struct {
 	mu      sync.Mutex
 	waiting map[int]chan<- syscall.WaitStatus
+	// fork runs a function on the thread whose privileges children inherit.
+	fork func(func())
 }
 
 func startReaper() *reaper {
-	r := &reaper{waiting: map[int]chan<- syscall.WaitStatus{}}
+	r := &reaper{waiting: map[int]chan<- syscall.WaitStatus{}, fork: func(do func()) { do() }}
 	// These would end the agent, and the kernel with it. Ignoring them would be inherited.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT)
 	exits := make(chan os.Signal, 1)
@@ -47,7 +49,9 @@ func (r *reaper) reapOne() (more bool) {
 func (r *reaper) spawn(path string, argv []string, attributes *syscall.ProcAttr) (int, <-chan syscall.WaitStatus, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	pid, err := syscall.ForkExec(path, argv, attributes)
+	var pid int
+	var err error
+	r.fork(func() { pid, err = syscall.ForkExec(path, argv, attributes) })
 	if err != nil {
 		return 0, nil, err
 	}

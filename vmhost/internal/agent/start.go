@@ -27,57 +27,95 @@ func (a *agent) start(request guest.Start) error {
 	if a.processes[request.Key] != nil {
 		return nil
 	}
-	user, err := findAccount(request.User)
+	l, err := a.plan(request)
 	if err != nil {
 		return err
 	}
-	cwd := inWorkspace(request.Cwd)
-	if info, err := os.Stat(cwd); err != nil || !info.IsDir() {
-		return protocol.ErrCwdNotFound.Errorf("the guest has no folder %q", cwd)
+	p, err := a.launch(request, l)
+	switch {
+	case errors.Is(err, syscall.EAGAIN):
+		return protocol.ErrLimitExceeded.Errorf("cannot start %q: the session has as many processes as limits.processes allows", l.argv[0])
+	case err != nil:
+		return protocol.ErrStartFailed.Errorf("cannot start %q in %q as %s: %v", l.argv[0], l.cwd, l.user.name, err)
 	}
-	env := environment(request, user)
-	argv := commandLine(request, user)
-	program, err := findProgram(argv[0], cwd, env["PATH"])
-	if err != nil {
-		return err
-	}
+	a.processes[request.Key] = p
+	return nil
+}
 
+// launch is a request with everything looked up.
+type launch struct {
+	user    account
+	program string
+	argv    []string
+	cwd     string
+	env     map[string]string
+	shell   *namedShell // or nil
+}
+
+func (a *agent) plan(request guest.Start) (l launch, err error) {
+	if l.user, err = findAllowedAccount(request.User, a.rules); err != nil {
+		return l, err
+	}
+	l.cwd, l.env, l.argv = inWorkspace(request.Cwd), environment(request, l.user), commandLine(request, l.user)
+	if info, err := os.Stat(l.cwd); err != nil || !info.IsDir() {
+		return l, protocol.ErrCwdNotFound.Errorf("the guest has no folder %q", l.cwd)
+	}
+	if request.Watch != nil {
+		return l, l.planWatch(*request.Watch, a.rules)
+	}
+	if request.Shell != "" {
+		if l.shell, err = a.namedShell(shellName{l.user.name, request.Shell}); err != nil {
+			return l, err
+		}
+		l.argv = shellCommandLine(request, l.cwd)
+	}
+	l.program, err = findProgram(l.argv[0], l.cwd, l.env["PATH"])
+	return l, err
+}
+
+func (a *agent) launch(request guest.Start, l launch) (*process, error) {
 	group := cgroupOf(request.Key)
 	if err := os.MkdirAll(string(group), 0o755); err != nil {
-		return protocol.ErrStartFailed.Errorf("cannot start %q: %v", argv[0], err)
+		return nil, err
 	}
 	groupDir, err := os.Open(string(group))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer groupDir.Close()
-	stdio, err := openStdio(request, user)
+	stdio, err := openStdio(request, l.user)
 	if err != nil {
-		return protocol.ErrStartFailed.Errorf("cannot start %q: %v", argv[0], err)
+		return nil, err
 	}
 	defer closeAll(stdio.child[:]...)
 
-	pid, exited, err := a.children.spawn(program, argv, &syscall.ProcAttr{
-		Dir:   cwd,
-		Env:   flatten(env),
+	attributes := &syscall.ProcAttr{
+		Dir:   l.cwd,
+		Env:   flatten(l.env),
 		Files: []uintptr{stdio.child[0].Fd(), stdio.child[1].Fd(), stdio.child[2].Fd()},
 		Sys: &syscall.SysProcAttr{
-			Credential:  &user.credential,
+			Credential:  &l.user.credential,
 			Setsid:      true,
 			Setctty:     request.PTY != nil,
 			UseCgroupFD: true,
 			CgroupFD:    int(groupDir.Fd()),
 		},
-	})
-	if err != nil {
-		closeAll(stdio.input, stdio.outputs[0], stdio.outputs[1])
-		if errors.Is(err, syscall.EAGAIN) {
-			return protocol.ErrLimitExceeded.Errorf("cannot start %q: the session has as many processes as limits.processes allows", argv[0])
-		}
-		return protocol.ErrStartFailed.Errorf("cannot start %q in %q as %s: %v", argv[0], cwd, user.name, err)
 	}
-	a.processes[request.Key] = runProcess(request, pid, exited, stdio)
-	return nil
+	afterExit := func() {}
+	if l.shell != nil {
+		afterExit, err = l.shell.lend(attributes)
+	}
+	var pid int
+	var exited <-chan syscall.WaitStatus
+	if err == nil {
+		pid, exited, err = a.children.spawn(l.program, l.argv, attributes)
+	}
+	if err != nil {
+		afterExit()
+		closeAll(stdio.input, stdio.outputs[0], stdio.outputs[1])
+		return nil, err
+	}
+	return runProcess(request, pid, exited, stdio, afterExit), nil
 }
 
 // inWorkspace resolves a relative path against the workspace.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 )
 
@@ -42,7 +43,7 @@ type handler func(*request) error
 // New returns a server for gateways that hold the cluster key.
 func New(host *session.Host, key []byte, log *slog.Logger) *Server {
 	s := &Server{host: host, key: key, log: log, routes: http.NewServeMux()}
-	const one, process = "/v1/sessions/{id}", "/v1/sessions/{id}/processes/{pid}"
+	const one, process, files = "/v1/sessions/{id}", "/v1/sessions/{id}/processes/{pid}", "/v1/sessions/{id}/files"
 	const watch, attach, own = cluster.AccessWatch, cluster.AccessAttach, cluster.AccessOwn
 	for pattern, handle := range map[string]handler{
 		"POST /v1/sessions":             s.create,
@@ -63,6 +64,17 @@ func New(host *session.Host, key []byte, log *slog.Logger) *Server {
 		"POST " + process + "/kill":     s.inProcess(attach, kill),
 		"POST " + process + "/signal":   s.inProcess(attach, signal),
 		"POST " + process + "/resize":   s.inProcess(attach, resize),
+		"POST " + process + "/stdin":    s.inProcess(attach, stdin),
+		"GET " + process + "/events":    s.inProcess(watch, events),
+		"GET " + files:                  s.inFiles(guest.OpRead, download),
+		"PUT " + files:                  s.inFiles(guest.OpWrite, upload),
+		"DELETE " + files:               s.inFiles(guest.OpRemove, operate),
+		"GET " + files + "/stat":        s.inFiles(guest.OpStat, operate),
+		"GET " + files + "/list":        s.inFiles(guest.OpList, operate),
+		"POST " + files + "/mkdir":      s.inFiles(guest.OpMkdir, operate),
+		"POST " + files + "/move":       s.inFiles(guest.OpMove, operate),
+		"GET " + files + "/archive":     s.inFiles(guest.OpPack, download),
+		"PUT " + files + "/archive":     s.inFiles(guest.OpUnpack, upload),
 	} {
 		s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, handle) })
 	}

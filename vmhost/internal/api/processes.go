@@ -3,6 +3,7 @@
 package api
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"slices"
@@ -35,7 +36,39 @@ func listProcesses(r *request) error {
 	return r.answer(http.StatusOK, protocol.ProcessList{Processes: records}, err)
 }
 
-func getProcess(r *request) error { return r.answer(http.StatusOK, r.process.Record(), nil) }
+func getProcess(r *request) error {
+	wait, most, err := cluster.ReadWait(r.URL.Query())
+	if err != nil || !wait {
+		return r.answer(http.StatusOK, r.process.Record(), err)
+	}
+	if _, err := r.session.Authorize(r.principal, cluster.AccessAttach); err != nil {
+		return err
+	}
+	result, err := r.process.Result(r.Context(), most)
+	if err == nil {
+		_, err = r.session.Authorize(r.principal, cluster.AccessAttach) // the token may have been revoked meanwhile
+	}
+	return r.answer(http.StatusOK, result, err)
+}
+
+// stdin takes input. A caller who names no writer gets one for this request alone.
+func stdin(r *request) error {
+	writer := cmp.Or(r.URL.Query().Get("writer"), r.Header.Get(cluster.RequestIDHeader))
+	offset, offsetErr := r.number("offset", 0)
+	last, closeErr := r.flag("close")
+	data, bodyErr := cluster.ReadBody(r.Request)
+	err := cmp.Or(protocol.CheckName("writer", writer), offsetErr, closeErr, bodyErr)
+	if err == nil && last && r.process.IsTerminal() {
+		err = r.process.CloseInput(r.Context()) // refused, before any input is taken
+	}
+	if err == nil {
+		err = r.process.Write(r.Context(), writer, offset, data, nil)
+	}
+	if err == nil && last {
+		err = r.process.CloseInput(r.Context())
+	}
+	return r.done(err)
+}
 
 func kill(r *request) error {
 	err := r.process.Kill(r.Context())

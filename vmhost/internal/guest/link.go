@@ -151,7 +151,10 @@ func (l *Link) Call(ctx context.Context, request Request) (Reply, error) {
 // refusals are the codes that an agent may use. It cannot, for instance, declare its session deleted.
 var refusals = []protocol.Code{
 	protocol.ErrProgramNotFound, protocol.ErrCwdNotFound, protocol.ErrUserNotFound,
-	protocol.ErrStartFailed, protocol.ErrProcessEnded, protocol.ErrLimitExceeded,
+	protocol.ErrStartFailed, protocol.ErrProcessEnded, protocol.ErrLimitExceeded, protocol.ErrTooLarge,
+	protocol.ErrFileNotFound, protocol.ErrFileExists, protocol.ErrNotAFile, protocol.ErrNotAFolder, protocol.ErrFolderNotEmpty,
+	protocol.ErrPermissionDenied, protocol.ErrPathNotAllowed, protocol.ErrDiskFull, protocol.ErrInvalidArchive,
+	protocol.ErrInvalidRange, protocol.ErrInvalidRequest, protocol.ErrConflict,
 }
 
 // Reply reads the agent's reply.
@@ -160,6 +163,10 @@ func (s *Stream) Reply() (Reply, error) {
 	if err := s.ReceiveJSON(&reply); err != nil {
 		return Reply{}, err
 	}
+	return reply.judged()
+}
+
+func (reply Reply) judged() (Reply, error) {
 	switch {
 	case reply.Code == "":
 		return reply, nil

@@ -38,6 +38,7 @@ type Request struct {
 	Start  *Start    `json:"start,omitempty"`
 	Follow *Follow   `json:"follow,omitempty"`
 	Signal *Signal   `json:"signal,omitempty"`
+	File   *File     `json:"file,omitempty"`
 	Settle *struct{} `json:"settle,omitempty"`
 }
 
@@ -46,8 +47,13 @@ type Reply struct {
 	Code   protocol.Code `json:"code,omitempty"`
 	Detail string        `json:"detail,omitempty"`
 
-	Version int     `json:"version,omitempty"`
-	Status  *Status `json:"status,omitempty"`
+	Version int                `json:"version,omitempty"`
+	Status  *Status            `json:"status,omitempty"`
+	Info    *protocol.FileInfo `json:"info,omitempty"`
+	List    *protocol.FileList `json:"list,omitempty"`
+	// Offset and Length are the part of a file that follows.
+	Offset int64 `json:"offset,omitempty"`
+	Length int64 `json:"length,omitempty"`
 }
 
 // Clock is the host's time, which the guest adopts if it has drifted.
@@ -62,8 +68,17 @@ type Hello struct {
 	Hostname string `json:"hostname"`
 	// Processes is the most that may exist at once.
 	Processes int `json:"processes"`
+	// Rules bind the machine from the first hello that has them, for good.
+	Rules Rules `json:"rules"`
 	// Live lists the processes that the host will still follow. The agent forgets other ended ones.
 	Live []Key `json:"live"`
+}
+
+// Rules is what a session forbids inside its guest.
+type Rules struct {
+	NoRoot       bool                `json:"no_root,omitempty"`
+	ReadOnlyRoot bool                `json:"read_only_root,omitempty"`
+	Files        protocol.FilePolicy `json:"files"`
 }
 
 // Status is what the idle rule needs to know.
@@ -84,6 +99,12 @@ type Start struct {
 	User    string            `json:"user,omitempty"`
 	Stdin   bool              `json:"stdin,omitempty"`
 	PTY     *protocol.Size    `json:"pty,omitempty"`
+	Watch   *protocol.Watch   `json:"watch,omitempty"`
+	// Shell names the state that Command starts from. OwnEnv lists the names in Env that override it.
+	Shell  string   `json:"shell,omitempty"`
+	OwnEnv []string `json:"own_env,omitempty"`
+	// CPU, unless zero, is how much the process tree may use.
+	CPU time.Duration `json:"cpu,omitempty"`
 }
 
 // Follow turns its stream into the process's [Message] traffic, with no reply.
@@ -106,6 +127,43 @@ type Exit struct {
 	Code        int           `json:"code"`
 	Signal      string        `json:"signal,omitempty"`
 	OutOfMemory bool          `json:"out_of_memory,omitempty"`
+	OutOfCPU    bool          `json:"out_of_cpu,omitempty"`
 	CPU         time.Duration `json:"cpu"`
 	PeakMemory  int64         `json:"peak_memory"`
+}
+
+// FileOp is what a [File] request does.
+type FileOp string
+
+// The operations. The last four have data: the agent replies, the data flows, and it replies again.
+const (
+	OpStat   FileOp = "stat"
+	OpList   FileOp = "list"
+	OpMkdir  FileOp = "mkdir"
+	OpMove   FileOp = "move"
+	OpRemove FileOp = "remove"
+	OpRead   FileOp = "read"
+	OpPack   FileOp = "pack"
+	OpWrite  FileOp = "write"
+	OpUnpack FileOp = "unpack"
+)
+
+// File turns its stream into a [Transfer]. It does not outlive the link.
+type File struct {
+	Op        FileOp  `json:"op"`
+	Path      string  `json:"path"`
+	User      string  `json:"user,omitempty"`
+	To        string  `json:"to,omitempty"`
+	Mode      *uint32 `json:"mode,omitempty"`
+	Recursive bool    `json:"recursive,omitempty"`
+	Cursor    string  `json:"cursor,omitempty"`
+	Range     *Range  `json:"range,omitempty"`
+	// Limit is the most bytes that an archive may unpack to.
+	Limit int64 `json:"limit,omitempty"`
+}
+
+// Range is the bytes from First through Last. A negative First counts from the end.
+type Range struct {
+	First int64 `json:"first"`
+	Last  int64 `json:"last"`
 }

@@ -25,6 +25,9 @@ const (
 	KindExit       Kind = 10 // to the host, after all output: an Exit as JSON
 	KindForget     Kind = 11 // to the agent: the exit is safe
 	KindKill       Kind = 12 // to the agent: end the whole process tree
+	KindData       Kind = 13 // of a Transfer, either way
+	KindDataAck    Kind = 14 // the data before Offset has been read
+	KindDataEnd    Kind = 15
 )
 
 const (

@@ -20,6 +20,8 @@ type Driver interface {
 	Boot(ctx context.Context, spec Spec, kernel Kernel) (Machine, error)
 	// Restore loads a snapshot into a new process. The machine is frozen.
 	Restore(ctx context.Context, spec Spec, from Snapshot) (Machine, error)
+	// Confined returns nil if each machine gets a cgroup on the host, and otherwise why not.
+	Confined() error
 	// Sweep removes whatever a machine whose Spec.Dir was dir left outside it,
 	// after the vmhost that ran it was killed.
 	Sweep(dir string) error
@@ -70,6 +72,8 @@ type Spec struct {
 	Dir       string
 	VCPUs     int
 	MemoryMiB int
+	// CPUPercent, unless zero, caps a confined machine, where 100 is one core. A restore may change it.
+	CPUPercent int
 	// Drives appear in the guest in this order, from /dev/vda on.
 	Drives []Drive
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
@@ -65,9 +66,15 @@ type Record struct {
 	IdleTimeout protocol.Duration `json:"idle_timeout"`
 	JobTimeout  protocol.Duration `json:"job_timeout"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
+	Ephemeral   bool              `json:"ephemeral,omitempty"`
+	Rules       guest.Rules       `json:"rules"`
 	// Request is the create request, sealed with the tenant's key since it holds env.
 	Request   []byte    `json:"request"`
 	CreatedAt time.Time `json:"created_at"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	EndedAt   time.Time `json:"ended_at,omitzero"`
+	// Purged means that nothing but this record is left.
+	Purged bool `json:"purged,omitempty"`
 
 	tag bucket.ETag // of the object that this was read from or written to
 }
@@ -139,7 +146,8 @@ func (r Record) Session() protocol.Session {
 		Driver: r.Origin.Platform.Driver, Accelerator: r.Origin.Platform.Accelerator,
 		Generation: r.Generation, Tenant: r.Tenant, Subject: r.Subject, Template: r.Template,
 		Limits: r.Limits, IdleTimeout: r.IdleTimeout, JobTimeout: r.JobTimeout, Metadata: r.Metadata,
-		CreatedAt: r.CreatedAt, StoredAt: r.StoredAt, StoredBytes: r.StoredBytes,
+		Ephemeral: r.Ephemeral, Sudo: !r.Rules.NoRoot, ReadOnlyRoot: r.Rules.ReadOnlyRoot, Files: r.Rules.Files,
+		CreatedAt: r.CreatedAt, ExpiresAt: r.ExpiresAt, EndedAt: r.EndedAt, StoredAt: r.StoredAt, StoredBytes: r.StoredBytes,
 	}
 }
 

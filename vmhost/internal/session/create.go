@@ -16,6 +16,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
@@ -23,8 +24,10 @@ import (
 // Create returns a new session once it can run a command. With an idempotency
 // key that the principal has used before, it returns that session as it is now.
 func (h *Host) Create(ctx context.Context, p cluster.Principal, request protocol.CreateRequest, idempotencyKey string) (protocol.Session, error) {
-	limits, err := h.Policy.Limits(request.Limits)
-	if err = cmp.Or(request.Validate(), err); err != nil {
+	policy := h.Policy.For(p.Tenant)
+	limits, err := policy.Limits(request.Limits)
+	_, ttlErr := policy.Expiry(time.Now(), request.TTL)
+	if err = cmp.Or(request.Validate(), err, ttlErr, h.checkConfinable(limits)); err != nil {
 		return protocol.Session{}, err
 	}
 	s, err := h.acquire(sessionKey{p.Tenant, record.NewID(p.Tenant, p.Subject, idempotencyKey)})
@@ -37,6 +40,11 @@ func (h *Host) Create(ctx context.Context, p cluster.Principal, request protocol
 		Template: cmp.Or(request.Template, template.Default), Limits: limits, Metadata: request.Metadata,
 		IdleTimeout: orDefault(request.IdleTimeout, h.Policy.IdleTimeout),
 		JobTimeout:  orDefault(request.JobTimeout, h.Policy.JobTimeout),
+		Ephemeral:   request.Ephemeral,
+		Rules:       guest.Rules{NoRoot: request.ReadOnlyRoot, ReadOnlyRoot: request.ReadOnlyRoot, Files: request.Files},
+	}
+	if request.Sudo != nil {
+		fresh.Rules.NoRoot = !*request.Sudo
 	}
 	err = s.do(ctx, func() error {
 		if idempotencyKey != "" {
@@ -62,11 +70,13 @@ func (s *Session) create(fresh record.Record, request protocol.CreateRequest) (e
 	}
 	plain, _ := json.Marshal(request) // it was decoded from JSON
 	fresh.Request, fresh.CreatedAt = s.vault.Seal(fresh.Prefix()+"request", plain), time.Now().UTC()
+	fresh.ExpiresAt, _ = h.Policy.For(s.tenant).Expiry(fresh.CreatedAt, request.TTL) // Create has checked it
 	s.own(&fresh, protocol.ReasonCreated, "")
 
 	var enlisting errgroup.Group
 	enlisting.Go(func() error { return h.Records.Enlist(h.ctx, fresh) })
-	err = cmp.Or(s.startMachine(fresh.Origin, nil), enlisting.Wait())
+	enlisting.Go(func() error { return h.Records.Remind(h.ctx, fresh, fresh.ExpiresAt) })
+	err = cmp.Or(s.startMachine(fresh, nil), enlisting.Wait())
 	if err != nil {
 		_ = h.Records.Unlist(h.ctx, fresh) // lists pass over entries with no record
 	}
@@ -87,6 +97,17 @@ func (s *Session) create(fresh record.Record, request protocol.CreateRequest) (e
 	return s.begin("created", began)
 }
 
+// checkConfinable refuses a limit that this host would only pretend to keep.
+func (h *Host) checkConfinable(limits protocol.Limits) error {
+	if limits.CPUPercent == 0 {
+		return nil
+	}
+	if err := h.Driver.Confined(); err != nil {
+		return protocol.ErrLimitExceeded.Errorf("limits.cpu_percent cannot be enforced on this host: %v", err)
+	}
+	return nil
+}
+
 // unlock fetches the tenant's key.
 func (s *Session) unlock() (err error) {
 	if s.vault == nil {
@@ -104,15 +125,15 @@ func (s *Session) firstRequest() ([]byte, error) {
 }
 
 func (s *Session) checkSameRequest(request protocol.CreateRequest) error {
+	if s.record.State == protocol.StateTerminated {
+		return protocol.ErrSessionDeleted.Errorf("this Idempotency-Key made session %s, which has been deleted; use a new key", s.id)
+	}
 	first, err := s.firstRequest()
 	if err != nil {
 		return err
 	}
 	if again, _ := json.Marshal(request); !bytes.Equal(first, again) {
 		return protocol.ErrConflict.Errorf("this Idempotency-Key made session %s from a different request", s.id)
-	}
-	if s.record.State == protocol.StateTerminated {
-		return protocol.ErrSessionDeleted.Errorf("this Idempotency-Key made session %s, which has been deleted; use a new key", s.id)
 	}
 	return nil
 }

@@ -132,6 +132,7 @@ func (p *Process) receive(ctx context.Context, link *guest.Stream) (exit guest.E
 			if m.Offset != log.End() || len(m.Data) > guest.MaxData {
 				return exit, fmt.Errorf("%w: %d bytes of output at offset %d", guest.ErrGarbled, len(m.Data), m.Offset)
 			}
+			p.keepHead(int(m.Kind-guest.KindOutput), m)
 			log.Append(ctx, m.Data)
 			if m.Offset/ackStep != (m.Offset+int64(len(m.Data)))/ackStep {
 				stream.Nudge(p.poke)

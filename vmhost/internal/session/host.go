@@ -141,7 +141,10 @@ func (h *Host) Open(ctx context.Context, p cluster.Principal, id string, need cl
 			return nil, err
 		}
 		if !s.leased() {
-			err = s.do(ctx, s.refresh)
+			err = s.do(ctx, func() error {
+				defer s.expireIfDue()
+				return s.refresh()
+			})
 		}
 		if err == nil {
 			_, err = s.Authorize(p, need)

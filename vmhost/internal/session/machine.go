@@ -8,20 +8,21 @@ import (
 	"os"
 	"time"
 
+	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
-	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
 // startMachine restores a frozen machine: a clone of the base, with changes unless they are nil.
-func (s *Session) startMachine(origin template.Origin, changes *snapshot.Manifest) error {
+func (s *Session) startMachine(r record.Record, changes *snapshot.Manifest) error {
 	h := s.host
-	base, err := h.Templates.Open(h.ctx, h.Driver, origin)
+	base, err := h.Templates.Open(h.ctx, h.Driver, r.Origin)
 	if err != nil {
 		return err
 	}
 	if err := h.reserve(base.Shape.MemoryMiB); err != nil {
 		return err
 	}
+	base.CPUPercent = r.Limits.CPUPercent
 	s.base, s.frozen = base, true
 	if s.dir, err = os.MkdirTemp(h.Machines, "machine-"); err == nil {
 		s.machine, err = base.Restore(h.ctx, s.dir, changes)

@@ -35,7 +35,9 @@ func (s *Session) Pause(ctx context.Context) (view protocol.Session, err error) 
 			return err
 		}
 		err := s.Ended()
-		if s.machine != nil {
+		if s.machine != nil && s.record.Ephemeral {
+			err = protocol.ErrConflict.Errorf("an ephemeral session is never stored; delete it instead")
+		} else if s.machine != nil {
 			err = s.pause(protocol.ReasonRequested)
 		}
 		view = s.View()
@@ -58,7 +60,9 @@ func (s *Session) pauseIfDue() {
 		reason, s.passing = protocol.ReasonIdle, passing{state: protocol.StatePausing, reason: protocol.ReasonIdle}
 	}
 	s.mu.Unlock()
-	if reason != "" {
+	if reason != "" && s.record.Ephemeral {
+		_ = s.terminate(reason) // logged, and tried again
+	} else if reason != "" {
 		_ = s.pause(reason) // logged, and tried again
 	}
 }

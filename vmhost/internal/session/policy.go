@@ -14,38 +14,85 @@ import (
 type Policy struct {
 	Defaults, Most          protocol.Limits
 	IdleTimeout, JobTimeout protocol.Duration
+	// MaxTTL, unless zero, is also the ttl of a session that asks for none.
+	MaxTTL protocol.Duration
+	// Retention is how long an ended session's output can be read.
+	Retention time.Duration
+	// Tenants replaces the ceilings that are not zero, for some tenants.
+	Tenants map[string]Ceiling
+}
+
+// Ceiling is the most that one tenant may ask for.
+type Ceiling struct {
+	Most   protocol.Limits
+	MaxTTL protocol.Duration
+}
+
+// For returns the policy of one tenant.
+func (p Policy) For(tenant string) Policy {
+	ceiling := p.Tenants[tenant]
+	for _, field := range limitFields {
+		most, usual := field.of(&p.Most), field.of(&p.Defaults)
+		if own := *field.of(&ceiling.Most); own != 0 {
+			*most, *usual = own, min(*usual, own)
+		}
+	}
+	p.MaxTTL = cmp.Or(ceiling.MaxTTL, p.MaxTTL)
+	return p
+}
+
+// Expiry returns when a session created at that time is deleted, or zero for never.
+func (p Policy) Expiry(created time.Time, ttl protocol.Duration) (time.Time, error) {
+	switch ttl = cmp.Or(ttl, p.MaxTTL); {
+	case ttl == 0:
+		return time.Time{}, nil
+	case p.MaxTTL != 0 && ttl > p.MaxTTL:
+		return time.Time{}, protocol.ErrLimitExceeded.Errorf("ttl may be at most %s, not %s", p.MaxTTL, ttl)
+	}
+	return created.Add(ttl.Std()), nil
 }
 
 // Least is the smallest session that works.
-var Least = protocol.Limits{VCPUs: 1, MemoryMiB: 192, DiskMiB: 64, Processes: 16, OutputBytes: 1 << 20}
+var Least = protocol.Limits{VCPUs: 1, MemoryMiB: 192, DiskMiB: 64, Processes: 16, OutputBytes: 1 << 20, CPUPercent: 10, CPUSeconds: 1, FileMiB: 1}
 
 // Limits on a session's processes that no setting changes.
 const (
-	maxRunning     = 64
-	maxEnded       = 1000
-	runningOutput  = 256 << 20 // retained by all running streams together
-	endedOutput    = 128 << 20 // and by all ended ones
-	commandTimeout = 10 * time.Minute
+	maxRunning      = 64
+	maxEnded        = 1000
+	runningOutput   = 256 << 20 // retained by all running streams together
+	endedOutput     = 128 << 20 // and by all ended ones
+	maxFileRequests = 16
+	commandTimeout  = 10 * time.Minute
 )
 
-// Limits fills in what was not asked for, and refuses what is out of range.
+var limitFields = []struct {
+	name string
+	of   func(*protocol.Limits) *int
+}{
+	{"vcpus", func(l *protocol.Limits) *int { return &l.VCPUs }},
+	{"memory_mib", func(l *protocol.Limits) *int { return &l.MemoryMiB }},
+	{"disk_mib", func(l *protocol.Limits) *int { return &l.DiskMiB }},
+	{"processes", func(l *protocol.Limits) *int { return &l.Processes }},
+	{"output_bytes", func(l *protocol.Limits) *int { return &l.OutputBytes }},
+	{"cpu_percent", func(l *protocol.Limits) *int { return &l.CPUPercent }},
+	{"cpu_seconds", func(l *protocol.Limits) *int { return &l.CPUSeconds }},
+	{"file_mib", func(l *protocol.Limits) *int { return &l.FileMiB }},
+}
+
+// noCeiling stands in for a ceiling of zero, and keeps sums from overflowing.
+const noCeiling = 1_000_000
+
+// Limits fills in what was not asked for, and refuses what is out of range. A
+// limit with no default takes its ceiling, and with neither it stays zero.
 func (p Policy) Limits(asked protocol.Limits) (protocol.Limits, error) {
-	var problem error
-	choose := func(name string, asked, usual, least, most int) int {
-		value := cmp.Or(asked, usual)
-		if problem == nil && (value < least || value > most) {
-			problem = protocol.ErrLimitExceeded.Errorf("limits.%s must be from %d to %d, not %d", name, least, most, value)
+	for _, field := range limitFields {
+		value, least, most := field.of(&asked), *field.of(&Least), *field.of(&p.Most)
+		*value = cmp.Or(*value, *field.of(&p.Defaults), most)
+		if most = cmp.Or(most, noCeiling); *value != 0 && (*value < least || *value > most) {
+			return asked, protocol.ErrLimitExceeded.Errorf("limits.%s must be from %d to %d, not %d", field.name, least, most, *value)
 		}
-		return value
 	}
-	limits := protocol.Limits{
-		VCPUs:       choose("vcpus", asked.VCPUs, p.Defaults.VCPUs, Least.VCPUs, p.Most.VCPUs),
-		MemoryMiB:   choose("memory_mib", asked.MemoryMiB, p.Defaults.MemoryMiB, Least.MemoryMiB, p.Most.MemoryMiB),
-		DiskMiB:     choose("disk_mib", asked.DiskMiB, p.Defaults.DiskMiB, Least.DiskMiB, p.Most.DiskMiB),
-		Processes:   choose("processes", asked.Processes, p.Defaults.Processes, Least.Processes, p.Most.Processes),
-		OutputBytes: choose("output_bytes", asked.OutputBytes, p.Defaults.OutputBytes, Least.OutputBytes, p.Most.OutputBytes),
-	}
-	return limits, problem
+	return asked, nil
 }
 
 // Shape returns the part of limits that a base is booted for.

@@ -95,6 +95,11 @@ func (p *Process) running() bool { return p.record.Status == protocol.StatusRunn
 func (p *Process) end(status protocol.Status) {
 	p.record.Status, p.record.Partial, p.record.EndedAt = status, true, time.Now().UTC()
 	p.Start, p.Input.Data = nil, nil
+	for i, log := range p.logs {
+		if log.Weight() >= log.End() {
+			p.Heads[i] = nil // the log has it
+		}
+	}
 }
 
 func (p *Process) exited(exit guest.Exit) {
@@ -102,6 +107,8 @@ func (p *Process) exited(exit guest.Exit) {
 	switch {
 	case p.Ending != "" && exit.Signal == "KILL":
 		status = p.Ending
+	case exit.OutOfCPU:
+		status = protocol.StatusCPULimit
 	case exit.OutOfMemory:
 		status = protocol.StatusOutOfMemory
 	case exit.Signal != "":
@@ -184,28 +191,29 @@ func (p *Process) Signal(ctx context.Context, signal string) error {
 		defer s.mu.Unlock()
 		return p.endedProblem()
 	}
-	_, err = s.call(ctx, guest.Request{Signal: &guest.Signal{Key: p.key, Name: name}})
-	return err
+	return s.withLink(ctx, func(link *guest.Link) error {
+		ctx, cancel := context.WithTimeoutCause(ctx, s.host.HangTimeout, guest.ErrLinkLost)
+		defer cancel()
+		_, err := link.Call(ctx, guest.Request{Signal: &guest.Signal{Key: p.key, Name: name}})
+		return err
+	})
 }
 
-// call makes one request that is not safe to repeat.
-func (s *Session) call(ctx context.Context, request guest.Request) (guest.Reply, error) {
+// withLink keeps the session awake for a request that is not safe to repeat, and so ends with its link.
+func (s *Session) withLink(ctx context.Context, use func(*guest.Link) error) error {
 	release, err := s.hold(ctx)
 	if err != nil {
-		return guest.Reply{}, err
+		return err
 	}
 	defer release()
 	s.mu.Lock()
 	c := s.conn
 	s.mu.Unlock()
-	reply, err := guest.Reply{}, guest.ErrLinkLost
-	if c != nil {
-		ctx, cancel := context.WithTimeoutCause(ctx, s.host.HangTimeout, guest.ErrLinkLost)
-		defer cancel()
-		reply, err = c.link.Call(ctx, request)
+	if err = guest.ErrLinkLost; c != nil {
+		err = use(c.link)
 	}
-	if errors.Is(err, guest.ErrLinkLost) {
-		err = protocol.ErrInterrupted.Errorf("the guest did not answer, so the request may or may not have taken effect")
+	if errors.Is(err, guest.ErrLinkLost) || errors.Is(err, guest.ErrGarbled) {
+		return protocol.ErrInterrupted.Errorf("the guest was paused or did not answer, so the request may or may not have taken effect")
 	}
-	return reply, err
+	return err
 }

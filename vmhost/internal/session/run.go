@@ -40,6 +40,7 @@ func (s *Session) run() {
 		case <-linkEnded:
 		}
 		s.repair()
+		s.expireIfDue()
 		s.pauseIfDue()
 	}
 }

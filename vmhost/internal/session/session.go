@@ -54,15 +54,16 @@ type Session struct {
 	conn    *connection // nil unless the guest runs and can be reached
 	gone    error       // why run has stopped serving
 	// Written by anyone.
-	version   int64
-	changed   chan struct{} // closed and replaced when version grows
-	env       map[string]string
-	table     *table // nil until loaded
-	activity  activity
-	waiting   int    // requests that wait for the guest to be awake
-	holding   int    // requests that keep it so
-	giveWay   func() // tells a pause under way that someone waits
-	pauseOwed protocol.Reason
+	version      int64
+	changed      chan struct{} // closed and replaced when version grows
+	env          map[string]string
+	table        *table // nil until loaded
+	activity     activity
+	waiting      int // requests that wait for the guest to be awake
+	holding      int // requests that keep it so
+	fileRequests int
+	giveWay      func() // tells a pause under way that someone waits
+	pauseOwed    protocol.Reason
 }
 
 // passing is a state that the record does not hold, or not yet.
@@ -178,7 +179,7 @@ func (s *Session) Ended() error {
 func (s *Session) ended() error {
 	switch s.state() {
 	case protocol.StateTerminated:
-		return protocol.ErrSessionDeleted.Errorf("the session was deleted")
+		return protocol.ErrSessionDeleted.Errorf("the session was deleted (%s)", s.view().Reason)
 	case protocol.StateCrashed:
 		view := s.view()
 		return protocol.ErrSessionCrashed.Errorf("the session crashed (%s): %s; resume it to restore its last stored state", view.Reason, view.Detail)
@@ -197,7 +198,7 @@ func (s *Session) checkGeneration(generation int) error {
 func (s *Session) hello() guest.Hello {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	hello := guest.Hello{Hostname: "berth-" + s.id[2:8], Processes: s.record.Limits.Processes}
+	hello := guest.Hello{Hostname: "berth-" + s.id[2:8], Processes: s.record.Limits.Processes, Rules: s.record.Rules}
 	for _, p := range s.table.running() {
 		hello.Live = append(hello.Live, p.key)
 	}

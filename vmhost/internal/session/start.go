@@ -3,6 +3,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -64,10 +65,22 @@ func (s *Session) add(t *table, request protocol.ProcessRequest) (*Process, erro
 	if len(t.running()) >= maxRunning {
 		return nil, protocol.ErrLimitExceeded.Errorf("the session already runs %d terminals and commands", maxRunning)
 	}
+	if most := cmp.Or(s.record.Limits.CPUSeconds, noCeiling); request.CPUSeconds > most {
+		return nil, protocol.ErrLimitExceeded.Errorf("cpu_seconds may be at most %d in this session", most)
+	}
 	t.lastKey++
 	start := &guest.Start{
 		Key: t.lastKey, Command: request.Command, Argv: request.Argv, Cwd: request.Cwd,
 		Env: map[string]string{}, User: request.User, Stdin: request.Stdin, PTY: request.PTY,
+		Watch: request.Watch, Shell: request.Shell,
+	}
+	if request.Shell != "" {
+		start.OwnEnv = slices.Sorted(maps.Keys(request.Env))
+	}
+	request.Background = request.Background || request.Watch != nil
+	// A terminal lasts as long as its user likes, so only its own request bounds it.
+	if cpuSeconds := request.CPUSeconds; request.PTY == nil || cpuSeconds > 0 {
+		start.CPU = time.Duration(cmp.Or(cpuSeconds, s.record.Limits.CPUSeconds)) * time.Second
 	}
 	maps.Copy(start.Env, s.env)
 	maps.Copy(start.Env, request.Env)
@@ -78,6 +91,7 @@ func (s *Session) add(t *table, request protocol.ProcessRequest) (*Process, erro
 	}
 	record := protocol.Process{
 		ID: request.ID, Status: protocol.StatusRunning, Background: request.Background, StartedAt: time.Now().UTC(),
+		Shell: request.Shell, Watch: request.Watch,
 	}
 	record.Command, record.Argv = abbreviate(request.Command, request.Argv)
 	p := s.newProcess(t.lastKey, record, progress{

@@ -62,6 +62,7 @@ func (t *table) bound(retain int64) {
 			own := log.Weight()
 			if weight += own; i > 0 && own > 0 && weight > endedOutput {
 				log.Discard()
+				p.Heads = [2][]byte{}
 			}
 		}
 		if i >= maxEnded {
@@ -132,6 +133,9 @@ func (s *Session) readTable(ref snapshot.Ref) (*table, error) {
 func (s *Session) loadTable() error {
 	if s.table != nil {
 		return nil
+	}
+	if s.record.Purged {
+		return protocol.ErrSessionDeleted.Errorf("the session was deleted, and its output is no longer retained")
 	}
 	t, err := s.readTable(s.record.Output)
 	if err != nil {
@@ -210,9 +214,11 @@ func (s *Session) tableToResume(afterCrash bool) (*table, error) {
 type progress struct {
 	// Start is set until the agent has answered it. Being stored, it is sent
 	// again after a pause, and the agent knows whether it has run.
-	Start   *guest.Start    `json:"start,omitempty"`
-	Input   stream.Input    `json:"input"`
-	Acked   [2]int64        `json:"acked"`
+	Start *guest.Start `json:"start,omitempty"`
+	Input stream.Input `json:"input"`
+	Acked [2]int64     `json:"acked"`
+	// Heads has the start of each of a command's streams, for its result, in case the log trims that.
+	Heads   [2][]byte       `json:"heads,omitzero"`
 	Timeout time.Duration   `json:"timeout,omitempty"`
 	Ran     time.Duration   `json:"ran,omitempty"`
 	Ending  protocol.Status `json:"ending,omitempty"` // why it is being killed

@@ -11,11 +11,14 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/record"
 )
 
-// Update changes timeouts and metadata, without waking the session.
+// Update changes timeouts, ttl and metadata, without waking the session.
 func (s *Session) Update(ctx context.Context, request protocol.UpdateRequest) (protocol.Session, error) {
 	err := s.edit(ctx, func(r *record.Record) error {
 		r.IdleTimeout = orDefault(request.IdleTimeout, r.IdleTimeout)
 		r.JobTimeout = orDefault(request.JobTimeout, r.JobTimeout)
+		if err := s.reschedule(r, request.TTL); err != nil {
+			return err
+		}
 		metadata := map[string]string{}
 		maps.Copy(metadata, r.Metadata)
 		for key, value := range request.Metadata {
@@ -29,6 +32,16 @@ func (s *Session) Update(ctx context.Context, request protocol.UpdateRequest) (p
 		return protocol.CheckMetadata(metadata)
 	})
 	return s.View(), err
+}
+
+func (s *Session) reschedule(r *record.Record, ttl *protocol.Duration) (err error) {
+	if ttl == nil {
+		return nil
+	}
+	if r.ExpiresAt, err = s.host.Policy.For(s.tenant).Expiry(r.CreatedAt, *ttl); err != nil {
+		return err
+	}
+	return s.host.Records.Remind(s.work(), *r, r.ExpiresAt)
 }
 
 // Mint returns the number that a token minted now must carry.

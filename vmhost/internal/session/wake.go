@@ -127,7 +127,7 @@ func (s *Session) restore(reason protocol.Reason, afterCrash bool) error {
 			return err
 		}
 	}
-	if err := s.startMachine(s.record.Origin, changes); err != nil {
+	if err := s.startMachine(s.record, changes); err != nil {
 		return err
 	}
 	generation, detail := s.record.Generation, ""

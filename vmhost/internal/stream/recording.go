@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"unicode/utf8"
 
 	"github.com/berth-sh/berth/protocol"
 )
@@ -79,15 +78,7 @@ func (c *cast) resize(size protocol.Size) {
 
 func (c *cast) output(data []byte) {
 	text := append(c.partial, data...)
-	whole := len(text)
-	for i := len(text) - 1; i >= max(0, len(text)-utf8.UTFMax+1); i-- {
-		if utf8.RuneStart(text[i]) {
-			if !utf8.FullRune(text[i:]) {
-				whole = i
-			}
-			break
-		}
-	}
+	whole := WholeRunes(text)
 	if whole > 0 {
 		c.write([]any{c.seconds, "o", string(text[:whole])})
 	}

@@ -35,10 +35,12 @@ type Base struct {
 	Image  image.Image
 	Shape  Shape
 	Dir    string
+	// CPUPercent is for the machines that are restored from it: see [machine.Spec].
+	CPUPercent int
 }
 
 func (b *Base) spec(dir string) machine.Spec {
-	return machine.Spec{Dir: dir, VCPUs: b.Shape.VCPUs, MemoryMiB: b.Shape.MemoryMiB, Drives: []machine.Drive{
+	return machine.Spec{Dir: dir, VCPUs: b.Shape.VCPUs, MemoryMiB: b.Shape.MemoryMiB, CPUPercent: b.CPUPercent, Drives: []machine.Drive{
 		{Path: b.Image.Root(), ReadOnly: true},
 		{Path: filepath.Join(dir, diskFile)},
 	}}

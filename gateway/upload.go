@@ -1,0 +1,70 @@
+package gateway
+
+import (
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// upload streams a body of any size to the session's host.
+func (s *server) upload(c echo.Context) error {
+	caller, _, err := s.admit(c)
+	if err != nil {
+		return err
+	}
+	body := &uploadBody{from: c.Request().Body, control: http.NewResponseController(c.Response().Writer)}
+	request := hostRequest(c, caller, false)
+	request.Upload, request.UploadLength = body, c.Request().ContentLength
+	response, err := s.hosts.Do(c.Request().Context(), request)
+	if cutShort := body.stop(); err != nil {
+		if cutShort {
+			return protocol.ErrInvalidRequest.Errorf("the request's body did not arrive whole, and nothing of a cut file is kept")
+		}
+		return err
+	}
+	defer response.Body.Close()
+	relayResponse(c.Response(), response)
+	return nil
+}
+
+// uploadBody gives up on a caller who stalls, and can be taken back from a
+// transport that is still reading it after the host has answered.
+type uploadBody struct {
+	from    io.Reader
+	control *http.ResponseController
+
+	mu  sync.Mutex
+	end error // what every further Read returns
+}
+
+func (b *uploadBody) Read(p []byte) (int, error) {
+	b.mu.Lock()
+	if end := b.end; end != nil {
+		b.mu.Unlock()
+		return 0, end
+	}
+	_ = b.control.SetReadDeadline(time.Now().Add(stallTimeout)) // our server supports it
+	b.mu.Unlock()
+	n, err := b.from.Read(p)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.end == nil {
+		if b.end = err; err == io.EOF {
+			_ = b.control.SetReadDeadline(time.Time{})
+		}
+	}
+	return n, err
+}
+
+// stop ends reading, and reports whether the caller's side had failed.
+func (b *uploadBody) stop() (failed bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	failed, b.end = b.end != nil && b.end != io.EOF, io.ErrClosedPipe
+	return failed
+}

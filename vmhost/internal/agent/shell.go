@@ -1,0 +1,129 @@
+//go:build linux
+
+package agent
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+)
+
+// A named shell is not a process. Each command gets a new bash, which reads the
+// state that the last one wrote as it ended. So whatever a command does to its
+// shell (exit, exec, set -e, an open quote, a loop) the next one starts cleanly.
+const (
+	maxShells     = 32
+	maxShellState = 1 << 20
+	// The descriptors of the old state and the new, out of the way of scripts.
+	oldStateFD, newStateFD = 252, 253
+	stateEnd               = "# end of state\n"
+)
+
+type shellName struct{ user, name string }
+
+type namedShell struct {
+	mu    sync.Mutex
+	state []byte // a script
+}
+
+// namedShell finds or makes a shell. The agent's lock is held.
+func (a *agent) namedShell(name shellName) (*namedShell, error) {
+	if a.shells[name] == nil {
+		if len(a.shells) >= maxShells {
+			return nil, protocol.ErrLimitExceeded.Errorf("the session already has %d named shells", maxShells)
+		}
+		a.shells[name] = &namedShell{}
+	}
+	return a.shells[name], nil
+}
+
+// everyVariable expands to the names of all variables without the fork that compgen would need.
+var everyVariable = func() string {
+	var words []string
+	for _, first := range "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_" {
+		words = append(words, `"${!`+string(first)+`@}"`)
+	}
+	return strings.Join(words, " ")
+}()
+
+// shellPrologue is one line, so that errors in the command have the line numbers that its author expects.
+var shellPrologue = strings.Join(strings.Fields(fmt.Sprintf(`
+	__berth_each() {
+		for __berth_name in %[1]s; do
+			case $__berth_name in
+			BASH*|COMP_WORDBREAKS|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|LINENO|PIPESTATUS|PPID|PWD|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|UID|_|__berth_*) ;;
+			*) builtin "$@" "$__berth_name" ;;
+			esac;
+		done;
+	};
+	__berth_save() {
+		set +euvx; unset -f builtin; builtin trap - ERR DEBUG RETURN;
+		[[ $BASHPID != "$$" || $__berth_saved ]] || {
+			__berth_saved=1;
+			builtin printf '__berth_each unset -v\nbuiltin cd -- %%q\n' "$PWD";
+			__berth_each declare -p; builtin umask -p;
+			builtin unset -f __berth_each __berth_save;
+			builtin declare -f; builtin alias -p; builtin printf %%s '%[4]s'$'\n';
+		} >&%[3]d;
+	};
+	builtin trap '{ __berth_save; } 2>/dev/null' EXIT;
+	builtin shopt -s expand_aliases extglob;
+	builtin source /dev/fd/%[2]d 2>/dev/null; exec %[2]d<&-;`,
+	everyVariable, oldStateFD, newStateFD, strings.TrimSpace(stateEnd))), " ")
+
+func shellCommandLine(request guest.Start, cwd string) []string {
+	script := shellPrologue
+	if request.Cwd != "" {
+		script += " builtin cd -- " + quote(cwd) + " || builtin exit;"
+	}
+	for _, name := range request.OwnEnv {
+		script += " builtin export " + quote(name+"="+request.Env[name]) + ";"
+	}
+	// Saving here as well covers a command that sets an exit trap of its own.
+	script += ` __berth_command=$1; builtin shift; builtin eval -- "$__berth_command"; { __berth_status=$?; __berth_save; builtin exit $__berth_status; } 2>/dev/null`
+	return []string{"/bin/bash", "-c", script, "bash", request.Command}
+}
+
+func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+
+// lend gives a command the shell's state. Once it has ended, keep takes the
+// state that it wrote, if that is whole.
+func (s *namedShell) lend(to *syscall.ProcAttr) (keep func(), err error) {
+	before, beforeErr := memoryFile()
+	after, afterErr := memoryFile()
+	keep = func() {
+		defer closeAll(before, after)
+		state, _ := io.ReadAll(io.NewSectionReader(after, 0, maxShellState))
+		if bytes.HasSuffix(state, []byte(stateEnd)) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.state = state
+		}
+	}
+	s.mu.Lock()
+	_, err = before.Write(s.state)
+	s.mu.Unlock()
+	const closed = ^uintptr(0)
+	to.Files = append(to.Files, slices.Repeat([]uintptr{closed}, oldStateFD-len(to.Files))...)
+	to.Files = append(to.Files, before.Fd(), after.Fd())
+	return keep, errors.Join(beforeErr, afterErr, err)
+}
+
+func memoryFile() (*os.File, error) {
+	fd, err := unix.MemfdCreate("shell", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "shell state"), nil
+}

@@ -1,0 +1,123 @@
+//go:build linux
+
+package api
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"regexp"
+	"strconv"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+)
+
+func (s *Server) inFiles(op guest.FileOp, handle func(*request, guest.File) error) handler {
+	return s.inSession(cluster.AccessAttach, func(r *request) error {
+		query := r.URL.Query()
+		file := guest.File{Op: op, Path: query.Get("path"), User: query.Get("user"), To: query.Get("to"), Cursor: query.Get("cursor")}
+		var recursiveErr, modeErr, toErr error
+		file.Recursive, recursiveErr = r.flag("recursive")
+		file.Mode, modeErr = parseMode(query.Get("mode"))
+		if op == guest.OpMove {
+			toErr = protocol.CheckPath("to", file.To)
+		}
+		if err := cmp.Or(protocol.CheckPath("path", file.Path), toErr, recursiveErr, modeErr); err != nil {
+			return err
+		}
+		return handle(r, file)
+	})
+}
+
+func parseMode(text string) (*uint32, error) {
+	if text == "" {
+		return nil, nil
+	}
+	mode, err := strconv.ParseUint(text, 8, 32)
+	if err != nil || mode > 0o777 {
+		return nil, protocol.ErrInvalidRequest.Errorf("mode must be in octal from 0 to 777, such as 644, not %.40q", text)
+	}
+	return new(uint32(mode)), nil
+}
+
+func operate(r *request, file guest.File) error {
+	reply, err := r.session.File(r.Context(), file)
+	return r.answerFile(reply, err)
+}
+
+func upload(r *request, file guest.File) error {
+	reply, err := r.session.Upload(r.Context(), file, r.Body, r.ContentLength)
+	return r.answerFile(reply, err)
+}
+
+func (r *request) answerFile(reply guest.Reply, err error) error {
+	switch {
+	case reply.List != nil:
+		return r.answer(http.StatusOK, reply.List, err)
+	case reply.Info != nil:
+		return r.answer(http.StatusOK, reply.Info, err)
+	}
+	return r.done(err)
+}
+
+var rangePattern = regexp.MustCompile(`^bytes=(\d{0,18})-(\d{0,18})$`)
+
+// parseRange returns nil for a header that is not one range, which HTTP lets a server ignore.
+func parseRange(header string) *guest.Range {
+	match := rangePattern.FindStringSubmatch(header)
+	if match == nil {
+		return nil
+	}
+	first, firstErr := strconv.ParseInt(match[1], 10, 64)
+	last, lastErr := strconv.ParseInt(match[2], 10, 64)
+	switch {
+	case firstErr == nil && lastErr == nil && first <= last:
+		return &guest.Range{First: first, Last: last}
+	case firstErr == nil && lastErr != nil:
+		return &guest.Range{First: first, Last: math.MaxInt64}
+	case firstErr != nil && last > 0:
+		return &guest.Range{First: -last, Last: math.MaxInt64}
+	}
+	return nil
+}
+
+func download(r *request, file guest.File) error {
+	if file.Op == guest.OpRead {
+		file.Range = parseRange(r.Header.Get("Range"))
+	}
+	began := false
+	err := r.session.Download(r.Context(), file, func(reply guest.Reply) io.Writer {
+		began = true
+		header, status := r.w.Header(), http.StatusOK
+		header.Set("Content-Disposition", "attachment")
+		header.Set("Content-Type", "application/x-tar")
+		if file.Op == guest.OpRead {
+			describeFile(header, reply)
+		}
+		if file.Range != nil {
+			status = http.StatusPartialContent
+			header.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", reply.Offset, reply.Offset+reply.Length-1, reply.Info.Size))
+		}
+		r.w.WriteHeader(status)
+		return r.w
+	})
+	if err != nil && began {
+		r.breakOff(err)
+	}
+	return err
+}
+
+func describeFile(header http.Header, reply guest.Reply) {
+	header.Set("Content-Type", "application/octet-stream")
+	header.Set("Content-Length", strconv.FormatInt(reply.Length, 10))
+	header.Set("Accept-Ranges", "bytes")
+	header.Set("Last-Modified", reply.Info.ModifiedAt.UTC().Format(http.TimeFormat))
+	// Only a number of the guest's goes into a header.
+	if mode, err := strconv.ParseUint(reply.Info.Mode, 8, 12); err == nil {
+		header.Set(protocol.FileModeHeader, strconv.FormatUint(mode, 8))
+	}
+}

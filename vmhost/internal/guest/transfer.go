@@ -1,0 +1,165 @@
+package guest
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+)
+
+const (
+	transferWindow = 512 << 10
+	// replyPatience multiplies the patience for a reply, which may follow long work such as removing a tree.
+	replyPatience = 5
+)
+
+// Transfer carries the data and replies of one [File] request. It always reads
+// its stream, and paces the other side by acknowledgements, so a slow consumer
+// holds up nothing else on the link. One goroutine uses it; any may Abort it.
+type Transfer struct {
+	stream   *Stream
+	patience time.Duration
+	received chan struct{} // closed when receive returns
+
+	// Owned by the user.
+	read, readAcked, sent int64
+
+	mu        sync.Mutex
+	changed   sync.Cond
+	inbox     bytes.Buffer
+	ended     bool
+	replies   []Reply
+	sentAcked int64
+	err       error
+}
+
+// NewTransfer takes over a stream. A call that the other side leaves waiting
+// for longer than patience fails with [ErrLinkLost]; zero waits for ever.
+func NewTransfer(stream *Stream, patience time.Duration) *Transfer {
+	t := &Transfer{stream: stream, patience: patience, received: make(chan struct{})}
+	t.changed.L = &t.mu
+	go func() {
+		defer close(t.received)
+		t.Abort(t.receive())
+	}()
+	return t
+}
+
+func (t *Transfer) receive() error {
+	for {
+		m, err := t.stream.Receive()
+		if err != nil {
+			return err
+		}
+		t.mu.Lock()
+		var reply Reply
+		switch {
+		case m.Kind == KindData && !t.ended && t.inbox.Len()+len(m.Data) <= transferWindow:
+			t.inbox.Write(m.Data)
+		case m.Kind == KindDataAck:
+			t.sentAcked = m.Offset
+		case m.Kind == KindDataEnd:
+			t.ended = true
+		case m.Kind == KindJSON && len(t.replies) < 2 && json.Unmarshal(m.Data, &reply) == nil:
+			t.replies = append(t.replies, reply)
+		default:
+			err = fmt.Errorf("%w: a message of kind %d and %d bytes in a transfer", ErrGarbled, m.Kind, len(m.Data))
+		}
+		t.changed.Broadcast()
+		t.mu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Abort fails every call that would have to wait.
+func (t *Transfer) Abort(err error) {
+	t.mu.Lock()
+	t.err = cmp.Or(t.err, err)
+	t.changed.Broadcast()
+	t.mu.Unlock()
+	t.stream.Close()
+}
+
+// Close ends the transfer. The other side takes data that has not been ended as cut short.
+func (t *Transfer) Close() {
+	t.Abort(io.ErrClosedPipe)
+	<-t.received
+}
+
+// watchdog bounds the call that defers its result.
+func (t *Transfer) watchdog(times time.Duration) (stop func() bool) {
+	if t.patience == 0 {
+		return func() bool { return true }
+	}
+	return time.AfterFunc(times*t.patience, func() { t.Abort(ErrLinkLost) }).Stop
+}
+
+// await returns with the lock held.
+func (t *Transfer) await(ready func() bool) error {
+	t.mu.Lock()
+	for !ready() {
+		if t.err != nil {
+			return t.err
+		}
+		t.changed.Wait()
+	}
+	return nil
+}
+
+// Read returns the other side's data. It ends with [io.EOF] only if that side ended it.
+func (t *Transfer) Read(p []byte) (n int, err error) {
+	defer t.watchdog(1)()
+	if err = t.await(func() bool { return t.inbox.Len() > 0 || t.ended }); err == nil {
+		n, err = t.inbox.Read(p)
+	}
+	t.mu.Unlock()
+	if t.read += int64(n); t.read-t.readAcked >= transferWindow/4 {
+		t.readAcked = t.read
+		_ = t.stream.Send(Message{Kind: KindDataAck, Offset: t.read}) // the sender may have finished and gone
+	}
+	return n, err
+}
+
+func (t *Transfer) Write(p []byte) (n int, err error) {
+	for n < len(p) && err == nil {
+		part := p[n:min(n+MaxData, len(p))]
+		stop := t.watchdog(1)
+		err = t.await(func() bool { return t.sent+int64(len(part))-t.sentAcked <= transferWindow })
+		t.mu.Unlock()
+		if err == nil {
+			err = t.stream.Send(Message{Kind: KindData, Data: part})
+		}
+		stop()
+		if err == nil {
+			n, t.sent = n+len(part), t.sent+int64(len(part))
+		}
+	}
+	return n, err
+}
+
+// End says that all data has been written.
+func (t *Transfer) End() error {
+	defer t.watchdog(1)()
+	return t.stream.Send(Message{Kind: KindDataEnd})
+}
+
+// SendReply is for the agent.
+func (t *Transfer) SendReply(reply Reply) error { return t.stream.SendJSON(KindJSON, reply) }
+
+// Reply returns the agent's next reply, even if the stream has failed since it came.
+func (t *Transfer) Reply() (Reply, error) {
+	defer t.watchdog(replyPatience)()
+	err := t.await(func() bool { return len(t.replies) > 0 })
+	defer t.mu.Unlock()
+	if err != nil {
+		return Reply{}, err
+	}
+	reply := t.replies[0]
+	t.replies = t.replies[1:]
+	return reply.judged()
+}
