@@ -20,7 +20,7 @@ import (
 
 const (
 	// parentCgroup holds the cgroups of all jails on the host, and stays.
-	parentCgroup = "berth"
+	parentCgroup = "berth-machines"
 	// spareThreads is what Firecracker may run beside its vCPUs.
 	spareThreads = 16
 	// spareMiB is Firecracker's own memory, and the kernel's on its behalf.

@@ -1,0 +1,18 @@
+# The tests to run, as patterns for `go test -run`. An empty one leaves that part out.
+SUITE ?= .
+STORY ?= ^TestStoryEmbedded$$
+
+FIRECRACKER_TESTS := bin/firecracker-tests
+
+.PHONY: test-firecracker firecracker-given
+
+test-firecracker: firecracker-given setup-run build ## Test on a real Firecracker: FIRECRACKER=path [JAILER=path]
+	CGO_ENABLED=0 go test -c -o $(FIRECRACKER_TESTS)/suite.test ./vmhost/internal/machine/firecracker
+	CGO_ENABLED=0 go test -c -o $(FIRECRACKER_TESTS)/story.test ./e2e
+	CGO_ENABLED=0 go build -o $(FIRECRACKER_TESTS)/nested ./vmhost/internal/machine/nested
+	$(FIRECRACKER_TESTS)/nested -firecracker '$(FIRECRACKER)' -jailer '$(JAILER)' -berth bin/berth \
+		-suite.test $(FIRECRACKER_TESTS)/suite.test -suite '$(SUITE)' \
+		-story.test $(FIRECRACKER_TESTS)/story.test -story '$(STORY)'
+
+firecracker-given:
+	@test -n '$(FIRECRACKER)' || { echo 'Name the binaries: make test-firecracker FIRECRACKER=path JAILER=path' >&2; exit 1; }
