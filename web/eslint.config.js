@@ -10,6 +10,17 @@ export default [
     files: ["{app,client}/*.ts"],
     languageOptions: { ...config.languageOptions, parserOptions: { projectService: true } },
   })),
+  // The browser tests run in Node and hand functions to the page.
+  {
+    files: ["e2e/**/*.js"],
+    languageOptions: {
+      globals: Object.fromEntries(
+        ["addEventListener", "console", "document", "fetch", "navigator", "URL", "URLSearchParams", "WebSocket", "window"].map(
+          (name) => [name, "readonly"],
+        ),
+      ),
+    },
+  },
   {
     rules: {
       eqeqeq: "error",

@@ -78,7 +78,7 @@ export function showSignIn(error: BerthError, signIn: (token: string) => void): 
   show({
     kind: "signed-out",
     title: titles[error.code] ?? "That token was not accepted",
-    text: ["Paste a token to carry on. ", element("code", {}, "berth token"), " prints one where Berth runs."],
+    text: ["Run ", element("code", {}, "berth token"), " on the computer where Berth runs, and paste what it prints."],
     detail: error.code in titles ? undefined : error.message,
     field,
     actions: [{ label: "Sign in", run }],
@@ -97,7 +97,7 @@ export function showCrashed(error: BerthError, session: Session | undefined, act
     kind: "crashed",
     title: "The session crashed",
     text: [`Restoring takes it back to its last stored state${stored}. Anything after that is lost.`],
-    detail: crashed ? `${session.detail ?? error.message} (${session.reason})` : error.message,
+    detail: crashed ? `${session.reason}: ${session.detail ?? error.message}` : error.message,
     actions,
   });
 }

@@ -126,6 +126,7 @@ export class Page {
     const { session } = this.#place;
     this.#visit = undefined;
     if (status === "signed out") this.#sessions = undefined;
+    hideToast();
     this.#render();
 
     const signIn = (token: string) => {
@@ -169,7 +170,8 @@ export class Page {
     if (visit?.terminal) this.#place = { session: visit.session, terminal: visit.terminal };
     showPlace(this.#place);
     document.title = [this.#place.terminal, status, "Berth"].filter(Boolean).join(" · ");
-    byId("hint").textContent = visit?.terminal ? hint(status, readOnly) : (visit?.socket.error?.message ?? "");
+    const line = byId("hint");
+    line.title = line.textContent = visit?.terminal ? hint(status, readOnly, visit.obstacle) : (visit?.socket.error?.message ?? "");
     this.#header.render({
       status,
       sessions: this.#sessions,

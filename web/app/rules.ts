@@ -41,7 +41,10 @@ export function failureStatus(error: BerthError): PageStatus {
   return "offline";
 }
 
-export function hint(status: PageStatus, readOnly: boolean): string {
+export function hint(status: PageStatus, readOnly: boolean, obstacle?: string): string {
+  if (obstacle && status !== "reconnecting" && status !== "offline") {
+    return `Cannot wake just now. Berth keeps trying, and what you type is kept: ${obstacle}`;
+  }
   switch (status) {
     case "awake":
       return readOnly ? "You are watching. This link cannot type." : "";

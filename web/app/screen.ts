@@ -38,7 +38,7 @@ export class Screen {
       fontSize: matchMedia("(max-width: 760px)").matches ? 12 : 14,
       lineHeight: 1.1,
       minimumContrastRatio: 3,
-      scrollback: 5000,
+      scrollback: 5000, // a repaint brings back the last 1,000
       theme: terminalTheme(),
     });
     const fit = new FitAddon();

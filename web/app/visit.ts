@@ -28,6 +28,7 @@ export class Visit {
   readonly #wanted: string;
   #processes: Process[] = [];
   #attachment: Attachment | undefined;
+  #obstacle: string | undefined;
   #choosing = false;
   #closed = false;
 
@@ -46,6 +47,11 @@ export class Visit {
 
   get terminal(): string | undefined {
     return this.#attachment?.id;
+  }
+
+  /** Why the session cannot take what was typed just now. The server keeps it, and goes on trying. */
+  get obstacle(): string | undefined {
+    return this.#obstacle;
   }
 
   /** The running terminals, and the one on the screen. */
@@ -104,6 +110,7 @@ export class Visit {
   #socketChanged(): void {
     if (this.#closed) return;
     if (this.socket.state === "closed") return this.#fail(this.socket.error);
+    if (this.socket.session?.state === "running") this.#obstacle = undefined;
     if (this.socket.state === "open" && !this.#attachment && !this.#choosing) {
       this.#choosing = true;
       this.refresh()
@@ -120,8 +127,11 @@ export class Visit {
       case "gap":
         return showToast("warning", `Missed ${describeBytes(event.missed)} of output, which is no longer kept.`);
       case "problem":
+        if (event.error.problem?.status === 503) return this.#setObstacle(event.error.message);
         if (event.error.code !== "process_ended") showToast("error", event.error.message);
         return;
+      case "stdout":
+        return this.#setObstacle(undefined);
       case "exit": {
         this.#record(event.process);
         const run = () => {
@@ -131,6 +141,12 @@ export class Visit {
         return showExited(event.process, this.socket.readOnly ? [] : [{ label: "Start a new shell", run }]);
       }
     }
+  }
+
+  #setObstacle(obstacle: string | undefined): void {
+    if (obstacle === this.#obstacle) return;
+    this.#obstacle = obstacle;
+    this.#handlers.onChange();
   }
 
   #record(process: Process): void {

@@ -61,7 +61,7 @@ export class Channel implements Attachment {
   #link: Link | undefined;
   #credit = 0;
   #closeSent = false;
-  #signals: { resolve(): void; reject(error: BerthError): void }[] = [];
+  #signals: { name: string; resolve(): void; reject(error: BerthError): void }[] = [];
 
   // What a new connection resumes from.
   #generation: number | undefined;
@@ -113,10 +113,13 @@ export class Channel implements Attachment {
     else if (!this.#readOnly) this.#link.send({ type: "resize", channel: this.#link.channel, size });
   }
 
-  signal(name: string): Promise<void> {
+  signal(spelling: string): Promise<void> {
+    // The answer names the signal in this form.
+    const name = spelling.trim().toUpperCase().replace(/^(SIG)+/, "");
     return new Promise((resolve, reject) => {
+      if (!/^[A-Z\d]{1,16}$/.test(name)) throw new BerthError("invalid_request", "a signal has a name such as INT");
       if (!this.#link) throw new BerthError("connection_failed", `signal ${name} was not sent: not connected`);
-      this.#signals.push({ resolve, reject });
+      this.#signals.push({ name, resolve, reject });
       this.#link.send({ type: "signal", channel: this.#link.channel, signal: name });
     });
   }
@@ -223,13 +226,15 @@ export class Channel implements Attachment {
         this.#awaitingScreen = this.#screen && this.#process?.pty !== undefined;
         return this.#emit({ type: "gap", stream: frame.stream, missed: frame.missed ?? 0 });
       case "signaled":
-        return this.#signals.shift()?.resolve();
+        return this.#takeSignal(frame.signal)?.resolve();
       case "exit":
         this.#emit({ type: "exit", process: frame.process });
         return this.end();
       case "error": {
         const error = BerthError.fromProblem(frame.problem);
-        return frame.closed ? this.end(error) : this.#refused(error);
+        if (frame.signal) this.#takeSignal(frame.signal)?.reject(error);
+        else if (!frame.closed) this.#refused(error);
+        if (frame.closed) this.end(error);
       }
     }
   }
@@ -276,9 +281,13 @@ export class Channel implements Attachment {
       this.#input.discard();
       this.#inputClosed = this.#closeSent = true;
     }
-    const signal = error.code.startsWith("input_") ? undefined : this.#signals.shift();
-    if (signal) signal.reject(error);
-    else this.#emit({ type: "problem", error });
+    this.#emit({ type: "problem", error });
+  }
+
+  /** Removes the oldest unanswered signal of that name. */
+  #takeSignal(name: string) {
+    const at = this.#signals.findIndex((signal) => signal.name === name);
+    return at < 0 ? undefined : this.#signals.splice(at, 1)[0];
   }
 
   #abandon(failure?: BerthError): void {

@@ -10,7 +10,7 @@ export type AttachmentEvent =
   | { type: "screen"; data: Uint8Array }
   | { type: "size"; size: Size }
   | { type: "gap"; stream: Stream; missed: number }
-  /** Something was refused, but the attachment lives on. */
+  /** The attachment lives on. With status 503 the session cannot wake yet, and input is kept; otherwise it was refused. */
   | { type: "problem"; error: BerthError }
   | { type: "exit"; process: Process };
 
@@ -65,7 +65,7 @@ export class EventQueue {
   }
 }
 
-function join(parts: Uint8Array[]): Uint8Array {
+export function join(parts: Uint8Array[]): Uint8Array {
   const whole = new Uint8Array(parts.reduce((total, part) => total + part.length, 0));
   let at = 0;
   for (const part of parts) {

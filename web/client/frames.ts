@@ -37,9 +37,9 @@ export type ChannelFrame =
   | { type: "size"; channel: number; size: Size }
   | { type: "gap"; channel: number; stream: Stream; offset?: number; missed?: number }
   | { type: "ack"; channel: number; offset?: number }
-  | { type: "signaled"; channel: number }
+  | { type: "signaled"; channel: number; signal: string }
   | { type: "exit"; channel: number; process: Process }
-  | { type: "error"; channel?: number; problem: Problem; closed?: boolean };
+  | { type: "error"; channel?: number; problem: Problem; closed?: boolean; signal?: string };
 
 export type ServerFrame =
   | ChannelFrame

@@ -1,6 +1,6 @@
 import type { Attachment } from "./attachment.js";
 import { BerthError } from "./errors.js";
-import type { AttachmentEvent } from "./events.js";
+import { type AttachmentEvent, join } from "./events.js";
 
 /** The part of an xterm.js Terminal that is used. */
 export interface TerminalLike {
@@ -33,13 +33,33 @@ export async function bindTerminal(
     terminal.onData(send),
     terminal.onBinary((bytes) => send(Uint8Array.from(bytes, (byte) => byte.charCodeAt(0)))),
   ];
+  // xterm.js 6 can drop a character that is split between two writes, so it is given whole ones.
+  let unfinished: Uint8Array = new Uint8Array();
   try {
     for await (const event of attachment) {
-      if ("data" in event) await new Promise<void>((done) => terminal.write(event.data, done));
-      else if (event.type === "size") terminal.resize(event.size.cols, event.size.rows);
+      if (event.type === "screen" || event.type === "gap") unfinished = new Uint8Array();
+      if ("data" in event) {
+        const data = join([unfinished, event.data]);
+        const end = endOfWholeCharacters(data);
+        unfinished = data.slice(end);
+        await new Promise<void>((done) => terminal.write(data.subarray(0, end), done));
+      } else if (event.type === "size") {
+        terminal.resize(event.size.cols, event.size.rows);
+      }
       onEvent?.(event);
     }
   } finally {
     for (const listener of listeners) listener.dispose();
   }
+}
+
+/** Returns where an unfinished UTF-8 character at the end of data begins, or else the length of data. */
+function endOfWholeCharacters(data: Uint8Array): number {
+  for (let present = 1; present <= 3; present++) {
+    const byte = data[data.length - present] ?? 0;
+    if ((byte & 0xc0) === 0x80) continue;
+    const needed = byte >= 0xf0 ? 4 : byte >= 0xe0 ? 3 : byte >= 0xc0 ? 2 : 1;
+    return present < needed ? data.length - present : data.length;
+  }
+  return data.length;
 }

@@ -198,9 +198,10 @@ test("a signal is answered, refused, or reported as interrupted and never sent t
   const [socket, first] = await dial();
   const attachment = socket.attach("main");
   first.hello();
-  const answers = Promise.allSettled(["INT", "NOPE", "TERM"].map((name) => attachment.signal(name)));
-  first.say({ type: "signaled", channel: 1 });
-  first.refuse("invalid_request", { channel: 1 });
+  const answers = Promise.allSettled([" sigint", "NOPE", "TERM"].map((name) => attachment.signal(name)));
+  first.refuse("no_capacity", { channel: 1 }, { status: 503 });
+  first.refuse("invalid_request", { channel: 1, signal: "NOPE" });
+  first.say({ type: "signaled", channel: 1, signal: "INT" });
   first.cut();
   expect(await answers).toMatchObject([
     { status: "fulfilled" },

@@ -1,0 +1,40 @@
+// The printed link, a sleep, a wake and a restart of berth up.
+
+import assert from "node:assert/strict";
+import { api, ask, inBrowser, settings } from "./browser.js";
+
+await inBrowser(async (open) => {
+  const tab = await open(settings.link);
+  await tab.prompt();
+  await tab.state("awake");
+  assert.doesNotMatch(tab.page.url(), /token/);
+  const [{ id }, ...others] = (await api("GET", "")).sessions;
+  assert.deepEqual(others, []);
+  await api("PATCH", `/${id}`, { idle_timeout: 0 });
+
+  const pid = await tab.run("GREETING='héllo €'; sleep 9999 & echo $$");
+  const sameShell = async () => {
+    const before = Math.floor(Date.now() / 1000);
+    const date = Number(await tab.run("date +%s"));
+    assert.ok(date >= before - 1 && date <= Date.now() / 1000 + 1, `the guest's date is ${date}, the host's was ${before}`);
+    assert.equal(await tab.run("echo $GREETING $$ $(jobs -r | wc -l)"), `héllo € ${pid} 1`);
+    await tab.state("awake");
+  };
+
+  await ask("find the VM");
+  await api("PATCH", `/${id}`, { idle_timeout: "1s" });
+  await tab.state("asleep");
+  await tab.page.getByText("Type anything to wake it").waitFor();
+  await ask("see that the VM has ended");
+  await api("PATCH", `/${id}`, { idle_timeout: 0 });
+  await tab.page.waitForTimeout(3000); // long enough to tell a stale clock
+  await sameShell();
+  assert.deepEqual(tab.sockets.map((socket) => socket.isClosed()), [false]);
+
+  tab.expectErrors(/net::ERR_CONNECTION|WebSocket connection to .* failed|status of 503/);
+  await ask("stop berth up");
+  await tab.state("reconnecting");
+  await ask("start berth up");
+  await tab.state("asleep");
+  await sameShell();
+});
