@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 )
@@ -62,13 +63,16 @@ func (p *packer) open(name string) (*os.File, error) {
 }
 
 func (p *packer) entry(name string) error {
+	if err := checkLength(name); err != nil {
+		return err
+	}
 	info, err := p.root.Lstat(filepath.FromSlash(name))
 	if os.IsNotExist(err) {
 		return nil // removed since it was listed
 	} else if err != nil {
 		return err
 	}
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
+	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime().Truncate(time.Second)}
 	switch {
 	case info.IsDir():
 		header.Typeflag, header.Name = tar.TypeDir, name+"/"
@@ -81,6 +85,7 @@ func (p *packer) entry(name string) error {
 		if header.Linkname, err = p.root.Readlink(filepath.FromSlash(name)); err != nil {
 			return err
 		}
+		header.Linkname = filepath.ToSlash(header.Linkname)
 		return p.to.WriteHeader(header)
 	case !info.Mode().IsRegular():
 		return nil

@@ -3,16 +3,27 @@ package archive
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"compress/gzip"
 	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/berth-sh/berth/protocol"
+)
+
+// Limits on what an archive may cost besides the contents of its files.
+const (
+	maxDepth         = 128      // parts of one name
+	maxNameBytes     = 32 << 20 // the names of all files and new folders together
+	firstHeaderBytes = 4 << 20  // headers may take this much,
+	headerBytesEach  = 16 << 10 // and this much more for each entry
 )
 
 // Unpack adds a tar, gzipped or not, to root. Each file appears whole or not at
@@ -21,18 +32,61 @@ import (
 func Unpack(root *os.Root, from io.Reader, limit int64) error {
 	buffered := bufio.NewReader(from)
 	from = buffered
-	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
-		var err error
+	magic, err := buffered.Peek(2)
+	if err != nil {
+		return invalid(err)
+	}
+	if string(magic) == "\x1f\x8b" {
 		if from, err = gzip.NewReader(buffered); err != nil {
 			return invalid(err)
 		}
 	}
-	u := &unpacker{root: root, from: tar.NewReader(from), limit: limit, files: map[string]bool{}}
+	u := &unpacker{root: root, source: &source{from: from, allowed: firstHeaderBytes}, limit: limit, made: map[string]fs.FileMode{}}
+	u.from, u.files = tar.NewReader(u.source), map[string]bool{}
+	return cmp.Or(u.entries(), u.closeFolders())
+}
+
+type unpacker struct {
+	root         *os.Root
+	source       *source
+	from         *tar.Reader
+	limit, total int64
+
+	made      map[string]fs.FileMode // new folders, which get their modes last
+	files     map[string]bool        // written so far, which a hard link may name
+	nameBytes int                    // of both
+	checked   string                 // the latest folder known to be reached through no link
+}
+
+// source bounds what tar reads, which is otherwise any number of extended
+// headers, and fails where tar would take a cut between entries for the end.
+type source struct {
+	from    io.Reader
+	allowed int64
+}
+
+func (s *source) Read(p []byte) (int, error) {
+	if s.allowed <= 0 {
+		return 0, protocol.ErrTooLarge.Errorf("the archive's headers take over %d bytes for each entry", headerBytesEach)
+	}
+	n, err := s.from.Read(p)
+	s.allowed -= int64(n)
+	switch {
+	case n > 0 && (err == io.EOF || errors.Is(err, gzip.ErrHeader)): // it comes again, if tar needs more
+		err = nil
+	case err == io.EOF:
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
+func (u *unpacker) entries() error {
 	for entries := 0; ; entries++ {
+		u.source.allowed += headerBytesEach
 		header, err := u.from.Next()
 		switch {
 		case err == io.EOF:
-			return u.closeFolders()
+			return u.verifyChecksum()
 		case err != nil:
 			return invalid(err)
 		case entries == protocol.MaxArchiveEntries:
@@ -44,17 +98,14 @@ func Unpack(root *os.Root, from io.Reader, limit int64) error {
 	}
 }
 
-type unpacker struct {
-	root         *os.Root
-	from         *tar.Reader
-	limit, total int64
-	files        map[string]bool // that were written
-	folders      []folder        // that were made, and get their modes last
-}
-
-type folder struct {
-	name string
-	mode fs.FileMode
+// verifyChecksum reads on to gzip's trailer. Some programs pad what follows it.
+func (u *unpacker) verifyChecksum() error {
+	if zipped, ok := u.source.from.(*gzip.Reader); ok {
+		if _, err := io.Copy(io.Discard, io.LimitReader(zipped, firstHeaderBytes)); err != nil && !errors.Is(err, gzip.ErrHeader) {
+			return invalid(err)
+		}
+	}
+	return nil
 }
 
 func invalid(err error) error {
@@ -64,46 +115,93 @@ func invalid(err error) error {
 	return protocol.ErrInvalidArchive.Errorf("the archive is not a whole tar: %v", err)
 }
 
-func (u *unpacker) local(name string) (string, error) {
+// checkLength refuses a name that neither end of a transfer would take.
+func checkLength(name string) error {
+	if len(name) >= protocol.MaxPathBytes || strings.Count(filepath.ToSlash(name), "/") >= maxDepth {
+		return protocol.ErrLimitExceeded.Errorf("a name in an archive may have %d parts and %d bytes; %.80q has more",
+			maxDepth, protocol.MaxPathBytes-1, name)
+	}
+	return nil
+}
+
+// place returns name as a path in root, and makes the folders that lead to it.
+func (u *unpacker) place(name string) (string, error) {
 	local := filepath.Clean(filepath.FromSlash(name))
 	if !filepath.IsLocal(local) {
 		return "", protocol.ErrInvalidArchive.Errorf("the archive's entry %.200q leads outside the folder", name)
 	}
-	// Root would refuse a link that leads outside. This says so in words, and keeps entries where they claim to be.
-	for parent := filepath.Dir(local); parent != "."; parent = filepath.Dir(parent) {
-		if info, err := u.root.Lstat(parent); err == nil && info.Mode()&fs.ModeSymlink != 0 {
-			return "", protocol.ErrInvalidArchive.Errorf("the archive's entry %.200q goes through the symbolic link %.200q", name, parent)
-		}
+	if err := checkLength(local); err != nil {
+		return "", err
 	}
-	return local, nil
+	return local, u.folder(filepath.Dir(local))
+}
+
+// folder makes name and its parents, unless they exist. Root would refuse a link
+// that leads outside; this refuses any, which keeps entries where they claim to be.
+func (u *unpacker) folder(name string) error {
+	const separator = string(filepath.Separator)
+	if name == "." || strings.HasPrefix(u.checked+separator, name+separator) {
+		return nil
+	}
+	if err := u.folder(filepath.Dir(name)); err != nil {
+		return err
+	}
+	switch info, err := u.root.Lstat(name); {
+	case errors.Is(err, fs.ErrNotExist):
+		if err := u.countName(name); err != nil {
+			return err
+		}
+		if len(u.made) == protocol.MaxArchiveEntries {
+			return errTooManyEntries
+		}
+		if err := u.root.Mkdir(name, 0o700); err != nil {
+			return err
+		}
+		u.made[name] = 0o755
+	case err != nil:
+		return err
+	case info.Mode()&fs.ModeSymlink != 0:
+		return protocol.ErrInvalidArchive.Errorf("the archive goes through the symbolic link %.200q", name)
+	case !info.IsDir():
+		return protocol.ErrNotAFolder.Errorf("the archive needs a folder at %.200q, which is a file", name)
+	}
+	u.checked = name
+	return nil
+}
+
+// countName bounds the memory that names take.
+func (u *unpacker) countName(name string) error {
+	if u.nameBytes += len(name); u.nameBytes > maxNameBytes {
+		return protocol.ErrLimitExceeded.Errorf("the names in an archive may have %d bytes in all", maxNameBytes)
+	}
+	return nil
 }
 
 func (u *unpacker) entry(header *tar.Header) error {
 	if header.Typeflag == tar.TypeXGlobalHeader {
 		return nil
 	}
-	name, err := u.local(header.Name)
+	name, err := u.place(header.Name)
 	if err != nil {
 		return err
 	}
-	if err := u.root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+	mode := fs.FileMode(header.Mode).Perm()
+	if header.Typeflag == tar.TypeDir {
+		err := u.folder(name)
+		if _, ours := u.made[name]; ours {
+			u.made[name] = mode
+		}
 		return err
 	}
-	mode := fs.FileMode(header.Mode).Perm()
+	if info, err := u.root.Lstat(name); err == nil && info.IsDir() {
+		return protocol.ErrNotAFile.Errorf("the archive's entry %.200q would replace a folder", header.Name)
+	}
 	switch header.Typeflag {
-	case tar.TypeDir:
-		if info, err := u.root.Lstat(name); err == nil && info.IsDir() {
-			return nil
-		}
-		u.folders = append(u.folders, folder{name, mode})
-		return u.root.Mkdir(name, 0o700)
 	case tar.TypeSymlink:
+		delete(u.files, name)
 		return Replace(u.root, name, func(temporary string) error { return u.root.Symlink(header.Linkname, temporary) })
 	case tar.TypeLink:
-		target, err := u.local(header.Linkname)
-		if err != nil {
-			return err
-		}
+		target := filepath.Clean(filepath.FromSlash(header.Linkname))
 		// A link to a file that was there before would give it a name that its owner never chose.
 		if !u.files[target] {
 			return protocol.ErrInvalidArchive.Errorf("the archive's entry %.200q links to %.200q, which is not a file of the archive", header.Name, header.Linkname)
@@ -113,7 +211,11 @@ func (u *unpacker) entry(header *tar.Header) error {
 		if header.Size > u.limit-u.total {
 			return protocol.ErrTooLarge.Errorf("the archive unpacks to more than %d bytes", u.limit)
 		}
+		if err := u.countName(name); err != nil {
+			return err
+		}
 		u.total, u.files[name] = u.total+header.Size, true
+		u.source.allowed += header.Size
 		return Replace(u.root, name, func(temporary string) error {
 			if err := WriteNew(u.root, temporary, entryReader{u.from}, mode); err != nil {
 				return err
@@ -135,9 +237,10 @@ func (r entryReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// closeFolders takes children first, while their parents can still be entered.
 func (u *unpacker) closeFolders() error {
-	for _, f := range slices.Backward(u.folders) {
-		if err := u.root.Chmod(f.name, f.mode); err != nil {
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(u.made))) {
+		if err := u.root.Chmod(name, u.made[name]); err != nil {
 			return err
 		}
 	}
