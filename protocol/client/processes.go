@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -57,24 +58,47 @@ func (c *Client) ResizeProcess(ctx context.Context, sessionID, processID string,
 	return c.send(ctx, request{method: http.MethodPost, path: path, body: size})
 }
 
-// OutputOptions selects output. The zero value is all of stdout so far.
+// OutputOptions selects output. The zero value is all of stdout so far, and
+// fails with [protocol.ErrOutputTrimmed] if its start is no longer retained.
 type OutputOptions struct {
 	Stream protocol.Stream
 	Offset int64
+	Oldest bool // in place of Offset, start at the oldest byte retained
 	Follow bool // keep reading until the process ends
+	// Generation, if set, refuses the read in any other generation.
+	Generation int
 }
 
-// Output returns the raw bytes of one stream; the caller closes it. A cut
-// connection is a read error, after which Offset can resume.
-func (c *Client) Output(ctx context.Context, sessionID, processID string, o OutputOptions) (io.ReadCloser, error) {
-	if o.Stream == "" {
-		o.Stream = protocol.Stdout
+// Output is the raw bytes of one stream, and where they start.
+type Output struct {
+	io.ReadCloser
+	Offset     int64
+	Generation int
+}
+
+// Output reads one stream; the caller closes it. A cut connection is a read
+// error, after which Offset and Generation can resume.
+func (c *Client) Output(ctx context.Context, sessionID, processID string, o OutputOptions) (output *Output, err error) {
+	query := url.Values{"stream": {string(cmp.Or(o.Stream, protocol.Stdout))}}
+	if !o.Oldest {
+		query.Set("offset", strconv.FormatInt(o.Offset, 10))
 	}
-	query := url.Values{"stream": {string(o.Stream)}, "offset": {strconv.FormatInt(o.Offset, 10)}}
 	if o.Follow {
 		query.Set("follow", "true")
 	}
-	return c.stream(ctx, request{method: http.MethodGet, path: []string{sessionID, "processes", processID, "output"}, query: query})
+	if o.Generation != 0 {
+		query.Set("generation", strconv.Itoa(o.Generation))
+	}
+	r := request{method: http.MethodGet, path: []string{sessionID, "processes", processID, "output"}, query: query}
+	err = c.exchange(ctx, r, func(resp *http.Response) error {
+		output = &Output{ReadCloser: resp.Body, Offset: o.Offset}
+		if offset, err := strconv.ParseInt(resp.Header.Get(protocol.OffsetHeader), 10, 64); err == nil {
+			output.Offset = offset
+		}
+		output.Generation, _ = strconv.Atoi(resp.Header.Get(protocol.GenerationHeader))
+		return nil
+	})
+	return output, err
 }
 
 // Recording returns a terminal's retained output as asciicast v2; the caller closes it.

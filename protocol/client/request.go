@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -24,7 +25,9 @@ type request struct {
 	// path follows /v1/sessions: a session id, a route, a process id, a route.
 	path           []string
 	query          url.Values
-	body           any
+	header         http.Header
+	body           any     // sent as JSON
+	upload         *upload // sent as it is, in place of body
 	idempotencyKey string
 	once           bool
 }
@@ -46,6 +49,11 @@ func (c *Client) address(path []string, query url.Values) (string, error) {
 
 // do sends r and hands a successful response's body to receive, which owns it.
 func (c *Client) do(ctx context.Context, r request, receive func(io.ReadCloser) error) error {
+	return c.exchange(ctx, r, func(resp *http.Response) error { return receive(resp.Body) })
+}
+
+// exchange is do for a caller that needs the response's headers.
+func (c *Client) exchange(ctx context.Context, r request, receive func(*http.Response) error) error {
 	address, err := c.address(r.path, r.query)
 	if err != nil {
 		return err
@@ -60,7 +68,7 @@ func (c *Client) do(ctx context.Context, r request, receive func(io.ReadCloser) 
 	if r.once {
 		attempts = 1
 	}
-	return c.retry(ctx, attempts, func() error {
+	return c.retry(ctx, attempts, func() (err error) {
 		req, err := http.NewRequestWithContext(ctx, r.method, address, bytes.NewReader(body))
 		if err != nil {
 			return finalError{err}
@@ -74,6 +82,13 @@ func (c *Client) do(ctx context.Context, r request, receive func(io.ReadCloser) 
 		if r.idempotencyKey != "" {
 			req.Header.Set("Idempotency-Key", r.idempotencyKey)
 		}
+		maps.Copy(req.Header, r.header)
+		if r.upload != nil {
+			if err := r.upload.begin(req); err != nil {
+				return err
+			}
+			defer func() { err = r.upload.end(err) }()
+		}
 		resp, err := c.http.Do(req)
 		if err != nil {
 			return err
@@ -82,7 +97,7 @@ func (c *Client) do(ctx context.Context, r request, receive func(io.ReadCloser) 
 			defer resp.Body.Close()
 			return readProblem(resp)
 		}
-		return receive(resp.Body)
+		return receive(resp)
 	})
 }
 

@@ -1,0 +1,99 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+const (
+	maxChangeBytes    = 8 * protocol.MaxPathBytes // one line, with every byte of its path escaped
+	maxComplaintBytes = 1024                      // of stderr, kept to explain an ending
+	watchKillTimeout  = 30 * time.Second
+)
+
+// Watcher reports changes to files, across pauses and reconnects. It must be
+// closed. Close may be called during Next, but Next has one caller at a time.
+type Watcher struct {
+	attachment *Attachment
+	sessionID  string
+
+	unread    []byte
+	torn      bool // a gap took the start of the next line
+	complaint []byte
+	ended     error
+}
+
+// Watch returns once every later change will be reported. ctx bounds only this call.
+func (s *Socket) Watch(ctx context.Context, watch protocol.Watch) (*Watcher, error) {
+	a, err := s.Start(ctx, protocol.ProcessRequest{Watch: &watch, Background: true}, AttachOptions{})
+	if err != nil {
+		return nil, err
+	}
+	status, _ := s.Status()
+	w := &Watcher{attachment: a, sessionID: status.Session.ID}
+	if _, err := w.Next(ctx); err != nil { // "ready"
+		return nil, errors.Join(err, w.Close())
+	}
+	return w, nil
+}
+
+// Next returns the next change. One whose Op is "overflow" stands for any that
+// were missed. A ctx that ends loses nothing.
+func (w *Watcher) Next(ctx context.Context) (protocol.FileChange, error) {
+	var change protocol.FileChange
+	for {
+		if line, rest, whole := bytes.Cut(w.unread, []byte("\n")); whole {
+			torn := w.torn
+			w.unread, w.torn = rest, false
+			if err := json.Unmarshal(line, &change); err == nil {
+				return change, nil
+			} else if !torn {
+				return change, fmt.Errorf("the watch printed %.80q, which is not a change", line)
+			}
+			continue
+		}
+		if len(w.unread) > maxChangeBytes {
+			return change, protocol.ErrTooLarge.Errorf("the watch printed a line of over %d bytes", maxChangeBytes)
+		}
+		if w.ended != nil {
+			return change, w.ended
+		}
+		switch event, err := w.attachment.Next(ctx); {
+		case err != nil:
+			return change, err
+		case event.Kind == EventExit:
+			why := strings.TrimSpace(string(event.Process.Status) + " " + string(w.complaint))
+			w.ended = protocol.ErrProcessEnded.Errorf("the watch ended: %q", why)
+		case event.Stream == protocol.Stderr:
+			w.complaint = append(w.complaint, event.Data[:min(len(event.Data), maxComplaintBytes-len(w.complaint))]...)
+		case event.Kind == EventGap:
+			w.unread, w.torn = nil, true
+			return protocol.FileChange{Op: "overflow"}, nil
+		default:
+			w.unread = append(w.unread, event.Data...)
+		}
+	}
+}
+
+// Close kills the watch's process, which would otherwise outlive the socket.
+func (w *Watcher) Close() error {
+	a := w.attachment
+	a.Detach()
+	if a.Process().Status != protocol.StatusRunning {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), watchKillTimeout)
+	defer cancel()
+	_, err := a.socket.client.KillProcess(ctx, w.sessionID, a.id)
+	if errors.Is(err, protocol.ErrSessionDeleted) || errors.Is(err, protocol.ErrProcessNotFound) || errors.Is(err, protocol.ErrProcessEnded) {
+		return nil
+	}
+	return err
+}
