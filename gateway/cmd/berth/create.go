@@ -13,11 +13,12 @@ func createCommand() *cobra.Command {
 		Use:   "create",
 		Short: "Create a session and print its id",
 		Example: `  berth shell $(berth create)
-  berth create --memory 2048 --idle-timeout 5m --env CI=1 --metadata project=site`,
+  berth create --memory 2048 --idle-timeout 5m --env CI=1 --metadata project=site
+  berth create --ephemeral --ttl 1h --read-only-root --exportable /workspace/out`,
 		Args: cobra.NoArgs,
 	}
 	var request protocol.CreateRequest
-	var idle, job durationFlag
+	var idle, job, ttl durationFlag
 	flags := cmd.Flags()
 	flags.StringVar(&request.Template, "template", "", "the template to start from")
 	flags.Var(&idle, "idle-timeout", "sleep after this long with nothing to do; 0 is never")
@@ -27,11 +28,34 @@ func createCommand() *cobra.Command {
 	flags.IntVar(&request.Limits.VCPUs, "vcpus", 0, "virtual CPUs")
 	flags.IntVar(&request.Limits.MemoryMiB, "memory", 0, "memory in `MiB`")
 	flags.IntVar(&request.Limits.DiskMiB, "disk", 0, "disk in `MiB`")
+	flags.IntVar(&request.Limits.Processes, "processes", 0, "how many processes and threads may run at once")
+	flags.IntVar(&request.Limits.CPUPercent, "cpu-percent", 0, "its share of the host, where 100 is one core")
+	flags.IntVar(&request.Limits.CPUSeconds, "cpu-seconds", 0, "how much CPU each command may use")
+	flags.Var(&ttl, "ttl", "delete it this long after it is created, awake or not")
+	flags.BoolVar(&request.Ephemeral, "ephemeral", false, "delete it when it would fall asleep")
+	noSudo := flags.Bool("no-sudo", false, "leave no way to become root")
+	flags.BoolVar(&request.ReadOnlyRoot, "read-only-root", false, "leave only /workspace and /tmp writable; implies --no-sudo")
+	writable := flags.StringArray("writable", nil, "allow uploads only below this `PATH`; may be repeated, or \"none\"")
+	exportable := flags.StringArray("exportable", nil, "allow downloads only below this `PATH`; may be repeated, or \"none\"")
 
 	// Mistakes in the flags are reported even when no gateway can be found.
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
-		if min(request.Limits.VCPUs, request.Limits.MemoryMiB, request.Limits.DiskMiB) < 0 {
-			return usageErrorf("--vcpus, --memory and --disk cannot be negative")
+		for _, name := range []string{"vcpus", "memory", "disk", "processes", "cpu-percent", "cpu-seconds"} {
+			if value, _ := flags.GetInt(name); value < 0 {
+				return usageErrorf("--%s cannot be negative", name)
+			}
+		}
+		if ttl.value != nil {
+			request.TTL = *ttl.value
+		}
+		if *noSudo {
+			request.Sudo = new(false)
+		}
+		if flags.Changed("writable") {
+			request.Files.Writable = policyPaths(*writable)
+		}
+		if flags.Changed("exportable") {
+			request.Files.Exportable = policyPaths(*exportable)
 		}
 		request.Template = trimPasted(request.Template)
 		request.IdleTimeout, request.JobTimeout = idle.value, job.value
@@ -54,4 +78,15 @@ func createCommand() *cobra.Command {
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), printable(session.ID))
 		return err
 	})
+}
+
+// policyPaths never returns nil, which would allow every path.
+func policyPaths(values []string) []string {
+	paths := []string{}
+	for _, value := range values {
+		if value = trimPasted(value); value != "none" {
+			paths = append(paths, value)
+		}
+	}
+	return paths
 }

@@ -68,10 +68,18 @@ func listProcesses(cmd *cobra.Command, r *remote, id string) error {
 	rows := [][]string{{"ID", "KIND", "STATUS", "AGE", "COMMAND"}}
 	for _, p := range processes {
 		kind := "command"
-		if p.PTY != nil {
+		switch {
+		case p.PTY != nil:
 			kind = fmt.Sprintf("terminal %dx%d", p.PTY.Cols, p.PTY.Rows)
+		case p.Shell != "":
+			kind = "shell " + p.Shell
+		case p.Background:
+			kind = "background"
 		}
 		command := cmp.Or(p.Command, strings.Join(p.Argv, " "), "(login shell)")
+		if p.Watch != nil {
+			kind, command = "watch", p.Watch.Path
+		}
 		rows = append(rows, []string{p.ID, kind, describeStatus(p), roughly(time.Since(p.StartedAt)), command})
 	}
 	return printTable(cmd.OutOrStdout(), rows)

@@ -54,8 +54,8 @@ Without those, they use the "berth up" on this computer.`,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
-		createCommand(), lsCommand(), shellCommand(), pauseCommand(), resumeCommand(), rmCommand(),
-		recordingCommand(), tokenCommand(), versionCommand(),
+		createCommand(), lsCommand(), shellCommand(), execCommand(), logsCommand(), killCommand(), cpCommand(),
+		pauseCommand(), resumeCommand(), rmCommand(), recordingCommand(), tokenCommand(), versionCommand(),
 	)
 	root.AddCommand(serverCommands()...)
 	return root
