@@ -14,6 +14,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/machine/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
@@ -42,9 +43,9 @@ func Examine(ctx context.Context, config Config, data string, log *slog.Logger) 
 	if err := openKVM(); err != nil {
 		kvm = Finding{Check: "kvm", Verdict: Warn, Detail: "KVM cannot be used", Fix: err.Error()}
 	}
-	_, drivers := examineDrivers(ctx, config, data, log)
+	driver, drivers := examineDrivers(ctx, config, data, log)
 	findings := append([]Finding{kvm}, drivers...)
-	return append(findings, examineCgroups(), examineDisk("data disk", data), examineDisk("cache disk", config.Cache), examineBucket(ctx, config, data))
+	return append(findings, examineCgroups(driver), examineDisk("data disk", data), examineDisk("cache disk", config.Cache), examineBucket(ctx, config, data))
 }
 
 func examineDrivers(ctx context.Context, config Config, data string, log *slog.Logger) (machine.Driver, []Finding) {
@@ -80,17 +81,20 @@ func examineDrivers(ctx context.Context, config Config, data string, log *slog.L
 	return driver, append(findings, chosen)
 }
 
-func examineCgroups() Finding {
-	const root = "/sys/fs/cgroup"
-	var mounted unix.Statfs_t
-	_, v1 := os.Stat(root + "/memory/tasks")
-	switch {
-	case unix.Statfs(root, &mounted) == nil && mounted.Type == unix.CGROUP2_SUPER_MAGIC:
-		return Finding{Check: "cgroups", Verdict: OK, Detail: "version 2"}
-	case v1 == nil:
-		return Finding{"cgroups", Warn, "version 1, under which Firecracker's jailer restores slowly", "boot with systemd.unified_cgroup_hierarchy=1"}
+// examineCgroups asks the driver, unless there is none.
+func examineCgroups(driver machine.Driver) Finding {
+	tree := cgroup.Host()
+	err := tree.Check()
+	if driver != nil {
+		err = driver.Confined()
 	}
-	return Finding{"cgroups", Warn, "none is mounted, and Firecracker's jailer needs them", "mount -t cgroup2 none " + root}
+	switch {
+	case err != nil:
+		return Finding{"cgroups", Warn, "VMMs are not confined on the host, and limits.cpu_percent is refused", err.Error()}
+	case tree.Version == 1:
+		return Finding{"cgroups", Warn, "each VMM is confined, but by version 1, under which restores are slower", "boot with systemd.unified_cgroup_hierarchy=1"}
+	}
+	return Finding{Check: "cgroups", Verdict: OK, Detail: "each VMM is confined, by version 2"}
 }
 
 func examineDisk(check, path string) Finding {

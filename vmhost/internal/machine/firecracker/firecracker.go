@@ -17,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/machine/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
 )
 
@@ -47,8 +48,8 @@ func New(ctx context.Context, o Options) (*Driver, error) {
 		if os.Geteuid() != 0 {
 			return nil, errors.New("the jailer needs root: run the vmhost as root, or without a jailer")
 		}
-		if err := hostCgroups().check(); err != nil {
-			return nil, err
+		if err := cgroup.Host().Check(); err != nil {
+			return nil, fmt.Errorf("the jailer needs cgroups: %w", err)
 		}
 	}
 	if err := checkKVM("/dev/kvm"); err != nil {
@@ -58,7 +59,7 @@ func New(ctx context.Context, o Options) (*Driver, error) {
 }
 
 func findBinaries(ctx context.Context, o Options) (*Driver, error) {
-	program, release, err := identify(ctx, o.Program, "Firecracker", "vmhost.firecracker")
+	program, release, err := identify(ctx, o.Program, "Firecracker", "firecracker")
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +75,7 @@ func findBinaries(ctx context.Context, o Options) (*Driver, error) {
 	if o.Jailer == "" {
 		return d, nil
 	}
-	jailer, jailerRelease, err := identify(ctx, o.Jailer, "Jailer", "vmhost.jailer")
+	jailer, jailerRelease, err := identify(ctx, o.Jailer, "Jailer", "jailer")
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +96,7 @@ func (v version) String() string { return fmt.Sprintf("v%d.%d.%d", v[0], v[1], v
 // identify returns the real path and the version of a binary that calls itself title.
 func identify(ctx context.Context, name, title, setting string) (path string, v version, err error) {
 	if path, err = exec.LookPath(name); err != nil {
-		return "", v, fmt.Errorf("%q is not installed, or not executable: put it on PATH from a Firecracker release, or set %s to its path", name, setting)
+		return "", v, fmt.Errorf("%q is not installed, or not executable: put it on PATH from a Firecracker release, or give its path in the setting %s", name, setting)
 	}
 	// The jailer names the jail after the file that a link leads to.
 	if path, err = filepath.EvalSymlinks(path); err != nil {
@@ -106,11 +107,11 @@ func identify(ctx context.Context, name, title, setting string) (path string, v 
 	}
 	output, err := exec.CommandContext(ctx, path, "--version").Output()
 	if err != nil {
-		return "", v, fmt.Errorf("%s --version failed (%w): set %s to a binary for this host", path, err, setting)
+		return "", v, fmt.Errorf("%s --version failed (%w): point the setting %s at a binary for this host", path, err, setting)
 	}
 	match := regexp.MustCompile(`(?m)^` + title + ` v(\d{1,6})\.(\d{1,6})\.(\d{1,6})`).FindSubmatch(output)
 	if match == nil {
-		return "", v, fmt.Errorf("%s --version did not print a version of %s: set %s to that program", path, title, setting)
+		return "", v, fmt.Errorf("%s --version did not print a version of %s: point the setting %s at that program", path, title, setting)
 	}
 	for i := range v {
 		v[i], _ = strconv.Atoi(string(match[i+1])) // the pattern admits only numbers
@@ -134,9 +135,13 @@ func (d *Driver) Platform() machine.Platform { return d.platform }
 
 // Sweep implements [machine.Driver]. Only a jail's cgroup lies outside a machine's folder.
 func (d *Driver) Sweep(dir string) error {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return err
+	return cgroup.Host().Remove(dir)
+}
+
+// Confined implements [machine.Driver].
+func (d *Driver) Confined() error {
+	if d.jailer == "" {
+		return errors.New("only the jailer gives Firecracker a cgroup: run as root, with the jailer")
 	}
-	return hostCgroups().remove(jailID(dir))
+	return nil
 }

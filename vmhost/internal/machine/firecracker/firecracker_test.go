@@ -3,7 +3,6 @@
 package firecracker
 
 import (
-	"os"
 	"path/filepath"
 	"testing"
 )
@@ -12,8 +11,8 @@ func TestBinariesAreChecked(t *testing.T) {
 	prints := func(line string) string { return script(t, "echo "+line) }
 	good := prints("Firecracker v1.16.1")
 	for want, o := range map[string]Options{
-		"set vmhost.firecracker to its path":     {Program: filepath.Join(t.TempDir(), "missing")},
-		"set vmhost.jailer to its path":          {Program: good, Jailer: filepath.Join(t.TempDir(), "missing")},
+		"its path in the setting firecracker":    {Program: filepath.Join(t.TempDir(), "missing")},
+		"its path in the setting jailer":         {Program: good, Jailer: filepath.Join(t.TempDir(), "missing")},
 		"--version failed":                       {Program: script(t, "exit 1")},
 		"did not print a version of Firecracker": {Program: prints("Jailer v1.16.1")},
 		"install v1.16.1 or later":               {Program: prints("Firecracker v1.9.9")},
@@ -31,16 +30,4 @@ func TestBinariesAreChecked(t *testing.T) {
 
 func TestMissingKVMNamesTheFix(t *testing.T) {
 	wantError(t, checkKVM(filepath.Join(t.TempDir(), "kvm")), "load kvm_intel or kvm_amd")
-}
-
-func TestMissingControllerIsNamed(t *testing.T) {
-	root := t.TempDir()
-	offered := filepath.Join(root, "cgroup.controllers")
-	must(t, os.WriteFile(offered, []byte("cpu memory\n"), 0o600))
-	wantError(t, cgroups{root, 2}.check(), "controller pids")
-	must(t, os.WriteFile(offered, []byte("cpu memory pids\n"), 0o600))
-	must(t, cgroups{root, 2}.check())
-
-	must(t, os.Mkdir(filepath.Join(root, "memory"), 0o700))
-	wantError(t, cgroups{root, 1}.check(), filepath.Join(root, "pids"))
 }

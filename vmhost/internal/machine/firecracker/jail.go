@@ -3,8 +3,6 @@
 package firecracker
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"os"
@@ -16,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/machine/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
 )
 
@@ -24,30 +23,24 @@ type jail struct {
 	jailer, program string
 	spec            machine.Spec
 	uid             int
-	cgroups         cgroups
+	cgroups         cgroup.Tree
 
 	lifeline *os.File // set by start; the VMM is killed when it closes
 }
 
-// jailID names a jail after the absolute path of its machine's folder, in the few characters that the jailer allows.
-func jailID(dir string) string {
-	sum := sha256.Sum256([]byte(dir))
-	return hex.EncodeToString(sum[:12])
-}
-
 // root returns the folder that the jailer makes the VMM's root.
 func (j *jail) root() string {
-	return filepath.Join(j.spec.Dir, filepath.Base(j.program), jailID(j.spec.Dir), "root")
+	return filepath.Join(j.spec.Dir, filepath.Base(j.program), cgroup.Name(j.spec.Dir), "root")
 }
 
 // args leaves out --daemonize and --new-pid-ns, with which the VMM would not be our child.
 func (j *jail) args() []string {
 	args := []string{
-		"--id", jailID(j.spec.Dir), "--exec-file", j.program, "--chroot-base-dir", j.spec.Dir,
+		"--id", cgroup.Name(j.spec.Dir), "--exec-file", j.program, "--chroot-base-dir", j.spec.Dir,
 		"--uid", strconv.Itoa(j.uid), "--gid", strconv.Itoa(j.uid),
-		"--cgroup-version", strconv.Itoa(j.cgroups.version), "--parent-cgroup", parentCgroup,
+		"--cgroup-version", strconv.Itoa(j.cgroups.Version), "--parent-cgroup", cgroup.Parent,
 	}
-	for _, limit := range j.cgroups.limits(j.spec) {
+	for _, limit := range j.cgroups.Limits(j.spec) {
 		args = append(args, "--cgroup", limit)
 	}
 	return append(append(args, "--"), programArgs...)
@@ -124,5 +117,5 @@ func (j *jail) bind(file sharedFile) error {
 
 func (j *jail) close() error {
 	_ = j.lifeline.Close()
-	return j.cgroups.remove(jailID(j.spec.Dir))
+	return j.cgroups.Remove(j.spec.Dir)
 }

@@ -21,20 +21,21 @@ import (
 
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/machine/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
 func TestJailerArguments(t *testing.T) {
 	const dir = "/data/a, b/s_1"
-	id := jailID(dir)
-	if id == jailID("/other/s_1") || len(id) > 64 || strings.Trim(id, "0123456789abcdef") != "" {
+	id := cgroup.Name(dir)
+	if id == cgroup.Name("/other/s_1") || len(id) > 64 || strings.Trim(id, "0123456789abcdef") != "" {
 		t.Errorf("the id %q is shared, or not one that the jailer takes", id)
 	}
 	for version, memory := range map[int]string{1: "memory.limit_in_bytes", 2: "memory.max"} {
-		j := &jail{program: "/opt/firecracker-v1", spec: machine.Spec{Dir: dir, VCPUs: 2, MemoryMiB: 448}, uid: 5000, cgroups: cgroups{version: version}}
+		j := &jail{program: "/opt/firecracker-v1", spec: machine.Spec{Dir: dir, VCPUs: 2, MemoryMiB: 320}, uid: 5000, cgroups: cgroup.Tree{Version: version}}
 		want := fmt.Sprintf("--id|%s|--exec-file|/opt/firecracker-v1|--chroot-base-dir|%s|--uid|5000|--gid|5000|"+
-			"--cgroup-version|%d|--parent-cgroup|berth-machines|--cgroup|%s=1073741824|--cgroup|pids.max=18|"+
+			"--cgroup-version|%d|--parent-cgroup|berth-machines|--cgroup|%s=1073741824|--cgroup|pids.max=98|"+
 			"--|--api-sock|api.sock|--level|Warning", id, dir, version, memory)
 		if got := strings.Join(j.args(), "|"); got != want {
 			t.Errorf("got\n%s\nwant\n%s", got, want)
@@ -116,7 +117,7 @@ func wantConfined(t *testing.T, m *Machine, readOnly ...string) {
 	if environment := procFile(t, m.Pid(), "environ"); environment != "" {
 		t.Errorf("the environment holds %d bytes", len(environment))
 	}
-	if got := procFile(t, m.Pid(), "cgroup"); !strings.Contains(got, parentCgroup+"/"+jailID(m.spec.Dir)) {
+	if got := procFile(t, m.Pid(), "cgroup"); !strings.Contains(got, cgroup.Parent+"/"+cgroup.Name(m.spec.Dir)) {
 		t.Errorf("its cgroups are %s", got)
 	}
 	ours, _ := os.Readlink("/proc/self/ns/net")
@@ -135,15 +136,15 @@ func wantConfined(t *testing.T, m *Machine, readOnly ...string) {
 
 func wantNoMounts(t *testing.T, dir string) {
 	t.Helper()
-	if strings.Contains(procFile(t, os.Getpid(), "mountinfo"), jailID(dir)) {
+	if strings.Contains(procFile(t, os.Getpid(), "mountinfo"), cgroup.Name(dir)) {
 		t.Error("the host sees the jail's mounts")
 	}
 }
 
 func wantCgroup(t *testing.T, dir string, want bool) {
 	t.Helper()
-	for _, controller := range controllers {
-		path := filepath.Join(hostCgroups().hierarchy(controller), parentCgroup, jailID(dir))
+	for _, controller := range []string{"memory", "pids"} {
+		path := cgroup.Host().Folder(controller, dir)
 		if _, err := os.Stat(path); (err == nil) != want {
 			t.Errorf("%s: got %v, and want it to exist: %t", path, err, want)
 		}

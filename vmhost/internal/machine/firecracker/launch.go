@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/machine/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
 )
 
@@ -48,7 +49,7 @@ func (d *Driver) newMachine(spec machine.Spec) (*Machine, error) {
 	}
 	m := &Machine{spec: spec, home: filepath.Join(spec.Dir, "firecracker")}
 	if d.jailer != "" {
-		m.jail = &jail{jailer: d.jailer, program: d.program, spec: spec, uid: vmm.NewUID(), cgroups: hostCgroups()}
+		m.jail = &jail{jailer: d.jailer, program: d.program, spec: spec, uid: vmm.NewUID(), cgroups: cgroup.Host()}
 		m.home = m.jail.root()
 	}
 	var stateErr, dirtyErr error

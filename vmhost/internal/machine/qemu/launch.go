@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/machine/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
 )
 
@@ -82,7 +83,7 @@ func (d *Driver) start(ctx context.Context, l *launch, spec machine.Spec, memory
 	if err := l.addDrives(spec.Drives); err != nil {
 		return nil, err
 	}
-	m := &Machine{linkPath: filepath.Join(spec.Dir, "link.sock"), memoryInode: memoryInode}
+	m := &Machine{dir: spec.Dir, linkPath: filepath.Join(spec.Dir, "link.sock"), memoryInode: memoryInode}
 	err := errors.Join(l.addLink(m.linkPath), m.openState(l), m.openMonitor(l))
 	if err == nil {
 		m.Process, err = vmm.Start(l.command(d))
@@ -92,7 +93,13 @@ func (d *Driver) start(ctx context.Context, l *launch, spec machine.Spec, memory
 		return nil, fmt.Errorf("start QEMU: %w", err)
 	}
 	l.close() // or the monitor would not notice QEMU's end
-	if err := m.call(ctx, "qmp_capabilities", nil, nil); err != nil {
+	if d.unconfined == nil {
+		err = m.Blame(cgroup.Host().Confine(spec, m.Pid()))
+	}
+	if err == nil {
+		err = m.call(ctx, "qmp_capabilities", nil, nil)
+	}
+	if err != nil {
 		_ = m.Close()
 		return nil, fmt.Errorf("start QEMU: %w", err)
 	}

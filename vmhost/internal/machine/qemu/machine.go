@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/berth-sh/berth/vmhost/internal/machine/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
 )
 
@@ -21,6 +22,7 @@ const maxStateBytes = 16 << 20
 // Machine is a [machine.Machine].
 type Machine struct {
 	*vmm.Process
+	dir         string
 	monitor     *monitor
 	linkPath    string
 	memoryInode uint64
@@ -99,7 +101,7 @@ func (m *Machine) Close() error {
 			m.release()
 		}
 	})
-	return nil
+	return cgroup.Host().Remove(m.dir)
 }
 
 func (m *Machine) closeFiles() {

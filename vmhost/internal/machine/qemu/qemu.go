@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/machine/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
 )
 
@@ -22,6 +23,8 @@ type Driver struct {
 	program  string
 	platform machine.Platform
 	bases    sealedBases
+	// unconfined is why machines get no cgroup, or nil.
+	unconfined error
 }
 
 var versionPattern = regexp.MustCompile(`version ((\d+)\.\d+)`)
@@ -45,11 +48,14 @@ func New(ctx context.Context, program, accelerator string) (*Driver, error) {
 	if accelerator == machine.KVM {
 		platform.CPU = vmm.HostCPU()
 	}
-	return &Driver{program: path, platform: platform}, nil
+	return &Driver{program: path, platform: platform, unconfined: cgroup.Host().Prepare()}, nil
 }
 
 // Platform implements [machine.Driver].
 func (d *Driver) Platform() machine.Platform { return d.platform }
 
-// Sweep implements [machine.Driver]. QEMU leaves nothing outside a machine's folder.
-func (d *Driver) Sweep(string) error { return nil }
+// Confined implements [machine.Driver].
+func (d *Driver) Confined() error { return d.unconfined }
+
+// Sweep implements [machine.Driver]. Only a machine's cgroup lies outside its folder.
+func (d *Driver) Sweep(dir string) error { return cgroup.Host().Remove(dir) }
