@@ -4,6 +4,7 @@ package archive
 
 import (
 	"archive/tar"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -42,7 +43,7 @@ func (p *packer) folder(name string) error {
 	}
 	entries, err := dir.ReadDir(protocol.MaxArchiveEntries + 1)
 	_ = dir.Close()
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
 	if p.entries += len(entries); p.entries > protocol.MaxArchiveEntries {
@@ -99,7 +100,7 @@ func (p *packer) entry(name string) error {
 	if err := p.to.WriteHeader(header); err != nil {
 		return err
 	}
-	if _, err := io.CopyN(p.to, file, header.Size); err == io.EOF {
+	if _, err := io.CopyN(p.to, file, header.Size); errors.Is(err, io.EOF) {
 		return protocol.ErrConflict.Errorf("%q shrank while it was being read", name)
 	} else if err != nil {
 		return fmt.Errorf("read %s: %w", name, err)

@@ -231,7 +231,7 @@ type entryReader struct{ io.Reader }
 
 func (r entryReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = invalid(err)
 	}
 	return n, err
