@@ -17,7 +17,7 @@ XTERM_MODULES := vmhost/internal/screen/testdata/xterm/node_modules/.package-loc
 LIST_IMPORTS = go list -f '{{.ImportPath}} {{.Deps}} {{.TestImports}} {{.XTestImports}}' ./... | grep -v '^[^ ]*/e2e '
 DRIVERS := /internal/machine/(qemu|firecracker|machinetest)
 
-.PHONY: help run build agent install lint test clean setup-run setup-lint setup-test
+.PHONY: help run build agent install lint test bench clean setup-run setup-lint setup-test
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,6 +47,9 @@ test: setup-test build $(XTERM_MODULES) ## Install what is missing, and run ever
 	go test -race -count=1 -timeout 10m $$($(LIST_IMPORTS) | grep -Ev '$(DRIVERS)' | cut -d ' ' -f 1)
 	go test -race -count=1 -timeout 40m -p 1 $$($(LIST_IMPORTS) | grep -E '$(DRIVERS)' | cut -d ' ' -f 1)
 	BERTH_TEST_BINARY='$(CURDIR)/bin/berth' go test -count=1 -timeout 40m ./e2e
+
+bench: setup-test build ## Run the benchmarks, which check their own results
+	BERTH_TEST_BINARY='$(CURDIR)/bin/berth' go test -run '^$$' -bench . -benchtime 1x -timeout 40m ./e2e
 
 clean: ## Remove what was built; sessions, cached templates and .tools stay
 	rm -rf bin $(AGENT) web/dist/* web/client/dist e2e/artifacts $(dir $(WEB_MODULES) $(XTERM_MODULES))

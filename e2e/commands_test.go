@@ -1,0 +1,261 @@
+package e2e
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
+)
+
+type job = protocol.ProcessRequest
+
+func TestCommands(t *testing.T) {
+	b := sharedUp(t).newBox(t, protocol.CreateRequest{
+		Env: map[string]string{"FROM": "session", "BOTH": "session"}, Limits: protocol.Limits{OutputBytes: 1 << 20},
+	})
+	t.Run("streams are separate and byte-exact", func(t *testing.T) {
+		result := b.result(t, job{Command: `printf '\377\000\376ok'; printf 'é\r\n' >&2`})
+		if string(result.StdoutBase64) != "\xff\x00\xfeok" || result.Stderr != "é\r\n" || result.StderrBase64 != nil || result.Truncated {
+			t.Errorf("got %+v", result)
+		}
+		if raw := b.output(t, result.ID, client.OutputOptions{Offset: 1}); raw != "\x00\xfeok" {
+			t.Errorf("the raw output from offset 1 is %q", raw)
+		}
+		if result.EndedAt.Before(result.StartedAt) || result.CPUSeconds <= 0 || result.PeakMemoryBytes <= 0 {
+			t.Errorf("no times or usage in %+v", result.Process)
+		}
+	})
+	t.Run("cwd, env, user and argv", func(t *testing.T) {
+		b.prints(t, job{Command: `echo $PWD $FROM $BOTH $(whoami)`, Cwd: "/etc", User: "root", Env: map[string]string{"BOTH": "own"}}, "/etc session own root")
+		b.prints(t, job{Argv: []string{"printf", "%s|", "a b", "$HOME", "", "*"}}, "a b|$HOME||*|")
+	})
+	t.Run("an id runs once", func(t *testing.T) {
+		request := job{ID: "once", Command: "echo x >> once; sleep 1; echo $$"}
+		ctx, hangUp := context.WithCancel(bounded(t))
+		cut := make(chan error)
+		go func() { cut <- failure(b.client.Run(ctx, b.id, request, client.WaitOptions{})) }()
+		eventually(t, "it has started", func() bool { return failure(b.client.Process(bounded(t), b.id, "once")) == nil })
+		hangUp()
+		<-cut
+		first := b.result(t, request)
+		wantEnding(t, first, protocol.StatusExited, 0)
+		b.pause(t, b.id)
+		b.prints(t, request, strings.TrimSpace(first.Stdout))
+		if state := b.session(t, b.id).State; state != protocol.StatePaused {
+			t.Errorf("reading a stored result left the session %s", state)
+		}
+		b.want(t, "cat once", "x")
+	})
+	t.Run("background children live on", func(t *testing.T) {
+		b.want(t, `(until [ -e go ]; do sleep 0.1; done; echo unheard; touch survived) & sleep 300 & echo started`, "started")
+		b.want(t, `touch go; until [ -e survived ]; do sleep 0.1; done; pkill -cfx 'sleep 300'`, "1")
+	})
+	t.Run("stdin", func(t *testing.T) {
+		b.want(t, "cat", "")
+		sorting := b.begin(t, job{Argv: []string{"sort"}, Stdin: true})
+		for range 2 {
+			must(t, b.client.WriteStdin(bounded(t), b.id, sorting, []byte("c\nb\n"), client.StdinOptions{Writer: "w"}))
+		}
+		b.pause(t, b.id)
+		must(t, b.client.WriteStdin(bounded(t), b.id, sorting, []byte("a\n"), client.StdinOptions{Close: true}))
+		if got := b.wait(t, sorting).Stdout; got != "a\nb\nc\n" {
+			t.Errorf("sort printed %q", got)
+		}
+		deaf := b.begin(t, job{Command: "sleep 300", Background: true})
+		wantCode(t, b.client.WriteStdin(bounded(t), b.id, deaf, []byte("x"), client.StdinOptions{}), protocol.ErrInputClosed, "stdin")
+		must(t, b.client.SignalProcess(bounded(t), b.id, deaf, "SIGINT"))
+		if result := b.wait(t, deaf); result.Status != protocol.StatusSignaled || result.Signal != "INT" {
+			t.Errorf("got %+v", result.Process)
+		}
+	})
+	t.Run("a code is not a signal", func(t *testing.T) {
+		wantEnding(t, b.result(t, job{Command: "exit 143"}), protocol.StatusExited, 143)
+		if result := b.result(t, job{Command: "kill -TERM $$"}); result.Status != protocol.StatusSignaled || result.Signal != "TERM" || result.ExitCode != nil {
+			t.Errorf("got %+v", result.Process)
+		}
+	})
+	t.Run("what cannot start is named", func(t *testing.T) {
+		refusal := func(request job) error { return failure(b.client.Run(bounded(t), b.id, request, client.WaitOptions{})) }
+		wantCode(t, refusal(job{Command: "true", Cwd: "/no/folder"}), protocol.ErrCwdNotFound, "/no/folder")
+		wantCode(t, refusal(job{ID: "free", Argv: []string{"no-program"}}), protocol.ErrProgramNotFound, "no-program")
+		wantCode(t, refusal(job{Command: "true", User: "nemo"}), protocol.ErrUserNotFound, "nemo")
+		wantCode(t, refusal(job{Argv: []string{"/etc/passwd"}}), protocol.ErrStartFailed, "/etc/passwd")
+		b.prints(t, job{ID: "free", Command: "echo again"}, "again")
+	})
+	t.Run("every way of starting finds the same", func(t *testing.T) {
+		b.want(t, `printf '#!/bin/sh\necho $(id -un) $HOME $PATH\n' | sudo install /dev/stdin /usr/local/bin/tool`, "")
+		want := strings.TrimSpace(b.result(t, job{Argv: []string{"tool"}}).Stdout)
+		if !strings.HasPrefix(want, "user /home/user /") {
+			t.Fatalf("by argv: %q", want)
+		}
+		b.want(t, "tool", want)
+		b.prints(t, job{Command: "tool", Shell: "paths"}, want)
+		b.openShell(t, b.id, "paths").want("tool", want)
+	})
+	t.Run("timeout and kill end the whole tree", func(t *testing.T) {
+		const tree = `trap '' TERM; (setsid sleep 301 &); sudo sleep 301 & echo so far; sleep 301`
+		killed := b.begin(t, job{Command: tree})
+		b.awaitOutput(t, killed, "so far")
+		must(t, failure(b.client.KillProcess(bounded(t), b.id, killed)))
+		if result := b.wait(t, killed); result.Status != protocol.StatusKilled || !result.Partial || result.Stdout != "so far\n" {
+			t.Errorf("got %+v", result)
+		}
+		// Nobody waits for this one.
+		late := b.begin(t, job{Command: tree, Timeout: duration(2 * time.Second)})
+		eventually(t, "it times out", func() bool {
+			process, err := b.client.Process(bounded(t), b.id, late)
+			return err == nil && process.Status == protocol.StatusTimedOut && process.Partial
+		})
+		b.want(t, `while pgrep -fx 'sleep 301' >/dev/null; do sleep 0.1; done`, "")
+	})
+	t.Run("long output keeps its head and tail", func(t *testing.T) {
+		// It is longer than the log, too.
+		result := b.result(t, job{Command: `echo first; yes €uro | head -n 600000; echo last`})
+		head, tail, _ := strings.Cut(result.Stdout, "\n[... ")
+		_, tail, _ = strings.Cut(tail, " bytes omitted ...]\n")
+		if !result.Truncated || result.StdoutBase64 != nil || !strings.HasPrefix(head, "first\n€uro") || !strings.HasSuffix(tail, "€uro\nlast\n") ||
+			int64(len(head)+len(tail))+result.StdoutOmitted != 4200011 || len(head)+len(tail) > protocol.DefaultResultBytes {
+			t.Errorf("got %d bytes of head, %d of tail and %d omitted", len(head), len(tail), result.StdoutOmitted)
+		}
+		wantCode(t, failure(b.client.Output(bounded(t), b.id, result.ID, client.OutputOptions{})), protocol.ErrOutputTrimmed, "offset")
+	})
+	t.Run("output streams over HTTP and as events", b.streamsLive)
+	t.Run("named shells", b.namedShells)
+	t.Run("output outlives the session", func(t *testing.T) {
+		running := b.begin(t, job{Command: "echo last words; sleep 300"})
+		b.awaitOutput(t, running, "last words")
+		must(t, b.client.DeleteSession(bounded(t), b.id))
+		if result := b.wait(t, running); result.Status != protocol.StatusKilled || !result.Partial || result.Stdout != "last words\n" {
+			t.Errorf("got %+v", result)
+		}
+		wantCode(t, failure(b.client.StartProcess(bounded(t), b.id, job{Command: "true"})), protocol.ErrSessionDeleted, "deleted")
+	})
+}
+
+// nextEvent reads one server-sent event.
+func nextEvent(t *testing.T, from *bufio.Reader, data any) (name, id string) {
+	t.Helper()
+	fields := map[string]string{}
+	for {
+		line, err := from.ReadString('\n')
+		must(t, err)
+		if line == "\n" && fields["event"] != "" {
+			must(t, json.Unmarshal([]byte(fields["data"]), data))
+			return fields["event"], fields["id"]
+		}
+		field, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ": ")
+		fields[field] = value
+	}
+}
+
+func (b box) streamsLive(t *testing.T) {
+	process := b.begin(t, job{Command: `printf 'one\n\342\202'; read; printf '\254\n'; read; printf '\377' >&2; exit 3`, Stdin: true})
+	proceed := func() { must(t, b.client.WriteStdin(bounded(t), b.id, process, []byte("\n"), client.StdinOptions{})) }
+	raw, err := b.client.Output(bounded(t), b.id, process, client.OutputOptions{Follow: true})
+	must(t, err)
+	defer raw.Close()
+	lines := bufio.NewReader(raw)
+	if line, _ := lines.ReadString('\n'); line != "one\n" {
+		t.Fatalf("while it runs, the output is %q", line)
+	}
+	events := bufio.NewReader(b.open(t, http.MethodGet, "/processes/"+process+"/events", nil).Body)
+	var event protocol.OutputEvent
+	name, id := nextEvent(t, events, &event)
+	if name != "stdout" || event.Text != "one\n" {
+		t.Fatalf("got the event %s %+v", name, event)
+	}
+	b.pause(t, b.id)
+	proceed()
+	events = bufio.NewReader(b.open(t, http.MethodGet, "/processes/"+process+"/events", nil, "Last-Event-ID", id).Body)
+	if name, _ := nextEvent(t, events, &event); name != "stdout" || event.Text != "€\n" || event.Offset != 4 {
+		t.Fatalf("after resuming, got the event %s %+v", name, event)
+	}
+	proceed()
+	if name, _ := nextEvent(t, events, &event); name != "stderr" || string(event.Base64) != "\xff" {
+		t.Fatalf("got the event %s %+v", name, event)
+	}
+	var exit protocol.Process
+	if name, _ := nextEvent(t, events, &exit); name != "exit" || *exit.ExitCode != 3 {
+		t.Fatalf("got the event %s %+v", name, exit)
+	}
+	var rest strings.Builder
+	if _, err := lines.WriteTo(&rest); err != nil || rest.String() != "€\n" {
+		t.Errorf("the rest of the output is %q, then %v", rest.String(), err)
+	}
+}
+
+func (b box) namedShells(t *testing.T) {
+	in := func(command string) job { return job{Shell: "dev", Command: command} }
+	b.prints(t, in(`python3 -m venv --without-pip venv && . venv/bin/activate; cd /tmp; umask 077; unset FROM
+		plain=$'two\nlines'; declare -A map=([a b]=c); greet() { echo "hi $1"; }; alias hello='greet you'`), "")
+	const kept = `echo $PWD $(umask) $plain ${map[a b]} ${FROM-unset} $(command -v python); hello`
+	const asKept = "/tmp 0077 two lines c unset /workspace/venv/bin/python\nhi you"
+	b.prints(t, in(kept), asKept)
+	b.prints(t, job{Shell: "other", Command: `echo $PWD ${plain-none}`}, "/workspace none")
+
+	for command, code := range map[string]int{
+		"set -eu; false": 1, "exit 5": 5, "exec true": 0, `echo "unclosed`: 2, "cat": 0, "cat <<END": 0, "exec >&- 2>&-; set -x": 0,
+		"trap 'exit 9' EXIT": 9, "set -n": 0, "exec 253>&-": 0, "builtin() { exit 7; }; eval() { exit 7; }": 0,
+	} {
+		wantEnding(t, b.result(t, in(command)), protocol.StatusExited, code)
+		b.prints(t, in("echo alive"), "alive")
+	}
+	loop := in("cd /; while :; do :; done")
+	loop.Timeout = duration(time.Second)
+	wantEnding(t, b.result(t, loop), protocol.StatusTimedOut, -1)
+	b.pause(t, b.id)
+	b.prints(t, in(kept), asKept)
+
+	wantEnding(t, b.result(t, in("set -e; LAST=set; false")), protocol.StatusExited, 1)
+	if result := b.result(t, job{Shell: "dev", Command: `false; deactivate; echo $LAST $PWD $plain`, Cwd: "/etc", Env: map[string]string{"plain": "it's"}}); result.Stdout != "set /etc it's\n" || result.Stderr != "" {
+		t.Errorf("got %q and %q", result.Stdout, result.Stderr)
+	}
+}
+
+func TestCommandIsLostWithItsMachine(t *testing.T) {
+	b := sharedUp(t).newBox(t, protocol.CreateRequest{})
+	doomed := b.begin(t, job{Command: "echo so far; read; echo c > /proc/sysrq-trigger", User: "root", Stdin: true})
+	b.awaitOutput(t, doomed, "so far")
+	must(t, b.client.WriteStdin(bounded(t), b.id, doomed, []byte("\n"), client.StdinOptions{}))
+	if result := b.wait(t, doomed); result.Status != protocol.StatusLost || !result.Partial || result.Stdout != "so far\n" {
+		t.Errorf("got %+v", result)
+	}
+}
+
+// A wait sends newlines, follows its command to another host, and comes back if that host dies.
+func TestWaitAlwaysComesBack(t *testing.T) {
+	c := newCluster(t)
+	s, _ := c.gateway(t, "BERTH_HEARTBEAT=200ms")
+	first := c.vmhost(t, "first", "BERTH_LEASE=3s")
+	b := s.newBox(t, protocol.CreateRequest{})
+	waitFor := func(id string) *json.Decoder {
+		body := `{"id": "` + id + `", "command": "echo before; read; echo after", "stdin": true}`
+		response := bufio.NewReader(b.open(t, http.MethodPost, "/processes?wait=true", strings.NewReader(body)).Body)
+		if beats, err := response.Peek(3); string(beats) != "\n\n\n" {
+			t.Fatalf("a silent command's response starts with %q, then %v", beats, err)
+		}
+		return json.NewDecoder(response)
+	}
+	var result protocol.Result
+	moving := waitFor("moving")
+	second := c.vmhost(t, "second", "BERTH_LEASE=3s")
+	first.interrupt(t)
+	b.awaitState(t, b.id, protocol.StateRunning)
+	must(t, b.client.WriteStdin(bounded(t), b.id, "moving", []byte("\n"), client.StdinOptions{}))
+	if must(t, moving.Decode(&result)); result.Status != protocol.StatusExited || result.Stdout != "before\nafter\n" {
+		t.Errorf("across a move, got %+v", result)
+	}
+
+	dying := waitFor("dying")
+	c.vmhost(t, "third", "BERTH_LEASE=3s")
+	second.kill()
+	if must(t, dying.Decode(&result)); result.ID != "dying" || result.Status != protocol.StatusLost || !result.Partial {
+		t.Errorf("after its host died, got %+v", result)
+	}
+}

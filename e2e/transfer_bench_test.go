@@ -1,0 +1,63 @@
+package e2e
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// residentMiB reads VmRSS, or its high-water mark VmHWM.
+func residentMiB(b *testing.B, d *daemon, field string) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.cmd.Process.Pid))
+	must(b, err)
+	kib, _ := strconv.Atoi(string(regexp.MustCompile(field + `:\s+(\d+)`).FindSubmatch(status)[1]))
+	return float64(kib) / 1024
+}
+
+// BenchmarkLargeFile sends 1 GiB through a separate gateway and vmhost, and reads it back.
+func BenchmarkLargeFile(b *testing.B) {
+	const size, mostGrowthMiB = 1 << 30, 64
+	c := newCluster(b)
+	s, gateway := c.gateway(b)
+	// A first run stores the template, whose freed memory would hide growth in the second.
+	c.vmhost(b, "first").interrupt(b)
+	daemons := map[string]*daemon{"gateway": gateway, "vmhost": c.vmhost(b, "second")}
+	box := s.newBox(b, protocol.CreateRequest{})
+	before := map[string]float64{}
+	for name, d := range daemons {
+		const resetHighWaterMark = "5"
+		must(b, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", d.cmd.Process.Pid), []byte(resetHighWaterMark), 0))
+		before[name] = residentMiB(b, d, "VmRSS")
+	}
+	var up, down time.Duration
+	for b.Loop() {
+		sent, received, began := sha256.New(), sha256.New(), time.Now()
+		content := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent)
+		must(b, failure(s.client.WriteFile(b.Context(), box.id, "large", content)))
+		up, began = up+time.Since(began), time.Now()
+		file, err := s.client.ReadFile(b.Context(), box.id, "large")
+		must(b, err)
+		must(b, failure(io.Copy(received, file)))
+		must(b, file.Close())
+		if down += time.Since(began); !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
+			b.Fatal("the file came back different")
+		}
+	}
+	b.ReportMetric(float64(b.N*size>>20)/up.Seconds(), "up-MiB/s")
+	b.ReportMetric(float64(b.N*size>>20)/down.Seconds(), "down-MiB/s")
+	for name, d := range daemons {
+		growth := residentMiB(b, d, "VmHWM") - before[name]
+		if b.ReportMetric(growth, name+"-growth-MiB"); growth >= mostGrowthMiB {
+			b.Errorf("the %s grew by %.0f MiB", name, growth)
+		}
+	}
+}
