@@ -1,0 +1,23 @@
+# Accept tokens that Berth did not sign:  berth up --config configs/issuer.yaml
+# Every issuer listed here may claim any tenant and any scope. docs/api.md has the rules.
+
+allowed_origins:
+  - https://app.example.com
+
+issuers:
+  # An OpenID Connect provider, whose tokens know nothing of Berth.
+  - issuer: https://login.example.com/realms/staff # the exact iss claim
+    audience: berth # must be in the aud claim
+    jwks_url: https://login.example.com/realms/staff/protocol/openid-connect/certs
+    claims:
+      groups: realm_access.roles # a dot reaches into an object
+    default_tenant: staff # for a token with no tenant claim
+    default_scopes: [sessions] # for a token that gets no scope in any other way
+    group_scopes:
+      platform-team: [admin]
+
+  # Your own backend can sign sub, tenant, scope and exp itself, with HS256.
+  # The gateway reads the file as it starts. `openssl rand -hex 32` prints a good secret.
+  # - issuer: https://app.example.com
+  #   audience: berth
+  #   secret_file: /etc/berth/app.secret
