@@ -107,7 +107,7 @@ func (s *server) explain(err error, c echo.Context) {
 	if id := c.Param("id"); protocol.ValidName(id) {
 		problem.SessionID = id
 	}
-	cluster.WriteProblem(c.Response(), problem)
+	cluster.Refuse(c.Response(), r, problem)
 }
 
 func (s *server) ready(c echo.Context) error {

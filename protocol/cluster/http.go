@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 )
@@ -59,8 +60,14 @@ func WriteJSON(w http.ResponseWriter, status int, value any) {
 	if w.Header().Get("Content-Type") == "" {
 		w.Header().Set("Content-Type", "application/json")
 	}
+	var body bytes.Buffer
+	if json.NewEncoder(&body).Encode(value) != nil {
+		WriteProblem(w, protocol.ErrInternal.Errorf("the answer cannot be written as JSON"))
+		return
+	}
+	w.Header().Set("Content-Length", strconv.Itoa(body.Len()))
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(value) // fails only if the caller has gone
+	_, _ = body.WriteTo(w) // fails only if the caller has gone
 }
 
 // WriteProblem answers with a problem document.
@@ -73,6 +80,23 @@ func WriteProblem(w http.ResponseWriter, problem *protocol.Problem) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	WriteJSON(w, problem.Status, problem)
+}
+
+// Refuse answers a request with a problem. After refusing an upload it goes on
+// reading for a moment: closing on unread bytes resets the connection, and the
+// sender would then see that in place of the problem.
+func Refuse(w http.ResponseWriter, r *http.Request, problem *protocol.Problem) {
+	const linger = 2 * time.Second
+	if r.Method != http.MethodPut || r.ContentLength == 0 {
+		WriteProblem(w, problem)
+		return
+	}
+	control := http.NewResponseController(w)
+	w.Header().Set("Connection", "close")
+	WriteProblem(w, problem)
+	if errors.Join(control.Flush(), control.SetReadDeadline(time.Now().Add(linger))) == nil {
+		_, _ = io.Copy(io.Discard, r.Body)
+	}
 }
 
 // ReadWait returns whether a request waits for a process's result, and how many bytes of each stream that may hold.

@@ -37,6 +37,8 @@ func makeWorkload() error {
 		return err
 	}
 	return errors.Join(
+		// One huge request then ends as many small ones do, as out of memory, and not in a way of the program's own.
+		os.WriteFile("/proc/sys/vm/overcommit_memory", []byte("1"), 0),
 		cgroup(cgroupRoot).write("cgroup.subtree_control", "+cpu +memory +pids"),
 		os.Mkdir(string(workload), 0o755),
 		workload.write("cgroup.subtree_control", "+memory"),

@@ -104,7 +104,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
 	case errors.Is(err, cluster.ErrMoved):
 		w.WriteHeader(http.StatusMisdirectedRequest)
 	default:
-		cluster.WriteProblem(w, call.explain(err))
+		cluster.Refuse(w, r, call.explain(err))
 	}
 }
 
