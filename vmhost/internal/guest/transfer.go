@@ -25,13 +25,14 @@ type Transfer struct {
 	received chan struct{} // closed when receive returns
 
 	// Owned by the user.
-	read, readAcked, sent int64
+	read, readAcked int64
 
 	mu        sync.Mutex
 	changed   sync.Cond
 	inbox     bytes.Buffer
 	ended     bool
 	replies   []Reply
+	sent      int64
 	sentAcked int64
 	err       error
 }
@@ -48,6 +49,7 @@ func NewTransfer(stream *Stream, patience time.Duration) *Transfer {
 	return t
 }
 
+// receive takes only messages that make progress, so no flood of them lasts.
 func (t *Transfer) receive() error {
 	for {
 		m, err := t.stream.Receive()
@@ -57,11 +59,11 @@ func (t *Transfer) receive() error {
 		t.mu.Lock()
 		var reply Reply
 		switch {
-		case m.Kind == KindData && !t.ended && t.inbox.Len()+len(m.Data) <= transferWindow:
+		case m.Kind == KindData && !t.ended && len(m.Data) > 0 && t.inbox.Len()+len(m.Data) <= transferWindow:
 			t.inbox.Write(m.Data)
-		case m.Kind == KindDataAck:
+		case m.Kind == KindDataAck && m.Offset > t.sentAcked && m.Offset <= t.sent:
 			t.sentAcked = m.Offset
-		case m.Kind == KindDataEnd:
+		case m.Kind == KindDataEnd && !t.ended:
 			t.ended = true
 		case m.Kind == KindJSON && len(t.replies) < 2 && json.Unmarshal(m.Data, &reply) == nil:
 			t.replies = append(t.replies, reply)
@@ -130,13 +132,14 @@ func (t *Transfer) Write(p []byte) (n int, err error) {
 		part := p[n:min(n+MaxData, len(p))]
 		stop := t.watchdog(1)
 		err = t.await(func() bool { return t.sent+int64(len(part))-t.sentAcked <= transferWindow })
+		t.sent += int64(len(part)) // before its acknowledgement can come
 		t.mu.Unlock()
 		if err == nil {
 			err = t.stream.Send(Message{Kind: KindData, Data: part})
 		}
 		stop()
 		if err == nil {
-			n, t.sent = n+len(part), t.sent+int64(len(part))
+			n += len(part)
 		}
 	}
 	return n, err

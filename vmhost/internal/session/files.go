@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
@@ -17,7 +18,7 @@ import (
 func (s *Session) File(ctx context.Context, request guest.File) (reply guest.Reply, err error) {
 	err = s.transfer(ctx, request, func(_ *guest.Transfer, first guest.Reply) error {
 		reply = first
-		return nil
+		return reply.CheckOutcome(request.Op)
 	})
 	return reply, err
 }
@@ -26,16 +27,17 @@ func (s *Session) File(ctx context.Context, request guest.File) (reply guest.Rep
 func (s *Session) Download(ctx context.Context, request guest.File, begin func(guest.Reply) io.Writer) error {
 	return s.transfer(ctx, request, func(t *guest.Transfer, first guest.Reply) error {
 		limit := s.fileLimit()
+		data := &limitedReader{t, limit, tooLarge(limit)}
 		if request.Op == guest.OpRead {
-			if first.Info == nil || first.Offset < 0 || first.Length < 0 {
-				return guest.ErrGarbled
+			if err := first.CheckPart(request.Range); err != nil {
+				return err
 			}
-			if first.Info.Size > limit || first.Length > limit {
+			if first.Info.Size > limit {
 				return tooLarge(limit)
 			}
-			limit = first.Length
+			data = &limitedReader{t, first.Length, fmt.Errorf("%w: more of a file than it announced", guest.ErrGarbled)}
 		}
-		n, err := io.Copy(begin(first), &limitedReader{t, limit, limit})
+		n, err := io.Copy(begin(first), data)
 		if err == nil {
 			_, err = t.Reply()
 		}
@@ -53,7 +55,7 @@ func (s *Session) Upload(ctx context.Context, request guest.File, body io.Reader
 		return reply, tooLarge(request.Limit)
 	}
 	err = s.transfer(ctx, request, func(t *guest.Transfer, _ guest.Reply) error {
-		_, err := io.CopyBuffer(t, &limitedReader{body, request.Limit, request.Limit}, make([]byte, 4*guest.MaxData))
+		_, err := io.CopyBuffer(t, &limitedReader{body, request.Limit, tooLarge(request.Limit)}, make([]byte, 4*guest.MaxData))
 		if err == nil {
 			err = t.End()
 		}
@@ -61,7 +63,7 @@ func (s *Session) Upload(ctx context.Context, request guest.File, body io.Reader
 		if err == nil || errors.Is(err, guest.ErrLinkLost) {
 			var replyErr error
 			reply, replyErr = t.Reply()
-			err = cmp.Or(replyErr, err)
+			err = cmp.Or(replyErr, err, reply.CheckOutcome(request.Op))
 		}
 		return err
 	})
@@ -80,14 +82,15 @@ func tooLarge(limit int64) error {
 
 // limitedReader fails, rather than ends, past its limit.
 type limitedReader struct {
-	from        io.Reader
-	limit, left int64
+	from   io.Reader
+	left   int64
+	excess error
 }
 
 func (r *limitedReader) Read(p []byte) (int, error) {
 	n, err := r.from.Read(p)
 	if r.left -= int64(n); r.left < 0 {
-		return 0, tooLarge(r.limit)
+		return 0, r.excess
 	}
 	return n, err
 }
@@ -107,7 +110,9 @@ func (s *Session) transfer(ctx context.Context, request guest.File, carry func(*
 		return protocol.ErrLimitExceeded.Errorf("the session is already serving %d file requests", maxFileRequests)
 	}
 	return s.withLink(ctx, func(link *guest.Link) error {
+		watchdog := time.AfterFunc(s.host.HangTimeout, link.Close) // nothing else frees a write that the guest does not take
 		stream, err := link.Open(guest.Request{File: &request})
+		watchdog.Stop()
 		if err != nil {
 			return err
 		}

@@ -16,7 +16,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
-// killGrace is how long the agent has to report a kill before the host takes the process as ended.
+// killGrace is the longest that the agent has to report a kill before the host takes the process as ended.
 const killGrace = 10 * time.Second
 
 var errKillIgnored = errors.New("the agent did not report the kill")
@@ -30,7 +30,9 @@ func (p *Process) follow(c *connection) {
 	s.mu.Lock()
 	request := guest.Follow{Key: p.key, Offsets: [2]int64{p.logs[0].End(), p.logs[1].End()}, Acked: p.Acked}
 	s.mu.Unlock()
+	stopWatchdog := c.hungAfter(s.host.HangTimeout)
 	link, err := c.link.Open(guest.Request{Follow: &request})
+	stopWatchdog()
 	if err != nil {
 		c.fail(err)
 		return
@@ -66,10 +68,16 @@ func (p *Process) follow(c *connection) {
 	if err != nil && !ignored {
 		c.fail(err)
 	}
+	defer time.AfterFunc(s.host.HangTimeout, link.Close).Stop() // the agent may have stopped reading this stream alone
 	helpers.Wait()
 	if err == nil {
 		_ = link.Send(guest.Message{Kind: guest.KindForget}) // or the next hello tells it
 	}
+}
+
+// hungAfter gives the guest up unless stop is called in time. That also frees a caller who is stuck writing to it.
+func (c *connection) hungAfter(patience time.Duration) (stop func() bool) {
+	return time.AfterFunc(patience, func() { c.fail(guest.ErrHung) }).Stop
 }
 
 // ensureStarted returns nil once the agent has the process.
@@ -80,10 +88,11 @@ func (p *Process) ensureStarted(c *connection) error {
 	if start == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeoutCause(c.ctx, p.session.host.HangTimeout, guest.ErrHung)
-	defer cancel()
-	_, err := c.link.Call(ctx, guest.Request{Start: start})
-	if err != nil && (ctx.Err() != nil || errors.Is(err, guest.ErrLinkLost) || errors.Is(err, guest.ErrGarbled)) {
+	began, stopWatchdog := time.Now(), c.hungAfter(p.session.host.HangTimeout-p.startWaited)
+	_, err := c.link.Call(c.ctx, guest.Request{Start: start})
+	stopWatchdog()
+	p.startWaited += time.Since(began)
+	if err != nil && (c.ctx.Err() != nil || errors.Is(err, guest.ErrLinkLost) || errors.Is(err, guest.ErrGarbled)) {
 		c.fail(err)
 		return err
 	}
@@ -115,7 +124,10 @@ func (p *Process) enforce(ctx context.Context) (ignored bool) {
 		p.kill(protocol.StatusTimedOut)
 		s.mu.Unlock()
 	}
-	return sleep(ctx, killGrace) == nil
+	began := time.Now()
+	ignored = sleep(ctx, min(killGrace, s.host.HangTimeout)-p.killWaited) == nil
+	p.killWaited += time.Since(began)
+	return ignored
 }
 
 // receive logs output until the exit. It never waits for a reader: send holds back acknowledgements instead.
@@ -129,7 +141,7 @@ func (p *Process) receive(ctx context.Context, link *guest.Stream) (exit guest.E
 		switch m.Kind {
 		case guest.KindOutput, guest.KindOutput + 1:
 			log := p.logs[m.Kind-guest.KindOutput]
-			if m.Offset != log.End() || len(m.Data) > guest.MaxData {
+			if m.Offset != log.End() || len(m.Data) == 0 || len(m.Data) > guest.MaxData {
 				return exit, fmt.Errorf("%w: %d bytes of output at offset %d", guest.ErrGarbled, len(m.Data), m.Offset)
 			}
 			p.keepHead(int(m.Kind-guest.KindOutput), m)
@@ -146,7 +158,7 @@ func (p *Process) receive(ctx context.Context, link *guest.Stream) (exit guest.E
 			}
 			s.mu.Unlock()
 		case guest.KindExit:
-			if json.Unmarshal(m.Data, &exit) != nil || exit.Signal != "" && !protocol.ValidName(exit.Signal) {
+			if json.Unmarshal(m.Data, &exit) != nil || !possibleExit(exit) {
 				return exit, fmt.Errorf("%w: an unreadable exit", guest.ErrGarbled)
 			}
 			return exit, nil
@@ -154,6 +166,11 @@ func (p *Process) receive(ctx context.Context, link *guest.Stream) (exit guest.E
 			return exit, fmt.Errorf("%w: a message of kind %d", guest.ErrGarbled, m.Kind)
 		}
 	}
+}
+
+func possibleExit(exit guest.Exit) bool {
+	ending := protocol.ValidName(exit.Signal) || exit.Signal == "" && exit.Code >= 0 && exit.Code <= 255
+	return ending && exit.CPU >= 0 && exit.PeakMemory >= 0
 }
 
 // ackStep is how often arriving output makes send look at the window: twice in each AckEvery.

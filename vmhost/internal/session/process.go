@@ -25,6 +25,9 @@ type Process struct {
 	poke     chan struct{} // there is something to tell the agent
 	killed   chan struct{} // Ending has been set
 
+	// How long the agent has left the start and the kill unanswered, over all links. Owned by follow.
+	startWaited, killWaited time.Duration
+
 	// Guarded by the session's lock.
 	record protocol.Process
 	progress

@@ -1,0 +1,84 @@
+package guest
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// maxReplyTokens leaves room for a full page of files. Without it, one message
+// of empty list entries would decode to a hundred times its size.
+const maxReplyTokens = 24 * protocol.MaxListedFiles
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (reply *Reply) UnmarshalJSON(data []byte) error {
+	tokens := json.NewDecoder(bytes.NewReader(data))
+	tokens.UseNumber()
+	for count := 0; len(data) > maxReplyTokens; count++ {
+		if _, err := tokens.Token(); err != nil {
+			break
+		} else if count == maxReplyTokens {
+			return ErrGarbled
+		}
+	}
+	type fields Reply
+	return json.Unmarshal(data, (*fields)(reply))
+}
+
+// CheckOutcome reports [ErrGarbled] unless the reply could be the last one of op.
+func (reply Reply) CheckOutcome(op FileOp) error {
+	var possible bool
+	switch op {
+	case OpStat, OpMkdir, OpMove, OpWrite:
+		possible = reply.List == nil && possibleFile(reply.Info)
+	case OpList:
+		possible = reply.Info == nil && possibleList(reply.List)
+	default:
+		possible = reply.Info == nil && reply.List == nil
+	}
+	if !possible {
+		return fmt.Errorf("%w: an impossible reply to %s", ErrGarbled, op)
+	}
+	return nil
+}
+
+// CheckPart reports [ErrGarbled] unless the reply announces just the part of a file that was asked for. Nil asks for all.
+func (reply Reply) CheckPart(asked *Range) error {
+	if !possibleFile(reply.Info) {
+		return fmt.Errorf("%w: an impossible file", ErrGarbled)
+	}
+	first, last := int64(0), reply.Info.Size-1
+	if asked != nil {
+		if first, last = asked.First, min(last, asked.Last); first < 0 {
+			first = max(0, reply.Info.Size+first)
+		}
+	}
+	if reply.Offset != first || reply.Length != last+1-first || asked != nil && last < first {
+		return fmt.Errorf("%w: a part of a file that was not asked for", ErrGarbled)
+	}
+	return nil
+}
+
+func possibleList(list *protocol.FileList) bool {
+	return list != nil && list.Files != nil && len(list.Files) <= protocol.MaxListedFiles &&
+		!slices.ContainsFunc(list.Files, func(f protocol.FileInfo) bool {
+			return !possibleFile(&f) || f.Name == "." || f.Name == ".." || strings.Contains(f.Name, "/")
+		})
+}
+
+var fileTypes = []protocol.FileType{protocol.TypeFile, protocol.TypeFolder, protocol.TypeSymlink, protocol.TypeOther}
+
+func possibleFile(f *protocol.FileInfo) bool {
+	if f == nil {
+		return false
+	}
+	_, modeErr := strconv.ParseUint(f.Mode, 8, 12)
+	_, zone := f.ModifiedAt.Zone() // JSON reads some zones that it cannot write
+	return strings.HasPrefix(f.Path, "/") && f.Name != "" && slices.Contains(fileTypes, f.Type) &&
+		min(f.Size, int64(f.UID), int64(f.GID)) >= 0 && modeErr == nil && len(f.Mode) <= 4 && zone == 0
+}

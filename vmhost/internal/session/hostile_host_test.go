@@ -1,0 +1,221 @@
+//go:build linux
+
+package session
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/metrics"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/template"
+)
+
+const (
+	standInHangTimeout = 2 * time.Second
+	// standInPatience ends a call that would never have come back.
+	standInPatience = 2 * time.Minute
+)
+
+// standInAgent is the guest's end of one connection to a machine. It returns when that fails.
+type standInAgent func(port net.Conn)
+
+// standInHost is a real host whose machines are scripts. Each agent is a template, and gets one session.
+type standInHost struct {
+	*Host
+	machine.Driver // nil: a host calls only the methods below
+	base           string
+	agents         sync.Map // by the template's number, which travels as the shape's vCPUs
+	goroutines     sync.WaitGroup
+
+	mu   sync.Mutex
+	last int
+}
+
+func (h *standInHost) Platform() machine.Platform { return machine.Platform{Driver: "stand-in"} }
+
+func (h *standInHost) Restore(_ context.Context, spec machine.Spec, _ machine.Snapshot) (machine.Machine, error) {
+	agent, _ := h.agents.Load(spec.VCPUs)
+	return &standInMachine{host: h, agent: agent.(standInAgent), done: make(chan struct{})}, nil
+}
+
+type standInTemplates struct{ dir string }
+
+func (standInTemplates) Origin(_ context.Context, driver machine.Driver, _ string, shape template.Shape) (template.Origin, error) {
+	return template.Origin{Shape: shape, Platform: driver.Platform()}, nil
+}
+
+func (s standInTemplates) Open(_ context.Context, driver machine.Driver, origin template.Origin) (*template.Base, error) {
+	return &template.Base{Driver: driver, Shape: origin.Shape, Dir: s.dir}, nil
+}
+
+type standInMachine struct {
+	host  *standInHost
+	agent standInAgent
+	done  chan struct{}
+}
+
+func (m *standInMachine) Dial(context.Context) (net.Conn, error) {
+	near, far := net.Pipe()
+	m.host.goroutines.Go(func() {
+		defer far.Close()
+		m.agent(far)
+	})
+	return near, nil
+}
+
+func (m *standInMachine) Capture(context.Context, func(int64, []byte) error) ([]byte, error) {
+	return []byte("state"), nil
+}
+
+func (m *standInMachine) Freeze(context.Context) error { return nil }
+func (m *standInMachine) Thaw(context.Context) error   { return nil }
+func (m *standInMachine) Done() <-chan struct{}        { return m.done }
+func (m *standInMachine) Err() error                   { return nil }
+func (m *standInMachine) Close() error                 { return nil }
+
+func noFailure(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// newStandInHost returns a host that must, when the test ends, store every session and leave no goroutine.
+func newStandInHost(t *testing.T) *standInHost {
+	earlier := goleak.IgnoreCurrent()
+	b, err := bucket.Open(t.Context(), t.TempDir())
+	noFailure(t, err)
+	snapshots, err := snapshot.Open(t.Context(), b, bytes.Repeat([]byte{1}, 32))
+	noFailure(t, err)
+	h := &standInHost{base: t.TempDir()}
+	for _, name := range []string{"memory", "disk", "state"} {
+		noFailure(t, os.WriteFile(filepath.Join(h.base, name), nil, 0o600))
+	}
+	leases := directory.NewMemory()
+	h.Host = NewHost(Options{
+		ID: "host", Name: "host", Machines: t.TempDir(), Directory: leases, Records: record.Store{Bucket: b},
+		Snapshots: snapshots, Templates: standInTemplates{h.base}, Driver: h, Log: slog.New(slog.DiscardHandler),
+		Policy:      Policy{Defaults: protocol.Limits{MemoryMiB: 192, DiskMiB: 64, OutputBytes: 1 << 20, FileMiB: 2}, Most: protocol.Limits{OutputBytes: 1 << 20}},
+		CapacityMiB: 1 << 20, Lease: time.Hour, HangTimeout: standInHangTimeout,
+	})
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), standInPatience)
+		defer cancel()
+		if lost := h.Drain(ctx); lost > 0 {
+			t.Errorf("the drain lost %d sessions", lost)
+		}
+		h.goroutines.Wait()
+		noFailure(t, leases.Close())
+		goleak.VerifyNone(t, earlier)
+	})
+	return h
+}
+
+// session creates a session whose guest is the agent.
+func (h *standInHost) session(ctx context.Context, agent standInAgent) (*Session, error) {
+	h.mu.Lock()
+	h.last++
+	number := h.last
+	h.mu.Unlock()
+	h.agents.Store(number, agent)
+	owner := cluster.Principal{Tenant: "tenant", Subject: "owner", Scopes: []protocol.Scope{protocol.ScopeAdmin}}
+	view, err := h.Create(ctx, owner, protocol.CreateRequest{Limits: protocol.Limits{VCPUs: number}}, "")
+	if err != nil {
+		return nil, err
+	}
+	return h.Host.Open(ctx, owner, view.ID, cluster.AccessOwn)
+}
+
+// script says what an agent does with each kind of request. It is honest wherever a field is nil.
+type script struct {
+	hello, status, start, follow, signal, file func(*guest.Stream)
+}
+
+func replyWith(reply guest.Reply) func(*guest.Stream) {
+	return func(s *guest.Stream) { _ = s.SendJSON(guest.KindJSON, reply) }
+}
+
+// staySilent reads all that it is sent.
+func staySilent(s *guest.Stream) {
+	for {
+		if _, err := s.Receive(); err != nil {
+			return
+		}
+	}
+}
+
+func exitWith(exit guest.Exit) func(*guest.Stream) {
+	return func(s *guest.Stream) {
+		_ = s.SendJSON(guest.KindExit, exit)
+		staySilent(s)
+	}
+}
+
+func (sc script) serve(port net.Conn) {
+	_ = guest.Serve(port, func(r guest.Request, s *guest.Stream) {
+		act, honest := sc.file, replyWith(guest.Reply{})
+		switch {
+		case r.Hello != nil:
+			act, honest = sc.hello, replyWith(guest.Reply{Version: guest.Version})
+		case r.Status != nil:
+			act, honest = sc.status, replyWith(guest.Reply{Status: &guest.Status{}})
+		case r.Start != nil:
+			act = sc.start
+		case r.Signal != nil:
+			act = sc.signal
+		case r.Follow != nil:
+			act, honest = sc.follow, func(s *guest.Stream) {
+				_ = s.Send(guest.Message{Kind: guest.KindOutput, Data: []byte("alive")})
+				exitWith(guest.Exit{})(s)
+			}
+		}
+		if act == nil {
+			act = honest
+		}
+		act(s)
+	})
+}
+
+// watchHeap returns a function that stops watching, and says by how much the live heap grew at most.
+func watchHeap() (stop func() (grownMiB int)) {
+	live := func() int {
+		sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+		metrics.Read(sample)
+		return int(sample[0].Value.Uint64() >> 20)
+	}
+	runtime.GC()
+	before, stopping, peak := live(), make(chan struct{}), make(chan int)
+	go func() {
+		for most := before; ; {
+			select {
+			case <-time.After(5 * time.Millisecond):
+				most = max(most, live())
+			case <-stopping:
+				peak <- most
+				return
+			}
+		}
+	}()
+	return func() int {
+		close(stopping)
+		return <-peak - before
+	}
+}
