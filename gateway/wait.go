@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
@@ -52,14 +53,23 @@ func (s *server) result(ctx context.Context, caller hosts.Caller, process protoc
 		URL: url.URL{Path: "/v1/sessions/" + caller.Session + "/processes/" + process.ID, RawQuery: query.Encode()},
 	})
 	if errors.Is(err, protocol.ErrProcessNotFound) || errors.Is(err, protocol.ErrGenerationChanged) {
-		// Its host died before storing it.
-		process.Status, process.Partial, process.EndedAt = protocol.StatusLost, true, time.Now().UTC()
-		return json.Marshal(protocol.Result{Process: process})
+		return json.Marshal(unstored(process))
 	} else if err != nil {
 		return nil, err
 	}
 	defer response.Body.Close()
 	return io.ReadAll(response.Body)
+}
+
+// unstored is the result of a process whose host died before storing it. An ending that was seen still stands.
+func unstored(process protocol.Process) protocol.Result {
+	if process.Partial = true; process.Status == protocol.StatusRunning {
+		process.Status, process.EndedAt = protocol.StatusLost, time.Now().UTC()
+	}
+	return protocol.Result{
+		Process: process, Truncated: process.StdoutBytes+process.StderrBytes > 0,
+		StdoutOmitted: process.StdoutBytes, StderrOmitted: process.StderrBytes,
+	}
 }
 
 // answerInTime sends the JSON that produce returns, and newlines until then, so
@@ -77,11 +87,18 @@ func (s *server) answerInTime(c echo.Context, produce func(context.Context) ([]b
 	w := c.Response()
 	ticker := time.NewTicker(s.Heartbeat.Std())
 	defer ticker.Stop()
+	control := http.NewResponseController(w.Writer)
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
 	write := func(data []byte) {
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Accel-Buffering", "no")
-		_, _ = w.Write(data) // a caller who has gone ends the context
+		for part := range slices.Chunk(data, 32<<10) {
+			_ = control.SetWriteDeadline(time.Now().Add(stallTimeout)) // our server supports it
+			if _, err := w.Write(part); err != nil {
+				return // a caller who has gone ends the context
+			}
+		}
 	}
 	for {
 		select {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
@@ -52,9 +53,14 @@ func events(r *request) error {
 }
 
 func (e *eventStream) run(wake chan struct{}) error {
+	commented := time.Now() // before the timer starts, so a comment is due whenever that fires
 	quiet := time.AfterFunc(commentEvery, func() { stream.Nudge(wake) })
 	defer quiet.Stop()
-	for commented := time.Now(); ; {
+	for {
+		// A reader who never catches up must lose a revoked token too.
+		if _, err := e.session.Authorize(e.principal, cluster.AccessWatch); err != nil {
+			return err
+		}
 		moment, ended := e.session.Now(), e.process.Ended()
 		caughtUp := true
 		for i, reader := range e.readers {

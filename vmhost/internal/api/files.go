@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
@@ -28,6 +29,10 @@ func (s *Server) inFiles(op guest.FileOp, handle func(*request, guest.File) erro
 		}
 		if err := cmp.Or(protocol.CheckPath("path", file.Path), toErr, recursiveErr, modeErr); err != nil {
 			return err
+		}
+		// The link to the guest would change other bytes, and so name another file.
+		if !utf8.ValidString(file.Path) || !utf8.ValidString(file.To) {
+			return protocol.ErrInvalidRequest.Errorf("a path must be UTF-8; reach other names with a command, or in their folder's archive")
 		}
 		return handle(r, file)
 	})
@@ -116,8 +121,5 @@ func describeFile(header http.Header, reply guest.Reply) {
 	header.Set("Content-Length", strconv.FormatInt(reply.Length, 10))
 	header.Set("Accept-Ranges", "bytes")
 	header.Set("Last-Modified", reply.Info.ModifiedAt.UTC().Format(http.TimeFormat))
-	// Only a number of the guest's goes into a header.
-	if mode, err := strconv.ParseUint(reply.Info.Mode, 8, 12); err == nil {
-		header.Set(protocol.FileModeHeader, strconv.FormatUint(mode, 8))
-	}
+	header.Set(protocol.FileModeHeader, reply.Info.Mode) // known to be a number
 }
