@@ -1,0 +1,284 @@
+package e2e
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/getkin/kin-openapi/openapi3filter"
+	"github.com/getkin/kin-openapi/routers"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// specCaller calls operations by their names in the spec, and holds each exchange to it.
+type specCaller struct {
+	t          *testing.T
+	spec       *openapi3.T
+	url, token string
+	routes     map[string]*routers.Route
+	ids        map[string]string // fill in the paths
+	unseen     map[string]bool   // each operation with each of its responses but the problem
+}
+
+// specCall is what a call has beside its operation. headers alternates names and values.
+type specCall struct {
+	query, body string
+	headers     []string
+}
+
+func newSpecCaller(t *testing.T, s *site) *specCaller {
+	spec, err := openapi3.NewLoader().LoadFromFile("../protocol/openapi.yaml")
+	must(t, err)
+	for _, raw := range []string{"application/x-tar", "application/x-asciicast", "text/event-stream"} {
+		openapi3filter.RegisterBodyDecoder(raw, openapi3filter.FileBodyDecoder)
+	}
+	c := &specCaller{t, spec, s.url, s.admin, map[string]*routers.Route{}, map[string]string{}, map[string]bool{}}
+	for path, item := range spec.Paths.Map() {
+		for method, operation := range item.Operations() {
+			c.routes[operation.OperationID] = &routers.Route{Spec: spec, Path: path, PathItem: item, Method: method, Operation: operation}
+			for status := range operation.Responses.Map() {
+				if status != "default" {
+					c.unseen[operation.OperationID+" "+status] = true
+				}
+			}
+		}
+	}
+	return c
+}
+
+func (c *specCaller) request(route *routers.Route, call specCall) *http.Request {
+	path := strings.NewReplacer("{id}", c.ids["id"], "{pid}", c.ids["pid"]).Replace(route.Path)
+	request, err := http.NewRequestWithContext(bounded(c.t), route.Method, c.url+path+"?"+call.query, strings.NewReader(call.body))
+	must(c.t, err)
+	request.Header.Set("Authorization", "Bearer "+c.token)
+	if body := route.Operation.RequestBody; body != nil {
+		request.Header.Set("Content-Type", slices.Max(slices.Collect(maps.Keys(body.Value.Content))))
+	}
+	for pair := range slices.Chunk(call.headers, 2) {
+		request.Header.Set(pair[0], pair[1])
+	}
+	return request
+}
+
+// exchange returns a response that the spec allows.
+func (c *specCaller) exchange(operation string, call specCall) (status int, body []byte) {
+	c.t.Helper()
+	route := c.routes[operation]
+	response, err := http.DefaultClient.Do(c.request(route, call))
+	must(c.t, err)
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusSwitchingProtocols {
+		body, err = io.ReadAll(response.Body)
+		must(c.t, err)
+	}
+	options := &openapi3filter.Options{IncludeResponseStatus: true, AuthenticationFunc: openapi3filter.NoopAuthenticationFunc}
+	sent := &openapi3filter.RequestValidationInput{Request: c.request(route, call), PathParams: c.ids, Route: route, Options: options}
+	err = openapi3filter.ValidateResponse(c.t.Context(), &openapi3filter.ResponseValidationInput{
+		RequestValidationInput: sent, Status: response.StatusCode, Header: response.Header, Body: io.NopCloser(bytes.NewReader(body)), Options: options,
+	})
+	if err != nil {
+		c.t.Errorf("%s answered %s against the spec: %v", operation, response.Status, err)
+	}
+	if response.StatusCode < http.StatusBadRequest {
+		c.checkAccepted(sent)
+		delete(c.unseen, operation+" "+response.Status[:3])
+	}
+	return response.StatusCode, body
+}
+
+// checkAccepted holds a request that the server took to the spec too.
+func (c *specCaller) checkAccepted(sent *openapi3filter.RequestValidationInput) {
+	c.t.Helper()
+	route := sent.Route
+	parameters := slices.Concat(route.PathItem.Parameters, route.Operation.Parameters)
+	for name := range sent.Request.URL.Query() {
+		if parameters.GetByInAndName("query", name) == nil {
+			c.t.Errorf("the spec of %s lacks the parameter %s", route.Operation.OperationID, name)
+		}
+	}
+	if err := openapi3filter.ValidateRequest(c.t.Context(), sent); err != nil {
+		c.t.Errorf("%s took a request that the spec forbids: %v", route.Operation.OperationID, err)
+	}
+}
+
+func (c *specCaller) succeed(operation string, want int, call specCall) string {
+	c.t.Helper()
+	status, body := c.exchange(operation, call)
+	if status != want {
+		c.t.Fatalf("%s answered %d, not %d: %s", operation, status, want, body)
+	}
+	return string(body)
+}
+
+func (c *specCaller) fail(operation string, want protocol.Code, call specCall) {
+	c.t.Helper()
+	status, body := c.exchange(operation, call)
+	var problem protocol.Problem
+	if json.Unmarshal(body, &problem) != nil || problem.Code != want || problem.Status != status {
+		c.t.Errorf("%s answered %d, not %s: %s", operation, status, want, body)
+	}
+}
+
+// conform checks JSON that travels inside a stream.
+func (c *specCaller) conform(schema, text string) {
+	c.t.Helper()
+	var value any
+	must(c.t, json.Unmarshal([]byte(text), &value))
+	if err := c.spec.Components.Schemas[schema].Value.VisitJSON(value); err != nil {
+		c.t.Errorf("%s is no %s: %v", text, schema, err)
+	}
+}
+
+func TestEveryOperationAnswersAsTheSpecSays(t *testing.T) {
+	s := sharedUp(t)
+	c := newSpecCaller(t, s.site)
+	c.succeed("health", 200, specCall{})
+	c.succeed("readiness", 200, specCall{})
+	c.fail("createSession", protocol.ErrInvalidRequest, specCall{body: `{"colour": "red"}`})
+	c.fail("createSession", protocol.ErrLimitExceeded, specCall{body: `{"limits": {"memory_mib": 1}}`})
+	var session protocol.Session
+	must(t, json.Unmarshal([]byte(c.succeed("createSession", 201, specCall{body: `{
+		"idle_timeout": 3600, "ttl": "2h", "env": {"A": "b"}, "metadata": {"k": "v"},
+		"limits": {"file_mib": 1}, "files": {"writable": ["/workspace"]}
+	}`})), &session))
+	t.Cleanup(func() { _ = s.client.DeleteSession(bounded(t), session.ID) })
+	c.ids["id"] = session.ID
+
+	c.callCommands()
+	c.callTerminals()
+	c.callFiles()
+	c.callSessions()
+
+	c.token = "not-a-token"
+	for operation, route := range c.routes {
+		if route.Operation.Security == nil {
+			c.fail(operation, protocol.ErrTokenInvalid, specCall{})
+		}
+	}
+	if len(c.unseen) > 0 {
+		t.Errorf("never seen: %v", slices.Sorted(maps.Keys(c.unseen)))
+	}
+}
+
+func (c *specCaller) callCommands() {
+	c.ids["pid"] = "bytes"
+	c.fail("getProcess", protocol.ErrProcessNotFound, specCall{})
+	c.fail("startProcess", protocol.ErrProgramNotFound, specCall{query: "wait=true", body: `{"argv": ["no-such-program"]}`})
+	c.succeed("startProcess", 200, specCall{query: "wait=true&max_output=8", body: `{
+		"id": "bytes", "shell": "one", "command": "printf '\\377ok'; echo more than eight bytes >&2; exit 3"
+	}`})
+	c.succeed("getProcess", 200, specCall{query: "generation=1"})
+	c.succeed("getProcess", 200, specCall{query: "wait=true"})
+	c.fail("getProcess", protocol.ErrGenerationChanged, specCall{query: "generation=9"})
+	c.succeed("readOutput", 200, specCall{query: "stream=stderr&offset=2&follow=true"})
+	c.fail("readOutput", protocol.ErrInvalidRequest, specCall{query: "offset=99"})
+	c.fail("signalProcess", protocol.ErrProcessEnded, specCall{body: `{"signal": "INT"}`})
+	c.fail("getRecording", protocol.ErrInvalidRequest, specCall{})
+
+	var names []string
+	events := c.succeed("followEvents", 200, specCall{headers: []string{"Last-Event-ID", "1:0:0"}})
+	for _, event := range regexp.MustCompile(`event: (\w+)\nid: \S+\ndata: (.*)\n\n`).FindAllStringSubmatch(events, -1) {
+		if names = append(names, event[1]); event[1] == "exit" {
+			c.conform("Process", event[2])
+		} else {
+			c.conform("OutputEvent", event[2])
+		}
+	}
+	if !slices.Equal(names, []string{"stdout", "stderr", "exit"}) {
+		c.t.Errorf("the events are %s", events)
+	}
+
+	c.ids["pid"] = "cat"
+	c.succeed("startProcess", 201, specCall{body: `{"id": "cat", "argv": ["sh", "-c", "cat; exec sleep 999"], "stdin": true, "timeout": "1h"}`})
+	c.fail("writeInput", protocol.ErrInputGap, specCall{query: "writer=w&offset=5", body: "x"})
+	c.succeed("writeInput", 204, specCall{query: "writer=w&offset=0&close=true", body: "x"})
+	c.succeed("getSession", 200, specCall{})
+	c.succeed("signalProcess", 204, specCall{body: `{"signal": "TERM"}`})
+	c.succeed("getProcess", 200, specCall{query: "wait=true"})
+
+	c.ids["pid"] = "watch"
+	c.succeed("startProcess", 201, specCall{body: `{"id": "watch", "watch": {"path": ".", "recursive": true}}`})
+	var change string
+	eventually(c.t, "the watch is ready", func() bool {
+		change = c.succeed("readOutput", 200, specCall{})
+		return strings.HasSuffix(change, "\n")
+	})
+	c.conform("FileChange", change)
+	c.succeed("killProcess", 200, specCall{})
+}
+
+func (c *specCaller) callTerminals() {
+	c.ids["pid"] = "terminal"
+	c.succeed("startProcess", 201, specCall{body: `{"id": "terminal", "command": "cat", "pty": {"cols": 80, "rows": 24}}`})
+	c.succeed("resizeTerminal", 204, specCall{body: `{"cols": 100, "rows": 30}`})
+	c.fail("resizeTerminal", protocol.ErrInvalidRequest, specCall{body: `{"cols": 0, "rows": 0}`})
+	c.succeed("getRecording", 200, specCall{})
+	c.succeed("listProcesses", 200, specCall{})
+	handshake := []string{
+		"Connection", "Upgrade", "Upgrade", "websocket", "Sec-WebSocket-Version", "13",
+		"Sec-WebSocket-Key", "AAAAAAAAAAAAAAAAAAAAAA==", "Sec-WebSocket-Protocol", protocol.Subprotocol,
+	}
+	c.succeed("openSocket", 101, specCall{headers: handshake})
+	c.succeed("openTerminal", 101, specCall{query: "process=terminal&cols=90&rows=20", headers: handshake})
+	c.fail("openSocket", protocol.ErrInvalidRequest, specCall{})
+}
+
+func (c *specCaller) callFiles() {
+	at := func(path string) specCall { return specCall{query: "path=" + url.QueryEscape(path)} }
+	c.succeed("makeFolder", 200, specCall{query: "path=a/b&mode=750"})
+	c.succeed("listFolder", 200, at("a/b"))
+	c.succeed("uploadFile", 200, specCall{query: "path=a/f&mode=755&user=user", body: "0123456789"})
+	c.succeed("statFile", 200, at("/bin"))
+	c.succeed("statFile", 200, at("/"))
+	c.succeed("listFolder", 200, at("/dev"))
+	c.succeed("downloadFile", 200, at("a/f"))
+	c.succeed("downloadFile", 206, specCall{query: "path=a/f", headers: []string{"Range", "bytes=-3"}})
+	c.succeed("uploadArchive", 204, specCall{query: "path=copy", body: c.succeed("downloadArchive", 200, at("a"))})
+	c.succeed("moveFile", 200, specCall{query: "path=copy/f&to=copy/g"})
+	c.succeed("removeFile", 204, specCall{query: "path=copy&recursive=true"})
+
+	c.fail("downloadFile", protocol.ErrInvalidRange, specCall{query: "path=a/f", headers: []string{"Range", "bytes=50-"}})
+	c.fail("downloadFile", protocol.ErrNotAFile, at("a"))
+	c.fail("downloadFile", protocol.ErrPermissionDenied, at("/etc/shadow"))
+	c.fail("statFile", protocol.ErrFileNotFound, at("missing"))
+	c.fail("statFile", protocol.ErrInvalidRequest, at("not-text-\xff"))
+	c.fail("listFolder", protocol.ErrNotAFolder, at("a/f"))
+	c.fail("makeFolder", protocol.ErrFileExists, at("a/f"))
+	c.fail("moveFile", protocol.ErrInvalidRequest, at("a/f"))
+	c.fail("removeFile", protocol.ErrFolderNotEmpty, at("a"))
+	c.fail("uploadFile", protocol.ErrPathNotAllowed, specCall{query: "path=/tmp/f", body: "x"})
+	c.fail("uploadFile", protocol.ErrTooLarge, specCall{query: "path=f", body: strings.Repeat("x", 1<<20+1), headers: []string{"Expect", "100-continue"}})
+	c.fail("uploadArchive", protocol.ErrInvalidArchive, specCall{query: "path=copy", body: "no tar"})
+}
+
+func (c *specCaller) callSessions() {
+	c.succeed("updateSession", 200, specCall{body: `{"job_timeout": "5m", "metadata": {"k": null, "l": "w"}}`})
+	c.succeed("listSessions", 200, specCall{query: "limit=5&state=running"})
+	c.succeed("listSessions", 200, specCall{query: "state=resuming"})
+	c.fail("listSessions", protocol.ErrInvalidRequest, specCall{query: "limit=0"})
+
+	var minted protocol.Token
+	must(c.t, json.Unmarshal([]byte(c.succeed("mintToken", 201, specCall{body: `{"scope": "watch", "ttl": "1h"}`})), &minted))
+	asViewer := specCall{query: "path=a", headers: []string{"Authorization", "Bearer " + minted.Token}}
+	c.fail("statFile", protocol.ErrForbidden, asViewer)
+	c.succeed("revokeTokens", 204, specCall{})
+	c.fail("statFile", protocol.ErrTokenRevoked, asViewer)
+
+	c.succeed("pauseSession", 200, specCall{})
+	c.succeed("resumeSession", 200, specCall{})
+	c.succeed("deleteSession", 204, specCall{})
+	c.succeed("getSession", 200, specCall{})
+	c.succeed("listProcesses", 200, specCall{})
+	c.fail("resumeSession", protocol.ErrSessionDeleted, specCall{})
+	c.ids["id"] = "missing"
+	c.fail("getSession", protocol.ErrSessionNotFound, specCall{})
+}

@@ -1,0 +1,121 @@
+package gateway
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/getkin/kin-openapi/openapi3"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+func loadSpec(t *testing.T) *openapi3.T {
+	t.Helper()
+	spec, err := openapi3.NewLoader().LoadFromFile("../protocol/openapi.yaml")
+	if err == nil {
+		err = spec.Validate(t.Context())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return spec
+}
+
+func compareWithSpec(t *testing.T, what string, inCode, inSpec []string) {
+	t.Helper()
+	for _, name := range inCode {
+		if !slices.Contains(inSpec, name) {
+			t.Errorf("%s: the spec lacks %s", what, name)
+		}
+	}
+	for _, name := range inSpec {
+		if !slices.Contains(inCode, name) {
+			t.Errorf("%s: only the spec has %s", what, name)
+		}
+	}
+}
+
+func TestSpecHasEveryRouteButThePage(t *testing.T) {
+	var served, described []string
+	for _, route := range new(server).routes().Routes() {
+		if route.Path != "/" && route.Path != "/assets/*" {
+			served = append(served, route.Method+" "+regexp.MustCompile(`:(\w+)`).ReplaceAllString(route.Path, "{$1}"))
+		}
+	}
+	for path, item := range loadSpec(t).Paths.Map() {
+		for method := range item.Operations() {
+			described = append(described, method+" "+path)
+		}
+	}
+	compareWithSpec(t, "routes", served, described)
+}
+
+func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
+	schemas := loadSpec(t).Components.Schemas
+	var types, objects []string
+	for _, value := range []any{
+		protocol.Problem{}, protocol.Session{}, protocol.Hold{}, protocol.Limits{}, protocol.FilePolicy{},
+		protocol.CreateRequest{}, protocol.UpdateRequest{}, protocol.SessionList{}, protocol.TokenRequest{}, protocol.Token{},
+		protocol.Size{}, protocol.Watch{}, protocol.ProcessRequest{}, protocol.Process{}, protocol.Result{}, protocol.ProcessList{},
+		protocol.OutputEvent{}, protocol.SignalRequest{}, protocol.FileInfo{}, protocol.FileList{}, protocol.FileChange{},
+	} {
+		goType := reflect.TypeOf(value)
+		name := goType.Name()
+		if types = append(types, name); schemas[name] == nil {
+			continue
+		}
+		var all, always []string
+		for _, field := range reflect.VisibleFields(goType) {
+			if key, omitted, _ := strings.Cut(field.Tag.Get("json"), ","); !field.Anonymous {
+				if all = append(all, key); omitted == "" {
+					always = append(always, key)
+				}
+			}
+		}
+		schema := schemas[name].Value
+		compareWithSpec(t, "fields of "+name, all, slices.Collect(maps.Keys(schema.Properties)))
+		compareWithSpec(t, "required fields of "+name, always, schema.Required)
+		if open := schema.AdditionalProperties.Has; open == nil || *open {
+			t.Errorf("%s allows unknown fields", name)
+		}
+	}
+	for name, schema := range schemas {
+		if len(schema.Value.Properties) > 0 {
+			objects = append(objects, name)
+		}
+	}
+	compareWithSpec(t, "types", types, objects)
+}
+
+func TestSpecHasEveryCodeAndConstant(t *testing.T) {
+	schemas := loadSpec(t).Components.Schemas
+	for _, c := range []struct{ file, goType, schema, field string }{
+		{"problem.go", "Code", "Problem", "code"},
+		{"problem.go", "Fault", "Problem", "fault"},
+		{"session.go", "State", "Session", "state"},
+		{"session.go", "Reason", "Session", "reason"},
+		{"process.go", "Status", "Process", "status"},
+		{"process.go", "Stream", "OutputEvent", "stream"},
+		{"file.go", "FileType", "FileInfo", "type"},
+	} {
+		// A program cannot list a type's constants, so they are read from their source.
+		source, err := os.ReadFile("../protocol/" + c.file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var declared, described []string
+		for _, match := range regexp.MustCompile(`\s`+c.goType+` += "(\w+)"`).FindAllSubmatch(source, -1) {
+			declared = append(declared, string(match[1]))
+		}
+		for _, value := range schemas[c.schema].Value.Properties[c.field].Value.Enum {
+			described = append(described, fmt.Sprint(value))
+		}
+		compareWithSpec(t, c.goType, declared, described)
+	}
+}
