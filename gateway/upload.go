@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"sync"
@@ -65,6 +66,6 @@ func (b *uploadBody) Read(p []byte) (int, error) {
 func (b *uploadBody) stop() (failed bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	failed, b.end = b.end != nil && b.end != io.EOF, io.ErrClosedPipe
+	failed, b.end = b.end != nil && !errors.Is(b.end, io.EOF), io.ErrClosedPipe
 	return failed
 }

@@ -141,7 +141,7 @@ func (h *standInHost) session(ctx context.Context, agent standInAgent) (*Session
 	if err != nil {
 		return nil, err
 	}
-	return h.Host.Open(ctx, owner, view.ID, cluster.AccessOwn)
+	return h.Open(ctx, owner, view.ID, cluster.AccessOwn)
 }
 
 // script says what an agent does with each kind of request. It is honest wherever a field is nil.

@@ -29,7 +29,7 @@ type lie struct {
 }
 
 func TestLyingAgentsCannotExhaustOrHangTheHost(t *testing.T) {
-	const mostGrowthMiB = 96
+	const mostGrowthMiB = 64
 	h := newStandInHost(t)
 	ctx, cancel := context.WithTimeout(t.Context(), standInPatience)
 	defer cancel()
