@@ -74,7 +74,9 @@ func (script browserScript) run(t *testing.T, s *site) {
 func TestBrowserNewcomer(t *testing.T) {
 	requireBrowser(t)
 	data := t.TempDir()
-	server := startUp(t, data)
+	roomForOne := []string{"BERTH_CAPACITY_MIB=1024", "BERTH_LIMITS_MEMORY_MIB=1024"}
+	server := startUp(t, data, roomForOne...)
+	sameAddress := append([]string{"--listen", strings.TrimPrefix(server.url, "http://")}, roomForOne...)
 	var vms []int
 	browserScript{
 		file:     "newcomer.js",
@@ -91,7 +93,7 @@ func TestBrowserNewcomer(t *testing.T) {
 				}
 			},
 			"stop berth up":  func() { server.interrupt(t) },
-			"start berth up": func() { startUp(t, data, "--listen", strings.TrimPrefix(server.url, "http://")) },
+			"start berth up": func() { startUp(t, data, sameAddress...) },
 		},
 	}.run(t, server.site)
 }

@@ -1,4 +1,4 @@
-// The printed link, a sleep, a wake and a restart of berth up.
+// The printed link, a sleep, a wake, a restart of berth up, and a wake that has to wait for room.
 
 import assert from "node:assert/strict";
 import { api, ask, inBrowser, settings } from "./browser.js";
@@ -37,4 +37,13 @@ await inBrowser(async (open) => {
   await ask("start berth up");
   await tab.state("asleep");
   await sameShell();
+
+  await tab.button("Sleep now").click();
+  await tab.state("asleep");
+  const rival = await api("POST", "", { idle_timeout: 0 });
+  const answer = tab.run("echo $GREETING");
+  const notice = tab.page.getByText("Cannot wake just now");
+  await Promise.all([answer, notice.waitFor().then(() => api("DELETE", `/${rival.id}`))]);
+  assert.equal(await answer, "héllo €");
+  await notice.waitFor({ state: "detached" });
 });
