@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
 
@@ -59,7 +60,7 @@ func (s *shelf) add(fill func(dir string) error) (digest string, err error) {
 	if err := fill(dir); err != nil {
 		return "", err
 	}
-	if digest, err = digestFolder(dir); err != nil {
+	if digest, err = digestFolder(dir, nil); err != nil {
 		return "", err
 	}
 	if err := errors.Join(makeReadable(dir), eachFile(dir, func(_ string, _ int64, file *os.File) error { return file.Sync() })); err != nil {
@@ -85,11 +86,19 @@ func makeReadable(dir string) error {
 }
 
 // digestFolder hashes names, sizes and pages that are not zero, so holes make no difference.
-func digestFolder(dir string) (string, error) {
+// What it reads also goes to the writer, unless that is nil.
+func digestFolder(dir string, to *snapshot.Writer) (string, error) {
 	hash := sha256.New()
 	err := eachFile(dir, func(name string, size int64, file *os.File) error {
 		fmt.Fprintf(hash, "%s %d\n", name, size)
+		store := func(int64, []byte) error { return nil }
+		if to != nil {
+			store = to.File(name, size, nil).Write
+		}
 		return sparse.Walk(file, func(offset int64, data []byte) error {
+			if err := store(offset, data); err != nil {
+				return err
+			}
 			for page := range slices.Chunk(data, machine.PageSize) {
 				if !sparse.IsZero(page) {
 					hash.Write(binary.BigEndian.AppendUint64(nil, uint64(offset)))

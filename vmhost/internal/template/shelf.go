@@ -18,7 +18,6 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
-	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
 
 // Set is some files that never change: a manifest in the bucket, and a folder named Digest in any cache.
@@ -119,9 +118,11 @@ func (s *shelf) publish(name string, build func(ctx context.Context, dir string)
 	}
 	s.log.Info("storing a template's files in the bucket", "name", name)
 	writer := s.vault.NewWriter(s.ctx, shelfPrefix, nil)
-	err = eachFile(s.folder(digest), func(name string, size int64, file *os.File) error {
-		return sparse.Walk(file, writer.File(name, size, nil).Write)
-	})
+	uploaded, err := digestFolder(s.folder(digest), writer)
+	if err == nil && uploaded != digest {
+		// Building again could link to the same damaged files, and give them a digest of their own.
+		err = fmt.Errorf("the files in %s have changed since they were cached: delete %s, and they are made again", s.folder(digest), s.cache)
+	}
 	var manifest *snapshot.Manifest
 	if err == nil {
 		manifest, err = writer.Commit(nil)

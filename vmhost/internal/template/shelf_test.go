@@ -121,6 +121,19 @@ func TestFirstPublisherWins(t *testing.T) {
 	}
 }
 
+func TestDamagedCacheIsNotPublished(t *testing.T) {
+	cache, b := t.TempDir(), newBucket(t)
+	first := openShelf(t, newBucket(t), cache)
+	dir := first.folder(find(t, first, building("whole")).Digest)
+	must(t, building("rotten")(t.Context(), dir))
+	if _, err := openShelf(t, b, cache).find(t.Context(), setName, notBuilding); err == nil || !strings.Contains(err.Error(), dir) {
+		t.Errorf("got %v, want an error that names %s", err, dir)
+	}
+	if keys := stored(t, b, ""); len(keys) > 0 {
+		t.Errorf("the bucket holds %v", keys)
+	}
+}
+
 func TestNewBucketIsFilledFromTheCache(t *testing.T) {
 	cache, b := t.TempDir(), newBucket(t)
 	find(t, openShelf(t, newBucket(t), cache), building("cached"))
@@ -198,7 +211,7 @@ func TestDigestIgnoresHolesAndNothingElse(t *testing.T) {
 		must(t, err)
 		_, err = file.WriteAt([]byte(data), offset)
 		must(t, errors.Join(err, file.Truncate(size), file.Close()))
-		sum, err := digestFolder(dir)
+		sum, err := digestFolder(dir, nil)
 		must(t, err)
 		return sum
 	}
