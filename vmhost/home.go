@@ -60,10 +60,17 @@ func (h *home) noteRun() error {
 	if err != nil {
 		return err
 	}
-	if words := strings.Fields(string(content)); len(words) > 0 && words[0] == runsHeader {
+	// The lock proves nothing about the runs in a copy of this file, or under another kernel.
+	var file unix.Stat_t
+	if err := unix.Fstat(int(h.runs.Fd()), &file); err != nil {
+		return err
+	}
+	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	header := fmt.Sprintf("%s:%s:%d:%d", runsHeader, strings.TrimSpace(string(bootID)), file.Dev, file.Ino)
+	if words := strings.Fields(string(content)); len(words) > 0 && words[0] == header {
 		h.pastIDs = words[max(1, len(words)-maxPastIDs):]
 	}
-	text := strings.Join(slices.Concat([]string{runsHeader}, h.pastIDs, []string{h.id}), "\n") + "\n"
+	text := strings.Join(slices.Concat([]string{header}, h.pastIDs, []string{h.id}), "\n") + "\n"
 	_, err = h.runs.WriteAt([]byte(text), 0)
 	return errors.Join(err, h.runs.Truncate(int64(len(text))), h.runs.Sync())
 }
