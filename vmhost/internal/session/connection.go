@@ -27,7 +27,7 @@ type connection struct {
 	opened  time.Time
 	ctx     context.Context
 	cancel  context.CancelFunc
-	hung    atomic.Bool // some request was never answered
+	hung    atomic.Bool    // some request was never answered
 	workers sync.WaitGroup // added to only under the session's lock, while this is its connection
 }
 

@@ -53,6 +53,10 @@ func (h *Host) Create(ctx context.Context, p cluster.Principal, request protocol
 
 func (s *Session) create(fresh record.Record, request protocol.CreateRequest) (err error) {
 	h, began := s.host, time.Now()
+	// A shape that is new costs a boot, for which a full host has no room either.
+	if free := h.FreeMiB(); fresh.Limits.MemoryMiB > free {
+		return noCapacity(fresh.Limits.MemoryMiB, free)
+	}
 	if fresh.Origin, err = h.Templates.Origin(h.ctx, h.Driver, fresh.Template, Shape(fresh.Limits)); err != nil {
 		return err
 	}

@@ -106,10 +106,14 @@ func (h *Host) reserve(mib int) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if mib > 0 && h.usedMiB+mib > h.CapacityMiB {
-		return protocol.ErrNoCapacity.Errorf("the session needs %d MiB of memory and its host has %d free; pause or delete another, or wait", mib, h.CapacityMiB-h.usedMiB)
+		return noCapacity(mib, h.CapacityMiB-h.usedMiB)
 	}
 	h.usedMiB += mib
 	return nil
+}
+
+func noCapacity(neededMiB, freeMiB int) error {
+	return protocol.ErrNoCapacity.Errorf("the session needs %d MiB of memory and its host has %d free; pause or delete another, or wait", neededMiB, freeMiB)
 }
 
 // acquire returns the one Session for an id, whether or not it exists in the bucket.

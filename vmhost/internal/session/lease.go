@@ -16,6 +16,10 @@ import (
 
 var errLapsed = protocol.ErrUnavailable.Errorf("the session's host can reach neither Redis nor the bucket, and has frozen it until it can")
 
+// doubtfulRenewals is how often a host reads the record after Redis has lost its
+// lease. Another host may be seizing the session even as it is claimed again.
+const doubtfulRenewals = 40
+
 // lease is this host's right to run a session, counted on its own monotonic
 // clock from before each request that confirmed it.
 type lease struct {
@@ -24,6 +28,7 @@ type lease struct {
 	lost    atomic.Bool // it did, and now names another
 	stop    context.CancelFunc
 	stopped chan struct{}
+	doubts  int // confirmations that must still read the record; owned by keep
 
 	mu     sync.Mutex
 	until  time.Time
@@ -101,7 +106,12 @@ func (l *lease) confirm(ctx context.Context) {
 	defer cancel()
 	if held, _ := h.Directory.Renew(renewCtx, s.id, h.ID, h.Lease); held {
 		l.extend(asked)
-		return
+		if l.doubts == 0 {
+			return
+		}
+		l.doubts--
+	} else {
+		l.doubts = doubtfulRenewals
 	}
 	owner := l.owner.Load()
 	asked = time.Now()
@@ -162,11 +172,31 @@ func (l *lease) context() context.Context {
 	return l.ctx
 }
 
+// awaitLease gives a lapsed lease time to be confirmed or lost, so that a request
+// to a host that merely stalled is served, or sent to the session's new host.
+func (s *Session) awaitLease() {
+	timeout := time.After(time.Until(s.lapsedAt.Add(s.host.Lease)))
+	for s.machine != nil && !s.lease.valid() {
+		select {
+		case <-s.nudge:
+			s.repair()
+		case <-timeout:
+			return
+		case <-s.host.ctx.Done():
+			return
+		}
+	}
+	if s.machine != nil && s.conn == nil {
+		s.repair()
+	}
+}
+
 // fence freezes a machine that another host may be about to replace.
 func (s *Session) fence() {
 	if s.frozen {
 		return
 	}
+	s.lapsedAt = time.Now()
 	s.log.Warn("the lease has lapsed; freezing the machine until its owner is known")
 	if err := s.freeze(); err != nil {
 		s.crashWith(err)

@@ -65,7 +65,7 @@ func (s *Session) seize(current record.Record) error {
 	knownDead := owner == h.ID || slices.Contains(h.PastIDs, owner)
 	if knownDead {
 		_ = h.Directory.Release(h.ctx, s.id, owner) // or it runs out
-	} else if err := s.awaitSilence(); err != nil {
+	} else if err := s.awaitSilence(owner); err != nil {
 		return err
 	}
 	next := current
@@ -89,9 +89,14 @@ func (s *Session) seize(current record.Record) error {
 }
 
 // awaitSilence gives a live owner time to claim its lease again, as it does after Redis is wiped.
-func (s *Session) awaitSilence() error {
+// One that is listed gets longer: it is only slow, and a seizure would lose its work.
+func (s *Session) awaitSilence(owner string) error {
 	h := s.host
-	for deadline := time.Now().Add(h.Lease / 2); time.Now().Before(deadline); {
+	listed := func() bool {
+		hosts, err := h.Directory.Hosts(h.ctx)
+		return err != nil || slices.ContainsFunc(hosts, func(host directory.Host) bool { return host.ID == owner })
+	}
+	for began := time.Now(); time.Since(began) < h.Lease/2 || time.Since(began) < 2*h.Lease && listed(); {
 		routes, err := h.Directory.Lookup(h.ctx, s.id)
 		if err != nil {
 			return directoryDown(err)

@@ -136,6 +136,7 @@ func (s *Session) settle() error {
 		return s.finish()
 	}
 	s.repair()
+	s.awaitLease()
 	if s.unfinished != nil {
 		return protocol.ErrStorageUnavailable.Errorf("the session's record cannot be written just now")
 	}

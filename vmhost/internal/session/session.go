@@ -40,6 +40,7 @@ type Session struct {
 	machine      machine.Machine
 	dir          string
 	frozen       bool
+	lapsedAt     time.Time    // when the machine was last frozen for want of a lease
 	unfinished   func() error // what must still be stored of a machine that has stopped
 	failures     int          // in a row, of pausing or of unfinished
 	retryAt      time.Time

@@ -14,6 +14,9 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
+// recordPatience is how long a request waits for a pause that cannot write its record.
+const recordPatience = 30 * time.Second
+
 // Resume wakes a paused session, or restores a crashed one to its last stored state in a new generation.
 func (s *Session) Resume(ctx context.Context) (protocol.Session, error) {
 	release, err := s.holdAwake(ctx, protocol.ReasonRequested)
@@ -54,16 +57,31 @@ func (s *Session) holdAwake(ctx context.Context, reason protocol.Reason) (releas
 		defer s.mu.Unlock()
 		s.waiting--
 	}()
-	// Taking the hold inside the job keeps a pause that is next in line from getting in between.
-	return release, s.do(ctx, func() error {
-		err := s.wake(reason)
-		if err == nil {
+	for timeout := time.After(recordPatience); ; {
+		var progress <-chan struct{}
+		// Taking the hold inside the job keeps a pause that is next in line from getting in between.
+		err := s.do(ctx, func() error {
+			err := s.wake(reason)
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.holding++
+			if err == nil {
+				s.holding++
+			} else if s.unfinished != nil && s.state() == protocol.StatePausing {
+				progress = s.changed
+			}
+			return err
+		})
+		if progress == nil {
+			return release, err
 		}
-		return err
-	})
+		select {
+		case <-progress:
+		case <-timeout:
+			return release, err
+		case <-ctx.Done():
+			return release, context.Cause(ctx)
+		}
+	}
 }
 
 // serving reports whether a new request may reach the guest at once.
