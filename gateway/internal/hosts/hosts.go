@@ -97,17 +97,20 @@ func (h *Hosts) route(ctx context.Context, session string, offer func(directory.
 			patience = noHostTimeout
 		}
 		var refusal error // of a host that might not be every host's
+		var moved bool    // a host that sent the request on may take it next time
 		for _, host := range ranked {
 			switch err = offer(host); {
 			case errors.Is(err, protocol.ErrNoCapacity), errors.Is(err, protocol.ErrSnapshotMismatch):
 				if refusal == nil || errors.Is(err, protocol.ErrNoCapacity) {
 					refusal = err
 				}
-			case !errors.Is(err, cluster.ErrMoved) && !errors.Is(err, errUnanswered):
+			case errors.Is(err, cluster.ErrMoved):
+				moved = true
+			case !errors.Is(err, errUnanswered):
 				return err
 			}
 		}
-		if refusal != nil {
+		if refusal != nil && (!moved || time.Since(began) > patience) {
 			return refusal
 		}
 		if time.Since(began) > patience {
