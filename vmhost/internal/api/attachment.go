@@ -117,10 +117,13 @@ func (a *attachment) pump() error {
 		if sent {
 			continue
 		}
-		s.mu.Lock()
-		a.drained = looked
-		s.mu.Unlock()
-		s.stirIfAsleep()
+		// A command that is waiting for this reader would run on without it, if the socket rested.
+		if caughtUp || ended || a.process.IsTerminal() {
+			s.mu.Lock()
+			a.drained = looked
+			s.mu.Unlock()
+			s.stirIfAsleep()
+		}
 		select {
 		case <-a.wake:
 		case <-moment.Changed:

@@ -16,7 +16,7 @@ import (
 // inputRetryDelay is the wait before trying again to wake a session for input.
 const inputRetryDelay = 2 * time.Second
 
-// channel is one attachment to one process. Output, input and each signal have
+// channel is one attachment to one process. Output, input and signals each have
 // a goroutine of their own, so that none waits for another.
 type channel struct {
 	// Fixed at construction.
@@ -34,6 +34,7 @@ type channel struct {
 	drained  mark  // when output last found nothing to send
 	size     *protocol.Size
 	queue    []*protocol.Frame // input, in order
+	signals  []string          // unanswered, in order
 	feeding  bool
 	resizing bool
 }
@@ -75,7 +76,9 @@ func (c *channel) handle(frame *protocol.Frame) {
 			c.task(c.resize)
 		}
 	case protocol.FrameSignal:
-		c.task(func() { c.signal(frame.Signal) })
+		if c.signals = append(c.signals, frame.Signal); len(c.signals) == 1 {
+			c.task(c.signalAll)
+		}
 	case protocol.FrameInput, protocol.FrameCloseInput:
 		if c.enqueue(frame); !c.feeding {
 			c.feeding = true
@@ -99,7 +102,7 @@ func (c *channel) task(work func()) {
 
 func (c *channel) send(frame protocol.Frame) {
 	frame.Channel = c.opening.Channel
-	c.socket.send(&frame)
+	c.socket.send(c.ctx, &frame)
 }
 
 // refuse tells the client of an error, unless the gateway should simply try again elsewhere.
@@ -118,6 +121,20 @@ func (c *channel) resize() {
 	defer c.socket.mu.Unlock()
 	c.resizing = false
 	_ = c.process.Resize(c.ctx, *c.size, false) // fails only for a command, which has no size
+}
+
+// signalAll delivers signals one at a time, so that a CONT cannot overtake its STOP.
+func (c *channel) signalAll() {
+	s := c.socket
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(c.signals) > 0 && c.ctx.Err() == nil {
+		name := c.signals[0]
+		s.mu.Unlock()
+		c.signal(name)
+		s.mu.Lock()
+		c.signals = c.signals[1:]
+	}
 }
 
 func (c *channel) signal(name string) {
@@ -147,14 +164,14 @@ func (c *channel) feed() {
 	s := c.socket
 	for {
 		s.mu.Lock()
-		frames, size := c.queue, c.size
+		frames := c.queue
 		c.queue, c.feeding = nil, len(frames) > 0
 		s.mu.Unlock()
 		if len(frames) == 0 {
 			return
 		}
 		for _, frame := range frames {
-			err := c.deliver(frame, size)
+			err := c.deliver(frame)
 			if errors.Is(err, protocol.ErrInputClosed) || errors.Is(err, protocol.ErrProcessEnded) {
 				c.refuse(err, false)
 				return
@@ -170,12 +187,28 @@ func (c *channel) feed() {
 	}
 }
 
+// write gives the process input, and a terminal this viewer's size. A resize
+// that came while the input waited has the last word.
+func (c *channel) write(frame *protocol.Frame) error {
+	s := c.socket
+	s.mu.Lock()
+	size := c.size
+	s.mu.Unlock()
+	err := c.process.Write(c.ctx, c.opening.Writer, frame.Offset, frame.Data, size)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.size != size {
+		_ = c.process.Resize(c.ctx, *c.size, false) // fails only for a command, which has no size
+	}
+	return err
+}
+
 // deliver waits out whatever keeps the session from waking just now, and says so once.
-func (c *channel) deliver(frame *protocol.Frame, size *protocol.Size) error {
+func (c *channel) deliver(frame *protocol.Frame) error {
 	for told := false; ; told = true {
 		var err error
 		if frame.Type == protocol.FrameInput {
-			err = c.process.Write(c.ctx, c.opening.Writer, frame.Offset, frame.Data, size)
+			err = c.write(frame)
 		} else if !c.process.IsTerminal() {
 			err = c.process.CloseInput(c.ctx)
 		}

@@ -56,6 +56,9 @@ func output(r *request) error {
 			err = r.awaitNews(moment, wake)
 		}
 		if err == nil {
+			_, err = r.session.Authorize(r.principal, cluster.AccessWatch)
+		}
+		if err == nil {
 			chunk, err = reader.Read(r.Context(), protocol.MaxDataBytes)
 		}
 		if err != nil || chunk.Missed > 0 {
@@ -78,6 +81,5 @@ func (r *request) awaitNews(since session.Moment, wake <-chan struct{}) error {
 	case <-r.Context().Done():
 		return context.Cause(r.Context())
 	}
-	_, err := r.session.Authorize(r.principal, cluster.AccessWatch)
-	return err
+	return nil
 }

@@ -34,6 +34,7 @@ type socket struct {
 	end        context.CancelCauseFunc
 	workers    sync.WaitGroup
 	stirred    chan struct{} // a channel may have come to rest
+	writing    chan struct{} // full while a frame is being written
 
 	mu       sync.Mutex
 	channels map[uint32]*channel
@@ -51,28 +52,37 @@ func serveSocket(r *request) error {
 	}
 	defer conn.CloseNow()
 	conn.SetReadLimit(8 * protocol.MaxClientFrame) // the gateway's JSON may escape more than its client's did
-	s := &socket{request: r, conn: conn, stirred: make(chan struct{}, 1), channels: map[uint32]*channel{}}
+	s := &socket{request: r, conn: conn, stirred: make(chan struct{}, 1), writing: make(chan struct{}, 1), channels: map[uint32]*channel{}}
 	s.ctx, s.end = context.WithCancelCause(r.Context())
+	// However slow the client is, no write outlasts the socket for long.
+	context.AfterFunc(s.ctx, func() { time.AfterFunc(farewellTimeout, func() { _ = conn.CloseNow() }) })
 
 	view := r.session.View()
 	s.generation = view.Generation
-	s.send(&protocol.Frame{Type: protocol.FrameHello, Session: &view, ReadOnly: r.access == cluster.AccessWatch})
+	s.send(s.ctx, &protocol.Frame{Type: protocol.FrameHello, Session: &view, ReadOnly: r.access == cluster.AccessWatch})
 	s.workers.Go(func() { s.end(s.read()) })
 	err = s.supervise(view)
 	s.end(err)
 
-	closing := time.AfterFunc(farewellTimeout, func() { _ = conn.CloseNow() })
-	defer closing.Stop()
 	if _, told := errors.AsType[*protocol.Problem](err); told {
-		s.send(&protocol.Frame{Type: protocol.FrameError, Problem: r.explain(err), Closed: true})
+		s.send(context.Background(), &protocol.Frame{Type: protocol.FrameError, Problem: r.explain(err), Closed: true})
 	}
 	_ = conn.Close(websocket.StatusGoingAway, "") // the gateway takes any ending as a cue to look again
 	s.workers.Wait()
 	return nil
 }
 
-// send writes a frame. It blocks while the gateway's client is slow, until the connection is closed.
-func (s *socket) send(frame *protocol.Frame) {
+// send writes a frame, and blocks while the gateway's client is slow. A frame
+// whose ctx ends before its turn is dropped, so closed channels cannot pile up.
+func (s *socket) send(ctx context.Context, frame *protocol.Frame) {
+	select {
+	case s.writing <- struct{}{}:
+		defer func() { <-s.writing }()
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil {
+		return
+	}
 	message, isBinary, err := frame.Encode()
 	kind := websocket.MessageText
 	if isBinary {
@@ -94,6 +104,10 @@ func (s *socket) read() error {
 		}
 		frame, err := protocol.DecodeFrame(message, kind == websocket.MessageBinary)
 		if err != nil {
+			return err
+		}
+		// supervise checks too, but a client that does not read can hold it up.
+		if _, err := s.session.Authorize(s.principal, cluster.AccessWatch); err != nil {
 			return err
 		}
 		s.mu.Lock()
@@ -126,7 +140,7 @@ func (s *socket) supervise(told protocol.Session) error {
 		}
 		if view.State != told.State || view.Reason != told.Reason {
 			told = view
-			s.send(&protocol.Frame{Type: protocol.FrameSession, Session: &view})
+			s.send(s.ctx, &protocol.Frame{Type: protocol.FrameSession, Session: &view})
 		}
 		seen, quiet := s.quietAt(moment.Version)
 		rest := cluster.Rest{Type: cluster.FrameRest, Seen: seen, Revision: moment.Revision}
