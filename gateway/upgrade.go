@@ -153,8 +153,12 @@ func (p *peer) beat(d dialect) {
 		d.notify(context.Background(), &protocol.Frame{Type: protocol.FrameHeartbeat})
 		// Ending a context in mid-write would drop the socket with no close code.
 		ctx, cancel := context.WithTimeout(context.Background(), 3*interval)
-		_ = p.conn.Ping(ctx) // watch judges
+		err := p.conn.Ping(ctx)
 		cancel()
+		// watch judges a late pong. A ping that cannot be sent is the only sign of a client that left unheard.
+		if p.deaf.Load() && err != nil && !errors.Is(err, context.DeadlineExceeded) {
+			p.end(err)
+		}
 	}
 }
 
