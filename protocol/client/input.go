@@ -115,12 +115,10 @@ func (a *Attachment) Signal(ctx context.Context, name string) error {
 	return cmp.Or(err, a.controlError())
 }
 
-// answerSignal settles the oldest signal in flight, and reports whether there was one.
-func (a *Attachment) answerSignal(err error) bool {
-	if len(a.signals) == 0 || !a.signals[0].sent {
-		return false
+// answerSignal settles the oldest signal in flight, if there is one.
+func (a *Attachment) answerSignal(err error) {
+	if len(a.signals) > 0 && a.signals[0].sent {
+		a.signals[0].answered, a.signals[0].err = true, err
+		a.signals = a.signals[1:]
 	}
-	a.signals[0].answered, a.signals[0].err = true, err
-	a.signals = a.signals[1:]
-	return true
 }

@@ -80,7 +80,7 @@ func (a *Attachment) receive(f *protocol.Frame) error {
 		if f.Problem == nil {
 			return lacks(f, "problem")
 		}
-		return a.receiveProblem(f.Problem, f.Closed)
+		return a.receiveProblem(f)
 	}
 	return nil
 }
@@ -143,15 +143,14 @@ func (a *Attachment) acknowledge(offset int64) error {
 
 // receiveProblem gives an error to whatever it answers. One that waiting may
 // mend ends the link, because the next link attaches and resends safely.
-func (a *Attachment) receiveProblem(p *protocol.Problem, closed bool) error {
+func (a *Attachment) receiveProblem(f *protocol.Frame) error {
+	p := f.Problem
 	switch {
-	case !closed && (p.Code == protocol.ErrInputClosed || p.Code == protocol.ErrProcessEnded):
-		a.input, a.inputErr = nil, p
-		if p.Code == protocol.ErrProcessEnded {
-			a.answerSignal(p)
-		}
+	case !f.Closed && f.Signal != "":
+		a.answerSignal(p)
 		return nil
-	case !closed && a.answerSignal(p):
+	case !f.Closed && (p.Code == protocol.ErrInputClosed || p.Code == protocol.ErrProcessEnded):
+		a.input, a.inputErr = nil, p
 		return nil
 	case transient(p):
 		if a.refusals++; a.opened || a.refusals < maxAttempts {
