@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -14,6 +15,9 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
+
+// sessionEndingTimeout outlasts the time that a host gives other channels to finish.
+const sessionEndingTimeout = 3 * time.Second
 
 type shellOptions struct {
 	terminal string
@@ -95,11 +99,14 @@ func runShell(cmd *cobra.Command, r *remote, args []string, o shellOptions) erro
 		err = s.pipe(ctx, cmd.InOrStdin(), cmd.OutOrStdout(), stderr)
 	}
 
+	process := s.attachment.Process()
+	if err == nil && process.ExitCode == nil && process.Signal == "" {
+		err = s.sessionEnding(ctx)
+	}
 	detached := errors.Is(err, errDetached)
 	if err != nil && !detached {
 		return fmt.Errorf("lost terminal %s of session %s: %w", name, id, err)
 	}
-	process := s.attachment.Process()
 	if r.json {
 		if err := printJSON(stderr, map[string]any{"session": id, "detached": detached, "process": process}); err != nil {
 			return err
@@ -116,6 +123,24 @@ func runShell(cmd *cobra.Command, r *remote, args []string, o shellOptions) erro
 		return exitStatus(code)
 	}
 	return nil
+}
+
+// sessionEnding returns why the socket closes, if it soon does. A terminal that
+// ends with neither code nor signal has usually gone with its session.
+func (s *shell) sessionEnding(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, sessionEndingTimeout)
+	defer cancel()
+	for {
+		status, changed := s.socket.Status()
+		if status.Connection == client.Closed {
+			return status.Err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil
+		}
+	}
 }
 
 func (s *shell) open(ctx context.Context, r *remote, o shellOptions, interactive bool) error {
