@@ -1,0 +1,276 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
+)
+
+// numberedBytes returns part of an endless stream of numbered lines.
+func numberedBytes(offset int64, length int) []byte {
+	const width = 10
+	var lines []byte
+	skip := int(offset % width)
+	for n := offset / width; len(lines) < skip+length; n++ {
+		lines = append(strconv.AppendInt(lines, 100_000_000+n, 10), '\n')
+	}
+	return lines[skip : skip+length]
+}
+
+// cutGuestLink shuts down the VMM's end of the link of the daemon's machine, and reports whether there was one.
+func cutGuestLink(t testing.TB, host *daemon) (cut bool) {
+	t.Helper()
+	for _, pid := range host.machines() {
+		process, err := unix.PidfdOpen(pid, 0)
+		if errors.Is(err, unix.ESRCH) {
+			continue
+		}
+		must(t, err)
+		paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+		for _, path := range paths {
+			if target, _ := os.Readlink(path); !strings.HasPrefix(target, "socket:") {
+				continue
+			}
+			number, _ := strconv.Atoi(filepath.Base(path))
+			fd, err := unix.PidfdGetfd(process, number, 0)
+			if errors.Is(err, unix.EBADF) || errors.Is(err, unix.ESRCH) {
+				continue
+			}
+			if err != nil {
+				t.Fatalf("cutting the guest link needs pidfd_getfd on the VMM: %v", err)
+			}
+			name, _ := unix.Getsockname(fd)
+			_, unconnected := unix.Getpeername(fd)
+			if address, ok := name.(*unix.SockaddrUnix); ok && unconnected == nil && filepath.Base(address.Name) == "link.sock" {
+				cut = unix.Shutdown(fd, unix.SHUT_RDWR) == nil || cut
+			}
+			_ = unix.Close(fd)
+		}
+		_ = unix.Close(process)
+	}
+	return cut
+}
+
+// echoFlow feeds numbered bytes to a process that gives them back on each of its streams.
+type echoFlow struct {
+	attachment *client.Attachment
+	streams    int64
+	// types slows the flow to keystrokes before it fills the process's queue. Input
+	// that waits behind a full queue wakes no session, and this flow's must.
+	types   bool
+	written atomic.Int64
+	echoed  atomic.Int64 // over all streams
+}
+
+func (f *echoFlow) feed(ctx context.Context, random *rand.Rand, gate *sync.RWMutex) error {
+	for ctx.Err() == nil {
+		chunk := numberedBytes(f.written.Load(), 1+random.IntN(1<<random.IntN(16)))
+		if f.types && f.written.Load()-f.echoed.Load() > protocol.InputWindow {
+			time.Sleep(10 * time.Millisecond)
+			chunk = chunk[:1]
+		}
+		gate.RLock()
+		_, err := f.attachment.Write(chunk)
+		f.written.Add(int64(len(chunk)))
+		gate.RUnlock()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// check reads until the exit.
+func (f *echoFlow) check(ctx context.Context) error {
+	reached := map[protocol.Stream]int64{}
+	for {
+		event, err := f.attachment.Next(ctx)
+		switch {
+		case err != nil:
+			return err
+		case event.Kind == client.EventGap:
+			return fmt.Errorf("a gap of %d bytes", event.Missed)
+		case event.Kind == client.EventExit && f.echoed.Load() != f.streams*f.written.Load():
+			return fmt.Errorf("%d bytes went in and %v came out", f.written.Load(), reached)
+		case event.Kind == client.EventExit:
+			return nil
+		case !bytes.Equal(event.Data, numberedBytes(reached[event.Stream], len(event.Data))):
+			return fmt.Errorf("%s of %s is wrong after byte %d: %.200q", event.Stream, f.attachment.Process().ID, reached[event.Stream], event.Data)
+		}
+		reached[event.Stream] += int64(len(event.Data))
+		f.echoed.Add(int64(len(event.Data)))
+	}
+}
+
+func (f *echoFlow) drained() bool { return f.echoed.Load() >= f.streams*f.written.Load() }
+
+// everyByteOnce makes faults, each kind as often as the others, while data flows. Each cut moves the client to the next gateway.
+func everyByteOnce(t *testing.T, host *daemon, rounds int, gateways ...*site) {
+	seed := rand.Uint64()
+	if text := os.Getenv("BERTH_TEST_SEED"); text != "" {
+		var err error
+		seed, err = strconv.ParseUint(strings.TrimSpace(text), 10, 64)
+		must(t, err)
+	}
+	t.Logf("BERTH_TEST_SEED=%d", seed)
+	random, s := rand.New(rand.NewPCG(seed, 0)), gateways[0]
+	id := s.create(t, protocol.CreateRequest{})
+	network := newSocketProxy(t, s, patience)
+	socket := connect(t, network.client, id)
+	window := func() client.AttachOptions { return client.AttachOptions{Window: 4 << 10 << random.IntN(8)} }
+	terminal := startOn(t, socket, inTerminal("raw", "stty raw -echo; echo ready; exec cat"), window())
+	terminal.expect("ready\n")
+	command := startOn(t, socket, protocol.ProcessRequest{ID: "pipes", Command: "exec tee /dev/stderr", Stdin: true}, window())
+	flows := []*echoFlow{{attachment: terminal.attachment, streams: 1, types: true}, {attachment: command.attachment, streams: 2}}
+
+	failed, fail := context.WithCancelCause(t.Context())
+	feeding, stopFeeding := context.WithCancel(failed)
+	var gate sync.RWMutex
+	var feeders, checkers sync.WaitGroup
+	defer func() {
+		fail(nil)
+		stopFeeding()
+		_ = socket.Close()
+		feeders.Wait()
+		checkers.Wait()
+	}()
+	report := func(err error) {
+		if err != nil {
+			fail(err)
+		}
+	}
+	for i, f := range flows {
+		feeders.Go(func() { report(f.feed(feeding, rand.New(rand.NewPCG(seed, uint64(i+1))), &gate)) })
+		checkers.Go(func() { report(f.check(failed)) })
+	}
+	await := func(what string, condition func() bool) {
+		t.Helper()
+		eventually(t, what, func() bool { return failed.Err() != nil || condition() })
+		must(t, context.Cause(failed))
+	}
+
+	awake := func() {
+		t.Helper()
+		before := flows[0].written.Load()
+		await("new input has come back", func() bool { return flows[0].echoed.Load() > before })
+	}
+
+	cuts := 0
+	cutSocket := func() {
+		cuts++
+		network.route(gateways[cuts%len(gateways)])
+	}
+	pause := func() {
+		// A pause that is slow gives way to the input that waits for it.
+		if _, err := s.client.PauseSession(bounded(t), id); !errors.Is(err, protocol.ErrInterrupted) {
+			report(err)
+		}
+	}
+	faults := []func(){
+		cutSocket,
+		pause,
+		func() { await("the guest link is cut", func() bool { return cutGuestLink(t, host) }) },
+		func() { // a cut in the middle of a pause or the wake after it
+			var pausing sync.WaitGroup
+			defer pausing.Wait()
+			_, changed := socket.Status()
+			pausing.Go(pause)
+			select {
+			case <-changed:
+			case <-bounded(t).Done():
+			}
+			cutSocket()
+		},
+		func() { // with no more input, so that the gateway parks the socket
+			awake()
+			gate.Lock()
+			defer gate.Unlock()
+			pause()
+		},
+	}
+	for range rounds {
+		for _, fault := range random.Perm(len(faults)) {
+			f := flows[random.IntN(len(flows))]
+			goal := f.echoed.Load() + int64(random.IntN(4)*random.IntN(50_000))
+			await("data flows", func() bool { return f.echoed.Load() >= goal })
+			faults[fault]()
+		}
+	}
+	awake()
+	stopFeeding()
+	feeders.Wait()
+	await("all input has come back", func() bool { return flows[0].drained() && flows[1].drained() })
+	must(t, terminal.attachment.Signal(bounded(t), "TERM"))
+	must(t, command.attachment.CloseInput())
+	checkers.Wait()
+	must(t, context.Cause(failed))
+	status, _ := socket.Status()
+	t.Logf("%d and %d bytes came back across %d reconnects", flows[0].echoed.Load(), flows[1].echoed.Load(), status.Reconnects)
+	if status.Reconnects == 0 || flows[0].echoed.Load() == 0 || flows[1].echoed.Load() == 0 {
+		t.Error("the faults or the data did not reach the socket")
+	}
+}
+
+func TestEveryByteOnce(t *testing.T) {
+	u := sharedUp(t)
+	everyByteOnce(t, u.daemon, 5, u.site)
+}
+
+func TestEveryByteOnceThroughTwoGateways(t *testing.T) {
+	c := newCluster(t)
+	first, _ := c.gateway(t)
+	second, _ := c.gateway(t)
+	host := c.vmhost(t, "a")
+	everyByteOnce(t, host, 2, first, second)
+
+	id := first.create(t, protocol.CreateRequest{})
+	host.interrupt(t)
+	second.dialRaw(t, second.admin, id, "socket").wantClose(protocol.CloseUnavailable, "")
+}
+
+func TestFiftyPausesLeaveNoGap(t *testing.T) {
+	u := sharedUp(t)
+	id := u.create(t, protocol.CreateRequest{})
+	socket := connect(t, u.client, id)
+	counter := startOn(t, socket, inTerminal("count", `perl -e '$|=1; for (1..1e9) { print "$_\n"; select undef, undef, undef, 0.005 }'`), client.AttachOptions{})
+	line := 0
+	for round := range 50 {
+		u.pause(t, id)
+		command := startOn(t, socket, protocol.ProcessRequest{Argv: []string{"echo", strconv.Itoa(round)}}, client.AttachOptions{})
+		if output, _ := command.toExit(); output != fmt.Sprintln(round) {
+			t.Fatalf("command %d printed %q", round, output)
+		}
+		// Read up to a line that was printed after the wake.
+		process, err := u.client.Process(bounded(t), id, "count")
+		must(t, err)
+		for read := len(countedLines(line)); read <= int(process.StdoutBytes); {
+			line++
+			read += len(counter.expect(fmt.Sprintf(`^%d\r\n`, line))[0])
+		}
+	}
+	counter.wantSameSocket()
+}
+
+// countedLines is what a terminal shows of seq.
+func countedLines(last int) string {
+	var lines strings.Builder
+	for n := range last {
+		fmt.Fprintf(&lines, "%d\r\n", n+1)
+	}
+	return lines.String()
+}
