@@ -43,7 +43,7 @@ func TestBadFramesDisturbNobodyElse(t *testing.T) {
 			r.send(test.frame)
 			r.wantError(test.code, true)
 		}
-		r.send(inputFrame(1, 0, "for a closed channel"), protocol.Frame{Type: protocol.FramePing})
+		r.send(inputFrame(0, "for a closed channel"), protocol.Frame{Type: protocol.FramePing})
 		r.until(protocol.FrameHeartbeat)
 		r.write(websocket.MessageText, []byte(`{"type":"attach","channel":8,"id":"main","newer":{"field":1}}`))
 		r.until(protocol.FrameAttached)
@@ -89,7 +89,7 @@ func TestBadFramesDisturbNobodyElse(t *testing.T) {
 		r := u.openRaw(t, u.admin, id)
 		r.send(attachFrame(1, "deaf", 0))
 		for n := range int64(10) {
-			r.send(inputFrame(1, n*protocol.MaxDataBytes, strings.Repeat("x", protocol.MaxDataBytes)))
+			r.send(inputFrame(n*protocol.MaxDataBytes, strings.Repeat("x", protocol.MaxDataBytes)))
 		}
 		r.wantClose(protocol.CloseBadRequest, protocol.ErrInvalidFrame)
 	})

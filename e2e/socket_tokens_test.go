@@ -34,7 +34,7 @@ func TestWatchTokenOnlyReadsTerminals(t *testing.T) {
 			t.Fatalf("the watcher got %+v and %q", r.hello, screen.Data)
 		}
 		for _, frame := range []protocol.Frame{
-			inputFrame(1, 0, "TYPED=1\r"),
+			inputFrame(0, "TYPED=1\r"),
 			{Type: protocol.FrameCloseInput, Channel: 1},
 			{Type: protocol.FrameResize, Channel: 1, Size: &tiny},
 			{Type: protocol.FrameSignal, Channel: 1, Signal: "KILL"},

@@ -109,13 +109,13 @@ func (r *rawSocket) wantClose(code protocol.CloseCode, reason protocol.Code) {
 	}
 }
 
-// typePlain and seePlain speak the plain terminal's bytes. seePlain returns all that it read.
+// typePlain and seePlain speak the plain terminal's bytes.
 func (r *rawSocket) typePlain(keys string) {
 	r.t.Helper()
 	r.write(websocket.MessageText, []byte(keys))
 }
 
-func (r *rawSocket) seePlain(text string) string {
+func (r *rawSocket) seePlain(text string) {
 	r.t.Helper()
 	var seen []byte
 	for ctx, from := bounded(r.t), 0; !bytes.Contains(seen[from:], []byte(text)); {
@@ -125,7 +125,6 @@ func (r *rawSocket) seePlain(text string) string {
 		}
 		from, seen = max(0, len(seen)-len(text)), append(seen, message...)
 	}
-	return string(seen)
 }
 
 func startFrame(channel uint32, request protocol.ProcessRequest, credit int64) protocol.Frame {
@@ -136,8 +135,9 @@ func attachFrame(channel uint32, id string, credit int64) protocol.Frame {
 	return protocol.Frame{Type: protocol.FrameAttach, Channel: channel, ID: id, Credit: credit}
 }
 
-func inputFrame(channel uint32, offset int64, data string) protocol.Frame {
-	return protocol.Frame{Type: protocol.FrameInput, Channel: channel, Offset: offset, Data: []byte(data)}
+// inputFrame is for channel 1.
+func inputFrame(offset int64, data string) protocol.Frame {
+	return protocol.Frame{Type: protocol.FrameInput, Channel: 1, Offset: offset, Data: []byte(data)}
 }
 
 // socketProxy is the network between a client and a gateway.

@@ -211,7 +211,7 @@ func TestTerminalCases(t *testing.T) {
 		for n := range 50 {
 			r.send(protocol.Frame{Type: protocol.FrameResize, Channel: 1, Size: &protocol.Size{Cols: 51 + n, Rows: 11 + n}})
 		}
-		r.send(inputFrame(1, 0, "\r"))
+		r.send(inputFrame(0, "\r"))
 		sh.expect(`^\r\n60 100\r\n`)
 	})
 
@@ -273,7 +273,7 @@ func TestSignalsOvertakeInputAndKeepTheirOrder(t *testing.T) {
 	// The pipe takes 64 KiB and the queue behind it 256 KiB, so the last frame is never accepted.
 	block := strings.Repeat("x", protocol.MaxDataBytes)
 	for n := range int64(6) {
-		r.send(inputFrame(1, n*protocol.MaxDataBytes, block))
+		r.send(inputFrame(n*protocol.MaxDataBytes, block))
 		if n < 4 {
 			r.until(protocol.FrameAck)
 		}

@@ -201,7 +201,7 @@ func TestViewersShareATerminal(t *testing.T) {
 		for r.until(protocol.FrameSession).Session.State != protocol.StatePaused {
 			continue
 		}
-		r.send(inputFrame(1, 0, "\r"))
+		r.send(inputFrame(0, "\r"))
 		r.until(protocol.FrameSession)
 		r.send(protocol.Frame{Type: protocol.FrameResize, Channel: 1, Size: &large})
 		awaitSize(t, large)

@@ -182,7 +182,7 @@ func (p *peer) watch() {
 }
 
 func (p *peer) close(d dialect, why error) {
-	defer p.conn.CloseNow()
+	defer func() { _ = p.conn.CloseNow() }()
 	if reason, ok := errors.AsType[finished](why); ok {
 		_ = p.conn.Close(websocket.StatusNormalClosure, string(reason))
 	} else if _, ok := errors.AsType[*protocol.Problem](why); ok {

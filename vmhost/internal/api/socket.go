@@ -50,7 +50,7 @@ func serveSocket(r *request) error {
 	if err != nil {
 		return nil // Accept has answered
 	}
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(8 * protocol.MaxClientFrame) // the gateway's JSON may escape more than its client's did
 	s := &socket{request: r, conn: conn, stirred: make(chan struct{}, 1), writing: make(chan struct{}, 1), channels: map[uint32]*channel{}}
 	s.ctx, s.end = context.WithCancelCause(r.Context())
