@@ -143,7 +143,7 @@ func (c *channel) signal(name string) {
 		c.send(protocol.Frame{Type: protocol.FrameSignaled, Signal: name})
 	case errors.Is(err, cluster.ErrMoved):
 		c.socket.end(cluster.ErrMoved)
-	default:
+	case c.ctx.Err() == nil:
 		c.send(protocol.Frame{Type: protocol.FrameError, Problem: c.socket.explain(err), Signal: name})
 	}
 }
