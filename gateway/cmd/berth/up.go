@@ -38,7 +38,7 @@ Ctrl-C stores every session, and they are there again at the next start.`,
 }
 
 func runUp(cmd *cobra.Command, c *config, log *slog.Logger) (err error) {
-	var d directory.Directory = directory.NewMemory()
+	d := directory.NewMemory()
 	hostAddress := "127.0.0.1:0"
 	if c.Redis != "" {
 		if d, err = c.sharedDirectory(cmd.Context()); err != nil {

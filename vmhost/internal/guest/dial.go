@@ -7,20 +7,39 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/machine"
 )
 
+// firstPatience is how long the first attempt waits for the agent. Each later one waits twice as long.
+const firstPatience = 3 * time.Second
+
 // Dial opens a link to a running machine's agent. If the machine dies first, the error is its exit.
+//
+// An attempt that gets no answer is followed by a fresh one. A serial port that
+// was hung up on in mid-write can stay stalled until it is hung up on again, and
+// that must not pass for a hung guest, whose memory would be given up.
 func Dial(ctx context.Context, m machine.Machine, hello Hello) (*Link, error) {
-	conn, err := m.Dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	link, err := Connect(ctx, conn, hello)
-	if err != nil && ctx.Err() == nil {
+	for attempts, patience := 1, firstPatience; ; attempts, patience = attempts+1, 2*patience {
+		conn, err := m.Dial(ctx)
+		if err != nil {
+			return nil, err
+		}
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		link, err := Connect(attempt, conn, hello)
+		unanswered := attempt.Err() != nil
+		cancel()
+		switch {
+		case err == nil:
+			link.Attempts = attempts
+			return link, nil
+		case ctx.Err() != nil:
+			return nil, err
+		case unanswered:
+			continue
+		}
 		// A dying VMM closes its sockets a moment before it is seen to end.
 		select {
 		case <-m.Done():
 			return nil, m.Err()
 		case <-time.After(100 * time.Millisecond):
+			return nil, err
 		}
 	}
-	return link, err
 }

@@ -24,6 +24,8 @@ const maxStaleBytes = 16 << 20
 type Link struct {
 	// AgentVersion is the [Version] that the agent speaks.
 	AgentVersion int
+	// Attempts is how many tries [Dial] needed.
+	Attempts int
 
 	mux  *smux.Session
 	done chan struct{}
@@ -57,6 +59,9 @@ func Connect(ctx context.Context, conn net.Conn, hello Hello) (*Link, error) {
 	reply, err := link.Call(ctx, Request{Hello: &hello})
 	if err == nil && (reply.Version < 1 || reply.Version > Version) {
 		err = protocol.ErrSnapshotMismatch.Errorf("the machine's agent has version %d and this host speaks up to %d", reply.Version, Version)
+	}
+	if err == nil && !stop() {
+		err = context.Cause(ctx) // too late: conn is being closed
 	}
 	if err != nil {
 		link.Close()

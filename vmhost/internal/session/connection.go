@@ -102,6 +102,9 @@ func (s *Session) connect() error {
 	if err != nil {
 		return errors.Join(context.Cause(ctx), err)
 	}
+	if link.Attempts > 1 {
+		s.log.Warn("the guest was slow to answer a new link", "attempts", link.Attempts)
+	}
 	c := &connection{link: link, opened: time.Now()}
 	c.ctx, c.cancel = context.WithCancel(s.host.ctx)
 	s.agentVersion = link.AgentVersion
