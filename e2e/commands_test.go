@@ -206,6 +206,14 @@ func (b box) namedShells(t *testing.T) {
 		wantEnding(t, b.result(t, in(command)), protocol.StatusExited, code)
 		b.prints(t, in("echo alive"), "alive")
 	}
+	b.prints(t, in("exec() { exit 9; }; alias() { exit 9; }; source() { exit 9; }"), "")
+	b.prints(t, in("unset -f exec; mkdir /tmp/doomed; cd /tmp/doomed; BASHFUL=yes"), "")
+	b.want(t, "rmdir /tmp/doomed", "")
+	if result := b.result(t, in("echo ran")); result.Stdout != "" || !strings.Contains(result.Stderr, "/tmp/doomed is gone") {
+		t.Errorf("with its folder gone, the shell printed %q and %q", result.Stdout, result.Stderr)
+	}
+	b.prints(t, in("echo $PWD $BASHFUL; cd /tmp"), "/workspace yes")
+	wantEnding(t, b.result(t, in("cd /; kill -TERM $$")), protocol.StatusSignaled, -1)
 	loop := in("cd /; while :; do :; done")
 	loop.Timeout = duration(time.Second)
 	wantEnding(t, b.result(t, loop), protocol.StatusTimedOut, -1)

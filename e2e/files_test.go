@@ -97,6 +97,7 @@ func TestFiles(t *testing.T) {
 		}
 		wantCode(t, failure(b.client.ReadArchive(ctx, b.id, "pipe")), protocol.ErrNotAFolder, "pipe")
 		wantCode(t, b.put(t, "/etc/passwd", strings.Repeat("x", 8<<20)), protocol.ErrPermissionDenied, "/etc/passwd")
+		wantCode(t, b.put(t, "meant-as-folder/", "x"), protocol.ErrNotAFile, "meant-as-folder/")
 		wantCode(t, b.put(t, "pipe/under", "x"), protocol.ErrNotAFolder, "pipe")
 		wantCode(t, b.client.RemoveFile(ctx, b.id, "full"), protocol.ErrFolderNotEmpty, "full")
 		wantCode(t, failure(b.client.MakeFolder(ctx, b.id, "pipe")), protocol.ErrFileExists, "pipe")

@@ -73,7 +73,10 @@ func (r fileRequest) send(first guest.Reply, produce func(io.Writer) error) (gue
 
 // write replaces the file that the path leads to, so a link to it stays a link.
 func (r fileRequest) write() (guest.Reply, error) {
-	path := filepath.Clean(r.Path)
+	path := r.Path
+	if r.asFolder {
+		return guest.Reply{}, notAFile(path + "/")
+	}
 	if h, err := resolve(path); err == nil {
 		path = h.real
 		_ = h.Close()

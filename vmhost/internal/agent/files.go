@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,7 @@ type fileRequest struct {
 	guest.File
 	transfer             *guest.Transfer
 	writable, exportable zone
+	asFolder             bool // the path was given with a slash at its end
 }
 
 func zones(policy protocol.FilePolicy) (writable, exportable zone) {
@@ -42,7 +44,7 @@ func (a *agent) file(request guest.File, stream *guest.Stream) {
 	a.mu.Unlock()
 	r := fileRequest{File: request, transfer: guest.NewTransfer(stream, 0)}
 	defer r.transfer.Close()
-	r.Path = inWorkspace(r.Path)
+	r.asFolder, r.Path = strings.HasSuffix(r.Path, "/"), inWorkspace(r.Path)
 	r.writable, r.exportable = zones(rules.Files)
 
 	var reply guest.Reply
@@ -191,6 +193,9 @@ func (r fileRequest) move() (guest.Reply, error) {
 	defer closeAll(fromDir, toDir)
 	if err = errors.Join(fromErr, toErr); err == nil {
 		err = unix.Renameat(int(fromDir.Fd()), from.name, int(toDir.Fd()), to.name)
+	}
+	if errors.Is(err, syscall.EXDEV) {
+		err = protocol.ErrConflict.Errorf("%q and %q are on different mounts; move it with the command mv", from.path(), to.path())
 	}
 	if err != nil {
 		return guest.Reply{}, err

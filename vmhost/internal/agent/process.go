@@ -52,7 +52,7 @@ func (b *backlog) drop(offset int64) {
 	}
 }
 
-func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, files stdio, afterExit func()) *process {
+func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, files stdio, afterExit func(exited bool)) *process {
 	p := &process{pid: pid, group: cgroupOf(request.Key), window: guest.PipeWindow}
 	p.changed.L = &p.mu
 	if request.PTY != nil {
@@ -72,7 +72,7 @@ func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, 
 		status, outOfCPU := p.wait(exited, request.CPU)
 		exit := describeExit(status, p.group)
 		exit.OutOfCPU = outOfCPU && exit.Signal == "KILL"
-		afterExit()
+		afterExit(status.Exited())
 		p.update(func() { p.reaped = true })
 		// Background children may hold the streams open, so no end of file need come.
 		for _, file := range files.outputs {

@@ -62,7 +62,7 @@ var shellPrologue = strings.Join(strings.Fields(fmt.Sprintf(`
 	__berth_each() {
 		for __berth_name in %[1]s; do
 			case $__berth_name in
-			BASH*|COMP_WORDBREAKS|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|LINENO|PIPESTATUS|PPID|PWD|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|UID|_|__berth_*) ;;
+			BASH|BASHOPTS|BASHPID|BASH_[!E]*|BASH_EXECUTION_STRING|COMP_WORDBREAKS|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|LINENO|PIPESTATUS|PPID|PWD|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|UID|_|__berth_*) ;;
 			*) builtin "$@" "$__berth_name" ;;
 			esac;
 		done;
@@ -71,21 +71,25 @@ var shellPrologue = strings.Join(strings.Fields(fmt.Sprintf(`
 		set +euvx; unset -f builtin; builtin trap - ERR DEBUG RETURN;
 		[[ $BASHPID != "$$" || $__berth_saved ]] || {
 			__berth_saved=1;
-			builtin printf '__berth_each unset -v\nbuiltin cd -- %%q\n' "$PWD";
-			__berth_each declare -p; builtin umask -p;
+			builtin printf '__berth_each unset -v\nbuiltin cd -- %%q || __berth_gone=%%q\n' "$PWD" "$PWD";
+			__berth_each declare -p; builtin umask -p; builtin alias -p;
 			builtin unset -f __berth_each __berth_save;
-			builtin declare -f; builtin alias -p; builtin printf %%s '%[4]s'$'\n';
+			builtin declare -f; builtin printf %%s '%[4]s'$'\n';
 		} >&%[3]d;
 	};
+	shopt -s extglob; source /dev/fd/%[2]d 2>/dev/null;
+	builtin shopt -s expand_aliases;
 	builtin trap '{ __berth_save; } 2>/dev/null' EXIT;
-	builtin shopt -s expand_aliases extglob;
-	builtin source /dev/fd/%[2]d 2>/dev/null; exec %[2]d<&-;`,
+	builtin echo >&%[3]d;`,
 	everyVariable, oldStateFD, newStateFD, strings.TrimSpace(stateEnd))), " ")
 
 func shellCommandLine(request guest.Start, cwd string) []string {
 	script := shellPrologue
 	if request.Cwd != "" {
 		script += " builtin cd -- " + quote(cwd) + " || builtin exit;"
+	} else {
+		// Running somewhere else than the caller believes could destroy files.
+		script += ` [[ ! $__berth_gone ]] || { builtin echo "berth: the shell's folder $__berth_gone is gone, so the command was not run; the shell is now in $PWD" >&2; builtin exit 1; };`
 	}
 	for _, name := range request.OwnEnv {
 		script += " builtin export " + quote(name+"="+request.Env[name]) + ";"
@@ -98,14 +102,15 @@ func shellCommandLine(request guest.Start, cwd string) []string {
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
 // lend gives a command the shell's state. Once it has ended, keep takes the
-// state that it wrote, if that is whole.
-func (s *namedShell) lend(to *syscall.ProcAttr) (keep func(), err error) {
+// state that it wrote, if that is whole and no signal ended it. A bash that
+// exited before it had even read the state would do so every time, so the state is dropped.
+func (s *namedShell) lend(to *syscall.ProcAttr) (keep func(exited bool), err error) {
 	before, beforeErr := memoryFile()
 	after, afterErr := memoryFile()
-	keep = func() {
+	keep = func(exited bool) {
 		defer closeAll(before, after)
 		state, _ := io.ReadAll(io.NewSectionReader(after, 0, maxShellState))
-		if bytes.HasSuffix(state, []byte(stateEnd)) {
+		if exited && (len(state) == 0 || bytes.HasSuffix(state, []byte(stateEnd))) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.state = state

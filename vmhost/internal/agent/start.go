@@ -101,7 +101,7 @@ func (a *agent) launch(request guest.Start, l launch) (*process, error) {
 			CgroupFD:    int(groupDir.Fd()),
 		},
 	}
-	afterExit := func() {}
+	afterExit := func(bool) {}
 	if l.shell != nil {
 		afterExit, err = l.shell.lend(attributes)
 	}
@@ -111,7 +111,7 @@ func (a *agent) launch(request guest.Start, l launch) (*process, error) {
 		pid, exited, err = a.children.spawn(l.program, l.argv, attributes)
 	}
 	if err != nil {
-		afterExit()
+		afterExit(false)
 		closeAll(stdio.input, stdio.outputs[0], stdio.outputs[1])
 		return nil, err
 	}
@@ -121,7 +121,7 @@ func (a *agent) launch(request guest.Start, l launch) (*process, error) {
 // inWorkspace resolves a relative path against the workspace.
 func inWorkspace(path string) string {
 	if filepath.IsAbs(path) {
-		return path
+		return filepath.Clean(path)
 	}
 	return filepath.Join(workspace, path)
 }

@@ -58,6 +58,9 @@ func stdin(r *request) error {
 	last, closeErr := r.flag("close")
 	data, bodyErr := cluster.ReadBody(r.Request)
 	err := cmp.Or(protocol.CheckName("writer", writer), offsetErr, closeErr, bodyErr)
+	if query := r.URL.Query(); err == nil && query.Has("writer") != query.Has("offset") {
+		err = protocol.ErrInvalidRequest.Errorf("give writer and offset together, or neither")
+	}
 	if err == nil && last && r.process.IsTerminal() {
 		err = r.process.CloseInput(r.Context()) // refused, before any input is taken
 	}

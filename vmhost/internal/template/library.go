@@ -24,7 +24,10 @@ import (
 // Default is the name of the built-in template.
 const Default = "default"
 
-const bootTimeout = 5 * time.Minute
+const (
+	bootTimeout = 5 * time.Minute
+	maxShapes   = 64
+)
 
 // Origin names, for good, the base that a session is a clone of.
 type Origin struct {
@@ -95,8 +98,12 @@ func (l *Library) Origin(ctx context.Context, driver machine.Driver, name string
 	if origin.Image, err = l.imageSet(ctx, name); err != nil {
 		return origin, err
 	}
-	identity := sha256.Sum256(fmt.Appendf(nil, "%s %x %v %v %s", origin.Image.Digest, agent, origin.Platform, shape, machine.KernelArgs))
-	origin.Base, err = l.shelf.find(ctx, fmt.Sprintf("bases/%x", identity[:16]), func(ctx context.Context, dir string) error {
+	identity := sha256.Sum256(fmt.Appendf(nil, "%s %x %v %s", origin.Image.Digest, agent, origin.Platform, machine.KernelArgs))
+	family := fmt.Sprintf("bases/%x/", identity[:16])
+	origin.Base, err = l.shelf.find(ctx, fmt.Sprintf("%s%d-%d-%d", family, shape.VCPUs, shape.MemoryMiB, shape.DiskMiB), func(ctx context.Context, dir string) error {
+		if err := l.checkRoom(ctx, family); err != nil {
+			return err
+		}
 		img, err := l.Image(ctx, name)
 		if err != nil {
 			return err
@@ -110,6 +117,15 @@ func (l *Library) Origin(ctx context.Context, driver machine.Driver, name string
 		return nil
 	})
 	return origin, err
+}
+
+// checkRoom refuses one more shape of a template that has too many: each costs a boot, and is stored for good.
+func (l *Library) checkRoom(ctx context.Context, family string) error {
+	shapes, err := l.shelf.bucket.List(ctx, shelfPrefix+family, "", maxShapes)
+	if err == nil && len(shapes) == maxShapes {
+		return protocol.ErrLimitExceeded.Errorf("the template already has %d combinations of vcpus, memory_mib and disk_mib; ask for one that is in use", maxShapes)
+	}
+	return err
 }
 
 // Open returns the base that origin names, unless driver cannot load it.
