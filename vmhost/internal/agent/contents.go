@@ -47,7 +47,7 @@ func (r fileRequest) read() (guest.Reply, error) {
 			return guest.Reply{}, protocol.ErrInvalidRange.Errorf("the range is outside %q, which has %d bytes", h.real, info.Size())
 		}
 	}
-	return r.send(reply, func(to io.Writer) error {
+	return guest.Reply{}, r.send(reply, func(to io.Writer) error {
 		_, err := io.Copy(to, io.NewSectionReader(file, reply.Offset, reply.Length))
 		return err
 	})
@@ -59,16 +59,16 @@ func (r fileRequest) pack() (guest.Reply, error) {
 		return guest.Reply{}, err
 	}
 	defer dir.Close()
-	return r.send(guest.Reply{}, func(to io.Writer) error { return archive.Pack(dir.Root, to) })
+	return guest.Reply{}, r.send(guest.Reply{}, func(to io.Writer) error { return archive.Pack(dir.Root, to) })
 }
 
 // send replies, and sends what produce writes. The reply that follows says whether that was all.
-func (r fileRequest) send(first guest.Reply, produce func(io.Writer) error) (guest.Reply, error) {
+func (r fileRequest) send(first guest.Reply, produce func(io.Writer) error) error {
 	if err := r.transfer.SendReply(first); err != nil {
-		return guest.Reply{}, err
+		return err
 	}
 	buffered := bufio.NewWriterSize(r.transfer, 4*guest.MaxData)
-	return guest.Reply{}, cmp.Or(produce(buffered), buffered.Flush(), r.transfer.End())
+	return cmp.Or(produce(buffered), buffered.Flush(), r.transfer.End())
 }
 
 // write replaces the file that the path leads to, so a link to it stays a link.
