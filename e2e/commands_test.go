@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -18,6 +19,20 @@ type job = protocol.ProcessRequest
 func TestCommands(t *testing.T) {
 	b := sharedUp(t).newBox(t, protocol.CreateRequest{
 		Env: map[string]string{"FROM": "session", "BOTH": "session"}, Limits: protocol.Limits{OutputBytes: 1 << 20},
+	})
+	t.Run("the first command has the host's date, however old the template", func(t *testing.T) {
+		before := time.Now().Unix()
+		date, _ := strconv.ParseInt(strings.TrimSpace(b.result(t, job{Argv: []string{"date", "+%s"}}).Stdout), 10, 64)
+		if after := time.Now().Unix(); date < before-2 || date > after+2 {
+			t.Errorf("the guest said %d between %d and %d", date, before, after)
+		}
+	})
+	t.Run("the template has its tools", func(t *testing.T) {
+		b.want(t, `for tool in git curl vim ps python3 pip node npm; do command -v $tool >/dev/null || echo no $tool; done
+			echo 'int main() { return 7; }' > seven.c; make -s seven; ./seven; echo $?`, "7")
+	})
+	t.Run("orphans are reaped", func(t *testing.T) {
+		b.want(t, `orphan=$(sleep 0.2 >/dev/null & echo $!); while [ -e /proc/$orphan ]; do sleep 0.1; done`, "")
 	})
 	t.Run("streams are separate and byte-exact", func(t *testing.T) {
 		result := b.result(t, job{Command: `printf '\377\000\376ok'; printf 'é\r\n' >&2`})
