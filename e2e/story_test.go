@@ -3,9 +3,11 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -115,13 +117,36 @@ func TestStoryEmbedded(t *testing.T) {
 	if err != nil || !strings.Contains(string(list), p.id) {
 		t.Errorf("berth ls: %v: %s", err, list)
 	}
-	second.cli(t, "rm", p.id)
-	second.cli(t, "rm", p.id)
+
+	second.interrupt(t)
+	closeTheWindow(t, p, data)
+	third := startUp(t, data, "--listen", strings.TrimPrefix(first.url, "http://"))
+	p.want(`echo $LATEST`, "kept")
+	third.cli(t, "rm", p.id)
+	third.cli(t, "rm", p.id)
 	left, _ := filepath.Glob(filepath.Join(data, "bucket/tenants/default/sessions", p.id, "machine/*/*"))
 	folders, _ := os.ReadDir(filepath.Join(data, "vmhost/machines"))
-	if vms := second.machines(); len(left)+len(folders)+len(vms) > 0 {
+	if vms := third.machines(); len(left)+len(folders)+len(vms) > 0 {
 		t.Errorf("a deleted session leaves %v, %v and %v", left, folders, vms)
 	}
+}
+
+// closeTheWindow runs berth up until its output has no reader and it is hung up on.
+func closeTheWindow(t *testing.T, p *person, data string) {
+	cmd := berth(t, "up", "--data", data, "--listen", strings.TrimPrefix(p.site.url, "http://"))
+	output, err := cmd.StdoutPipe()
+	must(t, err)
+	cmd.Stderr = cmd.Stdout
+	must(t, cmd.Start())
+	defer func() { _ = cmd.Process.Kill() }()
+	p.run(`LATEST=kept`)
+	must(t, output.Close())
+	hangUp := syscall.SIGHUP
+	if signal.Ignored(hangUp) { // as berth then does too
+		hangUp = syscall.SIGTERM
+	}
+	must(t, cmd.Process.Signal(hangUp))
+	must(t, cmd.Wait())
 }
 
 func TestStoryAcrossHosts(t *testing.T) {

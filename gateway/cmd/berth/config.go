@@ -10,7 +10,9 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -62,9 +64,22 @@ func withConfig(cmd *cobra.Command, run func(*cobra.Command, *config, *slog.Logg
 		if err != nil {
 			return err
 		}
+		defer outlastTerminal(cmd)()
 		return run(cmd, c, newLogger(cmd.ErrOrStderr(), c.LogLevel, c.LogFormat))
 	}
 	return cmd
+}
+
+// outlastTerminal lets a server store its sessions when its window is closed, or
+// when Ctrl-C ends the program that its output is piped to a moment before it.
+func outlastTerminal(cmd *cobra.Command) (stop func()) {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	if signal.Ignored(syscall.SIGHUP) { // as under nohup
+		return func() {}
+	}
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
+	cmd.SetContext(ctx)
+	return stop
 }
 
 func loadConfig(sources settings.Sources) (*config, error) {
