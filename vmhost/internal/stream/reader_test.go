@@ -54,6 +54,7 @@ func TestPipeThatRetainsLessThanAWindowStillFlows(t *testing.T) {
 			l.Append(t.Context(), noise(window))
 			time.AfterFunc(time.Second, func() { drain(t, r) })
 			wantRoomAfter(t, l, time.Second)
+			synctest.Wait() // or this round's drain takes the next round's bytes too
 		}
 	})
 }
