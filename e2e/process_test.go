@@ -69,6 +69,7 @@ func berth(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(binary(t))
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, "BERTH_") })
+	cmd.Env = append(cmd.Env, "BERTH_POOL_SIZE=0") // so that every machine is a session's
 	if firecracker := os.Getenv("BERTH_TEST_FIRECRACKER"); firecracker != "" {
 		cmd.Env = append(cmd.Env, "BERTH_DRIVER=firecracker", "BERTH_FIRECRACKER="+firecracker, "BERTH_JAILER="+cmp.Or(os.Getenv("BERTH_TEST_JAILER"), "none"))
 	}

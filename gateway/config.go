@@ -17,11 +17,12 @@ type Config struct {
 	AllowedOrigins []Origin          `yaml:"allowed_origins"`
 	Heartbeat      protocol.Duration `yaml:"heartbeat" min:"100ms" max:"10m"`
 	Issuers        []auth.Issuer     `yaml:"issuers"`
+	Previews       PreviewConfig     `yaml:"previews"`
 }
 
 // DefaultConfig listens on loopback, and takes only Berth's own tokens and its own page.
 func DefaultConfig() Config {
-	return Config{Listen: "127.0.0.1:7681", Heartbeat: protocol.Duration(20 * time.Second)}
+	return Config{Listen: "127.0.0.1:7681", Heartbeat: protocol.Duration(20 * time.Second), Previews: defaultPreviewConfig()}
 }
 
 // Origin is where a page that uses Berth may be served from:

@@ -20,7 +20,7 @@ import (
 func (s *server) routes() *echo.Echo {
 	e := echo.New()
 	e.HTTPErrorHandler = s.explain
-	e.Pre(s.identify, middleware.CORSWithConfig(middleware.CORSConfig{
+	e.Pre(s.divertPreviews, s.identify, middleware.CORSWithConfig(middleware.CORSConfig{
 		AllowOriginFunc: func(origin string) (bool, error) { return s.allows(origin), nil },
 		AllowMethods:    []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete},
 		ExposeHeaders:   append([]string{cluster.RequestIDHeader, "Retry-After"}, responseHeaders...),
@@ -65,6 +65,10 @@ func (s *server) routes() *echo.Echo {
 	e.POST(one+"/files/move", once)
 	e.GET(one+"/files/archive", repeatable)
 	e.PUT(one+"/files/archive", s.upload)
+	s.previewRoutes(e)
+	s.templateRoutes(e)
+	s.volumeRoutes(e)
+	s.auditRoutes(e)
 	return e
 }
 
@@ -130,8 +134,10 @@ func (s *server) admit(c echo.Context) (hosts.Caller, auth.Identity, error) {
 		case protocol.ValidName(value):
 		case name == "id":
 			return caller, identity, protocol.ErrSessionNotFound.Errorf("there is no session %.80q", value)
-		default:
+		case name == "pid":
 			return caller, identity, protocol.ErrProcessNotFound.Errorf("the session has no process %.80q", value)
+		default:
+			return caller, identity, protocol.CheckName(name, value)
 		}
 	}
 	return caller, identity, nil

@@ -56,6 +56,21 @@ const (
 	ErrDiskFull           Code = "disk_full"
 	ErrInvalidArchive     Code = "invalid_archive"
 	ErrInvalidRange       Code = "invalid_range"
+	ErrNetworkDenied      Code = "network_denied"
+	ErrPackageDenied      Code = "package_denied"
+	ErrPortClosed         Code = "port_closed"
+	ErrSnapshotNotFound   Code = "snapshot_not_found"
+	ErrVolumeNotFound     Code = "volume_not_found"
+	ErrVolumeInUse        Code = "volume_in_use"
+	ErrNameTaken          Code = "name_taken"
+	ErrBuildFailed        Code = "build_failed"
+	ErrTenantNotFound     Code = "tenant_not_found"
+	ErrTenantDeleted      Code = "tenant_deleted"
+	ErrHostNotFound       Code = "host_not_found"
+	ErrRunningQuota       Code = "running_quota"
+	ErrStoredQuota        Code = "stored_quota"
+	ErrSocketQuota        Code = "socket_quota"
+	ErrRateLimited        Code = "rate_limited"
 	ErrInternal           Code = "internal"
 	ErrSnapshotDamaged    Code = "snapshot_damaged"
 	ErrSnapshotMismatch   Code = "snapshot_incompatible"
@@ -129,6 +144,21 @@ var statuses = map[Code]int{
 	ErrDiskFull:           http.StatusUnprocessableEntity,
 	ErrInvalidArchive:     http.StatusBadRequest,
 	ErrInvalidRange:       http.StatusRequestedRangeNotSatisfiable,
+	ErrNetworkDenied:      http.StatusForbidden,
+	ErrPackageDenied:      http.StatusForbidden,
+	ErrPortClosed:         http.StatusConflict,
+	ErrSnapshotNotFound:   http.StatusNotFound,
+	ErrVolumeNotFound:     http.StatusNotFound,
+	ErrVolumeInUse:        http.StatusConflict,
+	ErrNameTaken:          http.StatusConflict,
+	ErrBuildFailed:        http.StatusUnprocessableEntity,
+	ErrTenantNotFound:     http.StatusNotFound,
+	ErrTenantDeleted:      http.StatusForbidden,
+	ErrHostNotFound:       http.StatusNotFound,
+	ErrRunningQuota:       http.StatusTooManyRequests,
+	ErrStoredQuota:        http.StatusTooManyRequests,
+	ErrSocketQuota:        http.StatusTooManyRequests,
+	ErrRateLimited:        http.StatusTooManyRequests,
 	ErrInternal:           http.StatusInternalServerError,
 	ErrSnapshotDamaged:    http.StatusInternalServerError,
 	ErrSnapshotMismatch:   http.StatusNotImplemented,
@@ -156,7 +186,7 @@ func (c Code) Errorf(format string, args ...any) *Problem {
 	if status >= http.StatusInternalServerError || c == ErrSessionCrashed {
 		p.Fault = FaultPlatform
 	}
-	if status == http.StatusServiceUnavailable {
+	if status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests {
 		p.RetryAfter = 2
 	}
 	return p

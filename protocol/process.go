@@ -48,6 +48,8 @@ type ProcessRequest struct {
 	Cwd     string            `json:"cwd,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
 	User    string            `json:"user,omitempty"`
+	// Secrets are for this process alone, and cannot be brokered.
+	Secrets map[string]Secret `json:"secrets,omitempty"`
 	// Timeout counts time awake. Zero is never; nil asks for the default.
 	Timeout *Duration `json:"timeout,omitempty"`
 	// Stdin keeps a command's input open.

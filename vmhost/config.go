@@ -12,8 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/audit"
+	"github.com/berth-sh/berth/vmhost/internal/collect"
+	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/machine"
 	"github.com/berth-sh/berth/vmhost/internal/machine/qemu"
+	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
@@ -44,6 +48,12 @@ type Config struct {
 	MaxTTL          protocol.Duration `yaml:"max_ttl"`
 	Tenants         map[string]Tenant `yaml:"tenants"`
 	OutputRetention protocol.Duration `yaml:"output_retention"`
+
+	PoolSize   int             `yaml:"pool_size" min:"0" max:"64"`
+	Egress     egress.Config   `yaml:"egress"`
+	Packages   packages.Config `yaml:"packages"`
+	Audit      audit.Config    `yaml:"audit"`
+	Collection collect.Config  `yaml:"collection"`
 }
 
 // Tenant replaces, for one tenant, those of the ceilings that it sets.
@@ -54,14 +64,17 @@ type Tenant struct {
 
 // Limits is [protocol.Limits] as a setting.
 type Limits struct {
-	VCPUs       int `yaml:"vcpus" min:"1" max:"32"`
-	MemoryMiB   int `yaml:"memory_mib" min:"192" max:"262144"`
-	DiskMiB     int `yaml:"disk_mib" min:"64" max:"1048576"`
-	Processes   int `yaml:"processes" min:"16" max:"32768"`
-	OutputBytes int `yaml:"output_bytes" min:"1048576" max:"134217728"`
-	CPUPercent  int `yaml:"cpu_percent" min:"10" max:"3200"`
-	CPUSeconds  int `yaml:"cpu_seconds" min:"1" max:"1000000"`
-	FileMiB     int `yaml:"file_mib" min:"1" max:"1048576"`
+	VCPUs               int `yaml:"vcpus" min:"1" max:"32"`
+	MemoryMiB           int `yaml:"memory_mib" min:"192" max:"262144"`
+	DiskMiB             int `yaml:"disk_mib" min:"64" max:"1048576"`
+	Processes           int `yaml:"processes" min:"16" max:"32768"`
+	OutputBytes         int `yaml:"output_bytes" min:"1048576" max:"134217728"`
+	CPUPercent          int `yaml:"cpu_percent" min:"10" max:"3200"`
+	CPUSeconds          int `yaml:"cpu_seconds" min:"1" max:"1000000"`
+	FileMiB             int `yaml:"file_mib" min:"1" max:"1048576"`
+	NetworkMiB          int `yaml:"network_mib" min:"1" max:"1000000"`
+	NetworkKiBPerSecond int `yaml:"network_kib_per_second" min:"1" max:"1000000"`
+	PackagesMiB         int `yaml:"packages_mib" min:"1" max:"1000000"`
 }
 
 const (
@@ -88,6 +101,7 @@ func DefaultConfig() Config {
 		Limits:          Limits{MemoryMiB: 1024, DiskMiB: 10 << 10, Processes: 1024, OutputBytes: 16 << 20, FileMiB: 10 << 10},
 		MaxLimits:       Limits{VCPUs: 8, MemoryMiB: 8 << 10, DiskMiB: 100 << 10, Processes: 16 << 10, OutputBytes: 64 << 20, FileMiB: 100 << 10},
 		OutputRetention: protocol.Duration(7 * 24 * time.Hour),
+		PoolSize:        1, Audit: audit.DefaultConfig(), Collection: collect.DefaultConfig(),
 	}
 }
 

@@ -67,7 +67,7 @@ func Run(ctx context.Context, config Config, env Environment) error {
 	}
 
 	libraryCtx, closeLibrary := context.WithCancel(ctx)
-	library := template.NewLibrary(libraryCtx, b, snapshots.Shared(), config.Cache, home.machines, env.Log)
+	library := template.NewLibrary(libraryCtx, b, snapshots, config.Cache, home.machines, env.Log)
 	defer library.Wait()
 	defer closeLibrary()
 	options := session.Options{
@@ -120,9 +120,9 @@ func prepare(ctx context.Context, config Config, home *home, library *template.L
 		}
 	}
 	options.Policy = config.policy(options.Driver.Platform().Accelerator)
-	origin, err := library.Origin(ctx, options.Driver, template.Default, session.Shape(options.Policy.Defaults))
+	origin, err := library.Origin(ctx, options.Driver, "", template.Default, session.Shape(options.Policy.Defaults))
 	if err == nil {
-		_, err = library.Open(ctx, options.Driver, origin)
+		_, err = library.Open(ctx, options.Driver, "", origin)
 	}
 	return err
 }
@@ -139,7 +139,7 @@ func advertisedURL(advertise string, listening net.Addr) (string, error) {
 func serve(ctx context.Context, host *session.Host, url string, drainTimeout time.Duration, env Environment) error {
 	requests, endRequests := context.WithCancel(context.Background())
 	defer endRequests()
-	routes := api.New(host, env.ClusterKey, env.Log)
+	routes := api.New(host, api.Parts{}, env.ClusterKey, env.Log)
 	web := &http.Server{
 		Handler: routes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
 		BaseContext: func(net.Listener) context.Context { return requests },

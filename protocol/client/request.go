@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -22,7 +23,9 @@ const (
 // request is one call of the HTTP API. Unless once is set, it is safe to repeat.
 type request struct {
 	method string
-	// path follows /v1/sessions: a session id, a route, a process id, a route.
+	// collection follows /v1/, and is "sessions" if empty.
+	collection string
+	// path follows the collection: a session id, a route, a process id, a route.
 	path           []string
 	query          url.Values
 	header         http.Header
@@ -33,8 +36,8 @@ type request struct {
 }
 
 // address refuses any id that could lead to another route.
-func (c *Client) address(path []string, query url.Values) (string, error) {
-	address := c.url + "/v1/sessions"
+func (c *Client) address(collection string, path []string, query url.Values) (string, error) {
+	address := c.url + "/v1/" + cmp.Or(collection, "sessions")
 	for _, part := range path {
 		if err := protocol.CheckName("the id", part); err != nil {
 			return "", err
@@ -54,7 +57,7 @@ func (c *Client) do(ctx context.Context, r request, receive func(io.ReadCloser) 
 
 // exchange is do for a caller that needs the response's headers.
 func (c *Client) exchange(ctx context.Context, r request, receive func(*http.Response) error) error {
-	address, err := c.address(r.path, r.query)
+	address, err := c.address(r.collection, r.path, r.query)
 	if err != nil {
 		return err
 	}

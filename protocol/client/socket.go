@@ -77,7 +77,7 @@ func (b *broadcast) notify() {
 // Connect opens a socket to a session without waking it. ctx bounds only this
 // call: the socket lasts until Close, or a failure that no retry can mend.
 func (c *Client) Connect(ctx context.Context, sessionID string) (*Socket, error) {
-	address, err := c.address([]string{sessionID, "socket"}, nil)
+	address, err := c.address("", []string{sessionID, "socket"}, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -73,7 +73,12 @@ func settingNames(t reflect.Type) (names []string) {
 
 func TestEverySettingHasARowInTheManual(t *testing.T) {
 	var documented []string
-	for line := range strings.Lines(readCheckoutFile(t, "docs/configuration.md")) {
+	pages, _ := filepath.Glob("../../../docs/*.md") // the pattern is valid
+	var manual string
+	for _, page := range pages {
+		manual += readCheckoutFile(t, "docs/"+filepath.Base(page))
+	}
+	for line := range strings.Lines(manual) {
 		if row, ok := strings.CutPrefix(line, "| `"); ok {
 			firstCell, _, _ := strings.Cut(row, "|")
 			documented = append(documented, regexp.MustCompile(`\w+`).FindAllString(firstCell, -1)...)
@@ -85,7 +90,7 @@ func TestEverySettingHasARowInTheManual(t *testing.T) {
 	}
 	for _, name := range names {
 		if !slices.Contains(documented, name) {
-			t.Errorf("docs/configuration.md has no row for the setting %s", name)
+			t.Errorf("no page in docs has a row for the setting %s", name)
 		}
 	}
 }

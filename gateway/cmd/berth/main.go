@@ -55,7 +55,8 @@ Without those, they use the "berth up" on this computer.`,
 	}
 	root.AddCommand(
 		createCommand(), lsCommand(), shellCommand(), execCommand(), logsCommand(), killCommand(), cpCommand(),
-		pauseCommand(), resumeCommand(), rmCommand(), recordingCommand(), tokenCommand(), versionCommand(),
+		pauseCommand(), resumeCommand(), rmCommand(), recordingCommand(), forwardCommand(), templateCommand(), volumeCommand(), auditCommand(),
+		tokenCommand(), versionCommand(),
 	)
 	root.AddCommand(serverCommands()...)
 	return root

@@ -18,8 +18,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-const defaultUser = "user"
-
 // account is a user of the guest.
 type account struct {
 	name, home, shell string

@@ -54,6 +54,11 @@ func (a *agent) handle(request guest.Request, stream *guest.Stream) {
 	case request.File != nil:
 		a.file(*request.File, stream)
 		return
+	case request.Export != nil:
+		a.export(*request.Export, stream)
+		return
+	case request.Flush != nil:
+		err = flush()
 	case request.Hello != nil:
 		reply.Version, err = guest.Version, a.hello(*request.Hello)
 	case request.Status != nil:

@@ -24,7 +24,7 @@ func (a *agent) hello(hello guest.Hello) error {
 		return p.ended() && !slices.Contains(hello.Live, key)
 	})
 	a.mu.Unlock()
-	err := errors.Join(setClock(hello.Now), reseed(hello.Seed), rename(hello.Hostname), a.bind(hello.Rules))
+	err := errors.Join(setClock(hello.Now), reseed(hello.Seed), rename(hello.Hostname), mountVolumes(hello.Mounts), a.bind(hello.Rules))
 	if hello.Processes > 0 {
 		err = errors.Join(err, workload.write("pids.max", strconv.Itoa(hello.Processes)))
 	}

@@ -16,11 +16,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-const (
-	workspace   = "/workspace"
-	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-)
-
 func (a *agent) start(request guest.Start) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -118,14 +113,6 @@ func (a *agent) launch(request guest.Start, l launch) (*process, error) {
 	return runProcess(request, pid, exited, stdio, afterExit), nil
 }
 
-// inWorkspace resolves a relative path against the workspace.
-func inWorkspace(path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Join(workspace, path)
-}
-
 // commandLine never asks for a login shell, whose profile would replace PATH:
 // a terminal, a shell string and an argv must all find the same programs.
 func commandLine(request guest.Start, user account) []string {
@@ -136,22 +123,6 @@ func commandLine(request guest.Start, user account) []string {
 		return []string{cmp.Or(ifExists("/bin/bash"), "/bin/sh"), "-c", request.Command}
 	}
 	return []string{user.shell}
-}
-
-func environment(request guest.Start, user account) map[string]string {
-	env := map[string]string{
-		"PATH":    filepath.Join(user.home, ".local/bin") + ":" + defaultPath,
-		"HOME":    user.home,
-		"USER":    user.name,
-		"LOGNAME": user.name,
-		"SHELL":   user.shell,
-		"LANG":    "C.UTF-8",
-	}
-	if request.PTY != nil {
-		env["TERM"], env["COLORTERM"] = "xterm-256color", "truecolor"
-	}
-	maps.Copy(env, request.Env)
-	return env
 }
 
 func flatten(env map[string]string) (pairs []string) {

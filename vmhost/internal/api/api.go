@@ -9,17 +9,29 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"net/http"
 	"sync"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
+
+// Parts is what a host serves beside its sessions.
+type Parts struct {
+	Templates *template.Library
+	Volumes   *volume.Store
+	Trail     *audit.Trail
+}
 
 // Server is an [http.Handler].
 type Server struct {
+	Parts
 	host     *session.Host
 	key      []byte
 	log      *slog.Logger
@@ -41,11 +53,11 @@ type request struct {
 type handler func(*request) error
 
 // New returns a server for gateways that hold the cluster key.
-func New(host *session.Host, key []byte, log *slog.Logger) *Server {
-	s := &Server{host: host, key: key, log: log, routes: http.NewServeMux()}
+func New(host *session.Host, parts Parts, key []byte, log *slog.Logger) *Server {
+	s := &Server{Parts: parts, host: host, key: key, log: log, routes: http.NewServeMux()}
 	const one, process, files = "/v1/sessions/{id}", "/v1/sessions/{id}/processes/{pid}", "/v1/sessions/{id}/files"
 	const watch, attach, own = cluster.AccessWatch, cluster.AccessAttach, cluster.AccessOwn
-	for pattern, handle := range map[string]handler{
+	routes := map[string]handler{
 		"POST /v1/sessions":             s.create,
 		"GET /v1/sessions":              s.list,
 		"GET " + one:                    s.inSession(watch, getSession),
@@ -75,7 +87,11 @@ func New(host *session.Host, key []byte, log *slog.Logger) *Server {
 		"POST " + files + "/move":       s.inFiles(guest.OpMove, operate),
 		"GET " + files + "/archive":     s.inFiles(guest.OpPack, download),
 		"PUT " + files + "/archive":     s.inFiles(guest.OpUnpack, upload),
-	} {
+	}
+	for _, more := range []map[string]handler{s.portRoutes(), s.templateRoutes(), s.volumeRoutes(), s.auditRoutes()} {
+		maps.Copy(routes, more)
+	}
+	for pattern, handle := range routes {
 		s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, handle) })
 	}
 	return s

@@ -40,6 +40,14 @@ type Request struct {
 	Signal *Signal   `json:"signal,omitempty"`
 	File   *File     `json:"file,omitempty"`
 	Settle *struct{} `json:"settle,omitempty"`
+	// Flush writes every disk's cache, so that a snapshot's disks stand without its memory.
+	Flush *struct{} `json:"flush,omitempty"`
+	// Secrets replaces all of the session's secret files.
+	Secrets *Secrets `json:"secrets,omitempty"`
+	// Changes asks what has changed in the workspace since it was last asked.
+	Changes *struct{} `json:"changes,omitempty"`
+	// Export streams the root file system, to make a template of.
+	Export *Export `json:"export,omitempty"`
 }
 
 // Reply answers a request.
@@ -51,6 +59,7 @@ type Reply struct {
 	Status  *Status            `json:"status,omitempty"`
 	Info    *protocol.FileInfo `json:"info,omitempty"`
 	List    *protocol.FileList `json:"list,omitempty"`
+	Changes *Changes           `json:"changes,omitempty"`
 	// Offset and Length are the part of a file that follows.
 	Offset int64 `json:"offset,omitempty"`
 	Length int64 `json:"length,omitempty"`
@@ -72,6 +81,36 @@ type Hello struct {
 	Rules Rules `json:"rules"`
 	// Live lists the processes that the host will still follow. The agent forgets other ended ones.
 	Live []Key `json:"live"`
+	// Authority is the certificate, in PEM, that the guest is to trust.
+	Authority string  `json:"authority,omitempty"`
+	Secrets   Secrets `json:"secrets,omitzero"`
+	// Mounts are the session's volumes. Every hello has them all.
+	Mounts []Mount `json:"mounts,omitempty"`
+}
+
+// Secrets is the secret files of a session. Any other that the agent holds for the session is removed.
+type Secrets struct {
+	Files []SecretFile `json:"files,omitempty"`
+	// Keep lists the processes whose own secret files stay.
+	Keep []Key `json:"keep,omitempty"`
+}
+
+// SecretFile lies in SecretsFolder or, if it is a process's, in a folder there that is named by its key.
+type SecretFile struct {
+	Name string `json:"name"`
+	Data []byte `json:"data"`
+	Mode uint32 `json:"mode"`
+	// ExpiresAt, unless zero, is when the agent removes it.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+}
+
+// SecretsFolder is on a tmpfs.
+const SecretsFolder = "/run/secrets"
+
+// Changes is some of the paths that were made, changed or removed.
+type Changes struct {
+	Paths     []string `json:"paths"`
+	Truncated bool     `json:"truncated,omitempty"`
 }
 
 // Rules is what a session forbids inside its guest.
@@ -87,6 +126,13 @@ type Status struct {
 	CPU time.Duration `json:"cpu"`
 	// Jobs lists the terminals in which something other than a shell has the foreground.
 	Jobs []Key `json:"jobs"`
+	// Ports are the TCP ports on which anything but the agent listens.
+	Ports []int `json:"ports,omitempty"`
+	// PeakMemory is the most that all processes have used at once. DiskRead and DiskWritten count from the boot.
+	PeakMemory  int64 `json:"peak_memory,omitempty"`
+	DiskUsed    int64 `json:"disk_used,omitempty"`
+	DiskRead    int64 `json:"disk_read,omitempty"`
+	DiskWritten int64 `json:"disk_written,omitempty"`
 }
 
 // Start starts a process, unless its key exists. With neither Command nor Argv it is the user's shell.
@@ -103,6 +149,10 @@ type Start struct {
 	// Shell names the state that Command starts from. OwnEnv lists the names in Env that override it.
 	Shell  string   `json:"shell,omitempty"`
 	OwnEnv []string `json:"own_env,omitempty"`
+	// Secrets are files that go when the process ends.
+	Secrets []SecretFile `json:"secrets,omitempty"`
+	// SecretEnv lists the names in Env whose values a named shell must not keep.
+	SecretEnv []string `json:"secret_env,omitempty"`
 	// CPU, unless zero, is how much the process tree may use.
 	CPU time.Duration `json:"cpu,omitempty"`
 }

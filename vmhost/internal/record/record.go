@@ -61,6 +61,8 @@ type Record struct {
 	Output        snapshot.Ref `json:"output,omitempty"`
 	StoredAt      time.Time    `json:"stored_at,omitzero"`
 	StoredBytes   int64        `json:"stored_bytes,omitempty"`
+	// Shared means that others may refer to what lies under the session's prefix, so only collection deletes any of it.
+	Shared bool `json:"shared,omitempty"`
 
 	Limits      protocol.Limits   `json:"limits"`
 	IdleTimeout protocol.Duration `json:"idle_timeout"`

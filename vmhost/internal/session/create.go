@@ -65,7 +65,7 @@ func (s *Session) create(fresh record.Record, request protocol.CreateRequest) (e
 	if free := h.FreeMiB(); fresh.Limits.MemoryMiB > free {
 		return noCapacity(fresh.Limits.MemoryMiB, free)
 	}
-	if fresh.Origin, err = h.Templates.Origin(h.ctx, h.Driver, fresh.Template, Shape(fresh.Limits)); err != nil {
+	if fresh.Origin, err = h.Templates.Origin(h.ctx, h.Driver, s.tenant, fresh.Template, Shape(fresh.Limits)); err != nil {
 		return err
 	}
 	if err := cmp.Or(s.unlock(), s.claim()); err != nil {

@@ -26,8 +26,8 @@ import (
 
 // Templates finds the bases that sessions are clones of. It is a [*template.Library].
 type Templates interface {
-	Origin(ctx context.Context, driver machine.Driver, name string, shape template.Shape) (template.Origin, error)
-	Open(ctx context.Context, driver machine.Driver, origin template.Origin) (*template.Base, error)
+	Origin(ctx context.Context, driver machine.Driver, tenant, name string, shape template.Shape) (template.Origin, error)
+	Open(ctx context.Context, driver machine.Driver, tenant string, origin template.Origin) (*template.Base, error)
 }
 
 // Options is what a host works with.

@@ -58,11 +58,11 @@ func (h *standInHost) Restore(_ context.Context, spec machine.Spec, _ machine.Sn
 
 type standInTemplates struct{ dir string }
 
-func (standInTemplates) Origin(_ context.Context, driver machine.Driver, _ string, shape template.Shape) (template.Origin, error) {
+func (standInTemplates) Origin(_ context.Context, driver machine.Driver, _, _ string, shape template.Shape) (template.Origin, error) {
 	return template.Origin{Shape: shape, Platform: driver.Platform()}, nil
 }
 
-func (s standInTemplates) Open(_ context.Context, driver machine.Driver, origin template.Origin) (*template.Base, error) {
+func (s standInTemplates) Open(_ context.Context, driver machine.Driver, _ string, origin template.Origin) (*template.Base, error) {
 	return &template.Base{Driver: driver, Shape: origin.Shape, Dir: s.dir}, nil
 }
 

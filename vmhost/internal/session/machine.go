@@ -15,7 +15,7 @@ import (
 // startMachine restores a frozen machine: a clone of the base, with changes unless they are nil.
 func (s *Session) startMachine(r record.Record, changes *snapshot.Manifest) error {
 	h := s.host
-	base, err := h.Templates.Open(h.ctx, h.Driver, r.Origin)
+	base, err := h.Templates.Open(h.ctx, h.Driver, s.tenant, r.Origin)
 	if err != nil {
 		return err
 	}

@@ -101,6 +101,12 @@ func (v *Vault) cipher(name string) cipher.AEAD {
 	return aead
 }
 
+// Derive returns 32 bytes for a purpose, which are the same on every host and reveal nothing of the key.
+func (v *Vault) Derive(purpose string) []byte {
+	key, _ := hkdf.Key(sha256.New, v.key, []byte("derive"), purpose, 32) // a length that SHA-256 can give
+	return key
+}
+
 // Seal encrypts a small value so that only Unseal with the same name opens it.
 func (v *Vault) Seal(name string, plain []byte) []byte {
 	return v.cipher(name).Seal([]byte(header), nil, plain, []byte(header))

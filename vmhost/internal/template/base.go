@@ -37,6 +37,8 @@ type Base struct {
 	Dir    string
 	// CPUPercent is for the machines that are restored from it: see [machine.Spec].
 	CPUPercent int
+	// Release, unless nil, lets the cache remove the base's files again.
+	Release func()
 }
 
 func (b *Base) spec(dir string) machine.Spec {
@@ -46,9 +48,13 @@ func (b *Base) spec(dir string) machine.Spec {
 	}}
 }
 
+func (b *Base) boot(ctx context.Context, dir string, kernel machine.Kernel) (machine.Machine, error) {
+	return b.Driver.Boot(ctx, b.spec(dir), kernel)
+}
+
 // Restore makes a frozen machine in the empty folder dir: a clone of the base
 // or, unless changes is nil, of what Save stored.
-func (b *Base) Restore(ctx context.Context, dir string, changes *snapshot.Manifest) (machine.Machine, error) {
+func (b *Base) Restore(ctx context.Context, dir string, changes *snapshot.Manifest, volumes ...machine.Drive) (machine.Machine, error) {
 	disk, err := os.OpenFile(filepath.Join(dir, diskFile), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err

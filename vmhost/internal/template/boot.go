@@ -47,7 +47,7 @@ func (b *Base) withBooted(ctx context.Context, machines string, use func(machine
 	if err := errors.Join(b.writeInitramfs(kernel.Initramfs), image.MakeDisk(ctx, filepath.Join(dir, diskFile), b.Shape.DiskMiB)); err != nil {
 		return err
 	}
-	m, err := b.Driver.Boot(ctx, b.spec(dir), kernel)
+	m, err := b.boot(ctx, dir, kernel)
 	if err != nil {
 		return err
 	}

@@ -31,6 +31,8 @@ const (
 
 // Origin names, for good, the base that a session is a clone of.
 type Origin struct {
+	// Version is that of the template, and zero for the built-in one.
+	Version  int              `json:"version,omitempty"`
 	Image    Set              `json:"image"`
 	Base     Set              `json:"base"`
 	Shape    Shape            `json:"shape"`
@@ -47,8 +49,8 @@ type Library struct {
 // NewLibrary returns a library that caches in the folder cache, which hosts may
 // share, and boots in the folder machines. Its work goes on while ctx lasts,
 // even if the caller who asked for it has gone.
-func NewLibrary(ctx context.Context, b bucket.Bucket, shared *snapshot.Vault, cache, machines string, log *slog.Logger) *Library {
-	return &Library{shelf: newShelf(ctx, b, shared, cache, log), machines: machines, log: log}
+func NewLibrary(ctx context.Context, b bucket.Bucket, store *snapshot.Store, cache, machines string, log *slog.Logger) *Library {
+	return &Library{shelf: newShelf(ctx, b, store.Shared(), cache, log), machines: machines, log: log}
 }
 
 // Wait returns when the work that was under way has stopped, after the library's context has ended.
@@ -89,7 +91,7 @@ func (l *Library) Image(ctx context.Context, name string) (image.Image, error) {
 }
 
 // Origin returns the base for new sessions of a template and shape. It is in the bucket.
-func (l *Library) Origin(ctx context.Context, driver machine.Driver, name string, shape Shape) (Origin, error) {
+func (l *Library) Origin(ctx context.Context, driver machine.Driver, tenant, name string, shape Shape) (Origin, error) {
 	origin := Origin{Shape: shape, Platform: driver.Platform()}
 	agent, err := agentDigest()
 	if err != nil {
@@ -129,7 +131,7 @@ func (l *Library) checkRoom(ctx context.Context, family string) error {
 }
 
 // Open returns the base that origin names, unless driver cannot load it.
-func (l *Library) Open(ctx context.Context, driver machine.Driver, origin Origin) (*Base, error) {
+func (l *Library) Open(ctx context.Context, driver machine.Driver, tenant string, origin Origin) (*Base, error) {
 	if err := driver.Platform().Loads(origin.Platform); err != nil {
 		return nil, err
 	}

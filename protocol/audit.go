@@ -1,0 +1,84 @@
+package protocol
+
+import "time"
+
+// AuditKind is what an [AuditEvent] tells of.
+type AuditKind string
+
+// The kinds of event, each with the fields that it sets.
+const (
+	AuditCreated    AuditKind = "session.created"    // Template, Name of the parent or snapshot
+	AuditState      AuditKind = "session.state"      // State, Reason, Detail
+	AuditUpdated    AuditKind = "session.updated"    // Detail names the fields
+	AuditCheckpoint AuditKind = "session.checkpoint" // Bytes
+	AuditForked     AuditKind = "session.forked"     // Name of the fork
+	AuditSnapshot   AuditKind = "session.snapshot"   // Name
+	AuditCleared    AuditKind = "session.cleared"    // Detail says what was removed
+	AuditAttached   AuditKind = "attachment.opened"  // Detail says to what; Port for a preview or a forward
+	AuditDetached   AuditKind = "attachment.closed"
+	AuditStarted    AuditKind = "process.started"    // Process, Command
+	AuditEnded      AuditKind = "process.ended"      // Process, Status, ExitCode
+	AuditLookup     AuditKind = "network.lookup"     // Name, Result, Detail
+	AuditConnection AuditKind = "network.connection" // Name, Address, Port, Result, Detail, BytesSent, BytesReceived
+	AuditPackage    AuditKind = "package"            // Registry, Name, Version, Source, Result, Detail, Bytes
+	AuditFile       AuditKind = "file"               // Op, Path, Result, Detail, Bytes
+	AuditChanges    AuditKind = "workspace.changed"  // Paths, Truncated, ReportedByGuest
+	AuditRefused    AuditKind = "request.refused"    // Code, Detail
+	AuditDropped    AuditKind = "audit.dropped"      // Count events could not be kept
+)
+
+// The results of what a policy decides on.
+const (
+	ResultAllowed = "allowed"
+	ResultRefused = "refused" // by policy
+	ResultFailed  = "failed"
+)
+
+// AuditEvent is one entry of a session's audit trail.
+type AuditEvent struct {
+	// ID orders events, and resumes a list or a stream after this one.
+	ID      string    `json:"id"`
+	At      time.Time `json:"at"`
+	Kind    AuditKind `json:"kind"`
+	Tenant  string    `json:"tenant"`
+	Session string    `json:"session"`
+	// Subject and RequestID say who asked, where someone did.
+	Subject   string `json:"subject,omitempty"`
+	RequestID string `json:"request_id,omitempty"`
+	Host      string `json:"host,omitempty"`
+
+	State     State    `json:"state,omitempty"`
+	Reason    Reason   `json:"reason,omitempty"`
+	Template  string   `json:"template,omitempty"`
+	Process   string   `json:"process,omitempty"`
+	Command   string   `json:"command,omitempty"`
+	Status    Status   `json:"status,omitempty"`
+	ExitCode  *int     `json:"exit_code,omitempty"`
+	Name      string   `json:"name,omitempty"`
+	Address   string   `json:"address,omitempty"`
+	Port      int      `json:"port,omitempty"`
+	Registry  string   `json:"registry,omitempty"`
+	Version   string   `json:"version,omitempty"`
+	Source    string   `json:"source,omitempty"`
+	Op        string   `json:"op,omitempty"`
+	Path      string   `json:"path,omitempty"`
+	Paths     []string `json:"paths,omitempty"`
+	Truncated bool     `json:"truncated,omitempty"`
+	// ReportedByGuest marks what root in the guest could have made up.
+	ReportedByGuest bool `json:"reported_by_guest,omitempty"`
+
+	Result        string `json:"result,omitempty"`
+	Code          Code   `json:"code,omitempty"`
+	Detail        string `json:"detail,omitempty"`
+	Count         int    `json:"count,omitempty"`
+	Bytes         int64  `json:"bytes,omitempty"`
+	BytesSent     int64  `json:"bytes_sent,omitempty"`
+	BytesReceived int64  `json:"bytes_received,omitempty"`
+}
+
+// AuditList is one page of GET .../audit, oldest first.
+type AuditList struct {
+	Events []AuditEvent `json:"events"`
+	// NextCursor is empty on the last page.
+	NextCursor string `json:"next_cursor,omitempty"`
+}

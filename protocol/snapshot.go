@@ -1,0 +1,50 @@
+package protocol
+
+import "time"
+
+// MaxForks is the most sessions that one call may fork.
+const MaxForks = 64
+
+// ForkRequest is the body of POST .../fork and .../forks. What it leaves out is as the parent has it.
+type ForkRequest struct {
+	// Count is for .../forks only.
+	Count int `json:"count,omitempty"`
+	// Secrets hands the parent's secrets to the fork.
+	Secrets bool `json:"secrets,omitempty"`
+	// Metadata is added to the parent's.
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	IdleTimeout *Duration         `json:"idle_timeout,omitempty"`
+	// TTL counts from the fork, and is never the parent's.
+	TTL Duration `json:"ttl,omitempty"`
+	// Paused leaves the fork asleep until it is used, so it takes no room on any host.
+	Paused bool `json:"paused,omitempty"`
+}
+
+// Snapshot is a session at one instant, kept under a name until it is deleted.
+type Snapshot struct {
+	Name string `json:"name"`
+	// Session is the one that it was taken of, and Subject that session's owner.
+	Session   string    `json:"session"`
+	Subject   string    `json:"subject"`
+	Template  string    `json:"template"`
+	Limits    Limits    `json:"limits"`
+	Driver    string    `json:"driver"`
+	CreatedAt time.Time `json:"created_at"`
+}
+
+// SnapshotRequest is the body of POST .../snapshots. Without a name, the snapshot gets a random one.
+type SnapshotRequest struct {
+	Name string `json:"name,omitempty"`
+}
+
+// SnapshotList is one page of GET /v1/snapshots, in order of name.
+type SnapshotList struct {
+	Snapshots  []Snapshot `json:"snapshots"`
+	NextCursor string     `json:"next_cursor,omitempty"`
+}
+
+// RollbackRequest is the body of POST .../rollback.
+type RollbackRequest struct {
+	// Snapshot must have been taken of this session.
+	Snapshot string `json:"snapshot"`
+}

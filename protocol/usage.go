@@ -1,0 +1,18 @@
+package protocol
+
+// Usage is what a session has used since it was created. What a dead host had not stored is missing.
+type Usage struct {
+	AwakeSeconds float64 `json:"awake_seconds"`
+	// The guest reports these five.
+	CPUSeconds       float64 `json:"cpu_seconds"`
+	PeakMemoryBytes  int64   `json:"peak_memory_bytes"`
+	DiskUsedBytes    int64   `json:"disk_used_bytes"`
+	DiskReadBytes    int64   `json:"disk_read_bytes"`
+	DiskWrittenBytes int64   `json:"disk_written_bytes"`
+
+	NetworkSentBytes     int64 `json:"network_sent_bytes"`
+	NetworkReceivedBytes int64 `json:"network_received_bytes"`
+	PackageBytes         int64 `json:"package_bytes"`
+	// StoredBytes is the size of the packs that it needs in the bucket, which its forks may share.
+	StoredBytes int64 `json:"stored_bytes"`
+}

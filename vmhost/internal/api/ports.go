@@ -1,0 +1,5 @@
+//go:build linux
+
+package api
+
+func (s *Server) portRoutes() map[string]handler { return nil }

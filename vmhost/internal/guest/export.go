@@ -1,0 +1,4 @@
+package guest
+
+// Export asks for the root file system.
+type Export struct{}
