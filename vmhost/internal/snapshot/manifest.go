@@ -107,6 +107,15 @@ func (m *Manifest) Sizes() map[string]int64 {
 	return sizes
 }
 
+// Bytes returns the size of the packs that the snapshot uses, which others may use too.
+func (m *Manifest) Bytes() int64 {
+	var total int64
+	for _, size := range m.Packs {
+		total += int64(size)
+	}
+	return total
+}
+
 // Retire deletes the manifest and those of its packs that no survivor uses.
 // Every other snapshot that could use them must be among the survivors, which may include nil.
 func (m *Manifest) Retire(ctx context.Context, survivors ...*Manifest) error {
