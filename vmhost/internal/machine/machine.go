@@ -65,7 +65,8 @@ const (
 	SerialPort = "berth"
 )
 
-// Spec describes a machine. A restore repeats the one that was booted, but for its paths.
+// Spec describes a machine. A restore repeats the one that was booted, but for
+// its paths, and for drives that may be shorter.
 type Spec struct {
 	// Dir is an existing folder for this machine alone, whose path may be long
 	// and whose name is unique on the host. The caller removes it after Close.

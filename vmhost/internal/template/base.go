@@ -4,6 +4,7 @@ package template
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -21,6 +22,9 @@ const (
 	diskFile   = "disk"
 	stateFile  = "state"
 )
+
+// vacantFile, in a machine's folder, is behind each slot that has no volume.
+const vacantFile = "vacant"
 
 // Shape is the size of a machine. Each shape of a template has its own base.
 type Shape struct {
@@ -41,20 +45,41 @@ type Base struct {
 	Release func()
 }
 
-func (b *Base) spec(dir string) machine.Spec {
-	return machine.Spec{Dir: dir, VCPUs: b.Shape.VCPUs, MemoryMiB: b.Shape.MemoryMiB, CPUPercent: b.CPUPercent, Drives: []machine.Drive{
-		{Path: b.Image.Root(), ReadOnly: true},
-		{Path: filepath.Join(dir, diskFile)},
-	}}
+// spec puts the volumes in their slots. The other slots share a sparse file of vacantBytes, which it makes in dir.
+func (b *Base) spec(dir string, volumes []machine.Drive, vacantBytes int64) (machine.Spec, error) {
+	vacant := filepath.Join(dir, vacantFile)
+	drives := []machine.Drive{{Path: b.Image.Root(), ReadOnly: true}, {Path: filepath.Join(dir, diskFile)}}
+	for len(drives) < machine.DrivesWithSlots {
+		drives = append(drives, machine.Drive{Path: vacant, ReadOnly: len(drives) < machine.FirstWritableSlot})
+	}
+	var slots machine.Slots
+	for _, volume := range volumes {
+		slot, err := slots.Next(volume.ReadOnly)
+		if err != nil {
+			return machine.Spec{}, err
+		}
+		drives[slot] = volume
+	}
+	err := errors.Join(os.WriteFile(vacant, nil, 0o600), os.Truncate(vacant, vacantBytes), os.Chmod(vacant, readable))
+	return machine.Spec{Dir: dir, VCPUs: b.Shape.VCPUs, MemoryMiB: b.Shape.MemoryMiB, CPUPercent: b.CPUPercent, Drives: drives}, err
 }
 
 func (b *Base) boot(ctx context.Context, dir string, kernel machine.Kernel) (machine.Machine, error) {
-	return b.Driver.Boot(ctx, b.spec(dir), kernel)
+	spec, err := b.spec(dir, nil, machine.SlotBytes)
+	if err != nil {
+		return nil, err
+	}
+	return b.Driver.Boot(ctx, spec, kernel)
 }
 
-// Restore makes a frozen machine in the empty folder dir: a clone of the base
-// or, unless changes is nil, of what Save stored.
+// Restore makes a frozen machine in the folder dir, which holds nothing but
+// volumes: a clone of the base or, unless changes is nil, of what Save stored.
+// The volumes come in the order of the hello's mounts.
 func (b *Base) Restore(ctx context.Context, dir string, changes *snapshot.Manifest, volumes ...machine.Drive) (machine.Machine, error) {
+	spec, err := b.spec(dir, volumes, 0)
+	if err != nil {
+		return nil, err
+	}
 	disk, err := os.OpenFile(filepath.Join(dir, diskFile), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
@@ -76,7 +101,7 @@ func (b *Base) Restore(ctx context.Context, dir string, changes *snapshot.Manife
 	if err != nil {
 		return nil, err
 	}
-	return b.Driver.Restore(ctx, b.spec(dir), from)
+	return b.Driver.Restore(ctx, spec, from)
 }
 
 // Save writes how a frozen machine, restored in dir, differs from the base.

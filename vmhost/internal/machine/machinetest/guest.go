@@ -22,6 +22,7 @@ type clone struct {
 	link    *guest.Link
 	stored  *snapshot.Manifest
 	lastKey guest.Key
+	volumes []volume
 }
 
 func must(t *testing.T, err error) {
@@ -32,9 +33,9 @@ func must(t *testing.T, err error) {
 }
 
 // start restores the base, or stored if that is not nil.
-func (e *exam) start(t *testing.T, stored *snapshot.Manifest) *clone {
+func (e *exam) start(t *testing.T, stored *snapshot.Manifest, volumes ...volume) *clone {
 	t.Helper()
-	c := &clone{t: t, exam: e, stored: stored}
+	c := &clone{t: t, exam: e, stored: stored, volumes: volumes}
 	t.Cleanup(c.stop)
 	c.wake()
 	return c
@@ -51,7 +52,7 @@ func (c *clone) wake() {
 	var err error
 	c.dir, err = os.MkdirTemp(c.exam.machines, "clone-")
 	must(c.t, err)
-	c.machine, err = c.exam.base.Restore(ctx, c.dir, c.stored)
+	c.machine, err = c.exam.base.Restore(ctx, c.dir, c.stored, c.drives()...)
 	must(c.t, err)
 	c.thaw()
 }
@@ -62,7 +63,7 @@ func (c *clone) thaw() {
 	defer cancel()
 	must(c.t, c.machine.Thaw(ctx))
 	var err error
-	c.link, err = guest.Dial(ctx, c.machine, guest.Hello{Hostname: "clone"})
+	c.link, err = guest.Dial(ctx, c.machine, guest.Hello{Hostname: "clone", Mounts: c.mounts()})
 	must(c.t, err)
 }
 

@@ -40,6 +40,7 @@ func Run(t *testing.T, driver machine.Driver) {
 	t.Run("ChecksumsHoldOverPausesUnderLoad", e.checksumsHold)
 	t.Run("LinkComesBackAfterPausesUnderTraffic", e.linkComesBack)
 	t.Run("SnapshotOfAMachineThatKeepsRunning", e.keepsRunning)
+	t.Run("VolumesFillTheirSlots", e.volumesFillSlots)
 	t.Run("KernelPanicIsReported", func(t *testing.T) {
 		c := e.start(t, nil)
 		c.provoke("echo c > /proc/sysrq-trigger")
