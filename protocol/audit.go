@@ -27,6 +27,15 @@ const (
 	AuditDropped    AuditKind = "audit.dropped"      // Count events could not be kept
 )
 
+// AuditKinds is every kind of event.
+var AuditKinds = []AuditKind{
+	AuditCreated, AuditState, AuditUpdated, AuditCheckpoint, AuditForked, AuditSnapshot, AuditCleared, AuditAttached, AuditDetached,
+	AuditStarted, AuditEnded, AuditLookup, AuditConnection, AuditPackage, AuditFile, AuditChanges, AuditRefused, AuditDropped,
+}
+
+// EventsStart is the cursor of the oldest event that a tenant's stream still has.
+const EventsStart = "start"
+
 // The results of what a policy decides on.
 const (
 	ResultAllowed = "allowed"
@@ -36,12 +45,16 @@ const (
 
 // AuditEvent is one entry of a session's audit trail.
 type AuditEvent struct {
-	// ID orders events, and resumes a list or a stream after this one.
-	ID      string    `json:"id"`
+	// ID orders a session's events, and resumes its list after this one.
+	ID string `json:"id"`
+	// Cursor is set in the tenant's stream, and resumes that after this event.
+	Cursor  string    `json:"cursor,omitempty"`
 	At      time.Time `json:"at"`
 	Kind    AuditKind `json:"kind"`
 	Tenant  string    `json:"tenant"`
 	Session string    `json:"session"`
+	// Owner is the subject that created the session.
+	Owner string `json:"owner,omitempty"`
 	// Subject and RequestID say who asked, where someone did.
 	Subject   string `json:"subject,omitempty"`
 	RequestID string `json:"request_id,omitempty"`
