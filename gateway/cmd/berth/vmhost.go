@@ -46,6 +46,9 @@ func runVMHost(cmd *cobra.Command, c *config, log *slog.Logger) error {
 func (c *config) vmhostEnvironment(address string, log *slog.Logger) (env vmhost.Environment, err error) {
 	clusterKey, clusterErr := c.key("cluster", log)
 	masterKey, masterErr := c.key("master", log)
+	if masterErr == nil {
+		masterKey, masterErr = c.masterKeys()
+	}
 	env = vmhost.Environment{Data: c.Data, ClusterKey: clusterKey, MasterKey: masterKey, Log: log}
 	if err = errors.Join(clusterErr, masterErr); err == nil {
 		env.Listener, err = listen(address, "vmhost_listen")

@@ -48,6 +48,12 @@ func Redact(url string) string {
 	return at.String()
 }
 
+// Remote reports whether a URL names a bucket in S3.
+func Remote(url string) bool {
+	at, err := parseURL(url)
+	return err == nil && at.folder == ""
+}
+
 // location is a parsed URL: a folder, or else a place in S3.
 type location struct {
 	folder string

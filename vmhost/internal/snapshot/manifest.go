@@ -135,33 +135,8 @@ func (m *Manifest) Retire(ctx context.Context, survivors ...*Manifest) error {
 func (v *Vault) remove(ctx context.Context, names []string) error {
 	var failures []error
 	for _, name := range names {
+		v.cache.drop(name)
 		failures = append(failures, v.bucket.Delete(ctx, name))
 	}
 	return errors.Join(failures...)
-}
-
-// reusable returns the chunks that a successor may point at, by their sums. It
-// leaves out packs that are mostly dead, and small ones once there are many, so
-// that a long line of pauses makes neither the bucket nor a wake grow.
-func (m *Manifest) reusable() map[string]chunk {
-	const smallPack, manySmall = packBytes / 4, 8
-	chunks, live := map[string]chunk{}, map[string]int{}
-	for _, f := range m.Files {
-		for _, b := range f.Blocks {
-			if _, seen := chunks[string(b.Sum)]; b.Pages != 0 && !seen {
-				chunks[string(b.Sum)] = b.chunk
-				live[b.Pack] += b.Length
-			}
-		}
-	}
-	small := 0
-	for _, size := range live {
-		if size < smallPack {
-			small++
-		}
-	}
-	maps.DeleteFunc(chunks, func(_ string, c chunk) bool {
-		return live[c.Pack] < m.Packs[c.Pack]/4 || small > manySmall && live[c.Pack] < smallPack
-	})
-	return chunks
 }

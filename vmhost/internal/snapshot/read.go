@@ -37,19 +37,15 @@ func (m *Manifest) Extract(ctx context.Context, targets map[string]io.WriterAt) 
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(packsInFlight)
 	for name, jobs := range byPack {
-		group.Go(func() (err error) {
-			var pack []byte
-			if name != "" {
-				if pack, err = m.vault.fetch(ctx, name); err != nil {
-					return err
+		group.Go(func() error {
+			return m.vault.withPack(ctx, name, func(pack []byte) error {
+				for _, j := range jobs {
+					if err := cmp.Or(context.Cause(ctx), m.vault.apply(j.block, pack, j.target, j.Index*BlockSize, j.size)); err != nil {
+						return err
+					}
 				}
-			}
-			for _, j := range jobs {
-				if err := cmp.Or(context.Cause(ctx), m.vault.apply(j.block, pack, j.target, j.Index*BlockSize, j.size)); err != nil {
-					return err
-				}
-			}
-			return nil
+				return nil
+			})
 		})
 	}
 	return group.Wait()
@@ -127,15 +123,14 @@ func (p *Piece) Read(ctx context.Context) ([]byte, error) {
 	m := p.from
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.lastName != p.block.Pack {
-		pack, err := m.vault.fetch(ctx, p.block.Pack)
-		if err != nil {
-			return nil, err
-		}
-		m.lastName, m.lastPack = p.block.Pack, pack
+	if m.lastName == p.block.Pack && m.vault.apply(p.block, m.lastPack, data, 0, p.length) == nil {
+		return data, nil
 	}
-	if err := m.vault.apply(p.block, m.lastPack, data, 0, p.length); err != nil {
-		m.lastName, m.lastPack = "", nil // a bad copy must not outlast a repair
+	err := m.vault.withPack(ctx, p.block.Pack, func(pack []byte) error {
+		m.lastName, m.lastPack = p.block.Pack, pack
+		return m.vault.apply(p.block, pack, data, 0, p.length)
+	})
+	if err != nil {
 		return nil, err
 	}
 	return data, nil

@@ -25,20 +25,22 @@ const header = "BERTH\x00\x00\x01"
 
 // Store holds the keys to a bucket.
 type Store struct {
-	bucket bucket.Bucket
-	master *Vault
-	shared *Vault
+	bucket  bucket.Bucket
+	masters masters
+	shared  *Vault
+	cache   packCache
 
 	mu      sync.Mutex
 	tenants map[string]*Vault
 }
 
-// Open fails if the bucket was first used with another master key.
+// Open takes one master key, or several on lines of their own, of which the first seals
+// what is new. It fails if none of them is the one that the bucket's keys are sealed with.
 func Open(ctx context.Context, b bucket.Bucket, masterKey []byte) (*Store, error) {
-	s := &Store{bucket: b, master: &Vault{bucket: b, key: masterKey}, tenants: map[string]*Vault{}}
+	s := &Store{bucket: b, masters: splitMasters(masterKey), tenants: map[string]*Vault{}}
 	var err error
-	if s.shared, err = s.unlock(ctx, "keys/shared"); errors.Is(err, protocol.ErrSnapshotDamaged) {
-		return nil, errors.New("the master key is not the one that this bucket was first used with: every vmhost needs a copy of the same master key file")
+	if s.shared, err = s.unlock(ctx, sharedKey); errors.Is(err, protocol.ErrSnapshotDamaged) {
+		return nil, errors.New("the master key is not the one that this bucket's keys are sealed with: every vmhost needs a copy of the same master key file, and an old key must stay in it until `berth rekey` has finished")
 	}
 	return s, err
 }
@@ -54,10 +56,11 @@ func (s *Store) Tenant(ctx context.Context, tenant string) (*Vault, error) {
 	if vault != nil {
 		return vault, nil
 	}
-	vault, err := s.unlock(ctx, "keys/tenants/"+tenant)
+	vault, err := s.unlock(ctx, tenantKeys+tenant)
 	if err != nil {
 		return nil, err
 	}
+	vault.cache = s.cache
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tenants[tenant] = vault
@@ -69,7 +72,7 @@ func (s *Store) unlock(ctx context.Context, name string) (*Vault, error) {
 	if errors.Is(err, bucket.ErrNotFound) {
 		key := make([]byte, 32)
 		rand.Read(key)
-		sealed = s.master.Seal(name, key)
+		sealed = s.masters[0].Seal(name, key)
 		if _, err = s.bucket.Swap(ctx, name, "", sealed); errors.Is(err, bucket.ErrConflict) {
 			sealed, _, err = s.bucket.Get(ctx, name)
 		}
@@ -77,7 +80,7 @@ func (s *Store) unlock(ctx context.Context, name string) (*Vault, error) {
 	if err != nil {
 		return nil, fmt.Errorf("fetch key %s: %w", name, err)
 	}
-	key, err := s.master.Unseal(name, sealed)
+	key, _, err := s.masters.unseal(name, sealed)
 	if err != nil {
 		return nil, err
 	}
@@ -88,6 +91,7 @@ func (s *Store) unlock(ctx context.Context, name string) (*Vault, error) {
 type Vault struct {
 	bucket bucket.Bucket
 	key    []byte
+	cache  packCache
 }
 
 // cipher gives each object a key of its own, so none can stand in for another.

@@ -47,7 +47,7 @@ func (v *Vault) NewWriter(ctx context.Context, prefix string, parent *Manifest) 
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.workers.SetLimit(min(runtime.GOMAXPROCS(0)+1, packsInFlight))
 	if parent != nil {
-		w.known = parent.reusable()
+		w.known = parent.reusable(prefix)
 		for name, size := range parent.Packs {
 			w.sizes[name] = size
 		}
@@ -168,13 +168,21 @@ func (w *Writer) store(b *block, pages []byte) error {
 	w.mu.Unlock()
 
 	if len(full) >= packBytes {
-		return w.put(name, full)
+		return w.putPack(name, full)
 	}
 	return nil
 }
 
 func (w *Writer) newName(folder string) string {
 	return w.prefix + folder + strings.ToLower(rand.Text())
+}
+
+func (w *Writer) putPack(name string, pack []byte) error {
+	err := w.put(name, pack)
+	if err == nil {
+		w.vault.cache.add(name, pack)
+	}
+	return err
 }
 
 func (w *Writer) put(name string, object []byte) error {
@@ -198,7 +206,7 @@ func (w *Writer) Commit(meta any) (*Manifest, error) {
 	}
 	err := cmp.Or(w.workers.Wait(), context.Cause(w.ctx))
 	if err == nil && w.pack != nil {
-		err = w.put(w.packName, w.pack)
+		err = w.putPack(w.packName, w.pack)
 	}
 	if err != nil {
 		return nil, err
@@ -235,5 +243,5 @@ func (w *Writer) Abort() {
 	_ = w.workers.Wait() // their failure is why we are here, or does not matter
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), 10*time.Second)
 	defer cancel()
-	_ = w.vault.remove(ctx, w.written) // what stays is unreferenced, and goes with its prefix
+	_ = w.vault.remove(ctx, w.written) // what stays is unreferenced, and is collected
 }

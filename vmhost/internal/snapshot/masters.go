@@ -1,0 +1,101 @@
+package snapshot
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
+)
+
+const (
+	keysFolder = "keys/"
+	sharedKey  = keysFolder + "shared"
+	tenantKeys = keysFolder + "tenants/"
+)
+
+// masters are the keys that may seal what is under keys/. The first is the current one.
+type masters []*Vault
+
+func splitMasters(lines []byte) (m masters) {
+	for line := range bytes.SplitSeq(bytes.TrimSpace(lines), []byte("\n")) {
+		if key := bytes.TrimSpace(line); len(key) > 0 || m == nil {
+			m = append(m, &Vault{key: key})
+		}
+	}
+	return m
+}
+
+// unseal also reports whether it took the current key.
+func (m masters) unseal(name string, sealed []byte) (plain []byte, current bool, err error) {
+	if err := checkHeader(name, sealed); err != nil {
+		return nil, false, err
+	}
+	for i, master := range m {
+		if plain, err := master.Unseal(name, sealed); err == nil {
+			return plain, i == 0, nil
+		}
+	}
+	return nil, false, protocol.ErrSnapshotDamaged.Errorf("%s is damaged, or sealed with a master key that this host's key file lacks", name)
+}
+
+// Tenants yields the name of every tenant that has a key, and so may have stored something.
+func (s *Store) Tenants(ctx context.Context) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for key, err := range bucket.Keys(ctx, s.bucket, tenantKeys, "") {
+			if !yield(strings.TrimPrefix(key, tenantKeys), err) {
+				return
+			}
+		}
+	}
+}
+
+// Rekey seals every key in the bucket with the first of the master keys, which are given as to [Open].
+// The keys themselves stay the same, so it can run beside hosts, and be interrupted and repeated.
+// It returns how many keys it sealed anew, and how many there are.
+func Rekey(ctx context.Context, b bucket.Bucket, masterKey []byte) (resealed, total int, err error) {
+	if _, _, err := b.Get(ctx, sharedKey); errors.Is(err, bucket.ErrNotFound) {
+		return 0, 0, errors.New("no vmhost has used this bucket, so it holds no keys")
+	}
+	s, err := Open(ctx, b, masterKey)
+	if err != nil {
+		return 0, 0, err
+	}
+	reseal := func(name string) error {
+		changed, err := s.reseal(ctx, name)
+		if total++; changed {
+			resealed++
+		}
+		return err
+	}
+	for name, err := range bucket.Keys(ctx, b, keysFolder, "") {
+		if err == nil && name != sharedKey {
+			err = reseal(name)
+		}
+		if err != nil {
+			return resealed, total, err
+		}
+	}
+	// This one comes last, so that a host refuses to start without the old key for as long as anything needs it.
+	err = reseal(sharedKey)
+	return resealed, total, err
+}
+
+func (s *Store) reseal(ctx context.Context, name string) (changed bool, err error) {
+	sealed, tag, err := s.bucket.Get(ctx, name)
+	if err != nil {
+		return false, err
+	}
+	key, current, err := s.masters.unseal(name, sealed)
+	if err != nil || current {
+		return false, err
+	}
+	if _, err := s.bucket.Swap(ctx, name, tag, s.masters[0].Seal(name, key)); err != nil {
+		return false, fmt.Errorf("seal %s anew: %w", name, err)
+	}
+	return true, nil
+}
