@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/labstack/echo/v4"
 	"github.com/labstack/echo/v4/middleware"
@@ -14,13 +13,14 @@ import (
 	"github.com/berth-sh/berth/gateway/internal/hosts"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/web"
 )
 
 func (s *server) routes() *echo.Echo {
 	e := echo.New()
 	e.HTTPErrorHandler = s.explain
-	e.Pre(s.divertPreviews, s.identify, middleware.CORSWithConfig(middleware.CORSConfig{
+	e.Pre(s.observe, s.divertPreviews, s.identify, middleware.CORSWithConfig(middleware.CORSConfig{
 		AllowOriginFunc: func(origin string) (bool, error) { return s.allows(origin), nil },
 		AllowMethods:    []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete},
 		ExposeHeaders:   append([]string{cluster.RequestIDHeader, "Retry-After"}, responseHeaders...),
@@ -76,18 +76,13 @@ func (s *server) allows(origin string) bool {
 	return slices.ContainsFunc(s.AllowedOrigins, func(o Origin) bool { return o.allows(origin) })
 }
 
-// identify gives the request an id, and logs it without its query or its token.
+// identify gives the request an id.
 func (s *server) identify(next echo.HandlerFunc) echo.HandlerFunc {
 	return func(c echo.Context) error {
-		began, header := time.Now(), c.Response().Header()
+		header := c.Response().Header()
 		header.Set(cluster.RequestIDHeader, cluster.NewRequestID())
 		header.Set("X-Content-Type-Options", "nosniff")
-		if err := next(c); err != nil {
-			c.Error(err)
-		}
-		s.log.Debug("request", "request", requestID(c), "method", c.Request().Method, "route", c.Path(),
-			"session", c.Param("id"), "status", c.Response().Status, "took", time.Since(began))
-		return nil
+		return next(c)
 	}
 }
 
@@ -105,7 +100,7 @@ func (s *server) explain(err error, c echo.Context) {
 	case errors.Is(err, echo.ErrMethodNotAllowed):
 		problem = protocol.ErrMethodNotAllowed.Errorf("this route does not take %.20s", r.Method)
 	case problem.Status >= http.StatusInternalServerError && problem.RequestID == "" && c.Path() != "/readyz":
-		s.log.Error("request failed", "request", requestID(c), "route", c.Path(), "error", err)
+		s.log.Error("request failed", "request", requestID(c), "tenant", tenantOf(c), "session", sessionOf(c), "route", c.Path(), "error", err)
 	}
 	problem.RequestID = requestID(c)
 	if id := c.Param("id"); protocol.ValidName(id) {
@@ -125,10 +120,11 @@ func (s *server) ready(c echo.Context) error {
 func (s *server) admit(c echo.Context) (hosts.Caller, auth.Identity, error) {
 	token, _ := auth.FromRequest(c.Request())
 	identity, err := s.verifier.Verify(c.Request().Context(), token)
-	caller := hosts.Caller{Principal: identity.Principal, RequestID: requestID(c), Session: c.Param("id")}
+	caller := hosts.Caller{Principal: identity.Principal, RequestID: requestID(c), Session: c.Param("id"), Trace: telemetry.Parent(c.Request().Context())}
 	if err != nil {
 		return caller, identity, err
 	}
+	c.Set(tenantKey, identity.Tenant)
 	for i, name := range c.ParamNames() {
 		switch value := c.ParamValues()[i]; {
 		case protocol.ValidName(value):

@@ -33,6 +33,9 @@ var AuditKinds = []AuditKind{
 	AuditStarted, AuditEnded, AuditLookup, AuditConnection, AuditPackage, AuditFile, AuditChanges, AuditRefused, AuditDropped,
 }
 
+// MaxAuditPageSize is the most events in one page of a trail.
+const MaxAuditPageSize = 1000
+
 // EventsStart is the cursor of the oldest event that a tenant's stream still has.
 const EventsStart = "start"
 
@@ -60,23 +63,24 @@ type AuditEvent struct {
 	RequestID string `json:"request_id,omitempty"`
 	Host      string `json:"host,omitempty"`
 
-	State     State    `json:"state,omitempty"`
-	Reason    Reason   `json:"reason,omitempty"`
-	Template  string   `json:"template,omitempty"`
-	Process   string   `json:"process,omitempty"`
-	Command   string   `json:"command,omitempty"`
-	Status    Status   `json:"status,omitempty"`
-	ExitCode  *int     `json:"exit_code,omitempty"`
-	Name      string   `json:"name,omitempty"`
-	Address   string   `json:"address,omitempty"`
-	Port      int      `json:"port,omitempty"`
-	Registry  string   `json:"registry,omitempty"`
-	Version   string   `json:"version,omitempty"`
-	Source    string   `json:"source,omitempty"`
-	Op        string   `json:"op,omitempty"`
-	Path      string   `json:"path,omitempty"`
-	Paths     []string `json:"paths,omitempty"`
-	Truncated bool     `json:"truncated,omitempty"`
+	State    State    `json:"state,omitempty"`
+	Reason   Reason   `json:"reason,omitempty"`
+	Template string   `json:"template,omitempty"`
+	Process  string   `json:"process,omitempty"`
+	Command  string   `json:"command,omitempty"`
+	Status   Status   `json:"status,omitempty"`
+	ExitCode *int     `json:"exit_code,omitempty"`
+	Name     string   `json:"name,omitempty"`
+	Address  string   `json:"address,omitempty"`
+	Port     int      `json:"port,omitempty"`
+	Registry string   `json:"registry,omitempty"`
+	Version  string   `json:"version,omitempty"`
+	Source   string   `json:"source,omitempty"`
+	Op       string   `json:"op,omitempty"`
+	Path     string   `json:"path,omitempty"`
+	Paths    []string `json:"paths,omitempty"`
+	// Truncated means that some text, or Paths, was cut short.
+	Truncated bool `json:"truncated,omitempty"`
 	// ReportedByGuest marks what root in the guest could have made up.
 	ReportedByGuest bool `json:"reported_by_guest,omitempty"`
 

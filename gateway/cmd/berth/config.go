@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,7 @@ import (
 	"github.com/berth-sh/berth/gateway/internal/keyfile"
 	"github.com/berth-sh/berth/gateway/internal/settings"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost"
 )
 
@@ -30,8 +32,9 @@ type config struct {
 	LogLevel  string `yaml:"log_level" oneof:"debug info warn error"`
 	LogFormat string `yaml:"log_format" oneof:"text json"`
 
-	Gateway gateway.Config `yaml:",inline"`
-	VMHost  vmhost.Config  `yaml:",inline"`
+	Gateway   gateway.Config   `yaml:",inline"`
+	VMHost    vmhost.Config    `yaml:",inline"`
+	Telemetry telemetry.Config `yaml:",inline"`
 }
 
 // serverFlag is a flag that overrides a setting.
@@ -45,6 +48,9 @@ var (
 	driverFlag = serverFlag{"driver", "driver", "auto, firecracker or qemu (default auto)"}
 	idleFlag   = serverFlag{"idle-timeout", "idle_timeout", "how long a session stays awake unused, unless it asks otherwise (default 60s)"}
 )
+
+// servers are the verbs that have metrics and traces. The others may run beside one, with its settings.
+var servers = []string{"up", "gateway", "vmhost"}
 
 // withConfig gives cmd the flags and --config, and has it run with the settings that result.
 func withConfig(cmd *cobra.Command, run func(*cobra.Command, *config, *slog.Logger) error, flags ...serverFlag) *cobra.Command {
@@ -65,7 +71,15 @@ func withConfig(cmd *cobra.Command, run func(*cobra.Command, *config, *slog.Logg
 			return err
 		}
 		defer outlastTerminal(cmd)()
-		return run(cmd, c, newLogger(cmd.ErrOrStderr(), c.LogLevel, c.LogFormat))
+		log := newLogger(cmd.ErrOrStderr(), c.LogLevel, c.LogFormat, c.VMHost.Audit.Redactor())
+		if slices.Contains(servers, cmd.Name()) {
+			end, err := telemetry.Begin(c.Telemetry, "berth-"+cmd.Name(), log)
+			if err != nil {
+				return err
+			}
+			defer end()
+		}
+		return run(cmd, c, log)
 	}
 	return cmd
 }
@@ -83,7 +97,7 @@ func outlastTerminal(cmd *cobra.Command) (stop func()) {
 }
 
 func loadConfig(sources settings.Sources) (*config, error) {
-	c := &config{LogLevel: "info", LogFormat: "text", Gateway: gateway.DefaultConfig(), VMHost: vmhost.DefaultConfig()}
+	c := &config{LogLevel: "info", LogFormat: "text", Gateway: gateway.DefaultConfig(), VMHost: vmhost.DefaultConfig(), Telemetry: telemetry.DefaultConfig()}
 	err := settings.Load(c, sources)
 	if err == nil {
 		c.Data, err = chooseDataDir(c.Data)

@@ -17,6 +17,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 )
 
 const (
@@ -55,6 +56,8 @@ type Caller struct {
 	RequestID string
 	// Session is empty for a request that concerns no one session.
 	Session string
+	// Trace, unless empty, names the span that the host's spans go under.
+	Trace string
 }
 
 // Ready returns nil if some host takes new sessions.
@@ -164,5 +167,8 @@ func (h *Hosts) authorize(header http.Header, c Caller, method, path string) err
 	ticket, err := cluster.Ticket(h.key, c.Principal, method, path)
 	header.Set("Authorization", ticket)
 	header.Set(cluster.RequestIDHeader, c.RequestID)
+	if c.Trace != "" {
+		header.Set(telemetry.ParentHeader, c.Trace)
+	}
 	return err
 }

@@ -2,4 +2,115 @@
 
 package api
 
-func (s *Server) auditRoutes() map[string]handler { return nil }
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/audit"
+	"github.com/berth-sh/berth/vmhost/internal/record"
+)
+
+const defaultAuditPageSize = 100
+
+func (s *Server) auditRoutes() map[string]handler {
+	return map[string]handler{"GET /v1/sessions/{id}/audit": s.auditPage, "GET /v1/events": s.auditStream}
+}
+
+// auditPage asks only the record, which outlasts the session, so any host can answer.
+func (s *Server) auditPage(r *request) error {
+	id := r.PathValue("id")
+	stored, err := s.host.Records.Get(r.Context(), r.principal.Tenant, id)
+	if err != nil {
+		return err
+	}
+	if access := r.principal.Access(id, stored.Subject); access == cluster.AccessNone {
+		return record.NotFound(id)
+	} else if access < cluster.AccessOwn {
+		return protocol.ErrForbidden.Errorf("only a session's owner or an admin may read its audit trail")
+	}
+	limit, err := r.number("limit", defaultAuditPageSize)
+	if err != nil || limit < 1 || limit > protocol.MaxAuditPageSize {
+		return protocol.ErrInvalidRequest.Errorf("limit must be a number from 1 to %d", protocol.MaxAuditPageSize)
+	}
+	kinds, err := r.auditKinds()
+	if err != nil {
+		return err
+	}
+	list, err := s.Trail.Page(r.Context(), r.principal.Tenant, audit.Filter{Session: id, Kinds: kinds}, strings.TrimSpace(r.URL.Query().Get("cursor")), int(limit))
+	return r.answer(http.StatusOK, list, err)
+}
+
+// auditKinds returns the kinds that the query names, each whole or by what comes before its dot.
+func (r *request) auditKinds() (kinds []protocol.AuditKind, err error) {
+	for name := range strings.SplitSeq(strings.Join(r.URL.Query()["kind"], ","), ",") {
+		name = strings.TrimSpace(name)
+		known := name == ""
+		for _, kind := range protocol.AuditKinds {
+			if strings.HasPrefix(string(kind)+".", name+".") {
+				if known = true; !slices.Contains(kinds, kind) {
+					kinds = append(kinds, kind)
+				}
+			}
+		}
+		if !known {
+			return nil, protocol.ErrInvalidRequest.Errorf("kind must be one of %v, or the part before the dot, not %.40q", protocol.AuditKinds, name)
+		}
+	}
+	return kinds, nil
+}
+
+func (s *Server) auditStream(r *request) error {
+	if !r.principal.CanCreate() {
+		return protocol.ErrForbidden.Errorf("the event stream takes the scope sessions or admin, in a token not bound to one session")
+	}
+	kinds, err := r.auditKinds()
+	if err != nil {
+		return err
+	}
+	filter := audit.Filter{Kinds: kinds, Session: strings.TrimSpace(r.URL.Query().Get("session"))}
+	if !r.principal.Has(protocol.ScopeAdmin) {
+		filter.Owner = r.principal.Subject // never empty: tokens must have one
+	}
+	// A browser that reconnects sends the header beside its first URL.
+	cursor := strings.TrimSpace(cmp.Or(r.Header.Get("Last-Event-ID"), r.URL.Query().Get("after")))
+	stream, err := s.Trail.Follow(r.Context(), r.principal.Tenant, filter, cursor)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	r.w.Header().Set("Content-Type", "text/event-stream")
+	r.breakOff(r.sendAuditEvents(stream))
+	return nil
+}
+
+// sendAuditEvents starts with a heartbeat. Each has an id, so a reader who has had no event can resume too.
+func (r *request) sendAuditEvents(stream *audit.Stream) error {
+	var beat time.Time
+	for {
+		if time.Since(beat) >= commentEvery {
+			beat = time.Now()
+			fmt.Fprintf(r.w, ":\nid: %s\n\n", stream.Cursor())
+		}
+		if err := http.NewResponseController(r.w).Flush(); err != nil {
+			return err
+		}
+		events, err := stream.Next(r.Context())
+		if err != nil {
+			return err
+		}
+		for _, event := range events {
+			data, err := json.Marshal(event)
+			if err != nil {
+				return err
+			}
+			fmt.Fprintf(r.w, "id: %s\ndata: %s\n\n", event.Cursor, data)
+		}
+	}
+}

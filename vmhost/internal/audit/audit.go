@@ -1,23 +1,45 @@
 // Package audit keeps each session's trail of events in the bucket.
+//
+// An event is stored twice: first in its session's trail, where it sorts by
+// time, and then in its tenant's feed, where it sorts by arrival. So reading one
+// session costs nothing for the others, and a reader of the feed misses nothing
+// that comes late. docs/observability.md has the format.
 package audit
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"log/slog"
+	"sync"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
+const (
+	storeEvery = time.Second
+	// writeTimeout bounds one attempt to store, and stopTimeout the last attempts of all.
+	writeTimeout = 30 * time.Second
+	stopTimeout  = 10 * time.Second
+	// parallel is how many calls to the bucket one task has under way.
+	parallel = 16
+)
+
 // Config is the setting audit.
 type Config struct {
+	Retention protocol.Duration `yaml:"retention" min:"1h"`
 	// Commands set to false leaves the text of commands out.
-	Commands bool `yaml:"commands"`
+	Commands bool      `yaml:"commands"`
+	Redact   []Pattern `yaml:"redact" secret:"true"`
 }
 
 // DefaultConfig returns the settings that apply unless others are given.
-func DefaultConfig() Config { return Config{Commands: true} }
+func DefaultConfig() Config {
+	return Config{Retention: protocol.Duration(90 * 24 * time.Hour), Commands: true}
+}
 
 // Environment is what a trail is given beside its settings.
 type Environment struct {
@@ -29,19 +51,80 @@ type Environment struct {
 }
 
 // Trail is one host's share of all trails.
-type Trail struct{}
+type Trail struct {
+	config  Config
+	env     Environment
+	redact  func(string) string
+	mark    string        // ends this host's ids
+	flushed chan struct{} // has Run feed what a Flush has stored
+	stopped chan struct{} // closed when Run returns
+
+	mu       sync.Mutex
+	sessions map[sessionKey]*queue
+	feeds    map[string]*feedQueue // by tenant
+	streams  map[string]map[*Stream]bool
+	held     int   // bytes in all queues
+	clock    int64 // the time in the last id
+
+	sweep sweep // owned by Expire
+}
 
 // New returns a trail that stores nothing until Run is called.
-func New(config Config, env Environment) *Trail { return &Trail{} }
+func New(config Config, env Environment) *Trail {
+	host := sha256.Sum256([]byte(env.HostID))
+	return &Trail{
+		config: config, env: env, redact: config.Redactor(), mark: fmt.Sprintf("%x", host[:markDigits/2]),
+		flushed: make(chan struct{}, 1), stopped: make(chan struct{}),
+		sessions: map[sessionKey]*queue{}, feeds: map[string]*feedQueue{}, streams: map[string]map[*Stream]bool{},
+	}
+}
+
+// Redact masks what the operator's patterns match.
+func (t *Trail) Redact(text string) string { return t.redact(text) }
 
 // Run stores events until ctx ends, and then those that are left.
-func (t *Trail) Run(ctx context.Context) {}
+func (t *Trail) Run(ctx context.Context) {
+	defer close(t.stopped)
+	tick := time.NewTicker(storeEvery)
+	defer tick.Stop()
+	for failing := false; ; {
+		select {
+		case <-tick.C:
+		case <-t.flushed:
+		case <-ctx.Done():
+			t.storeLast(context.WithoutCancel(ctx))
+			return
+		}
+		err := t.storeAll(ctx, false)
+		if err != nil && !failing && ctx.Err() == nil {
+			t.env.Log.Warn("cannot store audit events; they wait in memory", "error", err)
+		} else if err == nil && failing {
+			t.env.Log.Info("audit events are being stored again")
+		}
+		failing = err != nil
+	}
+}
 
-// Record adds an event that has its tenant and session, and no secret. It does not block.
-func (t *Trail) Record(event protocol.AuditEvent) {}
+func (t *Trail) storeLast(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+	defer cancel()
+	for {
+		err := t.storeAll(ctx, true)
+		if err == nil {
+			return
+		}
+		select {
+		case <-time.After(storeEvery):
+		case <-ctx.Done():
+			t.env.Log.Error("stopping with audit events that could not be stored", "error", err)
+			return
+		}
+	}
+}
 
-// Flush returns once the session's events so far are in the bucket.
-func (t *Trail) Flush(ctx context.Context, tenant, session string) error { return nil }
-
-// Expire deletes what is past its retention. One host at a time calls it, every few seconds.
-func (t *Trail) Expire(ctx context.Context) error { return nil }
+func nudge(wake chan struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

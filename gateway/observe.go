@@ -1,0 +1,64 @@
+package gateway
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster/telemetry"
+)
+
+// tenantKey is where a request's context has its tenant, once the token has been checked.
+const tenantKey = "tenant"
+
+// observe counts, traces and logs a request, without its query or its token.
+func (s *server) observe(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		began, response := time.Now(), c.Response()
+		exchange := telemetry.Track("gateway", response.Writer, c.Request())
+		response.Writer = exchange
+		ctx, endSpan := telemetry.StartRequest(c.Request())
+		c.SetRequest(c.Request().WithContext(ctx))
+		var err error
+		defer func() { // since a response is broken off by a panic
+			name, status := exchange.Done(c.Path())
+			request, tenant, session := requestID(c), tenantOf(c), sessionOf(c)
+			s.log.Debug("request", "request", request, "tenant", tenant, "session", session,
+				"method", c.Request().Method, "route", c.Path(), "status", status, "took", time.Since(began))
+			telemetry.Rename(ctx, name)
+			telemetry.Annotate(ctx, "berth.request", request)
+			telemetry.Annotate(ctx, "berth.tenant", tenant)
+			telemetry.Annotate(ctx, "berth.session", session)
+			telemetry.Annotate(ctx, "berth.status", strconv.Itoa(status))
+			if status < http.StatusInternalServerError {
+				err = nil // the caller's mistake is no failure of the span
+			}
+			endSpan(err)
+		}()
+		if err = next(c); err != nil {
+			c.Error(err)
+		}
+		return nil
+	}
+}
+
+func tenantOf(c echo.Context) string {
+	tenant, _ := c.Get(tenantKey).(string)
+	return tenant
+}
+
+// sessionOf returns the session that a request names, or that it created.
+func sessionOf(c echo.Context) string {
+	id := c.Param("id")
+	if created, ok := strings.CutPrefix(c.Response().Header().Get("Location"), "/v1/sessions/"); ok && id == "" {
+		id = created
+	}
+	if !protocol.ValidName(id) {
+		return ""
+	}
+	return id
+}
