@@ -20,31 +20,31 @@ import (
 // Trial boots the base's image in a folder made under machines, and returns
 // nil if its agent answers before ctx ends. Nothing is kept.
 func (b *Base) Trial(ctx context.Context, machines string) error {
-	return b.withBooted(ctx, machines, func(machine.Machine, *guest.Link, string) error { return nil })
+	return b.withBooted(ctx, machines, b.emptyDisk, func(machine.Machine, *guest.Link, string) error { return nil })
 }
 
 // Make boots the base's image in a folder made under machines, and writes the snapshot to b.Dir.
 func (b *Base) Make(ctx context.Context, machines string) error {
-	return b.withBooted(ctx, machines, func(m machine.Machine, link *guest.Link, dir string) error {
+	return b.withBooted(ctx, machines, b.emptyDisk, func(m machine.Machine, link *guest.Link, dir string) error {
 		if err := warm(ctx, link); err != nil {
 			return fmt.Errorf("warm up: %w", err)
 		}
-		link.Close()
-		if err := m.Freeze(ctx); err != nil {
-			return err
-		}
-		return b.write(ctx, m, dir)
+		return b.capture(ctx, m, link, dir)
 	})
 }
 
-func (b *Base) withBooted(ctx context.Context, machines string, use func(machine.Machine, *guest.Link, string) error) error {
+func (b *Base) emptyDisk(ctx context.Context, path string) error {
+	return image.MakeDisk(ctx, path, b.Shape.DiskMiB)
+}
+
+func (b *Base) withBooted(ctx context.Context, machines string, makeDisk func(ctx context.Context, path string) error, use func(machine.Machine, *guest.Link, string) error) error {
 	dir, err := os.MkdirTemp(machines, "boot-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
 	kernel := machine.Kernel{Path: b.Image.Kernel(), Initramfs: filepath.Join(dir, "initramfs")}
-	if err := errors.Join(b.writeInitramfs(kernel.Initramfs), image.MakeDisk(ctx, filepath.Join(dir, diskFile), b.Shape.DiskMiB)); err != nil {
+	if err := errors.Join(b.writeInitramfs(kernel.Initramfs), makeDisk(ctx, filepath.Join(dir, diskFile))); err != nil {
 		return err
 	}
 	m, err := b.boot(ctx, dir, kernel)
@@ -57,6 +57,7 @@ func (b *Base) withBooted(ctx context.Context, machines string, use func(machine
 		return err
 	}
 	defer link.Close()
+	defer context.AfterFunc(ctx, link.Close)() // nothing else frees a write that the guest does not take
 	return use(m, link, dir)
 }
 
@@ -89,11 +90,18 @@ func warm(ctx context.Context, link *guest.Link) error {
 			return fmt.Errorf("a shell ended with code %d after printing %.200q", exit.Code, output)
 		}
 	}
-	_, err := link.Call(ctx, guest.Request{Settle: &struct{}{}})
-	return err
+	return nil
 }
 
-func (b *Base) write(ctx context.Context, m machine.Machine, dir string) error {
+// capture freezes a machine that was booted in dir, and writes it to b.Dir.
+func (b *Base) capture(ctx context.Context, m machine.Machine, link *guest.Link, dir string) error {
+	if _, err := link.Call(ctx, guest.Request{Settle: &struct{}{}}); err != nil {
+		return err
+	}
+	link.Close()
+	if err := m.Freeze(ctx); err != nil {
+		return err
+	}
 	memory, err := os.Create(filepath.Join(b.Dir, memoryFile))
 	if err != nil {
 		return err

@@ -45,14 +45,19 @@ func (s *shelf) cached(name string, build func(dir string) error) (string, error
 	return digest, errors.Join(os.MkdirAll(filepath.Dir(memo), 0o700), os.WriteFile(memo, []byte(digest), 0o600))
 }
 
-// add moves the files that fill writes into the cache, whole or not at all.
-func (s *shelf) add(fill func(dir string) error) (digest string, err error) {
+// scratch makes a folder on the cache's file system, which the caller removes.
+func (s *shelf) scratch() (string, error) {
 	unfinished := filepath.Join(s.cache, "unfinished")
 	if err := errors.Join(os.MkdirAll(unfinished, 0o700), os.MkdirAll(s.folder(""), 0o700)); err != nil {
 		return "", err
 	}
-	removeAbandoned(unfinished)
-	dir, err := os.MkdirTemp(unfinished, "")
+	removeOlder(unfinished, abandonedAfter)
+	return os.MkdirTemp(unfinished, "")
+}
+
+// add moves the files that fill writes into the cache, whole or not at all.
+func (s *shelf) add(fill func(dir string) error) (digest string, err error) {
+	dir, err := s.scratch()
 	if err != nil {
 		return "", err
 	}
@@ -66,16 +71,40 @@ func (s *shelf) add(fill func(dir string) error) (digest string, err error) {
 	if err := errors.Join(makeReadable(dir), eachFile(dir, func(_ string, _ int64, file *os.File) error { return file.Sync() })); err != nil {
 		return "", err
 	}
-	if err := os.Rename(dir, s.folder(digest)); err != nil && !errors.Is(err, fs.ErrExist) {
+	// The cache spares a folder for a while after its time, which is time enough to hold it.
+	if err := os.Chtimes(dir, time.Time{}, time.Now()); err != nil {
 		return "", err
 	}
+	if err = os.Rename(dir, s.folder(digest)); errors.Is(err, fs.ErrExist) {
+		if s.sound(digest) {
+			return digest, nil
+		}
+		err = mend(s.folder(digest), dir)
+	}
+	if err != nil {
+		return "", err
+	}
+	s.vouch(digest, fingerprint(s.folder(digest)))
 	return digest, nil
 }
 
-func removeAbandoned(dir string) {
+// mend gives a damaged folder the files of a sound one. The folder itself stays, since others may hold it.
+func mend(damaged, sound string) error {
+	entries, err := os.ReadDir(damaged)
+	for _, entry := range entries {
+		if _, stray := os.Stat(filepath.Join(sound, entry.Name())); stray != nil {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(damaged, entry.Name())))
+		}
+	}
+	return errors.Join(err, eachFile(sound, func(name string, _ int64, file *os.File) error {
+		return os.Rename(file.Name(), filepath.Join(damaged, name))
+	}))
+}
+
+func removeOlder(dir string, age time.Duration) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > abandonedAfter {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > age {
 			_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // the next call tries again
 		}
 	}

@@ -50,7 +50,7 @@ type Library struct {
 // share, and boots in the folder machines. Its work goes on while ctx lasts,
 // even if the caller who asked for it has gone.
 func NewLibrary(ctx context.Context, b bucket.Bucket, store *snapshot.Store, cache, machines string, log *slog.Logger) *Library {
-	return &Library{shelf: newShelf(ctx, b, store.Shared(), cache, log), machines: machines, log: log}
+	return &Library{shelf: newShelf(ctx, b, store, cache, log), machines: machines, log: log}
 }
 
 // Wait returns when the work that was under way has stopped, after the library's context has ended.
@@ -86,7 +86,10 @@ func (l *Library) Image(ctx context.Context, name string) (image.Image, error) {
 	if err != nil {
 		return image.Image{}, err
 	}
-	dir, err := l.shelf.fetch(ctx, set)
+	dir, release, err := l.shelf.fetch(ctx, "", set)
+	if err == nil {
+		context.AfterFunc(l.shelf.ctx, release)
+	}
 	return image.Image{Dir: dir}, err
 }
 
@@ -135,15 +138,23 @@ func (l *Library) Open(ctx context.Context, driver machine.Driver, tenant string
 	if err := driver.Platform().Loads(origin.Platform); err != nil {
 		return nil, err
 	}
-	imageDir, err := l.shelf.fetch(ctx, origin.Image)
+	return l.open(ctx, driver, tenant, origin)
+}
+
+func (l *Library) open(ctx context.Context, driver machine.Driver, tenant string, origin Origin) (*Base, error) {
+	imageDir, releaseImage, err := l.shelf.fetch(ctx, tenant, origin.Image)
 	if err != nil {
 		return nil, err
 	}
-	dir, err := l.shelf.fetch(ctx, origin.Base)
+	dir, releaseBase, err := l.shelf.fetch(ctx, tenant, origin.Base)
 	if err != nil {
+		releaseImage()
 		return nil, err
 	}
-	return &Base{Driver: driver, Image: image.Image{Dir: imageDir}, Shape: origin.Shape, Dir: dir}, nil
+	return &Base{Driver: driver, Image: image.Image{Dir: imageDir}, Shape: origin.Shape, Dir: dir, Release: func() {
+		releaseImage()
+		releaseBase()
+	}}, nil
 }
 
 // DefaultCache returns the cache folder of the user who runs this process.

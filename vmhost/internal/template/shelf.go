@@ -8,15 +8,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/singleflight"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/hostcache"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
@@ -37,11 +40,12 @@ const (
 	shelfPrefix    = "templates/"
 )
 
-// shelf keeps named sets in the bucket, and copies of them in the cache.
+// shelf keeps sets in the bucket, and copies of them in the cache. Only those of
+// the built-in template have names here, and those are never deleted.
 type shelf struct {
 	ctx    context.Context
 	bucket bucket.Bucket
-	vault  *snapshot.Vault
+	keys   *snapshot.Store
 	cache  string
 	log    *slog.Logger
 
@@ -50,8 +54,8 @@ type shelf struct {
 	found   sync.Map     // name to Set
 }
 
-func newShelf(ctx context.Context, b bucket.Bucket, vault *snapshot.Vault, cache string, log *slog.Logger) *shelf {
-	return &shelf{ctx: ctx, bucket: b, vault: vault, cache: cache, log: log}
+func newShelf(ctx context.Context, b bucket.Bucket, keys *snapshot.Store, cache string, log *slog.Logger) *shelf {
+	return &shelf{ctx: ctx, bucket: b, keys: keys, cache: cache, log: log}
 }
 
 func (s *shelf) wait() {
@@ -117,7 +121,41 @@ func (s *shelf) publish(name string, build func(ctx context.Context, dir string)
 		return Set{}, err
 	}
 	s.log.Info("storing a template's files in the bucket", "name", name)
-	writer := s.vault.NewWriter(s.ctx, shelfPrefix, nil)
+	set, undo, err := s.store(s.ctx, "", shelfPrefix, digest)
+	if err != nil {
+		return Set{}, fmt.Errorf("store %s: %w", name, err)
+	}
+	data, err := json.Marshal(pointer{pointerVersion, set})
+	if err != nil {
+		return Set{}, err
+	}
+	if _, err = s.bucket.Swap(s.ctx, shelfPrefix+name, "", data); errors.Is(err, bucket.ErrConflict) {
+		undo()
+		return s.lookUp(name)
+	}
+	return set, err
+}
+
+// vault returns the vault that encrypts what lies at a key, or under a prefix.
+func (s *shelf) vault(ctx context.Context, tenant, key string) (*snapshot.Vault, error) {
+	if strings.HasPrefix(key, shelfPrefix) {
+		return s.keys.Shared(), nil
+	}
+	return s.keys.Tenant(ctx, tenant)
+}
+
+// store uploads a set from the cache. undo removes it again, provided that nothing names it.
+func (s *shelf) store(ctx context.Context, tenant, prefix, digest string) (_ Set, undo func(), err error) {
+	vault, err := s.vault(ctx, tenant, prefix)
+	if err != nil {
+		return Set{}, nil, err
+	}
+	release, err := hostcache.Hold(s.folder(digest))
+	if err != nil {
+		return Set{}, nil, err
+	}
+	defer release()
+	writer := vault.NewWriter(ctx, prefix, nil)
 	uploaded, err := digestFolder(s.folder(digest), writer)
 	if err == nil && uploaded != digest {
 		// Building again could link to the same damaged files, and give them a digest of their own.
@@ -129,39 +167,47 @@ func (s *shelf) publish(name string, build func(ctx context.Context, dir string)
 	}
 	if err != nil {
 		writer.Abort()
-		return Set{}, fmt.Errorf("store %s: %w", name, err)
+		return Set{}, nil, err
 	}
-	set := Set{Digest: digest, Manifest: manifest.Ref()}
-	data, err := json.Marshal(pointer{pointerVersion, set})
-	if err != nil {
-		return Set{}, err
-	}
-	if _, err = s.bucket.Swap(s.ctx, shelfPrefix+name, "", data); errors.Is(err, bucket.ErrConflict) {
-		writer.Abort()
-		return s.lookUp(name)
-	}
-	return set, err
+	return Set{Digest: digest, Manifest: manifest.Ref()}, writer.Abort, nil
 }
 
-// fetch returns the folder that holds the set, downloading it if need be.
-func (s *shelf) fetch(ctx context.Context, set Set) (string, error) {
-	dir := s.folder(set.Digest)
-	if _, err := os.Stat(dir); err == nil {
-		return dir, nil
+// fetch returns the folder that holds the set, which stays until release is
+// called. It downloads a set that the cache lacks, or has damaged.
+func (s *shelf) fetch(ctx context.Context, tenant string, set Set) (dir string, release func(), err error) {
+	dir = s.folder(set.Digest)
+	if release, err = hostcache.Hold(dir); err == nil {
+		if s.unchanged(set.Digest) {
+			return dir, release, nil
+		}
+		defer release()
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return "", nil, err
 	}
-	_, err := s.once(ctx, set.Digest, func() (any, error) {
+	_, err = s.once(ctx, set.Digest+" "+string(set.Manifest), func() (any, error) {
+		if s.sound(set.Digest) {
+			return nil, nil
+		}
 		s.log.Info("fetching a template's files from the bucket", "digest", set.Digest)
-		digest, err := s.add(func(dir string) error { return s.download(set.Manifest, dir) })
+		digest, err := s.add(func(dir string) error { return s.download(tenant, set.Manifest, dir) })
 		if err == nil && digest != set.Digest {
 			err = protocol.ErrSnapshotDamaged.Errorf("%s does not hold the files with digest %s", set.Manifest, set.Digest)
 		}
 		return nil, err
 	})
-	return dir, err
+	if err != nil {
+		return "", nil, err
+	}
+	held, err := hostcache.Hold(dir)
+	return dir, held, err
 }
 
-func (s *shelf) download(ref snapshot.Ref, dir string) error {
-	manifest, err := s.vault.Load(s.ctx, ref)
+func (s *shelf) download(tenant string, ref snapshot.Ref, dir string) error {
+	vault, err := s.vault(s.ctx, tenant, string(ref))
+	if err != nil {
+		return err
+	}
+	manifest, err := vault.Load(s.ctx, ref)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -42,7 +43,7 @@ func newBucket(t *testing.T) bucket.Bucket {
 func openShelf(t *testing.T, b bucket.Bucket, cache string) *shelf {
 	store, err := snapshot.Open(t.Context(), b, []byte("a master key for these tests only"))
 	must(t, err)
-	s := newShelf(t.Context(), b, store.Shared(), cache, slog.New(slog.DiscardHandler))
+	s := newShelf(t.Context(), b, store, cache, slog.New(slog.DiscardHandler))
 	t.Cleanup(s.wait)
 	return s
 }
@@ -71,8 +72,9 @@ func find(t *testing.T, s *shelf, build func(context.Context, string) error) Set
 // wantFiles fetches a set, and checks that it is what building(mark) wrote, holes included.
 func wantFiles(t *testing.T, s *shelf, set Set, mark string) {
 	t.Helper()
-	dir, err := s.fetch(t.Context(), set)
+	dir, release, err := s.fetch(t.Context(), "acme", set)
 	must(t, err)
+	defer release()
 	_, err = os.Stat(filepath.Join(dir, stateFile))
 	must(t, err)
 	disk, err := os.Open(filepath.Join(dir, diskFile))
@@ -148,6 +150,34 @@ func TestEmptiedCacheIsFilledAgain(t *testing.T) {
 	wantFiles(t, s, set, "mark")
 }
 
+func TestDamagedCacheIsMended(t *testing.T) {
+	s := openShelf(t, newBucket(t), t.TempDir())
+	set := find(t, s, building("sound"))
+	dir := s.folder(set.Digest)
+	// rot changes bytes as a failing disk does, and lets the last check grow old.
+	rot := func() error {
+		before, err := os.Stat(filepath.Join(dir, diskFile))
+		must(t, err)
+		disk, err := os.OpenFile(filepath.Join(dir, diskFile), os.O_WRONLY, 0)
+		must(t, err)
+		_, err = disk.WriteAt([]byte("x"), diskSize-1)
+		return errors.Join(err, disk.Close(), os.Chtimes(disk.Name(), time.Time{}, before.ModTime()),
+			os.Chtimes(s.voucher(set.Digest), time.Time{}, time.Now().Add(-2*vouchedFor)))
+	}
+	for _, damage := range []func() error{
+		func() error { return os.Truncate(filepath.Join(dir, diskFile), 10) },
+		func() error { return os.Remove(filepath.Join(dir, stateFile)) },
+		func() error { return os.Mkdir(filepath.Join(dir, "stray"), 0o700) },
+		rot,
+	} {
+		must(t, damage())
+		wantFiles(t, s, set, "sound")
+		if digest, err := digestFolder(dir, nil); err != nil || digest != set.Digest {
+			t.Fatalf("the folder now has the digest %s (%v)", digest, err)
+		}
+	}
+}
+
 func TestFailedBuildLeavesNothingAndIsTriedAgain(t *testing.T) {
 	s := openShelf(t, newBucket(t), t.TempDir())
 	_, err := s.find(t.Context(), setName, func(ctx context.Context, dir string) error {
@@ -183,7 +213,7 @@ func TestDamagedSetIsRefusedAndNotCached(t *testing.T) {
 		t.Helper()
 		s := openShelf(t, b, t.TempDir())
 		for range 2 {
-			if _, err := s.fetch(t.Context(), set); !errors.Is(err, protocol.ErrSnapshotDamaged) || !strings.Contains(err.Error(), name) {
+			if _, _, err := s.fetch(t.Context(), "", set); !errors.Is(err, protocol.ErrSnapshotDamaged) || !strings.Contains(err.Error(), name) {
 				t.Errorf("got %v, want damage to %s", err, name)
 			}
 		}
