@@ -1,51 +1,121 @@
 //go:build linux
 
-// Package volume keeps disks that outlive sessions.
+// Package volume keeps disks that outlive sessions. A volume's record names its
+// content, which never changes, and the one session that may replace it. That
+// session stores its own copy with each pause, and hands the last over when it
+// ends. The host copies blocks, and never looks at the file system in them.
 package volume
 
 import (
 	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
-	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
-// Mounted is a volume as a session's record holds it.
-type Mounted struct {
-	protocol.Mount
-	// Data is the volume as this session last stored it, or first saw it.
-	Data snapshot.Ref `json:"data,omitempty"`
-}
-
 // Store keeps volumes in the bucket, and copies of read-only ones in the cache.
-type Store struct{}
+type Store struct {
+	bucket    bucket.Bucket
+	snapshots *snapshot.Store
+	cache     string
+	fetching  singleflight.Group // by cache entry
+
+	now func() time.Time
+	// recheck is how long a cache entry may stay held after its machine's folder has gone.
+	recheck time.Duration
+}
 
 // NewStore returns a store that caches below the folder cache.
-func NewStore(b bucket.Bucket, snapshots *snapshot.Store, cache string) *Store { return &Store{} }
-
-// Hold checks a new session's mounts, and takes the writable ones for it: all of them or none. It is safe to repeat.
-func (s *Store) Hold(ctx context.Context, tenant, session string, mounts []protocol.Mount) ([]Mounted, error) {
-	return nil, nil
+func NewStore(b bucket.Bucket, snapshots *snapshot.Store, cache string) *Store {
+	return &Store{bucket: b, snapshots: snapshots, cache: filepath.Join(cache, "volumes-v1"), now: time.Now, recheck: 30 * time.Second}
 }
 
-// Drives fetches the volumes for a machine in the folder dir. The result goes to template.Base.Restore.
-func (s *Store) Drives(ctx context.Context, tenant string, mounted []Mounted, dir string) ([]machine.Drive, error) {
-	return nil, nil
+// notFound is the answer for a volume that does not exist, or is someone else's.
+func notFound(name string) error {
+	return protocol.ErrVolumeNotFound.Errorf("there is no volume %.80q", name)
 }
 
-// Save stores the writable volumes of a machine that is frozen or has ended, under the
-// session's prefix. It returns what the session's record is to hold, and the bytes added.
-func (s *Store) Save(ctx context.Context, tenant, prefix string, mounted []Mounted, dir string) ([]Mounted, int64, error) {
-	return mounted, 0, nil
+func (r record) ownedBy(p cluster.Principal) bool {
+	return p.Has(protocol.ScopeAdmin) || p.Subject == r.Subject
 }
 
-// Release makes what the session stored the content of its writable volumes, and lets them go. It is safe to repeat.
-func (s *Store) Release(ctx context.Context, tenant, session string, mounted []Mounted) error {
-	return nil
+func (r record) seenBy(p cluster.Principal) bool { return r.Shared || r.ownedBy(p) }
+
+// checkOwner refuses all but the volume's maker and the tenant's admins.
+func (r record) checkOwner(p cluster.Principal) error {
+	switch {
+	case r.ownedBy(p):
+		return nil
+	case r.Shared:
+		return protocol.ErrForbidden.Errorf("volume %s is someone else's, and shared only to be mounted read-only", r.Name)
+	}
+	return notFound(r.Name)
 }
 
-// GuestMounts returns the mounts for the agent's hello.
-func GuestMounts(mounted []Mounted) []guest.Mount { return nil }
+func (r record) inUse() error {
+	return protocol.ErrVolumeInUse.Errorf("volume %s is mounted writable in session %s, which holds it until it is deleted", r.Name, r.HeldBy)
+}
+
+// Get returns a volume that p may see.
+func (s *Store) Get(ctx context.Context, p cluster.Principal, name string) (protocol.Volume, error) {
+	r, err := s.current(ctx, p.Tenant, name)
+	if err == nil && (r.Filler != "" || !r.seenBy(p)) {
+		return protocol.Volume{}, notFound(name)
+	}
+	return r.Volume, err
+}
+
+// List returns the volumes that p may see, by name. It passes over a damaged record, which Get reports.
+func (s *Store) List(ctx context.Context, p cluster.Principal) ([]protocol.Volume, error) {
+	keys, err := s.keys(ctx, p.Tenant)
+	if err != nil {
+		return nil, err
+	}
+	volumes := make([]protocol.Volume, len(keys))
+	var reading errgroup.Group
+	reading.SetLimit(16)
+	for i, key := range keys {
+		reading.Go(func() (err error) {
+			name, _, _ := strings.Cut(strings.TrimPrefix(key, folder(p.Tenant)), "/")
+			volumes[i], err = s.Get(ctx, p, name)
+			if errors.Is(err, protocol.ErrVolumeNotFound) || unreadable(err) {
+				return nil
+			}
+			return err
+		})
+	}
+	if err := reading.Wait(); err != nil {
+		return nil, err
+	}
+	volumes = slices.DeleteFunc(volumes, func(v protocol.Volume) bool { return v.Name == "" })
+	slices.SortFunc(volumes, func(a, b protocol.Volume) int { return strings.Compare(a.Name, b.Name) })
+	return volumes, nil
+}
+
+// Delete removes a volume, unless a session holds it. Sessions that have it
+// read-only keep what they see, and collection takes the rest.
+func (s *Store) Delete(ctx context.Context, p cluster.Principal, name string) error {
+	return untilWritten(func() error {
+		r, err := s.current(ctx, p.Tenant, name)
+		if err != nil {
+			return err
+		}
+		if err := r.checkOwner(p); err != nil {
+			return err
+		}
+		if r.HeldBy != "" && r.Filler == "" {
+			return r.inUse()
+		}
+		return s.remove(ctx, r)
+	})
+}

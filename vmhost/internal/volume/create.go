@@ -1,0 +1,124 @@
+//go:build linux
+
+package volume
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+)
+
+const (
+	// FillTimeout is how long filling a volume may take. After that it counts as given up.
+	FillTimeout = 2 * time.Hour
+	undoTimeout = 30 * time.Second
+)
+
+// Create makes an empty volume. Repeated with the same idempotency key, it returns that volume as it is now.
+func (s *Store) Create(ctx context.Context, p cluster.Principal, request protocol.VolumeRequest, idempotencyKey string) (protocol.Volume, error) {
+	var fresh record
+	if idempotencyKey != "" {
+		fresh.Request = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %v", p.Subject, idempotencyKey, request)))
+	}
+	r, err := s.create(ctx, p, request, fresh)
+	return r.Volume, err
+}
+
+// CreateFilled makes a volume that only the session may mount, and calls fill,
+// which creates that session, writes to the volume and deletes the session.
+// The volume exists for others once that has worked, and otherwise never does.
+func (s *Store) CreateFilled(ctx context.Context, p cluster.Principal, request protocol.VolumeRequest, session string, fill func(context.Context) error) (protocol.Volume, error) {
+	ctx, cancel := context.WithTimeout(ctx, FillTimeout)
+	defer cancel()
+	blank, err := s.create(ctx, p, request, record{Filler: session})
+	if err == nil {
+		err = fill(ctx)
+	}
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	var r record
+	// Even a create that failed may have written its record.
+	ending := untilWritten(func() (failure error) {
+		if r, failure = s.read(ctx, p.Tenant, request.Name); errors.Is(failure, protocol.ErrVolumeNotFound) || failure == nil && r.Filler != session {
+			return protocol.ErrConflict.Errorf("volume %s was deleted while it was being filled", request.Name)
+		} else if failure != nil {
+			return failure
+		}
+		if err == nil && r.Data == blank.Data {
+			err = protocol.ErrInterrupted.Errorf("the machine that was filling volume %s ended before it was stored", request.Name)
+		}
+		if err != nil {
+			return s.remove(ctx, r)
+		}
+		r.Filler = ""
+		return s.write(ctx, &r)
+	})
+	return r.Volume, cmp.Or(err, ending)
+}
+
+func (s *Store) create(ctx context.Context, p cluster.Principal, request protocol.VolumeRequest, fresh record) (record, error) {
+	if err := request.Validate(); err != nil {
+		return record{}, err
+	}
+	now := s.now().UTC()
+	fresh.key = recordKey(p.Tenant, request.Name)
+	fresh.Volume = protocol.Volume{
+		Name: request.Name, SizeMiB: cmp.Or(request.SizeMiB, protocol.DefaultVolumeMiB),
+		Subject: p.Subject, Shared: request.Shared, CreatedAt: now, UpdatedAt: now,
+	}
+	err := untilWritten(func() error {
+		old, err := s.current(ctx, p.Tenant, request.Name)
+		switch {
+		case err == nil && fresh.Request != "" && old.Request == fresh.Request:
+			fresh = old
+			return nil
+		case err == nil && old.Filler != "":
+			return protocol.ErrNameTaken.Errorf("a volume %s is being filled from an archive; delete it to give that up", request.Name)
+		case err == nil:
+			return protocol.ErrNameTaken.Errorf("the tenant already has a volume %s", request.Name)
+		case !errors.Is(err, protocol.ErrVolumeNotFound):
+			return err
+		case now.Sub(old.DeletedAt) < nameRest:
+			return protocol.ErrNameTaken.Errorf("volume %s is still being deleted; its name is free within %s", request.Name, nameRest)
+		}
+		if fresh.Data == "" {
+			if fresh.Data, err = s.storeBlank(ctx, p.Tenant, fresh.SizeMiB); err != nil {
+				return err
+			}
+		}
+		fresh.tag = old.tag
+		return s.write(ctx, &fresh)
+	})
+	return fresh, err
+}
+
+// storeBlank stores an empty file system, if the tenant has room for one more volume.
+func (s *Store) storeBlank(ctx context.Context, tenant string, mib int) (snapshot.Ref, error) {
+	keys, err := s.keys(ctx, tenant)
+	if err != nil {
+		return "", err
+	}
+	if len(keys) >= protocol.MaxVolumes {
+		return "", protocol.ErrLimitExceeded.Errorf("a tenant may have %d volumes; delete one first", protocol.MaxVolumes)
+	}
+	path, err := s.scratchPath()
+	if err != nil {
+		return "", err
+	}
+	if err := image.MakeDisk(ctx, path, mib); err != nil {
+		return "", err
+	}
+	defer os.Remove(path)
+	// Apart from the records, so that listing those lists nothing else.
+	data, _, err := s.upload(ctx, tenant, "tenants/"+tenant+"/blank-volumes/", path, "")
+	return data, err
+}
