@@ -9,6 +9,9 @@ type Network struct {
 	Allow []string `json:"allow"`
 }
 
+// MaxNetworkEntries bounds [Network.Allow].
+const MaxNetworkEntries = 256
+
 // Refusal is something that a session tried and its policy refused.
 type Refusal struct {
 	At time.Time `json:"at"`

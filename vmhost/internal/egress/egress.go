@@ -1,103 +1,123 @@
 // Package egress is the only way out of a guest.
+//
+// A [Gate] knows what the host may reach. A [Door] holds one session to its
+// rules, and gives each connection one of three routes: straight to the server,
+// through the broker that adds a credential, or to the package registry.
 package egress
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
-	"time"
-
-	"github.com/berth-sh/berth/protocol"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
 )
 
-// Config is the setting egress.
+// Config is the setting egress. docs/network.md describes each key.
 type Config struct {
-	Proxy string `yaml:"proxy" secret:"true"`
+	AllowInternal []string            `yaml:"allow_internal"`
+	Hosts         map[string][]string `yaml:"hosts"`
+	Proxy         string              `yaml:"proxy" secret:"true"`
+	NoProxy       []string            `yaml:"no_proxy"`
+	CAFile        string              `yaml:"ca_file"`
+}
+
+// Check returns the first mistake in the settings. It reads no file.
+func (c Config) Check() error {
+	_, err := c.gate()
+	return err
 }
 
 // Gate is a host's way out, shared by its sessions.
-type Gate struct{}
+type Gate struct {
+	opened  entries // the internal addresses that are not closed
+	hosts   map[string][]netip.Addr
+	proxy   *url.URL // or nil
+	noProxy entries
+	roots   *x509.CertPool // or nil for the system's
+	log     *slog.Logger
+
+	lookUp func(ctx context.Context, network, name string) ([]netip.Addr, error)
+	dial   func(ctx context.Context, network, address string) (net.Conn, error)
+	own    func() ([]net.Addr, error)
+}
 
 // New returns a gate that uses the host's resolver and network.
-func New(config Config, log *slog.Logger) (*Gate, error) { return &Gate{}, nil }
-
-// Check returns the entries in their plain form, or a problem if one is no entry or goes beyond the ceiling. A nil ceiling is no limit.
-func Check(allow, ceiling []string) ([]string, error) { return allow, nil }
-
-// Authority signs the certificates that a guest is shown. The same seed gives the same authority.
-type Authority struct{}
-
-// NewAuthority takes 32 secret bytes.
-func NewAuthority(seed []byte) (*Authority, error) { return &Authority{}, nil }
-
-// PEM returns the certificate that the guest must trust.
-func (a *Authority) PEM() string { return "" }
-
-// Rules is what one session may do.
-type Rules struct {
-	// A connection needs both. A nil Ceiling is no limit.
-	Allow, Ceiling []string
-	// Each credential's host is allowed too.
-	Credentials []Credential
-	// Zero is no limit. Bytes counts both directions, over the session's whole life.
-	Bytes, BytesPerSecond int64
+func New(config Config, log *slog.Logger) (*Gate, error) {
+	g, err := config.gate()
+	if err == nil && config.CAFile != "" {
+		g.roots, err = readRoots(config.CAFile)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("egress: %w", err)
+	}
+	g.log, g.lookUp, g.dial, g.own = log, net.DefaultResolver.LookupNetIP, new(net.Dialer).DialContext, net.InterfaceAddrs
+	return g, nil
 }
 
-// Credential is a brokered secret.
-type Credential struct {
-	// Host is a name, with a port unless that is 443.
-	Host string
-	// Value is a bearer token, or with a Username the password of Basic.
-	Username, Value string
-	ExpiresAt       time.Time // or zero
+func (c Config) gate() (*Gate, error) {
+	g := &Gate{hosts: map[string][]netip.Addr{}}
+	for _, text := range c.AllowInternal {
+		e, err := parseEntry(text)
+		if err != nil || !e.prefix.IsValid() {
+			return nil, fmt.Errorf(`allow_internal: %.80q is not an address or a range, such as "10.1.0.0/16" or "10.1.2.3:5432"`, text)
+		}
+		g.opened = append(g.opened, e)
+	}
+	for key, texts := range c.Hosts {
+		name, ok := plainName(strings.TrimSpace(key))
+		if !ok || len(texts) == 0 || g.hosts[name] != nil {
+			return nil, fmt.Errorf("hosts: %.80q must be a name, given once, with an address", key)
+		}
+		for _, text := range texts {
+			address, err := netip.ParseAddr(strings.TrimSpace(text))
+			if err != nil || address.Zone() != "" {
+				return nil, fmt.Errorf("hosts: %s: %.80q is not an address", name, text)
+			}
+			g.hosts[name] = append(g.hosts[name], address.Unmap())
+		}
+	}
+	for _, text := range c.NoProxy {
+		if text = strings.TrimSpace(text); strings.HasPrefix(text, ".") {
+			text = "*" + text
+		}
+		e, err := parseEntry(text)
+		if err != nil {
+			return nil, fmt.Errorf("no_proxy: %w", err)
+		}
+		g.noProxy = append(g.noProxy, e)
+	}
+	if c.Proxy != "" {
+		proxy, err := url.Parse(c.Proxy)
+		if err != nil || proxy.Scheme != "http" && proxy.Scheme != "https" || proxy.Hostname() == "" {
+			return nil, errors.New("proxy must be a URL such as http://USER:PASSWORD@proxy.example.com:3128")
+		}
+		g.proxy = proxy
+	}
+	return g, nil
 }
 
-// Registry answers, on ports 80 and 443, for the names of package registries.
-type Registry interface {
-	http.Handler
-	// Serves reports whether it answers for the name, and if so whether it is open.
-	// A closed one says why, and is passed over if the session's rules allow the name.
-	Serves(name string) (serves bool, closed error)
+// readRoots returns the system's roots and those in the file.
+func readRoots(path string) (*x509.CertPool, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("ca_file: %w", err)
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	var clean []byte
+	for line := range strings.Lines(strings.ReplaceAll(string(text), "\ufeff", "")) {
+		clean = append(clean, strings.TrimSpace(line)+"\n"...)
+	}
+	if !roots.AppendCertsFromPEM(clean) {
+		return nil, fmt.Errorf("ca_file: %s has no certificate in PEM", path)
+	}
+	return roots, nil
 }
-
-// Options is what a door works with.
-type Options struct {
-	Rules     Rules
-	Authority *Authority
-	Registry  Registry // or nil
-	// Sent and Received are what the session has used before.
-	Sent, Received int64
-	// Record takes each lookup and connection, without tenant, session or time. It does not block.
-	Record func(protocol.AuditEvent)
-}
-
-// Door is one session's way out while it has a machine. It is a guest.Outside.
-type Door struct{}
-
-// Open returns a door, which needs no closing.
-func (g *Gate) Open(options Options) *Door { return &Door{} }
-
-// Update replaces the rules, and ends the connections that they no longer allow.
-func (d *Door) Update(rules Rules) {}
-
-// Resolve returns nil if the guest may know the name.
-func (d *Door) Resolve(ctx context.Context, name string) error { return errors.ErrUnsupported }
-
-// Serve carries one connection, and returns when it has ended.
-func (d *Door) Serve(ctx context.Context, host string, port int, conn net.Conn) error {
-	return errors.ErrUnsupported
-}
-
-// Traffic is what has passed through a door.
-type Traffic struct {
-	// Sent and Received include those of Options, and leave out what the Registry served.
-	Sent, Received int64
-	// Open counts connections, and Last is when a byte last moved on any.
-	Open int
-	Last time.Time
-}
-
-// Traffic returns the traffic so far. It does not block.
-func (d *Door) Traffic() Traffic { return Traffic{} }

@@ -1,0 +1,115 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+const (
+	// headTimeout bounds the wait for a guest's handshake, and for the head of a request.
+	headTimeout = 2 * time.Minute
+	// keepAlive is how long a connection is kept for another request.
+	keepAlive = 90 * time.Second
+)
+
+// answer stands in for the server. It gives the handler each request whose host is the connection's.
+func (c *connection) answer(ctx context.Context, guest *borrowed, handler http.Handler) error {
+	var conn net.Conn = &metered{Conn: guest, ctx: ctx, of: c}
+	if c.route == brokered || c.to.port == 443 {
+		var err error
+		if conn, err = c.handshake(ctx, conn); err != nil {
+			return err
+		}
+	}
+	// All three are used by the goroutine of the connection, which closes done last.
+	var refusal error
+	hijacked, done := false, make(chan struct{})
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			defer func() {
+				if hijacked {
+					close(done)
+				}
+			}()
+			if refusal = c.checkName("HTTP host", r.Host); refusal != nil {
+				w.Header().Set("Connection", "close")
+				http.Error(w, "berth: "+protocol.AsProblem(refusal).Detail, http.StatusMisdirectedRequest)
+				return
+			}
+			handler.ServeHTTP(w, r)
+		}),
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if hijacked = state == http.StateHijacked; state == http.StateClosed {
+				close(done)
+			}
+		},
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: headTimeout, IdleTimeout: keepAlive, MaxHeaderBytes: maxHeadBytes,
+		ErrorLog:  slog.NewLogLogger(c.door.gate.log.Handler(), slog.LevelWarn),
+		Protocols: new(http.Protocols),
+	}
+	server.Protocols.SetHTTP1(true)
+	_ = server.Serve(&single{conn: conn}) // returns once it has accepted conn
+	<-done
+	return refusal
+}
+
+// handshake ends the guest's TLS with a certificate from the session's authority.
+func (c *connection) handshake(ctx context.Context, conn net.Conn) (net.Conn, error) {
+	var refusal error
+	secured := tls.Server(conn, &tls.Config{
+		NextProtos: []string{"http/1.1"}, SessionTicketsDisabled: true,
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if hello.ServerName != "" {
+				if refusal = c.checkName("TLS server name", hello.ServerName); refusal != nil {
+					return nil, refusal
+				}
+			}
+			return c.door.authority.leaf(c.to, time.Now())
+		},
+	})
+	ctx, cancel := context.WithTimeout(ctx, headTimeout)
+	defer cancel()
+	err := secured.HandshakeContext(ctx)
+	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
+		refusal = protocol.ErrNetworkDenied.Errorf("%s takes only HTTPS, since Berth answers for it to add a secret or to serve packages", c.to)
+	}
+	if refusal != nil {
+		return nil, refusal
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		c.failed("the guest did not complete TLS; it may not trust the session's authority")
+	}
+	return secured, err
+}
+
+func (c *connection) failed(why string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.failure = why
+}
+
+// single is a listener with one connection.
+type single struct {
+	conn  net.Conn
+	taken bool
+}
+
+func (l *single) Accept() (net.Conn, error) {
+	if l.taken {
+		return nil, net.ErrClosed
+	}
+	l.taken = true
+	return l.conn, nil
+}
+
+func (l *single) Close() error   { return nil }
+func (l *single) Addr() net.Addr { return l.conn.LocalAddr() }

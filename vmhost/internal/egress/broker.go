@@ -1,0 +1,132 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/mask"
+)
+
+// broker passes the guest's requests on to the real host, with the credential.
+func (c *connection) broker(ctx context.Context, guest *borrowed, p path) error {
+	transport := &http.Transport{
+		DialContext:     func(context.Context, string, string) (net.Conn, error) { return c.connect(ctx, p) },
+		TLSClientConfig: &tls.Config{ServerName: c.to.host(), RootCAs: c.door.gate.roots},
+		// Each connection of the guest has one to the host, so neither is shared.
+		MaxConnsPerHost: 1, TLSHandshakeTimeout: dialTimeout, DisableCompression: true, MaxResponseHeaderBytes: 4 * maxHeadBytes,
+	}
+	defer transport.CloseIdleConnections()
+	return c.answer(ctx, guest, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { c.forward(w, r, transport) }))
+}
+
+func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper) {
+	policy, now := c.door.policy.Load(), time.Now()
+	if err := c.allowed(policy, now); err != nil {
+		c.end(err)
+		panic(http.ErrAbortHandler)
+	}
+	if r.Method == http.MethodConnect || r.Method == http.MethodTrace || r.URL.Opaque != "" {
+		http.Error(w, "berth: a secret is not added to such a request, which could bring it back or take it elsewhere", http.StatusMethodNotAllowed)
+		return
+	}
+	credential, _ := policy.credential(c.to, now)
+	hidden := policy.spellings()
+	body := &requestBody{Reader: r.Body}
+	body.ended.Store(r.ContentLength == 0)
+	r = r.WithContext(r.Context())
+	r.Body = body
+	// What is left of a body could not be told from the next request.
+	closeIfUnread := func() {
+		if !body.ended.Load() {
+			w.Header().Set("Connection", "close")
+		}
+	}
+	proxy := &httputil.ReverseProxy{
+		Transport: transport, FlushInterval: -1,
+		ErrorLog: log.New(io.Discard, "", 0), // it could quote the host, and so the value
+		Rewrite: func(request *httputil.ProxyRequest) {
+			out := request.Out
+			out.URL.Scheme, out.URL.Host, out.URL.User, out.URL.RawQuery = "https", c.to.String(), nil, r.URL.RawQuery
+			out.Host = strings.TrimSuffix(c.to.String(), ":443")
+			out.Header.Set("Authorization", credential.header())
+			// Compression would hide the value from the mask.
+			out.Header.Set("Accept-Encoding", "identity")
+			out.Header.Del("Sec-WebSocket-Extensions")
+			out.Header.Del("Expect")
+			if !strings.EqualFold(out.Header.Get("Upgrade"), "websocket") && !strings.HasPrefix(out.Header.Get("Upgrade"), "SPDY/") {
+				out.Header.Del("Upgrade")
+				out.Header.Del("Connection")
+			}
+		},
+		ModifyResponse: func(response *http.Response) error {
+			closeIfUnread()
+			return hide(hidden, response)
+		},
+		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
+			why := mask.Text(hidden, c.explain(err))
+			if r.Context().Err() == nil {
+				c.failed(why)
+			}
+			closeIfUnread()
+			http.Error(w, "berth: "+why, http.StatusBadGateway)
+		},
+	}
+	_ = http.NewResponseController(w).EnableFullDuplex() // cannot fail on HTTP/1
+	proxy.ServeHTTP(&hidingWriter{ResponseWriter: w, hidden: hidden}, r)
+	hideHeader(hidden, w.Header()) // the trailers
+}
+
+// explain says why a request got no answer. It never quotes the host.
+func (c *connection) explain(err error) string {
+	if problem, ok := errors.AsType[*protocol.Problem](err); ok {
+		return problem.Detail
+	}
+	if invalid, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Sprintf("the certificate of %s cannot be verified, so the secret was not sent: %.200q", c.to, invalid.Err)
+	}
+	if errors.Is(err, errEncoded) {
+		return fmt.Sprintf("%s answered in an encoding that cannot be searched for the secret", c.to)
+	}
+	return fmt.Sprintf("%s gave no valid answer over HTTPS", c.to)
+}
+
+// header returns the value of Authorization.
+func (c Credential) header() string {
+	if c.Username != "" {
+		return "Basic " + basic(c.Username, c.Value)
+	}
+	return "Bearer " + c.Value
+}
+
+func basic(username, password string) string {
+	return base64.StdEncoding.EncodeToString([]byte(username + ":" + password))
+}
+
+// requestBody knows whether it was read to its end. Closing it is left to the server, since that may wait for the guest.
+type requestBody struct {
+	io.Reader
+	ended atomic.Bool
+}
+
+func (b *requestBody) Read(p []byte) (int, error) {
+	if b.ended.Load() {
+		return 0, io.EOF
+	}
+	n, err := b.Reader.Read(p)
+	b.ended.Store(errors.Is(err, io.EOF))
+	return n, err
+}
+
+func (b *requestBody) Close() error { return nil }

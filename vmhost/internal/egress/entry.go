@@ -1,0 +1,179 @@
+package egress
+
+import (
+	"fmt"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+const maxEntryBytes = 1024
+
+// entry is one item of an allow-list. With neither name nor prefix it is "*".
+type entry struct {
+	name   string // "example.com", or ".example.com" for all below it
+	prefix netip.Prefix
+	port   int // or zero for any
+}
+
+// Check returns the entries in their plain form, or a problem if one is no entry or goes beyond the ceiling. A nil ceiling is no limit.
+func Check(allow, ceiling []string) ([]string, error) {
+	if len(allow) > protocol.MaxNetworkEntries {
+		return nil, protocol.ErrLimitExceeded.Errorf("network.allow has %d entries; the limit is %d", len(allow), protocol.MaxNetworkEntries)
+	}
+	most, plain := parseCeiling(ceiling), []string{}
+	for _, text := range allow {
+		e, err := parseEntry(text)
+		if err != nil {
+			return nil, protocol.ErrInvalidRequest.Errorf("network.allow: %v", err)
+		}
+		if !most.contain(e) {
+			return nil, protocol.ErrLimitExceeded.Errorf("network.allow: %s goes beyond the tenant's max_network, which allows %s", e, most)
+		}
+		if !slices.Contains(plain, e.String()) {
+			plain = append(plain, e.String())
+		}
+	}
+	return plain, nil
+}
+
+func parseEntry(given string) (entry, error) {
+	// A list that was read from a file may start with a byte-order mark.
+	text := strings.TrimSpace(strings.TrimPrefix(given, "\ufeff"))
+	if len(text) > maxEntryBytes {
+		return entry{}, fmt.Errorf("%.80q... is too long", text)
+	}
+	if strings.Contains(text, "://") {
+		// Only the host is quoted, since a URL may hold a password.
+		if link, err := url.Parse(text); err == nil && link.Host != "" {
+			return entry{}, fmt.Errorf("an entry is not a URL; give only the host, as in %.80q", link.Host)
+		}
+		return entry{}, fmt.Errorf("an entry is not a URL; give only the host, as in %q", "example.com")
+	}
+	if e, ok := parseHosts(text); ok {
+		return e, nil
+	}
+	if colon := strings.LastIndexByte(text, ':'); colon >= 0 {
+		if e, ok := parseHosts(text[:colon]); ok {
+			if e.port, ok = parsePort(text[colon+1:]); !ok {
+				return entry{}, fmt.Errorf("the port of %.80q must be a number from 1 to 65535, with nothing after it", text)
+			}
+			return e, nil
+		}
+	}
+	return entry{}, fmt.Errorf(`%.80q is not like "example.com", "*.example.com:443", "203.0.113.7", "203.0.113.0/24", "[2001:db8::1]:22" or "*"`, text)
+}
+
+// parseHosts reads an entry that has no port.
+func parseHosts(text string) (entry, bool) {
+	if text == "*" {
+		return entry{}, true
+	}
+	if parent, wild := strings.CutPrefix(text, "*."); wild {
+		name, ok := plainName(parent)
+		return entry{name: "." + name}, ok
+	}
+	if inner, bracketed := strings.CutPrefix(text, "["); bracketed {
+		inner, length, closed := strings.Cut(inner, "]")
+		if !closed || !strings.Contains(inner, ":") || length != "" && length[0] != '/' {
+			return entry{}, false
+		}
+		text = inner + length
+	}
+	if prefix, err := netip.ParsePrefix(text); err == nil {
+		if prefix.Addr().Is4In6() && prefix.Bits() >= 96 {
+			prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
+		}
+		return entry{prefix: prefix.Masked()}, true
+	}
+	to, ok := parseTarget(text, 0)
+	return to.entry(), ok
+}
+
+// entry returns the entry that allows only t.
+func (t target) entry() entry {
+	if t.name != "" {
+		return entry{name: t.name, port: t.port}
+	}
+	return entry{prefix: netip.PrefixFrom(t.address, t.address.BitLen()), port: t.port}
+}
+
+func (e entry) String() string {
+	text := "*"
+	switch {
+	case strings.HasPrefix(e.name, "."):
+		text += e.name
+	case e.name != "":
+		text = e.name
+	case e.prefix.IsSingleIP():
+		text = e.prefix.Addr().String()
+	case e.prefix.IsValid():
+		text = e.prefix.String()
+	}
+	if e.port == 0 {
+		return text
+	}
+	if strings.Contains(text, ":") {
+		text = "[" + text + "]"
+	}
+	return text + ":" + strconv.Itoa(e.port)
+}
+
+// contains reports whether e allows all that other does.
+func (e entry) contains(other entry) bool {
+	switch {
+	case e.port != 0 && e.port != other.port:
+		return false
+	case strings.HasPrefix(e.name, "."):
+		return strings.HasSuffix(other.name, e.name)
+	case e.name != "":
+		return other.name == e.name
+	case e.prefix.IsValid():
+		return e.prefix.Bits() <= other.prefix.Bits() && e.prefix.Contains(other.prefix.Addr())
+	}
+	return true
+}
+
+type entries []entry
+
+// parseEntries leaves out what is no entry, which so allows nothing.
+func parseEntries(texts []string) entries {
+	var list entries
+	for _, text := range texts {
+		if e, err := parseEntry(text); err == nil {
+			list = append(list, e)
+		}
+	}
+	return list
+}
+
+func parseCeiling(texts []string) entries {
+	if texts == nil {
+		return entries{{}}
+	}
+	return parseEntries(texts)
+}
+
+func (list entries) contain(other entry) bool {
+	return slices.ContainsFunc(list, func(e entry) bool { return e.contains(other) })
+}
+
+// String names the first few.
+func (list entries) String() string {
+	const shown = 8
+	var texts []string
+	for _, e := range list[:min(shown, len(list))] {
+		texts = append(texts, e.String())
+	}
+	switch {
+	case len(list) == 0:
+		return "nothing"
+	case len(list) > shown:
+		return fmt.Sprintf("%s and %d more", strings.Join(texts, ", "), len(list)-shown)
+	}
+	return strings.Join(texts, ", ")
+}

@@ -1,0 +1,124 @@
+package egress
+
+import (
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/berth-sh/berth/vmhost/internal/mask"
+)
+
+var errEncoded = errors.New("unknown content encoding")
+
+// spellings returns the forms in which a host is likely to repeat a credential.
+func (p *policy) spellings() [][]byte {
+	var texts []string
+	for _, c := range p.credentials {
+		quoted, _ := json.Marshal(c.Value) // cannot fail
+		texts = append(texts, c.Value, url.QueryEscape(c.Value), string(quoted[1:len(quoted)-1]), strings.ReplaceAll(c.Value, "/", `\/`))
+		if c.Username != "" {
+			texts = append(texts, strings.TrimRight(basic(c.Username, c.Value), "="))
+		}
+	}
+	slices.Sort(texts)
+	var values [][]byte
+	for _, text := range slices.Compact(texts) {
+		values = append(values, []byte(text))
+	}
+	return values
+}
+
+// hide masks the values in a response's header and body.
+func hide(values [][]byte, response *http.Response) error {
+	hideHeader(values, response.Header)
+	body := response.Body
+	if socket, ok := body.(io.ReadWriteCloser); ok && response.StatusCode == http.StatusSwitchingProtocols {
+		response.Body = struct {
+			io.Reader
+			io.WriteCloser
+		}{&hidingReader{in: socket, values: values, eager: true}, socket}
+		return nil
+	}
+	if body == http.NoBody {
+		return nil
+	}
+	var plain io.Reader = body
+	switch strings.ToLower(strings.Join(response.Header.Values("Content-Encoding"), ",")) {
+	case "", "identity":
+	case "gzip", "x-gzip":
+		var err error
+		if plain, err = gzip.NewReader(body); err != nil {
+			return errEncoded
+		}
+		response.Header.Del("Content-Encoding")
+		response.Header.Del("Content-Length")
+		response.ContentLength = -1
+	default:
+		return errEncoded
+	}
+	response.Body = struct {
+		io.Reader
+		io.Closer
+	}{&hidingReader{in: plain, values: values}, body}
+	return nil
+}
+
+func hideHeader(values [][]byte, header http.Header) {
+	for _, texts := range header {
+		for i, text := range texts {
+			texts[i] = mask.Text(values, text)
+		}
+	}
+}
+
+// hidingReader masks values however they are split between reads.
+type hidingReader struct {
+	in     io.Reader
+	values [][]byte
+	// eager holds nothing back, since a message that ends like the start of a value may await an answer.
+	// Of a value that is split, it masks what comes after the split.
+	eager bool
+
+	stream mask.Stream
+	early  int // bytes that the stream still holds, and that were passed on
+	ready  []byte
+	err    error
+}
+
+func (r *hidingReader) Read(p []byte) (int, error) {
+	for len(r.ready) == 0 && r.err == nil && len(p) > 0 {
+		var n int
+		n, r.err = r.in.Read(p)
+		r.ready = r.stream.Write(r.values, p[:n])
+		held := 0
+		if r.eager || errors.Is(r.err, io.EOF) {
+			ahead := r.stream
+			held = ahead.Held()
+			r.ready = append(r.ready, ahead.Flush(r.values)...)
+		}
+		r.ready, r.early = r.ready[min(r.early, len(r.ready)):], held
+	}
+	n := copy(p, r.ready)
+	if r.ready = r.ready[n:]; len(r.ready) > 0 {
+		return n, nil
+	}
+	return n, r.err
+}
+
+// hidingWriter masks the headers of interim responses, which [hide] is not shown.
+type hidingWriter struct {
+	http.ResponseWriter
+	hidden [][]byte
+}
+
+func (w *hidingWriter) WriteHeader(status int) {
+	hideHeader(w.hidden, w.Header())
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *hidingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -1,0 +1,138 @@
+package egress
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/time/rate"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// meter counts a session's bytes, and holds them to its total and its rate.
+type meter struct {
+	mu             sync.Mutex
+	sent, received int64
+	last           time.Time
+	most           int64         // or zero
+	pace           *rate.Limiter // or nil; replaced, so that its burst never changes under a waiter
+}
+
+func (m *meter) limit(most, perSecond int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.most = most
+	if perSecond <= 0 {
+		m.pace = nil
+	} else if m.pace == nil || m.pace.Limit() != rate.Limit(perSecond) {
+		m.pace = rate.NewLimiter(rate.Limit(perSecond), int(max(1, perSecond/4)))
+	}
+}
+
+// spent returns a problem if no more bytes may pass.
+func (m *meter) spent() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.most > 0 && m.sent+m.received >= m.most {
+		return m.exceeded()
+	}
+	return nil
+}
+
+func (m *meter) exceeded() error {
+	return protocol.ErrLimitExceeded.Errorf("this session has used all %s of its limits.network_mib; create one with a higher limit", humanize.IBytes(uint64(m.most)))
+}
+
+// step returns how many of n bytes to move at once, so that a slow rate is a steady one.
+func (m *meter) step(n int) (int, *rate.Limiter) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.pace != nil {
+		n = min(n, m.pace.Burst())
+	}
+	return n, m.pace
+}
+
+// take counts as many of n bytes as the total has room for, with a problem if that is not all.
+func (m *meter) take(n int, outward, free bool) (taken int, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.last = time.Now()
+	if free {
+		return n, nil
+	}
+	if room := max(0, m.most-m.sent-m.received); m.most > 0 && int64(n) > room {
+		n, err = int(room), m.exceeded()
+	}
+	if outward {
+		m.sent += int64(n)
+	} else {
+		m.received += int64(n)
+	}
+	return n, err
+}
+
+// metered is one end of a connection, whose bytes count towards the session's.
+type metered struct {
+	net.Conn
+	ctx context.Context
+	of  *connection
+	// toServer says that writes leave the session. Otherwise reads do.
+	toServer bool
+}
+
+func (m *metered) Read(p []byte) (int, error) {
+	size, pace := m.step(len(p))
+	n, err := m.Conn.Read(p[:size])
+	if n == 0 {
+		return 0, err
+	}
+	n, refused := m.pass(n, pace, !m.toServer)
+	if refused != nil {
+		m.of.end(refused)
+		return n, refused
+	}
+	return n, err
+}
+
+func (m *metered) Write(p []byte) (written int, err error) {
+	for written < len(p) && err == nil {
+		size, pace := m.step(len(p) - written)
+		n, refused := m.pass(size, pace, m.toServer)
+		if n > 0 {
+			n, err = m.Conn.Write(p[written : written+n])
+			written += n
+		}
+		if refused != nil {
+			m.of.end(refused)
+			return written, refused
+		}
+	}
+	return written, err
+}
+
+func (m *metered) step(n int) (int, *rate.Limiter) {
+	if m.of.route == toRegistry {
+		return n, nil
+	}
+	return m.of.door.meter.step(n)
+}
+
+// pass waits until n bytes may move, and returns how many may.
+func (m *metered) pass(n int, pace *rate.Limiter, outward bool) (int, error) {
+	if pace != nil {
+		if err := pace.WaitN(m.ctx, n); err != nil {
+			return 0, err
+		}
+	}
+	n, err := m.of.door.meter.take(n, outward, m.of.route == toRegistry)
+	if outward {
+		m.of.sent.Add(int64(n))
+	} else {
+		m.of.received.Add(int64(n))
+	}
+	return n, err
+}

@@ -1,0 +1,129 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// splice copies both ways until both have ended, and checks the names in what the guest sends.
+func (c *connection) splice(ctx context.Context, guest *borrowed, server net.Conn) error {
+	counted := &metered{Conn: server, ctx: ctx, of: c, toServer: true}
+	var down sync.WaitGroup
+	down.Go(func() {
+		_, err := io.Copy(guest, counted)
+		if err == nil {
+			err = closeWrite(guest.Conn)
+		}
+		if err != nil {
+			c.end(err)
+		}
+	})
+	out := &watchedWriter{Writer: counted}
+	err := inspect(out, guest, c.to.port, c.checkName)
+	_, refused := errors.AsType[*protocol.Problem](err)
+	switch {
+	case refused:
+		c.end(err)
+	case err == nil:
+		_ = closeWrite(server) // if the server has gone, reading says so
+	case !out.failed:
+		c.end(err)
+	}
+	// A server that has stopped listening may still have said why.
+	down.Wait()
+	return err
+}
+
+// checkName returns a problem unless the connection may ask its server for that name, which may have a port.
+func (c *connection) checkName(what, name string) error {
+	asked, ok := parseAuthority(name)
+	if c.to.name == "" && c.route == direct {
+		// The address is allowed, whatever it serves.
+		if serves, closed := c.door.policy.Load().serves(asked.name); serves && closed == nil {
+			return protocol.ErrNetworkDenied.Errorf("%s is a package registry, which must be reached by its name", asked.name)
+		}
+		return nil
+	}
+	if !ok || asked.host() != c.to.host() {
+		return protocol.ErrNetworkDenied.Errorf("the %s %.80q differs from %s, to which the connection was made", what, name, c.to.host())
+	}
+	return nil
+}
+
+func closeWrite(conn net.Conn) error {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+// watchedWriter tells a failure to write from a failure to read.
+type watchedWriter struct {
+	io.Writer
+	failed bool
+}
+
+func (w *watchedWriter) Write(p []byte) (int, error) {
+	n, err := w.Writer.Write(p)
+	w.failed = w.failed || err != nil
+	return n, err
+}
+
+// borrowed is the guest's end of a connection. Closing it only interrupts it
+// for good, since its owner has yet to tell the guest how it ended.
+type borrowed struct {
+	net.Conn
+	mu     sync.Mutex // orders deadlines and Close
+	closed atomic.Bool
+}
+
+func (b *borrowed) Read(p []byte) (int, error) {
+	if b.closed.Load() {
+		return 0, net.ErrClosed
+	}
+	return b.Conn.Read(p)
+}
+
+func (b *borrowed) Write(p []byte) (int, error) {
+	if b.closed.Load() {
+		return 0, net.ErrClosed
+	}
+	return b.Conn.Write(p)
+}
+
+func (b *borrowed) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed.Swap(true) {
+		return nil
+	}
+	return b.Conn.SetDeadline(time.Unix(1, 0))
+}
+
+// giveBack ends the loan, and leaves the connection without a deadline. Nothing may be reading or writing.
+func (b *borrowed) giveBack() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.closed.Store(true)
+	_ = b.Conn.SetDeadline(time.Time{}) // fails only if the guest has gone
+}
+
+func (b *borrowed) SetDeadline(t time.Time) error      { return b.set(b.Conn.SetDeadline, t) }
+func (b *borrowed) SetReadDeadline(t time.Time) error  { return b.set(b.Conn.SetReadDeadline, t) }
+func (b *borrowed) SetWriteDeadline(t time.Time) error { return b.set(b.Conn.SetWriteDeadline, t) }
+
+func (b *borrowed) set(deadline func(time.Time) error, t time.Time) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed.Load() {
+		return net.ErrClosed
+	}
+	return deadline(t)
+}
