@@ -24,7 +24,8 @@ mv "$modules" /handoff/modules
 rm -r $kernel
 
 echo "$release" >/handoff/release
-(. /etc/os-release && echo "$VERSION_CODENAME") >/handoff/suite
+suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
+echo "$suite" >/handoff/suite
 dpkg-query --show --showformat '${Package} ${Version}\n' >/handoff/packages
 
 # Shells start no other program on the way to a prompt: under emulation each
@@ -55,11 +56,82 @@ echo '# Read by interactive shells, after /etc/bash.bashrc.' >/etc/skel/.bashrc
 rm -f /etc/skel/.bash_logout
 echo LANG=C.UTF-8 >/etc/default/locale
 
+# pip and npm install for the user, under ~/.local, whose bin is on the PATH.
+cat >/etc/pip.conf <<'END'
+[global]
+break-system-packages = true
+disable-pip-version-check = true
+END
+cat >/etc/skel/.npmrc <<'END'
+prefix=${HOME}/.local
+update-notifier=false
+END
+mkdir -p /etc/skel/.local/bin /etc/skel/.local/lib
+
+# apt names the public archive, whichever mirror the image came from. The host
+# answers for that name, and a refusal of its does not change with waiting.
+rm -f /etc/apt/sources.list /etc/apt/sources.list.d/*
+mkdir -p /etc/apt/sources.list.d
+cat >/etc/apt/sources.list.d/debian.sources <<END
+Types: deb
+URIs: http://deb.debian.org/debian
+Suites: $suite $suite-updates
+Components: main
+Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg
+
+Types: deb
+URIs: http://deb.debian.org/debian-security
+Suites: $suite-security
+Components: main
+Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg
+END
+cat >/etc/apt/apt.conf.d/50berth <<'END'
+Acquire::EnableSrvRecords "false";
+Acquire::Languages "none";
+Acquire::PDiffs "false";
+Acquire::Retries "0";
+END
+cat >/usr/local/bin/apt <<'END'
+#!/bin/sh
+# Makes a bare "apt install" work: it fetches the package lists if there are
+# none, and asks no question if there is no terminal to answer it.
+verb= answer=--yes
+for word; do
+	case $word in
+	install | reinstall | upgrade | dist-upgrade | full-upgrade | satisfy | update | remove | purge | search | show | list | download)
+		verb=${verb:-$word} ;;
+	--assume-no | --trivial-only) answer= ;;
+	esac
+done
+has_lists() {
+	set -- /var/lib/apt/lists/*_Packages*
+	[ -e "$1" ]
+}
+case $verb in
+'' | update | remove | purge | list) ;;
+*)
+	if [ -w /var/lib/apt/lists ] && ! has_lists; then
+		echo 'Fetching the package lists first...' >&2
+		/usr/bin/apt-get -qq update </dev/null >&2
+	fi
+	;;
+esac
+if [ "$verb" = install ] && [ ! -t 0 ]; then
+	export DEBIAN_FRONTEND="${DEBIAN_FRONTEND:-noninteractive}"
+	set -- $answer "$@"
+fi
+exec "/usr/bin/${0##*/}" "$@"
+END
+chmod 0755 /usr/local/bin/apt
+ln -s apt /usr/local/bin/apt-get
+
 groupadd --gid 1000 user
 useradd --uid 1000 --gid 1000 --shell /bin/bash --create-home user
 install -d -o user -g user /workspace
 cat >/etc/sudoers.d/user <<'END'
 Defaults !fqdn
+Defaults env_keep += "PIP_* UV_* npm_config_* NPM_CONFIG_* DEBIAN_FRONTEND"
+Defaults env_keep += "SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS"
 user ALL=(ALL:ALL) NOPASSWD: ALL
 END
 chmod 0440 /etc/sudoers.d/user
@@ -67,7 +139,6 @@ visudo --check --quiet
 
 # Nothing of the build host stays.
 rm -f /etc/apt/apt.conf.d/99host /etc/hostname /etc/resolv.conf /etc/machine-id
-find /etc/apt -name '*.list' -exec sed -i 's,://[^/ ]*@,://,' {} +
 echo berth >/etc/hostname
 printf '127.0.0.1\tlocalhost berth\n::1\tlocalhost\n' >/etc/hosts
 : >/etc/resolv.conf
