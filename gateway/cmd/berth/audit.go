@@ -43,9 +43,9 @@ you own, if no ID is given. With --json, each event is one line.`,
 			options.Kinds = append(options.Kinds, protocol.AuditKind(name))
 		}
 		if !*follow && options.Session == "" {
-			return errors.New("give a session's ID, or --follow for the events of all")
+			return usageErrorf("give a session's ID, or --follow for the events of all")
 		} else if !*follow && options.After != "" {
-			return errors.New("--after needs --follow")
+			return usageErrorf("--after needs --follow")
 		}
 		return showAudit(cmd, r, options, *follow)
 	})

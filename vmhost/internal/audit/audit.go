@@ -9,6 +9,7 @@ package audit
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -56,7 +57,7 @@ type Trail struct {
 	env     Environment
 	redact  func(string) string
 	mark    string        // ends this host's ids
-	flushed chan struct{} // has Run feed what a Flush has stored
+	stored  chan struct{} // says that there is something for the feeds
 	stopped chan struct{} // closed when Run returns
 
 	mu       sync.Mutex
@@ -74,7 +75,7 @@ func New(config Config, env Environment) *Trail {
 	host := sha256.Sum256([]byte(env.HostID))
 	return &Trail{
 		config: config, env: env, redact: config.Redactor(), mark: fmt.Sprintf("%x", host[:markDigits/2]),
-		flushed: make(chan struct{}, 1), stopped: make(chan struct{}),
+		stored: make(chan struct{}, 1), stopped: make(chan struct{}),
 		sessions: map[sessionKey]*queue{}, feeds: map[string]*feedQueue{}, streams: map[string]map[*Stream]bool{},
 	}
 }
@@ -85,21 +86,30 @@ func (t *Trail) Redact(text string) string { return t.redact(text) }
 // Run stores events until ctx ends, and then those that are left.
 func (t *Trail) Run(ctx context.Context) {
 	defer close(t.stopped)
+	// Feeds have their own loop, so that hosts contending for one delay no trail.
+	var loops sync.WaitGroup
+	loops.Go(func() { t.repeat(ctx, "trails", nil, func() error { return t.storeAll(ctx, false) }) })
+	loops.Go(func() { t.repeat(ctx, "feeds", t.stored, func() error { return t.feedAll(ctx) }) })
+	loops.Wait()
+	t.storeLast(context.WithoutCancel(ctx))
+}
+
+// repeat logs only the start and the end of a run of failures.
+func (t *Trail) repeat(ctx context.Context, in string, sooner <-chan struct{}, round func() error) {
 	tick := time.NewTicker(storeEvery)
 	defer tick.Stop()
 	for failing := false; ; {
 		select {
 		case <-tick.C:
-		case <-t.flushed:
+		case <-sooner:
 		case <-ctx.Done():
-			t.storeLast(context.WithoutCancel(ctx))
 			return
 		}
-		err := t.storeAll(ctx, false)
+		err := round()
 		if err != nil && !failing && ctx.Err() == nil {
-			t.env.Log.Warn("cannot store audit events; they wait in memory", "error", err)
+			t.env.Log.Warn("cannot store audit events; they wait in memory", "in", in, "error", err)
 		} else if err == nil && failing {
-			t.env.Log.Info("audit events are being stored again")
+			t.env.Log.Info("audit events are being stored again", "in", in)
 		}
 		failing = err != nil
 	}
@@ -109,7 +119,7 @@ func (t *Trail) storeLast(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
 	for {
-		err := t.storeAll(ctx, true)
+		err := errors.Join(t.storeAll(ctx, true), t.feedAll(ctx))
 		if err == nil {
 			return
 		}

@@ -1,0 +1,105 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
+)
+
+// rivalDelay is the longest wait after another host has taken a feed's next number.
+const rivalDelay = 200 * time.Millisecond
+
+// feedQueue is what is in a tenant's trails and not yet in its feed.
+type feedQueue struct {
+	entries []entry // guarded by Trail.mu
+
+	// Owned by feedAll: the batch on its way, and the number under which it may have arrived.
+	sending []entry
+	tried   int64
+}
+
+// feedAll has one caller at a time.
+func (t *Trail) feedAll(ctx context.Context) error {
+	t.mu.Lock()
+	tenants := slices.Collect(maps.Keys(t.feeds))
+	t.mu.Unlock()
+	return each(tenants, func(tenant string) error { return t.feed(ctx, tenant) })
+}
+
+// feed appends what is queued by now to the tenant's feed.
+func (t *Trail) feed(ctx context.Context, tenant string) error {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	t.mu.Lock()
+	f := t.feeds[tenant]
+	t.mu.Unlock()
+	for f.sending != nil || t.load(tenant, f) {
+		if err := t.send(ctx, tenant, f); err != nil {
+			return err
+		}
+		t.mu.Lock()
+		for _, e := range f.sending {
+			t.sessions[sessionKey{tenant, e.Event.Session}].held -= e.size
+			t.held -= e.size
+		}
+		for stream := range t.streams[tenant] {
+			nudge(stream.fed)
+		}
+		t.mu.Unlock()
+		f.sending, f.tried = nil, 0
+	}
+	return nil
+}
+
+// load makes the next batch to send, or else forgets the queue.
+func (t *Trail) load(tenant string, f *feedQueue) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(f.entries) == 0 {
+		delete(t.feeds, tenant)
+		return false
+	}
+	slices.SortFunc(f.entries, byID)
+	f.sending, f.entries = cut(f.entries)
+	return true
+}
+
+// send stores the batch once, under the number after the newest. A write that
+// seemed to fail may still land, so it moves on only from a number that holds another's batch.
+func (t *Trail) send(ctx context.Context, tenant string, f *feedQueue) error {
+	for {
+		head, err := t.head(ctx, tenant)
+		if err != nil {
+			return err
+		}
+		if f.tried != 0 && f.tried <= head {
+			there, err := t.read(ctx, tenant, feedKey(tenant, f.tried))
+			if err != nil && !errors.Is(err, bucket.ErrNotFound) && !errors.Is(err, protocol.ErrSnapshotMismatch) {
+				return err
+			}
+			if len(there.Entries) > 0 && byID(there.Entries[0], f.sending[0]) == 0 {
+				return nil
+			}
+		}
+		f.tried = head + 1
+		key := feedKey(tenant, f.tried)
+		sealed, err := t.seal(ctx, tenant, key, f.sending)
+		if err == nil {
+			_, err = t.env.Bucket.Swap(ctx, key, "", sealed)
+		}
+		if !errors.Is(err, bucket.ErrConflict) {
+			return err
+		}
+		select {
+		case <-time.After(rand.N(rivalDelay)):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
