@@ -20,6 +20,10 @@ import (
 
 type agent struct {
 	children *reaper
+	network  *network
+	trust    trust
+	// explaining guards the notices of every process.
+	explaining sync.Mutex
 
 	mu        sync.Mutex
 	processes map[guest.Key]*process
@@ -41,6 +45,8 @@ func Run() error {
 		return fmt.Errorf("boot: %w", err)
 	}
 	a := &agent{children: startReaper(), processes: map[guest.Key]*process{}, shells: map[shellName]*namedShell{}}
+	a.trust.prepare()
+	a.network = startNetwork(a.explain)
 	return listen(a.handle)
 }
 
@@ -56,6 +62,12 @@ func (a *agent) handle(request guest.Request, stream *guest.Stream) {
 		return
 	case request.Export != nil:
 		a.export(*request.Export, stream)
+		return
+	case request.Outside != nil:
+		a.network.use(stream)
+		return
+	case request.Port != 0:
+		servePort(request.Port, stream)
 		return
 	case request.Flush != nil:
 		err = flush()
@@ -96,7 +108,8 @@ func (a *agent) status(clock guest.Clock) (*guest.Status, error) {
 	if err := correctClock(clock.Now); err != nil {
 		return nil, err
 	}
-	status := &guest.Status{CPU: workload.cpu()}
+	status := &guest.Status{CPU: workload.cpu(), Ports: listeningPorts()}
+	measureUsage(status)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for key, p := range a.processes {

@@ -23,7 +23,9 @@ func (a *agent) hello(hello guest.Hello) error {
 	maps.DeleteFunc(a.processes, func(key guest.Key, p *process) bool {
 		return p.ended() && !slices.Contains(hello.Live, key)
 	})
+	sealed := a.rules.ReadOnlyRoot
 	a.mu.Unlock()
+	a.trust.adopt(hello.Authority, sealed)
 	err := errors.Join(setClock(hello.Now), reseed(hello.Seed), rename(hello.Hostname), mountVolumes(hello.Mounts), a.bind(hello.Rules))
 	if hello.Processes > 0 {
 		err = errors.Join(err, workload.write("pids.max", strconv.Itoa(hello.Processes)))

@@ -24,6 +24,7 @@ type process struct {
 	pid      int
 	group    cgroup
 	terminal *os.File // the master of its PTY, or nil
+	stderr   *os.File // the reading end of that pipe, or nil
 	isShell  bool
 	window   int
 
@@ -35,6 +36,8 @@ type process struct {
 	reaped   bool          // the program has ended, though output may be unread
 	exit     *guest.Exit   // set once all output is in outputs
 	follower *guest.Stream // the one that may send
+
+	notices []string // the refusals that it has been told of; guarded by agent.explaining
 }
 
 // backlog is the bytes of a stream from start on.
@@ -53,7 +56,7 @@ func (b *backlog) drop(offset int64) {
 }
 
 func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, files stdio, afterExit func(exited bool)) *process {
-	p := &process{pid: pid, group: cgroupOf(request.Key), window: guest.PipeWindow}
+	p := &process{pid: pid, group: cgroupOf(request.Key), stderr: files.outputs[1], window: guest.PipeWindow}
 	p.changed.L = &p.mu
 	if request.PTY != nil {
 		p.terminal, p.window = files.input, guest.TerminalWindow

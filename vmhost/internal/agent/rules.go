@@ -39,8 +39,8 @@ func sealRoot() error {
 			return err
 		}
 	}
-	// Devices still take writes on a read-only mount.
-	for _, path := range []string{"/", "/dev", "/dev/shm", "/run", "/run/lock"} {
+	// Devices still take writes on a read-only mount. /dev/shm stays writable, since semaphores live there.
+	for _, path := range []string{"/", "/dev", "/run", "/run/lock"} {
 		if err := unix.MountSetattr(unix.AT_FDCWD, path, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}

@@ -5,6 +5,7 @@ package agent
 import (
 	"errors"
 	"os"
+	"syscall"
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
@@ -85,11 +86,15 @@ func closeAll(files ...*os.File) {
 }
 
 // withDescriptor uses a file's descriptor without making it block, as File.Fd would.
-func withDescriptor(file *os.File, use func(fd int) error) error {
+func withDescriptor(file syscall.Conn, use func(fd int) error) error {
 	raw, err := file.SyscallConn()
 	if err != nil {
 		return err
 	}
+	return control(raw, use)
+}
+
+func control(raw syscall.RawConn, use func(fd int) error) error {
 	var useErr error
 	if err := raw.Control(func(fd uintptr) { useErr = use(int(fd)) }); err != nil {
 		return err

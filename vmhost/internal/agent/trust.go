@@ -2,5 +2,163 @@
 
 package agent
 
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// authorityFile is also the record of what has been added to the bundles.
+	authorityFile = "/etc/ssl/berth-authority.pem"
+	sudoersFile   = "/etc/sudoers.d/berth-authority"
+)
+
+var (
+	// bundlePaths are where distributions keep all the authorities that they trust.
+	bundlePaths = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+	// anchorFolders are what bundles are made anew from. The first is made if it is missing, for a package that is installed later.
+	anchorFolders = []string{"/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors", "/etc/pki/trust/anchors", "/etc/ca-certificates/trust-source/anchors"}
+
+	trustVariables atomic.Value
+)
+
 // trustEnv returns the variables that make programs trust the host's authority.
-func trustEnv() map[string]string { return nil }
+func trustEnv() map[string]string {
+	env, _ := trustVariables.Load().(map[string]string)
+	return env
+}
+
+// variablesFor serves the programs that bring a list of authorities of their own.
+func variablesFor(bundle string) map[string]string {
+	return map[string]string{"SSL_CERT_FILE": bundle, "REQUESTS_CA_BUNDLE": bundle, "CURL_CA_BUNDLE": bundle, "NODE_EXTRA_CA_CERTS": authorityFile}
+}
+
+// trust is the one authority of Berth's that the guest believes.
+type trust struct {
+	mu      sync.Mutex
+	current string
+}
+
+// prepare does at the boot, and so once for all clones, whatever does not depend on the authority.
+// A full disk must not keep a guest from booting or waking, so errors only leave the authority untrusted.
+func (t *trust) prepare() {
+	const root = trustRoot("")
+	_ = root.forget() // that of the session in which the template was built
+	names := slices.Sorted(maps.Keys(variablesFor("")))
+	_ = putFile(sudoersFile, `Defaults env_keep += "`+strings.Join(names, " ")+"\"\n", 0o440)
+	for _, bundle := range root.bundles() {
+		_ = appendTo(bundle, "") // copies it up to the writable disk
+	}
+}
+
+// adopt replaces the authority. If that fails, the next hello tries again.
+func (t *trust) adopt(authority string, sealed bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if authority == "" || authority == t.current {
+		return
+	}
+	var root trustRoot
+	if sealed {
+		// A mount of the same files that only the agent can reach.
+		fd, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+		if err != nil {
+			return
+		}
+		defer unix.Close(fd)
+		_ = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
+		root = trustRoot("/proc/self/fd/" + strconv.Itoa(fd))
+	}
+	if root.forget() != nil {
+		return
+	}
+	if bundle, err := root.add(strings.TrimSpace(authority) + "\n"); err == nil {
+		t.current = authority
+		trustVariables.Store(variablesFor(bundle))
+	}
+}
+
+// trustRoot is what to put before a path in order to write to it.
+type trustRoot string
+
+// bundles returns the real paths of those that exist.
+func (r trustRoot) bundles() (paths []string) {
+	for _, path := range bundlePaths {
+		path, _ = filepath.EvalSymlinks(path)
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && !slices.Contains(paths, string(r)+path) {
+			paths = append(paths, string(r)+path)
+		}
+	}
+	return paths
+}
+
+func (r trustRoot) anchor(folder string) string { return string(r) + folder + "/berth-authority.crt" }
+
+// add returns the bundle that programs should use.
+func (r trustRoot) add(authority string) (bundle string, err error) {
+	if err := putFile(string(r)+authorityFile, authority, 0o644); err != nil {
+		return "", err
+	}
+	for i, folder := range anchorFolders {
+		if i == 0 || ifExists(folder) != "" {
+			err = errors.Join(err, putFile(r.anchor(folder), authority, 0o644))
+		}
+	}
+	bundles := r.bundles()
+	if len(bundles) == 0 {
+		return bundlePaths[0], errors.Join(err, putFile(string(r)+bundlePaths[0], authority, 0o644))
+	}
+	for _, path := range bundles {
+		// The bundle's last line may lack its end.
+		err = errors.Join(err, appendTo(path, "\n"+authority))
+	}
+	return strings.TrimPrefix(bundles[0], string(r)), err
+}
+
+// forget undoes add, even after the bundles have been made anew.
+func (r trustRoot) forget() (err error) {
+	earlier := readPlain(authorityFile)
+	if earlier == "" {
+		return nil
+	}
+	for _, path := range r.bundles() {
+		if content := readPlain(path); strings.Contains(content, earlier) {
+			err = errors.Join(err, putFile(path, strings.ReplaceAll(content, earlier, ""), 0o644))
+		}
+	}
+	for _, folder := range anchorFolders {
+		if failure := os.Remove(r.anchor(folder)); !errors.Is(failure, fs.ErrNotExist) {
+			err = errors.Join(err, failure)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.Remove(string(r) + authorityFile)
+}
+
+// appendTo adds all of the text or none, since half a certificate would spoil a whole bundle.
+func appendTo(path, text string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	info, err := file.Stat()
+	if err == nil {
+		if _, err = file.WriteString(text); err != nil {
+			_ = file.Truncate(info.Size())
+		}
+	}
+	return cmp.Or(err, file.Close())
+}

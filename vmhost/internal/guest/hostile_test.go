@@ -107,7 +107,11 @@ func usurped(t *testing.T, act func(*smux.Session, net.Conn)) *Link {
 
 func TestMisbehaviourEndsTheLink(t *testing.T) {
 	for name, act := range map[string]func(*smux.Session, net.Conn){
-		"opens a stream": func(mux *smux.Session, _ net.Conn) { _, _ = mux.OpenStream() },
+		"opens streams unasked": func(mux *smux.Session, _ net.Conn) {
+			for range maxErrands + 1 {
+				_, _ = mux.OpenStream()
+			}
+		},
 		"sends no frame": func(_ *smux.Session, port net.Conn) { _, _ = io.WriteString(port, "Kernel panic") },
 		"hangs up":       func(_ *smux.Session, port net.Conn) { port.Close() },
 	} {

@@ -10,6 +10,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/xtaci/smux"
@@ -29,6 +30,8 @@ type Link struct {
 
 	mux  *smux.Session
 	done chan struct{}
+	// errands is where the agent's streams go, while the outside is served.
+	errands atomic.Pointer[errands]
 }
 
 // Connect opens a link over conn, which it then owns, and says hello. It fills
@@ -48,8 +51,7 @@ func Connect(ctx context.Context, conn net.Conn, hello Hello) (*Link, error) {
 	}
 	link := &Link{mux: mux, done: make(chan struct{})}
 	go func() {
-		// An agent opens no streams, so this returns when the link fails or it misbehaves.
-		_, _ = mux.AcceptStream()
+		link.accept()
 		_ = mux.Close()
 		close(link.done)
 	}()
@@ -159,7 +161,7 @@ var refusals = []protocol.Code{
 	protocol.ErrStartFailed, protocol.ErrProcessEnded, protocol.ErrLimitExceeded, protocol.ErrTooLarge,
 	protocol.ErrFileNotFound, protocol.ErrFileExists, protocol.ErrNotAFile, protocol.ErrNotAFolder, protocol.ErrFolderNotEmpty,
 	protocol.ErrPermissionDenied, protocol.ErrPathNotAllowed, protocol.ErrDiskFull, protocol.ErrInvalidArchive,
-	protocol.ErrInvalidRange, protocol.ErrInvalidRequest, protocol.ErrConflict,
+	protocol.ErrInvalidRange, protocol.ErrInvalidRequest, protocol.ErrConflict, protocol.ErrPortClosed,
 }
 
 // Reply reads the agent's reply.
@@ -174,7 +176,7 @@ func (s *Stream) Reply() (Reply, error) {
 func (reply Reply) judged() (Reply, error) {
 	switch {
 	case reply.Code == "":
-		return reply, nil
+		return reply, reply.checkReports()
 	case slices.Contains(refusals, reply.Code):
 		return Reply{}, reply.Code.Errorf("%.1000s", strings.ToValidUTF8(reply.Detail, "?"))
 	}

@@ -5,7 +5,7 @@
 // and each byte stream is acknowledged and resumed by offset.
 //
 // The host opens a stream, sends a [Request] and reads a [Reply]. It trusts
-// nothing that comes back.
+// nothing that comes back. The agent opens streams only to reach the [Outside].
 package guest
 
 import (
@@ -48,6 +48,10 @@ type Request struct {
 	Changes *struct{} `json:"changes,omitempty"`
 	// Export streams the root file system, to make a template of.
 	Export *Export `json:"export,omitempty"`
+	// Outside has no reply. While its stream is open, the agent may use the link as a [Host].
+	Outside *struct{} `json:"outside,omitempty"`
+	// Port turns its stream into a [Conn] to that port of the guest.
+	Port int `json:"port,omitempty"`
 }
 
 // Reply answers a request.
@@ -107,7 +111,7 @@ type SecretFile struct {
 // SecretsFolder is on a tmpfs.
 const SecretsFolder = "/run/secrets"
 
-// Changes is some of the paths that were made, changed or removed.
+// Changes is some of the absolute paths that were made, changed or removed.
 type Changes struct {
 	Paths     []string `json:"paths"`
 	Truncated bool     `json:"truncated,omitempty"`
@@ -120,7 +124,14 @@ type Rules struct {
 	Files        protocol.FilePolicy `json:"files"`
 }
 
-// Status is what the idle rule needs to know.
+// The most entries in Status.Ports and Changes.Paths, and the most bytes in one of those paths.
+const (
+	MaxPorts       = 64
+	MaxChanges     = 200
+	MaxChangedPath = 1024
+)
+
+// Status is what the idle rule needs to know, and what the guest has used.
 type Status struct {
 	// CPU is the total used by all processes but the agent.
 	CPU time.Duration `json:"cpu"`

@@ -3,10 +3,29 @@ package guest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"net/netip"
+	"strings"
+	"sync"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// How many connections to the outside, and how many lookups, a guest may have at once.
+const (
+	MaxConnections = 256
+	MaxLookups     = 32
+)
+
+const (
+	// maxErrands bounds the agent's open streams, with room for those that are being told of a limit.
+	maxErrands = 2 * (MaxConnections + MaxLookups)
+	maxName    = 253
 )
 
 // Outside is the world beyond a guest. The text of a [*protocol.Problem] that it returns is shown to the guest's user.
+// A name is in lower case and has no final dot.
 type Outside interface {
 	// Resolve returns nil if the guest may know the name.
 	Resolve(ctx context.Context, name string) error
@@ -15,10 +34,199 @@ type Outside interface {
 	Serve(ctx context.Context, host string, port int, conn net.Conn) error
 }
 
-// ServeOutside answers the guest's lookups and connections until the link ends, and waits for them.
-func (l *Link) ServeOutside(ctx context.Context, outside Outside) { <-l.done }
+// errand opens a stream of the agent's, and gets a [Reply]. With no port it is a lookup.
+// Otherwise the stream becomes a [Conn], on which a second reply may say why it failed.
+type errand struct {
+	Host string `json:"host"`
+	Port int    `json:"port,omitempty"`
+}
+
+func (e errand) possible() bool {
+	if e.Port != 0 && impossiblePort(e.Port) {
+		return false
+	}
+	if address, err := netip.ParseAddr(e.Host); err == nil {
+		return address.Zone() == ""
+	}
+	for label := range strings.SplitSeq(e.Host, ".") {
+		if label == "" || strings.Trim(label, "abcdefghijklmnopqrstuvwxyz0123456789-_") != "" {
+			return false
+		}
+	}
+	return len(e.Host) <= maxName
+}
+
+// places bounds how many of something there are at once.
+type places chan struct{}
+
+func (p places) take() bool {
+	select {
+	case p <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p places) free() { <-p }
+
+// errands is one call of ServeOutside.
+type errands struct {
+	outside                       Outside
+	streams, connections, lookups places
+	arrivals                      chan *Stream
+	stopped                       <-chan struct{}
+}
+
+// accept takes the agent's streams until the link fails, or the agent has opened too many that nobody asked for.
+func (l *Link) accept() {
+	for unasked := 0; unasked <= maxErrands; {
+		conn, err := l.mux.AcceptStream()
+		if err != nil {
+			return
+		}
+		stream := &Stream{conn: conn, limit: MaxData}
+		if e := l.errands.Load(); e != nil {
+			select {
+			case e.arrivals <- stream:
+				continue
+			case <-e.stopped:
+			}
+		}
+		unasked++
+		stream.Close()
+	}
+}
+
+// ServeOutside answers the guest's lookups and connections until the link or ctx ends, and waits for them.
+func (l *Link) ServeOutside(ctx context.Context, outside Outside) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	e := &errands{
+		outside: outside, arrivals: make(chan *Stream), stopped: ctx.Done(),
+		streams: make(places, maxErrands), connections: make(places, MaxConnections), lookups: make(places, MaxLookups),
+	}
+	l.errands.Store(e)
+	offer, err := l.Open(Request{Outside: &struct{}{}})
+	if err != nil {
+		return
+	}
+	defer offer.Close()
+	running.Go(func() {
+		_, _ = offer.Receive() // nothing should come, and whatever does must not pile up
+		offer.Close()
+	})
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.done:
+			return
+		case stream := <-e.arrivals:
+			if !e.streams.take() {
+				stream.Close()
+				continue
+			}
+			running.Go(func() {
+				defer e.streams.free()
+				defer stream.Close()
+				defer context.AfterFunc(ctx, stream.Close)()
+				e.run(ctx, stream)
+			})
+		}
+	}
+}
+
+func (e *errands) run(ctx context.Context, stream *Stream) {
+	var asked errand
+	err := stream.ReceiveJSON(&asked)
+	switch {
+	case err != nil:
+		return
+	case !asked.possible():
+		err = protocol.ErrInvalidRequest.Errorf("%.100q is not a host name", asked.Host)
+	case asked.Port == 0:
+		err = e.resolve(ctx, asked.Host)
+	case !e.connections.take():
+		err = protocol.ErrLimitExceeded.Errorf("the session already has %d connections to the outside", MaxConnections)
+	default:
+		defer e.connections.free()
+		e.connect(ctx, asked, stream)
+		return
+	}
+	// With no answer, the agent asks again on the next link.
+	if ctx.Err() == nil {
+		_ = stream.SendJSON(KindJSON, replyFor(err))
+	}
+}
+
+func (e *errands) resolve(ctx context.Context, name string) error {
+	if !e.lookups.take() {
+		return fmt.Errorf("more than %d lookups at once", MaxLookups)
+	}
+	defer e.lookups.free()
+	return e.outside.Resolve(ctx, name)
+}
+
+func (e *errands) connect(ctx context.Context, asked errand, stream *Stream) {
+	if stream.SendJSON(KindJSON, Reply{}) != nil {
+		return
+	}
+	conn := NewConn(stream)
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	watching.Go(func() {
+		if conn.Wait() != nil {
+			cancel()
+		}
+	})
+	if err := e.outside.Serve(ctx, asked.Host, asked.Port, lentConn{conn}); err != nil || ctx.Err() != nil {
+		conn.finish(func() error { return conn.transfer.SendReply(replyFor(errors.Join(err, ctx.Err()))) })
+	} else {
+		_ = conn.Close()
+	}
+}
+
+// lentConn leaves it to the outcome of Serve whether the guest sees an end of file or a reset.
+type lentConn struct{ *Conn }
+
+func (c lentConn) Close() error {
+	c.halt()
+	return nil
+}
+
+// replyFor tells the guest of a problem, and of any other error only that there was one.
+func replyFor(err error) Reply {
+	if problem, ok := errors.AsType[*protocol.Problem](err); ok {
+		return Reply{Code: problem.Code, Detail: fmt.Sprintf("%.1000s", problem.Detail)}
+	} else if err != nil {
+		return Reply{Code: protocol.ErrInternal}
+	}
+	return Reply{}
+}
 
 // DialPort connects to a port in the guest. The connection has a CloseWrite method, and ends with the link.
+// If nothing listens, the error is [protocol.ErrPortClosed].
 func (l *Link) DialPort(ctx context.Context, port int) (net.Conn, error) {
-	return nil, errors.ErrUnsupported
+	if impossiblePort(port) {
+		return nil, protocol.ErrInvalidRequest.Errorf("%d is not a port", port)
+	}
+	stream, err := l.Open(Request{Port: port})
+	if err != nil {
+		return nil, cause(ctx, err)
+	}
+	stream.limit = MaxData
+	stop := context.AfterFunc(ctx, stream.Close)
+	if _, err = stream.Reply(); !stop() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		stream.Close()
+		return nil, err
+	}
+	return NewConn(stream), nil
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"math"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,6 +30,25 @@ func (reply *Reply) UnmarshalJSON(data []byte) error {
 	}
 	type fields Reply
 	return json.Unmarshal(data, (*fields)(reply))
+}
+
+// checkReports reports [ErrGarbled] for a status or a list of changes that no guest could have.
+func (reply Reply) checkReports() error {
+	if s := reply.Status; s != nil {
+		if len(s.Ports) > MaxPorts || slices.ContainsFunc(s.Ports, impossiblePort) || min(s.PeakMemory, s.DiskUsed, s.DiskRead, s.DiskWritten) < 0 {
+			return fmt.Errorf("%w: an impossible status", ErrGarbled)
+		}
+	}
+	if c := reply.Changes; c != nil && (len(c.Paths) > MaxChanges || slices.ContainsFunc(c.Paths, impossibleChange)) {
+		return fmt.Errorf("%w: impossible changes", ErrGarbled)
+	}
+	return nil
+}
+
+func impossiblePort(port int) bool { return port < 1 || port > math.MaxUint16 }
+
+func impossibleChange(name string) bool {
+	return len(name) > MaxChangedPath || !path.IsAbs(name) || path.Clean(name) != name || strings.Contains(name, "\x00")
 }
 
 // CheckOutcome reports [ErrGarbled] unless the reply could be the last one of op.

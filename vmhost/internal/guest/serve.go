@@ -33,7 +33,7 @@ func Serve(port io.ReadWriter, handle func(Request, *Stream)) error {
 				break
 			}
 			go func() {
-				stream := &Stream{conn: accepted}
+				stream := &Stream{conn: accepted, mux: mux}
 				defer stream.Close()
 				var request Request
 				if stream.ReceiveJSON(&request) == nil {

@@ -1,12 +1,15 @@
 package guest
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+
+	"github.com/xtaci/smux"
 )
 
 // Kind says what a [Message] carries.
@@ -47,8 +50,10 @@ type Message struct {
 // Stream carries the messages of one request. One goroutine may send while another receives.
 type Stream struct {
 	conn     net.Conn
-	outgoing []byte // owned by the sender
-	incoming []byte // owned by the receiver
+	mux      *smux.Session // at the agent's end only
+	limit    int           // on a received message, if less than maxMessage
+	outgoing []byte        // owned by the sender
+	incoming []byte        // owned by the receiver
 }
 
 // Send writes one message.
@@ -79,7 +84,7 @@ func (s *Stream) Receive() (Message, error) {
 		return Message{}, fmt.Errorf("%w: %w", ErrLinkLost, err)
 	}
 	size := int(binary.BigEndian.Uint32(header[9:]))
-	if size > maxMessage {
+	if size > cmp.Or(s.limit, maxMessage) {
 		return Message{}, fmt.Errorf("%w: a message of %d bytes", ErrGarbled, size)
 	}
 	if cap(s.incoming) < size {

@@ -18,14 +18,17 @@ const (
 
 // Transfer carries the data and replies of one [File] request. It always reads
 // its stream, and paces the other side by acknowledgements, so a slow consumer
-// holds up nothing else on the link. One goroutine uses it; any may Abort it.
+// holds up nothing else on the link. One goroutine may read while another writes; any may Abort it.
 type Transfer struct {
 	stream   *Stream
 	patience time.Duration
+	window   int64
 	received chan struct{} // closed when receive returns
 
-	// Owned by the user.
+	// Owned by the reader.
 	read, readAcked int64
+
+	sending sync.Mutex
 
 	mu        sync.Mutex
 	changed   sync.Cond
@@ -35,12 +38,23 @@ type Transfer struct {
 	sent      int64
 	sentAcked int64
 	err       error
+	halts     [2]error // fail reads and writes, even those that need not wait
 }
+
+// The indexes of Transfer.halts.
+const (
+	reading = iota
+	writing
+)
 
 // NewTransfer takes over a stream. A call that the other side leaves waiting
 // for longer than patience fails with [ErrLinkLost]; zero waits for ever.
 func NewTransfer(stream *Stream, patience time.Duration) *Transfer {
-	t := &Transfer{stream: stream, patience: patience, received: make(chan struct{})}
+	return newTransfer(stream, patience, transferWindow)
+}
+
+func newTransfer(stream *Stream, patience time.Duration, window int64) *Transfer {
+	t := &Transfer{stream: stream, patience: patience, window: window, received: make(chan struct{})}
 	t.changed.L = &t.mu
 	go func() {
 		defer close(t.received)
@@ -59,7 +73,7 @@ func (t *Transfer) receive() error {
 		t.mu.Lock()
 		var reply Reply
 		switch {
-		case m.Kind == KindData && !t.ended && len(m.Data) > 0 && t.inbox.Len()+len(m.Data) <= transferWindow:
+		case m.Kind == KindData && !t.ended && len(m.Data) > 0 && int64(t.inbox.Len()+len(m.Data)) <= t.window:
 			t.inbox.Write(m.Data)
 		case m.Kind == KindDataAck && m.Offset > t.sentAcked && m.Offset <= t.sent:
 			t.sentAcked = m.Offset
@@ -113,16 +127,28 @@ func (t *Transfer) await(ready func() bool) error {
 	return nil
 }
 
+// awaitUnlessHalted is await for a read or a write.
+func (t *Transfer) awaitUnlessHalted(direction int, ready func() bool) error {
+	err := t.await(func() bool { return t.halts[direction] != nil || ready() })
+	return cmp.Or(t.halts[direction], err)
+}
+
+func (t *Transfer) send(m Message) error {
+	t.sending.Lock()
+	defer t.sending.Unlock()
+	return t.stream.Send(m)
+}
+
 // Read returns the other side's data. It ends with [io.EOF] only if that side ended it.
 func (t *Transfer) Read(p []byte) (n int, err error) {
 	defer t.watchdog(1)()
-	if err = t.await(func() bool { return t.inbox.Len() > 0 || t.ended }); err == nil {
+	if err = t.awaitUnlessHalted(reading, func() bool { return t.inbox.Len() > 0 || t.ended }); err == nil {
 		n, err = t.inbox.Read(p)
 	}
 	t.mu.Unlock()
-	if t.read += int64(n); t.read-t.readAcked >= transferWindow/4 {
+	if t.read += int64(n); t.read-t.readAcked >= t.window/4 {
 		t.readAcked = t.read
-		_ = t.stream.Send(Message{Kind: KindDataAck, Offset: t.read}) // the sender may have finished and gone
+		_ = t.send(Message{Kind: KindDataAck, Offset: t.read}) // the sender may have finished and gone
 	}
 	return n, err
 }
@@ -131,11 +157,13 @@ func (t *Transfer) Write(p []byte) (n int, err error) {
 	for n < len(p) && err == nil {
 		part := p[n:min(n+MaxData, len(p))]
 		stop := t.watchdog(1)
-		err = t.await(func() bool { return t.sent+int64(len(part))-t.sentAcked <= transferWindow })
-		t.sent += int64(len(part)) // before its acknowledgement can come
+		err = t.awaitUnlessHalted(writing, func() bool { return t.sent+int64(len(part))-t.sentAcked <= t.window })
+		if err == nil {
+			t.sent += int64(len(part)) // before its acknowledgement can come
+		}
 		t.mu.Unlock()
 		if err == nil {
-			err = t.stream.Send(Message{Kind: KindData, Data: part})
+			err = t.send(Message{Kind: KindData, Data: part})
 		}
 		stop()
 		if err == nil {
@@ -148,11 +176,15 @@ func (t *Transfer) Write(p []byte) (n int, err error) {
 // End says that all data has been written.
 func (t *Transfer) End() error {
 	defer t.watchdog(1)()
-	return t.stream.Send(Message{Kind: KindDataEnd})
+	return t.send(Message{Kind: KindDataEnd})
 }
 
-// SendReply is for the agent.
-func (t *Transfer) SendReply(reply Reply) error { return t.stream.SendJSON(KindJSON, reply) }
+// SendReply is for the side that was asked.
+func (t *Transfer) SendReply(reply Reply) error {
+	t.sending.Lock()
+	defer t.sending.Unlock()
+	return t.stream.SendJSON(KindJSON, reply)
+}
 
 // Reply returns the agent's next reply, even if the stream has failed since it came.
 func (t *Transfer) Reply() (Reply, error) {

@@ -1,0 +1,99 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+)
+
+const (
+	// lastWords is how long a program gets to take what came before its connection failed.
+	lastWords = time.Second
+	// portPatience bounds the wait for a server whose backlog is full.
+	portPatience = 10 * time.Second
+)
+
+// relay copies both ways until the connection is over, and closes far. The caller hangs up on local.
+func relay(local *net.TCPConn, far *guest.Conn) error {
+	var farErr error
+	var sending, watching sync.WaitGroup
+	watching.Go(func() {
+		if farErr = far.Wait(); farErr != nil {
+			_ = local.SetWriteDeadline(time.Now().Add(lastWords))
+		}
+		_ = local.SetReadDeadline(time.Unix(1, 0))
+	})
+	sending.Go(func() {
+		switch readErr, writeErr := pump(far, local); {
+		case writeErr != nil || errors.Is(readErr, os.ErrDeadlineExceeded): // far has closed, and may have left data to deliver
+		case readErr != nil:
+			far.Reset()
+		default:
+			_ = far.CloseWrite()
+		}
+	})
+	err := cmp.Or(pump(local, far))
+	if err == nil {
+		_ = local.CloseWrite()
+		sending.Wait()
+	}
+	far.Reset() // after an end of file each way, the same as closing
+	watching.Wait()
+	sending.Wait()
+	return cmp.Or(farErr, err)
+}
+
+// pump copies until the end of file, and says which side failed if one did.
+func pump(to io.Writer, from io.Reader) (readErr, writeErr error) {
+	buffer := make([]byte, guest.MaxData)
+	for readErr == nil && writeErr == nil {
+		var n int
+		if n, readErr = from.Read(buffer); n > 0 {
+			_, writeErr = to.Write(buffer[:n])
+		}
+	}
+	// A lost link wraps the end of file of its stream.
+	if errors.Is(readErr, io.EOF) && !errors.Is(readErr, guest.ErrLinkLost) {
+		readErr = nil
+	}
+	return readErr, writeErr
+}
+
+// hangUp closes a connection, with a reset if it failed.
+func hangUp(conn *net.TCPConn, failure error) {
+	if failure != nil {
+		_ = conn.SetLinger(0)
+	}
+	_ = conn.Close()
+}
+
+// servePort joins a stream to a server in the guest.
+func servePort(port int, stream *guest.Stream) {
+	server, err := dialLoopback(port)
+	if sendErr := stream.SendJSON(guest.KindJSON, orRefusal(guest.Reply{}, err)); err == nil {
+		if sendErr == nil {
+			err = relay(server, guest.NewConn(stream))
+		}
+		hangUp(server, cmp.Or(sendErr, err))
+	}
+}
+
+func dialLoopback(port int) (*net.TCPConn, error) {
+	dialer := net.Dialer{Timeout: portPatience, KeepAlive: -1}
+	for _, host := range []string{"127.0.0.1", "::1"} {
+		if conn, err := dialer.Dial("tcp", net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
+			return conn.(*net.TCPConn), nil
+		}
+	}
+	return nil, protocol.ErrPortClosed.Errorf("nothing in the session accepts connections on port %d", port)
+}

@@ -1,0 +1,78 @@
+//go:build linux
+
+package agent
+
+import (
+	"bufio"
+	"iter"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+)
+
+// socket is a row of one of the kernel's tables.
+type socket struct {
+	protocol       string // "tcp" or "udp"
+	port, peerPort int
+	listening      bool
+	inode          string
+}
+
+// sockets lists a protocol's sockets of both families, or only those that listen.
+func sockets(protocol string, onlyListening bool) iter.Seq[socket] {
+	return func(yield func(socket) bool) {
+		more := true
+		for _, table := range []string{protocol, protocol + "6"} {
+			file, err := os.Open("/proc/net/" + table)
+			if err != nil {
+				continue
+			}
+			for lines := bufio.NewScanner(file); more && lines.Scan(); {
+				s, isRow := parseSocket(protocol, lines.Text())
+				if isRow && onlyListening && !s.listening {
+					break // listeners come first
+				}
+				more = !isRow || yield(s)
+			}
+			_ = file.Close()
+		}
+	}
+}
+
+func parseSocket(protocol, line string) (s socket, isRow bool) {
+	fields := strings.Fields(line)
+	if len(fields) < 10 || fields[0] == "sl" {
+		return s, false
+	}
+	port := func(address string) int {
+		_, digits, _ := strings.Cut(address, ":")
+		n, _ := strconv.ParseUint(digits, 16, 16)
+		return int(n)
+	}
+	return socket{protocol: protocol, port: port(fields[1]), peerPort: port(fields[2]), listening: fields[3] == "0A", inode: fields[9]}, true
+}
+
+// listeningPorts returns the lowest of the ports on which the guest's own programs listen.
+func listeningPorts() (ports []int) {
+	for s := range sockets("tcp", true) {
+		if s.port != interceptPort {
+			ports = append(ports, s.port)
+		}
+	}
+	slices.Sort(ports)
+	ports = slices.Compact(ports)
+	return ports[:min(len(ports), guest.MaxPorts)]
+}
+
+// links returns what a descriptor of the socket reads as in /proc. A socket with no peer port matches any.
+func (s socket) links() (links []string) {
+	for row := range sockets(s.protocol, false) {
+		if row.port == s.port && (s.peerPort == 0 || row.peerPort == s.peerPort) {
+			links = append(links, "socket:["+row.inode+"]")
+		}
+	}
+	return links
+}
