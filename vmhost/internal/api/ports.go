@@ -2,4 +2,107 @@
 
 package api
 
-func (s *Server) portRoutes() map[string]handler { return nil }
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"sync"
+
+	"github.com/coder/websocket"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/protocol/portconn"
+)
+
+// maxPortConnections bounds the connections into one session, previews included.
+const maxPortConnections = 256
+
+func (s *Server) portRoutes() map[string]handler {
+	connections := &cluster.Tally{Limit: maxPortConnections}
+	return map[string]handler{
+		"POST /v1/sessions/{id}/previews": s.inSession(cluster.AccessAttach, grantPreview),
+		"GET /v1/sessions/{id}/ports/{port}": s.inSession(cluster.AccessAttach, func(r *request) error {
+			if !connections.Enter(r.PathValue("id")) {
+				return protocol.ErrRateLimited.Errorf("a session's ports take at most %d connections at once", maxPortConnections)
+			}
+			defer connections.Leave(r.PathValue("id"))
+			return servePort(r)
+		}),
+	}
+}
+
+func grantPreview(r *request) error {
+	mint, err := r.session.Mint()
+	if err == nil {
+		// A token that was revoked just now must not get the new number.
+		_, err = r.session.Authorize(r.principal, cluster.AccessAttach)
+	}
+	return r.answer(http.StatusOK, cluster.Grant{Mint: mint}, err)
+}
+
+func servePort(r *request) error {
+	port, err := protocol.ParsePort(r.PathValue("port"))
+	if err != nil {
+		return err
+	}
+	guest, err := r.session.DialPort(r.Context(), port)
+	if err != nil {
+		return err
+	}
+	socket, err := websocket.Accept(r.w, r.Request, nil)
+	if err != nil {
+		_ = guest.Close()
+		return nil // Accept has answered
+	}
+	ctx, end := context.WithCancelCause(r.Context())
+	var watching sync.WaitGroup
+	watching.Go(func() { end(r.awaitPortEnd(ctx)) })
+	err = portconn.Join(ctx, portconn.New(socket, 0), authorizedConn{guest, r})
+	end(err)
+	watching.Wait()
+	r.log.Debug("port connection ended", "port", port, "why", err)
+	return nil
+}
+
+// awaitPortEnd returns why the connection may not go on.
+func (r *request) awaitPortEnd(ctx context.Context) error {
+	for {
+		now := r.session.Now()
+		if _, err := r.session.Authorize(r.principal, cluster.AccessAttach); err != nil {
+			return err
+		}
+		if err := r.session.Ended(); err != nil {
+			return err
+		}
+		if now.State == protocol.StatePaused || now.Gone != nil {
+			return protocol.ErrInterrupted.Errorf("the session was paused")
+		}
+		select {
+		case <-now.Changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// authorizedConn lets no byte into the guest once a revocation has been answered.
+type authorizedConn struct {
+	net.Conn
+	caller *request
+}
+
+func (c authorizedConn) Write(p []byte) (int, error) {
+	if _, err := c.caller.session.Authorize(c.caller.principal, cluster.AccessAttach); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(p)
+}
+
+func (c authorizedConn) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}

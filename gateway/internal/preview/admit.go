@@ -1,0 +1,153 @@
+package preview
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+const (
+	// secureCookie is the one that browsers keep in a cross-site frame. They take it over
+	// HTTPS and on localhost. plainCookie is for HTTP, where curl and others do not.
+	plainCookie  = "berth-preview"
+	secureCookie = "__Host-" + plainCookie
+	// cookieGrace keeps a cookie past its link's end, so that a visitor is told of the expiry.
+	cookieGrace = 24 * time.Hour
+
+	// enterParameter marks the step that a frame takes between the link and the guest's page.
+	enterParameter = "berth_enter"
+)
+
+var (
+	errNoLink = protocol.ErrTokenMissing.Errorf("this address needs its link; `berth preview ID PORT` prints one")
+	errNoJar  = protocol.ErrTokenMissing.Errorf("the browser did not keep this preview's cookie; open the link in a tab of its own")
+	errOrigin = protocol.ErrOriginNotAllowed.Errorf("a page from another origin can use this preview only by its link")
+)
+
+// admit finds the visit's link, in the query or else in a cookie.
+func (v *visit) admit() (err error) {
+	r := v.request
+	if v.query, v.token, v.byLink = cutParameter(r.URL.RawQuery, protocol.PreviewParameter); v.byLink {
+		v.link, err = v.proxy.verify(v.token, v.target)
+		return err
+	}
+	var pass string
+	v.query, pass, v.entering = cutParameter(v.query, enterParameter)
+	if err = v.findCookie(); v.entering && errors.Is(err, errNoLink) {
+		return errNoJar
+	} else if err != nil {
+		return err
+	}
+	if v.entering && pass != v.pass() || !v.entering && !v.mayUseCookie() {
+		return errOrigin
+	}
+	return nil
+}
+
+// findCookie tries every cookie of Berth's name, since a neighbour's script can add some.
+func (v *visit) findCookie() error {
+	var refusal error = errNoLink
+	for _, cookie := range slices.Concat(v.request.CookiesNamed(secureCookie), v.request.CookiesNamed(plainCookie)) {
+		link, err := v.proxy.verify(cookie.Value, v.target)
+		if err == nil {
+			v.link, v.token = link, cookie.Value
+			return nil
+		} else if errors.Is(err, errExpired) {
+			refusal = err
+		}
+	}
+	return refusal
+}
+
+// mayUseCookie reports whether the request comes from the preview's own page, or
+// from a person who opens it in a tab. A browser adds the cookie to others too.
+func (v *visit) mayUseCookie() bool {
+	r := v.request
+	site, origin := r.Header.Get("Sec-Fetch-Site"), r.Header.Get("Origin")
+	if site == "same-origin" || site == "none" {
+		return true
+	}
+	if referer, err := url.Parse(r.Referer()); err == nil {
+		if other, ok := v.proxy.config.target(referer.Host); ok && other != v.target {
+			return false
+		}
+	}
+	if site != "" {
+		return r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document"
+	}
+	return origin == "" || strings.EqualFold(origin, v.origin.String())
+}
+
+// navigates reports whether a browser will show the answer as a page.
+func navigates(r *http.Request) bool {
+	if mode := r.Header.Get("Sec-Fetch-Mode"); mode != "" {
+		return mode == "navigate"
+	}
+	return strings.Contains(r.Header.Get("Accept"), "text/html")
+}
+
+// trade swaps the link for a cookie, so that the guest's page never has the token in its address.
+//
+// A frame's request still counts as the embedding page's after a redirect, like that
+// of any page that frames the preview. So it is sent by way of a page of Berth's,
+// whose own request is same-origin. Only the link leads there.
+func (v *visit) trade(w http.ResponseWriter) {
+	query := v.query
+	if dest := v.request.Header.Get("Sec-Fetch-Dest"); dest != "" && dest != "document" && v.request.Method == http.MethodGet {
+		query = addParameter(query, enterParameter, v.pass())
+	}
+	v.setCookies(w.Header())
+	w.Header().Set("Location", v.address(query))
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("Referrer-Policy", "no-referrer")
+	w.WriteHeader(http.StatusTemporaryRedirect)
+}
+
+// pass shows that a request with the cookie began at the link. Alone, it opens nothing.
+func (v *visit) pass() string {
+	sum := sha256.Sum256([]byte(v.token))
+	return hex.EncodeToString(sum[:16])
+}
+
+// address returns the request's own, with another query.
+func (v *visit) address(query string) string {
+	address := v.origin
+	address.Path, address.RawPath, address.RawQuery = v.request.URL.Path, v.request.URL.RawPath, query
+	return address.String()
+}
+
+func (v *visit) setCookies(header http.Header) {
+	cookie := http.Cookie{Value: v.token, Path: "/", HttpOnly: true, MaxAge: int((time.Until(v.link.ExpiresAt) + cookieGrace).Seconds())}
+	if v.origin.Scheme == "http" {
+		cookie.Name, cookie.SameSite = plainCookie, http.SameSiteLaxMode
+		header.Add("Set-Cookie", cookie.String())
+	}
+	cookie.Name, cookie.SameSite, cookie.Secure, cookie.Partitioned = secureCookie, http.SameSiteNoneMode, true, true
+	header.Add("Set-Cookie", cookie.String())
+}
+
+// cutParameter takes a parameter out of a query, and leaves the rest as it was spelled. The last value counts.
+func cutParameter(query, name string) (rest, value string, found bool) {
+	kept := slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
+		key, text, _ := strings.Cut(pair, "=")
+		if key == name {
+			value, found = text, true
+		}
+		return key == name
+	})
+	return strings.Join(kept, "&"), value, found
+}
+
+func addParameter(query, name, value string) string {
+	if query != "" {
+		query += "&"
+	}
+	return query + name + "=" + value
+}

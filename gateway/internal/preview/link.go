@@ -1,0 +1,75 @@
+package preview
+
+import (
+	"errors"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+)
+
+// audience keeps a link from being taken for an API token, and an API token for a link.
+const audience = "berth-preview"
+
+// Link is what a preview's token allows.
+type Link struct {
+	Tenant  string `json:"tenant"`
+	Subject string `json:"by"` // who asked for it
+	Session string `json:"session"`
+	Port    int    `json:"port"`
+	// Mint ties it to the session's minted tokens, with which it is revoked.
+	Mint      int       `json:"mint"`
+	ExpiresAt time.Time `json:"-"`
+}
+
+// Principal is who a vmhost is told that the link's holder is.
+func (l Link) Principal() cluster.Principal {
+	return cluster.Principal{Tenant: l.Tenant, Subject: l.Subject, Session: l.Session, Mint: l.Mint, Scopes: []protocol.Scope{protocol.ScopeAttach}}
+}
+
+type claims struct {
+	Link
+	jwt.RegisteredClaims
+}
+
+// URL signs the link. Its scheme and port suit whoever sent r.
+func (p *Proxy) URL(r *http.Request, link Link) (string, error) {
+	token, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims{link, jwt.RegisteredClaims{
+		Audience: jwt.ClaimStrings{audience}, ExpiresAt: jwt.NewNumericDate(link.ExpiresAt),
+	}}).SignedString(p.Key)
+	address := p.config.origin(r, p.config.hostname(link.Session, link.Port))
+	address.Path, address.RawQuery = "/", protocol.PreviewParameter+"="+token
+	return address.String(), err
+}
+
+var (
+	errExpired = protocol.ErrTokenExpired.Errorf("this preview's link has expired; ask for a new one")
+	errInvalid = protocol.ErrTokenInvalid.Errorf("this is not a preview's link, or not the whole of one")
+)
+
+func (p *Proxy) parse(token string) (Link, error) {
+	var c claims
+	_, err := jwt.ParseWithClaims(token, &c, func(*jwt.Token) (any, error) { return p.Key, nil },
+		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithAudience(audience), jwt.WithExpirationRequired(), jwt.WithStrictDecoding())
+	switch {
+	case errors.Is(err, jwt.ErrTokenExpired):
+		return Link{}, errExpired
+	case err != nil:
+		return Link{}, errInvalid
+	}
+	c.Link.ExpiresAt = c.RegisteredClaims.ExpiresAt.Time
+	return c.Link, nil
+}
+
+// verify returns the token's link, if that is for the target.
+func (p *Proxy) verify(token string, t target) (Link, error) {
+	link, err := p.parse(token)
+	if err == nil && (link.Session != t.session || strconv.Itoa(link.Port) != t.port) {
+		return Link{}, protocol.ErrTokenInvalid.Errorf("this link is for another port or another session")
+	}
+	return link, err
+}

@@ -1,0 +1,58 @@
+package preview
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestSilentGuestIsBoundedInTimeAndRequests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := New(DefaultConfig(), Environment{Key: []byte("key"), Log: slog.New(slog.DiscardHandler),
+			Dial: func(context.Context, Link, string) (net.Conn, error) {
+				ours, guests := net.Pipe()
+				go func() { _, _ = io.Copy(io.Discard, guests) }()
+				return ours, nil
+			},
+		})
+		p.requests.Limit = 1
+		visit := func(session string) string {
+			address, err := p.URL(httptest.NewRequest(http.MethodGet, "/", nil), Link{Session: session, Port: 80, ExpiresAt: time.Now().Add(time.Hour)})
+			if err != nil {
+				t.Error(err)
+			}
+			answer := httptest.NewRecorder()
+			p.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, address, nil))
+			return answer.Body.String()
+		}
+		first := make(chan string)
+		go func() { first <- visit("s_1") }()
+		synctest.Wait()
+		if got := visit("s_1"); !strings.Contains(got, "rate_limited") {
+			t.Errorf("a request past the limit gets %s", got)
+		}
+		for _, got := range []string{visit("s_2"), <-first, visit("s_1")} {
+			if !strings.Contains(got, "no byte has moved for 15m") {
+				t.Errorf("a request within the limit gets %s", got)
+			}
+		}
+	})
+}
+
+func TestDomainIsABareName(t *testing.T) {
+	for domain, valid := range map[Domain]bool{
+		"localhost": true, " Preview.Example.net. ": true,
+		"": false, "*.example.net": false, "https://example.net": false, "example.net:443": false, "127.0.0.1": false, "a..b": false,
+	} {
+		if err := domain.Check(); (err == nil) != valid {
+			t.Errorf("%q: %v", domain, err)
+		}
+	}
+}

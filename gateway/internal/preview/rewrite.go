@@ -1,0 +1,150 @@
+package preview
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// rewriteRequest makes the request look like one from a browser in the guest, and takes out all that is Berth's.
+func (v *visit) rewriteRequest(r *httputil.ProxyRequest) {
+	local := url.URL{Scheme: "http", Host: "localhost:" + v.target.port}
+	out, header := r.Out, r.Out.Header
+	out.URL.Scheme, out.URL.Host, out.URL.RawQuery, out.Host = "http", poolName(v.link), v.query, local.Host
+	if strings.EqualFold(header.Get("Origin"), v.origin.String()) {
+		header.Set("Origin", local.String())
+	}
+	referer, err := url.Parse(header.Get("Referer"))
+	switch header.Del("Referer"); {
+	case err != nil || referer.Host == "":
+	case strings.EqualFold(referer.Host, v.origin.Host):
+		local.Path, local.RawPath = referer.Path, referer.RawPath
+		local.RawQuery, _, _ = cutParameter(referer.RawQuery, protocol.PreviewParameter)
+		header.Set("Referer", local.String())
+	default: // the rest of another page's address may hold a link
+		header.Set("Referer", referer.Scheme+"://"+referer.Host+"/")
+	}
+	if !strings.EqualFold(header.Get("Upgrade"), "websocket") {
+		header.Del("Upgrade")
+		header.Del("Connection")
+	}
+	dropItems(header, "Cookie", ";", isBerthCookie)
+	dropItems(header, "Sec-Websocket-Protocol", ",", func(offer string) bool { return strings.HasPrefix(offer, protocol.TokenSubprotocol) })
+	for name, values := range header {
+		// A proxy in front may have copied the whole address into a header of its own.
+		if strings.HasPrefix(name, "X-Forwarded-") || slices.ContainsFunc(values, func(value string) bool {
+			return strings.Contains(value, v.token) || name == "Authorization" && v.isBerthToken(value)
+		}) {
+			delete(header, name)
+		}
+	}
+}
+
+func (v *visit) isBerthToken(authorization string) bool {
+	token := authorization[strings.LastIndexAny(authorization, " \t")+1:]
+	_, err := v.proxy.parse(token)
+	return !errors.Is(err, errInvalid) || v.proxy.IsAPIToken(v.request.Context(), token)
+}
+
+// isBerthCookie takes "name=value". A cookie with no name is sent back as its value alone.
+func isBerthCookie(pair string) bool {
+	name, _, _ := strings.Cut(strings.TrimLeft(pair, "= \t"), "=")
+	name = strings.TrimSpace(name)
+	return strings.EqualFold(name, plainCookie) || strings.EqualFold(name, secureCookie)
+}
+
+// dropItems takes items out of a header that is a list.
+func dropItems(header http.Header, name, separator string, drop func(item string) bool) {
+	kept := keepItems(strings.Join(header.Values(name), separator), separator, drop)
+	if header.Del(name); len(kept) > 0 {
+		header.Set(name, strings.Join(kept, separator+" "))
+	}
+}
+
+func keepItems(list, separator string, drop func(item string) bool) (kept []string) {
+	for item := range strings.SplitSeq(list, separator) {
+		if item = strings.TrimSpace(item); item != "" && !drop(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
+
+// named reports whether an item, "name" or "name=value", has one of the names.
+func named(item string, names ...string) bool {
+	name, _, _ := strings.Cut(item, "=")
+	return slices.Contains(names, strings.ToLower(strings.TrimSpace(name)))
+}
+
+// These would let the guest act beyond its own origin, learn a later link, or
+// give orders to a proxy or a cache in front of the gateway.
+var (
+	barredHeaders  = []string{"Alt-Svc", "Clear-Site-Data", "Nel", "Set-Cookie2", "Strict-Transport-Security", "Surrogate-Control", "X-Sendfile"}
+	barredPrefixes = []string{"X-Accel-", "Cdn-Cache-"}
+)
+
+func (v *visit) rewriteResponse(header http.Header) {
+	for name := range header {
+		if slices.Contains(barredHeaders, name) || slices.ContainsFunc(barredPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+			delete(header, name)
+		}
+	}
+	header.Set("X-Accel-Buffering", "no")
+	// A shared cache would serve the answer to those who have no link.
+	caching := keepItems(strings.Join(header.Values("Cache-Control"), ","), ",", func(item string) bool { return named(item, "public", "private", "s-maxage") })
+	header.Set("Cache-Control", strings.Join(append(caching, "private"), ", "))
+	if location := header.Get("Location"); location != "" {
+		header.Set("Location", v.relocate(location))
+	}
+	cookies := header.Values("Set-Cookie")
+	header.Del("Set-Cookie")
+	for _, cookie := range cookies {
+		if pair, attributes, _ := strings.Cut(cookie, ";"); !isBerthCookie(pair) {
+			header.Add("Set-Cookie", strings.Join(append([]string{pair}, v.confine(attributes)...), "; "))
+		}
+	}
+	if v.byLink {
+		v.setCookies(header)
+	}
+}
+
+// confine returns the attributes of a guest's cookie, which is for the preview's own
+// host only. In a cross-site frame, it is kept only if it is partitioned as Berth's is.
+func (v *visit) confine(attributes string) []string {
+	framed := v.request.Header.Get("Sec-Fetch-Storage-Access") != ""
+	kept := keepItems(attributes, ";", func(item string) bool {
+		return named(item, "domain") || framed && named(item, "samesite", "secure", "partitioned")
+	})
+	if framed {
+		kept = append(kept, "Secure", "SameSite=None", "Partitioned")
+	}
+	return kept
+}
+
+var localNames = []string{"localhost", "127.0.0.1", "::1", "0.0.0.0"}
+
+// relocate points a redirect to the guest's own port at the preview. For a
+// client that came by the link, and so may keep no cookies, it carries the link on.
+func (v *visit) relocate(location string) string {
+	to, err := url.Parse(location)
+	if err != nil {
+		return location
+	}
+	relative := to.Scheme == "" && to.Host == ""
+	local := slices.Contains(localNames, hostname(to.Host)) && cmp.Or(to.Port(), usualPort(to.Scheme)) == v.target.port
+	if !local && (!relative || !v.byLink) {
+		return location
+	}
+	to = (&url.URL{Path: v.request.URL.Path, RawPath: v.request.URL.RawPath, RawQuery: v.query}).ResolveReference(to)
+	to.Scheme, to.User, to.Host = v.origin.Scheme, nil, v.origin.Host
+	if v.byLink {
+		to.RawQuery = addParameter(to.RawQuery, protocol.PreviewParameter, v.token)
+	}
+	return to.String()
+}

@@ -1,0 +1,72 @@
+package preview
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+const (
+	maxHeaderBytes = 64 << 10 // of a guest's answer
+	// maxPooled bounds the connections that one link's plain reads share. More reads wait their turn.
+	maxPooled = 64
+	// poolTimeout is long enough for the burst of a page load, and shorter than servers keep a connection.
+	poolTimeout = 2 * time.Second
+	// dialTimeout includes waking the session.
+	dialTimeout = 5 * time.Minute
+)
+
+type visitKey struct{}
+
+// transport reuses connections only for requests that can be sent again. A
+// pause may have ended a connection that seems fine, and then they are.
+type transport struct{ pooled, single *http.Transport }
+
+func newTransport() transport {
+	single := &http.Transport{DialContext: dial, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes}
+	pooled := single.Clone()
+	pooled.MaxConnsPerHost, pooled.MaxIdleConnsPerHost, pooled.IdleConnTimeout = maxPooled, maxPooled, poolTimeout
+	single.DisableKeepAlives = true
+	return transport{pooled, single}
+}
+
+func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	repeatable := (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.Body == nil
+	lasting := r.Header.Get("Upgrade") != "" || strings.Contains(r.Header.Get("Accept"), "text/event-stream")
+	if repeatable && !lasting {
+		return t.pooled.RoundTrip(r)
+	}
+	return t.single.RoundTrip(r)
+}
+
+// poolName stands for a host name, so that only links that allow just the same share connections.
+func poolName(link Link) string {
+	link.ExpiresAt = time.Time{}
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%#v", link)))
+}
+
+func dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	v := ctx.Value(visitKey{}).(*visit)
+	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, protocol.ErrUnavailable.Errorf("the session did not wake within %s", dialTimeout))
+	defer cancel()
+	conn, err := v.proxy.Dial(ctx, v.link, v.id)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", protocol.AsProblem(err), err)
+	}
+	return hastyConn{conn}, nil
+}
+
+// hastyConn does not wait for its closing, which takes seconds if the host is
+// stuck: the transport closes connections under a lock that all previews share.
+type hastyConn struct{ net.Conn }
+
+func (c hastyConn) Close() error {
+	go c.Conn.Close()
+	return nil
+}

@@ -1,0 +1,91 @@
+package portconn
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+)
+
+// Join copies between two connections, passing on half closes, until both
+// directions have finished, one connection fails or ctx ends. It closes both,
+// in a way that tells a failure from a finish, and returns that failure.
+func Join(ctx context.Context, a, b net.Conn) error {
+	ctx, stop := context.WithCancelCause(ctx) // io.EOF is a finish
+	defer stop(nil)
+	var finished atomic.Int32
+	var workers sync.WaitGroup
+	for _, way := range [][2]net.Conn{{a, b}, {b, a}} {
+		from, to := way[0], way[1]
+		poured := make(chan struct{})
+		workers.Go(func() {
+			defer close(poured)
+			if err := pour(ctx, to, from); !errors.Is(err, io.EOF) || finished.Add(1) == 2 {
+				stop(err)
+			}
+		})
+		if conn, ok := from.(*Conn); ok {
+			workers.Go(func() { stop(conn.await(ctx, poured)) })
+		}
+		workers.Go(func() {
+			<-ctx.Done()
+			hangUp(from, failure(ctx))
+		})
+	}
+	workers.Wait()
+	return failure(ctx)
+}
+
+func failure(ctx context.Context) error {
+	if err := context.Cause(ctx); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+// pour returns [io.EOF] once it has passed on all that there is.
+func pour(ctx context.Context, to, from net.Conn) error {
+	for buffer := make([]byte, chunkBytes); ; {
+		n, err := from.Read(buffer)
+		if n > 0 {
+			if _, err := to.Write(buffer[:n]); err != nil {
+				linger(ctx) // it may have answered before it stopped reading
+				return err
+			}
+		}
+		if half, ok := to.(interface{ CloseWrite() error }); ok && errors.Is(err, io.EOF) {
+			_ = half.CloseWrite() // if it is broken, the other direction finds out
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// await returns why c ended, which pour cannot see once it has finished or while it is held back.
+func (c *Conn) await(ctx context.Context, poured <-chan struct{}) error {
+	select {
+	case <-c.ctx.Done():
+	case <-ctx.Done():
+	}
+	if failure(c.ctx) != nil {
+		linger(ctx)
+	} else {
+		<-poured
+	}
+	return context.Cause(c.ctx)
+}
+
+func hangUp(conn net.Conn, why error) {
+	switch conn := conn.(type) {
+	case *Conn:
+		conn.End(why)
+	case *net.TCPConn:
+		if why != nil {
+			_ = conn.SetLinger(0) // a reset
+		}
+	}
+	_ = conn.Close()
+}
