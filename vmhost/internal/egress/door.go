@@ -13,9 +13,6 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// maxConnections bounds those that a session has open at once.
-const maxConnections = 512
-
 // Options is what a door works with.
 type Options struct {
 	Rules     Rules
@@ -134,9 +131,6 @@ func (d *Door) admit(c *connection) (err error) {
 	}
 	if err := d.meter.spent(); err != nil && c.route != toRegistry {
 		return err
-	}
-	if len(d.open) >= maxConnections {
-		return protocol.ErrLimitExceeded.Errorf("a session may have %d connections open at once", maxConnections)
 	}
 	d.open[c] = struct{}{}
 	d.count.Add(1)

@@ -108,50 +108,27 @@ func TestTotalBytesAreCapped(t *testing.T) {
 	}
 }
 
-// overPipes serves a connection whose ends are both pipes, and returns the guest's. The server takes all it is sent.
-func (f *fixture) overPipes(served *sync.WaitGroup) net.Conn {
-	guest, conn := net.Pipe()
-	served.Go(func() {
-		defer conn.Close()
-		_ = f.Serve(f.t.Context(), "a.test", 7, conn) // the tests read the events
-	})
-	return guest
-}
-
-func dialSink(context.Context, string, string) (net.Conn, error) {
-	near, far := net.Pipe()
-	go func() { _, _ = io.Copy(io.Discard, far) }()
-	return near, nil
-}
-
 func TestRateIsSharedByConnections(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, Config{}, Options{Rules: Rules{Allow: []string{"*"}, BytesPerSecond: 1000}})
-		f.gate.dial = dialSink
-		var served sync.WaitGroup
-		t.Cleanup(served.Wait)
+		f.gate.dial = func(context.Context, string, string) (net.Conn, error) {
+			near, far := net.Pipe()
+			go func() { _, _ = io.Copy(io.Discard, far) }()
+			return near, nil
+		}
+		var running sync.WaitGroup
+		t.Cleanup(running.Wait)
 		for range 2 {
-			go func() { _, _ = f.overPipes(&served).Write(make([]byte, 1<<20)) }()
+			guest, conn := net.Pipe()
+			running.Go(func() { _, _ = guest.Write(make([]byte, 1<<20)) })
+			running.Go(func() {
+				defer conn.Close()
+				_ = f.Serve(t.Context(), "a.test", 7, conn) // ends with the test
+			})
 		}
 		time.Sleep(10 * time.Second)
 		if sent := f.Traffic().Sent; sent < 9500 || sent > 10500 {
 			t.Errorf("sent %d bytes in 10 s", sent)
-		}
-	})
-}
-
-func TestOpenConnectionsAreBounded(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		f := allowing(t, "*")
-		f.gate.dial = dialSink
-		var served sync.WaitGroup
-		t.Cleanup(served.Wait)
-		for range maxConnections + 1 {
-			f.overPipes(&served)
-		}
-		synctest.Wait()
-		if event := <-f.events; f.Traffic().Open != maxConnections || !strings.Contains(event.Detail, "open at once") {
-			t.Errorf("%+v, recorded %+v", f.Traffic(), event)
 		}
 	})
 }

@@ -41,7 +41,7 @@ const public = "93.184.216.34"
 func newFixture(t *testing.T, config Config, options Options) *fixture {
 	address := []netip.Addr{netip.MustParseAddr(public)}
 	f := &fixture{
-		t: t, events: make(chan protocol.AuditEvent, 2*maxConnections),
+		t: t, events: make(chan protocol.AuditEvent, 100),
 		answers: map[string][]netip.Addr{"a.test.": address, "b.test.": address}, listeners: map[string]string{},
 	}
 	gate := must(New(config, slog.New(slog.NewTextHandler(t.Output(), nil))))
