@@ -1,5 +1,11 @@
 package protocol
 
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+)
+
 // Packages is what a session may install. In JSON, a mode alone stands for the whole.
 type Packages struct {
 	// Mode is "offline" or "allowed".
@@ -18,3 +24,25 @@ const (
 	PackagesOffline = "offline"
 	PackagesAllowed = "allowed"
 )
+
+// UnmarshalJSON implements [json.Unmarshaler]. It refuses unknown fields: a misspelt deny would allow everything.
+func (p *Packages) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	var mode string
+	if json.Unmarshal(data, &mode) == nil {
+		if mode != PackagesOffline && mode != PackagesAllowed {
+			return fmt.Errorf(`packages is %.40q: expected "offline", "allowed" or an object`, mode)
+		}
+		*p = Packages{Mode: mode}
+		return nil
+	}
+	type fields Packages
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode((*fields)(p)); err != nil {
+		return fmt.Errorf("packages: %w", err)
+	}
+	return nil
+}

@@ -1,17 +1,37 @@
 // Package packages is the pull-through cache through which guests install packages.
+//
+// A guest asks the public registries by their usual names, and a [Counter] answers in their place. It
+// takes only a name and a version from a request. Where a file lies and what its hash is come from the
+// upstream's own index, and the indexes that a guest sees name the public registries alone.
 package packages
 
 import (
+	"cmp"
+	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 )
 
-// Config is the setting packages.
-type Config struct {
-	Mode string `yaml:"mode" oneof:"offline allowed"`
-}
+// The registries.
+const (
+	pypi = "pypi"
+	npm  = "npm"
+	apt  = "apt"
+)
+
+var registries = []string{pypi, npm, apt}
+
+const (
+	defaultCacheMiB = 10 << 10
+	defaultIndexTTL = time.Minute
+	// parsers is how many indexes are in memory at once.
+	parsers = 4
+)
 
 // Environment is what a cache is given beside its settings.
 type Environment struct {
@@ -25,42 +45,143 @@ type Environment struct {
 }
 
 // Cache is shared by a host's sessions.
-type Cache struct{}
+type Cache struct {
+	config          Config // with its defaults filled in
+	lists           lists
+	store           *store
+	direct, proxied *http.Transport
+	parsing         chan struct{}
+	// patience is how long a request waits for a whole file before it starts to pass on what there is.
+	// pip gives up on a silent server after 15 s.
+	patience time.Duration
+	log      *slog.Logger
+}
 
 // New returns a cache.
-func New(config Config, env Environment) (*Cache, error) { return &Cache{}, nil }
+func New(config Config, env Environment) (*Cache, error) {
+	if config.Mode == "" {
+		config.Mode = protocol.PackagesOffline
+		if env.Embedded {
+			config.Mode = protocol.PackagesAllowed
+		}
+	}
+	if len(config.Registries) == 0 {
+		config.Registries = registries
+	}
+	config.CacheMiB = cmp.Or(config.CacheMiB, defaultCacheMiB)
+	config.IndexTTL = cmp.Or(config.IndexTTL, protocol.Duration(defaultIndexTTL))
+	c := &Cache{
+		config: config, parsing: make(chan struct{}, parsers), patience: 8 * time.Second,
+		log: cmp.Or(env.Log, slog.New(slog.DiscardHandler)),
+	}
+	if err := c.prepare(env); err != nil {
+		return nil, fmt.Errorf("packages: %w", err)
+	}
+	return c, nil
+}
+
+func (c *Cache) prepare(env Environment) (err error) {
+	if c.lists, err = parseLists("the operator's", c.config.Allow, c.config.Deny); err != nil {
+		return err
+	}
+	all := []Upstreams{c.config.Upstreams}
+	for _, upstreams := range c.config.Tenants {
+		all = append(all, upstreams)
+	}
+	for _, upstreams := range all {
+		for registry, upstream := range upstreams.byRegistry() {
+			if err := upstream.Check(); err != nil {
+				return fmt.Errorf("%s: %w", registry, err)
+			}
+		}
+	}
+	c.store = newStore(env.Dir, int64(c.config.CacheMiB)<<20, c.log)
+	c.direct, c.proxied, err = newTransports(c.config.CAFile, env.Proxy)
+	return err
+}
 
 // Close waits for the downloads under way to stop.
-func (c *Cache) Close() {}
+func (c *Cache) Close() {
+	c.store.close()
+	c.direct.CloseIdleConnections()
+	c.proxied.CloseIdleConnections()
+}
 
 // Settle returns the policy of a session that asks for that, or for the default if it is nil. Its error is a problem.
 func (c *Cache) Settle(tenant string, asked *protocol.Packages) (protocol.Packages, error) {
-	return protocol.Packages{Mode: protocol.PackagesOffline}, nil
+	var policy protocol.Packages
+	if asked != nil {
+		policy = *asked
+	}
+	policy.Mode = cmp.Or(policy.Mode, c.config.Mode)
+	policy.RequireHashes = policy.RequireHashes || c.config.RequireHashes
+	policy.Registries, policy.Allow, policy.Deny = tidy(policy.Registries), tidy(policy.Allow), tidy(policy.Deny)
+	if err := c.check(policy); err != nil {
+		return protocol.Packages{}, err
+	}
+	return policy, nil
 }
 
-// Options describes one session.
-type Options struct {
-	Tenant string
-	Policy protocol.Packages
-	// Limit, unless zero, bounds the bytes served over the session's whole life. Used is how many were served before.
-	Limit, Used int64
-	// Record takes each attempt, without tenant, session or time. It does not block.
-	Record func(protocol.AuditEvent)
+func (c *Cache) check(policy protocol.Packages) error {
+	allowed := policy.Mode == protocol.PackagesAllowed
+	switch {
+	case !allowed && policy.Mode != protocol.PackagesOffline:
+		return protocol.ErrInvalidRequest.Errorf(`packages.mode is %.40q: expected "offline" or "allowed"`, policy.Mode)
+	case allowed && c.config.Mode == protocol.PackagesOffline:
+		return errHostOffline
+	case len(policy.Allow) > maxRules || len(policy.Deny) > maxRules:
+		return protocol.ErrInvalidRequest.Errorf("packages.allow and packages.deny may have %d entries each", maxRules)
+	}
+	for _, registry := range policy.Registries {
+		if !slices.Contains(registries, registry) {
+			return protocol.ErrInvalidRequest.Errorf("packages.registries has %.40q: expected some of %s", registry, strings.Join(registries, ", "))
+		}
+		if allowed && !slices.Contains(c.config.Registries, registry) {
+			return errNotOffered(registry)
+		}
+	}
+	if _, err := parseLists("the session's", policy.Allow, policy.Deny); err != nil {
+		return protocol.ErrInvalidRequest.Errorf("packages: %v", err)
+	}
+	return nil
 }
 
-// Counter serves one session. It is an egress.Registry.
-type Counter struct{}
+var errHostOffline = protocol.ErrPackageDenied.Errorf("packages are offline on this server; its operator can set packages.mode to allowed")
 
-// Open returns a counter, which needs no closing.
-func (c *Cache) Open(options Options) *Counter { return &Counter{} }
+func errNotOffered(registry string) error {
+	return protocol.ErrPackageDenied.Errorf("this server does not offer %s packages; its operator can add %[1]s to packages.registries", registry)
+}
 
-// Serves reports whether the name is a registry's, and if so why the session cannot use it.
-func (c *Counter) Serves(name string) (serves bool, closed error) { return false, nil }
+// tidy trims entries and drops repeats.
+func tidy(entries []string) (tidied []string) {
+	seen := map[string]bool{}
+	for _, entry := range entries {
+		if entry = trim(entry); !seen[entry] {
+			seen[entry] = true
+			tidied = append(tidied, entry)
+		}
+	}
+	return tidied
+}
 
-func (c *Counter) ServeHTTP(w http.ResponseWriter, r *http.Request) {}
+func trim(entry string) string { return strings.TrimSpace(strings.TrimPrefix(entry, "\ufeff")) }
 
-// Used returns the bytes served so far, those of Options included.
-func (c *Counter) Used() int64 { return 0 }
+// opens reports whether a session's own policy lets it use the registry.
+func opens(policy protocol.Packages, registry string) bool {
+	return policy.Mode == protocol.PackagesAllowed && (len(policy.Registries) == 0 || slices.Contains(policy.Registries, registry))
+}
 
 // Env returns the variables that the session's processes need for its policy to hold.
-func Env(policy protocol.Packages) map[string]string { return nil }
+func Env(policy protocol.Packages) map[string]string {
+	env := map[string]string{}
+	if !opens(policy, pypi) {
+		env["PIP_RETRIES"] = "0"
+	}
+	if !opens(policy, npm) {
+		env["npm_config_fetch_retries"] = "0"
+	}
+	if policy.RequireHashes {
+		env["PIP_REQUIRE_HASHES"], env["UV_REQUIRE_HASHES"] = "1", "1"
+	}
+	return env
+}

@@ -1,0 +1,80 @@
+package packages
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// Config is the setting packages. docs/packages.md describes each key.
+type Config struct {
+	Mode       string   `yaml:"mode" oneof:"offline allowed"`
+	Registries []string `yaml:"registries" oneof:"pypi npm apt"`
+
+	Allow         []string `yaml:"allow"`
+	Deny          []string `yaml:"deny"`
+	RequireHashes bool     `yaml:"require_hashes"`
+
+	Upstreams `yaml:",inline"`
+	Tenants   map[string]Upstreams `yaml:"tenants"`
+	CAFile    string               `yaml:"ca_file"`
+
+	// Zero is the default.
+	CacheMiB int               `yaml:"cache_mib" min:"64" max:"100000000"`
+	IndexTTL protocol.Duration `yaml:"index_ttl" min:"1s"`
+}
+
+// Upstreams says where each registry's packages come from.
+type Upstreams struct {
+	PyPI Upstream `yaml:"pypi"`
+	NPM  Upstream `yaml:"npm"`
+	Apt  Upstream `yaml:"apt"`
+}
+
+func (u Upstreams) byRegistry() map[string]Upstream {
+	return map[string]Upstream{pypi: u.PyPI, npm: u.NPM, apt: u.Apt}
+}
+
+// Upstream is a registry or a mirror of one. With no URL, it is the public one.
+type Upstream struct {
+	URL      string `yaml:"url" secret:"true"`
+	Username string `yaml:"username"`
+	Password string `yaml:"password" secret:"true"`
+	Token    string `yaml:"token" secret:"true"`
+	// FileHosts are the other origins to which its indexes and redirects may point.
+	FileHosts []string `yaml:"file_hosts"`
+	// Direct passes the proxy by.
+	Direct bool `yaml:"direct"`
+}
+
+// Check returns the first mistake in the lists.
+func (c Config) Check() error {
+	_, err := parseLists("the operator's", c.Allow, c.Deny)
+	return err
+}
+
+// Check returns the first mistake, without quoting a secret.
+func (u Upstream) Check() error {
+	basic := u.Username != "" || u.Password != ""
+	if u.URL != "" {
+		parsed, err := url.Parse(u.URL)
+		if err != nil || !isWeb(parsed) || parsed.RawQuery != "" || parsed.Fragment != "" {
+			return errors.New("url must be an http or https URL with no query, such as https://mirror.example.com/simple")
+		}
+		if parsed.User != nil && basic {
+			return errors.New("give the username and password once, in url or beside it")
+		}
+		basic = basic || parsed.User != nil
+	}
+	if basic && u.Token != "" {
+		return errors.New("give a token, or a username and password, not both")
+	}
+	for i, host := range u.FileHosts {
+		if _, ok := parseOrigin(host); !ok {
+			return fmt.Errorf("file_hosts[%d] must be like files.example.com, *.example.com or http://10.0.0.5:8080", i)
+		}
+	}
+	return nil
+}

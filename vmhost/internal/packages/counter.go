@@ -1,0 +1,148 @@
+package packages
+
+import (
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// The names that are answered for.
+const (
+	pypiHost      = "pypi.org"
+	pypiFilesHost = "files.pythonhosted.org"
+	npmHost       = "registry.npmjs.org"
+)
+
+var registryByHost = map[string]string{
+	pypiHost: pypi, pypiFilesHost: pypi,
+	npmHost: npm, "registry.yarnpkg.com": npm,
+	"deb.debian.org": apt, "security.debian.org": apt, "archive.ubuntu.com": apt, "security.ubuntu.com": apt,
+}
+
+const (
+	// requestsAtOnce are served for one session. More wait their turn.
+	requestsAtOnce = 16
+	maxPathBytes   = 1024
+)
+
+// Options describes one session.
+type Options struct {
+	Tenant string
+	Policy protocol.Packages
+	// Limit, unless zero, bounds the bytes served over the session's whole life. Used is how many were served before.
+	Limit, Used int64
+	// Record takes each attempt, without tenant, session or time. It does not block.
+	Record func(protocol.AuditEvent)
+}
+
+// Counter serves one session. It is an egress.Registry.
+type Counter struct {
+	cache   *Cache
+	options Options
+	rules   rulebook
+	// unreadable closes every registry, if the session's stored lists cannot be read.
+	unreadable error
+	turns      chan struct{}
+
+	mu   sync.Mutex
+	used int64
+}
+
+// Open returns a counter, which needs no closing.
+func (c *Cache) Open(options Options) *Counter {
+	counter := &Counter{cache: c, options: options, used: options.Used, turns: make(chan struct{}, requestsAtOnce)}
+	own, err := parseLists("the session's", options.Policy.Allow, options.Policy.Deny)
+	if err != nil {
+		counter.unreadable = protocol.ErrPackageDenied.Errorf("packages are closed: %v", err)
+	}
+	counter.rules = rulebook{lists: []lists{c.lists, own}, requireHashes: options.Policy.RequireHashes || c.config.RequireHashes}
+	return counter
+}
+
+// Serves reports whether the name is a registry's, and if so why the session cannot use it.
+func (c *Counter) Serves(name string) (serves bool, closed error) {
+	registry, serves := registryByHost[plainHost(name)]
+	if !serves {
+		return false, nil
+	}
+	return true, c.closed(registry)
+}
+
+func (c *Counter) closed(registry string) error {
+	switch policy := c.options.Policy; {
+	case c.cache.config.Mode == protocol.PackagesOffline:
+		return errHostOffline
+	case !slices.Contains(c.cache.config.Registries, registry):
+		return errNotOffered(registry)
+	case policy.Mode != protocol.PackagesAllowed:
+		return protocol.ErrPackageDenied.Errorf("packages are offline in this session; to install from %s, create one with `berth create --packages allowed`", registry)
+	case !opens(policy, registry):
+		return protocol.ErrPackageDenied.Errorf("%s is not among this session's packages.registries (%s)", registry, strings.Join(policy.Registries, ", "))
+	}
+	return c.unreadable
+}
+
+func plainHost(host string) string {
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		host = name
+	}
+	return strings.ToLower(strings.TrimSuffix(host, "."))
+}
+
+func (c *Counter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	registry, serves := registryByHost[plainHost(r.Host)]
+	if !serves {
+		http.Error(w, "Berth: that name is no package registry's", http.StatusMisdirectedRequest)
+		return
+	}
+	select {
+	case c.turns <- struct{}{}:
+		defer func() { <-c.turns }()
+	case <-r.Context().Done():
+		return
+	}
+	x := &exchange{Counter: c, w: w, r: r, ctx: r.Context(), registry: registry}
+	x.finish(x.serve())
+}
+
+// Used returns the bytes served so far, those of Options included.
+func (c *Counter) Used() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.used
+}
+
+// afford refuses a number of bytes that would take the session past its limit.
+func (c *Counter) afford(bytes int64) error { return c.past(c.Used() + bytes) }
+
+// spend counts bytes, unless it refuses them.
+func (c *Counter) spend(bytes int64) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.past(c.used + bytes); err != nil {
+		return err
+	}
+	c.used += bytes
+	return nil
+}
+
+// waste counts bytes that were fetched for the session and that it did not take, as far as its limit goes.
+func (c *Counter) waste(bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.past(c.used+bytes) != nil {
+		bytes = max(0, c.options.Limit-c.used)
+	}
+	c.used += bytes
+}
+
+func (c *Counter) past(total int64) error {
+	if limit := c.options.Limit; limit > 0 && total > limit {
+		return refused("that would take the session past its limit of %d MiB of packages (limits.packages_mib)", limit>>20)
+	}
+	return nil
+}

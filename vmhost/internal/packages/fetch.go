@@ -1,0 +1,175 @@
+package packages
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+const (
+	maxIndexBytes = 128 << 20
+	// stallTimeout ends a download during which the upstream says nothing for so long.
+	stallTimeout = 30 * time.Second
+	fromCache    = "cache"
+)
+
+// wanted is something to fetch from an upstream.
+type wanted struct {
+	// what names it to the guest's user.
+	what string
+	url  string
+	// With a digest it is checked, and kept for good. Without, it is kept for index_ttl.
+	digest digest
+	size   int64 // or zero
+	// accept is set for an index, which may travel compressed.
+	accept string
+	// located puts the URL at which it was found, after redirects, on a line before it.
+	located bool
+	// isList marks one of apt's lists, which go by several names.
+	isList bool
+	// misnamed marks a URL that does not end in the file's name. Until the hash holds, it could be of anything.
+	misnamed bool
+}
+
+// key includes a package's name, so that knowing its hash is no way around the rules.
+func (w wanted) key(up *upstream) string {
+	switch {
+	case w.isList:
+		return keyOf(up.scope, w.digest.String())
+	case w.digest.strong():
+		return keyOf(up.scope, w.what, w.digest.String())
+	}
+	return keyOf(up.scope, w.url, w.accept, w.digest.String())
+}
+
+// fetch returns what is wanted, whole or on its way, and notes its source. The caller releases it.
+func (x *exchange) fetch(up *upstream, want wanted) (*download, error) {
+	maxAge := forever
+	if want.digest.none() {
+		maxAge = x.cache.config.IndexTTL.Std()
+	}
+	x.event.Source = up.base.String()
+	d, err := x.cache.store.get(want.key(up), maxAge, func(ctx context.Context, d *download) error {
+		return x.cache.pull(ctx, up, want, d)
+	})
+	if err == nil && d.cached {
+		x.event.Source = fromCache
+	}
+	return d, err
+}
+
+// fetchWhole waits for an index. While the upstream is down, one of any age will do.
+func (x *exchange) fetchWhole(up *upstream, want wanted) (*download, error) {
+	if err := x.afford(1); err != nil {
+		return nil, err
+	}
+	d, err := x.fetch(up, want)
+	if err == nil {
+		err = d.wait(x.ctx)
+	}
+	if denied, ok := errors.AsType[*denial](err); ok && denied.outage {
+		if old := x.cache.store.open(want.key(up), forever); old != nil {
+			x.event.Source = fromCache
+			return old, nil
+		}
+	}
+	return d, err
+}
+
+// pull writes what is wanted to d, and checks it. Nothing of the guest's request is at hand here.
+func (c *Cache) pull(ctx context.Context, up *upstream, want wanted, d *download) error {
+	asking, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stall := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("no answer for %v", stallTimeout)) })
+	defer stall.Stop()
+	// The cause may name the operator's addresses or a signed URL, which are not for guests.
+	outage := func(err error) error {
+		if denied, ok := errors.AsType[*denial](err); ok {
+			return denied
+		}
+		if inner, ok := errors.AsType[*url.Error](err); ok {
+			err = inner.Err
+		}
+		if ctx.Err() == nil {
+			c.log.Warn("cannot fetch from a package registry", "upstream", up.base.String(), "wanted", want.what, "error", err)
+		}
+		denied := failed("the host could not fetch %s from the registry; the server's log has the cause", want.what)
+		denied.outage = true
+		return denied
+	}
+
+	response, err := ask(asking, up, want)
+	if err != nil {
+		return outage(err)
+	}
+	defer response.Body.Close()
+	limit := c.store.limit
+	if want.accept != "" {
+		limit = min(limit, maxIndexBytes)
+	}
+	d.update(func(p *progress) { p.size = max(0, response.ContentLength) })
+	if want.located {
+		if _, err := fmt.Fprintln(d, response.Request.URL); err != nil {
+			return err
+		}
+	}
+	var sum hash.Hash
+	into := io.Writer(d)
+	if !want.digest.none() {
+		sum = algorithms[want.digest.algorithm].New()
+		into = io.MultiWriter(d, sum)
+	}
+	buffer := make([]byte, 128<<10)
+	for total := int64(0); err == nil; {
+		var n int
+		n, err = response.Body.Read(buffer)
+		stall.Reset(stallTimeout)
+		if total += int64(n); max(total, response.ContentLength) > limit {
+			return failed("%s is larger than the host's limit of %d MiB", want.what, limit>>20)
+		}
+		if _, err := into.Write(buffer[:n]); err != nil {
+			return err
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		return outage(err)
+	}
+	if sum != nil && hex.EncodeToString(sum.Sum(nil)) != want.digest.hex {
+		c.log.Warn("a package does not match its registry's hash", "upstream", up.base.String(), "wanted", want.what)
+		return failed("%s does not match the registry's %s hash", want.what, want.digest.algorithm)
+	}
+	return nil
+}
+
+// ask returns the upstream's answer if that is a 200.
+func ask(ctx context.Context, up *upstream, want wanted) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, want.url, nil)
+	if err != nil {
+		return nil, failed("the registry gives no usable URL for %s", want.what)
+	}
+	request.Header.Set("User-Agent", "berth")
+	if want.accept != "" {
+		request.Header.Set("Accept", want.accept)
+	} else {
+		// Some servers call a .tar.gz a compressed tar, which net/http would then unpack.
+		request.Header.Set("Accept-Encoding", "identity")
+	}
+	response, err := (&http.Client{Transport: up}).Do(request)
+	if err != nil || response.StatusCode == http.StatusOK {
+		return response, err
+	}
+	response.Body.Close()
+	status := response.StatusCode
+	if status == http.StatusNotFound || status == http.StatusGone {
+		return nil, missing("the registry does not have %s", want.what)
+	}
+	denied := failed("the registry answered the host with %d %s for %s", status, http.StatusText(status), want.what)
+	denied.outage = status >= http.StatusInternalServerError || status == http.StatusTooManyRequests
+	return nil, denied
+}

@@ -1,0 +1,150 @@
+package packages
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/Masterminds/semver/v3"
+)
+
+// A session's lists have these limits, and the operator's the second.
+const (
+	maxRules     = 500
+	maxRuleBytes = 400
+)
+
+// A rule is one entry of an allow or deny list: [REGISTRY:]NAME[VERSIONS][#HASH].
+type rule struct {
+	text     string
+	registry string // or empty for all
+	name     string // a pattern, in lower case
+	bounds   []bound
+	semver   *semver.Constraints // instead of bounds, after an @
+	digest   digest
+}
+
+// A bound is one comparison. Its version may end in a star if it tests for equality.
+type bound struct{ operator, version string }
+
+var (
+	rulePattern  = regexp.MustCompile(`^(?:([A-Za-z]+):)?(@?[A-Za-z0-9*._+/-]+)\s*([^#]*?)\s*(?:#(.*))?$`)
+	boundPattern = regexp.MustCompile(`^(==|!=|<=|>=|~=|=|<|>)\s*(v?\d[A-Za-z0-9.+~:!_-]*\*?)[\s,]*`)
+)
+
+func parseRule(text string) (rule, error) {
+	if len(text) > maxRuleBytes {
+		return rule{}, fmt.Errorf("it is longer than %d bytes", maxRuleBytes)
+	}
+	m := rulePattern.FindStringSubmatch(text)
+	if m == nil {
+		return rule{}, errors.New("expected a name, such as requests, pypi:requests>=2,<3, npm:@scope/* or apt:curl=7.*")
+	}
+	r := rule{text: text, registry: strings.ToLower(m[1]), name: strings.ToLower(m[2]), digest: parseDigest(m[4])}
+	if r.registry != "" && !slices.Contains(registries, r.registry) {
+		return rule{}, fmt.Errorf("the registries are %s", strings.Join(registries, ", "))
+	}
+	if strings.Contains(text, "#") && !r.digest.strong() {
+		return rule{}, errors.New("expected a whole hash after #, as sha256=HEX or sha512-BASE64")
+	}
+	r.text, _, _ = strings.Cut(text, "#")
+	if !r.digest.none() {
+		r.text += "#" + r.digest.algorithm + "..."
+	}
+	return r, r.parseVersions(m[3])
+}
+
+func (r *rule) parseVersions(text string) (err error) {
+	if versions, ok := strings.CutPrefix(text, "@"); ok {
+		if r.registry != npm {
+			return errors.New("a range after @ needs npm: before the name")
+		}
+		if r.semver, err = semver.NewConstraint(versions); err != nil {
+			return errors.New("expected a range after @, such as 1.2.3 or ^1.2")
+		}
+		r.semver.IncludePrerelease = true
+		return nil
+	}
+	for text != "" {
+		m := boundPattern.FindStringSubmatch(text)
+		if m == nil {
+			return fmt.Errorf("expected a comparison such as ==1.2, =1.* or >=2 at %.40q", text)
+		}
+		text = text[len(m[0]):]
+		operator, version := m[1], m[2]
+		switch dot := strings.LastIndex(version, "."); {
+		case strings.HasSuffix(version, "*"):
+			if !slices.Contains([]string{"=", "==", "!="}, operator) {
+				return errors.New("a version with * goes only with =, == or !=")
+			}
+		case operator == "~=" && dot < 0:
+			return errors.New("~= needs a version with a dot")
+		case operator == "~=":
+			r.bounds = append(r.bounds, bound{"==", version[:dot] + ".*"})
+			operator = ">="
+		case r.registry != "":
+			if _, ok := compareVersions(r.registry, version, version); !ok {
+				return fmt.Errorf("%s has no version like %.40q", r.registry, version)
+			}
+		}
+		r.bounds = append(r.bounds, bound{operator, version})
+	}
+	return nil
+}
+
+// whole reports whether the rule is about every file of its packages.
+func (r rule) whole() bool { return r.bounds == nil && r.semver == nil && r.digest.none() }
+
+func (r rule) names(registry, name string) bool {
+	if r.registry != "" && r.registry != registry {
+		return false
+	}
+	pattern := r.name
+	if registry == pypi {
+		pattern = pythonName(pattern)
+	}
+	// A star also matches the slash after a scope.
+	matched, _ := path.Match(strings.ReplaceAll(pattern, "/", " "), strings.ReplaceAll(strings.ToLower(name), "/", " ")) // stars are its only syntax
+	return matched
+}
+
+// covers reports whether the rule is about a file of a package that it names, or doubt if it cannot tell.
+func (r rule) covers(registry, version string, sum digest, doubt bool) bool {
+	if !r.digest.none() && r.digest != sum {
+		return doubt && r.digest.algorithm != sum.algorithm
+	}
+	if r.semver != nil {
+		parsed, err := semver.NewVersion(version)
+		if err != nil {
+			return doubt
+		}
+		return r.semver.Check(parsed)
+	}
+	for _, b := range r.bounds {
+		if holds, ok := b.holds(registry, version); ok && !holds || !ok && !doubt {
+			return false
+		}
+	}
+	return true
+}
+
+func (b bound) holds(registry, version string) (holds, ok bool) {
+	if prefix, wild := strings.CutSuffix(b.version, "*"); wild {
+		stem, dotted := strings.CutSuffix(prefix, ".")
+		rest, matches := strings.CutPrefix(withoutEpochUnlessIn(stem, version), stem)
+		order, ok := compareVersions(registry, version, stem)
+		matches = matches && (!dotted || !startsWithDigit(rest)) || ok && order == 0
+		return matches == (b.operator != "!="), true
+	}
+	order, ok := compareVersions(registry, version, b.version)
+	switch {
+	case order < 0:
+		return b.operator[0] == '<' || b.operator == "!=", ok
+	case order > 0:
+		return b.operator[0] == '>' || b.operator == "!=", ok
+	}
+	return strings.HasSuffix(b.operator, "=") && b.operator != "!=", ok
+}
