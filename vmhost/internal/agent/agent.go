@@ -20,6 +20,8 @@ import (
 
 type agent struct {
 	children *reaper
+	secrets  *secrets
+	journal  *journal
 	network  *network
 	trust    trust
 	// explaining guards the notices of every process.
@@ -44,7 +46,11 @@ func Run() error {
 	if err := boot(); err != nil {
 		return fmt.Errorf("boot: %w", err)
 	}
-	a := &agent{children: startReaper(), processes: map[guest.Key]*process{}, shells: map[shellName]*namedShell{}}
+	secrets, err := mountSecrets()
+	if err != nil {
+		return fmt.Errorf("boot: %w", err)
+	}
+	a := &agent{children: startReaper(), secrets: secrets, journal: openJournal(workspace), processes: map[guest.Key]*process{}, shells: map[shellName]*namedShell{}}
 	a.trust.prepare()
 	a.network = startNetwork(a.explain)
 	return listen(a.handle)
@@ -69,6 +75,10 @@ func (a *agent) handle(request guest.Request, stream *guest.Stream) {
 	case request.Port != 0:
 		servePort(request.Port, stream)
 		return
+	case request.Secrets != nil:
+		err = a.secrets.replace(*request.Secrets, defaultAccount)
+	case request.Changes != nil:
+		reply.Changes = a.journal.report()
 	case request.Flush != nil:
 		err = flush()
 	case request.Hello != nil:
@@ -108,6 +118,7 @@ func (a *agent) status(clock guest.Clock) (*guest.Status, error) {
 	if err := correctClock(clock.Now); err != nil {
 		return nil, err
 	}
+	a.secrets.expire()
 	status := &guest.Status{CPU: workload.cpu(), Ports: listeningPorts()}
 	measureUsage(status)
 	a.mu.Lock()

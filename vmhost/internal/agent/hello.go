@@ -16,6 +16,9 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
+// baseHostname is the name of a machine that is no session's yet.
+const baseHostname = "berth"
+
 // hello repairs what a restore leaves stale: the clock, the randomness that
 // clones would otherwise share, and the machine's name.
 func (a *agent) hello(hello guest.Hello) error {
@@ -27,6 +30,13 @@ func (a *agent) hello(hello guest.Hello) error {
 	a.mu.Unlock()
 	a.trust.adopt(hello.Authority, sealed)
 	err := errors.Join(setClock(hello.Now), reseed(hello.Seed), rename(hello.Hostname), mountVolumes(hello.Mounts), a.bind(hello.Rules))
+	// Root can fill or break the folder, and that must not keep a session from waking.
+	if failure := a.secrets.replace(hello.Secrets, defaultAccount); failure != nil {
+		fmt.Fprintln(os.Stderr, "berth-agent: write secrets:", failure)
+	}
+	if hello.Hostname != baseHostname {
+		a.journal.begin(hello.Mounts)
+	}
 	if hello.Processes > 0 {
 		err = errors.Join(err, workload.write("pids.max", strconv.Itoa(hello.Processes)))
 	}

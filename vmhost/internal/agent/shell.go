@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -63,7 +64,7 @@ var shellPrologue = strings.Join(strings.Fields(fmt.Sprintf(`
 		for __berth_name in %[1]s; do
 			case $__berth_name in
 			BASH|BASHOPTS|BASHPID|BASH_[!E]*|BASH_EXECUTION_STRING|COMP_WORDBREAKS|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|LINENO|PIPESTATUS|PPID|PWD|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|UID|_|__berth_*) ;;
-			*) builtin "$@" "$__berth_name" ;;
+			*) [[ $__berth_secrets == *" $__berth_name "* ]] || builtin "$@" "$__berth_name" ;;
 			esac;
 		done;
 	};
@@ -72,7 +73,7 @@ var shellPrologue = strings.Join(strings.Fields(fmt.Sprintf(`
 		[[ $BASHPID != "$$" || $__berth_saved ]] || {
 			__berth_saved=1;
 			builtin printf '__berth_each unset -v\nbuiltin cd -- %%q || __berth_gone=%%q\n' "$PWD" "$PWD";
-			__berth_each declare -p; builtin umask -p; builtin alias -p;
+			__berth_each declare -p; builtin printf '%%s\n' "$__berth_covered"; builtin umask -p; builtin alias -p;
 			builtin unset -f __berth_each __berth_save;
 			builtin declare -f; builtin printf %%s '%[4]s'$'\n';
 		} >&%[3]d;
@@ -84,7 +85,8 @@ var shellPrologue = strings.Join(strings.Fields(fmt.Sprintf(`
 	everyVariable, oldStateFD, newStateFD, strings.TrimSpace(stateEnd))), " ")
 
 func shellCommandLine(request guest.Start, cwd string) []string {
-	script := shellPrologue
+	before, after := coverWithSecrets(request.SecretEnv)
+	script := before + shellPrologue + after
 	if request.Cwd != "" {
 		script += " builtin cd -- " + quote(cwd) + " || builtin exit;"
 	} else {
@@ -92,12 +94,29 @@ func shellCommandLine(request guest.Start, cwd string) []string {
 		script += ` [[ ! $__berth_gone ]] || { builtin echo "berth: the shell's folder $__berth_gone is gone, so the command was not run; the shell is now in $PWD" >&2; builtin exit 1; };`
 	}
 	for _, name := range request.OwnEnv {
-		script += " builtin export " + quote(name+"="+request.Env[name]) + ";"
+		if !slices.Contains(request.SecretEnv, name) {
+			script += " builtin export " + quote(name+"="+request.Env[name]) + ";"
+		}
 	}
 	// Saving here as well covers a command that sets an exit trap of its own.
 	script += ` __berth_command=$1; builtin shift; builtin eval -- "$__berth_command"; { __berth_status=$?; __berth_save; builtin exit $__berth_status; } 2>/dev/null`
 	return []string{"/bin/bash", "-c", script, "bash", request.Command}
 }
+
+// coverWithSecrets returns what to run before and after the state is read, so that secrets last for one command.
+// What the shell had under their names is saved again in their place. No value appears on the command line.
+func coverWithSecrets(names []string) (before, after string) {
+	for _, name := range names {
+		// Bash passes other names on untouched.
+		if identifier.MatchString(name) {
+			before += fmt.Sprintf(`__berth_secrets+=' %[1]s '; __berth_secret_%[1]s=$%[1]s; unset -v %[1]s; `, name)
+			after += fmt.Sprintf(` __berth_covered+=${%[1]s[*]@A}$'\n'; builtin unset -v %[1]s; builtin export %[1]s="$__berth_secret_%[1]s";`, name)
+		}
+	}
+	return before, after
+}
+
+var identifier = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 

@@ -96,9 +96,14 @@ func (a *agent) launch(request guest.Start, l launch) (*process, error) {
 			CgroupFD:    int(groupDir.Fd()),
 		},
 	}
-	afterExit := func(bool) {}
-	if l.shell != nil {
-		afterExit, err = l.shell.lend(attributes)
+	keepState := func(bool) {}
+	takeSecrets, err := a.secrets.lend(request.Key, request.Secrets, l.user)
+	if err == nil && l.shell != nil {
+		keepState, err = l.shell.lend(attributes)
+	}
+	afterExit := func(exited bool) {
+		takeSecrets()
+		keepState(exited)
 	}
 	var pid int
 	var exited <-chan syscall.WaitStatus
