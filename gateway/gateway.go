@@ -62,8 +62,10 @@ func Run(ctx context.Context, config Config, env Environment) error {
 		hosts: hosts.New(env.Directory, env.ClusterKey, env.Log), parking: relay.NewParking(env.Directory, env.Log),
 	}
 	defer s.hosts.Close()
+	routes := s.routes()
+	s.snapshotRoutes(routes)
 	web := &http.Server{
-		Handler: s.routes(), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		Handler: routes, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(env.Log.Handler(), slog.LevelWarn),
 	}
 	var background sync.WaitGroup

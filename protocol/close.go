@@ -14,6 +14,7 @@ const (
 	CloseForbidden    CloseCode = 4403
 	CloseNotFound     CloseCode = 4404
 	CloseTimeout      CloseCode = 4408
+	CloseRolledBack   CloseCode = 4409 // connect again, and attach afresh
 	CloseDeleted      CloseCode = 4410
 	CloseCrashed      CloseCode = 4500 // resume the session, then connect again
 	CloseFailed       CloseCode = 4501
@@ -22,9 +23,10 @@ const (
 )
 
 var closeCodes = map[Code]CloseCode{
-	ErrTokenRevoked:   CloseRevoked,
-	ErrSessionCrashed: CloseCrashed,
-	ErrShuttingDown:   CloseShutdown,
+	ErrTokenRevoked:      CloseRevoked,
+	ErrSessionCrashed:    CloseCrashed,
+	ErrGenerationChanged: CloseRolledBack,
+	ErrShuttingDown:      CloseShutdown,
 }
 
 // CloseCode returns the status for a socket that ends because of p.

@@ -1,8 +1,10 @@
 package protocol
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // ValidName reports whether name can be the id of a process or a writer, a
@@ -52,7 +54,26 @@ func (r *CreateRequest) Validate() error {
 	if err := r.Files.Validate(); err != nil {
 		return err
 	}
-	return CheckMetadata(r.Metadata)
+	switch {
+	case r.Snapshot != "" && (r.Template != "" || len(r.Volumes) > 0):
+		return ErrInvalidRequest.Errorf("a session from a snapshot has that snapshot's template and volumes, so give neither")
+	case r.Rescue && r.Snapshot == "":
+		return ErrInvalidRequest.Errorf("rescue needs a snapshot")
+	}
+	return cmp.Or(CheckMetadata(r.Metadata), CheckSecrets(r.Secrets), checkRecovery(r.CheckpointInterval, r.OnCrash))
+}
+
+// Validate returns a problem that names the first thing wrong with r by itself.
+func (r *UpdateRequest) Validate() error { return checkRecovery(r.CheckpointInterval, r.OnCrash) }
+
+func checkRecovery(interval *Duration, onCrash OnCrash) error {
+	switch {
+	case onCrash != "" && onCrash != OnCrashWait && onCrash != OnCrashRestore:
+		return ErrInvalidRequest.Errorf("on_crash must be %s or %s, not %.40q", OnCrashWait, OnCrashRestore, onCrash)
+	case interval != nil && *interval != 0 && interval.Std() < time.Second:
+		return ErrLimitExceeded.Errorf("checkpoint_interval must be 0, which is never, or at least 1s")
+	}
+	return nil
 }
 
 // CheckMetadata returns a problem if no session can carry this metadata.
@@ -109,6 +130,14 @@ func (r *ProcessRequest) Validate() error {
 	if r.Watch != nil {
 		if err := CheckPath("watch.path", r.Watch.Path); err != nil {
 			return err
+		}
+	}
+	if err := CheckSecrets(r.Secrets); err != nil {
+		return err
+	}
+	for name, secret := range r.Secrets {
+		if secret.Host != "" {
+			return ErrInvalidRequest.Errorf("secret %s: only a session's secret can have a host, since the broker cannot tell processes apart", name)
 		}
 	}
 	return checkEnv(r.Env)

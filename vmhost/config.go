@@ -49,17 +49,23 @@ type Config struct {
 	Tenants         map[string]Tenant `yaml:"tenants"`
 	OutputRetention protocol.Duration `yaml:"output_retention"`
 
-	PoolSize   int             `yaml:"pool_size" min:"0" max:"64"`
-	Egress     egress.Config   `yaml:"egress"`
-	Packages   packages.Config `yaml:"packages"`
-	Audit      audit.Config    `yaml:"audit"`
-	Collection collect.Config  `yaml:"collection"`
+	PausedRetention    protocol.Duration `yaml:"paused_retention"`
+	CheckpointInterval protocol.Duration `yaml:"checkpoint_interval"`
+	Network            []string          `yaml:"network"`
+	MaxNetwork         []string          `yaml:"max_network"`
+	CacheMiB           int               `yaml:"cache_mib" min:"1"`
+	PoolSize           int               `yaml:"pool_size" min:"0" max:"64"`
+	Egress             egress.Config     `yaml:"egress"`
+	Packages           packages.Config   `yaml:"packages"`
+	Audit              audit.Config      `yaml:"audit"`
+	Collection         collect.Config    `yaml:"collection"`
 }
 
 // Tenant replaces, for one tenant, those of the ceilings that it sets.
 type Tenant struct {
-	MaxLimits Limits            `yaml:"max_limits"`
-	MaxTTL    protocol.Duration `yaml:"max_ttl"`
+	MaxLimits  Limits            `yaml:"max_limits"`
+	MaxTTL     protocol.Duration `yaml:"max_ttl"`
+	MaxNetwork []string          `yaml:"max_network"`
 }
 
 // Limits is [protocol.Limits] as a setting.
@@ -98,10 +104,14 @@ func DefaultConfig() Config {
 		IdleTimeout:  protocol.Duration(time.Minute),
 		JobTimeout:   protocol.Duration(15 * time.Minute),
 		// The default of vcpus depends on the accelerator.
-		Limits:          Limits{MemoryMiB: 1024, DiskMiB: 10 << 10, Processes: 1024, OutputBytes: 16 << 20, FileMiB: 10 << 10},
+		Limits: Limits{
+			MemoryMiB: 1024, DiskMiB: 10 << 10, Processes: 1024, OutputBytes: 16 << 20, FileMiB: 10 << 10,
+			NetworkMiB: 10 << 10, NetworkKiBPerSecond: 50 << 10, PackagesMiB: 10 << 10,
+		},
 		MaxLimits:       Limits{VCPUs: 8, MemoryMiB: 8 << 10, DiskMiB: 100 << 10, Processes: 16 << 10, OutputBytes: 64 << 20, FileMiB: 100 << 10},
 		OutputRetention: protocol.Duration(7 * 24 * time.Hour),
-		PoolSize:        1, Audit: audit.DefaultConfig(), Collection: collect.DefaultConfig(),
+		PoolSize:        1, CacheMiB: 20 << 10, CheckpointInterval: protocol.Duration(5 * time.Minute),
+		Audit: audit.DefaultConfig(), Collection: collect.DefaultConfig(),
 	}
 }
 
@@ -113,6 +123,18 @@ func (c Config) Check() error {
 	if _, err := c.policy(machine.Emulated).Limits(protocol.Limits{}); err != nil {
 		return fmt.Errorf("max_limits is below the default: %s", protocol.AsProblem(err).Detail)
 	}
+	lists := map[string][]string{"network": c.Network, "max_network": c.MaxNetwork}
+	for name, tenant := range c.Tenants {
+		lists["tenants."+name+".max_network"] = tenant.MaxNetwork
+	}
+	for name, list := range lists {
+		if _, err := egress.Check(list, nil); err != nil {
+			return fmt.Errorf("%s: %s", name, protocol.AsProblem(err).Detail)
+		}
+	}
+	if c.PausedRetention != 0 && c.PausedRetention.Std() < time.Second || c.CheckpointInterval != 0 && c.CheckpointInterval.Std() < time.Second {
+		return errors.New("paused_retention and checkpoint_interval must each be 0, which is never, or at least 1s")
+	}
 	return nil
 }
 
@@ -120,10 +142,11 @@ func (c Config) policy(accelerator string) session.Policy {
 	policy := session.Policy{
 		Defaults: protocol.Limits(c.Limits), Most: protocol.Limits(c.MaxLimits),
 		IdleTimeout: c.IdleTimeout, JobTimeout: c.JobTimeout, MaxTTL: c.MaxTTL,
+		CheckpointInterval: c.CheckpointInterval, PausedRetention: c.PausedRetention.Std(), Network: c.Network, MaxNetwork: c.MaxNetwork,
 		Retention: c.OutputRetention.Std(), Tenants: map[string]session.Ceiling{},
 	}
 	for name, tenant := range c.Tenants {
-		policy.Tenants[name] = session.Ceiling{Most: protocol.Limits(tenant.MaxLimits), MaxTTL: tenant.MaxTTL}
+		policy.Tenants[name] = session.Ceiling{Most: protocol.Limits(tenant.MaxLimits), MaxTTL: tenant.MaxTTL, MaxNetwork: tenant.MaxNetwork}
 	}
 	// A second emulated CPU costs more than it gives.
 	vcpus := min(2, c.MaxLimits.VCPUs)

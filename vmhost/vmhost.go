@@ -11,18 +11,25 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/api"
+	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/collect"
+	"github.com/berth-sh/berth/vmhost/internal/egress"
+	"github.com/berth-sh/berth/vmhost/internal/hostcache"
+	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
 // bucketTimeout bounds one call to the bucket, the largest of which is a pack.
@@ -37,6 +44,8 @@ type Environment struct {
 	// ClusterKey admits gateways. MasterKey encrypts the keys of all that is stored.
 	ClusterKey, MasterKey []byte
 	Log                   *slog.Logger
+	// Embedded is set where the vmhost is part of berth up.
+	Embedded bool
 	// Ready, unless nil, is called once sessions can be created.
 	Ready func()
 }
@@ -66,6 +75,10 @@ func Run(ctx context.Context, config Config, env Environment) error {
 		return err
 	}
 
+	if strings.HasPrefix(config.Bucket, "s3:") {
+		snapshots.CachePacks(config.Cache)
+	}
+
 	libraryCtx, closeLibrary := context.WithCancel(ctx)
 	library := template.NewLibrary(libraryCtx, b, snapshots, config.Cache, home.machines, env.Log)
 	defer library.Wait()
@@ -73,12 +86,53 @@ func Run(ctx context.Context, config Config, env Environment) error {
 	options := session.Options{
 		ID: home.id, Name: config.Name, PastIDs: home.pastIDs, Machines: home.machines,
 		Directory: env.Directory, Records: record.Store{Bucket: b}, Snapshots: snapshots, Templates: library, Log: env.Log,
+		Volumes:     volume.NewStore(b, snapshots, config.Cache),
+		Trail:       audit.New(config.Audit, audit.Environment{Bucket: b, Snapshots: snapshots, HostID: home.id, HostName: config.Name, Log: env.Log}),
 		CapacityMiB: config.CapacityMiB, Lease: config.Lease.Std(), HangTimeout: config.HangTimeout.Std(),
+		PoolSize: config.PoolSize, CopyTimeout: config.Collection.Grace.Std() / 2,
 	}
-	if err := prepare(ctx, config, home, library, &options); err != nil {
+	if options.Egress, err = egress.New(config.Egress, env.Log); err != nil {
 		return err
 	}
-	return serve(ctx, session.NewHost(options), url, config.DrainTimeout.Std(), env)
+	options.Packages, err = packages.New(config.Packages, packages.Environment{
+		Dir: filepath.Join(config.Cache, "packages-v1"), Embedded: env.Embedded, Proxy: config.Egress.Proxy, Log: env.Log,
+	})
+	if err != nil {
+		return err
+	}
+	defer options.Packages.Close()
+	origin, release, err := prepare(ctx, config, home, library, &options)
+	if err != nil {
+		return err
+	}
+	defer release()
+	host := session.NewHost(options)
+	host.KeepWarm(origin)
+	telemetry.Gauge("sessions_awake", "Sessions that have a machine on this host.", func() float64 { return float64(host.Awake()) })
+	telemetry.Gauge("pool_machines", "Machines that wait in this host's pools.", func() float64 { return float64(host.Spares()) })
+	telemetry.Gauge("free_memory_bytes", "Guest memory that this host can still give out.", func() float64 { return float64(host.FreeMiB() << 20) })
+	defer keepHouse(ctx, config, host)()
+	return serve(ctx, host, api.Parts{Templates: library, Volumes: options.Volumes, Trail: options.Trail}, url, config.DrainTimeout.Std(), env)
+}
+
+// keepHouse does a host's work in the background. The audit trail goes on until stop is called, since a drain adds to it.
+func keepHouse(ctx context.Context, config Config, host *session.Host) (stop func()) {
+	ctx, endChores := context.WithCancel(ctx)
+	lasting, endTrail := context.WithCancel(context.WithoutCancel(ctx))
+	var chores sync.WaitGroup
+	chores.Go(func() { host.Trail.Run(lasting) })
+	chores.Go(func() { host.Tidy(ctx) })
+	chores.Go(func() { hostcache.Keep(ctx, config.Cache, int64(config.CacheMiB)<<20, host.Log) })
+	chores.Go(func() {
+		collect.Run(ctx, config.Collection, collect.Environment{
+			Bucket: host.Records.Bucket, Snapshots: host.Snapshots, Directory: host.Directory, HostID: host.ID, Lease: host.Lease, Log: host.Log,
+		})
+	})
+	return func() {
+		endChores()
+		endTrail()
+		chores.Wait()
+	}
 }
 
 func bucketURL(config Config, data string) string {
@@ -97,36 +151,6 @@ func openBucket(ctx context.Context, config Config, data string) (bucket.Bucket,
 	return b, nil
 }
 
-// prepare chooses the driver, clears what an earlier run left, and gets the default base onto this host.
-func prepare(ctx context.Context, config Config, home *home, library *template.Library, options *session.Options) error {
-	log := options.Log
-	img, err := library.Image(ctx, template.Default)
-	if err != nil {
-		return fmt.Errorf("make the default template: %w", err)
-	}
-	chooser := chooser{config: config, image: img, machines: home.machines, log: log, remember: true}
-	leftovers, err := os.ReadDir(home.machines)
-	if err != nil {
-		return err
-	}
-	if options.Driver, _, err = chooser.choose(ctx); err != nil {
-		return err
-	}
-	for _, entry := range leftovers {
-		dir := filepath.Join(home.machines, entry.Name())
-		log.Info("clearing what an earlier run left", "folder", dir)
-		if err := errors.Join(options.Driver.Sweep(dir), os.RemoveAll(dir)); err != nil {
-			return err
-		}
-	}
-	options.Policy = config.policy(options.Driver.Platform().Accelerator)
-	origin, err := library.Origin(ctx, options.Driver, "", template.Default, session.Shape(options.Policy.Defaults))
-	if err == nil {
-		_, err = library.Open(ctx, options.Driver, "", origin)
-	}
-	return err
-}
-
 func advertisedURL(advertise string, listening net.Addr) (string, error) {
 	address := cmp.Or(advertise, listening.String())
 	host, _, err := net.SplitHostPort(address)
@@ -136,10 +160,10 @@ func advertisedURL(advertise string, listening net.Addr) (string, error) {
 	return "http://" + address, nil
 }
 
-func serve(ctx context.Context, host *session.Host, url string, drainTimeout time.Duration, env Environment) error {
+func serve(ctx context.Context, host *session.Host, parts api.Parts, url string, drainTimeout time.Duration, env Environment) error {
 	requests, endRequests := context.WithCancel(context.Background())
 	defer endRequests()
-	routes := api.New(host, api.Parts{}, env.ClusterKey, env.Log)
+	routes := api.New(host, parts, env.ClusterKey, env.Log)
 	web := &http.Server{
 		Handler: routes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
 		BaseContext: func(net.Listener) context.Context { return requests },
@@ -156,7 +180,6 @@ func serve(ctx context.Context, host *session.Host, url string, drainTimeout tim
 		}
 	})
 	listing := &listing{host: host, url: url, directory: env.Directory}
-	background.Go(func() { host.Tidy(ctx) })
 	drained := make(chan struct{})
 	background.Go(func() { listing.keep(ctx, drained, env.Ready) })
 

@@ -68,7 +68,7 @@ func (c *Client) Sessions(ctx context.Context, options ListOptions) iter.Seq2[*p
 	}
 }
 
-// UpdateSession changes a session's timeouts or metadata.
+// UpdateSession changes a session's timeouts, metadata, network or secrets, without waking it.
 func (c *Client) UpdateSession(ctx context.Context, id string, r protocol.UpdateRequest) (*protocol.Session, error) {
 	return fetch[protocol.Session](ctx, c, request{method: http.MethodPatch, path: []string{id}, body: r})
 }
@@ -86,6 +86,11 @@ func (c *Client) PauseSession(ctx context.Context, id string) (*protocol.Session
 // ResumeSession wakes a session, or restores a crashed one from its last stored state.
 func (c *Client) ResumeSession(ctx context.Context, id string) (*protocol.Session, error) {
 	return fetch[protocol.Session](ctx, c, request{method: http.MethodPost, path: []string{id, "resume"}})
+}
+
+// Usage returns what a session has used, without waking it.
+func (c *Client) Usage(ctx context.Context, id string) (*protocol.Usage, error) {
+	return fetch[protocol.Usage](ctx, c, request{method: http.MethodGet, path: []string{id, "usage"}})
 }
 
 // MintToken returns an attach or watch token for one session.

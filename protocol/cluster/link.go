@@ -73,6 +73,14 @@ type Rest struct {
 	Revision int64              `json:"revision"`
 }
 
+// WentBack is why a socket ends whose session is now in another generation.
+func WentBack(now protocol.Session) error {
+	if now.Reason == protocol.ReasonRestored {
+		return protocol.ErrSessionCrashed.Errorf("the session crashed, and has been restored to its last stored state")
+	}
+	return protocol.ErrGenerationChanged.Errorf("the session went back to an earlier state; connect again, and attach afresh")
+}
+
 // NewRequestID returns an id for one request of a caller, however often it is routed.
 func NewRequestID() string { return "r_" + strings.ToLower(rand.Text()[:16]) }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,13 +15,25 @@ func createCommand() *cobra.Command {
 		Short: "Create a session and print its id",
 		Example: `  berth shell $(berth create)
   berth create --memory 2048 --idle-timeout 5m --env CI=1 --metadata project=site
-  berth create --ephemeral --ttl 1h --read-only-root --exportable /workspace/out`,
+  berth create --ephemeral --ttl 1h --read-only-root --exportable /workspace/out
+  berth create --allow github.com --allow '*.githubusercontent.com' --secret API_KEY
+  berth create --template data --volume datasets:/data:ro`,
 		Args: cobra.NoArgs,
 	}
 	var request protocol.CreateRequest
 	var idle, job, ttl durationFlag
 	flags := cmd.Flags()
-	flags.StringVar(&request.Template, "template", "", "the template to start from")
+	flags.StringVar(&request.Template, "template", "", "the template to start from, as `NAME` or NAME:VERSION")
+	flags.StringVar(&request.Snapshot, "snapshot", "", "the named snapshot to start from")
+	flags.BoolVar(&request.Rescue, "rescue", false, "boot the snapshot's disk, without its memory")
+	access := addAccessFlags(flags)
+	packages := flags.String("packages", "", "`offline` or allowed: whether pip, npm and apt can install")
+	noMask := flags.Bool("no-mask", false, "leave the values of secrets in output")
+	volumes := flags.StringArray("volume", nil, "mount `NAME:PATH`, or NAME:PATH:ro; may be repeated")
+	var checkpoint, queue durationFlag
+	flags.Var(&checkpoint, "checkpoint-interval", "how often to store it while it stays awake; 0 is never")
+	flags.StringVar((*string)(&request.OnCrash), "on-crash", "", "`wait` for a resume, or restore unasked")
+	flags.Var(&queue, "queue", "wait this long for room, rather than be refused")
 	flags.Var(&idle, "idle-timeout", "sleep after this long with nothing to do; 0 is never")
 	flags.Var(&job, "job-timeout", "how long a quiet job in a terminal keeps the session awake")
 	env := flags.StringArray("env", nil, "`KEY=VALUE` for every process; may be repeated")
@@ -57,7 +70,23 @@ func createCommand() *cobra.Command {
 		if flags.Changed("exportable") {
 			request.Files.Exportable = policyPaths(*exportable)
 		}
-		request.Template = trimPasted(request.Template)
+		if queue.value != nil {
+			request.Queue = *queue.value
+		}
+		if *noMask {
+			request.MaskSecrets = new(false)
+		}
+		if *packages != "" {
+			request.Packages = &protocol.Packages{Mode: trimPasted(*packages)}
+		}
+		if request.Volumes, err = parseMounts(*volumes); err != nil {
+			return err
+		}
+		if request.Secrets, err = access.secrets(); err != nil {
+			return err
+		}
+		request.Network, request.CheckpointInterval = access.network(), checkpoint.value
+		request.Template, request.Snapshot = trimPasted(request.Template), trimPasted(request.Snapshot)
 		request.IdleTimeout, request.JobTimeout = idle.value, job.value
 		if request.Env, err = parsePairs("env", *env); err != nil {
 			return err
@@ -78,6 +107,18 @@ func createCommand() *cobra.Command {
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), printable(session.ID))
 		return err
 	})
+}
+
+func parseMounts(values []string) (mounts []protocol.Mount, err error) {
+	for _, value := range values {
+		rest, readOnly := strings.CutSuffix(trimPasted(value), ":ro")
+		name, path, ok := strings.Cut(strings.TrimSuffix(rest, ":rw"), ":")
+		if !ok {
+			return nil, usageErrorf("--volume takes NAME:PATH or NAME:PATH:ro, not %q", value)
+		}
+		mounts = append(mounts, protocol.Mount{Name: name, Path: path, ReadOnly: readOnly})
+	}
+	return mounts, nil
 }
 
 // policyPaths never returns nil, which would allow every path.

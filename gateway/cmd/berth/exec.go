@@ -52,6 +52,7 @@ is printed in place of the output, with long output cut to its head and tail.`,
 	flags.StringVar(&request.Shell, "shell", "", "keep the folder and variables in the shell of this `NAME`; implies -c")
 	flags.StringVar(&request.Cwd, "cwd", "", "the `FOLDER` to run in")
 	env := flags.StringArray("env", nil, "`KEY=VALUE` for this command; may be repeated")
+	secrets := addSecretFlag(flags)
 	flags.StringVar(&request.User, "user", "", "the user to run as")
 	flags.Var(&timeout, "timeout", "kill it after this long; 0 is never")
 	flags.IntVar(&request.CPUSeconds, "cpu-seconds", 0, "kill it once it has used this much CPU")
@@ -65,6 +66,9 @@ is printed in place of the output, with long output cut to its head and tail.`,
 		if !flags.Changed("stdin") {
 			// A script's idle pipe must not hold up a command that was told not to wait.
 			request.Stdin = !request.Background && isRedirected(cmd.InOrStdin())
+		}
+		if request.Secrets, err = parseSecrets(*secrets); err != nil {
+			return err
 		}
 		if request.Env, err = parsePairs("env", *env); err != nil {
 			return err

@@ -55,7 +55,9 @@ Without those, they use the "berth up" on this computer.`,
 	}
 	root.AddCommand(
 		createCommand(), lsCommand(), shellCommand(), execCommand(), logsCommand(), killCommand(), cpCommand(),
-		pauseCommand(), resumeCommand(), rmCommand(), recordingCommand(), forwardCommand(), templateCommand(), volumeCommand(), auditCommand(),
+		pauseCommand(), resumeCommand(), rmCommand(), recordingCommand(),
+		updateCommand(), forkCommand(), snapshotCommand(), rescueCommand(), usageCommand(),
+		forwardCommand(), templateCommand(), volumeCommand(), auditCommand(),
 		tokenCommand(), versionCommand(),
 	)
 	root.AddCommand(serverCommands()...)

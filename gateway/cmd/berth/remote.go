@@ -117,6 +117,8 @@ func (r *remote) advise(err error) error {
 		return fmt.Errorf("cannot reach %s; check the URL and that its gateway is running: %w", r.URL(), err)
 	case r.token != "" && (errors.Is(err, protocol.ErrTokenExpired) || errors.Is(err, protocol.ErrTokenInvalid)):
 		return fmt.Errorf("%w; put a new token in BERTH_TOKEN", err)
+	case errors.Is(err, protocol.ErrSnapshotMismatch):
+		return fmt.Errorf(`%w; "berth rescue ID" boots its disk without its memory`, err)
 	case errors.Is(err, protocol.ErrSessionCrashed):
 		return fmt.Errorf(`%w; "berth resume ID" restores its last stored state`, err)
 	}

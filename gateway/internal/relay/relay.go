@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-sh/berth/gateway/internal/hosts"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 // relinkTimeout is how long a client waits for some host before its socket is closed.
@@ -118,7 +119,7 @@ func (r *Relay) relink(ctx context.Context) (*link, error) {
 // greeted tells the client what became of the session while there was no link.
 func (r *Relay) greeted(session protocol.Session) error {
 	if session.Generation != r.generation {
-		return protocol.ErrSessionCrashed.Errorf("the session crashed, and has been restored to its last stored state")
+		return cluster.WentBack(session)
 	}
 	if session.State == r.shown.State && session.Reason == r.shown.Reason {
 		return nil

@@ -11,10 +11,12 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"slices"
 	"sync"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/session"
@@ -44,6 +46,7 @@ type request struct {
 	*http.Request
 	w         http.ResponseWriter
 	log       *slog.Logger
+	trail     *audit.Trail
 	principal cluster.Principal
 	access    cluster.Access
 	session   *session.Session
@@ -65,6 +68,7 @@ func New(host *session.Host, parts Parts, key []byte, log *slog.Logger) *Server 
 		"DELETE " + one:                 s.inSession(own, deleteSession),
 		"POST " + one + "/pause":        s.inSession(own, pause),
 		"POST " + one + "/resume":       s.inSession(own, resume),
+		"GET " + one + "/usage":         s.inSession(own, usage),
 		"POST " + one + "/tokens":       s.inSession(own, grant),
 		"DELETE " + one + "/tokens":     s.inSession(own, revoke),
 		"GET " + one + "/socket":        s.inSession(watch, serveSocket),
@@ -88,7 +92,7 @@ func New(host *session.Host, parts Parts, key []byte, log *slog.Logger) *Server 
 		"GET " + files + "/archive":     s.inFiles(guest.OpPack, download),
 		"PUT " + files + "/archive":     s.inFiles(guest.OpUnpack, upload),
 	}
-	for _, more := range []map[string]handler{s.portRoutes(), s.templateRoutes(), s.volumeRoutes(), s.auditRoutes()} {
+	for _, more := range []map[string]handler{s.snapshotRoutes(), s.portRoutes(), s.templateRoutes(), s.volumeRoutes(), s.auditRoutes()} {
 		maps.Copy(routes, more)
 	}
 	for pattern, handle := range routes {
@@ -100,7 +104,7 @@ func New(host *session.Host, parts Parts, key []byte, log *slog.Logger) *Server 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.handling.Add(1)
 	defer s.handling.Done()
-	s.routes.ServeHTTP(w, r)
+	telemetry.Measure("vmhost", s.routes).ServeHTTP(w, r)
 }
 
 // Wait returns when every request has been answered, sockets included. No more may arrive.
@@ -114,8 +118,11 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
 		return
 	}
 	log := s.log.With("request", r.Header.Get(cluster.RequestIDHeader), "tenant", principal.Tenant, "session", r.PathValue("id"))
-	call := &request{Request: r, w: w, log: log, principal: principal}
-	switch err := handle(call); {
+	ctx, endSpan := telemetry.Start(telemetry.Extract(r.Context(), r.Header), "vmhost "+r.Pattern)
+	defer func() { endSpan(err) }()
+	ctx = session.WithCaller(ctx, principal.Subject, r.Header.Get(cluster.RequestIDHeader))
+	call := &request{Request: r.WithContext(ctx), w: w, log: log, principal: principal, trail: s.Trail}
+	switch err = handle(call); {
 	case err == nil:
 	case errors.Is(err, cluster.ErrMoved):
 		w.WriteHeader(http.StatusMisdirectedRequest)
@@ -129,9 +136,26 @@ func (r *request) explain(err error) *protocol.Problem {
 	problem := protocol.AsProblem(err)
 	problem.SessionID, problem.RequestID = r.PathValue("id"), r.Header.Get(cluster.RequestIDHeader)
 	if problem.Status >= http.StatusInternalServerError && !errors.Is(err, context.Canceled) {
-		r.log.Error("request failed", "route", r.Pattern, "error", err)
+		r.log.Error("request failed", "route", r.Pattern, "error", r.redact(err.Error()))
+	}
+	problem.Detail = r.redact(problem.Detail)
+	if r.session != nil && slices.Contains(policyRefusals, problem.Code) {
+		r.session.Note(r.Context(), protocol.AuditEvent{Kind: protocol.AuditRefused, Code: problem.Code, Detail: problem.Detail})
 	}
 	return problem
+}
+
+// policyRefusals are the problems that the audit trail shows.
+var policyRefusals = []protocol.Code{
+	protocol.ErrForbidden, protocol.ErrLimitExceeded, protocol.ErrTooLarge, protocol.ErrNetworkDenied,
+	protocol.ErrPathNotAllowed, protocol.ErrRunningQuota, protocol.ErrStoredQuota,
+}
+
+func (r *request) redact(text string) string {
+	if r.session != nil {
+		text = r.session.Mask(text)
+	}
+	return r.trail.Redact(text)
 }
 
 func (s *Server) inSession(need cluster.Access, handle handler) handler {

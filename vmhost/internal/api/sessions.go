@@ -23,12 +23,9 @@ func (s *Server) create(r *request) error {
 	if !r.principal.CanCreate() {
 		return errNotOwner
 	}
-	key := r.Header.Get("Idempotency-Key")
-	if len(key) > maxIdempotencyKey {
-		return protocol.ErrInvalidRequest.Errorf("Idempotency-Key may have at most %d bytes", maxIdempotencyKey)
-	}
 	var body protocol.CreateRequest
-	if err := cluster.ReadJSON(r.Request, &body); err != nil {
+	key, err := r.idempotent(&body)
+	if err != nil {
 		return err
 	}
 	view, err := s.host.Create(r.Context(), r.principal, body, key)
@@ -38,18 +35,35 @@ func (s *Server) create(r *request) error {
 	return r.answer(http.StatusCreated, view, err)
 }
 
+// idempotent reads the body of a request that makes something, and returns its idempotency key.
+func (r *request) idempotent(body any) (string, error) {
+	key := r.Header.Get("Idempotency-Key")
+	if len(key) > maxIdempotencyKey {
+		return "", protocol.ErrInvalidRequest.Errorf("Idempotency-Key may have at most %d bytes", maxIdempotencyKey)
+	}
+	return key, cluster.ReadJSON(r.Request, body)
+}
+
+func (r *request) pageSize() (int, error) {
+	limit, err := r.number("limit", defaultPageSize)
+	if err != nil || limit < 1 || limit > protocol.MaxPageSize {
+		return 0, protocol.ErrInvalidRequest.Errorf("limit must be a number from 1 to %d", protocol.MaxPageSize)
+	}
+	return int(limit), nil
+}
+
 var listedStates = []protocol.State{protocol.StateRunning, protocol.StatePausing, protocol.StatePaused, protocol.StateResuming, protocol.StateCrashed}
 
 func (s *Server) list(r *request) error {
 	if !r.principal.CanCreate() {
 		return errNotOwner
 	}
-	limit, err := r.number("limit", defaultPageSize)
-	if err != nil || limit < 1 || limit > protocol.MaxPageSize {
-		return protocol.ErrInvalidRequest.Errorf("limit must be a number from 1 to %d", protocol.MaxPageSize)
+	limit, err := r.pageSize()
+	if err != nil {
+		return err
 	}
 	values := r.URL.Query()
-	query := session.Query{Cursor: values.Get("cursor"), Limit: int(limit), State: protocol.State(values.Get("state")), Metadata: map[string]string{}}
+	query := session.Query{Cursor: values.Get("cursor"), Limit: limit, State: protocol.State(values.Get("state")), Metadata: map[string]string{}}
 	if query.State != "" && !slices.Contains(listedStates, query.State) {
 		return protocol.ErrInvalidRequest.Errorf("state must be one of %v, not %.40q", listedStates, query.State)
 	}
@@ -63,6 +77,8 @@ func (s *Server) list(r *request) error {
 }
 
 func getSession(r *request) error { return r.answer(http.StatusOK, r.session.View(), nil) }
+
+func usage(r *request) error { return r.answer(http.StatusOK, r.session.Usage(r.Context()), nil) }
 
 func updateSession(r *request) error {
 	var body protocol.UpdateRequest

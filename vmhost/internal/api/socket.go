@@ -57,6 +57,8 @@ func serveSocket(r *request) error {
 	// However slow the client is, no write outlasts the socket for long.
 	context.AfterFunc(s.ctx, func() { time.AfterFunc(farewellTimeout, func() { _ = conn.CloseNow() }) })
 
+	r.session.Note(r.Context(), protocol.AuditEvent{Kind: protocol.AuditAttached, Detail: "socket"})
+	defer r.session.Note(r.Context(), protocol.AuditEvent{Kind: protocol.AuditDetached, Detail: "socket"})
 	view := r.session.View()
 	s.generation = view.Generation
 	s.send(s.ctx, &protocol.Frame{Type: protocol.FrameHello, Session: &view, ReadOnly: r.access == cluster.AccessWatch})
@@ -173,7 +175,7 @@ func (s *socket) ending(now session.Moment) error {
 		return err
 	}
 	if now.Generation != s.generation {
-		return protocol.ErrSessionCrashed.Errorf("the session crashed, and has been restored to its last stored state")
+		return cluster.WentBack(s.session.View())
 	}
 	return now.Gone
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
 const formatVersion = 1
@@ -51,6 +52,9 @@ type Record struct {
 	Reason protocol.Reason `json:"reason"`
 	Detail string          `json:"detail,omitempty"`
 
+	// Parent and Snapshot say what it was forked or started from.
+	Parent   string          `json:"parent,omitempty"`
+	Snapshot string          `json:"snapshot,omitempty"`
 	Template string          `json:"template"`
 	Origin   template.Origin `json:"origin"`
 	// Machine is how memory and disk differ from the base, and MachineOutput the
@@ -64,21 +68,39 @@ type Record struct {
 	// Shared means that others may refer to what lies under the session's prefix, so only collection deletes any of it.
 	Shared bool `json:"shared,omitempty"`
 
-	Limits      protocol.Limits   `json:"limits"`
-	IdleTimeout protocol.Duration `json:"idle_timeout"`
-	JobTimeout  protocol.Duration `json:"job_timeout"`
-	Metadata    map[string]string `json:"metadata,omitempty"`
-	Ephemeral   bool              `json:"ephemeral,omitempty"`
-	Rules       guest.Rules       `json:"rules"`
-	// Request is the create request, sealed with the tenant's key since it holds env.
-	Request   []byte    `json:"request"`
-	CreatedAt time.Time `json:"created_at"`
-	ExpiresAt time.Time `json:"expires_at,omitzero"`
-	EndedAt   time.Time `json:"ended_at,omitzero"`
+	Limits             protocol.Limits   `json:"limits"`
+	IdleTimeout        protocol.Duration `json:"idle_timeout"`
+	JobTimeout         protocol.Duration `json:"job_timeout"`
+	Metadata           map[string]string `json:"metadata,omitempty"`
+	Ephemeral          bool              `json:"ephemeral,omitempty"`
+	Rules              guest.Rules       `json:"rules"`
+	Network            []string          `json:"network,omitempty"`
+	Packages           protocol.Packages `json:"packages,omitzero"`
+	Volumes            []volume.Mounted  `json:"volumes,omitempty"`
+	CheckpointInterval protocol.Duration `json:"checkpoint_interval,omitempty"`
+	OnCrash            protocol.OnCrash  `json:"on_crash,omitempty"`
+	// Restores is when it was last restored unasked.
+	Restores []time.Time `json:"restores,omitempty"`
+	// Private is its variables and secrets, sealed with the tenant's key. Secrets is what may be shown of those.
+	Private   []byte                `json:"private,omitempty"`
+	Secrets   []protocol.SecretInfo `json:"secrets,omitempty"`
+	Unmasked  bool                  `json:"unmasked,omitempty"`
+	Seen      Seen                  `json:"seen,omitzero"`
+	CreatedAt time.Time             `json:"created_at"`
+	ExpiresAt time.Time             `json:"expires_at,omitzero"`
+	EndedAt   time.Time             `json:"ended_at,omitzero"`
 	// Purged means that nothing but this record is left.
 	Purged bool `json:"purged,omitempty"`
 
 	tag bucket.ETag // of the object that this was read from or written to
+}
+
+// Seen is what the host that ran the machine had observed when it wrote the record.
+type Seen struct {
+	Startup  protocol.Startup   `json:"startup,omitzero"`
+	Ports    []int              `json:"ports,omitempty"`
+	Refusals []protocol.Refusal `json:"refusals,omitempty"`
+	Usage    protocol.Usage     `json:"usage,omitzero"`
 }
 
 var idPattern = regexp.MustCompile(`^s_[a-z2-7]{20}$`)
@@ -118,13 +140,20 @@ func (s Store) Get(ctx context.Context, tenant, id string) (Record, error) {
 	}
 	r := Record{tag: tag}
 	err = json.Unmarshal(data, &r)
-	switch {
-	case r.Version > formatVersion:
-		return Record{}, protocol.ErrSnapshotMismatch.Errorf("%s has format version %d, and this release reads version %d", key, r.Version, formatVersion)
-	case err != nil || r.ID != id || r.Tenant != tenant:
-		return Record{}, protocol.ErrSnapshotDamaged.Errorf("the record %s is damaged, and is left in place", key)
+	if err := checkFormat(key, r.Version, err == nil && r.ID == id && r.Tenant == tenant); err != nil {
+		return Record{}, err
 	}
 	return r, nil
+}
+
+func checkFormat(key string, version int, whole bool) error {
+	switch {
+	case version > formatVersion:
+		return protocol.ErrSnapshotMismatch.Errorf("%s has format version %d, and this release reads version %d", key, version, formatVersion)
+	case !whole:
+		return protocol.ErrSnapshotDamaged.Errorf("the record %s is damaged, and is left in place", key)
+	}
+	return nil
 }
 
 // Swap writes a changed copy of a record, or a new one, and returns it as
@@ -143,14 +172,26 @@ func (s Store) Swap(ctx context.Context, r Record) (Record, error) {
 
 // Session returns the record as the API shows it.
 func (r Record) Session() protocol.Session {
-	return protocol.Session{
+	view := protocol.Session{
 		ID: r.ID, State: r.State, Reason: r.Reason, Detail: r.Detail, Host: r.Host,
 		Driver: r.Origin.Platform.Driver, Accelerator: r.Origin.Platform.Accelerator,
-		Generation: r.Generation, Tenant: r.Tenant, Subject: r.Subject, Template: r.Template,
+		Generation: r.Generation, Tenant: r.Tenant, Subject: r.Subject,
+		Template: r.Template, TemplateVersion: r.Origin.Version, Parent: r.Parent, Snapshot: r.Snapshot,
 		Limits: r.Limits, IdleTimeout: r.IdleTimeout, JobTimeout: r.JobTimeout, Metadata: r.Metadata,
 		Ephemeral: r.Ephemeral, Sudo: !r.Rules.NoRoot, ReadOnlyRoot: r.Rules.ReadOnlyRoot, Files: r.Rules.Files,
+		Network: protocol.Network{Allow: r.Network}, Packages: r.Packages, CheckpointInterval: r.CheckpointInterval, OnCrash: r.OnCrash,
+		Startup: r.Seen.Startup, Ports: r.Seen.Ports, Refusals: r.Seen.Refusals,
 		CreatedAt: r.CreatedAt, ExpiresAt: r.ExpiresAt, EndedAt: r.EndedAt, StoredAt: r.StoredAt, StoredBytes: r.StoredBytes,
 	}
+	for _, secret := range r.Secrets {
+		if secret.ExpiresAt.IsZero() || time.Now().Before(secret.ExpiresAt) {
+			view.Secrets = append(view.Secrets, secret)
+		}
+	}
+	for _, mounted := range r.Volumes {
+		view.Volumes = append(view.Volumes, mounted.Mount)
+	}
+	return view
 }
 
 // Clear deletes every object under a prefix of a session that has been deleted.

@@ -48,7 +48,7 @@ func create(t *testing.T, s Store, r Record) Record {
 
 func TestRecordIsReadAsWritten(t *testing.T) {
 	s, r := newStore(t), draft("acme", "user", 0)
-	r.Machine, r.Request, r.Metadata = "some/manifest", []byte{0, 0xff}, map[string]string{"<é>": "\n"}
+	r.Machine, r.Private, r.Metadata = "some/manifest", []byte{0, 0xff}, map[string]string{"<é>": "\n"}
 	r.IdleTimeout = protocol.Duration(1500 * time.Millisecond)
 	want := create(t, s, r)
 	if got, err := s.Get(t.Context(), "acme", r.ID); !reflect.DeepEqual(got, want) {

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
@@ -27,6 +28,7 @@ type connection struct {
 	opened  time.Time
 	ctx     context.Context
 	cancel  context.CancelFunc
+	polling chan struct{}  // full while a report is being fetched, so that they come in order
 	hung    atomic.Bool    // some request was never answered
 	workers sync.WaitGroup // added to only under the session's lock, while this is its connection
 }
@@ -105,12 +107,14 @@ func (s *Session) connect() error {
 	if link.Attempts > 1 {
 		s.log.Warn("the guest was slow to answer a new link", "attempts", link.Attempts)
 	}
-	c := &connection{link: link, opened: time.Now()}
+	c := &connection{link: link, opened: time.Now(), polling: make(chan struct{}, 1)}
 	c.ctx, c.cancel = context.WithCancel(s.host.ctx)
 	s.agentVersion = link.AgentVersion
 	s.change(func() {
 		s.conn = c
+		door := s.outside.door
 		c.workers.Go(func() { c.fail(s.watch(c)) })
+		c.workers.Go(func() { link.ServeOutside(c.ctx, door) })
 		for _, p := range s.table.running() {
 			c.workers.Go(func() { p.follow(c) })
 		}
@@ -120,8 +124,10 @@ func (s *Session) connect() error {
 
 // watch asks the guest how busy it is, which also finds one that has hung, until the link fails.
 func (s *Session) watch(c *connection) error {
-	share := busyShare(s.host.Driver.Platform())
 	for {
+		if err := s.poll(c.ctx, c); err != nil {
+			return err
+		}
 		s.mu.Lock()
 		idle := s.record.IdleTimeout.Std()
 		s.mu.Unlock()
@@ -134,14 +140,67 @@ func (s *Session) watch(c *connection) error {
 			return guest.ErrLinkLost
 		case <-time.After(every):
 		}
-		asked := time.Now()
-		status, err := c.link.Status(c.ctx, s.host.HangTimeout)
-		if err != nil {
-			return err
-		}
-		s.mu.Lock()
-		s.activity.observe(asked, status, min(max(idle, time.Second), 5*time.Second), share)
-		s.mu.Unlock()
+	}
+}
+
+// poll takes in one report from the guest.
+func (s *Session) poll(ctx context.Context, c *connection) error {
+	select {
+	case c.polling <- struct{}{}:
+		defer func() { <-c.polling }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	asked := time.Now()
+	status, err := c.link.Status(ctx, s.host.HangTimeout)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.conn == c {
+		window := min(max(s.record.IdleTimeout.Std(), time.Second), 5*time.Second)
+		s.activity.observe(asked, status, window, busyShare(s.host.Driver.Platform()))
+		s.outside.observe(status)
 		stream.Nudge(s.nudge)
+	}
+	return nil
+}
+
+// tell sends the guest a request that the next link's hello makes up for, and ends the link if ctx ends first.
+func (c *connection) tell(ctx context.Context, request guest.Request) (guest.Reply, error) {
+	defer context.AfterFunc(ctx, c.link.Close)()
+	return c.link.Call(ctx, request)
+}
+
+// farewellTimeout is how long a guest may take over its last report, unless a volume depends on it.
+const farewellTimeout = 10 * time.Second
+
+// farewell comes before a machine is stored or ended. It asks what has changed and, if flush
+// is set, has the disks made whole. A guest that does not answer is stored as it is.
+func (s *Session) farewell(ctx context.Context, flush bool) {
+	c, patience := s.conn, min(farewellTimeout, s.host.HangTimeout/2)
+	if c == nil {
+		return
+	} else if s.writesVolume() {
+		patience = s.host.HangTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	defer context.AfterFunc(s.work(), cancel)()
+	defer context.AfterFunc(ctx, c.link.Close)()
+	var asking sync.WaitGroup
+	asking.Go(func() { _ = s.poll(ctx, c) })
+	asking.Go(func() {
+		reply, _ := c.link.Call(ctx, guest.Request{Changes: &struct{}{}})
+		if changes := reply.Changes; changes != nil && (len(changes.Paths) > 0 || changes.Truncated) {
+			s.note(caller{}, protocol.AuditEvent{Kind: protocol.AuditChanges, Paths: changes.Paths, Truncated: changes.Truncated, ReportedByGuest: true})
+		}
+	})
+	asking.Wait()
+	if flush {
+		if _, err := c.link.Call(ctx, guest.Request{Flush: &struct{}{}}); err != nil && !errors.Is(context.Cause(ctx), errGaveWay) {
+			s.log.Warn("the guest did not flush its disks, so its latest writes are only in its memory", "error", err)
+		}
 	}
 }

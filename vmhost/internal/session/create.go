@@ -3,12 +3,11 @@
 package session
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,13 +20,21 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
+// draft is a session that is about to be made.
+type draft struct {
+	record  record.Record
+	private private
+	volumes []protocol.Mount
+	// from, unless nil, is what it starts from in place of a template. It was read at copied.
+	from   *record.Snapshot
+	copied time.Time
+	rescue bool
+}
+
 // Create returns a new session once it can run a command. With an idempotency
 // key that the principal has used before, it returns that session as it is now.
 func (h *Host) Create(ctx context.Context, p cluster.Principal, request protocol.CreateRequest, idempotencyKey string) (protocol.Session, error) {
-	policy := h.Policy.For(p.Tenant)
-	limits, err := policy.Limits(request.Limits)
-	_, ttlErr := policy.Expiry(time.Now(), request.TTL)
-	if err = cmp.Or(request.Validate(), err, ttlErr, h.checkConfinable(limits)); err != nil {
+	if err := request.Validate(); err != nil {
 		return protocol.Session{}, err
 	}
 	s, err := h.acquire(sessionKey{p.Tenant, record.NewID(p.Tenant, p.Subject, idempotencyKey)})
@@ -35,70 +42,150 @@ func (h *Host) Create(ctx context.Context, p cluster.Principal, request protocol
 		return protocol.Session{}, err
 	}
 	defer s.Close()
-	fresh := record.Record{
-		ID: s.id, Tenant: p.Tenant, Subject: p.Subject, Generation: 1, Mint: 1,
-		Template: cmp.Or(request.Template, template.Default), Limits: limits, Metadata: request.Metadata,
-		IdleTimeout: orDefault(request.IdleTimeout, h.Policy.IdleTimeout),
-		JobTimeout:  orDefault(request.JobTimeout, h.Policy.JobTimeout),
-		Ephemeral:   request.Ephemeral,
-		Rules:       guest.Rules{NoRoot: request.ReadOnlyRoot, ReadOnlyRoot: request.ReadOnlyRoot, Files: request.Files},
-	}
-	if request.Sudo != nil {
-		fresh.Rules.NoRoot = !*request.Sudo
-	}
 	err = s.do(ctx, func() error {
 		if idempotencyKey != "" {
-			if err := s.refresh(); err == nil {
-				return s.checkSameRequest(request)
-			} else if !errors.Is(err, protocol.ErrSessionNotFound) {
+			if err := s.checkRepeated(digest(request)); !errors.Is(err, protocol.ErrSessionNotFound) {
 				return err
 			}
 		}
-		return s.create(fresh, request)
+		d, err := h.draft(p, request)
+		if err != nil {
+			return err
+		}
+		return s.create(d)
 	})
 	return s.View(), err
 }
 
-func (s *Session) create(fresh record.Record, request protocol.CreateRequest) (err error) {
-	h, began := s.host, time.Now()
+// draft applies the tenant's policy to a request.
+func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d draft, err error) {
+	policy, now := h.Policy.For(p.Tenant), time.Now().UTC()
+	d = draft{
+		private: private{Request: digest(request), Env: request.Env, Secrets: acceptSecrets(request.Secrets, now)},
+		volumes: request.Volumes, rescue: request.Rescue,
+		record: record.Record{
+			Subject: p.Subject, Template: cmp.Or(request.Template, template.Default), Snapshot: request.Snapshot, Limits: request.Limits,
+			IdleTimeout:        orDefault(request.IdleTimeout, policy.IdleTimeout),
+			JobTimeout:         orDefault(request.JobTimeout, policy.JobTimeout),
+			CheckpointInterval: orDefault(request.CheckpointInterval, policy.CheckpointInterval),
+			Metadata:           request.Metadata, Ephemeral: request.Ephemeral, OnCrash: request.OnCrash, CreatedAt: now,
+			Unmasked: request.MaskSecrets != nil && !*request.MaskSecrets,
+			Rules:    guest.Rules{NoRoot: request.ReadOnlyRoot, ReadOnlyRoot: request.ReadOnlyRoot, Files: request.Files},
+		},
+	}
+	r := &d.record
+	if request.Sudo != nil {
+		r.Rules.NoRoot = !*request.Sudo
+	}
+	if request.Snapshot != "" {
+		if err := h.draftFromSnapshot(p, &d); err != nil {
+			return d, err
+		}
+	}
+	var errs [4]error
+	r.Limits, errs[0] = policy.Limits(r.Limits)
+	r.ExpiresAt, errs[1] = policy.Expiry(now, request.TTL)
+	r.Network, errs[2] = policy.Allow(request.Network)
+	r.Packages, errs[3] = h.Packages.Settle(p.Tenant, request.Packages)
+	return d, cmp.Or(cmp.Or(errs[:]...), d.private.Secrets.check(now, policy.MaxNetwork), h.checkConfinable(r.Limits))
+}
+
+// create makes a session that runs here. Its record is written last, so a failure leaves none.
+func (s *Session) create(d draft) (err error) {
+	h, watch, end := s.host, newStopwatch(), s.asker.span("create", s.id)
+	defer func() { end(err) }()
+	fresh, err := s.flesh(d)
+	if err != nil {
+		return err
+	}
 	// A shape that is new costs a boot, for which a full host has no room either.
 	if free := h.FreeMiB(); fresh.Limits.MemoryMiB > free {
 		return noCapacity(fresh.Limits.MemoryMiB, free)
 	}
-	if fresh.Origin, err = h.Templates.Origin(h.ctx, h.Driver, s.tenant, fresh.Template, Shape(fresh.Limits)); err != nil {
-		return err
+	if d.from == nil {
+		fresh.Origin, err = h.Templates.Origin(h.ctx, h.Driver, s.tenant, fresh.Template, Shape(fresh.Limits))
+		fresh.Template, _, _ = strings.Cut(fresh.Template, ":")
+	} else if d.rescue {
+		err = s.rescue(&fresh, watch)
 	}
-	if err := cmp.Or(s.unlock(), s.claim()); err != nil {
-		s.release()
-		return err
-	}
-	plain, _ := json.Marshal(request) // it was decoded from JSON
-	fresh.Request, fresh.CreatedAt = s.vault.Seal(fresh.Prefix()+"request", plain), time.Now().UTC()
-	fresh.ExpiresAt, _ = h.Policy.For(s.tenant).Expiry(fresh.CreatedAt, request.TTL) // Create has checked it
-	s.own(&fresh, protocol.ReasonCreated, "")
-
-	var enlisting errgroup.Group
-	enlisting.Go(func() error { return h.Records.Enlist(h.ctx, fresh) })
-	enlisting.Go(func() error { return h.Records.Remind(h.ctx, fresh, fresh.ExpiresAt) })
-	err = cmp.Or(s.startMachine(fresh, nil), enlisting.Wait())
-	if err != nil {
-		_ = h.Records.Unlist(h.ctx, fresh) // lists pass over entries with no record
-	}
-	var written record.Record
 	if err == nil {
-		written, err = h.Records.Swap(h.ctx, fresh)
+		err = s.claim()
 	}
+	if err != nil {
+		return err
+	}
+	watch.step("template")
+	s.own(&fresh, protocol.ReasonCreated, "")
+	var processes *table
+	err = s.enter(d, &fresh, func() (err error) {
+		if len(d.volumes) > 0 {
+			if fresh.Volumes, err = h.Volumes.Hold(h.ctx, s.tenant, s.id, d.volumes); err != nil {
+				return err
+			}
+		}
+		if processes, err = s.readTable(fresh.MachineOutput, fresh.Limits); err != nil {
+			return err
+		}
+		if err := s.reopen(processes); err != nil {
+			return err
+		}
+		return s.startMachine(fresh, watch)
+	})
 	if err != nil {
 		s.stopMachine()
 		s.release()
-		if errors.Is(err, bucket.ErrConflict) {
-			return cluster.ErrMoved // another host made it first, under the same key
+		return err
+	}
+	s.change(func() { s.table = processes })
+	return s.begin("create", d.private, watch)
+}
+
+// flesh returns the first record of a draft, but for its state.
+func (s *Session) flesh(d draft) (record.Record, error) {
+	fresh := d.record
+	fresh.ID, fresh.Tenant, fresh.Generation, fresh.Mint = s.id, s.tenant, 1, 1
+	if from := d.from; from != nil {
+		fresh.Template, fresh.Origin, fresh.Volumes, fresh.Generation = from.Template, from.Origin, from.Volumes, from.Generation+1
+		fresh.Machine, fresh.MachineOutput, fresh.Output = from.Machine, from.MachineOutput, from.MachineOutput
+		fresh.Shared, fresh.StoredAt = true, fresh.CreatedAt
+	}
+	if err := s.unlock(); err != nil {
+		return fresh, err
+	}
+	s.seal(&fresh, d.private)
+	s.witness.know(fresh.Subject)
+	return fresh, nil
+}
+
+// enter lists a new session while prepare runs, and then writes its record.
+func (s *Session) enter(d draft, fresh *record.Record, prepare func() error) error {
+	h, listed := s.host, *fresh
+	var enlisting errgroup.Group
+	enlisting.Go(func() error { return h.Records.Enlist(h.ctx, listed) })
+	enlisting.Go(func() error { return h.Records.Remind(h.ctx, listed, listed.ExpiresAt) })
+	err := cmp.Or(prepare(), enlisting.Wait())
+	if err == nil && d.from != nil {
+		err = h.checkCopy(d.copied, *d.from)
+	}
+	if err != nil {
+		_ = h.Records.Unlist(h.ctx, listed) // lists pass over entries with no record
+		if len(d.volumes) > 0 {
+			_ = h.Volumes.Release(h.ctx, s.tenant, s.id, fresh.Volumes) // a hold with no record lapses
 		}
 		return fmt.Errorf("create session %s: %w", s.id, err)
 	}
-	s.change(func() { s.record, s.env, s.table = written, request.Env, &table{} })
+	written, err := h.Records.Swap(h.ctx, *fresh)
+	if errors.Is(err, bucket.ErrConflict) {
+		return cluster.ErrMoved // another host made it first, under the same key
+	} else if err != nil {
+		return fmt.Errorf("create session %s: %w", s.id, err)
+	}
+	s.adopt(written)
 	s.publish()
-	return s.begin("created", began)
+	s.note(s.asker, protocol.AuditEvent{
+		Kind: protocol.AuditCreated, State: written.State, Template: written.Template, Name: cmp.Or(written.Parent, written.Snapshot),
+	})
+	return nil
 }
 
 // checkConfinable refuses a limit that this host would only pretend to keep.
@@ -112,32 +199,17 @@ func (h *Host) checkConfinable(limits protocol.Limits) error {
 	return nil
 }
 
-// unlock fetches the tenant's key.
-func (s *Session) unlock() (err error) {
-	if s.vault == nil {
-		s.vault, err = s.host.Snapshots.Tenant(s.host.ctx, s.tenant)
+// checkRepeated returns nil if the session exists and was made by the same request.
+func (s *Session) checkRepeated(request string) error {
+	if err := s.refresh(); err != nil {
+		return err
 	}
-	return err
-}
-
-// firstRequest returns the JSON that the session was created with.
-func (s *Session) firstRequest() ([]byte, error) {
-	if err := s.unlock(); err != nil {
-		return nil, err
-	}
-	return s.vault.Unseal(s.record.Prefix()+"request", s.record.Request)
-}
-
-func (s *Session) checkSameRequest(request protocol.CreateRequest) error {
 	if s.record.State == protocol.StateTerminated {
 		return protocol.ErrSessionDeleted.Errorf("this Idempotency-Key made session %s, which has been deleted; use a new key", s.id)
 	}
-	first, err := s.firstRequest()
-	if err != nil {
-		return err
-	}
-	if again, _ := json.Marshal(request); !bytes.Equal(first, again) {
+	first, err := s.privateOf(s.record)
+	if err == nil && first.Request != request {
 		return protocol.ErrConflict.Errorf("this Idempotency-Key made session %s from a different request", s.id)
 	}
-	return nil
+	return err
 }

@@ -9,12 +9,15 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
 // Delete ends the session for good, and removes its memory and disk from the
 // bucket. Its record stays as a tombstone, and its output can be read for the
 // retention period. Deleting again finishes whatever a failure left undone.
 func (s *Session) Delete(ctx context.Context) error {
+	defer s.flushTrail(ctx)
 	return s.do(ctx, func() error {
 		if err := s.settle(); err != nil {
 			return err
@@ -29,9 +32,15 @@ func (s *Session) Delete(ctx context.Context) error {
 func (s *Session) terminate(reason protocol.Reason) (err error) {
 	h, now := s.host, time.Now().UTC()
 	ended := passing{state: protocol.StateTerminated, reason: reason}
+	volumes, err := s.takeLeave()
+	if err != nil {
+		return fmt.Errorf("delete session %s: %w", s.id, err)
+	}
 	entomb := func(r *record.Record) {
 		disown(r, ended)
-		r.Machine, r.MachineOutput, r.EndedAt = "", "", now
+		r.Machine, r.MachineOutput, r.EndedAt, r.Volumes = "", "", now, volumes
+		r.Private, r.Secrets, r.Seen.Ports, r.Seen.Usage.StoredBytes = nil, nil, nil, 0
+		r.Origin.Image, r.Origin.Base = template.Set{}, template.Set{} // or collection would keep them
 	}
 	// The reminder comes first, so no tombstone is ever without one.
 	remind := func() error { return h.Records.Remind(h.ctx, s.record, now.Add(h.Policy.Retention)) }
@@ -43,13 +52,13 @@ func (s *Session) terminate(reason protocol.Reason) (err error) {
 			})
 		}
 		if err == nil && s.table != nil {
-			s.change(func() { s.table.endAll(protocol.StatusKilled) })
+			s.change(func() { s.endAll(protocol.StatusKilled) })
 		}
 	} else {
 		s.stopMachine()
 		s.change(func() {
 			s.passing = ended
-			s.table.endAll(protocol.StatusKilled)
+			s.endAll(protocol.StatusKilled)
 		})
 		s.unfinished = func() error {
 			if err := remind(); err != nil {
@@ -63,13 +72,63 @@ func (s *Session) terminate(reason protocol.Reason) (err error) {
 		return fmt.Errorf("delete session %s: %w", s.id, err)
 	}
 	s.log.Info("session deleted", "reason", reason)
-	return s.clearMachine()
+	if err := s.clearMachine(); err != nil {
+		return err
+	}
+	cleared := "its secrets, memory and disk are removed"
+	if s.record.Shared {
+		cleared = "its secrets are removed, and collection removes what no fork or snapshot uses of its memory and disk"
+	}
+	s.note(s.asker, protocol.AuditEvent{Kind: protocol.AuditCleared, Detail: cleared})
+	return nil
 }
 
+// takeLeave hears the guest's last report, and stores the volumes that it wrote. If that fails the machine runs on.
+func (s *Session) takeLeave() ([]volume.Mounted, error) {
+	if s.machine == nil {
+		return s.record.Volumes, nil
+	}
+	s.farewell(s.host.ctx, s.writesVolume())
+	if !s.writesVolume() {
+		return nil, nil
+	}
+	if err := s.freeze(); err != nil {
+		s.log.Warn("cannot freeze the machine, so its volumes stay as they were last stored", "error", err)
+		return s.record.Volumes, nil
+	}
+	volumes, _, err := s.host.Volumes.Save(s.host.ctx, s.tenant, s.record.Prefix(), s.record.Volumes, s.dir)
+	if err != nil {
+		s.log.Error("cannot store the session's volumes, so it stays", "error", err)
+		s.backOff(time.Second, 30*time.Second)
+	}
+	return volumes, err
+}
+
+// clearMachine removes what a tombstone no longer needs. It is safe to repeat.
 func (s *Session) clearMachine() error {
 	h := s.host
+	if len(s.record.Volumes) > 0 {
+		err := h.Volumes.Release(h.ctx, s.tenant, s.id, s.record.Volumes)
+		if err == nil {
+			err = s.write(func(r *record.Record) error {
+				r.Volumes = nil
+				return nil
+			})
+		}
+		if err != nil {
+			return err
+		}
+	}
 	if err := h.Records.Unlist(h.ctx, s.record); err != nil {
 		return err
 	}
-	return h.Records.Clear(h.ctx, s.record.Prefix()+machineFolder)
+	return s.clearFolder(machineFolder)
+}
+
+// clearFolder leaves a shared session's data to collection.
+func (s *Session) clearFolder(folder string) error {
+	if s.record.Shared {
+		return nil
+	}
+	return s.host.Records.Clear(s.host.ctx, s.record.Prefix()+folder)
 }

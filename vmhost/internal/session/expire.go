@@ -5,6 +5,8 @@ package session
 import (
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -15,33 +17,67 @@ import (
 // tidyLease is claimed as a session's is, and elects the one host that acts on reminders.
 const tidyLease = "tidy"
 
-func (s *Session) expired() bool {
-	r := s.record
-	return r.State != protocol.StateTerminated && !r.ExpiresAt.IsZero() && !time.Now().Before(r.ExpiresAt)
+// expiry returns why the session is to be deleted now, or nothing.
+func (s *Session) expiry() protocol.Reason {
+	r, retention := s.record, s.host.Policy.For(s.tenant).PausedRetention
+	switch {
+	case r.ID == "" || r.State == protocol.StateTerminated:
+	case !r.ExpiresAt.IsZero() && !time.Now().Before(r.ExpiresAt):
+		return protocol.ReasonExpired
+	case r.State == protocol.StatePaused && retention > 0 && time.Since(r.StoredAt) > retention:
+		return protocol.ReasonRetention
+	}
+	return ""
 }
 
-// expireIfDue deletes a session whose ttl has run out, on whichever host first sees that.
+// remindOfRetention rounds the time up, so that a session's many pauses share few reminders.
+func (s *Session) remindOfRetention(r record.Record) error {
+	retention := s.host.Policy.For(s.tenant).PausedRetention
+	if retention == 0 {
+		return nil
+	}
+	step := retention / 16
+	return s.host.Records.Remind(s.host.ctx, r, r.StoredAt.Add(retention+step).Truncate(step))
+}
+
+// expireIfDue deletes a session whose time has run out, on whichever host first sees that.
 func (s *Session) expireIfDue() {
-	if s.gone != nil || s.unfinished != nil || !s.expired() || s.machine == nil && time.Now().Before(s.retryAt) {
+	reason := s.expiry()
+	if s.gone != nil || s.unfinished != nil || reason == "" || (s.machine == nil || s.writesVolume()) && time.Now().Before(s.retryAt) {
 		return
 	}
-	if err := s.terminate(protocol.ReasonExpired); err != nil && s.unfinished == nil {
+	if err := s.terminate(reason); err != nil && s.unfinished == nil {
 		s.log.Warn("cannot delete an expired session", "error", err)
 		s.backOff(time.Second, 30*time.Second)
 	}
 }
 
-// Tidy deletes sleeping sessions whose ttl has run out, and the output of ended
-// ones past its retention, until ctx ends. Two hosts doing so at once do no harm.
+// Tidy deletes sleeping sessions whose time has run out and the output of ended ones past its
+// retention, and finds those of dead hosts, until ctx ends. Two hosts doing so at once do no harm.
 func (h *Host) Tidy(ctx context.Context) {
-	for sleep(ctx, h.Lease/2) == nil {
-		if holder, err := h.Directory.Claim(ctx, tidyLease, h.ID, h.Lease); err != nil || holder != h.ID {
-			continue
-		}
-		if err := h.tidy(ctx); err != nil && ctx.Err() == nil {
-			h.Log.Warn("cannot look for expired sessions", "error", err)
-		}
+	var elected atomic.Bool
+	var duties sync.WaitGroup
+	defer duties.Wait()
+	duty := func(every time.Duration, what string, do func(context.Context) error) {
+		duties.Go(func() {
+			for sleep(ctx, every) == nil {
+				if !elected.Load() {
+					continue
+				}
+				if err := do(ctx); err != nil && ctx.Err() == nil {
+					h.Log.Warn("cannot "+what, "error", err)
+				}
+			}
+		})
 	}
+	duty(h.Lease/2, "look for expired sessions", h.tidy)
+	duty(h.Lease/2, "expire audit trails", h.Trail.Expire)
+	duty(h.Lease/16, "look for the sessions of dead hosts", (&orphans{host: h}).find)
+	for sleep(ctx, h.Lease/16) == nil {
+		holder, err := h.Directory.Claim(ctx, tidyLease, h.ID, h.Lease)
+		elected.Store(err == nil && holder == h.ID)
+	}
+	_ = h.Directory.Release(h.ctx, tidyLease, h.ID) // or it runs out
 }
 
 func (h *Host) tidy(ctx context.Context) error {
@@ -66,9 +102,13 @@ func (h *Host) tidy(ctx context.Context) error {
 	}
 }
 
+// adminOf is whom the host's own work speaks for.
+func adminOf(tenant string) cluster.Principal {
+	return cluster.Principal{Tenant: tenant, Scopes: []protocol.Scope{protocol.ScopeAdmin}}
+}
+
 func (h *Host) attend(ctx context.Context, reminder record.Reminder) error {
-	admin := cluster.Principal{Tenant: reminder.Tenant, Scopes: []protocol.Scope{protocol.ScopeAdmin}}
-	s, err := h.Open(ctx, admin, reminder.ID, cluster.AccessOwn)
+	s, err := h.Open(ctx, adminOf(reminder.Tenant), reminder.ID, cluster.AccessOwn)
 	if err != nil {
 		return err
 	}
@@ -77,8 +117,8 @@ func (h *Host) attend(ctx context.Context, reminder record.Reminder) error {
 		switch err := s.settle(); {
 		case err != nil:
 			return err
-		case s.expired():
-			return s.terminate(protocol.ReasonExpired)
+		case s.expiry() != "":
+			return s.terminate(s.expiry())
 		case s.record.State != protocol.StateTerminated:
 			return nil
 		}
@@ -92,7 +132,7 @@ func (h *Host) attend(ctx context.Context, reminder record.Reminder) error {
 // purge leaves only the tombstone, which keeps the id from being used again.
 func (s *Session) purge() error {
 	err := s.write(func(r *record.Record) error {
-		r.Purged, r.Output, r.Request, r.Metadata = true, "", nil, nil
+		r.Purged, r.Output, r.Metadata, r.Network, r.Seen.Refusals = true, "", nil, nil, nil
 		return nil
 	})
 	if err == nil {
@@ -102,5 +142,6 @@ func (s *Session) purge() error {
 		return err
 	}
 	defer s.retire(errStale)
-	return s.host.Records.Clear(s.host.ctx, s.record.Prefix()+outputFolder)
+	s.note(caller{}, protocol.AuditEvent{Kind: protocol.AuditCleared, Detail: "its output is past its retention"})
+	return s.clearFolder(outputFolder)
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
@@ -20,11 +21,16 @@ func (s *Session) File(ctx context.Context, request guest.File) (reply guest.Rep
 		reply = first
 		return reply.CheckOutcome(request.Op)
 	})
+	if request.Op != guest.OpStat && request.Op != guest.OpList {
+		s.noteFile(ctx, request, 0, err)
+	}
 	return reply, err
 }
 
 // Download carries out a read or a pack. begin is told what follows, and says where to write it.
-func (s *Session) Download(ctx context.Context, request guest.File, begin func(guest.Reply) io.Writer) error {
+func (s *Session) Download(ctx context.Context, request guest.File, begin func(guest.Reply) io.Writer) (err error) {
+	var n int64
+	defer func() { s.noteFile(ctx, request, n, err) }()
 	return s.transfer(ctx, request, func(t *guest.Transfer, first guest.Reply) error {
 		limit := s.fileLimit()
 		data := &limitedReader{t, limit, tooLarge(limit)}
@@ -37,7 +43,8 @@ func (s *Session) Download(ctx context.Context, request guest.File, begin func(g
 			}
 			data = &limitedReader{t, first.Length, fmt.Errorf("%w: more of a file than it announced", guest.ErrGarbled)}
 		}
-		n, err := io.Copy(begin(first), data)
+		var err error
+		n, err = io.Copy(begin(first), data)
 		if err == nil {
 			_, err = t.Reply()
 		}
@@ -51,11 +58,13 @@ func (s *Session) Download(ctx context.Context, request guest.File, begin func(g
 // Upload carries out a write or an unpack. It reads body, which has length bytes
 // unless that is -1, only once the guest has agreed to take it.
 func (s *Session) Upload(ctx context.Context, request guest.File, body io.Reader, length int64) (reply guest.Reply, err error) {
+	var n int64
+	defer func() { s.noteFile(ctx, request, n, err) }()
 	if request.Limit = s.fileLimit(); length > request.Limit {
 		return reply, tooLarge(request.Limit)
 	}
-	err = s.transfer(ctx, request, func(t *guest.Transfer, _ guest.Reply) error {
-		_, err := io.CopyBuffer(t, &limitedReader{body, request.Limit, tooLarge(request.Limit)}, make([]byte, 4*guest.MaxData))
+	err = s.transfer(ctx, request, func(t *guest.Transfer, _ guest.Reply) (err error) {
+		n, err = io.CopyBuffer(t, &limitedReader{body, request.Limit, tooLarge(request.Limit)}, make([]byte, 4*guest.MaxData))
 		if err == nil {
 			err = t.End()
 		}
@@ -68,6 +77,19 @@ func (s *Session) Upload(ctx context.Context, request guest.File, body io.Reader
 		return err
 	})
 	return reply, err
+}
+
+func (s *Session) noteFile(ctx context.Context, request guest.File, bytes int64, err error) {
+	event := protocol.AuditEvent{Kind: protocol.AuditFile, Op: string(request.Op), Path: request.Path, Detail: request.To, Bytes: bytes, Result: protocol.ResultAllowed}
+	switch {
+	case errors.Is(err, cluster.ErrMoved):
+		return // another host gets the request
+	case errors.Is(err, protocol.ErrPathNotAllowed), errors.Is(err, protocol.ErrTooLarge):
+		event.Result, event.Code = protocol.ResultRefused, protocol.AsProblem(err).Code
+	case err != nil:
+		event.Result, event.Code = protocol.ResultFailed, protocol.AsProblem(err).Code
+	}
+	s.Note(ctx, event)
 }
 
 func (s *Session) fileLimit() int64 {

@@ -62,6 +62,8 @@ func (p *Process) follow(c *connection) {
 		default:
 			return
 		}
+		p.noteEnd()
+		s.forgetSecrets()
 		s.activity.lastUse = time.Now()
 		s.table.bound(int64(s.record.Limits.OutputBytes))
 	})
@@ -84,6 +86,9 @@ func (c *connection) hungAfter(patience time.Duration) (stop func() bool) {
 func (p *Process) ensureStarted(c *connection) error {
 	p.session.mu.Lock()
 	start := p.Start
+	if start != nil {
+		start = p.session.withSecrets(*start)
+	}
 	p.session.mu.Unlock()
 	if start == nil {
 		return nil
@@ -133,6 +138,12 @@ func (p *Process) enforce(ctx context.Context) (ignored bool) {
 // receive logs output until the exit. It never waits for a reader: send holds back acknowledgements instead.
 func (p *Process) receive(ctx context.Context, link *guest.Stream) (exit guest.Exit, err error) {
 	s := p.session
+	intakes := [2]*intake{p.newIntake(ctx, 0), p.newIntake(ctx, 1)}
+	defer func() {
+		for _, in := range intakes {
+			in.close(err == nil)
+		}
+	}()
 	for {
 		m, err := link.Receive()
 		if err != nil {
@@ -140,14 +151,8 @@ func (p *Process) receive(ctx context.Context, link *guest.Stream) (exit guest.E
 		}
 		switch m.Kind {
 		case guest.KindOutput, guest.KindOutput + 1:
-			log := p.logs[m.Kind-guest.KindOutput]
-			if m.Offset != log.End() || len(m.Data) == 0 || len(m.Data) > guest.MaxData {
-				return exit, fmt.Errorf("%w: %d bytes of output at offset %d", guest.ErrGarbled, len(m.Data), m.Offset)
-			}
-			p.keepHead(int(m.Kind-guest.KindOutput), m)
-			log.Append(ctx, m.Data)
-			if m.Offset/ackStep != (m.Offset+int64(len(m.Data)))/ackStep {
-				stream.Nudge(p.poke)
+			if err := intakes[m.Kind-guest.KindOutput].take(m); err != nil {
+				return exit, err
 			}
 		case guest.KindInputAck:
 			s.mu.Lock()

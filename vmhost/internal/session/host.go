@@ -13,21 +13,28 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/vmhost/internal/audit"
+	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stream"
 	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
 // Templates finds the bases that sessions are clones of. It is a [*template.Library].
 type Templates interface {
 	Origin(ctx context.Context, driver machine.Driver, tenant, name string, shape template.Shape) (template.Origin, error)
 	Open(ctx context.Context, driver machine.Driver, tenant string, origin template.Origin) (*template.Base, error)
+	Rescue(ctx context.Context, driver machine.Driver, tenant, prefix string, origin template.Origin, changes *snapshot.Manifest) (template.Origin, error)
 }
 
 // Options is what a host works with.
@@ -42,6 +49,10 @@ type Options struct {
 	Records   record.Store
 	Snapshots *snapshot.Store
 	Templates Templates
+	Volumes   *volume.Store
+	Egress    *egress.Gate
+	Packages  *packages.Cache
+	Trail     *audit.Trail
 	Driver    machine.Driver
 	Log       *slog.Logger
 
@@ -49,6 +60,10 @@ type Options struct {
 	CapacityMiB int
 	Lease       time.Duration
 	HangTimeout time.Duration
+	// PoolSize is how many machines wait for each template and shape in use.
+	PoolSize int
+	// CopyTimeout bounds the time from reading a reference to storing it, so that collection cannot come between.
+	CopyTimeout time.Duration
 }
 
 // Host holds the sessions that run here or are being read here.
@@ -58,6 +73,8 @@ type Host struct {
 	abandon context.CancelFunc
 	drain   chan struct{} // closed when the host starts to stop
 	running sync.WaitGroup
+	pool    *pool
+	awake   atomic.Int64
 
 	mu       sync.Mutex
 	sessions map[sessionKey]*Session
@@ -71,6 +88,8 @@ type sessionKey struct{ tenant, id string }
 func NewHost(options Options) *Host {
 	h := &Host{Options: options, drain: make(chan struct{}), sessions: map[sessionKey]*Session{}}
 	h.ctx, h.abandon = context.WithCancel(context.Background())
+	h.pool = newPool(h)
+	h.running.Go(h.pool.run)
 	return h
 }
 
@@ -109,6 +128,7 @@ func (h *Host) reserve(mib int) error {
 		return noCapacity(mib, h.CapacityMiB-h.usedMiB)
 	}
 	h.usedMiB += mib
+	stream.Nudge(h.pool.nudge)
 	return nil
 }
 
@@ -132,6 +152,9 @@ func (h *Host) acquire(key sessionKey) (*Session, error) {
 	s.users++
 	return s, nil
 }
+
+// Awake returns how many sessions have a machine here.
+func (h *Host) Awake() int { return int(h.awake.Load()) }
 
 // Open returns the session as it is now, if the principal may do that much with
 // it. It starts no machine. The caller closes it.

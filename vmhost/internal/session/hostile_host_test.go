@@ -20,12 +20,16 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
 const (
@@ -56,7 +60,10 @@ func (h *standInHost) Restore(_ context.Context, spec machine.Spec, _ machine.Sn
 	return &standInMachine{host: h, agent: agent.(standInAgent), done: make(chan struct{})}, nil
 }
 
-type standInTemplates struct{ dir string }
+type standInTemplates struct {
+	Templates // nil: nothing is rescued
+	dir       string
+}
 
 func (standInTemplates) Origin(_ context.Context, driver machine.Driver, _, _ string, shape template.Shape) (template.Origin, error) {
 	return template.Origin{Shape: shape, Platform: driver.Platform()}, nil
@@ -110,9 +117,16 @@ func newStandInHost(t *testing.T) *standInHost {
 		noFailure(t, os.WriteFile(filepath.Join(h.base, name), nil, 0o600))
 	}
 	leases := directory.NewMemory()
+	quiet := slog.New(slog.DiscardHandler)
+	gate, err := egress.New(egress.Config{}, quiet)
+	noFailure(t, err)
+	registries, err := packages.New(packages.Config{}, packages.Environment{Dir: t.TempDir(), Log: quiet})
+	noFailure(t, err)
 	h.Host = NewHost(Options{
-		ID: "host", Name: "host", Machines: t.TempDir(), Directory: leases, Records: record.Store{Bucket: b},
-		Snapshots: snapshots, Templates: standInTemplates{h.base}, Driver: h, Log: slog.New(slog.DiscardHandler),
+		Egress: gate, Packages: registries, Volumes: volume.NewStore(b, snapshots, t.TempDir()),
+		Trail: audit.New(audit.DefaultConfig(), audit.Environment{Bucket: b, Snapshots: snapshots, HostID: "host", Log: quiet}),
+		ID:    "host", Name: "host", Machines: t.TempDir(), Directory: leases, Records: record.Store{Bucket: b},
+		Snapshots: snapshots, Templates: standInTemplates{dir: h.base}, Driver: h, Log: quiet, CopyTimeout: time.Hour,
 		Policy:      Policy{Defaults: protocol.Limits{MemoryMiB: 192, DiskMiB: 64, OutputBytes: 1 << 20, FileMiB: 2}, Most: protocol.Limits{OutputBytes: 1 << 20}},
 		CapacityMiB: 1 << 20, Lease: time.Hour, HangTimeout: standInHangTimeout,
 	})
@@ -123,6 +137,7 @@ func newStandInHost(t *testing.T) *standInHost {
 			t.Errorf("the drain lost %d sessions", lost)
 		}
 		h.goroutines.Wait()
+		registries.Close()
 		noFailure(t, leases.Close())
 		goleak.VerifyNone(t, earlier)
 	})

@@ -13,10 +13,11 @@ import (
 
 // activity is what has been seen of a running guest.
 type activity struct {
-	lastUse  time.Time // of input, a request, or the end of a command or job
-	lastBusy time.Time // of the guest's CPU
-	samples  []sample  // the latest last, spanning one window
-	jobs     []guest.Key
+	lastUse     time.Time // of input, a request, or the end of a command or job
+	lastBusy    time.Time // of the guest's CPU
+	lastTraffic time.Time // to or from its ports
+	samples     []sample  // the latest last, spanning one window
+	jobs        []guest.Key
 }
 
 type sample struct {
@@ -53,7 +54,7 @@ func busyShare(p machine.Platform) float64 {
 type idleRule struct {
 	idleTimeout, jobTimeout time.Duration
 	lastUse, lastBusy       time.Time
-	requests                int
+	requests, connections   int
 	commands, jobs          []string
 }
 
@@ -75,10 +76,13 @@ func (r idleRule) holds(now time.Time) (holds []protocol.Hold) {
 	}
 	var jobsEnd time.Time
 	if r.jobTimeout > 0 {
-		jobsEnd = slices.MaxFunc([]time.Time{r.lastUse, r.lastBusy}, time.Time.Compare).Add(r.jobTimeout)
+		jobsEnd = latest(r.lastUse, r.lastBusy).Add(r.jobTimeout)
 	}
 	for _, id := range r.jobs {
 		add("job", id, jobsEnd)
+	}
+	if r.connections > 0 {
+		add("connection", "", jobsEnd)
 	}
 	add("cpu", "", r.lastBusy.Add(r.idleTimeout))
 	add("activity", "", r.lastUse.Add(r.idleTimeout))
@@ -86,12 +90,13 @@ func (r idleRule) holds(now time.Time) (holds []protocol.Hold) {
 }
 
 func (s *Session) holds(now time.Time) []protocol.Hold {
-	if s.table == nil {
+	if s.table == nil || s.outside == nil {
 		return nil
 	}
 	rule := idleRule{
 		idleTimeout: s.record.IdleTimeout.Std(), jobTimeout: s.record.JobTimeout.Std(),
-		lastUse: s.activity.lastUse, lastBusy: s.activity.lastBusy, requests: s.waiting + s.holding,
+		lastUse: s.lastUse(), lastBusy: s.activity.lastBusy,
+		requests: s.waiting + s.holding, connections: s.outside.door.Traffic().Open,
 	}
 	for _, p := range s.table.running() {
 		switch {
@@ -104,6 +109,13 @@ func (s *Session) holds(now time.Time) []protocol.Hold {
 	}
 	return rule.holds(now)
 }
+
+// lastUse needs a machine and the session's lock.
+func (s *Session) lastUse() time.Time {
+	return latest(s.activity.lastUse, s.activity.lastTraffic, s.outside.door.Traffic().Last)
+}
+
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
 
 // isIdle judges the session as of the guest's last report, which must be newer than its last use.
 func (s *Session) isIdle() bool {

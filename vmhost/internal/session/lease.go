@@ -64,6 +64,7 @@ func (s *Session) claim() error {
 	return nil
 }
 
+// release gives up the lease, and what this host knew better than the record.
 func (s *Session) release() {
 	l, h := s.lease, s.host
 	if l == nil {
@@ -76,7 +77,7 @@ func (s *Session) release() {
 	if err := h.Directory.Release(context.WithoutCancel(h.ctx), s.id, h.ID); err != nil {
 		s.log.Warn("cannot release the lease; it will run out", "error", err)
 	}
-	s.change(func() { s.lease = nil })
+	s.change(func() { s.lease, s.private, s.unwritten = nil, nil, nil })
 }
 
 func (l *lease) keep(ctx context.Context) {

@@ -3,54 +3,138 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
+	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster/telemetry"
+	"github.com/berth-sh/berth/vmhost/internal/machine"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
-// startMachine restores a frozen machine: a clone of the base, with changes unless they are nil.
-func (s *Session) startMachine(r record.Record, changes *snapshot.Manifest) error {
+// stopwatch times the steps of a machine's start.
+type stopwatch struct {
+	protocol.Startup
+	began, lap time.Time
+}
+
+func newStopwatch() *stopwatch { return &stopwatch{began: time.Now(), lap: time.Now()} }
+
+func (w *stopwatch) step(name string) {
+	w.Steps = append(w.Steps, protocol.Step{Name: name, Seconds: time.Since(w.lap).Round(time.Microsecond).Seconds()})
+	w.lap = time.Now()
+}
+
+// vm is a machine with what it was restored from and the folder that it has.
+type vm struct {
+	base    *template.Base
+	machine machine.Machine
+	dir     string
+}
+
+// clone restores a frozen machine: a clone of the record's base, with changes unless they are nil. The caller clears it even on failure.
+func (h *Host) clone(r record.Record, changes *snapshot.Manifest, watch *stopwatch) (v vm, err error) {
+	if v.base, err = h.Templates.Open(h.ctx, h.Driver, r.Tenant, r.Origin); err != nil {
+		return vm{}, err
+	}
+	v.base.CPUPercent = r.Limits.CPUPercent
+	if v.dir, err = os.MkdirTemp(h.Machines, "machine-"); err != nil {
+		return v, err
+	}
+	drives, err := h.Volumes.Drives(h.ctx, r.Tenant, r.Volumes, v.dir)
+	if err != nil {
+		return v, err
+	}
+	watch.step("fetch")
+	if v.machine, err = v.base.Restore(h.ctx, v.dir, changes, drives...); err != nil {
+		return v, fmt.Errorf("restore the machine: %w", err)
+	}
+	return v, nil
+}
+
+// clear leaves nothing of the machine on this host.
+func (v vm) clear(log *slog.Logger) {
+	if v.machine != nil {
+		if err := v.machine.Close(); err != nil {
+			log.Error("cannot clear up after the machine", "error", err)
+		}
+	}
+	if err := os.RemoveAll(v.dir); err != nil {
+		log.Error("cannot remove the machine's folder", "error", err)
+	}
+	if v.base != nil && v.base.Release != nil {
+		v.base.Release()
+	}
+}
+
+// startMachine gives the session a frozen machine for the record r, which names this host and is yet to be written.
+func (s *Session) startMachine(r record.Record, watch *stopwatch) error {
 	h := s.host
-	base, err := h.Templates.Open(h.ctx, h.Driver, s.tenant, r.Origin)
+	if err := cmp.Or(s.trust(), h.Driver.Platform().Loads(r.Origin.Platform)); err != nil {
+		return err
+	}
+	changes, err := s.manifest(r.Machine)
+	if err == nil {
+		err = h.reserve(r.Origin.Shape.MemoryMiB)
+	}
 	if err != nil {
 		return err
 	}
-	if err := h.reserve(base.Shape.MemoryMiB); err != nil {
-		return err
+	h.awake.Add(1)
+	s.reservedMiB, s.frozen, s.marker = r.Origin.Shape.MemoryMiB, true, r.Marker()
+	defer h.pool.standBack()()
+	var marking errgroup.Group
+	marking.Go(func() error { return h.Records.Mark(h.ctx, r.Marker()) })
+	source := "bucket"
+	if changes == nil {
+		source, s.vm = "pool", h.pool.take(r)
 	}
-	base.CPUPercent = r.Limits.CPUPercent
-	s.base, s.frozen = base, true
-	if s.dir, err = os.MkdirTemp(h.Machines, "machine-"); err == nil {
-		s.machine, err = base.Restore(h.ctx, s.dir, changes)
+	if s.machine == nil {
+		if s.vm, err = h.clone(r, changes, watch); changes == nil {
+			source = "restore"
+		}
 	}
-	if err != nil {
+	watch.Source = cmp.Or(watch.Source, source)
+	watch.step("machine")
+	if err = cmp.Or(err, marking.Wait()); err != nil {
 		s.stopMachine()
-		return fmt.Errorf("restore the machine: %w", err)
 	}
-	return nil
+	return err
 }
 
 // begin lets the guest of a machine run, now that the record names this host.
-func (s *Session) begin(what string, since time.Time) error {
+func (s *Session) begin(operation string, p private, watch *stopwatch) error {
+	watch.step("record")
 	s.lease.owner.Store(true)
-	s.failures, s.retryAt, s.shortLinks = 0, time.Time{}, 0
+	s.failures, s.retryAt, s.shortLinks, s.checkpoints = 0, time.Time{}, 0, checkpoints{last: time.Now()}
+	o := s.openOutside(s.record, p)
 	s.mu.Lock()
-	s.activity, s.pauseOwed = activity{lastUse: time.Now()}, ""
+	s.activity, s.pauseOwed, s.outside = activity{lastUse: time.Now()}, "", o
+	s.setPrivate(p)
+	s.forgetSecrets()
 	s.mu.Unlock()
 	s.repair()
+	watch.step("agent")
 	s.change(func() {
-		if s.unfinished == nil {
+		if o.seen.Startup = watch.Startup; s.unfinished == nil {
 			s.passing = passing{}
 		}
 	})
 	if s.machine == nil {
 		return s.unavailable()
 	}
-	s.log.Info("session "+what, "took", time.Since(since).Round(time.Millisecond))
+	telemetry.Observe(operation, time.Since(watch.began))
+	s.log.Info("session running", "by", operation, "source", watch.Source, "took", time.Since(watch.began).Round(time.Millisecond))
 	return nil
 }
 
@@ -80,18 +164,25 @@ func (s *Session) freeze() error {
 
 // stopMachine leaves nothing of the machine on this host.
 func (s *Session) stopMachine() {
-	if s.base == nil {
+	if s.reservedMiB == 0 {
 		return
 	}
 	s.disconnect()
-	if s.machine != nil {
-		if err := s.machine.Close(); err != nil {
-			s.log.Error("cannot clear up after the machine", "error", err)
+	s.vm.clear(s.log)
+	_ = s.host.reserve(-s.reservedMiB) // giving back cannot fail
+	s.host.awake.Add(-1)
+	s.vm, s.reservedMiB = vm{}, 0
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.outside != nil {
+		s.unwritten, s.outside = new(s.seen()), nil
+		for _, p := range s.table.running() {
+			p.leaveTrace()
 		}
 	}
-	if err := os.RemoveAll(s.dir); err != nil {
-		s.log.Error("cannot remove the machine's folder", "error", err)
-	}
-	_ = s.host.reserve(-s.base.Shape.MemoryMiB) // giving back cannot fail
-	s.base, s.machine, s.dir = nil, nil, ""
+}
+
+// writesVolume reports whether the session holds a volume.
+func (s *Session) writesVolume() bool {
+	return slices.ContainsFunc(s.record.Volumes, func(m volume.Mounted) bool { return !m.ReadOnly })
 }

@@ -13,6 +13,7 @@ import (
 const (
 	machineFolder = "machine/"
 	outputFolder  = "output/"
+	rescueFolder  = "rescue/"
 )
 
 // manifest loads one of the record's manifests. An empty ref gives nil.
@@ -37,6 +38,7 @@ func (s *Session) outputWriter(ctx context.Context) *snapshot.Writer {
 // supersede deletes what the record named before it came to name the new
 // manifests. That is safe at any later time: a snapshot only reuses packs of
 // the record it follows, so none that is dropped here is ever named again.
+// What a shared session drops may be named by others, and is left to collection.
 func (s *Session) supersede(written ...*snapshot.Manifest) {
 	for _, m := range written {
 		s.manifests[m.Ref()] = m
@@ -49,6 +51,9 @@ func (s *Session) supersede(written ...*snapshot.Manifest) {
 			dropped = append(dropped, m)
 			delete(s.manifests, ref)
 		}
+	}
+	if s.record.Shared {
+		return
 	}
 	s.host.running.Go(func() {
 		for _, m := range dropped {

@@ -38,11 +38,12 @@ func (s *Session) refresh() error {
 }
 
 func sameMachine(a, b record.Record) bool {
-	return a.Epoch == b.Epoch && a.State == b.State && a.Output == b.Output
+	return a.Epoch == b.Epoch && a.State == b.State && a.Output == b.Output && a.Generation == b.Generation
 }
 
 func (s *Session) adopt(current record.Record) {
 	if current.Revision != s.record.Revision {
+		s.witness.know(current.Subject)
 		s.change(func() { s.record = current })
 	}
 }
@@ -85,6 +86,7 @@ func (s *Session) seize(current record.Record) error {
 	s.log.Warn("took the session from a host that is gone", "host", current.Host, "state", written.State)
 	s.adopt(written)
 	s.publish()
+	s.noteState(current, written)
 	return nil
 }
 
@@ -117,14 +119,16 @@ func (s *Session) write(edit func(*record.Record) error) error {
 	ctx, h := s.work(), s.host
 	current := s.record
 	for attempt := 0; ; attempt++ {
-		next := current
+		next := s.withNews(current)
 		if err := edit(&next); err != nil {
 			return err
 		}
 		written, err := h.Records.Swap(ctx, next)
 		if err == nil {
+			s.noteState(s.record, written)
 			s.adopt(written)
 			s.publish()
+			s.unmark()
 			return nil
 		}
 		if !errors.Is(err, bucket.ErrConflict) {
@@ -137,10 +141,37 @@ func (s *Session) write(edit func(*record.Record) error) error {
 		if current, err = h.Records.Get(ctx, s.tenant, s.id); err != nil {
 			return err
 		}
-		if ours := current.Owner == h.ID; !ours && (current.Epoch != s.record.Epoch || current.State == protocol.StateTerminated) {
+		if ours := current.Owner == h.ID; !ours && (current.Epoch != s.record.Epoch || s.overtaken(current)) {
 			s.retire(errStale)
 			return errStale
 		}
+	}
+}
+
+// overtaken reports whether a record in the same epoch has been deleted, or rolled back by another host.
+func (s *Session) overtaken(current record.Record) bool {
+	deleted := current.State == protocol.StateTerminated && s.record.State != protocol.StateTerminated
+	return deleted || s.record.Owner == "" && current.Generation != s.record.Generation
+}
+
+// withNews adds to a record what has changed while this host ran the machine.
+func (s *Session) withNews(r record.Record) record.Record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.private != nil {
+		s.setPrivate(s.private.update(nil, time.Now()))
+		s.seal(&r, *s.private)
+		r.Seen = s.seen()
+	}
+	return r
+}
+
+// unmark removes this host's marker once the record names no owner. One that stays goes when the host does.
+func (s *Session) unmark() {
+	h, marker := s.host, s.marker
+	if s.record.Owner == "" && marker.Key != "" {
+		s.marker = record.Marker{}
+		h.running.Go(func() { _ = h.Records.Unmark(h.ctx, marker) })
 	}
 }
 

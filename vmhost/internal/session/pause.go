@@ -3,7 +3,6 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,9 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/record"
-	"github.com/berth-sh/berth/vmhost/internal/snapshot"
-	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
 const (
@@ -43,6 +41,9 @@ func (s *Session) Pause(ctx context.Context) (view protocol.Session, err error) 
 		view = s.View()
 		return err
 	})
+	if err == nil {
+		s.flushTrail(ctx)
+	}
 	return view, err
 }
 
@@ -67,8 +68,9 @@ func (s *Session) pauseIfDue() {
 	}
 }
 
-func (s *Session) pause(reason protocol.Reason) error {
-	began := time.Now()
+func (s *Session) pause(reason protocol.Reason) (err error) {
+	began, end := time.Now(), s.asker.span("pause", s.id)
+	defer func() { end(err) }()
 	ctx, cancel := context.WithCancelCause(s.host.ctx)
 	defer cancel(nil)
 	s.change(func() {
@@ -84,11 +86,17 @@ func (s *Session) pause(reason protocol.Reason) error {
 		}
 	})
 	s.awaitHolds()
+	s.farewell(ctx, true)
 	if err := s.freeze(); err != nil {
 		s.crashWith(err)
 		return s.unavailable()
 	}
+	var reminding errgroup.Group
+	reminding.Go(func() error { return s.remindOfRetention(record.Record{Tenant: s.tenant, ID: s.id, StoredAt: began}) })
 	stored, err := s.store(ctx)
+	if err := reminding.Wait(); err != nil {
+		s.log.Warn("cannot note when the paused session's retention ends", "error", err)
+	}
 	if err != nil {
 		return s.carryOn(reason, err)
 	}
@@ -99,12 +107,12 @@ func (s *Session) pause(reason protocol.Reason) error {
 	s.unfinished = func() error {
 		err := s.write(func(r *record.Record) error {
 			disown(r, passing{state: protocol.StatePaused, reason: reason})
-			r.Machine, r.MachineOutput, r.Output = stored.machine.Ref(), stored.output.Ref(), stored.output.Ref()
-			r.StoredAt, r.StoredBytes = began.UTC(), stored.added
+			stored.apply(r, began)
 			return nil
 		})
 		if err == nil {
 			s.supersede(stored.machine, stored.output)
+			telemetry.Observe("pause", time.Since(began))
 			s.log.Info("session paused", "reason", reason, "stored_bytes", stored.added, "took", time.Since(began).Round(time.Millisecond))
 		}
 		return err
@@ -127,45 +135,6 @@ func (s *Session) awaitHolds() {
 			return
 		}
 	}
-}
-
-// machineMeta describes the snapshot of a machine, so that it stands without its record.
-type machineMeta struct {
-	Origin template.Origin `json:"origin"`
-	Agent  int             `json:"agent"`
-}
-
-type storedPause struct {
-	machine, output *snapshot.Manifest
-	added           int64
-}
-
-// store puts the frozen machine and its processes in the bucket, or nothing.
-func (s *Session) store(ctx context.Context) (stored storedPause, err error) {
-	group, groupCtx := errgroup.WithContext(ctx)
-	machine := s.vault.NewWriter(groupCtx, s.record.Prefix()+machineFolder, s.manifests[s.record.Machine])
-	output := s.outputWriter(groupCtx)
-	group.Go(func() (err error) {
-		if err = s.base.Save(groupCtx, s.machine, s.dir, machine); err == nil {
-			stored.machine, err = machine.Commit(machineMeta{s.record.Origin, s.agentVersion})
-		}
-		return err
-	})
-	group.Go(func() (err error) {
-		stored.output, err = s.saveTable(groupCtx, output)
-		return err
-	})
-	err = group.Wait()
-	s.mu.Lock()
-	s.giveWay = nil
-	s.mu.Unlock()
-	if err = cmp.Or(context.Cause(ctx), err); err != nil {
-		s.host.running.Go(machine.Abort)
-		s.host.running.Go(output.Abort)
-		return stored, err
-	}
-	stored.added = machine.Added() + output.Added()
-	return stored, nil
 }
 
 // carryOn lets the machine run again after a pause that stored nothing.

@@ -4,28 +4,35 @@ package session
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
 // Policy is what a session gets unless it asks, and the most that it may ask for.
 type Policy struct {
-	Defaults, Most          protocol.Limits
-	IdleTimeout, JobTimeout protocol.Duration
+	Defaults, Most                              protocol.Limits
+	IdleTimeout, JobTimeout, CheckpointInterval protocol.Duration
+	// Network is the allow-list of a session that gives none. A nil MaxNetwork is no ceiling.
+	Network, MaxNetwork []string
 	// MaxTTL, unless zero, is also the ttl of a session that asks for none.
 	MaxTTL protocol.Duration
 	// Retention is how long an ended session's output can be read.
 	Retention time.Duration
+	// PausedRetention, unless zero, is how long a session may sleep before it is deleted.
+	PausedRetention time.Duration
 	// Tenants replaces the ceilings that are not zero, for some tenants.
 	Tenants map[string]Ceiling
 }
 
 // Ceiling is the most that one tenant may ask for.
 type Ceiling struct {
-	Most   protocol.Limits
-	MaxTTL protocol.Duration
+	Most       protocol.Limits
+	MaxTTL     protocol.Duration
+	MaxNetwork []string
 }
 
 // For returns the policy of one tenant.
@@ -38,7 +45,21 @@ func (p Policy) For(tenant string) Policy {
 		}
 	}
 	p.MaxTTL = cmp.Or(ceiling.MaxTTL, p.MaxTTL)
+	if ceiling.MaxNetwork != nil {
+		p.MaxNetwork = ceiling.MaxNetwork
+	}
 	return p
+}
+
+// Allow returns the allow-list of a session that asks for that, or for the default if it is nil.
+func (p Policy) Allow(asked *protocol.Network) ([]string, error) {
+	if asked != nil {
+		return egress.Check(asked.Allow, p.MaxNetwork)
+	}
+	return slices.DeleteFunc(slices.Clone(p.Network), func(entry string) bool {
+		_, err := egress.Check([]string{entry}, p.MaxNetwork)
+		return err != nil
+	}), nil
 }
 
 // Expiry returns when a session created at that time is deleted, or zero for never.
@@ -53,7 +74,10 @@ func (p Policy) Expiry(created time.Time, ttl protocol.Duration) (time.Time, err
 }
 
 // Least is the smallest session that works.
-var Least = protocol.Limits{VCPUs: 1, MemoryMiB: 192, DiskMiB: 64, Processes: 16, OutputBytes: 1 << 20, CPUPercent: 10, CPUSeconds: 1, FileMiB: 1}
+var Least = protocol.Limits{
+	VCPUs: 1, MemoryMiB: 192, DiskMiB: 64, Processes: 16, OutputBytes: 1 << 20, CPUPercent: 10, CPUSeconds: 1, FileMiB: 1,
+	NetworkMiB: 1, NetworkKiBPerSecond: 1, PackagesMiB: 1,
+}
 
 // Limits on a session's processes that no setting changes.
 const (
@@ -77,6 +101,9 @@ var limitFields = []struct {
 	{"cpu_percent", func(l *protocol.Limits) *int { return &l.CPUPercent }},
 	{"cpu_seconds", func(l *protocol.Limits) *int { return &l.CPUSeconds }},
 	{"file_mib", func(l *protocol.Limits) *int { return &l.FileMiB }},
+	{"network_mib", func(l *protocol.Limits) *int { return &l.NetworkMiB }},
+	{"network_kib_per_second", func(l *protocol.Limits) *int { return &l.NetworkKiBPerSecond }},
+	{"packages_mib", func(l *protocol.Limits) *int { return &l.PackagesMiB }},
 }
 
 // noCeiling stands in for a ceiling of zero, and keeps sums from overflowing.

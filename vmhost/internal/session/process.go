@@ -31,6 +31,7 @@ type Process struct {
 	// Guarded by the session's lock.
 	record protocol.Process
 	progress
+	endSpan func(error)   // nil unless it was started here and has not been seen to end or sleep
 	refusal error         // why it never started
 	room    chan struct{} // closed when the guest takes input; nil unless a writer waits
 }
@@ -103,6 +104,30 @@ func (p *Process) end(status protocol.Status) {
 			p.Heads[i] = nil // the log has it
 		}
 	}
+}
+
+// asLost returns the process as it is without its machine. It needs the session's lock.
+func (p *Process) asLost() *Process {
+	if !p.running() {
+		return p
+	}
+	lost := p.session.newProcess(p.key, p.record, p.progress)
+	lost.terminal, lost.logs = p.terminal, p.logs
+	lost.end(protocol.StatusLost)
+	return lost
+}
+
+func (p *Process) leaveTrace() {
+	if p.endSpan != nil {
+		p.endSpan(p.refusal)
+		p.endSpan = nil
+	}
+}
+
+func (p *Process) noteEnd() {
+	p.leaveTrace()
+	r := p.record
+	p.session.note(caller{}, protocol.AuditEvent{Kind: protocol.AuditEnded, Process: r.ID, Status: r.Status, ExitCode: r.ExitCode, Detail: r.Signal})
 }
 
 func (p *Process) exited(exit guest.Exit) {

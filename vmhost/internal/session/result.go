@@ -9,17 +9,16 @@ import (
 	"unicode/utf8"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
 const headBytes = protocol.DefaultResultBytes / 2
 
-func (p *Process) keepHead(index int, m guest.Message) {
-	if m.Offset < headBytes && !p.terminal {
+func (p *Process) keepHead(index int, offset int64, data []byte) {
+	if offset < headBytes && !p.terminal {
 		p.session.mu.Lock()
 		defer p.session.mu.Unlock()
-		p.Heads[index] = append(p.Heads[index], m.Data[:min(int64(len(m.Data)), headBytes-m.Offset)]...)
+		p.Heads[index] = append(p.Heads[index], data[:min(int64(len(data)), headBytes-offset)]...)
 	}
 }
 

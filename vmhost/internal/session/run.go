@@ -41,7 +41,9 @@ func (s *Session) run() {
 		}
 		s.repair()
 		s.expireIfDue()
+		s.restoreIfDue()
 		s.pauseIfDue()
+		s.checkpointIfDue()
 	}
 }
 
@@ -50,7 +52,11 @@ func (s *Session) run() {
 func (s *Session) do(ctx context.Context, job func() error) error {
 	result := make(chan error, 1)
 	select {
-	case s.jobs <- func() { result <- job() }:
+	case s.jobs <- func() {
+		s.asker = callerOf(ctx)
+		result <- job()
+		s.asker = caller{}
+	}:
 		return <-result
 	case <-s.done:
 		return errStale

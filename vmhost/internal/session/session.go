@@ -10,12 +10,12 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
-	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
 // errStale ends a Session whose record someone else has moved on.
@@ -33,12 +33,14 @@ type Session struct {
 
 	users int // guarded by host.mu
 
+	// These need no lock, so events can be recorded from anywhere.
+	witness witness
+
 	// Owned by run.
-	vault        *snapshot.Vault
-	manifests    map[snapshot.Ref]*snapshot.Manifest // those of the record that have been loaded
-	base         *template.Base
-	machine      machine.Machine
-	dir          string
+	vault     *snapshot.Vault
+	manifests map[snapshot.Ref]*snapshot.Manifest // those of the record that have been loaded
+	vm
+	reservedMiB  int
 	frozen       bool
 	lapsedAt     time.Time    // when the machine was last frozen for want of a lease
 	unfinished   func() error // what must still be stored of a machine that has stopped
@@ -46,6 +48,10 @@ type Session struct {
 	retryAt      time.Time
 	shortLinks   int // in a row
 	agentVersion int
+	authority    *egress.Authority
+	marker       record.Marker // while this host has written one
+	asker        caller        // of the job under way
+	checkpoints  checkpoints
 
 	mu sync.Mutex
 	// Written by run, which may read them without the lock.
@@ -57,12 +63,15 @@ type Session struct {
 	// Written by anyone.
 	version      int64
 	changed      chan struct{} // closed and replaced when version grows
-	env          map[string]string
-	table        *table // nil until loaded
+	private      *private      // nil until unsealed; replaced, never edited
+	outside      *outside      // nil without a machine
+	unwritten    *record.Seen  // of a machine that has stopped, until the session is released
+	table        *table        // nil until loaded
 	activity     activity
 	waiting      int // requests that wait for the guest to be awake
 	holding      int // requests that keep it so
 	fileRequests int
+	tunnels      int    // connections to the guest's ports
 	giveWay      func() // tells a pause under way that someone waits
 	pauseOwed    protocol.Reason
 }
@@ -125,7 +134,9 @@ func (s *Session) View() protocol.Session {
 }
 
 func (s *Session) view() protocol.Session {
-	view := s.record.Session()
+	current := s.record
+	current.Seen = s.seen()
+	view := current.Session()
 	if p := s.passing; p.state != "" {
 		view.State, view.Reason, view.Detail = p.state, p.reason, p.detail
 	}
@@ -199,7 +210,10 @@ func (s *Session) checkGeneration(generation int) error {
 func (s *Session) hello() guest.Hello {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	hello := guest.Hello{Hostname: "berth-" + s.id[2:8], Processes: s.record.Limits.Processes, Rules: s.record.Rules}
+	hello := guest.Hello{
+		Hostname: "berth-" + s.id[2:8], Processes: s.record.Limits.Processes, Rules: s.record.Rules,
+		Authority: s.authority.PEM(), Secrets: s.private.files(time.Now()), Mounts: volume.GuestMounts(s.record.Volumes),
+	}
 	for _, p := range s.table.running() {
 		hello.Live = append(hello.Live, p.key)
 	}

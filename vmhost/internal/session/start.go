@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
@@ -33,7 +34,7 @@ func (s *Session) Start(ctx context.Context, request protocol.ProcessRequest) (*
 				return err
 			}
 			if p = t.find(request.ID); p == nil && held && s.reachable() {
-				p, err = s.add(t, request)
+				p, err = s.add(t, request, callerOf(ctx))
 			}
 			return err
 		})
@@ -61,29 +62,32 @@ func (s *Session) Start(ctx context.Context, request protocol.ProcessRequest) (*
 	return p, refusal
 }
 
-func (s *Session) add(t *table, request protocol.ProcessRequest) (*Process, error) {
+func (s *Session) add(t *table, request protocol.ProcessRequest, by caller) (*Process, error) {
 	if len(t.running()) >= maxRunning {
 		return nil, protocol.ErrLimitExceeded.Errorf("the session already runs %d terminals and commands", maxRunning)
 	}
 	if most := cmp.Or(s.record.Limits.CPUSeconds, noCeiling); request.CPUSeconds > most {
 		return nil, protocol.ErrLimitExceeded.Errorf("cpu_seconds may be at most %d in this session", most)
 	}
+	if len(request.Secrets) > 0 {
+		next, err := s.private.withProcess(t.lastKey+1, acceptSecrets(request.Secrets, time.Now()))
+		if err != nil {
+			return nil, err
+		}
+		s.setPrivate(next)
+	}
 	t.lastKey++
 	start := &guest.Start{
 		Key: t.lastKey, Command: request.Command, Argv: request.Argv, Cwd: request.Cwd,
-		Env: map[string]string{}, User: request.User, Stdin: request.Stdin, PTY: request.PTY,
+		Env: merged(packages.Env(s.record.Packages), s.private.Env, request.Env), OwnEnv: slices.Sorted(maps.Keys(request.Env)),
+		User: request.User, Stdin: request.Stdin, PTY: request.PTY,
 		Watch: request.Watch, Shell: request.Shell,
-	}
-	if request.Shell != "" {
-		start.OwnEnv = slices.Sorted(maps.Keys(request.Env))
 	}
 	request.Background = request.Background || request.Watch != nil
 	// A terminal lasts as long as its user likes, so only its own request bounds it.
 	if cpuSeconds := request.CPUSeconds; request.PTY == nil || cpuSeconds > 0 {
 		start.CPU = time.Duration(cmp.Or(cpuSeconds, s.record.Limits.CPUSeconds)) * time.Second
 	}
-	maps.Copy(start.Env, s.env)
-	maps.Copy(start.Env, request.Env)
 	terminal := request.PTY != nil
 	var usualTimeout protocol.Duration
 	if !terminal && !request.Background {
@@ -93,7 +97,17 @@ func (s *Session) add(t *table, request protocol.ProcessRequest) (*Process, erro
 		ID: request.ID, Status: protocol.StatusRunning, Background: request.Background, StartedAt: time.Now().UTC(),
 		Shell: request.Shell, Watch: request.Watch,
 	}
-	record.Command, record.Argv = abbreviate(request.Command, request.Argv)
+	argv := slices.Clone(request.Argv)
+	for i, argument := range argv {
+		argv[i] = s.Mask(argument)
+	}
+	command := s.Mask(request.Command)
+	record.Command, record.Argv = abbreviate(command, argv)
+	event := protocol.AuditEvent{Kind: protocol.AuditStarted, Process: record.ID, Command: command + strings.Join(argv, " ")}
+	if terminal {
+		event.Detail = "terminal"
+	}
+	s.note(by, event)
 	p := s.newProcess(t.lastKey, record, progress{
 		Start:   start,
 		Input:   stream.Input{Closed: !terminal && !request.Stdin},
@@ -101,6 +115,7 @@ func (s *Session) add(t *table, request protocol.ProcessRequest) (*Process, erro
 	})
 	retain := int64(s.record.Limits.OutputBytes)
 	p.terminal, p.logs = terminal, [2]*stream.Log{stream.NewLog(request.PTY, retain), stream.NewLog(nil, retain)}
+	p.endSpan = by.span("guest process", s.id)
 	t.processes = append(t.processes, p)
 	t.bound(retain)
 	c := s.conn
@@ -133,6 +148,9 @@ func (p *Process) started(refusal error) {
 		if p.refusal = refusal; refusal != nil {
 			p.end(protocol.StatusLost)
 			s.table.processes = slices.DeleteFunc(s.table.processes, func(other *Process) bool { return other == p })
+			s.note(caller{}, protocol.AuditEvent{Kind: protocol.AuditEnded, Process: p.record.ID, Code: protocol.AsProblem(refusal).Code})
+			s.forgetSecrets()
+			p.leaveTrace()
 		}
 	})
 }

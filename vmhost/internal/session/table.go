@@ -108,7 +108,7 @@ func (s *Session) saveTable(ctx context.Context, to *snapshot.Writer) (*snapshot
 	return to.Commit(stored)
 }
 
-func (s *Session) readTable(ref snapshot.Ref) (*table, error) {
+func (s *Session) readTable(ref snapshot.Ref, limits protocol.Limits) (*table, error) {
 	manifest, err := s.manifest(ref)
 	if err != nil || manifest == nil {
 		return &table{}, err
@@ -121,7 +121,7 @@ func (s *Session) readTable(ref snapshot.Ref) (*table, error) {
 	for _, entry := range stored.Processes {
 		p := s.newProcess(entry.Key, entry.Record, entry.progress)
 		for i, log := range entry.Logs {
-			p.logs[i] = log.Open(manifest, logFile(entry.Key, i), int64(s.record.Limits.OutputBytes))
+			p.logs[i] = log.Open(manifest, logFile(entry.Key, i), int64(limits.OutputBytes))
 		}
 		p.terminal = p.logs[0].Size() != nil
 		t.processes = append(t.processes, p)
@@ -137,7 +137,7 @@ func (s *Session) loadTable() error {
 	if s.record.Purged {
 		return protocol.ErrSessionDeleted.Errorf("the session was deleted, and its output is no longer retained")
 	}
-	t, err := s.readTable(s.record.Output)
+	t, err := s.readTable(s.record.Output, s.record.Limits)
 	if err != nil {
 		// Another host may have paused the session since, and deleted this output.
 		return cmp.Or(s.refreshOutput(), err)
@@ -175,39 +175,54 @@ func (s *Session) withTable(ctx context.Context, use func(*table) error) error {
 	}
 }
 
-// tableToResume returns the processes that the stored machine has, ready for
-// more output. After a crash it adds the records of those that came later.
-func (s *Session) tableToResume(afterCrash bool) (*table, error) {
+// tableToResume returns the processes that the machine stored with the output
+// stored has, ready for more. If it goes back, those that came later stay listed.
+func (s *Session) tableToResume(stored snapshot.Ref, goesBack bool) (*table, error) {
 	if err := s.loadTable(); err != nil {
 		return nil, err
 	}
 	t := s.table
-	if afterCrash {
+	if goesBack {
 		var err error
-		if t, err = s.readTable(s.record.MachineOutput); err != nil {
+		if t, err = s.readTable(stored, s.record.Limits); err != nil {
 			return nil, err
 		}
 	}
 	s.mu.Lock()
-	if afterCrash {
+	if goesBack {
 		t.lastKey = max(t.lastKey, s.table.lastKey)
 		for _, later := range s.table.processes {
 			if t.find(later.record.ID) == nil {
-				t.processes = append(t.processes, later)
+				t.processes = append(t.processes, later.asLost())
 			}
 		}
 	}
 	t.bound(int64(s.record.Limits.OutputBytes))
+	s.mu.Unlock()
+	return t, s.reopen(t)
+}
+
+// reopen readies the logs of running processes for more output.
+func (s *Session) reopen(t *table) error {
+	s.mu.Lock()
 	running := t.running()
 	s.mu.Unlock()
 	for _, p := range running {
 		for _, log := range p.logs {
 			if err := log.Reopen(s.host.ctx); err != nil {
-				return nil, err
+				return err
 			}
 		}
 	}
-	return t, nil
+	return nil
+}
+
+// endAll ends the processes of a machine that is gone. It needs the session's lock.
+func (s *Session) endAll(status protocol.Status) {
+	for _, p := range s.table.running() {
+		p.end(status)
+		p.noteEnd()
+	}
 }
 
 // progress is the part of a process that changes as it runs, and is stored with it.
@@ -217,6 +232,8 @@ type progress struct {
 	Start *guest.Start `json:"start,omitempty"`
 	Input stream.Input `json:"input"`
 	Acked [2]int64     `json:"acked"`
+	// Covered is how much of what follows each log is the rest of a secret.
+	Covered [2]int `json:"covered,omitzero"`
 	// Heads has the start of each of a command's streams, for its result, in case the log trims that.
 	Heads   [2][]byte       `json:"heads,omitzero"`
 	Timeout time.Duration   `json:"timeout,omitempty"`

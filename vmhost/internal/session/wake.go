@@ -5,7 +5,6 @@ package session
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -98,79 +97,94 @@ func (s *Session) wake(reason protocol.Reason) error {
 	if err := s.settle(); err != nil {
 		return err
 	}
-	restoring := s.record.State == protocol.StateCrashed && reason == protocol.ReasonRequested
+	restoring := s.record.State == protocol.StateCrashed && (reason == protocol.ReasonRequested || s.restoresUnasked())
 	if s.record.State != protocol.StatePaused && !restoring {
 		if s.conn == nil {
 			return s.unavailable()
 		}
 		return nil
 	}
-	began := time.Now()
+	return s.revive(reason)
+}
+
+// revive gives a machine to a session that is paused or has crashed.
+func (s *Session) revive(reason protocol.Reason) (err error) {
+	watch, end := newStopwatch(), s.asker.span("wake", s.id)
+	defer func() { end(err) }()
 	if err := s.claim(); err != nil {
 		return err
 	}
 	s.change(func() { s.passing = passing{state: protocol.StateResuming, reason: reason} })
-	if err := s.restore(reason, restoring); err != nil {
+	p, err := s.restore(reason, watch)
+	if err != nil {
 		s.stopMachine()
 		s.release()
 		s.change(func() { s.passing = passing{} })
 		// A pause on another host deletes the packs that an old record names.
 		return cmp.Or(s.refresh(), fmt.Errorf("wake session %s: %w", s.id, err))
 	}
-	return s.begin("woke", began)
+	return s.begin("wake", p, watch)
 }
 
 // restore makes a frozen machine and only then writes the record, so a snapshot
 // that cannot be loaded stays exactly as it was.
-func (s *Session) restore(reason protocol.Reason, afterCrash bool) error {
-	h := s.host
-	var request protocol.CreateRequest
-	first, err := s.firstRequest()
-	if err = cmp.Or(err, h.Driver.Platform().Loads(s.record.Origin.Platform)); err != nil {
-		return err
+func (s *Session) restore(reason protocol.Reason, watch *stopwatch) (p private, err error) {
+	h, next := s.host, s.record
+	if err := s.plan(&next, reason, watch); err != nil {
+		return p, err
 	}
-	if err := json.Unmarshal(first, &request); err != nil {
-		return err
-	}
-	processes, err := s.tableToResume(afterCrash)
+	goesBack := next.Generation != s.record.Generation
+	processes, err := s.tableToResume(next.MachineOutput, goesBack)
 	if err != nil {
-		return err
-	}
-	changes, err := s.manifest(s.record.Machine)
-	if err != nil {
-		return err
+		return p, err
 	}
 	if s.record.Seized {
 		if err := sleep(h.ctx, h.Lease); err != nil {
-			return err
+			return p, err
 		}
 	}
-	if err := s.startMachine(s.record, changes); err != nil {
-		return err
-	}
-	generation, detail := s.record.Generation, ""
-	if afterCrash {
-		reason, generation, detail = protocol.ReasonRestored, generation+1, "it had never been stored, so it starts again from its template"
-		if at := s.record.StoredAt; !at.IsZero() {
-			detail = fmt.Sprintf("it is back at the state stored %s ago", time.Since(at).Round(time.Second))
-		}
+	if err := s.startMachine(next, watch); err != nil {
+		return p, err
 	}
 	// Nobody may pair the new generation with the old processes.
 	s.mu.Lock()
 	old := s.table
-	s.table, s.env = nil, request.Env
-	if !afterCrash {
-		s.table = old
+	if goesBack {
+		s.table = nil
 	}
 	s.mu.Unlock()
-	err = s.write(func(r *record.Record) error {
-		s.own(r, reason, detail)
-		r.Generation = generation
-		return nil
+	err = s.write(func(r *record.Record) (err error) {
+		s.own(r, next.Reason, next.Detail)
+		if r.Generation, r.Restores = next.Generation, next.Restores; reason == protocol.ReasonRescued {
+			r.Origin, r.Machine, r.MachineOutput, r.Shared, r.StoredAt = next.Origin, "", "", true, next.StoredAt
+		}
+		p, err = s.privateOf(*r) // which another host may just have changed
+		return err
 	})
 	if err != nil {
 		processes = old
 	}
 	s.change(func() { s.table = processes })
-	return err
+	return p, err
+}
+
+// plan makes next the record that the session will have once it runs here.
+func (s *Session) plan(next *record.Record, reason protocol.Reason, watch *stopwatch) error {
+	if reason == protocol.ReasonRescued {
+		s.own(next, reason, "it was booted from its disk, so its files are back and its processes are not")
+		next.Generation++
+		return s.rescue(next, watch)
+	}
+	s.own(next, reason, "")
+	if s.record.State == protocol.StateCrashed {
+		next.Generation, next.Reason, next.Detail = next.Generation+1, protocol.ReasonRestored, "it had never been stored, so it starts again from its template"
+		if at := next.StoredAt; !at.IsZero() {
+			next.Detail = fmt.Sprintf("it is back at the state stored %s ago", time.Since(at).Round(time.Second))
+		}
+		if reason != protocol.ReasonRequested {
+			next.Restores = append(s.recentRestores(), time.Now().UTC())
+			next.Detail = fmt.Sprintf("it crashed (%s) and was restored unasked; %s", s.record.Reason, next.Detail)
+		}
+	}
+	return s.host.Driver.Platform().Loads(next.Origin.Platform)
 }

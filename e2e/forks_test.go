@@ -1,0 +1,212 @@
+package e2e
+
+import (
+	"encoding/json"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
+)
+
+func bytesBelow(t *testing.T, folder string) (total int64) {
+	must(t, filepath.WalkDir(folder, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			if info, err := entry.Info(); err == nil {
+				total += info.Size()
+			}
+		}
+		return nil // objects come and go
+	}))
+	return total
+}
+
+func (b box) adopt(t *testing.T, session protocol.Session) box {
+	t.Cleanup(func() { _ = b.client.DeleteSession(bounded(t), session.ID) })
+	return box{b.site, session.ID}
+}
+
+func TestTenForksShareTheirParentsData(t *testing.T) {
+	u := sharedUp(t)
+	parent := u.newBox(t, protocol.CreateRequest{})
+	sample := "tail -c 1000000 data | md5sum"
+	sum := strings.TrimSpace(parent.result(t, protocol.ProcessRequest{Command: "head -c 100000000 /dev/urandom >data; " + sample}).Stdout)
+	u.pause(t, parent.id)
+	tenant := filepath.Join(u.data, "bucket", "tenants")
+	before := bytesBelow(t, tenant)
+	if usage, err := u.client.Usage(bounded(t), parent.id); err != nil || usage.StoredBytes < 100e6 || usage.CPUSeconds == 0 || usage.AwakeSeconds == 0 || usage.DiskUsedBytes < 100e6 {
+		t.Fatalf("the parent's usage is %+v (%v)", usage, err)
+	}
+
+	ids := strings.Fields(u.cli(t, "fork", parent.id, "--count", "10"))
+	for _, id := range ids {
+		fork := parent.adopt(t, protocol.Session{ID: id})
+		if got := u.session(t, id); got.State != protocol.StateRunning || got.Parent != parent.id {
+			t.Fatalf("a fork is %s, and of %q", got.State, got.Parent)
+		}
+		u.pause(t, fork.id)
+	}
+	added := bytesBelow(t, tenant) - before
+	if t.Logf("%d forks, each run and paused, added %d bytes", len(ids), added); len(ids) != 10 || added > 10e6 {
+		t.Error("ten forks must add under a tenth of the data")
+	}
+	must(t, u.client.DeleteSession(bounded(t), parent.id))
+	box{u.site, ids[9]}.want(t, sample, sum)
+}
+
+func TestForksAndSnapshots(t *testing.T) {
+	u := sharedUp(t)
+	parent := u.newBox(t, protocol.CreateRequest{
+		Env: map[string]string{"PLAIN": "kept"}, Secrets: map[string]protocol.Secret{"KEY": {Value: "s3cr3t"}, "PEM": {Value: "private", File: true}},
+	})
+	terminal := u.shell(t, parent.id, "main")
+	terminal.run(t, "x=41; echo one >f; echo set$x", "set41")
+	name := u.cli(t, "snapshot", "create", parent.id, "first-"+parent.id)
+	const identity = "hostname; head -c 8 /dev/urandom | od -An -tx8"
+
+	t.Run("AForkHasTheProcessesAndItsOwnDiskAndIdentity", func(t *testing.T) {
+		forks, err := u.client.Forks(bounded(t), parent.id, protocol.ForkRequest{Count: 2, Metadata: map[string]string{"run": "7"}})
+		must(t, err)
+		seen := strings.Fields(parent.result(t, protocol.ProcessRequest{Command: identity}).Stdout)
+		for _, session := range forks {
+			fork := parent.adopt(t, session)
+			if session.Generation != 2 || session.Metadata["run"] != "7" || session.Startup.Source != "bucket" || len(session.Secrets) > 0 {
+				t.Errorf("the fork is %+v", session)
+			}
+			u.shell(t, fork.id, "main").run(t, "echo $((x+1))$(cat f); echo forked >f", "42one")
+			fork.want(t, "echo $PLAIN ${KEY-none}; ls /run/secrets", "kept none")
+			seen = append(seen, strings.Fields(fork.result(t, protocol.ProcessRequest{Command: identity}).Stdout)...)
+		}
+		if slices.Sort(seen); len(slices.Compact(seen)) != 6 {
+			t.Errorf("names and random bytes repeat: %q", seen)
+		}
+		terminal.run(t, "echo still$x$(cat f)", "still41one") // on the socket that was open all along
+	})
+
+	t.Run("SecretsComeOnlyWhenAsked", func(t *testing.T) {
+		session, err := u.client.Fork(bounded(t), parent.id, protocol.ForkRequest{Secrets: true, Paused: true})
+		must(t, err)
+		if session.State != protocol.StatePaused {
+			t.Errorf("the fork is %s", session.State)
+		}
+		parent.adopt(t, *session).want(t, "echo $KEY ${#KEY}; wc -c <$PEM_FILE", "****** 6\n7")
+	})
+
+	t.Run("NamesAndOwners", func(t *testing.T) {
+		wantCode(t, failure(u.client.CreateSnapshot(bounded(t), parent.id, name)), protocol.ErrNameTaken, name)
+		other := u.clientFor(t, u.token(t, "--sub", "other", "--scope", "sessions"))
+		wantCode(t, failure(other.CreateSession(bounded(t), protocol.CreateRequest{Snapshot: name})), protocol.ErrSnapshotNotFound, name)
+		wantCode(t, other.DeleteSnapshot(bounded(t), name), protocol.ErrSnapshotNotFound, name)
+		if theirs, err := other.Snapshots(bounded(t), ""); err != nil || len(theirs) > 0 {
+			t.Errorf("another user lists %v (%v)", theirs, err)
+		}
+		if listed := u.cli(t, "snapshot", "ls", parent.id); !strings.Contains(listed, name) {
+			t.Errorf("berth snapshot ls printed %q", listed)
+		}
+		bigger := protocol.CreateRequest{Snapshot: name, Limits: protocol.Limits{MemoryMiB: 2048}}
+		wantCode(t, failure(u.client.CreateSession(bounded(t), bigger)), protocol.ErrInvalidRequest, "memory_mib")
+	})
+
+	t.Run("RollbackGoesBackInANewGeneration", func(t *testing.T) {
+		terminal.run(t, "x=0; echo two >f; echo now$x", "now0")
+		later := parent.begin(t, protocol.ProcessRequest{Command: "sleep 1000"})
+		session, err := u.client.Rollback(bounded(t), parent.id, name)
+		must(t, err)
+		if session.State != protocol.StateRunning || session.Generation != 2 {
+			t.Errorf("after a rollback the session is %s in generation %d", session.State, session.Generation)
+		}
+		wantCode(t, terminal.ending(t), protocol.ErrGenerationChanged, "")
+		wantCode(t, failure(u.client.Wait(bounded(t), parent.id, later, client.WaitOptions{})), protocol.ErrProcessNotFound, later)
+		u.shell(t, parent.id, "main").run(t, "echo back$x$(cat f)", "back41one")
+	})
+
+	t.Run("ASnapshotOutlivesItsSession", func(t *testing.T) {
+		must(t, u.client.DeleteSession(bounded(t), parent.id))
+		started := u.newBox(t, protocol.CreateRequest{Snapshot: name})
+		u.cli(t, "snapshot", "rm", name)
+		u.shell(t, started.id, "main").run(t, "echo again$x$(cat f)$PLAIN", "again41onekept")
+		wantCode(t, failure(u.client.Snapshot(bounded(t), name)), protocol.ErrSnapshotNotFound, name)
+	})
+}
+
+func TestRescueBootsTheDiskOfASnapshotThatCannotBeLoaded(t *testing.T) {
+	u := sharedUp(t)
+	b := u.newBox(t, protocol.CreateRequest{})
+	job := b.begin(t, protocol.ProcessRequest{Command: "echo just written >f; echo ready; sleep 1000", Background: true})
+	b.awaitOutput(t, job, "ready")
+	u.pause(t, b.id)
+
+	path := filepath.Join(u.data, "bucket", "tenants", "default", "sessions", b.id, "record")
+	stored, err := os.ReadFile(path)
+	must(t, err)
+	var record map[string]any
+	must(t, json.Unmarshal(stored, &record))
+	record["origin"].(map[string]any)["platform"].(map[string]any)["version"] = "0.1"
+	stored, err = json.Marshal(record)
+	must(t, err)
+	must(t, os.WriteFile(path, stored, 0o600))
+	wantCode(t, failure(u.client.ResumeSession(bounded(t), b.id)), protocol.ErrSnapshotMismatch, "0.1")
+
+	u.cli(t, "rescue", b.id)
+	if got := u.session(t, b.id); got.Reason != protocol.ReasonRescued || got.Generation != 2 || got.Startup.Source != "boot" {
+		t.Errorf("the rescued session is %+v", got)
+	}
+	if result := b.wait(t, job); result.Status != protocol.StatusLost || result.Stdout != "ready\n" {
+		t.Errorf("its process is %s, with the output %q", result.Status, result.Stdout)
+	}
+	u.pause(t, b.id)
+	b.want(t, "cat f; pgrep -c sleep || true", "just written\n0")
+}
+
+func TestPoolCheckpointsAndRetention(t *testing.T) {
+	u := startUp(t, t.TempDir(), "BERTH_POOL_SIZE=1", "BERTH_LOG_LEVEL=debug", "BERTH_PAUSED_RETENTION=1s", "BERTH_LEASE=4s")
+	awaitRefills := func(n int) {
+		eventually(t, "the pool is refilled", func() bool { return strings.Count(u.log.String(), "a machine waits in the pool") >= n })
+	}
+	awaitRefills(1)
+	first := u.newBox(t, protocol.CreateRequest{OnCrash: protocol.OnCrashRestore, CheckpointInterval: duration(time.Second)})
+	machine := u.machines()[0]
+	if startup := u.session(t, first.id).Startup; startup.Source != "pool" || len(startup.Steps) < 3 {
+		t.Fatalf("the first session's start-up is %+v", startup)
+	}
+	const identity = "ls /workspace; hostname; head -c 8 /dev/urandom | od -An -tx8; echo mine >f"
+	seen := strings.Fields(first.result(t, protocol.ProcessRequest{Command: identity}).Stdout)
+	written := time.Now()
+
+	t.Run("ACrashedSessionComesBackFromItsCheckpointUnasked", func(t *testing.T) {
+		first.want(t, "true", "")
+		eventually(t, "it is checkpointed", func() bool { return u.session(t, first.id).StoredAt.After(written) })
+		must(t, syscall.Kill(machine, syscall.SIGKILL))
+		eventually(t, "it is restored", func() bool { return u.session(t, first.id).Reason == protocol.ReasonRestored })
+		first.want(t, "cat f", "mine")
+		if got := u.session(t, first.id); got.Generation != 2 || !strings.Contains(got.Detail, "vmm_killed") {
+			t.Errorf("the restored session is in generation %d, because %q", got.Generation, got.Detail)
+		}
+	})
+
+	t.Run("APooledMachineServesOneSession", func(t *testing.T) {
+		awaitRefills(2)
+		second := u.newBox(t, protocol.CreateRequest{})
+		all := append(strings.Fields(second.result(t, protocol.ProcessRequest{Command: identity}).Stdout), seen...)
+		if slices.Sort(all); len(slices.Compact(all)) != 4 || u.session(t, second.id).Startup.Source != "pool" {
+			t.Errorf("the two sessions printed %q, and the second came from %+v", all, u.session(t, second.id).Startup)
+		}
+	})
+
+	t.Run("APausedSessionIsDeletedAfterItsRetention", func(t *testing.T) {
+		u.pause(t, first.id)
+		u.await(t, `session deleted.* session=`+first.id+` reason=retention`) // with no request to prompt it
+	})
+
+	machines := u.machines()
+	u.interrupt(t)
+	if slices.ContainsFunc(machines, alive) {
+		t.Error("a pooled machine outlived its host")
+	}
+}

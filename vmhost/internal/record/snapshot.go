@@ -1,0 +1,105 @@
+//go:build linux
+
+package record
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/volume"
+)
+
+// Snapshot is a session at one instant. It names manifests that lie under the
+// session's prefix, and so costs nothing of its own. A fork starts from one that is never stored.
+type Snapshot struct {
+	Version int    `json:"version"`
+	Tenant  string `json:"tenant"`
+	Name    string `json:"name"`
+	// Request identifies the call that made it, which may be repeated.
+	Request    string `json:"request"`
+	Session    string `json:"session"`
+	Subject    string `json:"subject"`
+	Generation int    `json:"generation"`
+
+	Template      string           `json:"template"`
+	Origin        template.Origin  `json:"origin"`
+	Machine       snapshot.Ref     `json:"machine"`
+	MachineOutput snapshot.Ref     `json:"machine_output"`
+	Volumes       []volume.Mounted `json:"volumes,omitempty"`
+	Limits        protocol.Limits  `json:"limits"`
+	Rules         guest.Rules      `json:"rules"`
+	// Env is the session's variables, sealed with the tenant's key under the name Key.
+	Env       []byte    `json:"env"`
+	CreatedAt time.Time `json:"created_at"`
+}
+
+func snapshotPrefix(tenant string) string { return "tenants/" + tenant + "/snapshots/" }
+
+// Key returns where the snapshot lies in the bucket.
+func (s Snapshot) Key() string { return snapshotPrefix(s.Tenant) + s.Name + "/record" }
+
+// View returns the snapshot as the API shows it.
+func (s Snapshot) View() protocol.Snapshot {
+	return protocol.Snapshot{
+		Name: s.Name, Session: s.Session, Subject: s.Subject, Template: s.Template,
+		Limits: s.Limits, Driver: s.Origin.Platform.Driver, CreatedAt: s.CreatedAt,
+	}
+}
+
+// SnapshotNotFound is the answer for a snapshot that does not exist, or is someone else's.
+func SnapshotNotFound(name string) error {
+	return protocol.ErrSnapshotNotFound.Errorf("there is no snapshot %.80q", name)
+}
+
+// Snapshot returns a named snapshot.
+func (s Store) Snapshot(ctx context.Context, tenant, name string) (Snapshot, error) {
+	if !protocol.ValidName(name) {
+		return Snapshot{}, SnapshotNotFound(name)
+	}
+	key := Snapshot{Tenant: tenant, Name: name}.Key()
+	data, _, err := s.Bucket.Get(ctx, key)
+	if errors.Is(err, bucket.ErrNotFound) {
+		return Snapshot{}, SnapshotNotFound(name)
+	} else if err != nil {
+		return Snapshot{}, fmt.Errorf("fetch %s: %w", key, err)
+	}
+	var found Snapshot
+	err = json.Unmarshal(data, &found)
+	return found, checkFormat(key, found.Version, err == nil && found.Key() == key)
+}
+
+// AddSnapshot reports [bucket.ErrConflict] if the name is taken.
+func (s Store) AddSnapshot(ctx context.Context, added Snapshot) error {
+	added.Version = formatVersion
+	data, err := json.Marshal(added)
+	if err == nil {
+		_, err = s.Bucket.Swap(ctx, added.Key(), "", data)
+	}
+	return err
+}
+
+// RemoveSnapshot leaves what only the snapshot named to collection.
+func (s Store) RemoveSnapshot(ctx context.Context, tenant, name string) error {
+	return s.Bucket.Delete(ctx, Snapshot{Tenant: tenant, Name: name}.Key())
+}
+
+// SnapshotNames returns up to limit names that follow after, which may be empty.
+func (s Store) SnapshotNames(ctx context.Context, tenant, after string, limit int) ([]string, error) {
+	if after != "" {
+		after = Snapshot{Tenant: tenant, Name: after}.Key()
+	}
+	keys, err := s.Bucket.List(ctx, snapshotPrefix(tenant), after, limit)
+	for i, key := range keys {
+		keys[i] = path.Base(path.Dir(key))
+	}
+	return keys, err
+}
