@@ -65,8 +65,8 @@ func TestForksAndSnapshots(t *testing.T) {
 	parent := u.newBox(t, protocol.CreateRequest{
 		Env: map[string]string{"PLAIN": "kept"}, Secrets: map[string]protocol.Secret{"KEY": {Value: "s3cr3t"}, "PEM": {Value: "private", File: true}},
 	})
-	terminal := u.shell(t, parent.id, "main")
-	terminal.run(t, "x=41; echo one >f; echo set$x", "set41")
+	terminal := u.openShell(t, parent.id, "main")
+	terminal.run("x=41; echo one >f")
 	name := u.cli(t, "snapshot", "create", parent.id, "first-"+parent.id)
 	const identity = "hostname; head -c 8 /dev/urandom | od -An -tx8"
 
@@ -79,14 +79,16 @@ func TestForksAndSnapshots(t *testing.T) {
 			if session.Generation != 2 || session.Metadata["run"] != "7" || session.Startup.Source != "bucket" || len(session.Secrets) > 0 {
 				t.Errorf("the fork is %+v", session)
 			}
-			u.shell(t, fork.id, "main").run(t, "echo $((x+1))$(cat f); echo forked >f", "42one")
+			u.openShell(t, fork.id, "main").want("echo $((x+1))$(cat f); echo forked >f", "42one")
 			fork.want(t, "echo $PLAIN ${KEY-none}; ls /run/secrets", "kept none")
 			seen = append(seen, strings.Fields(fork.result(t, protocol.ProcessRequest{Command: identity}).Stdout)...)
 		}
 		if slices.Sort(seen); len(slices.Compact(seen)) != 6 {
 			t.Errorf("names and random bytes repeat: %q", seen)
 		}
-		terminal.run(t, "echo still$x$(cat f)", "still41one") // on the socket that was open all along
+		terminal.t = t
+		terminal.want("echo still$x$(cat f)", "still41one")
+		terminal.wantSameSocket()
 	})
 
 	t.Run("SecretsComeOnlyWhenAsked", func(t *testing.T) {
@@ -114,23 +116,27 @@ func TestForksAndSnapshots(t *testing.T) {
 	})
 
 	t.Run("RollbackGoesBackInANewGeneration", func(t *testing.T) {
-		terminal.run(t, "x=0; echo two >f; echo now$x", "now0")
+		terminal.t = t
+		terminal.run("x=0; echo two >f")
 		later := parent.begin(t, protocol.ProcessRequest{Command: "sleep 1000"})
 		session, err := u.client.Rollback(bounded(t), parent.id, name)
 		must(t, err)
 		if session.State != protocol.StateRunning || session.Generation != 2 {
 			t.Errorf("after a rollback the session is %s in generation %d", session.State, session.Generation)
 		}
-		wantCode(t, terminal.ending(t), protocol.ErrGenerationChanged, "")
+		for err == nil {
+			_, err = terminal.attachment.Next(bounded(t))
+		}
+		wantCode(t, err, protocol.ErrGenerationChanged, "")
 		wantCode(t, failure(u.client.Wait(bounded(t), parent.id, later, client.WaitOptions{})), protocol.ErrProcessNotFound, later)
-		u.shell(t, parent.id, "main").run(t, "echo back$x$(cat f)", "back41one")
+		u.openShell(t, parent.id, "main").want("echo back$x$(cat f)", "back41one")
 	})
 
 	t.Run("ASnapshotOutlivesItsSession", func(t *testing.T) {
 		must(t, u.client.DeleteSession(bounded(t), parent.id))
 		started := u.newBox(t, protocol.CreateRequest{Snapshot: name})
 		u.cli(t, "snapshot", "rm", name)
-		u.shell(t, started.id, "main").run(t, "echo again$x$(cat f)$PLAIN", "again41onekept")
+		u.openShell(t, started.id, "main").want("echo again$x$(cat f)$PLAIN", "again41onekept")
 		wantCode(t, failure(u.client.Snapshot(bounded(t), name)), protocol.ErrSnapshotNotFound, name)
 	})
 }

@@ -26,7 +26,7 @@ func TestProblems(t *testing.T) {
 		{ErrSessionNotFound, 404, FaultCaller, false, 4404},
 		{ErrProcessNotFound, 404, FaultCaller, false, 4404},
 		{ErrHeartbeatTimeout, 408, FaultCaller, false, 4408},
-		{ErrGenerationChanged, 409, FaultCaller, false, 4400},
+		{ErrGenerationChanged, 409, FaultCaller, false, 4409},
 		{ErrSessionCrashed, 409, FaultPlatform, false, 4500},
 		{ErrSessionDeleted, 410, FaultCaller, false, 4410},
 		{ErrOutputTrimmed, 416, FaultCaller, false, 4400},

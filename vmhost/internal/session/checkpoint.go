@@ -33,7 +33,7 @@ func (s *Session) checkpointIfDue() {
 	s.mu.Lock()
 	worked := latest(s.lastUse(), s.activity.lastBusy).After(c.last) ||
 		slices.ContainsFunc(s.table.running(), func(p *Process) bool { return !p.terminal || slices.Contains(s.activity.jobs, p.key) })
-	streaming := s.fileRequests+s.tunnels+s.outside.door.Traffic().Open > 0
+	streaming := s.fileRequests+s.tunnels+s.traffic().Open > 0
 	s.mu.Unlock()
 	if !worked || streaming && overdue < checkpointDelay {
 		return

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/machine"
 )
@@ -90,13 +91,13 @@ func (r idleRule) holds(now time.Time) (holds []protocol.Hold) {
 }
 
 func (s *Session) holds(now time.Time) []protocol.Hold {
-	if s.table == nil || s.outside == nil {
+	if s.table == nil {
 		return nil
 	}
 	rule := idleRule{
 		idleTimeout: s.record.IdleTimeout.Std(), jobTimeout: s.record.JobTimeout.Std(),
 		lastUse: s.lastUse(), lastBusy: s.activity.lastBusy,
-		requests: s.waiting + s.holding, connections: s.outside.door.Traffic().Open,
+		requests: s.waiting + s.holding, connections: s.traffic().Open,
 	}
 	for _, p := range s.table.running() {
 		switch {
@@ -110,9 +111,17 @@ func (s *Session) holds(now time.Time) []protocol.Hold {
 	return rule.holds(now)
 }
 
-// lastUse needs a machine and the session's lock.
+// traffic needs the session's lock.
+func (s *Session) traffic() egress.Traffic {
+	if s.outside == nil {
+		return egress.Traffic{}
+	}
+	return s.outside.door.Traffic()
+}
+
+// lastUse needs the session's lock.
 func (s *Session) lastUse() time.Time {
-	return latest(s.activity.lastUse, s.activity.lastTraffic, s.outside.door.Traffic().Last)
+	return latest(s.activity.lastUse, s.activity.lastTraffic, s.traffic().Last)
 }
 
 func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
