@@ -1,9 +1,11 @@
 package preview
 
 import (
+	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -110,10 +112,12 @@ func (v *visit) trade(w http.ResponseWriter) {
 	w.WriteHeader(http.StatusTemporaryRedirect)
 }
 
-// pass shows that a request with the cookie began at the link. Alone, it opens nothing.
+// pass shows that a request with the cookie began at a link. Alone, it opens nothing.
+// It is the same for all links to a port, since two frames may overwrite each other's cookie.
 func (v *visit) pass() string {
-	sum := sha256.Sum256([]byte(v.token))
-	return hex.EncodeToString(sum[:16])
+	mac := hmac.New(sha256.New, v.proxy.Key)
+	fmt.Fprintln(mac, enterParameter, v.link.Session, v.link.Port, v.link.Mint)
+	return hex.EncodeToString(mac.Sum(nil)[:16])
 }
 
 // address returns the request's own, with another query.

@@ -99,6 +99,7 @@ func (v *visit) rewriteResponse(header http.Header) {
 	// A shared cache would serve the answer to those who have no link.
 	caching := keepItems(strings.Join(header.Values("Cache-Control"), ","), ",", func(item string) bool { return named(item, "public", "private", "s-maxage") })
 	header.Set("Cache-Control", strings.Join(append(caching, "private"), ", "))
+	header.Add("Vary", "Sec-Fetch-Site") // nor may the browser's own cache serve it to a neighbour
 	if location := header.Get("Location"); location != "" {
 		header.Set("Location", v.relocate(location))
 	}
