@@ -44,12 +44,12 @@ type Proxy struct {
 	Environment
 	config    Config
 	transport http.RoundTripper
-	requests  cluster.Tally
+	requests  tally
 }
 
 // New returns a proxy for the previews under the configured domain.
 func New(config Config, env Environment) *Proxy {
-	return &Proxy{Environment: env, config: config, transport: newTransport(), requests: cluster.Tally{Limit: maxRequests}}
+	return &Proxy{Environment: env, config: config, transport: newTransport(), requests: tally{limit: maxRequests}}
 }
 
 // Serves reports whether a request's Host is a preview's.
@@ -100,10 +100,10 @@ func (v *visit) serve(x *exchange) error {
 	case v.byLink && navigates(r):
 		v.trade(x)
 		return nil
-	case !p.requests.Enter(v.link.Session):
-		return protocol.ErrRateLimited.Errorf("a session's previews take at most %d requests at once", p.requests.Limit)
+	case !p.requests.enter(v.link.Session):
+		return protocol.ErrRateLimited.Errorf("a session's previews take at most %d requests at once", p.requests.limit)
 	}
-	defer p.requests.Leave(v.link.Session)
+	defer p.requests.leave(v.link.Session)
 	defer time.AfterFunc(time.Until(v.link.ExpiresAt), func() { x.end(errExpired) }).Stop()
 	return v.relay(x)
 }

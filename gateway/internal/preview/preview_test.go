@@ -22,7 +22,7 @@ func TestSilentGuestIsBoundedInTimeAndRequests(t *testing.T) {
 				return ours, nil
 			},
 		})
-		p.requests.Limit = 1
+		p.requests.limit = 1
 		visit := func(session string) string {
 			address, err := p.URL(httptest.NewRequest(http.MethodGet, "/", nil), Link{Session: session, Port: 80, ExpiresAt: time.Now().Add(time.Hour)})
 			if err != nil {

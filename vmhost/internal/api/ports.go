@@ -16,20 +16,10 @@ import (
 	"github.com/berth-sh/berth/protocol/portconn"
 )
 
-// maxPortConnections bounds the connections into one session, previews included.
-const maxPortConnections = 256
-
 func (s *Server) portRoutes() map[string]handler {
-	connections := &cluster.Tally{Limit: maxPortConnections}
 	return map[string]handler{
-		"POST /v1/sessions/{id}/previews": s.inSession(cluster.AccessAttach, grantPreview),
-		"GET /v1/sessions/{id}/ports/{port}": s.inSession(cluster.AccessAttach, func(r *request) error {
-			if !connections.Enter(r.PathValue("id")) {
-				return protocol.ErrRateLimited.Errorf("a session's ports take at most %d connections at once", maxPortConnections)
-			}
-			defer connections.Leave(r.PathValue("id"))
-			return servePort(r)
-		}),
+		"POST /v1/sessions/{id}/previews":    s.inSession(cluster.AccessAttach, grantPreview),
+		"GET /v1/sessions/{id}/ports/{port}": s.inSession(cluster.AccessAttach, servePort),
 	}
 }
 
