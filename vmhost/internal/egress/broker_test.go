@@ -153,7 +153,7 @@ func TestBrokerStreamsBothWays(t *testing.T) {
 	f := brokering(t, "a.test", func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet {
 			socket := must(websocket.Accept(w, r, &websocket.AcceptOptions{CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1}))
-			defer socket.CloseNow()
+			defer func() { _ = socket.CloseNow() }()
 			_, message, _ := socket.Read(t.Context())
 			_ = socket.Write(t.Context(), websocket.MessageText, append([]byte(r.Header.Get("Authorization")), message...))
 			_, _, _ = socket.Read(t.Context())
@@ -183,7 +183,7 @@ func TestBrokerStreamsBothWays(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer socket.CloseNow()
+	defer func() { _ = socket.CloseNow() }()
 	_ = socket.Write(t.Context(), websocket.MessageText, []byte(" tok"))
 	if _, message, err := socket.Read(t.Context()); err != nil || string(message) != "Bearer *********** tok" {
 		t.Errorf("got %q, %v", message, err)
