@@ -62,7 +62,7 @@ func (c *connection) answer(ctx context.Context, guest *borrowed, handler http.H
 	return refusal
 }
 
-// handshake ends the guest's TLS with a certificate from the session's authority.
+// handshake ends the guest's TLS with a certificate from the door's authority.
 func (c *connection) handshake(ctx context.Context, conn net.Conn) (net.Conn, error) {
 	var refusal error
 	secured := tls.Server(conn, &tls.Config{
@@ -86,7 +86,7 @@ func (c *connection) handshake(ctx context.Context, conn net.Conn) (net.Conn, er
 		return nil, refusal
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
-		c.failed("the guest did not complete TLS; it may not trust the session's authority")
+		c.failed("the guest did not complete TLS; it may not trust Berth's authority")
 	}
 	return secured, err
 }

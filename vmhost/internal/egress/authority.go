@@ -44,7 +44,7 @@ func NewAuthority(seed []byte) (*Authority, error) {
 	id := sha256.Sum256(public)
 	template := &x509.Certificate{
 		SerialNumber: new(big.Int).SetBytes(id[:16]), SubjectKeyId: id[:20],
-		Subject:   pkix.Name{Organization: []string{"Berth"}, CommonName: fmt.Sprintf("Berth session authority %x", id[:8])},
+		Subject:   pkix.Name{Organization: []string{"Berth"}, CommonName: fmt.Sprintf("Berth authority %x", id[:8])},
 		NotBefore: time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC), NotAfter: time.Date(2120, 1, 1, 0, 0, 0, 0, time.UTC),
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}

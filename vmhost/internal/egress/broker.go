@@ -45,7 +45,13 @@ func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport h
 	hidden := policy.spellings()
 	body := &requestBody{Reader: r.Body}
 	body.ended.Store(r.ContentLength == 0)
-	r = r.WithContext(r.Context())
+	ctx := r.Context()
+	if !credential.ExpiresAt.IsZero() { // or a stream would outlast it
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, credential.ExpiresAt)
+		defer cancel()
+	}
+	r = r.WithContext(ctx)
 	r.Body = body
 	// What is left of a body could not be told from the next request.
 	closeIfUnread := func() {

@@ -194,6 +194,21 @@ func TestBrokerStreamsBothWays(t *testing.T) {
 	}
 }
 
+func TestStreamEndsWhenItsCredentialExpires(t *testing.T) {
+	f := brokering(t, "a.test", func(w http.ResponseWriter, r *http.Request) {
+		w.(http.Flusher).Flush()
+		<-r.Context().Done()
+	})
+	f.Update(Rules{Credentials: []Credential{{Host: "a.test", Value: token, ExpiresAt: time.Now().Add(300 * time.Millisecond)}}})
+	// On a slow machine it expires before the request is answered.
+	if response, err := f.client().Get("https://a.test/"); err == nil {
+		defer response.Body.Close()
+		if _, err := io.ReadAll(response.Body); response.StatusCode == http.StatusOK && !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Errorf("the stream ended with %v", err)
+		}
+	}
+}
+
 func TestRegistryAnswersForItsNames(t *testing.T) {
 	registry := registries{http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Host, r.URL.Path, " ", r.TLS != nil) })}
 	f := newFixture(t, Config{}, Options{Registry: registry, Rules: Rules{Allow: []string{"*"}, Bytes: 1, BytesPerSecond: 1}, Sent: 1})
