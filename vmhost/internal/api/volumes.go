@@ -86,9 +86,11 @@ func (s *Server) unpackInto(ctx context.Context, r *request, name, idempotencyKe
 	policy, ttl := s.host.Policy.For(r.principal.Tenant), protocol.Duration(volume.FillTimeout)
 	view, err := s.host.Create(ctx, r.principal, protocol.CreateRequest{
 		Ephemeral: true, IdleTimeout: new(protocol.Duration(time.Minute)), TTL: min(ttl, cmp.Or(policy.MaxTTL, ttl)),
-		Limits:   protocol.Limits{FileMiB: cmp.Or(policy.Most.FileMiB, protocol.MaxVolumeMiB)},
-		Metadata: map[string]string{"filling_volume": name},
-		Volumes:  []protocol.Mount{{Name: name, Path: path}},
+		// So that a crash cannot leave part of the archive stored.
+		CheckpointInterval: new(protocol.Duration(0)),
+		Limits:             protocol.Limits{FileMiB: cmp.Or(policy.Most.FileMiB, protocol.MaxVolumeMiB)},
+		Metadata:           map[string]string{"filling_volume": name},
+		Volumes:            []protocol.Mount{{Name: name, Path: path}},
 	}, idempotencyKey)
 	if err != nil {
 		return err
