@@ -39,9 +39,13 @@ func (s *server) forward(repeatable bool) echo.HandlerFunc {
 		if request.Header.Get("Idempotency-Key") == "" {
 			request.Header.Set("Idempotency-Key", caller.RequestID)
 		}
+		patience, err := queueTime(c, request.Body)
+		if err != nil {
+			return err
+		}
 		ctx, cancel := context.WithCancel(c.Request().Context())
 		defer cancel()
-		response, err := s.hosts.Do(ctx, request)
+		response, err := s.queue(ctx, request, patience)
 		if err != nil {
 			return err
 		}

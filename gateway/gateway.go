@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth-sh/berth/gateway/internal/auth"
@@ -43,6 +44,8 @@ type server struct {
 	verifier *auth.Verifier
 	hosts    *hosts.Hosts
 	parking  *relay.Parking
+	quotas   *socketQuotas
+	queued   atomic.Int64 // requests that wait for room
 	log      *slog.Logger
 
 	stopping context.Context // ends sockets
@@ -62,10 +65,9 @@ func Run(ctx context.Context, config Config, env Environment) error {
 		hosts: hosts.New(env.Directory, env.ClusterKey, env.Log), parking: relay.NewParking(env.Directory, env.Log),
 	}
 	defer s.hosts.Close()
-	routes := s.routes()
-	s.snapshotRoutes(routes)
+	s.quotas = &socketQuotas{directory: env.Directory, hosts: s.hosts}
 	web := &http.Server{
-		Handler: routes, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		Handler: s.routes(), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(env.Log.Handler(), slog.LevelWarn),
 	}
 	var background sync.WaitGroup

@@ -10,7 +10,6 @@ func (s *server) snapshotRoutes(e *echo.Echo) {
 	e.POST(one+"/snapshots", repeatable)
 	e.POST(one+"/rollback", once)
 	e.POST(one+"/rescue", once)
-	e.GET(one+"/usage", repeatable)
 	e.GET("/v1/snapshots", repeatable)
 	e.GET("/v1/snapshots/:name", repeatable)
 	e.DELETE("/v1/snapshots/:name", once)

@@ -56,6 +56,11 @@ func (f finished) Error() string { return string(f) }
 func (s *server) upgrade(c echo.Context, subprotocol string, speak func(*peer, auth.Identity) dialect) error {
 	r := c.Request()
 	caller, identity, refusal := s.admit(c)
+	if refusal == nil {
+		var release func()
+		release, refusal = s.quotas.take(r.Context(), caller)
+		defer release()
+	}
 	// A browser can read a close code, but not the answer to a handshake.
 	if _, inBrowser := auth.FromRequest(r); refusal != nil && !inBrowser {
 		return refusal

@@ -16,6 +16,7 @@ const (
 	CloseTimeout      CloseCode = 4408
 	CloseRolledBack   CloseCode = 4409 // connect again, and attach afresh
 	CloseDeleted      CloseCode = 4410
+	CloseQuota        CloseCode = 4429
 	CloseCrashed      CloseCode = 4500 // resume the session, then connect again
 	CloseFailed       CloseCode = 4501
 	CloseUnavailable  CloseCode = 4502
@@ -35,7 +36,7 @@ func (p *Problem) CloseCode() CloseCode {
 		return code
 	}
 	switch p.Status {
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusRequestTimeout, http.StatusGone:
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusRequestTimeout, http.StatusGone, http.StatusTooManyRequests:
 		return CloseCode(4000 + p.Status)
 	case http.StatusBadGateway, http.StatusServiceUnavailable:
 		return CloseUnavailable
@@ -53,5 +54,5 @@ func (c CloseCode) Retry() bool {
 	if c < 4000 {
 		return c != normal && c != tooBig
 	}
-	return c == CloseTimeout || c == CloseUnavailable || c == CloseShutdown
+	return c == CloseTimeout || c == CloseQuota || c == CloseUnavailable || c == CloseShutdown
 }

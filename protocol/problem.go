@@ -64,7 +64,6 @@ const (
 	ErrVolumeInUse        Code = "volume_in_use"
 	ErrNameTaken          Code = "name_taken"
 	ErrBuildFailed        Code = "build_failed"
-	ErrTenantNotFound     Code = "tenant_not_found"
 	ErrTenantDeleted      Code = "tenant_deleted"
 	ErrHostNotFound       Code = "host_not_found"
 	ErrRunningQuota       Code = "running_quota"
@@ -152,7 +151,6 @@ var statuses = map[Code]int{
 	ErrVolumeInUse:        http.StatusConflict,
 	ErrNameTaken:          http.StatusConflict,
 	ErrBuildFailed:        http.StatusUnprocessableEntity,
-	ErrTenantNotFound:     http.StatusNotFound,
 	ErrTenantDeleted:      http.StatusForbidden,
 	ErrHostNotFound:       http.StatusNotFound,
 	ErrRunningQuota:       http.StatusTooManyRequests,

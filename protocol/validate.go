@@ -57,6 +57,8 @@ func (r *CreateRequest) Validate() error {
 	switch {
 	case r.Snapshot != "" && (r.Template != "" || len(r.Volumes) > 0):
 		return ErrInvalidRequest.Errorf("a session from a snapshot has that snapshot's template and volumes, so give neither")
+	case r.Queue.Std() > MaxQueue:
+		return ErrLimitExceeded.Errorf("queue may be at most %s", MaxQueue)
 	case r.Rescue && r.Snapshot == "":
 		return ErrInvalidRequest.Errorf("rescue needs a snapshot")
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/collect"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
@@ -53,6 +54,8 @@ type Config struct {
 	CheckpointInterval protocol.Duration `yaml:"checkpoint_interval"`
 	Network            []string          `yaml:"network"`
 	MaxNetwork         []string          `yaml:"max_network"`
+	Quotas             Quotas            `yaml:"quotas"`
+	UserQuotas         Quotas            `yaml:"user_quotas"`
 	CacheMiB           int               `yaml:"cache_mib" min:"1"`
 	PoolSize           int               `yaml:"pool_size" min:"0" max:"64"`
 	Egress             egress.Config     `yaml:"egress"`
@@ -66,6 +69,14 @@ type Tenant struct {
 	MaxLimits  Limits            `yaml:"max_limits"`
 	MaxTTL     protocol.Duration `yaml:"max_ttl"`
 	MaxNetwork []string          `yaml:"max_network"`
+}
+
+// Quotas is [protocol.Quotas] as a setting.
+type Quotas struct {
+	Running          int `yaml:"running" min:"0" max:"1000000"`
+	Stored           int `yaml:"stored" min:"0" max:"1000000"`
+	Sockets          int `yaml:"sockets" min:"0" max:"1000000"`
+	CreatesPerSecond int `yaml:"creates_per_second" min:"0" max:"1000000"`
 }
 
 // Limits is [protocol.Limits] as a setting.
@@ -143,10 +154,11 @@ func (c Config) policy(accelerator string) session.Policy {
 		Defaults: protocol.Limits(c.Limits), Most: protocol.Limits(c.MaxLimits),
 		IdleTimeout: c.IdleTimeout, JobTimeout: c.JobTimeout, MaxTTL: c.MaxTTL,
 		CheckpointInterval: c.CheckpointInterval, PausedRetention: c.PausedRetention.Std(), Network: c.Network, MaxNetwork: c.MaxNetwork,
-		Retention: c.OutputRetention.Std(), Tenants: map[string]session.Ceiling{},
+		Retention: c.OutputRetention.Std(), Tenants: map[string]protocol.TenantSettings{},
+		Quotas: cluster.Quotas{Tenant: protocol.Quotas(c.Quotas), User: protocol.Quotas(c.UserQuotas)},
 	}
 	for name, tenant := range c.Tenants {
-		policy.Tenants[name] = session.Ceiling{Most: protocol.Limits(tenant.MaxLimits), MaxTTL: tenant.MaxTTL, MaxNetwork: tenant.MaxNetwork}
+		policy.Tenants[name] = protocol.TenantSettings{MaxLimits: protocol.Limits(tenant.MaxLimits), MaxTTL: tenant.MaxTTL, MaxNetwork: tenant.MaxNetwork}
 	}
 	// A second emulated CPU costs more than it gives.
 	vcpus := min(2, c.MaxLimits.VCPUs)

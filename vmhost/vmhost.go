@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -29,6 +28,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/tenant"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
@@ -86,6 +86,7 @@ func Run(ctx context.Context, config Config, env Environment) error {
 	options := session.Options{
 		ID: home.id, Name: config.Name, PastIDs: home.pastIDs, Machines: home.machines,
 		Directory: env.Directory, Records: record.Store{Bucket: b}, Snapshots: snapshots, Templates: library, Log: env.Log,
+		Tenants:     tenant.NewStore(b),
 		Volumes:     volume.NewStore(b, snapshots, config.Cache),
 		Trail:       audit.New(config.Audit, audit.Environment{Bucket: b, Snapshots: snapshots, HostID: home.id, HostName: config.Name, Log: env.Log}),
 		CapacityMiB: config.CapacityMiB, Lease: config.Lease.Std(), HangTimeout: config.HangTimeout.Std(),
@@ -149,58 +150,4 @@ func openBucket(ctx context.Context, config Config, data string) (bucket.Bucket,
 		return nil, fmt.Errorf("bucket %s: %w", bucket.Redact(url), err)
 	}
 	return b, nil
-}
-
-func advertisedURL(advertise string, listening net.Addr) (string, error) {
-	address := cmp.Or(advertise, listening.String())
-	host, _, err := net.SplitHostPort(address)
-	if err != nil || host == "" || net.ParseIP(host).IsUnspecified() {
-		return "", fmt.Errorf("gateways cannot dial %q: set vmhost_advertise to the host and port at which they reach this vmhost", address)
-	}
-	return "http://" + address, nil
-}
-
-func serve(ctx context.Context, host *session.Host, parts api.Parts, url string, drainTimeout time.Duration, env Environment) error {
-	requests, endRequests := context.WithCancel(context.Background())
-	defer endRequests()
-	routes := api.New(host, parts, env.ClusterKey, env.Log)
-	web := &http.Server{
-		Handler: routes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
-		BaseContext: func(net.Listener) context.Context { return requests },
-		ErrorLog:    slog.NewLogLogger(env.Log.Handler(), slog.LevelWarn),
-	}
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	var failure error
-	var background sync.WaitGroup
-	background.Go(func() {
-		if err := web.Serve(env.Listener); !errors.Is(err, http.ErrServerClosed) {
-			failure = err
-			stop(err)
-		}
-	})
-	listing := &listing{host: host, url: url, directory: env.Directory}
-	drained := make(chan struct{})
-	background.Go(func() { listing.keep(ctx, drained, env.Ready) })
-
-	<-ctx.Done()
-	env.Log.Info("stopping: storing every session that is awake")
-	deadline, cancel := context.WithTimeout(context.Background(), drainTimeout)
-	defer cancel()
-	lost := host.Drain(deadline)
-	close(drained)
-
-	// Sockets and streams end by themselves once their sessions have gone.
-	grace, cancel := context.WithTimeout(context.Background(), 3*time.Second)
-	defer cancel()
-	context.AfterFunc(grace, endRequests)
-	if web.Shutdown(grace) != nil {
-		_ = web.Close()
-	}
-	routes.Wait()
-	background.Wait()
-	if lost > 0 {
-		return fmt.Errorf("%d sessions could not be stored within drain_timeout (%s); they go back to their last stored state when resumed", lost, drainTimeout)
-	}
-	return failure
 }

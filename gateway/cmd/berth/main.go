@@ -56,7 +56,7 @@ Without those, they use the "berth up" on this computer.`,
 	root.AddCommand(
 		createCommand(), lsCommand(), shellCommand(), execCommand(), logsCommand(), killCommand(), cpCommand(),
 		pauseCommand(), resumeCommand(), rmCommand(), recordingCommand(),
-		updateCommand(), forkCommand(), snapshotCommand(), rescueCommand(), usageCommand(),
+		updateCommand(), forkCommand(), snapshotCommand(), rescueCommand(), usageCommand(), tenantCommand(),
 		forwardCommand(), templateCommand(), volumeCommand(), auditCommand(),
 		tokenCommand(), versionCommand(),
 	)

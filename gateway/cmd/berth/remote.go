@@ -84,7 +84,9 @@ func findRemote(url, token, dataFlag string) (*remote, error) {
 			return nil, fmt.Errorf(`read the key of "berth up" (or set BERTH_TOKEN): %w`, err)
 		}
 		options = append(options, client.WithTokenSource(func(context.Context) (string, error) {
-			signed, _, err := auth.Sign(key, localPrincipal, localTokenTTL)
+			operator := localPrincipal // whoever can read the key could sign any scope
+			operator.Scopes = []protocol.Scope{protocol.ScopeAdmin, protocol.ScopeOperator}
+			signed, _, err := auth.Sign(key, operator, localTokenTTL)
 			return signed, err
 		}))
 	}

@@ -59,7 +59,7 @@ func runUp(cmd *cobra.Command, c *config, log *slog.Logger) (err error) {
 	if err != nil {
 		return err
 	}
-	front.Directory, back.Directory = d, d
+	front.Directory, back.Directory, back.Embedded = d, d, true
 	back.Ready = func() {
 		if err := welcome(cmd.OutOrStdout(), c.Data, front); err != nil {
 			log.Error("cannot make the link", "error", err)

@@ -37,6 +37,7 @@ var suite = map[string]func(*testing.T, Directory){
 	"TellsEveryWatcher":       testTellsEveryWatcher,
 	"RefusesInvalidArguments": testRefusesInvalidArguments,
 	"StopsWithItsContext":     testStopsWithItsContext,
+	"TalliesKeepTheirLimits":  testTalliesKeepTheirLimits,
 	"CloseEndsEverything":     testCloseEndsEverything,
 }
 

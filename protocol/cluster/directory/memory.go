@@ -21,6 +21,7 @@ type memory struct {
 	hosts    expiring[Host]
 	leases   expiring[string]
 	changes  expiring[Change]
+	tallies  expiring[members]
 	watchers map[chan Change]struct{}
 }
 
@@ -30,6 +31,7 @@ func NewMemory() Directory {
 	m.hosts = newExpiring[Host](&m.mu)
 	m.leases = newExpiring[string](&m.mu)
 	m.changes = newExpiring[Change](&m.mu)
+	m.tallies = newExpiring[members](&m.mu)
 	return m
 }
 
@@ -167,6 +169,7 @@ func (m *memory) Close() error {
 		m.hosts.clear()
 		m.leases.clear()
 		m.changes.clear()
+		m.tallies.clear()
 	})
 	return nil
 }

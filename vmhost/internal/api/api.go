@@ -29,6 +29,8 @@ type Parts struct {
 	Templates *template.Library
 	Volumes   *volume.Store
 	Trail     *audit.Trail
+	// Drain has the host store its sessions and stop, as on SIGTERM. It does not wait.
+	Drain func()
 }
 
 // Server is an [http.Handler].
@@ -92,7 +94,7 @@ func New(host *session.Host, parts Parts, key []byte, log *slog.Logger) *Server 
 		"GET " + files + "/archive":     s.inFiles(guest.OpPack, download),
 		"PUT " + files + "/archive":     s.inFiles(guest.OpUnpack, upload),
 	}
-	for _, more := range []map[string]handler{s.snapshotRoutes(), s.portRoutes(), s.templateRoutes(), s.volumeRoutes(), s.auditRoutes()} {
+	for _, more := range []map[string]handler{s.tenantRoutes(), s.hostRoutes(), s.snapshotRoutes(), s.portRoutes(), s.templateRoutes(), s.volumeRoutes(), s.auditRoutes()} {
 		maps.Copy(routes, more)
 	}
 	for pattern, handle := range routes {
@@ -122,7 +124,10 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
 	defer func() { endSpan(err) }()
 	ctx = session.WithCaller(ctx, principal.Subject, r.Header.Get(cluster.RequestIDHeader))
 	call := &request{Request: r.WithContext(ctx), w: w, log: log, principal: principal, trail: s.Trail}
-	switch err = handle(call); {
+	if err = s.checkTenant(call); err == nil {
+		err = handle(call)
+	}
+	switch {
 	case err == nil:
 	case errors.Is(err, cluster.ErrMoved):
 		w.WriteHeader(http.StatusMisdirectedRequest)

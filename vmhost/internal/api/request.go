@@ -3,6 +3,7 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
 	"strconv"
 
@@ -21,6 +22,15 @@ func (r *request) number(name string, absent int64) (int64, error) {
 		return 0, protocol.ErrInvalidRequest.Errorf("%s must be a whole number from 0 up, not %.40q", name, text)
 	}
 	return n, nil
+}
+
+// namePage returns the cursor and the size of a page of a list that is in order of name.
+func (r *request) namePage() (cursor string, limit int, err error) {
+	limit, err = r.pageSize()
+	if cursor = r.URL.Query().Get("cursor"); cursor != "" {
+		err = cmp.Or(err, protocol.CheckName("cursor", cursor))
+	}
+	return cursor, limit, err
 }
 
 // flag returns a query parameter that is true or false.

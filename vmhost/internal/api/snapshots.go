@@ -95,15 +95,11 @@ func rescue(r *request) error {
 }
 
 func (s *Server) listSnapshots(r *request) error {
-	query := r.URL.Query()
-	limit, err := r.pageSize()
-	if cursor := query.Get("cursor"); cursor != "" {
-		err = cmp.Or(err, protocol.CheckName("cursor", cursor))
-	}
+	cursor, limit, err := r.namePage()
 	if err != nil {
 		return err
 	}
-	list, err := s.host.ListSnapshots(r.Context(), r.principal, query.Get("session"), query.Get("cursor"), limit)
+	list, err := s.host.ListSnapshots(r.Context(), r.principal, r.URL.Query().Get("session"), cursor, limit)
 	return r.answer(http.StatusOK, list, err)
 }
 

@@ -83,7 +83,7 @@ func (s *Server) createVolumeFromArchive(r *request) error {
 func (s *Server) unpackInto(ctx context.Context, r *request, name, idempotencyKey string) error {
 	const path = "/volume"
 	// The timeouts end the session if nothing here gets to.
-	policy, ttl := s.host.Policy.For(r.principal.Tenant), protocol.Duration(volume.FillTimeout)
+	policy, ttl := s.host.PolicyOf(r.principal.Tenant), protocol.Duration(volume.FillTimeout)
 	view, err := s.host.Create(ctx, r.principal, protocol.CreateRequest{
 		Ephemeral: true, IdleTimeout: new(protocol.Duration(time.Minute)), TTL: min(ttl, cmp.Or(policy.MaxTTL, ttl)),
 		// So that a crash cannot leave part of the archive stored.

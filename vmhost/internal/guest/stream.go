@@ -63,6 +63,7 @@ func (s *Stream) Send(m Message) error {
 	s.outgoing = binary.BigEndian.AppendUint32(s.outgoing, uint32(len(m.Data)))
 	s.outgoing = append(s.outgoing, m.Data...)
 	if _, err := s.conn.Write(s.outgoing); err != nil {
+		s.outgoing = nil // the multiplexer may still be reading it
 		return fmt.Errorf("%w: %w", ErrLinkLost, err)
 	}
 	return nil

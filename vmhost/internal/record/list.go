@@ -74,6 +74,20 @@ func (s Store) Page(ctx context.Context, tenant, subject, cursor string, limit i
 	return records, next, err
 }
 
+// IDs returns the ids of up to limit of the tenant's sessions that follow cursor, only the
+// subject's unless that is empty, without reading their records. The next cursor is empty at the end.
+func (s Store) IDs(ctx context.Context, tenant, subject, cursor string, limit int) (ids []string, next string, err error) {
+	keys, err := s.Bucket.List(ctx, listPrefix(tenant, subject), cursor, limit)
+	for _, key := range keys {
+		_, id, _ := strings.Cut(path.Base(key), "-")
+		ids = append(ids, id)
+	}
+	if len(keys) == limit {
+		next = keys[limit-1]
+	}
+	return ids, next, err
+}
+
 // Each visits the record of every session of every tenant that is not deleted.
 func (s Store) Each(ctx context.Context, visit func(Record)) error {
 	for after := ""; ; {

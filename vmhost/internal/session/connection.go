@@ -115,6 +115,7 @@ func (s *Session) connect() error {
 		door := s.outside.door
 		c.workers.Go(func() { c.fail(s.watch(c)) })
 		c.workers.Go(func() { link.ServeOutside(c.ctx, door) })
+		c.workers.Go(func() { s.followTenant(c) })
 		for _, p := range s.table.running() {
 			c.workers.Go(func() { p.follow(c) })
 		}

@@ -52,19 +52,25 @@ func (h *Host) Create(ctx context.Context, p cluster.Principal, request protocol
 		if err != nil {
 			return err
 		}
-		return s.create(d)
+		if err := h.admit(p.Tenant, p.Subject, s.id); err != nil {
+			return err
+		}
+		if err = s.create(d); s.record.ID == "" && !errors.Is(err, cluster.ErrMoved) {
+			h.dismiss(p.Tenant, p.Subject, s.id)
+		}
+		return err
 	})
 	return s.View(), err
 }
 
 // draft applies the tenant's policy to a request.
 func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d draft, err error) {
-	policy, now := h.Policy.For(p.Tenant), time.Now().UTC()
+	policy, now := h.PolicyOf(p.Tenant), time.Now().UTC()
 	d = draft{
 		private: private{Request: digest(request), Env: request.Env, Secrets: acceptSecrets(request.Secrets, now)},
 		volumes: request.Volumes, rescue: request.Rescue,
 		record: record.Record{
-			Subject: p.Subject, Template: cmp.Or(request.Template, template.Default), Snapshot: request.Snapshot, Limits: request.Limits,
+			Subject: p.Subject, Template: cmp.Or(request.Template, policy.Template, template.Default), Snapshot: request.Snapshot, Limits: request.Limits,
 			IdleTimeout:        orDefault(request.IdleTimeout, policy.IdleTimeout),
 			JobTimeout:         orDefault(request.JobTimeout, policy.JobTimeout),
 			CheckpointInterval: orDefault(request.CheckpointInterval, policy.CheckpointInterval),

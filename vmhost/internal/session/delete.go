@@ -122,6 +122,7 @@ func (s *Session) clearMachine() error {
 	if err := h.Records.Unlist(h.ctx, s.record); err != nil {
 		return err
 	}
+	h.dismiss(s.tenant, s.record.Subject, s.id)
 	return s.clearFolder(machineFolder)
 }
 

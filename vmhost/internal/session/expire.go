@@ -12,6 +12,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/tenant"
 )
 
 // tidyLease is claimed as a session's is, and elects the one host that acts on reminders.
@@ -19,9 +20,11 @@ const tidyLease = "tidy"
 
 // expiry returns why the session is to be deleted now, or nothing.
 func (s *Session) expiry() protocol.Reason {
-	r, retention := s.record, s.host.Policy.For(s.tenant).PausedRetention
+	r, retention := s.record, s.policy().PausedRetention
 	switch {
 	case r.ID == "" || r.State == protocol.StateTerminated:
+	case tenant.Deleted(s.host.Tenants.Known(s.tenant)) != nil:
+		return protocol.ReasonDeleted
 	case !r.ExpiresAt.IsZero() && !time.Now().Before(r.ExpiresAt):
 		return protocol.ReasonExpired
 	case r.State == protocol.StatePaused && retention > 0 && time.Since(r.StoredAt) > retention:
@@ -32,7 +35,7 @@ func (s *Session) expiry() protocol.Reason {
 
 // remindOfRetention rounds the time up, so that a session's many pauses share few reminders.
 func (s *Session) remindOfRetention(r record.Record) error {
-	retention := s.host.Policy.For(s.tenant).PausedRetention
+	retention := s.policy().PausedRetention
 	if retention == 0 {
 		return nil
 	}
@@ -71,6 +74,7 @@ func (h *Host) Tidy(ctx context.Context) {
 		})
 	}
 	duty(h.Lease/2, "look for expired sessions", h.tidy)
+	duty(4*h.Lease, "finish deleting tenants", h.finishErasing)
 	duty(h.Lease/2, "expire audit trails", h.Trail.Expire)
 	duty(h.Lease/16, "look for the sessions of dead hosts", (&orphans{host: h}).find)
 	for sleep(ctx, h.Lease/16) == nil {

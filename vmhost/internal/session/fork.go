@@ -82,7 +82,22 @@ func (h *Host) checkCopy(since time.Time, from record.Snapshot) error {
 // for which this host has no room is left paused, and wakes on any host when it is used.
 // Repeating a call with its idempotency key makes only those that are missing.
 func (s *Session) Fork(ctx context.Context, request protocol.ForkRequest, count int, idempotencyKey string) ([]protocol.Session, error) {
-	h, d := s.host, draft{}
+	h, subject, d := s.host, s.View().Subject, draft{}
+	ids, key := make([]string, count), cmp.Or(idempotencyKey, rand.Text())
+	for i := range ids {
+		ids[i] = record.NewID(s.tenant, subject, fmt.Sprintf("%s fork %s %d", key, s.id, i))
+	}
+	if err := h.admit(s.tenant, subject, ids...); err != nil {
+		return nil, err
+	}
+	forks, made := make([]protocol.Session, count), make([]bool, count)
+	defer func() {
+		for i, fork := range forks {
+			if fork.ID == "" {
+				h.dismiss(s.tenant, subject, ids[i])
+			}
+		}
+	}()
 	err := s.do(ctx, func() (err error) {
 		d, err = s.draftFork(request)
 		return err
@@ -90,13 +105,11 @@ func (s *Session) Fork(ctx context.Context, request protocol.ForkRequest, count 
 	if err != nil {
 		return nil, err
 	}
-	forks, made := make([]protocol.Session, count), make([]bool, count)
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(forksAtOnce)
-	for i := range forks {
-		key := fmt.Sprintf("%s fork %s %d", cmp.Or(idempotencyKey, rand.Text()), s.id, i)
+	for i, id := range ids {
 		group.Go(func() (err error) {
-			forks[i], made[i], err = h.fork(groupCtx, sessionKey{s.tenant, record.NewID(s.tenant, d.record.Subject, key)}, d, request.Paused)
+			forks[i], made[i], err = h.fork(groupCtx, sessionKey{s.tenant, id}, d, request.Paused)
 			return err
 		})
 	}
@@ -117,7 +130,7 @@ func (s *Session) draftFork(request protocol.ForkRequest) (d draft, err error) {
 		Metadata: merged(parent.Metadata, request.Metadata), Network: parent.Network, Packages: parent.Packages,
 		CheckpointInterval: parent.CheckpointInterval, OnCrash: parent.OnCrash, Unmasked: parent.Unmasked,
 	}
-	d.record.ExpiresAt, err = s.host.Policy.For(s.tenant).Expiry(now, request.TTL)
+	d.record.ExpiresAt, err = s.policy().Expiry(now, request.TTL)
 	if err = cmp.Or(err, protocol.CheckMetadata(d.record.Metadata)); err != nil {
 		return d, err
 	}
@@ -143,19 +156,23 @@ func (h *Host) fork(ctx context.Context, key sessionKey, d draft, paused bool) (
 		if s.record.ID != "" {
 			return nil // a repeat of the call came first
 		}
-		if !paused {
-			if err := s.create(d); !lacksRoom(err) && !errors.Is(err, protocol.ErrSnapshotMismatch) {
-				return err
-			}
-		}
-		fresh, err := s.flesh(d)
-		if err != nil {
-			return err
-		}
-		fresh.State, fresh.Reason = protocol.StatePaused, protocol.ReasonCreated
-		return s.enter(d, &fresh, func() error { return s.remindOfRetention(fresh) })
+		return s.createFork(d, paused)
 	})
 	return s.View(), err == nil, err
+}
+
+func (s *Session) createFork(d draft, paused bool) error {
+	if !paused {
+		if err := s.create(d); !lacksRoom(err) && !errors.Is(err, protocol.ErrSnapshotMismatch) {
+			return err
+		}
+	}
+	fresh, err := s.flesh(d)
+	if err != nil {
+		return err
+	}
+	fresh.State, fresh.Reason = protocol.StatePaused, protocol.ReasonCreated
+	return s.enter(d, &fresh, func() error { return s.remindOfRetention(fresh) })
 }
 
 func lacksRoom(err error) bool {

@@ -27,6 +27,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/tenant"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
@@ -52,6 +53,7 @@ type Options struct {
 	Volumes   *volume.Store
 	Egress    *egress.Gate
 	Packages  *packages.Cache
+	Tenants   *tenant.Store
 	Trail     *audit.Trail
 	Driver    machine.Driver
 	Log       *slog.Logger
@@ -161,6 +163,9 @@ func (h *Host) Awake() int { return int(h.awake.Load()) }
 func (h *Host) Open(ctx context.Context, p cluster.Principal, id string, need cluster.Access) (*Session, error) {
 	if p.Session != "" && p.Session != id {
 		return nil, record.NotFound(id)
+	}
+	if _, err := h.Tenants.Current(ctx, p.Tenant); err != nil {
+		return nil, err
 	}
 	for attempt := 0; ; attempt++ {
 		s, err := h.acquire(sessionKey{p.Tenant, id})

@@ -29,6 +29,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/tenant"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
@@ -123,7 +124,7 @@ func newStandInHost(t *testing.T) *standInHost {
 	registries, err := packages.New(packages.Config{}, packages.Environment{Dir: t.TempDir(), Log: quiet})
 	noFailure(t, err)
 	h.Host = NewHost(Options{
-		Egress: gate, Packages: registries, Volumes: volume.NewStore(b, snapshots, t.TempDir()),
+		Tenants: tenant.NewStore(b), Egress: gate, Packages: registries, Volumes: volume.NewStore(b, snapshots, t.TempDir()),
 		Trail: audit.New(audit.DefaultConfig(), audit.Environment{Bucket: b, Snapshots: snapshots, HostID: "host", Log: quiet}),
 		ID:    "host", Name: "host", Machines: t.TempDir(), Directory: leases, Records: record.Store{Bucket: b},
 		Snapshots: snapshots, Templates: standInTemplates{dir: h.base}, Driver: h, Log: quiet, CopyTimeout: time.Hour,

@@ -85,13 +85,12 @@ func (s *Session) startMachine(r record.Record, watch *stopwatch) error {
 	}
 	changes, err := s.manifest(r.Machine)
 	if err == nil {
-		err = h.reserve(r.Origin.Shape.MemoryMiB)
+		s.vacate, err = h.occupy(r)
 	}
 	if err != nil {
 		return err
 	}
-	h.awake.Add(1)
-	s.reservedMiB, s.frozen, s.marker = r.Origin.Shape.MemoryMiB, true, r.Marker()
+	s.frozen, s.marker = true, r.Marker()
 	defer h.pool.standBack()()
 	var marking errgroup.Group
 	marking.Go(func() error { return h.Records.Mark(h.ctx, r.Marker()) })
@@ -164,14 +163,13 @@ func (s *Session) freeze() error {
 
 // stopMachine leaves nothing of the machine on this host.
 func (s *Session) stopMachine() {
-	if s.reservedMiB == 0 {
+	if s.vacate == nil {
 		return
 	}
 	s.disconnect()
 	s.vm.clear(s.log)
-	_ = s.host.reserve(-s.reservedMiB) // giving back cannot fail
-	s.host.awake.Add(-1)
-	s.vm, s.reservedMiB = vm{}, 0
+	s.vacate()
+	s.vm, s.vacate = vm{}, nil
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.outside != nil {

@@ -16,9 +16,10 @@ import (
 
 // outside is what a session has beside its machine: the way out, and what it has used.
 type outside struct {
-	door    *egress.Door
-	counter *packages.Counter
-	since   time.Time
+	door     *egress.Door
+	counter  *packages.Counter
+	since    time.Time
+	settings time.Time // of the tenant, as the door has them; owned by run
 
 	// Guarded by the session's lock.
 	seen record.Seen   // as of the guest's last report, without what the fields above count
@@ -42,7 +43,7 @@ func (s *Session) openOutside(r record.Record, p private) *outside {
 
 func (s *Session) rules(r record.Record, p private) egress.Rules {
 	return egress.Rules{
-		Allow: r.Network, Ceiling: s.host.Policy.For(s.tenant).MaxNetwork, Credentials: p.Secrets.credentials(time.Now()),
+		Allow: r.Network, Ceiling: s.policy().MaxNetwork, Credentials: p.Secrets.credentials(time.Now()),
 		Bytes: int64(r.Limits.NetworkMiB) << 20, BytesPerSecond: int64(r.Limits.NetworkKiBPerSecond) << 10,
 	}
 }

@@ -8,12 +8,15 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
 // Policy is what a session gets unless it asks, and the most that it may ask for.
 type Policy struct {
+	Template                                    string
+	Quotas                                      cluster.Quotas
 	Defaults, Most                              protocol.Limits
 	IdleTimeout, JobTimeout, CheckpointInterval protocol.Duration
 	// Network is the allow-list of a session that gives none. A nil MaxNetwork is no ceiling.
@@ -24,31 +27,43 @@ type Policy struct {
 	Retention time.Duration
 	// PausedRetention, unless zero, is how long a session may sleep before it is deleted.
 	PausedRetention time.Duration
-	// Tenants replaces the ceilings that are not zero, for some tenants.
-	Tenants map[string]Ceiling
+	// Tenants has what the host's settings say of some tenants.
+	Tenants map[string]protocol.TenantSettings
 }
 
-// Ceiling is the most that one tenant may ask for.
-type Ceiling struct {
-	Most       protocol.Limits
-	MaxTTL     protocol.Duration
-	MaxNetwork []string
+// PolicyOf returns a tenant's policy: the host's, then what its settings say of the tenant, then what an operator has set.
+func (h *Host) PolicyOf(tenant string) Policy {
+	return h.Policy.With(h.Policy.Tenants[tenant]).With(h.Tenants.Known(tenant).TenantSettings)
 }
 
-// For returns the policy of one tenant.
-func (p Policy) For(tenant string) Policy {
-	ceiling := p.Tenants[tenant]
+func (s *Session) policy() Policy { return s.host.PolicyOf(s.tenant) }
+
+// With returns the policy with what is set in t replaced.
+func (p Policy) With(t protocol.TenantSettings) Policy {
 	for _, field := range limitFields {
 		most, usual := field.of(&p.Most), field.of(&p.Defaults)
-		if own := *field.of(&ceiling.Most); own != 0 {
+		if own := *field.of(&t.MaxLimits); own != 0 {
 			*most, *usual = own, min(*usual, own)
 		}
+		*usual = cmp.Or(*field.of(&t.Defaults.Limits), *usual)
 	}
-	p.MaxTTL = cmp.Or(ceiling.MaxTTL, p.MaxTTL)
-	if ceiling.MaxNetwork != nil {
-		p.MaxNetwork = ceiling.MaxNetwork
+	p.Quotas = cluster.Quotas{Tenant: withQuotas(p.Quotas.Tenant, t.Quotas), User: withQuotas(p.Quotas.User, t.UserQuotas)}
+	p.Template, p.MaxTTL, p.PausedRetention = cmp.Or(t.Defaults.Template, p.Template), cmp.Or(t.MaxTTL, p.MaxTTL), cmp.Or(t.PausedRetention.Std(), p.PausedRetention)
+	p.IdleTimeout, p.JobTimeout = orDefault(t.Defaults.IdleTimeout, p.IdleTimeout), orDefault(t.Defaults.JobTimeout, p.JobTimeout)
+	if t.MaxNetwork != nil {
+		p.MaxNetwork = t.MaxNetwork
+	}
+	if t.Defaults.Network != nil {
+		p.Network = t.Defaults.Network
 	}
 	return p
+}
+
+func withQuotas(usual, own protocol.Quotas) protocol.Quotas {
+	return protocol.Quotas{
+		Running: cmp.Or(own.Running, usual.Running), Stored: cmp.Or(own.Stored, usual.Stored),
+		Sockets: cmp.Or(own.Sockets, usual.Sockets), CreatesPerSecond: cmp.Or(own.CreatesPerSecond, usual.CreatesPerSecond),
+	}
 }
 
 // Allow returns the allow-list of a session that asks for that, or for the default if it is nil.

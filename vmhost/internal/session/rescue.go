@@ -31,13 +31,14 @@ func (s *Session) Rescue(ctx context.Context) (protocol.Session, error) {
 func (s *Session) rescue(r *record.Record, watch *stopwatch) error {
 	h := s.host
 	changes, err := s.manifest(r.Machine)
-	if err == nil {
-		err = h.reserve(r.Limits.MemoryMiB)
-	}
 	if err != nil {
 		return err
 	}
-	defer func() { _ = h.reserve(-r.Limits.MemoryMiB) }() // giving back cannot fail
+	vacate, err := h.occupy(*r)
+	if err != nil {
+		return err
+	}
+	defer vacate()
 	origin, err := h.Templates.Rescue(h.ctx, h.Driver, s.tenant, r.Prefix()+rescueFolder, r.Origin, changes)
 	if err != nil {
 		return fmt.Errorf("boot the stored disk: %w", err)

@@ -41,6 +41,7 @@ func (s *Session) run() {
 		}
 		s.repair()
 		s.expireIfDue()
+		s.enforceCeiling()
 		s.restoreIfDue()
 		s.pauseIfDue()
 		s.checkpointIfDue()

@@ -40,7 +40,7 @@ type Session struct {
 	vault     *snapshot.Vault
 	manifests map[snapshot.Ref]*snapshot.Manifest // those of the record that have been loaded
 	vm
-	reservedMiB  int
+	vacate       func() // gives back what the machine occupies
 	frozen       bool
 	lapsedAt     time.Time    // when the machine was last frozen for want of a lease
 	unfinished   func() error // what must still be stored of a machine that has stopped

@@ -57,7 +57,7 @@ func (s *Session) updateSettings(r *record.Record, request protocol.UpdateReques
 }
 
 func (s *Session) updateAccess(r *record.Record, request protocol.UpdateRequest, now time.Time) (err error) {
-	policy := s.host.Policy.For(s.tenant)
+	policy := s.policy()
 	if request.Network != nil {
 		r.Network, err = policy.Allow(request.Network)
 	}
@@ -110,7 +110,7 @@ func (s *Session) reschedule(r *record.Record, ttl *protocol.Duration) (err erro
 	if ttl == nil {
 		return nil
 	}
-	if r.ExpiresAt, err = s.host.Policy.For(s.tenant).Expiry(r.CreatedAt, *ttl); err != nil {
+	if r.ExpiresAt, err = s.policy().Expiry(r.CreatedAt, *ttl); err != nil {
 		return err
 	}
 	return s.host.Records.Remind(s.work(), *r, r.ExpiresAt)

@@ -1,0 +1,65 @@
+package directory
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+)
+
+// members is a tally: the deadline of each member, and the last of those.
+type members struct {
+	deadlines map[string]time.Time
+	last      time.Time
+}
+
+func (m *memory) tally(key string) members {
+	found, ok := m.tallies.get(key)
+	if !ok {
+		return members{deadlines: map[string]time.Time{}}
+	}
+	now := time.Now()
+	maps.DeleteFunc(found.deadlines, func(_ string, deadline time.Time) bool { return !now.Before(deadline) })
+	return found
+}
+
+func (m *memory) Take(ctx context.Context, tenant string, tallies []Tally, ttl time.Duration, names ...string) (full int, err error) {
+	full, keys := -1, tallyKeys(tenant, tallies...)
+	if err := checkTTL(ttl); err != nil {
+		return full, err
+	}
+	err = m.locked(ctx, func() {
+		found := make([]members, len(keys))
+		for i, key := range keys {
+			found[i] = m.tally(key)
+			added := len(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !found[i].deadlines[name].IsZero() }))
+			if limit := tallies[i].Limit; limit > 0 && added > 0 && len(found[i].deadlines)+added > limit {
+				full = i
+				return
+			}
+		}
+		deadline := time.Now().Add(ttl)
+		for i, key := range keys {
+			for _, name := range names {
+				found[i].deadlines[name] = deadline
+			}
+			if deadline.After(found[i].last) {
+				m.tallies.set(key, members{found[i].deadlines, deadline}, ttl)
+			}
+		}
+	})
+	return full, err
+}
+
+func (m *memory) Give(ctx context.Context, tenant string, tallies []Tally, member string) error {
+	return m.locked(ctx, func() {
+		for _, key := range tallyKeys(tenant, tallies...) {
+			delete(m.tally(key).deadlines, member)
+		}
+	})
+}
+
+func (m *memory) Count(ctx context.Context, tenant, tally string) (n int, err error) {
+	err = m.locked(ctx, func() { n = len(m.tally(tallyKeys(tenant, Tally{Name: tally})[0]).deadlines) })
+	return n, err
+}

@@ -1,0 +1,5 @@
+//go:build linux
+
+package api
+
+func (s *Server) hostRoutes() map[string]handler { return nil }

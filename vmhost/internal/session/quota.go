@@ -1,0 +1,109 @@
+//go:build linux
+
+package session
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/vmhost/internal/record"
+)
+
+// The count of stored sessions lives in the directory, which may lose it, so it is made again from
+// the bucket's lists every so often. What is counted lasts for two of those, and so errors pass.
+const recountEvery = 30 * time.Minute
+
+func (h *Host) storedTallies(tenant, subject string) []directory.Tally {
+	q := h.PolicyOf(tenant).Quotas
+	return directory.Tallies("stored", subject, q.Tenant.Stored, q.User.Stored)
+}
+
+func unlimited(tallies []directory.Tally) bool {
+	return !slices.ContainsFunc(tallies, func(t directory.Tally) bool { return t.Limit > 0 })
+}
+
+// admit counts new sessions towards their quotas: all of them, or none. A call counts as one create.
+func (h *Host) admit(tenant, subject string, ids ...string) error {
+	q := h.PolicyOf(tenant).Quotas
+	if rates := directory.Tallies("creates", subject, q.Tenant.CreatesPerSecond, q.User.CreatesPerSecond); !unlimited(rates) {
+		if err := h.take(tenant, rates, time.Second, protocol.ErrRateLimited, "creates a second", ids[0]); err != nil {
+			return err
+		}
+	}
+	stored := h.storedTallies(tenant, subject)
+	if unlimited(stored) {
+		return nil
+	}
+	if err := cmp.Or(h.recount(tenant, "", stored[0]), h.recount(tenant, subject, stored[1])); err != nil {
+		return err
+	}
+	return h.take(tenant, stored, 2*recountEvery, protocol.ErrStoredQuota, "sessions, awake or asleep; delete one", ids...)
+}
+
+// dismiss takes a session that was deleted, or never made, off the count of stored ones.
+func (h *Host) dismiss(tenant, subject, id string) {
+	if stored := h.storedTallies(tenant, subject); !unlimited(stored) {
+		_ = h.Directory.Give(h.ctx, tenant, stored, id) // or it runs out
+	}
+}
+
+func (h *Host) take(tenant string, tallies []directory.Tally, ttl time.Duration, code protocol.Code, what string, members ...string) error {
+	full, err := h.Directory.Take(h.ctx, tenant, tallies, ttl, members...)
+	if err != nil && !unlimited(tallies) {
+		return directoryDown(err)
+	} else if full >= 0 {
+		return directory.Exceeded(code, tallies, full, what)
+	}
+	return nil
+}
+
+// recount fills a tally from a list, unless that has been done lately under the settings that are in force.
+func (h *Host) recount(tenant, subject string, tally directory.Tally) error {
+	if tally.Limit == 0 {
+		return nil
+	}
+	mark := directory.Tally{Name: fmt.Sprintf("counted:%s:%d", tally.Name, h.Tenants.Known(tenant).UpdatedAt.UnixMilli())}
+	if done, err := h.Directory.Count(h.ctx, tenant, mark.Name); err != nil {
+		return directoryDown(err)
+	} else if done > 0 {
+		return nil
+	}
+	for cursor := ""; ; {
+		ids, next, err := h.Records.IDs(h.ctx, tenant, subject, cursor, 1000)
+		if err != nil {
+			return err
+		}
+		if _, err = h.Directory.Take(h.ctx, tenant, []directory.Tally{{Name: tally.Name}}, 2*recountEvery, ids...); err == nil && next == "" {
+			_, err = h.Directory.Take(h.ctx, tenant, []directory.Tally{mark}, recountEvery, "done")
+		}
+		if err != nil {
+			return directoryDown(err)
+		} else if cursor = next; cursor == "" {
+			return nil
+		}
+	}
+}
+
+// occupy takes the memory of a session's machine, and its place among the running, until release is called.
+func (h *Host) occupy(r record.Record) (release func(), err error) {
+	q, mib := h.PolicyOf(r.Tenant).Quotas, r.Limits.MemoryMiB
+	tallies := directory.Tallies("running", r.Subject, q.Tenant.Running, q.User.Running)
+	if err := h.take(r.Tenant, tallies, h.Lease, protocol.ErrRunningQuota, "sessions awake; pause one, or wait", r.ID); err != nil {
+		return nil, err
+	}
+	leave := directory.Keep(h.Directory, r.Tenant, tallies, h.Lease, r.ID)
+	if err := h.reserve(mib); err != nil {
+		leave()
+		return nil, err
+	}
+	h.awake.Add(1)
+	return func() {
+		_ = h.reserve(-mib) // giving back cannot fail
+		h.awake.Add(-1)
+		leave()
+	}, nil
+}

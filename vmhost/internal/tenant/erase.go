@@ -1,0 +1,59 @@
+//go:build linux
+
+package tenant
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/record"
+)
+
+const (
+	keyPrefix = "keys/tenants/"
+	// An empty object here names a tenant whose data may not all be gone.
+	erasingPrefix = "erasing/"
+)
+
+// Condemn refuses the tenant from now on, and lists it as [Store.Erasing].
+func (s *Store) Condemn(ctx context.Context, name string) error {
+	if err := s.bucket.Put(ctx, erasingPrefix+name, nil); err != nil {
+		return err
+	}
+	_, err := s.Change(ctx, name, func(t *protocol.Tenant) error {
+		if t.DeletedAt.IsZero() {
+			*t = protocol.Tenant{Name: name, DeletedAt: time.Now().UTC()}
+		}
+		return nil
+	})
+	return err
+}
+
+// Erasing returns some of the tenants that have been condemned and not yet forgotten.
+func (s *Store) Erasing(ctx context.Context) (tenants []protocol.Tenant, err error) {
+	keys, err := s.bucket.List(ctx, erasingPrefix, "", 100)
+	for _, key := range keys {
+		t, err := s.Get(ctx, path.Base(key))
+		if err != nil {
+			return nil, err
+		}
+		if !t.DeletedAt.IsZero() {
+			tenants = append(tenants, t)
+		}
+	}
+	return tenants, err
+}
+
+// Erase deletes all that a condemned tenant stored, and its key. No host may have a machine of the tenant's.
+func (s *Store) Erase(ctx context.Context, name string) error {
+	records := record.Store{Bucket: s.bucket}
+	return cmp.Or(records.Clear(ctx, "tenants/"+name+"/"), records.Clear(ctx, "lists/"+name+"/"), s.bucket.Delete(ctx, keyPrefix+name))
+}
+
+// Forget takes an erased tenant off the list, once no late write can come.
+func (s *Store) Forget(ctx context.Context, name string) error {
+	return s.bucket.Delete(ctx, erasingPrefix+name)
+}
