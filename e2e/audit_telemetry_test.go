@@ -62,23 +62,25 @@ func newSpanCollector(t *testing.T) *spanCollector {
 	return c
 }
 
-// wantTrace wants a gateway's span under the caller's, and a vmhost's under that.
+// wantTrace wants a gateway's span under the caller's, a vmhost's under that, and then the process's.
 func (c *spanCollector) wantTrace(t *testing.T, name, requestID string) {
 	t.Helper()
-	const server = 2
+	const internal, server = 1, 2
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	under := func(parent string) collectedSpan {
+	under := func(parent string, kind int) collectedSpan {
 		t.Helper()
-		i := slices.IndexFunc(c.spans, func(s collectedSpan) bool { return s.ParentSpanID == parent && s.Kind == server })
+		i := slices.IndexFunc(c.spans, func(s collectedSpan) bool { return s.ParentSpanID == parent && s.Kind == kind })
 		if i < 0 {
-			t.Fatalf("no server's span is under %s in %+v", parent, c.spans)
+			t.Fatalf("no span of kind %d is under %s in %+v", kind, parent, c.spans)
 		}
 		return c.spans[i]
 	}
-	gateway := under(auditCallerSpan)
+	gateway := under(auditCallerSpan, server)
 	if gateway.Name != name || !strings.Contains(string(gateway.Attributes), requestID) {
 		t.Errorf("the gateway's span is %s, with %s", gateway.Name, gateway.Attributes)
 	}
-	under(gateway.SpanID)
+	if process := under(under(gateway.SpanID, server).SpanID, internal); process.Name != "guest process" {
+		t.Errorf("under the vmhost's span is %s", process.Name)
+	}
 }

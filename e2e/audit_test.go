@@ -70,14 +70,15 @@ func TestASessionShowsWhatItDid(t *testing.T) {
 		var story []string
 		for _, e := range trail {
 			story = append(story, strings.Join(strings.Fields(fmt.Sprintln(e.Kind, e.Subject, e.State, e.Op, e.Command, e.Status)), " "))
-			if e.Kind == protocol.AuditStarted && e.RequestID != requestID || e.Kind == protocol.AuditEnded && *e.ExitCode != 3 || e.Owner != "ann" {
+			if e.Kind == protocol.AuditStarted && e.RequestID != requestID || e.Kind == protocol.AuditEnded && *e.ExitCode != 3 ||
+				e.Kind == protocol.AuditChanges && !strings.HasSuffix(strings.Join(e.Paths, " "), "notes.txt") || e.Owner != "ann" {
 				t.Errorf("an event is %+v", e)
 			}
 		}
 		rest := story
 		for _, want := range []string{
 			"session.created ann running", "attachment.opened ann", "file ann write", "process.started ann cat notes.txt; : ***; exit 3",
-			"process.ended exited", "session.state ann paused", "session.state ann terminated", "session.cleared ann", "session.cleared",
+			"process.ended exited", "workspace.changed", "session.state ann paused", "session.state ann terminated", "session.cleared ann", "session.cleared",
 		} {
 			i := slices.Index(rest, want)
 			if i < 0 {
@@ -135,6 +136,8 @@ func TestASessionShowsWhatItDid(t *testing.T) {
 		scrape := wantMetrics(t, metrics,
 			`berth_requests_total{method="POST",route="/v1/sessions/:id/pause",service="gateway",status="200"} 1`,
 			`berth_request_duration_seconds_count{method="POST",route="/v1/sessions/:id/pause",service="gateway"} 1`,
+			`berth_requests_total{method="POST",route="/v1/sessions/{id}/pause",service="vmhost",status="200"} 1`,
+			`berth_operation_duration_seconds_count{operation="pause"} 1`, `berth_sessions_awake `,
 			`berth_open_sockets{service="gateway"} 0`, `berth_session_state_changes_total{reason="requested",state="paused"} 1`,
 			`berth_processes_ended_total{status="exited"} 1`, `berth_audit_events_dropped_total 0`, `process_resident_memory_bytes `)
 		if strings.Contains(scrape, b.id) || strings.Contains(scrape, "tenant=") {
