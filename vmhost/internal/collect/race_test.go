@@ -99,7 +99,7 @@ func atEveryStep(t *testing.T, hook func(w *world, want map[string][]byte, cance
 	start.end("gone")
 	start.scans(2)
 	start.fork("b", "c")
-	thin := start.thin(4)
+	thin := start.thin()
 	for step, fired := 0, true; fired; step++ {
 		dir := t.TempDir()
 		must(t, os.CopyFS(dir, os.DirFS(start.dir)))

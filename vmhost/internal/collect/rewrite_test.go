@@ -9,17 +9,17 @@ import (
 	"testing"
 )
 
-// thin leaves session "a" paused, using so many blocks of a pack of 24, and returns its content.
-func (w *world) thin(blocks int) []byte {
+// thin leaves session "a" paused, using 4 blocks of a pack of 24, and returns its content.
+func (w *world) thin() []byte {
 	content := noise(1, 24*block)
 	w.pause("a", content)
-	w.pause("a", content[:blocks*block])
-	return content[:blocks*block]
+	w.pause("a", content[:4*block])
+	return content[:4*block]
 }
 
 func TestMostlyDeadPackIsRewritten(t *testing.T) {
 	w, named := newWorld(t), tenantPrefix(tenant)+"snapshots/n/"
-	content := w.thin(4)
+	content := w.thin()
 	w.set(named, fields{"machine": w.machine(session("a")).Ref()})
 	w.set(session("a"), fields{"revision": 7, "future": fields{"large": int64(1<<62 + 1)}})
 	w.scans(4)
@@ -53,7 +53,7 @@ func TestPackIsLeftUnlessRewritingFreesIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			w.thin(4)
+			w.thin()
 			arrange(w)
 			before := w.stored()
 			if w.scans(3); !slices.Equal(before, w.stored()) {
@@ -65,7 +65,7 @@ func TestPackIsLeftUnlessRewritingFreesIt(t *testing.T) {
 
 func TestRewriteGivesWayToAWake(t *testing.T) {
 	w := newWorld(t)
-	content := w.thin(4)
+	content := w.thin()
 	before := w.machine(session("a"))
 	w.hooks.before = func(verb, key string) error {
 		if verb == "swap" && strings.HasSuffix(key, "/record") {
