@@ -80,9 +80,6 @@ func TestReferencesCountAtAnyDepthButNotInUsersText(t *testing.T) {
 	})
 	w.scans(3)
 	w.wantOnly(deep, template)
-	w.end("a")
-	w.scans(2)
-	w.wantOnly(deep)
 }
 
 func TestWhatCannotBeReadStopsEveryDeletion(t *testing.T) {

@@ -75,8 +75,6 @@ func (r root) text(field string) string {
 
 // references returns every manifest that the record names, as often as it does.
 func (r root) references() (refs []snapshot.Ref) {
-	// A session that has ended needs its template no more.
-	ended := r.isSession() && r.text("state") == string(protocol.StateTerminated)
 	var walk func(value any)
 	walk = func(value any) {
 		switch value := value.(type) {
@@ -90,7 +88,7 @@ func (r root) references() (refs []snapshot.Ref) {
 			}
 		case map[string]any:
 			for field, element := range value {
-				if !slices.Contains(foreignText, field) && (!ended || field != "origin") {
+				if !slices.Contains(foreignText, field) {
 					walk(element)
 				}
 			}
