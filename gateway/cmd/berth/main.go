@@ -57,7 +57,7 @@ Without those, they use the "berth up" on this computer.`,
 		createCommand(), lsCommand(), shellCommand(), execCommand(), logsCommand(), killCommand(), cpCommand(),
 		pauseCommand(), resumeCommand(), rmCommand(), recordingCommand(),
 		updateCommand(), forkCommand(), snapshotCommand(), rescueCommand(), usageCommand(), tenantCommand(),
-		forwardCommand(), templateCommand(), volumeCommand(), auditCommand(),
+		forwardCommand(), previewCommand(), templateCommand(), volumeCommand(), auditCommand(),
 		tokenCommand(), versionCommand(),
 	)
 	root.AddCommand(serverCommands()...)

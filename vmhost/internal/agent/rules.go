@@ -35,7 +35,7 @@ func (a *agent) bind(rules guest.Rules) error {
 
 func sealRoot() error {
 	for _, path := range []string{workspace, "/tmp"} {
-		if err := mountAll(mount{source: path, target: path, flags: unix.MS_BIND}); err != nil {
+		if err := mountAll(mount{source: path, target: path, flags: unix.MS_BIND | unix.MS_REC}); err != nil {
 			return err
 		}
 	}

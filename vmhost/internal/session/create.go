@@ -88,11 +88,12 @@ func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d dra
 			return d, err
 		}
 	}
-	var errs [4]error
+	var errs [5]error
 	r.Limits, errs[0] = policy.Limits(r.Limits)
 	r.ExpiresAt, errs[1] = policy.Expiry(now, request.TTL)
 	r.Network, errs[2] = policy.Allow(request.Network)
 	r.Packages, errs[3] = h.Packages.Settle(p.Tenant, request.Packages)
+	errs[4] = h.Volumes.Authorize(h.ctx, p, request.Volumes)
 	return d, cmp.Or(cmp.Or(errs[:]...), d.private.Secrets.check(now, policy.MaxNetwork), h.checkConfinable(r.Limits))
 }
 
