@@ -1,6 +1,14 @@
 .DEFAULT_GOAL := help
-# Set-up comes before the build, and tests that run machines want every core.
-.NOTPARALLEL:
+SHELL := bash
+MAKEFLAGS += --no-print-directory
+
+# Only the race detector needs cgo. All else shares one compilation of the dependencies.
+export CGO_ENABLED := 0
+# Go's tools spend much of their time collecting garbage.
+ROOMY := GOGC=400
+# One more than there are cores, since tests also wait.
+WORKERS ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 6 ? n + 1 : 6)))
+TIMED = TIMEFORMAT='$@ took %0R s, and %0U + %0S s of CPU'; time
 
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
@@ -13,48 +21,67 @@ PAGE_INPUTS := $(shell find web/app web/client \( -name test -o -name dist -o -n
 WEB_MODULES := web/node_modules/.package-lock.json
 XTERM_MODULES := vmhost/internal/screen/testdata/xterm/node_modules/.package-lock.json
 
-# A package that can reach a driver may run machines in its tests. Those take turns.
-LIST_IMPORTS = go list -f '{{.ImportPath}} {{.Deps}} {{.TestImports}} {{.XTestImports}}' ./... | grep -v '^[^ ]*/e2e '
-DRIVERS := /internal/machine/(qemu|firecracker|machinetest)
+DRIVER_EXAM := ./vmhost/internal/machine/qemu
+UNIT_PACKAGES = $(filter-out $(shell go list -find ./e2e $(DRIVER_EXAM)),$(shell go list -e -find ./...))
+GO_TEST := $(ROOMY) go test -exec 'env -u GOGC' -count=1 -vet=off
+# From its own folder, go test prints as it goes.
+E2E := cd e2e && BERTH_TEST_BINARY='$(CURDIR)/bin/berth' $(GO_TEST)
 
-.PHONY: help run build agent install lint test bench clean setup-run setup-lint setup-test
+.PHONY: help run build agent install lint ready test test-web test-unit test-driver test-e2e bench chaos clean
+.PHONY: setup-build setup-run setup-lint setup-test
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-run: setup-run build ## Install what is missing, build, and start `berth up $(ARGS)`
+run: setup-run ## Install what is missing, build, and start `berth up $(ARGS)`
+	@$(MAKE) build
 	bin/berth up $(ARGS)
 
 build: agent $(PAGE) ## Write bin/berth, with the guest agent and the page inside
-	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o bin/berth ./gateway/cmd/berth
+	$(ROOMY) go build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/berth ./gateway/cmd/berth
 
 agent:
-	CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(AGENT) ./vmhost/cmd/berth-agent
+	$(ROOMY) GOOS=linux GOARCH=amd64 go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(AGENT) ./vmhost/cmd/berth-agent
 
 install: build ## Copy berth to PREFIX/bin: ~/.local, or /usr/local for root
 	install -d '$(DESTDIR)$(PREFIX)/bin'
 	install -m 755 bin/berth '$(DESTDIR)$(PREFIX)/bin/berth'
 
-lint: setup-lint $(WEB_MODULES) ## Run golangci-lint, go vet, ESLint and tsc
-	PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run ./...
-	go vet ./...
-	GOOS=darwin go vet ./gateway/cmd/berth
-	GOOS=windows go vet ./gateway/cmd/berth
+lint: setup-lint ## Run golangci-lint, which includes go vet, then ESLint and tsc
+	@$(MAKE) $(WEB_MODULES)
+	@$(TIMED) $(ROOMY) GOMEMLIMIT=3GiB PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run ./...
 	cd web && npm run lint && npm run check
 
-test: setup-test build $(XTERM_MODULES) ## Install what is missing, and run every test
-	cd web && npm test
-	go test -race -count=1 -timeout 10m $$($(LIST_IMPORTS) | grep -Ev '$(DRIVERS)' | cut -d ' ' -f 1)
-	go test -race -count=1 -timeout 40m -p 1 $$($(LIST_IMPORTS) | grep -E '$(DRIVERS)' | cut -d ' ' -f 1)
-	BERTH_TEST_BINARY='$(CURDIR)/bin/berth' go test -count=1 -timeout 40m ./e2e
+# Installing mostly waits, and building does not, so they go side by side.
+ready: setup-build
+	@$(TIMED) $(MAKE) -j setup-test build $(XTERM_MODULES)
 
-bench: setup-test build ## Run the benchmarks, which check their own results
-	BERTH_TEST_BINARY='$(CURDIR)/bin/berth' go test -run '^$$' -bench . -benchtime 1x -timeout 40m ./e2e
+# e2e fills every core by itself, so it comes last. A part that fails stops no other.
+test: ready ## Install what is missing, and run the four parts below
+	@$(MAKE) -o ready -k -j test-web test-unit test-driver; earlier=$$?; $(MAKE) -o ready test-e2e && exit $$earlier
+
+test-web: ready ## Test the page and the TypeScript client
+	@$(TIMED) (cd web && npm test)
+
+test-unit: ready ## Test the Go packages, under the race detector
+	@$(TIMED) CGO_ENABLED=1 $(GO_TEST) -race -p $(WORKERS) -timeout 10m $(UNIT_PACKAGES)
+
+test-driver: ready ## Give QEMU the driver exam, building the default image if need be
+	@$(TIMED) $(GO_TEST) -timeout 30m $(DRIVER_EXAM)
+
+test-e2e: ready ## Test bin/berth end to end, in WORKERS processes
+	@$(TIMED) ($(E2E) -timeout 0 -workers $(WORKERS))
+
+bench: ready ## Run the benchmarks, which check their own results
+	$(E2E) -run '^$$' -bench . -benchtime 1x -timeout 40m
+
+chaos: ready ## Run the chaos tests at their full size
+	export BERTH_CHAOS=full; $(E2E) -run '^TestChaos' -v -timeout 3h
 
 clean: ## Remove what was built; sessions, cached templates and .tools stay
 	rm -rf bin $(AGENT) web/dist/* web/client/dist e2e/artifacts $(dir $(WEB_MODULES) $(XTERM_MODULES))
 
-setup-run setup-lint setup-test:
+setup-build setup-run setup-lint setup-test:
 	@deploy/setup.sh $(@:setup-%=%)
 
 $(PAGE): $(WEB_MODULES) $(PAGE_INPUTS)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what `make run`, `make lint` or `make test` needs and this machine
+# Installs what building, running, linting or testing needs and this machine
 # lacks: system packages with apt, other tools into .tools. It prints nothing
 # when nothing is missing.
 set -euo pipefail
@@ -129,16 +129,18 @@ install_linter() {
 	link_tool golangci-lint "../$folder/bin/golangci-lint"
 }
 
-install_servers() {
-	have redis-server || link_tool redis-server "$(command -v redis-check-rdb)"
+install_seaweedfs() {
 	have weed || from_conda_forge seaweedfs "$seaweedfs_version" weed ||
 		do_without SeaweedFS "Put micromamba, mamba or conda on PATH, or weed $seaweedfs_version or later."
 }
 
-[[ $# == 1 && $1 =~ ^(run|lint|test)$ ]] || die "usage: deploy/setup.sh run|lint|test"
+[[ $# == 1 && $1 =~ ^(build|run|lint|test)$ ]] || die "usage: deploy/setup.sh build|run|lint|test"
 check_go
 want_node
 case $1 in
+build)
+	install_packages
+	;;
 run)
 	want_machines
 	install_packages
@@ -150,8 +152,14 @@ lint)
 test)
 	want_machines
 	want_test_programs
+	{
+		install_linter
+		install_seaweedfs
+	} </dev/null &
+	installing=$!
+	trap wait EXIT
 	install_packages
-	install_linter
-	install_servers
+	wait "$installing"
+	have redis-server || link_tool redis-server "$(command -v redis-check-rdb)"
 	;;
 esac

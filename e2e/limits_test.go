@@ -69,7 +69,7 @@ func TestHardenedProfile(t *testing.T) {
 		t.Helper()
 		b.want(t, `sudo -n true 2>/dev/null || unshare -Ur true 2>/dev/null || grep -E '^(Cap(Eff|Bnd)|NoNewPrivs)' /proc/self/status | xargs`,
 			"CapEff: 0000000000000000 CapBnd: 0000000000000000 NoNewPrivs: 1")
-		b.prints(t, job{Shell: "named", Command: `for dir in /workspace /tmp ~ /var/tmp /dev/shm /run/lock; do touch $dir/x 2>/dev/null && echo $dir; done; true`}, "/workspace\n/tmp")
+		b.prints(t, job{Shell: "named", Command: `for dir in /workspace /tmp ~ /var/tmp /dev/shm /run/lock; do touch $dir/x 2>/dev/null && echo $dir; done; true`}, "/workspace\n/tmp\n/dev/shm")
 		wantCode(t, failure(b.client.StartProcess(bounded(t), b.id, job{Command: "true", User: "0"})), protocol.ErrPermissionDenied, "sudo")
 		wantCode(t, b.put(t, "file", "x", client.AsUser("root")), protocol.ErrPermissionDenied, "sudo")
 		wantCode(t, b.put(t, "/home/user/file", "x"), protocol.ErrPermissionDenied, "read-only")

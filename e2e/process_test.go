@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-sh/berth/e2e/queue"
 	"github.com/berth-sh/berth/e2e/servers"
 )
 
@@ -33,11 +34,12 @@ func TestMain(m *testing.M) {
 	if os.Getenv("BERTH_TEST_SLOW") != "" {
 		patience = 15 * time.Minute
 	}
-	defer s3.Stop()
-	m.Run()
+	code := queue.Run(m)
 	for _, undo := range slices.Backward(afterAll) {
 		undo()
 	}
+	s3.Stop()
+	os.Exit(code)
 }
 
 func must(t testing.TB, err error) {

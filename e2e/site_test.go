@@ -119,8 +119,14 @@ func awaitUp(t testing.TB, d *daemon, data string) *up {
 	return &up{newSite(t, url, data), d, link}
 }
 
-// startUp runs a berth up for this test alone. That takes seconds: prefer sharedUp.
+// startUp runs a berth up for this test alone. A new data folder starts as a copy of the seed.
 func startUp(t testing.TB, data string, args ...string) *up {
+	t.Helper()
+	sow(t, data, args...)
+	return startUnseeded(t, data, args...)
+}
+
+func startUnseeded(t testing.TB, data string, args ...string) *up {
 	t.Helper()
 	return awaitUp(t, start(t, append([]string{"up", "--data", data, "--listen", "127.0.0.1:0"}, args...)...), data)
 }
@@ -136,11 +142,12 @@ var theSharedUp *up
 
 // sharedUp returns the berth up that tests share. It has the default settings,
 // but that it also allows pages from http://*.localhost:7690 and http://localhost:7690.
-// Tests do not run in parallel, so its machines are the calling test's.
+// A process has its own and runs one test at a time, so its machines are the calling test's.
 func sharedUp(t testing.TB) *up {
 	t.Helper()
 	if theSharedUp == nil {
 		data := sharedDir(t)
+		sow(t, data)
 		d := launch(t, "up", "--data", data, "--listen", "127.0.0.1:0", "BERTH_ALLOWED_ORIGINS=http://*.localhost:7690,http://localhost:7690")
 		afterAll = append(afterAll, d.kill)
 		theSharedUp = awaitUp(t, d, data)
@@ -156,13 +163,15 @@ type cluster struct {
 	bucket string
 }
 
-// Clusters share their bucket and keys, so that the template is stored once.
+// The clusters of one process share their keys and their bucket, which starts as a copy of the seed's.
 var sharedBucket, sharedKeys string
 
 func newCluster(t testing.TB) *cluster {
 	t.Helper()
 	if sharedBucket == "" {
-		sharedBucket, sharedKeys = s3.URL(t), sharedDir(t)
+		sharedKeys = sharedDir(t)
+		copySeedKey(t, sharedKeys)
+		sharedBucket = s3.URLOfCopy(t, filepath.Join(seed(t), "bucket"))
 	}
 	return &cluster{redis: servers.Redis(t), bucket: sharedBucket}
 }

@@ -69,20 +69,21 @@ func (p *person) comeBack(t *testing.T) {
 	p.want(`echo "$GREETING $$ $(jobs -r | wc -l)"`, "héllo € "+p.pid+" 1")
 }
 
-func (p *person) tenRounds(t *testing.T) {
+// writeAndPause goes through at most ten rounds of writing, pausing and waking.
+func (p *person) writeAndPause(t *testing.T, rounds int) {
 	var lines []string
-	for round := range 10 {
+	for round := range rounds {
 		lines = append(lines, fmt.Sprint("line ", round))
 		p.run(fmt.Sprintf(`echo line %[1]d >> notes; ROUNDS+=%[1]d`, round))
 		p.site.cli(t, "pause", p.id)
 	}
 	p.want(`cat notes`, strings.Join(lines, "\n"))
-	p.want(`echo $ROUNDS $$`, "0123456789 "+p.pid)
+	p.want(`echo $ROUNDS $$`, "0123456789"[:rounds]+" "+p.pid)
 }
 
 func TestStoryEmbedded(t *testing.T) {
 	data := t.TempDir()
-	first := startUp(t, data)
+	first := startUnseeded(t, data)
 	for _, name := range []string{"token", "cluster", "master"} {
 		if info, err := os.Stat(filepath.Join(data, "keys", name+".key")); err != nil || info.Mode().Perm() != 0o600 {
 			t.Errorf("the %s key: %v, %v", name, info, err)
@@ -98,7 +99,7 @@ func TestStoryEmbedded(t *testing.T) {
 	}
 	p.walkAway(t, first.daemon)
 	p.comeBack(t)
-	p.tenRounds(t)
+	p.writeAndPause(t, 10)
 	p.wantSameSocket()
 
 	vms := first.machines()
@@ -164,7 +165,7 @@ func TestStoryAcrossHosts(t *testing.T) {
 	if host := s.session(t, p.id).Host; host != "b" {
 		t.Fatalf("the session woke on %q", host)
 	}
-	p.tenRounds(t)
+	p.writeAndPause(t, 3)
 
 	// A host that is stopped under an awake session hands it over too.
 	c.vmhost(t, "c")

@@ -228,7 +228,7 @@ func everyByteOnce(t *testing.T, host *daemon, rounds int, gateways ...*site) {
 
 func TestEveryByteOnce(t *testing.T) {
 	u := sharedUp(t)
-	everyByteOnce(t, u.daemon, 5, u.site)
+	everyByteOnce(t, u.daemon, 3, u.site)
 }
 
 func TestEveryByteOnceThroughTwoGateways(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
 	"os"
@@ -47,10 +48,35 @@ type S3Server struct {
 	dir, address, key, secret string
 	log                       *logTail
 	child                     *child
+	client                    *minio.Client
 }
 
 // URL returns a URL for bucket.Open, with a prefix that nobody else has.
 func (s *S3Server) URL(t testing.TB) string {
+	t.Helper()
+	return s.urlOf(t, rand.Text())
+}
+
+// URLOfCopy is URL for a bucket that starts with the objects of a folder bucket.
+func (s *S3Server) URLOfCopy(t testing.TB, folder string) string {
+	t.Helper()
+	prefix := rand.Text()
+	url := s.urlOf(t, prefix)
+	err := fs.WalkDir(os.DirFS(folder), ".", func(key string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || strings.HasPrefix(key, ".") {
+			return err
+		}
+		_, err = s.client.FPutObject(t.Context(), s3Bucket, prefix+"/"+key, filepath.Join(folder, key),
+			minio.PutObjectOptions{DisableContentSha256: true, DisableMultipart: true})
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return url
+}
+
+func (s *S3Server) urlOf(t testing.TB, prefix string) string {
 	t.Helper()
 	program := Require(t, "weed")
 	s.once.Do(func() {
@@ -62,7 +88,7 @@ func (s *S3Server) URL(t testing.TB) string {
 		t.Fatal(s.err)
 	}
 	return fmt.Sprintf("s3://%s:%s@%s/%s?endpoint=http://%s&region=%s",
-		s.key, s.secret, s3Bucket, rand.Text(), s.address, s3Region)
+		s.key, s.secret, s3Bucket, prefix, s.address, s3Region)
 }
 
 // Stop kills the server, if it was started, and deletes what it stored.
@@ -94,7 +120,7 @@ func (s *S3Server) start(program string, ports []string) (err error) {
 	cmd.Env = []string{
 		"HOME=" + s.dir, "TMPDIR=" + s.dir, "AWS_ACCESS_KEY_ID=" + s.key, "AWS_SECRET_ACCESS_KEY=" + s.secret,
 	}
-	client, err := minio.New(s.address, &minio.Options{
+	s.client, err = minio.New(s.address, &minio.Options{
 		Creds:      credentials.NewStaticV4(s.key, s.secret, ""),
 		Region:     s3Region,
 		Transport:  &http.Transport{DisableKeepAlives: true},
@@ -104,7 +130,7 @@ func (s *S3Server) start(program string, ports []string) (err error) {
 		return err
 	}
 	s.child, err = startChild(cmd, s.log, func() bool {
-		return s.log.contains("Start Seaweed S3 API Server") && stores(client)
+		return s.log.contains("Start Seaweed S3 API Server") && stores(s.client)
 	})
 	return err
 }

@@ -1,0 +1,59 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/berth-sh/berth/e2e/queue"
+)
+
+// seed returns the data folder of a berth up that has stored the default template and done nothing
+// else. Storing it takes many seconds, so one process of a run does that, and all copy the result.
+func seed(t testing.TB) string {
+	t.Helper()
+	lock, err := os.Create(filepath.Join(queue.Folder(), "seed.lock"))
+	must(t, err)
+	defer lock.Close()
+	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
+	data := filepath.Join(queue.Folder(), "seed")
+	if _, err := os.Stat(data); err != nil {
+		draft, err := os.MkdirTemp(queue.Folder(), "")
+		must(t, err)
+		startUnseeded(t, draft).interrupt(t)
+		must(t, os.Rename(draft, data))
+	}
+	return data
+}
+
+// copySeedKey puts the key that opens the seed's bucket into a folder of keys.
+func copySeedKey(t testing.TB, keys string) {
+	t.Helper()
+	key, err := os.ReadFile(filepath.Join(seed(t), "keys/master.key"))
+	must(t, err)
+	must(t, os.MkdirAll(keys, 0o700))
+	must(t, os.WriteFile(filepath.Join(keys, "master.key"), key, 0o600))
+}
+
+// sow gives a data folder the seed's bucket and master key, unless it or the arguments already have either.
+// It copies rather than links, since tests damage objects on purpose.
+func sow(t testing.TB, data string, args ...string) {
+	t.Helper()
+	for _, name := range []string{"bucket", "master"} {
+		if slices.ContainsFunc(args, func(arg string) bool {
+			return strings.HasPrefix(arg, "--"+name) || strings.HasPrefix(arg, "BERTH_"+strings.ToUpper(name))
+		}) {
+			return
+		}
+	}
+	for _, path := range []string{"bucket", "keys/master.key"} {
+		if _, err := os.Lstat(filepath.Join(data, path)); err == nil {
+			return
+		}
+	}
+	copySeedKey(t, filepath.Join(data, "keys"))
+	must(t, os.CopyFS(filepath.Join(data, "bucket"), os.DirFS(filepath.Join(seed(t), "bucket"))))
+}
