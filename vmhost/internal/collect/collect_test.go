@@ -75,7 +75,7 @@ func TestReferencesCountAtAnyDepthButNotInUsersText(t *testing.T) {
 	w, missing := newWorld(t), session("a")+"machine/manifests/missing"
 	deep, quoted, template := w.upload(session("b"), nil, noise(1, 9)), w.upload(session("b"), nil, noise(2, 9)), w.upload(session("b"), nil, noise(3, 9))
 	w.set(session("a"), fields{
-		"id": "a", "state": "crashed", "future": []any{fields{"data": []any{deep.Ref()}}}, "origin": fields{"manifest": template.Ref()},
+		"id": "a", "state": "crashed", "future": []any{fields{"packages": []any{deep.Ref()}}}, "origin": fields{"manifest": template.Ref()},
 		"metadata": fields{"x": quoted.Ref(), "y": missing}, "detail": missing, "subject": missing,
 	})
 	w.scans(3)
@@ -91,6 +91,7 @@ func TestWhatCannotBeReadStopsEveryDeletion(t *testing.T) {
 		"record cut short":  {false, func(o string) string { return o[:len(o)/2] }},
 		"record emptied":    {false, func(string) string { return "null" }},
 		"later record":      {false, func(o string) string { return strings.Replace(o, `"version":1`, `"version":2`, 1) }},
+		"later catalogue":   {false, func(o string) string { return strings.Replace(o, `"version":1`, `"format":2`, 1) }},
 		"spoiled reference": {false, func(o string) string { return strings.Replace(o, "tenants/", "tenantr/", 1) }},
 		"missing manifest":  {true, func(string) string { return "" }},
 		"damaged manifest":  {true, func(o string) string { return o[:len(o)-1] }},
@@ -153,7 +154,7 @@ func TestUploadThatKeepsGoingIsSpared(t *testing.T) {
 	w := newWorld(t)
 	var parts []*snapshot.Manifest
 	for seed := range byte(4) {
-		parts = append(parts, w.upload(tenantPrefix(tenant)+"volumes/v/", nil, noise(seed, 9)))
+		parts = append(parts, w.upload(tenantPrefix(tenant)+"templates/", nil, noise(seed, 9)), w.upload(session("a")+"rescue/", nil, noise(seed, 9)))
 		w.scans(1)
 	}
 	w.wantOnly(parts...)

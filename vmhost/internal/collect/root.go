@@ -15,6 +15,7 @@ import (
 
 // foreignText names the fields whose text users or guests choose. Were that taken
 // for a reference, anyone could stop collection by naming a manifest that is missing.
+// Only a record's own fields count: deeper down, such a name may be that of a user's template.
 var foreignText = []string{"metadata", "detail", "subject", "rules", "seen", "network", "packages", "secrets"}
 
 // root is a record of any kind. Collection knows only enough of it to tell what it keeps alive.
@@ -49,8 +50,11 @@ func parseRoot(key string, data []byte) (root, error) {
 	if json.Unmarshal(data, &r.fields) != nil || len(r.fields) == 0 {
 		return r, damaged
 	}
-	if version, _ := r.fields["version"].(float64); version > formatVersion {
-		return r, laterVersion(key, int(version))
+	// In a catalogue of templates, "version" would mean something else.
+	for _, field := range []string{"version", "format"} {
+		if version, _ := r.fields[field].(float64); version > formatVersion {
+			return r, laterVersion(key, int(version))
+		}
 	}
 	if r.isSession() {
 		if r.text("id") != path.Base(r.prefix()) || r.text("state") == "" {
@@ -87,14 +91,16 @@ func (r root) references() (refs []snapshot.Ref) {
 				walk(element)
 			}
 		case map[string]any:
-			for field, element := range value {
-				if !slices.Contains(foreignText, field) {
-					walk(element)
-				}
+			for _, element := range value {
+				walk(element)
 			}
 		}
 	}
-	walk(r.fields)
+	for field, value := range r.fields {
+		if !slices.Contains(foreignText, field) {
+			walk(value)
+		}
+	}
 	return refs
 }
 

@@ -238,8 +238,13 @@ func (s *scan) judge(before map[string]string) (unused map[string]string, doomed
 			unused[key] = ""
 		}
 	}
-	// The upload of a template or a volume has no owner to tell by, but it keeps adding packs.
-	return unused, slices.DeleteFunc(doomed, func(key string) bool { return sessionPrefix(key) == "" && growing[uploadPrefix(key)] })
+	// The upload of a template or a rescued disk has no owner to tell by, but it keeps adding packs.
+	return unused, slices.DeleteFunc(doomed, func(key string) bool { return !ofAPause(key) && growing[uploadPrefix(key)] })
+}
+
+// ofAPause reports whether an object lies where a session's owner stores it.
+func ofAPause(key string) bool {
+	return sessionPrefix(key) != "" && slices.Contains([]string{"machine", "output", "volumes"}, path.Base(uploadPrefix(key)))
 }
 
 // uploadPrefix returns what the manifests and packs of one writer share.
