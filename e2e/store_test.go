@@ -68,16 +68,17 @@ func TestStoreIsCollectedBesidePausesAndOutlastsAKillAndANewKey(t *testing.T) {
 	forked, err := u.client.Fork(bounded(t), parent.id, protocol.ForkRequest{Paused: true})
 	must(t, err)
 	fork := box{u.site, forked.ID}
-	var parentSums, forkSums string
+	var forkSums string
 	// From here on the sessions delete nothing themselves.
 	for rounds := 0; rounds < 2 || rounds < 4 && !strings.Contains(u.log.String(), "collected what nothing uses"); rounds++ {
-		parentSums, forkSums = change(parent), change(fork)
+		change(parent)
+		forkSums = change(fork)
 	}
 	u.await(t, "collected what nothing uses")
 
 	// The kill comes while what this pause leaves awaits its scans, and the fork is awake.
 	fork.want(t, "cksum *", forkSums)
-	parentSums = change(parent)
+	parentSums := change(parent)
 	u.kill()
 	wantStoreToHide(t, data, marker)
 
