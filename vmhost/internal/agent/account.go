@@ -5,11 +5,8 @@ package agent
 import (
 	"cmp"
 	"errors"
-	"os"
+	"path/filepath"
 	"runtime"
-	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -24,31 +21,35 @@ type account struct {
 	credential        syscall.Credential
 }
 
-// findAccount looks a user up by name or number. Package os/user does not report shells.
-func findAccount(user string) (account, error) {
-	user = cmp.Or(user, defaultUser)
-	for _, row := range readTable("/etc/passwd", 7) {
-		if row[0] != user && row[2] != user {
-			continue
-		}
-		found := account{name: row[0], home: row[5], shell: cmp.Or(row[6], "/bin/sh")}
-		uid, uidErr := strconv.ParseUint(row[2], 10, 32)
-		gid, gidErr := strconv.ParseUint(row[3], 10, 32)
-		if uidErr != nil || gidErr != nil {
-			continue
-		}
-		found.credential = syscall.Credential{Uid: uint32(uid), Gid: uint32(gid), Groups: groupsOf(found.name)}
-		return found, nil
-	}
-	return account{}, protocol.ErrUserNotFound.Errorf("the guest has no user %q", user)
-}
+// findAccount looks a user up as [guest.FindAccount] does. Package os/user does not report shells.
+func findAccount(user string) (account, error) { return findAllowedAccount(user, guest.Rules{}) }
 
 func findAllowedAccount(user string, rules guest.Rules) (account, error) {
-	found, err := findAccount(user)
-	if err == nil && rules.NoRoot && found.credential.Uid == 0 {
+	user = cmp.Or(user, defaults.User)
+	found, err := guest.FindAccount(user, readPlain("/etc/passwd"), readPlain("/etc/group"))
+	switch {
+	case err != nil:
+		return account{}, err
+	case rules.NoRoot && found.UID == 0:
 		return account{}, protocol.ErrPermissionDenied.Errorf("the session was created with sudo set to false, so nothing runs as root")
+	case rules.NoRoot && !found.Listed && user != defaults.User:
+		return account{}, protocol.ErrPermissionDenied.Errorf("the session was created with sudo set to false, so a user must be in /etc/passwd, and keeps its own group")
 	}
-	return found, err
+	return account{
+		name: found.Name, home: found.Home, shell: usableShell(found.Shell),
+		credential: syscall.Credential{Uid: found.UID, Gid: found.GID, Groups: found.Groups},
+	}, nil
+}
+
+// usableShell gives a terminal to the accounts of images, which often have no shell or one that refuses.
+func usableShell(listed string) string {
+	if name := filepath.Base(listed); name == "nologin" || name == "false" {
+		listed = ""
+	}
+	if found := ifExists(listed); found != "" {
+		return found
+	}
+	return cmp.Or(ifExists("/bin/bash"), "/bin/sh")
 }
 
 // act runs do with the account's permissions on files. do must touch them from its own goroutine only.
@@ -68,28 +69,4 @@ func (a account) act(do func() error) error {
 		err = do()
 	}
 	return cmp.Or(err, become(0, 0, nil))
-}
-
-func groupsOf(name string) (groups []uint32) {
-	for _, row := range readTable("/etc/group", 4) {
-		if gid, err := strconv.ParseUint(row[2], 10, 32); err == nil && slices.Contains(strings.Split(row[3], ","), name) {
-			groups = append(groups, uint32(gid))
-		}
-	}
-	return groups
-}
-
-// readTable returns the rows of a colon-separated file that have the right number of columns.
-func readTable(path string, columns int) (rows [][]string) {
-	// Anything but a plain file could block or never end.
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > 4<<20 {
-		return nil
-	}
-	content, _ := os.ReadFile(path)
-	for line := range strings.Lines(string(content)) {
-		if row := strings.Split(strings.TrimSpace(line), ":"); len(row) == columns {
-			rows = append(rows, row)
-		}
-	}
-	return rows
 }

@@ -21,12 +21,14 @@ type mount struct {
 const (
 	harmless = unix.MS_NOSUID | unix.MS_NODEV
 	newRoot  = "/root"
+	// sessionDisk holds the overlay's upper folder.
+	sessionDisk = "/dev/vdb"
 )
 
 // boot takes the guest from its initramfs to the user's root file system: the
 // template's read-only disk under the session's writable one.
 func boot() error {
-	for _, step := range []func() error{mountKernel, loadModules, mountRoot, switchRoot, mountRuntime, raiseLoopback, makeWorkload} {
+	for _, step := range []func() error{readDefaults, mountKernel, loadModules, mountRoot, switchRoot, mountRuntime, raiseLoopback, makeWorkload} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -91,7 +93,7 @@ func ifExists(path string) string {
 }
 
 func mountRoot() error {
-	disk, err := await("the writable disk", func() string { return ifExists("/dev/vdb") })
+	disk, err := await("the writable disk", func() string { return ifExists(sessionDisk) })
 	if err != nil {
 		return err
 	}

@@ -2,4 +2,203 @@
 
 package api
 
-func (s *Server) templateRoutes() map[string]handler { return nil }
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"mime/multipart"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/build"
+	"github.com/berth-sh/berth/vmhost/internal/template"
+)
+
+// buildHeartbeat keeps proxies from taking a quiet build for a dead one.
+const buildHeartbeat = 15 * time.Second
+
+func (s *Server) templateRoutes() map[string]handler {
+	const one = "/v1/templates/{name}"
+	builder := build.New(s.host, s.Templates)
+	return map[string]handler{
+		"GET /v1/templates":        s.listTemplates,
+		"GET " + one:               s.getTemplate,
+		"DELETE " + one:            s.deleteTemplate,
+		"PUT " + one:               building(builder, readBuild),
+		"POST " + one + "/rebuild": building(builder, readRebuild),
+	}
+}
+
+// templateOwner returns whose templates the request is about, if the principal may read them or, if need be, change them.
+func (r *request) templateOwner(change bool) (template.Owner, error) {
+	shared, err := r.flag("shared")
+	switch p := r.principal; {
+	case err != nil:
+		return "", err
+	case !p.CanCreate():
+		return "", protocol.ErrForbidden.Errorf("templates take the scope sessions or admin, in a token not bound to one session")
+	case change && !p.Has(protocol.ScopeAdmin):
+		return "", protocol.ErrForbidden.Errorf("building and deleting templates takes the scope admin")
+	case change && shared && !p.Has(protocol.ScopeOperator):
+		return "", protocol.ErrForbidden.Errorf("building and deleting shared templates takes the scopes admin and operator")
+	case shared:
+		return template.Shared, nil
+	}
+	return template.Owner(r.principal.Tenant), nil
+}
+
+// templateVersion returns zero if the request names none. A version of 0 must not pass for that: it would delete all.
+func (r *request) templateVersion() (int, error) {
+	if !r.URL.Query().Has("version") {
+		return 0, nil
+	}
+	_, version, err := protocol.ParseTemplate(r.PathValue("name") + ":" + r.URL.Query().Get("version"))
+	return version, err
+}
+
+func (s *Server) listTemplates(r *request) error {
+	owner, err := r.templateOwner(false)
+	if err != nil {
+		return err
+	}
+	list, err := s.Templates.List(r.Context(), owner)
+	return r.answer(http.StatusOK, protocol.TemplateList{Templates: list}, err)
+}
+
+func (s *Server) getTemplate(r *request) error {
+	owner, ownerErr := r.templateOwner(false)
+	number, numberErr := r.templateVersion()
+	if err := cmp.Or(ownerErr, numberErr); err != nil {
+		return err
+	}
+	version, err := s.Templates.Find(r.Context(), owner, r.PathValue("name"), number)
+	if err != nil {
+		return err
+	}
+	described, err := s.Templates.Describe(r.Context(), version)
+	return r.answer(http.StatusOK, described, err)
+}
+
+func (s *Server) deleteTemplate(r *request) error {
+	owner, ownerErr := r.templateOwner(true)
+	number, numberErr := r.templateVersion()
+	if err := cmp.Or(ownerErr, numberErr); err != nil {
+		return err
+	}
+	return r.done(s.Templates.Delete(r.Context(), owner, r.PathValue("name"), number))
+}
+
+// building answers with the events of a build, once read has taken all of the request. Hanging up stops the build.
+func building(builder *build.Builder, read func(context.Context, *request, *build.Build) error) handler {
+	return func(r *request) error {
+		owner, err := r.templateOwner(true)
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeoutCause(r.Context(), build.Timeout, build.ErrTimeout)
+		defer cancel()
+		b, err := builder.Begin(ctx, r.principal, owner, r.PathValue("name"))
+		if err != nil {
+			return err
+		}
+		closeBuild := sync.OnceFunc(b.Close)
+		defer closeBuild()
+		if err := read(ctx, r, b); err != nil {
+			return err
+		}
+		if err := b.Check(ctx); err != nil {
+			return err
+		}
+		report, stop := r.streamBuild()
+		defer stop()
+		published, err := b.Run(ctx, report)
+		closeBuild() // so that the caller's next build finds the turn free
+		if err != nil {
+			report(protocol.BuildEvent{Problem: r.explain(err)})
+			return nil
+		}
+		r.log.Info("template built", "template", published.Name, "version", published.Version, "shared", published.Shared, "subject", r.principal.Subject)
+		report(protocol.BuildEvent{Template: &published})
+		return nil
+	}
+}
+
+// streamBuild begins the response. report may be called until stop is.
+func (r *request) streamBuild() (report func(protocol.BuildEvent), stop func()) {
+	r.w.Header().Set("Content-Type", "application/x-ndjson")
+	var mu sync.Mutex
+	report = func(event protocol.BuildEvent) {
+		mu.Lock()
+		defer mu.Unlock()
+		// These fail only once the caller has gone, which ends the build.
+		_ = json.NewEncoder(r.w).Encode(event)
+		_ = http.NewResponseController(r.w).Flush()
+	}
+	done := make(chan struct{})
+	var beating sync.WaitGroup
+	beating.Go(func() {
+		for beats := time.Tick(buildHeartbeat); ; {
+			select {
+			case <-beats:
+				report(protocol.BuildEvent{})
+			case <-done:
+				return
+			}
+		}
+	})
+	return report, func() {
+		close(done)
+		beating.Wait()
+	}
+}
+
+func readRebuild(ctx context.Context, r *request, b *build.Build) error {
+	var body protocol.RebuildRequest
+	if err := cluster.ReadJSON(r.Request, &body); err != nil {
+		return err
+	}
+	b.Credentials = body.Credentials
+	return b.Repeat(ctx)
+}
+
+// readBuild takes a recipe, or a multipart form of a recipe and uploads. A form's first line gives its boundary.
+func readBuild(ctx context.Context, r *request, b *build.Build) error {
+	readRecipe := func(from io.Reader) error {
+		return cluster.ReadJSON(&http.Request{Body: io.NopCloser(from)}, &b.BuildRequest)
+	}
+	const longestBoundary = 70
+	body := bufio.NewReader(r.Body)
+	start, _ := body.Peek(len("--\r\n") + longestBoundary) // a failure comes again with the next read
+	line, _, _ := bytes.Cut(start, []byte("\n"))
+	boundary, isForm := bytes.CutPrefix(bytes.TrimSpace(line), []byte("--"))
+	if !isForm {
+		return readRecipe(body)
+	}
+	takers := map[string]func(io.Reader) error{
+		"recipe": readRecipe, "kernel": b.TakeKernel,
+		"image": func(from io.Reader) error { return b.TakeImage(ctx, from) },
+	}
+	for form := multipart.NewReader(body, string(boundary)); ; {
+		part, err := form.NextRawPart()
+		if err == io.EOF { //nolint:errorlint // a form that is cut short wraps it
+			// Only a request that has been read to its end notices the caller hang up.
+			_, _ = io.CopyN(io.Discard, body, protocol.MaxBodyBytes)
+			return nil
+		} else if err != nil {
+			return protocol.ErrInvalidRequest.Errorf("the body is not a whole multipart form")
+		}
+		take := takers[part.FormName()]
+		if delete(takers, part.FormName()); take == nil {
+			return protocol.ErrInvalidRequest.Errorf("the form may have the parts recipe, image and kernel, once each, and not this %.80q", part.FormName())
+		}
+		if err := take(part); err != nil {
+			return err
+		}
+	}
+}

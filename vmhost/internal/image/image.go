@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
 // The names of an image's files.
@@ -32,6 +35,22 @@ type Info struct {
 	Kernel   string            `json:"kernel"`   // the release, as uname -r prints it
 	Suite    string            `json:"suite"`    // Debian's code name
 	Packages map[string]string `json:"packages"` // versions by name
+
+	// Only an image that was made from a [Tree] has these, and it has no Suite or Packages.
+	Defaults  guest.Defaults        `json:"defaults,omitzero"`
+	Start     protocol.StartCommand `json:"start,omitzero"`
+	OwnKernel bool                  `json:"own_kernel,omitempty"`
+}
+
+// BuiltIn reports whether the image is the default template's.
+func (i Info) BuiltIn() bool { return i.Defaults.User == "" }
+
+// InForce returns the defaults that the image's guests have.
+func (i Info) InForce() guest.Defaults {
+	if i.BuiltIn() {
+		return guest.BuiltIn()
+	}
+	return i.Defaults
 }
 
 // Root returns the path of the root disk.

@@ -2,10 +2,13 @@ package image
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
 // Modes of cpio entries: a file type and its permissions.
@@ -39,13 +42,17 @@ func (i Image) WriteInitramfs(w io.Writer, agent []byte) error {
 	if !bytes.HasSuffix(modules, cpioTrailer.header()) {
 		return fmt.Errorf("write initramfs: %s is not a whole cpio archive", i.path(ModulesFile))
 	}
-	err = writeCPIO(w,
+	defaults, err := i.defaultsEntry()
+	if err != nil {
+		return fmt.Errorf("write initramfs: %w", err)
+	}
+	err = writeCPIO(w, append(defaults,
 		cpioEntry{name: "dev", mode: cpioDir},
 		cpioEntry{name: "dev/console", mode: cpioDevice, major: 5, minor: 1},
 		cpioEntry{name: "proc", mode: cpioDir},
 		cpioEntry{name: "sys", mode: cpioDir},
 		cpioEntry{name: "init", mode: cpioProgram, data: agent},
-	)
+	)...)
 	if err == nil {
 		_, err = w.Write(modules) // its trailer ends the whole archive
 	}
@@ -53,6 +60,16 @@ func (i Image) WriteInitramfs(w io.Writer, agent []byte) error {
 		return fmt.Errorf("write initramfs: %w", err)
 	}
 	return nil
+}
+
+// defaultsEntry returns none for the built-in image, whose defaults the agent knows.
+func (i Image) defaultsEntry() ([]cpioEntry, error) {
+	info, err := i.Info()
+	if err != nil || info.BuiltIn() {
+		return nil, err
+	}
+	data, err := json.Marshal(info.Defaults)
+	return []cpioEntry{{name: guest.DefaultsFile, mode: cpioFile, data: data}}, err
 }
 
 func writeCPIO(w io.Writer, entries ...cpioEntry) error {

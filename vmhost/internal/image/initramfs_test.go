@@ -115,7 +115,7 @@ func TestInfo(t *testing.T) {
 	image := bootFiles(t)
 	info, err := image.Info()
 	must(t, err)
-	if got := fmt.Sprint(info); got != "{1 6.12.1-cloud-amd64 bookworm map[bash:5.2-2 vim:2:9.0]}" {
+	if got := fmt.Sprintf("%s %s %v", info.Kernel, info.Suite, info.Packages); got != "6.12.1-cloud-amd64 bookworm map[bash:5.2-2 vim:2:9.0]" || !info.BuiltIn() {
 		t.Errorf("got %s", got)
 	}
 	must(t, os.WriteFile(image.path(InfoFile), []byte(`{"format": 2}`), 0o644))

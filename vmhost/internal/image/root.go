@@ -22,10 +22,19 @@ const (
 
 // writeRoot turns a tar into a read-only ext4 at name. The files under
 // handoffDir stay off the disk, and are returned by their paths within it.
-func writeRoot(name string, tree io.Reader) (map[string][]byte, error) {
+func writeRoot(name string, tree io.Reader) (handoff map[string][]byte, err error) {
+	err = convert(name, func(out *tar.Writer) (err error) {
+		handoff, err = splitHandoff(tar.NewReader(tree), out)
+		return err
+	})
+	return handoff, err
+}
+
+// convert makes a read-only ext4 at name of the tar that write writes and closes.
+func convert(name string, write func(*tar.Writer) error) error {
 	disk, err := os.Create(name)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer disk.Close()
 
@@ -39,15 +48,14 @@ func writeRoot(name string, tree io.Reader) (map[string][]byte, error) {
 		pr.CloseWithError(err)
 		return err
 	})
-	handoff, splitErr := splitHandoff(tar.NewReader(tree), tar.NewWriter(pw))
-	pw.CloseWithError(splitErr)
-	if err := converter.Wait(); err != nil { // splitErr included, through the pipe
-		return nil, fmt.Errorf("write the root disk: %w", err)
+	pw.CloseWithError(write(tar.NewWriter(pw)))
+	if err := converter.Wait(); err != nil { // that of write included, through the pipe
+		return fmt.Errorf("write the root disk: %w", err)
 	}
 	if err := padInodeBitmaps(disk); err != nil {
-		return nil, fmt.Errorf("finish the root disk: %w", err)
+		return fmt.Errorf("finish the root disk: %w", err)
 	}
-	return handoff, disk.Close()
+	return disk.Close()
 }
 
 func splitHandoff(in *tar.Reader, out *tar.Writer) (map[string][]byte, error) {
@@ -87,7 +95,7 @@ func splitHandoff(in *tar.Reader, out *tar.Writer) (map[string][]byte, error) {
 // padInodeBitmaps sets the bits past each group's last inode. tar2ext4 leaves
 // them clear, which Linux ignores and e2fsck counts as damage.
 func padInodeBitmaps(disk *os.File) error {
-	const blockSize, descriptorSize, inodeBitmapField = 4096, 32, 4
+	const inodeBitmapField = 4
 	super, err := tar2ext4.ReadExt4SuperBlock(disk.Name())
 	if err != nil {
 		return err

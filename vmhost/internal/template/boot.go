@@ -17,6 +17,13 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
 
+// The keys of a base's own processes are out of the way of sessions'.
+const (
+	firstWarmKey  guest.Key = 1 << 62
+	startKey                = firstWarmKey + 100
+	firstReadyKey           = startKey + 1
+)
+
 // Trial boots the base's image in a folder made under machines, and returns
 // nil if its agent answers before ctx ends. Nothing is kept.
 func (b *Base) Trial(ctx context.Context, machines string) error {
@@ -25,9 +32,18 @@ func (b *Base) Trial(ctx context.Context, machines string) error {
 
 // Make boots the base's image in a folder made under machines, and writes the snapshot to b.Dir.
 func (b *Base) Make(ctx context.Context, machines string) error {
+	info, err := b.Image.Info()
+	if err != nil {
+		return err
+	}
 	return b.withBooted(ctx, machines, b.emptyDisk, func(m machine.Machine, link *guest.Link, dir string) error {
-		if err := warm(ctx, link); err != nil {
+		if err := warm(ctx, link, info.BuiltIn()); err != nil {
 			return fmt.Errorf("warm up: %w", err)
+		}
+		if info.Start.Command != "" {
+			if err := start(ctx, link, info.Start); err != nil {
+				return err
+			}
 		}
 		return b.capture(ctx, m, link, dir)
 	})
@@ -75,14 +91,17 @@ func (b *Base) writeInitramfs(path string) error {
 
 // warm does once what every session does first, so that the pages it needs are
 // in the base, shared, rather than read and stored by each session.
-func warm(ctx context.Context, link *guest.Link) error {
-	const firstKey = 1 << 62 // out of the way of sessions' keys
+// Only the built-in image is sure to have the programs for it.
+func warm(ctx context.Context, link *guest.Link, builtIn bool) error {
 	for i, start := range []guest.Start{
 		{PTY: &protocol.Size{Cols: 80, Rows: 24}, Command: `HISTFILE= "$SHELL" -i -c 'ls -l / | cat; date; sleep 0'`},
 		{Command: "true"},
 	} {
-		start.Key = firstKey + guest.Key(i)
+		start.Key = firstWarmKey + guest.Key(i)
 		output, exit, err := link.Run(ctx, start)
+		if _, refused := errors.AsType[*protocol.Problem](err); !builtIn && (refused || err == nil) {
+			continue
+		}
 		if err != nil {
 			return err
 		}

@@ -1,0 +1,136 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// BuildOptions goes with a recipe. Every field is optional.
+type BuildOptions struct {
+	// Shared is for a template that every tenant may use.
+	Shared      bool
+	Credentials protocol.RegistryCredentials
+	// Image is a tar of an OCI layout or from `docker save`, for a recipe that names no source.
+	// Kernel is a bzImage or a vmlinux. A rebuild takes neither.
+	Image, Kernel io.Reader
+	// Progress gets each step and its output.
+	Progress func(protocol.BuildEvent)
+}
+
+// templateRequest takes "name" or "name:3".
+func templateRequest(method, template string, shared bool) (request, error) {
+	name, version, err := protocol.ParseTemplate(template)
+	r := request{method: method, collection: "templates", path: []string{name}, query: url.Values{}, once: method != http.MethodGet}
+	if version != 0 {
+		r.query.Set("version", strconv.Itoa(version))
+	}
+	if shared {
+		r.query.Set("shared", "true")
+	}
+	return r, err
+}
+
+// Templates returns the latest version of each template that the caller may use, without its contents.
+func (c *Client) Templates(ctx context.Context) ([]protocol.Template, error) {
+	list, err := fetch[protocol.TemplateList](ctx, c, request{method: http.MethodGet, collection: "templates"})
+	if err != nil {
+		return nil, err
+	}
+	return list.Templates, nil
+}
+
+// Template returns "name" or "name:3" with its contents. With shared, it passes over the tenant's own of that name.
+func (c *Client) Template(ctx context.Context, template string, shared bool) (*protocol.Template, error) {
+	r, err := templateRequest(http.MethodGet, template, shared)
+	if err != nil {
+		return nil, err
+	}
+	return fetch[protocol.Template](ctx, c, r)
+}
+
+// DeleteTemplate deletes "name:3", or every version of "name". Its sessions go on working.
+func (c *Client) DeleteTemplate(ctx context.Context, template string, shared bool) error {
+	r, err := templateRequest(http.MethodDelete, template, shared)
+	if err != nil {
+		return err
+	}
+	return c.send(ctx, r)
+}
+
+// BuildTemplate makes the next version of a name. Ending ctx stops the build.
+func (c *Client) BuildTemplate(ctx context.Context, name string, recipe protocol.Recipe, o BuildOptions) (*protocol.Template, error) {
+	if err := protocol.CheckName("template", name); err != nil {
+		return nil, err
+	}
+	r, _ := templateRequest(http.MethodPut, name, o.Shared) // a name is a template
+	body := protocol.BuildRequest{Recipe: recipe, Credentials: o.Credentials}
+	if o.Image == nil && o.Kernel == nil {
+		r.body = body
+		return c.build(ctx, r, o.Progress)
+	}
+	plain, err := json.Marshal(body)
+	if err != nil {
+		return nil, err
+	}
+	// The form's own lines are written ahead, to go between the contents.
+	var lines bytes.Buffer
+	var pieces []io.Reader
+	form := multipart.NewWriter(&lines)
+	for i, content := range []io.Reader{bytes.NewReader(plain), o.Kernel, o.Image} {
+		if content != nil {
+			_, _ = form.CreateFormField([]string{"recipe", "kernel", "image"}[i]) // a buffer takes every write
+			pieces = append(pieces, bytes.NewReader(bytes.Clone(lines.Bytes())), content)
+			lines.Reset()
+		}
+	}
+	_ = form.Close()
+	r.upload = newUpload(io.MultiReader(append(pieces, &lines)...))
+	return c.build(ctx, r, o.Progress)
+}
+
+// RebuildTemplate makes the next version of a name from the recipe of its latest, with security updates.
+func (c *Client) RebuildTemplate(ctx context.Context, name string, o BuildOptions) (*protocol.Template, error) {
+	if err := protocol.CheckName("template", name); err != nil {
+		return nil, err
+	}
+	if o.Image != nil || o.Kernel != nil {
+		return nil, protocol.ErrInvalidRequest.Errorf("a rebuild takes no image or kernel")
+	}
+	r, _ := templateRequest(http.MethodPost, name, o.Shared) // a name is a template
+	r.path, r.body = append(r.path, "rebuild"), protocol.RebuildRequest{Credentials: o.Credentials}
+	return c.build(ctx, r, o.Progress)
+}
+
+func (c *Client) build(ctx context.Context, r request, progress func(protocol.BuildEvent)) (*protocol.Template, error) {
+	body, err := c.stream(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	limited := &io.LimitedReader{R: body}
+	for events := json.NewDecoder(limited); ; {
+		var event protocol.BuildEvent
+		limited.N = maxResponseBytes
+		switch err := events.Decode(&event); {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err != nil:
+			return nil, fmt.Errorf("%w: %w", protocol.ErrInterrupted.Errorf("the build's answer broke off, so it may or may not have made a version"), err)
+		case event.Problem != nil:
+			return nil, event.Problem
+		case event.Template != nil:
+			return event.Template, nil
+		case progress != nil && event != protocol.BuildEvent{}:
+			progress(event)
+		}
+	}
+}

@@ -1,0 +1,95 @@
+package image
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+const (
+	maxPackages    = 20_000
+	maxPackageText = 128 // a name or a version
+)
+
+// Packages returns what the databases of dpkg and apk list, Python's distributions anywhere, and npm's global packages.
+func (t *Tree) Packages() ([]protocol.InstalledPackage, error) {
+	found := inventory{}
+	dpkg, dpkgErr := t.Text("/var/lib/dpkg/status")
+	for fields := range paragraphs(dpkg) {
+		if strings.HasSuffix(fields["Status"], " installed") {
+			found.add("apt", fields["Package"], fields["Version"])
+		}
+	}
+	apk, apkErr := t.Text("/lib/apk/db/installed")
+	for fields := range paragraphs(apk) {
+		found.add("apk", fields["P"], fields["V"])
+	}
+	found.addPython(t.root)
+	err := errors.Join(dpkgErr, apkErr)
+	for _, folder := range []string{"/usr/lib/node_modules", "/usr/local/lib/node_modules"} {
+		if modules, missing := t.walk(folder, false); missing == nil {
+			err = errors.Join(err, found.addNode(modules, true))
+		}
+	}
+	return slices.SortedFunc(maps.Keys(found), func(a, b protocol.InstalledPackage) int {
+		return cmp.Or(cmp.Compare(a.Manager, b.Manager), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version))
+	}), err
+}
+
+type inventory map[protocol.InstalledPackage]bool
+
+func (found inventory) add(manager, name, version string) {
+	if name != "" && version != "" && max(len(name), len(version)) <= maxPackageText && len(found) < maxPackages {
+		found[protocol.InstalledPackage{Manager: manager, Name: name, Version: version}] = true
+	}
+}
+
+// paragraphs yields the "key: value" lines between empty ones.
+func paragraphs(text string) func(func(map[string]string) bool) {
+	return func(yield func(map[string]string) bool) {
+		for paragraph := range strings.SplitSeq(text, "\n\n") {
+			fields := map[string]string{}
+			for line := range strings.Lines(paragraph) {
+				if key, value, ok := strings.Cut(line, ":"); ok {
+					fields[key] = strings.TrimSpace(value)
+				}
+			}
+			if !yield(fields) {
+				return
+			}
+		}
+	}
+}
+
+func (found inventory) addPython(folder *entry) {
+	for name, child := range folder.children {
+		if distribution, ok := strings.CutSuffix(name, ".dist-info"); ok {
+			name, version, _ := strings.Cut(distribution, "-")
+			found.add("pip", name, version)
+		} else {
+			found.addPython(child)
+		}
+	}
+}
+
+func (found inventory) addNode(modules *entry, scopes bool) error {
+	for name, module := range modules.children {
+		text, err := module.children["package.json"].start(256 << 10)
+		if err == nil && scopes && strings.HasPrefix(name, "@") {
+			err = found.addNode(module, false)
+		}
+		if err != nil || len(found) == maxPackages {
+			return err
+		}
+		var described struct{ Name, Version string }
+		if json.Unmarshal([]byte(text), &described) == nil {
+			found.add("npm", described.Name, described.Version)
+		}
+	}
+	return nil
+}

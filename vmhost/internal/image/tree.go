@@ -1,0 +1,191 @@
+package image
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strings"
+	"time"
+)
+
+// Limits on a [Tree]. They count all that its layers hold, even what a later one replaces.
+const (
+	MaxTreeBytes   = 8 << 30
+	maxTreeEntries = 1_000_000
+	maxTreeText    = 128 << 20 // of names, link targets and attributes, which are held in memory
+	maxPathBytes   = 4095
+	maxNameBytes   = 255
+	maxDepth       = 128
+	maxLinkHops    = 40
+)
+
+// Tree is a root file system that is being put together from untrusted layers.
+// It is an index in memory: no name, owner or mode in it ever reaches the host's file system.
+type Tree struct {
+	root  *entry
+	spool *os.File // the contents of the files that layers have brought
+	disk  *os.File // and of those that came from an image, or nil
+
+	layer                int // counts the calls to Apply
+	spooled              int64
+	bytes, entries, text int64
+}
+
+// inode is a file, which hard links give several entries.
+type inode struct {
+	kind         byte // as in a tar
+	linked       bool // it may have several
+	mode         uint16
+	uid, gid     uint32
+	major, minor uint32
+	modified     int64
+	target       string
+	attributes   map[string]string // extended ones
+	size, offset int64
+	content      io.ReaderAt
+}
+
+type entry struct {
+	*inode
+	children map[string]*entry
+	// The last layers that wrote it or anything below it, and that hid what earlier ones had put in it.
+	layer, cleared int
+}
+
+// NewTree returns an empty tree that keeps contents in a file in the folder scratch.
+func NewTree(scratch string) (*Tree, error) {
+	spool, err := os.CreateTemp(scratch, "spool-")
+	if err != nil {
+		return nil, err
+	}
+	return &Tree{root: &entry{inode: newFolder(), children: map[string]*entry{}}, spool: spool}, os.Remove(spool.Name())
+}
+
+func newFolder() *inode { return &inode{kind: tar.TypeDir, mode: 0o755, modified: time.Now().Unix()} }
+
+// Close frees the contents.
+func (t *Tree) Close() {
+	_, _ = t.spool.Close(), t.disk.Close() // neither is read again
+}
+
+// count refuses what would take the tree past its limits.
+func (t *Tree) count(entries, size int64, text int) error {
+	t.entries, t.bytes, t.text = t.entries+entries, t.bytes+min(size, MaxTreeBytes+1), t.text+int64(text)
+	switch {
+	case t.bytes > MaxTreeBytes:
+		return fmt.Errorf("the files of a template may have at most %d GiB", MaxTreeBytes>>30)
+	case t.entries > maxTreeEntries:
+		return fmt.Errorf("a template may have at most %d files and folders", maxTreeEntries)
+	case t.text > maxTreeText:
+		return fmt.Errorf("the names and attributes of a template's files may have at most %d MiB", maxTreeText>>20)
+	}
+	return nil
+}
+
+var errNotThere = errors.New("no such file or folder")
+
+// walk follows a path, and every symbolic link in it, without leaving the tree.
+// To write, it makes the folders that are missing, and must end at one.
+func (t *Tree) walk(name string, write bool) (*entry, error) {
+	type step struct {
+		*entry
+		length int // of its path
+	}
+	trail, hops := []step{{t.root, 0}}, 0
+	for name != "" {
+		var part string
+		part, name, _ = strings.Cut(name, "/")
+		here := trail[len(trail)-1]
+		next := here.children[part]
+		switch {
+		case part == "" || part == ".":
+			continue
+		case part == "..":
+			trail = trail[:max(1, len(trail)-1)]
+			continue
+		case next == nil && !write:
+			return nil, errNotThere
+		case next != nil && next.kind == tar.TypeSymlink:
+			if hops++; hops > maxLinkHops {
+				return nil, errors.New("too many levels of symbolic links")
+			}
+			if name = next.target + "/" + name; name[0] == '/' {
+				trail = trail[:1]
+			}
+			continue
+		case write && (len(trail) > maxDepth || here.length+1+len(part) > maxPathBytes):
+			return nil, fmt.Errorf("a path may be at most %d folders deep and have %d bytes", maxDepth, maxPathBytes)
+		case next == nil:
+			var err error
+			if next, err = t.put(here.entry, part, newFolder()); err != nil {
+				return nil, err
+			}
+		case write && next.kind != tar.TypeDir:
+			return nil, fmt.Errorf("%.80q is not a folder", part)
+		}
+		if write {
+			next.layer = t.layer
+		}
+		trail = append(trail, step{next, here.length + 1 + len(part)})
+	}
+	return trail[len(trail)-1].entry, nil
+}
+
+// put gives a file a name. A folder that replaces a folder keeps what is in it.
+func (t *Tree) put(folder *entry, name string, file *inode) (*entry, error) {
+	if len(name) > maxNameBytes {
+		return nil, fmt.Errorf("a name may have at most %d bytes", maxNameBytes)
+	}
+	if err := t.count(1, 0, len(name)); err != nil {
+		return nil, err
+	}
+	e := folder.children[name]
+	if e == nil || e.kind != tar.TypeDir || file.kind != tar.TypeDir {
+		e = &entry{}
+		if file.kind == tar.TypeDir {
+			e.children = map[string]*entry{}
+		}
+		folder.children[strings.Clone(name)] = e
+	}
+	e.inode, e.layer = file, t.layer
+	return e, nil
+}
+
+// Has reports whether a path leads to anything.
+func (t *Tree) Has(name string) bool {
+	_, err := t.walk(name, false)
+	return err == nil
+}
+
+// MakeFolder makes a folder, or gives the one that is there this owner and mode.
+func (t *Tree) MakeFolder(name string, mode uint16, uid, gid uint32) error {
+	folder, err := t.walk(path.Clean("/"+name), true)
+	if err != nil {
+		return fmt.Errorf("make the folder %.200q: %w", name, err)
+	}
+	folder.mode, folder.uid, folder.gid = mode, uid, gid
+	return nil
+}
+
+// Text returns the start of a file, or nothing if it is not a plain one.
+func (t *Tree) Text(name string) (string, error) {
+	const most = 32 << 20
+	e, err := t.walk(name, false)
+	if err != nil {
+		return "", nil // the path leads nowhere
+	}
+	return e.start(most)
+}
+
+func (e *entry) start(most int64) (string, error) {
+	if e == nil || e.kind != tar.TypeReg {
+		return "", nil
+	}
+	var text bytes.Buffer
+	_, err := text.ReadFrom(io.NewSectionReader(e.content, e.offset, min(e.size, most)))
+	return text.String(), err
+}

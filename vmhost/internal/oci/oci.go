@@ -1,0 +1,140 @@
+// Package oci reads container images from registries and from files. They are
+// untrusted: every size has a limit, and every layer is checked against its digest.
+package oci
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	// MaxBytes bounds all of an image's layers together, packed or not.
+	MaxBytes     = 10 << 30
+	maxLayers    = 256
+	maxJSONBytes = 4 << 20
+	maxWindow    = 128 << 20 // of zstd
+)
+
+var platform = v1.Platform{OS: "linux", Architecture: "amd64"}
+
+// Image is an image whose layers are yet to be read.
+type Image struct {
+	// Digest is that of its configuration, which is its id in Docker.
+	Digest        string
+	Env           map[string]string
+	User, Workdir string
+
+	layers []layer
+	left   int64 // of MaxBytes, unpacked
+}
+
+type layer struct {
+	open   func() (io.ReadCloser, error) // as it is stored
+	digest v1.Hash                       // once unpacked
+}
+
+func newImage(rawConfig []byte, blobs []func() (io.ReadCloser, error)) (*Image, error) {
+	var config v1.ConfigFile
+	if err := json.Unmarshal(rawConfig, &config); err != nil {
+		return nil, fmt.Errorf("the image's configuration cannot be read: %w", err)
+	}
+	switch {
+	case config.OS != platform.OS || config.Architecture != platform.Architecture:
+		return nil, fmt.Errorf("the image is for %.40q, and a guest is %s", config.OS+"/"+config.Architecture, platform.String())
+	case len(blobs) > maxLayers:
+		return nil, fmt.Errorf("the image has %d layers; the limit is %d", len(blobs), maxLayers)
+	case len(blobs) != len(config.RootFS.DiffIDs):
+		return nil, fmt.Errorf("the image has %d layers, and its configuration names %d", len(blobs), len(config.RootFS.DiffIDs))
+	}
+	img := &Image{
+		Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(rawConfig)), Env: map[string]string{},
+		User: config.Config.User, Workdir: config.Config.WorkingDir, left: MaxBytes,
+	}
+	for _, pair := range config.Config.Env {
+		if name, value, ok := strings.Cut(pair, "="); ok {
+			img.Env[name] = value
+		}
+	}
+	for i, open := range blobs {
+		img.layers = append(img.layers, layer{open, config.RootFS.DiffIDs[i]})
+	}
+	return img, nil
+}
+
+// Layers returns how many layers the image has.
+func (img *Image) Layers() int { return len(img.layers) }
+
+// ReadLayer gives apply a layer as a tar, counting from the lowest at zero.
+// If it fails, nothing that apply has read may be kept.
+func (img *Image) ReadLayer(ctx context.Context, n int, apply func(io.Reader) error) error {
+	stored, err := img.layers[n].open()
+	if err != nil {
+		return err
+	}
+	defer stored.Close()
+	plain, err := unpack(stored)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	hash := sha256.New()
+	layer := io.TeeReader(&bounded{ctx, plain, &img.left}, hash)
+	if err := apply(layer); err != nil {
+		return err
+	}
+	if _, err := io.Copy(io.Discard, layer); err != nil {
+		return err
+	}
+	if want := img.layers[n].digest; hex.EncodeToString(hash.Sum(nil)) != want.Hex {
+		return fmt.Errorf("it is damaged: its digest is not %s", want)
+	}
+	return nil
+}
+
+// unpack undoes gzip or zstd, and passes anything else through.
+func unpack(stored io.Reader) (io.ReadCloser, error) {
+	in := bufio.NewReaderSize(stored, 256<<10)
+	start, _ := in.Peek(4) // a failure comes again with the next read
+	switch {
+	case bytes.HasPrefix(start, []byte("\x1f\x8b")):
+		return gzip.NewReader(in)
+	case bytes.HasPrefix(start, []byte("\x28\xb5\x2f\xfd")):
+		decoder, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
+		if err != nil {
+			return nil, err
+		}
+		return decoder.IOReadCloser(), nil
+	}
+	return io.NopCloser(in), nil
+}
+
+var errTooLarge = fmt.Errorf("an image may have at most %d GiB", MaxBytes>>30)
+
+// bounded fails once its context has ended, or more than left has been read.
+type bounded struct {
+	ctx  context.Context
+	from io.Reader
+	left *int64
+}
+
+func (b *bounded) Read(p []byte) (int, error) {
+	if err := context.Cause(b.ctx); err != nil {
+		return 0, err
+	}
+	n, err := b.from.Read(p)
+	if *b.left -= int64(n); *b.left < 0 {
+		return 0, errTooLarge
+	}
+	return n, err
+}

@@ -1,0 +1,172 @@
+//go:build linux
+
+package template
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+)
+
+// Owner is the tenant whose templates are meant, or Shared.
+type Owner string
+
+// Shared owns the templates that every tenant may use.
+const Shared Owner = ""
+
+func (o Owner) prefix() string {
+	if o == Shared {
+		return shelfPrefix
+	}
+	return "tenants/" + string(o) + "/" + shelfPrefix
+}
+
+// key ends in "record", so collection keeps the manifests that the catalogue names.
+func (o Owner) key() string { return o.prefix() + "record" }
+
+const (
+	catalogueFormat = 1
+	maxVersions     = 256  // of all of an owner's templates together
+	maxDeletedNames = 1024 // whose last version is remembered
+)
+
+// catalogue is all of one owner's templates. As one object, it costs a create one
+// read, and lets a base be added only to a version that still exists.
+type catalogue struct {
+	Format    int                `json:"format"`
+	Templates map[string]*series `json:"templates"`
+}
+
+// series is the versions of one name. It outlives them, so that no number means two things.
+type series struct {
+	Last      int        `json:"last"`
+	ChangedAt time.Time  `json:"changed_at"`
+	Versions  []*edition `json:"versions"` // oldest first
+}
+
+type edition struct {
+	Number    int       `json:"number"`
+	CreatedAt time.Time `json:"created_at"`
+	Image     Set       `json:"image"`
+	// About is a manifest of no files, whose description is a [protocol.TemplateContents].
+	About snapshot.Ref `json:"about"`
+	Bases []storedBase `json:"bases"` // oldest first
+}
+
+type storedBase struct {
+	Family string `json:"family"`
+	Shape  Shape  `json:"shape"`
+	Set
+}
+
+// versions returns those of a name, oldest first.
+func (c *catalogue) versions(name string) []*edition {
+	if s := c.Templates[name]; s != nil {
+		return s.Versions
+	}
+	return nil
+}
+
+// edition returns a version, the latest for zero, or nil.
+func (c *catalogue) edition(name string, number int) *edition {
+	for _, e := range slices.Backward(c.versions(name)) {
+		if number == 0 || e.Number == number {
+			return e
+		}
+	}
+	return nil
+}
+
+func (c *catalogue) checkRoom() error {
+	count := 0
+	for _, s := range c.Templates {
+		count += len(s.Versions)
+	}
+	if count >= maxVersions {
+		return protocol.ErrLimitExceeded.Errorf("there are already %d versions of templates; delete some", maxVersions)
+	}
+	return nil
+}
+
+// forgetOldNames bounds the series that have no versions left.
+func (c *catalogue) forgetOldNames() {
+	deleted := slices.DeleteFunc(slices.Collect(maps.Keys(c.Templates)), func(name string) bool { return len(c.versions(name)) > 0 })
+	slices.SortFunc(deleted, func(a, b string) int { return c.Templates[b].ChangedAt.Compare(c.Templates[a].ChangedAt) })
+	for _, name := range deleted[min(len(deleted), maxDeletedNames):] {
+		delete(c.Templates, name)
+	}
+}
+
+func (e *edition) base(family string, shape Shape) (Set, bool) {
+	i := slices.IndexFunc(e.Bases, func(b storedBase) bool { return b.Family == family && b.Shape == shape })
+	if i < 0 {
+		return Set{}, false
+	}
+	return e.Bases[i].Set, true
+}
+
+// addBase makes room by dropping the oldest base of another platform or release. Its sessions keep it alive.
+func (e *edition) addBase(base storedBase) error {
+	if len(e.Bases) >= maxShapes {
+		i := slices.IndexFunc(e.Bases, func(b storedBase) bool { return b.Family != base.Family })
+		if i < 0 {
+			return errTooManyShapes
+		}
+		e.Bases = slices.Delete(e.Bases, i, i+1)
+	}
+	e.Bases = append(e.Bases, base)
+	return nil
+}
+
+func (l *Library) read(ctx context.Context, owner Owner) (*catalogue, bucket.ETag, error) {
+	data, tag, err := l.shelf.bucket.Get(ctx, owner.key())
+	if errors.Is(err, bucket.ErrNotFound) {
+		return &catalogue{Format: catalogueFormat, Templates: map[string]*series{}}, "", nil
+	} else if err != nil {
+		return nil, "", err
+	}
+	var c catalogue
+	if json.Unmarshal(data, &c) != nil || !c.wellFormed() {
+		return nil, "", protocol.ErrSnapshotDamaged.Errorf("%s is not a catalogue of templates in format %d, and is left in place", owner.key(), catalogueFormat)
+	}
+	return &c, tag, nil
+}
+
+// wellFormed also keeps a digest from leading out of the cache.
+func (c *catalogue) wellFormed() bool {
+	for _, s := range c.Templates {
+		if s == nil || slices.ContainsFunc(s.Versions, func(e *edition) bool {
+			return e == nil || !protocol.ValidName(e.Image.Digest) || slices.ContainsFunc(e.Bases, func(b storedBase) bool { return !protocol.ValidName(b.Digest) })
+		}) {
+			return false
+		}
+	}
+	return c.Format == catalogueFormat && c.Templates != nil
+}
+
+// update applies change to the catalogue as it is, again if someone else writes first.
+func (l *Library) update(ctx context.Context, owner Owner, change func(*catalogue) error) error {
+	for {
+		c, tag, err := l.read(ctx, owner)
+		if err != nil {
+			return err
+		}
+		if err := change(c); err != nil {
+			return err
+		}
+		data, err := json.Marshal(c)
+		if err != nil {
+			return err
+		}
+		if _, err = l.shelf.bucket.Swap(ctx, owner.key(), tag, data); !errors.Is(err, bucket.ErrConflict) || ctx.Err() != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,163 @@
+//go:build linux
+
+package template
+
+import (
+	"context"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/image"
+)
+
+// Version is one version of a template, as the bucket had it when it was found.
+type Version struct {
+	Owner Owner
+	Name  string
+	// Number is zero for the built-in template.
+	Number int
+
+	stored  *edition
+	numbers []int // of all its versions
+}
+
+func (c *catalogue) version(owner Owner, name string, e *edition) Version {
+	v := Version{Owner: owner, Name: name, Number: e.Number, stored: e}
+	for _, other := range c.versions(name) {
+		v.numbers = append(v.numbers, other.Number)
+	}
+	return v
+}
+
+func (v Version) summary() protocol.Template {
+	return protocol.Template{Name: v.Name, Version: v.Number, Versions: v.numbers, Shared: v.Owner == Shared, CreatedAt: v.stored.CreatedAt}
+}
+
+// owners returns whose templates an owner may use. The first to have a name wins.
+func (o Owner) owners() []Owner { return slices.Compact([]Owner{o, Shared}) }
+
+// Find returns a version, or the latest for zero, of the owner's template or else of the shared one.
+func (l *Library) Find(ctx context.Context, owner Owner, name string, number int) (Version, error) {
+	if name == Default {
+		if number != 0 {
+			return Version{}, protocol.ErrTemplateNotFound.Errorf("the template %q has no versions", Default)
+		}
+		set, err := l.defaultImage(ctx)
+		return Version{Name: Default, stored: &edition{Image: set}}, err
+	}
+	for _, owner := range owner.owners() {
+		c, _, err := l.read(ctx, owner)
+		if err != nil {
+			return Version{}, err
+		}
+		if e := c.edition(name, number); e != nil {
+			return c.version(owner, name, e), nil
+		} else if latest := c.edition(name, 0); latest != nil {
+			return Version{}, protocol.ErrTemplateNotFound.Errorf("template %q has no version %d; its latest is %d", name, number, latest.Number)
+		}
+	}
+	return Version{}, protocol.ErrTemplateNotFound.Errorf("there is no template %.80q", name)
+}
+
+// List returns the latest version of each template that the owner may use, by name. A
+// shared one follows the owner's own of the same name, which hides it.
+func (l *Library) List(ctx context.Context, owner Owner) ([]protocol.Template, error) {
+	byName := map[string][]protocol.Template{Default: {{Name: Default, Shared: true}}}
+	for _, owner := range owner.owners() {
+		c, _, err := l.read(ctx, owner)
+		if err != nil {
+			return nil, err
+		}
+		for name := range c.Templates {
+			if e := c.edition(name, 0); e != nil {
+				byName[name] = append(byName[name], c.version(owner, name, e).summary())
+			}
+		}
+	}
+	var list []protocol.Template
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		list = append(list, byName[name]...)
+	}
+	return list, nil
+}
+
+// Describe returns a version with its contents.
+func (l *Library) Describe(ctx context.Context, v Version) (protocol.Template, error) {
+	described := v.summary()
+	if v.Name == Default {
+		return described, l.describeDefault(ctx, v, &described.TemplateContents)
+	}
+	vault, err := l.shelf.vault(ctx, string(v.Owner), v.Owner.prefix())
+	if err != nil {
+		return described, err
+	}
+	about, err := vault.Load(ctx, v.stored.About)
+	if err == nil {
+		err = about.ReadMeta(&described.TemplateContents)
+	}
+	return described, err
+}
+
+func (l *Library) describeDefault(ctx context.Context, v Version, into *protocol.TemplateContents) error {
+	img, release, err := l.Files(ctx, v)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if *into, err = Contents(img); err != nil {
+		return err
+	}
+	info, err := img.Info()
+	for _, name := range slices.Sorted(maps.Keys(info.Packages)) {
+		into.Packages = append(into.Packages, protocol.InstalledPackage{Manager: "apt", Name: name, Version: info.Packages[name]})
+	}
+	return err
+}
+
+// Contents returns what an image says of itself: not how it was made, nor its packages.
+func Contents(img image.Image) (protocol.TemplateContents, error) {
+	info, err := img.Info()
+	if err != nil {
+		return protocol.TemplateContents{}, err
+	}
+	root, err := os.Stat(img.Root())
+	if err != nil {
+		return protocol.TemplateContents{}, err
+	}
+	defaults := info.InForce()
+	return protocol.TemplateContents{
+		Kernel: info.Kernel, Bytes: root.Size(),
+		Env: defaults.Env, User: defaults.User, Workdir: defaults.Workdir, Start: info.Start,
+	}, nil
+}
+
+// Files returns a version's image, which stays on this host's disk until release is called.
+func (l *Library) Files(ctx context.Context, v Version) (_ image.Image, release func(), err error) {
+	dir, release, err := l.shelf.fetch(ctx, string(v.Owner), v.stored.Image)
+	return image.Image{Dir: dir}, release, err
+}
+
+// Delete removes a version of the owner's own template, or all for zero. Sessions that were made of it go on working.
+func (l *Library) Delete(ctx context.Context, owner Owner, name string, number int) error {
+	if name == Default {
+		return errBuiltIn
+	}
+	return l.update(ctx, owner, func(c *catalogue) error {
+		if c.edition(name, number) == nil {
+			whose := "the tenant has no template of its own"
+			if owner == Shared {
+				whose = "there is no shared template"
+			}
+			return protocol.ErrTemplateNotFound.Errorf("%s named %.80q, or not in that version", whose, name)
+		}
+		s := c.Templates[name]
+		s.Versions, s.ChangedAt = slices.DeleteFunc(s.Versions, func(e *edition) bool { return number == 0 || e.Number == number }), time.Now().UTC()
+		c.forgetOldNames()
+		return nil
+	})
+}
+
+var errBuiltIn = protocol.ErrInvalidRequest.Errorf("the template %q is built in, and cannot be replaced or deleted; derive one of another name from it", Default)
