@@ -104,7 +104,7 @@ func (x *exchange) findDeb(a archive, suite, file, architecture string) (deb, er
 	return deb{}, missing("%s does not list %s", suite, file)
 }
 
-// searchList looks in a table that is made once from each Packages file, and is a tenth of its size.
+// searchList looks in a table that is made once from each Packages file, and is a fifth of its size.
 func (x *exchange) searchList(a archive, list wanted, file string) (found deb, listed bool, err error) {
 	cache := x.cache
 	table, err := cache.store.get(keyOf(list.key(a.upstream), "table"), forever, func(ctx context.Context, table *download) error {

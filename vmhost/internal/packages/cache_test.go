@@ -117,7 +117,7 @@ func TestASessionsBytesAreCapped(t *testing.T) {
 	g := newGuest(t, cache, Options{Limit: 1 << 20, Used: 1<<20 - 10})
 	small := m.publish("small", "123456")
 	g.want(403, "limit of 1 MiB", m.publish("large", "12345678901"))
-	g.recorded("pypi large 1.0 refused " + m.URL + "/simple")
+	g.recorded("pypi large 1.0 refused")
 	g.want(200, "123456", small)
 	g.want(403, "limit of 1 MiB", small)
 

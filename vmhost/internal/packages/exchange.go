@@ -98,6 +98,9 @@ func (x *exchange) finish(err error) {
 		x.cache.log.Error("the package cache failed", "error", err)
 		d = failed("the host's package cache failed; the server's log has the cause")
 	}
+	if d.result == protocol.ResultRefused && !x.begun {
+		x.event.Source = "" // at most that of an index
+	}
 	if d.result != "" {
 		x.record(d.result, d.words)
 	}

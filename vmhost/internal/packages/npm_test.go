@@ -4,6 +4,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -60,7 +64,7 @@ func TestRefusedVersionsLeaveThePackument(t *testing.T) {
 		t.Errorf("got %v and %v", versions, got.Tags)
 	}
 	g.want(403, "is denied", npmPackage+"/-/a-2.0.0.tgz")
-	g.recorded("npm @scope/a 2.0.0 refused " + m.URL + "/npm")
+	g.recorded("npm @scope/a 2.0.0 refused")
 	g.want(403, "is denied", npmPackage+"/2.0.0")
 	m.put("/npm/blobs/1.2.0", "tampered")
 	g.want(424, "sha512", npmPackage+"/-/a-1.2.0.tgz")
@@ -78,4 +82,35 @@ func TestRequiredHashesComeFromALockfileOrAPin(t *testing.T) {
 	g.want(200, `"latest":"1.0.0"`, npmPackage)
 	g.want(200, "1.0.0", npmPackage+"/-/a-1.0.0.tgz")
 	g.want(403, "does not match", npmPackage+"/-/a-2.0.0.tgz")
+}
+
+// This is the host's npm, since one in an emulated guest takes far longer to start.
+func TestNPMShowsTheReason(t *testing.T) {
+	program, err := exec.LookPath("npm")
+	if err != nil {
+		t.Skip("npm is not installed")
+	}
+	m := newMirror(t)
+	m.publishToNPM(m.URL+"/npm", "1.0.0", "2.0.0")
+	m.put("/npm/blobs/1.0.0", "tampered")
+	counter := newCache(t, m.config()).Open(Options{Policy: protocol.Packages{Mode: "allowed", Deny: []string{"banned", "@scope/a>=2"}}})
+	registry := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Host = npmHost
+		counter.ServeHTTP(w, r)
+	}))
+	defer registry.Close()
+	for asked, want := range map[string]string{
+		"banned":         "Berth: banned is denied by 'banned'",
+		"@scope/a@2.0.0": "Berth: @scope/a 2.0.0 is denied by '@scope/a>=2'",
+		"@scope/a":       "Berth: @scope/a 1.0.0 does not match the registry's sha512 hash",
+	} {
+		// With the registry for a proxy too, nothing can leave loopback.
+		cmd := exec.Command(program, "install", asked, "--registry", registry.URL, "--replace-registry-host=always",
+			"--https-proxy", registry.URL, "--noproxy=127.0.0.1", "--no-update-notifier", "--prefix=.")
+		cmd.Dir = t.TempDir()
+		cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir()}
+		if output, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(output), want) {
+			t.Errorf("npm install %s: %v: %s", asked, err, output)
+		}
+	}
 }

@@ -1,0 +1,85 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
+)
+
+// wantPackageOutput runs a command, and looks for each text in all that it printed.
+func wantPackageOutput(t *testing.T, b box, command string, succeeds bool, texts ...string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 4*patience) // npm alone takes a good part of the usual
+	defer cancel()
+	result, err := b.client.Run(ctx, b.id, protocol.ProcessRequest{Command: command}, client.WaitOptions{})
+	must(t, err)
+	output := result.Stdout + result.Stderr
+	t.Logf("%s\n%s", command, output)
+	if result.ExitCode == nil || (*result.ExitCode == 0) != succeeds {
+		t.Fatalf("it ended as %s, and its success should have been %v", result.Status, succeeds)
+	}
+	for _, text := range texts {
+		if !strings.Contains(output, text) {
+			t.Errorf("it did not print %q", text)
+		}
+	}
+}
+
+func awaitPackageEvents(t *testing.T, b box, want ...string) {
+	t.Helper()
+	var got []string
+	defer func() { t.Logf("the trail has %q", got) }()
+	eventually(t, fmt.Sprintf("the trail has %q", want), func() bool {
+		events, err := b.client.Audit(bounded(t), b.id, client.AuditOptions{Kinds: []protocol.AuditKind{protocol.AuditPackage}})
+		must(t, err)
+		got = nil
+		for _, e := range events {
+			got = append(got, strings.Join(strings.Fields(fmt.Sprintln(e.Registry, e.Name, e.Version, e.Result, e.Source)), " "))
+		}
+		return !slices.ContainsFunc(want, func(event string) bool { return !slices.Contains(got, event) })
+	})
+}
+
+// Each start of pip or npm costs seconds under emulation, so the finer rules are tested beside the cache.
+func TestPackages(t *testing.T) {
+	mirror := packageMirror(t)
+	u := startUp(t, t.TempDir(), "BERTH_PACKAGES_PYPI_URL="+mirror+"/simple", "BERTH_PACKAGES_NPM_URL="+mirror+"/npm",
+		"BERTH_PACKAGES_APT_URL="+mirror, "BERTH_PACKAGES_DENY=banned")
+	b := u.newBox(t, protocol.CreateRequest{Packages: &protocol.Packages{Deny: []string{"tool>=2"}}})
+	const banned = "Berth: banned is denied by 'banned' in the operator's packages.deny"
+	const tooNew = "Berth: tool 2.0.0 is denied by 'tool>=2' in the session's packages.deny"
+
+	t.Run("pip", func(t *testing.T) {
+		wantPackageOutput(t, b, `pip install tool && echo "ran $(tool-pypi)"`, true, "ran 1.0.0")
+		// One interpreter runs pip three times.
+		wantPackageOutput(t, b, `python3 -c 'from pip._internal.cli.main import main
+exit(all([main(["install", name]) for name in ("banned", "tool==2.0.0", "tampered")]))'`, false,
+			banned, "403 Client Error: "+tooNew, "does not match the registry's sha256 hash")
+		awaitPackageEvents(t, b, "pypi tool 1.0.0 allowed "+mirror+"/simple", "pypi banned refused", "pypi tool 2.0.0 refused", "pypi tampered 1.0.0 failed "+mirror+"/simple")
+	})
+	t.Run("npm", func(t *testing.T) {
+		wantPackageOutput(t, b, `npm install -g tool && echo "ran $(tool-npm)"`, true, "ran 1.0.0")
+		// Optional packages let one run both succeed and meet refusals.
+		wantPackageOutput(t, b, `echo '{"dependencies": {"tool": "*"}, "optionalDependencies": {"banned": "*", "tampered": "*"}}' >package.json &&
+			npm install && cat package-lock.json && echo installed: $(ls node_modules).`, true,
+			`"resolved": "https://registry.npmjs.org/tool/-/tool-1.0.0.tgz"`, "installed: tool.")
+		awaitPackageEvents(t, b, "npm tool 1.0.0 allowed "+mirror+"/npm", "npm tool 1.0.0 allowed cache", "npm banned refused", "npm tampered 1.0.0 failed "+mirror+"/npm")
+	})
+	t.Run("apt", func(t *testing.T) {
+		b.want(t, `sudo sed -i 's/^Signed-By:.*/Trusted: yes/' /etc/apt/sources.list.d/debian.sources`, "") // the mirror has no key
+		wantPackageOutput(t, b, `sudo apt install tool && echo "ran $(tool-apt)"`, true, "ran 1.0.0")
+		wantPackageOutput(t, b, `apt-get download banned tampered tool`, false, banned, "Berth: tampered 1.0.0 does not match the registry's sha256 hash")
+		awaitPackageEvents(t, b, "apt tool 1.0.0 allowed "+mirror, "apt tool 1.0.0 allowed cache", "apt banned 1.0.0 refused", "apt tampered 1.0.0 failed "+mirror)
+	})
+	t.Run("offline", func(t *testing.T) {
+		offline := u.newBox(t, protocol.CreateRequest{Packages: &protocol.Packages{Mode: protocol.PackagesOffline}})
+		for _, command := range []string{"pip install tool", "sudo apt-get update --error-on=any"} {
+			wantPackageOutput(t, offline, command, false, "packages are offline in this session")
+		}
+	})
+}
