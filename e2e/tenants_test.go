@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
 )
 
 func TestTenantQuotasCeilingsAndDeletion(t *testing.T) {
@@ -76,18 +77,20 @@ func TestTenantQuotasCeilingsAndDeletion(t *testing.T) {
 
 	machines := u.machines()
 	operator.cli(t, "tenant", "rm", "acme", "--yes")
-	var err error
-	for err == nil {
-		_, err = terminal.attachment.Next(bounded(t))
-	}
-	wantCode(t, err, protocol.ErrSessionDeleted, "")
+	var status client.Status
+	eventually(t, "the socket is closed", func() bool {
+		status, _ = terminal.socket.Status()
+		return status.Err != nil
+	})
+	wantCode(t, status.Err, protocol.ErrSessionDeleted, "")
 	wantCode(t, failure(first.client.Session(bounded(t), before.id)), protocol.ErrTenantDeleted, "acme")
 	if len(machines) != 2 || slices.ContainsFunc(machines, alive) {
 		t.Errorf("of the machines %v, some outlived their tenant", machines)
 	}
 	bucket := filepath.Join(u.data, "bucket")
 	_, keyErr := os.Stat(filepath.Join(bucket, "keys", "tenants", "acme"))
-	if left := bytesBelow(t, filepath.Join(bucket, "tenants", "acme")); left > 0 || keyErr == nil {
-		t.Errorf("%d bytes of the tenant's are left, and its key: %v", left, keyErr)
+	if left := bytesBelow(t, filepath.Join(bucket, "tenants", "acme", "sessions")); left > 0 || keyErr == nil {
+		t.Errorf("%d bytes of the tenant's sessions are left, and its key: %v", left, keyErr)
 	}
+	eventually(t, "its last audit events are gone too", func() bool { return bytesBelow(t, filepath.Join(bucket, "tenants", "acme")) == 0 })
 }

@@ -66,6 +66,15 @@ func (c cgroup) cpu() time.Duration {
 	return time.Duration(c.number("cpu.stat", "usage_usec ")) * time.Microsecond
 }
 
+// shedCache drops most of a large cache of files that were used only once. They are
+// on a disk, and a snapshot would otherwise hold them a second time as memory.
+func (c cgroup) shedCache() {
+	const large, kept = 32 << 20, 8 << 20
+	if cached := c.number("memory.stat", "inactive_file "); cached > large {
+		_ = c.write("memory.reclaim", strconv.FormatInt(cached-kept, 10)) // it fails if it got less
+	}
+}
+
 // kill ends every member, however it has forked or detached.
 func (c cgroup) kill() {
 	_ = c.write("cgroup.kill", "1") // fails only once the group is gone

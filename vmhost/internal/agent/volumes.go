@@ -105,6 +105,7 @@ func adopt(root *os.File, user account) error {
 // one: freezing it empties the journal, and keeps it empty until it is thawed.
 func flush() (err error) {
 	unix.Sync()
+	workload.shedCache()
 	volumes.Lock()
 	defer volumes.Unlock()
 	thawVolumes()

@@ -125,7 +125,8 @@ func (all secrets) check(now time.Time, ceiling []string) error {
 		}
 		brokers[host] = name
 		if _, err := egress.Check([]string{host}, ceiling); err != nil {
-			return err
+			problem := protocol.AsProblem(err)
+			return problem.Code.Errorf("the host of secret %s: %s", name, strings.TrimPrefix(problem.Detail, "network.allow: "))
 		}
 	}
 	return nil

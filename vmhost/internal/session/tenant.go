@@ -101,7 +101,11 @@ func (h *Host) DeleteTenant(ctx context.Context, name string) error {
 		return err
 	}
 	h.Log.Info("deleting a tenant", "tenant", name)
-	return h.erase(ctx, name)
+	// Hosts store their last audit events a moment after the sessions have ended.
+	if err := cmp.Or(h.erase(ctx, name), sleep(ctx, 2*time.Second)); err != nil {
+		return err
+	}
+	return h.Tenants.Erase(ctx, name)
 }
 
 func (h *Host) erase(ctx context.Context, name string) error {
