@@ -3,7 +3,6 @@
 package tenant
 
 import (
-	"cmp"
 	"context"
 	"path"
 	"time"
@@ -50,7 +49,12 @@ func (s *Store) Erasing(ctx context.Context) (tenants []protocol.Tenant, err err
 // Erase deletes all that a condemned tenant stored, and its key. No host may have a machine of the tenant's.
 func (s *Store) Erase(ctx context.Context, name string) error {
 	records := record.Store{Bucket: s.bucket}
-	return cmp.Or(records.Clear(ctx, "tenants/"+name+"/"), records.Clear(ctx, "lists/"+name+"/"), s.bucket.Delete(ctx, keyPrefix+name))
+	for _, folder := range []string{"tenants/", "lists/", "collection/"} {
+		if err := records.Clear(ctx, folder+name+"/"); err != nil {
+			return err
+		}
+	}
+	return s.bucket.Delete(ctx, keyPrefix+name)
 }
 
 // Forget takes an erased tenant off the list, once no late write can come.
