@@ -64,6 +64,11 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 		protocol.CreateRequest{}, protocol.UpdateRequest{}, protocol.SessionList{}, protocol.TokenRequest{}, protocol.Token{},
 		protocol.Size{}, protocol.Watch{}, protocol.ProcessRequest{}, protocol.Process{}, protocol.Result{}, protocol.ProcessList{},
 		protocol.OutputEvent{}, protocol.SignalRequest{}, protocol.FileInfo{}, protocol.FileList{}, protocol.FileChange{},
+		protocol.Network{}, protocol.Refusal{}, protocol.Packages{}, protocol.Secret{}, protocol.SecretInfo{}, protocol.Mount{},
+		protocol.Startup{}, protocol.Step{}, protocol.Usage{}, protocol.PreviewRequest{}, protocol.Preview{},
+		protocol.ForkRequest{}, protocol.SnapshotRequest{}, protocol.Snapshot{}, protocol.SnapshotList{}, protocol.RollbackRequest{},
+		protocol.VolumeRequest{}, protocol.Volume{}, protocol.VolumeList{}, protocol.AuditEvent{}, protocol.AuditList{},
+		protocol.Quotas{}, protocol.Defaults{}, protocol.TenantSettings{}, protocol.Tenant{}, protocol.TenantList{},
 	} {
 		goType := reflect.TypeOf(value)
 		name := goType.Name()
@@ -77,6 +82,9 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 					always = append(always, key)
 				}
 			}
+		}
+		if name == "Packages" {
+			always = nil // its mode is always written, but a request may leave it out
 		}
 		schema := schemas[name].Value
 		compareWithSpec(t, "fields of "+name, all, slices.Collect(maps.Keys(schema.Properties)))
@@ -103,6 +111,8 @@ func TestSpecHasEveryCodeAndConstant(t *testing.T) {
 		{"process.go", "Status", "Process", "status"},
 		{"process.go", "Stream", "OutputEvent", "stream"},
 		{"file.go", "FileType", "FileInfo", "type"},
+		{"session.go", "OnCrash", "Session", "on_crash"},
+		{"audit.go", "AuditKind", "AuditEvent", "kind"},
 	} {
 		// A program cannot list a type's constants, so they are read from their source.
 		source, err := os.ReadFile("../protocol/" + c.file)
@@ -110,7 +120,7 @@ func TestSpecHasEveryCodeAndConstant(t *testing.T) {
 			t.Fatal(err)
 		}
 		var declared, described []string
-		for _, match := range regexp.MustCompile(`\s`+c.goType+` += "(\w+)"`).FindAllSubmatch(source, -1) {
+		for _, match := range regexp.MustCompile(`\s`+c.goType+` += "([\w.]+)"`).FindAllSubmatch(source, -1) {
 			declared = append(declared, string(match[1]))
 		}
 		for _, value := range schemas[c.schema].Value.Properties[c.field].Value.Enum {

@@ -32,10 +32,8 @@ paths:
       operationId: createSession
       summary: Create a session, and return it once it can run a command
       parameters:
-        - name: Idempotency-Key
-          in: header
-          description: A key that was used before returns the session that it made.
-          schema: {type: string, maxLength: 256}
+        - $ref: "#/components/parameters/IdempotencyKey"
+        - $ref: "#/components/parameters/Queue"
       requestBody:
         content:
           application/json:
@@ -54,7 +52,7 @@ paths:
       summary: List sessions, newest first
       description: Any parameter `metadata.KEY=VALUE` keeps only the sessions with that entry.
       parameters:
-        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 200, default: 50}}
+        - $ref: "#/components/parameters/Limit"
         - {name: state, in: query, schema: {type: string, enum: [running, pausing, paused, resuming, crashed]}}
         - $ref: "#/components/parameters/Cursor"
       responses:
@@ -75,7 +73,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     patch:
       operationId: updateSession
-      summary: Change timeouts, ttl or metadata
+      summary: Change a session's settings without waking it
       requestBody:
         content:
           application/json:
@@ -106,8 +104,23 @@ paths:
     post:
       operationId: resumeSession
       summary: Wake a paused session, or restore a crashed one in a new generation
+      parameters:
+        - $ref: "#/components/parameters/Queue"
       responses:
         "200": {$ref: "#/components/responses/Session"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/usage:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    get:
+      operationId: getUsage
+      summary: Read what a session has used since it was created
+      responses:
+        "200":
+          description: The totals.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Usage"}
         default: {$ref: "#/components/responses/Problem"}
   /v1/sessions/{id}/tokens:
     parameters:
@@ -128,7 +141,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     delete:
       operationId: revokeTokens
-      summary: Revoke every token minted for the session so far
+      summary: Revoke every token and preview link made for the session so far
       responses:
         "204": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Problem"}
@@ -436,6 +449,355 @@ paths:
         "204": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/sessions/{id}/previews:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    post:
+      operationId: createPreview
+      summary: Make a link to one port, without waking the session
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/PreviewRequest"}
+      responses:
+        "201":
+          description: The link.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Preview"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/ports/{port}:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+      - {name: port, in: path, required: true, schema: {$ref: "#/components/schemas/Port"}}
+    get:
+      operationId: openPort
+      summary: Open a WebSocket that is one TCP connection to the guest
+      description: The subprotocol berth.port may be offered. An empty binary message is a half close, and an empty text message a heartbeat.
+      responses:
+        "101": {$ref: "#/components/responses/Socket"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/sessions/{id}/fork:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    post:
+      operationId: forkSession
+      summary: Make a session that goes on from this instant
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+        - $ref: "#/components/parameters/Queue"
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ForkRequest"}
+      responses:
+        "201":
+          description: The fork. One for which there is no room is paused.
+          headers:
+            Location: {required: true, schema: {type: string}}
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Session"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/forks:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    post:
+      operationId: forkSessions
+      summary: Make several forks of one instant
+      description: If it fails part of the way, the forks so far stay. Repeat it with the same key for the rest.
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+        - $ref: "#/components/parameters/Queue"
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ForkRequest"}
+      responses:
+        "201":
+          description: All the forks.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/SessionList"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/snapshots:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    post:
+      operationId: createSnapshot
+      summary: Keep this instant under a name
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/SnapshotRequest"}
+      responses:
+        "201": {$ref: "#/components/responses/Snapshot"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/rollback:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    post:
+      operationId: rollbackSession
+      summary: Take a session back to one of its own snapshots, in a new generation
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/RollbackRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/Session"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/rescue:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    post:
+      operationId: rescueSession
+      summary: Boot the stored disk of a paused or crashed session, without its memory
+      responses:
+        "200": {$ref: "#/components/responses/Session"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/snapshots:
+    get:
+      operationId: listSnapshots
+      summary: List snapshots in order of name
+      parameters:
+        - {name: session, in: query, description: Only those taken of this session., schema: {$ref: "#/components/schemas/Name"}}
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: One page. It may be short or empty and still not be the last.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/SnapshotList"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/snapshots/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+    get:
+      operationId: getSnapshot
+      summary: Read a snapshot
+      responses:
+        "200": {$ref: "#/components/responses/Snapshot"}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: deleteSnapshot
+      summary: Delete a snapshot. Sessions that came from it go on working
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/volumes:
+    post:
+      operationId: createVolume
+      summary: Make an empty volume
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/VolumeRequest"}
+      responses:
+        "201": {$ref: "#/components/responses/NewVolume"}
+        default: {$ref: "#/components/responses/Problem"}
+    get:
+      operationId: listVolumes
+      summary: List the volumes that the caller may see, in order of name
+      responses:
+        "200":
+          description: All of them.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/VolumeList"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/volumes/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+    put:
+      operationId: createVolumeFromArchive
+      summary: Make a volume from a tar or a tar.gz
+      parameters:
+        - {name: size_mib, in: query, schema: {$ref: "#/components/schemas/VolumeSize"}}
+        - {name: shared, in: query, schema: {type: boolean}}
+      requestBody:
+        required: true
+        content:
+          application/x-tar:
+            schema: {$ref: "#/components/schemas/Bytes"}
+          application/gzip:
+            schema: {$ref: "#/components/schemas/Bytes"}
+      responses:
+        "201": {$ref: "#/components/responses/NewVolume"}
+        default: {$ref: "#/components/responses/Problem"}
+    get:
+      operationId: getVolume
+      summary: Read a volume
+      responses:
+        "200":
+          description: The volume.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Volume"}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: deleteVolume
+      summary: Delete a volume. Sessions that have it read-only keep what they see
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/templates:
+    get:
+      operationId: listTemplates
+      summary: List the latest version of each template, without its contents
+      parameters:
+        - $ref: "#/components/parameters/Shared"
+      responses:
+        "200":
+          description: All of them, in order of name.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/TemplateList"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/templates/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+      - $ref: "#/components/parameters/Shared"
+    get:
+      operationId: getTemplate
+      summary: Read a version, by default the latest, with its contents
+      parameters:
+        - $ref: "#/components/parameters/Version"
+      responses:
+        "200":
+          description: The version.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Template"}
+        default: {$ref: "#/components/responses/Problem"}
+    put:
+      operationId: buildTemplate
+      summary: Build the next version of a name
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/BuildRequest"}
+          multipart/form-data:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                recipe: {$ref: "#/components/schemas/BuildRequest"}
+                image: {type: string, format: binary, description: A tar of an OCI layout or from docker save.}
+                kernel: {type: string, format: binary, description: A bzImage or a vmlinux.}
+      responses:
+        "200": {$ref: "#/components/responses/Build"}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: deleteTemplate
+      summary: Delete a version, by default all. Its sessions go on working
+      parameters:
+        - $ref: "#/components/parameters/Version"
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/templates/{name}/rebuild:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+      - $ref: "#/components/parameters/Shared"
+    post:
+      operationId: rebuildTemplate
+      summary: Build the next version from the recipe of the latest, with security updates
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/RebuildRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/Build"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/sessions/{id}/audit:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    get:
+      operationId: listAudit
+      summary: Read a session's audit trail, oldest first, also after it is deleted
+      parameters:
+        - $ref: "#/components/parameters/Kind"
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - {name: cursor, in: query, description: "A next_cursor, or the id of an event.", schema: {type: string}}
+      responses:
+        "200":
+          description: One page. It may be short or empty and still not be the last.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/AuditList"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/events:
+    get:
+      operationId: followAudit
+      summary: Follow the events of the caller's sessions, or for an admin the tenant's
+      parameters:
+        - $ref: "#/components/parameters/Kind"
+        - {name: session, in: query, description: Only this session's., schema: {$ref: "#/components/schemas/Name"}}
+        - {name: after, in: query, description: "An event's cursor, or start for the oldest kept. Without it, from now.", schema: {type: string}}
+        - {name: Last-Event-ID, in: header, description: The same as after. It wins over that., schema: {type: string}}
+      responses:
+        "200":
+          description: >-
+            Events with no name, whose id is a cursor and whose data is an AuditEvent. A comment with an id and no data
+            comes first, and then every 15 seconds. The stream never ends in order, so reconnect with the last id.
+          content:
+            text/event-stream:
+              schema: {type: string}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/tenants:
+    get:
+      operationId: listTenants
+      summary: List the tenants that have settings or data, in order of name
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/TenantList"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/tenants/{tenant}:
+    parameters:
+      - {name: tenant, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    get:
+      operationId: getTenant
+      summary: Read a tenant's settings
+      responses:
+        "200": {$ref: "#/components/responses/Tenant"}
+        default: {$ref: "#/components/responses/Problem"}
+    put:
+      operationId: setTenant
+      summary: Replace a tenant's settings
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/TenantSettings"}
+      responses:
+        "200": {$ref: "#/components/responses/Tenant"}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: deleteTenant
+      summary: Delete a tenant and all its data. Its name cannot be used again
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+
 components:
   securitySchemes:
     token: {type: http, scheme: bearer, bearerFormat: JWT}
@@ -443,6 +805,25 @@ components:
   parameters:
     Session: {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
     Process: {name: pid, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    Name: {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    IdempotencyKey:
+      name: Idempotency-Key
+      in: header
+      description: A key that was used before returns what it made then.
+      schema: {type: string, maxLength: 256}
+    Queue:
+      name: queue
+      in: query
+      description: How long to wait for room under a quota or in the cluster, such as 30s. The most is 5m.
+      schema: {type: string}
+    Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 200, default: 50}}
+    Shared: {name: shared, in: query, description: Mean the templates that every tenant may use., schema: {type: boolean}}
+    Version: {name: version, in: query, schema: {type: integer, minimum: 1}}
+    Kind:
+      name: kind
+      in: query
+      description: Only these kinds, repeated or with commas. The part before a dot, such as process, stands for all that have it.
+      schema: {type: array, items: {type: string}}
     Generation: {name: generation, in: query, description: Refuse the request in any other generation., schema: {type: integer, minimum: 0}}
     Cursor: {name: cursor, in: query, description: The next_cursor of the page before., schema: {type: string}}
     Wait:
@@ -488,6 +869,28 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/FileInfo"}
+    Snapshot:
+      description: The snapshot.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Snapshot"}
+    NewVolume:
+      description: The volume.
+      headers:
+        Location: {required: true, schema: {type: string}}
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Volume"}
+    Build:
+      description: A BuildEvent on each line. The last has template or problem. Hanging up stops the build.
+      content:
+        application/x-ndjson:
+          schema: {type: string}
+    Tenant:
+      description: The tenant.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Tenant"}
     Problem:
       description: A failure. Its code decides its status.
       headers:
@@ -511,7 +914,27 @@ components:
       oneOf:
         - {type: string}
         - {type: number, minimum: 0}
+    Port: {type: integer, minimum: 1, maximum: 65535}
+    State: {type: string, enum: [starting, running, pausing, paused, resuming, crashed, terminated]}
+    Reason:
+      type: string
+      enum: [
+        created, requested, idle, shutdown, woken, pause_failed, restored, kernel_panic, guest_hung, guest_exited, vmm_killed,
+        host_lost, unreadable, rolled_back, rescued, retention, deleted, expired]
+    OnCrash: {type: string, enum: [wait, restore], description: "Whether a crashed session waits for a resume, as by default, or is restored unasked."}
     Status: {type: string, enum: [running, exited, signaled, timed_out, out_of_memory, cpu_limit, killed, lost]}
+    Code:
+      type: string
+      enum: [
+        invalid_request, invalid_frame, unknown_frame, token_missing, token_invalid, token_expired, token_revoked, forbidden,
+        origin_not_allowed, route_not_found, session_not_found, process_not_found, template_not_found, method_not_allowed,
+        heartbeat_timeout, conflict, generation_changed, session_crashed, process_ended, input_closed, input_gap,
+        session_deleted, too_large, output_trimmed, program_not_found, cwd_not_found, user_not_found, start_failed,
+        limit_exceeded, file_not_found, file_exists, not_a_file, not_a_folder, folder_not_empty, permission_denied,
+        path_not_allowed, disk_full, invalid_archive, invalid_range, network_denied, package_denied, port_closed,
+        snapshot_not_found, volume_not_found, volume_in_use, name_taken, build_failed, tenant_deleted, host_not_found,
+        running_quota, stored_quota, socket_quota, rate_limited, internal, snapshot_damaged, snapshot_incompatible, interrupted,
+        unavailable, storage_unavailable, no_capacity, shutting_down]
 
     Problem:
       type: object
@@ -523,16 +946,7 @@ components:
         title: {type: string}
         status: {type: integer, minimum: 400, maximum: 599}
         detail: {type: string}
-        code:
-          type: string
-          enum: [
-            invalid_request, invalid_frame, unknown_frame, token_missing, token_invalid, token_expired, token_revoked,
-            forbidden, origin_not_allowed, route_not_found, session_not_found, process_not_found, template_not_found,
-            method_not_allowed, heartbeat_timeout, conflict, generation_changed, session_crashed, process_ended,
-            input_closed, input_gap, session_deleted, too_large, output_trimmed, program_not_found, cwd_not_found,
-            user_not_found, start_failed, limit_exceeded, file_not_found, file_exists, not_a_file, not_a_folder,
-            folder_not_empty, permission_denied, path_not_allowed, disk_full, invalid_archive, invalid_range, internal,
-            snapshot_damaged, snapshot_incompatible, interrupted, unavailable, storage_unavailable, no_capacity, shutting_down]
+        code: {$ref: "#/components/schemas/Code"}
         fault: {type: string, enum: [caller, platform]}
         session_id: {type: string}
         request_id: {type: string}
@@ -544,12 +958,8 @@ components:
       required: [id, state, reason, host, driver, accelerator, generation, tenant, subject, template, limits, idle_timeout, job_timeout, sudo, created_at]
       properties:
         id: {$ref: "#/components/schemas/Name"}
-        state: {type: string, enum: [starting, running, pausing, paused, resuming, crashed, terminated]}
-        reason:
-          type: string
-          enum: [
-            created, requested, idle, shutdown, woken, pause_failed, restored, kernel_panic, guest_hung, guest_exited,
-            vmm_killed, host_lost, unreadable, deleted, expired]
+        state: {$ref: "#/components/schemas/State"}
+        reason: {$ref: "#/components/schemas/Reason"}
         detail: {type: string, description: The reason in words.}
         host: {type: string, description: Empty while the session is on no host.}
         driver: {type: string, description: firecracker or qemu.}
@@ -558,6 +968,9 @@ components:
         tenant: {type: string}
         subject: {type: string}
         template: {type: string}
+        template_version: {type: integer, description: Absent for the built-in template.}
+        parent: {type: string, description: The session that it was forked from.}
+        snapshot: {type: string, description: The snapshot that it was started from.}
         limits: {$ref: "#/components/schemas/Limits"}
         idle_timeout: {$ref: "#/components/schemas/Duration"}
         job_timeout: {$ref: "#/components/schemas/Duration"}
@@ -566,6 +979,15 @@ components:
         sudo: {type: boolean}
         read_only_root: {type: boolean}
         files: {$ref: "#/components/schemas/FilePolicy"}
+        network: {$ref: "#/components/schemas/Network"}
+        packages: {$ref: "#/components/schemas/Packages"}
+        secrets: {type: array, items: {$ref: "#/components/schemas/SecretInfo"}}
+        volumes: {type: array, items: {$ref: "#/components/schemas/Mount"}}
+        ports: {type: array, description: "Where the guest listens, or did when it was stored.", items: {$ref: "#/components/schemas/Port"}}
+        refusals: {type: array, description: "The latest, oldest first.", items: {$ref: "#/components/schemas/Refusal"}}
+        checkpoint_interval: {$ref: "#/components/schemas/Duration"}
+        on_crash: {$ref: "#/components/schemas/OnCrash"}
+        startup: {$ref: "#/components/schemas/Startup"}
         created_at: {$ref: "#/components/schemas/Time"}
         expires_at: {$ref: "#/components/schemas/Time"}
         ended_at: {$ref: "#/components/schemas/Time"}
@@ -578,7 +1000,7 @@ components:
       additionalProperties: false
       required: [kind]
       properties:
-        kind: {type: string, enum: [activity, request, command, job, cpu, no_idle_timeout]}
+        kind: {type: string, enum: [activity, request, command, job, connection, cpu, no_idle_timeout]}
         process: {$ref: "#/components/schemas/Name"}
         until: {$ref: "#/components/schemas/Time"}
     Limits:
@@ -594,6 +1016,9 @@ components:
         cpu_percent: {type: integer, description: 100 is one core. It needs cgroups on the host.}
         cpu_seconds: {type: integer, description: For each command.}
         file_mib: {type: integer, description: For each file or archive that goes through the file routes.}
+        network_mib: {type: integer, description: All that the session ever sends and receives.}
+        network_kib_per_second: {type: integer}
+        packages_mib: {type: integer, description: All that it ever downloads from package registries.}
     FilePolicy:
       type: object
       description: What the file routes reach. It does not bind commands. An absent list is everywhere, and an empty one nowhere.
@@ -601,11 +1026,105 @@ components:
       properties:
         writable: {type: array, maxItems: 32, items: {type: string, pattern: "^/"}}
         exportable: {type: array, maxItems: 32, items: {type: string, pattern: "^/"}}
-    CreateRequest:
+    AllowList:
+      type: array
+      description: >-
+        Names (example.com, *.example.com), addresses and ranges (203.0.113.0/24), each with or without a port,
+        or * for the whole public internet. An empty list is nowhere.
+      maxItems: 256
+      items: {type: string}
+    Network:
       type: object
+      description: Where a session may connect to.
+      additionalProperties: false
+      required: [allow]
+      properties:
+        allow: {$ref: "#/components/schemas/AllowList"}
+    Refusal:
+      type: object
+      description: Something that a session tried and its policy refused.
+      additionalProperties: false
+      required: [at, target, detail]
+      properties:
+        at: {$ref: "#/components/schemas/Time"}
+        target: {type: string, description: "A name, a host and port, or a package."}
+        detail: {type: string, description: "Why, and how to allow it."}
+    PackageMode: {type: string, enum: [offline, allowed]}
+    Packages:
+      type: object
+      description: What a session may install. A request without a mode gets the operator's, and a session always shows one.
       additionalProperties: false
       properties:
-        template: {type: string}
+        mode: {$ref: "#/components/schemas/PackageMode"}
+        registries: {type: array, description: Empty is all that the operator offers., items: {type: string, enum: [pypi, npm, apt]}}
+        allow: {type: array, description: "Unless empty, the only packages that may be installed.", items: {type: string}}
+        deny: {type: array, description: It wins over allow., items: {type: string}}
+        require_hashes: {type: boolean, description: Refuse what is not pinned by hash.}
+    SecretValue: {type: string, format: password, description: From 4 bytes to 16 KiB.}
+    Secret:
+      type: object
+      description: A value that the API takes and never gives back. Processes find it in the variable of its name.
+      additionalProperties: false
+      required: [value]
+      properties:
+        value: {$ref: "#/components/schemas/SecretValue"}
+        file: {type: boolean, description: Keep it on a tmpfs. The variable NAME_FILE has its path.}
+        mode: {type: string, pattern: '^0*[0-7]{1,3}$', description: "A file's, in octal. The default is 400."}
+        host: {type: string, description: "Keep it out of the guest, and add it to HTTPS requests for this name, with or without a port."}
+        username: {type: string, maxLength: 256, description: "With host, send Basic with this user in place of Bearer."}
+        ttl: {$ref: "#/components/schemas/Duration"}
+    Secrets:
+      type: object
+      description: By name, which is 1 to 64 letters, digits or _ and does not start with a digit. A string stands for a secret with only a value.
+      maxProperties: 64
+      additionalProperties:
+        oneOf:
+          - $ref: "#/components/schemas/SecretValue"
+          - $ref: "#/components/schemas/Secret"
+    SecretInfo:
+      type: object
+      description: What can be read of a secret.
+      additionalProperties: false
+      required: [name]
+      properties:
+        name: {type: string}
+        file: {type: boolean}
+        host: {type: string}
+        expires_at: {$ref: "#/components/schemas/Time"}
+    Mount:
+      type: object
+      description: A volume in a session, for as long as the session lasts.
+      additionalProperties: false
+      required: [name, path]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        path: {type: string, pattern: "^/", maxLength: 255}
+        read_only: {type: boolean}
+    Startup:
+      type: object
+      description: How a session's machine last came to run.
+      additionalProperties: false
+      required: [source, steps]
+      properties:
+        source: {type: string, enum: [pool, restore, bucket, boot]}
+        steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
+    Step:
+      type: object
+      additionalProperties: false
+      required: [name, seconds]
+      properties:
+        name: {type: string, enum: [template, fetch, machine, record, agent]}
+        seconds: {type: number, minimum: 0}
+    CreateRequest:
+      type: object
+      description: >-
+        An idle_timeout, ttl or checkpoint_interval of zero is never. A checkpoint_interval is otherwise at least 1s.
+        The queue is how long to wait for room, up to 5m.
+      additionalProperties: false
+      properties:
+        template: {type: string, description: "A name, or a name and a version as in data:3."}
+        snapshot: {type: string, description: "A snapshot to start from, in place of a template and volumes."}
+        rescue: {type: boolean, description: Boot the snapshot's disk and leave its memory behind.}
         idle_timeout: {$ref: "#/components/schemas/Duration"}
         job_timeout: {$ref: "#/components/schemas/Duration"}
         env: {$ref: "#/components/schemas/Strings"}
@@ -616,15 +1135,38 @@ components:
         sudo: {type: boolean, description: False leaves no way to root. It is true unless read_only_root is.}
         read_only_root: {type: boolean, description: Leave only /workspace and /tmp writable.}
         files: {$ref: "#/components/schemas/FilePolicy"}
+        network: {$ref: "#/components/schemas/Network"}
+        packages:
+          description: A mode alone stands for the whole.
+          oneOf:
+            - $ref: "#/components/schemas/PackageMode"
+            - $ref: "#/components/schemas/Packages"
+        secrets: {$ref: "#/components/schemas/Secrets"}
+        mask_secrets: {type: boolean, default: true, description: False leaves the values of secrets in output.}
+        volumes: {type: array, maxItems: 5, description: Up to 3 read-only and 2 writable., items: {$ref: "#/components/schemas/Mount"}}
+        checkpoint_interval: {$ref: "#/components/schemas/Duration"}
+        on_crash: {$ref: "#/components/schemas/OnCrash"}
+        queue: {$ref: "#/components/schemas/Duration"}
     UpdateRequest:
       type: object
-      description: Absent fields stay as they are. A ttl counts from when the session was created.
+      description: Absent fields stay as they are. A ttl counts from when the session was created. A network replaces the whole allow-list.
       additionalProperties: false
       properties:
         idle_timeout: {$ref: "#/components/schemas/Duration"}
         job_timeout: {$ref: "#/components/schemas/Duration"}
         metadata: {type: object, description: A key set to null is removed., additionalProperties: {type: string, nullable: true}}
         ttl: {$ref: "#/components/schemas/Duration"}
+        network: {$ref: "#/components/schemas/Network"}
+        secrets:
+          type: object
+          description: Those left out stay, and one set to null is removed.
+          additionalProperties:
+            nullable: true
+            oneOf:
+              - $ref: "#/components/schemas/SecretValue"
+              - $ref: "#/components/schemas/Secret"
+        checkpoint_interval: {$ref: "#/components/schemas/Duration"}
+        on_crash: {$ref: "#/components/schemas/OnCrash"}
     SessionList:
       type: object
       additionalProperties: false
@@ -632,6 +1174,24 @@ components:
       properties:
         sessions: {type: array, items: {$ref: "#/components/schemas/Session"}}
         next_cursor: {type: string, description: Absent on the last page.}
+    Usage:
+      type: object
+      description: The guest reports CPU, memory and disk. What a dead host had not stored is missing.
+      additionalProperties: false
+      required: [
+        awake_seconds, cpu_seconds, peak_memory_bytes, disk_used_bytes, disk_read_bytes, disk_written_bytes,
+        network_sent_bytes, network_received_bytes, package_bytes, stored_bytes]
+      properties:
+        awake_seconds: {type: number, minimum: 0}
+        cpu_seconds: {type: number, minimum: 0}
+        peak_memory_bytes: {$ref: "#/components/schemas/Count"}
+        disk_used_bytes: {$ref: "#/components/schemas/Count"}
+        disk_read_bytes: {$ref: "#/components/schemas/Count"}
+        disk_written_bytes: {$ref: "#/components/schemas/Count"}
+        network_sent_bytes: {$ref: "#/components/schemas/Count"}
+        network_received_bytes: {$ref: "#/components/schemas/Count"}
+        package_bytes: {$ref: "#/components/schemas/Count"}
+        stored_bytes: {$ref: "#/components/schemas/Count"}
     TokenRequest:
       type: object
       description: The ttl is an hour by default, and at most a week.
@@ -666,7 +1226,7 @@ components:
         recursive: {type: boolean}
     ProcessRequest:
       type: object
-      description: Give command, argv or watch, or pty alone for the user's shell. The timeout counts time awake, and zero is never.
+      description: Give command, argv or watch, or pty alone for the user's shell. The timeout counts time awake, and zero is never. Its secrets cannot have a host.
       additionalProperties: false
       properties:
         id: {$ref: "#/components/schemas/Name"}
@@ -675,6 +1235,7 @@ components:
         cwd: {type: string}
         env: {$ref: "#/components/schemas/Strings"}
         user: {type: string}
+        secrets: {$ref: "#/components/schemas/Secrets"}
         timeout: {$ref: "#/components/schemas/Duration"}
         stdin: {type: boolean, description: Keep a command's input open.}
         background: {type: boolean, description: Let the session sleep while the command is quiet.}
@@ -773,3 +1334,303 @@ components:
       properties:
         op: {type: string, enum: [ready, create, write, remove, rename, chmod, overflow]}
         path: {type: string}
+
+    PreviewRequest:
+      type: object
+      description: The ttl is an hour by default, and from a second to a week.
+      additionalProperties: false
+      required: [port]
+      properties:
+        port: {$ref: "#/components/schemas/Port"}
+        ttl: {$ref: "#/components/schemas/Duration"}
+    Preview:
+      type: object
+      description: Whoever has the link can use that port.
+      additionalProperties: false
+      required: [url, expires_at]
+      properties:
+        url: {type: string}
+        expires_at: {$ref: "#/components/schemas/Time"}
+
+    ForkRequest:
+      type: object
+      description: What is left out is as the parent has it, but for the ttl, which counts from the fork.
+      additionalProperties: false
+      properties:
+        count: {type: integer, minimum: 1, maximum: 64, default: 1, description: More than 1 only for .../forks.}
+        secrets: {type: boolean, description: Hand the parent's secrets to the fork.}
+        metadata: {type: object, description: Added to the parent's., additionalProperties: {type: string}}
+        idle_timeout: {$ref: "#/components/schemas/Duration"}
+        ttl: {$ref: "#/components/schemas/Duration"}
+        paused: {type: boolean, description: Leave the fork asleep until it is used.}
+    SnapshotRequest:
+      type: object
+      description: Without a name, the snapshot gets a random one.
+      additionalProperties: false
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+    Snapshot:
+      type: object
+      additionalProperties: false
+      required: [name, session, subject, template, limits, driver, created_at]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        session: {$ref: "#/components/schemas/Name"}
+        subject: {type: string, description: The owner of that session.}
+        template: {type: string}
+        limits: {$ref: "#/components/schemas/Limits"}
+        driver: {type: string}
+        created_at: {$ref: "#/components/schemas/Time"}
+    SnapshotList:
+      type: object
+      additionalProperties: false
+      required: [snapshots]
+      properties:
+        snapshots: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}
+        next_cursor: {type: string, description: Absent on the last page.}
+    RollbackRequest:
+      type: object
+      additionalProperties: false
+      required: [snapshot]
+      properties:
+        snapshot: {$ref: "#/components/schemas/Name"}
+
+    VolumeSize: {type: integer, minimum: 16, maximum: 65536, description: In MiB. The default is 1024.}
+    VolumeRequest:
+      type: object
+      additionalProperties: false
+      required: [name]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        size_mib: {$ref: "#/components/schemas/VolumeSize"}
+        shared: {type: boolean, description: Let every user of the tenant see it and mount it read-only.}
+    Volume:
+      type: object
+      description: updated_at is when its content was last replaced.
+      additionalProperties: false
+      required: [name, size_mib, subject, shared, created_at, updated_at]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        size_mib: {$ref: "#/components/schemas/VolumeSize"}
+        subject: {type: string, description: Who made it.}
+        shared: {type: boolean}
+        held_by: {type: string, description: The session that has it mounted writable.}
+        created_at: {$ref: "#/components/schemas/Time"}
+        updated_at: {$ref: "#/components/schemas/Time"}
+    VolumeList:
+      type: object
+      additionalProperties: false
+      required: [volumes]
+      properties:
+        volumes: {type: array, items: {$ref: "#/components/schemas/Volume"}}
+
+    Recipe:
+      type: object
+      description: How a template is made. It has from or image, or neither and comes with an uploaded image.
+      additionalProperties: false
+      properties: &recipeFields
+        from: {type: string, description: "A template, as in default or data:3."}
+        image: {type: string, maxLength: 512, description: An OCI image in a registry.}
+        upgrade: {type: boolean, description: Install apt's updates first. A rebuild always does.}
+        packages: {$ref: "#/components/schemas/PackageLists"}
+        steps: {type: array, maxItems: 100, description: Shell commands that run as root after the packages are installed., items: {type: string}}
+        network: {$ref: "#/components/schemas/Network"}
+        limits: {$ref: "#/components/schemas/MachineSize"}
+        env: {$ref: "#/components/schemas/Strings"}
+        user: {type: string}
+        workdir: {type: string, pattern: "^/"}
+        start: {$ref: "#/components/schemas/StartCommand"}
+    PackageLists:
+      type: object
+      description: Packages as each installer takes them, with or without versions.
+      additionalProperties: false
+      properties:
+        apt: {type: array, maxItems: 500, items: {type: string}}
+        pip: {type: array, maxItems: 500, items: {type: string}}
+        npm: {type: array, maxItems: 500, items: {type: string}}
+    MachineSize:
+      type: object
+      description: Zero asks for the default.
+      additionalProperties: false
+      properties:
+        vcpus: {type: integer}
+        memory_mib: {type: integer}
+        disk_mib: {type: integer}
+    StartCommand:
+      type: object
+      description: A program that every session of a template finds running. The timeout is 2m by default, and at most 10m.
+      additionalProperties: false
+      required: [command]
+      properties:
+        command: {type: string}
+        ready: {type: string, description: A command that succeeds once it is ready.}
+        port: {$ref: "#/components/schemas/Port"}
+        timeout: {$ref: "#/components/schemas/Duration"}
+    RegistryCredentials:
+      type: object
+      description: They sign in to the image's registry for one build, and are not stored.
+      additionalProperties: false
+      required: [username, password]
+      properties:
+        username: {type: string}
+        password: {type: string, format: password}
+    BuildRequest:
+      type: object
+      description: A Recipe, and credentials.
+      additionalProperties: false
+      properties:
+        <<: *recipeFields
+        credentials: {$ref: "#/components/schemas/RegistryCredentials"}
+    RebuildRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        credentials: {$ref: "#/components/schemas/RegistryCredentials"}
+    BuildEvent:
+      type: object
+      description: One line of the answer to a build. An empty one only shows that the build goes on.
+      additionalProperties: false
+      properties:
+        step: {type: string, description: What begins now.}
+        output: {type: string, description: Some of what the step printed.}
+        template: {$ref: "#/components/schemas/Template"}
+        problem: {$ref: "#/components/schemas/Problem"}
+    Template:
+      type: object
+      description: One version. A list has only the fields up to created_at.
+      additionalProperties: false
+      required: [name, version, shared]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        version: {type: integer, description: Zero for the built-in template.}
+        versions: {type: array, description: "All that exist, oldest first.", items: {type: integer}}
+        shared: {type: boolean}
+        created_at: {$ref: "#/components/schemas/Time"}
+        recipe: {$ref: "#/components/schemas/Recipe"}
+        source: {type: string, description: "The template and version, or the image's digest, that it was made from."}
+        kernel: {type: string, description: As uname -r prints it.}
+        own_kernel: {type: boolean, description: The kernel was uploaded with the recipe.}
+        bytes: {$ref: "#/components/schemas/Count"}
+        env: {$ref: "#/components/schemas/Strings"}
+        user: {type: string}
+        workdir: {type: string}
+        start: {$ref: "#/components/schemas/StartCommand"}
+        packages: {type: array, items: {$ref: "#/components/schemas/InstalledPackage"}}
+    InstalledPackage:
+      type: object
+      additionalProperties: false
+      required: [manager, name, version]
+      properties:
+        manager: {type: string, enum: [apt, apk, pip, npm]}
+        name: {type: string}
+        version: {type: string}
+    TemplateList:
+      type: object
+      additionalProperties: false
+      required: [templates]
+      properties:
+        templates: {type: array, items: {$ref: "#/components/schemas/Template"}}
+
+    AuditKind:
+      type: string
+      enum: [
+        session.created, session.state, session.updated, session.checkpoint, session.forked, session.snapshot, session.cleared,
+        attachment.opened, attachment.closed, process.started, process.ended, network.lookup, network.connection, package, file,
+        workspace.changed, request.refused, audit.dropped]
+    AuditEvent:
+      type: object
+      description: docs/observability.md says which fields each kind has.
+      additionalProperties: false
+      required: [id, at, kind, tenant, session]
+      properties:
+        id: {type: string, description: "Orders a session's events, and resumes its trail after this one."}
+        cursor: {type: string, description: "Only in the tenant's stream, which it resumes after this event."}
+        at: {$ref: "#/components/schemas/Time"}
+        kind: {$ref: "#/components/schemas/AuditKind"}
+        tenant: {type: string}
+        session: {type: string}
+        owner: {type: string, description: The subject that created the session.}
+        subject: {type: string, description: "Who asked, where someone did."}
+        request_id: {type: string}
+        host: {type: string}
+        state: {$ref: "#/components/schemas/State"}
+        reason: {$ref: "#/components/schemas/Reason"}
+        template: {type: string}
+        process: {type: string}
+        command: {type: string}
+        status: {$ref: "#/components/schemas/Status"}
+        exit_code: {type: integer}
+        name: {type: string}
+        address: {type: string}
+        port: {$ref: "#/components/schemas/Port"}
+        registry: {type: string}
+        version: {type: string}
+        source: {type: string}
+        op: {type: string}
+        path: {type: string}
+        paths: {type: array, items: {type: string}}
+        truncated: {type: boolean, description: "Some text, or paths, was cut short."}
+        reported_by_guest: {type: boolean, description: Root in the guest could have made it up.}
+        result: {type: string, enum: [allowed, refused, failed]}
+        code: {$ref: "#/components/schemas/Code"}
+        detail: {type: string}
+        count: {type: integer}
+        bytes: {$ref: "#/components/schemas/Count"}
+        bytes_sent: {$ref: "#/components/schemas/Count"}
+        bytes_received: {$ref: "#/components/schemas/Count"}
+    AuditList:
+      type: object
+      additionalProperties: false
+      required: [events]
+      properties:
+        events: {type: array, items: {$ref: "#/components/schemas/AuditEvent"}}
+        next_cursor: {type: string, description: Absent on the last page.}
+
+    Quota: {type: integer, minimum: 0, maximum: 1000000}
+    Quotas:
+      type: object
+      description: How much a tenant, or one of its users, has at once. Running counts sessions with a machine, and stored all that are not deleted.
+      additionalProperties: false
+      properties:
+        running: {$ref: "#/components/schemas/Quota"}
+        stored: {$ref: "#/components/schemas/Quota"}
+        sockets: {$ref: "#/components/schemas/Quota"}
+        creates_per_second: {$ref: "#/components/schemas/Quota"}
+    Defaults:
+      type: object
+      description: What a tenant's sessions get unless they ask otherwise.
+      additionalProperties: false
+      properties:
+        template: {type: string}
+        limits: {$ref: "#/components/schemas/Limits"}
+        idle_timeout: {$ref: "#/components/schemas/Duration"}
+        job_timeout: {$ref: "#/components/schemas/Duration"}
+        network: {$ref: "#/components/schemas/AllowList"}
+    TenantSettings:
+      type: object
+      description: What is left out is as the hosts' settings have it. The user_quotas bind each subject.
+      additionalProperties: false
+      properties: &tenantFields
+        quotas: {$ref: "#/components/schemas/Quotas"}
+        user_quotas: {$ref: "#/components/schemas/Quotas"}
+        max_limits: {$ref: "#/components/schemas/Limits"}
+        max_ttl: {$ref: "#/components/schemas/Duration"}
+        max_network: {$ref: "#/components/schemas/AllowList"}
+        paused_retention: {$ref: "#/components/schemas/Duration"}
+        defaults: {$ref: "#/components/schemas/Defaults"}
+    Tenant:
+      type: object
+      additionalProperties: false
+      required: [name]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        <<: *tenantFields
+        updated_at: {$ref: "#/components/schemas/Time"}
+        deleted_at: {$ref: "#/components/schemas/Time"}
+    TenantList:
+      type: object
+      additionalProperties: false
+      required: [tenants]
+      properties:
+        tenants: {type: array, items: {$ref: "#/components/schemas/Tenant"}}
+        next_cursor: {type: string, description: Absent on the last page.}
