@@ -69,6 +69,9 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 		protocol.ForkRequest{}, protocol.SnapshotRequest{}, protocol.Snapshot{}, protocol.SnapshotList{}, protocol.RollbackRequest{},
 		protocol.VolumeRequest{}, protocol.Volume{}, protocol.VolumeList{}, protocol.AuditEvent{}, protocol.AuditList{},
 		protocol.Quotas{}, protocol.Defaults{}, protocol.TenantSettings{}, protocol.Tenant{}, protocol.TenantList{},
+		protocol.Recipe{}, protocol.PackageLists{}, protocol.MachineSize{}, protocol.StartCommand{}, protocol.RegistryCredentials{},
+		protocol.BuildRequest{}, protocol.RebuildRequest{}, protocol.BuildEvent{}, protocol.Template{}, protocol.InstalledPackage{},
+		protocol.TemplateList{},
 	} {
 		goType := reflect.TypeOf(value)
 		name := goType.Name()
@@ -80,6 +83,9 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 			if key, omitted, _ := strings.Cut(field.Tag.Get("json"), ","); !field.Anonymous {
 				if all = append(all, key); omitted == "" {
 					always = append(always, key)
+				}
+				if property := schemas[name].Value.Properties[key]; property != nil && !describes(property, field.Type) {
+					t.Errorf("the spec of %s.%s is not that of a %s", name, key, field.Type)
 				}
 			}
 		}
@@ -99,6 +105,31 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 		}
 	}
 	compareWithSpec(t, "types", types, objects)
+}
+
+// describes reports whether the schema, or one of its choices, is for the JSON of a Go type.
+func describes(ref *openapi3.SchemaRef, goType reflect.Type) bool {
+	schema, named := ref.Value, strings.TrimPrefix(ref.Ref, "#/components/schemas/")
+	switch kind := goType.Kind(); {
+	case kind == reflect.Pointer:
+		return describes(ref, goType.Elem())
+	case goType == reflect.TypeFor[protocol.Duration]():
+		return named == "Duration"
+	case len(schema.OneOf) > 0:
+		return slices.ContainsFunc(schema.OneOf, func(choice *openapi3.SchemaRef) bool { return describes(choice, goType) })
+	case kind == reflect.Struct:
+		return named == goType.Name()
+	case goType == reflect.TypeFor[[]byte]():
+		return schema.Format == "byte"
+	case kind == reflect.Slice:
+		return schema.Items != nil && describes(schema.Items, goType.Elem())
+	case kind == reflect.Map:
+		return schema.AdditionalProperties.Schema != nil && describes(schema.AdditionalProperties.Schema, goType.Elem())
+	case reflect.Zero(goType).CanInt(), reflect.Zero(goType).CanUint():
+		return schema.Type.Is("integer")
+	default:
+		return schema.Type.Is(map[reflect.Kind]string{reflect.String: "string", reflect.Bool: "boolean", reflect.Float64: "number"}[kind])
+	}
 }
 
 func TestSpecHasEveryCodeAndConstant(t *testing.T) {

@@ -797,6 +797,30 @@ paths:
       responses:
         "204": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/hosts:
+    get:
+      operationId: listHosts
+      summary: List the live vmhosts in order of name
+      responses:
+        "200":
+          description: All of them.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/HostList"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/hosts/{name}/drain:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+    post:
+      operationId: drainHost
+      summary: Have the vmhost of this name or id store its sessions, and take no more until it is restarted
+      responses:
+        "202":
+          description: The drain has begun. The list shows the host as drained once it is done.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Host"}
+        default: {$ref: "#/components/responses/Problem"}
 
 components:
   securitySchemes:
@@ -1634,3 +1658,22 @@ components:
       properties:
         tenants: {type: array, items: {$ref: "#/components/schemas/Tenant"}}
         next_cursor: {type: string, description: Absent on the last page.}
+    Host:
+      type: object
+      additionalProperties: false
+      required: [id, name, state, url, platform, capacity_mib, free_mib, awake]
+      properties:
+        id: {type: string, description: New at every start.}
+        name: {type: string, description: What its sessions show as their host.}
+        state: {type: string, enum: [ready, draining, drained]}
+        url: {type: string, description: Where gateways reach it.}
+        platform: {type: string, description: Equal for hosts that can wake each other's sessions.}
+        capacity_mib: {type: integer}
+        free_mib: {type: integer}
+        awake: {type: integer, description: How many sessions have a machine on it.}
+    HostList:
+      type: object
+      additionalProperties: false
+      required: [hosts]
+      properties:
+        hosts: {type: array, items: {$ref: "#/components/schemas/Host"}}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 )
 
 func textOf(bytes int) string { return strings.Repeat("x", bytes) }
@@ -40,6 +41,7 @@ func TestValidate(t *testing.T) {
 		}
 		return all
 	}
+	brokered := map[string]Secret{"A": {Value: "value", Host: "example.com"}}
 	const invalid, exceeded = ErrInvalidRequest, ErrLimitExceeded
 	for _, c := range []struct {
 		name  string
@@ -61,6 +63,14 @@ func TestValidate(t *testing.T) {
 		{"too much env", &CreateRequest{Env: table{"A": textOf(MaxEnvBytes)}}, exceeded},
 		{"env without a name", &CreateRequest{Env: table{"": "x"}}, invalid},
 		{"env name with =", &CreateRequest{Env: table{"A=B": "x"}}, invalid},
+		{"bad secret", &CreateRequest{Secrets: map[string]Secret{"A": {Value: "x"}}}, exceeded},
+		{"brokered secret", &CreateRequest{Secrets: brokered}, nil},
+		{"rescue of a snapshot", &CreateRequest{Snapshot: "a", Rescue: true}, nil},
+		{"rescue of nothing", &CreateRequest{Template: "a", Rescue: true}, invalid},
+		{"snapshot and template", &CreateRequest{Snapshot: "a", Template: "b"}, invalid},
+		{"snapshot and volumes", &CreateRequest{Snapshot: "a", Volumes: []Mount{{Name: "v", Path: "/data"}}}, invalid},
+		{"longest queue", &CreateRequest{Queue: Duration(MaxQueue)}, nil},
+		{"long queue", &CreateRequest{Queue: Duration(MaxQueue + 1)}, exceeded},
 
 		{"shell", &ProcessRequest{PTY: &Size{80, 24}}, nil},
 		{"argv with an empty argument", &ProcessRequest{ID: "a", Argv: []string{"echo", ""}}, nil},
@@ -76,10 +86,38 @@ func TestValidate(t *testing.T) {
 		{"long user", &ProcessRequest{Command: "ls", User: textOf(MaxNameBytes + 1)}, exceeded},
 		{"NUL in argv", &ProcessRequest{Argv: []string{"echo", "\x00"}}, invalid},
 		{"NUL in cwd", &ProcessRequest{Command: "ls", Cwd: "\x00"}, invalid},
+		{"own secret", &ProcessRequest{Command: "ls", Secrets: map[string]Secret{"A": {Value: "value", File: true}}}, nil},
+		{"own secret with a bad name", &ProcessRequest{Command: "ls", Secrets: map[string]Secret{"1": {Value: "value"}}}, invalid},
+		{"own brokered secret", &ProcessRequest{Command: "ls", Secrets: brokered}, invalid},
 		{"NUL in env", &ProcessRequest{Command: "ls", Env: table{"A": "\x00"}}, invalid},
 	} {
 		if err := c.value.Validate(); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v; want %v", c.name, err, c.want)
+		}
+	}
+}
+
+func TestACreateAndAnUpdateTakeTheSameRecovery(t *testing.T) {
+	for _, c := range []struct {
+		interval *Duration
+		onCrash  OnCrash
+		want     error
+	}{
+		{nil, "", nil},
+		{new(Duration(0)), OnCrashWait, nil},
+		{new(Duration(time.Second)), OnCrashRestore, nil},
+		{new(Duration(time.Second - 1)), "", ErrLimitExceeded},
+		{new(Duration(1)), OnCrashRestore, ErrLimitExceeded},
+		{nil, "Restore", ErrInvalidRequest},
+		{nil, "reboot", ErrInvalidRequest},
+	} {
+		for _, request := range []interface{ Validate() error }{
+			&CreateRequest{CheckpointInterval: c.interval, OnCrash: c.onCrash},
+			&UpdateRequest{CheckpointInterval: c.interval, OnCrash: c.onCrash},
+		} {
+			if err := request.Validate(); !errors.Is(err, c.want) {
+				t.Errorf("%T with %v and %q: got %v; want %v", request, c.interval, c.onCrash, err, c.want)
+			}
 		}
 	}
 }
