@@ -61,6 +61,11 @@ func (j *job) runNested(ctx context.Context) (int, error) {
 	exit, err := relay(ctx, link, guest.Start{Key: 1, Argv: argv, User: "root"})
 	switch {
 	case err != nil:
+		// A dying VMM closes its sockets a moment before it is seen to end.
+		select {
+		case <-m.Done():
+		case <-time.After(5 * time.Second):
+		}
 		return 0, errors.Join(err, m.Err())
 	case exit.Signal != "":
 		return 0, fmt.Errorf("the tests were ended by %s", exit.Signal)
