@@ -14,12 +14,18 @@ type Host struct {
 	Name string `json:"name"`
 	// URL is where gateways reach it.
 	URL string `json:"url"`
-	// FreeMiB is the guest memory it can still give out.
-	FreeMiB int `json:"free_mib"`
+	// FreeMiB is the guest memory it can still give out, of CapacityMiB.
+	FreeMiB     int `json:"free_mib"`
+	CapacityMiB int `json:"capacity_mib"`
+	// Full hosts have no room for a session of the default size.
+	Full bool `json:"full,omitempty"`
+	// Awake is how many sessions have a machine on it.
+	Awake int `json:"awake"`
 	// Kind is equal for hosts that can load each other's snapshots.
 	Kind string `json:"kind"`
-	// Draining hosts take no more sessions.
+	// Draining hosts take no more sessions. Once they have none they are Drained as well.
 	Draining bool `json:"draining,omitempty"`
+	Drained  bool `json:"drained,omitempty"`
 }
 
 // Route is what the directory knows of a session. The zero Route is nothing.

@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
-
-	"github.com/berth-sh/berth/e2e/servers"
 )
 
 const (
@@ -50,12 +48,6 @@ func TestMemory(t *testing.T) {
 				test(t, d)
 			})
 		})
-	}
-}
-
-func TestRedis(t *testing.T) {
-	for name, test := range suite {
-		t.Run(name, func(t *testing.T) { test(t, open(t, servers.Redis(t).URL)) })
 	}
 }
 

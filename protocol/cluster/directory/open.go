@@ -2,42 +2,41 @@ package directory
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/url"
+	"log/slog"
 	"strings"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/redis/go-redis/v9/maintnotifications"
-)
 
-// errURL quotes nothing, because the password could be anywhere in a malformed URL.
-var errURL = errors.New("invalid Redis URL: expected redis://[[USER]:PASSWORD@]host[:port][/db], or rediss:// " +
-	"for TLS, with any of / ? # % in the password percent-encoded")
+	"github.com/berth-sh/berth/protocol/cluster/certs"
+)
 
 // silenceClient stops go-redis from printing the failures that it also returns.
 var silenceClient = sync.OnceFunc(logging.Disable)
 
-// Open connects to the Redis at a redis:// or rediss:// URL, and fails if it does not answer.
+// Open connects to the Redis at a URL, and fails if it does not answer. docs/cluster.md has the forms.
 func Open(ctx context.Context, url string) (Directory, error) {
-	options, err := parseURL(url)
+	t, err := parseURL(url)
 	if err != nil {
 		return nil, err
 	}
+	if t.tls != nil {
+		store, err := certs.Open(*t.tls, slog.New(slog.DiscardHandler))
+		if err != nil {
+			return nil, fmt.Errorf("TLS for Redis: %w", err)
+		}
+		t.options.Dialer = store.Dial
+	}
 	silenceClient()
-	options.ContextTimeoutEnabled = true
-	options.DialTimeout = callTimeout
-	options.DialerRetries = 1 // commands are retried, and each dials anew
-	options.Protocol = 2
-	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	r := &redisDirectory{
-		client:   redis.NewClient(options),
-		address:  options.Addr,
-		password: options.Password,
+		client:    t.client(),
+		address:   strings.Join(t.addresses, ","),
+		passwords: []string{t.options.Password, t.sentinelPassword},
 		// Unlike keys, channels are shared by all of a server's databases.
-		channel: fmt.Sprintf("berth:changes:%d", options.DB),
+		channel: fmt.Sprintf("berth:changes:%d", t.options.DB),
 	}
 	r.open, r.markClosed = context.WithCancel(context.Background())
 	if err := r.call(ctx, "connect", func(ctx context.Context) error { return r.client.Ping(ctx).Err() }); err != nil {
@@ -47,16 +46,22 @@ func Open(ctx context.Context, url string) (Directory, error) {
 	return r, nil
 }
 
-func parseURL(text string) (*redis.Options, error) {
-	text = strings.Trim(text, " \t\r\n\ufeff")
-	u, err := url.Parse(text)
-	if err != nil || (u.Scheme != "redis" && u.Scheme != "rediss") || u.Hostname() == "" ||
-		strings.Contains(text, "#") || strings.Contains(u.RawQuery, "@") {
-		return nil, errURL
+func (t target) client() redis.UniversalClient {
+	const dialerRetries, resp = 1, 2 // commands are retried, and each dials anew
+	o, noNotices := t.options, &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	switch t.mode {
+	case sentinel:
+		return redis.NewFailoverClient(&redis.FailoverOptions{
+			MasterName: t.master, SentinelAddrs: t.addresses, SentinelUsername: t.sentinelUsername, SentinelPassword: t.sentinelPassword,
+			Username: o.Username, Password: o.Password, DB: o.DB, Dialer: o.Dialer,
+			ContextTimeoutEnabled: true, DialTimeout: callTimeout, DialerRetries: dialerRetries, Protocol: resp,
+		})
+	case sharded:
+		return redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: t.addresses, Username: o.Username, Password: o.Password, Dialer: o.Dialer, MaintNotificationsConfig: noNotices,
+			ContextTimeoutEnabled: true, DialTimeout: callTimeout, DialerRetries: dialerRetries, Protocol: resp,
+		})
 	}
-	options, err := redis.ParseURL(text)
-	if err != nil {
-		return nil, errURL
-	}
-	return options, nil
+	o.ContextTimeoutEnabled, o.DialTimeout, o.DialerRetries, o.Protocol, o.MaintNotificationsConfig = true, callTimeout, dialerRetries, resp, noNotices
+	return redis.NewClient(o)
 }

@@ -65,9 +65,10 @@ var (
 )
 
 type redisDirectory struct {
-	client            redis.UniversalClient
-	address, password string
-	channel           string
+	client    redis.UniversalClient
+	address   string
+	passwords []string
+	channel   string
 
 	open       context.Context // ends at Close
 	markClosed context.CancelFunc
@@ -82,9 +83,10 @@ func (r *redisDirectory) call(ctx context.Context, verb string, step func(contex
 		return nil
 	}
 	// A server that does not know a command quotes its arguments.
-	var answer redis.Error
-	if r.password != "" && errors.As(err, &answer) && strings.Contains(err.Error(), r.password) {
-		err = errors.New(strings.ReplaceAll(err.Error(), r.password, "xxxxx"))
+	for _, password := range r.passwords {
+		if password != "" && strings.Contains(err.Error(), password) {
+			err = errors.New(strings.ReplaceAll(err.Error(), password, "xxxxx"))
+		}
 	}
 	return fmt.Errorf("%s: Redis at %s: %w", verb, r.address, err)
 }
