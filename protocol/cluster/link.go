@@ -35,19 +35,19 @@ type ticket struct {
 }
 
 // Ticket returns the Authorization header for a request to a vmhost.
-func Ticket(key []byte, p Principal, method, path string) (string, error) {
+func Ticket(ring []byte, p Principal, method, path string) (string, error) {
 	claims := ticket{Principal: p, Route: method + " " + path}
 	claims.Audience = jwt.ClaimStrings{ticketAudience}
 	claims.ExpiresAt = jwt.NewNumericDate(time.Now().Add(ticketLife))
-	signed, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(key)
+	signed, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(SigningKey(ring))
 	return "Bearer " + signed, err
 }
 
 // Admit returns whom a gateway's request speaks for.
-func Admit(key []byte, r *http.Request) (Principal, error) {
+func Admit(ring []byte, r *http.Request) (Principal, error) {
 	var claims ticket
 	_, err := jwt.ParseWithClaims(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), &claims,
-		func(*jwt.Token) (any, error) { return key, nil },
+		func(*jwt.Token) (any, error) { return AcceptedKeys(ring), nil },
 		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithExpirationRequired(), jwt.WithAudience(ticketAudience))
 	switch {
 	case err != nil:

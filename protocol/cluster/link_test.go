@@ -27,7 +27,7 @@ func TestTicketAdmitsOneRouteForAMinute(t *testing.T) {
 		admit := func(header string) (Principal, error) {
 			r := httptest.NewRequest(http.MethodGet, path, nil)
 			r.Header.Set("Authorization", header)
-			return Admit(key, r)
+			return Admit(append([]byte("the key that will replace that one\n"), key...), r)
 		}
 		good := signed(Ticket(key, principal, http.MethodGet, path))
 		if got, err := admit(good); err != nil || !reflect.DeepEqual(got, principal) {

@@ -38,6 +38,9 @@ func (i Issuer) principal(claims map[string]any) (p cluster.Principal, err error
 	if p.Tenant = cmp.Or(tenant, i.DefaultTenant); !ok || !protocol.ValidName(p.Tenant) {
 		return p, badClaim(names.Tenant, nameRule)
 	}
+	if !i.allowsTenant(p.Tenant) {
+		return p, protocol.ErrForbidden.Errorf("the token's issuer may not speak for the tenant that it names")
+	}
 	if p.Session, ok = textClaim(claims, names.Session); !ok || p.Session != "" && !protocol.ValidName(p.Session) {
 		return p, badClaim(names.Session, "the id of a session")
 	}
@@ -55,6 +58,9 @@ func (i Issuer) principal(claims map[string]any) (p cluster.Principal, err error
 	}
 	if len(granted) == 0 {
 		return p, protocol.ErrForbidden.Errorf("the token allows nothing: its %s claim needs %s", names.Scope, scopeNames)
+	}
+	if granted = slices.DeleteFunc(slices.Clone(granted), func(scope protocol.Scope) bool { return !i.allowsScope(scope) }); len(granted) == 0 {
+		return p, protocol.ErrForbidden.Errorf("the token allows nothing: its issuer may not grant the scopes that it names")
 	}
 	for _, scope := range granted {
 		if !p.Has(scope) && (p.Session != "" || !needsSession(scope)) {

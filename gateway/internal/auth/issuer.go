@@ -23,8 +23,8 @@ import (
 
 const minRSABits = 2048
 
-// Issuer is an identity provider whose tokens Berth accepts. It is trusted to
-// name any tenant, subject and scope.
+// Issuer is an identity provider whose tokens Berth accepts. Unless it is
+// pinned, it is trusted to name any tenant, subject and scope.
 type Issuer struct {
 	// Issuer and Audience are what a token's iss and aud must say.
 	Issuer   string `yaml:"issuer"`
@@ -44,6 +44,10 @@ type Issuer struct {
 	DefaultScopes []protocol.Scope `yaml:"default_scopes" oneof:"sessions admin attach watch operator"`
 	// GroupScopes are added for each group that a token lists.
 	GroupScopes map[string][]protocol.Scope `yaml:"group_scopes" oneof:"sessions admin attach watch operator"`
+
+	// AllowedTenants and AllowedScopes, where not empty, pin it to those.
+	AllowedTenants []string         `yaml:"allowed_tenants"`
+	AllowedScopes  []protocol.Scope `yaml:"allowed_scopes" oneof:"sessions admin attach watch operator"`
 }
 
 // ClaimNames says where an issuer's tokens keep each fact. The defaults are
@@ -99,7 +103,7 @@ func (i Issuer) Check() error {
 	if err := checkScopes(i.DefaultScopes); err != nil {
 		return fmt.Errorf("default_scopes: %w", err)
 	}
-	return nil
+	return i.checkPins()
 }
 
 // trustedIssuer is an [Issuer] with its keys at hand.

@@ -13,9 +13,9 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 )
 
-// Sign returns a token that a [Verifier] with the same key reads as p. It
-// expires after ttl, rounded down to a whole second of the clock. A mistake in
-// p or ttl is an invalid_request problem.
+// Sign returns a token, signed with the first key of a ring, that a [Verifier] with
+// that key reads as p. It expires after ttl, rounded down to a whole second of the
+// clock. A mistake in p or ttl is an invalid_request problem.
 func Sign(key []byte, p cluster.Principal, ttl time.Duration) (token string, expires time.Time, err error) {
 	if err := checkKey(key); err != nil {
 		return "", time.Time{}, err
@@ -49,13 +49,15 @@ func Sign(key []byte, p cluster.Principal, ttl time.Duration) (token string, exp
 	if p.Mint != 0 {
 		claims["mint"] = p.Mint
 	}
-	token, err = jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(key)
+	token, err = jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(cluster.SigningKey(key))
 	return token, expires, err
 }
 
-func checkKey(key []byte) error {
-	if len(key) < keyfile.MinBytes {
-		return fmt.Errorf("the token key has %d bytes, but needs at least %d", len(key), keyfile.MinBytes)
+func checkKey(ring []byte) error {
+	for _, key := range cluster.Keys(ring) {
+		if len(key) < keyfile.MinBytes {
+			return fmt.Errorf("the token key has %d bytes, but needs at least %d", len(key), keyfile.MinBytes)
+		}
 	}
 	return nil
 }

@@ -35,14 +35,14 @@ type Verifier struct {
 	issuers map[string]*trustedIssuer
 }
 
-// New returns a verifier of the tokens that [Sign] makes with key, and of
+// New returns a verifier of the tokens that [Sign] makes with any key of the ring, and of
 // those of issuers. It reads their key files now, and their JWKS URLs when a
 // token needs them, until ctx ends.
 func New(ctx context.Context, key []byte, issuers []Issuer) (*Verifier, error) {
 	if err := checkKey(key); err != nil {
 		return nil, err
 	}
-	own := withKey(Issuer{Issuer: ownName, Audience: ownName}, jwt.SigningMethodHS256, key)
+	own := withKey(Issuer{Issuer: ownName, Audience: ownName}, jwt.SigningMethodHS256, cluster.AcceptedKeys(key))
 	v := &Verifier{issuers: map[string]*trustedIssuer{ownName: own}}
 	for _, issuer := range issuers {
 		trusted, err := trust(ctx, issuer)
