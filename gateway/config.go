@@ -9,20 +9,37 @@ import (
 
 	"github.com/berth-sh/berth/gateway/internal/auth"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster/certs"
 )
 
-// Config is a gateway's settings. docs/configuration.md describes each.
+// Config is a gateway's settings. docs/configuration.md and docs/cluster.md describe each.
 type Config struct {
 	Listen         string            `yaml:"listen"`
 	AllowedOrigins []Origin          `yaml:"allowed_origins"`
 	Heartbeat      protocol.Duration `yaml:"heartbeat" min:"100ms" max:"10m"`
 	Issuers        []auth.Issuer     `yaml:"issuers"`
 	Previews       PreviewConfig     `yaml:"previews"`
+
+	TLS                     certs.Pair        `yaml:"tls"`
+	ShutdownDelay           protocol.Duration `yaml:"shutdown_delay" max:"5m"`
+	MaxConnections          int               `yaml:"max_connections" min:"2" max:"1000000"`
+	MaxAnonymousConnections int               `yaml:"max_anonymous_connections" min:"1" max:"65536"`
 }
 
 // DefaultConfig listens on loopback, and takes only Berth's own tokens and its own page.
 func DefaultConfig() Config {
-	return Config{Listen: "127.0.0.1:7681", Heartbeat: protocol.Duration(20 * time.Second), Previews: defaultPreviewConfig()}
+	return Config{
+		Listen: "127.0.0.1:7681", Heartbeat: protocol.Duration(20 * time.Second), Previews: defaultPreviewConfig(),
+		MaxConnections: 20000, MaxAnonymousConnections: 1024,
+	}
+}
+
+// Check returns the first mistake that lies between settings.
+func (c Config) Check() error {
+	if c.MaxConnections <= c.MaxAnonymousConnections {
+		return fmt.Errorf("max_connections must be more than max_anonymous_connections, which is %d", c.MaxAnonymousConnections)
+	}
+	return nil
 }
 
 // Origin is where a page that uses Berth may be served from:

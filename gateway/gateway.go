@@ -6,17 +6,21 @@ package gateway
 import (
 	"context"
 	"errors"
+	"log"
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/berth-sh/berth/gateway/internal/auth"
+	"github.com/berth-sh/berth/gateway/internal/door"
 	"github.com/berth-sh/berth/gateway/internal/hosts"
 	"github.com/berth-sh/berth/gateway/internal/relay"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster/certs"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 )
 
@@ -33,9 +37,11 @@ const (
 type Environment struct {
 	Listener  net.Listener
 	Directory directory.Directory
-	// TokenKey signs Berth's own tokens, and ClusterKey the gateway's requests to vmhosts.
+	// TokenKey signs Berth's own tokens, and ClusterKey the gateway's requests to vmhosts. Each is a ring.
 	TokenKey, ClusterKey []byte
-	Log                  *slog.Logger
+	// TLS is for clients, and ClusterTLS for vmhosts. Either may be nil.
+	TLS, ClusterTLS *certs.Store
+	Log             *slog.Logger
 }
 
 type server struct {
@@ -48,13 +54,14 @@ type server struct {
 	queued   atomic.Int64 // requests that wait for room
 	log      *slog.Logger
 
+	leaving  atomic.Bool     // fails /readyz
 	stopping context.Context // ends sockets
 	sockets  sync.RWMutex    // read-locked by each open one
 }
 
-// Run serves until ctx ends, and then tells the clients of open sockets to connect again.
-func Run(ctx context.Context, config Config, env Environment) error {
-	ctx, cancel := context.WithCancel(ctx)
+// Run serves until told ends. Then it fails /readyz for shutdown_delay, and tells the clients of open sockets to connect again.
+func Run(told context.Context, config Config, env Environment) error {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(told))
 	defer cancel()
 	verifier, err := auth.New(ctx, env.TokenKey, config.Issuers)
 	if err != nil {
@@ -62,25 +69,31 @@ func Run(ctx context.Context, config Config, env Environment) error {
 	}
 	s := &server{
 		Config: config, tokenKey: env.TokenKey, verifier: verifier, log: env.Log, stopping: ctx,
-		hosts: hosts.New(env.Directory, env.ClusterKey, env.Log), parking: relay.NewParking(env.Directory, env.Log),
+		hosts: hosts.New(env.Directory, env.ClusterKey, env.ClusterTLS, env.Log), parking: relay.NewParking(env.Directory, env.Log),
 	}
 	defer s.hosts.Close()
 	s.quotas = &socketQuotas{directory: env.Directory, hosts: s.hosts}
 	web := &http.Server{
 		Handler: s.routes(), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog: slog.NewLogLogger(env.Log.Handler(), slog.LevelWarn),
+		ConnContext: door.Context, ErrorLog: log.New(serverLog{env.Log}, "", 0),
 	}
 	var background sync.WaitGroup
 	background.Go(func() { s.parking.Run(ctx) })
+	background.Go(func() { s.hosts.Run(ctx) })
 	background.Go(func() {
-		<-ctx.Done()
+		s.linger(told, ctx)
+		cancel()
 		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 		defer cancel()
 		if web.Shutdown(grace) != nil {
 			_ = web.Close() // only long polls and streams are left
 		}
 	})
-	err = web.Serve(env.Listener)
+	var listener net.Listener = door.New(env.Listener, config.MaxConnections, config.MaxAnonymousConnections)
+	if env.TLS != nil {
+		listener = env.TLS.Listen(listener)
+	}
+	err = web.Serve(listener)
 	cancel()
 	background.Wait()
 	s.sockets.Lock()
@@ -89,6 +102,31 @@ func Run(ctx context.Context, config Config, env Environment) error {
 		return nil
 	}
 	return err
+}
+
+// linger returns once load balancers have had time to see that the gateway was told to stop, or when serving fails.
+func (s *server) linger(told, serving context.Context) {
+	select {
+	case <-told.Done():
+	case <-serving.Done():
+	}
+	s.leaving.Store(true)
+	select {
+	case <-time.After(s.ShutdownDelay.Std()):
+	case <-serving.Done():
+	}
+}
+
+// serverLog takes the complaints of net/http. Anyone can cause a failed handshake, so that is no warning.
+type serverLog struct{ log *slog.Logger }
+
+func (l serverLog) Write(line []byte) (int, error) {
+	level, text := slog.LevelWarn, strings.TrimSpace(string(line))
+	if strings.HasPrefix(text, "http: TLS handshake error") {
+		level = slog.LevelDebug
+	}
+	l.log.Log(context.Background(), level, text)
+	return len(line), nil
 }
 
 var errShuttingDown = protocol.ErrShuttingDown.Errorf("this gateway is shutting down; connect again")

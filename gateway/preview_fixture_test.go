@@ -34,10 +34,11 @@ type previewSite struct {
 	url, token string
 	api        *client.Client
 	// web takes every host name for the gateway's, and follows no redirect.
-	web   *http.Client
-	stop  func()
-	mint  atomic.Int64
-	dials atomic.Int64
+	web     *http.Client
+	stop    func()
+	mint    atomic.Int64
+	dials   atomic.Int64
+	sockets atomic.Int64 // the tenant's quota
 }
 
 func newPreviewSite(t *testing.T, guest http.HandlerFunc, settings ...func(*Config)) *previewSite {
@@ -82,6 +83,9 @@ func newPreviewSite(t *testing.T, guest http.HandlerFunc, settings ...func(*Conf
 
 func (s *previewSite) host(guest string) http.Handler {
 	routes := http.NewServeMux()
+	routes.HandleFunc("GET "+cluster.QuotasPath, func(w http.ResponseWriter, _ *http.Request) {
+		cluster.WriteJSON(w, http.StatusOK, cluster.Quotas{Tenant: protocol.Quotas{Sockets: int(s.sockets.Load())}})
+	})
 	routes.HandleFunc("POST /v1/sessions/{id}/previews", func(w http.ResponseWriter, _ *http.Request) {
 		cluster.WriteJSON(w, http.StatusOK, cluster.Grant{Mint: int(s.mint.Load())})
 	})

@@ -30,6 +30,11 @@ func (s *server) port(c echo.Context) error {
 		return err
 	}
 	defer release()
+	if refusal == nil {
+		var giveBack func()
+		giveBack, refusal = s.quotas.take(ctx, caller)
+		defer giveBack()
+	}
 	var guest *portconn.Conn
 	if refusal == nil {
 		guest, refusal = s.dialPort(ctx, caller, c.Param("port"))

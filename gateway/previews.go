@@ -11,6 +11,7 @@ import (
 
 	"github.com/labstack/echo/v4"
 
+	"github.com/berth-sh/berth/gateway/internal/door"
 	"github.com/berth-sh/berth/gateway/internal/hosts"
 	"github.com/berth-sh/berth/gateway/internal/preview"
 	"github.com/berth-sh/berth/protocol"
@@ -30,7 +31,7 @@ func defaultPreviewConfig() PreviewConfig {
 
 func (s *server) previewRoutes(e *echo.Echo) {
 	s.Previews.proxy = preview.New(s.Previews.Config, preview.Environment{
-		Key: s.tokenKey, Dial: s.dialPreview, IsAPIToken: s.isAPIToken, Log: s.log,
+		Key: s.tokenKey, Hold: s.holdPreview, Dial: s.dialPreview, IsAPIToken: s.isAPIToken, Log: s.log,
 	})
 	e.POST("/v1/sessions/:id/previews", s.linkPreview)
 	e.GET("/v1/sessions/:id/ports/:port", s.port)
@@ -95,8 +96,20 @@ func (s *server) linkPreview(c echo.Context) error {
 	return c.JSON(http.StatusCreated, protocol.Preview{URL: address, ExpiresAt: link.ExpiresAt})
 }
 
+func visitor(link preview.Link, requestID string) hosts.Caller {
+	return hosts.Caller{Principal: link.Principal(), RequestID: requestID, Session: link.Session}
+}
+
+// holdPreview counts a preview's WebSocket as a socket of whoever asked for the link.
+func (s *server) holdPreview(r *http.Request, link preview.Link, requestID string) (release func(), err error) {
+	if err := door.Admit(r.Context()); err != nil || r.Header.Get("Upgrade") == "" {
+		return func() {}, err
+	}
+	return s.quotas.take(r.Context(), visitor(link, requestID))
+}
+
 func (s *server) dialPreview(ctx context.Context, link preview.Link, requestID string) (net.Conn, error) {
-	return s.hosts.DialPort(ctx, hosts.Caller{Principal: link.Principal(), RequestID: requestID, Session: link.Session}, link.Port)
+	return s.hosts.DialPort(ctx, visitor(link, requestID), link.Port)
 }
 
 // isAPIToken also says yes to a token that has expired, or cannot be checked just now.

@@ -10,6 +10,7 @@ import (
 	"github.com/labstack/echo/v4/middleware"
 
 	"github.com/berth-sh/berth/gateway/internal/auth"
+	"github.com/berth-sh/berth/gateway/internal/door"
 	"github.com/berth-sh/berth/gateway/internal/hosts"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
@@ -68,6 +69,7 @@ func (s *server) routes() *echo.Echo {
 	e.PUT(one+"/files/archive", s.upload)
 	s.snapshotRoutes(e)
 	s.tenantRoutes(e)
+	s.hostRoutes(e)
 	s.previewRoutes(e)
 	s.templateRoutes(e)
 	s.volumeRoutes(e)
@@ -113,6 +115,9 @@ func (s *server) explain(err error, c echo.Context) {
 }
 
 func (s *server) ready(c echo.Context) error {
+	if s.leaving.Load() {
+		return errShuttingDown
+	}
 	if err := s.hosts.Ready(c.Request().Context()); err != nil {
 		return err
 	}
@@ -128,6 +133,9 @@ func (s *server) admit(c echo.Context) (hosts.Caller, auth.Identity, error) {
 		return caller, identity, err
 	}
 	c.Set(tenantKey, identity.Tenant)
+	if err := door.Admit(c.Request().Context()); err != nil {
+		return caller, identity, err
+	}
 	for i, name := range c.ParamNames() {
 		switch value := c.ParamValues()[i]; {
 		case protocol.ValidName(value):

@@ -15,18 +15,26 @@ type listing struct {
 	host      *session.Host
 	url       string
 	directory directory.Directory
+	// Each is closed when the host becomes so, and is nil once keep has seen that.
+	draining, drained <-chan struct{}
 }
 
-// keep announces the host until drained is closed, as draining once ctx has
-// ended. It calls ready, unless that is nil, after the first success.
-func (l *listing) keep(ctx context.Context, drained <-chan struct{}, ready func()) {
-	h, lasting, stopping := l.host, context.WithoutCancel(ctx), ctx.Done()
+func (l *listing) entry() directory.Host {
+	h, free := l.host, l.host.FreeMiB()
+	return directory.Host{
+		ID: h.ID, Name: h.Name, URL: l.url, Kind: h.Driver.Platform().String(),
+		FreeMiB: free, CapacityMiB: h.CapacityMiB, Full: free < h.Policy.Defaults.MemoryMiB, Awake: h.Awake(),
+		Draining: l.draining == nil || l.drained == nil, Drained: l.drained == nil,
+	}
+}
+
+// keep announces the host until stopped is closed. It calls ready, unless that is nil, after the first success.
+func (l *listing) keep(stopped <-chan struct{}, ready func()) {
+	h, lasting := l.host, context.Background()
 	ticker := time.NewTicker(h.Lease / 8)
 	defer ticker.Stop()
 	for failing := false; ; {
-		err := l.directory.Announce(lasting, directory.Host{
-			ID: h.ID, Name: h.Name, URL: l.url, FreeMiB: h.FreeMiB(), Kind: h.Driver.Platform().String(), Draining: ctx.Err() != nil,
-		}, h.Lease)
+		err := l.directory.Announce(lasting, l.entry(), h.Lease)
 		switch {
 		case err != nil && !failing:
 			h.Log.Error("cannot reach the directory; running sessions carry on", "error", err)
@@ -39,9 +47,11 @@ func (l *listing) keep(ctx context.Context, drained <-chan struct{}, ready func(
 		}
 		select {
 		case <-ticker.C:
-		case <-stopping:
-			stopping = nil
-		case <-drained:
+		case <-l.draining:
+			l.draining = nil
+		case <-l.drained:
+			l.drained = nil
+		case <-stopped:
 			_ = l.directory.Withdraw(lasting, h.ID) // or the entry runs out
 			return
 		}

@@ -17,16 +17,21 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/session"
 )
 
-func advertisedURL(advertise string, listening net.Addr) (string, error) {
-	address := cmp.Or(advertise, listening.String())
+func advertisedURL(advertise string, env Environment) (string, error) {
+	address := cmp.Or(advertise, env.Listener.Addr().String())
 	host, _, err := net.SplitHostPort(address)
 	if err != nil || host == "" || net.ParseIP(host).IsUnspecified() {
 		return "", fmt.Errorf("gateways cannot dial %q: set vmhost_advertise to the host and port at which they reach this vmhost", address)
 	}
+	if env.ClusterTLS != nil {
+		return "https://" + address, nil
+	}
 	return "http://" + address, nil
 }
 
-func serve(ctx context.Context, host *session.Host, parts api.Parts, url string, drainTimeout time.Duration, env Environment) error {
+// serve drains the host once working ends, as it does with ctx. A host that was only asked to drain stays
+// up, since whatever supervises it would start it again, and has all the time that storing takes.
+func serve(ctx, working context.Context, host *session.Host, parts api.Parts, url string, drainTimeout time.Duration, env Environment) error {
 	requests, endRequests := context.WithCancel(context.Background())
 	defer endRequests()
 	routes := api.New(host, parts, env.ClusterKey, env.Log)
@@ -40,21 +45,34 @@ func serve(ctx context.Context, host *session.Host, parts api.Parts, url string,
 	var failure error
 	var background sync.WaitGroup
 	background.Go(func() {
-		if err := web.Serve(env.Listener); !errors.Is(err, http.ErrServerClosed) {
+		listener := env.Listener
+		if env.ClusterTLS != nil {
+			listener = env.ClusterTLS.Listen(listener)
+		}
+		if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			failure = err
 			stop(err)
+			parts.Drain()
 		}
 	})
-	listing := &listing{host: host, url: url, directory: env.Directory}
-	drained := make(chan struct{})
-	background.Go(func() { listing.keep(ctx, drained, env.Ready) })
+	drained, stopped := make(chan struct{}), make(chan struct{})
+	listing := &listing{host: host, url: url, directory: env.Directory, draining: working.Done(), drained: drained}
+	background.Go(func() { listing.keep(stopped, env.Ready) })
 
-	<-ctx.Done()
-	env.Log.Info("stopping: storing every session that is awake")
-	deadline, cancel := context.WithTimeout(context.Background(), drainTimeout)
-	defer cancel()
+	<-working.Done()
+	if ctx.Err() != nil {
+		env.Log.Info("stopping: storing every session that is awake")
+	}
+	deadline, giveUp := context.WithCancel(context.Background())
+	defer giveUp()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(drainTimeout, giveUp) })()
 	lost := host.Drain(deadline)
 	close(drained)
+	if ctx.Err() == nil {
+		env.Log.Info("drained: this vmhost takes no sessions until it is restarted")
+	}
+	<-ctx.Done()
+	close(stopped)
 
 	// Sockets and streams end by themselves once their sessions have gone.
 	grace, cancel := context.WithTimeout(context.Background(), 3*time.Second)

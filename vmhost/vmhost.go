@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-sh/berth/protocol/cluster/certs"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/api"
@@ -43,7 +44,9 @@ type Environment struct {
 	Directory directory.Directory
 	// ClusterKey admits gateways. MasterKey encrypts the keys of all that is stored.
 	ClusterKey, MasterKey []byte
-	Log                   *slog.Logger
+	// ClusterTLS, unless nil, is for mutual TLS with gateways.
+	ClusterTLS *certs.Store
+	Log        *slog.Logger
 	// Embedded is set where the vmhost is part of berth up.
 	Embedded bool
 	// Ready, unless nil, is called once sessions can be created.
@@ -53,7 +56,7 @@ type Environment struct {
 // Run serves until ctx ends, and then stores every session before it returns.
 func Run(ctx context.Context, config Config, env Environment) error {
 	defer env.Listener.Close()
-	url, err := advertisedURL(config.Advertise, env.Listener.Addr())
+	url, err := advertisedURL(config.Advertise, env)
 	if err != nil {
 		return err
 	}
@@ -85,7 +88,7 @@ func Run(ctx context.Context, config Config, env Environment) error {
 	defer closeLibrary()
 	options := session.Options{
 		ID: home.id, Name: config.Name, PastIDs: home.pastIDs, Machines: home.machines,
-		Directory: env.Directory, Records: record.Store{Bucket: b}, Snapshots: snapshots, Templates: library, Log: env.Log,
+		Directory: forgiving{env.Directory}, Records: record.Store{Bucket: b}, Snapshots: snapshots, Templates: library, Log: env.Log,
 		Tenants:     tenant.NewStore(b),
 		Volumes:     volume.NewStore(b, snapshots, config.Cache),
 		Trail:       audit.New(config.Audit, audit.Environment{Bucket: b, Snapshots: snapshots, HostID: home.id, HostName: config.Name, Log: env.Log}),
@@ -112,8 +115,10 @@ func Run(ctx context.Context, config Config, env Environment) error {
 	telemetry.Gauge("sessions_awake", "Sessions that have a machine on this host.", func() float64 { return float64(host.Awake()) })
 	telemetry.Gauge("pool_machines", "Machines that wait in this host's pools.", func() float64 { return float64(host.Spares()) })
 	telemetry.Gauge("free_memory_bytes", "Guest memory that this host can still give out.", func() float64 { return float64(host.FreeMiB() << 20) })
-	defer keepHouse(ctx, config, host)()
-	return serve(ctx, host, api.Parts{Templates: library, Volumes: options.Volumes, Trail: options.Trail}, url, config.DrainTimeout.Std(), env)
+	working, drain := context.WithCancel(ctx)
+	defer drain()
+	defer keepHouse(working, config, host)()
+	return serve(ctx, working, host, api.Parts{Drain: drain, Templates: library, Volumes: options.Volumes, Trail: options.Trail}, url, config.DrainTimeout.Std(), env)
 }
 
 // keepHouse does a host's work in the background. The audit trail goes on until stop is called, since a drain adds to it.

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -20,6 +21,7 @@ import (
 	"github.com/berth-sh/berth/gateway"
 	"github.com/berth-sh/berth/gateway/internal/keyfile"
 	"github.com/berth-sh/berth/gateway/internal/settings"
+	"github.com/berth-sh/berth/protocol/cluster/certs"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost"
@@ -31,6 +33,8 @@ type config struct {
 	Redis     string `yaml:"redis" secret:"true"`
 	LogLevel  string `yaml:"log_level" oneof:"debug info warn error"`
 	LogFormat string `yaml:"log_format" oneof:"text json"`
+
+	ClusterTLS certs.Mutual `yaml:"cluster_tls"`
 
 	Gateway   gateway.Config   `yaml:",inline"`
 	VMHost    vmhost.Config    `yaml:",inline"`
@@ -105,14 +109,27 @@ func loadConfig(sources settings.Sources) (*config, error) {
 	return c, err
 }
 
-// key returns the named key, which the first run makes.
+// key returns the named ring of keys, which the first run makes.
 func (c *config) key(name string, log *slog.Logger) ([]byte, error) {
 	path := filepath.Join(filepath.Dir(localKeyFile(c.Data)), name+".key")
-	key, created, err := keyfile.LoadOrCreate(path)
-	if created {
+	_, created, err := keyfile.LoadOrCreate(path)
+	if err != nil {
+		return nil, err
+	} else if created {
 		log.Info("made a new key", "file", path)
 	}
-	return key, err
+	keys, err := keyfile.LoadAll(path)
+	return bytes.Join(keys, []byte("\n")), err
+}
+
+// openTLS returns nil for a setting that is empty.
+func openTLS(setting string, files certs.Files, log *slog.Logger) (store *certs.Store, err error) {
+	if files != (certs.Files{}) {
+		if store, err = certs.Open(files, log); err != nil {
+			return nil, fmt.Errorf("%s: %w", setting, err)
+		}
+	}
+	return store, nil
 }
 
 // sharedDirectory opens Redis, which separate processes cannot do without.

@@ -35,3 +35,6 @@ func localURLFile(dir string) string { return filepath.Join(dir, "url") }
 
 // localKeyFile holds the key that signs the tokens of "berth up".
 func localKeyFile(dir string) string { return filepath.Join(dir, "keys", "token.key") }
+
+// localCertFile links to the certificate of a "berth up" that serves TLS, which client verbs then trust.
+func localCertFile(dir string) string { return filepath.Join(dir, "gateway.crt") }

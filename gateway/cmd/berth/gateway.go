@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-sh/berth/gateway"
+	"github.com/berth-sh/berth/protocol/cluster/certs"
 )
 
 func gatewayCommand() *cobra.Command {
@@ -34,7 +35,7 @@ func runGateway(cmd *cobra.Command, c *config, log *slog.Logger) error {
 		return err
 	}
 	env.Directory = d
-	log.Info("gateway listening", "address", env.Listener.Addr().String())
+	log.Info("gateway listening", "tls", env.TLS != nil, "address", env.Listener.Addr().String())
 	return gateway.Run(cmd.Context(), c.Gateway, env)
 }
 
@@ -42,8 +43,10 @@ func runGateway(cmd *cobra.Command, c *config, log *slog.Logger) error {
 func (c *config) gatewayEnvironment(log *slog.Logger) (env gateway.Environment, err error) {
 	tokenKey, tokenErr := c.key("token", log)
 	clusterKey, clusterErr := c.key("cluster", log)
-	env = gateway.Environment{TokenKey: tokenKey, ClusterKey: clusterKey, Log: log}
-	if err = errors.Join(tokenErr, clusterErr); err == nil {
+	front, frontErr := openTLS("tls", certs.Files{Pair: c.Gateway.TLS}, log)
+	back, backErr := openTLS("cluster_tls", c.ClusterTLS.Files, log)
+	env = gateway.Environment{TokenKey: tokenKey, ClusterKey: clusterKey, TLS: front, ClusterTLS: back, Log: log}
+	if err = errors.Join(tokenErr, clusterErr, frontErr, backErr); err == nil {
 		env.Listener, err = listen(c.Gateway.Listen, "listen")
 	}
 	return env, err

@@ -56,7 +56,7 @@ Without those, they use the "berth up" on this computer.`,
 	root.AddCommand(
 		createCommand(), lsCommand(), shellCommand(), execCommand(), logsCommand(), killCommand(), cpCommand(),
 		pauseCommand(), resumeCommand(), rmCommand(), recordingCommand(),
-		updateCommand(), forkCommand(), snapshotCommand(), rescueCommand(), usageCommand(), tenantCommand(),
+		updateCommand(), forkCommand(), snapshotCommand(), rescueCommand(), usageCommand(), tenantCommand(), hostCommand(),
 		forwardCommand(), previewCommand(), templateCommand(), volumeCommand(), auditCommand(),
 		tokenCommand(), versionCommand(),
 	)

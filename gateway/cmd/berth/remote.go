@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,6 +21,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/protocol/cluster/certs"
 )
 
 // Who the user of a local "berth up" is.
@@ -60,7 +63,11 @@ func clientVerb(cmd *cobra.Command, run func(cmd *cobra.Command, r *remote, args
 // findRemote takes whichever of url and token is empty from the local "berth up".
 func findRemote(url, token, dataFlag string) (*remote, error) {
 	if url != "" && token != "" {
-		c, err := client.New(url, token)
+		transport := http.DefaultTransport.(*http.Transport).Clone()
+		if err := trustAlso(transport); err != nil {
+			return nil, err
+		}
+		c, err := client.New(url, token, client.WithHTTPClient(&http.Client{Transport: transport}))
 		return &remote{Client: c, token: token}, err
 	}
 	dir, err := chooseDataDir(dataFlag)
@@ -77,16 +84,22 @@ func findRemote(url, token, dataFlag string) (*remote, error) {
 		return nil, err
 	}
 	// A transport with no proxy, so that the token goes straight to that address.
-	options := []client.Option{client.WithHTTPClient(&http.Client{Transport: &http.Transport{}})}
+	transport := &http.Transport{}
+	if strings.HasPrefix(localURL, "https:") {
+		if err := trustAlso(transport, localCertFile(dir)); err != nil {
+			return nil, err
+		}
+	}
+	options := []client.Option{client.WithHTTPClient(&http.Client{Transport: transport})}
 	if token == "" {
-		key, err := keyfile.Load(localKeyFile(dir))
+		keys, err := keyfile.LoadAll(localKeyFile(dir))
 		if err != nil {
 			return nil, fmt.Errorf(`read the key of "berth up" (or set BERTH_TOKEN): %w`, err)
 		}
 		options = append(options, client.WithTokenSource(func(context.Context) (string, error) {
 			operator := localPrincipal // whoever can read the key could sign any scope
 			operator.Scopes = []protocol.Scope{protocol.ScopeAdmin, protocol.ScopeOperator}
-			signed, _, err := auth.Sign(key, operator, localTokenTTL)
+			signed, _, err := auth.Sign(keys[0], operator, localTokenTTL)
 			return signed, err
 		}))
 	}
@@ -95,6 +108,27 @@ func findRemote(url, token, dataFlag string) (*remote, error) {
 		err = fmt.Errorf("%s: %w", localURLFile(dir), err)
 	}
 	return &remote{Client: c, token: token, local: true}, err
+}
+
+// trustAlso adds the certificates in the files, and in BERTH_CA_FILE, to the system's.
+func trustAlso(transport *http.Transport, files ...string) error {
+	if file := trimPasted(os.Getenv("BERTH_CA_FILE")); file != "" {
+		files = append(files, file)
+	}
+	if len(files) == 0 {
+		return nil
+	}
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		pool = x509.NewCertPool()
+	}
+	for _, file := range files {
+		if err := certs.Trust(pool, file); err != nil {
+			return fmt.Errorf("read the certificates to trust: %w", err)
+		}
+	}
+	transport.TLSClientConfig = &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: pool}
+	return nil
 }
 
 func readLocalURL(dir string) (string, error) {
@@ -113,6 +147,8 @@ func (r *remote) advise(err error) error {
 	switch {
 	case errors.Is(err, context.Canceled):
 		return err
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		return fmt.Errorf("%w; if the gateway's certificate is from a private authority, name its PEM file in BERTH_CA_FILE", err)
 	case unreachable(err) && r.local:
 		return fmt.Errorf(`nothing is running at %s: start "berth up" in another terminal, or set BERTH_URL and BERTH_TOKEN`, r.URL())
 	case unreachable(err):

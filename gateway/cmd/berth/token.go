@@ -49,14 +49,18 @@ func tokenCommand() *cobra.Command {
 			}
 			path = localKeyFile(dir)
 		}
-		key, created, err := keyfile.LoadOrCreate(path)
+		_, created, err := keyfile.LoadOrCreate(path)
 		if err != nil {
 			return err
 		}
 		if created {
 			notef(cmd.ErrOrStderr(), "created the signing key %s", path)
 		}
-		token, expires, err := auth.Sign(key, principal, ttl.value.Std())
+		keys, err := keyfile.LoadAll(path)
+		if err != nil {
+			return err
+		}
+		token, expires, err := auth.Sign(keys[0], principal, ttl.value.Std())
 		if err != nil {
 			return err
 		}

@@ -3,13 +3,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,6 +21,7 @@ import (
 
 	"github.com/berth-sh/berth/gateway"
 	"github.com/berth-sh/berth/gateway/internal/auth"
+	"github.com/berth-sh/berth/protocol/cluster/certs"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/vmhost"
 )
@@ -40,7 +45,9 @@ Ctrl-C stores every session, and they are there again at the next start.`,
 func runUp(cmd *cobra.Command, c *config, log *slog.Logger) (err error) {
 	d := directory.NewMemory()
 	hostAddress := "127.0.0.1:0"
-	if c.Redis != "" {
+	if c.Redis == "" {
+		c.ClusterTLS = certs.Mutual{} // there is nobody else to talk to
+	} else {
 		if d, err = c.sharedDirectory(cmd.Context()); err != nil {
 			return err
 		}
@@ -61,7 +68,7 @@ func runUp(cmd *cobra.Command, c *config, log *slog.Logger) (err error) {
 	}
 	front.Directory, back.Directory, back.Embedded = d, d, true
 	back.Ready = func() {
-		if err := welcome(cmd.OutOrStdout(), c.Data, front); err != nil {
+		if err := welcome(cmd.OutOrStdout(), c, front); err != nil {
 			log.Error("cannot make the link", "error", err)
 		}
 	}
@@ -78,13 +85,22 @@ func runUp(cmd *cobra.Command, c *config, log *slog.Logger) (err error) {
 }
 
 // welcome leaves the address for client verbs, and prints the link.
-func welcome(out io.Writer, data string, env gateway.Environment) error {
+func welcome(out io.Writer, c *config, env gateway.Environment) error {
+	data, scheme := c.Data, "http://"
 	address := env.Listener.Addr().(*net.TCPAddr)
 	host := address.IP.String()
 	if address.IP.IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	url := "http://" + net.JoinHostPort(host, strconv.Itoa(address.Port))
+	_ = os.Remove(localCertFile(data)) // of an earlier run, if there is one
+	if env.TLS != nil {
+		scheme, host = "https://", certifiedName(env.TLS.Leaf(), host)
+		cert, err := filepath.Abs(c.Gateway.TLS.CertFile)
+		if err = cmp.Or(err, os.Symlink(cert, localCertFile(data))); err != nil {
+			return err
+		}
+	}
+	url := scheme + net.JoinHostPort(host, strconv.Itoa(address.Port))
 	if err := os.WriteFile(localURLFile(data), []byte(url+"\n"), 0o600); err != nil {
 		return err
 	}
@@ -98,4 +114,14 @@ func welcome(out io.Writer, data string, env gateway.Environment) error {
 	}
 	_, err = fmt.Fprintf(out, "\nBerth is up. Open a terminal in your browser:\n\n  %s/#token=%s\n\nor run: %s\nCtrl-C stores every session and stops.\n\n", url, token, shell)
 	return err
+}
+
+// certifiedName returns what to call this computer so that its certificate is accepted.
+func certifiedName(cert *x509.Certificate, address string) string {
+	for _, name := range append([]string{address, "localhost"}, cert.DNSNames...) {
+		if !strings.Contains(name, "*") && cert.VerifyHostname(name) == nil {
+			return name
+		}
+	}
+	return address
 }

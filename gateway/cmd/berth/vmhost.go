@@ -18,7 +18,8 @@ func vmhostCommand() *cobra.Command {
 		Long: `Run a vmhost, which runs microVMs and stores them in the bucket while they sleep.
 
 Every vmhost needs the same cluster.key and master.key in DATA/keys, and a data
-folder of its own. On SIGINT or SIGTERM it stores its sessions before it exits.`,
+folder of its own. On SIGINT or SIGTERM it stores its sessions before it exits,
+and those that were at work wake on another vmhost.`,
 		Example: "  berth vmhost --redis redis://127.0.0.1:6379 --bucket s3://berth --listen 10.0.0.5:7682",
 	}, runVMHost, dataFlag, redisFlag, bucketFlag, driverFlag, idleFlag,
 		serverFlag{"listen", "vmhost_listen", "the address that gateways connect to (default 127.0.0.1:7682)"},
@@ -46,11 +47,9 @@ func runVMHost(cmd *cobra.Command, c *config, log *slog.Logger) error {
 func (c *config) vmhostEnvironment(address string, log *slog.Logger) (env vmhost.Environment, err error) {
 	clusterKey, clusterErr := c.key("cluster", log)
 	masterKey, masterErr := c.key("master", log)
-	if masterErr == nil {
-		masterKey, masterErr = c.masterKeys()
-	}
-	env = vmhost.Environment{Data: c.Data, ClusterKey: clusterKey, MasterKey: masterKey, Log: log}
-	if err = errors.Join(clusterErr, masterErr); err == nil {
+	store, tlsErr := openTLS("cluster_tls", c.ClusterTLS.Files, log)
+	env = vmhost.Environment{Data: c.Data, ClusterKey: clusterKey, MasterKey: masterKey, ClusterTLS: store, Log: log}
+	if err = errors.Join(clusterErr, masterErr, tlsErr); err == nil {
 		env.Listener, err = listen(address, "vmhost_listen")
 	}
 	return env, err

@@ -54,6 +54,17 @@ func (h *Hosts) Fetch(ctx context.Context, r Request, into any) error {
 	return json.Unmarshal(body, into)
 }
 
+// Tell sends a request to one host, once.
+func (h *Hosts) Tell(ctx context.Context, host directory.Host, r Request) error {
+	response, err := h.send(ctx, host, r)
+	if errors.Is(err, errUnanswered) {
+		return fmt.Errorf("%w: %w", protocol.ErrUnavailable.Errorf("vmhost %s did not answer", host.Name), err)
+	} else if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
+
 func (h *Hosts) send(ctx context.Context, host directory.Host, r Request) (*http.Response, error) {
 	listedCtx, cancel := h.whileListed(ctx, host.ID)
 	request, err := http.NewRequestWithContext(listedCtx, r.Method, host.URL+r.URL.RequestURI(), bytes.NewReader(r.Body))
@@ -86,6 +97,10 @@ func (h *Hosts) unanswered(ctx context.Context, host directory.Host, err error, 
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	if distrusted(err) {
+		h.log.Error("cannot talk to a vmhost: both need cluster_tls, with certificates that the other's ca_file vouches for, or neither", "host", host.Name, "error", err)
+		return errDistrust
+	}
 	h.log.Debug("a vmhost did not answer", "host", host.Name, "error", err)
 	if failure, ok := errors.AsType[*net.OpError](err); repeatable || ok && failure.Op == "dial" {
 		return fmt.Errorf("%w: %s: %w", errUnanswered, host.Name, err)
@@ -99,7 +114,7 @@ func (h *Hosts) refusal(host directory.Host, response *http.Response) error {
 		return cluster.ErrMoved
 	case cluster.StatusRefusedTicket:
 		h.log.Error("a vmhost refused this gateway: both need the same cluster key file, and clocks within a minute of each other", "host", host.Name)
-		return protocol.ErrUnavailable.Errorf("the gateway and its vmhost do not trust each other; the gateway's log has the fix")
+		return errDistrust
 	}
 	var problem protocol.Problem
 	if err := json.NewDecoder(io.LimitReader(response.Body, protocol.MaxBodyBytes)).Decode(&problem); err != nil || problem.Code == "" {

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"math/rand/v2"
 	"testing"
 
 	"github.com/berth-sh/berth/protocol/cluster/directory"
@@ -25,11 +26,22 @@ func TestRank(t *testing.T) {
 		"and first where it last ran":            {directory.Route{Change: directory.Change{Kind: "qemu", Host: "a"}}, "abc"},
 	} {
 		got := ""
-		for _, host := range Rank(hosts, test.route) {
+		for _, host := range Rank(hosts, test.route, func() float64 { return 1 }) {
 			got += host.ID
 		}
 		if got != test.want {
 			t.Errorf("%s: got %s, want %s", name, got, test.want)
 		}
+	}
+}
+
+func TestNewSessionsSpreadByFreeMemory(t *testing.T) {
+	hosts := []directory.Host{{ID: "full", FreeMiB: 900, Full: true}, {ID: "small", FreeMiB: 1000}, {ID: "large", FreeMiB: 3000}}
+	lot, chosen := rand.New(rand.NewPCG(1, 2)).ExpFloat64, map[string]int{}
+	for range 1000 {
+		chosen[Rank(hosts, directory.Route{}, lot)[0].ID]++
+	}
+	if chosen["full"] != 0 || chosen["small"] < 200 || chosen["small"] > 300 {
+		t.Errorf("got %v", chosen)
 	}
 }

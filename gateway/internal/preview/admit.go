@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 const (
@@ -47,7 +48,8 @@ func (v *visit) admit() (err error) {
 	} else if err != nil {
 		return err
 	}
-	if v.entering && pass != v.pass() || !v.entering && !v.mayUseCookie() {
+	passes := func(key []byte) bool { return pass == v.pass(key) }
+	if v.entering && !slices.ContainsFunc(cluster.Keys(v.proxy.Key), passes) || !v.entering && !v.mayUseCookie() {
 		return errOrigin
 	}
 	return nil
@@ -103,7 +105,7 @@ func navigates(r *http.Request) bool {
 func (v *visit) trade(w http.ResponseWriter) {
 	query := v.query
 	if dest := v.request.Header.Get("Sec-Fetch-Dest"); dest != "" && dest != "document" && v.request.Method == http.MethodGet {
-		query = addParameter(query, enterParameter, v.pass())
+		query = addParameter(query, enterParameter, v.pass(cluster.SigningKey(v.proxy.Key)))
 	}
 	v.setCookies(w.Header())
 	w.Header().Set("Location", v.address(query))
@@ -114,8 +116,8 @@ func (v *visit) trade(w http.ResponseWriter) {
 
 // pass shows that a request with the cookie began at a link. Alone, it opens nothing.
 // It is the same for all links to a port, since two frames may overwrite each other's cookie.
-func (v *visit) pass() string {
-	mac := hmac.New(sha256.New, v.proxy.Key)
+func (v *visit) pass(key []byte) string {
+	mac := hmac.New(sha256.New, key)
 	fmt.Fprintln(mac, enterParameter, v.link.Session, v.link.Port, v.link.Mint)
 	return hex.EncodeToString(mac.Sum(nil)[:16])
 }

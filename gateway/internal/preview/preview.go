@@ -29,8 +29,10 @@ const (
 
 // Environment is what a [Proxy] is given beside its settings.
 type Environment struct {
-	// Key signs links.
+	// Key is the ring that signs links.
 	Key []byte
+	// Hold counts a request whose link is good towards the gateway's limits, until release is called.
+	Hold func(r *http.Request, link Link, requestID string) (release func(), err error)
 	// Dial connects to the link's port, and refuses a link that was revoked.
 	Dial func(ctx context.Context, link Link, requestID string) (net.Conn, error)
 	// IsAPIToken reports whether a bearer token is for Berth, and so not for the guest's eyes.
@@ -87,9 +89,15 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // serve returns an error only if it has not begun to answer.
 func (v *visit) serve(x *exchange) error {
 	p, r := v.proxy, v.request
-	switch err := v.admit(); {
-	case err != nil:
+	if err := v.admit(); err != nil {
 		return err
+	}
+	release, err := p.Hold(r, v.link, v.id)
+	if err != nil {
+		return err
+	}
+	defer release()
+	switch {
 	case r.Method == http.MethodConnect || r.URL.Opaque != "":
 		return protocol.ErrInvalidRequest.Errorf("a preview is not a proxy; `berth forward` carries plain TCP")
 	case r.Header.Get("Service-Worker") != "" && !p.config.ServiceWorkers:

@@ -15,7 +15,9 @@ import (
 
 func TestSilentGuestIsBoundedInTimeAndRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := New(DefaultConfig(), Environment{Key: []byte("key"), Log: slog.New(slog.DiscardHandler),
+		p := New(DefaultConfig(), Environment{
+			Hold: func(*http.Request, Link, string) (func(), error) { return func() {}, nil },
+			Key:  []byte("key"), Log: slog.New(slog.DiscardHandler),
 			Dial: func(context.Context, Link, string) (net.Conn, error) {
 				ours, guests := net.Pipe()
 				go func() { _, _ = io.Copy(io.Discard, guests) }()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -14,21 +15,27 @@ import (
 const (
 	recheckEvery = 5 * time.Second
 	recheckBatch = 500
+	// doubtEvery spaces out the links that sockets make when the directory has lost track of them all.
+	doubtEvery = 5 * time.Millisecond
 )
 
 // Parking wakes the relays of sleeping sessions when their records change.
 // They hold no link to a host meanwhile, so they cost no host anything.
+//
+// The directory has a change for every parked session. If that is gone, or the directory
+// could not be asked, news may have been lost, and the relay is woken to ask a host.
 type Parking struct {
 	directory directory.Directory
 	log       *slog.Logger
 
 	mu     sync.Mutex
 	parked map[string]map[chan<- struct{}]int64 // by session: whom to wake, past which revision
+	unsure map[string]bool                      // parked sessions about which the directory could not be asked
 }
 
 // NewParking returns a parking place that works while Run does.
 func NewParking(d directory.Directory, log *slog.Logger) *Parking {
-	return &Parking{directory: d, log: log, parked: map[string]map[chan<- struct{}]int64{}}
+	return &Parking{directory: d, log: log, parked: map[string]map[chan<- struct{}]int64{}, unsure: map[string]bool{}}
 }
 
 // Run listens for changes, and looks for those that it missed, until ctx ends.
@@ -48,23 +55,56 @@ func (p *Parking) Run(ctx context.Context) {
 		sessions := slices.Collect(maps.Keys(p.parked))
 		p.mu.Unlock()
 		for batch := range slices.Chunk(sessions, recheckBatch) {
-			p.recheck(ctx, batch...)
+			p.recheck(ctx, batch)
 		}
 	}
 }
 
-func (p *Parking) recheck(ctx context.Context, sessions ...string) {
+func (p *Parking) recheck(ctx context.Context, sessions []string) {
 	routes, err := p.directory.Lookup(ctx, sessions...)
-	if err != nil && ctx.Err() == nil {
-		p.log.Warn("cannot check on sleeping sessions", "error", err)
+	if err != nil {
+		p.log.Debug("cannot check on sleeping sessions", "error", err)
+		p.doubt(sessions...)
 	}
 	for i, route := range routes {
-		change := directory.Change{Session: sessions[i], Revision: route.Change.Revision}
-		// A lease with no change beside it is a wake that Redis has forgotten.
-		if route.Holder != "" && change.Revision == 0 {
-			change.Revision = 1<<63 - 1
+		session := sessions[i]
+		p.mu.Lock()
+		unsure := p.unsure[session]
+		delete(p.unsure, session)
+		p.mu.Unlock()
+		if !unsure && route.Change.Revision > 0 {
+			p.changed(route.Change)
+		} else if sleep(ctx, doubtEvery) == nil {
+			p.changed(anyChange(session))
 		}
-		p.changed(change)
+	}
+}
+
+func anyChange(session string) directory.Change {
+	return directory.Change{Session: session, Revision: math.MaxInt64}
+}
+
+func (p *Parking) doubt(sessions ...string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, session := range sessions {
+		if p.parked[session] != nil {
+			p.unsure[session] = true
+		}
+	}
+}
+
+// anchor looks for a change since the one that a host spoke of, and leaves that one in a directory that has none.
+func (p *Parking) anchor(ctx context.Context, known directory.Change) {
+	switch routes, err := p.directory.Lookup(ctx, known.Session); {
+	case err != nil:
+		p.doubt(known.Session)
+	case routes[0].Change.Revision > 0:
+		p.changed(routes[0].Change)
+	case routes[0].Holder != "": // a wake that Redis has forgotten
+		p.changed(anyChange(known.Session))
+	default:
+		_ = p.directory.Publish(ctx, known) // or the next recheck wakes the relay
 	}
 }
 
@@ -86,12 +126,13 @@ func (p *Parking) park(ctx context.Context, session string, revision int64, wake
 	}
 	p.parked[session][wake] = revision
 	p.mu.Unlock()
-	p.recheck(ctx, session) // it may have changed since the host said so
+	p.anchor(ctx, directory.Change{Session: session, Revision: revision})
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if delete(p.parked[session], wake); len(p.parked[session]) == 0 {
 			delete(p.parked, session)
+			delete(p.unsure, session)
 		}
 	}
 }

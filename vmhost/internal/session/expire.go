@@ -56,7 +56,7 @@ func (s *Session) expireIfDue() {
 }
 
 // Tidy deletes sleeping sessions whose time has run out and the output of ended ones past its
-// retention, and finds those of dead hosts, until ctx ends. Two hosts doing so at once do no harm.
+// retention, and finds those of dead and drained hosts, until ctx ends. Two hosts doing so at once do no harm.
 func (h *Host) Tidy(ctx context.Context) {
 	var elected atomic.Bool
 	var duties sync.WaitGroup
@@ -77,6 +77,7 @@ func (h *Host) Tidy(ctx context.Context) {
 	duty(4*h.Lease, "finish deleting tenants", h.finishErasing)
 	duty(h.Lease/2, "expire audit trails", h.Trail.Expire)
 	duty(h.Lease/16, "look for the sessions of dead hosts", (&orphans{host: h}).find)
+	duties.Go(func() { h.takeOver(ctx) })
 	for sleep(ctx, h.Lease/16) == nil {
 		holder, err := h.Directory.Claim(ctx, tidyLease, h.ID, h.Lease)
 		elected.Store(err == nil && holder == h.ID)

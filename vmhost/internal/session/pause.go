@@ -37,6 +37,8 @@ func (s *Session) Pause(ctx context.Context) (view protocol.Session, err error) 
 			err = protocol.ErrConflict.Errorf("an ephemeral session is never stored; delete it instead")
 		} else if s.machine != nil {
 			err = s.pause(protocol.ReasonRequested)
+		} else if pausedByShutdown(s.record) {
+			err = s.stayAsleep()
 		}
 		view = s.View()
 		return err
@@ -73,6 +75,7 @@ func (s *Session) pause(reason protocol.Reason) (err error) {
 	defer func() { end(err) }()
 	ctx, cancel := context.WithCancelCause(s.host.ctx)
 	defer cancel(nil)
+	moving := reason == protocol.ReasonShutdown && s.atWork()
 	s.change(func() {
 		s.passing = passing{state: protocol.StatePausing, reason: reason}
 		switch reason {
@@ -105,6 +108,11 @@ func (s *Session) pause(reason protocol.Reason) (err error) {
 	// host wake the session. So from here there is no way back to this machine.
 	s.stopMachine()
 	s.unfinished = func() error {
+		if moving {
+			if err := s.host.Records.AskToMove(s.host.ctx, s.record); err != nil {
+				return err
+			}
+		}
 		err := s.write(func(r *record.Record) error {
 			disown(r, passing{state: protocol.StatePaused, reason: reason})
 			stored.apply(r, began)

@@ -1,0 +1,32 @@
+package protocol
+
+// HostState says whether a vmhost takes sessions.
+type HostState string
+
+// A host that is draining is storing its sessions. One that is drained has none, and takes none until it is restarted.
+const (
+	HostReady    HostState = "ready"
+	HostDraining HostState = "draining"
+	HostDrained  HostState = "drained"
+)
+
+// Host is a live vmhost, as an operator sees it.
+type Host struct {
+	// ID is new at every start. Name is what its sessions show.
+	ID    string    `json:"id"`
+	Name  string    `json:"name"`
+	State HostState `json:"state"`
+	// URL is where gateways reach it.
+	URL string `json:"url"`
+	// Platform is equal for hosts that can wake each other's sessions.
+	Platform    string `json:"platform"`
+	CapacityMiB int    `json:"capacity_mib"`
+	FreeMiB     int    `json:"free_mib"`
+	// Awake is how many sessions have a machine on it.
+	Awake int `json:"awake"`
+}
+
+// HostList is every live vmhost, ordered by name.
+type HostList struct {
+	Hosts []Host `json:"hosts"`
+}
