@@ -2,7 +2,7 @@ import js from "@eslint/js";
 import typescript from "typescript-eslint";
 
 export default [
-  { ignores: ["**/dist"] },
+  { ignores: ["**/dist", "client/schema.ts"] },
   js.configs.recommended,
   ...typescript.configs.recommended,
   ...typescript.configs.recommendedTypeCheckedOnly.map((config) => ({
@@ -12,10 +12,10 @@ export default [
   })),
   // The browser tests run in Node and hand functions to the page.
   {
-    files: ["e2e/**/*.js"],
+    files: ["{e2e,examples}/**/*.js"],
     languageOptions: {
       globals: Object.fromEntries(
-        ["addEventListener", "console", "document", "fetch", "navigator", "URL", "URLSearchParams", "WebSocket", "window"].map(
+        ["addEventListener", "console", "document", "fetch", "navigator", "TextDecoder", "URL", "URLSearchParams", "WebSocket", "window"].map(
           (name) => [name, "readonly"],
         ),
       ),

@@ -7,7 +7,7 @@ import { showToast } from "./toast.js";
 
 /** Copies a read-only link, or shows it where the browser allows no copying. */
 export async function share(client: Client, session: string, terminal: string | undefined): Promise<void> {
-  const { token, expires_at } = await client.mintToken(session, { scope: "watch" });
+  const { token, expires_at } = await client.session(session).mintToken({ scope: "watch" });
   const address = link({ token, session, terminal });
   const until = new Date(expires_at).toLocaleTimeString([], { hour: "numeric", minute: "2-digit" });
   const terms = `Anyone who has it can watch this session's terminals until ${until}.`;
@@ -23,7 +23,7 @@ export async function share(client: Client, session: string, terminal: string | 
 }
 
 export async function downloadRecording(client: Client, session: string, terminal: string): Promise<void> {
-  const href = URL.createObjectURL(await client.getRecording(session, terminal));
+  const href = URL.createObjectURL(await client.session(session).processes.recording(terminal));
   element("a", { href, download: `${session}-${terminal}.cast` }).click();
   // Nothing says when the browser has finished reading it.
   setTimeout(() => URL.revokeObjectURL(href), 60_000);

@@ -25,7 +25,7 @@ export class Page {
     newSession: () => this.#newSession(),
     openTerminal: (id) => (id === this.#visit?.terminal ? this.#screen.focus() : this.#visit?.openTerminal(id)),
     newTerminal: () => this.#act((visit) => visit.newTerminal()),
-    sleep: () => this.#act((visit) => visit.client.pauseSession(visit.session)),
+    sleep: () => this.#act((visit) => visit.client.session(visit.session).pause()),
     share: () => this.#act((visit) => share(visit.client, visit.session, visit.terminal)),
     downloadRecording: () =>
       this.#act(async (visit) => visit.terminal && downloadRecording(visit.client, visit.session, visit.terminal)),
@@ -74,7 +74,7 @@ export class Page {
 
   async #create(client: Client): Promise<string> {
     if (client === this.#client) showProgress("Starting a session", "Your own Linux machine will be ready in a moment.");
-    const session = await client.createSession({}, this.#creationKey);
+    const session = await client.sessions.create({}, { idempotencyKey: this.#creationKey });
     this.#creationKey = randomName("page-");
     return session.id;
   }
@@ -82,7 +82,7 @@ export class Page {
   #restore(session: string): void {
     void this.#go(this.#place, async (client) => {
       showProgress("Restoring the session", "It is going back to its last stored state.");
-      return (await client.resumeSession(session)).id;
+      return (await client.session(session).resume()).id;
     });
   }
 
@@ -136,7 +136,7 @@ export class Page {
     if (status === "signed out") return showSignIn(error, signIn);
 
     const [record] = await Promise.all([
-      status === "crashed" && session ? this.#client?.getSession(session).catch(() => undefined) : undefined,
+      status === "crashed" && session ? this.#client?.session(session).get().catch(() => undefined) : undefined,
       this.#refreshSessions(),
     ]);
     if (journey !== this.#journey) return;

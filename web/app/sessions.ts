@@ -1,18 +1,13 @@
 import { BerthError, type Client, type Session } from "../client/index.js";
 
-const pageSize = 100;
-const maxPages = 50;
+const maxSessions = 200;
 
-/** Returns about the newest 100 sessions that are not terminated, or undefined if the token may not list. */
+/** Returns the newest 200 sessions that are not terminated, or undefined if the token may not list. */
 export async function recentSessions(client: Client): Promise<Session[] | undefined> {
   const sessions: Session[] = [];
-  let cursor: string | undefined;
   try {
-    for (let pages = 0; pages < maxPages && sessions.length < pageSize; pages++) {
-      const page = await client.listSessions({ limit: pageSize, cursor });
-      sessions.push(...page.sessions.filter((session) => session.state !== "terminated"));
-      cursor = page.next_cursor;
-      if (!cursor) break;
+    for await (const session of client.sessions.list()) {
+      if (session.state !== "terminated" && sessions.push(session) === maxSessions) break;
     }
   } catch (thrown) {
     if (BerthError.from(thrown).code === "forbidden") return undefined;

@@ -42,7 +42,7 @@ export class Visit {
     this.#screen = screen;
     this.#handlers = handlers;
     this.#wanted = terminal ?? "main";
-    this.socket = client.connect(session, { onChange: () => this.#socketChanged() });
+    this.socket = client.session(session).connect({ onChange: () => this.#socketChanged() });
   }
 
   get terminal(): string | undefined {
@@ -73,7 +73,7 @@ export class Visit {
 
   /** Learns of terminals that others have started or ended. */
   async refresh(): Promise<void> {
-    this.#processes = await this.client.listProcesses(this.session);
+    this.#processes = await this.client.session(this.session).processes.list();
     if (this.#closed) return;
     if (!this.#attachment) this.#choose(this.#wanted);
     this.#handlers.onChange();

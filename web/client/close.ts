@@ -1,9 +1,9 @@
-import { BerthError } from "./errors.js";
+import { BerthError, type ErrorCode } from "./errors.js";
 
 /** The close code after which only another token helps. */
 export const closeUnauthorized = 4401;
 
-const endings: Record<number, [code: string, detail: string]> = {
+const endings: Record<number, [code: ErrorCode, detail: string]> = {
   1000: ["closed", "the server closed the socket"],
   1009: ["too_large", "a frame was larger than the server accepts"],
   4400: ["invalid_request", "the server refused a frame"],
@@ -25,5 +25,5 @@ export function shouldRetry(code: number): boolean {
 export function closeError(code: number, reason: string, announced?: BerthError): BerthError {
   if (announced?.code === reason) return announced;
   const [usual, detail] = endings[code] ?? ["connection_failed", `the socket closed with code ${code}`];
-  return new BerthError(code >= 4000 && reason ? reason : usual, detail);
+  return new BerthError(code >= 4000 && reason ? (reason as ErrorCode) : usual, detail);
 }

@@ -1,11 +1,24 @@
-// Berth's client for browsers and Node. It has no dependencies.
+// Berth's SDK for browsers and Node.
 
+// eslint-disable-next-line @typescript-eslint/triple-slash-reference -- for users whose own `lib` lacks it
+/// <reference lib="esnext.disposable" preserve="true" />
+
+export { type AddonOptions, BerthAddon } from "./addon.js";
 export type { Attachment, AttachOptions } from "./attachment.js";
+export type { AuditOptions, EventOptions, EventStream } from "./audit.js";
 export { Client, type ClientOptions } from "./client.js";
+export type { Hosts, Snapshots, Tenants, Volumes } from "./collections.js";
 export { cleanToken, type TokenProvider } from "./credentials.js";
-export { BerthError } from "./errors.js";
+export { BerthError, type ErrorCode } from "./errors.js";
 export type { AttachmentEvent } from "./events.js";
+export type { FileOptions, Files } from "./files.js";
 export { randomName } from "./names.js";
+export type { PortConnection } from "./port.js";
+export type { OutputOptions, Processes, WaitOptions } from "./processes.js";
+export type { CreateOptions, SessionHandle } from "./session.js";
+export type { SessionFilter, Sessions } from "./sessions.js";
 export type { SessionSocket, SocketOptions, SocketState, WebSocketClass, WebSocketLike } from "./socket.js";
+export type { BuildOptions, Templates } from "./templates.js";
 export { bindTerminal, type TerminalLike } from "./terminal.js";
 export type * from "./types.js";
+export type { Watcher } from "./watch.js";

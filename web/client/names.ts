@@ -1,6 +1,6 @@
 import { BerthError } from "./errors.js";
 
-/** Returns `name` if it can be the id of a session or a process, and so is safe in a path. */
+/** Returns `name` if it can be an id or a name, and so is safe in a path. */
 export function checkName(what: string, name: string): string {
   if (/^[A-Za-z0-9][\w.-]{0,63}$/.test(name)) return name;
   throw new BerthError(

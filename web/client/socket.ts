@@ -1,3 +1,4 @@
+import "./dispose.js";
 import { type Attachment, type AttachOptions, Channel } from "./attachment.js";
 import { closeError, closeUnauthorized, shouldRetry } from "./close.js";
 import type { Credentials } from "./credentials.js";
@@ -10,11 +11,12 @@ import type { ProcessRequest, Session } from "./types.js";
 /** The part of a WebSocket that is used. The browser's, Node's and that of the ws package all fit. */
 export interface WebSocketLike {
   binaryType: string;
+  readonly bufferedAmount?: number;
   send(message: string | Uint8Array<ArrayBuffer>): void;
   close(code?: number): void;
   addEventListener(type: "message", listener: (event: { data: unknown }) => void): void;
   addEventListener(type: "close", listener: (event: { code: number; reason: string }) => void): void;
-  addEventListener(type: "error", listener: () => void): void;
+  addEventListener(type: "open" | "error", listener: () => void): void;
 }
 
 export type WebSocketClass = new (url: string, protocols: string[]) => WebSocketLike;
@@ -39,7 +41,7 @@ const steadyAfter = 5000;
 const browser: Partial<Pick<Window, "addEventListener" | "removeEventListener" | "navigator">> = globalThis;
 
 /** A session's socket. It reconnects by itself, and its attachments carry on where they were. */
-export class SessionSocket {
+export class SessionSocket implements Disposable {
   readonly #url: string;
   readonly #credentials: Credentials;
   readonly #WebSocket: WebSocketClass;
@@ -65,7 +67,7 @@ export class SessionSocket {
   #timer: ReturnType<typeof setTimeout> | undefined;
   #renewal: ReturnType<typeof setTimeout> | undefined;
 
-  /** Use `Client.connect`. */
+  /** Use `SessionHandle.connect`. */
   constructor(url: string, credentials: Credentials, webSocket: WebSocketClass, options: SocketOptions) {
     this.#url = url;
     this.#credentials = credentials;
@@ -108,6 +110,10 @@ export class SessionSocket {
   /** Closes the socket for good and ends its attachments. Their processes live on. */
   close(): void {
     this.#finish();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
   }
 
   #add(id: string, request: ProcessRequest | undefined, options: AttachOptions): Attachment {

@@ -1,4 +1,4 @@
-// When a socket acts, as pure rules. All times are in milliseconds.
+// When to act. All times are in milliseconds.
 
 const units: Record<string, number> = { h: 3_600_000, m: 60_000, s: 1000, ms: 1, µs: 1e-3, us: 1e-3, ns: 1e-6 };
 
@@ -22,4 +22,19 @@ export function renewalDelay(remaining: number): number {
   const day = 86_400_000; // well within what setTimeout can count
   if (remaining <= 0) return 30_000; // the socket is open, so this clock is ahead of the server's
   return Math.min(day, Math.max(1000, remaining / 2, remaining - 60_000));
+}
+
+/** Waits, or rejects with the signal's reason as soon as it aborts. */
+export async function sleep(duration: number, signal?: AbortSignal): Promise<void> {
+  signal?.throwIfAborted();
+  await new Promise<void>((resolve) => {
+    const wake = () => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, duration);
+    signal?.addEventListener("abort", wake);
+  });
+  signal?.throwIfAborted();
 }

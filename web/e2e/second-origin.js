@@ -38,24 +38,28 @@ function socketEnding(tab, token) {
   );
 }
 
-/** Calls a method of the page's client. An error comes back as its code and problem. */
+/** Calls a method, such as "processes.get", on the page's handle of the session. An error comes back as its code and problem. */
 function call(tab, method, ...args) {
   return tab.page.evaluate(
-    ([method, args]) => window.client[method](...args).catch(({ code, problem }) => ({ code, problem })),
-    [method, args],
+    ([session, [name, part], args]) => {
+      const handle = window.client.session(session);
+      return (part ? handle[part] : handle)[name](...args).catch(({ code, problem }) => ({ code, problem }));
+    },
+    [session, method.split(".").reverse(), args],
   );
 }
 
 async function useTheAPI(tab) {
-  const updated = await call(tab, "updateSession", session, { metadata: { name: "from afar" } });
+  const updated = await call(tab, "update", { metadata: { name: "from afar" } });
   assert.deepEqual(updated.metadata, { name: "from afar" });
-  assert.ok((await call(tab, "listSessions")).sessions.some(({ id }) => id === session));
-  assert.deepEqual((await call(tab, "listProcesses", session)).map(({ id }) => id), ["main"]);
+  await call(tab, "files.write", "afar.txt", "héllo");
+  assert.equal(await call(tab, "files.readText", "afar.txt", { range: { start: 1 } }), "éllo");
+  assert.deepEqual((await call(tab, "processes.list")).map(({ id }) => id), ["main"]);
 
   tab.expectErrors(/status of 40[04]/);
-  const missing = await call(tab, "getProcess", session, "missing");
+  const missing = await call(tab, "processes.get", "missing");
   assert.deepEqual([missing.code, missing.problem.status], ["process_not_found", 404]);
-  const refused = await call(tab, "createSession", { idle_timeout: "soon" });
+  const refused = await call(tab, "update", { idle_timeout: "soon" });
   assert.deepEqual([refused.code, refused.problem.fault], ["invalid_request", "caller"]);
 }
 
@@ -72,7 +76,7 @@ async function signal(tab) {
 async function sleepAndWake(tab) {
   const pid = await tab.run("echo $$");
   const sockets = tab.sockets.length;
-  assert.equal((await call(tab, "pauseSession", session)).state, "paused");
+  assert.equal((await call(tab, "pause")).state, "paused");
   await tab.state("paused");
   assert.equal(await tab.run("echo $$"), pid);
   await tab.state("running");
@@ -83,14 +87,14 @@ async function letATokenLapse(tab) {
   let brief, ending;
   // On a slow machine, the first token may lapse before its socket is open.
   for (let ttl = 2; ttl <= 32 && !ending?.greeted; ttl *= 2) {
-    brief = await call(tab, "mintToken", session, { scope: "attach", ttl });
+    brief = await call(tab, "mintToken", { scope: "attach", ttl });
     ending = await socketEnding(tab, brief.token);
   }
   assert.deepEqual(ending, { greeted: true, code: 4401, reason: "token_expired" });
   assert.deepEqual(await socketEnding(tab, brief.token), { ...ending, greeted: false });
   tab.expectErrors(/status of 401/);
   const code = await tab.page.evaluate(
-    ([options, session]) => new window.Client(options).getSession(session).catch((error) => error.code),
+    ([options, session]) => new window.Client(options).session(session).get().catch((error) => error.code),
     [{ url: settings.url, token: brief.token }, session],
   );
   assert.equal(code, "token_expired");
@@ -98,7 +102,7 @@ async function letATokenLapse(tab) {
 
 async function beRefused(tab) {
   tab.expectErrors(/blocked by CORS policy|net::ERR_FAILED|WebSocket connection to .* failed.* 403/);
-  assert.equal((await call(tab, "deleteSession", session)).code, "connection_failed");
+  assert.equal((await call(tab, "delete")).code, "connection_failed");
   assert.deepEqual(await socketEnding(tab, token), { greeted: false, code: 1006, reason: "" });
   assert.equal((await api("GET", `/${session}`)).state, "running");
 }

@@ -83,7 +83,7 @@ afterEach(() => {
 /** Returns a socket that has dialled, and the peer that has yet to greet it. */
 export async function dial(options: Partial<ClientOptions> = {}): Promise<[SessionSocket, Peer]> {
   const client = new Client({ url: "http://127.0.0.1:7681", token: "first", WebSocket: Peer, ...options });
-  const socket = client.connect("s_1");
+  const socket = client.session("s_1").connect();
   sockets.push(socket);
   await settle();
   return [socket, Peer.all.at(-1)!];

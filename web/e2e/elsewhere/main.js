@@ -17,7 +17,7 @@ if (session) {
   terminal.focus();
 
   const status = document.getElementById("status");
-  const socket = client.connect(session, {
+  const socket = client.session(session).connect({
     onChange({ state, session }) {
       status.textContent = status.dataset.state = state === "open" ? session.state : state;
     },

@@ -1,0 +1,146 @@
+import "./dispose.js";
+import type { AuditOptions } from "./audit.js";
+import { Files } from "./files.js";
+import { checkName, randomName } from "./names.js";
+import { openPort, type PortConnection } from "./port.js";
+import { Processes, type WaitOptions } from "./processes.js";
+import { SessionSocket, type SocketOptions } from "./socket.js";
+import { type Call, route, type Transport } from "./transport.js";
+import type * as api from "./types.js";
+import { watch, type Watcher } from "./watch.js";
+
+export interface CreateOptions extends api.Abortable {
+  /** Calls with the same key make one thing. By default, only the retries of one call share a key. */
+  idempotencyKey?: string;
+  /** How long to wait for room under a quota or in the cluster, such as "30s". */
+  queue?: string;
+}
+
+/** Returns a call that makes something once, however often it is sent. */
+export function creation(path: string, json: object, { idempotencyKey, queue, signal }: CreateOptions): Call {
+  return { method: "POST", path, json, query: { queue }, headers: { "Idempotency-Key": idempotencyKey ?? randomName("k") }, signal };
+}
+
+/** One session. What needs the guest wakes it. Disposing of the handle deletes the session. */
+export class SessionHandle implements AsyncDisposable {
+  readonly files: Files;
+  readonly processes: Processes;
+  readonly #transport: Transport;
+  readonly #path: string;
+
+  /** Use `Client.session` or `Sessions.create`. */
+  constructor(
+    transport: Transport,
+    readonly id: string,
+  ) {
+    this.#transport = transport;
+    this.#path = route("sessions", checkName("session id", id));
+    this.files = new Files(transport, `${this.#path}/files`);
+    this.processes = new Processes(transport, `${this.#path}/processes`);
+  }
+
+  /** Runs a line of bash, or an argv, and returns its result. A command that fails is no error. */
+  run(command: string | string[], options: Omit<api.ProcessRequest, "command" | "argv"> & WaitOptions = {}): Promise<api.Result> {
+    const { maxOutput, signal, ...request } = options;
+    return this.processes.run({ ...request, ...(typeof command === "string" ? { command } : { argv: command }) }, { maxOutput, signal });
+  }
+
+  /** Opens the session's socket, for terminals and live streams. Close it when done. */
+  connect(options: SocketOptions = {}): SessionSocket {
+    const transport = this.#transport;
+    return new SessionSocket(transport.socketUrl(`${this.#path}/socket`), transport.credentials, transport.WebSocket, options);
+  }
+
+  /** Reads the session without waking it. */
+  get(): Promise<api.Session> {
+    return this.#transport.json({ path: this.#path });
+  }
+
+  update(request: api.UpdateRequest): Promise<api.Session> {
+    return this.#transport.json({ method: "PATCH", path: this.#path, json: request });
+  }
+
+  delete(): Promise<void> {
+    return this.#transport.send({ method: "DELETE", path: this.#path });
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.delete();
+  }
+
+  /** Resolves once the session is stored. */
+  pause(): Promise<api.Session> {
+    return this.#post("pause");
+  }
+
+  /** Wakes the session, or restores a crashed one in a new generation. */
+  resume({ queue, signal }: Omit<CreateOptions, "idempotencyKey"> = {}): Promise<api.Session> {
+    return this.#post("resume", { query: { queue }, signal });
+  }
+
+  /** Makes a session that goes on from this instant, processes and all. */
+  async fork(request: Omit<api.ForkRequest, "count"> = {}, options: CreateOptions = {}): Promise<SessionHandle> {
+    const { id } = await this.#transport.json<api.Session>(creation(`${this.#path}/fork`, request, options));
+    return new SessionHandle(this.#transport, id);
+  }
+
+  /** Makes `count` forks of one instant. */
+  async forks(request: api.ForkRequest, options: CreateOptions = {}): Promise<SessionHandle[]> {
+    const { sessions } = await this.#transport.json<api.SessionList>(creation(`${this.#path}/forks`, request, options));
+    return sessions.map(({ id }) => new SessionHandle(this.#transport, id));
+  }
+
+  /** Keeps this instant under a name, by default a random one. */
+  snapshot(name?: string): Promise<api.Snapshot> {
+    return this.#transport.json(creation(`${this.#path}/snapshots`, { name }, {}));
+  }
+
+  /** Goes back to one of the session's own snapshots. What it did since is gone. */
+  rollback(snapshot: string): Promise<api.Session> {
+    return this.#post("rollback", { json: { snapshot }, once: true });
+  }
+
+  /** Boots the stored disk without its memory. Files come back, and processes do not. */
+  rescue(): Promise<api.Session> {
+    return this.#post("rescue", { once: true });
+  }
+
+  usage(): Promise<api.Usage> {
+    return this.#transport.json({ path: `${this.#path}/usage` });
+  }
+
+  /** Yields the audit trail, oldest first. It works on a deleted session too. */
+  audit({ kinds, after, signal }: AuditOptions = {}): AsyncGenerator<api.AuditEvent> {
+    const call = { path: `${this.#path}/audit`, query: { kind: kinds?.join(), cursor: after, limit: 1000 }, signal };
+    return this.#transport.pages(call, (page: api.AuditList) => page.events);
+  }
+
+  /** Makes a token for this session alone. */
+  mintToken(request: api.TokenRequest = {}): Promise<api.Token> {
+    return this.#post("tokens", { json: request });
+  }
+
+  /** Revokes every token and preview link made for the session so far. */
+  revokeTokens(): Promise<void> {
+    return this.#transport.send({ method: "DELETE", path: `${this.#path}/tokens` });
+  }
+
+  /** Makes a link to a server in the guest, without waking it. */
+  preview(port: number, ttl?: api.Duration): Promise<api.Preview> {
+    return this.#post("previews", { json: { port, ttl } });
+  }
+
+  /** Opens one TCP connection to the guest. It does not reconnect, and a pause ends it. */
+  openPort(port: number): Promise<PortConnection> {
+    return openPort(this.#transport, route("sessions", this.id, "ports", String(port)));
+  }
+
+  /** Reports changes to files, across pauses and reconnections. Resolves once every later change will be reported. */
+  watch(path: string, options: { recursive?: boolean } = {}): Promise<Watcher> {
+    return watch(this.connect(), this.processes, { path, ...options });
+  }
+
+  #post<T>(verb: string, call: Partial<Call> = {}): Promise<T> {
+    return this.#transport.json({ method: "POST", path: `${this.#path}/${verb}`, ...call });
+  }
+}

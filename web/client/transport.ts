@@ -1,0 +1,141 @@
+import type { Credentials } from "./credentials.js";
+import { BerthError } from "./errors.js";
+import { checkName } from "./names.js";
+import type { WebSocketClass } from "./socket.js";
+import { backoff, sleep } from "./timing.js";
+import type { Abortable, Content, Problem } from "./types.js";
+
+const maxAttempts = 4;
+const longestWaitSeconds = 5;
+
+/** One call of the HTTP API. Unless `once` is set, it is safe to repeat. */
+export interface Call extends Abortable {
+  method?: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
+  path: string;
+  query?: Record<string, string | number | boolean | undefined>;
+  headers?: Record<string, string>;
+  json?: object;
+  body?: Content | FormData;
+  once?: boolean;
+}
+
+/** Returns the path under /v1 that has these parts. It refuses any that could lead to another route. */
+export function route(...parts: string[]): string {
+  return `/v1/${parts.map((part) => checkName("the name", part)).join("/")}`;
+}
+
+/** How calls reach a gateway: with a token, and again where that is safe and may help. */
+export class Transport {
+  readonly #fetch: typeof fetch;
+  readonly #WebSocket: WebSocketClass | undefined;
+
+  constructor(
+    readonly url: string,
+    readonly credentials: Credentials,
+    fetcher: typeof fetch,
+    webSocket: WebSocketClass | undefined,
+  ) {
+    this.#fetch = fetcher;
+    this.#WebSocket = webSocket;
+  }
+
+  get WebSocket(): WebSocketClass {
+    if (this.#WebSocket) return this.#WebSocket;
+    throw new BerthError("invalid_request", "this runtime has no WebSocket: pass one, such as the ws package's");
+  }
+
+  socketUrl(path: string): string {
+    return this.url.replace(/^http/, "ws") + path;
+  }
+
+  json<T>(call: Call): Promise<T> {
+    return this.exchange(call, (response) => response.json() as Promise<T>);
+  }
+
+  /** For a route whose answer is of no interest. */
+  async send(call: Call): Promise<void> {
+    await this.exchange(call, (response) => response.arrayBuffer());
+  }
+
+  /** Yields the items of every page. */
+  async *pages<Page extends { next_cursor?: string }, Item>(call: Call, items: (page: Page) => Item[]): AsyncGenerator<Item> {
+    let cursor = call.query?.cursor;
+    do {
+      const page = await this.json<Page>({ ...call, query: { ...call.query, cursor } });
+      yield* items(page);
+      cursor = page.next_cursor;
+    } while (cursor);
+  }
+
+  /** Makes the call and returns what `read` makes of a successful response. A refused token is replaced once. */
+  async exchange<T>(call: Call, read: (response: Response) => T | Promise<T>): Promise<T> {
+    const streamed = call.body instanceof ReadableStream;
+    let renewed = streamed || !this.credentials.renewable;
+    for (let failures = 0; ; ) {
+      try {
+        return await read(await this.#attempt(call));
+      } catch (thrown) {
+        const error = this.explain(thrown, call.signal);
+        if (error.problem?.status === 401 && !renewed) {
+          renewed = true;
+          await this.credentials.renew();
+        } else if (call.once || streamed || !error.transient || ++failures === maxAttempts) {
+          throw error;
+        } else {
+          await sleep(backoff(failures - 1, Math.min(error.problem?.retry_after ?? 0, longestWaitSeconds)), call.signal);
+        }
+      }
+    }
+  }
+
+  /** Yields a response's bytes. Leaving the loop hangs up. */
+  async *chunks(response: Response, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
+    const reader = response.body?.getReader();
+    if (!reader) return;
+    try {
+      for (let next = await reader.read(); !next.done; next = await reader.read()) yield next.value;
+    } catch (thrown) {
+      throw this.explain(thrown, signal);
+    } finally {
+      await reader.cancel().catch(() => undefined); // it fails only if the reading has
+    }
+  }
+
+  /** Returns the BerthError for what a call threw. If the caller stopped the call, it throws their reason. */
+  explain(thrown: unknown, signal?: AbortSignal): BerthError {
+    signal?.throwIfAborted();
+    if (thrown instanceof BerthError) return thrown;
+    const detail = `no usable answer came from ${this.url}: ${BerthError.from(thrown).message}`;
+    return new BerthError("connection_failed", detail, undefined, { cause: thrown });
+  }
+
+  async #attempt({ method = "GET", path, query = {}, headers, json, body, signal }: Call): Promise<Response> {
+    const search = new URLSearchParams();
+    for (const [name, value] of Object.entries(query)) {
+      if (value !== undefined && value !== false) search.set(name, String(value));
+    }
+    const init: RequestInit & { duplex: "half" } = {
+      method,
+      headers: {
+        Authorization: `Bearer ${await this.credentials.current()}`,
+        ...(json && { "Content-Type": "application/json" }),
+        ...headers,
+      },
+      body: json ? JSON.stringify(json) : (body as BodyInit | undefined),
+      duplex: "half",
+      cache: "no-store",
+      signal,
+    };
+    const fetch = this.#fetch; // a browser's fetch refuses to be called as another object's method
+    const response = await fetch(`${this.url}${path}?${search}`.replace(/\?$/, ""), init);
+    if (!response.ok) throw await refusal(response);
+    return response;
+  }
+}
+
+/** A proxy on the way may answer with something other than a problem document. */
+async function refusal(response: Response): Promise<BerthError> {
+  const problem = (await response.json().catch(() => null)) as Problem | null;
+  if (typeof problem?.code === "string" && typeof problem.detail === "string") return BerthError.fromProblem(problem);
+  return new BerthError("connection_failed", `the server answered with HTTP status ${response.status}`);
+}
