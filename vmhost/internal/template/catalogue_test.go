@@ -22,20 +22,20 @@ func openLibrary(t *testing.T, b bucket.Bucket) *Library {
 	return &Library{shelf: openShelf(t, b, t.TempDir()), log: slog.New(slog.DiscardHandler)}
 }
 
-// publish stores a version whose image, base and source are all the mark.
-func publish(t *testing.T, l *Library, owner Owner, name, mark string) (protocol.Template, error) {
+// publish stores a version of "app" whose image, base and source are all the mark.
+func publish(t *testing.T, l *Library, owner Owner, mark string) (protocol.Template, error) {
 	digest, err := l.shelf.add(func(dir string) error { return building(mark)(t.Context(), dir) })
 	if err != nil {
 		return protocol.Template{}, err
 	}
-	return l.Publish(t.Context(), owner, name, Origin{Image: Set{Digest: digest}, Base: Set{Digest: digest}}, protocol.TemplateContents{Source: mark})
+	return l.Publish(t.Context(), owner, "app", Origin{Image: Set{Digest: digest}, Base: Set{Digest: digest}}, protocol.TemplateContents{Source: mark})
 }
 
-func mustPublish(t *testing.T, l *Library, owner Owner, name, mark string) Version {
+func mustPublish(t *testing.T, l *Library, owner Owner, mark string) Version {
 	t.Helper()
-	published, err := publish(t, l, owner, name, mark)
+	published, err := publish(t, l, owner, mark)
 	must(t, err)
-	v, err := l.Find(t.Context(), owner, name, published.Version)
+	v, err := l.Find(t.Context(), owner, "app", published.Version)
 	must(t, err)
 	return v
 }
@@ -55,13 +55,13 @@ func TestNamesAndVersions(t *testing.T) {
 			t.Fatalf("for %q, app:%d is %q, want %q", owner, number, described.Source, mark)
 		}
 	}
-	first := mustPublish(t, builder, "acme", "app", "one")
-	mustPublish(t, builder, "acme", "app", "two")
+	first := mustPublish(t, builder, "acme", "one")
+	mustPublish(t, builder, "acme", "two")
 	want("acme", 0, "two")
 	want("acme", 1, "one")
 	want("rival", 0, "")
 	for range 3 {
-		mustPublish(t, builder, Shared, "app", "shared")
+		mustPublish(t, builder, Shared, "shared")
 	}
 	want("rival", 0, "shared")
 	want("acme", 0, "two")
@@ -83,14 +83,14 @@ func TestNamesAndVersions(t *testing.T) {
 		t.Errorf("the record still keeps files alive: %s", record)
 	}
 	wantFiles(t, other.shelf, first.stored.Image, "one") // as a session of it does
-	if again := mustPublish(t, builder, "acme", "app", "three"); again.Number != 3 {
+	if again := mustPublish(t, builder, "acme", "three"); again.Number != 3 {
 		t.Errorf("after a deletion, the next version is %d", again.Number)
 	}
 }
 
 func TestOnlyItsTenantCanReadATemplate(t *testing.T) {
 	b := newBucket(t)
-	v := mustPublish(t, openLibrary(t, b), "acme", "app", "private")
+	v := mustPublish(t, openLibrary(t, b), "acme", "private")
 	if _, _, err := openLibrary(t, b).shelf.fetch(t.Context(), "rival", v.stored.Image); !errors.Is(err, protocol.ErrSnapshotDamaged) {
 		t.Errorf("another tenant's key gave %v", err)
 	}
@@ -105,7 +105,7 @@ func TestRacingBuildsGetANumberEach(t *testing.T) {
 	for i := range 4 {
 		l := openLibrary(t, b)
 		builds.Go(func() {
-			if _, err := publish(t, l, "acme", "app", fmt.Sprint(i)); err != nil {
+			if _, err := publish(t, l, "acme", fmt.Sprint(i)); err != nil {
 				t.Error(err)
 			}
 		})
@@ -125,7 +125,7 @@ func countObjects(t *testing.T, b bucket.Bucket) int {
 func TestABaseThatLosesARaceLeavesNothing(t *testing.T) {
 	b := newBucket(t)
 	winner, loser := openLibrary(t, b), openLibrary(t, b)
-	v, large := mustPublish(t, winner, "acme", "app", "image"), storedBase{Shape: Shape{VCPUs: 8}}
+	v, large := mustPublish(t, winner, "acme", "image"), storedBase{Shape: Shape{VCPUs: 8}}
 	var won Set
 	var objects int
 	got, err := loser.addBase(t.Context(), v, large, func(ctx context.Context, dir string) (err error) {
@@ -165,7 +165,7 @@ func TestCatalogueIsBounded(t *testing.T) {
 		}
 		return nil
 	}))
-	if _, err := publish(t, l, "acme", "app", "more"); !errors.Is(err, protocol.ErrLimitExceeded) || countObjects(t, b) != 1 {
+	if _, err := publish(t, l, "acme", "more"); !errors.Is(err, protocol.ErrLimitExceeded) || countObjects(t, b) != 1 {
 		t.Errorf("one version too many: %v, leaving %d objects", err, countObjects(t, b))
 	}
 }
@@ -174,7 +174,7 @@ func TestDamagedCatalogueIsRefusedRatherThanReplaced(t *testing.T) {
 	l := openLibrary(t, newBucket(t))
 	for _, content := range []string{"garbage", `{"format":2,"templates":{}}`, `{"format":1,"templates":{"app":null}}`, `{"format":1,"templates":{"app":{"versions":[{"image":{"digest":"../x"}}]}}}`} {
 		must(t, l.shelf.bucket.Put(t.Context(), Owner("acme").key(), []byte(content)))
-		if _, err := publish(t, l, "acme", "app", "mark"); !errors.Is(err, protocol.ErrSnapshotDamaged) {
+		if _, err := publish(t, l, "acme", "mark"); !errors.Is(err, protocol.ErrSnapshotDamaged) {
 			t.Errorf("%s: %v", content, err)
 		}
 	}
