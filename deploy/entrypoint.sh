@@ -1,0 +1,29 @@
+#!/bin/sh
+# The image's entry point: runs berth with these arguments.
+set -eu
+
+# Variables that hold secrets may lie beside the keys, one NAME=VALUE to a line.
+if [ -e "$BERTH_DATA/keys/environment" ]; then
+	set -a
+	# shellcheck source=/dev/null
+	. "$BERTH_DATA/keys/environment"
+	set +a
+fi
+
+# The cache links to the template's files, so it needs a copy on its own file system.
+case ${1:-} in up | vmhost | doctor)
+	for built in /usr/share/berth/images/default-*; do
+		copy=$BERTH_CACHE/images/${built##*/}
+		if [ -d "$built" ] && [ ! -d "$copy" ]; then
+			mkdir -p "$BERTH_CACHE/images"
+			# Those of earlier releases, and any that was cut short.
+			rm -rf "$BERTH_CACHE"/images/default-*
+			cp -R --sparse=always "$built" "$copy.part"
+			sync "$copy.part"/*
+			mv "$copy.part" "$copy"
+		fi
+	done
+	;;
+esac
+
+exec berth "$@"
