@@ -24,8 +24,7 @@ RUN apt-get update \
 	&& apt-get install -y --no-install-recommends ca-certificates curl e2fsprogs qemu-system-x86 \
 	&& rm -rf /var/lib/apt/lists/*
 
-# Building the default template takes root, which a vmhost in this image does not have.
-# berth doctor builds it, and proves that it boots.
+# Building the default template takes root, which a vmhost in this image does not have. berth doctor builds it.
 FROM system AS template
 RUN apt-get update && apt-get install -y --no-install-recommends mmdebstrap
 COPY --from=program /src/bin/berth /usr/local/bin/berth

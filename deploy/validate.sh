@@ -31,9 +31,12 @@ check_systemd() {
 
 check_kubernetes() {
 	for folder in deploy/kubernetes/*/; do
-		kubectl kustomize "$folder" >/dev/null
+		kubectl kustomize "$folder" >"$scratch/$(basename "$folder").k8s.yaml"
 	done
 }
+
+# This one takes what check_kubernetes wrote.
+check_schemas() { kubernetes-validate --strict "$scratch"/*.k8s.yaml; }
 
 # localize FILE copies a proxy's file into scratch, where it finds a certificate and can write its logs.
 localize() {
@@ -80,6 +83,7 @@ check() {
 check compose docker-compose
 check systemd systemd-analyze
 check kubernetes kubectl
+check schemas kubernetes-validate
 check nginx nginx
 check caddy caddy
 exit "$status"

@@ -38,8 +38,9 @@ spec:
           ports:
             - { name: http, containerPort: 7681 }
             - { name: metrics, containerPort: 9464 }
+          # Not /readyz, which fails on every gateway when the cluster is full: nobody could then reach a session.
           readinessProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: /healthz, port: http }
             periodSeconds: 5
             timeoutSeconds: 3
           livenessProbe:
