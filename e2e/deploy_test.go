@@ -52,7 +52,8 @@ type composition struct {
 func newComposition(t *testing.T) *composition {
 	stores := newCluster(t)
 	c := &composition{volumes: map[string]string{}, bucket: stores.bucket}
-	must(t, yaml.Unmarshal([]byte(readDeployFile(t, "../docker-compose.yml")), c))
+	// This library takes a key that overrides a merged one for a duplicate.
+	must(t, yaml.UnmarshalWithOptions([]byte(readDeployFile(t, "../docker-compose.yml")), c, yaml.AllowDuplicateMapKey()))
 
 	root := t.TempDir()
 	for _, mount := range c.Services["keys"].Volumes {
