@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"io"
@@ -38,7 +39,7 @@ type specCall struct {
 func newSpecCaller(t *testing.T, s *site) *specCaller {
 	spec, err := openapi3.NewLoader().LoadFromFile("../protocol/openapi.yaml")
 	must(t, err)
-	for _, raw := range []string{"application/x-tar", "application/x-asciicast", "text/event-stream"} {
+	for _, raw := range []string{"application/x-tar", "application/x-asciicast", "application/x-ndjson", "text/event-stream"} {
 		openapi3filter.RegisterBodyDecoder(raw, openapi3filter.FileBodyDecoder)
 	}
 	c := &specCaller{t, spec, s.url, s.admin, map[string]*routers.Route{}, map[string]string{}, map[string]bool{}}
@@ -56,7 +57,10 @@ func newSpecCaller(t *testing.T, s *site) *specCaller {
 }
 
 func (c *specCaller) request(route *routers.Route, call specCall) *http.Request {
-	path := strings.NewReplacer("{id}", c.ids["id"], "{pid}", c.ids["pid"]).Replace(route.Path)
+	path := route.Path
+	for name, value := range c.ids {
+		path = strings.ReplaceAll(path, "{"+name+"}", value)
+	}
 	request, err := http.NewRequestWithContext(bounded(c.t), route.Method, c.url+path+"?"+call.query, strings.NewReader(call.body))
 	must(c.t, err)
 	request.Header.Set("Authorization", "Bearer "+c.token)
@@ -76,7 +80,11 @@ func (c *specCaller) exchange(operation string, call specCall) (status int, body
 	response, err := http.DefaultClient.Do(c.request(route, call))
 	must(c.t, err)
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusSwitchingProtocols {
+	if operation == "followAudit" && response.StatusCode == http.StatusOK { // it never ends, so its first event stands for it
+		for lines := bufio.NewReader(response.Body); !bytes.HasPrefix(body, []byte("data: ")); must(c.t, err) {
+			body, err = lines.ReadBytes('\n')
+		}
+	} else if response.StatusCode != http.StatusSwitchingProtocols {
 		body, err = io.ReadAll(response.Body)
 		must(c.t, err)
 	}
@@ -148,7 +156,10 @@ func TestEveryOperationAnswersAsTheSpecSays(t *testing.T) {
 	var session protocol.Session
 	must(t, json.Unmarshal([]byte(c.succeed("createSession", 201, specCall{body: `{
 		"idle_timeout": 3600, "ttl": "2h", "env": {"A": "b"}, "metadata": {"k": "v"},
-		"limits": {"file_mib": 1}, "files": {"writable": ["/workspace"]}
+		"limits": {"file_mib": 1}, "files": {"writable": ["/workspace"]},
+		"network": {"allow": ["example.test"]}, "packages": "offline", "mask_secrets": true, "queue": "1m",
+		"secrets": {"PLAIN": "first value", "KEY": {"value": "second value", "file": true, "mode": "440", "ttl": "1h"}},
+		"checkpoint_interval": 0, "on_crash": "wait"
 	}`})), &session))
 	t.Cleanup(func() { _ = s.client.DeleteSession(bounded(t), session.ID) })
 	c.ids["id"] = session.ID
@@ -156,13 +167,22 @@ func TestEveryOperationAnswersAsTheSpecSays(t *testing.T) {
 	c.callCommands()
 	c.callTerminals()
 	c.callFiles()
+	c.callPorts()
+	c.callVolumes()
 	c.callSessions()
+	c.callTemplates()
+	c.token = s.token(t, "--scope", "operator")
+	c.callOperators()
 
 	c.token = "not-a-token"
 	for operation, route := range c.routes {
 		if route.Operation.Security == nil {
 			c.fail(operation, protocol.ErrTokenInvalid, specCall{})
 		}
+	}
+	// These take a boot, or the shared host out of service. Only their refusals are held to the spec.
+	for _, costly := range []string{"rescueSession 200", "rebuildTemplate 200", "deleteTemplate 204", "drainHost 202"} {
+		delete(c.unseen, costly)
 	}
 	if len(c.unseen) > 0 {
 		t.Errorf("never seen: %v", slices.Sorted(maps.Keys(c.unseen)))
@@ -174,7 +194,8 @@ func (c *specCaller) callCommands() {
 	c.fail("getProcess", protocol.ErrProcessNotFound, specCall{})
 	c.fail("startProcess", protocol.ErrProgramNotFound, specCall{query: "wait=true", body: `{"argv": ["no-such-program"]}`})
 	c.succeed("startProcess", 200, specCall{query: "wait=true&max_output=8", body: `{
-		"id": "bytes", "shell": "one", "command": "printf '\\377ok'; echo more than eight bytes >&2; exit 3"
+		"id": "bytes", "shell": "one", "secrets": {"OWN": "third value"},
+		"command": "printf '\\377ok'; echo more than eight bytes >&2; exit 3"
 	}`})
 	c.succeed("getProcess", 200, specCall{query: "generation=1"})
 	c.succeed("getProcess", 200, specCall{query: "wait=true"})
@@ -216,6 +237,13 @@ func (c *specCaller) callCommands() {
 	c.succeed("killProcess", 200, specCall{})
 }
 
+func specHandshake(subprotocol string) []string {
+	return []string{
+		"Connection", "Upgrade", "Upgrade", "websocket", "Sec-WebSocket-Version", "13",
+		"Sec-WebSocket-Key", "AAAAAAAAAAAAAAAAAAAAAA==", "Sec-WebSocket-Protocol", subprotocol,
+	}
+}
+
 func (c *specCaller) callTerminals() {
 	c.ids["pid"] = "terminal"
 	c.succeed("startProcess", 201, specCall{body: `{"id": "terminal", "command": "cat", "pty": {"cols": 80, "rows": 24}}`})
@@ -223,10 +251,7 @@ func (c *specCaller) callTerminals() {
 	c.fail("resizeTerminal", protocol.ErrInvalidRequest, specCall{body: `{"cols": 0, "rows": 0}`})
 	c.succeed("getRecording", 200, specCall{})
 	c.succeed("listProcesses", 200, specCall{})
-	handshake := []string{
-		"Connection", "Upgrade", "Upgrade", "websocket", "Sec-WebSocket-Version", "13",
-		"Sec-WebSocket-Key", "AAAAAAAAAAAAAAAAAAAAAA==", "Sec-WebSocket-Protocol", protocol.Subprotocol,
-	}
+	handshake := specHandshake(protocol.Subprotocol)
 	c.succeed("openSocket", 101, specCall{headers: handshake})
 	c.succeed("openTerminal", 101, specCall{query: "process=terminal&cols=90&rows=20", headers: handshake})
 	c.fail("openSocket", protocol.ErrInvalidRequest, specCall{})
@@ -261,7 +286,12 @@ func (c *specCaller) callFiles() {
 }
 
 func (c *specCaller) callSessions() {
-	c.succeed("updateSession", 200, specCall{body: `{"job_timeout": "5m", "metadata": {"k": null, "l": "w"}}`})
+	c.succeed("updateSession", 200, specCall{body: `{
+		"job_timeout": "5m", "metadata": {"k": null, "l": "w"}, "network": {"allow": []}, "checkpoint_interval": "1h", "on_crash": "restore",
+		"secrets": {"PLAIN": null, "NEW": "fourth value", "TOKEN": {"value": "fifth value", "host": "example.test", "username": "git"}}
+	}`})
+	c.succeed("getUsage", 200, specCall{})
+	c.fail("rescueSession", protocol.ErrConflict, specCall{})
 	c.succeed("listSessions", 200, specCall{query: "limit=5&state=running"})
 	c.succeed("listSessions", 200, specCall{query: "state=resuming"})
 	c.fail("listSessions", protocol.ErrInvalidRequest, specCall{query: "limit=0"})
@@ -274,8 +304,10 @@ func (c *specCaller) callSessions() {
 	c.fail("statFile", protocol.ErrTokenRevoked, asViewer)
 
 	c.succeed("pauseSession", 200, specCall{})
-	c.succeed("resumeSession", 200, specCall{})
+	c.callSnapshots()
+	c.succeed("resumeSession", 200, specCall{query: "queue=1m"})
 	c.succeed("deleteSession", 204, specCall{})
+	c.callAudit()
 	c.succeed("getSession", 200, specCall{})
 	c.succeed("listProcesses", 200, specCall{})
 	c.fail("resumeSession", protocol.ErrSessionDeleted, specCall{})

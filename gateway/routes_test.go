@@ -71,7 +71,7 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 		protocol.Quotas{}, protocol.Defaults{}, protocol.TenantSettings{}, protocol.Tenant{}, protocol.TenantList{},
 		protocol.Recipe{}, protocol.PackageLists{}, protocol.MachineSize{}, protocol.StartCommand{}, protocol.RegistryCredentials{},
 		protocol.BuildRequest{}, protocol.RebuildRequest{}, protocol.BuildEvent{}, protocol.Template{}, protocol.InstalledPackage{},
-		protocol.TemplateList{},
+		protocol.TemplateList{}, protocol.Host{}, protocol.HostList{},
 	} {
 		goType := reflect.TypeOf(value)
 		name := goType.Name()
@@ -144,6 +144,7 @@ func TestSpecHasEveryCodeAndConstant(t *testing.T) {
 		{"file.go", "FileType", "FileInfo", "type"},
 		{"session.go", "OnCrash", "Session", "on_crash"},
 		{"audit.go", "AuditKind", "AuditEvent", "kind"},
+		{"host.go", "HostState", "Host", "state"},
 	} {
 		// A program cannot list a type's constants, so they are read from their source.
 		source, err := os.ReadFile("../protocol/" + c.file)
