@@ -1,5 +1,5 @@
 # Accept tokens that Berth did not sign:  berth up --config configs/issuer.yaml
-# Every issuer listed here may claim any tenant and any scope. docs/api.md has the rules.
+# An issuer may claim any tenant and any scope unless it is bound. docs/api.md has the rules.
 
 allowed_origins:
   - https://app.example.com
@@ -15,6 +15,8 @@ issuers:
     default_scopes: [sessions] # for a token that gets no scope in any other way
     group_scopes:
       platform-team: [admin]
+    allowed_tenants: [staff] # whatever its tokens say
+    allowed_scopes: [sessions, admin]
 
   # Your own backend can sign sub, tenant, scope and exp itself, with HS256.
   # The gateway reads the file as it starts. `openssl rand -hex 32` prints a good secret.

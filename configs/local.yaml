@@ -1,7 +1,7 @@
 # One computer:  berth up --config configs/local.yaml
 # `berth up` needs no file at all. docs/configuration.md has every setting.
 
-# Loopback only. Berth speaks plain HTTP, so put a TLS proxy before any other address.
+# Loopback only. For any other address, set tls as in cluster.yaml.
 listen: 127.0.0.1:7681
 
 # Lets a page on your own development server use the API and the sockets.
@@ -15,3 +15,11 @@ idle_timeout: 5m
 limits:
   memory_mib: 2048
   disk_mib: 20480
+
+# Where a session may connect unless it has a list of its own. pip, npm and apt need no entry.
+network:
+  - github.com
+  - "*.githubusercontent.com"
+
+# Delete a session that has slept for 30 days. By default it is kept for ever.
+paused_retention: 720h

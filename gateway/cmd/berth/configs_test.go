@@ -33,7 +33,7 @@ func TestExampleConfigsLoad(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	files, err := filepath.Glob(filepath.Join(checkoutRoot, "configs", "*"))
+	files, err := filepath.Glob(filepath.Join(checkoutRoot, "configs", "*.yaml"))
 	if err != nil || len(files) == 0 {
 		t.Fatalf("found no examples: %v", err)
 	}
@@ -73,10 +73,9 @@ func settingNames(t reflect.Type) (names []string) {
 
 func TestEverySettingHasARowInTheManual(t *testing.T) {
 	var documented []string
-	pages, _ := filepath.Glob("../../../docs/*.md") // the pattern is valid
 	var manual string
-	for _, page := range pages {
-		manual += readCheckoutFile(t, "docs/"+filepath.Base(page))
+	for _, page := range manualPages(t) {
+		manual += readCheckoutFile(t, page)
 	}
 	for line := range strings.Lines(manual) {
 		if row, ok := strings.CutPrefix(line, "| `"); ok {
