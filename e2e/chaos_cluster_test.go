@@ -1,0 +1,229 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/berth-sh/berth/e2e/chaos"
+	"github.com/berth-sh/berth/protocol/client"
+	"github.com/berth-sh/berth/protocol/cluster/directory"
+)
+
+const chaosMemoryMiB = 1024
+
+// chaosHistory is all that has been seen, in order.
+type chaosHistory struct {
+	mu     sync.Mutex
+	events []chaos.Event
+}
+
+// note returns the event's place in the history.
+func (h *chaosHistory) note(e chaos.Event) int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	e.At = time.Now()
+	h.events = append(h.events, e)
+	return len(h.events) - 1
+}
+
+func (h *chaosHistory) since(place int) []chaos.Event {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clip(h.events[place:])
+}
+
+// records returns the writes of a session's record that the bucket has accepted, by revision.
+func (h *chaosHistory) records(id string) (stored []chaos.Event) {
+	for _, e := range h.since(0) {
+		if e.Kind == chaos.Stored && e.Session == id {
+			stored = append(stored, e)
+		}
+	}
+	slices.SortStableFunc(stored, func(a, b chaos.Event) int { return int(a.Record.Revision - b.Record.Revision) })
+	return stored
+}
+
+// chaosHost is a vmhost over all its runs. It has its own way to Redis and to the bucket, so it can be cut off.
+type chaosHost struct {
+	*daemon            // nil while it is down
+	name, data, bucket string
+	redis              *chaosWire
+	lease              time.Duration
+}
+
+type chaosGateway struct {
+	*daemon
+	data    string
+	address atomic.Pointer[string] // nil while it is down
+}
+
+// chaosCluster is two gateways and three vmhosts. Its site's client reaches any gateway that is up.
+type chaosCluster struct {
+	*cluster
+	*site
+	size      chaosSize
+	history   chaosHistory
+	bucket    *chaosBucket
+	directory directory.Directory
+	gateways  [2]chaosGateway
+	hosts     [3]*chaosHost
+	runs      []*daemon
+	// orphans has the command lines of the VMMs whose hosts were killed, by pid.
+	orphans map[int]string
+}
+
+func newChaosCluster(t *testing.T, size chaosSize) *chaosCluster {
+	c := &chaosCluster{cluster: newCluster(t), size: size, orphans: map[int]string{}}
+	c.bucket = newChaosBucket(t, c.cluster.bucket, &c.history)
+	for i, name := range []string{"a", "b", "c"} {
+		h := &chaosHost{name: name, data: c.dataDir(t), redis: newChaosWire(t, strings.TrimPrefix(c.redis.URL, "redis://"))}
+		h.bucket, c.hosts[i] = c.bucket.proxy(t, h), h
+	}
+	for i := range c.gateways {
+		c.gateways[i].data = c.dataDir(t)
+	}
+	t.Cleanup(func() {
+		for _, d := range c.runs {
+			d.kill()
+		}
+		if t.Failed() {
+			c.keepEvidence(t)
+		}
+	})
+	var err error
+	c.directory, err = directory.Open(t.Context(), c.redis.URL)
+	must(t, err)
+	t.Cleanup(func() { _ = c.directory.Close() })
+
+	c.startGateways(t)
+	c.site = newSite(t, "http://"+*c.gateways[0].address.Load(), c.gateways[0].data)
+	balancer := &http.Transport{DialContext: c.dialGateway, MaxIdleConnsPerHost: 8}
+	t.Cleanup(balancer.CloseIdleConnections)
+	c.client, err = client.New(c.url, c.admin, client.WithHTTPClient(&http.Client{Transport: balancer}))
+	must(t, err)
+	return c
+}
+
+func (c *chaosCluster) dialGateway(ctx context.Context, network, _ string) (net.Conn, error) {
+	for _, i := range rand.Perm(len(c.gateways)) {
+		if address := c.gateways[i].address.Load(); address != nil {
+			return new(net.Dialer).DialContext(ctx, network, *address)
+		}
+	}
+	return nil, errors.New("no gateway is up")
+}
+
+func (c *chaosCluster) launch(t *testing.T, args ...string) *daemon {
+	d := launch(t, append(args, "--listen", "127.0.0.1:0")...)
+	c.runs = append(c.runs, d)
+	return d
+}
+
+// startGateways starts those that are down.
+func (c *chaosCluster) startGateways(t *testing.T) {
+	for i := range c.gateways {
+		if g := &c.gateways[i]; g.address.Load() == nil {
+			g.daemon = c.launch(t, "gateway", "--data", g.data, "--redis", c.redis.URL)
+			g.address.Store(new(g.await(t, `gateway listening.* address=(\S+)\s`)))
+		}
+	}
+}
+
+// runHosts leaves just the first few hosts running, with that lease unless it is zero.
+func (c *chaosCluster) runHosts(t *testing.T, count int, lease time.Duration) {
+	for i, h := range c.hosts {
+		if h.daemon != nil && (i >= count || h.lease != lease) {
+			h.interrupt(t)
+			h.daemon = nil
+		}
+	}
+	for _, h := range c.hosts[:count] {
+		if h.daemon == nil {
+			h.lease = lease
+			c.startHost(t, h)
+		}
+	}
+	eventually(t, "the hosts are listed", func() bool {
+		listed, _ := c.directory.Hosts(t.Context())
+		return len(listed) == count
+	})
+}
+
+func (c *chaosCluster) startHost(t *testing.T, h *chaosHost) {
+	args := []string{
+		"vmhost", "--data", h.data, "--redis", "redis://" + h.redis.Addr().String(), "--bucket", h.bucket, "--name", h.name,
+		fmt.Sprint("BERTH_CAPACITY_MIB=", c.size.slots*chaosMemoryMiB), fmt.Sprint("BERTH_LIMITS_MEMORY_MIB=", chaosMemoryMiB),
+	}
+	if h.lease != 0 {
+		args = append(args, "BERTH_LEASE="+h.lease.String())
+	}
+	h.daemon = c.launch(t, args...)
+	h.await(t, `vmhost ready`)
+}
+
+func (c *chaosCluster) killHost(h *chaosHost) {
+	for _, pid := range h.machines() {
+		c.orphans[pid] = chaosCommandLine(pid)
+	}
+	h.kill()
+	h.daemon = nil
+}
+
+// chaosCommandLine is empty for a process that has ended.
+func chaosCommandLine(pid int) string {
+	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	return string(line)
+}
+
+// vmms returns the pids of the hosts' VMMs, and of any that outlived a host.
+func (c *chaosCluster) vmms() (pids []int) {
+	for pid, line := range c.orphans {
+		if line != "" && chaosCommandLine(pid) == line {
+			pids = append(pids, pid)
+		}
+	}
+	for _, h := range c.hosts {
+		if h.daemon != nil {
+			pids = append(pids, h.machines()...)
+		}
+	}
+	return pids
+}
+
+func (c *chaosCluster) machineFolders() (folders []string) {
+	for _, h := range c.hosts {
+		found, _ := filepath.Glob(filepath.Join(h.data, "vmhost/machines/*"))
+		folders = append(folders, found...)
+	}
+	return folders
+}
+
+// keepEvidence saves what is too long to print.
+func (c *chaosCluster) keepEvidence(t *testing.T) {
+	dir, err := os.MkdirTemp("", "berth-chaos-")
+	must(t, err)
+	var history []byte
+	for _, e := range c.history.since(0) {
+		line, err := json.Marshal(e)
+		must(t, err)
+		history = append(append(history, line...), '\n')
+	}
+	must(t, os.WriteFile(filepath.Join(dir, "history.jsonl"), history, 0o600))
+	for i, d := range c.runs {
+		must(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%02d-%s.log", i, d.cmd.Args[1])), []byte(d.log.String()), 0o600))
+	}
+	t.Logf("the history and every log are in %s", dir)
+}
