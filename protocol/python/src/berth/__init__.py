@@ -1,0 +1,64 @@
+"""Berth's Python SDK: Linux microVMs that sleep in object storage.
+
+    with berth.Client().create() as box:
+        print(box.run("python3 -c 'print(6 * 7)'").stdout)
+
+Each class has a twin for asyncio, such as AsyncClient.
+"""
+
+from . import models, params
+from ._attachment import AsyncAttachment
+from ._audit import AsyncEventStream
+from ._blocking import (
+    Attachment,
+    Client,
+    EventStream,
+    Files,
+    Hosts,
+    Port,
+    Processes,
+    Session,
+    Snapshots,
+    Socket,
+    Templates,
+    Tenants,
+    Volumes,
+    Watcher,
+)
+from ._client import AsyncClient
+from ._collections import AsyncHosts, AsyncSnapshots, AsyncTenants, AsyncVolumes
+from ._files import AsyncFiles
+from ._port import AsyncPort
+from ._processes import AsyncProcesses
+from ._session import AsyncSession
+from ._socket import AsyncSocket
+from ._templates import AsyncTemplates
+from ._watch import AsyncWatcher
+from .errors import (
+    APIError,
+    AuthenticationError,
+    BerthError,
+    ClosedError,
+    CommandError,
+    ConflictError,
+    ForbiddenError,
+    GoneError,
+    InvalidRequestError,
+    NotFoundError,
+    PlatformError,
+    ProtocolError,
+    QuotaError,
+    TransportError,
+    UnavailableError,
+)
+from .events import Event, Exit, Gap, Output, Position, Resized, Screen
+
+__all__ = [
+    "APIError", "AsyncAttachment", "AsyncClient", "AsyncEventStream", "AsyncFiles", "AsyncHosts", "AsyncPort",
+    "AsyncProcesses", "AsyncSession", "AsyncSnapshots", "AsyncSocket", "AsyncTemplates", "AsyncTenants",
+    "AsyncVolumes", "AsyncWatcher", "Attachment", "AuthenticationError", "BerthError", "Client", "ClosedError",
+    "CommandError", "ConflictError", "Event", "EventStream", "Exit", "Files", "ForbiddenError", "Gap", "GoneError",
+    "Hosts", "InvalidRequestError", "NotFoundError", "Output", "PlatformError", "Port", "Position", "Processes",
+    "ProtocolError", "QuotaError", "Resized", "Screen", "Session", "Snapshots", "Socket", "Templates", "Tenants",
+    "TransportError", "UnavailableError", "Volumes", "Watcher", "models", "params",
+]  # fmt: skip

@@ -1,0 +1,98 @@
+"""Templates and their builds."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, suppress
+
+from typing_extensions import Unpack
+
+from . import _codec, models, params
+from ._callback import Progress, call_back
+from ._collections import Collection
+from ._content import Content, Upload
+from ._http import MAX_ANSWER, Request, lines, route
+from .errors import TransportError, from_problem, refusal
+
+
+async def _form(boundary: str, parts: Mapping[str, Content | None]) -> AsyncIterator[bytes]:
+    for name, content in parts.items():
+        if content is not None:
+            yield f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n'.encode()
+            async for chunk in Upload(content).chunks():
+                yield chunk
+            yield b"\r\n"
+    yield f"--{boundary}--\r\n".encode()
+
+
+class AsyncTemplates(Collection):
+    """What sessions start from. With shared, a call means those that every tenant may use. Only reads are retried."""
+
+    async def list(self, *, shared: bool = False) -> Sequence[models.Template]:
+        """Returns the latest version of each, without its contents."""
+        request = Request("GET", route("templates"), {"shared": shared})
+        return (await self._gateway.fetch(models.TemplateList, request)).templates
+
+    async def get(self, name: str, *, version: int | None = None, shared: bool = False) -> models.Template:
+        """Returns a version, by default the latest, with its contents."""
+        request = Request("GET", route("templates", name), {"version": version, "shared": shared})
+        return await self._gateway.fetch(models.Template, request)
+
+    async def delete(self, name: str, *, version: int | None = None, shared: bool = False) -> None:
+        """Deletes a version, by default all. Its sessions go on working."""
+        query = {"version": version, "shared": shared}
+        await self._gateway.send(Request("DELETE", route("templates", name), query, once=True))
+
+    async def build(
+        self,
+        name: str,
+        *,
+        shared: bool = False,
+        credentials: params.RegistryCredentials | None = None,
+        image_tar: Content | None = None,
+        kernel: Content | None = None,
+        progress: Progress | None = None,
+        **recipe: Unpack[params.RecipeOptions],
+    ) -> models.Template:
+        """Builds the next version of a name. Progress is called with each step and its output.
+
+        The image_tar is an OCI layout or from docker save, for a recipe with neither from_ nor image.
+        The kernel is a bzImage or a vmlinux.
+        """
+        body = _codec.options(params.RecipeOptions, recipe) | _codec.fields(credentials=credentials)
+        request = Request("PUT", route("templates", name), {"shared": shared}, once=True)
+        if image_tar is None and kernel is None:
+            request.body = body
+        else:
+            boundary = _codec.random_name("berth-")
+            request.headers["Content-Type"] = f"multipart/form-data; boundary={boundary}"
+            request.upload = Upload(_form(boundary, {"recipe": json.dumps(body), "kernel": kernel, "image": image_tar}))
+        return await self._built(request, progress)
+
+    async def rebuild(
+        self,
+        name: str,
+        *,
+        shared: bool = False,
+        credentials: params.RegistryCredentials | None = None,
+        progress: Progress | None = None,
+    ) -> models.Template:
+        """Builds the next version from the recipe of the latest, with security updates."""
+        body = _codec.fields(credentials=credentials)
+        request = Request("POST", route("templates", name, "rebuild"), {"shared": shared}, body=body, once=True)
+        return await self._built(request, progress)
+
+    async def _built(self, request: Request, progress: Progress | None) -> models.Template:
+        response = await self._gateway.open(request)
+        with suppress(TransportError):
+            async with aclosing(lines(self._gateway.chunks(response), MAX_ANSWER)) as answer:
+                async for line in answer:
+                    event = _codec.parse(models.BuildEvent, line or b"{}")
+                    if event.problem:
+                        raise from_problem(event.problem)
+                    if event.template:
+                        return event.template
+                    if progress and (event.step or event.output):
+                        await call_back(progress, event)
+        raise refusal(502, "interrupted", "the build's answer broke off, so it may or may not have made a version")
