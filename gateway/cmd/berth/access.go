@@ -33,7 +33,17 @@ func (f accessFlags) network() *protocol.Network {
 	if len(*f.allow) == 0 {
 		return nil
 	}
-	return &protocol.Network{Allow: policyPaths(strings.Split(strings.Join(*f.allow, ","), ","))}
+	return &protocol.Network{Allow: policyPaths(splitEntries(*f.allow))}
+}
+
+// splitEntries reads the values of a flag that may be repeated, and may have commas.
+func splitEntries(values []string) (entries []string) {
+	for _, value := range values {
+		for entry := range strings.SplitSeq(value, ",") {
+			entries = append(entries, trimPasted(entry))
+		}
+	}
+	return entries
 }
 
 func (f accessFlags) secrets() (map[string]protocol.Secret, error) { return parseSecrets(*f.secret) }
@@ -94,7 +104,9 @@ func parseSecret(name string, options []string) (secret protocol.Secret, err err
 	}
 	defer file.Close()
 	content, err := io.ReadAll(io.LimitReader(file, protocol.MaxSecretBytes+1))
-	if err == nil && !utf8.Valid(content) {
+	if len(content) > protocol.MaxSecretBytes { // before trimming could make the part that was read fit
+		err = fmt.Errorf("%s has more than %d bytes", from, protocol.MaxSecretBytes)
+	} else if err == nil && !utf8.Valid(content) {
 		err = errors.New("a secret is UTF-8 text; encode other bytes, as with base64")
 	}
 	if secret.Value = string(content); !secret.File {

@@ -67,14 +67,14 @@ func updateCommand() *cobra.Command {
 }
 
 func editNetwork(allow []string, access accessFlags, deny []string) (*protocol.Network, error) {
-	for _, entry := range deny {
-		i := slices.IndexFunc(allow, func(allowed string) bool { return strings.EqualFold(allowed, trimPasted(entry)) })
+	for _, entry := range splitEntries(deny) {
+		i := slices.IndexFunc(allow, func(allowed string) bool { return strings.EqualFold(allowed, strings.TrimSuffix(entry, ".")) })
 		if i < 0 {
 			return nil, fmt.Errorf("%q is not on its allow-list, which is %q", entry, allow)
 		}
 		allow = slices.Delete(allow, i, i+1)
 	}
-	if slices.Contains(*access.allow, "none") {
+	if slices.Contains(splitEntries(*access.allow), "none") {
 		allow = nil
 	}
 	if added := access.network(); added != nil {

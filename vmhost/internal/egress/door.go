@@ -22,6 +22,8 @@ type Options struct {
 	Sent, Received int64
 	// Record takes each refused lookup and each connection, without tenant, session or time. It does not block.
 	Record func(protocol.AuditEvent)
+	// Mask, unless nil, hides secrets in what the guest is told. A slip in a command line makes a host name of one.
+	Mask func(string) string
 }
 
 // Door is one session's way out while it has a machine. It is a guest.Outside.
@@ -30,6 +32,7 @@ type Door struct {
 	authority *Authority
 	registry  Registry
 	record    func(protocol.AuditEvent)
+	mask      func(string) string // or nil
 	meter     meter
 	policy    atomic.Pointer[policy] // stored under mu
 	count     atomic.Int64           // of open
@@ -54,7 +57,7 @@ type connection struct {
 
 // Open returns a door, which needs no closing.
 func (g *Gate) Open(options Options) *Door {
-	d := &Door{gate: g, authority: options.Authority, registry: options.Registry, record: options.Record, open: map[*connection]struct{}{}}
+	d := &Door{gate: g, authority: options.Authority, registry: options.Registry, record: options.Record, mask: options.Mask, open: map[*connection]struct{}{}}
 	d.meter.sent, d.meter.received = options.Sent, options.Received
 	d.Update(options.Rules)
 	return d
@@ -98,7 +101,20 @@ func (d *Door) Resolve(_ context.Context, name string) error {
 	if err != nil {
 		d.record(protocol.AuditEvent{Kind: protocol.AuditLookup, Name: plain, Result: protocol.ResultRefused, Detail: protocol.AsProblem(err).Detail})
 	}
+	return d.masked(err)
+}
+
+func (d *Door) masked(err error) error {
+	if problem, ok := errors.AsType[*protocol.Problem](err); ok && d.mask != nil {
+		return problem.Code.Errorf("%s", d.mask(problem.Detail))
+	}
 	return err
+}
+
+// TurnedAway records a connection that was refused before it came to the door.
+func (d *Door) TurnedAway(host string, port int, why error) {
+	to, _ := parseTarget(host, port)
+	d.record((&connection{to: to, address: to.address}).event(why))
 }
 
 // Serve carries one connection, and returns when it has ended. It interrupts conn by its deadlines.
@@ -107,7 +123,7 @@ func (d *Door) Serve(ctx context.Context, host string, port int, conn net.Conn) 
 	if !ok || port < 1 || port > 65535 {
 		problem := protocol.ErrNetworkDenied.Errorf("%.80q, port %d, is not a host name or a plain address with a port", host, port)
 		d.record(protocol.AuditEvent{Kind: protocol.AuditConnection, Name: fmt.Sprintf("%.80q", host), Result: protocol.ResultRefused, Detail: problem.Detail})
-		return problem
+		return d.masked(problem)
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
@@ -120,7 +136,7 @@ func (d *Door) Serve(ctx context.Context, host string, port int, conn net.Conn) 
 		}
 	}
 	d.record(c.event(err))
-	return err
+	return d.masked(err)
 }
 
 func (d *Door) admit(c *connection) (err error) {

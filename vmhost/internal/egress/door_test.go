@@ -132,3 +132,18 @@ func TestRateIsSharedByConnections(t *testing.T) {
 		}
 	})
 }
+
+func TestRefusalsAreMaskedAndAllRecorded(t *testing.T) {
+	f := newFixture(t, Config{}, Options{Mask: strings.NewReplacer("token", "*****").Replace})
+	f.TurnedAway("a.test", 80, protocol.ErrLimitExceeded.Errorf("too many"))
+	want := protocol.AuditEvent{Kind: protocol.AuditConnection, Name: "a.test", Port: 80, Result: protocol.ResultRefused, Detail: "too many"}
+	if event := <-f.events; !reflect.DeepEqual(event, want) {
+		t.Errorf("recorded %+v, want %+v", event, want)
+	}
+	_, wait := f.connect("token", 80)
+	for _, err := range []error{wait(), f.Resolve(t.Context(), "token")} {
+		if !errors.Is(err, protocol.ErrNetworkDenied) || strings.Contains(err.Error(), "token") {
+			t.Errorf("the guest is told %v", err)
+		}
+	}
+}

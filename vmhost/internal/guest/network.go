@@ -32,6 +32,8 @@ type Outside interface {
 	// Serve carries one connection to a name or an address, and returns when it has ended. The
 	// caller closes conn, which has a CloseWrite method, and resets it if there is an error.
 	Serve(ctx context.Context, host string, port int, conn net.Conn) error
+	// TurnedAway is told of a connection that was one too many.
+	TurnedAway(host string, port int, why error)
 }
 
 // errand opens a stream of the agent's, and gets a [Reply]. With no port it is a lookup.
@@ -151,6 +153,7 @@ func (e *errands) run(ctx context.Context, stream *Stream) {
 		err = e.resolve(ctx, asked.Host)
 	case !e.connections.take():
 		err = protocol.ErrLimitExceeded.Errorf("the session already has %d connections to the outside", MaxConnections)
+		e.outside.TurnedAway(asked.Host, asked.Port, err)
 	default:
 		defer e.connections.free()
 		e.connect(ctx, asked, stream)

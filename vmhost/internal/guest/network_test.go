@@ -29,6 +29,8 @@ func (w world) Serve(ctx context.Context, host string, port int, conn net.Conn) 
 	return w(ctx, host, port, conn)
 }
 
+func (world) TurnedAway(string, int, error) {}
+
 // served is both ends of a link whose outside is served until the test ends.
 type served struct {
 	*Host

@@ -71,10 +71,18 @@ func undecided(text, value []byte) int {
 	return len(text)
 }
 
+// Bytes returns data with every value masked that is whole in it.
+func Bytes(values [][]byte, data []byte) []byte {
+	if len(values) == 0 {
+		return data
+	}
+	return new(Stream).pass(values, data, len(data))
+}
+
 // Text returns text with every value masked.
 func Text(values [][]byte, text string) string {
 	if len(values) == 0 {
 		return text
 	}
-	return string(new(Stream).pass(values, []byte(text), len(text)))
+	return string(Bytes(values, []byte(text)))
 }

@@ -36,9 +36,9 @@ func (p *Process) newIntake(ctx context.Context, index int) *intake {
 	return &intake{process: p, index: index, ctx: ctx, unmasked: s.record.Unmasked, stream: mask.Stream{Covered: p.Covered[index]}}
 }
 
-func (in *intake) values() [][]byte {
+func (in *intake) masks() masks {
 	if in.unmasked {
-		return nil
+		return masks{}
 	}
 	return in.process.session.witness.hidden()
 }
@@ -49,7 +49,7 @@ func (in *intake) take(m guest.Message) error {
 	if m.Offset != in.process.logs[in.index].End()+int64(in.stream.Held()) || len(m.Data) == 0 || len(m.Data) > guest.MaxData {
 		return fmt.Errorf("%w: %d bytes of output at offset %d", guest.ErrGarbled, len(m.Data), m.Offset)
 	}
-	passed := in.stream.Write(in.values(), m.Data)
+	passed := in.masks().write(&in.stream, m.Data)
 	if len(passed) > 0 {
 		in.stopTimer()
 	}
@@ -61,7 +61,7 @@ func (in *intake) take(m guest.Message) error {
 			defer in.mu.Unlock()
 			if in.timer == timer {
 				in.timer = nil
-				in.log(in.stream.Flush(in.values()))
+				in.log(in.masks().flush(&in.stream))
 			}
 		})
 		in.timer = timer
@@ -95,7 +95,7 @@ func (in *intake) close(ended bool) {
 	defer in.mu.Unlock()
 	in.stopTimer()
 	if ended {
-		in.log(in.stream.Flush(in.values()))
+		in.log(in.masks().flush(&in.stream))
 	}
 	s := in.process.session
 	s.mu.Lock()

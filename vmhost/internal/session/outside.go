@@ -36,7 +36,7 @@ func (s *Session) openOutside(r record.Record, p private) *outside {
 	})
 	o.door = h.Egress.Open(egress.Options{
 		Rules: s.rules(r, p), Authority: s.authority, Registry: o.counter,
-		Sent: used.NetworkSentBytes, Received: used.NetworkReceivedBytes, Record: note,
+		Sent: used.NetworkSentBytes, Received: used.NetworkReceivedBytes, Record: note, Mask: s.Mask,
 	})
 	return o
 }

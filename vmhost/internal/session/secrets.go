@@ -136,11 +136,13 @@ func (p private) files(now time.Time) guest.Secrets {
 	return guest.Secrets{Files: p.Secrets.files(now), Keep: slices.Sorted(maps.Keys(p.Processes))}
 }
 
-// retire keeps the values masked for a while longer.
+// retire keeps the values that the guest had masked for a while longer.
 func (p private) retire(gone secrets) private {
 	p.Retired = slices.Clone(p.Retired)
 	for _, s := range gone {
-		p.Retired = append(slices.DeleteFunc(p.Retired, func(value string) bool { return value == s.Given.Value }), s.Given.Value)
+		if s.Given.Host == "" {
+			p.Retired = append(slices.DeleteFunc(p.Retired, func(value string) bool { return value == s.Given.Value }), s.Given.Value)
+		}
 	}
 	for len(p.Retired) > maxRetired || len(strings.Join(p.Retired, "")) > maxRetiredBytes {
 		p.Retired = p.Retired[1:]
@@ -193,26 +195,4 @@ func (p private) withOnly(kept func(guest.Key) bool) private {
 	}
 	p.Processes = processes
 	return p
-}
-
-// masks returns each value, and how a terminal prints it.
-func (p private) masks() (masks [][]byte) {
-	values := slices.Clone(p.Retired)
-	for _, all := range append(slices.Collect(maps.Values(p.Processes)), p.Secrets) {
-		for _, s := range all {
-			values = append(values, s.Given.Value)
-		}
-	}
-	seen := map[string]bool{}
-	for _, value := range values {
-		if trimmed := strings.TrimSpace(value); len(trimmed) >= protocol.MinSecretBytes {
-			value = trimmed // the space around it is no secret, and would be held back in vain
-		}
-		for _, spelling := range []string{value, strings.ReplaceAll(value, "\n", "\r\n")} {
-			if !seen[spelling] {
-				seen[spelling], masks = true, append(masks, []byte(spelling))
-			}
-		}
-	}
-	return masks
 }

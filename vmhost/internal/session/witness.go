@@ -50,7 +50,7 @@ func callerOf(ctx context.Context) caller {
 type witness struct {
 	mu       sync.Mutex
 	owner    string
-	masks    [][]byte
+	masks    masks
 	refusals []protocol.Refusal // since the machine started here
 }
 
@@ -60,13 +60,13 @@ func (w *witness) know(owner string) {
 	w.owner = owner
 }
 
-func (w *witness) hide(masks [][]byte) {
+func (w *witness) hide(hidden masks) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.masks = masks
+	w.masks = hidden
 }
 
-func (w *witness) hidden() [][]byte {
+func (w *witness) hidden() masks {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.masks
@@ -88,7 +88,7 @@ func withRefusal(list []protocol.Refusal, next protocol.Refusal) []protocol.Refu
 }
 
 // Mask returns text with the values of the session's secrets masked.
-func (s *Session) Mask(text string) string { return mask.Text(s.witness.hidden(), text) }
+func (s *Session) Mask(text string) string { return mask.Text(s.witness.hidden().text, text) }
 
 // Note adds an event to the session's audit trail, as the work of the context's caller.
 func (s *Session) Note(ctx context.Context, event protocol.AuditEvent) { s.note(callerOf(ctx), event) }
