@@ -13,7 +13,7 @@ const modulePath = "github.com/berth-sh/berth/"
 func TestImportRules(t *testing.T) {
 	dependencies := linuxDependencies(t)
 	services := []string{"gateway", "vmhost"}
-	serverLibraries := []string{"github.com/redis", "github.com/minio", "github.com/labstack"}
+	serverLibraries := []string{"github.com/redis", "github.com/minio", "github.com/labstack", "github.com/prometheus", "go.opentelemetry.io"}
 	for _, rule := range []struct {
 		name                    string
 		from, except, forbidden []string

@@ -71,7 +71,8 @@ func berth(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(binary(t))
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, "BERTH_") })
-	cmd.Env = append(cmd.Env, "BERTH_POOL_SIZE=0") // so that every machine is a session's
+	cmd.Env = append(cmd.Env, "BERTH_POOL_SIZE=0")           // so that every machine is a session's
+	cmd.Env = append(cmd.Env, "BERTH_PACKAGES_MODE=offline") // so that nothing reaches a real registry
 	if firecracker := os.Getenv("BERTH_TEST_FIRECRACKER"); firecracker != "" {
 		cmd.Env = append(cmd.Env, "BERTH_DRIVER=firecracker", "BERTH_FIRECRACKER="+firecracker, "BERTH_JAILER="+cmp.Or(os.Getenv("BERTH_TEST_JAILER"), "none"))
 	}

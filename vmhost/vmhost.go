@@ -72,7 +72,7 @@ func Run(ctx context.Context, config Config, env Environment) error {
 	if err != nil {
 		return err
 	}
-	b = bucket.Explained(b, bucketTimeout)
+	b = collect.NoteHandovers(bucket.Explained(b, bucketTimeout))
 	snapshots, err := snapshot.Open(ctx, b, env.MasterKey)
 	if err != nil {
 		return err

@@ -16,7 +16,7 @@ import (
 
 // crashWith ends a machine that has failed. Its last snapshot stays, and so does its output so far.
 func (s *Session) crashWith(cause error) {
-	crashed := passing{protocol.StateCrashed, protocol.ReasonVMMKilled, "its VMM stopped obeying, and was killed"}
+	crashed := passing{state: protocol.StateCrashed, reason: protocol.ReasonVMMKilled, detail: "its VMM stopped obeying, and was killed"}
 	if exit, ok := errors.AsType[*machine.Exit](errors.Join(s.machine.Err(), cause)); ok {
 		crashed.reason, crashed.detail = exit.Reason, s.Mask(exit.Detail)
 	} else if errors.Is(cause, guest.ErrHung) {

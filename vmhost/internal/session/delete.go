@@ -31,7 +31,7 @@ func (s *Session) Delete(ctx context.Context) error {
 
 func (s *Session) terminate(reason protocol.Reason) (err error) {
 	h, now := s.host, time.Now().UTC()
-	ended := passing{state: protocol.StateTerminated, reason: reason}
+	ended := passing{state: protocol.StateTerminated, reason: reason, ended: now}
 	volumes, err := s.takeLeave()
 	if err != nil {
 		return fmt.Errorf("delete session %s: %w", s.id, err)

@@ -150,7 +150,7 @@ func (s *Session) carryOn(reason protocol.Reason, err error) error {
 	var next passing
 	if !errors.Is(err, errGaveWay) {
 		s.log.Error("cannot pause the session; it stays awake, and the pause will be tried again", "error", err)
-		next = passing{protocol.StateRunning, protocol.ReasonPauseFailed, protocol.AsProblem(err).Detail}
+		next = passing{state: protocol.StateRunning, reason: protocol.ReasonPauseFailed, detail: protocol.AsProblem(err).Detail}
 		s.backOff(time.Second, 30*time.Second)
 	}
 	s.change(func() {

@@ -85,8 +85,8 @@ func (p *pool) standBack() (done func()) {
 
 // take returns a machine for a new session, or the zero vm.
 func (p *pool) take(r record.Record) vm {
-	// A running machine gains neither drives nor another share of the CPU, and a rescued base is one session's.
-	if p.host.PoolSize == 0 || len(r.Volumes) > 0 || r.Limits.CPUPercent != 0 || strings.HasPrefix(string(r.Origin.Base.Manifest), r.Prefix()) {
+	// A running machine gains neither drives nor another share of the CPU, and the base of a build or a rescue is one session's.
+	if p.host.PoolSize == 0 || len(r.Volumes) > 0 || r.Limits.CPUPercent != 0 || r.Origin.Base.Manifest == "" || strings.HasPrefix(string(r.Origin.Base.Manifest), r.Prefix()) {
 		return vm{}
 	}
 	p.mu.Lock()

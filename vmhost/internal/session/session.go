@@ -81,6 +81,7 @@ type passing struct {
 	state  protocol.State
 	reason protocol.Reason
 	detail string
+	ended  time.Time // of a session that is being deleted
 }
 
 func newSession(h *Host, key sessionKey) *Session {
@@ -138,7 +139,7 @@ func (s *Session) view() protocol.Session {
 	current.Seen = s.seen()
 	view := current.Session()
 	if p := s.passing; p.state != "" {
-		view.State, view.Reason, view.Detail = p.state, p.reason, p.detail
+		view.State, view.Reason, view.Detail, view.EndedAt = p.state, p.reason, p.detail, p.ended
 	}
 	if view.State == protocol.StateRunning {
 		view.AwakeFor = s.holds(time.Now())

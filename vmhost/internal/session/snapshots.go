@@ -167,7 +167,7 @@ func (s *Session) Rollback(ctx context.Context, p cluster.Principal, name string
 		if err := cmp.Or(machineErr, outputErr, h.Driver.Platform().Loads(to.Origin.Platform)); err != nil {
 			return err
 		}
-		back := passing{protocol.StatePaused, protocol.ReasonRolledBack, fmt.Sprintf("it is back at snapshot %s", name)}
+		back := passing{state: protocol.StatePaused, reason: protocol.ReasonRolledBack, detail: fmt.Sprintf("it is back at snapshot %s", name)}
 		generation := s.record.Generation + 1
 		rewind := func() error {
 			return s.write(func(r *record.Record) error {
