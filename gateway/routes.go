@@ -69,6 +69,7 @@ func (s *server) routes() *echo.Echo {
 	e.PUT(one+"/files/archive", s.upload)
 	s.snapshotRoutes(e)
 	s.tenantRoutes(e)
+	s.mcpRoute(e)
 	s.hostRoutes(e)
 	s.previewRoutes(e)
 	s.templateRoutes(e)

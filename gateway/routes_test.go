@@ -41,10 +41,10 @@ func compareWithSpec(t *testing.T, what string, inCode, inSpec []string) {
 	}
 }
 
-func TestSpecHasEveryRouteButThePage(t *testing.T) {
+func TestSpecHasEveryRouteButThePageAndMCP(t *testing.T) {
 	var served, described []string
 	for _, route := range new(server).routes().Routes() {
-		if route.Path != "/" && route.Path != "/assets/*" {
+		if !slices.Contains([]string{"/", "/assets/*", "/mcp"}, route.Path) {
 			served = append(served, route.Method+" "+regexp.MustCompile(`:(\w+)`).ReplaceAllString(route.Path, "{$1}"))
 		}
 	}

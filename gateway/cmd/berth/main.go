@@ -56,11 +56,12 @@ Without those, they use the "berth up" on this computer.`,
 	root.AddCommand(
 		createCommand(), lsCommand(), shellCommand(), execCommand(), logsCommand(), killCommand(), cpCommand(),
 		pauseCommand(), resumeCommand(), rmCommand(), recordingCommand(),
-		updateCommand(), forkCommand(), snapshotCommand(), rescueCommand(), usageCommand(), tenantCommand(), hostCommand(),
+		updateCommand(), forkCommand(), snapshotCommand(), rescueCommand(), usageCommand(), tenantCommand(), mcpCommand(), hostCommand(),
 		forwardCommand(), previewCommand(), templateCommand(), volumeCommand(), auditCommand(),
 		tokenCommand(), versionCommand(),
 	)
 	root.AddCommand(serverCommands()...)
+	completeSessions(root)
 	return root
 }
 

@@ -1,0 +1,76 @@
+package tools
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
+)
+
+const listedSessions = 50
+
+type sessionInput struct {
+	Session string `json:"session" jsonschema:"the session's id"`
+}
+
+type createInput struct {
+	Template string            `json:"template,omitempty" jsonschema:"the template to start from; the default is Debian with Python, Node.js, git and gcc"`
+	Snapshot string            `json:"snapshot,omitempty" jsonschema:"a named snapshot to start from instead"`
+	Allow    []string          `json:"allow,omitempty" jsonschema:"hosts that it may connect to, such as github.com or *.example.com; package registries need no entry"`
+	Env      map[string]string `json:"env,omitempty" jsonschema:"variables for every command"`
+	TTL      string            `json:"ttl,omitempty" jsonschema:"delete it after this long, such as 2h"`
+}
+
+func (t tools) create(ctx context.Context, in createInput) (mcp.Content, error) {
+	request := protocol.CreateRequest{Template: in.Template, Snapshot: in.Snapshot, Env: in.Env, Metadata: map[string]string{"created_by": "mcp"}}
+	if in.Allow != nil {
+		request.Network = &protocol.Network{Allow: in.Allow}
+	}
+	if in.TTL != "" {
+		if err := request.TTL.UnmarshalText([]byte(in.TTL)); err != nil {
+			return nil, fmt.Errorf("ttl: %w", err)
+		}
+	}
+	session, err := t.CreateSession(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	return textf("%s", describe(*session)), nil
+}
+
+func describe(s protocol.Session) string {
+	return fmt.Sprintf("session: %s (%s; template %s; %d MiB; network: %s; packages: %s)",
+		s.ID, s.State, s.Template, s.Limits.MemoryMiB, cmp.Or(strings.Join(s.Network.Allow, ", "), "none"), s.Packages.Mode)
+}
+
+func (t tools) list(ctx context.Context, _ struct{}) (mcp.Content, error) {
+	page, err := t.ListSessions(ctx, client.ListOptions{Limit: listedSessions})
+	if err != nil {
+		return nil, err
+	}
+	var lines []string
+	for _, session := range page.Sessions {
+		lines = append(lines, describe(session))
+	}
+	if page.NextCursor != "" {
+		lines = append(lines, "[older sessions are left out]")
+	}
+	return textf("%s", cmp.Or(strings.Join(lines, "\n"), "there are no sessions")), nil
+}
+
+func (t tools) fork(ctx context.Context, in sessionInput) (mcp.Content, error) {
+	fork, err := t.Fork(ctx, in.Session, protocol.ForkRequest{})
+	if err != nil {
+		return nil, err
+	}
+	return textf("%s", describe(*fork)), nil
+}
+
+func (t tools) remove(ctx context.Context, in sessionInput) (mcp.Content, error) {
+	return textf("deleted %s", in.Session), t.DeleteSession(ctx, in.Session)
+}
