@@ -97,7 +97,9 @@ func createCommand() *cobra.Command {
 		return request.Validate()
 	}
 	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, _ []string) error {
+		stop := showWait(cmd, "creating the session")
 		session, err := r.CreateSession(cmd.Context(), request)
+		stop()
 		if err != nil {
 			return err
 		}

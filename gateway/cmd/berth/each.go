@@ -16,7 +16,9 @@ func changeEach(cmd *cobra.Command, r *remote, ids []string, change func(context
 	var failed error
 	results := []any{}
 	for _, id := range ids {
+		stop := showWait(cmd, cmd.Name()+" "+id)
 		session, err := change(cmd.Context(), id)
+		stop()
 		if err != nil && (cmd.Context().Err() != nil || unreachable(err)) {
 			failed = err
 			break

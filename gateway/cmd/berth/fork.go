@@ -35,7 +35,9 @@ func forkCommand() *cobra.Command {
 		return err
 	}
 	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
+		stop := showWait(cmd, "forking")
 		forks, err := r.Forks(cmd.Context(), args[0], request)
+		stop()
 		if err != nil {
 			return err
 		}

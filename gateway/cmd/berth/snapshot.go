@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -36,7 +35,9 @@ func snapshotCommand() *cobra.Command {
 }
 
 func createSnapshot(cmd *cobra.Command, r *remote, args []string) error {
+	stop := showWait(cmd, "taking the snapshot")
 	taken, err := r.CreateSnapshot(cmd.Context(), args[0], strings.Join(args[1:], ""))
+	stop()
 	if err != nil {
 		return err
 	}
@@ -55,12 +56,11 @@ func listSnapshots(cmd *cobra.Command, r *remote, args []string) error {
 	if r.json {
 		return printJSON(cmd.OutOrStdout(), snapshots)
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tSESSION\tTEMPLATE\tTAKEN")
+	rows := [][]string{{"NAME", "SESSION", "TEMPLATE", "TAKEN"}}
 	for _, s := range snapshots {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", printable(s.Name), printable(s.Session), printable(s.Template), humanize.Time(s.CreatedAt))
+		rows = append(rows, []string{s.Name, s.Session, s.Template, humanize.Time(s.CreatedAt)})
 	}
-	return table.Flush()
+	return printTable(cmd.OutOrStdout(), rows)
 }
 
 func deleteSnapshots(cmd *cobra.Command, r *remote, names []string) error {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -34,7 +33,9 @@ func tenantCommand() *cobra.Command {
 			if !*sure {
 				return usageErrorf("this deletes all of %s's sessions and data, and its name cannot be used again; add --yes", args[0])
 			}
-			if err := r.DeleteTenant(cmd.Context(), args[0]); err != nil || !r.json {
+			stop := showWait(cmd, "deleting the tenant")
+			err := r.DeleteTenant(cmd.Context(), args[0])
+			if stop(); err != nil || !r.json {
 				return err
 			}
 			return showTenant(cmd, r, args)
@@ -51,10 +52,9 @@ func listTenants(cmd *cobra.Command, r *remote, _ []string) error {
 	if r.json {
 		return printJSON(cmd.OutOrStdout(), tenants)
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tSTATE\tMAX RUNNING\tMAX STORED\tMAX SOCKETS\tCREATES/S")
+	rows := [][]string{{"NAME", "STATE", "MAX RUNNING", "MAX STORED", "MAX SOCKETS", "CREATES/S"}}
 	for _, t := range tenants {
-		row := []string{printable(t.Name), "active"}
+		row := []string{t.Name, "active"}
 		if !t.DeletedAt.IsZero() {
 			row[1] = "deleted"
 		}
@@ -63,9 +63,9 @@ func listTenants(cmd *cobra.Command, r *remote, _ []string) error {
 				row[len(row)-1] = "-"
 			}
 		}
-		fmt.Fprintln(table, strings.Join(row, "\t"))
+		rows = append(rows, row)
 	}
-	return table.Flush()
+	return printTable(cmd.OutOrStdout(), rows)
 }
 
 func showTenant(cmd *cobra.Command, r *remote, args []string) error {
