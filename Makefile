@@ -27,7 +27,7 @@ GO_TEST := $(ROOMY) go test -exec 'env -u GOGC' -count=1 -vet=off
 # From its own folder, go test prints as it goes.
 E2E := cd e2e && BERTH_TEST_BINARY='$(CURDIR)/bin/berth' $(GO_TEST)
 
-.PHONY: help run build agent install lint ready test test-web test-unit test-driver test-e2e bench chaos clean
+.PHONY: help run build agent install lint ready test test-web test-unit test-driver test-e2e bench chaos validate clean
 .PHONY: setup-build setup-run setup-lint setup-test
 
 help: ## List the targets
@@ -77,6 +77,9 @@ bench: ready ## Run the benchmarks, which check their own results
 
 chaos: ready ## Run the chaos tests at their full size
 	export BERTH_CHAOS=full; $(E2E) -run '^TestChaos' -v -timeout 3h
+
+validate: ## Check the deployment files with those of their tools that are installed
+	deploy/validate.sh
 
 clean: ## Remove what was built; sessions, cached templates and .tools stay
 	rm -rf bin $(AGENT) web/dist/* web/client/dist e2e/artifacts $(dir $(WEB_MODULES) $(XTERM_MODULES))

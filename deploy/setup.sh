@@ -75,6 +75,7 @@ want_machines() {
 want_test_programs() {
 	want gcc gcc
 	[[ -e /usr/include/stdlib.h ]] || packages+=(libc6-dev)
+	want curl curl
 	want xz xz-utils
 	want zstd zstd
 	want lz4 lz4

@@ -143,10 +143,8 @@ func TestFaultsOfTheBucket(t *testing.T) {
 	must(t, host.cmd.Process.Signal(os.Interrupt))
 	host.await(t, `(?s)stopping: .*cannot pause the session`)
 	bucket.heal()
+	host.await(t, `session paused.* reason=shutdown`)
 	c.vmhost(t, "b")
-	if got := s.awaitState(t, id, protocol.StatePaused); got.Reason != protocol.ReasonShutdown {
-		t.Errorf("the session was paused for %s", got.Reason)
-	}
 	step("g")
 	s.cli(t, "rm", id)
 }

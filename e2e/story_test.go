@@ -108,7 +108,8 @@ func TestStoryEmbedded(t *testing.T) {
 		t.Errorf("of the VMs %v, one outlived berth up", vms)
 	}
 	second := startUp(t, data, "--listen", strings.TrimPrefix(first.url, "http://"))
-	if session := second.session(t, p.id); session.State != protocol.StatePaused || session.Reason != protocol.ReasonShutdown {
+	// It has no idle timeout, so it wakes unasked.
+	if session := second.awaitState(t, p.id, protocol.StateRunning); session.Reason != protocol.ReasonWoken {
 		t.Fatalf("after a restart the session is %s (%s)", session.State, session.Reason)
 	}
 	p.comeBack(t)

@@ -239,6 +239,7 @@ func TestEveryByteOnceThroughTwoGateways(t *testing.T) {
 	everyByteOnce(t, host, 2, first, second)
 
 	id := first.create(t, protocol.CreateRequest{})
+	first.pause(t, id) // or the next cluster on this bucket would wake it
 	host.interrupt(t)
 	second.dialRaw(t, second.admin, id, "socket").wantClose(protocol.CloseUnavailable, "")
 }

@@ -99,7 +99,7 @@ func (s *Session) takeLeave() ([]volume.Mounted, error) {
 	volumes, _, err := s.host.Volumes.Save(s.host.ctx, s.tenant, s.record.Prefix(), s.record.Volumes, s.dir)
 	if err != nil {
 		s.log.Error("cannot store the session's volumes, so it stays", "error", err)
-		s.backOff(time.Second, 30*time.Second)
+		s.backOff(30*time.Second)
 	}
 	return volumes, err
 }

@@ -51,7 +51,7 @@ func (s *Session) expireIfDue() {
 	}
 	if err := s.terminate(reason); err != nil && s.unfinished == nil {
 		s.log.Warn("cannot delete an expired session", "error", err)
-		s.backOff(time.Second, 30*time.Second)
+		s.backOff(30*time.Second)
 	}
 }
 

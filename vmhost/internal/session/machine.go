@@ -42,7 +42,7 @@ type vm struct {
 	dir     string
 }
 
-// clone restores a frozen machine: a clone of the record's base, with changes unless they are nil. The caller clears it even on failure.
+// clone restores a frozen machine: a clone of the record's base, with changes unless they are nil. The caller discards it even on failure.
 func (h *Host) clone(r record.Record, changes *snapshot.Manifest, watch *stopwatch) (v vm, err error) {
 	if v.base, err = h.Templates.Open(h.ctx, h.Driver, r.Tenant, r.Origin); err != nil {
 		return vm{}, err
@@ -62,8 +62,8 @@ func (h *Host) clone(r record.Record, changes *snapshot.Manifest, watch *stopwat
 	return v, nil
 }
 
-// clear leaves nothing of the machine on this host.
-func (v vm) clear(log *slog.Logger) {
+// discard leaves nothing of the machine on this host.
+func (v vm) discard(log *slog.Logger) {
 	if v.machine != nil {
 		if err := v.machine.Close(); err != nil {
 			log.Error("cannot clear up after the machine", "error", err)
@@ -167,7 +167,7 @@ func (s *Session) stopMachine() {
 		return
 	}
 	s.disconnect()
-	s.vm.clear(s.log)
+	s.discard(s.log)
 	s.vacate()
 	s.vm, s.vacate = vm{}, nil
 	s.mu.Lock()

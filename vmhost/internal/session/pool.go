@@ -113,7 +113,7 @@ func (p *pool) run() {
 	for h.PoolSize > 0 {
 		surplus, origin, short := p.review(h.FreeMiB(), h.draining())
 		for _, v := range surplus {
-			v.clear(h.Log)
+			v.discard(h.Log)
 		}
 		if h.draining() && h.Spares() == 0 {
 			return
@@ -166,7 +166,7 @@ func (p *pool) refill(origin template.Origin, r *rack) {
 	}
 	if err != nil {
 		h.Log.Warn("cannot refill a pool; sessions are restored without it", "error", err)
-		v.clear(h.Log)
+		v.discard(h.Log)
 		r.retryAt = time.Now().Add(30 * time.Second) // only run reads it
 		return
 	}

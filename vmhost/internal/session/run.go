@@ -124,7 +124,7 @@ func (s *Session) finish() error {
 		s.retire(errStale)
 	case err != nil:
 		s.log.Error("cannot write the session's record; trying again", "error", err)
-		s.backOff(time.Second, 2*time.Second)
+		s.backOff(2*time.Second)
 	default:
 		s.unfinished, s.failures, s.retryAt = nil, 0, time.Time{}
 		s.release()
@@ -133,8 +133,8 @@ func (s *Session) finish() error {
 	return err
 }
 
-func (s *Session) backOff(first, most time.Duration) {
-	s.retryAt = time.Now().Add(min(first<<min(s.failures, 10), most))
+func (s *Session) backOff(most time.Duration) {
+	s.retryAt = time.Now().Add(min(time.Second<<min(s.failures, 10), most))
 	s.failures++
 }
 
