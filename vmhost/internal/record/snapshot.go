@@ -7,7 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path"
+	"strings"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -97,9 +97,18 @@ func (s Store) SnapshotNames(ctx context.Context, tenant, after string, limit in
 	if after != "" {
 		after = Snapshot{Tenant: tenant, Name: after}.Key()
 	}
-	keys, err := s.Bucket.List(ctx, snapshotPrefix(tenant), after, limit)
-	for i, key := range keys {
-		keys[i] = path.Base(path.Dir(key))
+	var names []string
+	for key, err := range bucket.Keys(ctx, s.Bucket, snapshotPrefix(tenant), after) {
+		if err != nil {
+			return nil, err
+		}
+		// The packs that collection has rewritten for a snapshot lie beside its record.
+		if name, rest, _ := strings.Cut(strings.TrimPrefix(key, snapshotPrefix(tenant)), "/"); rest == "record" {
+			names = append(names, name)
+		}
+		if len(names) == limit {
+			break
+		}
 	}
-	return keys, err
+	return names, nil
 }
