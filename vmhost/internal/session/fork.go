@@ -87,10 +87,26 @@ func (s *Session) Fork(ctx context.Context, request protocol.ForkRequest, count 
 	for i := range ids {
 		ids[i] = record.NewID(s.tenant, subject, fmt.Sprintf("%s fork %s %d", key, s.id, i))
 	}
-	if err := h.admit(s.tenant, subject, ids...); err != nil {
+	forks, made := make([]protocol.Session, count), make([]bool, count)
+	// Those of an earlier call have their places in the quota, or have given them up, whatever becomes of this one.
+	var missing []string
+	for i, id := range ids {
+		if idempotencyKey != "" {
+			existing, err := h.Records.Get(ctx, s.tenant, id)
+			if forks[i] = existing.Session(); err != nil && !errors.Is(err, protocol.ErrSessionNotFound) {
+				return nil, err
+			}
+		}
+		if forks[i].ID == "" {
+			missing = append(missing, id)
+		}
+	}
+	if len(missing) == 0 {
+		return forks, nil
+	}
+	if err := h.admit(s.tenant, subject, missing...); err != nil {
 		return nil, err
 	}
-	forks, made := make([]protocol.Session, count), make([]bool, count)
 	defer func() {
 		for i, fork := range forks {
 			if fork.ID == "" {
@@ -108,6 +124,9 @@ func (s *Session) Fork(ctx context.Context, request protocol.ForkRequest, count 
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(forksAtOnce)
 	for i, id := range ids {
+		if forks[i].ID != "" {
+			continue
+		}
 		group.Go(func() (err error) {
 			forks[i], made[i], err = h.fork(groupCtx, sessionKey{s.tenant, id}, d, request.Paused)
 			return err
