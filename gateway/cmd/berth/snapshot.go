@@ -18,6 +18,8 @@ func snapshotCommand() *cobra.Command {
 		Example: `  berth snapshot create ID ready
   berth create --snapshot ready
   berth snapshot rollback ID ready`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(
 		clientVerb(&cobra.Command{

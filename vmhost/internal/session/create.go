@@ -18,6 +18,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
 // draft is a session that is about to be made.
@@ -124,6 +125,7 @@ func (s *Session) create(d draft) (err error) {
 	watch.step("template")
 	s.own(&fresh, protocol.ReasonCreated, "")
 	var processes *table
+	chosen := time.Now()
 	err = s.enter(d, &fresh, func() (err error) {
 		if len(d.volumes) > 0 {
 			if fresh.Volumes, err = h.Volumes.Hold(h.ctx, s.tenant, s.id, d.volumes); err != nil {
@@ -136,7 +138,10 @@ func (s *Session) create(d draft) (err error) {
 		if err := s.reopen(processes); err != nil {
 			return err
 		}
-		return s.startMachine(fresh, watch)
+		if err := s.startMachine(fresh, watch); err != nil || d.from != nil || time.Since(chosen) < min(h.CopyTimeout, volume.ConfirmAfter) {
+			return err
+		}
+		return s.confirm(d, fresh)
 	})
 	if err != nil {
 		s.stopMachine()
@@ -145,6 +150,19 @@ func (s *Session) create(d draft) (err error) {
 	}
 	s.change(func() { s.table = processes })
 	return s.begin("create", d.private, watch)
+}
+
+// confirm checks that a slow create's template and volumes are still what it chose.
+// Until its record names them, nothing keeps them from collection, or a volume from another writer.
+func (s *Session) confirm(d draft, fresh record.Record) error {
+	h := s.host
+	origin, err := h.Templates.Origin(h.ctx, h.Driver, s.tenant, d.record.Template, Shape(fresh.Limits))
+	if err != nil {
+		return err
+	} else if origin != fresh.Origin {
+		return protocol.ErrConflict.Errorf("template %s changed while the session was starting; create it again", fresh.Template)
+	}
+	return h.Volumes.Confirm(h.ctx, s.tenant, s.id, fresh.Volumes)
 }
 
 // flesh returns the first record of a draft, but for its state.

@@ -5,7 +5,6 @@ package session
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -41,7 +40,7 @@ func (s *Session) rescue(r *record.Record, watch *stopwatch) error {
 	defer vacate()
 	origin, err := h.Templates.Rescue(h.ctx, h.Driver, s.tenant, r.Prefix()+rescueFolder, r.Origin, changes)
 	if err != nil {
-		return fmt.Errorf("boot the stored disk: %w", err)
+		return err
 	}
 	r.Origin, r.Machine, r.MachineOutput, r.Output, r.StoredAt = origin, "", "", "", time.Now().UTC()
 	watch.Source = "boot"

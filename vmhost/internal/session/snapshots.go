@@ -19,6 +19,9 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/record"
 )
 
+// maxSnapshots bounds a tenant's named snapshots, which no quota of sessions counts.
+const maxSnapshots = 5000
+
 // Snapshot keeps the session as it is now under a name. Repeating a call with its idempotency key returns the first's.
 func (s *Session) Snapshot(ctx context.Context, name, idempotencyKey string) (protocol.Snapshot, error) {
 	h := s.host
@@ -36,6 +39,12 @@ func (s *Session) Snapshot(ctx context.Context, name, idempotencyKey string) (pr
 	}
 	if first, err := existing(); !errors.Is(err, protocol.ErrSnapshotNotFound) {
 		return first, err
+	}
+	// Calls that race may pass the limit a little.
+	if names, err := h.Records.SnapshotNames(ctx, s.tenant, "", maxSnapshots); err != nil {
+		return protocol.Snapshot{}, err
+	} else if len(names) == maxSnapshots {
+		return protocol.Snapshot{}, protocol.ErrLimitExceeded.Errorf("a tenant may have %d named snapshots; delete one first", maxSnapshots)
 	}
 	var view protocol.Snapshot
 	err := s.do(ctx, func() error {
@@ -165,6 +174,10 @@ func (s *Session) Rollback(ctx context.Context, p cluster.Principal, name string
 		_, machineErr := s.manifest(to.Machine)
 		_, outputErr := s.manifest(to.MachineOutput)
 		if err := cmp.Or(machineErr, outputErr, h.Driver.Platform().Loads(to.Origin.Platform)); err != nil {
+			return err
+		}
+		// It may stay asleep, and its retention starts afresh.
+		if err := s.remindOfRetention(record.Record{Tenant: s.tenant, ID: s.id, StoredAt: time.Now()}); err != nil {
 			return err
 		}
 		back := passing{state: protocol.StatePaused, reason: protocol.ReasonRolledBack, detail: fmt.Sprintf("it is back at snapshot %s", name)}

@@ -4,10 +4,12 @@ package template
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -27,6 +29,10 @@ func (o Owner) prefix() string {
 	}
 	return "tenants/" + string(o) + "/" + shelfPrefix
 }
+
+// newFolder returns the prefix for one upload. Collection spares all of a folder
+// that is still growing, so one that uploads shared might never be collected.
+func (o Owner) newFolder() string { return o.prefix() + strings.ToLower(rand.Text()) + "/" }
 
 // key ends in "record", so collection keeps the manifests that the catalogue names.
 func (o Owner) key() string { return o.prefix() + "record" }

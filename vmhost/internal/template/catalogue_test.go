@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path"
 	"strings"
 	"sync"
 	"testing"
@@ -56,7 +57,9 @@ func TestNamesAndVersions(t *testing.T) {
 		}
 	}
 	first := mustPublish(t, builder, "acme", "one")
-	mustPublish(t, builder, "acme", "two")
+	if second := mustPublish(t, builder, "acme", "two"); path.Dir(string(second.stored.About)) == path.Dir(string(first.stored.About)) {
+		t.Error("two versions lie in one folder, which collection spares while it grows")
+	}
 	want("acme", 0, "two")
 	want("acme", 1, "one")
 	want("rival", 0, "")

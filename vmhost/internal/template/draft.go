@@ -72,6 +72,7 @@ func (l *Library) CheckRoom(ctx context.Context, owner Owner, name string) error
 func (l *Library) Publish(ctx context.Context, owner Owner, name string, draft Origin, contents protocol.TemplateContents) (published protocol.Template, err error) {
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
+	folder := owner.newFolder()
 	var undo []func()
 	defer func() {
 		for _, step := range undo {
@@ -79,7 +80,7 @@ func (l *Library) Publish(ctx context.Context, owner Owner, name string, draft O
 		}
 	}()
 	for _, set := range []*Set{&draft.Image, &draft.Base} {
-		stored, remove, err := l.shelf.store(ctx, string(owner), owner.prefix(), set.Digest)
+		stored, remove, err := l.shelf.store(ctx, string(owner), folder, set.Digest)
 		if err != nil {
 			return published, err
 		}
@@ -89,11 +90,11 @@ func (l *Library) Publish(ctx context.Context, owner Owner, name string, draft O
 	if err != nil {
 		return published, err
 	}
-	vault, err := l.shelf.vault(ctx, string(owner), owner.prefix())
+	vault, err := l.shelf.vault(ctx, string(owner), folder)
 	if err != nil {
 		return published, err
 	}
-	writer := vault.NewWriter(ctx, owner.prefix(), nil)
+	writer := vault.NewWriter(ctx, folder, nil)
 	undo = append(undo, writer.Abort)
 	about, err := writer.Commit(contents)
 	if err != nil {

@@ -140,7 +140,7 @@ func (l *Library) addBase(ctx context.Context, v Version, base storedBase, boot 
 		return Set{}, err
 	}
 	var undo func()
-	if base.Set, undo, err = l.shelf.store(ctx, string(v.Owner), v.Owner.prefix(), digest); err != nil {
+	if base.Set, undo, err = l.shelf.store(ctx, string(v.Owner), v.Owner.newFolder(), digest); err != nil {
 		return Set{}, err
 	}
 	var winner Set

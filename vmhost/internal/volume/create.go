@@ -5,10 +5,12 @@ package volume
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -118,7 +120,7 @@ func (s *Store) storeBlank(ctx context.Context, tenant string, mib int) (snapsho
 		return "", err
 	}
 	defer os.Remove(path)
-	// Apart from the records, so that listing those lists nothing else.
-	data, _, err := s.upload(ctx, tenant, "tenants/"+tenant+"/blank-volumes/", path, "")
+	// Apart from the records, so that listing those lists nothing else. Collection spares a folder that is growing, so each has its own.
+	data, _, err := s.upload(ctx, tenant, "tenants/"+tenant+"/blank-volumes/"+strings.ToLower(rand.Text())+"/", path, "")
 	return data, err
 }

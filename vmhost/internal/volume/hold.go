@@ -17,8 +17,12 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
-// createPatience is how long a session that has no record yet keeps a volume. Its create may be waiting for a boot.
-const createPatience = 15 * time.Minute
+const (
+	// createPatience is how long a session that has no record yet keeps a volume. Its create may be fetching it.
+	createPatience = 15 * time.Minute
+	// ConfirmAfter is the age from which a hold needs [Store.Confirm] before its session's record is written.
+	ConfirmAfter = createPatience / 3
+)
 
 // Mounted is a volume as a session's record holds it.
 type Mounted struct {
@@ -60,7 +64,7 @@ func (s *Store) Hold(ctx context.Context, tenant, session string, mounts []proto
 	}
 	var mounted []Mounted
 	for _, m := range mounts {
-		data, err := s.hold(ctx, tenant, session, m)
+		data, err := s.hold(ctx, tenant, session, Mounted{Mount: m})
 		// A write that failed may have happened, so that volume is let go as well.
 		if mounted = append(mounted, Mounted{m, data}); err != nil {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
@@ -72,7 +76,18 @@ func (s *Store) Hold(ctx context.Context, tenant, session string, mounts []proto
 	return mounted, nil
 }
 
-func (s *Store) hold(ctx context.Context, tenant, session string, m protocol.Mount) (data snapshot.Ref, err error) {
+// Confirm renews what Hold returned, and fails if a volume has been taken, changed or deleted since.
+func (s *Store) Confirm(ctx context.Context, tenant, session string, mounted []Mounted) error {
+	for _, m := range mounted {
+		if _, err := s.hold(ctx, tenant, session, m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// hold returns the volume's content, which must be that of m if m has any.
+func (s *Store) hold(ctx context.Context, tenant, session string, m Mounted) (data snapshot.Ref, err error) {
 	err = untilWritten(func() error {
 		r, err := s.current(ctx, tenant, m.Name)
 		switch {
@@ -82,6 +97,8 @@ func (s *Store) hold(ctx context.Context, tenant, session string, m protocol.Mou
 			return notFound(m.Name)
 		case r.HeldBy != "" && r.HeldBy != session:
 			return r.inUse()
+		case m.Data != "" && m.Data != r.Data:
+			return protocol.ErrConflict.Errorf("volume %s changed while the session was starting; create it again", m.Name)
 		}
 		if data = r.Data; m.ReadOnly {
 			return nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"os"
+	"path"
 	"strconv"
 	"sync"
 	"syscall"
@@ -123,4 +124,31 @@ func TestReadersShareACopyThatIsHeldWhileTheyRun(t *testing.T) {
 
 	must(t, os.Remove(path))
 	f.wantMark(mounted, "")
+}
+
+func TestASlowCreateKeepsOnlyWhatNobodyElseHasTouched(t *testing.T) {
+	f, ctx := newFixture(t, "data", "other"), t.Context()
+	slow, reading := f.mount("slow", writable("data")), f.mount("slow", readOnly("other"))
+	f.wait(createPatience - time.Minute)
+	must(t, f.Confirm(ctx, tenant, "slow", append(reading, slow...)))
+	f.wait(2 * time.Minute)
+	wantCode(t, failure(f.Hold(ctx, tenant, "next", writable("data"))), protocol.ErrVolumeInUse, "slow")
+
+	f.wait(createPatience)
+	saved, _ := f.mark("next", f.mount("next", writable("data")), "newer")
+	wantCode(t, f.Confirm(ctx, tenant, "slow", slow), protocol.ErrVolumeInUse, "next")
+	must(t, f.Release(ctx, tenant, "next", saved))
+	wantCode(t, f.Confirm(ctx, tenant, "slow", slow), protocol.ErrConflict, "changed")
+	must(t, f.Release(ctx, tenant, "slow", slow))
+	f.wantMark(f.mount("last", writable("data")), "newer")
+
+	must(t, f.Delete(ctx, owner, "other"))
+	wantCode(t, f.Confirm(ctx, tenant, "slow", reading), protocol.ErrVolumeNotFound, "other")
+}
+
+func TestEmptyVolumesAreStoredApart(t *testing.T) {
+	mounted := newFixture(t, "a", "b").mount("session", writable("a", "b"))
+	if folder := path.Dir(string(mounted[0].Data)); folder == path.Dir(string(mounted[1].Data)) {
+		t.Errorf("both lie in %s, which collection spares while it grows", folder)
+	}
 }
