@@ -21,14 +21,16 @@ PAGE_INPUTS := $(shell find web/app web/client \( -name test -o -name dist -o -n
 WEB_MODULES := web/node_modules/.package-lock.json
 XTERM_MODULES := vmhost/internal/screen/testdata/xterm/node_modules/.package-lock.json
 
+VENV_PYTHON := '$(CURDIR)/.tools/python/bin/python'
+
 DRIVER_EXAM := ./vmhost/internal/machine/qemu
 UNIT_PACKAGES = $(filter-out $(shell go list -find ./e2e $(DRIVER_EXAM)),$(shell go list -e -find ./...))
 GO_TEST := $(ROOMY) go test -exec 'env -u GOGC' -count=1 -vet=off
 # From its own folder, go test prints as it goes.
 E2E := cd e2e && BERTH_TEST_BINARY='$(CURDIR)/bin/berth' $(GO_TEST)
 
-.PHONY: help run build agent install lint ready test test-web test-unit test-driver test-e2e bench chaos validate clean
-.PHONY: setup-build setup-run setup-lint setup-test
+.PHONY: help run build agent install lint ready test test-web test-python test-unit test-driver test-e2e bench chaos validate clean
+.PHONY: setup-build setup-run setup-lint setup-test setup-dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,25 +45,29 @@ build: agent $(PAGE) ## Write bin/berth, with the guest agent and the page insid
 agent:
 	$(ROOMY) GOOS=linux GOARCH=amd64 go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(AGENT) ./vmhost/cmd/berth-agent
 
-install: build ## Copy berth to PREFIX/bin: ~/.local, or /usr/local for root
+install: setup-build build ## Copy berth to PREFIX/bin: ~/.local, or /usr/local for root
 	install -d '$(DESTDIR)$(PREFIX)/bin'
 	install -m 755 bin/berth '$(DESTDIR)$(PREFIX)/bin/berth'
 
-lint: setup-lint ## Run golangci-lint, which includes go vet, then ESLint and tsc
+lint: setup-lint ## Run golangci-lint, which includes go vet, then ESLint, tsc, ruff and mypy
 	@$(MAKE) $(WEB_MODULES)
 	@$(TIMED) $(ROOMY) GOMEMLIMIT=3GiB PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run ./...
 	cd web && npm run lint && npm run check
+	cd protocol/python && $(VENV_PYTHON) -m ruff check . && $(VENV_PYTHON) -m mypy
 
 # Installing mostly waits, and building does not, so they go side by side.
 ready: setup-build
 	@$(TIMED) $(MAKE) -j setup-test build $(XTERM_MODULES)
 
 # e2e fills every core by itself, so it comes last. A part that fails stops no other.
-test: ready ## Install what is missing, and run the four parts below
-	@$(MAKE) -o ready -k -j test-web test-unit test-driver; earlier=$$?; $(MAKE) -o ready test-e2e && exit $$earlier
+test: ready ## Install what is missing, and run the five parts below
+	@$(MAKE) -o ready -k -j test-web test-python test-unit test-driver; earlier=$$?; $(MAKE) -o ready test-e2e && exit $$earlier
 
 test-web: ready ## Test the page and the TypeScript client
 	@$(TIMED) (cd web && npm test)
+
+test-python: ready ## Test the Python SDK
+	@$(TIMED) (cd protocol/python && $(VENV_PYTHON) -m pytest -q)
 
 test-unit: ready ## Test the Go packages, under the race detector
 	@$(TIMED) CGO_ENABLED=1 $(GO_TEST) -race -p $(WORKERS) -timeout 10m $(UNIT_PACKAGES)
@@ -82,9 +88,9 @@ validate: ## Check the deployment files with those of their tools that are insta
 	deploy/validate.sh
 
 clean: ## Remove what was built; sessions, cached templates and .tools stay
-	rm -rf bin $(AGENT) web/dist/* web/client/dist e2e/artifacts $(dir $(WEB_MODULES) $(XTERM_MODULES))
+	rm -rf bin dist $(AGENT) web/dist/* web/client/dist e2e/artifacts $(dir $(WEB_MODULES) $(XTERM_MODULES))
 
-setup-build setup-run setup-lint setup-test:
+setup-build setup-run setup-lint setup-test setup-dist:
 	@deploy/setup.sh $(@:setup-%=%)
 
 $(PAGE): $(WEB_MODULES) $(PAGE_INPUTS)
@@ -93,4 +99,4 @@ $(PAGE): $(WEB_MODULES) $(PAGE_INPUTS)
 $(WEB_MODULES) $(XTERM_MODULES): %/node_modules/.package-lock.json: %/package.json %/package-lock.json
 	cd $* && npm ci --include=dev --no-audit --no-fund
 
--include deploy/firecracker.mk
+-include deploy/firecracker.mk deploy/dist.mk

@@ -63,6 +63,10 @@ want_node() {
 	want npm npm
 }
 
+want_python() {
+	python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
+}
+
 want_machines() {
 	[[ $(uname -s) == Linux ]] || die "Berth's machines run on Linux only. \`make build\` gives this system the client."
 	want qemu-system-x86_64 qemu-system-x86
@@ -135,7 +139,7 @@ install_seaweedfs() {
 		do_without SeaweedFS "Put micromamba, mamba or conda on PATH, or weed $seaweedfs_version or later."
 }
 
-[[ $# == 1 && $1 =~ ^(build|run|lint|test)$ ]] || die "usage: deploy/setup.sh build|run|lint|test"
+[[ $# == 1 && $1 =~ ^(build|run|lint|test|dist)$ ]] || die "usage: deploy/setup.sh build|run|lint|test|dist"
 check_go
 want_node
 case $1 in
@@ -146,13 +150,16 @@ run)
 	want_machines
 	install_packages
 	;;
-lint)
+lint | dist)
+	want_python
 	install_packages
-	install_linter
+	protocol/python/setup-dev.sh
+	[[ $1 == dist ]] || install_linter
 	;;
 test)
 	want_machines
 	want_test_programs
+	want_python
 	{
 		install_linter
 		install_seaweedfs
@@ -160,6 +167,7 @@ test)
 	installing=$!
 	trap wait EXIT
 	install_packages
+	protocol/python/setup-dev.sh
 	wait "$installing"
 	have redis-server || link_tool redis-server "$(command -v redis-check-rdb)"
 	;;
