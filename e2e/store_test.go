@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
@@ -48,6 +49,23 @@ func wantStoreToHide(t *testing.T, data, marker string) {
 	}))
 }
 
+// stallScan returns once collection is in the middle of a scan, which it cannot finish. It is
+// given two named pipes for records: one shows that it has come, and the other is never opened.
+func stallScan(t *testing.T, data string) (remove func()) {
+	t.Helper()
+	draft, folder := filepath.Join(data, "stall"), filepath.Join(data, "bucket/tenants/default/stall")
+	for _, name := range []string{"signal", "trap"} {
+		must(t, os.MkdirAll(filepath.Join(draft, name), 0o700))
+		must(t, syscall.Mkfifo(filepath.Join(draft, name, "record"), 0o600))
+	}
+	must(t, os.Rename(draft, folder))
+	eventually(t, "a scan is reading records", func() bool {
+		pipe, err := os.OpenFile(filepath.Join(folder, "signal/record"), os.O_WRONLY|syscall.O_NONBLOCK, 0)
+		return err == nil && pipe.Close() == nil
+	})
+	return func() { must(t, os.RemoveAll(folder)) }
+}
+
 func TestStoreIsCollectedBesidePausesAndOutlastsAKillAndANewKey(t *testing.T) {
 	data, marker := t.TempDir(), rand.Text()
 	settings := []string{"BERTH_COLLECTION_GRACE=2s", "BERTH_OUTPUT_RETENTION=1s"}
@@ -68,18 +86,17 @@ func TestStoreIsCollectedBesidePausesAndOutlastsAKillAndANewKey(t *testing.T) {
 	forked, err := u.client.Fork(bounded(t), parent.id, protocol.ForkRequest{Paused: true})
 	must(t, err)
 	fork := box{u.site, forked.ID}
-	var forkSums string
-	// From here on the sessions delete nothing themselves.
-	for rounds := 0; rounds < 2 || rounds < 4 && !strings.Contains(u.log.String(), "collected what nothing uses"); rounds++ {
-		change(parent)
-		forkSums = change(fork)
-	}
+	// From here on the sessions delete nothing themselves, and scans go on beside their pauses.
+	change(parent)
+	forkSums := change(fork)
 	u.await(t, "collected what nothing uses")
 
-	// The kill comes while what this pause leaves awaits its scans, and the fork is awake.
+	// The kill comes in mid-scan, after a pause that the scan has missed, and while the fork is awake.
 	fork.want(t, "cksum *", forkSums)
+	unstall := stallScan(t, data)
 	parentSums := change(parent)
 	u.kill()
+	unstall()
 	wantStoreToHide(t, data, marker)
 
 	keyFile, fresh := filepath.Join(data, "keys", "master.key"), rand.Text()+rand.Text()+"\r\n"
@@ -96,15 +113,18 @@ func TestStoreIsCollectedBesidePausesAndOutlastsAKillAndANewKey(t *testing.T) {
 	u.awaitState(t, fork.id, protocol.StateCrashed)
 	eventually(t, "each session has one manifest of its machine", func() bool { return manifests(parent) == 1 && manifests(fork) == 1 })
 	parent.want(t, "cksum *", parentSums)
+	must(t, failure(u.client.ResumeSession(bounded(t), fork.id)))
 
-	must(t, u.client.DeleteSession(bounded(t), parent.id))
-	eventually(t, "the parent's manifest is collected", func() bool { return manifests(parent) == 0 })
-	_, err = u.client.ResumeSession(bounded(t), fork.id)
+	// A fork of the fork outlives both, and all that only they used.
+	forked, err = u.client.Fork(bounded(t), fork.id, protocol.ForkRequest{Paused: true})
 	must(t, err)
-	fork.want(t, "cksum *", forkSums)
-
+	must(t, u.client.DeleteSession(bounded(t), parent.id))
 	must(t, u.client.DeleteSession(bounded(t), fork.id))
-	eventually(t, "nothing is left of either but its record", func() bool { return len(u.storedFiles(t, "*", "*/*/*")) == 0 })
+	eventually(t, "their manifests are collected", func() bool { return manifests(parent) == 0 && manifests(fork) == 1 })
+	box{u.site, forked.ID}.want(t, "cksum *", forkSums)
+
+	must(t, u.client.DeleteSession(bounded(t), forked.ID))
+	eventually(t, "nothing is left of any but its record", func() bool { return len(u.storedFiles(t, "*", "*/*/*")) == 0 })
 	if strings.Contains(u.log.String(), "is damaged") {
 		t.Error("collection took something for damaged")
 	}
