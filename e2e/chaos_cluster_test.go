@@ -213,7 +213,8 @@ func (c *chaosCluster) machineFolders() (folders []string) {
 
 // keepEvidence saves what is too long to print.
 func (c *chaosCluster) keepEvidence(t *testing.T) {
-	dir, err := os.MkdirTemp("", "berth-chaos-")
+	must(t, os.MkdirAll("artifacts", 0o755))
+	dir, err := os.MkdirTemp("artifacts", "chaos-")
 	must(t, err)
 	var history []byte
 	for _, e := range c.history.since(0) {
@@ -225,5 +226,5 @@ func (c *chaosCluster) keepEvidence(t *testing.T) {
 	for i, d := range c.runs {
 		must(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%02d-%s.log", i, d.cmd.Args[1])), []byte(d.log.String()), 0o600))
 	}
-	t.Logf("the history and every log are in %s", dir)
+	t.Logf("the history and every log are in e2e/%s", dir)
 }

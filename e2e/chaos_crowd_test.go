@@ -19,18 +19,18 @@ import (
 	"github.com/berth-sh/berth/protocol/client"
 )
 
-// chaosTogether does something count times at once. A crowd shares the CPU, so it gets more patience.
-func chaosTogether(t *testing.T, count int, do func(ctx context.Context, i int) error) {
+// chaosFew keeps the VMs of a crowd from starving the bucket's server, which shares their CPU.
+const chaosFew = 4
+
+// chaosEach does something count times, and up to atOnce of them together. Each gets a crowd's patience.
+func chaosEach(t *testing.T, count, atOnce int, do func(ctx context.Context, i int) error) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
-	defer cancel()
-	var group errgroup.Group
-	var ready sync.WaitGroup
-	ready.Add(count)
+	group, ctx := errgroup.WithContext(context.Background())
+	group.SetLimit(atOnce)
 	for i := range count {
 		group.Go(func() error {
-			ready.Done()
-			ready.Wait()
+			ctx, cancel := context.WithTimeout(ctx, 3*patience)
+			defer cancel()
 			return do(ctx, i)
 		})
 	}
@@ -41,7 +41,11 @@ func chaosTogether(t *testing.T, count int, do func(ctx context.Context, i int) 
 func (c *chaosCluster) rush(t *testing.T, count int, path, body string) []apiReply {
 	replies, transport := make([]apiReply, count), &http.Transport{DisableKeepAlives: true}
 	began := time.Now()
-	chaosTogether(t, count, func(ctx context.Context, i int) error {
+	var ready sync.WaitGroup
+	ready.Add(count)
+	chaosEach(t, count, count, func(ctx context.Context, i int) error {
+		ready.Done()
+		ready.Wait()
 		url := "http://" + *c.gateways[i%len(c.gateways)].address.Load() + path
 		request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body))
 		if err != nil {
@@ -81,7 +85,7 @@ func (c *chaosCluster) deleteAfter(t *testing.T) (made func() []string) {
 	}
 	t.Cleanup(func() {
 		ids := made()
-		chaosTogether(t, len(ids), func(ctx context.Context, i int) error { return c.client.DeleteSession(ctx, ids[i]) })
+		chaosEach(t, len(ids), chaosFew, func(ctx context.Context, i int) error { return c.client.DeleteSession(ctx, ids[i]) })
 		c.wantMachines(t, 0)
 	})
 	return made
@@ -95,7 +99,7 @@ func (c *chaosCluster) testNeighbours(t *testing.T) {
 	const plant = `for file in ` + files + `; do echo mark-file$((++n))-$N >> $file; done; exec -a mark-process-$N bash -c 'echo planted; read'`
 	const search = `sudo sh -c "grep -saho 'mark-[a-z0-9]*-[0-9][0-9]*' ` + files + ` /proc/[0-9]*/cmdline /proc/[0-9]*/environ" | sort -u`
 	ids, began := make([]string, c.size.neighbours), time.Now()
-	chaosTogether(t, len(ids), func(ctx context.Context, i int) error {
+	chaosEach(t, len(ids), chaosFew, func(ctx context.Context, i int) error {
 		env := map[string]string{"N": fmt.Sprint(i), "MARK": fmt.Sprint("mark-variable-", i)}
 		session, err := c.client.CreateSession(ctx, protocol.CreateRequest{IdleTimeout: duration(0), Env: env})
 		if err != nil {
@@ -129,13 +133,13 @@ func (c *chaosCluster) testNeighbours(t *testing.T) {
 		}
 		return nil
 	}
-	chaosTogether(t, len(ids), look)
+	chaosEach(t, len(ids), chaosFew, look)
 	c.wantMachines(t, len(ids))
 
 	// Nor do they get mixed up in the bucket, or in a host's cache.
-	chaosTogether(t, len(ids), func(ctx context.Context, i int) error { return failure(c.client.PauseSession(ctx, ids[i])) })
+	chaosEach(t, len(ids), chaosFew, func(ctx context.Context, i int) error { return failure(c.client.PauseSession(ctx, ids[i])) })
 	c.wantMachines(t, 0)
-	chaosTogether(t, len(ids), look)
+	chaosEach(t, len(ids), chaosFew, look)
 	c.wantMachines(t, len(ids))
 }
 
