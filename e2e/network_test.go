@@ -14,7 +14,6 @@ func TestNetworkAndSecrets(t *testing.T) {
 	t.Run("allow-list", o.testAllowList)
 	t.Run("ceiling", o.testCeiling)
 	t.Run("secrets in the guest", o.testSecretsInTheGuest)
-	t.Run("unmasked secrets", o.testUnmaskedSecrets)
 	t.Run("brokered secrets", o.testBrokeredSecrets)
 }
 

@@ -48,6 +48,9 @@ func packageMirror(t *testing.T) string {
 			files["/simple/"+name+"/"] += fmt.Sprintf(`<a href="../..%s#sha256=%x">file</a>`, path, sha256.Sum256([]byte(wheel)))
 
 			manifest := fmt.Sprintf(`"name": "%s", "version": "%s", "bin": {"%[1]s-npm": "run"}`, name, version)
+			if name == "tool" {
+				manifest += `, "optionalDependencies": {"banned": "*", "tampered": "*"}`
+			}
 			tarball := tinyTarball(t, map[string]string{"package/package.json": "{" + manifest + "}", "package/run": "#!/bin/sh\necho " + version})
 			path = fmt.Sprintf("/npm/%s/-/%[1]s-%s.tgz", name, version)
 			files[path] = tarball

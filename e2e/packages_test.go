@@ -48,27 +48,26 @@ func awaitPackageEvents(t *testing.T, b box, want ...string) {
 // Each start of pip or npm costs seconds under emulation, so the finer rules are tested beside the cache.
 func TestPackages(t *testing.T) {
 	mirror := packageMirror(t)
-	u := startUp(t, t.TempDir(), "BERTH_PACKAGES_PYPI_URL="+mirror+"/simple", "BERTH_PACKAGES_NPM_URL="+mirror+"/npm",
-		"BERTH_PACKAGES_APT_URL="+mirror, "BERTH_PACKAGES_DENY=banned")
+	u := startUp(t, t.TempDir(), "BERTH_PACKAGES_MODE=allowed", "BERTH_PACKAGES_DENY=banned",
+		"BERTH_PACKAGES_PYPI_URL="+mirror+"/simple", "BERTH_PACKAGES_NPM_URL="+mirror+"/npm", "BERTH_PACKAGES_APT_URL="+mirror)
 	b := u.newBox(t, protocol.CreateRequest{Packages: &protocol.Packages{Deny: []string{"tool>=2"}}})
 	const banned = "Berth: banned is denied by 'banned' in the operator's packages.deny"
 	const tooNew = "Berth: tool 2.0.0 is denied by 'tool>=2' in the session's packages.deny"
 
 	t.Run("pip", func(t *testing.T) {
-		wantPackageOutput(t, b, `pip install tool && echo "ran $(tool-pypi)"`, true, "ran 1.0.0")
-		// One interpreter runs pip three times.
+		// One interpreter runs pip four times.
 		wantPackageOutput(t, b, `python3 -c 'from pip._internal.cli.main import main
-exit(all([main(["install", name]) for name in ("banned", "tool==2.0.0", "tampered")]))'`, false,
-			banned, "403 Client Error: "+tooNew, "does not match the registry's sha256 hash")
+print("statuses", *[main(["install", name]) for name in ("banned", "tool==2.0.0", "tampered", "tool")])' && echo "ran $(tool-pypi)"`, true,
+			banned, "403 Client Error: "+tooNew, "does not match the registry's sha256 hash", "statuses 1 1 1 0", "ran 1.0.0")
 		awaitPackageEvents(t, b, "pypi tool 1.0.0 allowed "+mirror+"/simple", "pypi banned refused", "pypi tool 2.0.0 refused", "pypi tampered 1.0.0 failed "+mirror+"/simple")
 	})
 	t.Run("npm", func(t *testing.T) {
-		wantPackageOutput(t, b, `npm install -g tool && echo "ran $(tool-npm)"`, true, "ran 1.0.0")
-		// Optional packages let one run both succeed and meet refusals.
-		wantPackageOutput(t, b, `echo '{"dependencies": {"tool": "*"}, "optionalDependencies": {"banned": "*", "tampered": "*"}}' >package.json &&
-			npm install && cat package-lock.json && echo installed: $(ls node_modules).`, true,
-			`"resolved": "https://registry.npmjs.org/tool/-/tool-1.0.0.tgz"`, "installed: tool.")
-		awaitPackageEvents(t, b, "npm tool 1.0.0 allowed "+mirror+"/npm", "npm tool 1.0.0 allowed cache", "npm banned refused", "npm tampered 1.0.0 failed "+mirror+"/npm")
+		// The other two are optional dependencies of tool, so one run both succeeds and meets refusals.
+		// npm's log has the URL that a lockfile would get.
+		wantPackageOutput(t, b, `npm install -g tool && echo "ran $(tool-npm)" && echo installed: $(find ~/.local/lib/node_modules -name package.json -printf %P,). &&
+			grep -h tgz ~/.npm/_logs/*`, true,
+			"ran 1.0.0", "installed: tool/package.json,.", "GET 200 https://registry.npmjs.org/tool/-/tool-1.0.0.tgz")
+		awaitPackageEvents(t, b, "npm tool 1.0.0 allowed "+mirror+"/npm", "npm banned refused", "npm tampered 1.0.0 failed "+mirror+"/npm")
 	})
 	t.Run("apt", func(t *testing.T) {
 		b.want(t, `sudo sed -i 's/^Signed-By:.*/Trusted: yes/' /etc/apt/sources.list.d/debian.sources`, "") // the mirror has no key
@@ -78,7 +77,7 @@ exit(all([main(["install", name]) for name in ("banned", "tool==2.0.0", "tampere
 	})
 	t.Run("offline", func(t *testing.T) {
 		offline := u.newBox(t, protocol.CreateRequest{Packages: &protocol.Packages{Mode: protocol.PackagesOffline}})
-		for _, command := range []string{"pip install tool", "sudo apt-get update --error-on=any"} {
+		for _, command := range []string{"curl -sS https://pypi.org/simple/tool/", "sudo apt-get update --error-on=any"} {
 			wantPackageOutput(t, offline, command, false, "packages are offline in this session")
 		}
 	})

@@ -55,7 +55,7 @@ func (o *outside) wantNowhere(t *testing.T, b box, values ...string) {
 }
 
 func (o *outside) testSecretsInTheGuest(t *testing.T) {
-	const variable, file, once = "variable-4f1c9a", "file-77be02", "once-d05e31"
+	const variable, file, once, slip = "variable-4f1c9a", "file-77be02", "once-d05e31", "Slip-Be71"
 	b := o.newBox(t, protocol.CreateRequest{Secrets: secretsByName{"VARIABLE": {Value: variable}, "KEY": {Value: file, File: true, Mode: "440"}}})
 
 	// Capitals get past the mask, and so show what the guest has.
@@ -66,6 +66,14 @@ func (o *outside) testSecretsInTheGuest(t *testing.T) {
 	t.Run("for one command", func(t *testing.T) {
 		b.prints(t, job{Command: "echo ${ONCE^^} $ONCE", Secrets: secretsByName{"ONCE": {Value: once}}}, strings.ToUpper(once)+" "+starsFor(once))
 		b.want(t, "echo ${ONCE-unset}", "unset")
+	})
+	t.Run("in a named shell, which keeps none", func(t *testing.T) {
+		b.prints(t, job{Shell: "kept", Command: "MINE=mine; echo ${ONCE^^}", Secrets: secretsByName{"ONCE": {Value: once}}}, strings.ToUpper(once))
+		b.prints(t, job{Shell: "kept", Command: "echo $MINE ${ONCE-unset} ${VARIABLE^^}"}, "mine unset "+strings.ToUpper(variable))
+	})
+	t.Run("masked when taken for a host name, whose refusal a terminal shows", func(t *testing.T) {
+		terminal := b.begin(t, job{Command: ": < /dev/tcp/$SLIP/80", Secrets: secretsByName{"SLIP": {Value: slip}}, PTY: &protocol.Size{Cols: 200, Rows: 24}})
+		b.awaitOutput(t, terminal, "berth: "+starsFor(slip)+" is not in this session's allow-list")
 	})
 	t.Run("masked in pipes, however they are written", func(t *testing.T) {
 		result := b.result(t, job{Command: `printf %s ${VARIABLE:0:5}; sleep 0.3; printf '%s %s' ${VARIABLE:5} ${VARIABLE:0:5}; cat $KEY_FILE >&2`})
@@ -93,16 +101,16 @@ func (o *outside) testSecretsInTheGuest(t *testing.T) {
 	})
 	t.Run("stored, but never readable", func(t *testing.T) {
 		b.want(t, "echo "+variable, starsFor(variable))
+		split := b.begin(t, job{Background: true, Command: `printf 'held:%s' ${VARIABLE:0:5}; until test -e woken; do sleep 0.5; done; echo ${VARIABLE:5}`})
+		b.awaitOutput(t, split, "held:")
 		b.pause(t, b.id)
-		o.wantNowhere(t, b, variable, file, once)
+		o.wantNowhere(t, b, variable, file, once, strings.ToLower(slip))
 		b.setSecret(t, "KEY", nil)
-		b.want(t, "echo ${VARIABLE^^} $VARIABLE ${KEY_FILE-unset}", strings.ToUpper(variable)+" "+starsFor(variable)+" unset")
+		b.want(t, "> woken; echo ${VARIABLE^^} $VARIABLE ${KEY_FILE-unset}", strings.ToUpper(variable)+" "+starsFor(variable)+" unset")
+		if got := b.wait(t, split).Stdout; got != "held:"+starsFor(variable)+"\n" {
+			t.Errorf("a value that a pause split came as %q", got)
+		}
 	})
-}
-
-func (o *outside) testUnmaskedSecrets(t *testing.T) {
-	b := o.newBox(t, protocol.CreateRequest{MaskSecrets: new(false), Secrets: secretsByName{"SHOWN": {Value: "shown-93aa"}}})
-	b.want(t, "echo $SHOWN", "shown-93aa")
 }
 
 func (o *outside) testBrokeredSecrets(t *testing.T) {
@@ -113,17 +121,18 @@ func (o *outside) testBrokeredSecrets(t *testing.T) {
 		"API":      {Value: token, Host: "api.berth.test:" + o.secure},
 		"GIT":      {Value: password, Host: "git.berth.test:" + o.secure, Username: "me"},
 		"IMPOSTOR": {Value: token, Host: "impostor.test:" + o.secure},
+		"SHOWN":    {Value: "shown-93aa"},
 	}})
 	answer := "api.berth.test Bearer " + starsFor(token)
 
 	t.Run("the guest has only a placeholder", func(t *testing.T) {
-		if env := b.result(t, job{Command: "test -n \"$API\" && env"}).Stdout; env == "" || strings.Contains(env, token) || strings.Contains(env, password) {
+		if env := b.result(t, job{Command: "test -n \"$API\" && env"}).Stdout; !strings.Contains(env, "SHOWN=shown-93aa") || strings.Contains(env, token) || strings.Contains(env, password) {
 			t.Errorf("its environment is %q", env)
 		}
 	})
 	t.Run("curl, Python and Node trust the broker", func(t *testing.T) {
 		b.want(t, `curl -sS -H "Authorization: Bearer $API" https://api.berth.test:$SECURE/curl &&
-			python3 -c "import urllib.request as r; print(r.urlopen('https://api.berth.test:$SECURE/python').read().decode(), end='')" &&
+			python3 -ISc "import http.client as h; c = h.HTTPSConnection('api.berth.test:$SECURE'); c.request('GET', '/python'); print(c.getresponse().read().decode(), end='')" &&
 			node -e "require('https').get('https://api.berth.test:$SECURE/node', r => r.pipe(process.stdout))"`, answer+"\n"+answer+"\n"+answer)
 		o.wantRequests(t, "api.berth.test /curl Bearer "+token, "api.berth.test /python Bearer "+token, "api.berth.test /node Bearer "+token)
 	})
