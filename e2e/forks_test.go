@@ -44,20 +44,25 @@ func TestTenForksShareTheirParentsData(t *testing.T) {
 		t.Fatalf("the parent's usage is %+v (%v)", usage, err)
 	}
 
-	ids := strings.Fields(u.cli(t, "fork", parent.id, "--count", "10"))
+	ids := strings.Fields(u.cli(t, "fork", parent.id, "--count", "10", "--paused"))
 	for _, id := range ids {
-		fork := parent.adopt(t, protocol.Session{ID: id})
-		if got := u.session(t, id); got.State != protocol.StateRunning || got.Parent != parent.id {
-			t.Fatalf("a fork is %s, and of %q", got.State, got.Parent)
+		if got := u.session(t, parent.adopt(t, protocol.Session{ID: id}).id); got.Parent != parent.id {
+			t.Fatalf("a fork is of %q", got.Parent)
 		}
-		u.pause(t, fork.id)
 	}
-	added := bytesBelow(t, tenant) - before
-	if t.Logf("%d forks, each run and paused, added %d bytes", len(ids), added); len(ids) != 10 || added > 10e6 {
-		t.Error("ten forks must add under a tenth of the data")
+	asleep := bytesBelow(t, tenant) - before
+
+	// A fork adds more once it has run. All are alike, so two are enough to show how much.
+	for _, id := range ids[:2] {
+		must(t, failure(u.client.ResumeSession(bounded(t), id)))
+		u.pause(t, id)
+	}
+	each := (bytesBelow(t, tenant) - before - asleep) / 2
+	if t.Logf("%d forks added %d bytes, and one that ran and paused %d more", len(ids), asleep, each); len(ids) != 10 || asleep+10*each > 10e6 {
+		t.Fatal("ten forks must add under a tenth of the data")
 	}
 	must(t, u.client.DeleteSession(bounded(t), parent.id))
-	box{u.site, ids[9]}.want(t, sample, sum)
+	box{u.site, ids[0]}.want(t, sample, sum)
 }
 
 func TestForksAndSnapshots(t *testing.T) {
@@ -76,7 +81,7 @@ func TestForksAndSnapshots(t *testing.T) {
 		seen := strings.Fields(parent.result(t, protocol.ProcessRequest{Command: identity}).Stdout)
 		for _, session := range forks {
 			fork := parent.adopt(t, session)
-			if session.Generation != 2 || session.Metadata["run"] != "7" || session.Startup.Source != "bucket" || len(session.Secrets) > 0 {
+			if session.State != protocol.StateRunning || session.Generation != 2 || session.Metadata["run"] != "7" || session.Startup.Source != "bucket" || len(session.Secrets) > 0 {
 				t.Errorf("the fork is %+v", session)
 			}
 			u.openShell(t, fork.id, "main").want("echo $((x+1))$(cat f); echo forked >f", "42one")
