@@ -1,4 +1,4 @@
-// Package web serves the terminal page from the bundle that `make build` puts
+// Package web serves the console from the bundle that `make build` puts
 // in dist.
 package web
 
@@ -16,9 +16,11 @@ import (
 var bundle embed.FS
 
 // contentSecurityPolicy lets the page run its own scripts and reach its own
-// origin only. Inline styles are allowed because xterm.js colours cells with them.
+// origin only. It can frame nothing, and turn no string into markup.
+// Inline styles are allowed because xterm.js colours cells with them.
 const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; " +
-	"img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+	"img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'; trusted-types 'none'"
 
 var securityHeaders = map[string]string{
 	"Content-Security-Policy":      contentSecurityPolicy,

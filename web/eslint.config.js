@@ -7,7 +7,7 @@ export default [
   ...typescript.configs.recommended,
   ...typescript.configs.recommendedTypeCheckedOnly.map((config) => ({
     ...config,
-    files: ["{app,client}/*.ts"],
+    files: ["{app,app/views,client}/*.ts"],
     languageOptions: { ...config.languageOptions, parserOptions: { projectService: true } },
   })),
   // The browser tests run in Node and hand functions to the page.

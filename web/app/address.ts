@@ -3,6 +3,8 @@
 export interface Place {
   session?: string;
   terminal?: string;
+  /** Absent for the terminal. */
+  view?: string;
 }
 
 const tokenKey = "berth.token";
@@ -31,7 +33,7 @@ export function loadToken(): string | undefined {
 export function takeAddress(): Place {
   const fragment = new URLSearchParams(location.hash.slice(1));
   const field = (name: string) => fragment.get(name)?.trim() || undefined;
-  const place = { session: field("session"), terminal: field("terminal") };
+  const place = { session: field("session"), terminal: field("terminal"), view: field("view") };
   const token = field("token");
   if (token) saveToken(token);
   showPlace(place);

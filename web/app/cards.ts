@@ -3,6 +3,7 @@
 import { BerthError, cleanToken, type Process, type Session } from "../client/index.js";
 import { byId, element } from "./dom.js";
 import { describeExit } from "./rules.js";
+import { describeTime } from "./words.js";
 
 export interface Action {
   label: string;
@@ -37,7 +38,7 @@ function show({ kind, title, text, detail, field, actions = [] }: Card): void {
   card.hidden = false;
   if (!first) return;
 
-  const submit = element("button", { type: "submit" }, first.label);
+  const submit = element("button", { type: "submit", className: "primary" }, first.label);
   const form = element("form", {}, ...(field ? [field] : []), submit);
   form.append(...others.map((action) => element("button", { type: "button", onclick: () => action.run() }, action.label)));
   form.onsubmit = (event) => {
@@ -52,6 +53,11 @@ function show({ kind, title, text, detail, field, actions = [] }: Card): void {
 
 export function showProgress(title: string, text: string): void {
   show({ kind: "progress", title, text: [text] });
+}
+
+export function showNoTerminal(start: () => void): void {
+  const text = ["It has no terminal. Starting a shell wakes it."];
+  show({ kind: "asleep", title: "This session is asleep", text, actions: [{ label: "Wake and start a shell", run: start }] });
 }
 
 export function showSignIn(error: BerthError, signIn: (token: string) => void): void {
@@ -90,8 +96,7 @@ export function showExited(process: Process, actions: Action[]): void {
 }
 
 export function showCrashed(error: BerthError, session: Session | undefined, actions: Action[]): void {
-  const format = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "short" });
-  const stored = session?.stored_at ? `, from ${format.format(new Date(session.stored_at))}` : "";
+  const stored = session?.stored_at ? `, from ${describeTime(session.stored_at)}` : "";
   const crashed = session?.state === "crashed";
   show({
     kind: "crashed",

@@ -1,10 +1,17 @@
 import { takeAddress } from "./address.js";
+import { drawIcons } from "./icons.js";
 import { Page } from "./page.js";
 
 const refreshInterval = 15_000;
 
+drawIcons();
 const page = new Page();
 page.open(takeAddress());
 addEventListener("hashchange", () => page.open(takeAddress()));
 addEventListener("focus", () => page.refresh());
-setInterval(() => document.hidden || page.refresh(), refreshInterval);
+document.addEventListener("visibilitychange", () => page.refresh());
+setInterval(() => page.refresh(), refreshInterval);
+// A file that is dropped beside its target would otherwise replace the page.
+for (const type of ["dragover", "drop"] as const) {
+  addEventListener(type, (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
+}

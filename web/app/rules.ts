@@ -92,9 +92,3 @@ export function describeExit(process: Process): string {
     lost: "It was lost when the machine crashed.",
   }[process.status];
 }
-
-export function describeBytes(bytes: number): string {
-  if (bytes >= 1 << 20) return `${(bytes / (1 << 20)).toFixed(1)} MiB`;
-  if (bytes >= 1 << 10) return `${(bytes / (1 << 10)).toFixed(1)} KiB`;
-  return bytes === 1 ? "1 byte" : `${bytes} bytes`;
-}

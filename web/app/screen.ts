@@ -1,21 +1,33 @@
 import { FitAddon } from "@xterm/addon-fit";
 import { Unicode11Addon } from "@xterm/addon-unicode11";
+import { WebLinksAddon } from "@xterm/addon-web-links";
 import { Terminal } from "@xterm/xterm";
 import type { Size } from "../client/index.js";
+import { attempt } from "./controls.js";
 import { byId, element } from "./dom.js";
+import { Search } from "./search.js";
 import { darkMode, pageStyle, terminalTheme } from "./theme.js";
+import { showToast } from "./toast.js";
 
 const largest: Size = { cols: 1000, rows: 500 };
+
+interface ScreenHandlers {
+  onFit(size: Size): void;
+  /** The keyboard wants out of the terminal. */
+  onLeave(): void;
+  onLink(address: string): void;
+}
 
 /** The terminal emulator on the page. Its size is the server's to set; this reports the size that would fit. */
 export class Screen {
   readonly #frame = byId("terminal");
-  readonly #onLeave: () => void;
+  readonly search = new Search(() => this.focus());
+  readonly #handlers: ScreenHandlers;
   #shown: { terminal: Terminal; fit: FitAddon } | undefined;
   #fitted: Size = { cols: 80, rows: 24 };
 
-  constructor(handlers: { onFit(size: Size): void; onLeave: () => void }) {
-    this.#onLeave = handlers.onLeave;
+  constructor(handlers: ScreenHandlers) {
+    this.#handlers = handlers;
     const refit = () => {
       const before = this.#fitted;
       const { cols, rows } = this.fittedSize();
@@ -32,7 +44,7 @@ export class Screen {
   open(readOnly: boolean): Terminal {
     this.clear();
     const terminal = new Terminal({
-      allowProposedApi: true, // for the Unicode version
+      allowProposedApi: true, // for the Unicode version, and to mark what a search finds
       disableStdin: readOnly,
       fontFamily: pageStyle("--mono"),
       fontSize: matchMedia("(max-width: 760px)").matches ? 12 : 14,
@@ -45,22 +57,20 @@ export class Screen {
     terminal.loadAddon(fit);
     terminal.loadAddon(new Unicode11Addon());
     terminal.unicode.activeVersion = "11";
-    terminal.attachCustomKeyEventHandler((event) => {
-      if (!event.ctrlKey || !event.shiftKey || event.key !== "ArrowUp") return true;
-      event.preventDefault();
-      this.#onLeave();
-      return false;
-    });
+    terminal.loadAddon(new WebLinksAddon((_, address) => this.#handlers.onLink(address)));
+    terminal.attachCustomKeyEventHandler((event) => !this.#shortcut(event));
     terminal.onCursorMove(() => this.#revealCursor(terminal));
     terminal.onResize(() => requestAnimationFrame(() => this.#revealCursor(terminal)));
     terminal.open(this.#frame.appendChild(element("div")));
     this.#shown = { terminal, fit };
+    this.search.use(terminal);
     const { cols, rows } = this.fittedSize();
     terminal.resize(cols, rows);
     return terminal;
   }
 
   clear(): void {
+    this.search.use(undefined);
     this.#shown?.terminal.dispose();
     this.#shown = undefined;
     this.#frame.replaceChildren();
@@ -68,6 +78,22 @@ export class Screen {
 
   focus(): void {
     this.#shown?.terminal.focus();
+  }
+
+  async copy(): Promise<void> {
+    const selection = this.#shown?.terminal.getSelection();
+    if (!selection) return showToast("note", "Select some text first.");
+    // Over plain HTTP there is no navigator.clipboard.
+    if (!document.execCommand("copy")) await navigator.clipboard.writeText(selection);
+  }
+
+  async paste(): Promise<void> {
+    const terminal = this.#shown?.terminal;
+    try {
+      terminal?.paste(await navigator.clipboard.readText());
+    } catch {
+      showToast("note", "This browser lets only the keyboard paste: press Ctrl+Shift+V, or ⌘V on a Mac.");
+    }
   }
 
   fittedSize(): Size {
@@ -79,6 +105,20 @@ export class Screen {
       this.#fitted = { cols: Math.min(size.cols, largest.cols), rows: Math.min(size.rows, largest.rows) };
     }
     return this.#fitted;
+  }
+
+  /** Returns whether the key is the page's. Pasting is the browser's own. */
+  #shortcut(event: KeyboardEvent): boolean {
+    const shortcuts: Record<string, () => unknown> = {
+      arrowup: () => this.#handlers.onLeave(),
+      f: () => this.search.open(),
+      c: () => this.copy(),
+    };
+    const shortcut = event.ctrlKey && event.shiftKey ? shortcuts[event.key.toLowerCase()] : undefined;
+    if (!shortcut) return false;
+    event.preventDefault();
+    if (event.type === "keydown") void attempt(shortcut);
+    return true;
   }
 
   /** Keeps the cursor's row in view when another viewer has made the terminal taller than the window. */

@@ -1,4 +1,4 @@
-// One message at a time, over a corner of the terminal.
+// One message at a time, over a corner of the view.
 
 import { byId, element } from "./dom.js";
 
@@ -11,8 +11,8 @@ export function hideToast(): void {
   region.replaceChildren();
 }
 
-/** A note goes by itself. A warning or an error stays until it is dismissed. */
-export function showToast(kind: "note" | "warning" | "error", text: string, ...extra: Node[]): void {
+/** A note goes by itself. Any other stays until it is dismissed or replaced. */
+export function showToast(kind: "note" | "progress" | "warning" | "error", text: string, ...extra: Node[]): void {
   hideToast();
   const dismiss = element("button", { type: "button", ariaLabel: "Dismiss", onclick: hideToast }, "×");
   region.append(element("div", { className: kind }, element("p", {}, text), dismiss, ...extra));

@@ -3,18 +3,23 @@ import {
   type AttachmentEvent,
   BerthError,
   bindTerminal,
-  type Client,
   type Process,
+  type Session,
+  type SessionHandle,
   type SessionSocket,
   type Size,
 } from "../client/index.js";
-import { hideCard, showExited, showProgress } from "./cards.js";
-import { chooseTerminal, describeBytes, unusedTerminalName } from "./rules.js";
+import { hideCard, showExited, showNoTerminal, showProgress } from "./cards.js";
+import { chooseTerminal, unusedTerminalName } from "./rules.js";
 import type { Screen } from "./screen.js";
 import { showToast } from "./toast.js";
+import { describeBytes } from "./words.js";
+
+/** The socket tells of a session's state, but not of its ports, its refusals or what keeps it awake. */
+const pollInterval = 3000;
 
 export interface VisitHandlers {
-  /** Something that the header shows has changed. */
+  /** Something that the page shows has changed. */
   onChange(): void;
   /** The visit is over. Neither handler is called after this, or after `close`. */
   onFailure(error: BerthError): void;
@@ -26,23 +31,36 @@ export class Visit {
   readonly #screen: Screen;
   readonly #handlers: VisitHandlers;
   readonly #wanted: string;
+  readonly #mayWake: boolean;
+  readonly #poller = setInterval(() => document.hidden || this.#polling || void this.poll(), pollInterval);
+  #polling = false;
+  #session: Session | undefined;
+  #announced: Session | undefined;
+  #covered = false;
+  #offered = false;
   #processes: Process[] = [];
   #attachment: Attachment | undefined;
   #obstacle: string | undefined;
   #choosing = false;
   #closed = false;
 
+  /** Unless `mayWake` is set, a sleeping session that has no terminal is only given one on request. */
   constructor(
-    readonly client: Client,
-    readonly session: string,
-    terminal: string | undefined,
+    readonly handle: SessionHandle,
+    { terminal, mayWake }: { terminal: string | undefined; mayWake: boolean },
     screen: Screen,
     handlers: VisitHandlers,
   ) {
     this.#screen = screen;
     this.#handlers = handlers;
     this.#wanted = terminal ?? "main";
-    this.socket = client.session(session).connect({ onChange: () => this.#socketChanged() });
+    this.#mayWake = mayWake;
+    this.socket = handle.connect({ onChange: () => this.#socketChanged() });
+  }
+
+  /** The session as it was last seen. */
+  get session(): Session | undefined {
+    return this.#session;
   }
 
   get terminal(): string | undefined {
@@ -64,6 +82,7 @@ export class Visit {
 
   close(): void {
     this.#closed = true;
+    clearInterval(this.#poller);
     this.socket.close();
   }
 
@@ -71,16 +90,35 @@ export class Visit {
     this.#attachment?.resize(size);
   }
 
+  /** While another view covers the terminal, none is opened. */
+  setCovered(covered: boolean): void {
+    const revealed = this.#covered && !covered;
+    this.#covered = covered;
+    if (revealed) this.#chooseOnce();
+  }
+
+  /** Reads the session again. A failure leaves the old record; the socket is what reports trouble. */
+  async poll(): Promise<void> {
+    if (this.socket.state !== "open" || this.socket.readOnly) return;
+    const announced = this.#announced;
+    this.#polling = true;
+    const session = await this.handle.get().catch(() => undefined);
+    this.#polling = false;
+    if (this.#closed || !session || announced !== this.#announced) return;
+    this.#session = session;
+    this.#handlers.onChange();
+  }
+
   /** Learns of terminals that others have started or ended. */
   async refresh(): Promise<void> {
-    this.#processes = await this.client.session(this.session).processes.list();
+    this.#processes = await this.handle.processes.list();
     if (this.#closed) return;
-    if (!this.#attachment) this.#choose(this.#wanted);
+    if (!this.#attachment && !this.#covered) this.#choose(this.#wanted);
     this.#handlers.onChange();
   }
 
   async newTerminal(): Promise<void> {
-    await this.refresh();
+    this.#processes = await this.handle.processes.list();
     if (!this.#closed) this.openTerminal(unusedTerminalName(this.#processes));
   }
 
@@ -103,20 +141,27 @@ export class Visit {
 
   #choose(wanted: string): void {
     const id = chooseTerminal(this.#processes, wanted, this.socket.readOnly);
-    if (id) this.openTerminal(id);
-    else showProgress("Nothing to watch yet", "This session has no running terminal. One will appear here when it starts.");
+    if (!id) return showProgress("Nothing to watch yet", "This session has no running terminal. One will appear here when it starts.");
+    const exists = this.#processes.some((process) => process.id === id);
+    if (exists || this.#mayWake || this.socket.session?.state === "running") return this.openTerminal(id);
+    if (!this.#offered) showNoTerminal(() => this.openTerminal(id));
+    this.#offered = true;
+  }
+
+  #chooseOnce(): void {
+    if (this.socket.state !== "open" || this.#attachment || this.#choosing) return;
+    this.#choosing = true;
+    this.refresh()
+      .catch((thrown) => this.#fail(thrown))
+      .finally(() => (this.#choosing = false));
   }
 
   #socketChanged(): void {
     if (this.#closed) return;
     if (this.socket.state === "closed") return this.#fail(this.socket.error);
     if (this.socket.session?.state === "running") this.#obstacle = undefined;
-    if (this.socket.state === "open" && !this.#attachment && !this.#choosing) {
-      this.#choosing = true;
-      this.refresh()
-        .catch((thrown) => this.#fail(thrown))
-        .finally(() => (this.#choosing = false));
-    }
+    if (this.socket.session !== this.#announced) this.#session = this.#announced = this.socket.session;
+    this.#chooseOnce();
     this.#handlers.onChange();
   }
 

@@ -71,7 +71,7 @@ export class Hosts {
   constructor(private readonly transport: Transport) {}
 
   async list(): Promise<api.Host[]> {
-    return (await this.transport.json<{ hosts: api.Host[] }>({ path: route("hosts") })).hosts;
+    return (await this.transport.json<api.HostList>({ path: route("hosts") })).hosts;
   }
 
   /** Has a vmhost begin to move or store its sessions. It is done when `list` shows it as drained. */

@@ -11,15 +11,3 @@ export interface Abortable {
   /** Stops the call, which then rejects with the signal's reason. */
   signal?: AbortSignal;
 }
-
-/** A live vmhost, as an operator sees it. */
-export interface Host {
-  id: string;
-  name: string;
-  state: "ready" | "draining" | "drained";
-  url: string;
-  platform: string;
-  capacity_mib: number;
-  free_mib: number;
-  awake: number;
-}

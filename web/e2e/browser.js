@@ -16,7 +16,7 @@ const flags = [
   "--disable-background-networking",
   "--disable-component-update",
   "--disable-sync",
-  "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
+  "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE *.localhost, EXCLUDE 127.0.0.1",
 ];
 
 const answers = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
@@ -46,7 +46,7 @@ export async function api(method, path, body) {
 export async function inBrowser(test) {
   const browser = await chromium.launch({ executablePath: settings.chromium, args: flags });
   const tabs = [];
-  const open = async (address, { alsoReaches, ...options } = {}) => {
+  const open = async (address, { alsoReaches, expectErrors, ...options } = {}) => {
     const context = await browser.newContext({
       viewport: { width: 1000, height: 600 },
       permissions: ["clipboard-read", "clipboard-write"],
@@ -55,6 +55,7 @@ export async function inBrowser(test) {
     context.setDefaultTimeout(settings.patience);
     const tab = new Tab(await context.newPage(), [address, alsoReaches ?? address], settings.patience);
     tabs.push(tab);
+    tab.expectErrors(expectErrors);
     await tab.visit(address);
     return tab;
   };

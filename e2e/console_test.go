@@ -1,0 +1,8 @@
+package e2e
+
+import "testing"
+
+func TestConsoleAndIDE(t *testing.T) {
+	requireBrowser(t)
+	browserScript{file: "console.js"}.run(t, sharedUp(t).site)
+}
