@@ -31,7 +31,7 @@ export async function createSession(client: Client, snapshot?: string): Promise<
     fields: [
       field("Name", name),
       field(snapshot ? "Snapshot" : "Template", source),
-      field("Allowed hosts", allow, "One on each line. The session can reach nothing else."),
+      field("Allowed hosts", allow, "One on each line. Apart from package registries, the session can reach nothing else."),
       field("Sleep when idle for", idle),
     ],
     confirm: "Create",

@@ -19,7 +19,7 @@ export class Header {
     if (pill.dataset.state !== status) pill.dataset.state = pill.textContent = status;
     const name = session ? sessionName(session) : "Berth";
     const known = session && status !== "reconnecting" && status !== "offline";
-    const facts = [name !== session?.id && session?.id, known && describeState(session), known && describeBedtime(session, Date.now())];
+    const facts = [known && describeState(session), known && describeBedtime(session, Date.now()), name !== session?.id && session?.id];
     setText(byId("title"), name);
     setText(byId("subtitle"), facts.filter(Boolean).join(" · "));
 

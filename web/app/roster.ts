@@ -1,8 +1,8 @@
 import { BerthError, type Client, type Session } from "../client/index.js";
 
 export const maxSessions = 200;
-/** However many events come, the list is read at most this often. */
-const pace = 1000;
+/** However many events come, the list is read at most this often: the longer it is, the more a reading costs. */
+const pace = (listed = 0) => 500 + 25 * listed;
 
 /** Returns the newest sessions that are not terminated, or undefined if the token may not list. */
 export async function recentSessions(client: Client): Promise<Session[] | undefined> {
@@ -24,7 +24,7 @@ export class Roster {
   sessions: Session[] | undefined;
   #client: Client | undefined;
   #following: AbortController | undefined;
-  #due: ReturnType<typeof setTimeout> | undefined;
+  #due = false;
   #readings = 0;
   #shown = 0;
 
@@ -60,11 +60,12 @@ export class Roster {
     const following = (this.#following = new AbortController());
     try {
       for await (const { kind } of await client.events({ kinds: ["session", "process"], signal: following.signal })) {
-        if (kind === "session.checkpoint") continue;
-        this.#due ??= setTimeout(() => {
-          this.#due = undefined;
+        if (kind === "session.checkpoint" || this.#due) continue;
+        this.#due = true;
+        setTimeout(() => {
+          this.#due = false;
           void this.refresh();
-        }, pace);
+        }, pace(this.sessions?.length));
       }
     } catch {
       // The session's socket is what reports trouble, and the next refresh tries again.

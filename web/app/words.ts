@@ -9,7 +9,7 @@ export function sessionName({ id, metadata }: Session): string {
 export function describeBytes(bytes: number): string {
   const units = ["KiB", "MiB", "GiB", "TiB"];
   const power = Math.min(units.length, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
-  if (power > 0) return `${(bytes / 1024 ** power).toFixed(1)} ${units[power - 1]}`;
+  if (power > 0) return `${Number((bytes / 1024 ** power).toFixed(1))} ${units[power - 1]}`;
   return Math.round(bytes) === 1 ? "1 byte" : `${Math.round(bytes)} bytes`;
 }
 

@@ -1,6 +1,6 @@
 // Berth's SDK for browsers and Node.
 
-// eslint-disable-next-line @typescript-eslint/triple-slash-reference -- for users whose own `lib` lacks it
+// For users whose own `lib` lacks it:
 /// <reference lib="esnext.disposable" preserve="true" />
 
 export { type AddonOptions, BerthAddon } from "./addon.js";

@@ -115,7 +115,7 @@ export class Processes {
   }
 
   #start(request: ProcessRequest): Call {
-    return { method: "POST", path: this.#path, json: { ...request, id: request.id ?? randomName("p") } };
+    return { method: "POST", path: this.#path, json: { ...request, id: request.id ?? randomName("p_") } };
   }
 
   /** A break after a heartbeat starts the attempts afresh, since a long wait may outlast many gateways. */

@@ -99,7 +99,7 @@ export class SessionSocket implements Disposable {
 
   /** Starts a process, at most once however often the socket is cut, or attaches to the one with that id. */
   start(request: ProcessRequest, options: AttachOptions = {}): Attachment {
-    return this.#add(request.id ?? randomName("p"), request, options);
+    return this.#add(request.id ?? randomName("p_"), request, options);
   }
 
   /** Attaches to a process, running or ended. */

@@ -50,6 +50,7 @@ export async function inBrowser(test) {
     const context = await browser.newContext({
       viewport: { width: 1000, height: 600 },
       permissions: ["clipboard-read", "clipboard-write"],
+      reducedMotion: "reduce", // a spinner costs a browser without a GPU much of a core
       ...options,
     });
     context.setDefaultTimeout(settings.patience);

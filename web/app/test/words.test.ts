@@ -12,13 +12,13 @@ test.each([
     "Awake for a job in main",
     "sleeps in 15 min",
   ],
-  [{ state: "paused", stored_bytes: 3 << 20 }, "Asleep, 3.0 MiB stored", ""],
+  [{ state: "paused", stored_bytes: 3 << 20 }, "Asleep, 3 MiB stored", ""],
 ])("%j is %j", (session, state, bedtime) => {
   expect([describeState(session as Session), describeBedtime(session as Session, 0)]).toEqual([state, bedtime]);
 });
 
 test("bytes", () => {
-  expect([0, 1, 1023, 1024, 5 * 2 ** 30].map(describeBytes)).toEqual(["0 bytes", "1 byte", "1023 bytes", "1.0 KiB", "5.0 GiB"]);
+  expect([0, 1, 1023, 1024, 5.5 * 2 ** 30].map(describeBytes)).toEqual(["0 bytes", "1 byte", "1023 bytes", "1 KiB", "5.5 GiB"]);
 });
 
 test("a pasted list reads like a clean one", () => {

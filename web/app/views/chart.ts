@@ -1,5 +1,6 @@
 import { box, text } from "../controls.js";
 import { element, svg } from "../dom.js";
+import { describeSeconds } from "../words.js";
 
 export interface Series {
   label: string;
@@ -7,20 +8,22 @@ export interface Series {
   points: { at: number; value: number }[];
 }
 
-/** The time that a chart spans. */
+/** The most time that a chart spans. It starts with less, so that its first samples can be seen. */
 export const chartSpan = 120_000;
 
 /** Draws up to two series that end at the right edge. The axis ends at `least`, doubled until every value fits. */
 export function chart(title: string, series: Series[], least: number, format: (value: number) => string): HTMLElement {
   const all = series.flatMap(({ points }) => points);
   const end = Math.max(0, ...all.map(({ at }) => at));
+  const covered = end - Math.min(end, ...all.map(({ at }) => at));
+  const span = [15_000, 30_000, 60_000].find((span) => covered <= span) ?? chartSpan;
   let top = least;
   while (all.some(({ value }) => value > top)) top *= 2;
 
   const drawing = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" });
   drawing.append(svg("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }));
   const legend = series.map(({ label, points }, i) => {
-    const corners = points.map(({ at, value }) => `${(100 - (100 * (end - at)) / chartSpan).toFixed(2)} ${(100 - (100 * value) / top).toFixed(2)}`);
+    const corners = points.map(({ at, value }) => `${(100 - (100 * (end - at)) / span).toFixed(2)} ${(100 - (100 * value) / top).toFixed(2)}`);
     if (corners.length > 0) {
       const line = `M${corners.join("L")}`;
       const area = `${line}V100H${corners[0]?.split(" ")[0]}z`;
@@ -34,6 +37,6 @@ export function chart(title: string, series: Series[], least: number, format: (v
     { className: "tile chart" },
     element("figcaption", {}, text("strong grow", title), ...legend),
     box("plot", box("scale", text("", format(top)), text("", format(top / 2)), text("", "0")), drawing),
-    box("axis", text("", "2 min ago"), text("", "now")),
+    box("axis", text("", `${describeSeconds(span / 1000)} ago`), text("", "now")),
   );
 }

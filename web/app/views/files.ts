@@ -22,7 +22,7 @@ export function filesView({ handle, session, signal }: Context): View {
     button("New folder", makeFolder),
     button("Upload", () => picker.click(), { icon: "upload", className: "primary" }),
   );
-  const note = element("p", { className: "note" }, "Drop files or folders here to upload them.");
+  const note = element("p", { className: "aside" }, "Drop files or folders here to upload them.");
   const view = box("view files", bar, content, note, picker);
   let folder = home;
   let entries: FileInfo[] = [];

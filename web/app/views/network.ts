@@ -40,7 +40,7 @@ export function networkView({ handle, session, poll }: Context): View {
 
   function update(): void {
     const { network, refusals = [] } = session();
-    const closed = box("row dim", icon("lock"), "None. This session can reach no host.");
+    const closed = box("row dim", icon("lock"), "No host is allowed.");
     redraw(allowed, network?.allow.length ? network.allow.map(allowedRow) : [closed]);
     const none = blank("globe", "Nothing has been refused", "When the session tries a host that is not allowed, it shows here.");
     redraw(refused, refusals.length > 0 ? refusals.map(refusedRow).reverse() : [none]);
@@ -49,7 +49,7 @@ export function networkView({ handle, session, poll }: Context): View {
   return {
     element: box(
       "view",
-      heading("Allowed hosts", "The session can reach these and nothing else.", inlineForm(host, "Add host", (typed) => add(splitList(typed)))),
+      heading("Allowed hosts", "Apart from package registries, the session can reach only these.", inlineForm(host, "Add host", (typed) => add(splitList(typed)))),
       allowed,
       heading("Refused lately", "Programs in the session chose these names. Allow only those that you know."),
       refused,

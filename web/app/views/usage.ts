@@ -32,7 +32,7 @@ export function usageView({ handle, session, signal }: Context): View {
     try {
       const usage = await handle.usage();
       const at = performance.now();
-      samples = [...samples.filter((sample) => at - sample.at <= chartSpan + pause), { at, usage }];
+      samples = [...samples.filter((sample) => at - sample.at <= chartSpan), { at, usage }];
       redraw(totals, totalTiles(usage, session()));
       const perSecond = (bytes: number) => `${describeBytes(bytes).replace(/bytes?$/, "B")}/s`;
       redraw(charts, [

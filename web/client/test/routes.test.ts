@@ -67,7 +67,7 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
 ];
 
 const expand = (request: string) => request.replace("~", "/v1/sessions/s_1");
-const unrandom = (text: string) => text.replace(/\b[pw][a-z\d]{20}\b/, "*");
+const unrandom = (text: string) => text.replace(/\b(p_|w)[a-z\d]{20}\b/, "*");
 
 test.each(calls.map(([request, call, body = ""]) => [request, call, body] as const))("%s", async (request, call, body) => {
   const { client, session, requests } = answering([]);
