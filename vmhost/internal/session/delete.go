@@ -44,6 +44,8 @@ func (s *Session) terminate(reason protocol.Reason) (err error) {
 	}
 	// The reminder comes first, so no tombstone is ever without one.
 	remind := func() error { return h.Records.Remind(h.ctx, s.record, now.Add(h.Policy.Retention)) }
+	// What a failure leaves undone is left to the host that tidies, since nobody may ask again.
+	leaveToTidy := func() error { return h.Records.Remind(h.ctx, s.record, time.Now()) }
 	if s.machine == nil {
 		if err = remind(); err == nil {
 			err = s.write(func(r *record.Record) error {
@@ -60,7 +62,13 @@ func (s *Session) terminate(reason protocol.Reason) (err error) {
 			s.passing = ended
 			s.endAll(protocol.StatusKilled)
 		})
+		tries := 0
 		s.unfinished = func() error {
+			if tries++; tries > 1 {
+				if err := leaveToTidy(); err != nil {
+					return err
+				}
+			}
 			if err := remind(); err != nil {
 				return err
 			}
@@ -73,6 +81,7 @@ func (s *Session) terminate(reason protocol.Reason) (err error) {
 	}
 	s.log.Info("session deleted", "reason", reason)
 	if err := s.clearMachine(); err != nil {
+		_ = leaveToTidy() // or the end of its retention clears it
 		return err
 	}
 	cleared := "its secrets, memory and disk are removed"
@@ -99,7 +108,7 @@ func (s *Session) takeLeave() ([]volume.Mounted, error) {
 	volumes, _, err := s.host.Volumes.Save(s.host.ctx, s.tenant, s.record.Prefix(), s.record.Volumes, s.dir)
 	if err != nil {
 		s.log.Error("cannot store the session's volumes, so it stays", "error", err)
-		s.backOff(30*time.Second)
+		s.backOff(30 * time.Second)
 	}
 	return volumes, err
 }
@@ -122,7 +131,7 @@ func (s *Session) clearMachine() error {
 	if err := h.Records.Unlist(h.ctx, s.record); err != nil {
 		return err
 	}
-	h.dismiss(s.tenant, s.record.Subject, s.id)
+	h.uncount(s.tenant, s.record.Subject, s.id)
 	return s.clearFolder(machineFolder)
 }
 

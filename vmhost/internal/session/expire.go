@@ -3,6 +3,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -51,7 +52,7 @@ func (s *Session) expireIfDue() {
 	}
 	if err := s.terminate(reason); err != nil && s.unfinished == nil {
 		s.log.Warn("cannot delete an expired session", "error", err)
-		s.backOff(30*time.Second)
+		s.backOff(30 * time.Second)
 	}
 }
 
@@ -124,11 +125,13 @@ func (h *Host) attend(ctx context.Context, reminder record.Reminder) error {
 			return err
 		case s.expiry() != "":
 			return s.terminate(s.expiry())
+		case s.record.State == protocol.StatePaused:
+			return s.remindOfRetention(s.record) // which may have been made longer
 		case s.record.State != protocol.StateTerminated:
 			return nil
 		}
 		if until := s.record.EndedAt.Add(h.Policy.Retention); time.Now().Before(until) {
-			return h.Records.Remind(h.ctx, s.record, until)
+			return cmp.Or(s.clearMachine(), h.Records.Remind(h.ctx, s.record, until))
 		}
 		return s.purge()
 	})

@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
@@ -77,6 +79,8 @@ type Host struct {
 	running sync.WaitGroup
 	pool    *pool
 	awake   atomic.Int64
+
+	recounts singleflight.Group // so that a burst of creates reads a list once
 
 	mu       sync.Mutex
 	sessions map[sessionKey]*Session

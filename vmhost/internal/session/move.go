@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -37,6 +36,10 @@ func pausedByShutdown(r record.Record) bool {
 	return r.State == protocol.StatePaused && r.Reason == protocol.ReasonShutdown
 }
 
+func awaitsRestore(r record.Record) bool {
+	return r.State == protocol.StateCrashed && r.OnCrash == protocol.OnCrashRestore
+}
+
 // stayAsleep calls off the move of a session that is paused already.
 func (s *Session) stayAsleep() error {
 	return s.write(func(r *record.Record) error {
@@ -45,8 +48,8 @@ func (s *Session) stayAsleep() error {
 	})
 }
 
-// takeOver wakes the sessions that stopping hosts have left at work, until ctx ends. Every host does,
-// so they spread. It looks when a host comes, goes or drains, and less and less often while some are left.
+// takeOver wakes the sessions that stopping hosts have left at work, and restores those of dead hosts, until ctx
+// ends. Every host does, so they spread. It looks when a host comes, goes or drains, and then less and less often.
 func (h *Host) takeOver(ctx context.Context) {
 	var last []string
 	var due time.Time
@@ -65,42 +68,38 @@ func (h *Host) takeOver(ctx context.Context) {
 		if time.Now().Before(due) {
 			continue
 		}
-		if wait = min(2*wait, moveSweep); h.takeMoves(ctx) {
-			wait = moveSweep
-		}
+		h.takeMoves(ctx)
+		wait = min(2*wait, moveSweep)
 		due = time.Now().Add(wait)
 	}
 }
 
-// takeMoves reports whether none is left.
-func (h *Host) takeMoves(ctx context.Context) (done bool) {
+func (h *Host) takeMoves(ctx context.Context) {
 	moves, err := h.Records.Moves(ctx)
 	if err != nil && ctx.Err() == nil {
 		h.Log.Warn("cannot look for the sessions of drained hosts", "error", err)
 	}
 	rand.Shuffle(len(moves), func(i, j int) { moves[i], moves[j] = moves[j], moves[i] })
-	var left atomic.Bool
 	var group errgroup.Group
 	group.SetLimit(movesAtOnce)
 	for _, move := range moves {
 		group.Go(func() error {
 			err := h.takeMove(ctx, move)
 			if err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrMoved) && !lacksRoom(err) {
-				h.Log.Warn("cannot wake a session of a drained host", "tenant", move.Tenant, "session", move.ID, "error", err)
+				h.Log.Warn("cannot wake a session whose host has gone", "tenant", move.Tenant, "session", move.ID, "error", err)
 			}
-			if err != nil && !errors.Is(err, protocol.ErrSnapshotDamaged) || h.Records.Settle(ctx, move) != nil {
-				left.Store(true)
+			if err == nil || errors.Is(err, protocol.ErrSnapshotDamaged) {
+				_ = h.Records.Settle(ctx, move) // or the next time
 			}
 			return nil
 		})
 	}
 	_ = group.Wait() // none fails
-	return err == nil && !left.Load()
 }
 
 // takeMove returns nil if the session is awake or needs no waking, and [cluster.ErrMoved] if it is not this host's to wake just now.
 func (h *Host) takeMove(ctx context.Context, move record.Move) error {
-	waits := func(r record.Record) bool { return r.Epoch == move.Epoch && pausedByShutdown(r) }
+	waits := func(r record.Record) bool { return r.Epoch == move.Epoch && (pausedByShutdown(r) || awaitsRestore(r)) }
 	r, err := h.Records.Get(ctx, move.Tenant, move.ID)
 	switch {
 	case errors.Is(err, protocol.ErrSessionNotFound):
@@ -114,13 +113,16 @@ func (h *Host) takeMove(ctx context.Context, move record.Move) error {
 	case r.Limits.MemoryMiB > h.FreeMiB() || h.Driver.Platform().Loads(r.Origin.Platform) != nil:
 		return cluster.ErrMoved
 	}
+	if routes, err := h.Directory.Lookup(ctx, r.ID); err == nil && routes[0].Holder != "" {
+		return cluster.ErrMoved
+	}
 	s, err := h.Open(ctx, adminOf(r.Tenant), r.ID, cluster.AccessOwn)
 	if err != nil {
 		return err
 	}
 	defer s.Close()
 	return s.do(ctx, func() error {
-		if !waits(s.record) {
+		if !waits(s.record) || awaitsRestore(s.record) && !s.restoresUnasked() {
 			return nil
 		}
 		return s.wake(protocol.ReasonWoken)

@@ -66,17 +66,24 @@ func (o *orphans) find(ctx context.Context) error {
 }
 
 // adopt opens the session, which seizes it unless its host proves to be alive, and removes a marker that no longer holds.
+// One that is to be restored is offered to every host: this one may have no room for all that another had.
 func (o *orphans) adopt(ctx context.Context, from string, marker record.Marker) error {
 	h := o.host
 	current, err := h.Records.Get(ctx, marker.Tenant, marker.ID)
 	if err == nil && current.Owner == from {
-		s, err := h.Open(ctx, adminOf(marker.Tenant), marker.ID, cluster.AccessWatch)
-		if errors.Is(err, cluster.ErrMoved) {
+		var s *Session
+		if s, err = h.Open(ctx, adminOf(marker.Tenant), marker.ID, cluster.AccessWatch); errors.Is(err, cluster.ErrMoved) {
 			return nil
 		} else if err != nil {
 			return err
 		}
 		s.Close()
+		current, err = h.Records.Get(ctx, marker.Tenant, marker.ID)
+	}
+	if err == nil && awaitsRestore(current) {
+		if err := h.Records.AskToMove(ctx, current); err != nil {
+			return err
+		}
 	} else if errors.Is(err, protocol.ErrStorageUnavailable) || ctx.Err() != nil {
 		return err
 	}

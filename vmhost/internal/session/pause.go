@@ -151,7 +151,7 @@ func (s *Session) carryOn(reason protocol.Reason, err error) error {
 	if !errors.Is(err, errGaveWay) {
 		s.log.Error("cannot pause the session; it stays awake, and the pause will be tried again", "error", err)
 		next = passing{state: protocol.StateRunning, reason: protocol.ReasonPauseFailed, detail: protocol.AsProblem(err).Detail}
-		s.backOff(30*time.Second)
+		s.backOff(30 * time.Second)
 	}
 	s.change(func() {
 		if s.passing = next; reason == protocol.ReasonRequested && next.state != "" {

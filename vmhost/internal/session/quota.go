@@ -44,11 +44,19 @@ func (h *Host) admit(tenant, subject string, ids ...string) error {
 	return h.take(tenant, stored, 2*recountEvery, protocol.ErrStoredQuota, "sessions, awake or asleep; delete one", ids...)
 }
 
-// dismiss takes a session that was deleted, or never made, off the count of stored ones.
+// dismiss undoes admit for a session that a call failed to make, unless its record was written after all.
 func (h *Host) dismiss(tenant, subject, id string) {
-	if stored := h.storedTallies(tenant, subject); !unlimited(stored) {
-		_ = h.Directory.Give(h.ctx, tenant, stored, id) // or it runs out
+	if unlimited(h.storedTallies(tenant, subject)) {
+		return
 	}
+	if r, err := h.Records.Get(h.ctx, tenant, id); err != nil || r.State == protocol.StateTerminated {
+		h.uncount(tenant, subject, id)
+	}
+}
+
+// uncount takes a session off the count of stored ones, which may be left from a quota that will be set again.
+func (h *Host) uncount(tenant, subject, id string) {
+	_ = h.Directory.Give(h.ctx, tenant, h.storedTallies(tenant, subject), id) // or it runs out
 }
 
 func (h *Host) take(tenant string, tallies []directory.Tally, ttl time.Duration, code protocol.Code, what string, members ...string) error {
@@ -66,6 +74,11 @@ func (h *Host) recount(tenant, subject string, tally directory.Tally) error {
 	if tally.Limit == 0 {
 		return nil
 	}
+	_, err, _ := h.recounts.Do(tenant+"/"+tally.Name, func() (any, error) { return nil, h.fill(tenant, subject, tally) })
+	return err
+}
+
+func (h *Host) fill(tenant, subject string, tally directory.Tally) error {
 	mark := directory.Tally{Name: fmt.Sprintf("counted:%s:%d", tally.Name, h.Tenants.Known(tenant).UpdatedAt.UnixMilli())}
 	if done, err := h.Directory.Count(h.ctx, tenant, mark.Name); err != nil {
 		return directoryDown(err)
@@ -73,7 +86,7 @@ func (h *Host) recount(tenant, subject string, tally directory.Tally) error {
 		return nil
 	}
 	for cursor := ""; ; {
-		ids, next, err := h.Records.IDs(h.ctx, tenant, subject, cursor, 1000)
+		ids, next, err := h.storedIDs(tenant, subject, cursor)
 		if err != nil {
 			return err
 		}
@@ -86,6 +99,21 @@ func (h *Host) recount(tenant, subject string, tally directory.Tally) error {
 			return nil
 		}
 	}
+}
+
+// storedIDs returns a page of a list. A create that was cut short leaves an entry that nobody can
+// see or delete, so a list of one page, where that would matter, is checked against the records.
+func (h *Host) storedIDs(tenant, subject, cursor string) (ids []string, next string, err error) {
+	const page = 1000
+	if ids, next, err = h.Records.IDs(h.ctx, tenant, subject, cursor, page); err != nil || cursor != "" || next != "" {
+		return ids, next, err
+	}
+	records, _, err := h.Records.Page(h.ctx, tenant, subject, "", page)
+	ids = nil
+	for _, r := range records {
+		ids = append(ids, r.ID)
+	}
+	return ids, "", err
 }
 
 // occupy takes the memory of a session's machine, and its place among the running, until release is called.
