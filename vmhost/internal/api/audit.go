@@ -86,15 +86,18 @@ func (s *Server) auditStream(r *request) error {
 	}
 	defer stream.Close()
 	r.w.Header().Set("Content-Type", "text/event-stream")
-	r.breakOff(r.sendAuditEvents(stream))
+	r.breakOff(s.sendAuditEvents(r, stream))
 	return nil
 }
 
 // sendAuditEvents starts with a heartbeat. Each has an id, so a reader who has had no event can resume too.
-func (r *request) sendAuditEvents(stream *audit.Stream) error {
+func (s *Server) sendAuditEvents(r *request, stream *audit.Stream) error {
 	var beat time.Time
 	for {
 		if time.Since(beat) >= commentEvery {
+			if err := s.checkTenant(r); err != nil {
+				return err
+			}
 			beat = time.Now()
 			fmt.Fprintf(r.w, ":\nid: %s\n\n", stream.Cursor())
 		}

@@ -19,8 +19,13 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
 )
 
-// lateWrites is how long after a tenant's deletion some request that began before it may still write.
-const lateWrites = 10 * time.Minute
+const (
+	// lateWrites is how long after a tenant's deletion some request that began before it may still write.
+	// The longest build a template or fill a volume, for two hours.
+	lateWrites = 3 * time.Hour
+	// erasingTurn keeps one tenant whose deletion is stuck from holding up the others.
+	erasingTurn = 5 * time.Minute
+)
 
 // followTenant holds a running session to what an operator sets for its tenant, until the link ends.
 func (s *Session) followTenant(c *connection) {
@@ -148,8 +153,9 @@ func (h *Host) finishErasing(ctx context.Context) error {
 	tenants, err := h.Tenants.Erasing(ctx)
 	for _, t := range tenants {
 		last := time.Since(t.DeletedAt) > lateWrites
-		erased := h.erase(ctx, t.Name)
-		if erased == nil && last {
+		turn, cancel := context.WithTimeout(ctx, erasingTurn)
+		erased := h.erase(turn, t.Name)
+		if cancel(); erased == nil && last {
 			erased = h.Tenants.Forget(ctx, t.Name)
 		}
 		err = cmp.Or(err, erased)

@@ -3,6 +3,7 @@
 package tenant
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"time"
@@ -31,15 +32,12 @@ func (s *Store) Condemn(ctx context.Context, name string) error {
 	return err
 }
 
-// Erasing returns some of the tenants that have been condemned and not yet forgotten.
+// Erasing returns some of the tenants that have been condemned and not yet forgotten. One that cannot be read hides no other.
 func (s *Store) Erasing(ctx context.Context) (tenants []protocol.Tenant, err error) {
-	keys, err := s.bucket.List(ctx, erasingPrefix, "", 100)
+	keys, err := s.bucket.List(ctx, erasingPrefix, "", 1000)
 	for _, key := range keys {
-		t, err := s.Get(ctx, path.Base(key))
-		if err != nil {
-			return nil, err
-		}
-		if !t.DeletedAt.IsZero() {
+		t, readErr := s.Get(ctx, path.Base(key))
+		if err = cmp.Or(err, readErr); !t.DeletedAt.IsZero() {
 			tenants = append(tenants, t)
 		}
 	}
