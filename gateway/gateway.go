@@ -42,6 +42,8 @@ type Environment struct {
 	// TLS is for clients, and ClusterTLS for vmhosts. Either may be nil.
 	TLS, ClusterTLS *certs.Store
 	Log             *slog.Logger
+	// Embedded is set where the gateway is part of berth up, whose log is somebody's terminal.
+	Embedded bool
 }
 
 type server struct {
@@ -53,6 +55,7 @@ type server struct {
 	quotas   *socketQuotas
 	queued   atomic.Int64 // requests that wait for room
 	log      *slog.Logger
+	embedded bool
 
 	leaving  atomic.Bool     // fails /readyz
 	stopping context.Context // ends sockets
@@ -68,7 +71,7 @@ func Run(told context.Context, config Config, env Environment) error {
 		return err
 	}
 	s := &server{
-		Config: config, tokenKey: env.TokenKey, verifier: verifier, log: env.Log, stopping: ctx,
+		Config: config, tokenKey: env.TokenKey, verifier: verifier, log: env.Log, stopping: ctx, embedded: env.Embedded,
 		hosts: hosts.New(env.Directory, env.ClusterKey, env.ClusterTLS, env.Log), parking: relay.NewParking(env.Directory, env.Log),
 	}
 	defer s.hosts.Close()

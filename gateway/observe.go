@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"log/slog"
 	"net/http"
 	"strconv"
 	"strings"
@@ -27,7 +28,7 @@ func (s *server) observe(next echo.HandlerFunc) echo.HandlerFunc {
 		defer func() { // since a response is broken off by a panic
 			name, status := exchange.Done(c.Path())
 			request, tenant, session := requestID(c), tenantOf(c), sessionOf(c)
-			s.log.Debug("request", "request", request, "tenant", tenant, "session", session,
+			s.log.Log(ctx, s.levelOf(c), "request", "request", request, "tenant", tenant, "session", session,
 				"method", c.Request().Method, "route", c.Path(), "status", status, "took", time.Since(began))
 			telemetry.Rename(ctx, name)
 			telemetry.Annotate(ctx, "berth.request", request)
@@ -44,6 +45,14 @@ func (s *server) observe(next echo.HandlerFunc) echo.HandlerFunc {
 		}
 		return nil
 	}
+}
+
+// levelOf leaves out of a cluster's log only what showed no token, such as health checks, with which anyone could fill it.
+func (s *server) levelOf(c echo.Context) slog.Level {
+	if s.embedded || tenantOf(c) == "" {
+		return slog.LevelDebug
+	}
+	return slog.LevelInfo
 }
 
 func tenantOf(c echo.Context) string {

@@ -1,5 +1,5 @@
 // Package cluster is what a gateway and a vmhost agree on. It is not public
-// API: it changes without notice, and both sides must come from one release.
+// API: it changes without notice, and only sides of one release are tested together.
 package cluster
 
 import (

@@ -66,7 +66,7 @@ func runUp(cmd *cobra.Command, c *config, log *slog.Logger) (err error) {
 	if err != nil {
 		return err
 	}
-	front.Directory, back.Directory, back.Embedded = d, d, true
+	front.Directory, back.Directory, front.Embedded, back.Embedded = d, d, true, true
 	back.Ready = func() {
 		if err := welcome(cmd.OutOrStdout(), c, front); err != nil {
 			log.Error("cannot make the link", "error", err)
