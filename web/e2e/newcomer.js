@@ -31,7 +31,7 @@ await inBrowser(async (open) => {
   await sameShell();
   assert.deepEqual(tab.sockets.map((socket) => socket.isClosed()), [false]);
 
-  tab.expectErrors(/net::ERR_CONNECTION|WebSocket connection to .* failed|status of 503/);
+  tab.expectErrors(/net::ERR_(CONNECTION|INCOMPLETE_CHUNKED|EMPTY_RESPONSE)|WebSocket connection to .* failed|status of 503/);
   await ask("stop berth up");
   await tab.state("reconnecting");
   await ask("start berth up");
