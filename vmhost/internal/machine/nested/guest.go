@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/berth-sh/berth/vmhost/internal/guest"
@@ -57,6 +58,11 @@ func (j *job) runNested(ctx context.Context) (int, error) {
 	defer link.Close()
 	defer context.AfterFunc(ctx, link.Close)()
 
+	var prodding sync.WaitGroup
+	defer prodding.Wait()
+	defer link.Close()
+	prodding.Go(func() { prod(ctx, link) })
+
 	argv := append([]string{"sh", "-c", guestSetup, "setup"}, j.command("/kit/bin")...)
 	exit, err := relay(ctx, link, guest.Start{Key: 1, Argv: argv, User: "root"})
 	switch {
@@ -71,6 +77,19 @@ func (j *job) runNested(ctx context.Context) (int, error) {
 		return 0, fmt.Errorf("the tests were ended by %s", exit.Signal)
 	}
 	return exit.Code, nil
+}
+
+// prod interrupts the guest now and then. While it runs guests of its own, an
+// emulated one has been seen to stop dead, as if it had missed its timer.
+func prod(ctx context.Context, link *guest.Link) {
+	for {
+		select {
+		case <-link.Done():
+			return
+		case <-time.After(2 * time.Second):
+			_, _ = link.Call(ctx, guest.Request{}) // the agent refuses it, and that is all
+		}
+	}
 }
 
 func (j *job) boot(ctx context.Context) (machine.Machine, error) {
