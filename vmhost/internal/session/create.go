@@ -107,8 +107,8 @@ func (s *Session) create(d draft) (err error) {
 		return err
 	}
 	// A shape that is new costs a boot, for which a full host has no room either.
-	if free := h.FreeMiB(); fresh.Limits.MemoryMiB > free {
-		return noCapacity(fresh.Limits.MemoryMiB, free)
+	if s.vacate, err = h.occupy(fresh); err != nil {
+		return err
 	}
 	if d.from == nil {
 		fresh.Origin, err = h.Templates.Origin(h.ctx, h.Driver, s.tenant, fresh.Template, Shape(fresh.Limits))
@@ -120,6 +120,7 @@ func (s *Session) create(d draft) (err error) {
 		err = s.claim()
 	}
 	if err != nil {
+		s.stopMachine()
 		return err
 	}
 	watch.step("template")
@@ -226,7 +227,12 @@ func (h *Host) checkConfinable(limits protocol.Limits) error {
 
 // checkRepeated returns nil if the session exists and was made by the same request.
 func (s *Session) checkRepeated(request string) error {
-	if err := s.refresh(); err != nil {
+	end, err := s.host.rush.lookups.take(s.host.ctx)
+	if err != nil {
+		return err
+	}
+	err = s.refresh()
+	if end(); err != nil {
 		return err
 	}
 	if s.record.State == protocol.StateTerminated {

@@ -78,6 +78,7 @@ type Host struct {
 	drain   chan struct{} // closed when the host starts to stop
 	running sync.WaitGroup
 	pool    *pool
+	rush    rush
 	awake   atomic.Int64
 
 	recounts singleflight.Group // so that a burst of creates reads a list once
@@ -94,7 +95,7 @@ type sessionKey struct{ tenant, id string }
 func NewHost(options Options) *Host {
 	h := &Host{Options: options, drain: make(chan struct{}), sessions: map[sessionKey]*Session{}}
 	h.ctx, h.abandon = context.WithCancel(context.Background())
-	h.pool = newPool(h)
+	h.pool, h.rush = newPool(h), newRush()
 	h.running.Go(h.pool.run)
 	return h
 }

@@ -78,6 +78,7 @@ func (v vm) discard(log *slog.Logger) {
 }
 
 // startMachine gives the session a frozen machine for the record r, which names this host and is yet to be written.
+// The session occupies its room already.
 func (s *Session) startMachine(r record.Record, watch *stopwatch) error {
 	h := s.host
 	if err := cmp.Or(s.trust(), h.Driver.Platform().Loads(r.Origin.Platform)); err != nil {
@@ -85,7 +86,7 @@ func (s *Session) startMachine(r record.Record, watch *stopwatch) error {
 	}
 	changes, err := s.manifest(r.Machine)
 	if err == nil {
-		s.vacate, err = h.occupy(r)
+		s.endTurn, err = h.rush.starts.take(h.ctx)
 	}
 	if err != nil {
 		return err
@@ -123,6 +124,7 @@ func (s *Session) begin(operation string, p private, watch *stopwatch) error {
 	s.forgetSecrets()
 	s.mu.Unlock()
 	s.repair()
+	s.passTurn()
 	watch.step("agent")
 	s.change(func() {
 		if o.seen.Startup = watch.Startup; s.unfinished == nil {
@@ -168,6 +170,7 @@ func (s *Session) stopMachine() {
 	}
 	s.disconnect()
 	s.discard(s.log)
+	s.passTurn()
 	s.vacate()
 	s.vm, s.vacate = vm{}, nil
 	s.mu.Lock()
@@ -177,6 +180,13 @@ func (s *Session) stopMachine() {
 		for _, p := range s.table.running() {
 			p.leaveTrace()
 		}
+	}
+}
+
+func (s *Session) passTurn() {
+	if s.endTurn != nil {
+		s.endTurn()
+		s.endTurn = nil
 	}
 }
 

@@ -33,11 +33,6 @@ func (s *Session) rescue(r *record.Record, watch *stopwatch) error {
 	if err != nil {
 		return err
 	}
-	vacate, err := h.occupy(*r)
-	if err != nil {
-		return err
-	}
-	defer vacate()
 	origin, err := h.Templates.Rescue(h.ctx, h.Driver, s.tenant, r.Prefix()+rescueFolder, r.Origin, changes)
 	if err != nil {
 		return err

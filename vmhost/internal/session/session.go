@@ -41,6 +41,7 @@ type Session struct {
 	manifests map[snapshot.Ref]*snapshot.Manifest // those of the record that have been loaded
 	vm
 	vacate       func() // gives back what the machine occupies
+	endTurn      func() // of the machine that is starting
 	frozen       bool
 	lapsedAt     time.Time    // when the machine was last frozen for want of a lease
 	unfinished   func() error // what must still be stored of a machine that has stopped

@@ -130,6 +130,9 @@ func (s *Session) revive(reason protocol.Reason) (err error) {
 // that cannot be loaded stays exactly as it was.
 func (s *Session) restore(reason protocol.Reason, watch *stopwatch) (p private, err error) {
 	h, next := s.host, s.record
+	if s.vacate, err = h.occupy(next); err != nil {
+		return p, err
+	}
 	if err := s.plan(&next, reason, watch); err != nil {
 		return p, err
 	}

@@ -16,6 +16,8 @@ import (
 	"fmt"
 	"sync"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 )
@@ -29,6 +31,8 @@ type Store struct {
 	masters masters
 	shared  *Vault
 	cache   packCache
+
+	flights singleflight.Group
 
 	mu      sync.Mutex
 	tenants map[string]*Vault
@@ -56,15 +60,23 @@ func (s *Store) Tenant(ctx context.Context, tenant string) (*Vault, error) {
 	if vault != nil {
 		return vault, nil
 	}
-	vault, err := s.unlock(ctx, tenantKeys+tenant)
-	if err != nil {
-		return nil, err
+	// A tenant's first requests come together, and would all contend to make its key.
+	flight := s.flights.DoChan(tenant, func() (any, error) {
+		vault, err := s.unlock(context.WithoutCancel(ctx), tenantKeys+tenant)
+		if err == nil {
+			vault.cache = s.cache
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.tenants[tenant] = vault
+		}
+		return vault, err
+	})
+	select {
+	case result := <-flight:
+		return result.Val.(*Vault), result.Err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
 	}
-	vault.cache = s.cache
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.tenants[tenant] = vault
-	return vault, nil
 }
 
 func (s *Store) unlock(ctx context.Context, name string) (*Vault, error) {
