@@ -25,7 +25,9 @@ import (
 type draft struct {
 	record  record.Record
 	private private
+	// volumes are mounted on the authority of by.
 	volumes []protocol.Mount
+	by      cluster.Principal
 	// from, unless nil, is what it starts from in place of a template. It was read at copied.
 	from   *record.Snapshot
 	copied time.Time
@@ -69,7 +71,7 @@ func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d dra
 	policy, now := h.PolicyOf(p.Tenant), time.Now().UTC()
 	d = draft{
 		private: private{Request: digest(request), Env: request.Env, Secrets: acceptSecrets(request.Secrets, now)},
-		volumes: request.Volumes, rescue: request.Rescue,
+		volumes: request.Volumes, by: p, rescue: request.Rescue,
 		record: record.Record{
 			Subject: p.Subject, Template: cmp.Or(request.Template, policy.Template, template.Default), Snapshot: request.Snapshot, Limits: request.Limits,
 			IdleTimeout:        orDefault(request.IdleTimeout, policy.IdleTimeout),
@@ -130,6 +132,10 @@ func (s *Session) create(d draft) (err error) {
 	err = s.enter(d, &fresh, func() (err error) {
 		if len(d.volumes) > 0 {
 			if fresh.Volumes, err = h.Volumes.Hold(h.ctx, s.tenant, s.id, d.volumes); err != nil {
+				return err
+			}
+			// A name may have passed to another user's volume since the draft was checked.
+			if err := h.Volumes.Authorize(h.ctx, d.by, d.volumes); err != nil {
 				return err
 			}
 		}
