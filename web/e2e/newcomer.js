@@ -35,7 +35,7 @@ await inBrowser(async (open) => {
   await ask("stop berth up");
   await tab.state("reconnecting");
   await ask("start berth up");
-  await tab.state("asleep");
+  await tab.state("awake"); // it has no idle timeout, so it wakes unasked
   await sameShell();
 
   await tab.button("Sleep now").click();
