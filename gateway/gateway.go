@@ -42,12 +42,15 @@ type Environment struct {
 	// TLS is for clients, and ClusterTLS for vmhosts. Either may be nil.
 	TLS, ClusterTLS *certs.Store
 	Log             *slog.Logger
+	// Redact, unless nil, masks what the operator wants kept out of errors.
+	Redact func(string) string
 	// Embedded is set where the gateway is part of berth up, whose log is somebody's terminal.
 	Embedded bool
 }
 
 type server struct {
 	Config
+	redact   func(string) string // or nil
 	tokenKey []byte
 	verifier *auth.Verifier
 	hosts    *hosts.Hosts
@@ -71,7 +74,7 @@ func Run(told context.Context, config Config, env Environment) error {
 		return err
 	}
 	s := &server{
-		Config: config, tokenKey: env.TokenKey, verifier: verifier, log: env.Log, stopping: ctx, embedded: env.Embedded,
+		Config: config, tokenKey: env.TokenKey, verifier: verifier, log: env.Log, stopping: ctx, embedded: env.Embedded, redact: env.Redact,
 		hosts: hosts.New(env.Directory, env.ClusterKey, env.ClusterTLS, env.Log), parking: relay.NewParking(env.Directory, env.Log),
 	}
 	defer s.hosts.Close()

@@ -108,7 +108,9 @@ func (s *server) explain(err error, c echo.Context) {
 	case problem.Status >= http.StatusInternalServerError && problem.RequestID == "" && c.Path() != "/readyz":
 		s.log.Error("request failed", "request", requestID(c), "tenant", tenantOf(c), "session", sessionOf(c), "route", c.Path(), "error", err)
 	}
-	problem.RequestID = requestID(c)
+	if problem.RequestID = requestID(c); s.redact != nil {
+		problem.Detail = s.redact(problem.Detail)
+	}
 	if id := c.Param("id"); protocol.ValidName(id) {
 		problem.SessionID = id
 	}

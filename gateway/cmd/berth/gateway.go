@@ -45,7 +45,7 @@ func (c *config) gatewayEnvironment(log *slog.Logger) (env gateway.Environment, 
 	clusterKey, clusterErr := c.key("cluster", log)
 	front, frontErr := openTLS("tls", certs.Files{Pair: c.Gateway.TLS}, log)
 	back, backErr := openTLS("cluster_tls", c.ClusterTLS.Files, log)
-	env = gateway.Environment{TokenKey: tokenKey, ClusterKey: clusterKey, TLS: front, ClusterTLS: back, Log: log}
+	env = gateway.Environment{TokenKey: tokenKey, ClusterKey: clusterKey, TLS: front, ClusterTLS: back, Log: log, Redact: c.VMHost.Audit.Redactor()}
 	if err = errors.Join(tokenErr, clusterErr, frontErr, backErr); err == nil {
 		env.Listener, err = listen(c.Gateway.Listen, "listen")
 	}

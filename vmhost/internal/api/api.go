@@ -140,7 +140,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
 func (r *request) explain(err error) *protocol.Problem {
 	problem := protocol.AsProblem(err)
 	problem.SessionID, problem.RequestID = r.PathValue("id"), r.Header.Get(cluster.RequestIDHeader)
-	if problem.Status >= http.StatusInternalServerError && !errors.Is(err, context.Canceled) {
+	if problem.Status >= http.StatusInternalServerError && problem.Code != protocol.ErrNoCapacity && !errors.Is(err, context.Canceled) {
 		r.log.Error("request failed", "route", r.Pattern, "error", r.redact(err.Error()))
 	}
 	problem.Detail = r.redact(problem.Detail)

@@ -55,7 +55,7 @@ func (s *Session) restoreIfDue() {
 	}
 	if err := s.revive(protocol.ReasonWoken); err != nil {
 		s.log.Warn("cannot restore the crashed session here", "error", err)
-		s.backOff(30*time.Second)
+		s.backOff(30 * time.Second)
 	}
 }
 

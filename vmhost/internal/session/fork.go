@@ -150,7 +150,8 @@ func (s *Session) draftFork(request protocol.ForkRequest) (d draft, err error) {
 		CheckpointInterval: parent.CheckpointInterval, OnCrash: parent.OnCrash, Unmasked: parent.Unmasked,
 	}
 	d.record.ExpiresAt, err = s.policy().Expiry(now, request.TTL)
-	if err = cmp.Or(err, protocol.CheckMetadata(d.record.Metadata)); err != nil {
+	_, tooLarge := s.policy().Limits(parent.Limits) // the ceiling may have come down
+	if err = cmp.Or(err, tooLarge, protocol.CheckMetadata(d.record.Metadata)); err != nil {
 		return d, err
 	}
 	captured, p, err := s.capture()

@@ -4,6 +4,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -121,7 +122,7 @@ func (l *lease) confirm(ctx context.Context) {
 	current, err := h.Records.Get(readCtx, s.tenant, s.id)
 	switch {
 	case !owner:
-	case err != nil:
+	case err != nil && !errors.Is(err, protocol.ErrSessionNotFound): // as when its tenant has been erased
 		return
 	case current.Owner != h.ID:
 		l.lost.Store(true)

@@ -113,6 +113,18 @@ func (s *Session) awaitSilence(owner string) error {
 	return nil
 }
 
+// outwaitLastOwner returns once a host that never let go must have frozen its machine. That host may
+// keep its lease in Redis while it cannot read the record, so a lease granted without Redis will not do.
+func (s *Session) outwaitLastOwner() error {
+	h := s.host
+	if held, err := h.Directory.Renew(h.ctx, s.id, h.ID, h.Lease); err != nil {
+		return directoryDown(err)
+	} else if !held {
+		return cluster.ErrMoved
+	}
+	return sleep(h.ctx, h.Lease)
+}
+
 // write applies edit to the record. The edit may run more than once. It reports
 // [errStale] if another host has woken or deleted the session meanwhile.
 func (s *Session) write(edit func(*record.Record) error) error {
@@ -138,10 +150,12 @@ func (s *Session) write(edit func(*record.Record) error) error {
 			return protocol.ErrUnavailable.Errorf("others keep changing the session")
 		}
 		// Either an earlier write of ours went through unseen, or someone else has written.
-		if current, err = h.Records.Get(ctx, s.tenant, s.id); err != nil {
+		current, err = h.Records.Get(ctx, s.tenant, s.id)
+		erased := errors.Is(err, protocol.ErrSessionNotFound)
+		if err != nil && !erased {
 			return err
 		}
-		if ours := current.Owner == h.ID; !ours && (current.Epoch != s.record.Epoch || s.overtaken(current)) {
+		if ours := current.Owner == h.ID; erased || !ours && (current.Epoch != s.record.Epoch || s.overtaken(current)) {
 			s.retire(errStale)
 			return errStale
 		}

@@ -124,7 +124,7 @@ func (s *Session) finish() error {
 		s.retire(errStale)
 	case err != nil:
 		s.log.Error("cannot write the session's record; trying again", "error", err)
-		s.backOff(2*time.Second)
+		s.backOff(2 * time.Second)
 	default:
 		s.unfinished, s.failures, s.retryAt = nil, 0, time.Time{}
 		s.release()

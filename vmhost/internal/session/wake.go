@@ -142,7 +142,7 @@ func (s *Session) restore(reason protocol.Reason, watch *stopwatch) (p private, 
 		return p, err
 	}
 	if s.record.Seized {
-		if err := sleep(h.ctx, h.Lease); err != nil {
+		if err := s.outwaitLastOwner(); err != nil {
 			return p, err
 		}
 	}
