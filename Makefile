@@ -16,8 +16,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 AGENT := vmhost/internal/template/agent/berth-agent
 PAGE := web/dist/index.html
 # Folders are inputs too, so that deleting a file rebuilds the page.
-PAGE_INPUTS := $(shell find web/app web/client \( -name test -o -name dist -o -name node_modules \) -prune -o -print) \
-	web/vite.config.js web/tsconfig.json
+PAGE_INPUTS := $(shell find web/app web/client \( -name test -o -name dist -o -name node_modules -o -name schema.ts \) -prune -o -print) \
+	web/vite.config.js web/tsconfig.json web/schema.js protocol/openapi.yaml
 WEB_MODULES := web/node_modules/.package-lock.json
 XTERM_MODULES := vmhost/internal/screen/testdata/xterm/node_modules/.package-lock.json
 
@@ -88,7 +88,7 @@ validate: ## Check the deployment files with those of their tools that are insta
 	deploy/validate.sh
 
 clean: ## Remove what was built; sessions, cached templates and .tools stay
-	rm -rf bin dist $(AGENT) web/dist/* web/client/dist e2e/artifacts $(dir $(WEB_MODULES) $(XTERM_MODULES))
+	rm -rf bin dist $(AGENT) web/dist/* web/client/dist web/client/schema.ts e2e/artifacts $(dir $(WEB_MODULES) $(XTERM_MODULES))
 
 setup-build setup-run setup-lint setup-test setup-dist:
 	@deploy/setup.sh $(@:setup-%=%)

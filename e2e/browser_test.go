@@ -105,6 +105,7 @@ func TestBrowserPage(t *testing.T) {
 }
 
 func TestBrowserSecondOrigin(t *testing.T) {
+	holdPagePort(t)
 	requireBrowser(t)
 	s := sharedUp(t).site
 	settings := map[string]any{"session": s.create(t, protocol.CreateRequest{}), "scratch": t.TempDir()}

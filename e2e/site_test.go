@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -154,6 +155,19 @@ func sharedUp(t testing.TB) *up {
 	}
 	theSharedUp.showLogOnFailure(t)
 	return theSharedUp
+}
+
+// holdPagePort keeps other workers from serving pages on port 7690 until the test ends.
+func holdPagePort(t testing.TB) {
+	for deadline := time.Now().Add(10 * patience); ; time.Sleep(100 * time.Millisecond) {
+		lock, err := net.Listen("unix", "@berth-e2e-port-7690")
+		if err == nil {
+			t.Cleanup(func() { _ = lock.Close() })
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatal(err)
+		}
+	}
 }
 
 // cluster is a Redis and a bucket, for which a test starts gateways and vmhosts.
