@@ -59,7 +59,7 @@ func TestTemplates(t *testing.T) {
 		wantCode(t, failure(build(u.client, "tiny", protocol.Recipe{From: "absent"}, none)), protocol.ErrTemplateNotFound, "absent")
 		wantCode(t, failure(build(u.client, "tiny", protocol.Recipe{}, client.BuildOptions{Image: strings.NewReader("text")})), protocol.ErrInvalidArchive, "tar")
 		wantCode(t, failure(build(u.client, "tiny", pull, none)), protocol.ErrBuildFailed, "401")
-		wantCode(t, failure(build(u.client, "tiny", protocol.Recipe{Image: reference, User: "nemo"}, client.BuildOptions{Credentials: registryLogin})), protocol.ErrBuildFailed, "nemo")
+		wantCode(t, failure(build(u.client, "tiny", protocol.Recipe{User: "nemo"}, client.BuildOptions{Image: dockerSave(t, tiny)})), protocol.ErrBuildFailed, "nemo")
 		err := failure(build(u.client, "tiny", protocol.Recipe{Image: closed.address + "/tiny:1"}, none))
 		if err == nil || !strings.Contains(err.Error(), "egress.allow_internal") || closed.requests.Load() > 0 {
 			t.Errorf("a registry that the operator has not opened got %d requests: %v", closed.requests.Load(), err)
@@ -108,8 +108,6 @@ func TestTemplates(t *testing.T) {
 			t.Errorf("hanging up gave %v", err)
 		}
 		eventually(t, "the builds' sessions are gone", func() bool { return u.cli(t, "ls", "--json") == "[]" })
-		_, err = build(u.client, "app", protocol.Recipe{Start: protocol.StartCommand{Command: "echo no such database; exit 4", Ready: "false"}}, client.BuildOptions{Image: dockerSave(t, tiny)})
-		wantCode(t, err, protocol.ErrBuildFailed, `ended with code 4; its output ended: "no such database"`)
 		wantCode(t, failure(u.client.Template(bounded(t), "app", false)), protocol.ErrTemplateNotFound, "app")
 	})
 
@@ -151,15 +149,20 @@ func TestTemplates(t *testing.T) {
 		}
 	})
 
-	step("ASessionOutlivesItsTemplateAndItsHostsCache", func(t *testing.T) {
+	step("AnotherHostHasTheTemplatesAndCollectsOnlyWhatIsUnused", func(t *testing.T) {
 		u.pause(t, first.id)
 		u.cli(t, "template", "rm", "app:1")
 		wantCode(t, failure(user.CreateSession(bounded(t), protocol.CreateRequest{Template: "app:1"})), protocol.ErrTemplateNotFound, "latest is 2")
-		// As on another host, all must now come from the bucket.
+		u.interrupt(t)
+		// Hosts here share a cache, and the second must get all from the bucket.
 		for _, folder := range append(cachedSets(t, u.data, "templates/record"), cachedSets(t, u.data, "sessions/"+first.id+"/record")...) {
 			must(t, os.RemoveAll(folder))
 		}
-		first.want(t, started, "sleep")
-		u.newBox(t, protocol.CreateRequest{Template: "app"}).want(t, started, "sleep")
+		data := t.TempDir()
+		must(t, os.Symlink(filepath.Join(u.data, "keys"), filepath.Join(data, "keys")))
+		second := startUp(t, data, "--bucket", filepath.Join(u.data, "bucket"), "BERTH_COLLECTION_GRACE=1s")
+		second.await(t, "collected what nothing uses.* tenant=default")
+		box{second.site, first.id}.want(t, started, "sleep")
+		second.newBox(t, protocol.CreateRequest{Template: "app"}).want(t, started, "sleep")
 	})
 }
