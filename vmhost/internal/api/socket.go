@@ -43,7 +43,7 @@ type socket struct {
 }
 
 func serveSocket(r *request) error {
-	if err := r.session.Ended(); err != nil {
+	if err := r.session.Attachable(r.Context()); err != nil {
 		return err
 	}
 	conn, err := websocket.Accept(r.w, r.Request, nil)

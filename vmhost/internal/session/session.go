@@ -3,6 +3,8 @@
 package session
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -188,6 +190,25 @@ func (s *Session) Ended() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.ended()
+}
+
+// Attachable is Ended for a new socket. It waits out a restore after a crash: until the
+// generation changes, offsets that a client brings would be judged against the output that is left.
+func (s *Session) Attachable(ctx context.Context) error {
+	for {
+		s.mu.Lock()
+		restoring := s.record.State == protocol.StateCrashed && s.state() == protocol.StateResuming
+		err, changed := cmp.Or(s.ended(), s.gone), s.changed
+		s.mu.Unlock()
+		if !restoring || err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
 }
 
 func (s *Session) ended() error {
