@@ -16,7 +16,9 @@ const maxUnsentBytes = 1 << 20;
 const messageBytes = 32 << 10;
 
 export async function openPort(transport: Transport, path: string): Promise<PortConnection> {
-  const token = await transport.credentials.current();
+  const { credentials } = transport;
+  // The connection ends with its token, and a refusal comes too late to try again, so take the newest.
+  const token = await (credentials.renewable ? credentials.renew() : credentials.current());
   const socket = new transport.WebSocket(transport.socketUrl(path), ["berth.port", `berth.token.${token}`]);
   socket.binaryType = "arraybuffer";
   let ending: BerthError | undefined;

@@ -56,7 +56,7 @@ export class Templates {
   async #build(call: Call, { shared, signal, onProgress }: BuildOptions): Promise<Template> {
     const response = await this.#transport.exchange({ ...call, query: { shared }, signal, once: true }, (response) => response);
     const lines = new Lines();
-    for await (const chunk of this.#transport.chunks(response, signal)) {
+    for await (const chunk of untilCut(this.#transport.chunks(response, signal), signal)) {
       for (const line of lines.add(chunk)) {
         const event = parseLine<BuildEvent>(line);
         if (event.problem) throw BerthError.fromProblem(event.problem);
@@ -65,5 +65,14 @@ export class Templates {
       }
     }
     throw new BerthError("interrupted", "the build's answer broke off, so it may or may not have made a version");
+  }
+}
+
+/** Ends quietly where the connection breaks, since that error would say that trying again is safe. */
+async function* untilCut(chunks: AsyncGenerator<Uint8Array>, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
+  try {
+    yield* chunks;
+  } catch {
+    signal?.throwIfAborted();
   }
 }

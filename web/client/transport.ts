@@ -70,7 +70,7 @@ export class Transport {
   /** Makes the call and returns what `read` makes of a successful response. A refused token is replaced once. */
   async exchange<T>(call: Call, read: (response: Response) => T | Promise<T>): Promise<T> {
     const streamed = call.body instanceof ReadableStream;
-    let renewed = streamed || !this.credentials.renewable;
+    let renewed = !this.credentials.renewable;
     for (let failures = 0; ; ) {
       try {
         return await read(await this.#attempt(call));
@@ -79,6 +79,7 @@ export class Transport {
         if (error.problem?.status === 401 && !renewed) {
           renewed = true;
           await this.credentials.renew();
+          if (streamed) throw error; // it cannot be sent again, but the caller's next has the new token
         } else if (call.once || streamed || !error.transient || ++failures === maxAttempts) {
           throw error;
         } else {

@@ -66,6 +66,19 @@ test("what is not safe to repeat is sent once", async () => {
   expect(requests).toHaveLength(2);
 });
 
+test("a stream that is refused for its token is not sent again, and the next has a new one", async () => {
+  const { session, requests } = answering([problem(401, "token_expired")], { tokenProvider: () => "second" });
+  const write = () => session.files.write("a", new Blob(["a"]).stream());
+  await expect(write()).rejects.toMatchObject({ code: "token_expired" });
+  await write();
+  expect(requests.map((request) => request.headers.get("Authorization"))).toEqual(["Bearer first", "Bearer second"]);
+});
+
+test("a build whose connection breaks does not invite another try", async () => {
+  const { client } = answering([broken('{"step":"apt"}\n')]);
+  await expect(client.templates.build("n", {})).rejects.toMatchObject({ code: "interrupted", transient: false });
+});
+
 test("an aborted call rejects with the reason", async () => {
   const { session } = answering([new Error("aborted")]);
   await expect(session.run("ls", { signal: AbortSignal.abort("enough") })).rejects.toBe("enough");

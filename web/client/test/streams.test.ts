@@ -39,8 +39,8 @@ test("a watch reports changes and gaps, and leaving it kills its process", async
   expect([peer.closedByClient, requests[0].url]).toEqual([true, expect.stringMatching(/\/kill$/)]);
 });
 
-async function port() {
-  const opening = answering([], { WebSocket: Peer }).session.openPort(80);
+async function port(tokenProvider?: () => string) {
+  const opening = answering([], { WebSocket: Peer, tokenProvider }).session.openPort(80);
   const peer = await dialled();
   peer.dispatchEvent(new Event("open"));
   return { peer, ...(await opening) };
@@ -55,6 +55,11 @@ test("a port carries bytes and half closes both ways", async () => {
   for (const message of ["", bytes("pong").buffer, new ArrayBuffer(0)]) peer.sayRaw(message);
   expect(await all(readable)).toEqual([bytes("pong")]);
   expect(peer.url).toBe("ws://127.0.0.1:7681/v1/sessions/s_1/ports/80");
+});
+
+test("a port is opened with a new token, since the last may have lapsed", async () => {
+  const { peer } = await port(() => "second");
+  expect(peer.protocols).toEqual(["berth.port", "berth.token.second"]);
 });
 
 test.each([
