@@ -80,7 +80,7 @@ export class Transport {
           renewed = true;
           await this.credentials.renew();
           if (streamed) throw error; // it cannot be sent again, but the caller's next has the new token
-        } else if (call.once || streamed || !error.transient || ++failures === maxAttempts) {
+        } else if (call.once || streamed || !error.transient || hasQueued(call, error) || ++failures === maxAttempts) {
           throw error;
         } else {
           await sleep(backoff(failures - 1, Math.min(error.problem?.retry_after ?? 0, longestWaitSeconds)), call.signal);
@@ -132,6 +132,12 @@ export class Transport {
     if (!response.ok) throw await refusal(response);
     return response;
   }
+}
+
+/** Whether the server has already waited for room as long as the call asked. */
+function hasQueued({ query, json }: Call, error: BerthError): boolean {
+  const asked = query?.queue ?? (json as { queue?: unknown } | undefined)?.queue;
+  return Boolean(asked) && (error.code === "no_capacity" || error.problem?.status === 429);
 }
 
 /** A proxy on the way may answer with something other than a problem document. */

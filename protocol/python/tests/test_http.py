@@ -104,6 +104,15 @@ def test_what_is_not_safe_is_not_repeated(call):
     assert len(requests) == 1
 
 
+def test_a_call_that_has_queued_for_room_is_retried_only_for_other_failures():
+    client, requests = scripted(CUT, refuse(503, "no_capacity"), SESSION, refuse(429, "rate_limited"))
+    with pytest.raises(berth.UnavailableError):
+        client.create(queue="30s")
+    with pytest.raises(berth.QuotaError):
+        client.get("s").resume(queue=30)
+    assert len(requests) == 4
+
+
 def test_a_refused_token_is_replaced_once():
     expired = [refuse(401, "token_expired") for _ in range(3)]
     client, requests = scripted(expired[0], SESSION, *expired[1:], token=iter("abc").__next__)

@@ -59,6 +59,13 @@ test("a retry waits as long as the server asks", async () => {
   expect(waits).toEqual([expect.toSatisfy((wait: number) => wait >= 2000)]);
 });
 
+test("a call that has queued for room is retried only for other failures", async () => {
+  const { client, session, requests } = answering([new TypeError("cut"), problem(503, "no_capacity"), problem(429, "rate_limited")]);
+  await expect(client.sessions.create({ queue: "30s" })).rejects.toMatchObject({ code: "no_capacity" });
+  await expect(session.resume({ queue: "30s" })).rejects.toMatchObject({ code: "rate_limited" });
+  expect(requests).toHaveLength(3);
+});
+
 test("what is not safe to repeat is sent once", async () => {
   const { session, requests } = answering([new TypeError("cut"), new TypeError("cut")]);
   await expect(session.processes.signal("p", "INT")).rejects.toMatchObject({ code: "connection_failed" });

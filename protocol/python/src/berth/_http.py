@@ -162,7 +162,8 @@ class Gateway:
             return await receive(await self._send(request))
 
         if request.upload is None or request.upload.repeatable:
-            return await _retry.retry(self.tokens, 1 if request.once else _retry.ATTEMPTS, attempt)
+            queued = bool(request.query.get("queue") or (request.body or {}).get("queue"))
+            return await _retry.retry(self.tokens, 1 if request.once else _retry.ATTEMPTS, attempt, queued=queued)
         try:
             return await attempt()
         except BerthError as error:

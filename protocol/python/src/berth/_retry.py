@@ -37,8 +37,15 @@ async def back_off(failures: int, cause: Exception) -> None:
     await asyncio.sleep(max(half, min(asked, LONGEST_WAIT)) + random.uniform(0, half))
 
 
-async def retry(tokens: Tokens, attempts: int, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Tries until it works, fails for good or has had its attempts. A refused token is replaced once, for free."""
+def _lacks_room(error: Exception) -> bool:
+    return isinstance(error, APIError) and (error.status == 429 or error.code == "no_capacity")
+
+
+async def retry(tokens: Tokens, attempts: int, attempt: Callable[[], Awaitable[T]], *, queued: bool = False) -> T:
+    """Tries until it works, fails for good or has had its attempts. A refused token is replaced once, for free.
+
+    A request that is queued has already waited for room as long as it asked.
+    """
     failures, renewed = 0, False
     while True:
         try:
@@ -48,6 +55,6 @@ async def retry(tokens: Tokens, attempts: int, attempt: Callable[[], Awaitable[T
                 renewed = True
                 continue
             failures += 1
-            if failures >= attempts or not transient(error):
+            if failures >= attempts or not transient(error) or (queued and _lacks_room(error)):
                 raise
             await back_off(failures, error)
