@@ -47,6 +47,9 @@ func (s *server) mcpRoute(e *echo.Echo) {
 		if err != nil {
 			return err
 		}
+		if bytes.HasPrefix(bytes.TrimSpace(body), []byte("[")) {
+			return protocol.ErrInvalidRequest.Errorf("send one MCP message in each request, not a batch")
+		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		handler.ServeHTTP(c.Response(), r)
 		return nil

@@ -33,6 +33,7 @@ type request struct {
 	upload         *upload // sent as it is, in place of body
 	idempotencyKey string
 	once           bool
+	queued         bool // the server has waited for room already, so a lack of it is final
 }
 
 // address refuses any id that could lead to another route.
@@ -98,7 +99,11 @@ func (c *Client) exchange(ctx context.Context, r request, receive func(*http.Res
 		}
 		if resp.StatusCode/100 != 2 {
 			defer resp.Body.Close()
-			return readProblem(resp)
+			problem := readProblem(resp)
+			if r.queued && (problem.Code == protocol.ErrNoCapacity || problem.Status == http.StatusTooManyRequests) {
+				return finalError{problem}
+			}
+			return problem
 		}
 		return receive(resp)
 	})

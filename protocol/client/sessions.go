@@ -13,7 +13,7 @@ import (
 // CreateSession returns a new session once a command can run in it. Retries
 // share an idempotency key, so one call makes at most one session.
 func (c *Client) CreateSession(ctx context.Context, r protocol.CreateRequest) (*protocol.Session, error) {
-	return fetch[protocol.Session](ctx, c, request{method: http.MethodPost, body: r, idempotencyKey: randomName("")})
+	return fetch[protocol.Session](ctx, c, request{method: http.MethodPost, body: r, idempotencyKey: randomName(""), queued: r.Queue > 0})
 }
 
 // Session returns a session without waking it.

@@ -76,7 +76,7 @@ func (t tools) wait(ctx context.Context, in waitInput) (mcp.Content, error) {
 		result, err = t.soFar(ctx, in.processInput)
 	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("process %s may have run, but its result cannot be had: %w", in.Process, err)
 	}
 	return textf("%s", report(*result)), nil
 }

@@ -15,8 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-
-	"golang.org/x/sync/singleflight"
+	"sync/atomic"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
@@ -32,16 +31,14 @@ type Store struct {
 	shared  *Vault
 	cache   packCache
 
-	flights singleflight.Group
-
 	mu      sync.Mutex
-	tenants map[string]*Vault
+	tenants map[string]*tenantKey
 }
 
 // Open takes one master key, or several on lines of their own, of which the first seals
 // what is new. It fails if none of them is the one that the bucket's keys are sealed with.
 func Open(ctx context.Context, b bucket.Bucket, masterKey []byte) (*Store, error) {
-	s := &Store{bucket: b, masters: splitMasters(masterKey), tenants: map[string]*Vault{}}
+	s := &Store{bucket: b, masters: splitMasters(masterKey), tenants: map[string]*tenantKey{}}
 	var err error
 	if s.shared, err = s.unlock(ctx, sharedKey); errors.Is(err, protocol.ErrSnapshotDamaged) {
 		return nil, errors.New("the master key is not the one that this bucket's keys are sealed with: every vmhost needs a copy of the same master key file, and an old key must stay in it until `berth rekey` has finished")
@@ -55,28 +52,36 @@ func (s *Store) Shared() *Vault { return s.shared }
 // Tenant returns the tenant's vault, and makes its key on first use.
 func (s *Store) Tenant(ctx context.Context, tenant string) (*Vault, error) {
 	s.mu.Lock()
-	vault := s.tenants[tenant]
+	if s.tenants[tenant] == nil {
+		s.tenants[tenant] = &tenantKey{fetching: make(chan struct{}, 1)}
+	}
+	key := s.tenants[tenant]
 	s.mu.Unlock()
-	if vault != nil {
+	if vault := key.vault.Load(); vault != nil {
 		return vault, nil
 	}
-	// A tenant's first requests come together, and would all contend to make its key.
-	flight := s.flights.DoChan(tenant, func() (any, error) {
-		vault, err := s.unlock(context.WithoutCancel(ctx), tenantKeys+tenant)
-		if err == nil {
-			vault.cache = s.cache
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.tenants[tenant] = vault
-		}
-		return vault, err
-	})
 	select {
-	case result := <-flight:
-		return result.Val.(*Vault), result.Err
+	case key.fetching <- struct{}{}:
+		defer func() { <-key.fetching }()
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
+	if vault := key.vault.Load(); vault != nil {
+		return vault, nil
+	}
+	vault, err := s.unlock(ctx, tenantKeys+tenant)
+	if err != nil {
+		return nil, err
+	}
+	vault.cache = s.cache
+	key.vault.Store(vault)
+	return vault, nil
+}
+
+// tenantKey is fetched by one caller at a time: a tenant's first requests come together, and would all contend to make it.
+type tenantKey struct {
+	fetching chan struct{}
+	vault    atomic.Pointer[Vault]
 }
 
 func (s *Store) unlock(ctx context.Context, name string) (*Vault, error) {
