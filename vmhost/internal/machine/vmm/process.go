@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"fmt"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -82,7 +83,7 @@ func onOwnThread(work func()) {
 func explain(success bool, status, console string) *machine.Exit {
 	if _, after, found := strings.Cut(console, "Kernel panic - "); found && success {
 		line, _, _ := strings.Cut(after, "\n")
-		return &machine.Exit{Reason: protocol.ReasonKernelPanic, Detail: fmt.Sprintf("the guest's kernel panicked: %.200q", strings.TrimSpace(line)) + agentFailure(console)}
+		return &machine.Exit{Reason: protocol.ReasonKernelPanic, Detail: fmt.Sprintf("the guest's kernel panicked: %.200q", strings.TrimSpace(line)) + oops(console) + agentFailure(console)}
 	}
 	if success {
 		return &machine.Exit{Reason: protocol.ReasonGuestExited, Detail: "the guest powered off or rebooted"}
@@ -92,6 +93,17 @@ func explain(success bool, status, console string) *machine.Exit {
 		detail += fmt.Sprintf(" after printing %q", tail)
 	}
 	return &machine.Exit{Reason: protocol.ReasonVMMKilled, Detail: detail}
+}
+
+var oopsLines = regexp.MustCompile(`(?m)(Oops: |BUG: |RIP: )[^\r\n]{1,120}`)
+
+// oops quotes what the kernel said went wrong, and where.
+func oops(console string) string {
+	lines := oopsLines.FindAllString(console, 3)
+	if lines == nil {
+		return ""
+	}
+	return fmt.Sprintf(", after %q", lines)
 }
 
 func agentFailure(console string) string {
