@@ -89,7 +89,7 @@ func TestSessionsRefuseBadRequests(t *testing.T) {
 		{create, `{"limits": {"memory_mib": -1}}`, limit, "memory_mib"},
 		{create, `{"limits": {"vcpus": 1000}}`, limit, "vcpus"},
 		{create, `{"env": {"A=B": ""}}`, invalid, "A=B"},
-		{create, `{"template": "../default"}`, protocol.ErrTemplateNotFound, "../default"},
+		{create, `{"template": "../default"}`, protocol.ErrInvalidRequest, "../default"},
 		{create, strings.Repeat(" ", protocol.MaxBodyBytes+1), protocol.ErrTooLarge, "1048576"},
 		{"PATCH " + path, `{"metadata": {"a b": "c"}}`, invalid, "a b"},
 		{"PATCH " + path, `{"idle_timeout": 1, "metadata": {"a": "` + strings.Repeat("x", 513) + `"}}`, limit, "512"},
