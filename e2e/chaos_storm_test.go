@@ -238,6 +238,10 @@ func (s *chaosStorm) killInMidPause() (land func()) {
 func (s *chaosStorm) sweep(deleted []string) {
 	var left []string
 	chaosAwait(func() bool {
+		if deleted == nil {
+			// A request that its worker gave up on may still have woken a session after its last pause.
+			s.each(func(w *chaosWorker, ctx context.Context) { _, _ = s.client.PauseSession(ctx, w.id) })
+		}
 		left = s.machineFolders()
 		for _, pid := range s.vmms() {
 			left = append(left, fmt.Sprint("the VMM ", pid))

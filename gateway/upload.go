@@ -66,6 +66,11 @@ func (b *uploadBody) Read(p []byte) (int, error) {
 func (b *uploadBody) stop() (failed bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	failed, b.end = b.end != nil && !errors.Is(b.end, io.EOF), io.ErrClosedPipe
+	// A body that arrived whole stays so. The transport may yet read once more to
+	// see that, and on an error would hang up on an answer that is still streaming.
+	if errors.Is(b.end, io.EOF) {
+		return false
+	}
+	failed, b.end = b.end != nil, io.ErrClosedPipe
 	return failed
 }
