@@ -39,6 +39,10 @@ func TestMain(m *testing.M) {
 		undo()
 	}
 	s3.Stop()
+	if err := publishReport(); err != nil {
+		fmt.Println(err)
+		code = 1
+	}
 	os.Exit(code)
 }
 
