@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -64,6 +65,13 @@ func list() ([]string, error) {
 	return names, nil
 }
 
+var telling = regexp.MustCompile(`(?m)^(?: {4}\w+\.go:\d+: |panic: | *--- FAIL: ).{0,300}`)
+
+// gist keeps the first line of each of a test's messages, for the end of a log that is read from there.
+func gist(output string) string {
+	return strings.Join(append(telling.FindAllString(output, -1), ""), "\n")
+}
+
 // spread fails unless every test says that it passed or was skipped.
 func spread() error {
 	names, err := list()
@@ -88,6 +96,7 @@ func spread() error {
 	}
 
 	var failed []string
+	var reminders strings.Builder
 	var cpu time.Duration
 	for range names {
 		o := <-outcomes
@@ -98,9 +107,10 @@ func spread() error {
 		fmt.Print(report)
 		if cpu += o.cpu; o.verdict != passed && o.verdict != skipped {
 			failed = append(failed, o.name)
+			reminders.WriteString(gist(o.output))
 		}
 	}
-	fmt.Printf("%d tests, CPU %.0f s\n", len(names), cpu.Seconds())
+	fmt.Printf("%d tests, CPU %.0f s\n%s", len(names), cpu.Seconds(), &reminders)
 	if failed != nil {
 		return fmt.Errorf("%s", strings.Join(failed, " "))
 	}

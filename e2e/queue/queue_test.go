@@ -62,9 +62,15 @@ func TestFailuresShowAndTheRestRun(t *testing.T) {
 	}
 }
 
+func TestReasonsAreRepeatedAtTheEnd(t *testing.T) {
+	if !isSample(t) {
+		wantRun(t, t.Name()+"=fail", false, `\d tests[^\n]*\n +queue_test.go:\d+: the reason\n--- FAIL: `+t.Name())
+	}
+}
+
 func TestWorkersRunAtOnce(t *testing.T) {
 	if !isSample(t) {
-		wantRun(t, "TestFailuresShowAndTheRestRun=meet TestWorkersRunAtOnce=meet", true, `\n3 tests`, "-workers=2")
+		wantRun(t, "TestFailuresShowAndTheRestRun=meet TestWorkersRunAtOnce=meet", true, `\n4 tests`, "-workers=2")
 	}
 }
 
