@@ -24,7 +24,7 @@ func TestImportRules(t *testing.T) {
 		{name: "PageImportsNeitherService", from: []string{"web"}, forbidden: services},
 		{name: "AgentHasNoServerLibraries", from: []string{"vmhost/cmd/berth-agent"}, forbidden: serverLibraries},
 		{name: "SDKHasNoServerLibraries", from: []string{"protocol/client"}, forbidden: serverLibraries},
-		{name: "CommandsHoldNoTestServers", from: []string{"gateway/cmd", "vmhost/cmd"}, forbidden: []string{"e2e"}},
+		{name: "CommandsHoldNoTestServers", from: []string{"gateway/cmd", "vmhost/cmd"}, forbidden: []string{"e2e", "vmhost/floor"}},
 	} {
 		t.Run(rule.name, func(t *testing.T) {
 			covered := false

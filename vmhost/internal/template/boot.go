@@ -27,7 +27,12 @@ const (
 // Trial boots the base's image in a folder made under machines, and returns
 // nil if its agent answers before ctx ends. Nothing is kept.
 func (b *Base) Trial(ctx context.Context, machines string) error {
-	return b.withBooted(ctx, machines, b.emptyDisk, func(machine.Machine, *guest.Link, string) error { return nil })
+	return b.Booted(ctx, machines, func(*guest.Link) error { return nil })
+}
+
+// Booted is Trial, but keeps the machine while use runs.
+func (b *Base) Booted(ctx context.Context, machines string, use func(*guest.Link) error) error {
+	return b.withBooted(ctx, machines, b.emptyDisk, func(_ machine.Machine, link *guest.Link, _ string) error { return use(link) })
 }
 
 // Make boots the base's image in a folder made under machines, and writes the snapshot to b.Dir.

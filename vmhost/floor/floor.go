@@ -1,0 +1,102 @@
+//go:build linux
+
+// Package floor runs bare machines, for benchmarks to hold sessions against: a driver's
+// VMM on a session's own base, with no gateway, record, lease, identity or audit trail.
+// It is no part of berth.
+package floor
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/machine/firecracker"
+	"github.com/berth-sh/berth/vmhost/internal/machine/qemu"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/template"
+)
+
+// Base is what bare machines start from.
+type Base struct {
+	base     *template.Base
+	machines string
+}
+
+// Open returns the base of a session of the berth up whose data folder is data. Its machines get
+// folders in machines, and it lasts as long as ctx.
+func Open(ctx context.Context, data string, like *protocol.Session, machines string) (*Base, error) {
+	driver, err := openDriver(ctx, like)
+	if err != nil {
+		return nil, err
+	}
+	key, err := os.ReadFile(filepath.Join(data, "keys", "master.key"))
+	if err != nil {
+		return nil, err
+	}
+	folder, err := bucket.Open(ctx, filepath.Join(data, "bucket"))
+	if err != nil {
+		return nil, err
+	}
+	store, err := snapshot.Open(ctx, folder, key)
+	if err != nil {
+		return nil, err
+	}
+	library := template.NewLibrary(ctx, folder, store, template.DefaultCache(), machines, slog.New(slog.DiscardHandler))
+	shape := template.Shape{VCPUs: like.Limits.VCPUs, MemoryMiB: like.Limits.MemoryMiB, DiskMiB: like.Limits.DiskMiB}
+	origin, err := library.Origin(ctx, driver, like.Tenant, like.Template, shape)
+	if err != nil {
+		return nil, err
+	}
+	base, err := library.Open(ctx, driver, like.Tenant, origin)
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, base.Release)
+	return &Base{base, machines}, nil
+}
+
+func openDriver(ctx context.Context, like *protocol.Session) (machine.Driver, error) {
+	if like.Driver == "qemu" {
+		return qemu.New(ctx, qemu.Program, like.Accelerator)
+	}
+	program, named := os.LookupEnv("BERTH_TEST_FIRECRACKER")
+	if !named {
+		program = "firecracker"
+	}
+	return firecracker.New(ctx, firecracker.Options{Program: program})
+}
+
+// Platform names the driver, its VMM's version and the accelerator.
+func (b *Base) Platform() string { return b.base.Driver.Platform().String() }
+
+// Restore returns a clone of the base that is running, and has not been spoken to. The caller closes it.
+func (b *Base) Restore(ctx context.Context) (*Machine, error) {
+	dir, err := os.MkdirTemp(b.machines, "bare-")
+	if err != nil {
+		return nil, err
+	}
+	vm, err := b.base.Restore(ctx, dir, nil)
+	if err != nil {
+		_ = os.RemoveAll(dir)
+		return nil, err
+	}
+	m := &Machine{base: b.base, dir: dir, vm: vm}
+	if err := vm.Thaw(ctx); err != nil {
+		_ = m.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+// Boot starts the base's image from its kernel, and keeps the machine while use runs commands in it.
+func (b *Base) Boot(ctx context.Context, use func(*Guest)) error {
+	return b.base.Booted(ctx, b.machines, func(link *guest.Link) error {
+		use(&Guest{link: link})
+		return nil
+	})
+}
