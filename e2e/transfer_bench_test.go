@@ -17,7 +17,11 @@ import (
 
 // residentMiB reads VmRSS, or its high-water mark VmHWM.
 func residentMiB(b *testing.B, d *daemon, field string) float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.cmd.Process.Pid))
+	return statusMiB(b, d.cmd.Process.Pid, field)
+}
+
+func statusMiB(b *testing.B, pid int, field string) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	must(b, err)
 	kib, _ := strconv.Atoi(string(regexp.MustCompile(field + `:\s+(\d+)`).FindSubmatch(status)[1]))
 	return float64(kib) / 1024

@@ -1,0 +1,105 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/berth-sh/berth/e2e/figures"
+	"github.com/berth-sh/berth/e2e/servers"
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
+)
+
+// realWork is, by template, what people start a machine for. Each makes its own input, with the shell alone where it can.
+var realWork = []struct {
+	template string
+	chores   []chore
+}{
+	{"default", []chore{
+		{"node -e", `node -e 'console.log(6 * 7)'`, "42"},
+		{"git status", `git init -q . && echo > new && git status --short`, "?? new"},
+		{"Compile and run C", `printf '#include <stdio.h>\nint main(void) { printf("%%d", 6 * 7); }' > a.c && gcc a.c && ./a.out`, "42"},
+	}},
+	{"pandas", []chore{
+		{"pandas describes a CSV", `printf '%s\n' n {1..999} > a.csv && python3 -c 'import pandas; print(pandas.read_csv("a.csv").describe().n["mean"])'`, "500.0"},
+	}},
+}
+
+// pandasImage returns the path of an image as docker save writes it. It is made once, on the host, which takes
+// a fraction of the time that an emulated guest needs to install pandas.
+func pandasImage(b *testing.B) string {
+	cache, err := os.UserCacheDir()
+	must(b, err)
+	path := filepath.Join(cache, "berth-bench", "pandas.tar")
+	if _, err := os.Stat(path); err != nil {
+		servers.Require(b, "mmdebstrap")
+		if output, err := exec.CommandContext(b.Context(), "sh", "testdata/pandas_image.sh", path).CombinedOutput(); err != nil {
+			b.Fatalf("make an image with pandas: %v: %s", err, output)
+		}
+	}
+	return path
+}
+
+// bySteps is a figure for a start and a chore that took whole milliseconds together, of which the chore took command.
+// What the host's steps leave of the start is the requests' way there and back.
+func bySteps(work chore, source string, steps []protocol.Step, whole, command float64) figures.Figure {
+	var parts []string
+	rest := whole - command
+	for _, step := range steps {
+		parts, rest = append(parts, fmt.Sprintf("%s %.0f", step.Name, 1000*step.Seconds)), rest-1000*step.Seconds
+	}
+	name := fmt.Sprintf("%s, from %s (%s, requests %.0f, command %.0f)", work.name, source, strings.Join(parts, ", "), rest, command)
+	return figures.Of(name, "ms", []float64{whole})
+}
+
+// BenchmarkRealWork times a request to its first result, once from each source of a machine. The session
+// from the bucket was paused before it had run anything. The boot is a bare one.
+func BenchmarkRealWork(b *testing.B) {
+	archive, err := os.Open(pandasImage(b))
+	must(b, err)
+	defer archive.Close()
+	data := b.TempDir()
+	builder := startUp(b, data)
+	must(b, failure(builder.client.BuildTemplate(b.Context(), "pandas", protocol.Recipe{}, client.BuildOptions{Image: archive})))
+	builder.interrupt(b)
+	// The two need the same template, and a folder has one berth up.
+	twin := b.TempDir()
+	copySeedKey(b, filepath.Join(twin, "keys"))
+	must(b, os.CopyFS(filepath.Join(twin, "bucket"), os.DirFS(filepath.Join(data, "bucket"))))
+	pooled, plain := startPooledUp(b, twin), startUp(b, data)
+
+	for _, work := range realWork {
+		request := protocol.CreateRequest{Template: work.template}
+		// The first create of a template starts its pool.
+		pooled.newBox(b, request).remove(b)
+		pooled.awaitRefill(b)
+		first := plain.newBox(b, request)
+		base := bareBase(b, first)
+		first.remove(b)
+		for _, c := range work.chores {
+			var session box
+			var all []figures.Figure
+			measure := func(source string, start func()) {
+				started, command := timed(start)[0], c.inSession(b, session)[0]
+				all = append(all, bySteps(c, source, session.startup(b, source), started+command, command))
+			}
+			measure("pool", func() { session = pooled.newBox(b, request) })
+			session.remove(b)
+			pooled.awaitRefill(b)
+			measure("restore", func() { session = plain.newBox(b, request) })
+			session.remove(b)
+			session = plain.newBox(b, request)
+			plain.pause(b, session.id)
+			measure("bucket", func() { must(b, failure(plain.client.ResumeSession(bounded(b), session.id))) })
+			session.remove(b)
+			boot, command := c.afterBoot(b, base)
+			for _, figure := range all {
+				record(b, figure.Versus(fmt.Sprintf("from boot (boot %.0f, command %.0f)", boot, command), []float64{boot + command}))
+			}
+		}
+	}
+}
