@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 )
 
@@ -76,10 +77,12 @@ func (c *collector) collect(ctx context.Context, tenant string) error {
 	if err != nil || c.now().Sub(f.ScannedAt) < c.grace {
 		return err
 	}
+	began := time.Now()
 	s, err := c.scan(ctx, tenant, f)
 	if err != nil {
 		return err
 	}
+	telemetry.Observe("collection", time.Since(began))
 	var doomed []string
 	f.Unused, doomed = s.judge(f.Unused)
 	f.ScannedAt, f.Cursor = c.now().UTC(), s.cursor

@@ -1,0 +1,143 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth-sh/berth/e2e/figures"
+	"github.com/berth-sh/berth/e2e/servers"
+	"github.com/berth-sh/berth/protocol"
+)
+
+// idleTab is the socket of a page that shows a session's terminal, and that nobody types in.
+type idleTab struct {
+	conn       *websocket.Conn
+	heartbeats atomic.Int32
+	output     transcript
+	ended      atomic.Bool
+}
+
+// open sends what the page does, and returns once the screen has been painted.
+func (tab *idleTab) open(ctx context.Context, s *site, id string) (err error) {
+	offers := []string{protocol.Subprotocol, protocol.TokenSubprotocol + s.admin}
+	tab.conn, _, err = websocket.Dial(ctx, s.url+"/v1/sessions/"+id+"/socket", &websocket.DialOptions{Subprotocols: offers}) //nolint:bodyclose // Dial owns it
+	if err != nil {
+		return err
+	}
+	size := &protocol.Size{Cols: 200, Rows: 50}
+	frame := startFrame(1, protocol.ProcessRequest{ID: "main", PTY: size}, 256<<10)
+	frame.Screen, frame.Size, frame.Writer = true, size, "tab-"+id
+	if err := tab.send(ctx, frame); err != nil {
+		return err
+	}
+	return tab.readUntil(ctx, protocol.FrameScreen)
+}
+
+func (tab *idleTab) send(ctx context.Context, frame protocol.Frame) error {
+	message, isBinary, err := frame.Encode()
+	if err != nil {
+		return err
+	} else if isBinary {
+		return tab.conn.Write(ctx, websocket.MessageBinary, message)
+	}
+	return tab.conn.Write(ctx, websocket.MessageText, message)
+}
+
+func (tab *idleTab) readUntil(ctx context.Context, wanted protocol.FrameType) error {
+	for {
+		kind, message, err := tab.conn.Read(ctx)
+		if err != nil {
+			return err
+		}
+		switch frame, err := protocol.DecodeFrame(message, kind == websocket.MessageBinary); {
+		case err != nil, frame.Type == wanted:
+			return err
+		case frame.Type == protocol.FrameError:
+			return frame.Problem
+		case frame.Type == protocol.FrameHeartbeat:
+			tab.heartbeats.Add(1)
+		case frame.Type == protocol.FrameStdout:
+			_, _ = tab.output.Write(frame.Data)
+		}
+	}
+}
+
+func (s *site) openIdleTabs(b *testing.B, ids []string) []idleTab {
+	tabs := make([]idleTab, len(ids))
+	var reading sync.WaitGroup
+	b.Cleanup(reading.Wait)
+	var opening errgroup.Group
+	opening.SetLimit(16)
+	for i, id := range ids {
+		opening.Go(func() error {
+			ctx, cancel := context.WithTimeout(b.Context(), patience)
+			defer cancel()
+			if err := tabs[i].open(ctx, s, id); err != nil {
+				return fmt.Errorf("socket %d: %w", i, err)
+			}
+			reading.Go(func() {
+				_ = tabs[i].readUntil(b.Context(), protocol.FrameExit)
+				tabs[i].ended.Store(true)
+			})
+			return nil
+		})
+	}
+	must(b, opening.Wait())
+	return tabs
+}
+
+// BenchmarkParkedSockets holds a socket on each of 10,000 sleeping sessions, through one gateway with the default heartbeat.
+func BenchmarkParkedSockets(b *testing.B) {
+	const heartbeat, periods = 20 * time.Second, 2
+	stored, redis := sleepersOf(b, manySleepers), servers.Redis(b)
+	common := []string{"--data", stored.data, "--redis", redis.URL, "--listen", "127.0.0.1:0", withMetrics}
+	vmhost := start(b, append([]string{"vmhost", "--bucket", filepath.Join(stored.data, "bucket")}, common...)...)
+	vmhost.await(b, `vmhost ready`)
+	gateway := start(b, append([]string{"gateway"}, common...)...)
+	s := newSite(b, "http://"+gateway.await(b, `gateway listening.* address=(\S+)\s`), stored.data)
+
+	empty := residentMiB(b, gateway, "VmRSS")
+	tabs := s.openIdleTabs(b, stored.ids)
+	eventually(b, "every socket is parked", func() bool { return vmhost.metric(b, "berth_open_sockets") == 0 })
+	var kib, cpu []float64
+	requests := vmhost.metric(b, "berth_requests_total")
+	for range periods {
+		began, used := time.Now(), gateway.metric(b, "process_cpu_seconds_total")
+		for time.Since(began) < heartbeat {
+			time.Sleep(time.Second)
+			kib = append(kib, (residentMiB(b, gateway, "VmRSS")-empty)*1024/manySleepers)
+		}
+		cpu = append(cpu, 100*(gateway.metric(b, "process_cpu_seconds_total")-used)/time.Since(began).Seconds())
+	}
+	requests = vmhost.metric(b, "berth_requests_total") + vmhost.metric(b, "berth_open_sockets") - requests
+	if machines := vmhost.machines(); len(machines) > 0 {
+		b.Fatalf("the sockets woke the machines %v", machines)
+	}
+	for i := range tabs {
+		if beats := tabs[i].heartbeats.Load(); tabs[i].ended.Load() || beats < periods {
+			b.Fatalf("socket %d had %d heartbeats, and has ended: %t", i, beats, tabs[i].ended.Load())
+		}
+	}
+
+	typist, answer := &tabs[len(tabs)/2], "yes-42"
+	must(b, typist.send(bounded(b), inputFrame(0, "echo $KEPT-$((6*7))\n")))
+	eventually(b, "a keystroke wakes its session", func() bool { return strings.Contains(typist.output.String(), answer) })
+	gateway.kill()
+	vmhost.interrupt(b)
+
+	const name = "10,000 sockets on sleeping sessions: "
+	record(b,
+		figures.Of(name+"the gateway's memory for each", "KiB", kib).Within(24),
+		figures.Of(name+"the gateway's CPU", "% of a core", cpu).Within(2),
+		figures.Of(name+"work for the vmhost", "requests", []float64{requests}).Within(0),
+	)
+}
