@@ -59,6 +59,7 @@ type server struct {
 	queued   atomic.Int64 // requests that wait for room
 	log      *slog.Logger
 	embedded bool
+	started  time.Time
 
 	leaving  atomic.Bool     // fails /readyz
 	stopping context.Context // ends sockets
@@ -75,7 +76,7 @@ func Run(told context.Context, config Config, env Environment) error {
 	}
 	s := &server{
 		Config: config, tokenKey: env.TokenKey, verifier: verifier, log: env.Log, stopping: ctx, embedded: env.Embedded, redact: env.Redact,
-		hosts: hosts.New(env.Directory, env.ClusterKey, env.ClusterTLS, env.Log), parking: relay.NewParking(env.Directory, env.Log),
+		hosts: hosts.New(env.Directory, env.ClusterKey, env.ClusterTLS, env.Log), parking: relay.NewParking(env.Directory, env.Log), started: time.Now(),
 	}
 	defer s.hosts.Close()
 	s.quotas = &socketQuotas{directory: env.Directory, hosts: s.hosts}

@@ -55,6 +55,9 @@ func (s *server) levelOf(c echo.Context) slog.Level {
 	return slog.LevelInfo
 }
 
+// exchangeOf returns what observe measures the request with.
+func exchangeOf(c echo.Context) *telemetry.Exchange { return c.Response().Writer.(*telemetry.Exchange) }
+
 func tenantOf(c echo.Context) string {
 	tenant, _ := c.Get(tenantKey).(string)
 	return tenant

@@ -20,23 +20,30 @@ type framed struct {
 }
 
 func (s *server) socket(c echo.Context) error {
-	return s.upgrade(c, protocol.Subprotocol, func(p *peer, identity auth.Identity) dialect { return framed{p, identity} })
+	return s.upgrade(c, protocol.Subprotocol, func(p *peer, identity auth.Identity) dialect { return &framed{p, identity} })
 }
 
-func (f framed) send(frame *protocol.Frame, message []byte) error {
+func (f *framed) send(frame *protocol.Frame, message []byte) error {
 	return relay.Write(context.Background(), f.conn, frame, message)
 }
 
-func (f framed) notify(ctx context.Context, frame *protocol.Frame) {
+func (f *framed) notify(ctx context.Context, frame *protocol.Frame) {
 	_ = relay.Write(ctx, f.conn, frame, nil) // a broken connection also fails read
 }
 
-func (f framed) begin(_ *relay.Relay, hello *protocol.Frame) error {
+var heartbeatMessage, _, _ = (&protocol.Frame{Type: protocol.FrameHeartbeat}).Encode()
+
+func (f *framed) beforePing() {
+	f.wire.sendWithNext(&heartbeatMessage)
+	_ = f.conn.Write(context.Background(), websocket.MessageText, heartbeatMessage) // a broken connection also fails read
+}
+
+func (f *framed) begin(_ *relay.Relay, hello *protocol.Frame) error {
 	hello.Heartbeat, hello.ExpiresAt = f.server.Heartbeat, f.identity.ExpiresAt.UTC()
 	return f.send(hello, nil)
 }
 
-func (f framed) read(r *relay.Relay) error {
+func (f *framed) read(r *relay.Relay) error {
 	for {
 		kind, message, err := f.conn.Read(context.Background())
 		if err != nil {
@@ -62,7 +69,7 @@ func (f framed) read(r *relay.Relay) error {
 }
 
 // renew lets the socket last as long as a new token that allows just what the first did.
-func (f framed) renew(token string) *protocol.Frame {
+func (f *framed) renew(token string) *protocol.Frame {
 	next, err := f.server.verifier.Verify(f.ctx, token)
 	first := f.identity
 	sameScopes := slices.Equal(slices.Sorted(slices.Values(next.Scopes)), slices.Sorted(slices.Values(first.Scopes)))

@@ -73,6 +73,8 @@ func (p *plain) begin(r *relay.Relay, hello *protocol.Frame) error {
 
 func (p *plain) notify(context.Context, *protocol.Frame) {}
 
+func (p *plain) beforePing() {}
+
 func (p *plain) send(frame *protocol.Frame, _ []byte) error {
 	switch frame.Type {
 	case protocol.FrameAttached:

@@ -43,6 +43,11 @@ type Caller struct {
 	Trace string
 }
 
+// Log returns a log whose lines name the caller.
+func (c Caller) Log(log *slog.Logger) *slog.Logger {
+	return log.With("request", c.RequestID, "tenant", c.Principal.Tenant, "session", c.Session)
+}
+
 // Ready returns nil if some host takes new sessions.
 func (h *Hosts) Ready(ctx context.Context) error {
 	ranked, _, err := h.rank(ctx, "")

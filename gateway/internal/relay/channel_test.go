@@ -16,12 +16,12 @@ type frame = protocol.Frame
 // parked is a relay with no link, and one channel that is attached to a terminal.
 func parked(t *testing.T, opening frame) (*Relay, *channel) {
 	t.Helper()
-	r := &Relay{wanted: make(chan struct{}, 1), channels: map[uint32]*channel{}, send: func(*frame, []byte) error { return nil }}
+	r := &Relay{channels: map[uint32]*channel{}, send: func(*frame, []byte) error { return nil }}
 	opening.Channel = 1
 	handle(t, r, opening)
 	c := r.channels[1]
 	c.fromHost(attached(0))
-	if !wantsHost(r) {
+	if !r.wanted.answered() {
 		t.Fatal("opening a channel did not ask for a host")
 	}
 	return r, c
@@ -36,15 +36,6 @@ func handle(t *testing.T, r *Relay, f frame) {
 	f.Channel = 1
 	if err := r.Handle(&f); err != nil {
 		t.Fatal(err)
-	}
-}
-
-func wantsHost(r *Relay) bool {
-	select {
-	case <-r.wanted:
-		return true
-	default:
-		return false
 	}
 }
 
@@ -98,7 +89,7 @@ func TestOnlyWhatNeedsAHostUnparks(t *testing.T) {
 		{1, frame{Type: protocol.FrameSignal, Signal: "INT"}, true},
 	} {
 		r, _ := parked(t, frame{Type: protocol.FrameAttach, ID: "main", Credit: test.credit})
-		if handle(t, r, test.frame); wantsHost(r) != test.wants {
+		if handle(t, r, test.frame); r.wanted.answered() != test.wants {
 			t.Errorf("%+v with a credit of %d should unpark: %t", test.frame, test.credit, test.wants)
 		}
 	}

@@ -65,7 +65,7 @@ func (r *Relay) pass(frame *protocol.Frame, needed bool) {
 	if r.link != nil {
 		r.link.write(frame)
 	} else if needed {
-		nudge(r.wanted)
+		r.wanted.ring()
 	}
 }
 

@@ -116,10 +116,7 @@ func (r *Relay) carry(ctx context.Context, l *link) (revision int64, err error) 
 
 	r.mu.Lock()
 	r.link = l
-	select {
-	case <-r.wanted:
-	default:
-	}
+	r.wanted.clear()
 	for _, number := range slices.Sorted(maps.Keys(r.channels)) {
 		for _, frame := range r.channels[number].replay() {
 			l.write(frame)
@@ -164,7 +161,7 @@ func (r *Relay) forward(frame *protocol.Frame, message []byte) error {
 		case frame.Type == protocol.FrameError && frame.Problem != nil:
 			return frame.Problem
 		case frame.Session != nil:
-			r.shown = *frame.Session
+			r.shown = standingOf(frame.Session)
 		}
 		return r.send(frame, message)
 	}

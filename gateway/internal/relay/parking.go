@@ -14,6 +14,8 @@ import (
 
 const (
 	recheckEvery = 5 * time.Second
+	// recheckMost sessions are looked at each time, in turn, so that neither a gateway nor the directory does more for more.
+	recheckMost  = 2000
 	recheckBatch = 500
 	// doubtEvery spaces out the links that sockets make when the directory has lost track of them all.
 	doubtEvery = 5 * time.Millisecond
@@ -29,13 +31,24 @@ type Parking struct {
 	log       *slog.Logger
 
 	mu     sync.Mutex
-	parked map[string]map[chan<- struct{}]int64 // by session: whom to wake, past which revision
-	unsure map[string]bool                      // parked sessions about which the directory could not be asked
+	parked map[string]*sleeper // by session
+}
+
+// sleeper is a session that relays wait for.
+type sleeper struct {
+	waiting []waiter
+	unsure  bool // the directory could not be asked about it
+}
+
+// waiter is whom to wake, past which revision.
+type waiter struct {
+	bell     *bell
+	revision int64
 }
 
 // NewParking returns a parking place that works while Run does.
 func NewParking(d directory.Directory, log *slog.Logger) *Parking {
-	return &Parking{directory: d, log: log, parked: map[string]map[chan<- struct{}]int64{}, unsure: map[string]bool{}}
+	return &Parking{directory: d, log: log, parked: map[string]*sleeper{}}
 }
 
 // Run listens for changes, and looks for those that it missed, until ctx ends.
@@ -45,39 +58,54 @@ func (p *Parking) Run(ctx context.Context) {
 	watching.Go(func() { p.directory.Watch(ctx, p.changed) })
 	ticker := time.NewTicker(recheckEvery)
 	defer ticker.Stop()
-	for {
+	for due := []string(nil); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		p.mu.Lock()
-		sessions := slices.Collect(maps.Keys(p.parked))
-		p.mu.Unlock()
-		for batch := range slices.Chunk(sessions, recheckBatch) {
+		if len(due) == 0 {
+			due = p.sessions()
+		}
+		turn := due[:min(len(due), recheckMost)]
+		due = due[len(turn):]
+		for batch := range slices.Chunk(turn, recheckBatch) {
 			p.recheck(ctx, batch)
 		}
 	}
+}
+
+func (p *Parking) sessions() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.AppendSeq(make([]string, 0, len(p.parked)), maps.Keys(p.parked))
 }
 
 func (p *Parking) recheck(ctx context.Context, sessions []string) {
 	routes, err := p.directory.Lookup(ctx, sessions...)
 	if err != nil {
 		p.log.Debug("cannot check on sleeping sessions", "error", err)
-		p.doubt(sessions...)
+		p.doubt(p.sessions()...)
 	}
 	for i, route := range routes {
-		session := sessions[i]
-		p.mu.Lock()
-		unsure := p.unsure[session]
-		delete(p.unsure, session)
-		p.mu.Unlock()
-		if !unsure && route.Change.Revision > 0 {
+		switch parked, unsure := p.takeDoubt(sessions[i]); {
+		case !parked:
+		case !unsure && route.Change.Revision > 0:
 			p.changed(route.Change)
-		} else if sleep(ctx, doubtEvery) == nil {
-			p.changed(anyChange(session))
+		case sleep(ctx, doubtEvery) == nil:
+			p.changed(anyChange(sessions[i]))
 		}
 	}
+}
+
+func (p *Parking) takeDoubt(session string) (parked, unsure bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.parked[session]
+	if s != nil {
+		unsure, s.unsure = s.unsure, false
+	}
+	return s != nil, unsure
 }
 
 func anyChange(session string) directory.Change {
@@ -88,8 +116,8 @@ func (p *Parking) doubt(sessions ...string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, session := range sessions {
-		if p.parked[session] != nil {
-			p.unsure[session] = true
+		if s := p.parked[session]; s != nil {
+			s.unsure = true
 		}
 	}
 }
@@ -111,35 +139,30 @@ func (p *Parking) anchor(ctx context.Context, known directory.Change) {
 func (p *Parking) changed(change directory.Change) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for wake, revision := range p.parked[change.Session] {
-		if change.Revision > revision {
-			nudge(wake)
+	if s := p.parked[change.Session]; s != nil {
+		for _, w := range s.waiting {
+			if change.Revision > w.revision {
+				w.bell.ring()
+			}
 		}
 	}
 }
 
-// park nudges wake once the session's record is past revision, until leave is called.
-func (p *Parking) park(ctx context.Context, session string, revision int64, wake chan<- struct{}) (leave func()) {
+// park rings the bell once the session's record is past revision, until leave is called.
+func (p *Parking) park(ctx context.Context, session string, revision int64, b *bell) (leave func()) {
 	p.mu.Lock()
 	if p.parked[session] == nil {
-		p.parked[session] = map[chan<- struct{}]int64{}
+		p.parked[session] = &sleeper{}
 	}
-	p.parked[session][wake] = revision
+	s := p.parked[session]
+	s.waiting = append(s.waiting, waiter{b, revision})
 	p.mu.Unlock()
 	p.anchor(ctx, directory.Change{Session: session, Revision: revision})
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if delete(p.parked[session], wake); len(p.parked[session]) == 0 {
+		if s.waiting = slices.DeleteFunc(s.waiting, func(w waiter) bool { return w.bell == b }); len(s.waiting) == 0 {
 			delete(p.parked, session)
-			delete(p.unsure, session)
 		}
-	}
-}
-
-func nudge(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -16,10 +17,11 @@ import (
 type harmed struct {
 	directory.Directory
 	away, wiped atomic.Bool
+	asked       atomic.Int64 // about so many sessions
 }
 
 func (h *harmed) Lookup(ctx context.Context, sessions ...string) ([]directory.Route, error) {
-	if h.away.Load() {
+	if h.asked.Add(int64(len(sessions))); h.away.Load() {
 		return nil, errors.New("away")
 	} else if h.wiped.Load() {
 		return make([]directory.Route, len(sessions)), nil
@@ -27,20 +29,26 @@ func (h *harmed) Lookup(ctx context.Context, sessions ...string) ([]directory.Ro
 	return h.Directory.Lookup(ctx, sessions...)
 }
 
+// answered reports whether the bell has rung, and clears it.
+func (b *bell) answered() bool {
+	defer b.clear()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.rung
+}
+
 func TestAParkedRelayWakesWhenNewsMayHaveBeenLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &harmed{Directory: directory.NewMemory()}
 		defer d.Close()
-		p, wake := NewParking(d, slog.New(slog.DiscardHandler)), make(chan struct{}, 1)
+		p, wake := NewParking(d, slog.New(slog.DiscardHandler)), new(bell)
 		go p.Run(t.Context())
 		defer p.park(t.Context(), "s", 7, wake)()
 		want := func(when string, woken bool) {
 			t.Helper()
 			time.Sleep(2*recheckEvery + time.Second)
-			if got := len(wake) > 0; got != woken {
+			if got := wake.answered(); got != woken {
 				t.Fatalf("%s, woken is %t", when, got)
-			} else if got {
-				<-wake
 			}
 		}
 		want("though the directory had never heard of the session", false)
@@ -51,5 +59,33 @@ func TestAParkedRelayWakesWhenNewsMayHaveBeenLost(t *testing.T) {
 		want("later", false)
 		d.wiped.Store(true)
 		want("after a wipe", true)
+	})
+}
+
+func TestManySleepersAreCheckedInTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := &harmed{Directory: directory.NewMemory()}
+		defer d.Close()
+		p, bells := NewParking(d, slog.New(slog.DiscardHandler)), make([]bell, recheckMost+1)
+		for i := range bells {
+			p.park(t.Context(), strconv.Itoa(i), 1, &bells[i])
+			if err := d.Publish(t.Context(), directory.Change{Session: strconv.Itoa(i), Revision: 2}); err != nil { // nobody listens yet
+				t.Fatal(err)
+			}
+		}
+		d.asked.Store(0)
+		go p.Run(t.Context())
+		for _, want := range []int{recheckMost, 1} {
+			time.Sleep(recheckEvery + time.Second)
+			woken := 0
+			for i := range bells {
+				if bells[i].answered() {
+					woken++
+				}
+			}
+			if asked := int(d.asked.Swap(0)); woken != want || asked != want {
+				t.Fatalf("asked about %d and woke %d, want %d", asked, woken, want)
+			}
+		}
 	})
 }

@@ -33,13 +33,15 @@ type Relay struct {
 	caller     hosts.Caller
 	send       Sender
 	log        *slog.Logger
-	wanted     chan struct{} // the client has said something that needs a host
 	generation int
 	readOnly   bool
 
-	// Owned by Run.
+	wanted  bell // the client has said something that needs a host, or the record has changed
+	running sync.WaitGroup
+
+	// Owned by run.
 	first *link
-	shown protocol.Session
+	shown standing
 
 	mu          sync.Mutex
 	link        *link // nil while parked or between hosts
@@ -47,51 +49,76 @@ type Relay struct {
 	lastChannel uint32
 }
 
-// Open links to the session's host, and returns the hello to give the client. Run must follow.
+// standing is as much of a session as a client is told of when it changes.
+type standing struct {
+	state  protocol.State
+	reason protocol.Reason
+}
+
+func standingOf(s *protocol.Session) standing { return standing{s.State, s.Reason} }
+
+// Open links to the session's host, and returns the hello to give the client. Start must follow.
 func Open(ctx context.Context, h *hosts.Hosts, p *Parking, c hosts.Caller, send Sender, log *slog.Logger) (*Relay, *protocol.Frame, error) {
-	r := &Relay{hosts: h, parking: p, caller: c, send: send, log: log, wanted: make(chan struct{}, 1), channels: map[uint32]*channel{}}
+	r := &Relay{hosts: h, parking: p, caller: c, send: send, log: log, channels: map[uint32]*channel{}}
 	first, hello, err := r.dial(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	r.first, r.shown, r.generation, r.readOnly = first, *hello.Session, hello.Session.Generation, hello.ReadOnly
+	r.first, r.shown, r.generation, r.readOnly = first, standingOf(hello.Session), hello.Session.Generation, hello.ReadOnly
 	return r, hello, nil
 }
 
-// Run carries the session's frames to the client, and returns why it can no longer.
-func (r *Relay) Run(ctx context.Context) error {
-	l := r.first
+// Start carries the session's frames to the client, and calls end with why it can no longer.
+// While the session sleeps, that takes no goroutine. Wait must follow.
+func (r *Relay) Start(ctx context.Context, end func(error)) {
+	first := r.first
 	r.first = nil
-	for {
-		revision, err := r.carry(ctx, l)
-		switch {
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case err == nil:
-			err = r.park(ctx, revision)
-		case errors.Is(err, errLinkLost):
-			r.log.Debug("linking again", "error", err)
-			err = r.reportLostSignals()
-			if time.Since(l.opened) < relinkDelay {
-				err = errors.Join(err, sleep(ctx, relinkDelay))
-			}
-		}
-		if err == nil {
-			l, err = r.relink(ctx)
-		}
-		if err != nil {
-			return err
-		}
-	}
+	r.running.Add(1)
+	go r.run(ctx, first, end)
 }
 
-func (r *Relay) park(ctx context.Context, revision int64) error {
-	defer r.parking.park(ctx, r.caller.Session, revision, r.wanted)()
-	select {
-	case <-r.wanted:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
+// Wait returns when the relay has stopped. The context of Start must have ended.
+func (r *Relay) Wait() {
+	r.wanted.ring()
+	r.running.Wait()
+}
+
+// run goes on from a link, or from none, until the relay ends or is parked.
+func (r *Relay) run(ctx context.Context, l *link, end func(error)) {
+	revision, err := r.carryToRest(ctx, l)
+	if err != nil {
+		end(err)
+		r.running.Done()
+		return
+	}
+	leave := r.parking.park(ctx, r.caller.Session, revision, &r.wanted)
+	r.wanted.await(func() {
+		leave()
+		r.run(ctx, nil, end)
+	})
+}
+
+func (r *Relay) carryToRest(ctx context.Context, l *link) (revision int64, err error) {
+	for ; ; l = nil {
+		if l == nil {
+			if l, err = r.relink(ctx); err != nil {
+				return 0, err
+			}
+		}
+		switch revision, err = r.carry(ctx, l); {
+		case ctx.Err() != nil:
+			return 0, context.Cause(ctx)
+		case !errors.Is(err, errLinkLost):
+			return revision, err
+		}
+		r.caller.Log(r.log).Debug("linking again", "error", err)
+		err = r.reportLostSignals()
+		if time.Since(l.opened) < relinkDelay {
+			err = errors.Join(err, sleep(ctx, relinkDelay))
+		}
+		if err != nil {
+			return 0, err
+		}
 	}
 }
 
@@ -99,7 +126,7 @@ func (r *Relay) park(ctx context.Context, revision int64) error {
 const relinkDelay = 50 * time.Millisecond
 
 func (r *Relay) relink(ctx context.Context) (*link, error) {
-	for began := time.Now(); ; {
+	for began := time.Now(); ctx.Err() == nil; {
 		l, hello, err := r.dial(ctx)
 		if err == nil {
 			if err = r.greeted(*hello.Session); err != nil {
@@ -114,6 +141,7 @@ func (r *Relay) relink(ctx context.Context) (*link, error) {
 			return nil, err
 		}
 	}
+	return nil, context.Cause(ctx)
 }
 
 // greeted tells the client what became of the session while there was no link.
@@ -121,10 +149,10 @@ func (r *Relay) greeted(session protocol.Session) error {
 	if session.Generation != r.generation {
 		return cluster.WentBack(session)
 	}
-	if session.State == r.shown.State && session.Reason == r.shown.Reason {
+	if standingOf(&session) == r.shown {
 		return nil
 	}
-	r.shown = session
+	r.shown = standingOf(&session)
 	return r.send(&protocol.Frame{Type: protocol.FrameSession, Session: &session}, nil)
 }
 

@@ -104,5 +104,11 @@ func (x *Exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return conn, buffered, err
 }
 
+// KeepSocket has a hijacked connection counted past Done, until closed is called.
+func (x *Exchange) KeepSocket() (closed func()) {
+	x.hijacked = false
+	return x.sockets.Dec
+}
+
 // Unwrap lets an [http.ResponseController] reach the connection.
 func (x *Exchange) Unwrap() http.ResponseWriter { return x.ResponseWriter }
