@@ -18,6 +18,8 @@ const (
 	// rosterLife is how long a gateway goes by the hosts that it last knew. After that their addresses may be others'.
 	rosterLife = 10 * time.Minute
 	maxServed  = 1 << 16
+	// manyHosts is from how many on a request goes by the last listing, rather than fetch them all again.
+	manyHosts = 16
 )
 
 // roster is what a gateway routes by while the directory is away.
@@ -71,8 +73,9 @@ func (h *Hosts) rank(ctx context.Context, session string) (ranked []directory.Ho
 	r := &h.roster
 	r.mu.Lock()
 	err = r.away // so that no request waits for a directory that is silent
+	recent := len(r.hosts) >= manyHosts && time.Since(r.at) < 2*rosterEvery
 	r.mu.Unlock()
-	if err == nil {
+	if err == nil && !recent {
 		_, err = h.List(ctx)
 	}
 	r.mu.Lock()

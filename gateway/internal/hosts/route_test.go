@@ -17,11 +17,12 @@ import (
 // fickle is a directory that can be away.
 type fickle struct {
 	directory.Directory
-	away atomic.Bool
+	away     atomic.Bool
+	listings atomic.Int32
 }
 
 func (f *fickle) Hosts(ctx context.Context) ([]directory.Host, error) {
-	if f.away.Load() {
+	if f.listings.Add(1); f.away.Load() {
 		return nil, errors.New("away")
 	}
 	return f.Directory.Hosts(ctx)
@@ -83,6 +84,22 @@ func TestTheLastKnownHostsServeForAWhile(t *testing.T) {
 		d.away.Store(false)
 		if _, err := ask(t, h, "s", "A", blind); err != nil {
 			t.Errorf("with the directory back, got %v", err)
+		}
+	})
+}
+
+func TestManyHostsAreNotListedForEachRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, d := listed(t, "abcdefghijklmnop")
+		d.listings.Store(0)
+		if _, err := ask(t, h, "s", "p", cluster.ErrMoved); err != nil || d.listings.Load() != 0 {
+			t.Errorf("got %v, after %d listings", err, d.listings.Load())
+		}
+		if err := d.Announce(t.Context(), directory.Host{ID: "q"}, time.Hour); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := ask(t, h, "s", "q", cluster.ErrMoved); err != nil {
+			t.Errorf("for a session on a new host, got %v", err)
 		}
 	})
 }
