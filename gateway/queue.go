@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"math/rand/v2"
 	"net/http"
 	"time"
@@ -33,9 +32,7 @@ func queueTime(c echo.Context, body []byte) (time.Duration, error) {
 	return asked.Queue.Std(), nil
 }
 
-func lacksRoom(err error) bool {
-	return errors.Is(err, protocol.ErrNoCapacity) || err != nil && protocol.AsProblem(err).Status == http.StatusTooManyRequests
-}
+func lacksRoom(err error) bool { return err != nil && protocol.AsProblem(err).LacksRoom() }
 
 // queue offers a request to the hosts until there is room for it, or it has waited as long as it asked. Waiters are served in no order.
 func (s *server) queue(ctx context.Context, request hosts.Request, patience time.Duration) (*http.Response, error) {

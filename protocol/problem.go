@@ -195,6 +195,11 @@ func (p *Problem) Error() string { return p.Detail + " (" + string(p.Code) + ")"
 // Unwrap returns the problem's [Code].
 func (p *Problem) Unwrap() error { return p.Code }
 
+// LacksRoom reports whether the refusal is one that a request can queue to get past.
+func (p *Problem) LacksRoom() bool {
+	return p.Code == ErrNoCapacity || p.Status == http.StatusTooManyRequests
+}
+
 // AsProblem returns a copy of the problem inside err. Any other error becomes
 // [ErrInternal] and loses its text, which was not written for callers.
 func AsProblem(err error) *Problem {

@@ -100,7 +100,7 @@ func (c *Client) exchange(ctx context.Context, r request, receive func(*http.Res
 		if resp.StatusCode/100 != 2 {
 			defer resp.Body.Close()
 			problem := readProblem(resp)
-			if r.queued && (problem.Code == protocol.ErrNoCapacity || problem.Status == http.StatusTooManyRequests) {
+			if r.queued && problem.LacksRoom() {
 				return finalError{problem}
 			}
 			return problem
