@@ -29,6 +29,8 @@ const (
 type folder struct {
 	root string
 	turn chan struct{} // full while a goroutine holds or awaits the lock file
+
+	indexes indexes
 }
 
 func openFolder(ctx context.Context, root string) (*folder, error) {
@@ -36,7 +38,7 @@ func openFolder(ctx context.Context, root string) (*folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &folder{root: root, turn: make(chan struct{}, 1)}
+	f := &folder{root: root, turn: make(chan struct{}, 1), indexes: indexes{byFolder: map[string]*index{}}}
 	if err := makeDurableFolder(f.path(draftsFolder)); err != nil {
 		return nil, err
 	}
@@ -109,7 +111,7 @@ func (f *folder) write(ctx context.Context, key string, data []byte, allowed fun
 			if err := os.MkdirAll(f.path(path.Dir(key)), 0o700); err != nil {
 				return err
 			}
-			return os.Rename(draft.Name(), f.path(key))
+			return f.indexes.follow(f.path(path.Dir(key)), key, true, func() error { return os.Rename(draft.Name(), f.path(key)) })
 		})
 	}
 	if err != nil {
@@ -121,7 +123,8 @@ func (f *folder) write(ctx context.Context, key string, data []byte, allowed fun
 
 func (f *folder) Delete(ctx context.Context, key string) error {
 	err := f.locked(ctx, func() error {
-		if err := syscall.Unlink(f.path(key)); err != nil && !absent(err) && !errors.Is(err, syscall.EISDIR) {
+		err := f.indexes.follow(f.path(path.Dir(key)), key, false, func() error { return syscall.Unlink(f.path(key)) })
+		if err != nil && !absent(err) && !errors.Is(err, syscall.EISDIR) {
 			return err
 		}
 		for dir := path.Dir(key); dir != "."; dir = path.Dir(dir) {
@@ -141,7 +144,14 @@ func (f *folder) List(ctx context.Context, prefix, after string, limit int) ([]s
 	var keys []string
 	var walk func(dir string) error
 	walk = func(dir string) error {
+		if page, found := f.indexes.page(f.path(dir), after, limit-len(keys)); found {
+			keys = append(keys, page...)
+			return ctx.Err()
+		}
 		names, err := f.children(dir)
+		if worthIndexing(names) {
+			f.index(ctx, dir)
+		}
 		for _, name := range names {
 			if err != nil || len(keys) == limit {
 				break
@@ -161,6 +171,15 @@ func (f *folder) List(ctx context.Context, prefix, after string, limit int) ([]s
 		return nil, err
 	}
 	return keys, nil
+}
+
+// index makes an index of dir, unless writers keep the lock for too long.
+func (f *folder) index(ctx context.Context, dir string) {
+	ctx, cancel := context.WithTimeout(ctx, indexPatience)
+	defer cancel()
+	_ = f.locked(ctx, func() error { // or the next listing tries again
+		return f.indexes.add(f.path(dir), func() ([]string, error) { return f.children(dir) })
+	})
 }
 
 // children returns, in byte order, the keys in dir and its folders, which end in '/'.

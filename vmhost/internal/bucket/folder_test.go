@@ -129,3 +129,39 @@ func TestVanishedFolderIsNotAnEmptyOne(t *testing.T) {
 	must(t, os.Rename(root+".away", root))
 	wantObject(t, b, "a/b", []byte("kept"))
 }
+
+func TestIndexOfALargeFolderFollowsEveryWriter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, err := openFolder(t.Context(), t.TempDir())
+		must(t, err)
+		must(t, os.Mkdir(f.path("a"), 0o700))
+		for i := range indexFrom + 9 {
+			must(t, os.WriteFile(f.path(fmt.Sprintf("a/k%04d", i)), nil, 0o600))
+		}
+		wantIndexed := func(want bool) {
+			t.Helper()
+			if _, got := f.indexes.page(f.path("a"), "", 1); got != want {
+				t.Fatalf("the folder has an index: %t", got)
+			}
+		}
+		wantList(t, f, "a/", "", 2, "a/k0000", "a/k0001")
+		must(t, errors.Join(f.Put(t.Context(), "a/b", nil), f.Put(t.Context(), "a/b", nil), f.Delete(t.Context(), "a/k0000"), f.Delete(t.Context(), "a/c")))
+		wantIndexed(true)
+		wantList(t, f, "a/", "", 3, "a/b", "a/k0001", "a/k0002")
+		wantList(t, f, "a/", "a/b", 1, "a/k0001")
+		wantList(t, f, "a/", "a/k0263", 5, "a/k0264")
+
+		other := open(t, f.root)
+		must(t, errors.Join(other.Put(t.Context(), "a/c", nil), f.Put(t.Context(), "a/d", nil)))
+		wantList(t, f, "a/", "", 3, "a/b", "a/c", "a/d")
+		wantList(t, other, "a/", "", 1, "a/b")
+		must(t, other.Delete(t.Context(), "a/b"))
+		wantList(t, f, "a/", "", 1, "a/c")
+		wantIndexed(true)
+		must(t, os.Remove(f.path("a/c")))
+		wantList(t, f, "a/", "", 1, "a/d")
+		must(t, f.Put(t.Context(), "a/b/deeper", nil))
+		wantList(t, f, "a/", "", 2, "a/b/deeper", "a/d")
+		wantIndexed(false)
+	})
+}
