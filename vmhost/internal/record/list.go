@@ -127,6 +127,7 @@ func (s Store) listed(ctx context.Context, keys []string) ([]Record, error) {
 			case r.entry() == path.Base(key) && r.State != protocol.StateTerminated:
 				records[i] = r
 			}
+			records[i].Cursor = path.Base(key)
 			return nil
 		})
 	}

@@ -93,6 +93,8 @@ type Record struct {
 	Purged bool `json:"purged,omitempty"`
 
 	tag bucket.ETag // of the object that this was read from or written to
+	// Cursor is where a list goes on after this record, if it came from one.
+	Cursor string `json:"-"`
 }
 
 // Seen is what the host that ran the machine had observed when it wrote the record.

@@ -12,8 +12,12 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/record"
 )
 
-// maxScanned bounds the records that one page reads to find those that match.
-const maxScanned = 1000
+const (
+	// maxScanned bounds the records that one page reads to find those that match.
+	maxScanned = 1000
+	// leastFiltered is how many are read at a time once some have not matched, however few are still wanted.
+	leastFiltered = 100
+)
 
 // Query selects one page of sessions.
 type Query struct {
@@ -41,12 +45,18 @@ func (h *Host) List(ctx context.Context, p cluster.Principal, q Query) (protocol
 	list := protocol.SessionList{Sessions: []protocol.Session{}, NextCursor: q.Cursor}
 	for scanned := 0; scanned < maxScanned && len(list.Sessions) < q.Limit; {
 		want := q.Limit - len(list.Sessions)
+		if scanned > 0 {
+			want = max(want, leastFiltered)
+		}
 		records, next, err := h.Records.Page(ctx, p.Tenant, subject, list.NextCursor, want)
 		if err != nil {
 			return list, err
 		}
-		for _, view := range h.views(ctx, p, records) {
-			if q.matches(view) {
+		for i, view := range h.views(ctx, p, records) {
+			if len(list.Sessions) == q.Limit {
+				next = records[i-1].Cursor
+				break
+			} else if q.matches(view) {
 				list.Sessions = append(list.Sessions, view)
 			}
 		}
