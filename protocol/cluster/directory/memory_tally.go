@@ -2,24 +2,32 @@ package directory
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"time"
 )
 
-// members is a tally: the deadline of each member, and the last of those.
+// members is a tally: the deadline of each member. None is before first, or after last.
 type members struct {
-	deadlines map[string]time.Time
-	last      time.Time
+	deadlines   map[string]time.Time
+	first, last time.Time
 }
 
-func (m *memory) tally(key string) members {
+// tally looks through the members only when one may have run out.
+func (m *memory) tally(key string) *members {
 	found, ok := m.tallies.get(key)
 	if !ok {
-		return members{deadlines: map[string]time.Time{}}
+		return &members{deadlines: map[string]time.Time{}}
 	}
-	now := time.Now()
-	maps.DeleteFunc(found.deadlines, func(_ string, deadline time.Time) bool { return !now.Before(deadline) })
+	if now := time.Now(); !now.Before(found.first) {
+		found.first = found.last
+		for name, deadline := range found.deadlines {
+			if !now.Before(deadline) {
+				delete(found.deadlines, name)
+			} else if deadline.Before(found.first) {
+				found.first = deadline
+			}
+		}
+	}
 	return found
 }
 
@@ -29,7 +37,7 @@ func (m *memory) Take(ctx context.Context, tenant string, tallies []Tally, ttl t
 		return full, err
 	}
 	err = m.locked(ctx, func() {
-		found := make([]members, len(keys))
+		found := make([]*members, len(keys))
 		for i, key := range keys {
 			found[i] = m.tally(key)
 			added := len(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !found[i].deadlines[name].IsZero() }))
@@ -43,8 +51,12 @@ func (m *memory) Take(ctx context.Context, tenant string, tallies []Tally, ttl t
 			for _, name := range names {
 				found[i].deadlines[name] = deadline
 			}
+			if deadline.Before(found[i].first) {
+				found[i].first = deadline
+			}
 			if deadline.After(found[i].last) {
-				m.tallies.set(key, members{found[i].deadlines, deadline}, ttl)
+				found[i].last = deadline
+				m.tallies.set(key, found[i], ttl)
 			}
 		}
 	})

@@ -212,6 +212,7 @@ func (s *Session) enter(d draft, fresh *record.Record, prepare func() error) err
 	} else if err != nil {
 		return fmt.Errorf("create session %s: %w", s.id, err)
 	}
+	h.count(s.tenant, written.Subject, s.id)
 	s.adopt(written)
 	s.publish()
 	s.note(s.asker, protocol.AuditEvent{

@@ -17,6 +17,9 @@ import (
 // the bucket's lists every so often. What is counted lasts for two of those, and so errors pass.
 const recountEvery = 30 * time.Minute
 
+// The members of a tally's mark. It is whole until the first that was counted may run out, and fresh until a recount is due.
+const markWhole, markFresh = "whole", "fresh"
+
 func (h *Host) storedTallies(tenant, subject string) []directory.Tally {
 	q := h.PolicyOf(tenant).Quotas
 	return directory.Tallies("stored", subject, q.Tenant.Stored, q.User.Stored)
@@ -45,12 +48,24 @@ func (h *Host) admit(tenant, subject string, ids ...string) error {
 }
 
 // dismiss undoes admit for a session that a call failed to make, unless its record was written after all.
+// A call with the same idempotency key may be writing it: either this sees that, or that call counts it again.
 func (h *Host) dismiss(tenant, subject, id string) {
-	if unlimited(h.storedTallies(tenant, subject)) {
+	stored := func() bool {
+		r, err := h.Records.Get(h.ctx, tenant, id)
+		return err == nil && r.State != protocol.StateTerminated
+	}
+	if unlimited(h.storedTallies(tenant, subject)) || stored() {
 		return
 	}
-	if r, err := h.Records.Get(h.ctx, tenant, id); err != nil || r.State == protocol.StateTerminated {
-		h.uncount(tenant, subject, id)
+	if h.uncount(tenant, subject, id); stored() {
+		h.count(tenant, subject, id)
+	}
+}
+
+// count makes sure that a session whose record has been written is among the stored ones.
+func (h *Host) count(tenant, subject, id string) {
+	if !unlimited(h.storedTallies(tenant, subject)) {
+		_, _ = h.Directory.Take(h.ctx, tenant, directory.Tallies("stored", subject, 0, 0), 2*recountEvery, id) // or the next recount does
 	}
 }
 
@@ -69,36 +84,54 @@ func (h *Host) take(tenant string, tallies []directory.Tally, ttl time.Duration,
 	return nil
 }
 
-// recount fills a tally from a list, unless that has been done lately under the settings that are in force.
+// recount fills a tally from a list, unless that has been done lately under the settings
+// that are in force. It waits for that only if the tally cannot be relied on meanwhile.
 func (h *Host) recount(tenant, subject string, tally directory.Tally) error {
 	if tally.Limit == 0 {
 		return nil
 	}
-	_, err, _ := h.recounts.Do(tenant+"/"+tally.Name, func() (any, error) { return nil, h.fill(tenant, subject, tally) })
-	return err
+	mark := h.markOf(tenant, tally)
+	fill := func() error {
+		_, err, _ := h.recounts.Do(tenant+"/"+mark, func() (any, error) { return nil, h.fill(tenant, subject, tally.Name, mark) })
+		return err
+	}
+	switch marks, err := h.Directory.Count(h.ctx, tenant, mark); {
+	case err != nil:
+		return directoryDown(err)
+	case marks == 0:
+		return fill()
+	case marks == 1:
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if !h.draining() {
+			h.running.Go(func() { _ = fill() }) // or the next create tries again
+		}
+	}
+	return nil
 }
 
-func (h *Host) fill(tenant, subject string, tally directory.Tally) error {
-	mark := directory.Tally{Name: fmt.Sprintf("counted:%s:%d", tally.Name, h.Tenants.Known(tenant).UpdatedAt.UnixMilli())}
-	if done, err := h.Directory.Count(h.ctx, tenant, mark.Name); err != nil {
-		return directoryDown(err)
-	} else if done > 0 {
+func (h *Host) markOf(tenant string, tally directory.Tally) string {
+	return fmt.Sprintf("recounted:%s:%d", tally.Name, h.Tenants.Known(tenant).UpdatedAt.UnixMilli())
+}
+
+func (h *Host) fill(tenant, subject, tally, mark string) error {
+	keep := func(name string, ttl time.Duration, members ...string) error {
+		if _, err := h.Directory.Take(h.ctx, tenant, []directory.Tally{{Name: name}}, ttl, members...); err != nil {
+			return directoryDown(err)
+		}
 		return nil
 	}
-	for cursor := ""; ; {
+	began := time.Now()
+	for cursor, more := "", true; more; more = cursor != "" {
 		ids, next, err := h.storedIDs(tenant, subject, cursor)
-		if err != nil {
+		if err == nil {
+			err = keep(tally, 2*recountEvery, ids...)
+		}
+		if cursor = next; err != nil {
 			return err
 		}
-		if _, err = h.Directory.Take(h.ctx, tenant, []directory.Tally{{Name: tally.Name}}, 2*recountEvery, ids...); err == nil && next == "" {
-			_, err = h.Directory.Take(h.ctx, tenant, []directory.Tally{mark}, recountEvery, "done")
-		}
-		if err != nil {
-			return directoryDown(err)
-		} else if cursor = next; cursor == "" {
-			return nil
-		}
 	}
+	return cmp.Or(keep(mark, 2*recountEvery-time.Since(began)-time.Minute, markWhole), keep(mark, recountEvery, markFresh))
 }
 
 // storedIDs returns a page of a list. A create that was cut short leaves an entry that nobody can

@@ -3,11 +3,15 @@
 package session
 
 import (
+	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 )
 
@@ -56,4 +60,44 @@ func TestDeleteWhileAQuotaIsLiftedMakesRoom(t *testing.T) {
 	noFailure(t, s.Delete(t.Context()))
 	limit(1)
 	wantRoomToStore(t, h, true)
+}
+
+// gatedBucket lists sessions only when it is let.
+type gatedBucket struct {
+	bucket.Bucket
+	let chan struct{}
+}
+
+func (b gatedBucket) List(ctx context.Context, prefix, after string, limit int) ([]string, error) {
+	if strings.HasPrefix(prefix, "lists/") {
+		<-b.let
+	}
+	return b.Bucket.List(ctx, prefix, after, limit)
+}
+
+func TestCreateDoesNotWaitForARecountThatIsOnlyDue(t *testing.T) {
+	h := newStandInHost(t)
+	h.Policy.Quotas.Tenant.Stored = 1
+	noFailure(t, h.admit("tenant", "owner", "first"))
+	mark := directory.Tally{Name: h.markOf("tenant", h.storedTallies("tenant", "owner")[0])}
+	noFailure(t, h.Directory.Give(t.Context(), "tenant", []directory.Tally{mark}, markFresh))
+	b := gatedBucket{h.Records.Bucket, make(chan struct{})}
+	h.Records.Bucket = b
+	defer close(b.let)
+	wantRoomToStore(t, h, false)
+	b.let <- struct{}{} // the recount has begun all the same
+}
+
+func TestCreateStaysCountedThoughItsTwinFailed(t *testing.T) {
+	h := newStandInHost(t)
+	h.Policy.Quotas.Tenant.Stored = 1
+	s, err := h.acquire(sessionKey{"tenant", record.NewID("tenant", "owner", "key")})
+	noFailure(t, err)
+	defer s.Close()
+	noFailure(t, h.admit("tenant", "owner", s.id))
+	h.dismiss("tenant", "owner", s.id)
+	noFailure(t, s.do(t.Context(), func() error {
+		return s.createFork(draft{record: record.Record{Subject: "owner", CreatedAt: time.Now()}}, true)
+	}))
+	wantRoomToStore(t, h, false)
 }
