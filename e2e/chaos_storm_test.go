@@ -44,8 +44,8 @@ func (c *chaosCluster) storm(t *testing.T, seed uint64, sessions int, plan []cha
 		land = s.killInMidPause()
 	}
 	s.each((*chaosWorker).rest)
-	land()
 	s.sweep(nil)
+	land()
 	s.each((*chaosWorker).inspect)
 	c.history.note(chaos.Event{Kind: chaos.Counted, Count: int64(len(c.vmms()))})
 	s.each(func(w *chaosWorker, ctx context.Context) {

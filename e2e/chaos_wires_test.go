@@ -77,7 +77,8 @@ type chaosBucket struct {
 	fault   atomic.Pointer[interceptor]
 	harmed  atomic.Int64 // requests
 	late    atomic.Pointer[chaosLateWrite]
-	// unfenced takes the condition off every write of a record.
+	// unfenced takes the condition off the late write. Off every write, it would leave to chance
+	// which of the hosts that race for a dead one's session goes on to overwrite the harm.
 	unfenced atomic.Bool
 }
 
@@ -128,12 +129,11 @@ func (b *chaosBucket) writeRecord(w http.ResponseWriter, r *http.Request, server
 			return
 		}
 		defer close(late.landed)
-		<-late.release
-	}
-	if b.unfenced.Load() {
-		r.Header.Del("If-Match")
-		secret, _ := b.url.User.Password()
-		r = signer.SignV4(*r, b.url.User.Username(), secret, "", b.url.Query().Get("region")) // the old signature covered it
+		if <-late.release; b.unfenced.Load() {
+			r.Header.Del("If-Match")
+			secret, _ := b.url.User.Password()
+			r = signer.SignV4(*r, b.url.User.Username(), secret, "", b.url.Query().Get("region")) // the old signature covered it
+		}
 	}
 	answer := httptest.NewRecorder()
 	if server.ServeHTTP(answer, r); answer.Code == http.StatusOK {
