@@ -16,4 +16,6 @@ formatters:
   enable:
     - gofmt
 run:
+  build-tags:
+    - bench
   allow-parallel-runners: true

@@ -78,7 +78,10 @@ test-driver: ready ## Give QEMU the driver exam, building the default image if n
 test-e2e: ready ## Test bin/berth end to end, in WORKERS processes
 	@$(TIMED) ($(E2E) -timeout 0 -workers $(WORKERS))
 
+# The tag bench gives sessions no isolation, so what has it stays in a folder of its own.
 bench: ready ## Run the benchmarks, which check their own results
+	@deploy/setup.sh bench
+	$(ROOMY) go build -buildvcs=false -tags bench -o bin/bench/ ./gateway/cmd/berth ./vmhost/cmd/bench-agent
 	$(E2E) -run '^$$' -bench . -benchtime 1x -timeout 40m
 
 chaos: ready ## Run the chaos tests at their full size

@@ -4,7 +4,7 @@
 # when nothing is missing.
 set -euo pipefail
 
-readonly node_major=18 seaweedfs_version=4.18 linter_version=2.12.2
+readonly node_major=18 seaweedfs_version=4.18 linter_version=2.12.2 ttyd_version=1.7.7
 
 cd "$(dirname "$0")/.."
 readonly tools=$PWD/.tools
@@ -139,7 +139,12 @@ install_seaweedfs() {
 		do_without SeaweedFS "Put micromamba, mamba or conda on PATH, or weed $seaweedfs_version or later."
 }
 
-[[ $# == 1 && $1 =~ ^(build|run|lint|test|dist)$ ]] || die "usage: deploy/setup.sh build|run|lint|test|dist"
+install_ttyd() {
+	have ttyd || from_conda_forge ttyd "$ttyd_version" ttyd ||
+		do_without ttyd "Put micromamba, mamba or conda on PATH, or ttyd $ttyd_version or later."
+}
+
+[[ $# == 1 && $1 =~ ^(build|run|lint|test|bench|dist)$ ]] || die "usage: deploy/setup.sh build|run|lint|test|bench|dist"
 check_go
 want_node
 case $1 in
@@ -149,6 +154,9 @@ build)
 run)
 	want_machines
 	install_packages
+	;;
+bench)
+	install_ttyd
 	;;
 lint | dist)
 	want_python

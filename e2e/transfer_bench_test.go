@@ -5,13 +5,15 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"testing"
-	"time"
 
+	"github.com/berth-sh/berth/e2e/figures"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -42,26 +44,27 @@ func BenchmarkLargeFile(b *testing.B) {
 		must(b, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", d.cmd.Process.Pid), []byte(resetHighWaterMark), 0))
 		before[name] = residentMiB(b, d, "VmRSS")
 	}
-	var up, down time.Duration
-	for b.Loop() {
-		sent, received, began := sha256.New(), sha256.New(), time.Now()
+	sent, received := sha256.New(), sha256.New()
+	up := rate(size, func() {
 		content := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent)
 		must(b, failure(s.client.WriteFile(b.Context(), box.id, "large", content)))
-		up, began = up+time.Since(began), time.Now()
+	})
+	down := rate(size, func() {
 		file, err := s.client.ReadFile(b.Context(), box.id, "large")
 		must(b, err)
 		must(b, failure(io.Copy(received, file)))
 		must(b, file.Close())
-		if down += time.Since(began); !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
-			b.Fatal("the file came back different")
-		}
+	})
+	if !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
+		b.Fatal("the file came back different")
 	}
-	b.ReportMetric(float64(b.N*size>>20)/up.Seconds(), "up-MiB/s")
-	b.ReportMetric(float64(b.N*size>>20)/down.Seconds(), "down-MiB/s")
-	for name, d := range daemons {
-		growth := residentMiB(b, d, "VmHWM") - before[name]
-		if b.ReportMetric(growth, name+"-growth-MiB"); growth >= mostGrowthMiB {
+	measured := []figures.Figure{figures.Of("Upload of 1 GiB", "MiB/s", up), figures.Of("Download of 1 GiB", "MiB/s", down)}
+	for _, name := range slices.Sorted(maps.Keys(daemons)) {
+		growth := residentMiB(b, daemons[name], "VmHWM") - before[name]
+		if growth >= mostGrowthMiB {
 			b.Errorf("the %s grew by %.0f MiB", name, growth)
 		}
+		measured = append(measured, figures.Of("Growth of the "+name+" over 1 GiB each way", "MiB", []float64{growth}).Within(mostGrowthMiB))
 	}
+	record(b, measured...)
 }

@@ -9,9 +9,13 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/berth-sh/berth/vmhost/internal/machine"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
+
+// forSessions is replaced only in a build for benchmarks.
+var forSessions = func(driver machine.Driver) machine.Driver { return driver }
 
 // prepare chooses the driver, clears what an earlier run left, and gets the default base onto this host,
 // where it stays until release is called.
@@ -29,6 +33,7 @@ func prepare(ctx context.Context, config Config, home *home, library *template.L
 	if options.Driver, _, err = chooser.choose(ctx); err != nil {
 		return origin, nil, err
 	}
+	options.Driver = forSessions(options.Driver)
 	for _, entry := range leftovers {
 		dir := filepath.Join(home.machines, entry.Name())
 		log.Info("clearing what an earlier run left", "folder", dir)

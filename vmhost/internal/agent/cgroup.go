@@ -19,13 +19,13 @@ import (
 type cgroup string
 
 const (
-	cgroupRoot = "/sys/fs/cgroup"
-	// workload holds a group for each process tree. The agent stays outside it,
-	// so it keeps memory, pids and a share of CPU whatever they do.
-	workload cgroup = cgroupRoot + "/berth"
-
+	cgroupRoot   = "/sys/fs/cgroup"
 	agentReserve = 24 << 20
 )
+
+// workload holds a group for each process tree. The agent stays outside it,
+// so it keeps memory, pids and a share of CPU whatever they do.
+var workload cgroup = cgroupRoot + "/berth"
 
 func cgroupOf(key guest.Key) cgroup {
 	return workload + cgroup("/"+strconv.FormatUint(uint64(key), 10))

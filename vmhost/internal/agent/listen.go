@@ -25,12 +25,7 @@ func listen(handle handler) error {
 	if findAttribute("/sys/bus/virtio/devices/*/device", vsockDevice) != "" {
 		return listenVsock(handle)
 	}
-	path, err := await("the serial port", func() string {
-		if name := findAttribute("/sys/class/virtio-ports/*/name", machine.SerialPort); name != "" {
-			return ifExists("/dev/" + name)
-		}
-		return ""
-	})
+	path, err := awaitSerialPort()
 	if err != nil {
 		return err
 	}
@@ -43,6 +38,15 @@ func listen(handle handler) error {
 		return err
 	}
 	return guest.Serve(serialPort{port, raw}, handle)
+}
+
+func awaitSerialPort() (path string, err error) {
+	return await("the serial port", func() string {
+		if name := findAttribute("/sys/class/virtio-ports/*/name", machine.SerialPort); name != "" {
+			return ifExists("/dev/" + name)
+		}
+		return ""
+	})
 }
 
 // findAttribute returns the name of the device that has the value in a file that matches pattern.

@@ -1,0 +1,142 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"crypto/md5"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/berth-sh/berth/e2e/figures"
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
+	"github.com/berth-sh/berth/vmhost/floor"
+)
+
+// withBareLink gives use a session, and the link of a machine of the same image and size that has no agent.
+// A shell reads its commands straight from that link, and has a PTY's master and slave as descriptors 3 and 4.
+func withBareLink(b *testing.B, use func(session box, bare net.Conn)) {
+	up := startUp(b, b.TempDir())
+	session := up.newBox(b, protocol.CreateRequest{})
+	like := up.session(b, session.id)
+	if like.Driver != "qemu" {
+		b.Skip("the bare link is a serial port, which only QEMU's machines have")
+	}
+	base, err := floor.Open(b.Context(), up.data, like, b.TempDir())
+	must(b, err)
+	init, err := os.ReadFile(benchProgram(b, "bench-agent"))
+	must(b, err)
+	ctx, cancel := context.WithTimeout(b.Context(), 4*patience)
+	defer cancel()
+	must(b, base.BareLink(ctx, init, func(bare net.Conn) { use(session, bare) }))
+}
+
+// BenchmarkGuestEcho times a keystroke in a session: beside cat alone between the link and a PTY, and beside a flood.
+func BenchmarkGuestEcho(b *testing.B) {
+	withBareLink(b, func(session box, bare net.Conn) {
+		must(b, failure(fmt.Fprintf(bare, "(%s) <&4 >&4 & cat <&3 & exec cat >&3\n", echoing)))
+		quiet := keystrokes(b, session.thinTerminal(b, echoing))
+		samples := figures.Interleave(12, keystrokes(b, bare), quiet, func() []float64 {
+			defer flood(b, session)()
+			return quiet()
+		})
+		record(b,
+			figures.Of("Keystroke echo in a microVM", "ms", samples[1]).Versus("a bare byte through a guest's PTY", samples[0]).AtMost(2),
+			figures.Of("Keystroke echo while another terminal floods", "ms", samples[2]).Versus("itself when quiet", samples[1]).TailAtMost(10),
+		)
+	})
+}
+
+// flood returns once a new terminal of the session is printing as fast as it can, to a client that keeps up.
+func flood(b *testing.B, session box) (stop func()) {
+	terminal := session.thinTerminal(b, "exec seq inf")
+	must(b, failure(io.CopyN(io.Discard, terminal, 256<<10)))
+	var ended atomic.Bool
+	read := make(chan int64)
+	go func() {
+		n, _ := io.Copy(io.Discard, terminal)
+		ended.Store(true)
+		read <- n
+	}()
+	return func() {
+		early := ended.Load()
+		must(b, failure(terminal.Write([]byte("\x03"))))
+		if n := <-read; early || n == 0 {
+			b.Fatalf("the flood did not last: it ended after %d more bytes", n)
+		}
+		time.Sleep(50 * time.Millisecond) // for the guest to clear up after it
+	}
+}
+
+// BenchmarkGuestTransfer times a command's output and a file's way in and out, beside dd alone on the link.
+func BenchmarkGuestTransfer(b *testing.B) {
+	const size, block = 32 << 20, 128 << 10
+	content := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(content) // never fails
+	withBareLink(b, func(session box, bare net.Conn) {
+		bareIn := func(file string) func() []float64 {
+			return func() []float64 {
+				must(b, failure(fmt.Fprintf(bare, "rm -f file; printf .; dd of=%s bs=%d count=%d iflag=fullblock status=none; printf .\n", file, block, size/block)))
+				expect(b, bare, ".")
+				return rate(size, func() {
+					must(b, failure(bare.Write(content)))
+					expect(b, bare, ".")
+				})
+			}
+		}
+		// Starting the program is no part of the time, which runs from the first byte.
+		fromFirstByte := func(from io.Reader) []float64 {
+			receiveAll(b, from, content[:1])
+			return rate(size, func() { receiveAll(b, from, content[1:]) })
+		}
+		printFile := fmt.Sprintf("dd if=source bs=%d status=none", block)
+		upload := func(name string) []float64 {
+			return rate(size, func() { must(b, failure(session.client.WriteFile(bounded(b), session.id, name, bytes.NewReader(content)))) })
+		}
+		upload("source")
+		bareIn("source")()
+
+		samples := figures.Interleave(7,
+			func() []float64 {
+				must(b, failure(fmt.Fprintln(bare, printFile)))
+				return fromFirstByte(bare)
+			},
+			func() []float64 {
+				process := session.begin(b, protocol.ProcessRequest{Command: "read; " + printFile, Stdin: true})
+				go func() {
+					time.Sleep(50 * time.Millisecond) // for the reader to attach
+					_ = session.client.WriteStdin(b.Context(), session.id, process, []byte("\n"), client.StdinOptions{})
+				}()
+				output, err := session.client.Output(bounded(b), session.id, process, client.OutputOptions{Follow: true})
+				must(b, err)
+				defer output.Close()
+				return fromFirstByte(output)
+			},
+			func() []float64 {
+				file, err := session.client.ReadFile(bounded(b), session.id, "source")
+				must(b, err)
+				defer file.Close()
+				return fromFirstByte(file)
+			},
+			bareIn("/dev/null"),
+			bareIn("file"),
+			func() []float64 {
+				session.want(b, "rm -f file", "")
+				return upload("file")
+			},
+		)
+		session.want(b, "md5sum <file", fmt.Sprintf("%x  -", md5.Sum(content)))
+		record(b,
+			figures.Of("Command output", "MiB/s", samples[1]).Versus("the bare link, outwards", samples[0]).AtLeast(0.5),
+			figures.Of("File download", "MiB/s", samples[2]).Versus("the bare link, outwards", samples[0]).AtLeast(0.5),
+			figures.Of("File upload", "MiB/s", samples[5]).Versus("the bare link, inwards", samples[3]).AtLeast(0.5),
+			figures.Of("File upload", "MiB/s", samples[5]).Versus("the bare link into a file", samples[4]),
+		)
+	})
+}

@@ -1,0 +1,96 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"testing"
+
+	"github.com/berth-sh/berth/e2e/figures"
+	"github.com/berth-sh/berth/e2e/servers"
+	"github.com/berth-sh/berth/protocol"
+)
+
+// benchProgram returns the path of a program that `make bench` builds with the tag bench.
+func benchProgram(b *testing.B, name string) string {
+	return servers.Require(b, filepath.Join(filepath.Dir(binary(b)), "bench", name))
+}
+
+// withoutMachines makes the berth that the benchmark starts from here on run its agents as plain processes.
+func withoutMachines(b *testing.B) {
+	seed(b)
+	b.Setenv("BERTH_TEST_BINARY", benchProgram(b, "berth"))
+}
+
+// BenchmarkRelayEcho times a keystroke through all of Berth but the machine, and through ttyd.
+func BenchmarkRelayEcho(b *testing.B) {
+	withoutMachines(b)
+	c := newCluster(b)
+	gateway, _ := c.gateway(b)
+	c.vmhost(b, "host")
+	together, apart := startUp(b, b.TempDir()).newBox(b, protocol.CreateRequest{}), gateway.newBox(b, protocol.CreateRequest{})
+	samples := figures.Interleave(25,
+		keystrokes(b, ttydTerminal(b, servers.TTYD(b), echoing)),
+		keystrokes(b, together.thinTerminal(b, echoing)),
+		keystrokes(b, apart.thinTerminal(b, echoing)),
+	)
+	record(b,
+		figures.Of("Keystroke echo, relay alone, in berth up", "ms", samples[1]).Versus("ttyd", samples[0]).AtMost(1.5),
+		figures.Of("Keystroke echo, relay alone, separate processes", "ms", samples[2]).Versus("ttyd", samples[0]).AtMost(2.5),
+	)
+}
+
+// BenchmarkRelayThroughput times output through a terminal of berth up without its machine, and through ttyd.
+// Output longer than the log is folded into the screen as it is trimmed, so that is a figure of its own.
+func BenchmarkRelayThroughput(b *testing.B) {
+	withoutMachines(b)
+	ttyd, session := servers.TTYD(b), startUp(b, b.TempDir()).newBox(b, protocol.CreateRequest{})
+	kept := session.session(b, session.id).Limits.OutputBytes
+	for _, kind := range []struct {
+		name  string
+		print func(b *testing.B, size int) (command string, output []byte)
+	}{{"seq", printNumbers}, {"long lines", printLongLines}} {
+		compare := func(name string, rounds, size int) figures.Figure {
+			command, output := kind.print(b, size)
+			command = "stty -echo; printf .; read; " + command + "; read"
+			samples := figures.Interleave(rounds,
+				func() []float64 { return terminalRate(b, session.thinTerminal(b, command), output) },
+				func() []float64 { return terminalRate(b, ttydTerminal(b, ttyd, command), output) },
+			)
+			return figures.Of("Terminal throughput, relay alone, "+name, "MiB/s", samples[0]).Versus("ttyd", samples[1])
+		}
+		record(b, compare(kind.name, 7, kept/2).AtLeast(1), compare(kind.name+", 4× the log", 3, 4*kept))
+	}
+}
+
+// terminalRate lets a terminal's command begin, and times it to the last byte of its output.
+func terminalRate(b *testing.B, terminal *thinSocket, output []byte) []float64 {
+	defer terminal.hangUp()
+	expect(b, terminal, ".")
+	defer func() { must(b, failure(terminal.Write([]byte("\n")))) }()
+	return rate(len(output), func() {
+		must(b, failure(terminal.Write([]byte("\n"))))
+		receiveAll(b, terminal, output)
+	})
+}
+
+func printNumbers(_ *testing.B, size int) (command string, output []byte) {
+	var last int64
+	for len(output) < size {
+		last++
+		output = append(strconv.AppendInt(output, last, 10), "\r\n"...)
+	}
+	return fmt.Sprint("seq ", last), output
+}
+
+func printLongLines(b *testing.B, size int) (command string, output []byte) {
+	var text []byte
+	for len(text) < size {
+		text = append(append(text, bytes.Repeat(fmt.Appendf(nil, "%9d ", len(text)), 100)...), '\n')
+	}
+	path := filepath.Join(b.TempDir(), "lines")
+	must(b, os.WriteFile(path, text, 0o600))
+	return "cat " + path, bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n"))
+}

@@ -1,0 +1,66 @@
+//go:build linux && bench
+
+package vmhost
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
+)
+
+// A build with the tag bench measures the relay alone. Its sessions have no machine and NO ISOLATION.
+func init() {
+	forSessions = func(driver machine.Driver) machine.Driver { return unisolated{driver} }
+}
+
+// unisolated makes bases as its driver does, but runs the bench-agent beside this program in place of each clone.
+type unisolated struct{ machine.Driver }
+
+func (unisolated) Restore(context.Context, machine.Spec, machine.Snapshot) (machine.Machine, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "link"), os.NewFile(uintptr(pair[1]), "link")
+	defer theirs.Close()
+	cmd := exec.Command(filepath.Join(filepath.Dir(self), "bench-agent"))
+	cmd.Stdin = theirs
+	process, err := vmm.Start(cmd)
+	if err != nil {
+		return nil, errors.Join(err, ours.Close())
+	}
+	return plainProcess{process, ours}, nil
+}
+
+// plainProcess is a [machine.Machine] that cannot be paused.
+type plainProcess struct {
+	*vmm.Process
+	link *os.File
+}
+
+var errNoMachine = errors.New("a plain process cannot be paused")
+
+func (p plainProcess) Dial(context.Context) (net.Conn, error) { return net.FileConn(p.link) }
+func (p plainProcess) Freeze(context.Context) error           { return errNoMachine }
+func (p plainProcess) Thaw(context.Context) error             { return nil }
+
+func (p plainProcess) Capture(context.Context, func(int64, []byte) error) ([]byte, error) {
+	return nil, errNoMachine
+}
+
+func (p plainProcess) Close() error {
+	p.Kill()
+	return p.link.Close()
+}
