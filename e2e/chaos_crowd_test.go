@@ -68,7 +68,11 @@ func (c *chaosCluster) rush(t *testing.T, count int, path, body string) []apiRep
 func (c *chaosCluster) wantMachines(t *testing.T, count int) {
 	t.Helper()
 	if vmms, folders := c.vmms(), c.machineFolders(); len(vmms) != count || len(folders) != count {
-		t.Errorf("there are %d VMMs and %d machine folders, want %d", len(vmms), len(folders), count)
+		var lines []string
+		for _, pid := range vmms {
+			lines = append(lines, fmt.Sprintf("%d %.60s", pid, chaosCommandLine(pid)))
+		}
+		t.Errorf("there are %d VMMs and %d machine folders, want %d: %q and %q", len(vmms), len(folders), count, lines, folders)
 	}
 }
 
