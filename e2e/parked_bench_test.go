@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -35,7 +36,7 @@ func (tab *idleTab) open(ctx context.Context, s *site, id string) (err error) {
 	}
 	size := &protocol.Size{Cols: 200, Rows: 50}
 	frame := startFrame(1, protocol.ProcessRequest{ID: "main", PTY: size}, 256<<10)
-	frame.Screen, frame.Size, frame.Writer = true, size, "tab-"+id
+	frame.Screen, frame.Size, frame.Writer = true, size, rand.Text()
 	if err := tab.send(ctx, frame); err != nil {
 		return err
 	}

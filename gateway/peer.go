@@ -26,7 +26,6 @@ const (
 type peer struct {
 	server *server
 	conn   *websocket.Conn
-	wire   *wire
 	caller hosts.Caller
 	ctx    context.Context
 	end    context.CancelCauseFunc // its cause decides the close code
@@ -51,8 +50,8 @@ type dialect interface {
 	read(r *relay.Relay) error
 	// notify sends a frame about the socket itself, if the client takes those.
 	notify(ctx context.Context, frame *protocol.Frame)
-	// beforePing shows a browser, which cannot see pings, that the socket is alive.
-	beforePing()
+	// beat sends a ping, which also keeps proxies from cutting a silent socket.
+	beat()
 }
 
 // finished ends a socket normally, with a reason.
@@ -88,8 +87,21 @@ func (p *peer) serve(d dialect, done func()) {
 	}
 	p.hear()
 	r.Start(p.ctx, p.end)
-	p.reading.Go(func() { p.end(d.read(r)) })
+	p.listen(d, r)
 	p.startBeating(d)
+}
+
+// errDeepStack asks for reading to go on in a new goroutine. One that has decoded JSON would keep twice the stack for good.
+var errDeepStack = errors.New("the stack has grown")
+
+func (p *peer) listen(d dialect, r *relay.Relay) {
+	p.reading.Go(func() {
+		if err := d.read(r); errors.Is(err, errDeepStack) {
+			p.listen(d, r)
+		} else {
+			p.end(err)
+		}
+	})
 }
 
 func (p *peer) hear() { p.heard.Store(int64(time.Since(p.server.started))) }
@@ -102,7 +114,7 @@ func (p *peer) startBeating(d dialect) {
 	p.pulse = time.AfterFunc(p.nextBeat-now, func() {
 		if p.watch() && p.beating.TryLock() {
 			defer p.beating.Unlock()
-			p.beat(d)
+			d.beat()
 		}
 	})
 }
@@ -140,18 +152,6 @@ func (p *peer) watch() (due bool) {
 	}
 	p.pulse.Reset(min(p.nextBeat, deadline) - now)
 	return due
-}
-
-// beat keeps proxies from cutting a silent socket.
-func (p *peer) beat(d dialect) {
-	d.beforePing()
-	// Ending a context in mid-write would drop the socket with no close code.
-	ctx, cancel := context.WithTimeout(context.Background(), 3*p.server.Heartbeat.Std())
-	defer cancel()
-	// watch judges a late pong. A ping that cannot be sent is the only sign of a client that left unheard.
-	if err := p.conn.Ping(ctx); p.deaf.Load() && err != nil && !errors.Is(err, context.DeadlineExceeded) {
-		p.end(err)
-	}
 }
 
 func (p *peer) close(d dialect, why error) {

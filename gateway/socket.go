@@ -33,8 +33,8 @@ func (f *framed) notify(ctx context.Context, frame *protocol.Frame) {
 
 var heartbeatMessage, _, _ = (&protocol.Frame{Type: protocol.FrameHeartbeat}).Encode()
 
-func (f *framed) beforePing() {
-	f.wire.sendWithNext(&heartbeatMessage)
+// beat shows a browser, which cannot see pings, that the socket is alive. The wire adds the ping.
+func (f *framed) beat() {
 	_ = f.conn.Write(context.Background(), websocket.MessageText, heartbeatMessage) // a broken connection also fails read
 }
 
@@ -64,6 +64,8 @@ func (f *framed) read(r *relay.Relay) error {
 		}
 		if err != nil {
 			return err
+		} else if kind == websocket.MessageText {
+			return errDeepStack
 		}
 	}
 }

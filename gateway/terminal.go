@@ -73,7 +73,15 @@ func (p *plain) begin(r *relay.Relay, hello *protocol.Frame) error {
 
 func (p *plain) notify(context.Context, *protocol.Frame) {}
 
-func (p *plain) beforePing() {}
+func (p *plain) beat() {
+	// Ending a context in mid-write would drop the socket with no close code.
+	ctx, cancel := context.WithTimeout(context.Background(), 3*p.server.Heartbeat.Std())
+	defer cancel()
+	// watch judges a late pong. A ping that cannot be sent is the only sign of a client that left unheard.
+	if err := p.conn.Ping(ctx); p.deaf.Load() && err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		p.end(err)
+	}
+}
 
 func (p *plain) send(frame *protocol.Frame, _ []byte) error {
 	switch frame.Type {

@@ -21,7 +21,7 @@ func (s *server) upgrade(c echo.Context, subprotocol string, speak func(*peer, a
 	if refusal == nil {
 		release, refusal = s.quotas.take(c.Request().Context(), caller)
 	}
-	p := &peer{server: s, caller: caller, wire: new(wire)}
+	p := &peer{server: s, caller: caller}
 	if err := p.accept(c, subprotocol, refusal); p.conn == nil {
 		release()
 		return err
@@ -58,7 +58,7 @@ func (p *peer) accept(c echo.Context, subprotocol string, refusal error) (err er
 	if !s.sockets.TryRLock() {
 		return errShuttingDown
 	}
-	p.conn, err = websocket.Accept(wiring{c.Response(), p.wire}, r, &websocket.AcceptOptions{
+	p.conn, err = websocket.Accept(wiring{c.Response()}, r, &websocket.AcceptOptions{
 		Subprotocols:       []string{subprotocol},
 		InsecureSkipVerify: true, // checkHandshake has judged the origin
 		OnPongReceived:     func(context.Context, []byte) { p.hear() },

@@ -3,9 +3,10 @@ package gateway
 import (
 	"bufio"
 	"bytes"
+	"encoding/binary"
 	"net"
 	"net/http"
-	"sync/atomic"
+	"slices"
 )
 
 // A socket keeps its buffers while it sleeps, so they are small. Longer messages pass them by.
@@ -14,46 +15,55 @@ const (
 	wireWriteBuffer = 1024
 )
 
-// wire is the connection under a client's WebSocket, which writes to it one call at a time.
+// WebSocket frames as a server writes them: a first byte, a length, and the payload.
+var (
+	heartbeatFrame = append([]byte{0x81, byte(len(heartbeatMessage))}, heartbeatMessage...)
+	// heartbeatAndPing costs one packet, and nobody has to wait for its pong.
+	heartbeatAndPing = slices.Concat(heartbeatFrame, []byte{0x89, 0})
+)
+
+// wire is the connection under a client's WebSocket. It follows each heartbeat with a ping.
+//
+// The WebSocket makes one write at a time. A frame begins a write, with all of its header.
 type wire struct {
 	net.Conn
-	awaited atomic.Pointer[[]byte]
-	held    []byte
+	unwritten int // of the frame under way
 }
-
-// sendWithNext makes the next write that ends in message wait for the one after it, which the caller
-// must see to. Two frames then cost one packet. It does no harm if other bytes end in the same way.
-func (w *wire) sendWithNext(message *[]byte) { w.awaited.Store(message) }
 
 func (w *wire) Write(data []byte) (int, error) {
-	if awaited := w.awaited.Load(); awaited != nil && bytes.HasSuffix(data, *awaited) {
-		w.awaited.Store(nil)
-		w.held = append(w.held, data...)
-		return len(data), nil
+	if w.unwritten == 0 {
+		if bytes.Equal(data, heartbeatFrame) {
+			n, err := w.Conn.Write(heartbeatAndPing)
+			return min(n, len(data)), err
+		}
+		w.unwritten = frameLength(data)
 	}
-	held := w.held
-	if w.held = nil; held == nil {
-		return w.Conn.Write(data)
-	}
-	n, err := w.Conn.Write(append(held, data...))
-	return max(n-len(held), 0), err
+	w.unwritten -= len(data)
+	return w.Conn.Write(data)
 }
 
-// wiring is a response whose connection, once hijacked, is the wire. That keeps nothing of the HTTP server's.
-type wiring struct {
-	http.ResponseWriter
-	wire *wire
+func frameLength(header []byte) int {
+	switch length := int(header[1]); length {
+	case 126:
+		return 4 + int(binary.BigEndian.Uint16(header[2:]))
+	case 127:
+		return 10 + int(binary.BigEndian.Uint64(header[2:]))
+	default:
+		return 2 + length
+	}
 }
+
+// wiring is a response whose connection, once hijacked, is a wire. That keeps nothing of the HTTP server's.
+type wiring struct{ http.ResponseWriter }
 
 func (w wiring) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffers, err := http.NewResponseController(w.ResponseWriter).Hijack()
 	if err != nil {
 		return nil, nil, err
 	}
-	w.wire.Conn = conn
-	reader := buffers.Reader
+	wired, reader := &wire{Conn: conn}, buffers.Reader
 	if reader.Buffered() == 0 { // or the client did not wait for the handshake's answer
-		reader = bufio.NewReaderSize(w.wire, wireReadBuffer)
+		reader = bufio.NewReaderSize(wired, wireReadBuffer)
 	}
-	return w.wire, bufio.NewReadWriter(reader, bufio.NewWriterSize(w.wire, wireWriteBuffer)), nil
+	return wired, bufio.NewReadWriter(reader, bufio.NewWriterSize(wired, wireWriteBuffer)), nil
 }
