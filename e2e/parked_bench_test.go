@@ -96,6 +96,23 @@ func (s *site) openIdleTabs(b *testing.B, ids []string) []idleTab {
 	return tabs
 }
 
+// ttydKiBEach returns what ttyd's own process takes for each idle socket. It has a child for each too, so there are fewer.
+func ttydKiBEach(b *testing.B) []float64 {
+	const sockets = 300
+	ttyd := servers.TTYD(b)
+	open := func() *thinSocket {
+		terminal := ttydTerminal(b, ttyd, "printf .; exec cat")
+		expect(b, terminal, ".")
+		return terminal
+	}
+	defer open().hangUp()
+	one := statusMiB(b, ttyd.Pid, "VmRSS")
+	for range sockets {
+		defer open().hangUp()
+	}
+	return []float64{(statusMiB(b, ttyd.Pid, "VmRSS") - one) * 1024 / sockets}
+}
+
 // BenchmarkParkedSockets holds a socket on each of 10,000 sleeping sessions, through one gateway with the default heartbeat.
 func BenchmarkParkedSockets(b *testing.B) {
 	const heartbeat, periods = 20 * time.Second, 2
@@ -109,16 +126,14 @@ func BenchmarkParkedSockets(b *testing.B) {
 	empty := residentMiB(b, gateway, "VmRSS")
 	tabs := s.openIdleTabs(b, stored.ids)
 	eventually(b, "every socket is parked", func() bool { return vmhost.metric(b, "berth_open_sockets") == 0 })
-	var kib, cpu []float64
 	requests := vmhost.metric(b, "berth_requests_total")
-	for range periods {
-		began, used := time.Now(), gateway.metric(b, "process_cpu_seconds_total")
-		for time.Since(began) < heartbeat {
-			time.Sleep(time.Second)
-			kib = append(kib, (residentMiB(b, gateway, "VmRSS")-empty)*1024/manySleepers)
-		}
-		cpu = append(cpu, 100*(gateway.metric(b, "process_cpu_seconds_total")-used)/time.Since(began).Seconds())
+	began, used := time.Now(), gateway.metric(b, "process_cpu_seconds_total")
+	var kib []float64
+	for time.Since(began) < periods*heartbeat {
+		time.Sleep(time.Second)
+		kib = append(kib, (residentMiB(b, gateway, "VmRSS")-empty)*1024/manySleepers)
 	}
+	cpu := 100 * (gateway.metric(b, "process_cpu_seconds_total") - used) / time.Since(began).Seconds()
 	requests = vmhost.metric(b, "berth_requests_total") + vmhost.metric(b, "berth_open_sockets") - requests
 	if machines := vmhost.machines(); len(machines) > 0 {
 		b.Fatalf("the sockets woke the machines %v", machines)
@@ -137,8 +152,8 @@ func BenchmarkParkedSockets(b *testing.B) {
 
 	const name = "10,000 sockets on sleeping sessions: "
 	record(b,
-		figures.Of(name+"the gateway's memory for each", "KiB", kib).Within(24),
-		figures.Of(name+"the gateway's CPU", "% of a core", cpu).Within(2),
+		figures.Of(name+"the gateway's memory for each", "KiB", kib).Versus("ttyd, without its children", ttydKiBEach(b)).Within(24),
+		figures.Of(name+"the gateway's CPU", "% of a core", []float64{cpu}).Within(2),
 		figures.Of(name+"work for the vmhost", "requests", []float64{requests}).Within(0),
 	)
 }

@@ -58,7 +58,7 @@ func (p *peer) accept(c echo.Context, subprotocol string, refusal error) (err er
 	if !s.sockets.TryRLock() {
 		return errShuttingDown
 	}
-	p.conn, err = websocket.Accept(wiring{c.Response()}, r, &websocket.AcceptOptions{
+	p.conn, err = websocket.Accept(wiring{c.Response(), p.hear}, r, &websocket.AcceptOptions{
 		Subprotocols:       []string{subprotocol},
 		InsecureSkipVerify: true, // checkHandshake has judged the origin
 		OnPongReceived:     func(context.Context, []byte) { p.hear() },

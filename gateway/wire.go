@@ -22,12 +22,38 @@ var (
 	heartbeatAndPing = slices.Concat(heartbeatFrame, []byte{0x89, 0})
 )
 
-// wire is the connection under a client's WebSocket. It follows each heartbeat with a ping.
+// emptyPong is how a client's answer to that ping begins. Its mask follows.
+const emptyPong, maskBytes = "\x8a\x80", 4
+
+// lost is the length of a frame that could not be told.
+const lost = -1
+
+// wire is the connection under a client's WebSocket. It follows each heartbeat with a ping, and takes the
+// pong, since those are all that a sleeping socket costs, and the WebSocket sets timers for each of its own.
 //
-// The WebSocket makes one write at a time. A frame begins a write, with all of its header.
+// The WebSocket makes one read and one write at a time. A frame begins a write, with all of its header.
 type wire struct {
 	net.Conn
-	unwritten int // of the frame under way
+	ponged func()
+	// These are what is left of the frames under way. Once unread is lost, the WebSocket gets every pong.
+	unread, unwritten int
+}
+
+func (w *wire) Read(buffer []byte) (int, error) {
+	n, err := w.Conn.Read(buffer)
+	for err == nil && w.unread == 0 && n == len(emptyPong)+maskBytes && string(buffer[:len(emptyPong)]) == emptyPong {
+		w.ponged()
+		n, err = w.Conn.Read(buffer)
+	}
+	for data := buffer[:n]; len(data) > 0 && w.unread != lost; {
+		if w.unread == 0 {
+			w.unread = frameLength(data)
+			continue
+		}
+		taken := min(w.unread, len(data))
+		w.unread, data = w.unread-taken, data[taken:]
+	}
+	return n, err
 }
 
 func (w *wire) Write(data []byte) (int, error) {
@@ -42,28 +68,37 @@ func (w *wire) Write(data []byte) (int, error) {
 	return w.Conn.Write(data)
 }
 
-func frameLength(header []byte) int {
-	switch length := int(header[1]); length {
-	case 126:
-		return 4 + int(binary.BigEndian.Uint16(header[2:]))
-	case 127:
-		return 10 + int(binary.BigEndian.Uint64(header[2:]))
-	default:
-		return 2 + length
+// frameLength returns the length, with its header, of the frame that data begins.
+func frameLength(data []byte) int {
+	if len(data) < 2 {
+		return lost
 	}
+	header, length := 2+int(data[1]>>7)*maskBytes, int(data[1]&0x7f)
+	switch {
+	case length < 126:
+		return header + length
+	case length == 126 && len(data) >= 4:
+		return header + 2 + int(binary.BigEndian.Uint16(data[2:]))
+	case length == 127 && len(data) >= 10 && binary.BigEndian.Uint64(data[2:]) < 1<<30:
+		return header + 8 + int(binary.BigEndian.Uint64(data[2:]))
+	}
+	return lost
 }
 
 // wiring is a response whose connection, once hijacked, is a wire. That keeps nothing of the HTTP server's.
-type wiring struct{ http.ResponseWriter }
+type wiring struct {
+	http.ResponseWriter
+	ponged func()
+}
 
 func (w wiring) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffers, err := http.NewResponseController(w.ResponseWriter).Hijack()
 	if err != nil {
 		return nil, nil, err
 	}
-	wired, reader := &wire{Conn: conn}, buffers.Reader
+	wired, reader := &wire{Conn: conn, ponged: w.ponged, unread: lost}, buffers.Reader
 	if reader.Buffered() == 0 { // or the client did not wait for the handshake's answer
-		reader = bufio.NewReaderSize(wired, wireReadBuffer)
+		reader, wired.unread = bufio.NewReaderSize(wired, wireReadBuffer), 0
 	}
 	return wired, bufio.NewReadWriter(reader, bufio.NewWriterSize(wired, wireWriteBuffer)), nil
 }
