@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -24,6 +25,8 @@ type agent struct {
 	journal  *journal
 	network  *network
 	trust    trust
+	// reported is the latest status, from which the host that next restores the machine counts its usage.
+	reported atomic.Pointer[guest.Status]
 	// explaining guards the notices of every process.
 	explaining sync.Mutex
 
@@ -82,7 +85,7 @@ func (a *agent) handle(request guest.Request, stream *guest.Stream) {
 	case request.Flush != nil:
 		err = flush()
 	case request.Hello != nil:
-		reply.Version, err = guest.Version, a.hello(*request.Hello)
+		reply.Version, reply.Status, err = guest.Version, a.reported.Load(), a.hello(*request.Hello)
 	case request.Status != nil:
 		reply.Status, err = a.status(*request.Status)
 	case request.Start != nil:
@@ -91,8 +94,9 @@ func (a *agent) handle(request guest.Request, stream *guest.Stream) {
 		err = a.signal(*request.Signal)
 	case request.Settle != nil:
 		// What a base leaves undone, each of its clones would do and store.
-		runtime.GC()
 		unix.Sync()
+		a.measure()
+		runtime.GC()
 	default:
 		err = errors.New("this agent does not know that request")
 	}
@@ -119,7 +123,11 @@ func (a *agent) status(clock guest.Clock) (*guest.Status, error) {
 		return nil, err
 	}
 	a.secrets.expire()
-	status := &guest.Status{CPU: workload.cpu(), Ports: listeningPorts()}
+	return a.measure(), nil
+}
+
+func (a *agent) measure() *guest.Status {
+	status := &guest.Status{CPU: workload.cpu(), Ports: listeningPorts(len(a.network.attachments))}
 	measureUsage(status)
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -128,7 +136,8 @@ func (a *agent) status(clock guest.Clock) (*guest.Status, error) {
 			status.Jobs = append(status.Jobs, key)
 		}
 	}
-	return status, nil
+	a.reported.Store(status)
+	return status
 }
 
 func (a *agent) signal(request guest.Signal) error {

@@ -16,9 +16,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-// baseHostname is the name of a machine that is no session's yet.
-const baseHostname = "berth"
-
 // hello repairs what a restore leaves stale: the clock, the randomness that
 // clones would otherwise share, and the machine's name.
 func (a *agent) hello(hello guest.Hello) error {
@@ -34,10 +31,9 @@ func (a *agent) hello(hello guest.Hello) error {
 	if failure := a.secrets.replace(hello.Secrets, defaultAccount); failure != nil {
 		fmt.Fprintln(os.Stderr, "berth-agent: write secrets:", failure)
 	}
-	if hello.Hostname != baseHostname {
-		a.journal.begin(hello.Mounts)
-	}
+	// Only a session has a limit.
 	if hello.Processes > 0 {
+		a.journal.begin(hello.Mounts)
 		err = errors.Join(err, workload.write("pids.max", strconv.Itoa(hello.Processes)))
 	}
 	return err
@@ -83,7 +79,7 @@ func rename(hostname string) error {
 		return nil
 	}
 	// A full or read-only disk must not keep a session from waking.
-	_ = os.WriteFile("/etc/hostname", []byte(hostname+"\n"), 0o644)
-	_ = os.WriteFile("/etc/hosts", []byte("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t"+hostname+"\n"), 0o644)
+	_ = overwrite("/etc/hostname", hostname+"\n")
+	_ = overwrite("/etc/hosts", "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t"+hostname+"\n")
 	return unix.Sethostname([]byte(hostname))
 }

@@ -4,6 +4,7 @@ package agent
 
 import (
 	"cmp"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -39,4 +40,26 @@ func putFile(path, content string, mode fs.FileMode) error {
 		_ = os.Remove(file.Name())
 	}
 	return err
+}
+
+// overwrite is [os.WriteFile] without its truncation, unless the file shrinks. Once
+// a file has been truncated, ext4 allocates its blocks and writes them when it is closed.
+func overwrite(path, content string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(content)
+	if size, _ := file.Seek(0, io.SeekEnd); err == nil && size > int64(len(content)) {
+		err = file.Truncate(int64(len(content)))
+	}
+	return cmp.Or(err, file.Close())
+}
+
+// fillFile is putFile for a public file, and cheaper if that is there already, empty.
+func fillFile(path, content string) error {
+	if info, err := os.Lstat(path); err == nil && info.Mode() == 0o644 && info.Size() == 0 {
+		return appendTo(path, content)
+	}
+	return putFile(path, content, 0o644)
 }

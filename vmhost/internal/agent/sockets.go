@@ -55,8 +55,11 @@ func parseSocket(protocol, line string) (s socket, isRow bool) {
 	return socket{protocol: protocol, port: port(fields[1]), peerPort: port(fields[2]), listening: fields[3] == "0A", inode: fields[9]}, true
 }
 
-// listeningPorts returns the lowest of the ports on which the guest's own programs listen.
-func listeningPorts() (ports []int) {
+// listeningPorts returns the lowest of the ports on which the guest's own programs listen. The agent has own listeners.
+func listeningPorts(own int) (ports []int) {
+	if tcpSocketCount() == own {
+		return nil
+	}
 	for s := range sockets("tcp", true) {
 		if s.port != interceptPort {
 			ports = append(ports, s.port)
@@ -65,6 +68,21 @@ func listeningPorts() (ports []int) {
 	slices.Sort(ports)
 	ports = slices.Compact(ports)
 	return ports[:min(len(ports), guest.MaxPorts)]
+}
+
+// tcpSocketCount reads two counters, where listing sockets walks a table that grows with the guest's memory.
+func tcpSocketCount() (count int) {
+	for _, table := range []string{"/proc/net/sockstat", "/proc/net/sockstat6"} {
+		content, _ := os.ReadFile(table)
+		for line := range strings.Lines(string(content)) {
+			if name, rest, _ := strings.Cut(line, ": inuse "); name == "TCP" || name == "TCP6" {
+				digits, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
+				n, _ := strconv.Atoi(digits)
+				count += n
+			}
+		}
+	}
+	return count
 }
 
 // links returns what a descriptor of the socket reads as in /proc. A socket with no peer port matches any.

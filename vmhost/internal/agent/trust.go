@@ -54,11 +54,17 @@ type trust struct {
 // A full disk must not keep a guest from booting or waking, so errors only leave the authority untrusted.
 func (t *trust) prepare() {
 	const root = trustRoot("")
-	_ = root.forget() // that of the session in which the template was built
+	forgotten := root.forget() == nil // that of the session in which the template was built
 	names := slices.Sorted(maps.Keys(variablesFor("")))
 	_ = putFile(sudoersFile, `Defaults env_keep += "`+strings.Join(names, " ")+"\"\n", 0o440)
 	for _, bundle := range root.bundles() {
 		_ = appendTo(bundle, "") // copies it up to the writable disk
+	}
+	// After a failure, these are the record of what is still to forget.
+	if forgotten {
+		for _, path := range root.ownFiles() {
+			_ = putFile(path, "", 0o644)
+		}
 	}
 }
 
@@ -105,14 +111,22 @@ func (r trustRoot) bundles() (paths []string) {
 
 func (r trustRoot) anchor(folder string) string { return string(r) + folder + "/berth-authority.crt" }
 
-// add returns the bundle that programs should use.
-func (r trustRoot) add(authority string) (bundle string, err error) {
-	if err := putFile(string(r)+authorityFile, authority, 0o644); err != nil {
-		return "", err
-	}
+// ownFiles returns those that hold the authority alone, authorityFile first.
+func (r trustRoot) ownFiles() []string {
+	paths := []string{string(r) + authorityFile}
 	for i, folder := range anchorFolders {
 		if i == 0 || ifExists(folder) != "" {
-			err = errors.Join(err, putFile(r.anchor(folder), authority, 0o644))
+			paths = append(paths, r.anchor(folder))
+		}
+	}
+	return paths
+}
+
+// add returns the bundle that programs should use.
+func (r trustRoot) add(authority string) (bundle string, err error) {
+	for i, path := range r.ownFiles() {
+		if err = errors.Join(err, fillFile(path, authority)); err != nil && i == 0 {
+			return "", err
 		}
 	}
 	bundles := r.bundles()

@@ -25,6 +25,8 @@ const maxStaleBytes = 16 << 20
 type Link struct {
 	// AgentVersion is the [Version] that the agent speaks.
 	AgentVersion int
+	// Earlier is the last status that the agent took before this link, or nil.
+	Earlier *Status
 	// Attempts is how many tries [Dial] needed.
 	Attempts int
 
@@ -69,7 +71,7 @@ func Connect(ctx context.Context, conn net.Conn, hello Hello) (*Link, error) {
 		link.Close()
 		return nil, fmt.Errorf("greet the agent: %w", err)
 	}
-	link.AgentVersion = reply.Version
+	link.AgentVersion, link.Earlier = reply.Version, reply.Status
 	return link, nil
 }
 

@@ -46,6 +46,7 @@ func (r recordReader) next() (kind byte, payload []byte, err error) {
 			return 0, nil, err
 		}
 		if kind == 0 {
+			r.skipPadding()
 			continue
 		}
 		length, err := r.from.Peek(2)
@@ -62,6 +63,16 @@ func (r recordReader) next() (kind byte, payload []byte, err error) {
 			return kind, record[2 : size-1], nil
 		}
 	}
+}
+
+// skipPadding drops the zeros that have arrived, a word at a time: every link starts with very many.
+func (r recordReader) skipPadding() {
+	arrived, _ := r.from.Peek(r.from.Buffered())
+	zeros := 0
+	for zeros+8 <= len(arrived) && binary.NativeEndian.Uint64(arrived[zeros:]) == 0 {
+		zeros += 8
+	}
+	_, _ = r.from.Discard(zeros) // cannot fail after Peek
 }
 
 // muxConfig suits both ends. Each reads every stream promptly and paces its

@@ -22,6 +22,9 @@ const (
 	relinkDelay   = 20 * time.Millisecond
 )
 
+// A guest is asked how busy it is this often, or more for a short idle timeout.
+const firstReportAfter, reportEvery = 500 * time.Millisecond, 2 * time.Second
+
 // connection is one link to the guest, and the goroutines that use it.
 type connection struct {
 	link    *guest.Link
@@ -113,7 +116,12 @@ func (s *Session) connect() error {
 	s.change(func() {
 		s.conn = c
 		door := s.outside.door
-		c.workers.Go(func() { c.fail(s.watch(c)) })
+		// Counting can start from the snapshot's last report, which spares the first request a race with a new one.
+		counting := s.outside.last == nil && link.Earlier != nil
+		if counting {
+			s.observe(c.opened, *link.Earlier)
+		}
+		c.workers.Go(func() { c.fail(s.watch(c, counting)) })
 		c.workers.Go(func() { link.ServeOutside(c.ctx, door) })
 		c.workers.Go(func() { s.followTenant(c) })
 		for _, p := range s.table.running() {
@@ -124,15 +132,18 @@ func (s *Session) connect() error {
 }
 
 // watch asks the guest how busy it is, which also finds one that has hung, until the link fails.
-func (s *Session) watch(c *connection) error {
-	for {
-		if err := s.poll(c.ctx, c); err != nil {
-			return err
+func (s *Session) watch(c *connection, reported bool) error {
+	for ; ; reported = false {
+		every := firstReportAfter
+		if !reported {
+			if err := s.poll(c.ctx, c); err != nil {
+				return err
+			}
+			every = reportEvery
 		}
 		s.mu.Lock()
 		idle := s.record.IdleTimeout.Std()
 		s.mu.Unlock()
-		every := 2 * time.Second
 		if idle > 0 {
 			every = min(max(idle/4, 200*time.Millisecond), every)
 		}
@@ -160,12 +171,17 @@ func (s *Session) poll(ctx context.Context, c *connection) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.conn == c {
-		window := min(max(s.record.IdleTimeout.Std(), time.Second), 5*time.Second)
-		s.activity.observe(asked, status, window, busyShare(s.host.Driver.Platform()))
-		s.outside.observe(status)
-		stream.Nudge(s.nudge)
+		s.observe(asked, status)
 	}
 	return nil
+}
+
+// observe needs the session's lock.
+func (s *Session) observe(at time.Time, status guest.Status) {
+	window := min(max(s.record.IdleTimeout.Std(), time.Second), 5*time.Second)
+	s.activity.observe(at, status, window, busyShare(s.host.Driver.Platform()))
+	s.outside.observe(status)
+	stream.Nudge(s.nudge)
 }
 
 // tell sends the guest a request that the next link's hello makes up for, and ends the link if ctx ends first.

@@ -176,7 +176,7 @@ func (p *pool) refill(origin template.Origin, r *rack) {
 	r.spares = append(r.spares, v)
 }
 
-// exercise has the machine fault in the pages that a first command needs.
+// exercise has the machine fault in the pages that a new name and a first command need.
 func (p *pool) exercise(m machine.Machine) error {
 	const firstKey = 1 << 61 // out of the way of sessions' keys, and of the base's
 	ctx, cancel := context.WithTimeout(p.host.ctx, p.host.HangTimeout)
@@ -184,7 +184,7 @@ func (p *pool) exercise(m machine.Machine) error {
 	if err := m.Thaw(ctx); err != nil {
 		return err
 	}
-	link, err := guest.Dial(ctx, m, guest.Hello{Hostname: "berth"})
+	link, err := guest.Dial(ctx, m, guest.Hello{Hostname: "berth-spare"})
 	if err != nil {
 		return err
 	}
@@ -192,9 +192,12 @@ func (p *pool) exercise(m machine.Machine) error {
 	for key := range guest.Key(2) {
 		_, _, err = link.Run(ctx, guest.Start{Key: firstKey + key, Command: "true"})
 	}
-	link.Close()
 	// An image may have no shell.
-	if _, refused := errors.AsType[*protocol.Problem](err); err != nil && !refused {
+	if _, refused := errors.AsType[*protocol.Problem](err); err == nil || refused {
+		// The session's usage counts from this report.
+		_, err = link.Status(ctx, p.host.HangTimeout)
+	}
+	if link.Close(); err != nil {
 		return err
 	}
 	return m.Freeze(ctx)
