@@ -18,7 +18,7 @@ type sleeper struct {
 	shell *shell
 }
 
-var sleeperChore = chore{command: "KEPT=yes; ls -d /workspace", prints: "/workspace"}
+var sleeperChore = chore{command: "KEPT=yes; ls -d /workspace | cat", prints: "/workspace"}
 
 func newSleeper(b *testing.B, s *site, memoryMiB int) sleeper {
 	session := s.newBox(b, protocol.CreateRequest{Limits: protocol.Limits{MemoryMiB: memoryMiB}})

@@ -1,6 +1,10 @@
 package e2e
 
 import (
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -141,6 +145,19 @@ func BenchmarkCreate(b *testing.B) {
 	)
 }
 
+// anonymousMiB returns all of a process's anonymous memory, and the part of it that is executable.
+func anonymousMiB(b *testing.B, pid int) (all, code float64) {
+	mappings, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", pid))
+	must(b, err)
+	for _, mapping := range regexp.MustCompile(`(?ms)^[0-9a-f]+-[0-9a-f]+ ..(.). .*?^Anonymous: +(\d+)`).FindAllSubmatch(mappings, -1) {
+		kib, _ := strconv.ParseFloat(string(mapping[2]), 64)
+		if all += kib / 1024; mapping[1][0] == 'x' {
+			code += kib / 1024
+		}
+	}
+	return all, code
+}
+
 // BenchmarkIdleMemory counts anonymous memory, which is what no other machine can share. A session
 // has its VMM's and a part of what berth up grows by. A bare machine's agent has never been woken.
 func BenchmarkIdleMemory(b *testing.B) {
@@ -160,16 +177,18 @@ func BenchmarkIdleMemory(b *testing.B) {
 	}
 	time.Sleep(settling)
 
-	var awake, bare []float64
+	var awake, bare, awakeData, bareData []float64
 	share := max(0, statusMiB(b, u.cmd.Process.Pid, "RssAnon")-before) / count
 	for _, pid := range u.machines() {
-		awake = append(awake, statusMiB(b, pid, "RssAnon")+share)
+		all, code := anonymousMiB(b, pid)
+		awake, awakeData = append(awake, all+share), append(awakeData, all-code+share)
 	}
 	if len(awake) != count {
 		b.Fatalf("%d sessions have %d machines", count, len(awake))
 	}
 	for _, machine := range machines {
-		bare = append(bare, statusMiB(b, machine.Pid(), "RssAnon"))
+		all, code := anonymousMiB(b, machine.Pid())
+		bare, bareData = append(bare, all), append(bareData, all-code)
 	}
 	for i, machine := range machines {
 		guest, err := machine.Guest(bounded(b))
@@ -177,5 +196,8 @@ func BenchmarkIdleMemory(b *testing.B) {
 		firstCommand.inBare(b, guest)
 		firstCommand.inSession(b, sessions[i])
 	}
-	record(b, figures.Of("An awake, idle session", "MiB", awake).Versus("the bare VMM's private memory", bare).ExceedsByAtMost(8))
+	record(b,
+		figures.Of("An awake, idle session", "MiB", awake).Versus("the bare VMM's private memory", bare).ExceedsByAtMost(8),
+		figures.Of("The same, less the code that an emulator has translated", "MiB", awakeData).Versus("the bare VMM's, less that", bareData).ExceedsByAtMost(8),
+	)
 }
