@@ -153,7 +153,12 @@ func (e *exam) keepsRunning(t *testing.T) {
 	must(t, c.machine.Freeze(t.Context()))
 	c.thaw()
 
+	last, err := c.link.Status(t.Context(), patience)
+	must(t, err)
 	c.pauseAndWake()
+	if earlier := c.link.Earlier; earlier == nil || earlier.CPU != last.CPU || last.CPU == 0 {
+		t.Errorf("the status before the pause was %+v, and the hello after it has %+v", last, earlier)
+	}
 	if got := c.run("cat /dev/shm/mark mark"); got != "before\nafter\nbefore\nafter" {
 		t.Errorf("the second snapshot has %q", got)
 	}

@@ -37,8 +37,11 @@ func openMemory(pid int, inode uint64) (*memory, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &memory{}
+	m, field := &memory{}, fmt.Sprintf(" %d ", inode)
 	for line := range strings.Lines(string(maps)) {
+		if !strings.Contains(line, field) { // parsing every line takes milliseconds
+			continue
+		}
 		var start, end, offset int64
 		var mode, device string
 		var mapped uint64

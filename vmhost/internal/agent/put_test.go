@@ -1,0 +1,26 @@
+//go:build linux
+
+package agent
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestWritesInPlaceLeaveOnlyTheNewContent(t *testing.T) {
+	for name, write := range map[string]func(path, content string) error{"overwrite": overwrite, "fillFile": fillFile} {
+		for _, before := range []string{"missing", "", "short", "longer than what follows"} {
+			path := filepath.Join(t.TempDir(), "file")
+			if before != "missing" {
+				if err := putFile(path, before, 0o644); err != nil {
+					t.Fatal(err)
+				}
+			}
+			err := write(path, "the content")
+			if got, _ := os.ReadFile(path); err != nil || string(got) != "the content" {
+				t.Errorf("%s over %q left %q, with the error %v", name, before, got, err)
+			}
+		}
+	}
+}
