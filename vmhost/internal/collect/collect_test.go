@@ -228,3 +228,13 @@ func TestOnlyTheElectedHostCollectsAndAFailingTenantHoldsUpNoOther(t *testing.T)
 		}
 	}
 }
+
+func TestScanPassesOverTheAuditTrail(t *testing.T) {
+	w := newWorld(t)
+	w.pause("a", noise(1, block))
+	w.upload(session("a")+"machine/", nil, noise(2, block))
+	// A scan that saw this would stop at it as a damaged record.
+	must(t, w.hooks.Bucket.(noting).Bucket.Put(t.Context(), tenantPrefix(tenant)+"audit/trails/record", nil))
+	w.scans(2)
+	w.wantOnly(w.machine(session("a")))
+}

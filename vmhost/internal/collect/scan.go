@@ -76,6 +76,21 @@ func (c *collector) scan(ctx context.Context, tenant string, last findings) (*sc
 	return s, err
 }
 
+// keys yields the tenant's keys that follow after, but for its audit trail, which refers to nothing and soon outnumbers the rest.
+func (s *scan) keys(ctx context.Context, after string) iter.Seq2[string, error] {
+	prefix := tenantPrefix(s.tenant)
+	return func(yield func(string, error) bool) {
+		for key, err := range bucket.Keys(ctx, s.Bucket, prefix, after) {
+			if strings.HasPrefix(key, prefix+"audit/") {
+				bucket.Keys(ctx, s.Bucket, prefix, prefix+"audit0")(yield) // '0' follows '/'
+				return
+			} else if !yield(key, err) {
+				return
+			}
+		}
+	}
+}
+
 // chooseCandidates takes those that the last scan found unused, and as many more as fit.
 func (s *scan) chooseCandidates(ctx context.Context, last findings) error {
 	for key := range last.Unused {
@@ -84,7 +99,7 @@ func (s *scan) chooseCandidates(ctx context.Context, last findings) error {
 		}
 	}
 	s.cursor = last.Cursor
-	for key, err := range bucket.Keys(ctx, s.Bucket, tenantPrefix(s.tenant), s.cursor) {
+	for key, err := range s.keys(ctx, s.cursor) {
 		if err != nil || len(s.objects) >= s.window {
 			return err
 		}
@@ -104,7 +119,7 @@ func (s *scan) readRoots(ctx context.Context) error {
 		nextEnded, stop := iter.Pull2(bucket.Keys(ctx, s.Bucket, ownPrefix(s.tenant)+"ended/", ""))
 		defer stop()
 		ended, more := "", true
-		for key, err := range bucket.Keys(ctx, s.Bucket, tenantPrefix(s.tenant), "") {
+		for key, err := range s.keys(ctx, "") {
 			_, kind, ok := isRoot(key)
 			for ok && kind == "sessions" && err == nil && more && ended < s.endedKey(key) {
 				ended, err, more = nextEnded()
