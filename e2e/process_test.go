@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -124,11 +125,16 @@ func launch(t testing.TB, args ...string) *daemon {
 	t.Helper()
 	d := &daemon{cmd: berth(t, args...), ended: make(chan struct{})}
 	d.cmd.Stdout, d.cmd.Stderr = &d.log, &d.log
-	must(t, d.cmd.Start())
+	started := make(chan error)
 	go func() {
+		// The daemon dies with the thread that starts it, and a bare machine ends whichever thread it is given.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		started <- d.cmd.Start()
 		_ = d.cmd.Wait()
 		close(d.ended)
 	}()
+	must(t, <-started)
 	return d
 }
 
