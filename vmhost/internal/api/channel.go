@@ -16,6 +16,12 @@ import (
 // inputRetryDelay is the wait before trying again to wake a session for input.
 const inputRetryDelay = 2 * time.Second
 
+// The acknowledgement of a keystroke waits a little, so that it does not get in the way of the echo.
+const (
+	keystrokeBytes    = 8
+	keystrokeAckDelay = 20 * time.Millisecond
+)
+
 // channel is one attachment to one process. Output, input and signals each have
 // a goroutine of their own, so that none waits for another.
 type channel struct {
@@ -26,6 +32,7 @@ type channel struct {
 	close    context.CancelFunc
 	attached chan struct{} // closed once process is set and the client has been told
 	wake     chan struct{} // there may be output to send
+	queued   chan struct{} // there may be input to feed
 	process  *session.Process
 
 	// Guarded by socket.mu.
@@ -46,7 +53,7 @@ type mark struct{ version, grants int64 }
 func (s *socket) open(frame *protocol.Frame) {
 	c := &channel{
 		socket: s, opening: frame, credit: frame.Credit, size: frame.Size, drained: mark{version: -1},
-		attached: make(chan struct{}), wake: make(chan struct{}, 1),
+		attached: make(chan struct{}), wake: make(chan struct{}, 1), queued: make(chan struct{}, 1),
 	}
 	c.ctx, c.close = context.WithCancel(s.ctx)
 	s.channels[frame.Channel] = c
@@ -83,6 +90,8 @@ func (c *channel) handle(frame *protocol.Frame) {
 		if c.enqueue(frame); !c.feeding {
 			c.feeding = true
 			c.task(c.feed)
+		} else {
+			stream.Nudge(c.queued)
 		}
 	}
 }
@@ -162,26 +171,48 @@ func (c *channel) enqueue(frame *protocol.Frame) {
 // feed hands queued input to the process, and acknowledges it. After a refusal it takes no more.
 func (c *channel) feed() {
 	s := c.socket
+	var accepted int64
+	var ackDue <-chan time.Time // nil unless an acknowledgement is owed
+	acknowledge := func() {
+		ackDue = nil
+		c.send(protocol.Frame{Type: protocol.FrameAck, Offset: accepted})
+	}
 	for {
 		s.mu.Lock()
 		frames := c.queue
-		c.queue, c.feeding = nil, len(frames) > 0
+		c.queue, c.feeding = nil, len(frames) > 0 || ackDue != nil
 		s.mu.Unlock()
 		if len(frames) == 0 {
-			return
-		}
-		for _, frame := range frames {
-			err := c.deliver(frame)
-			if errors.Is(err, protocol.ErrInputClosed) || errors.Is(err, protocol.ErrProcessEnded) {
-				c.refuse(err, false)
-				return
-			} else if err != nil {
-				c.refuse(err, true)
-				c.close()
+			if ackDue == nil {
 				return
 			}
-			if frame.Type == protocol.FrameInput {
-				c.send(protocol.Frame{Type: protocol.FrameAck, Offset: frame.Offset + int64(len(frame.Data))})
+			select {
+			case <-c.queued:
+			case <-ackDue:
+				acknowledge()
+			case <-c.ctx.Done():
+				return
+			}
+		}
+		for _, frame := range frames {
+			if err := c.deliver(frame); err != nil {
+				if ackDue != nil {
+					acknowledge()
+				}
+				closed := !errors.Is(err, protocol.ErrInputClosed) && !errors.Is(err, protocol.ErrProcessEnded)
+				if c.refuse(err, closed); closed {
+					c.close()
+				}
+				return
+			}
+			if frame.Type != protocol.FrameInput {
+				continue
+			}
+			accepted = frame.Offset + int64(len(frame.Data))
+			if len(frame.Data) > keystrokeBytes || !c.process.IsTerminal() {
+				acknowledge()
+			} else if ackDue == nil {
+				ackDue = time.After(keystrokeAckDelay)
 			}
 		}
 	}
