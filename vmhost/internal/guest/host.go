@@ -3,13 +3,11 @@ package guest
 import (
 	"errors"
 	"fmt"
-
-	"github.com/xtaci/smux"
 )
 
 // Host is the agent's way to the [Outside], over one link. What the outside refuses
 // is a [*protocol.Problem]. After [ErrLinkLost], a call may be repeated on the next link.
-type Host struct{ mux *smux.Session }
+type Host struct{ mux *mux }
 
 // Host returns the link that a request came on.
 func (s *Stream) Host() *Host { return &Host{s.mux} }
@@ -33,7 +31,7 @@ func (h *Host) Dial(host string, port int) (*Conn, error) {
 }
 
 func (h *Host) ask(asked errand) (*Stream, error) {
-	conn, err := h.mux.OpenStream()
+	conn, err := h.mux.open()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrLinkLost, err)
 	}

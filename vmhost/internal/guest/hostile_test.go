@@ -91,7 +91,7 @@ func usurped(t *testing.T, act func(*smux.Session, net.Conn)) *Link {
 		shared := &agentPort{records: newRecordReader(port), to: port}
 		_, _ = shared.readData()
 		conn, _ := shared.open()
-		mux, _ := smux.Server(conn, muxConfig())
+		mux, _ := smux.Server(conn, smuxConfig())
 		defer mux.Close()
 		if accepted, err := mux.AcceptStream(); err == nil {
 			replying(Reply{Version: Version})(Request{}, &Stream{conn: accepted})
@@ -125,7 +125,6 @@ func TestMisbehaviourEndsTheLink(t *testing.T) {
 	}
 }
 
-// The multiplexer pools channels across links, which rules out synctest.
 func TestWaitForASilentAgentEndsWithItsContext(t *testing.T) {
 	ignoring := func(asked func()) func(Request, *Stream) {
 		return func(request Request, s *Stream) {

@@ -13,8 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xtaci/smux"
-
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -30,7 +28,7 @@ type Link struct {
 	// Attempts is how many tries [Dial] needed.
 	Attempts int
 
-	mux  *smux.Session
+	mux  *mux
 	done chan struct{}
 	// errands is where the agent's streams go, while the outside is served.
 	errands atomic.Pointer[errands]
@@ -46,15 +44,10 @@ func Connect(ctx context.Context, conn net.Conn, hello Hello) (*Link, error) {
 		_ = conn.Close()
 		return nil, fmt.Errorf("wait for the agent: %w", cause(ctx, err))
 	}
-	mux, err := smux.Client(&hostConn{Reader: incoming, conn: conn}, muxConfig())
-	if err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	link := &Link{mux: mux, done: make(chan struct{})}
+	link := &Link{mux: newMux(&hostConn{Reader: incoming, conn: conn}, firstHostStream), done: make(chan struct{})}
 	go func() {
 		link.accept()
-		_ = mux.Close()
+		link.mux.close()
 		close(link.done)
 	}()
 
@@ -130,7 +123,7 @@ func (c *hostConn) Close() error { return c.conn.Close() }
 
 // Open sends a request on a new stream, which the caller closes.
 func (l *Link) Open(request Request) (*Stream, error) {
-	conn, err := l.mux.OpenStream()
+	conn, err := l.mux.open()
 	if err != nil {
 		l.Close()
 		return nil, fmt.Errorf("%w: %w", ErrLinkLost, err)
@@ -190,7 +183,7 @@ func (l *Link) Done() <-chan struct{} { return l.done }
 
 // Close ends the link and all its streams.
 func (l *Link) Close() {
-	_ = l.mux.Close()
+	l.mux.close()
 	<-l.done
 }
 

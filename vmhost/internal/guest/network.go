@@ -83,8 +83,8 @@ type errands struct {
 // accept takes the agent's streams until the link fails, or the agent has opened too many that nobody asked for.
 func (l *Link) accept() {
 	for unasked := 0; unasked <= maxErrands; {
-		conn, err := l.mux.AcceptStream()
-		if err != nil {
+		conn, ok := l.mux.accept()
+		if !ok {
 			return
 		}
 		stream := &Stream{conn: conn, limit: MaxData}

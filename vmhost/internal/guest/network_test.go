@@ -169,7 +169,7 @@ func TestConnectionsAndLookupsAreBounded(t *testing.T) {
 func TestSilentStreamsAreBounded(t *testing.T) {
 	host := serving(t, func(context.Context, string, int, net.Conn) error { return nil })
 	for range maxErrands {
-		_, err := host.mux.OpenStream()
+		_, err := host.mux.open()
 		must(t, err)
 	}
 	if err := host.Resolve("example.test"); !errors.Is(err, ErrLinkLost) {

@@ -4,8 +4,6 @@ import (
 	"bufio"
 	"encoding/binary"
 	"io"
-
-	"github.com/xtaci/smux"
 )
 
 // A serial port is not a connection: when the host hangs up, the guest gets
@@ -20,7 +18,6 @@ const (
 	recordData    = 2
 	recordTrailer = 0xA5
 
-	maxFrame      = 32 << 10
 	maxRecordData = maxFrame + 64
 	paddingBytes  = maxRecordData + 4
 )
@@ -73,16 +70,4 @@ func (r recordReader) skipPadding() {
 		zeros += 8
 	}
 	_, _ = r.from.Discard(zeros) // cannot fail after Peek
-}
-
-// muxConfig suits both ends. Each reads every stream promptly and paces its
-// peer with acknowledgements instead, so a small shared buffer blocks nobody.
-func muxConfig() *smux.Config {
-	return &smux.Config{
-		Version:           2,
-		KeepAliveDisabled: true,
-		MaxFrameSize:      maxFrame,
-		MaxStreamBuffer:   PipeWindow,
-		MaxReceiveBuffer:  PipeWindow,
-	}
 }

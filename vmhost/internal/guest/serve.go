@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"io"
 	"sync"
-
-	"github.com/xtaci/smux"
 )
 
 // Serve is the agent's end of every link that the host opens over port. It
@@ -22,14 +20,10 @@ func Serve(port io.ReadWriter, handle func(Request, *Stream)) error {
 		if err != nil {
 			return err
 		}
-		mux, err := smux.Server(conn, muxConfig())
-		if err != nil {
-			return err
-		}
-		// Accepting fails only once the multiplexer has stopped reading.
+		mux := newMux(conn, firstAgentStream)
 		for {
-			accepted, err := mux.AcceptStream()
-			if err != nil {
+			accepted, ok := mux.accept()
+			if !ok {
 				break
 			}
 			go func() {
@@ -41,7 +35,7 @@ func Serve(port io.ReadWriter, handle func(Request, *Stream)) error {
 				}
 			}()
 		}
-		_ = mux.Close()
+		mux.close()
 	}
 }
 

@@ -7,9 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-
-	"github.com/xtaci/smux"
 )
 
 // Kind says what a [Message] carries.
@@ -38,6 +35,8 @@ const (
 	maxMessage    = 2 << 20
 	// MaxData is the most output or input in one message: with its header, one frame of the multiplexer.
 	MaxData = maxFrame - messageHeader
+	// BestData is what a sender puts in one: with both headers, the most that a guest's serial port takes in one write.
+	BestData = MaxData - frameHeader
 )
 
 // Message is one unit on a [Stream].
@@ -49,11 +48,11 @@ type Message struct {
 
 // Stream carries the messages of one request. One goroutine may send while another receives.
 type Stream struct {
-	conn     net.Conn
-	mux      *smux.Session // at the agent's end only
-	limit    int           // on a received message, if less than maxMessage
-	outgoing []byte        // owned by the sender
-	incoming []byte        // owned by the receiver
+	conn     io.ReadWriteCloser
+	mux      *mux   // at the agent's end only
+	limit    int    // on a received message, if less than maxMessage
+	outgoing []byte // owned by the sender
+	incoming []byte // owned by the receiver
 }
 
 // Send writes one message.
@@ -63,7 +62,6 @@ func (s *Stream) Send(m Message) error {
 	s.outgoing = binary.BigEndian.AppendUint32(s.outgoing, uint32(len(m.Data)))
 	s.outgoing = append(s.outgoing, m.Data...)
 	if _, err := s.conn.Write(s.outgoing); err != nil {
-		s.outgoing = nil // the multiplexer may still be reading it
 		return fmt.Errorf("%w: %w", ErrLinkLost, err)
 	}
 	return nil

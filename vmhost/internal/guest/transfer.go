@@ -146,16 +146,39 @@ func (t *Transfer) Read(p []byte) (n int, err error) {
 		n, err = t.inbox.Read(p)
 	}
 	t.mu.Unlock()
+	t.acknowledge(n)
+	return n, err
+}
+
+// WriteTo hands over all that has arrived at once, in place of a copy.
+func (t *Transfer) WriteTo(w io.Writer) (written int64, err error) {
+	for spare := new(bytes.Buffer); err == nil; spare.Reset() {
+		stop := t.watchdog(1)
+		if err = t.awaitUnlessHalted(reading, func() bool { return t.inbox.Len() > 0 || t.ended }); err == nil {
+			t.inbox, *spare = *spare, t.inbox
+		}
+		t.mu.Unlock()
+		t.acknowledge(spare.Len())
+		if stop(); spare.Len() == 0 {
+			break
+		}
+		var n int
+		n, err = w.Write(spare.Bytes())
+		written += int64(n)
+	}
+	return written, err
+}
+
+func (t *Transfer) acknowledge(n int) {
 	if t.read += int64(n); t.read-t.readAcked >= t.window/4 {
 		t.readAcked = t.read
 		_ = t.send(Message{Kind: KindDataAck, Offset: t.read}) // the sender may have finished and gone
 	}
-	return n, err
 }
 
 func (t *Transfer) Write(p []byte) (n int, err error) {
 	for n < len(p) && err == nil {
-		part := p[n:min(n+MaxData, len(p))]
+		part := p[n:min(n+BestData, len(p))]
 		stop := t.watchdog(1)
 		err = t.awaitUnlessHalted(writing, func() bool { return t.sent+int64(len(part))-t.sentAcked <= t.window })
 		if err == nil {

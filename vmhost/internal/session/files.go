@@ -64,7 +64,7 @@ func (s *Session) Upload(ctx context.Context, request guest.File, body io.Reader
 		return reply, tooLarge(request.Limit)
 	}
 	err = s.transfer(ctx, request, func(t *guest.Transfer, _ guest.Reply) (err error) {
-		n, err = io.CopyBuffer(t, &limitedReader{body, request.Limit, tooLarge(request.Limit)}, make([]byte, 4*guest.MaxData))
+		n, err = io.CopyBuffer(t, &limitedReader{body, request.Limit, tooLarge(request.Limit)}, make([]byte, 4*guest.BestData))
 		if err == nil {
 			err = t.End()
 		}

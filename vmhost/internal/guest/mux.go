@@ -1,0 +1,191 @@
+package guest
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"sync"
+)
+
+// A frame is a version, a command, the length of its data and its stream, little-endian.
+// That is version 2 of the protocol of smux, which some frozen agents speak through that library.
+const (
+	frameVersion = 2
+	frameHeader  = 1 + 1 + 2 + 4
+	maxFrame     = 32 << 10
+
+	frameOpen   = 0
+	frameClose  = 1
+	frameData   = 2
+	frameWindow = 4 // how much of the stream has been read, and how much more may be sent
+)
+
+const (
+	// muxBuffer bounds what has arrived and is unread, in all streams together. Each end reads every
+	// stream promptly and paces its peer with acknowledgements instead, so that blocks nobody.
+	muxBuffer = PipeWindow
+	// maxUnaccepted streams wait to be accepted before the link stops being read.
+	maxUnaccepted = 64
+)
+
+// The host's streams are odd and the agent's even.
+const firstHostStream, firstAgentStream = 3, 2
+
+// mux carries many streams over one connection. A frame is written by the goroutine
+// that sends it: handing it to another is much of a keystroke's time in a guest.
+type mux struct {
+	conn     io.ReadWriteCloser
+	arrivals chan *muxStream // closed when receive has returned
+	closed   chan struct{}
+	closing  sync.Once
+
+	turn  chan struct{} // full while a frame is being written; those who wait are served in order
+	frame []byte        // guarded by turn
+
+	mu       sync.Mutex
+	drained  sync.Cond // buffered has shrunk, or err is set
+	streams  map[uint32]*muxStream
+	next     uint32
+	buffered int
+	err      error // why the link has ended
+}
+
+func newMux(conn io.ReadWriteCloser, firstStream uint32) *mux {
+	m := &mux{
+		conn: conn, arrivals: make(chan *muxStream, maxUnaccepted), closed: make(chan struct{}),
+		turn: make(chan struct{}, 1), streams: map[uint32]*muxStream{}, next: firstStream,
+	}
+	m.drained.L = &m.mu
+	go func() {
+		defer close(m.arrivals)
+		m.fail(m.receive())
+	}()
+	return m
+}
+
+// accept returns the next stream that the other end opens, and false once the connection is no longer read.
+func (m *mux) accept() (*muxStream, bool) {
+	s, ok := <-m.arrivals
+	return s, ok
+}
+
+func (m *mux) open() (*muxStream, error) {
+	m.mu.Lock()
+	id := m.next
+	if id > math.MaxUint32-2 {
+		m.mu.Unlock()
+		return nil, errors.New("the link has run out of streams")
+	}
+	m.next += 2
+	s := m.add(id)
+	m.mu.Unlock()
+	return s, m.write(frameOpen, id, nil)
+}
+
+// add needs the lock.
+func (m *mux) add(id uint32) *muxStream {
+	s := &muxStream{mux: m, id: id, peerWindow: firstWindow, updateAt: firstWindow / 2}
+	s.readable.L, s.writable.L = &m.mu, &m.mu
+	m.streams[id] = s
+	return s
+}
+
+// write waits for as long as the connection takes no bytes, until the mux is closed.
+func (m *mux) write(command byte, id uint32, data []byte) error {
+	m.turn <- struct{}{}
+	defer func() { <-m.turn }()
+	select {
+	case <-m.closed:
+		return io.ErrClosedPipe
+	default:
+	}
+	m.frame = binary.LittleEndian.AppendUint16(append(m.frame[:0], frameVersion, command), uint16(len(data)))
+	m.frame = append(binary.LittleEndian.AppendUint32(m.frame, id), data...)
+	_, err := m.conn.Write(m.frame)
+	if err != nil {
+		m.close() // nothing can follow a part of a frame
+	}
+	return err
+}
+
+// receive never writes, so two ends cannot wait for each other.
+func (m *mux) receive() error {
+	header, data := make([]byte, frameHeader), newChunk()
+	for {
+		if _, err := io.ReadFull(m.conn, header); err != nil {
+			return err
+		}
+		command, size, id := header[1], int(binary.LittleEndian.Uint16(header[2:])), binary.LittleEndian.Uint32(header[4:])
+		if header[0] != frameVersion || !possibleFrame(command, size) {
+			return fmt.Errorf("%w: a frame that starts %x", ErrGarbled, header)
+		}
+		data.unread = data.space[:size]
+		if _, err := io.ReadFull(m.conn, data.unread); err != nil {
+			return err
+		}
+		m.mu.Lock()
+		var opened *muxStream
+		switch s := m.streams[id]; {
+		case s == nil && command == frameOpen:
+			opened = m.add(id)
+		case s == nil:
+		case command == frameClose:
+			s.ended = true
+			s.readable.Broadcast()
+		case command == frameWindow:
+			s.peerRead, s.peerWindow = binary.LittleEndian.Uint32(data.unread), binary.LittleEndian.Uint32(data.unread[4:])
+			s.writable.Broadcast()
+		case command == frameData && size > 0:
+			data = s.push(data)
+		}
+		for m.buffered >= muxBuffer && m.err == nil {
+			m.drained.Wait()
+		}
+		err := m.err
+		m.mu.Unlock()
+		if err != nil {
+			return err
+		}
+		if opened != nil {
+			select {
+			case m.arrivals <- opened:
+			case <-m.closed:
+			}
+		}
+	}
+}
+
+func possibleFrame(command byte, size int) bool {
+	switch command {
+	case frameOpen, frameClose:
+		return size == 0
+	case frameData:
+		return size <= maxFrame
+	}
+	return command == frameWindow && size == 8
+}
+
+// fail ends every stream, after what it has been given already.
+func (m *mux) fail(err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.err == nil {
+		m.err = err
+	}
+	for _, s := range m.streams {
+		s.readable.Broadcast()
+		s.writable.Broadcast()
+	}
+	m.drained.Broadcast()
+}
+
+// close ends every stream and the connection.
+func (m *mux) close() {
+	m.closing.Do(func() {
+		close(m.closed)
+		m.fail(io.ErrClosedPipe)
+		_ = m.conn.Close()
+	})
+}
