@@ -44,8 +44,7 @@ func Run() error {
 	if os.Getpid() != 1 {
 		return errors.New("this program is the init process of a Berth guest, and runs nowhere else")
 	}
-	// Every page that the agent dirties is stored at the next pause.
-	debug.SetGCPercent(50)
+	tuneRuntime()
 	if err := boot(); err != nil {
 		return fmt.Errorf("boot: %w", err)
 	}
@@ -57,6 +56,13 @@ func Run() error {
 	a.trust.prepare()
 	a.network = startNetwork(a.explain)
 	return listen(a.handle)
+}
+
+func tuneRuntime() {
+	// Every page that the agent dirties is stored at the next pause.
+	debug.SetGCPercent(50)
+	// Its goroutines only pass bytes to each other, and waking a second thread for that takes longer than doing it.
+	runtime.GOMAXPROCS(1)
 }
 
 func (a *agent) handle(request guest.Request, stream *guest.Stream) {

@@ -13,12 +13,13 @@ import (
 // RunUnisolated serves one link, which is its standard input, from a plain process. It carries the
 // traffic of processes just as a guest does, and leaves the computer's mounts, cgroups, clock and network alone.
 func RunUnisolated() error {
+	tuneRuntime()
 	workload = os.DevNull // no group can be found under it
 	if err := syscall.SetNonblock(0, true); err != nil {
 		return err
 	}
 	a := &agent{children: startReaper(), processes: map[guest.Key]*process{}}
-	return guest.Serve(os.NewFile(0, "link"), a.handleUnisolated)
+	return guest.Serve(poll(os.NewFile(0, "link")), a.handleUnisolated)
 }
 
 func (a *agent) handleUnisolated(request guest.Request, stream *guest.Stream) {

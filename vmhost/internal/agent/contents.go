@@ -67,7 +67,7 @@ func (r fileRequest) send(first guest.Reply, produce func(io.Writer) error) erro
 	if err := r.transfer.SendReply(first); err != nil {
 		return err
 	}
-	buffered := bufio.NewWriterSize(r.transfer, 4*guest.MaxData)
+	buffered := bufio.NewWriterSize(r.transfer, 4*guest.BestData)
 	return cmp.Or(produce(buffered), buffered.Flush(), r.transfer.End())
 }
 

@@ -55,7 +55,7 @@ func exportChanges(to io.Writer) error {
 	if err := mountAll(mount{source: "/", target: exportRoot, flags: unix.MS_BIND}, mount{sessionDisk, exportDisk, "ext4", unix.MS_NOATIME, ""}); err != nil {
 		return err
 	}
-	buffered := bufio.NewWriterSize(to, 4*guest.MaxData)
+	buffered := bufio.NewWriterSize(to, 4*guest.BestData)
 	e := exporter{tar: tar.NewWriter(buffered), linked: map[[2]uint64]string{}, buffer: make([]byte, 128<<10)}
 	if err := e.folder("/", false); err != nil {
 		return err

@@ -4,6 +4,7 @@ package agent
 
 import (
 	"encoding/json"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
@@ -16,7 +17,7 @@ func (a *agent) follow(request guest.Follow, stream *guest.Stream) {
 		return
 	}
 	p.update(func() {
-		p.follower = stream
+		p.follower, p.inputAcked = stream, 0
 		p.outputs[0].drop(request.Acked[0])
 		p.outputs[1].drop(request.Acked[1])
 	})
@@ -49,13 +50,17 @@ func (p *process) receive(stream *guest.Stream) (forget bool) {
 		}
 		switch m.Kind {
 		case guest.KindOutputAck, guest.KindOutputAck + 1:
-			p.update(func() { p.outputs[m.Kind-guest.KindOutputAck].drop(m.Offset) })
+			p.mu.Lock()
+			p.outputs[m.Kind-guest.KindOutputAck].drop(m.Offset)
+			p.roomy.Broadcast()
+			p.mu.Unlock()
 		case guest.KindInput:
-			p.update(func() {
-				if seen := p.input.end() - m.Offset; seen >= 0 && seen < int64(len(m.Data)) {
-					p.input.data = append(p.input.data, m.Data[seen:]...)
-				}
-			})
+			p.mu.Lock()
+			if seen := p.input.end - m.Offset; seen >= 0 && seen < int64(len(m.Data)) {
+				p.input.add(m.Data[seen:])
+			}
+			p.feedable.Broadcast()
+			p.mu.Unlock()
 		case guest.KindCloseInput:
 			p.update(func() { p.closing = true })
 		case guest.KindResize:
@@ -71,47 +76,74 @@ func (p *process) receive(stream *guest.Stream) (forget bool) {
 	}
 }
 
+// A terminal hands over a flood a few bytes at a time. Once it has been sent gatherAfter
+// bytes within gatherFor, the rest of that time's output goes in full messages or at its end.
+const (
+	gatherAfter = 1 << 10
+	gatherFor   = time.Millisecond
+)
+
 // progress is how far one follower has been told of a process.
 type progress struct {
 	outputs [2]int64
-	input   int64
 	turn    int // the output to try first, so that neither starves the other
+
+	since     time.Time
+	sentSince int
+	gathering bool
 }
 
 func (p *process) send(stream *guest.Stream, from [2]int64) {
-	told := progress{outputs: from}
-	for {
-		p.mu.Lock()
-		m, ready := p.nextMessage(&told)
-		for !ready && p.follower == stream {
-			p.changed.Wait()
-			m, ready = p.nextMessage(&told)
+	told := &progress{outputs: from}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.follower == stream {
+		m, ready := p.nextMessage(told)
+		if !ready {
+			p.sendable.Wait()
+			continue
 		}
-		exit, current := p.exit, p.follower == stream
+		if m.Kind == guest.KindExit {
+			m.Data, _ = json.Marshal(p.exit) // plain fields
+		}
 		p.mu.Unlock()
-		if current && m.Kind == guest.KindExit {
-			_ = stream.SendJSON(guest.KindExit, exit) // sent again on the next link
+		err := stream.Send(m) // what a link loses is sent again on the next
+		p.mu.Lock()
+		if err != nil || m.Kind == guest.KindExit {
 			return
 		}
-		if !current || stream.Send(m) != nil {
-			return
+		if p.terminal != nil && !told.gathering {
+			p.gatherIfFlooding(told, len(m.Data))
 		}
 	}
 }
 
+func (p *process) gatherIfFlooding(told *progress, sent int) {
+	if now := time.Now(); now.Sub(told.since) > gatherFor {
+		told.since, told.sentSince = now, 0
+	}
+	if told.sentSince += sent; told.sentSince >= gatherAfter {
+		told.gathering = true
+		time.AfterFunc(gatherFor, func() { p.update(func() { told.gathering = false }) })
+	}
+}
+
 func (p *process) nextMessage(told *progress) (guest.Message, bool) {
-	if p.input.start-told.input >= guest.AckEvery {
-		told.input = p.input.start
-		return guest.Message{Kind: guest.KindInputAck, Offset: told.input}, true
+	if p.input.start-p.inputAcked >= guest.AckEvery {
+		p.inputAcked = p.input.start
+		return guest.Message{Kind: guest.KindInputAck, Offset: p.inputAcked}, true
 	}
 	for range p.outputs {
 		i := told.turn
 		told.turn = 1 - i
 		output := &p.outputs[i]
-		if offset := max(told.outputs[i], output.start); offset < output.end() {
-			data := output.data[offset-output.start:]
-			data = data[:min(len(data), guest.MaxData)]
-			told.outputs[i] = offset + int64(len(data))
+		if offset := max(told.outputs[i], output.start); offset < output.end {
+			data := output.from(offset)
+			end := offset + int64(len(data))
+			if told.gathering && end%blockSize != 0 && p.exit == nil {
+				continue
+			}
+			told.outputs[i] = end
 			return guest.Message{Kind: guest.KindOutput + guest.Kind(i), Offset: offset, Data: data}, true
 		}
 	}

@@ -3,12 +3,10 @@
 package agent
 
 import (
-	"errors"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
@@ -33,11 +31,9 @@ func listen(handle handler) error {
 	if err != nil {
 		return err
 	}
-	raw, err := port.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return guest.Serve(serialPort{port, raw}, handle)
+	link := poll(port)
+	link.lasting = true
+	return guest.Serve(link, handle)
 }
 
 func awaitSerialPort() (path string, err error) {
@@ -81,21 +77,4 @@ func listenVsock(handle handler) error {
 		current = conn
 		go func() { _ = guest.Serve(conn, handle) }()
 	}
-}
-
-// serialPort reads through the end of file that the port reports while the host is away.
-type serialPort struct {
-	*os.File
-	raw syscall.RawConn
-}
-
-func (p serialPort) Read(buffer []byte) (n int, err error) {
-	waitErr := p.raw.Read(func(fd uintptr) bool {
-		for {
-			if n, err = unix.Read(int(fd), buffer); !errors.Is(err, unix.EINTR) {
-				return n > 0 || err != nil && !errors.Is(err, unix.EAGAIN)
-			}
-		}
-	})
-	return max(n, 0), errors.Join(waitErr, err)
 }

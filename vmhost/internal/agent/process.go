@@ -28,36 +28,24 @@ type process struct {
 	isShell  bool
 	window   int
 
-	mu       sync.Mutex
-	changed  sync.Cond // broadcast on every change below
-	outputs  [2]backlog
-	input    backlog
-	closing  bool          // no input follows
-	reaped   bool          // the program has ended, though output may be unread
-	exit     *guest.Exit   // set once all output is in outputs
-	follower *guest.Stream // the one that may send
+	mu sync.Mutex
+	// What send, collect and feed wait on. Where bytes flow, a change wakes only the one that it concerns.
+	sendable, roomy, feedable sync.Cond
+
+	outputs    [2]backlog
+	input      backlog
+	inputAcked int64         // as the follower has been told
+	closing    bool          // no input follows
+	reaped     bool          // the program has ended, though output may be unread
+	exit       *guest.Exit   // set once all output is in outputs
+	follower   *guest.Stream // the one that may send
 
 	notices []string // the refusals that it has been told of; guarded by agent.explaining
 }
 
-// backlog is the bytes of a stream from start on.
-type backlog struct {
-	start int64
-	data  []byte
-}
-
-func (b *backlog) end() int64 { return b.start + int64(len(b.data)) }
-
-// drop forgets the bytes before offset. Slices taken earlier stay valid.
-func (b *backlog) drop(offset int64) {
-	if n := min(offset, b.end()) - b.start; n > 0 {
-		b.start, b.data = b.start+n, b.data[n:]
-	}
-}
-
 func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, files stdio, afterExit func(exited bool)) *process {
 	p := &process{pid: pid, group: cgroupOf(request.Key), stderr: files.outputs[1], window: guest.PipeWindow}
-	p.changed.L = &p.mu
+	p.sendable.L, p.roomy.L, p.feedable.L = &p.mu, &p.mu, &p.mu
 	if request.PTY != nil {
 		p.terminal, p.window = files.input, guest.TerminalWindow
 		p.isShell = request.Command == "" && len(request.Argv) == 0
@@ -113,7 +101,9 @@ func (p *process) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	change()
-	p.changed.Broadcast()
+	p.sendable.Broadcast()
+	p.roomy.Broadcast()
+	p.feedable.Broadcast()
 }
 
 func (p *process) ended() bool {
@@ -124,25 +114,32 @@ func (p *process) ended() bool {
 
 // collect reads one stream into its backlog, up to the last byte that the program wrote.
 func (p *process) collect(into *backlog, file *os.File) {
-	buffer := make([]byte, guest.MaxData)
-	keep := func(n int) { p.update(func() { into.data = append(into.data, buffer[:n]...) }) }
-	for {
+	from := poll(file)
+	// next keeps the n bytes that were read last, and returns the room for more once the window has some.
+	next := func(n int) (room []byte, reaped bool) {
 		p.mu.Lock()
-		for len(into.data) >= p.window && !p.reaped {
-			p.changed.Wait()
+		defer p.mu.Unlock()
+		if into.end += int64(n); n > 0 {
+			p.sendable.Broadcast()
 		}
-		reaped := p.reaped
-		p.mu.Unlock()
-		if reaped {
-			break
+		for into.len() >= p.window && !p.reaped {
+			p.roomy.Wait()
 		}
-		n, err := file.Read(buffer)
+		return into.room(), p.reaped
+	}
+	room, reaped := next(0)
+	for widened := p.terminal != nil; !reaped; {
+		n, err := from.Read(room)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			break
 		} else if err != nil {
 			return // EIO is a terminal's end of file
 		}
-		keep(n)
+		if n == blockSize && !widened {
+			widened = true
+			widen(file)
+		}
+		room, reaped = next(n)
 	}
 	// Take what the kernel holds, but do not chase a child that goes on writing.
 	_ = withDescriptor(file, func(fd int) error {
@@ -151,14 +148,22 @@ func (p *process) collect(into *backlog, file *os.File) {
 			left, _ = unix.IoctlGetInt(fd, unix.TIOCINQ)
 		}
 		for left > 0 {
-			n, err := unix.Read(fd, buffer[:min(left, len(buffer))])
+			n, err := unix.Read(fd, room[:min(left, len(room))])
 			if n <= 0 {
 				return err
 			}
-			keep(n)
+			room, _ = next(n)
 			left -= n
 		}
 		return nil
+	})
+}
+
+// widen lets a program that has much to say take turns with the agent less often.
+func widen(pipe *os.File) {
+	_ = withDescriptor(pipe, func(fd int) error {
+		_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, guest.PipeWindow/2)
+		return err // it is then only slower
 	})
 }
 
@@ -171,21 +176,27 @@ func discard(pipe *os.File) {
 
 // feed writes input to the program. What the program will no longer take is dropped.
 func (p *process) feed(file *os.File) {
+	to := poll(file)
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for {
-		p.mu.Lock()
-		for len(p.input.data) == 0 && !p.closing && p.exit == nil {
-			p.changed.Wait()
+		for p.input.len() == 0 && !p.closing && p.exit == nil {
+			p.feedable.Wait()
 		}
-		data := p.input.data[:min(len(p.input.data), guest.AckEvery)]
+		if p.input.len() == 0 {
+			break
+		}
+		from := p.input.start
+		data := p.input.from(from)
 		p.mu.Unlock()
-		if len(data) == 0 {
-			if p.terminal == nil {
-				_ = file.Close()
-			}
-			return
+		_, _ = to.Write(data)
+		p.mu.Lock()
+		if p.input.drop(from + int64(len(data))); p.input.start-p.inputAcked >= guest.AckEvery {
+			p.sendable.Broadcast()
 		}
-		_, _ = file.Write(data)
-		p.update(func() { p.input.drop(p.input.start + int64(len(data))) })
+	}
+	if p.terminal == nil {
+		_ = file.Close()
 	}
 }
 

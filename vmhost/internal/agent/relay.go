@@ -55,7 +55,7 @@ func relay(local *net.TCPConn, far *guest.Conn) error {
 
 // pump copies until the end of file, and says which side failed if one did.
 func pump(to io.Writer, from io.Reader) (readErr, writeErr error) {
-	buffer := make([]byte, guest.MaxData)
+	buffer := make([]byte, guest.BestData)
 	for readErr == nil && writeErr == nil {
 		var n int
 		if n, readErr = from.Read(buffer); n > 0 {

@@ -178,8 +178,16 @@ func possibleExit(exit guest.Exit) bool {
 	return ending && exit.CPU >= 0 && exit.PeakMemory >= 0
 }
 
-// ackStep is how often arriving output makes send look at the window: twice in each AckEvery.
-const ackStep = guest.AckEvery / 2
+// window is how much of each stream the agent may have unacknowledged.
+func (p *Process) window() int64 {
+	if p.terminal {
+		return guest.TerminalWindow
+	}
+	return guest.PipeWindow
+}
+
+// ackEvery is the least output that is worth an acknowledgement. Arriving output makes send look twice in each.
+func (p *Process) ackEvery() int64 { return p.window() / 4 }
 
 // told is what the agent has been sent over one connection.
 type told struct {
@@ -236,14 +244,10 @@ func (p *Process) news(sent *told) (messages []guest.Message) {
 
 // acks gives the agent a new window for each stream whose readers leave room for one.
 func (p *Process) acks() (messages []guest.Message) {
-	window := int64(guest.PipeWindow)
-	if p.terminal {
-		window = guest.TerminalWindow
-	}
 	p.session.mu.Lock()
 	defer p.session.mu.Unlock()
 	for i, log := range p.logs {
-		if end := log.End(); end-p.Acked[i] >= guest.AckEvery && log.HasRoom(window, p.poke) {
+		if end := log.End(); end-p.Acked[i] >= p.ackEvery() && log.HasRoom(p.window(), p.poke) {
 			p.Acked[i] = end
 			messages = append(messages, guest.Message{Kind: guest.KindOutputAck + guest.Kind(i), Offset: end})
 		}

@@ -84,7 +84,7 @@ func (in *intake) log(data []byte) {
 	offset := log.End()
 	p.keepHead(in.index, offset, data)
 	log.Append(in.ctx, data)
-	if offset/ackStep != (offset+int64(len(data)))/ackStep {
+	if step := p.ackEvery() / 2; offset/step != (offset+int64(len(data)))/step {
 		stream.Nudge(p.poke)
 	}
 }

@@ -84,7 +84,8 @@ func (l *Log) Append(ctx context.Context, data []byte) {
 	}
 	for len(data) > 0 {
 		if l.end%segmentBytes == 0 {
-			l.segments = append(l.segments, &segment{})
+			// A log that has filled one segment will probably fill the next.
+			l.segments = append(l.segments, &segment{data: make([]byte, 0, min(l.end, segmentBytes))})
 		}
 		last := l.segments[len(l.segments)-1]
 		n := min(len(data), segmentBytes-len(last.data))
