@@ -80,7 +80,7 @@ func dumpBare(b *testing.B, base *floor.Base, memoryMiB int) []float64 {
 
 // BenchmarkSleep pauses and wakes shell sessions in berth up. Each sample is a session's first pause, which can reuse nothing.
 func BenchmarkSleep(b *testing.B) {
-	const rounds, smallMiB, largeMiB = 7, 512, 4096
+	const rounds, smallMiB, largeMiB = 5, 512, 4096
 	u := startUp(b, b.TempDir())
 	for _, memoryMiB := range []int{smallMiB, largeMiB} {
 		u.newBox(b, protocol.CreateRequest{Limits: protocol.Limits{MemoryMiB: memoryMiB}}).remove(b) // boots the base
@@ -119,7 +119,7 @@ func cacheOfTemplatesOnly(b *testing.B) string {
 
 // BenchmarkWakeElsewhere wakes sessions on a host that has their template, and must fetch the rest from S3.
 func BenchmarkWakeElsewhere(b *testing.B) {
-	const rounds = 7
+	const rounds = 5
 	c := newCluster(b)
 	s, _ := c.gateway(b)
 	first := c.vmhost(b, "first", "BERTH_CACHE="+cacheOfTemplatesOnly(b))
@@ -147,7 +147,7 @@ func BenchmarkWakeElsewhere(b *testing.B) {
 // BenchmarkThinkAndRun is an agent that pauses its session whenever it starts to think, beside one that never does.
 // A machine counts as holding memory from the request that wakes it to the answer to its pause.
 func BenchmarkThinkAndRun(b *testing.B) {
-	const turns, thinking = 20, time.Second
+	const turns, thinking = 20, time.Second / 2
 	u := startUp(b, b.TempDir())
 	sleepy, wakeful := u.newBox(b, protocol.CreateRequest{}), u.newBox(b, protocol.CreateRequest{})
 	u.pause(b, sleepy.id)
@@ -170,6 +170,6 @@ func BenchmarkThinkAndRun(b *testing.B) {
 		figures.Of("A turn of a think-and-run loop, asleep while it thinks", "ms", woken).Versus("never asleep", awake),
 		figures.Of("The latency that sleep adds to a turn", "ms", added),
 		figures.Of("How long the VM holds memory in a turn", "ms", held),
-		figures.Of("That as a share of the loop, with 1 s of thinking a turn", "%", []float64{share}),
+		figures.Of("That as a share of the loop, with 0.5 s of thinking a turn", "%", []float64{share}),
 	)
 }

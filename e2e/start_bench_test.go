@@ -44,14 +44,16 @@ func (c chore) afterCreate(b *testing.B, s *site, source string) []float64 {
 	return took
 }
 
-// afterBoot returns the milliseconds until a bare machine's agent answers, and then those of the chore.
-func (c chore) afterBoot(b *testing.B, base *floor.Base) (boot, command float64) {
+// afterBoot returns the milliseconds until a bare machine's agent answers, and then those of each chore.
+func afterBoot(b *testing.B, base *floor.Base, chores ...chore) (boot float64, commands []float64) {
 	began := time.Now()
 	must(b, base.Boot(bounded(b), func(guest *floor.Guest) {
 		boot = milliseconds(time.Since(began))
-		command = c.inBare(b, guest)[0]
+		for _, c := range chores {
+			commands = append(commands, c.inBare(b, guest)...)
+		}
 	}))
-	return boot, command
+	return boot, commands
 }
 
 // startup returns the steps of the session's last start, which must have been from the source.
@@ -97,7 +99,7 @@ func (u *pooledUp) awaitRefill(b *testing.B) {
 
 // BenchmarkCreate times a create with its first command.
 func BenchmarkCreate(b *testing.B) {
-	const rounds, roundsPerBoot = 12, 4
+	const rounds, roundsPerBoot = 10, 5
 	pooled, plain := startPooledUp(b, b.TempDir()), startUp(b, b.TempDir())
 	running := pooled.newBox(b, protocol.CreateRequest{})
 	pooled.awaitRefill(b)
@@ -133,8 +135,8 @@ func BenchmarkCreate(b *testing.B) {
 			if round++; round%roundsPerBoot != 0 {
 				return nil
 			}
-			boot, command := firstCommand.afterBoot(b, base)
-			return []float64{boot + command}
+			boot, commands := afterBoot(b, base, firstCommand)
+			return []float64{boot + commands[0]}
 		},
 	)
 	restored := figures.Of("Create to first command's result, by restore", "ms", samples[2])
@@ -161,7 +163,7 @@ func anonymousMiB(b *testing.B, pid int) (all, code float64) {
 // BenchmarkIdleMemory counts anonymous memory, which is what no other machine can share. A session
 // has its VMM's and a part of what berth up grows by. A bare machine's agent has never been woken.
 func BenchmarkIdleMemory(b *testing.B) {
-	const count, settling = 5, 5 * time.Second
+	const count, settling = 3, 5 * time.Second
 	u := startUp(b, b.TempDir())
 	first := u.newBox(b, protocol.CreateRequest{})
 	base := bareBase(b, first)

@@ -21,7 +21,7 @@ var realWork = []struct {
 }{
 	{"default", []chore{
 		{"node -e", `node -e 'console.log(6 * 7)'`, "42"},
-		{"git status", `git init -q . && echo > new && git status --short`, "?? new"},
+		{"git status", `git init -q repo && cd repo && echo > new && git status --short`, "?? new"},
 		{"Compile and run C", `printf '#include <stdio.h>\nint main(void) { printf("%%d", 6 * 7); }' > a.c && gcc a.c && ./a.out`, "42"},
 	}},
 	{"pandas", []chore{
@@ -57,7 +57,7 @@ func bySteps(work chore, source string, steps []protocol.Step, whole, command fl
 }
 
 // BenchmarkRealWork times a request to its first result, once from each source of a machine. The session
-// from the bucket was paused before it had run anything. The boot is a bare one.
+// from the bucket was paused before it had run anything. The boot is a bare one, which a template's chores share.
 func BenchmarkRealWork(b *testing.B) {
 	archive, err := os.Open(pandasImage(b))
 	must(b, err)
@@ -80,12 +80,13 @@ func BenchmarkRealWork(b *testing.B) {
 		first := plain.newBox(b, request)
 		base := bareBase(b, first)
 		first.remove(b)
-		for _, c := range work.chores {
+		boot, commands := afterBoot(b, base, work.chores...)
+		for i, c := range work.chores {
 			var session box
-			var all []figures.Figure
+			booted := fmt.Sprintf("from boot (boot %.0f, command %.0f)", boot, commands[i])
 			measure := func(source string, start func()) {
 				started, command := timed(start)[0], c.inSession(b, session)[0]
-				all = append(all, bySteps(c, source, session.startup(b, source), started+command, command))
+				record(b, bySteps(c, source, session.startup(b, source), started+command, command).Versus(booted, []float64{boot + commands[i]}))
 			}
 			measure("pool", func() { session = pooled.newBox(b, request) })
 			session.remove(b)
@@ -96,10 +97,6 @@ func BenchmarkRealWork(b *testing.B) {
 			plain.pause(b, session.id)
 			measure("bucket", func() { must(b, failure(plain.client.ResumeSession(bounded(b), session.id))) })
 			session.remove(b)
-			boot, command := c.afterBoot(b, base)
-			for _, figure := range all {
-				record(b, figure.Versus(fmt.Sprintf("from boot (boot %.0f, command %.0f)", boot, command), []float64{boot + command}))
-			}
 		}
 	}
 }
