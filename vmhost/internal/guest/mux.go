@@ -126,6 +126,10 @@ func (m *mux) receive() error {
 			return err
 		}
 		m.mu.Lock()
+		if command == frameOpen && id%2 == m.next%2 {
+			m.mu.Unlock()
+			return fmt.Errorf("%w: the other end opened stream %d, which is not its own", ErrGarbled, id)
+		}
 		var opened *muxStream
 		switch s := m.streams[id]; {
 		case s == nil && command == frameOpen:

@@ -76,6 +76,17 @@ func streamPair(t *testing.T, host, agent *mux) (opened, accepted *muxStream) {
 	return opened, accepted
 }
 
+func TestPeerThatTakesOneOfOurIDsEndsTheLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host, agent := muxPair(t)
+		ours, _ := streamPair(t, host, agent)
+		must(t, agent.write(frameOpen, ours.id+2, nil))
+		if _, err := ours.Read(make([]byte, 1)); !errors.Is(err, ErrGarbled) {
+			t.Errorf("a read ended with %v", err)
+		}
+	})
+}
+
 func TestCountsOfAStreamWrapAround(t *testing.T) {
 	host, agent := muxPair(t)
 	from, to := streamPair(t, host, agent)
