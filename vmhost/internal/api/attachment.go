@@ -111,6 +111,7 @@ func (a *attachment) pump() error {
 			sent, caughtUp = sent || progressed, caughtUp && reader.CaughtUp()
 		}
 		if ended && caughtUp {
+			a.settleAck()
 			a.send(protocol.Frame{Type: protocol.FrameExit, Process: new(a.process.Record())})
 			return nil
 		}

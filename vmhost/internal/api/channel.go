@@ -5,6 +5,7 @@ package api
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -34,6 +35,10 @@ type channel struct {
 	wake     chan struct{} // there may be output to send
 	queued   chan struct{} // there may be input to feed
 	process  *session.Process
+
+	acking   sync.Mutex // guards the next two, and keeps acknowledgements in order
+	accepted int64
+	ackOwed  bool
 
 	// Guarded by socket.mu.
 	credit   int64
@@ -171,11 +176,10 @@ func (c *channel) enqueue(frame *protocol.Frame) {
 // feed hands queued input to the process, and acknowledges it. After a refusal it takes no more.
 func (c *channel) feed() {
 	s := c.socket
-	var accepted int64
 	var ackDue <-chan time.Time // nil unless an acknowledgement is owed
 	acknowledge := func() {
 		ackDue = nil
-		c.send(protocol.Frame{Type: protocol.FrameAck, Offset: accepted})
+		c.settleAck()
 	}
 	for {
 		s.mu.Lock()
@@ -196,9 +200,7 @@ func (c *channel) feed() {
 		}
 		for _, frame := range frames {
 			if err := c.deliver(frame); err != nil {
-				if ackDue != nil {
-					acknowledge()
-				}
+				acknowledge()
 				closed := !errors.Is(err, protocol.ErrInputClosed) && !errors.Is(err, protocol.ErrProcessEnded)
 				if c.refuse(err, closed); closed {
 					c.close()
@@ -208,13 +210,29 @@ func (c *channel) feed() {
 			if frame.Type != protocol.FrameInput {
 				continue
 			}
-			accepted = frame.Offset + int64(len(frame.Data))
+			c.oweAck(frame.Offset + int64(len(frame.Data)))
 			if len(frame.Data) > keystrokeBytes || !c.process.IsTerminal() {
 				acknowledge()
 			} else if ackDue == nil {
 				ackDue = time.After(keystrokeAckDelay)
 			}
 		}
+	}
+}
+
+func (c *channel) oweAck(offset int64) {
+	c.acking.Lock()
+	defer c.acking.Unlock()
+	c.accepted, c.ackOwed = offset, true
+}
+
+// settleAck sends the acknowledgement that is owed, if one is.
+func (c *channel) settleAck() {
+	c.acking.Lock()
+	defer c.acking.Unlock()
+	if c.ackOwed {
+		c.ackOwed = false
+		c.send(protocol.Frame{Type: protocol.FrameAck, Offset: c.accepted})
 	}
 }
 
