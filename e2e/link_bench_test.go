@@ -95,18 +95,23 @@ func BenchmarkGuestTransfer(b *testing.B) {
 			receiveAll(b, from, content[:1])
 			return rate(size, func() { receiveAll(b, from, content[1:]) })
 		}
+		bareOut := func(command string) func() []float64 {
+			return func() []float64 {
+				must(b, failure(fmt.Fprintln(bare, command)))
+				return fromFirstByte(bare)
+			}
+		}
 		printFile := fmt.Sprintf("dd if=source bs=%d status=none", block)
 		upload := func(name string) []float64 {
-			return rate(size, func() { must(b, failure(session.client.WriteFile(bounded(b), session.id, name, bytes.NewReader(content)))) })
+			return rate(size, func() {
+				must(b, failure(session.client.WriteFile(bounded(b), session.id, name, bytes.NewReader(content))))
+			})
 		}
 		upload("source")
 		bareIn("source")()
 
 		samples := figures.Interleave(7,
-			func() []float64 {
-				must(b, failure(fmt.Fprintln(bare, printFile)))
-				return fromFirstByte(bare)
-			},
+			bareOut(printFile),
 			func() []float64 {
 				process := session.begin(b, protocol.ProcessRequest{Command: "read; " + printFile, Stdin: true})
 				go func() {
@@ -130,10 +135,12 @@ func BenchmarkGuestTransfer(b *testing.B) {
 				session.want(b, "rm -f file", "")
 				return upload("file")
 			},
+			bareOut(printFile+" | cat"),
 		)
 		session.want(b, "md5sum <file", fmt.Sprintf("%x  -", md5.Sum(content)))
 		record(b,
 			figures.Of("Command output", "MiB/s", samples[1]).Versus("the bare link, outwards", samples[0]).AtLeast(0.5),
+			figures.Of("Command output", "MiB/s", samples[1]).Versus("the bare link behind a pipe", samples[6]),
 			figures.Of("File download", "MiB/s", samples[2]).Versus("the bare link, outwards", samples[0]).AtLeast(0.5),
 			figures.Of("File upload", "MiB/s", samples[5]).Versus("the bare link, inwards", samples[3]).AtLeast(0.5),
 			figures.Of("File upload", "MiB/s", samples[5]).Versus("the bare link into a file", samples[4]),

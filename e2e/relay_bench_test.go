@@ -61,7 +61,7 @@ func BenchmarkRelayThroughput(b *testing.B) {
 			)
 			return figures.Of("Terminal throughput, relay alone, "+name, "MiB/s", samples[0]).Versus("ttyd", samples[1])
 		}
-		record(b, compare(kind.name, 7, kept/2).AtLeast(1), compare(kind.name+", 4× the log", 3, 4*kept))
+		record(b, compare(kind.name, 7, kept/2).AtLeast(1), compare(kind.name+", 3× the log", 3, 3*kept))
 	}
 }
 

@@ -5,6 +5,7 @@ package vmhost
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"os"
 	"os/exec"
@@ -18,7 +19,10 @@ import (
 
 // A build with the tag bench measures the relay alone. Its sessions have no machine and NO ISOLATION.
 func init() {
-	forSessions = func(driver machine.Driver) machine.Driver { return unisolated{driver} }
+	forSessions = func(driver machine.Driver) machine.Driver {
+		slog.Warn("this berth was built for benchmarks: sessions run on this computer itself, with no isolation")
+		return unisolated{driver}
+	}
 }
 
 // unisolated makes bases as its driver does, but runs the bench-agent beside this program in place of each clone.
