@@ -67,7 +67,7 @@ func BenchmarkGrowth(b *testing.B) {
 	}
 	compare("A scan by collection", 2, func(s *side) []float64 {
 		const series = `berth_operation_duration_seconds_%s{operation="collection"}`
-		u := startUp(b, s.sleepers.data, withMetrics, "BERTH_COLLECTION_GRACE=1s")
+		u := startUp(b, s.data, withMetrics, "BERTH_COLLECTION_GRACE=1s")
 		defer u.interrupt(b)
 		for deadline := time.Now().Add(patience); u.metric(b, fmt.Sprintf(series, "count")) == 0; time.Sleep(200 * time.Millisecond) {
 			if time.Now().After(deadline) {
