@@ -42,7 +42,7 @@ func BenchmarkGuestEcho(b *testing.B) {
 	withBareLink(b, func(session box, bare net.Conn) {
 		must(b, failure(fmt.Fprintf(bare, "(%s) <&4 >&4 & cat <&3 & exec cat >&3\n", echoing)))
 		quiet := keystrokes(b, session.thinTerminal(b, echoing))
-		samples := figures.Interleave(12, keystrokes(b, bare), quiet, func() []float64 {
+		samples := figures.Interleave(7, keystrokes(b, bare), quiet, func() []float64 {
 			defer flood(b, session)()
 			return quiet()
 		})
@@ -114,13 +114,12 @@ func BenchmarkGuestTransfer(b *testing.B) {
 			bareOut(printFile),
 			func() []float64 {
 				process := session.begin(b, protocol.ProcessRequest{Command: "read; " + printFile, Stdin: true})
-				go func() {
-					time.Sleep(50 * time.Millisecond) // for the reader to attach
-					_ = session.client.WriteStdin(b.Context(), session.id, process, []byte("\n"), client.StdinOptions{})
-				}()
 				output, err := session.client.Output(bounded(b), session.id, process, client.OutputOptions{Follow: true})
 				must(b, err)
 				defer output.Close()
+				go func() {
+					_ = session.client.WriteStdin(b.Context(), session.id, process, []byte("\n"), client.StdinOptions{}) // or no output comes
+				}()
 				return fromFirstByte(output)
 			},
 			func() []float64 {

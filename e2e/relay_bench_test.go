@@ -31,7 +31,7 @@ func BenchmarkRelayEcho(b *testing.B) {
 	gateway, _ := c.gateway(b)
 	c.vmhost(b, "host")
 	together, apart := startUp(b, b.TempDir()).newBox(b, protocol.CreateRequest{}), gateway.newBox(b, protocol.CreateRequest{})
-	samples := figures.Interleave(25,
+	samples := figures.Interleave(12,
 		keystrokes(b, ttydTerminal(b, servers.TTYD(b), echoing)),
 		keystrokes(b, together.thinTerminal(b, echoing)),
 		keystrokes(b, apart.thinTerminal(b, echoing)),

@@ -78,6 +78,15 @@ func dumpBare(b *testing.B, base *floor.Base, memoryMiB int) []float64 {
 	})
 }
 
+// createByRestore times a create alone, and deletes the session.
+func createByRestore(b *testing.B, s *site) []float64 {
+	var session box
+	took := timed(func() { session = s.newBox(b, protocol.CreateRequest{}) })
+	session.startup(b, "restore")
+	session.remove(b)
+	return took
+}
+
 // BenchmarkSleep pauses and wakes shell sessions in berth up. Each sample is a session's first pause, which can reuse nothing.
 func BenchmarkSleep(b *testing.B) {
 	const rounds, smallMiB, largeMiB = 5, 512, 4096
@@ -92,7 +101,7 @@ func BenchmarkSleep(b *testing.B) {
 	var usual, small, large naps
 	samples := figures.Interleave(rounds,
 		func() []float64 { return dumpBare(b, base, usualMiB) },
-		func() []float64 { return firstCommand.afterCreate(b, u.site, "restore") },
+		func() []float64 { return createByRestore(b, u.site) },
 		usual.side(b, u.site, usualMiB), small.side(b, u.site, smallMiB), large.side(b, u.site, largeMiB),
 	)
 	record(b,
@@ -100,7 +109,7 @@ func BenchmarkSleep(b *testing.B) {
 		figures.Of("What that pause stores", "MB", usual.stored).Within(3),
 		figures.Of("Pause with 4 GiB", "ms", large.pause).Versus("with 512 MiB", small.pause).AtMost(1.5),
 		figures.Of("Wake with 4 GiB", "ms", large.wake).Versus("with 512 MiB", small.wake).AtMost(1.5),
-		figures.Of("Keystroke to echo on a sleeping session, on the same host", "ms", usual.wake).Versus("create by restore, with its command", samples[1]).AtMost(1.2),
+		figures.Of("Keystroke to echo on a sleeping session, on the same host", "ms", usual.wake).Versus("create by restore", samples[1]).AtMost(1.2),
 	)
 }
 
@@ -131,7 +140,7 @@ func BenchmarkWakeElsewhere(b *testing.B) {
 	}
 	first.interrupt(b)
 	c.vmhost(b, "second")
-	firstCommand.afterCreate(b, s, "restore")
+	createByRestore(b, s)
 
 	samples := figures.Interleave(rounds,
 		func() []float64 {
@@ -139,9 +148,9 @@ func BenchmarkWakeElsewhere(b *testing.B) {
 			sleepers = sleepers[1:]
 			return next.wake(b)
 		},
-		func() []float64 { return firstCommand.afterCreate(b, s, "restore") },
+		func() []float64 { return createByRestore(b, s) },
 	)
-	record(b, figures.Of("Keystroke to echo on a sleeping session, on another host, from S3", "ms", samples[0]).Versus("create by restore, with its command", samples[1]).AtMost(2))
+	record(b, figures.Of("Keystroke to echo on a sleeping session, on another host, from S3", "ms", samples[0]).Versus("create by restore", samples[1]).AtMost(2))
 }
 
 // BenchmarkThinkAndRun is an agent that pauses its session whenever it starts to think, beside one that never does.

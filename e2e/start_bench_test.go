@@ -46,9 +46,8 @@ func (c chore) afterCreate(b *testing.B, s *site, source string) []float64 {
 
 // afterBoot returns the milliseconds until a bare machine's agent answers, and then those of each chore.
 func afterBoot(b *testing.B, base *floor.Base, chores ...chore) (boot float64, commands []float64) {
-	began := time.Now()
-	must(b, base.Boot(bounded(b), func(guest *floor.Guest) {
-		boot = milliseconds(time.Since(began))
+	must(b, base.Boot(bounded(b), func(guest *floor.Guest, took time.Duration) {
+		boot = milliseconds(took)
 		for _, c := range chores {
 			commands = append(commands, c.inBare(b, guest)...)
 		}

@@ -131,7 +131,7 @@ func keystrokes(b *testing.B, terminal io.ReadWriter) func() []float64 {
 	expect(b, terminal, ".")
 	return func() (samples []float64) {
 		for _, key := range "the quick brown fox jumps over the lazy dog" {
-			time.Sleep(2 * time.Millisecond)
+			time.Sleep(25 * time.Millisecond) // longer than an acknowledgement waits
 			samples = append(samples, timed(func() {
 				must(b, failure(terminal.Write([]byte{byte(key)})))
 				expect(b, terminal, string(key))

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
@@ -93,10 +94,24 @@ func (b *Base) Restore(ctx context.Context) (*Machine, error) {
 	return m, nil
 }
 
+// clocked notes when a driver was asked to boot.
+type clocked struct {
+	machine.Driver
+	began time.Time
+}
+
+func (c *clocked) Boot(ctx context.Context, spec machine.Spec, kernel machine.Kernel) (machine.Machine, error) {
+	c.began = time.Now()
+	return c.Driver.Boot(ctx, spec, kernel)
+}
+
 // Boot starts the base's image from its kernel, and keeps the machine while use runs commands in it.
-func (b *Base) Boot(ctx context.Context, use func(*Guest)) error {
-	return b.base.Booted(ctx, b.machines, func(link *guest.Link) error {
-		use(&Guest{link: link})
+// The boot took from the VMM's start to the agent's first answer.
+func (b *Base) Boot(ctx context.Context, use func(guest *Guest, took time.Duration)) error {
+	base, driver := *b.base, &clocked{Driver: b.base.Driver}
+	base.Driver = driver
+	return base.Booted(ctx, b.machines, func(link *guest.Link) error {
+		use(&Guest{link: link}, time.Since(driver.began))
 		return nil
 	})
 }
