@@ -95,11 +95,11 @@ func explain(success bool, status, console string) *machine.Exit {
 	return &machine.Exit{Reason: protocol.ReasonVMMKilled, Detail: detail}
 }
 
-var oopsLines = regexp.MustCompile(`(?m)(Oops: |BUG: |RIP: )[^\r\n]{1,120}`)
+var oopsLines = regexp.MustCompile(`(?m)(Oops: |BUG: |RIP: |RSP: |CR2: )[^\r\n]{1,120}`)
 
 // oops quotes what the kernel said went wrong, and where.
 func oops(console string) string {
-	lines := oopsLines.FindAllString(console, 3)
+	lines := oopsLines.FindAllString(console, 5)
 	if lines == nil {
 		return ""
 	}
