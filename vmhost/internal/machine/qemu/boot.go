@@ -38,6 +38,9 @@ func (d *Driver) Boot(ctx context.Context, spec machine.Spec, kernel machine.Ker
 			return nil, fmt.Errorf("read the processor's frequency: %w", err)
 		}
 		args += fmt.Sprintf(" tsc_early_khz=%.0f tsc=reliable no_timer_check", bogoMIPS*500)
+		// The kernel's allocator must do without cmpxchg16b. Under QEMU 7.2 it is now and then
+		// left with garbage in its flags, and dies of a double fault. Programs keep the instruction.
+		args += " clearcpuid=cx16"
 	}
 	l.add("-kernel", image, "-initrd", initramfs, "-append", args)
 	m, err := d.start(ctx, l, spec, memory, inode)
