@@ -231,7 +231,8 @@ func testTellsEveryWatcher(t *testing.T, d Directory) {
 		must(t, d.Publish(t.Context(), want[revision]))
 	}
 	for _, w := range watchers {
-		w.await(t, d, "last")
+		// In a Redis Cluster another session's change may overtake these, so none can mark their end.
+		eventually(t, "every change is seen", func() bool { return len(w.of("s")) >= len(want) })
 		if got := w.of("s"); !slices.Equal(got, want) {
 			t.Errorf("saw %v, want %v", got, want)
 		}
