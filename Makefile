@@ -49,9 +49,10 @@ install: setup-build build ## Copy berth to PREFIX/bin: ~/.local, or /usr/local 
 	install -d '$(DESTDIR)$(PREFIX)/bin'
 	install -m 755 bin/berth '$(DESTDIR)$(PREFIX)/bin/berth'
 
+# golangci-lint would take results from its shared cache that name the files of another checkout.
 lint: setup-lint ## Run golangci-lint, which includes go vet, then ESLint, tsc, ruff and mypy
 	@$(MAKE) $(WEB_MODULES)
-	@$(TIMED) $(ROOMY) GOMEMLIMIT=3GiB PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run ./...
+	@$(TIMED) $(ROOMY) GOMEMLIMIT=3GiB GOLANGCI_LINT_CACHE="$(CURDIR)/.tools/lint-cache" PATH="$(CURDIR)/.tools/bin:$$PATH" golangci-lint run ./...
 	cd web && npm run lint && npm run check
 	cd protocol/python && $(VENV_PYTHON) -m ruff check . && $(VENV_PYTHON) -m mypy
 
