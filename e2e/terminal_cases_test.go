@@ -190,6 +190,8 @@ func TestTerminalCases(t *testing.T) {
 			behind = process.StdoutBytes - reached
 		}
 		sh.send("\x03")
+		// Reading now would grant credit, and let the flood race the key. The key must get through without any.
+		box{u.site, id}.want(t, "while grep -qsx yes /proc/[0-9]*/comm; do sleep 0.1; done", "")
 		after := 0
 		for !strings.Contains(sh.unread, "$ ") {
 			data := sh.skipTo(client.EventOutput).Data
