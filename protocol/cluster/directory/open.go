@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -19,6 +20,10 @@ var silenceClient = sync.OnceFunc(logging.Disable)
 
 // Open connects to the Redis at a URL, and fails if it does not answer. docs/cluster.md has the forms.
 func Open(ctx context.Context, url string) (Directory, error) {
+	return connect(ctx, url, callTimeout)
+}
+
+func connect(ctx context.Context, url string, timeout time.Duration) (Directory, error) {
 	t, err := parseURL(url)
 	if err != nil {
 		return nil, err
@@ -33,6 +38,7 @@ func Open(ctx context.Context, url string) (Directory, error) {
 	silenceClient()
 	r := &redisDirectory{
 		client:    t.client(),
+		timeout:   timeout,
 		address:   strings.Join(t.addresses, ","),
 		passwords: []string{t.options.Password, t.sentinelPassword},
 		// Unlike keys, channels are shared by all of a server's databases.

@@ -66,6 +66,7 @@ var (
 
 type redisDirectory struct {
 	client    redis.UniversalClient
+	timeout   time.Duration // of one call
 	address   string
 	passwords []string
 	channel   string
@@ -74,9 +75,9 @@ type redisDirectory struct {
 	markClosed context.CancelFunc
 }
 
-// call runs step within callTimeout, and names the verb and the server in its error.
+// call runs step within the timeout, and names the verb and the server in its error.
 func (r *redisDirectory) call(ctx context.Context, verb string, step func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
 	defer cancel()
 	err := step(ctx)
 	if err == nil {

@@ -1,19 +1,23 @@
 package directory
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/berth-sh/berth/e2e/servers"
 )
 
+// open returns a directory whose calls outlast a stall of the machine.
 func open(t *testing.T, url string) Directory {
 	t.Helper()
-	d, err := Open(t.Context(), url)
+	d, err := connect(t.Context(), url, time.Minute)
 	must(t, err)
 	t.Cleanup(func() { must(t, d.Close()) })
 	return d
@@ -41,8 +45,41 @@ func TestWatchOutlastsARestart(t *testing.T) {
 	late.await(t, d, "after")
 }
 
+// muffler is a hook that can silence, for good, the connections made so far.
+type muffler struct{ muffles atomic.Int32 }
+
+type muffledConn struct {
+	net.Conn
+	muffled func() bool
+}
+
+func (c muffledConn) Write(p []byte) (int, error) {
+	if c.muffled() {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}
+
+func (m *muffler) DialHook(dial redis.DialHook) redis.DialHook {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		before := m.muffles.Load()
+		return muffledConn{conn, func() bool { return m.muffles.Load() != before }}, nil
+	}
+}
+
+func (*muffler) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (*muffler) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
 func TestWatchLeavesASilentConnection(t *testing.T) {
-	d := open(t, servers.Redis(t).URL)
+	d, m := open(t, servers.Redis(t).URL), new(muffler)
+	clientOf(d).AddHook(m)
 	w := watch(t, d)
 	w.await(t, d, "before")
 	subscriberID := func() string {
@@ -51,15 +88,22 @@ func TestWatchLeavesASilentConnection(t *testing.T) {
 		return id
 	}
 	first := subscriberID()
-	must(t, clientOf(d).ClientPause(t.Context(), 3*callTimeout).Err())
-	if _, err := d.Hosts(t.Context()); err == nil {
-		t.Error("a call outwaited a silent server")
-	}
+	m.muffles.Add(1)
 	eventually(t, "the watcher has a new connection", func() bool {
 		id := subscriberID()
 		return id != "" && id != first
 	})
 	w.await(t, d, "after")
+}
+
+func TestCallGivesUpOnASilentServer(t *testing.T) {
+	d, err := Open(t.Context(), servers.Redis(t).URL)
+	must(t, err)
+	defer d.Close()
+	must(t, clientOf(d).ClientPause(t.Context(), 3*callTimeout).Err())
+	if _, err := d.Hosts(t.Context()); err == nil {
+		t.Error("a call outwaited a silent server")
+	}
 }
 
 func TestFlushLosesOnlyWhatCanBeSaidAgain(t *testing.T) {
