@@ -1,12 +1,14 @@
 package gateway
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/http"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/coder/websocket"
@@ -62,15 +64,30 @@ func TestPortsAndPreviewSocketsCountTowardsTheQuota(t *testing.T) {
 }
 
 func TestAStoppingGatewayFailsReadinessAndStillServes(t *testing.T) {
-	s := newPreviewSite(t, mirrorGuest, func(c *Config) { c.ShutdownDelay = protocol.Duration(3 * time.Second) })
+	s := newPreviewSite(t, mirrorGuest, func(c *Config) { c.ShutdownDelay = protocol.Duration(time.Hour) })
 	if code := s.code(s.url + "/readyz"); code != "" {
 		t.Fatalf("at first, got %q", code)
 	}
 	var stopping sync.WaitGroup
 	defer stopping.Wait()
+	defer func() { _ = s.unplug() }()
 	stopping.Go(s.stop)
-	for s.code(s.url+"/readyz") != protocol.ErrShuttingDown { // fails the test once the gateway has gone
-		time.Sleep(10 * time.Millisecond)
+	for deadline := time.Now().Add(time.Minute); s.code(s.url+"/readyz") != protocol.ErrShuttingDown; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the gateway still says that it is ready")
+		}
 	}
 	s.link(8000, time.Hour)
+}
+
+func TestAStoppingGatewayLingersForItsDelay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, began := &server{Config: Config{ShutdownDelay: protocol.Duration(3 * time.Second)}}, time.Now()
+		told, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		s.linger(told, t.Context())
+		if took := time.Since(began) - time.Minute; took != 3*time.Second {
+			t.Errorf("it lingered for %s", took)
+		}
+	})
 }

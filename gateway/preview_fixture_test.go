@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"log/slog"
 	"net"
@@ -36,6 +37,7 @@ type previewSite struct {
 	// web takes every host name for the gateway's, and follows no redirect.
 	web     *http.Client
 	stop    func()
+	unplug  func() error // closes the listener, which ends a shutdown delay
 	mint    atomic.Int64
 	dials   atomic.Int64
 	sockets atomic.Int64 // the tenant's quota
@@ -57,10 +59,11 @@ func newPreviewSite(t *testing.T, guest http.HandlerFunc, settings ...func(*Conf
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	s.must(err)
+	s.unplug = listener.Close
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := Run(ctx, config, Environment{Listener: listener, Directory: d, TokenKey: previewKey, ClusterKey: previewKey, Log: slog.New(slog.DiscardHandler)}); err != nil {
+		if err := Run(ctx, config, Environment{Listener: listener, Directory: d, TokenKey: previewKey, ClusterKey: previewKey, Log: slog.New(slog.DiscardHandler)}); err != nil && !errors.Is(err, net.ErrClosed) {
 			t.Error(err)
 		}
 	})
