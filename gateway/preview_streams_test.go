@@ -16,8 +16,9 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 )
 
-// briefly is the life of a link or a token that must be used before it lapses, even on a slow machine.
-const briefly = 4 * time.Second
+// briefly is the life of a link or a token that must be used before it lapses, even on a machine that
+// stalls. Up to a second of it is rounded away. The tests that wait it out do so side by side.
+const briefly = 12 * time.Second
 
 func TestPreviewStreamsBothWays(t *testing.T) {
 	s := newPreviewSite(t, func(w http.ResponseWriter, r *http.Request) {
