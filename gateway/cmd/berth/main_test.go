@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -68,7 +69,15 @@ func TestNothingRunningSaysWhatToDo(t *testing.T) {
 	if code, _, stderr := runBerth(t, "ls"); code != exitFailure || !strings.Contains(stderr, `no "berth up" has run`) {
 		t.Errorf("never started: exit %d, %q", code, stderr)
 	}
-	serveLocally(t, http.NotFound).Close()
+	// A port that is given up may go to another program. Nobody listens on that of a connection's near end, or is given it.
+	held, err := net.Dial("tcp", serveLocally(t, http.NotFound).Listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer held.Close()
+	if err := os.WriteFile(localURLFile(os.Getenv("BERTH_DATA")), []byte("http://"+held.LocalAddr().String()), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	if code, _, stderr := runBerth(t, "ls"); code != exitFailure || !strings.Contains(stderr, `start "berth up"`) {
 		t.Errorf("stopped: exit %d, %q", code, stderr)
 	}
