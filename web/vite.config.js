@@ -13,5 +13,6 @@ export default defineConfig({
   plugins: [keepDist],
   // The content security policy allows no data: addresses, so nothing is inlined.
   build: { outDir: "../dist", emptyOutDir: true, assetsInlineLimit: 0, target: "es2022" },
-  test: { root: ".", include: ["{app,client}/test/*.test.ts"] },
+  // The tests' own timers are fake, so the limits in real time only have to catch a hang.
+  test: { root: ".", include: ["{app,client}/test/*.test.ts"], testTimeout: 60_000, hookTimeout: 60_000 },
 });
