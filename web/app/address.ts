@@ -30,8 +30,8 @@ export function loadToken(): string | undefined {
 }
 
 /** Returns the place in the address, after moving any token out of it. */
-export function takeAddress(): Place {
-  const fragment = new URLSearchParams(location.hash.slice(1));
+export function takeAddress(address: string): Place {
+  const fragment = new URLSearchParams(new URL(address).hash.slice(1));
   const field = (name: string) => fragment.get(name)?.trim() || undefined;
   const place = { session: field("session"), terminal: field("terminal"), view: field("view") };
   const token = field("token");

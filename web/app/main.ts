@@ -6,8 +6,9 @@ const refreshInterval = 15_000;
 
 drawIcons();
 const page = new Page();
-page.open(takeAddress());
-addEventListener("hashchange", () => page.open(takeAddress()));
+page.open(takeAddress(location.href));
+// The event comes a moment after the change, by when a render may have put the old place back in the address.
+addEventListener("hashchange", ({ newURL }) => page.open(takeAddress(newURL)));
 addEventListener("focus", () => page.refresh());
 document.addEventListener("visibilitychange", () => page.refresh());
 setInterval(() => page.refresh(), refreshInterval);
