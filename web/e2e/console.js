@@ -10,6 +10,8 @@ import { useTheIDE } from "./ide.js";
 const hostile = `<img src=x onerror="alert(1)">&amp;`;
 
 const view = (tab, name) => tab.page.locator("#views").getByText(name).click();
+/** A tab is replaced when it gains its badge, which would lose a click that is half made. */
+const badge = (tab, id) => tab.page.locator(`#views [data-key="${id}"] .badge`).waitFor();
 const shows = (tab, text, within = "#panel") => tab.page.locator(within).getByText(text).first().waitFor();
 const currentSession = (tab) => new URLSearchParams(new URL(tab.page.url()).hash.slice(1)).get("session");
 const run = (id, command) => api("POST", `/${id}/processes?wait=true`, { command });
@@ -85,7 +87,8 @@ async function moveFiles(tab, id) {
 }
 
 async function preview(tab, id) {
-  const server = `perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(LocalAddr => "127.0.0.1:8000", Listen => 5);
+  // Closing a page can cut its request for an icon, which the server must outlive.
+  const server = `perl -MIO::Socket::INET -e '$SIG{PIPE} = "IGNORE"; $s = IO::Socket::INET->new(LocalAddr => "127.0.0.1:8000", Listen => 5);
     while ($c = $s->accept) { $asked = <$c>; 1 while <$c> =~ /\\S/; print $c "HTTP/1.0 200 OK\\r\\n\\r\\nguest saw $asked"; close $c }'`;
   await api("POST", `/${id}/processes`, { command: server, background: true });
   const opens = async (click, text) => {
@@ -94,6 +97,7 @@ async function preview(tab, id) {
     assert.match(new URL(page.url()).hostname, /^8000-.*\.localhost$/);
     await page.close();
   };
+  await badge(tab, "previews");
   await view(tab, "Previews");
   await shows(tab, "Port 8000");
   await opens(() => tab.button("Open").click(), "guest saw GET / ");
@@ -109,6 +113,7 @@ async function preview(tab, id) {
 /** The name is only looked up while it is refused, so nothing leaves the host. */
 async function allowARefusedName(tab, id) {
   await run(id, "getent ahostsv4 two.test");
+  await badge(tab, "network");
   await view(tab, "Network");
   await tab.button("Allow two.test").click();
   await shows(tab, "Allowed now");

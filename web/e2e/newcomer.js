@@ -13,8 +13,9 @@ await inBrowser(async (open) => {
   await api("PATCH", `/${id}`, { idle_timeout: 0 });
 
   const pid = await tab.run("GREETING='héllo €'; sleep 9999 & echo $$");
-  const sameShell = async () => {
-    const before = Math.floor(Date.now() / 1000);
+  // The guest's clock lags by however long the host's time took to reach it, so its floor is a time from before the wake.
+  const sameShell = async (asleepAt) => {
+    const before = Math.floor(asleepAt / 1000);
     const date = Number(await tab.run("date +%s"));
     assert.ok(date >= before - 1 && date <= Date.now() / 1000 + 1, `the guest's date is ${date}, the host's was ${before}`);
     assert.equal(await tab.run("echo $GREETING $$ $(jobs -r | wc -l)"), `héllo € ${pid} 1`);
@@ -28,15 +29,16 @@ await inBrowser(async (open) => {
   await ask("see that the VM has ended");
   await api("PATCH", `/${id}`, { idle_timeout: 0 });
   await tab.page.waitForTimeout(3000); // long enough to tell a stale clock
-  await sameShell();
+  await sameShell(Date.now());
   assert.deepEqual(tab.sockets.map((socket) => socket.isClosed()), [false]);
 
   tab.expectErrors(/net::ERR_(CONNECTION|INCOMPLETE_CHUNKED|EMPTY_RESPONSE)|WebSocket connection to .* failed|status of 503/);
   await ask("stop berth up");
   await tab.state("reconnecting");
+  const stoppedAt = Date.now();
   await ask("start berth up");
   await tab.state("awake"); // it has no idle timeout, so it wakes unasked
-  await sameShell();
+  await sameShell(stoppedAt);
 
   await tab.button("Sleep now").click();
   await tab.state("asleep");

@@ -51,6 +51,7 @@ async function lookWithoutWaking(tab, open) {
   await fresh.run("echo owner");
   await watcher.sees(/^owner$/m);
   assert.doesNotMatch(await watcher.screen(), /intruder/);
+  watcher.expectErrors(/status of 401/); // it may refresh its list of terminals before its socket tells it
   await api("DELETE", `/${session}/tokens`);
   await watcher.page.getByText("This link was revoked").waitFor();
   await Promise.all([fresh.page.close(), watcher.page.close()]);
