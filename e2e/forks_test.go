@@ -36,7 +36,8 @@ func TestTenForksShareTheirParentsData(t *testing.T) {
 	u := sharedUp(t)
 	parent := u.newBox(t, protocol.CreateRequest{})
 	sample := "tail -c 1000000 data | md5sum"
-	sum := strings.TrimSpace(parent.result(t, protocol.ProcessRequest{Command: "head -c 100000000 /dev/urandom >data; " + sample}).Stdout)
+	// A pause waits only so long for a flush, and each fork would write and store what was left.
+	sum := strings.TrimSpace(parent.result(t, protocol.ProcessRequest{Command: "head -c 100000000 /dev/urandom >data; sync; " + sample}).Stdout)
 	u.pause(t, parent.id)
 	tenant := filepath.Join(u.data, "bucket", "tenants")
 	before := bytesBelow(t, tenant)
@@ -181,8 +182,8 @@ func TestPoolCheckpointsAndRetention(t *testing.T) {
 		eventually(t, "the pool is refilled", func() bool { return strings.Count(u.log.String(), "a machine waits in the pool") >= n })
 	}
 	awaitRefills(1)
+	machine := onlyMachine(t, u.daemon) // once a session has it, the refill makes a second
 	first := u.newBox(t, protocol.CreateRequest{OnCrash: protocol.OnCrashRestore, CheckpointInterval: duration(time.Second)})
-	machine := u.machines()[0]
 	if startup := u.session(t, first.id).Startup; startup.Source != "pool" || len(startup.Steps) < 3 {
 		t.Fatalf("the first session's start-up is %+v", startup)
 	}

@@ -170,10 +170,10 @@ func (p *pool) refill(origin template.Origin, r *rack) {
 		r.retryAt = time.Now().Add(30 * time.Second) // only run reads it
 		return
 	}
-	h.Log.Debug("a machine waits in the pool", "memory_mib", origin.Shape.MemoryMiB)
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	r.spares = append(r.spares, v)
+	p.mu.Unlock()
+	h.Log.Debug("a machine waits in the pool", "memory_mib", origin.Shape.MemoryMiB)
 }
 
 // exercise has the machine fault in the pages that a new name and a first command need.
