@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -56,18 +57,27 @@ func (p *fencedPair) awaitBoth(t *testing.T) {
 	})
 }
 
-// freeze stops the host of a session until its lease has run out.
+// suspend stops a daemon until thaw, or the end of the test.
+func (d *daemon) suspend(t *testing.T) (thaw func()) {
+	thaw = func() { must(t, d.cmd.Process.Signal(syscall.SIGCONT)) }
+	must(t, d.cmd.Process.Signal(syscall.SIGSTOP))
+	t.Cleanup(thaw)
+	return thaw
+}
+
+func (p *fencedPair) awaitLapse(t *testing.T, id string, hostsLeft int) {
+	eventually(t, "the lease has run out", func() bool {
+		hosts, err := p.directory.Hosts(bounded(t))
+		return err == nil && p.holder(t, id) == "" && len(hosts) == hostsLeft
+	})
+}
+
+// freeze stops the host of a session until its lease has run out. Half a lease later, the other takes the session unasked.
 func (p *fencedPair) freeze(t *testing.T, id string) (vm int, thaw func()) {
 	p.awaitBoth(t)
 	host := p.hosts[p.session(t, id).Host]
-	vm = onlyMachine(t, host)
-	thaw = func() { must(t, host.cmd.Process.Signal(syscall.SIGCONT)) }
-	must(t, host.cmd.Process.Signal(syscall.SIGSTOP))
-	t.Cleanup(thaw)
-	eventually(t, "the lease has run out", func() bool {
-		hosts, _ := p.directory.Hosts(bounded(t))
-		return p.holder(t, id) == "" && len(hosts) == 1
-	})
+	vm, thaw = onlyMachine(t, host), host.suspend(t)
+	p.awaitLapse(t, id, 1)
 	return vm, thaw
 }
 
@@ -145,8 +155,14 @@ func TestFencing(t *testing.T) {
 	})
 
 	t.Run("a frozen host that nobody replaced carries on", func(t *testing.T) {
-		sh := p.openShell(t, id, "main")
-		vm, thaw := p.freeze(t, id)
+		p.awaitBoth(t)
+		sh, host, other := p.openShell(t, id, "main"), a, b
+		if p.session(t, id).Host == "b" {
+			host, other = b, a
+		}
+		other.suspend(t) // or it would race the thaw for the session
+		vm, thaw := onlyMachine(t, host), host.suspend(t)
+		p.awaitLapse(t, id, 0)
 		sh.send("echo typed-$STATE\r")
 		thaw()
 		sh.expect("typed-later")
@@ -154,6 +170,7 @@ func TestFencing(t *testing.T) {
 		if !alive(vm) {
 			t.Error("the machine was killed")
 		}
+		eventually(t, "the host has its lease again", func() bool { return p.holder(t, id) != "" })
 	})
 
 	t.Run("a frozen host that was replaced kills its copy", func(t *testing.T) {
@@ -162,13 +179,13 @@ func TestFencing(t *testing.T) {
 		sh := p.openShell(t, id, "main")
 		sh.run("COPY=new")
 		thaw()
-		eventually(t, "the old copy has ended", func() bool { return !alive(vm) })
+		// A VMM that has died counts as a machine until its host has reaped it.
+		eventually(t, "the old copy has ended", func() bool { return !slices.Contains(append(a.machines(), b.machines()...), vm) })
 		sh.want("echo $COPY", "new")
 		wantMachines(t, 1, a, b)
 	})
 
 	t.Run("a host that thaws while it is being replaced kills its copy", func(t *testing.T) {
-		vm, thaw := p.freeze(t, id)
 		seizing, proceed := make(chan struct{}), make(chan struct{})
 		arrived, release := sync.OnceFunc(func() { close(seizing) }), sync.OnceFunc(func() { close(proceed) })
 		defer release()
@@ -179,6 +196,7 @@ func TestFencing(t *testing.T) {
 			<-proceed
 			server.ServeHTTP(w, r)
 		})
+		vm, thaw := p.freeze(t, id)
 		ctx := bounded(t)
 		var asking sync.WaitGroup
 		asking.Go(func() { _, _ = p.client.Session(ctx, id) })
