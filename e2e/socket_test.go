@@ -168,7 +168,8 @@ func TestHeartbeatsAndShutdown(t *testing.T) {
 		t.Errorf("heartbeats every %s are too rare for a proxy that cuts at 60 s", usual)
 	}
 
-	const interval = time.Second
+	// A stall of an interval and a half, on either side, ends a healthy socket.
+	const interval = 4 * time.Second
 	u := startUp(t, t.TempDir(), "BERTH_HEARTBEAT="+interval.String(), "BERTH_LOG_LEVEL=debug")
 	id := u.create(t, protocol.CreateRequest{})
 	network := newSocketProxy(t, u.site, 3*interval)
@@ -176,7 +177,7 @@ func TestHeartbeatsAndShutdown(t *testing.T) {
 	silent.run("true")
 	u.pause(t, id)
 
-	dead, plain := u.openRaw(t, u.admin, id), network.dialRaw(t, u.admin, id, "terminal?process=main")
+	plain := network.dialRaw(t, u.admin, id, "terminal?process=main")
 	plainEnded := make(chan error, 1)
 	go func() {
 		var err error
@@ -185,13 +186,9 @@ func TestHeartbeatsAndShutdown(t *testing.T) {
 		}
 		plainEnded <- err
 	}()
-	clock := u.openRaw(t, u.admin, id)
-	for range 5 {
-		clock.until(protocol.FrameHeartbeat)
-	}
-	dead.wantClose(protocol.CloseTimeout, protocol.ErrHeartbeatTimeout)
-	u.wantStillAsleep(t, id)
-	silent.wantSameSocket()
+	// It comes last, so by the time that it is given up the other two have been silent for longer.
+	dead := u.openRaw(t, u.admin, id)
+	dead.mute = true
 
 	// While a paste waits for a program that does not read, the gateway is not reading either.
 	damaged := u.create(t, protocol.CreateRequest{})
@@ -204,6 +201,10 @@ func TestHeartbeatsAndShutdown(t *testing.T) {
 		return regexp.MustCompile("socket ended.*" + damaged).MatchString(u.log.String())
 	})
 
+	dead.until(protocol.FrameHeartbeat)
+	dead.wantClose(protocol.CloseTimeout, protocol.ErrHeartbeatTimeout)
+	u.wantStillAsleep(t, id)
+
 	u.pause(t, damaged)
 	records, _ := filepath.Glob(filepath.Join(u.data, "bucket/tenants/default/sessions", damaged, "record*"))
 	if len(records) != 1 {
@@ -212,6 +213,7 @@ func TestHeartbeatsAndShutdown(t *testing.T) {
 	must(t, os.WriteFile(records[0], []byte("damaged"), 0o600))
 	u.dialRaw(t, u.admin, damaged, "socket").wantClose(protocol.CloseFailed, "")
 
+	silent.wantSameSocket()
 	u.interrupt(t)
 	if err := <-plainEnded; int(websocket.CloseStatus(err)) != int(protocol.CloseShutdown) {
 		t.Errorf("the silent plain socket ended with %v", err)

@@ -21,17 +21,21 @@ type rawSocket struct {
 	t     testing.TB
 	conn  *websocket.Conn
 	hello *protocol.Frame
+	mute  bool // it answers no ping even then
 }
 
 // dialRaw connects as a browser does, so every refusal is a close code. route is "socket", or "terminal" with a query.
 func (s *site) dialRaw(t testing.TB, token, id, route string) *rawSocket {
 	t.Helper()
 	offers := []string{protocol.Subprotocol, protocol.TerminalSubprotocol, protocol.TokenSubprotocol + token}
-	conn, _, err := websocket.Dial(bounded(t), s.url+"/v1/sessions/"+id+"/"+route, &websocket.DialOptions{Subprotocols: offers}) //nolint:bodyclose // Dial owns it
+	r := &rawSocket{t: t}
+	options := &websocket.DialOptions{Subprotocols: offers, OnPingReceived: func(context.Context, []byte) bool { return !r.mute }}
+	conn, _, err := websocket.Dial(bounded(t), s.url+"/v1/sessions/"+id+"/"+route, options) //nolint:bodyclose // Dial owns it
 	must(t, err)
 	t.Cleanup(func() { _ = conn.CloseNow() })
 	conn.SetReadLimit(protocol.MaxServerFrame)
-	return &rawSocket{t: t, conn: conn}
+	r.conn = conn
+	return r
 }
 
 // openRaw returns a berth.v1 socket that has had its hello.
