@@ -17,11 +17,12 @@ import (
 type job = protocol.ProcessRequest
 
 func TestCommands(t *testing.T) {
-	b := sharedUp(t).newBox(t, protocol.CreateRequest{
+	u := sharedUp(t)
+	before := time.Now().Unix() // a guest's clock lags by as long as it took to set, which the create includes
+	b := u.newBox(t, protocol.CreateRequest{
 		Env: map[string]string{"FROM": "session", "BOTH": "session"}, Limits: protocol.Limits{OutputBytes: 1 << 20},
 	})
 	t.Run("the first command has the host's date, however old the template", func(t *testing.T) {
-		before := time.Now().Unix()
 		date, _ := strconv.ParseInt(strings.TrimSpace(b.result(t, job{Argv: []string{"date", "+%s"}}).Stdout), 10, 64)
 		if after := time.Now().Unix(); date < before-2 || date > after+2 {
 			t.Errorf("the guest said %d between %d and %d", date, before, after)

@@ -94,10 +94,9 @@ func (o *outside) testSecretsInTheGuest(t *testing.T) {
 		}
 		b.setSecret(t, "BRIEF", &protocol.Secret{Value: "brief-1b2c", File: true, TTL: protocol.Duration(time.Second)})
 		b.want(t, "while test -e "+path+"; do sleep 0.2; done", "")
+		// The file goes by the guest's clock, which may be ahead. The rest goes by the host's.
+		eventually(t, "the session no longer lists it", func() bool { return !slices.ContainsFunc(b.session(t, b.id).Secrets, brief) })
 		b.want(t, "echo ${BRIEF_FILE-unset}", "unset")
-		if infos := b.session(t, b.id).Secrets; slices.ContainsFunc(infos, brief) {
-			t.Errorf("the secrets are still %+v", infos)
-		}
 	})
 	t.Run("stored, but never readable", func(t *testing.T) {
 		b.want(t, "echo "+variable, starsFor(variable))

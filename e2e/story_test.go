@@ -57,15 +57,33 @@ func (p *person) setIdleTimeout(t *testing.T, d time.Duration) {
 	must(t, err)
 }
 
-// comeBack types, and finds the same shell with the right date.
+// comeBack wakes the session by typing, and finds the same shell with the right date.
 func (p *person) comeBack(t *testing.T) {
 	t.Helper()
+	must(t, p.checkDate())
+	p.wantSameShell()
+}
+
+// catchUp is comeBack for a session that wakes unasked. A guest that stalls
+// while it is told the time is behind by as much, until it is told again.
+func (p *person) catchUp(t *testing.T) {
+	t.Helper()
+	eventually(t, "the guest has the right date", func() bool { return p.checkDate() == nil })
+	p.wantSameShell()
+}
+
+func (p *person) checkDate() error {
 	before := time.Now().Unix()
 	date, _ := strconv.ParseInt(p.run(`date +%s`), 10, 64)
 	// Setting the clock takes a moment, which an emulator inside an emulator stretches.
 	if slack := int64(patience.Seconds() / 90); date < before-slack || date > time.Now().Unix()+1 {
-		t.Errorf("the guest's date is %d, and the host's was %d", date, before)
+		return fmt.Errorf("the guest's date is %d, and the host's was %d", date, before)
 	}
+	return nil
+}
+
+func (p *person) wantSameShell() {
+	p.t.Helper()
 	p.want(`echo "$GREETING $$ $(jobs -r | wc -l)"`, "héllo € "+p.pid+" 1")
 }
 
@@ -112,7 +130,7 @@ func TestStoryEmbedded(t *testing.T) {
 	if session := second.awaitState(t, p.id, protocol.StateRunning); session.Reason != protocol.ReasonWoken {
 		t.Fatalf("after a restart the session is %s (%s)", session.State, session.Reason)
 	}
-	p.comeBack(t)
+	p.catchUp(t)
 
 	// With no settings but the data folder, client verbs find the local berth up.
 	list, err := berth(t, "ls", "--data", data).Output()
@@ -171,7 +189,7 @@ func TestStoryAcrossHosts(t *testing.T) {
 	// A host that is stopped under an awake session hands it over too.
 	c.vmhost(t, "c")
 	b.interrupt(t)
-	p.comeBack(t)
+	p.catchUp(t)
 	if host := s.session(t, p.id).Host; host != "c" {
 		t.Fatalf("the session woke on %q", host)
 	}
