@@ -1,13 +1,14 @@
 package e2e
 
 import (
-	"net"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -96,6 +97,20 @@ func (c *composition) source(t *testing.T, service, target string) string {
 	return ""
 }
 
+// reserveAddress returns an address for a server to listen on. Until the test ends, a socket
+// that is bound there and does not listen keeps the kernel from giving the port to anyone else.
+func reserveAddress(t *testing.T) string {
+	t.Helper()
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	must(t, err)
+	t.Cleanup(func() { _ = syscall.Close(fd) })
+	must(t, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
+	must(t, syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	bound, err := syscall.Getsockname(fd)
+	must(t, err)
+	return fmt.Sprint("127.0.0.1:", bound.(*syscall.SockaddrInet4).Port)
+}
+
 // container is a service that has been started.
 type container struct {
 	*daemon
@@ -109,10 +124,7 @@ func (c *composition) up(t *testing.T, name, listen string) container {
 	service := c.Services[name]
 	config := c.source(t, name, service.Environment["BERTH_CONFIG"])
 	port := deployValue(t, config, `(?m)^`+listen+`: 0\.0\.0\.0:(\d+)$`)
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, free.Close())
-	started := container{address: free.Addr().String(), data: t.TempDir()}
+	started := container{address: reserveAddress(t), data: t.TempDir()}
 	must(t, os.Symlink(c.source(t, name, "/var/lib/berth/keys"), filepath.Join(started.data, "keys")))
 	readdress := strings.NewReplacer(name+":"+port, started.address, "127.0.0.1:"+port, started.address).Replace
 

@@ -160,13 +160,15 @@ func (d *daemon) showLogOnFailure(t testing.TB) {
 func (d *daemon) await(t testing.TB, pattern string) string {
 	t.Helper()
 	deadline := time.After(patience + 15*time.Minute)
-	for wanted := regexp.MustCompile(pattern); ; {
+	for wanted, ended := regexp.MustCompile(pattern), false; ; {
 		if match := wanted.FindStringSubmatch(d.log.String()); match != nil {
 			return match[len(match)-1]
+		} else if ended {
+			t.Fatalf("berth ended before printing %s:\n%s", pattern, &d.log)
 		}
 		select {
 		case <-d.ended:
-			t.Fatalf("berth ended before printing %s:\n%s", pattern, &d.log)
+			ended = true // its last lines are yet to be searched
 		case <-deadline:
 			t.Fatalf("berth never printed %s:\n%s", pattern, &d.log)
 		case <-time.After(20 * time.Millisecond):

@@ -120,7 +120,8 @@ func TestStoreIsCollectedBesidePausesAndOutlastsAKillAndANewKey(t *testing.T) {
 	must(t, err)
 	must(t, u.client.DeleteSession(bounded(t), parent.id))
 	must(t, u.client.DeleteSession(bounded(t), fork.id))
-	eventually(t, "their manifests are collected", func() bool { return manifests(parent) == 0 && manifests(fork) == 1 })
+	// The manifest that it was made from goes too, if collection rewrites its packs.
+	eventually(t, "their manifests are collected", func() bool { return manifests(parent) == 0 && manifests(fork) <= 1 })
 	box{u.site, forked.ID}.want(t, "cksum *", forkSums)
 
 	must(t, u.client.DeleteSession(bounded(t), forked.ID))

@@ -56,7 +56,7 @@ func TestTenantQuotasCeilingsAndDeletion(t *testing.T) {
 
 	queued := make(chan error, 1)
 	go func() {
-		queued <- failure(first.client.CreateSession(bounded(t), protocol.CreateRequest{Queue: protocol.Duration(patience)}))
+		queued <- failure(first.client.CreateSession(bounded(t), protocol.CreateRequest{IdleTimeout: duration(0), Queue: protocol.Duration(patience)}))
 	}()
 	first.pause(t, before.id)
 	must(t, <-queued)

@@ -236,7 +236,8 @@ func TestEveryByteOnceThroughTwoGateways(t *testing.T) {
 	first, _ := c.gateway(t)
 	second, _ := c.gateway(t)
 	host := c.vmhost(t, "a")
-	everyByteOnce(t, host, 2, first, second)
+	// A subtest deletes its session while there is a host to do that.
+	t.Run("Faults", func(t *testing.T) { everyByteOnce(t, host, 2, first, second) })
 
 	id := first.create(t, protocol.CreateRequest{})
 	first.pause(t, id) // or the next cluster on this bucket would wake it
