@@ -34,6 +34,7 @@ import (
 )
 
 const (
+	// standInHangTimeout is for a host on a bubble's clock.
 	standInHangTimeout = 2 * time.Second
 	// standInPatience ends a call that would never have come back.
 	standInPatience = 2 * time.Minute
@@ -129,7 +130,7 @@ func newStandInHost(t *testing.T) *standInHost {
 		ID:    "host", Name: "host", Machines: t.TempDir(), Directory: leases, Records: record.Store{Bucket: b},
 		Snapshots: snapshots, Templates: standInTemplates{dir: h.base}, Driver: h, Log: quiet, CopyTimeout: time.Hour,
 		Policy:      Policy{Defaults: protocol.Limits{MemoryMiB: 192, DiskMiB: 64, OutputBytes: 1 << 20, FileMiB: 2}, Most: protocol.Limits{OutputBytes: 1 << 20}},
-		CapacityMiB: 1 << 20, Lease: time.Hour, HangTimeout: standInHangTimeout,
+		CapacityMiB: 1 << 20, Lease: time.Hour, HangTimeout: standInPatience,
 	})
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), standInPatience)

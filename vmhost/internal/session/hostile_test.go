@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -28,25 +29,32 @@ type lie struct {
 	want  string // alternatives are apart by spaces
 }
 
+// The host runs on a bubble's clock. By a real one, a busy machine would make honest agents seem hung.
 func TestLyingAgentsCannotExhaustOrHangTheHost(t *testing.T) {
 	const mostGrowthMiB = 64
-	h := newStandInHost(t)
-	ctx, cancel := context.WithTimeout(t.Context(), standInPatience)
-	defer cancel()
-	neighbour, err := h.session(ctx, script{}.serve)
-	noFailure(t, err)
-	defer neighbour.Close()
+	// The first snapshot makes a channel that all later ones use, so that must not belong to the bubble.
+	pausedRecord(t, newStandInHost(t))
 
-	// Liars that mostly wait run together. Those that keep a core busy take turns.
 	stopWatching := watchHeap()
-	var liars sync.WaitGroup
-	for _, l := range append(waitingLies(), fileLies()...) {
-		liars.Go(func() { t.Run(l.name, func(t *testing.T) { l.try(ctx, t, h, neighbour) }) })
-	}
-	for _, l := range floodingLies() {
-		t.Run(l.name, func(t *testing.T) { l.try(ctx, t, h, neighbour) })
-	}
-	liars.Wait()
+	synctest.Test(t, func(t *testing.T) {
+		h := newStandInHost(t)
+		h.HangTimeout = standInHangTimeout
+		ctx, cancel := context.WithTimeout(t.Context(), standInPatience)
+		defer cancel()
+		neighbour, err := h.session(ctx, script{}.serve)
+		noFailure(t, err)
+		defer neighbour.Close()
+
+		// Liars that mostly wait run together. Those that keep a core busy take turns.
+		var liars sync.WaitGroup
+		for _, l := range append(waitingLies(), fileLies()...) {
+			liars.Go(func() { l.try(ctx, t, h, neighbour) })
+		}
+		for _, l := range floodingLies() {
+			l.try(ctx, t, h, neighbour)
+		}
+		liars.Wait()
+	})
 	grown := stopWatching()
 	if t.Logf("the heap grew by %d MiB", grown); grown > mostGrowthMiB {
 		t.Errorf("that is over %d", mostGrowthMiB)
@@ -65,11 +73,11 @@ func (l lie) try(ctx context.Context, t *testing.T, h *standInHost, neighbour *S
 		got = string(protocol.AsProblem(err).Code)
 	}
 	if !strings.Contains(" "+l.want+" ", " "+got+" ") {
-		t.Errorf("got %s (%v), want %s", got, err, l.want)
+		t.Errorf("%s: got %s (%v), want %s", l.name, got, err, l.want)
 	}
 	result, err := runToEnd(ctx, neighbour, protocol.ProcessRequest{ID: l.name, Command: "echo"})
 	if err != nil || result.Status != protocol.StatusExited || result.Stdout != "alive" {
-		t.Errorf("the neighbour got %+v, %v", result, err)
+		t.Errorf("%s: the neighbour got %+v, %v", l.name, result, err)
 	}
 }
 
@@ -132,6 +140,17 @@ func endlessly(messages ...guest.Message) func(*guest.Stream) {
 		}
 		for s.Send(last) == nil {
 			last.Offset += int64(len(last.Data))
+		}
+	}
+}
+
+// flood sends a great deal at once, and again without end from the instant at which the host must give up.
+// It rests until then, since a bubble's clock stands still while anything is busy.
+func flood(givenUpAfter time.Duration, send func() error) {
+	const burst = 4096
+	for sent := 1; send() == nil; sent++ {
+		if sent == burst {
+			time.Sleep(givenUpAfter)
 		}
 	}
 }
@@ -250,10 +269,12 @@ func waitingLies() []lie {
 			_, _ = port.Write(muxFrame(muxData, firstStream, header))
 		}), run, givenUp},
 		{"OpensStreams", rawAtStart(func(port net.Conn) {
-			var err error
-			for id := uint32(2); err == nil; id += 2 {
-				_, err = port.Write(muxFrame(muxOpen, id, nil))
-			}
+			var id uint32
+			flood(standInHangTimeout, func() error {
+				id += 2
+				_, err := port.Write(muxFrame(muxOpen, id, nil))
+				return err
+			})
 		}), run, givenUp},
 		{"OutputFromTheFuture", output(1<<62, 1), run, "lost"},
 		{"OutputBeforeItsStart", output(-1, 1), run, "lost"},
@@ -271,19 +292,29 @@ func waitingLies() []lie {
 
 func floodingLies() []lie {
 	emptyEntries := jsonMessage(`{"list":{"files":[{}%s]}}`, strings.Repeat(",{}", 600_000))
-	// The flood may also crowd out the answers that show the guest to be alive.
-	const cutOff = "timed_out lost"
+	pastItsTimeout := func(name string, m guest.Message) lie {
+		const timeout = time.Millisecond
+		agent := script{follow: func(s *guest.Stream) {
+			next := m
+			flood(timeout+standInHangTimeout, func() error {
+				err := s.Send(next)
+				next.Offset += int64(len(next.Data))
+				return err
+			})
+		}}
+		// The flood may also crowd out the answers that show the guest to be alive.
+		return lie{name, agent.serve, commandWithin(timeout), "timed_out lost"}
+	}
 	return []lie{
-		{"EndlessOutput", script{follow: endlessly(guest.Message{Kind: guest.KindOutput, Data: make([]byte, guest.MaxData)})}.serve,
-			commandWithin(time.Millisecond), cutOff},
-		{"EndlessTinyOutput", script{follow: endlessly(guest.Message{Kind: guest.KindOutput + 1, Data: []byte{0}})}.serve,
-			commandWithin(time.Millisecond), cutOff},
-		{"EndlessInputAcks", script{follow: endlessly(guest.Message{Kind: guest.KindInputAck})}.serve, commandWithin(time.Millisecond), cutOff},
+		pastItsTimeout("EndlessOutput", guest.Message{Kind: guest.KindOutput, Data: make([]byte, guest.MaxData)}),
+		pastItsTimeout("EndlessTinyOutput", guest.Message{Kind: guest.KindOutput + 1, Data: []byte{0}}),
+		pastItsTimeout("EndlessInputAcks", guest.Message{Kind: guest.KindInputAck}),
 		{"EndlessTinyFrames", rawAtStart(func(port net.Conn) {
-			frames := bytes.Repeat(muxFrame(muxData, 1001, []byte{0}), 1000)
-			for err := error(nil); err == nil; {
-				_, err = port.Write(frames)
-			}
+			frames := bytes.Repeat(muxFrame(muxData, 1001, []byte{0}), 100)
+			flood(standInHangTimeout, func() error {
+				_, err := port.Write(frames)
+				return err
+			})
 		}), commandWithin(0), "lost session_crashed"},
 		{"ListThatSwellsWhenDecoded", script{file: sending(emptyEntries)}.serve, fileCall(guest.OpList), "interrupted"},
 	}
