@@ -68,17 +68,11 @@ func wantError(t *testing.T, err error, text string) {
 	}
 }
 
+// open returns a patient bucket: SeaweedFS puts racing writers to sleep for seconds, and a busy machine slows it further.
 func open(t *testing.T, url string) Bucket {
 	t.Helper()
 	b, err := Open(t.Context(), url)
 	must(t, err)
-	return b
-}
-
-// openForRace waits longer than open: SeaweedFS puts racing writers to sleep for seconds.
-func openForRace(t *testing.T, url string) Bucket {
-	t.Helper()
-	b := open(t, url)
 	if s, ok := b.(checked).store.(*s3); ok {
 		s.stallTimeout = time.Minute
 	}
@@ -170,7 +164,7 @@ func testOneCreateWins(t *testing.T, url string) {
 		var racers sync.WaitGroup
 		var winners atomic.Int32
 		for range 4 {
-			b := openForRace(t, url)
+			b := open(t, url)
 			racers.Go(func() {
 				_, err := b.Swap(t.Context(), fmt.Sprintf("race/%d/record", round), "", []byte("the same bytes"))
 				if err == nil {
@@ -208,7 +202,7 @@ func count(ctx context.Context, b Bucket, n int) error {
 }
 
 func testRacingSwapsLoseNothing(t *testing.T, url string) {
-	buckets := []Bucket{openForRace(t, url), openForRace(t, url), openForRace(t, url)}
+	buckets := []Bucket{open(t, url), open(t, url), open(t, url)}
 	must(t, buckets[0].Put(t.Context(), "counter", []byte("0")))
 	var racers sync.WaitGroup
 	for _, b := range slices.Repeat(buckets, 2) {

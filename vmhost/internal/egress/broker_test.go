@@ -195,9 +195,10 @@ func TestBrokerStreamsBothWays(t *testing.T) {
 }
 
 func TestStreamEndsWhenItsCredentialExpires(t *testing.T) {
-	f := brokering(t, "a.test", func(w http.ResponseWriter, r *http.Request) {
+	f := brokering(t, "a.test", func(w http.ResponseWriter, _ *http.Request) {
 		w.(http.Flusher).Flush()
-		<-r.Context().Done()
+		// Returning when the broker hangs up would end the stream properly, which the broker may still read.
+		<-t.Context().Done()
 	})
 	f.Update(Rules{Credentials: []Credential{{Host: "a.test", Value: token, ExpiresAt: time.Now().Add(300 * time.Millisecond)}}})
 	// On a slow machine it expires before the request is answered.

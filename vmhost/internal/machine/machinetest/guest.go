@@ -124,8 +124,12 @@ func (c *clone) provoke(script string) {
 	ctx, cancel := c.bounded()
 	defer cancel()
 	defer context.AfterFunc(ctx, c.link.Close)()
-	// The start is answered first, so a guest that then hangs holds nobody up.
-	start := c.command("sleep 1; " + script)
+	// The script waits for the end of its input, so that the start is answered first.
+	start := c.command("cat; " + script)
+	start.Stdin = true
 	_, err := c.link.Call(ctx, guest.Request{Start: &start})
 	must(c.t, err)
+	stream, err := c.link.Open(guest.Request{Follow: &guest.Follow{Key: start.Key}})
+	must(c.t, err)
+	must(c.t, stream.Send(guest.Message{Kind: guest.KindCloseInput})) // the stream ends with the link
 }
