@@ -58,14 +58,37 @@ func (b *Base) emptyDisk(ctx context.Context, path string) error {
 	return image.MakeDisk(ctx, path, b.Shape.DiskMiB)
 }
 
-func (b *Base) withBooted(ctx context.Context, machines string, makeDisk func(ctx context.Context, path string) error, use func(machine.Machine, *guest.Link, string) error) error {
+// BootedWith keeps a machine whose first program is init, in place of the agent, while use runs.
+func (b *Base) BootedWith(ctx context.Context, machines string, init []byte, use func(machine.Machine) error) error {
+	return b.withMachine(ctx, machines, init, b.emptyDisk, func(m machine.Machine, _ string) error { return use(m) })
+}
+
+type diskMaker func(ctx context.Context, path string) error
+
+func (b *Base) withBooted(ctx context.Context, machines string, makeDisk diskMaker, use func(machine.Machine, *guest.Link, string) error) error {
+	agent, err := Agent()
+	if err != nil {
+		return err
+	}
+	return b.withMachine(ctx, machines, agent, makeDisk, func(m machine.Machine, dir string) error {
+		link, err := guest.Dial(ctx, m, guest.Hello{Hostname: "berth"})
+		if err != nil {
+			return err
+		}
+		defer link.Close()
+		defer context.AfterFunc(ctx, link.Close)() // nothing else frees a write that the guest does not take
+		return use(m, link, dir)
+	})
+}
+
+func (b *Base) withMachine(ctx context.Context, machines string, init []byte, makeDisk diskMaker, use func(m machine.Machine, dir string) error) error {
 	dir, err := os.MkdirTemp(machines, "boot-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
 	kernel := machine.Kernel{Path: b.Image.Kernel(), Initramfs: filepath.Join(dir, "initramfs")}
-	if err := errors.Join(b.writeInitramfs(kernel.Initramfs), makeDisk(ctx, filepath.Join(dir, diskFile))); err != nil {
+	if err := errors.Join(b.writeInitramfs(kernel.Initramfs, init), makeDisk(ctx, filepath.Join(dir, diskFile))); err != nil {
 		return err
 	}
 	m, err := b.boot(ctx, dir, kernel)
@@ -73,22 +96,12 @@ func (b *Base) withBooted(ctx context.Context, machines string, makeDisk func(ct
 		return err
 	}
 	defer m.Close()
-	link, err := guest.Dial(ctx, m, guest.Hello{Hostname: "berth"})
-	if err != nil {
-		return err
-	}
-	defer link.Close()
-	defer context.AfterFunc(ctx, link.Close)() // nothing else frees a write that the guest does not take
-	return use(m, link, dir)
+	return use(m, dir)
 }
 
-func (b *Base) writeInitramfs(path string) error {
-	agent, err := Agent()
-	if err != nil {
-		return err
-	}
+func (b *Base) writeInitramfs(path string, init []byte) error {
 	var archive bytes.Buffer
-	if err := b.Image.WriteInitramfs(&archive, agent); err != nil {
+	if err := b.Image.WriteInitramfs(&archive, init); err != nil {
 		return err
 	}
 	return errors.Join(os.WriteFile(path, archive.Bytes(), 0o600), os.Chmod(path, readable))
