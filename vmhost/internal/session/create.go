@@ -15,24 +15,9 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
-	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/record"
-	"github.com/berth-sh/berth/vmhost/internal/template"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
-
-// draft is a session that is about to be made.
-type draft struct {
-	record  record.Record
-	private private
-	// volumes are mounted on the authority of by.
-	volumes []protocol.Mount
-	by      cluster.Principal
-	// from, unless nil, is what it starts from in place of a template. It was read at copied.
-	from   *record.Snapshot
-	copied time.Time
-	rescue bool
-}
 
 // Create returns a new session once it can run a command. With an idempotency
 // key that the principal has used before, it returns that session as it is now.
@@ -64,40 +49,6 @@ func (h *Host) Create(ctx context.Context, p cluster.Principal, request protocol
 		return err
 	})
 	return s.View(), err
-}
-
-// draft applies the tenant's policy to a request.
-func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d draft, err error) {
-	policy, now := h.PolicyOf(p.Tenant), time.Now().UTC()
-	d = draft{
-		private: private{Request: digest(request), Env: request.Env, Secrets: acceptSecrets(request.Secrets, now)},
-		volumes: request.Volumes, by: p, rescue: request.Rescue,
-		record: record.Record{
-			Subject: p.Subject, Template: cmp.Or(request.Template, policy.Template, template.Default), Snapshot: request.Snapshot, Limits: request.Limits,
-			IdleTimeout:        orDefault(request.IdleTimeout, policy.IdleTimeout),
-			JobTimeout:         orDefault(request.JobTimeout, policy.JobTimeout),
-			CheckpointInterval: orDefault(request.CheckpointInterval, policy.CheckpointInterval),
-			Metadata:           request.Metadata, Ephemeral: request.Ephemeral, OnCrash: request.OnCrash, CreatedAt: now,
-			Unmasked: request.MaskSecrets != nil && !*request.MaskSecrets,
-			Rules:    guest.Rules{NoRoot: request.ReadOnlyRoot, ReadOnlyRoot: request.ReadOnlyRoot, Files: request.Files},
-		},
-	}
-	r := &d.record
-	if request.Sudo != nil {
-		r.Rules.NoRoot = !*request.Sudo
-	}
-	if request.Snapshot != "" {
-		if err := h.draftFromSnapshot(p, &d); err != nil {
-			return d, err
-		}
-	}
-	var errs [5]error
-	r.Limits, errs[0] = policy.Limits(r.Limits)
-	r.ExpiresAt, errs[1] = policy.Expiry(now, request.TTL)
-	r.Network, errs[2] = policy.Allow(request.Network)
-	r.Packages, errs[3] = h.Packages.Settle(p.Tenant, request.Packages)
-	errs[4] = h.Volumes.Authorize(h.ctx, p, request.Volumes)
-	return d, cmp.Or(cmp.Or(errs[:]...), d.private.Secrets.check(now, policy.MaxNetwork), h.checkConfinable(r.Limits))
 }
 
 // create makes a session that runs here. Its record is written last, so a failure leaves none.
@@ -218,17 +169,6 @@ func (s *Session) enter(d draft, fresh *record.Record, prepare func() error) err
 	s.note(s.asker, protocol.AuditEvent{
 		Kind: protocol.AuditCreated, State: written.State, Template: written.Template, Name: cmp.Or(written.Parent, written.Snapshot),
 	})
-	return nil
-}
-
-// checkConfinable refuses a limit that this host would only pretend to keep.
-func (h *Host) checkConfinable(limits protocol.Limits) error {
-	if limits.CPUPercent == 0 {
-		return nil
-	}
-	if err := h.Driver.Confined(); err != nil {
-		return protocol.ErrLimitExceeded.Errorf("limits.cpu_percent cannot be enforced on this host: %v", err)
-	}
 	return nil
 }
 
