@@ -123,7 +123,7 @@ func BenchmarkParkedSockets(b *testing.B) {
 	gateway := start(b, append([]string{"gateway"}, common...)...)
 	s := newSite(b, "http://"+gateway.await(b, `gateway listening.* address=(\S+)\s`), stored.data)
 
-	empty := residentMiB(b, gateway, "VmRSS")
+	empty := statusMiB(b, gateway.cmd.Process.Pid, "VmRSS")
 	tabs := s.openIdleTabs(b, stored.ids)
 	eventually(b, "every socket is parked", func() bool { return vmhost.metric(b, "berth_open_sockets") == 0 })
 	requests := vmhost.metric(b, "berth_requests_total")
@@ -131,7 +131,7 @@ func BenchmarkParkedSockets(b *testing.B) {
 	var kib []float64
 	for time.Since(began) < periods*heartbeat {
 		time.Sleep(time.Second)
-		kib = append(kib, (residentMiB(b, gateway, "VmRSS")-empty)*1024/manySleepers)
+		kib = append(kib, (statusMiB(b, gateway.cmd.Process.Pid, "VmRSS")-empty)*1024/manySleepers)
 	}
 	cpu := 100 * (gateway.metric(b, "process_cpu_seconds_total") - used) / time.Since(began).Seconds()
 	requests = vmhost.metric(b, "berth_requests_total") + vmhost.metric(b, "berth_open_sockets") - requests

@@ -17,11 +17,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// residentMiB reads VmRSS, or its high-water mark VmHWM.
-func residentMiB(b *testing.B, d *daemon, field string) float64 {
-	return statusMiB(b, d.cmd.Process.Pid, field)
-}
-
+// statusMiB reads a size from a process's status, such as VmRSS or its high-water mark VmHWM.
 func statusMiB(b *testing.B, pid int, field string) float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	must(b, err)
@@ -42,7 +38,7 @@ func BenchmarkLargeFile(b *testing.B) {
 	for name, d := range daemons {
 		const resetHighWaterMark = "5"
 		must(b, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", d.cmd.Process.Pid), []byte(resetHighWaterMark), 0))
-		before[name] = residentMiB(b, d, "VmRSS")
+		before[name] = statusMiB(b, d.cmd.Process.Pid, "VmRSS")
 	}
 	sent, received := sha256.New(), sha256.New()
 	up := rate(size, func() {
@@ -60,7 +56,7 @@ func BenchmarkLargeFile(b *testing.B) {
 	}
 	measured := []figures.Figure{figures.Of("Upload of 1 GiB", "MiB/s", up), figures.Of("Download of 1 GiB", "MiB/s", down)}
 	for _, name := range slices.Sorted(maps.Keys(daemons)) {
-		growth := residentMiB(b, daemons[name], "VmHWM") - before[name]
+		growth := statusMiB(b, daemons[name].cmd.Process.Pid, "VmHWM") - before[name]
 		if growth >= mostGrowthMiB {
 			b.Errorf("the %s grew by %.0f MiB", name, growth)
 		}
