@@ -25,7 +25,9 @@ VENV_PYTHON := '$(CURDIR)/.tools/python/bin/python'
 
 DRIVER_EXAM := ./vmhost/internal/machine/qemu
 UNIT_PACKAGES = $(filter-out $(shell go list -find ./e2e $(DRIVER_EXAM)),$(shell go list -e -find ./...))
-GO_TEST := $(ROOMY) go test -exec 'env -u GOGC' -count=1 -vet=off
+# Only the compiler and the linker get room. go test must start the tests itself, with no -exec:
+# a program just linked can still be "busy", and it tries again only when it sees that error.
+GO_TEST := go test -toolexec 'env $(ROOMY)' -count=1 -vet=off
 # From its own folder, go test prints as it goes.
 E2E := cd e2e && BERTH_TEST_BINARY='$(CURDIR)/bin/berth' $(GO_TEST)
 
