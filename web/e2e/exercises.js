@@ -17,7 +17,8 @@ export async function reloadInVim(tab) {
   // Unless the paste is bracketed, autoindent shifts its second line.
   await tab.paste("  pasted\nflush ");
   await tab.sees(/^flush two$/m);
-  await tab.page.keyboard.press("Control+C");
+  // Not Ctrl-C, after which vim throws away keys for a moment.
+  await tab.page.keyboard.press("Escape");
   await tab.sees(/^(?![^]*-- INSERT --)/);
   await tab.type(":wq\n");
   await tab.prompt();

@@ -15,6 +15,16 @@ async function signIn(tab) {
   await tab.prompt();
 }
 
+async function interrupt(tab) {
+  await tab.type("clear; tr a-z A-Z\n");
+  await tab.sees("");
+  await tab.type("reading\n");
+  await tab.sees(/^READING$/m);
+  await tab.page.keyboard.press("Control+C");
+  await tab.prompt();
+  assert.equal(await tab.run("echo $?"), "130");
+}
+
 async function reloadAfterQuery(tab) {
   assert.match(await tab.run("printf '\\e[6n'; read -sd R at; echo; echo at ${at#*[}"), /^at \d+;1$/);
   const before = await tab.screen();
@@ -80,6 +90,7 @@ await inBrowser(async (open) => {
   const tab = await open(`${network.url}/#session=${session}`);
   await signIn(tab);
   await reloadInVim(tab);
+  await interrupt(tab);
   await reloadAfterQuery(tab);
   await lookWithoutWaking(tab, open);
   await downloadRecording(tab);
