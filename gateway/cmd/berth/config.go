@@ -19,6 +19,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-sh/berth/gateway"
+	"github.com/berth-sh/berth/gateway/internal/cli"
 	"github.com/berth-sh/berth/gateway/internal/keyfile"
 	"github.com/berth-sh/berth/gateway/internal/settings"
 	"github.com/berth-sh/berth/protocol/cluster/certs"
@@ -64,7 +65,7 @@ func withConfig(cmd *cobra.Command, run func(*cobra.Command, *config, *slog.Logg
 	}
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		sources := settings.Sources{File: cmp.Or(*file, trimPasted(os.Getenv("BERTH_CONFIG"))), Environ: os.Environ()}
+		sources := settings.Sources{File: cmp.Or(*file, cli.TrimPasted(os.Getenv("BERTH_CONFIG"))), Environ: os.Environ()}
 		for _, flag := range flags {
 			if given := cmd.Flags().Lookup(flag.name); given.Changed {
 				sources.Flags = append(sources.Flags, settings.Flag{Name: flag.name, Key: flag.key, Value: given.Value.String()})
@@ -104,14 +105,14 @@ func loadConfig(sources settings.Sources) (*config, error) {
 	c := &config{LogLevel: "info", LogFormat: "text", Gateway: gateway.DefaultConfig(), VMHost: vmhost.DefaultConfig(), Telemetry: telemetry.DefaultConfig()}
 	err := settings.Load(c, sources)
 	if err == nil {
-		c.Data, err = chooseDataDir(c.Data)
+		c.Data, err = cli.ChooseDataDir(c.Data)
 	}
 	return c, err
 }
 
 // key returns the named ring of keys, which the first run makes.
 func (c *config) key(name string, log *slog.Logger) ([]byte, error) {
-	path := filepath.Join(filepath.Dir(localKeyFile(c.Data)), name+".key")
+	path := filepath.Join(filepath.Dir(cli.LocalKeyFile(c.Data)), name+".key")
 	_, created, err := keyfile.LoadOrCreate(path)
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-sh/berth/gateway/internal/cli"
 	"github.com/berth-sh/berth/vmhost"
 )
 
@@ -39,12 +40,12 @@ if need be. It exits with 1 if any check fails.`,
 			return err
 		}
 		if asJSON {
-			err = printJSON(cmd.OutOrStdout(), findings)
+			err = cli.PrintJSON(cmd.OutOrStdout(), findings)
 		} else {
 			printFindings(cmd.OutOrStdout(), findings)
 		}
 		if slices.ContainsFunc(findings, func(f vmhost.Finding) bool { return f.Verdict == vmhost.Fail }) {
-			return exitStatus(exitFailure)
+			return cli.ExitStatus(cli.ExitFailure)
 		}
 		return err
 	}, dataFlag, redisFlag, bucketFlag, driverFlag)
@@ -75,9 +76,9 @@ func printFindings(out io.Writer, findings []vmhost.Finding) {
 		width = max(width, len(f.Check))
 	}
 	for _, f := range findings {
-		fmt.Fprintf(out, "%-4s  %-*s  %s\n", f.Verdict, width, printable(f.Check), printable(f.Detail))
+		fmt.Fprintf(out, "%-4s  %-*s  %s\n", f.Verdict, width, cli.Printable(f.Check), cli.Printable(f.Detail))
 		if f.Fix != "" {
-			fmt.Fprintf(out, "%*s  fix: %s\n", width+6, "", printable(f.Fix))
+			fmt.Fprintf(out, "%*s  fix: %s\n", width+6, "", cli.Printable(f.Fix))
 		}
 	}
 }

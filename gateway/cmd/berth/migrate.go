@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-sh/berth/gateway/internal/cli"
 	"github.com/berth-sh/berth/vmhost"
 )
 
@@ -40,7 +41,7 @@ at every start, or to make an error go away that you cannot explain.`,
 			return err
 		}
 		if asJSON {
-			return printJSON(cmd.OutOrStdout(), done)
+			return cli.PrintJSON(cmd.OutOrStdout(), done)
 		}
 		_, err = fmt.Fprint(cmd.OutOrStdout(), describeMigration(done))
 		return err

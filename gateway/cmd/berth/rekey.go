@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-sh/berth/gateway/internal/cli"
 	"github.com/berth-sh/berth/gateway/internal/keyfile"
 	"github.com/berth-sh/berth/vmhost"
 )
@@ -42,7 +43,7 @@ With only one vmhost, start at step 2.`,
 			return err
 		}
 		if asJSON {
-			return printJSON(cmd.OutOrStdout(), done)
+			return cli.PrintJSON(cmd.OutOrStdout(), done)
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Sealed %d of %d keys anew. The bucket needs only the first key in master.key now.\n", done.Resealed, done.Keys)
 		return err
@@ -51,6 +52,6 @@ With only one vmhost, start at step 2.`,
 
 // masterKeys returns the keys of a master.key that exists, on lines of their own.
 func (c *config) masterKeys() ([]byte, error) {
-	keys, err := keyfile.LoadAll(filepath.Join(filepath.Dir(localKeyFile(c.Data)), "master.key"))
+	keys, err := keyfile.LoadAll(filepath.Join(filepath.Dir(cli.LocalKeyFile(c.Data)), "master.key"))
 	return bytes.Join(keys, []byte("\n")), err
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/berth-sh/berth/gateway"
 	"github.com/berth-sh/berth/gateway/internal/auth"
+	"github.com/berth-sh/berth/gateway/internal/cli"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/vmhost"
 )
@@ -89,24 +90,24 @@ func welcome(out io.Writer, c *config, env gateway.Environment) error {
 	if address.IP.IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	_ = os.Remove(localCertFile(data)) // of an earlier run, if there is one
+	_ = os.Remove(cli.LocalCertFile(data)) // of an earlier run, if there is one
 	if env.TLS != nil {
 		scheme, host = "https://", certifiedName(env.TLS.Leaf(), host)
 		cert, err := filepath.Abs(c.Gateway.TLS.CertFile)
-		if err = cmp.Or(err, os.Symlink(cert, localCertFile(data))); err != nil {
+		if err = cmp.Or(err, os.Symlink(cert, cli.LocalCertFile(data))); err != nil {
 			return err
 		}
 	}
 	url := scheme + net.JoinHostPort(host, strconv.Itoa(address.Port))
-	if err := os.WriteFile(localURLFile(data), []byte(url+"\n"), 0o600); err != nil {
+	if err := os.WriteFile(cli.LocalURLFile(data), []byte(url+"\n"), 0o600); err != nil {
 		return err
 	}
-	token, _, err := auth.Sign(env.TokenKey, localPrincipal, linkLife)
+	token, _, err := auth.Sign(env.TokenKey, cli.LocalPrincipal, linkLife)
 	if err != nil {
 		return err
 	}
 	shell := os.Args[0] + " shell"
-	if data != defaultDataDir() {
+	if data != cli.DefaultDataDir() {
 		shell += " --data " + strconv.Quote(data)
 	}
 	_, err = fmt.Fprintf(out, "\nBerth is up. Open a terminal in your browser:\n\n  %s/#token=%s\n\nor run: %s\nCtrl-C stores every session and stops.\n\n", url, token, shell)

@@ -1,0 +1,24 @@
+package cli
+
+import (
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/spf13/cobra"
+
+	"github.com/berth-sh/berth/gateway/internal/tools"
+)
+
+func mcpCommand() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use:   "mcp",
+		Short: "Offer sessions to a model, as an MCP server on standard input and output",
+		Long: `Serve the Model Context Protocol on standard input and output, for an assistant to start.
+
+Its tools create, fork and delete sessions, run commands, and read and write files. A gateway
+serves the same tools over HTTP at /mcp.`,
+		Example: `  # in the assistant's settings:
+  {"mcpServers": {"berth": {"command": "berth", "args": ["mcp"]}}}`,
+		Args: cobra.NoArgs,
+	}, func(cmd *cobra.Command, r *remote, _ []string) error {
+		return tools.NewServer(r.Client, cmd.Root().Version).Run(cmd.Context(), &mcp.StdioTransport{})
+	})
+}

@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+)
+
+func recordingCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "recording ID [TERMINAL]",
+		Short: "Download a terminal as an asciicast",
+		Long: `Download a terminal as an asciicast (version 2), as far back as its log is retained.
+
+The default is the terminal that "berth shell" would return to, else the newest.
+A recording is JSON already; with -o, --json describes the file that was written.`,
+		Example: `  berth recording ID -o demo.cast
+  berth recording ID build | asciinema play -`,
+		Args: cobra.RangeArgs(1, 2),
+	}
+	output := cmd.Flags().StringP("output", "o", "", "write to `FILE` instead of standard output")
+	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
+		id, terminal := args[0], ""
+		if len(args) == 2 {
+			terminal = args[1]
+		} else {
+			processes, err := r.Processes(cmd.Context(), id)
+			if err != nil {
+				return err
+			}
+			if terminal = terminalToView(processes); terminal == "" {
+				return fmt.Errorf("session %s has had no terminal", id)
+			}
+		}
+		cast, err := r.Recording(cmd.Context(), id, terminal)
+		if err != nil {
+			return err
+		}
+		defer cast.Close()
+		if *output == "" || *output == "-" {
+			_, err = io.Copy(cmd.OutOrStdout(), cast)
+			return err
+		}
+		if err := saveWhole(*output, cast); err != nil {
+			return fmt.Errorf("save %s: %w", *output, err)
+		}
+		if r.json {
+			return PrintJSON(cmd.OutOrStdout(), map[string]string{"session": id, "terminal": terminal, "path": *output})
+		}
+		return nil
+	})
+}
+
+// saveWhole replaces a regular file only once all of content has come. Anything
+// else at path, such as a pipe or a link, is written through.
+func saveWhole(path string, content io.Reader) error {
+	fill := func(f *os.File) error {
+		_, err := io.Copy(f, content)
+		return cmp.Or(err, f.Close())
+	}
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
+			return err
+		}
+		return fill(f)
+	}
+	f, err := os.CreateTemp(filepath.Dir(path), ".berth-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	if err := fill(f); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}

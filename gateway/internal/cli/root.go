@@ -1,0 +1,106 @@
+// Package cli holds the client verbs of the berth program. They reach Berth only through the Go SDK.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	ExitFailure = 1
+	exitUsage   = 2
+)
+
+// ExitStatus ends the program with this code and no further message.
+type ExitStatus int
+
+func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// usageError is a mistake in the command line.
+type usageError struct{ error }
+
+func usageErrorf(format string, args ...any) error {
+	return usageError{fmt.Errorf(format, args...)}
+}
+
+// Main runs the program's command line until it ends or a signal stops it, and returns the exit code.
+func Main(root *cobra.Command) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	return Execute(ctx, root)
+}
+
+// Root returns the berth command with its client verbs. The version is empty but in a release build.
+func Root(version string) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "berth",
+		Short: "Linux microVMs that sleep when idle and wake on a keystroke",
+		Long: `Berth runs Linux microVMs that sleep when idle and wake on a keystroke.
+
+Client commands use the gateway at BERTH_URL with the token in BERTH_TOKEN.
+Without those, they use the "berth up" on this computer.`,
+		Example: `  berth up       # run Berth on this computer
+  berth shell    # from another terminal, open a shell in a microVM
+  berth ls       # see which sessions are awake, and why`,
+		Version:       buildVersion(version),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(
+		createCommand(), lsCommand(), shellCommand(), execCommand(), logsCommand(), killCommand(), cpCommand(),
+		pauseCommand(), resumeCommand(), rmCommand(), recordingCommand(),
+		updateCommand(), forkCommand(), snapshotCommand(), rescueCommand(), usageCommand(), tenantCommand(), mcpCommand(), hostCommand(),
+		forwardCommand(), previewCommand(), templateCommand(), volumeCommand(), auditCommand(),
+		tokenCommand(), versionCommand(),
+	)
+	completeSessions(root)
+	return root
+}
+
+// Execute runs the command line, prints any error and returns the exit code.
+// Whatever cobra refuses before a verb begins is a mistake of usage.
+func Execute(ctx context.Context, root *cobra.Command) int {
+	began := false
+	noteBeginning(root, &began)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[ExitStatus](err); ok {
+		return int(status)
+	}
+	if _, usage := errors.AsType[usageError](err); usage || !began {
+		notef(root.ErrOrStderr(), "%v (see %q)", err, cmd.CommandPath()+" --help")
+		return exitUsage
+	}
+	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
+		err = errors.New("interrupted")
+	}
+	notef(root.ErrOrStderr(), "%v", err)
+	return ExitFailure
+}
+
+func noteBeginning(cmd *cobra.Command, began *bool) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			*began = true
+			return run(cmd, args)
+		}
+	}
+	for _, child := range cmd.Commands() {
+		noteBeginning(child, began)
+	}
+}
+
+// notef tells the user something in one line, whatever the arguments hold.
+func notef(w io.Writer, format string, args ...any) {
+	fmt.Fprintln(w, "berth:", Printable(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " ")))
+}

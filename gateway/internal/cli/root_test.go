@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/iotest"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+func runBerth(t *testing.T, args ...string) (code int, stdout, stderr string) {
+	t.Helper()
+	var out, errOut strings.Builder
+	root := Root("test")
+	root.SetArgs(args)
+	root.SetOut(&out)
+	root.SetErr(&errOut)
+	return Execute(t.Context(), root), out.String(), errOut.String()
+}
+
+func emptyDataDir(t *testing.T) string {
+	dir := t.TempDir()
+	t.Setenv("BERTH_DATA", dir)
+	t.Setenv("BERTH_URL", "")
+	t.Setenv("BERTH_TOKEN", "")
+	return dir
+}
+
+// serveLocally leaves a data folder as "berth up" would, with handler at its URL.
+func serveLocally(t *testing.T, handler http.HandlerFunc) *httptest.Server {
+	t.Helper()
+	dir := emptyDataDir(t)
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	if err := os.WriteFile(LocalURLFile(dir), []byte("\uFEFF"+server.URL+"\r\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if code, _, stderr := runBerth(t, "token"); code != 0 {
+		t.Fatal(stderr)
+	}
+	return server
+}
+
+func TestMistakesOfUsageExitWith2InOneLine(t *testing.T) {
+	emptyDataDir(t)
+	for _, line := range []string{
+		"shel", "ls a b", "rm", "ls --nope", "create --env A", "create --idle-timeout soon", "create --memory -1",
+		"token --scope watch", "token --scope root", "token --ttl 0", "token --tenant a/b",
+		"shell --detach-key ctrl-m", "shell --terminal ../x",
+	} {
+		code, _, stderr := runBerth(t, strings.Fields(line)...)
+		if code != exitUsage || !strings.HasPrefix(stderr, "berth: ") || strings.Count(stderr, "\n") != 1 {
+			t.Errorf("%s: exit %d, %q", line, code, stderr)
+		}
+	}
+}
+
+func TestNothingRunningSaysWhatToDo(t *testing.T) {
+	emptyDataDir(t)
+	if code, _, stderr := runBerth(t, "ls"); code != ExitFailure || !strings.Contains(stderr, `no "berth up" has run`) {
+		t.Errorf("never started: exit %d, %q", code, stderr)
+	}
+	// A port that is given up may go to another program. Nobody listens on that of a connection's near end, or is given it.
+	held, err := net.Dial("tcp", serveLocally(t, http.NotFound).Listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer held.Close()
+	if err := os.WriteFile(LocalURLFile(os.Getenv("BERTH_DATA")), []byte("http://"+held.LocalAddr().String()), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if code, _, stderr := runBerth(t, "ls"); code != ExitFailure || !strings.Contains(stderr, `start "berth up"`) {
+		t.Errorf("stopped: exit %d, %q", code, stderr)
+	}
+}
+
+func TestLocalTokenGoesOnlyToTheLocalURL(t *testing.T) {
+	var strays atomic.Int32
+	other := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strays.Add(1) }))
+	defer other.Close()
+	local := serveLocally(t, func(w http.ResponseWriter, r *http.Request) {
+		if strings.Count(r.Header.Get("Authorization"), ".") == 2 {
+			_, _ = io.WriteString(w, `{"sessions":[]}`)
+		}
+	})
+	if code, _, stderr := runBerth(t, "ls", "--url", other.URL); code != ExitFailure || !strings.Contains(stderr, "BERTH_TOKEN") || strays.Load() != 0 {
+		t.Errorf("another URL: exit %d, %q, %d requests", code, stderr, strays.Load())
+	}
+	if code, stdout, stderr := runBerth(t, "ls", "--json", "--url", local.URL+"/"); code != 0 || stdout != "[]\n" {
+		t.Errorf("the local URL: exit %d, %q, %q", code, stdout, stderr)
+	}
+}
+
+func TestListedTextStaysText(t *testing.T) {
+	serveLocally(t, func(w http.ResponseWriter, _ *http.Request) {
+		_ = json.NewEncoder(w).Encode(protocol.SessionList{Sessions: []protocol.Session{{
+			ID:       "s_1",
+			Metadata: map[string]string{"k": "\x1b[2J\u009b\u202e\n\t日本"},
+			AwakeFor: []protocol.Hold{{Kind: "job", Process: "main"}},
+		}}})
+	})
+	if _, table, _ := runBerth(t, "ls"); !strings.Contains(table, `k=\x1b[2J\u009b\u202e\n\t日本`) || !strings.Contains(table, "job main") {
+		t.Errorf("the table is %q", table)
+	}
+	if _, text, _ := runBerth(t, "ls", "--json"); strings.ContainsAny(text, "\x1b\u009b") || !json.Valid([]byte(text)) {
+		t.Errorf("the JSON is %q", text)
+	}
+}
+
+func TestOneFailureDoesNotStopTheRest(t *testing.T) {
+	serveLocally(t, func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/b") {
+			http.NotFound(w, r)
+		}
+	})
+	code, stdout, stderr := runBerth(t, "rm", "a", "b", " c\r")
+	if code != ExitFailure || stdout != "a terminated\nc terminated\n" || !strings.HasPrefix(stderr, "berth: rm b: ") {
+		t.Fatalf("exit %d, %q, %q", code, stdout, stderr)
+	}
+}
+
+func TestCutDownloadKeepsTheOldFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "demo.cast")
+	if err := saveWhole(path, strings.NewReader("old")); err != nil {
+		t.Fatal(err)
+	}
+	err := saveWhole(path, io.MultiReader(strings.NewReader("new"), iotest.ErrReader(io.ErrUnexpectedEOF)))
+	kept, _ := os.ReadFile(path)
+	files, _ := os.ReadDir(filepath.Dir(path))
+	if !errors.Is(err, io.ErrUnexpectedEOF) || string(kept) != "old" || len(files) != 1 {
+		t.Fatalf("%v; kept %q among %d files", err, kept, len(files))
+	}
+}

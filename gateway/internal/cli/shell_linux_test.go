@@ -1,0 +1,158 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/creack/pty"
+	"golang.org/x/term"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// visit is "berth shell" on a real terminal, talking to a gateway that the test plays.
+type visit struct {
+	t        *testing.T
+	ctx      context.Context
+	cmd      *exec.Cmd
+	conn     *websocket.Conn
+	keyboard *os.File
+	screen   *bufio.Reader
+}
+
+func (v *visit) check(err error) {
+	v.t.Helper()
+	if err != nil {
+		v.t.Fatal(err)
+	}
+}
+
+func (v *visit) send(f protocol.Frame) {
+	f.Channel = 1
+	message, isBinary, err := f.Encode()
+	v.check(err)
+	kind := websocket.MessageText
+	if isBinary {
+		kind = websocket.MessageBinary
+	}
+	v.check(v.conn.Write(v.ctx, kind, message))
+}
+
+func (v *visit) receive() *protocol.Frame {
+	kind, message, err := v.conn.Read(v.ctx)
+	v.check(err)
+	f, err := protocol.DecodeFrame(message, kind == websocket.MessageBinary)
+	v.check(err)
+	return f
+}
+
+func (v *visit) see(text string) {
+	v.t.Helper()
+	for seen := ""; !strings.HasSuffix(seen, text); {
+		b, err := v.screen.ReadByte()
+		if err != nil {
+			v.t.Fatalf("waiting for %q after %q: %v", text, seen, err)
+		}
+		seen += string(b)
+	}
+}
+
+func TestShellRestoresTheTerminalHoweverItEnds(t *testing.T) {
+	if os.Getenv("RUN_BERTH_SHELL") != "" {
+		os.Args = []string{"berth", "shell", "s_1"}
+		os.Exit(Main(Root("test")))
+	}
+	for name, test := range map[string]struct {
+		end  func(*visit)
+		code int
+		says string
+	}{
+		"exit": {func(v *visit) {
+			v.send(protocol.Frame{Type: protocol.FrameExit, Process: &protocol.Process{ExitCode: new(7)}})
+		}, 7, ""},
+		"SIGTERM": {func(v *visit) { v.check(v.cmd.Process.Signal(syscall.SIGTERM)) }, 1, "berth: interrupted"},
+		"deleted": {func(v *visit) {
+			_ = v.conn.Close(websocket.StatusCode(protocol.CloseDeleted), string(protocol.ErrSessionDeleted))
+		}, 1, "session_deleted"},
+		"detach while cut off": {func(v *visit) {
+			_ = v.conn.CloseNow()
+			v.see("berth: reconnecting")
+			_, err := v.keyboard.WriteString("\x1d")
+			v.check(err)
+		}, 0, "berth: detached"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			v := startVisit(t)
+			before, err := term.GetState(int(v.keyboard.Fd()))
+			v.check(err)
+			v.send(protocol.Frame{Type: protocol.FrameHello, Session: &protocol.Session{ID: "s_1", State: protocol.StatePaused}})
+			if f := v.receive(); f.Request.ID != "main" || !f.Screen || *f.Size != (protocol.Size{Cols: 137, Rows: 43}) {
+				t.Fatalf("started with %+v", f)
+			}
+			v.send(protocol.Frame{Type: protocol.FrameAttached, Process: &protocol.Process{ID: "main", PTY: &defaultTerminalSize}})
+			v.see("berth: asleep")
+			v.send(protocol.Frame{Type: protocol.FrameScreen, Offset: 9, Data: []byte("\x1bc\x1b[?1049hvim")})
+			v.see("vim")
+			_, err = v.keyboard.WriteString("\x03")
+			v.check(err)
+			if f := v.receive(); string(f.Data) != "\x03" {
+				t.Fatalf("Ctrl-C sent %+v", f)
+			}
+			v.check(pty.Setsize(v.keyboard, &pty.Winsize{Cols: 200, Rows: 50}))
+			if f := v.receive(); *f.Size != (protocol.Size{Cols: 200, Rows: 50}) {
+				t.Fatalf("a resize sent %+v", f)
+			}
+
+			test.end(v)
+			v.see(leaveAlternate + resetModes)
+			_ = v.conn.CloseNow()
+			v.see(test.says)
+			_ = v.cmd.Wait()
+			after, err := term.GetState(int(v.keyboard.Fd()))
+			v.check(err)
+			if code := v.cmd.ProcessState.ExitCode(); code != test.code || *after != *before {
+				t.Fatalf("exit %d; termios went from %v to %v", code, before, after)
+			}
+		})
+	}
+}
+
+func startVisit(t *testing.T) *visit {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	conns := make(chan *websocket.Conn)
+	serveLocally(t, func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/processes") {
+			_, _ = io.WriteString(w, `{"processes":[]}`)
+		} else if conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{protocol.Subprotocol}}); err == nil {
+			defer func() { _ = conn.CloseNow() }()
+			select {
+			case conns <- conn:
+			case <-ctx.Done():
+			}
+			<-ctx.Done()
+		}
+	})
+	v := &visit{t: t, ctx: ctx, cmd: exec.CommandContext(ctx, os.Args[0], "-test.run=^TestShellRestoresTheTerminalHoweverItEnds$")}
+	v.cmd.Env = append(os.Environ(), "RUN_BERTH_SHELL=1")
+	var err error
+	v.keyboard, err = pty.StartWithSize(v.cmd, &pty.Winsize{Cols: 137, Rows: 43})
+	v.check(err)
+	t.Cleanup(func() { v.keyboard.Close() })
+	v.screen = bufio.NewReader(v.keyboard)
+	select {
+	case v.conn = <-conns:
+	case <-ctx.Done():
+		t.Fatal("the shell did not connect")
+	}
+	return v
+}

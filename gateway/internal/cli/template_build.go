@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-sh/berth/configs/templates"
+	"github.com/berth-sh/berth/gateway/internal/settings"
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
+)
+
+const registryHelp = `
+
+A registry's credentials come from BERTH_REGISTRY_USERNAME and
+BERTH_REGISTRY_PASSWORD, and are not stored. Ctrl-C stops the build.`
+
+func templateBuildCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "build NAME [RECIPE]",
+		Short: "Build the next version of a template",
+		Long: `Build the next version of a template, and print it as NAME:VERSION.
+
+RECIPE is a YAML file, or one of minimal, data and browser. Flags add to it. With
+neither RECIPE nor a source, NAME must be one of those three.` + registryHelp,
+		Example: `  berth template build data
+  berth template build api ./api.yaml
+  berth template build tools --from default --apt jq --pip ruff
+  berth template build alpine --image docker.io/library/alpine:3
+  docker save my-app | berth template build app --archive -`,
+		Args: cobra.RangeArgs(1, 2),
+	}
+	flags := cmd.Flags()
+	from := flags.String("from", "", "start from this `TEMPLATE`")
+	image := flags.String("image", "", "start from this `IMAGE` in a registry")
+	archive := flags.String("archive", "", "start from this `FILE` from docker save, or tar of an OCI layout; - is stdin")
+	kernel := flags.String("kernel", "", "boot this `FILE`, a bzImage or vmlinux")
+	apt := flags.StringArray("apt", nil, "install this `PACKAGE` with apt; may be repeated")
+	pip := flags.StringArray("pip", nil, "install this `PACKAGE` with pip; may be repeated")
+	npm := flags.StringArray("npm", nil, "install this `PACKAGE` with npm; may be repeated")
+	steps := flags.StringArray("step", nil, "run this `COMMAND` as root; may be repeated")
+	shared := flags.Bool("shared", false, "let every tenant use it; takes the scope operator too")
+
+	var recipe protocol.Recipe
+	// Mistakes in the recipe are reported even when no gateway can be found.
+	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		sourced := *from != "" || *image != "" || *archive != ""
+		if name := TrimPasted(args[len(args)-1]); len(args) == 2 {
+			recipe, err = readRecipe(name)
+		} else if !sourced {
+			recipe, err = readShippedRecipe(name)
+		}
+		if err != nil {
+			return err
+		}
+		if sourced {
+			recipe.From, recipe.Image = TrimPasted(*from), TrimPasted(*image)
+		}
+		lists := &recipe.Packages
+		lists.Apt, lists.Pip, lists.Npm = append(lists.Apt, *apt...), append(lists.Pip, *pip...), append(lists.Npm, *npm...)
+		recipe.Steps = append(recipe.Steps, *steps...)
+		return recipe.Validate()
+	}
+	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
+		options := client.BuildOptions{Shared: *shared}
+		for into, path := range map[*io.Reader]string{&options.Image: *archive, &options.Kernel: *kernel} {
+			if path == "-" && into == &options.Image {
+				*into = cmd.InOrStdin()
+			} else if path != "" {
+				file, err := os.Open(path)
+				if err != nil {
+					return err
+				}
+				defer file.Close()
+				*into = file
+			}
+		}
+		return followBuild(cmd, r, options, func(options client.BuildOptions) (*protocol.Template, error) {
+			return r.BuildTemplate(cmd.Context(), args[0], recipe, options)
+		})
+	})
+}
+
+func templateRebuildCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "rebuild NAME",
+		Short:   "Build a template again, with security updates",
+		Long:    "Build the next version of a template from the recipe of its latest, with security updates." + registryHelp,
+		Example: "  berth template rebuild data",
+		Args:    cobra.ExactArgs(1),
+	}
+	shared := cmd.Flags().Bool("shared", false, "the shared template of that name")
+	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
+		return followBuild(cmd, r, client.BuildOptions{Shared: *shared}, func(options client.BuildOptions) (*protocol.Template, error) {
+			return r.RebuildTemplate(cmd.Context(), args[0], options)
+		})
+	})
+}
+
+// followBuild shows progress on stderr, and the result on stdout.
+func followBuild(cmd *cobra.Command, r *remote, options client.BuildOptions, build func(client.BuildOptions) (*protocol.Template, error)) error {
+	options.Credentials = protocol.RegistryCredentials{
+		Username: TrimPasted(os.Getenv("BERTH_REGISTRY_USERNAME")), Password: TrimPasted(os.Getenv("BERTH_REGISTRY_PASSWORD")),
+	}
+	progress := &buildProgress{to: cmd.ErrOrStderr()}
+	options.Progress = progress.show
+	built, err := build(options)
+	progress.endLine()
+	if err != nil {
+		return err
+	}
+	if r.json {
+		return PrintJSON(cmd.OutOrStdout(), built)
+	}
+	_, err = fmt.Fprintln(cmd.OutOrStdout(), Printable(templateName(*built)))
+	return err
+}
+
+// buildProgress prints what a build says as plain lines, which cannot act on a terminal.
+type buildProgress struct {
+	to      io.Writer
+	midLine bool
+}
+
+var plainLines = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\t", "    ")
+
+func (p *buildProgress) show(event protocol.BuildEvent) {
+	if event.Step != "" {
+		p.endLine()
+		notef(p.to, "%s", event.Step)
+	}
+	for line := range strings.Lines(plainLines.Replace(event.Output)) {
+		text, ended := strings.CutSuffix(line, "\n")
+		if !p.midLine {
+			fmt.Fprint(p.to, "    ")
+		}
+		fmt.Fprint(p.to, Printable(text))
+		if p.midLine = true; ended {
+			p.endLine()
+		}
+	}
+}
+
+func (p *buildProgress) endLine() {
+	if p.midLine {
+		fmt.Fprintln(p.to)
+	}
+	p.midLine = false
+}
+
+// readRecipe prefers a file to the shipped recipe of the same name.
+func readRecipe(path string) (recipe protocol.Recipe, err error) {
+	if info, err := os.Stat(path); (errors.Is(err, fs.ErrNotExist) || err == nil && info.IsDir()) && protocol.ValidName(path) {
+		return readShippedRecipe(path)
+	}
+	err = settings.Load(&recipe, settings.Sources{File: path})
+	return recipe, err
+}
+
+func readShippedRecipe(name string) (recipe protocol.Recipe, err error) {
+	text, err := templates.Recipes.ReadFile(name + ".yaml")
+	if err != nil {
+		return recipe, fmt.Errorf("there is no recipe %q: give a recipe's file after the name, one of minimal, data and browser, or --from, --image or --archive", name)
+	}
+	// Settings are read from files only.
+	file, err := os.CreateTemp("", "berth-recipe-")
+	if err != nil {
+		return recipe, err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(text)
+	if err = cmp.Or(err, file.Close()); err == nil {
+		err = settings.Load(&recipe, settings.Sources{File: file.Name()})
+	}
+	return recipe, err
+}
