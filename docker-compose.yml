@@ -1,4 +1,4 @@
-# A cluster on one computer, with no privileges and no KVM. docs/operations.md has the rest.
+# A cluster on one computer, with no privileges and no KVM. docs/guide/hosting.md has the rest.
 #
 #   docker compose up --build --wait
 #   docker compose exec gateway berth token

@@ -1,5 +1,5 @@
 # One computer:  berth up --config configs/local.yaml
-# `berth up` needs no file at all. docs/configuration.md has every setting.
+# `berth up` needs no file at all. docs/reference/configuration.md has every setting.
 
 # Loopback only. For any other address, set tls as in cluster.yaml.
 listen: 127.0.0.1:7681

@@ -106,10 +106,10 @@ func (g golden) compare(t *testing.T, frame *Frame) {
 	}
 }
 
-// readSpec returns the text under a heading of docs/protocol.md, up to the next.
+// readSpec returns the text under a heading of docs/reference/protocol.md, up to the next.
 func readSpec(t *testing.T, heading string) string {
 	t.Helper()
-	spec, err := os.ReadFile("../docs/protocol.md")
+	spec, err := os.ReadFile("../docs/reference/protocol.md")
 	if err != nil {
 		t.Fatal(err)
 	}

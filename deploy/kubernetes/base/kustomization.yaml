@@ -1,4 +1,4 @@
-# Gateways and emulating vmhosts, with no privileges. docs/operations.md names the three Secrets that they need.
+# Gateways and emulating vmhosts, with no privileges. docs/guide/hosting.md names the three Secrets that they need.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: berth

@@ -37,7 +37,7 @@ func TestExampleConfigsLoad(t *testing.T) {
 	if err != nil || len(files) == 0 {
 		t.Fatalf("found no examples: %v", err)
 	}
-	manual := readCheckoutFile(t, "docs/configuration.md")
+	manual := readCheckoutFile(t, "docs/reference/configuration.md")
 	for _, file := range files {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			loaded, err := loadConfig(settings.Sources{File: file})
@@ -47,8 +47,8 @@ func TestExampleConfigsLoad(t *testing.T) {
 			if reflect.DeepEqual(loaded, defaults) {
 				t.Error("it changes no setting")
 			}
-			if !strings.Contains(manual, "(../configs/"+filepath.Base(file)+")") {
-				t.Error("docs/configuration.md does not link to it")
+			if !strings.Contains(manual, "(../../configs/"+filepath.Base(file)+")") {
+				t.Error("docs/reference/configuration.md does not link to it")
 			}
 		})
 	}
@@ -95,7 +95,7 @@ func TestEverySettingHasARowInTheManual(t *testing.T) {
 }
 
 func TestTheManualListsEveryErrorCodeWithItsStatus(t *testing.T) {
-	_, section, _ := strings.Cut(readCheckoutFile(t, "docs/api.md"), "\n## Errors\n")
+	_, section, _ := strings.Cut(readCheckoutFile(t, "docs/reference/api.md"), "\n## Errors\n")
 	documented := map[string]string{}
 	for _, row := range regexp.MustCompile("(?m)^\\| `(\\w+)` \\| (\\d+) \\|").FindAllStringSubmatch(section, -1) {
 		documented[row[1]] = row[2]
@@ -107,11 +107,11 @@ func TestTheManualListsEveryErrorCodeWithItsStatus(t *testing.T) {
 	for _, match := range declared {
 		code := match[1]
 		if want := strconv.Itoa(protocol.Code(code).Errorf("").Status); documented[code] != want {
-			t.Errorf("docs/api.md needs a row for %s with status %s, and has %q", code, want, documented[code])
+			t.Errorf("docs/reference/api.md needs a row for %s with status %s, and has %q", code, want, documented[code])
 		}
 		delete(documented, code)
 	}
 	for code := range documented {
-		t.Errorf("docs/api.md lists %s, which is no code", code)
+		t.Errorf("docs/reference/api.md lists %s, which is no code", code)
 	}
 }

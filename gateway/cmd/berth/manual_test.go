@@ -17,11 +17,11 @@ import (
 // manualPages returns the pages under docs, by their paths in the checkout.
 func manualPages(t *testing.T) []string {
 	t.Helper()
-	pages, err := fs.Glob(os.DirFS(checkoutRoot), "docs/*.md")
+	pages, err := fs.Glob(os.DirFS(checkoutRoot), "docs/*/*.md")
 	if err != nil || len(pages) == 0 {
 		t.Fatalf("found no pages: %v", err)
 	}
-	return pages
+	return append(pages, "docs/changelog.md")
 }
 
 var (
@@ -68,11 +68,11 @@ func TestTheReadmeListsEveryPage(t *testing.T) {
 }
 
 func TestTheManualListsEveryVerb(t *testing.T) {
-	_, verbs, _ := strings.Cut(readCheckoutFile(t, "docs/cli.md"), "\n## Verbs\n")
+	_, verbs, _ := strings.Cut(readCheckoutFile(t, "docs/reference/cli.md"), "\n## Verbs\n")
 	table, _, _ := strings.Cut(verbs, "\n#")
 	for _, verb := range rootCommand().Commands() {
 		if !verb.Hidden && !regexp.MustCompile("(?m)^\\|[^|]*`"+verb.Name()+"[ `]").MatchString(table) {
-			t.Errorf("docs/cli.md needs a row for berth %s", verb.Name())
+			t.Errorf("docs/reference/cli.md needs a row for berth %s", verb.Name())
 		}
 	}
 }
