@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -26,13 +25,13 @@ var (
 )
 
 // forward hands a request to the session's host, and streams its answer back.
-func (s *server) forward(repeatable bool) echo.HandlerFunc {
+func (s *server) forward(op *protocol.Operation) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		caller, identity, err := s.admit(c)
 		if err != nil {
 			return err
 		}
-		request := hostRequest(c, caller, repeatable)
+		request := hostRequest(c, caller, op.Retry)
 		if request.Body, err = readPromptly(c, cluster.ReadBody); err != nil {
 			return err
 		}
@@ -50,7 +49,7 @@ func (s *server) forward(repeatable bool) echo.HandlerFunc {
 			return err
 		}
 		defer response.Body.Close()
-		if c.QueryParams().Has("follow") || strings.HasSuffix(c.Path(), "/events") {
+		if c.QueryParams().Has("follow") || op.Body == protocol.BodyEvents {
 			defer time.AfterFunc(time.Until(identity.ExpiresAt), cancel).Stop()
 		}
 		relayResponse(c.Response(), response)

@@ -13,20 +13,14 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 )
 
-// hostRoutes are answered from the directory, so they work when no host is ready.
-func (s *server) hostRoutes(e *echo.Echo) {
-	e.GET("/v1/hosts", s.forOperators(listHosts))
-	e.POST("/v1/hosts/:name/drain", s.forOperators(s.drainHost))
-}
-
 func (s *server) forOperators(handle func(echo.Context, hosts.Caller, []directory.Host) error) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		caller, _, err := s.admit(c)
 		if err != nil {
 			return err
 		}
-		if p := caller.Principal; !p.Has(protocol.ScopeOperator) || p.Session != "" {
-			return protocol.ErrForbidden.Errorf("that takes the scope operator: berth token --scope operator")
+		if err := caller.Principal.CheckScope(protocol.OpListHosts.Scope); err != nil {
+			return err
 		}
 		listed, err := s.hosts.List(c.Request().Context())
 		if err != nil {

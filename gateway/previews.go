@@ -22,19 +22,17 @@ import (
 type PreviewConfig struct {
 	preview.Config `yaml:",inline"`
 
-	proxy *preview.Proxy // made from it by previewRoutes
+	proxy *preview.Proxy // made from it by startPreviews
 }
 
 func defaultPreviewConfig() PreviewConfig {
 	return PreviewConfig{Config: preview.DefaultConfig()}
 }
 
-func (s *server) previewRoutes(e *echo.Echo) {
+func (s *server) startPreviews() {
 	s.Previews.proxy = preview.New(s.Previews.Config, preview.Environment{
 		Key: s.tokenKey, Hold: s.holdPreview, Dial: s.dialPreview, IsAPIToken: s.isAPIToken, Log: s.log,
 	})
-	e.POST("/v1/sessions/:id/previews", s.linkPreview)
-	e.GET("/v1/sessions/:id/ports/:port", s.port)
 }
 
 // divertPreviews serves every request for a preview's origin, so that none reaches the API or the page.

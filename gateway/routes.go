@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/labstack/echo/v4"
 	"github.com/labstack/echo/v4/middleware"
@@ -32,50 +33,36 @@ func (s *server) routes() *echo.Echo {
 	page := echo.WrapHandler(web.Handler())
 	e.Match([]string{http.MethodGet, http.MethodHead}, "/", page)
 	e.GET("/assets/*", page)
-	e.GET("/healthz", func(c echo.Context) error { return c.String(http.StatusOK, "ok\n") })
-	e.GET("/readyz", s.ready)
-
-	const one, process = "/v1/sessions/:id", "/v1/sessions/:id/processes/:pid"
-	repeatable, once := s.forward(true), s.forward(false)
-	e.POST("/v1/sessions", repeatable)
-	e.GET("/v1/sessions", repeatable)
-	e.GET(one, repeatable)
-	e.PATCH(one, repeatable)
-	e.DELETE(one, repeatable)
-	e.POST(one+"/pause", repeatable)
-	e.POST(one+"/resume", repeatable)
-	e.GET(one+"/usage", repeatable)
-	e.POST(one+"/tokens", s.mint)
-	e.DELETE(one+"/tokens", repeatable)
-	e.GET(one+"/socket", s.socket)
-	e.GET(one+"/terminal", s.terminal)
-	e.POST(one+"/processes", s.orWait(repeatable))
-	e.GET(one+"/processes", repeatable)
-	e.GET(process, s.orWait(repeatable))
-	e.GET(process+"/output", repeatable)
-	e.GET(process+"/events", repeatable)
-	e.GET(process+"/recording", repeatable)
-	e.POST(process+"/kill", repeatable)
-	e.POST(process+"/signal", once)
-	e.POST(process+"/resize", repeatable)
-	e.POST(process+"/stdin", repeatable)
-	e.GET(one+"/files", repeatable)
-	e.PUT(one+"/files", s.upload)
-	e.DELETE(one+"/files", once)
-	e.GET(one+"/files/stat", repeatable)
-	e.GET(one+"/files/list", repeatable)
-	e.POST(one+"/files/mkdir", repeatable)
-	e.POST(one+"/files/move", once)
-	e.GET(one+"/files/archive", repeatable)
-	e.PUT(one+"/files/archive", s.upload)
-	s.snapshotRoutes(e)
-	s.tenantRoutes(e)
 	s.mcpRoute(e)
-	s.hostRoutes(e)
-	s.previewRoutes(e)
-	s.templateRoutes(e)
-	s.volumeRoutes(e)
-	s.auditRoutes(e)
+	s.startPreviews()
+	// These have work to do here. Any other is only handed to a host.
+	own := map[*protocol.Operation]echo.HandlerFunc{
+		protocol.OpHealth:        func(c echo.Context) error { return c.String(http.StatusOK, "ok\n") },
+		protocol.OpReadiness:     s.ready,
+		protocol.OpMintToken:     s.mint,
+		protocol.OpOpenSocket:    s.socket,
+		protocol.OpOpenTerminal:  s.terminal,
+		protocol.OpOpenPort:      s.port,
+		protocol.OpCreatePreview: s.linkPreview,
+		protocol.OpStartProcess:  s.orWait(s.forward(protocol.OpStartProcess)),
+		protocol.OpGetProcess:    s.orWait(s.forward(protocol.OpGetProcess)),
+		protocol.OpFollowAudit:   s.followAudit,
+		protocol.OpListHosts:     s.forOperators(listHosts),
+		protocol.OpDrainHost:     s.forOperators(s.drainHost),
+	}
+	for _, op := range protocol.Operations {
+		handle := own[op]
+		switch {
+		case handle != nil:
+		case op.GatewayOnly, op.Body == protocol.BodySocket:
+			panic("the gateway has no handler for operation " + op.Name)
+		case op.Body == protocol.BodyUpload:
+			handle = s.upload
+		default:
+			handle = s.forward(op)
+		}
+		e.Add(op.Method, strings.NewReplacer("{", ":", "}", "").Replace(op.Pattern), handle)
+	}
 	return e
 }
 

@@ -56,6 +56,38 @@ func TestSpecHasEveryRouteButThePageAndMCP(t *testing.T) {
 	compareWithSpec(t, "routes", served, described)
 }
 
+func TestSpecAgreesWithTheTableOfOperations(t *testing.T) {
+	paths := loadSpec(t).Paths
+	for _, op := range protocol.Operations {
+		item := paths.Value(op.Pattern)
+		if item == nil || item.GetOperation(op.Method) == nil {
+			t.Errorf("the spec lacks %s %s", op.Method, op.Pattern)
+			continue
+		}
+		described := item.GetOperation(op.Method)
+		upload := op.Method == "PUT" && !takesOnlyJSON(described)
+		answer := described.Responses.Status(200)
+		events := answer != nil && answer.Value.Content["text/event-stream"] != nil
+		for what, agrees := range map[string]bool{
+			"its name":                   described.OperationID == op.Name,
+			"whether it takes a token":   (described.Security != nil) == (op.Needs == protocol.Needs{}),
+			"whether it wakes (x-wakes)": (described.Extensions["x-wakes"] == true) == op.Wakes,
+			"whether it is an upload":    upload == (op.Body == protocol.BodyUpload),
+			"whether it sends events":    events == (op.Body == protocol.BodyEvents),
+			"whether it is a socket":     (described.Responses.Status(101) != nil) == (op.Body == protocol.BodySocket),
+		} {
+			if !agrees {
+				t.Errorf("%s: the spec and the table differ on %s", op.Name, what)
+			}
+		}
+	}
+}
+
+func takesOnlyJSON(op *openapi3.Operation) bool {
+	content := op.RequestBody.Value.Content
+	return len(content) == 1 && content["application/json"] != nil
+}
+
 func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 	schemas := loadSpec(t).Components.Schemas
 	var types, objects []string

@@ -3,7 +3,8 @@ info:
   title: Berth
   version: "1"
   description: >-
-    Linux microVMs behind HTTP and one WebSocket. A request that needs the guest wakes a sleeping session.
+    Linux microVMs behind HTTP and one WebSocket. A request that needs the guest wakes a sleeping session:
+    x-wakes marks the operations that may.
     Every response has an X-Request-Id, and every failure is a problem document. A response that fails after it
     has begun breaks its connection. docs/protocol.md describes the sockets, and docs/limits.md every limit.
   license: {name: Apache-2.0}
@@ -103,6 +104,7 @@ paths:
       - $ref: "#/components/parameters/Session"
     post:
       operationId: resumeSession
+      x-wakes: true
       summary: Wake a paused session, or restore a crashed one in a new generation
       parameters:
         - $ref: "#/components/parameters/Queue"
@@ -159,6 +161,7 @@ paths:
       - $ref: "#/components/parameters/Session"
     get:
       operationId: openTerminal
+      x-wakes: true
       summary: Open a WebSocket that carries one terminal's bare bytes
       parameters:
         - {name: process, in: query, description: The terminal to attach to. Without it a new shell starts., schema: {$ref: "#/components/schemas/Name"}}
@@ -173,6 +176,7 @@ paths:
       - $ref: "#/components/parameters/Session"
     post:
       operationId: startProcess
+      x-wakes: true
       summary: Start a command, a terminal or a watch
       description: An id that exists returns that process, so a retry starts nothing. Hanging up never kills the process.
       parameters:
@@ -208,6 +212,7 @@ paths:
       - $ref: "#/components/parameters/Generation"
     get:
       operationId: getProcess
+      x-wakes: true
       summary: Read a process, or wait for its result
       parameters:
         - $ref: "#/components/parameters/Wait"
@@ -281,6 +286,7 @@ paths:
     parameters: *process
     post:
       operationId: killProcess
+      x-wakes: true
       summary: End a process and all its descendants, and wait for that
       responses:
         "200": {$ref: "#/components/responses/Process"}
@@ -289,6 +295,7 @@ paths:
     parameters: *process
     post:
       operationId: signalProcess
+      x-wakes: true
       summary: Signal a terminal's foreground job or a command's process group, at most once
       requestBody:
         required: true
@@ -315,6 +322,7 @@ paths:
     parameters: *process
     post:
       operationId: writeInput
+      x-wakes: true
       summary: Send up to 1 MiB of input
       parameters:
         - {name: close, in: query, description: End a command's input after this., schema: {type: boolean}}
@@ -335,6 +343,7 @@ paths:
       - $ref: "#/components/parameters/User"
     get:
       operationId: downloadFile
+      x-wakes: true
       summary: Download a file, or one range of it
       parameters:
         - {name: Range, in: header, description: "One range, such as bytes=0-99. Anything else is ignored.", schema: {type: string}}
@@ -362,6 +371,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     put:
       operationId: uploadFile
+      x-wakes: true
       summary: Replace or make a file, all at once or not at all
       description: Makes missing folders, and follows a symbolic link. An existing file keeps its mode and owner; a new one gets 644.
       parameters:
@@ -375,6 +385,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     delete:
       operationId: removeFile
+      x-wakes: true
       summary: Remove a file, a link or a folder
       parameters:
         - {name: recursive, in: query, description: Remove a folder that is not empty., schema: {type: boolean}}
@@ -385,6 +396,7 @@ paths:
     parameters: *file
     get:
       operationId: statFile
+      x-wakes: true
       summary: Describe a path, without following a final link
       responses:
         "200": {$ref: "#/components/responses/FileInfo"}
@@ -393,6 +405,7 @@ paths:
     parameters: *file
     get:
       operationId: listFolder
+      x-wakes: true
       summary: List a folder in order of name
       parameters:
         - $ref: "#/components/parameters/Cursor"
@@ -407,6 +420,7 @@ paths:
     parameters: *file
     post:
       operationId: makeFolder
+      x-wakes: true
       summary: Make a folder and its parents, unless they exist
       parameters:
         - $ref: "#/components/parameters/Mode"
@@ -417,6 +431,7 @@ paths:
     parameters: *file
     post:
       operationId: moveFile
+      x-wakes: true
       summary: Move a file or a folder, replacing a file
       parameters:
         - {name: to, in: query, required: true, schema: {$ref: "#/components/schemas/Path"}}
@@ -427,6 +442,7 @@ paths:
     parameters: *file
     get:
       operationId: downloadArchive
+      x-wakes: true
       summary: Download a folder's contents as a tar
       responses:
         "200":
@@ -437,6 +453,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     put:
       operationId: uploadArchive
+      x-wakes: true
       summary: Unpack a tar or a tar.gz into a folder, which is made if it is missing
       requestBody:
         required: true
@@ -473,6 +490,7 @@ paths:
       - {name: port, in: path, required: true, schema: {$ref: "#/components/schemas/Port"}}
     get:
       operationId: openPort
+      x-wakes: true
       summary: Open a WebSocket that is one TCP connection to the guest
       description: The subprotocol berth.port may be offered. An empty binary message is a half close, and an empty text message a heartbeat.
       responses:
@@ -542,6 +560,7 @@ paths:
       - $ref: "#/components/parameters/Session"
     post:
       operationId: rollbackSession
+      x-wakes: true
       summary: Take a session back to one of its own snapshots, in a new generation
       requestBody:
         required: true
@@ -556,6 +575,7 @@ paths:
       - $ref: "#/components/parameters/Session"
     post:
       operationId: rescueSession
+      x-wakes: true
       summary: Boot the stored disk of a paused or crashed session, without its memory
       responses:
         "200": {$ref: "#/components/responses/Session"}

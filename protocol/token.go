@@ -14,6 +14,17 @@ const (
 	ScopeOperator Scope = "operator" // hosts and tenants
 )
 
+// Access is how much a caller may do with a session. Each level includes those before it.
+type Access int
+
+// The levels of access.
+const (
+	AccessNone   Access = iota // the session does not exist for them
+	AccessWatch                // read its state and its terminals
+	AccessAttach               // use its processes and files
+	AccessOwn                  // change, pause, share and delete it
+)
+
 // TokenRequest is the body of POST /v1/sessions/{id}/tokens.
 type TokenRequest struct {
 	// Scope is "attach" (the default) or "watch".

@@ -1,15 +1,15 @@
 //go:build linux
 
 // Package api serves a vmhost's sessions to gateways. The routes are the public
-// ones; the gateway has checked the token, and this package checks what its
-// principal may do with the session.
+// ones, from [protocol.Operations]; the gateway has checked the token, and this
+// package checks that its principal has what the operation needs.
 package api
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -18,7 +18,7 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/audit"
-	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/build"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
@@ -37,6 +37,7 @@ type Parts struct {
 type Server struct {
 	Parts
 	host     *session.Host
+	builder  *build.Builder
 	key      []byte
 	log      *slog.Logger
 	routes   *http.ServeMux
@@ -48,57 +49,34 @@ type request struct {
 	*http.Request
 	w         http.ResponseWriter
 	log       *slog.Logger
-	trail     *audit.Trail
+	server    *Server
+	op        *protocol.Operation
 	principal cluster.Principal
 	access    cluster.Access
 	session   *session.Session
 	process   *session.Process
 }
 
+// A handler is called once the caller is known to have what its operation needs.
 type handler func(*request) error
+
+// handlers is filled by the init function of each file that has some.
+var handlers = map[*protocol.Operation]handler{}
+
+func register(op *protocol.Operation, handle handler) {
+	if op.GatewayOnly || handlers[op] != nil {
+		panic(fmt.Sprintf("operation %s has a handler too many", op.Name))
+	}
+	handlers[op] = handle
+}
 
 // New returns a server for gateways that hold the cluster key.
 func New(host *session.Host, parts Parts, key []byte, log *slog.Logger) *Server {
 	s := &Server{Parts: parts, host: host, key: key, log: log, routes: http.NewServeMux()}
-	const one, process, files = "/v1/sessions/{id}", "/v1/sessions/{id}/processes/{pid}", "/v1/sessions/{id}/files"
-	const watch, attach, own = cluster.AccessWatch, cluster.AccessAttach, cluster.AccessOwn
-	routes := map[string]handler{
-		"POST /v1/sessions":             s.create,
-		"GET /v1/sessions":              s.list,
-		"GET " + one:                    s.inSession(watch, getSession),
-		"PATCH " + one:                  s.inSession(own, updateSession),
-		"DELETE " + one:                 s.inSession(own, deleteSession),
-		"POST " + one + "/pause":        s.inSession(own, pause),
-		"POST " + one + "/resume":       s.inSession(own, resume),
-		"GET " + one + "/usage":         s.inSession(own, usage),
-		"POST " + one + "/tokens":       s.inSession(own, grant),
-		"DELETE " + one + "/tokens":     s.inSession(own, revoke),
-		"GET " + one + "/socket":        s.inSession(watch, serveSocket),
-		"POST " + one + "/processes":    s.inSession(attach, start),
-		"GET " + one + "/processes":     s.inSession(watch, listProcesses),
-		"GET " + process:                s.inProcess(watch, getProcess),
-		"GET " + process + "/output":    s.inProcess(watch, output),
-		"GET " + process + "/recording": s.inProcess(watch, recording),
-		"POST " + process + "/kill":     s.inProcess(attach, kill),
-		"POST " + process + "/signal":   s.inProcess(attach, signal),
-		"POST " + process + "/resize":   s.inProcess(attach, resize),
-		"POST " + process + "/stdin":    s.inProcess(attach, stdin),
-		"GET " + process + "/events":    s.inProcess(watch, events),
-		"GET " + files:                  s.inFiles(guest.OpRead, download),
-		"PUT " + files:                  s.inFiles(guest.OpWrite, upload),
-		"DELETE " + files:               s.inFiles(guest.OpRemove, operate),
-		"GET " + files + "/stat":        s.inFiles(guest.OpStat, operate),
-		"GET " + files + "/list":        s.inFiles(guest.OpList, operate),
-		"POST " + files + "/mkdir":      s.inFiles(guest.OpMkdir, operate),
-		"POST " + files + "/move":       s.inFiles(guest.OpMove, operate),
-		"GET " + files + "/archive":     s.inFiles(guest.OpPack, download),
-		"PUT " + files + "/archive":     s.inFiles(guest.OpUnpack, upload),
-	}
-	for _, more := range []map[string]handler{s.tenantRoutes(), s.hostRoutes(), s.snapshotRoutes(), s.portRoutes(), s.templateRoutes(), s.volumeRoutes(), s.auditRoutes()} {
-		maps.Copy(routes, more)
-	}
-	for pattern, handle := range routes {
-		s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, handle) })
+	s.builder = build.New(s.host, s.Templates)
+	for op := range handlers {
+		serve := func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, op) }
+		s.routes.HandleFunc(op.Method+" "+op.Pattern, serve)
 	}
 	return s
 }
@@ -112,21 +90,20 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // Wait returns when every request has been answered, sockets included. No more may arrive.
 func (s *Server) Wait() { s.handling.Wait() }
 
-func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
+func (s *Server) serve(w http.ResponseWriter, r *http.Request, op *protocol.Operation) {
 	principal, err := cluster.Admit(s.key, r)
 	if err != nil {
 		s.log.Warn("refused a request that is not from a gateway of this cluster", "from", r.RemoteAddr, "error", err)
 		http.Error(w, "only a gateway with the cluster key may call a vmhost", cluster.StatusRefusedTicket)
 		return
 	}
-	log := s.log.With("request", r.Header.Get(cluster.RequestIDHeader), "tenant", principal.Tenant, "session", r.PathValue("id"))
+	requestID := r.Header.Get(cluster.RequestIDHeader)
+	log := s.log.With("request", requestID, "tenant", principal.Tenant, "session", r.PathValue("id"))
 	ctx, endSpan := telemetry.Start(telemetry.Extract(r.Context(), r.Header), "vmhost "+r.Pattern)
 	defer func() { endSpan(err) }()
-	ctx = session.WithCaller(ctx, principal.Owner, r.Header.Get(cluster.RequestIDHeader))
-	call := &request{Request: r.WithContext(ctx), w: w, log: log, principal: principal, trail: s.Trail}
-	if err = s.checkTenant(call); err == nil {
-		err = handle(call)
-	}
+	ctx = session.WithCaller(ctx, principal.Owner, requestID)
+	call := &request{Request: r.WithContext(ctx), w: w, log: log, server: s, op: op, principal: principal}
+	err = call.dispatch()
 	switch {
 	case err == nil:
 	case errors.Is(err, cluster.ErrMoved):
@@ -140,12 +117,14 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, handle handler) {
 func (r *request) explain(err error) *protocol.Problem {
 	problem := protocol.AsProblem(err)
 	problem.SessionID, problem.RequestID = r.PathValue("id"), r.Header.Get(cluster.RequestIDHeader)
-	if problem.Status >= http.StatusInternalServerError && problem.Code != protocol.ErrNoCapacity && !errors.Is(err, context.Canceled) {
+	expected := problem.Code == protocol.ErrNoCapacity || errors.Is(err, context.Canceled)
+	if problem.Status >= http.StatusInternalServerError && !expected {
 		r.log.Error("request failed", "route", r.Pattern, "error", r.redact(err.Error()))
 	}
 	problem.Detail = r.redact(problem.Detail)
 	if r.session != nil && slices.Contains(policyRefusals, problem.Code) {
-		r.session.Note(r.Context(), protocol.AuditEvent{Kind: protocol.AuditRefused, Code: problem.Code, Detail: problem.Detail})
+		event := protocol.AuditEvent{Kind: protocol.AuditRefused, Code: problem.Code, Detail: problem.Detail}
+		r.session.Note(r.Context(), event)
 	}
 	return problem
 }
@@ -160,33 +139,50 @@ func (r *request) redact(text string) string {
 	if r.session != nil {
 		text = r.session.Mask(text)
 	}
-	return r.trail.Redact(text)
+	return r.server.Trail.Redact(text)
 }
 
-func (s *Server) inSession(need cluster.Access, handle handler) handler {
-	return func(r *request) (err error) {
-		if r.session, err = s.host.Open(r.Context(), r.principal, r.PathValue("id"), need); err != nil {
+// dispatch checks what the operation needs, opens the session and the process that it names, and runs its handler.
+func (r *request) dispatch() (err error) {
+	if err := r.checkTenant(); err != nil {
+		return err
+	}
+	need := cluster.Access(r.op.Access)
+	// An audit trail outlasts its session, so its handler checks the access against the record.
+	if need != cluster.AccessNone && r.op != protocol.OpListAudit {
+		r.session, err = r.server.host.Open(r.Context(), r.principal, r.PathValue("id"), need)
+		if err != nil {
 			return err
 		}
 		defer r.session.Close()
-		if r.access, err = r.session.Authorize(r.principal, need); err != nil {
+		r.access, err = r.session.Authorize(r.principal, need)
+		if err != nil {
 			return err
 		}
-		return handle(r)
 	}
-}
-
-func (s *Server) inProcess(need cluster.Access, handle handler) handler {
-	return s.inSession(need, func(r *request) error {
+	if err := r.principal.CheckScope(r.scopeNeeded()); err != nil {
+		return err
+	}
+	if id := r.PathValue("pid"); id != "" {
 		generation, err := r.number("generation", 0)
 		if err != nil {
 			return err
 		}
-		if r.process, err = r.findProcess(r.Context(), r.PathValue("pid"), int(generation)); err != nil {
+		r.process, err = r.findProcess(r.Context(), id, int(generation))
+		if err != nil {
 			return err
 		}
-		return handle(r)
-	})
+	}
+	return handlers[r.op](r)
+}
+
+// scopeNeeded is the table's, except that an admin may read the settings of its own tenant.
+func (r *request) scopeNeeded() protocol.Scope {
+	ownTenant := r.op == protocol.OpGetTenant && r.PathValue("tenant") == r.principal.Tenant
+	if ownTenant && r.principal.Has(protocol.ScopeAdmin) {
+		return protocol.ScopeAdmin
+	}
+	return r.op.Scope
 }
 
 func (r *request) findProcess(ctx context.Context, id string, generation int) (*session.Process, error) {

@@ -38,7 +38,8 @@ func (c *channel) serve() error {
 }
 
 func (c *channel) find() (err error) {
-	s, frame := c.socket, c.opening
+	s := c.socket
+	frame := c.opening
 	generation := s.generation
 	if frame.From != nil {
 		generation = cmp.Or(frame.From.Generation, generation)
@@ -54,7 +55,8 @@ func (c *channel) find() (err error) {
 }
 
 func (a *attachment) begin() (err error) {
-	p, frame := a.process, a.opening
+	p := a.process
+	frame := a.opening
 	if frame.Size != nil && !frame.Passive && p.IsTerminal() {
 		if err := p.Resize(a.ctx, *frame.Size, false); err != nil {
 			return err
@@ -65,7 +67,8 @@ func (a *attachment) begin() (err error) {
 	if frame.From != nil {
 		from = [2]int64{frame.From.Stdout, frame.From.Stderr}
 	} else if a.repaints {
-		if screen, err = p.Logs()[0].Screen(a.ctx); err != nil {
+		screen, err = p.Logs()[0].Screen(a.ctx)
+		if err != nil {
 			return err
 		}
 		from[0] = screen.Offset
@@ -97,7 +100,8 @@ func (a *attachment) pump() error {
 	s := a.socket
 	for a.ctx.Err() == nil {
 		// Taken before the logs are read, so that whatever happens after is noticed.
-		moment, ended := s.session.Now(), a.process.Ended()
+		moment := s.session.Now()
+		ended := a.process.Ended()
 		s.mu.Lock()
 		looked := mark{moment.Version, a.grants}
 		s.mu.Unlock()
@@ -108,7 +112,8 @@ func (a *attachment) pump() error {
 			if err != nil {
 				return err
 			}
-			sent, caughtUp = sent || progressed, caughtUp && reader.CaughtUp()
+			sent = sent || progressed
+			caughtUp = caughtUp && reader.CaughtUp()
 		}
 		if ended && caughtUp {
 			a.settleAck()
@@ -123,7 +128,7 @@ func (a *attachment) pump() error {
 			s.mu.Lock()
 			a.drained = looked
 			s.mu.Unlock()
-			s.stirIfAsleep()
+			s.recheckIfAsleep()
 		}
 		select {
 		case <-a.wake:
@@ -145,7 +150,9 @@ func (a *attachment) sendNext(index int) (bool, error) {
 		return false, err
 	}
 	if chunk.Missed > 0 {
-		a.send(protocol.Frame{Type: protocol.FrameGap, Stream: session.Streams[index], Offset: chunk.Offset, Missed: chunk.Missed})
+		a.send(protocol.Frame{
+			Type: protocol.FrameGap, Stream: session.Streams[index], Offset: chunk.Offset, Missed: chunk.Missed,
+		})
 	}
 	a.showSize(chunk.Size)
 	if chunk.Repaint != nil && a.repaints {

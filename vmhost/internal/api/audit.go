@@ -19,31 +19,36 @@ import (
 
 const defaultAuditPageSize = 100
 
-func (s *Server) auditRoutes() map[string]handler {
-	return map[string]handler{"GET /v1/sessions/{id}/audit": s.auditPage, "GET /v1/events": s.auditStream}
+func init() {
+	register(protocol.OpListAudit, auditPage)
+	register(protocol.OpFollowAudit, auditStream)
 }
 
 // auditPage asks only the record, which outlasts the session, so any host can answer.
-func (s *Server) auditPage(r *request) error {
+func auditPage(r *request) error {
 	id := r.PathValue("id")
-	stored, err := s.host.Records.Get(r.Context(), r.principal.Tenant, id)
+	stored, err := r.server.host.Records.Get(r.Context(), r.principal.Tenant, id)
 	if err != nil {
 		return err
 	}
-	if access := r.principal.Access(id, stored.User()); access == cluster.AccessNone {
+	access := r.principal.Access(id, stored.User())
+	if access == cluster.AccessNone {
 		return record.NotFound(id)
-	} else if access < cluster.AccessOwn {
+	}
+	if access < cluster.Access(r.op.Access) {
 		return protocol.ErrForbidden.Errorf("only a session's owner or an admin may read its audit trail")
 	}
-	limit, err := r.number("limit", defaultAuditPageSize)
-	if err != nil || limit < 1 || limit > protocol.MaxAuditPageSize {
-		return protocol.ErrInvalidRequest.Errorf("limit must be a number from 1 to %d", protocol.MaxAuditPageSize)
+	limit, err := r.pageSize(defaultAuditPageSize, protocol.MaxAuditPageSize)
+	if err != nil {
+		return err
 	}
 	kinds, err := r.auditKinds()
 	if err != nil {
 		return err
 	}
-	list, err := s.Trail.Page(r.Context(), r.principal.Tenant, audit.Filter{Session: id, Kinds: kinds}, strings.TrimSpace(r.URL.Query().Get("cursor")), int(limit))
+	filter := audit.Filter{Session: id, Kinds: kinds}
+	cursor := strings.TrimSpace(r.URL.Query().Get("cursor"))
+	list, err := r.server.Trail.Page(r.Context(), r.principal.Tenant, filter, cursor, limit)
 	return r.answer(http.StatusOK, list, err)
 }
 
@@ -54,22 +59,21 @@ func (r *request) auditKinds() (kinds []protocol.AuditKind, err error) {
 		known := name == ""
 		for _, kind := range protocol.AuditKinds {
 			if strings.HasPrefix(string(kind)+".", name+".") {
-				if known = true; !slices.Contains(kinds, kind) {
+				known = true
+				if !slices.Contains(kinds, kind) {
 					kinds = append(kinds, kind)
 				}
 			}
 		}
 		if !known {
-			return nil, protocol.ErrInvalidRequest.Errorf("kind must be one of %v, or the part before the dot, not %.40q", protocol.AuditKinds, name)
+			return nil, protocol.ErrInvalidRequest.Errorf(
+				"kind must be one of %v, or the part before the dot, not %.40q", protocol.AuditKinds, name)
 		}
 	}
 	return kinds, nil
 }
 
-func (s *Server) auditStream(r *request) error {
-	if !r.principal.CanCreate() {
-		return protocol.ErrForbidden.Errorf("the event stream takes the scope sessions or admin, in a token not bound to one session")
-	}
+func auditStream(r *request) error {
 	kinds, err := r.auditKinds()
 	if err != nil {
 		return err
@@ -80,22 +84,22 @@ func (s *Server) auditStream(r *request) error {
 	}
 	// A browser that reconnects sends the header beside its first URL.
 	cursor := strings.TrimSpace(cmp.Or(r.Header.Get("Last-Event-ID"), r.URL.Query().Get("after")))
-	stream, err := s.Trail.Follow(r.Context(), r.principal.Tenant, filter, cursor)
+	stream, err := r.server.Trail.Follow(r.Context(), r.principal.Tenant, filter, cursor)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	r.w.Header().Set("Content-Type", "text/event-stream")
-	r.breakOff(s.sendAuditEvents(r, stream))
+	r.breakOff(r.sendAuditEvents(stream))
 	return nil
 }
 
 // sendAuditEvents starts with a heartbeat. Each has an id, so a reader who has had no event can resume too.
-func (s *Server) sendAuditEvents(r *request, stream *audit.Stream) error {
+func (r *request) sendAuditEvents(stream *audit.Stream) error {
 	var beat time.Time
 	for {
 		if time.Since(beat) >= commentEvery {
-			if err := s.checkTenant(r); err != nil {
+			if err := r.checkTenant(); err != nil {
 				return err
 			}
 			beat = time.Now()

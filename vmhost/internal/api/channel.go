@@ -70,7 +70,7 @@ func (s *socket) open(frame *protocol.Frame) {
 		s.mu.Lock()
 		delete(s.channels, frame.Channel)
 		s.mu.Unlock()
-		s.stirIfAsleep()
+		s.recheckIfAsleep()
 	})
 }
 
@@ -80,19 +80,23 @@ func (c *channel) handle(frame *protocol.Frame) {
 	case protocol.FrameDetach:
 		c.close()
 	case protocol.FrameCredit:
-		c.credit, c.grants = c.credit+frame.Credit, c.grants+1
+		c.credit += frame.Credit
+		c.grants++
 		stream.Nudge(c.wake)
 	case protocol.FrameResize:
-		if c.size = frame.Size; !c.resizing {
+		c.size = frame.Size
+		if !c.resizing {
 			c.resizing = true
 			c.task(c.resize)
 		}
 	case protocol.FrameSignal:
-		if c.signals = append(c.signals, frame.Signal); len(c.signals) == 1 {
+		c.signals = append(c.signals, frame.Signal)
+		if len(c.signals) == 1 {
 			c.task(c.signalAll)
 		}
 	case protocol.FrameInput, protocol.FrameCloseInput:
-		if c.enqueue(frame); !c.feeding {
+		c.enqueue(frame)
+		if !c.feeding {
 			c.feeding = true
 			c.task(c.feed)
 		} else {
@@ -184,7 +188,8 @@ func (c *channel) feed() {
 	for {
 		s.mu.Lock()
 		frames := c.queue
-		c.queue, c.feeding = nil, len(frames) > 0 || ackDue != nil
+		c.queue = nil
+		c.feeding = len(frames) > 0 || ackDue != nil
 		s.mu.Unlock()
 		if len(frames) == 0 {
 			if ackDue == nil {
@@ -202,7 +207,8 @@ func (c *channel) feed() {
 			if err := c.deliver(frame); err != nil {
 				acknowledge()
 				closed := !errors.Is(err, protocol.ErrInputClosed) && !errors.Is(err, protocol.ErrProcessEnded)
-				if c.refuse(err, closed); closed {
+				c.refuse(err, closed)
+				if closed {
 					c.close()
 				}
 				return
@@ -223,7 +229,8 @@ func (c *channel) feed() {
 func (c *channel) oweAck(offset int64) {
 	c.acking.Lock()
 	defer c.acking.Unlock()
-	c.accepted, c.ackOwed = offset, true
+	c.accepted = offset
+	c.ackOwed = true
 }
 
 // settleAck sends the acknowledgement that is owed, if one is.

@@ -25,6 +25,10 @@ type eventStream struct {
 	partial    [2][]byte // read past those: the start of a character
 }
 
+func init() {
+	register(protocol.OpFollowEvents, events)
+}
+
 func events(r *request) error {
 	e := &eventStream{request: r, generation: r.session.Now().Generation}
 	if last := r.Header.Get("Last-Event-ID"); last != "" {
@@ -61,21 +65,23 @@ func (e *eventStream) run(wake chan struct{}) error {
 		if _, err := e.session.Authorize(e.principal, cluster.AccessWatch); err != nil {
 			return err
 		}
-		moment, ended := e.session.Now(), e.process.Ended()
+		moment := e.session.Now()
+		ended := e.process.Ended()
 		caughtUp := true
 		for i, reader := range e.readers {
 			chunk, err := reader.Read(e.Context(), protocol.MaxDataBytes)
-			if err == nil {
-				err = e.sendChunk(i, chunk, ended && reader.CaughtUp())
-			}
 			if err != nil {
+				return err
+			}
+			if err := e.sendChunk(i, chunk, ended && reader.CaughtUp()); err != nil {
 				return err
 			}
 			caughtUp = caughtUp && reader.CaughtUp()
 		}
 		if !caughtUp {
 			continue
-		} else if ended {
+		}
+		if ended {
 			return e.send("exit", e.process.Record())
 		}
 		if time.Since(commented) >= commentEvery {
@@ -83,7 +89,7 @@ func (e *eventStream) run(wake chan struct{}) error {
 			quiet.Reset(commentEvery)
 			fmt.Fprint(e.w, ":\n\n")
 		}
-		if err := e.awaitNews(moment, wake); err != nil {
+		if err := e.awaitChange(moment, wake); err != nil {
 			return err
 		}
 	}
@@ -93,7 +99,8 @@ func (e *eventStream) sendChunk(index int, chunk stream.Chunk, last bool) error 
 	name := session.Streams[index]
 	if chunk.Missed > 0 {
 		gap := protocol.OutputEvent{Stream: name, Offset: chunk.Offset, Missed: chunk.Offset - e.sent[index]}
-		e.sent[index], e.partial[index] = chunk.Offset, nil
+		e.sent[index] = chunk.Offset
+		e.partial[index] = nil
 		return e.send("gap", gap)
 	}
 	data := append(e.partial[index], chunk.Data...)
@@ -101,7 +108,8 @@ func (e *eventStream) sendChunk(index int, chunk stream.Chunk, last bool) error 
 	if !last {
 		whole = stream.WholeRunes(data)
 	}
-	if e.partial[index] = data[whole:]; whole == 0 {
+	e.partial[index] = data[whole:]
+	if whole == 0 {
 		return nil
 	}
 	event := protocol.OutputEvent{Offset: e.sent[index]}
@@ -112,8 +120,9 @@ func (e *eventStream) sendChunk(index int, chunk stream.Chunk, last bool) error 
 
 func (e *eventStream) send(name string, value any) error {
 	data, err := json.Marshal(value)
-	if err == nil {
-		_, err = fmt.Fprintf(e.w, "event: %s\nid: %d:%d:%d\ndata: %s\n\n", name, e.generation, e.sent[0], e.sent[1], data)
+	if err != nil {
+		return err
 	}
+	_, err = fmt.Fprintf(e.w, "event: %s\nid: %d:%d:%d\ndata: %s\n\n", name, e.generation, e.sent[0], e.sent[1], data)
 	return err
 }

@@ -3,7 +3,6 @@
 package api
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"math"
@@ -13,29 +12,54 @@ import (
 	"unicode/utf8"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-func (s *Server) inFiles(op guest.FileOp, handle func(*request, guest.File) error) handler {
-	return s.inSession(cluster.AccessAttach, func(r *request) error {
-		query := r.URL.Query()
-		file := guest.File{Op: op, Path: query.Get("path"), User: query.Get("user"), To: query.Get("to"), Cursor: query.Get("cursor")}
-		var recursiveErr, modeErr, toErr error
-		file.Recursive, recursiveErr = r.flag("recursive")
-		file.Mode, modeErr = parseMode(query.Get("mode"))
-		if op == guest.OpMove {
-			toErr = protocol.CheckPath("to", file.To)
-		}
-		if err := cmp.Or(protocol.CheckPath("path", file.Path), toErr, recursiveErr, modeErr); err != nil {
+func init() {
+	register(protocol.OpDownloadFile, onFile(guest.OpRead, download))
+	register(protocol.OpUploadFile, onFile(guest.OpWrite, upload))
+	register(protocol.OpRemoveFile, onFile(guest.OpRemove, operate))
+	register(protocol.OpStatFile, onFile(guest.OpStat, operate))
+	register(protocol.OpListFolder, onFile(guest.OpList, operate))
+	register(protocol.OpMakeFolder, onFile(guest.OpMkdir, operate))
+	register(protocol.OpMoveFile, onFile(guest.OpMove, operate))
+	register(protocol.OpDownloadArchive, onFile(guest.OpPack, download))
+	register(protocol.OpUploadArchive, onFile(guest.OpUnpack, upload))
+}
+
+func onFile(op guest.FileOp, handle func(*request, guest.File) error) handler {
+	return func(r *request) error {
+		file, err := r.readFile(op)
+		if err != nil {
 			return err
 		}
-		// The link to the guest would change other bytes, and so name another file.
-		if !utf8.ValidString(file.Path) || !utf8.ValidString(file.To) {
-			return protocol.ErrInvalidRequest.Errorf("a path must be UTF-8; reach other names with a command, or in their folder's archive")
-		}
 		return handle(r, file)
-	})
+	}
+}
+
+// readFile returns what the query asks of the guest.
+func (r *request) readFile(op guest.FileOp) (file guest.File, err error) {
+	query := r.URL.Query()
+	file = guest.File{
+		Op: op, Path: query.Get("path"), User: query.Get("user"), To: query.Get("to"), Cursor: query.Get("cursor"),
+	}
+	if err := protocol.CheckPath("path", file.Path); err != nil {
+		return file, err
+	}
+	if err := protocol.CheckPath("to", file.To); err != nil && op == guest.OpMove {
+		return file, err
+	}
+	// The link to the guest would change other bytes, and so name another file.
+	if !utf8.ValidString(file.Path) || !utf8.ValidString(file.To) {
+		return file, protocol.ErrInvalidRequest.Errorf(
+			"a path must be UTF-8; reach other names with a command, or in their folder's archive")
+	}
+	file.Recursive, err = r.flag("recursive")
+	if err != nil {
+		return file, err
+	}
+	file.Mode, err = parseMode(query.Get("mode"))
+	return file, err
 }
 
 func parseMode(text string) (*uint32, error) {
@@ -44,7 +68,8 @@ func parseMode(text string) (*uint32, error) {
 	}
 	mode, err := strconv.ParseUint(text, 8, 32)
 	if err != nil || mode > 0o777 {
-		return nil, protocol.ErrInvalidRequest.Errorf("mode must be in octal from 0 to 777, such as 644, not %.40q", text)
+		return nil, protocol.ErrInvalidRequest.Errorf(
+			"mode must be in octal from 0 to 777, such as 644, not %.40q", text)
 	}
 	return new(uint32(mode)), nil
 }
@@ -97,7 +122,8 @@ func download(r *request, file guest.File) error {
 	began := false
 	err := r.session.Download(r.Context(), file, func(reply guest.Reply) io.Writer {
 		began = true
-		header, status := r.w.Header(), http.StatusOK
+		header := r.w.Header()
+		status := http.StatusOK
 		header.Set("Content-Disposition", "attachment")
 		header.Set("Content-Type", "application/x-tar")
 		if file.Op == guest.OpRead {
@@ -105,7 +131,8 @@ func download(r *request, file guest.File) error {
 		}
 		if file.Range != nil {
 			status = http.StatusPartialContent
-			header.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", reply.Offset, reply.Offset+reply.Length-1, reply.Info.Size))
+			last := reply.Offset + reply.Length - 1
+			header.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", reply.Offset, last, reply.Info.Size))
 		}
 		r.w.WriteHeader(status)
 		return r.w

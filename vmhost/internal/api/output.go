@@ -14,18 +14,26 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/session"
 )
 
+func init() {
+	register(protocol.OpReadOutput, output)
+}
+
 // output sends one stream's raw bytes. Without an offset it starts at the oldest that is retained.
 func output(r *request) error {
 	index := slices.Index(session.Streams[:], protocol.Stream(cmp.Or(r.URL.Query().Get("stream"), "stdout")))
 	if index < 0 {
 		return protocol.ErrInvalidRequest.Errorf("stream must be stdout or stderr")
 	}
-	offset, offsetErr := r.number("offset", -1)
-	follow, followErr := r.flag("follow")
-	if err := cmp.Or(offsetErr, followErr); err != nil {
+	offset, err := r.number("offset", -1)
+	if err != nil {
 		return err
 	}
-	log, wake := r.process.Logs()[index], make(chan struct{}, 1)
+	follow, err := r.flag("follow")
+	if err != nil {
+		return err
+	}
+	log := r.process.Logs()[index]
+	wake := make(chan struct{}, 1)
 	end := log.End()
 	reader, err := log.Follow(max(offset, 0), wake)
 	if err != nil {
@@ -37,7 +45,8 @@ func output(r *request) error {
 		return err
 	}
 	if chunk.Missed > 0 && offset >= 0 {
-		return protocol.ErrOutputTrimmed.Errorf("the output before offset %d has left the log; ask for that offset, or for none", chunk.Offset)
+		return protocol.ErrOutputTrimmed.Errorf(
+			"the output before offset %d has left the log; ask for that offset, or for none", chunk.Offset)
 	}
 	r.w.Header().Set("Content-Type", "application/octet-stream")
 	r.w.Header().Set(protocol.OffsetHeader, strconv.FormatInt(chunk.Offset, 10))
@@ -53,22 +62,25 @@ func output(r *request) error {
 		moment := r.session.Now()
 		ended = r.process.Ended()
 		if !ended && reader.CaughtUp() {
-			err = r.awaitNews(moment, wake)
+			if err := r.awaitChange(moment, wake); err != nil {
+				r.breakOff(err)
+			}
 		}
-		if err == nil {
-			_, err = r.session.Authorize(r.principal, cluster.AccessWatch)
+		if _, err := r.session.Authorize(r.principal, cluster.AccessWatch); err != nil {
+			r.breakOff(err)
 		}
-		if err == nil {
-			chunk, err = reader.Read(r.Context(), protocol.MaxDataBytes)
+		chunk, err = reader.Read(r.Context(), protocol.MaxDataBytes)
+		if err != nil {
+			r.breakOff(err)
 		}
-		if err != nil || chunk.Missed > 0 {
-			r.breakOff(cmp.Or[error](err, protocol.ErrOutputTrimmed))
+		if chunk.Missed > 0 {
+			r.breakOff(protocol.ErrOutputTrimmed)
 		}
 	}
 }
 
-// awaitNews sends what has been written, and waits until there may be more to tell.
-func (r *request) awaitNews(since session.Moment, wake <-chan struct{}) error {
+// awaitChange sends what has been written, and waits until there may be more to tell.
+func (r *request) awaitChange(since session.Moment, wake <-chan struct{}) error {
 	if since.Gone != nil {
 		return since.Gone
 	}

@@ -16,19 +16,18 @@ import (
 	"github.com/berth-sh/berth/protocol/portconn"
 )
 
-func (s *Server) portRoutes() map[string]handler {
-	return map[string]handler{
-		"POST /v1/sessions/{id}/previews":    s.inSession(cluster.AccessAttach, grantPreview),
-		"GET /v1/sessions/{id}/ports/{port}": s.inSession(cluster.AccessAttach, servePort),
-	}
+func init() {
+	register(protocol.OpCreatePreview, grantPreview)
+	register(protocol.OpOpenPort, servePort)
 }
 
 func grantPreview(r *request) error {
 	mint, err := r.session.Mint()
-	if err == nil {
-		// A token that was revoked just now must not get the new number.
-		_, err = r.session.Authorize(r.principal, cluster.AccessAttach)
+	if err != nil {
+		return err
 	}
+	// A token that was revoked just now must not get the new number.
+	_, err = r.session.Authorize(r.principal, cluster.AccessAttach)
 	return r.answer(http.StatusOK, cluster.Grant{Mint: mint}, err)
 }
 

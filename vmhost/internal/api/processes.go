@@ -12,6 +12,17 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 )
 
+func init() {
+	register(protocol.OpStartProcess, start)
+	register(protocol.OpListProcesses, listProcesses)
+	register(protocol.OpGetProcess, getProcess)
+	register(protocol.OpGetRecording, recording)
+	register(protocol.OpKillProcess, kill)
+	register(protocol.OpSignalProcess, signal)
+	register(protocol.OpResizeTerminal, resize)
+	register(protocol.OpWriteInput, stdin)
+}
+
 func start(r *request) error {
 	var body protocol.ProcessRequest
 	if err := cluster.ReadJSON(r.Request, &body); err != nil {
@@ -45,32 +56,43 @@ func getProcess(r *request) error {
 		return err
 	}
 	result, err := r.process.Result(r.Context(), most)
-	if err == nil {
-		_, err = r.session.Authorize(r.principal, cluster.AccessAttach) // the token may have been revoked meanwhile
+	if err != nil {
+		return err
 	}
+	_, err = r.session.Authorize(r.principal, cluster.AccessAttach) // the token may have been revoked meanwhile
 	return r.answer(http.StatusOK, result, err)
 }
 
 // stdin takes input. A caller who names no writer gets one for this request alone.
 func stdin(r *request) error {
-	writer := cmp.Or(r.URL.Query().Get("writer"), r.Header.Get(cluster.RequestIDHeader))
-	offset, offsetErr := r.number("offset", 0)
-	last, closeErr := r.flag("close")
-	data, bodyErr := cluster.ReadBody(r.Request)
-	err := cmp.Or(protocol.CheckName("writer", writer), offsetErr, closeErr, bodyErr)
-	if query := r.URL.Query(); err == nil && query.Has("writer") != query.Has("offset") {
-		err = protocol.ErrInvalidRequest.Errorf("give writer and offset together, or neither")
+	query := r.URL.Query()
+	writer := cmp.Or(query.Get("writer"), r.Header.Get(cluster.RequestIDHeader))
+	if err := protocol.CheckName("writer", writer); err != nil {
+		return err
 	}
-	if err == nil && last && r.process.IsTerminal() {
-		err = r.process.CloseInput(r.Context()) // refused, before any input is taken
+	offset, err := r.number("offset", 0)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = r.process.Write(r.Context(), writer, offset, data, nil)
+	last, err := r.flag("close")
+	if err != nil {
+		return err
 	}
-	if err == nil && last {
-		err = r.process.CloseInput(r.Context())
+	data, err := cluster.ReadBody(r.Request)
+	if err != nil {
+		return err
 	}
-	return r.done(err)
+	if query.Has("writer") != query.Has("offset") {
+		return protocol.ErrInvalidRequest.Errorf("give writer and offset together, or neither")
+	}
+	if last && r.process.IsTerminal() {
+		return r.done(r.process.CloseInput(r.Context())) // refused, before any input is taken
+	}
+	err = r.process.Write(r.Context(), writer, offset, data, nil)
+	if err != nil || !last {
+		return r.done(err)
+	}
+	return r.done(r.process.CloseInput(r.Context()))
 }
 
 func kill(r *request) error {
@@ -100,7 +122,8 @@ func recording(r *request) error {
 	}
 	r.w.Header().Set("Content-Type", "application/x-asciicast")
 	// Both ids are known to be plain names.
-	r.w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="%s-%s.cast"`, r.PathValue("id"), r.PathValue("pid")))
+	name := r.PathValue("id") + "-" + r.PathValue("pid")
+	r.w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="%s.cast"`, name))
 	if err := r.process.Logs()[0].Record(r.Context(), r.w); err != nil {
 		r.breakOff(err)
 	}

@@ -3,7 +3,6 @@
 package api
 
 import (
-	"cmp"
 	"net/http"
 	"strconv"
 
@@ -24,13 +23,23 @@ func (r *request) number(name string, absent int64) (int64, error) {
 	return n, nil
 }
 
+// pageSize returns the query's limit.
+func (r *request) pageSize(absent, most int64) (int, error) {
+	limit, err := r.number("limit", absent)
+	if err != nil || limit < 1 || limit > most {
+		return 0, protocol.ErrInvalidRequest.Errorf("limit must be a number from 1 to %d", most)
+	}
+	return int(limit), nil
+}
+
 // namePage returns the cursor and the size of a page of a list that is in order of name.
 func (r *request) namePage() (cursor string, limit int, err error) {
-	limit, err = r.pageSize()
-	if cursor = r.URL.Query().Get("cursor"); cursor != "" {
-		err = cmp.Or(err, protocol.CheckName("cursor", cursor))
+	limit, err = r.pageSize(defaultPageSize, protocol.MaxPageSize)
+	cursor = r.URL.Query().Get("cursor")
+	if err != nil || cursor == "" {
+		return cursor, limit, err
 	}
-	return cursor, limit, err
+	return cursor, limit, protocol.CheckName("cursor", cursor)
 }
 
 // flag returns a query parameter that is true or false.

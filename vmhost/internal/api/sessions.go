@@ -17,18 +17,26 @@ const (
 	maxIdempotencyKey = 256
 )
 
-var errNotOwner = protocol.ErrForbidden.Errorf("creating and listing sessions takes the scope sessions or admin, in a token not bound to one session")
+func init() {
+	register(protocol.OpCreateSession, create)
+	register(protocol.OpListSessions, list)
+	register(protocol.OpGetSession, getSession)
+	register(protocol.OpUpdateSession, updateSession)
+	register(protocol.OpDeleteSession, deleteSession)
+	register(protocol.OpPauseSession, pause)
+	register(protocol.OpResumeSession, resume)
+	register(protocol.OpGetUsage, usage)
+	register(protocol.OpMintToken, grant)
+	register(protocol.OpRevokeTokens, revoke)
+}
 
-func (s *Server) create(r *request) error {
-	if !r.principal.CanCreate() {
-		return errNotOwner
-	}
+func create(r *request) error {
 	var body protocol.CreateRequest
 	key, err := r.idempotent(&body)
 	if err != nil {
 		return err
 	}
-	view, err := s.host.Create(r.Context(), r.principal, body, key)
+	view, err := r.server.host.Create(r.Context(), r.principal, body, key)
 	if err == nil {
 		r.w.Header().Set("Location", "/v1/sessions/"+view.ID)
 	}
@@ -44,26 +52,20 @@ func (r *request) idempotent(body any) (string, error) {
 	return key, cluster.ReadJSON(r.Request, body)
 }
 
-func (r *request) pageSize() (int, error) {
-	limit, err := r.number("limit", defaultPageSize)
-	if err != nil || limit < 1 || limit > protocol.MaxPageSize {
-		return 0, protocol.ErrInvalidRequest.Errorf("limit must be a number from 1 to %d", protocol.MaxPageSize)
-	}
-	return int(limit), nil
+var listedStates = []protocol.State{
+	protocol.StateRunning, protocol.StatePausing, protocol.StatePaused, protocol.StateResuming, protocol.StateCrashed,
 }
 
-var listedStates = []protocol.State{protocol.StateRunning, protocol.StatePausing, protocol.StatePaused, protocol.StateResuming, protocol.StateCrashed}
-
-func (s *Server) list(r *request) error {
-	if !r.principal.CanCreate() {
-		return errNotOwner
-	}
-	limit, err := r.pageSize()
+func list(r *request) error {
+	limit, err := r.pageSize(defaultPageSize, protocol.MaxPageSize)
 	if err != nil {
 		return err
 	}
 	values := r.URL.Query()
-	query := session.Query{Cursor: values.Get("cursor"), Limit: limit, State: protocol.State(values.Get("state")), Metadata: map[string]string{}}
+	query := session.Query{
+		Cursor: values.Get("cursor"), Limit: limit, State: protocol.State(values.Get("state")),
+		Metadata: map[string]string{},
+	}
 	if query.State != "" && !slices.Contains(listedStates, query.State) {
 		return protocol.ErrInvalidRequest.Errorf("state must be one of %v, not %.40q", listedStates, query.State)
 	}
@@ -72,7 +74,7 @@ func (s *Server) list(r *request) error {
 			query.Metadata[key] = values.Get(name)
 		}
 	}
-	list, err := s.host.List(r.Context(), r.principal, query)
+	list, err := r.server.host.List(r.Context(), r.principal, query)
 	return r.answer(http.StatusOK, list, err)
 }
 

@@ -17,8 +17,8 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
-// farewellTimeout bounds the delivery of last output before a socket is closed.
-const farewellTimeout = 2 * time.Second
+// closeTimeout bounds the delivery of last output before a socket is closed.
+const closeTimeout = 2 * time.Second
 
 // socket is the host's end of one client's berth.v1 socket. It lasts only while
 // the session is awake here or there is something to send: the gateway opens
@@ -33,13 +33,17 @@ type socket struct {
 	ctx        context.Context
 	end        context.CancelCauseFunc
 	workers    sync.WaitGroup
-	stirred    chan struct{} // a channel may have come to rest
+	recheck    chan struct{} // a channel may have come to rest
 	writing    chan struct{} // full while a frame is being written
 
 	mu       sync.Mutex
 	channels map[uint32]*channel
 	seen     int64 // frames read and acted on, or counted in busy
 	busy     int   // frames that still await their answer
+}
+
+func init() {
+	register(protocol.OpOpenSocket, serveSocket)
 }
 
 func serveSocket(r *request) error {
@@ -52,16 +56,20 @@ func serveSocket(r *request) error {
 	}
 	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(8 * protocol.MaxClientFrame) // the gateway's JSON may escape more than its client's did
-	s := &socket{request: r, conn: conn, stirred: make(chan struct{}, 1), writing: make(chan struct{}, 1), channels: map[uint32]*channel{}}
+	s := &socket{
+		request: r, conn: conn, channels: map[uint32]*channel{},
+		recheck: make(chan struct{}, 1), writing: make(chan struct{}, 1),
+	}
 	s.ctx, s.end = context.WithCancelCause(r.Context())
 	// However slow the client is, no write outlasts the socket for long.
-	context.AfterFunc(s.ctx, func() { time.AfterFunc(farewellTimeout, func() { _ = conn.CloseNow() }) })
+	context.AfterFunc(s.ctx, func() { time.AfterFunc(closeTimeout, func() { _ = conn.CloseNow() }) })
 
 	r.session.Note(r.Context(), protocol.AuditEvent{Kind: protocol.AuditAttached, Detail: "socket"})
 	defer r.session.Note(r.Context(), protocol.AuditEvent{Kind: protocol.AuditDetached, Detail: "socket"})
 	view := r.session.View()
 	s.generation = view.Generation
-	s.send(s.ctx, &protocol.Frame{Type: protocol.FrameHello, Session: &view, ReadOnly: r.access == cluster.AccessWatch})
+	readOnly := r.access == cluster.AccessWatch
+	s.send(s.ctx, &protocol.Frame{Type: protocol.FrameHello, Session: &view, ReadOnly: readOnly})
 	s.workers.Go(func() { s.end(s.read()) })
 	err = s.supervise(view)
 	s.end(err)
@@ -120,23 +128,24 @@ func (s *socket) read() error {
 		}
 		s.seen++
 		s.mu.Unlock()
-		s.stirIfAsleep()
+		s.recheckIfAsleep()
 	}
 }
 
-// stirIfAsleep spares supervise a look for every keystroke. It looks anyway when the state changes.
-func (s *socket) stirIfAsleep() {
+// recheckIfAsleep spares supervise a look for every keystroke. It looks anyway when the state changes.
+func (s *socket) recheckIfAsleep() {
 	if moment := s.session.Now(); moment.State != protocol.StateRunning || moment.Gone != nil {
-		stream.Nudge(s.stirred)
+		stream.Nudge(s.recheck)
 	}
 }
 
 // supervise tells the gateway of the session's state, and returns why the socket must end.
 func (s *socket) supervise(told protocol.Session) error {
 	var rested cluster.Rest
-	var farewell <-chan time.Time
+	var closeDue <-chan time.Time
 	for {
-		moment, view := s.session.Now(), s.session.View()
+		moment := s.session.Now()
+		view := s.session.View()
 		if _, err := s.session.Authorize(s.principal, cluster.AccessWatch); err != nil {
 			return err
 		}
@@ -156,13 +165,14 @@ func (s *socket) supervise(told protocol.Session) error {
 		ending := s.ending(moment)
 		if ending != nil && quiet {
 			return ending
-		} else if ending != nil && farewell == nil {
-			farewell = time.After(farewellTimeout)
+		}
+		if ending != nil && closeDue == nil {
+			closeDue = time.After(closeTimeout)
 		}
 		select {
 		case <-moment.Changed:
-		case <-s.stirred:
-		case <-farewell:
+		case <-s.recheck:
+		case <-closeDue:
 			return ending
 		case <-s.ctx.Done():
 			return context.Cause(s.ctx)
@@ -171,7 +181,8 @@ func (s *socket) supervise(told protocol.Session) error {
 }
 
 func (s *socket) ending(now session.Moment) error {
-	if err := s.session.Ended(); err != nil && (now.State == protocol.StateCrashed || now.State == protocol.StateTerminated) {
+	over := now.State == protocol.StateCrashed || now.State == protocol.StateTerminated
+	if err := s.session.Ended(); err != nil && over {
 		return err
 	}
 	if now.Generation != s.generation {
@@ -198,5 +209,5 @@ func (s *socket) answered() {
 	s.mu.Lock()
 	s.busy--
 	s.mu.Unlock()
-	s.stirIfAsleep()
+	s.recheckIfAsleep()
 }

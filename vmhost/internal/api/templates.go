@@ -5,7 +5,6 @@ package api
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -23,34 +22,25 @@ import (
 // buildHeartbeat keeps proxies from taking a quiet build for a dead one.
 const buildHeartbeat = 15 * time.Second
 
-func (s *Server) templateRoutes() map[string]handler {
-	const one = "/v1/templates/{name}"
-	builder := build.New(s.host, s.Templates)
-	return map[string]handler{
-		"GET /v1/templates":        s.listTemplates,
-		"GET " + one:               s.getTemplate,
-		"DELETE " + one:            s.deleteTemplate,
-		"PUT " + one:               building(builder, readBuild),
-		"POST " + one + "/rebuild": building(builder, readRebuild),
-	}
+func init() {
+	register(protocol.OpListTemplates, listTemplates)
+	register(protocol.OpGetTemplate, getTemplate)
+	register(protocol.OpDeleteTemplate, deleteTemplate)
+	register(protocol.OpBuildTemplate, building(readBuild))
+	register(protocol.OpRebuildTemplate, building(readRebuild))
 }
 
-// templateOwner returns whose templates the request is about, if the principal may read them or, if need be, change them.
-func (r *request) templateOwner(change bool) (template.Owner, error) {
+// templateOwner returns whose templates the request is about. Only an operator may change the shared ones.
+func (r *request) templateOwner() (template.Owner, error) {
 	shared, err := r.flag("shared")
-	switch p := r.principal; {
-	case err != nil:
-		return "", err
-	case !p.CanCreate():
-		return "", protocol.ErrForbidden.Errorf("templates take the scope sessions or admin, in a token not bound to one session")
-	case change && !p.Has(protocol.ScopeAdmin):
-		return "", protocol.ErrForbidden.Errorf("building and deleting templates takes the scope admin")
-	case change && shared && !p.Has(protocol.ScopeOperator):
-		return "", protocol.ErrForbidden.Errorf("building and deleting shared templates takes the scopes admin and operator")
-	case shared:
-		return template.Shared, nil
+	if err != nil || !shared {
+		return template.Owner(r.principal.Tenant), err
 	}
-	return template.Owner(r.principal.Tenant), nil
+	if r.op.Method != http.MethodGet && !r.principal.Has(protocol.ScopeOperator) {
+		return "", protocol.ErrForbidden.Errorf(
+			"building and deleting shared templates takes the scopes admin and operator")
+	}
+	return template.Shared, nil
 }
 
 // templateVersion returns zero if the request names none. A version of 0 must not pass for that: it would delete all.
@@ -62,48 +52,54 @@ func (r *request) templateVersion() (int, error) {
 	return version, err
 }
 
-func (s *Server) listTemplates(r *request) error {
-	owner, err := r.templateOwner(false)
+func listTemplates(r *request) error {
+	owner, err := r.templateOwner()
 	if err != nil {
 		return err
 	}
-	list, err := s.Templates.List(r.Context(), owner)
+	list, err := r.server.Templates.List(r.Context(), owner)
 	return r.answer(http.StatusOK, protocol.TemplateList{Templates: list}, err)
 }
 
-func (s *Server) getTemplate(r *request) error {
-	owner, ownerErr := r.templateOwner(false)
-	number, numberErr := r.templateVersion()
-	if err := cmp.Or(ownerErr, numberErr); err != nil {
-		return err
-	}
-	version, err := s.Templates.Find(r.Context(), owner, r.PathValue("name"), number)
+func getTemplate(r *request) error {
+	owner, err := r.templateOwner()
 	if err != nil {
 		return err
 	}
-	described, err := s.Templates.Describe(r.Context(), version)
+	number, err := r.templateVersion()
+	if err != nil {
+		return err
+	}
+	version, err := r.server.Templates.Find(r.Context(), owner, r.PathValue("name"), number)
+	if err != nil {
+		return err
+	}
+	described, err := r.server.Templates.Describe(r.Context(), version)
 	return r.answer(http.StatusOK, described, err)
 }
 
-func (s *Server) deleteTemplate(r *request) error {
-	owner, ownerErr := r.templateOwner(true)
-	number, numberErr := r.templateVersion()
-	if err := cmp.Or(ownerErr, numberErr); err != nil {
+func deleteTemplate(r *request) error {
+	owner, err := r.templateOwner()
+	if err != nil {
 		return err
 	}
-	return r.done(s.Templates.Delete(r.Context(), owner, r.PathValue("name"), number))
+	number, err := r.templateVersion()
+	if err != nil {
+		return err
+	}
+	return r.done(r.server.Templates.Delete(r.Context(), owner, r.PathValue("name"), number))
 }
 
 // building answers with the events of a build, once read has taken all of the request. Hanging up stops the build.
-func building(builder *build.Builder, read func(context.Context, *request, *build.Build) error) handler {
+func building(read func(context.Context, *request, *build.Build) error) handler {
 	return func(r *request) error {
-		owner, err := r.templateOwner(true)
+		owner, err := r.templateOwner()
 		if err != nil {
 			return err
 		}
 		ctx, cancel := context.WithTimeoutCause(r.Context(), build.Timeout, build.ErrTimeout)
 		defer cancel()
-		b, err := builder.Begin(ctx, r.principal, owner, r.PathValue("name"))
+		b, err := r.server.builder.Begin(ctx, r.principal, owner, r.PathValue("name"))
 		if err != nil {
 			return err
 		}
@@ -123,7 +119,8 @@ func building(builder *build.Builder, read func(context.Context, *request, *buil
 			report(protocol.BuildEvent{Problem: r.explain(err)})
 			return nil
 		}
-		r.log.Info("template built", "template", published.Name, "version", published.Version, "shared", published.Shared, "subject", r.principal.Subject, "issuer", r.principal.Issuer)
+		r.log.Info("template built", "template", published.Name, "version", published.Version,
+			"shared", published.Shared, "subject", r.principal.Subject, "issuer", r.principal.Issuer)
 		report(protocol.BuildEvent{Template: &published})
 		return nil
 	}
@@ -190,13 +187,17 @@ func readBuild(ctx context.Context, r *request, b *build.Build) error {
 			// Only a request that has been read to its end notices the caller hang up.
 			_, _ = io.CopyN(io.Discard, body, protocol.MaxBodyBytes)
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return protocol.ErrInvalidRequest.Errorf("the body is not a whole multipart form")
 		}
-		take := takers[part.FormName()]
-		if delete(takers, part.FormName()); take == nil {
-			return protocol.ErrInvalidRequest.Errorf("the form may have the parts recipe, image and kernel, once each, and not this %.80q", part.FormName())
+		name := part.FormName()
+		take := takers[name]
+		if take == nil {
+			return protocol.ErrInvalidRequest.Errorf(
+				"the form may have the parts recipe, image and kernel, once each, and not this %.80q", name)
 		}
+		delete(takers, name)
 		if err := take(part); err != nil {
 			return err
 		}

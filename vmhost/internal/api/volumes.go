@@ -17,32 +17,21 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
-func (s *Server) volumeRoutes() map[string]handler {
-	const one = "/v1/volumes/{name}"
-	return map[string]handler{
-		"POST /v1/volumes": withVolumes(s.createVolume),
-		"GET /v1/volumes":  withVolumes(s.listVolumes),
-		"PUT " + one:       withVolumes(s.createVolumeFromArchive),
-		"GET " + one:       withVolumes(s.getVolume),
-		"DELETE " + one:    withVolumes(s.deleteVolume),
-	}
+func init() {
+	register(protocol.OpCreateVolume, createVolume)
+	register(protocol.OpListVolumes, listVolumes)
+	register(protocol.OpCreateVolumeFromArchive, createVolumeFromArchive)
+	register(protocol.OpGetVolume, getVolume)
+	register(protocol.OpDeleteVolume, deleteVolume)
 }
 
-func withVolumes(handle handler) handler {
-	return func(r *request) error {
-		if !r.principal.CanCreate() {
-			return protocol.ErrForbidden.Errorf("volumes take the scope sessions or admin, in a token not bound to one session")
-		}
-		return handle(r)
-	}
-}
-
-func (s *Server) createVolume(r *request) error {
+func createVolume(r *request) error {
 	var body protocol.VolumeRequest
 	if err := cluster.ReadJSON(r.Request, &body); err != nil {
 		return err
 	}
-	return r.answerNewVolume(s.Volumes.Create(r.Context(), r.principal, body, r.Header.Get("Idempotency-Key")))
+	key := r.Header.Get("Idempotency-Key")
+	return r.answerNewVolume(r.server.Volumes.Create(r.Context(), r.principal, body, key))
 }
 
 func (r *request) answerNewVolume(made protocol.Volume, err error) error {
@@ -52,39 +41,44 @@ func (r *request) answerNewVolume(made protocol.Volume, err error) error {
 	return r.answer(http.StatusCreated, made, err)
 }
 
-func (s *Server) listVolumes(r *request) error {
-	volumes, err := s.Volumes.List(r.Context(), r.principal)
+func listVolumes(r *request) error {
+	volumes, err := r.server.Volumes.List(r.Context(), r.principal)
 	return r.answer(http.StatusOK, protocol.VolumeList{Volumes: volumes}, err)
 }
 
-func (s *Server) getVolume(r *request) error {
-	found, err := s.Volumes.Get(r.Context(), r.principal, r.PathValue("name"))
+func getVolume(r *request) error {
+	found, err := r.server.Volumes.Get(r.Context(), r.principal, r.PathValue("name"))
 	return r.answer(http.StatusOK, found, err)
 }
 
-func (s *Server) deleteVolume(r *request) error {
-	return r.done(s.Volumes.Delete(r.Context(), r.principal, r.PathValue("name")))
+func deleteVolume(r *request) error {
+	return r.done(r.server.Volumes.Delete(r.Context(), r.principal, r.PathValue("name")))
 }
 
-func (s *Server) createVolumeFromArchive(r *request) error {
-	size, sizeErr := r.number("size_mib", 0)
-	shared, sharedErr := r.flag("shared")
-	if err := cmp.Or(sizeErr, sharedErr); err != nil {
+func createVolumeFromArchive(r *request) error {
+	size, err := r.number("size_mib", 0)
+	if err != nil {
 		return err
 	}
-	asked, key := protocol.VolumeRequest{Name: r.PathValue("name"), SizeMiB: int(size), Shared: shared}, rand.Text()
+	shared, err := r.flag("shared")
+	if err != nil {
+		return err
+	}
+	asked := protocol.VolumeRequest{Name: r.PathValue("name"), SizeMiB: int(size), Shared: shared}
+	key := rand.Text()
 	filler := record.NewID(r.principal.Tenant, r.principal.Owner, key)
-	return r.answerNewVolume(s.Volumes.CreateFilled(r.Context(), r.principal, asked, filler, func(ctx context.Context) error {
-		return s.unpackInto(ctx, r, asked.Name, key)
-	}))
+	fill := func(ctx context.Context) error { return r.unpackInto(ctx, asked.Name, key) }
+	return r.answerNewVolume(r.server.Volumes.CreateFilled(r.Context(), r.principal, asked, filler, fill))
 }
 
-// unpackInto has a session of its own unpack the request's body, so the host parses neither the archive nor the file system.
-func (s *Server) unpackInto(ctx context.Context, r *request, name, idempotencyKey string) error {
+// unpackInto has a session of its own unpack the request's body, so the host parses neither the archive nor
+// the file system.
+func (r *request) unpackInto(ctx context.Context, name, idempotencyKey string) error {
 	const path = "/volume"
+	policy := r.server.host.PolicyOf(r.principal.Tenant)
 	// The timeouts end the session if nothing here gets to.
-	policy, ttl := s.host.PolicyOf(r.principal.Tenant), protocol.Duration(volume.FillTimeout)
-	view, err := s.host.Create(ctx, r.principal, protocol.CreateRequest{
+	ttl := protocol.Duration(volume.FillTimeout)
+	view, err := r.server.host.Create(ctx, r.principal, protocol.CreateRequest{
 		Ephemeral: true, IdleTimeout: new(protocol.Duration(time.Minute)), TTL: min(ttl, cmp.Or(policy.MaxTTL, ttl)),
 		// So that a crash cannot leave part of the archive stored.
 		CheckpointInterval: new(protocol.Duration(0)),
@@ -95,7 +89,7 @@ func (s *Server) unpackInto(ctx context.Context, r *request, name, idempotencyKe
 	if err != nil {
 		return err
 	}
-	filler, err := s.host.Open(ctx, r.principal, view.ID, cluster.AccessOwn)
+	filler, err := r.server.host.Open(ctx, r.principal, view.ID, cluster.AccessOwn)
 	if err != nil {
 		return err
 	}
@@ -103,11 +97,15 @@ func (s *Server) unpackInto(ctx context.Context, r *request, name, idempotencyKe
 	_, err = filler.Upload(ctx, guest.File{Op: guest.OpUnpack, Path: path}, r.Body, r.ContentLength)
 	ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), volume.FillTimeout)
 	defer cancel()
-	switch err = cmp.Or(err, filler.Delete(ending)); {
+	if deleteErr := filler.Delete(ending); err == nil {
+		err = deleteErr
+	}
+	switch {
 	case errors.Is(err, protocol.ErrDiskFull):
 		return protocol.ErrDiskFull.Errorf("the archive does not fit in volume %s: give it a larger size", name)
 	case errors.Is(err, cluster.ErrMoved): // no other host can have the body again
-		return protocol.ErrInterrupted.Errorf("the host stopped filling volume %s, which was not made; send the archive again", name)
+		return protocol.ErrInterrupted.Errorf(
+			"the host stopped filling volume %s, which was not made; send the archive again", name)
 	}
 	return err
 }
