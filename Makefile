@@ -25,7 +25,7 @@ XTERM_MODULES := vmhost/internal/screen/testdata/xterm/node_modules/.package-loc
 
 VENV_PYTHON := '$(CURDIR)/.tools/python/bin/python'
 
-DRIVER_EXAM := ./vmhost/internal/machine/qemu
+DRIVER_EXAM := ./vmhost/internal/runtime/qemu
 UNIT_PACKAGES = $(filter-out $(shell go list -find ./e2e $(DRIVER_EXAM)),$(shell go list -e -find ./...))
 # Only the compiler and the linker get room. go test must start the tests itself, with no -exec:
 # a program just linked can still be "busy", and it tries again only when it sees that error.

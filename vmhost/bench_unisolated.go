@@ -13,22 +13,20 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-sh/berth/vmhost/internal/machine"
-	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 )
 
-// A build with the tag bench measures the relay alone. Its sessions have no machine and NO ISOLATION.
-func init() {
-	forSessions = func(driver machine.Driver) machine.Driver {
-		slog.Warn("this berth was built for benchmarks: sessions run on this computer itself, with no isolation")
-		return unisolated{driver}
-	}
+// forSessions lets a build with the tag bench measure the relay alone. Its sessions have no machine and NO ISOLATION.
+func forSessions(chosen runtime.Runtime) runtime.Runtime {
+	slog.Warn("this berth was built for benchmarks: sessions run on this computer itself, with no isolation")
+	return unisolated{chosen}
 }
 
-// unisolated makes bases as its driver does, but runs the bench-agent beside this program in place of each clone.
-type unisolated struct{ machine.Driver }
+// unisolated makes bases as its runtime does, but runs the bench-agent beside this program in place of each clone.
+type unisolated struct{ runtime.Runtime }
 
-func (unisolated) Restore(context.Context, machine.Spec, machine.Snapshot) (machine.Machine, error) {
+func (unisolated) Start(context.Context, runtime.Spec, runtime.Saved) (runtime.Instance, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -48,7 +46,7 @@ func (unisolated) Restore(context.Context, machine.Spec, machine.Snapshot) (mach
 	return plainProcess{process, ours}, nil
 }
 
-// plainProcess is a [machine.Machine] that cannot be paused.
+// plainProcess is a [runtime.Instance] that cannot be paused.
 type plainProcess struct {
 	*vmm.Process
 	link *os.File
@@ -60,9 +58,7 @@ func (p plainProcess) Dial(context.Context) (net.Conn, error) { return net.FileC
 func (p plainProcess) Freeze(context.Context) error           { return errNoMachine }
 func (p plainProcess) Thaw(context.Context) error             { return nil }
 
-func (p plainProcess) Capture(context.Context, func(int64, []byte) error) ([]byte, error) {
-	return nil, errNoMachine
-}
+func (p plainProcess) Save(context.Context, runtime.PartWriter) error { return errNoMachine }
 
 func (p plainProcess) Close() error {
 	p.Kill()

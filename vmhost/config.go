@@ -16,9 +16,9 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/collect"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
-	"github.com/berth-sh/berth/vmhost/internal/machine/qemu"
 	"github.com/berth-sh/berth/vmhost/internal/packages"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/qemu"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
@@ -128,10 +128,10 @@ func DefaultConfig() Config {
 
 // Check returns the first mistake that lies between settings.
 func (c Config) Check() error {
-	if c.Driver == "firecracker" && c.Accelerator == machine.Emulated {
+	if c.Driver == "firecracker" && c.Accelerator == runtime.Emulated {
 		return errors.New("driver firecracker needs KVM, so accelerator cannot be emulated")
 	}
-	if _, err := c.policy(machine.Emulated).Limits(protocol.Limits{}); err != nil {
+	if _, err := c.policy(runtime.Emulated).Limits(protocol.Limits{}); err != nil {
 		return fmt.Errorf("max_limits is below the default: %s", protocol.AsProblem(err).Detail)
 	}
 	lists := map[string][]string{"network": c.Network, "max_network": c.MaxNetwork}
@@ -162,7 +162,7 @@ func (c Config) policy(accelerator string) session.Policy {
 	}
 	// A second emulated CPU costs more than it gives.
 	vcpus := min(2, c.MaxLimits.VCPUs)
-	if accelerator == machine.Emulated {
+	if accelerator == runtime.Emulated {
 		vcpus = 1
 	}
 	policy.Defaults.VCPUs = cmp.Or(c.Limits.VCPUs, vcpus)

@@ -14,9 +14,10 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
-	"github.com/berth-sh/berth/vmhost/internal/machine/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/tagged"
 	"github.com/berth-sh/berth/vmhost/internal/template"
@@ -52,12 +53,15 @@ func Examine(ctx context.Context, config Config, data string, masterKey []byte, 
 	return append(findings, examineCgroups(driver), examineDisk("data disk", data), examineDisk("cache disk", config.Cache), examineBucket(ctx, config, data, masterKey))
 }
 
-func examineDrivers(ctx context.Context, config Config, data string, log *slog.Logger) (machine.Driver, []Finding) {
+func examineDrivers(ctx context.Context, config Config, data string, log *slog.Logger) (runtime.Runtime, []Finding) {
 	img, err := template.BuildDefault(ctx, config.Cache, log)
 	if err == nil {
 		_, err = template.Agent()
 	}
-	var machines string
+	var root, machines string
+	if err == nil {
+		root, err = template.LocalRoot(ctx, microvm.Roots{}, config.Cache, log)
+	}
 	if err == nil {
 		if err = os.MkdirAll(data, 0o700); err == nil {
 			machines, err = os.MkdirTemp(data, "doctor-")
@@ -71,7 +75,7 @@ func examineDrivers(ctx context.Context, config Config, data string, log *slog.L
 	findings := []Finding{{Check: "template", Verdict: OK, Detail: fmt.Sprintf("Debian %s, kernel %s, %d packages", info.Suite, info.Kernel, len(info.Packages))}}
 
 	machines, _ = filepath.Abs(machines) // fails only with no working folder, and then so does the boot
-	driver, rejected, err := chooser{config: config, image: img, machines: machines, log: slog.New(slog.DiscardHandler)}.choose(ctx)
+	driver, rejected, err := chooser{config: config, root: root, machines: machines, log: slog.New(slog.DiscardHandler)}.choose(ctx)
 	for _, r := range rejected {
 		findings = append(findings, Finding{r.String(), Warn, "cannot be used", r.why.Error()})
 	}
@@ -79,14 +83,14 @@ func examineDrivers(ctx context.Context, config Config, data string, log *slog.L
 		return nil, append(findings, Finding{"driver", Fail, "nothing that the settings allow can run a machine", "mend one of the above, or set driver and accelerator to auto"})
 	}
 	chosen := Finding{Check: "driver", Verdict: OK, Detail: driver.Platform().String()}
-	if driver.Platform().Accelerator == machine.Emulated {
+	if driver.Platform().Accelerator == runtime.Emulated {
 		chosen = Finding{"driver", Warn, chosen.Detail + ": " + emulationWarning, "for untrusted code, use a host with working KVM, and Firecracker"}
 	}
 	return driver, append(findings, chosen)
 }
 
 // examineCgroups asks the driver, unless there is none.
-func examineCgroups(driver machine.Driver) Finding {
+func examineCgroups(driver runtime.Runtime) Finding {
 	tree := cgroup.Host()
 	err := tree.Check()
 	if driver != nil {
@@ -172,7 +176,7 @@ func ExamineSnapshots(ctx context.Context, config Config, data string, masterKey
 			name := r.Tenant + "/" + r.ID
 			if r.Reason == protocol.ReasonUnreadable {
 				findings = append(findings, Finding{name, Fail, r.Detail, "use the release that wrote it, or restore it from a backup"})
-			} else if err := driver.Platform().Loads(r.Origin.Platform); err != nil {
+			} else if err := r.Origin.LoadsOn(driver.Platform()); err != nil {
 				findings = append(findings, Finding{name, Fail, protocol.AsProblem(err).Detail, "keep a host with " + r.Origin.Platform.String() + " until the session is deleted"})
 			} else {
 				loadable++

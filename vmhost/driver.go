@@ -16,11 +16,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-sh/berth/vmhost/internal/image"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
-	"github.com/berth-sh/berth/vmhost/internal/machine/firecracker"
-	"github.com/berth-sh/berth/vmhost/internal/machine/qemu"
-	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/firecracker"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/qemu"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
@@ -34,7 +34,7 @@ func (c candidate) String() string { return c.driver + " (" + c.accelerator + ")
 
 // candidates returns the ways that the settings allow, best first.
 func candidates(driver, accelerator string) (allowed []candidate) {
-	for _, c := range []candidate{{"firecracker", machine.KVM}, {"qemu", machine.KVM}, {"qemu", machine.Emulated}} {
+	for _, c := range []candidate{{"firecracker", runtime.KVM}, {"qemu", runtime.KVM}, {"qemu", runtime.Emulated}} {
 		if (driver == auto || driver == c.driver) && (accelerator == auto || accelerator == c.accelerator) {
 			allowed = append(allowed, c)
 		}
@@ -51,29 +51,37 @@ type rejection struct {
 // chooser finds the best driver that works on this host.
 type chooser struct {
 	config   Config
-	image    image.Image
+	root     string // of the default template, for trial boots
 	machines string
 	log      *slog.Logger
 	// remember trusts a trial made since this host booted. One made now is kept either way.
 	remember bool
 }
 
-func (c chooser) choose(ctx context.Context) (machine.Driver, []rejection, error) {
+func (c chooser) choose(ctx context.Context) (runtime.Runtime, []rejection, error) {
+	agent, err := template.Agent()
+	if err != nil {
+		return nil, nil, err
+	}
 	var rejected []rejection
 	var reasons []string
 	allowed := candidates(c.config.Driver, c.config.Accelerator)
 	for i, candidate := range allowed {
+		var rt runtime.Runtime
 		driver, err := c.open(ctx, candidate)
+		if err == nil {
+			rt = microvm.New(driver, agent)
+		}
 		// /dev/kvm can open, and make machines, where no guest will run.
-		if err == nil && candidate.accelerator == machine.KVM {
-			err = c.trial(ctx, driver, i == len(allowed)-1)
+		if err == nil && candidate.accelerator == runtime.KVM {
+			err = c.trial(ctx, rt, i == len(allowed)-1)
 		}
 		if ctx.Err() != nil {
 			return nil, nil, context.Cause(ctx)
 		}
 		if err == nil {
 			c.report(driver.Platform(), reasons)
-			return driver, rejected, nil
+			return rt, rejected, nil
 		}
 		rejected, reasons = append(rejected, rejection{candidate, err}), append(reasons, fmt.Sprintf("%s: %v", candidate, err))
 	}
@@ -82,20 +90,20 @@ func (c chooser) choose(ctx context.Context) (machine.Driver, []rejection, error
 
 const emulationWarning = "machines are emulated: that is slower, meant for development, and not a supported security boundary"
 
-func (c chooser) report(platform machine.Platform, passedOver []string) {
+func (c chooser) report(platform runtime.Platform, passedOver []string) {
 	for _, reason := range passedOver {
 		c.log.Info("not using " + reason)
 	}
 	c.log.Info("chose a driver", "driver", platform.Driver, "version", platform.Version, "accelerator", platform.Accelerator)
-	if platform.Accelerator == machine.Emulated {
+	if platform.Accelerator == runtime.Emulated {
 		c.log.Warn(emulationWarning)
 	}
 }
 
-func (c chooser) open(ctx context.Context, candidate candidate) (machine.Driver, error) {
+func (c chooser) open(ctx context.Context, candidate candidate) (microvm.Driver, error) {
 	if candidate.driver == "qemu" {
 		driver, err := qemu.New(ctx, c.config.QEMU, candidate.accelerator)
-		if err == nil && candidate.accelerator == machine.KVM {
+		if err == nil && candidate.accelerator == runtime.KVM {
 			err = cmp.Or(openKVM(), kvmOpenToMachines())
 		}
 		return driver, err
@@ -128,7 +136,7 @@ func kvmOpenToMachines() error {
 }
 
 // trial boots a machine. With nothing to fall back on, it waits longer and trusts no earlier failure.
-func (c chooser) trial(ctx context.Context, driver machine.Driver, last bool) error {
+func (c chooser) trial(ctx context.Context, driver runtime.Runtime, last bool) error {
 	bootID := vmm.BootID()
 	identity := sha256.Sum256(fmt.Appendf(nil, "%d %s %s", os.Geteuid(), driver.Platform(), c.config.Jailer))
 	memo := filepath.Join(c.config.Cache, "trials-v1", fmt.Sprintf("%x", identity[:8]))
@@ -148,7 +156,7 @@ func (c chooser) trial(ctx context.Context, driver machine.Driver, last bool) er
 	c.log.Info("trying a boot with KVM", "driver", driver.Platform().Driver, "for_at_most", patience)
 	trialCtx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	base := template.Base{Driver: driver, Image: c.image, Shape: template.Shape{VCPUs: 1, MemoryMiB: 256, DiskMiB: 64}}
+	base := template.Base{Runtime: driver, Root: c.root, Shape: runtime.Shape{VCPUs: 1, MemoryMiB: 256, DiskMiB: 64}}
 	var failure string
 	err := base.Trial(trialCtx, c.machines)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 )
 
 const (

@@ -22,7 +22,7 @@ type listing struct {
 func (l *listing) entry() directory.Host {
 	h, free := l.host, l.host.FreeMiB()
 	return directory.Host{
-		ID: h.ID, Name: h.Name, URL: l.url, Kind: h.Driver.Platform().String(),
+		ID: h.ID, Name: h.Name, URL: l.url, Kind: h.Runtime.Platform().String(),
 		FreeMiB: free, CapacityMiB: h.CapacityMiB, Full: free < h.Policy.Defaults.MemoryMiB, Awake: h.Awake(),
 		Draining: l.draining == nil || l.drained == nil, Drained: l.drained == nil,
 	}

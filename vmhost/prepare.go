@@ -6,46 +6,43 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 
-	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
-// forSessions is replaced only in a build for benchmarks.
-var forSessions = func(driver machine.Driver) machine.Driver { return driver }
-
-// prepare chooses the driver, clears what an earlier run left, and gets the default base onto this host,
-// where it stays until release is called.
-func prepare(ctx context.Context, config Config, home *home, library *template.Library, options *session.Options) (origin template.Origin, release func(), err error) {
+// prepare chooses a runtime unless options has one, clears what an earlier run left, and gets the default base onto
+// this host, where it stays until release is called.
+func prepare(ctx context.Context, config Config, home *home, library *template.Library, options *session.Options) (origin stored.Origin, release func(), err error) {
 	log := options.Log
-	img, err := library.Image(ctx, template.Default)
-	if err != nil {
-		return origin, nil, fmt.Errorf("make the default template: %w", err)
-	}
-	chooser := chooser{config: config, image: img, machines: home.machines, log: log, remember: true}
 	leftovers, err := os.ReadDir(home.machines)
 	if err != nil {
 		return origin, nil, err
 	}
-	if options.Driver, _, err = chooser.choose(ctx); err != nil {
+	if options.Runtime == nil {
+		options.Runtime, err = chooseRuntime(ctx, config, home, library, log)
+	}
+	if err != nil {
 		return origin, nil, err
 	}
-	options.Driver = forSessions(options.Driver)
 	for _, entry := range leftovers {
 		dir := filepath.Join(home.machines, entry.Name())
 		log.Info("clearing what an earlier run left", "folder", dir)
-		if err := errors.Join(options.Driver.Sweep(dir), os.RemoveAll(dir)); err != nil {
+		if err := errors.Join(options.Runtime.Sweep(dir), os.RemoveAll(dir)); err != nil {
 			return origin, nil, err
 		}
 	}
-	options.Policy = config.policy(options.Driver.Platform().Accelerator)
-	if origin, err = library.Origin(ctx, options.Driver, "", template.Default, session.Shape(options.Policy.Defaults)); err != nil {
+	options.Policy = config.policy(options.Runtime.Platform().Accelerator)
+	if origin, err = library.Origin(ctx, options.Runtime, "", template.Default, session.Shape(options.Policy.Defaults)); err != nil {
 		return origin, nil, err
 	}
-	base, err := library.Open(ctx, options.Driver, "", origin)
+	base, err := library.Open(ctx, options.Runtime, "", origin)
 	if err != nil {
 		return origin, nil, err
 	}
@@ -54,4 +51,19 @@ func prepare(ctx context.Context, config Config, home *home, library *template.L
 			base.Release()
 		}
 	}, nil
+}
+
+// chooseRuntime returns the best runtime that the settings allow and that works on this host.
+func chooseRuntime(
+	ctx context.Context, config Config, home *home, library *template.Library, log *slog.Logger,
+) (runtime.Runtime, error) {
+	root, err := library.DefaultRoot(ctx, microvm.Roots{})
+	if err != nil {
+		return nil, fmt.Errorf("make the default template: %w", err)
+	}
+	rt, _, err := chooser{config: config, root: root, machines: home.machines, log: log, remember: true}.choose(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return forSessions(rt), nil
 }

@@ -6,6 +6,7 @@ package vmhost
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"net"
 	"path/filepath"
@@ -23,6 +24,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/hostcache"
 	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
@@ -47,6 +49,10 @@ type Environment struct {
 	Embedded bool
 	// Alone is set where there is no cluster: no other vmhost, and no gateway outside this process.
 	Alone bool
+	// Runtime, unless nil, runs the sessions in place of the one that the settings choose.
+	Runtime runtime.Runtime
+	// DefaultFiles, unless nil, is the built-in template in place of Debian, so that no image is built.
+	DefaultFiles fs.FS
 	// Ready, unless nil, is called once sessions can be created.
 	Ready func()
 }
@@ -77,10 +83,11 @@ func Run(ctx context.Context, config Config, env Environment) error {
 
 	libraryCtx, closeLibrary := context.WithCancel(ctx)
 	library := template.NewLibrary(libraryCtx, b, snapshots, config.Cache, home.machines, env.Log)
+	library.DefaultFiles = env.DefaultFiles
 	defer library.Wait()
 	defer closeLibrary()
 	options := session.Options{
-		ID: home.id, Name: config.Name, PastIDs: home.pastIDs, Machines: home.machines,
+		ID: home.id, Name: config.Name, PastIDs: home.pastIDs, Machines: home.machines, Runtime: env.Runtime,
 		Directory: forgiving{env.Directory}, Records: record.Store{Bucket: b}, Snapshots: snapshots, Templates: library, Log: env.Log,
 		Tenants:     tenant.NewStore(b),
 		Volumes:     volume.NewStore(b, snapshots, config.Cache),

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 )
 
 // Dump freezes the machine for good, and writes all its memory to a durable file, compressed as a
@@ -21,7 +23,7 @@ func (m *Machine) Dump(ctx context.Context) (memory, stored int64, err error) {
 	if err := m.vm.Freeze(ctx); err != nil {
 		return 0, 0, err
 	}
-	base, err := os.Open(filepath.Join(m.base.Dir, "memory"))
+	base, err := os.Open(filepath.Join(m.base.Dir, microvm.MemoryPart))
 	if err != nil {
 		return 0, 0, err
 	}

@@ -15,9 +15,10 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
-	"github.com/berth-sh/berth/vmhost/internal/machine/firecracker"
-	"github.com/berth-sh/berth/vmhost/internal/machine/qemu"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/firecracker"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/qemu"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/tagged"
 	"github.com/berth-sh/berth/vmhost/internal/template"
@@ -26,6 +27,8 @@ import (
 // Base is what bare machines start from.
 type Base struct {
 	base     *template.Base
+	driver   microvm.Driver
+	agent    []byte
 	machines string
 }
 
@@ -36,6 +39,11 @@ func Open(ctx context.Context, data string, like *protocol.Session, machines str
 	if err != nil {
 		return nil, err
 	}
+	agent, err := template.Agent()
+	if err != nil {
+		return nil, err
+	}
+	rt := microvm.New(driver, agent)
 	key, err := os.ReadFile(filepath.Join(data, "keys", "master.key"))
 	if err != nil {
 		return nil, err
@@ -50,20 +58,20 @@ func Open(ctx context.Context, data string, like *protocol.Session, machines str
 	}
 	records := tagged.Bucket(folder, store.TagKey())
 	library := template.NewLibrary(ctx, records, store, template.DefaultCache(), machines, slog.New(slog.DiscardHandler))
-	shape := template.Shape{VCPUs: like.Limits.VCPUs, MemoryMiB: like.Limits.MemoryMiB, DiskMiB: like.Limits.DiskMiB}
-	origin, err := library.Origin(ctx, driver, like.Tenant, like.Template, shape)
+	shape := runtime.Shape{VCPUs: like.Limits.VCPUs, MemoryMiB: like.Limits.MemoryMiB, DiskMiB: like.Limits.DiskMiB}
+	origin, err := library.Origin(ctx, rt, like.Tenant, like.Template, shape)
 	if err != nil {
 		return nil, err
 	}
-	base, err := library.Open(ctx, driver, like.Tenant, origin)
+	base, err := library.Open(ctx, rt, like.Tenant, origin)
 	if err != nil {
 		return nil, err
 	}
 	context.AfterFunc(ctx, base.Release)
-	return &Base{base, machines}, nil
+	return &Base{base, driver, agent, machines}, nil
 }
 
-func openDriver(ctx context.Context, like *protocol.Session) (machine.Driver, error) {
+func openDriver(ctx context.Context, like *protocol.Session) (microvm.Driver, error) {
 	if like.Driver == "qemu" {
 		return qemu.New(ctx, qemu.Program, like.Accelerator)
 	}
@@ -75,7 +83,7 @@ func openDriver(ctx context.Context, like *protocol.Session) (machine.Driver, er
 }
 
 // Platform names the driver, its VMM's version and the accelerator.
-func (b *Base) Platform() string { return b.base.Driver.Platform().String() }
+func (b *Base) Platform() string { return b.driver.Platform().String() }
 
 // Restore returns a clone of the base that is running, and has not been spoken to. The caller closes it.
 func (b *Base) Restore(ctx context.Context) (*Machine, error) {
@@ -88,7 +96,7 @@ func (b *Base) Restore(ctx context.Context) (*Machine, error) {
 		_ = os.RemoveAll(dir)
 		return nil, err
 	}
-	m := &Machine{base: b.base, dir: dir, vm: vm}
+	m := &Machine{base: b.base, dir: dir, vm: vm.(*microvm.Instance).Machine}
 	if err := vm.Thaw(ctx); err != nil {
 		_ = m.Close()
 		return nil, err
@@ -98,11 +106,11 @@ func (b *Base) Restore(ctx context.Context) (*Machine, error) {
 
 // clocked notes when a driver was asked to boot.
 type clocked struct {
-	machine.Driver
+	microvm.Driver
 	began time.Time
 }
 
-func (c *clocked) Boot(ctx context.Context, spec machine.Spec, kernel machine.Kernel) (machine.Machine, error) {
+func (c *clocked) Boot(ctx context.Context, spec microvm.Spec, kernel microvm.Kernel) (microvm.Machine, error) {
 	c.began = time.Now()
 	return c.Driver.Boot(ctx, spec, kernel)
 }
@@ -110,9 +118,9 @@ func (c *clocked) Boot(ctx context.Context, spec machine.Spec, kernel machine.Ke
 // Boot starts the base's image from its kernel, and keeps the machine while use runs commands in it.
 // The boot took from the VMM's start to the agent's first answer.
 func (b *Base) Boot(ctx context.Context, use func(guest *Guest, took time.Duration)) error {
-	base, driver := *b.base, &clocked{Driver: b.base.Driver}
-	base.Driver = driver
-	return base.Booted(ctx, b.machines, func(link *guest.Link) error {
+	base, driver := *b.base, &clocked{Driver: b.driver}
+	base.Runtime = microvm.New(driver, b.agent)
+	return base.Booted(ctx, b.machines, nil, func(_ runtime.Instance, link *guest.Link) error {
 		use(&Guest{link: link}, time.Since(driver.began))
 		return nil
 	})

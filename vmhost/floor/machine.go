@@ -9,7 +9,7 @@ import (
 	"os"
 
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
@@ -17,7 +17,7 @@ import (
 type Machine struct {
 	base  *template.Base
 	dir   string
-	vm    machine.Machine
+	vm    microvm.Machine
 	guest *Guest // nil until it is first spoken to
 }
 

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
 )
 
 type handler = func(guest.Request, *guest.Stream)
@@ -38,7 +38,7 @@ func listen(handle handler) error {
 
 func awaitSerialPort() (path string, err error) {
 	return await("the serial port", func() string {
-		if name := findAttribute("/sys/class/virtio-ports/*/name", machine.SerialPort); name != "" {
+		if name := findAttribute("/sys/class/virtio-ports/*/name", devices.SerialPort); name != "" {
 			return ifExists("/dev/" + name)
 		}
 		return ""
@@ -57,7 +57,7 @@ func findAttribute(pattern, value string) string {
 }
 
 func listenVsock(handle handler) error {
-	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, machine.AgentPort, nil)
+	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, devices.AgentPort, nil)
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
 )
 
 // FIFREEZE and FITHAW, which package unix lacks.
@@ -31,7 +31,7 @@ const stillFor = 2 * time.Second
 var volumes struct {
 	sync.Mutex
 	// roots are open, by slot, so that a flush finds them whatever is mounted over them.
-	roots [machine.DrivesWithSlots]*os.File
+	roots [devices.DrivesWithSlots]*os.File
 	still []*os.File
 	timer *time.Timer // ends the stillness
 }
@@ -41,7 +41,7 @@ func mountVolumes(mounts []guest.Mount) error {
 	volumes.Lock()
 	defer volumes.Unlock()
 	thawVolumes()
-	var slots machine.Slots
+	var slots devices.Slots
 	for _, m := range mounts {
 		slot, err := slots.Next(m.ReadOnly)
 		if err == nil && volumes.roots[slot] == nil {
@@ -109,7 +109,7 @@ func flush() (err error) {
 	volumes.Lock()
 	defer volumes.Unlock()
 	thawVolumes()
-	for _, root := range volumes.roots[machine.FirstWritableSlot:] {
+	for _, root := range volumes.roots[devices.FirstWritableSlot:] {
 		if root == nil {
 			continue
 		}

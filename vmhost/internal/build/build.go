@@ -170,7 +170,7 @@ func (b *Build) run(ctx context.Context) (none protocol.Template, err error) {
 		return none, err
 	}
 	defer draft.Release()
-	contents, err := template.Contents(draft.Image)
+	contents, err := template.Contents(image.Image{Dir: draft.Root})
 	if err != nil {
 		return none, err
 	}
@@ -179,7 +179,7 @@ func (b *Build) run(ctx context.Context) (none protocol.Template, err error) {
 		return none, err
 	}
 	b.step("storing the template")
-	return b.library.Publish(ctx, b.owner, b.name, draft.Origin, contents)
+	return b.library.Publish(ctx, b.host.Runtime, b.owner, b.name, draft.Origin, contents)
 }
 
 // draft boots the files as they are now.
@@ -188,7 +188,7 @@ func (b *Build) draft(ctx context.Context, info image.Info) (template.Draft, err
 		return template.Draft{}, protocol.ErrNoCapacity.Errorf("the build needs %d MiB of memory and its host has %d free", b.limits.MemoryMiB, free)
 	}
 	b.step("writing the root disk")
-	return b.library.Draft(ctx, b.host.Driver, b.name, session.Shape(b.limits), func(to image.Image) error {
+	return b.library.Draft(ctx, b.host.Runtime, b.name, session.Shape(b.limits), func(to image.Image) error {
 		if err := b.tree.Save(ctx, to, b.boot, info); err != nil {
 			return failed("", err)
 		}

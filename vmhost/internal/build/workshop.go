@@ -14,17 +14,17 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
-	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
 // workshop is the session in which a build's commands run. Its policy, limits and audit trail are those of any other.
 type workshop struct{ *session.Session }
 
 func (b *Build) openWorkshop(ctx context.Context, fromParent bool) (_ workshop, err error) {
-	var origin template.Origin
+	var origin stored.Origin
 	if fromParent {
-		if origin, err = b.library.OriginOf(ctx, b.host.Driver, *b.parent, session.Shape(b.limits)); err != nil {
+		if origin, err = b.library.OriginOf(ctx, b.host.Runtime, *b.parent, session.Shape(b.limits)); err != nil {
 			return workshop{}, err
 		}
 	} else {

@@ -2,20 +2,26 @@ package guest
 
 import (
 	"context"
+	"net"
 	"time"
-
-	"github.com/berth-sh/berth/vmhost/internal/machine"
 )
 
 // firstPatience is how long the first attempt waits for the agent. Each later one waits twice as long.
 const firstPatience = 3 * time.Second
+
+// Instance is what [Dial] needs of a runtime's instance.
+type Instance interface {
+	Dial(ctx context.Context) (net.Conn, error)
+	Done() <-chan struct{}
+	Err() error
+}
 
 // Dial opens a link to a running machine's agent. If the machine dies first, the error is its exit.
 //
 // An attempt that gets no answer is followed by a fresh one. A serial port that
 // was hung up on in mid-write can stay stalled until it is hung up on again, and
 // that must not pass for a hung guest, whose memory would be given up.
-func Dial(ctx context.Context, m machine.Machine, hello Hello) (*Link, error) {
+func Dial(ctx context.Context, m Instance, hello Hello) (*Link, error) {
 	for attempts, patience := 1, firstPatience; ; attempts, patience = attempts+1, 2*patience {
 		conn, err := m.Dial(ctx)
 		if err != nil {

@@ -30,26 +30,33 @@ func writeRoot(name string, tree io.Reader) (handoff map[string][]byte, err erro
 	return handoff, err
 }
 
+// Ext4Format is the format of a root that holds [RootFile].
+const Ext4Format = "ext4"
+
 // convert makes a read-only ext4 at name of the tar that write writes and closes.
 func convert(name string, write func(*tar.Writer) error) error {
+	pr, pw := io.Pipe()
+	var converter errgroup.Group
+	converter.Go(func() error {
+		err := WriteExt4(name, pr)
+		pr.CloseWithError(err)
+		return err
+	})
+	pw.CloseWithError(write(tar.NewWriter(pw)))
+	return converter.Wait() // that of write included, through the pipe
+}
+
+// WriteExt4 makes a read-only ext4 at name of a tar, which it reads to its end.
+func WriteExt4(name string, files io.Reader) error {
 	disk, err := os.Create(name)
 	if err != nil {
 		return err
 	}
 	defer disk.Close()
-
-	pr, pw := io.Pipe()
-	var converter errgroup.Group
-	converter.Go(func() error {
-		err := tar2ext4.ConvertTarToExt4(pr, disk)
-		if err == nil {
-			_, err = io.Copy(io.Discard, pr)
-		}
-		pr.CloseWithError(err)
-		return err
-	})
-	pw.CloseWithError(write(tar.NewWriter(pw)))
-	if err := converter.Wait(); err != nil { // that of write included, through the pipe
+	if err := tar2ext4.ConvertTarToExt4(files, disk); err != nil {
+		return fmt.Errorf("write the root disk: %w", err)
+	}
+	if _, err := io.Copy(io.Discard, files); err != nil {
 		return fmt.Errorf("write the root disk: %w", err)
 	}
 	if err := padInodeBitmaps(disk); err != nil {

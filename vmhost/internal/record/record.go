@@ -20,10 +20,8 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
-	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
-	"github.com/berth-sh/berth/vmhost/internal/template"
-	"github.com/berth-sh/berth/vmhost/internal/volume"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 const formatVersion = 1
@@ -55,10 +53,10 @@ type Record struct {
 	Detail string          `json:"detail,omitempty"`
 
 	// Parent and Snapshot say what it was forked or started from.
-	Parent   string          `json:"parent,omitempty"`
-	Snapshot string          `json:"snapshot,omitempty"`
-	Template string          `json:"template"`
-	Origin   template.Origin `json:"origin"`
+	Parent   string        `json:"parent,omitempty"`
+	Snapshot string        `json:"snapshot,omitempty"`
+	Template string        `json:"template"`
+	Origin   stored.Origin `json:"origin"`
 	// Machine is how memory and disk differ from the base, and MachineOutput the
 	// processes at that instant. Output is the processes as last stored, which
 	// is later after a crash. All are empty until something is stored.
@@ -75,10 +73,10 @@ type Record struct {
 	JobTimeout         protocol.Duration `json:"job_timeout"`
 	Metadata           map[string]string `json:"metadata,omitempty"`
 	Ephemeral          bool              `json:"ephemeral,omitempty"`
-	Rules              guest.Rules       `json:"rules"`
+	Rules              stored.Rules      `json:"rules"`
 	Network            []string          `json:"network,omitempty"`
 	Packages           protocol.Packages `json:"packages,omitzero"`
-	Volumes            []volume.Mounted  `json:"volumes,omitempty"`
+	Volumes            []stored.Mounted  `json:"volumes,omitempty"`
 	CheckpointInterval protocol.Duration `json:"checkpoint_interval,omitempty"`
 	OnCrash            protocol.OnCrash  `json:"on_crash,omitempty"`
 	// Restores is when it was last restored unasked.

@@ -13,10 +13,8 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
-	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
-	"github.com/berth-sh/berth/vmhost/internal/template"
-	"github.com/berth-sh/berth/vmhost/internal/volume"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 // Snapshot is a session at one instant. It names manifests that lie under the
@@ -33,12 +31,12 @@ type Snapshot struct {
 	Generation int    `json:"generation"`
 
 	Template      string           `json:"template"`
-	Origin        template.Origin  `json:"origin"`
+	Origin        stored.Origin    `json:"origin"`
 	Machine       snapshot.Ref     `json:"machine"`
 	MachineOutput snapshot.Ref     `json:"machine_output"`
-	Volumes       []volume.Mounted `json:"volumes,omitempty"`
+	Volumes       []stored.Mounted `json:"volumes,omitempty"`
 	Limits        protocol.Limits  `json:"limits"`
-	Rules         guest.Rules      `json:"rules"`
+	Rules         stored.Rules     `json:"rules"`
 	// Env is the session's variables, sealed with the tenant's key under the name Key.
 	Env []byte `json:"env"`
 	// Masked is the values of secrets that its memory may hold, sealed likewise. They are never given to a session.

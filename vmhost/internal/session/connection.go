@@ -179,7 +179,7 @@ func (s *Session) poll(ctx context.Context, c *connection) error {
 // observe needs the session's lock.
 func (s *Session) observe(at time.Time, status guest.Status) {
 	window := min(max(s.record.IdleTimeout.Std(), time.Second), 5*time.Second)
-	s.activity.observe(at, status, window, busyShare(s.host.Driver.Platform()))
+	s.activity.observe(at, status, window, busyShare(s.host.Runtime.Platform()))
 	s.outside.observe(status)
 	stream.Nudge(s.nudge)
 }

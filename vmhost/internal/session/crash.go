@@ -10,14 +10,14 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 // crashWith ends a machine that has failed. Its last snapshot stays, and so does its output so far.
 func (s *Session) crashWith(cause error) {
 	crashed := passing{state: protocol.StateCrashed, reason: protocol.ReasonVMMKilled, detail: "its VMM stopped obeying, and was killed"}
-	if exit, ok := errors.AsType[*machine.Exit](errors.Join(s.machine.Err(), cause)); ok {
+	if exit, ok := errors.AsType[*runtime.Exit](errors.Join(s.machine.Err(), cause)); ok {
 		crashed.reason, crashed.detail = exit.Reason, s.Mask(exit.Detail)
 	} else if errors.Is(cause, guest.ErrHung) {
 		crashed.reason, crashed.detail = protocol.ReasonGuestHung, cause.Error()

@@ -86,7 +86,7 @@ func (s *Session) create(d draft) (err error) {
 		return err
 	}
 	if d.from == nil {
-		fresh.Origin, err = h.Templates.Origin(h.ctx, h.Driver, s.tenant, fresh.Template, Shape(fresh.Limits))
+		fresh.Origin, err = h.Templates.Origin(h.ctx, h.Runtime, s.tenant, fresh.Template, Shape(fresh.Limits))
 		fresh.Template, _, _ = strings.Cut(fresh.Template, ":")
 	} else if d.rescue {
 		err = s.rescue(&fresh, watch)
@@ -136,7 +136,7 @@ func (s *Session) create(d draft) (err error) {
 // Until its record names them, nothing keeps them from collection, or a volume from another writer.
 func (s *Session) confirm(d draft, fresh record.Record) error {
 	h := s.host
-	origin, err := h.Templates.Origin(h.ctx, h.Driver, s.tenant, d.record.Template, Shape(fresh.Limits))
+	origin, err := h.Templates.Origin(h.ctx, h.Runtime, s.tenant, d.record.Template, Shape(fresh.Limits))
 	if err != nil {
 		return err
 	} else if origin != fresh.Origin {

@@ -9,8 +9,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/record"
-	"github.com/berth-sh/berth/vmhost/internal/template"
-	"github.com/berth-sh/berth/vmhost/internal/volume"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 // Delete ends the session for good, and removes its memory and disk from the
@@ -40,7 +39,7 @@ func (s *Session) terminate(reason protocol.Reason) (err error) {
 		disown(r, ended)
 		r.Machine, r.MachineOutput, r.EndedAt, r.Volumes = "", "", now, volumes
 		r.Private, r.Secrets, r.Seen.Ports, r.Seen.Usage.StoredBytes = nil, nil, nil, 0
-		r.Origin.Image, r.Origin.Base = template.Set{}, template.Set{} // or collection would keep them
+		r.Origin.Image, r.Origin.Base = stored.Set{}, stored.Set{} // or collection would keep them
 	}
 	// The reminder comes first, so no tombstone is ever without one.
 	remind := func() error { return h.Records.Remind(h.ctx, s.record, now.Add(h.Policy.Retention)) }
@@ -93,7 +92,7 @@ func (s *Session) terminate(reason protocol.Reason) (err error) {
 }
 
 // takeLeave hears the guest's last report, and stores the volumes that it wrote. If that fails the machine runs on.
-func (s *Session) takeLeave() ([]volume.Mounted, error) {
+func (s *Session) takeLeave() ([]stored.Mounted, error) {
 	if s.machine == nil {
 		return s.record.Volumes, nil
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
-	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
@@ -40,7 +40,7 @@ func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d dra
 			CheckpointInterval: orDefault(request.CheckpointInterval, policy.CheckpointInterval),
 			Metadata:           request.Metadata, Ephemeral: request.Ephemeral, OnCrash: request.OnCrash, CreatedAt: now,
 			Unmasked: request.MaskSecrets != nil && !*request.MaskSecrets,
-			Rules:    guest.Rules{NoRoot: request.ReadOnlyRoot, ReadOnlyRoot: request.ReadOnlyRoot, Files: request.Files},
+			Rules:    stored.Rules{NoRoot: request.ReadOnlyRoot, ReadOnlyRoot: request.ReadOnlyRoot, Files: request.Files},
 		},
 	}
 	r := &d.record
@@ -66,7 +66,7 @@ func (h *Host) checkConfinable(limits protocol.Limits) error {
 	if limits.CPUPercent == 0 {
 		return nil
 	}
-	if err := h.Driver.Confined(); err != nil {
+	if err := h.Runtime.Confined(); err != nil {
 		return protocol.ErrLimitExceeded.Errorf("limits.cpu_percent cannot be enforced on this host: %v", err)
 	}
 	return nil

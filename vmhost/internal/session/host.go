@@ -23,10 +23,11 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
 	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
@@ -35,9 +36,9 @@ import (
 
 // Templates finds the bases that sessions are clones of. It is a [*template.Library].
 type Templates interface {
-	Origin(ctx context.Context, driver machine.Driver, tenant, name string, shape template.Shape) (template.Origin, error)
-	Open(ctx context.Context, driver machine.Driver, tenant string, origin template.Origin) (*template.Base, error)
-	Rescue(ctx context.Context, driver machine.Driver, tenant, prefix string, origin template.Origin, changes *snapshot.Manifest) (template.Origin, error)
+	Origin(ctx context.Context, rt runtime.Runtime, tenant, name string, shape runtime.Shape) (stored.Origin, error)
+	Open(ctx context.Context, rt runtime.Runtime, tenant string, origin stored.Origin) (*template.Base, error)
+	Rescue(ctx context.Context, rt runtime.Runtime, tenant, prefix string, origin stored.Origin, changes *snapshot.Manifest) (stored.Origin, error)
 }
 
 // Options is what a host works with.
@@ -57,7 +58,7 @@ type Options struct {
 	Packages  *packages.Cache
 	Tenants   *tenant.Store
 	Trail     *audit.Trail
-	Driver    machine.Driver
+	Runtime   runtime.Runtime
 	Log       *slog.Logger
 
 	Policy      Policy

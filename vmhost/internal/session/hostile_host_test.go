@@ -7,9 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
-	"os"
-	"path/filepath"
-	"runtime"
+	goruntime "runtime"
 	"runtime/metrics"
 	"sync"
 	"testing"
@@ -24,10 +22,11 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
 	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
@@ -46,33 +45,31 @@ type standInAgent func(port net.Conn)
 // standInHost is a real host whose machines are scripts. Each agent is a template, and gets one session.
 type standInHost struct {
 	*Host
-	machine.Driver // nil: a host calls only the methods below
-	base           string
-	agents         sync.Map // by the template's number, which travels as the shape's vCPUs
-	goroutines     sync.WaitGroup
+	runtime.Runtime          // nil: a host calls only the methods below
+	agents          sync.Map // by the template's number, which travels as the shape's vCPUs
+	goroutines      sync.WaitGroup
 
 	mu   sync.Mutex
 	last int
 }
 
-func (h *standInHost) Platform() machine.Platform { return machine.Platform{Driver: "stand-in"} }
+func (h *standInHost) Platform() runtime.Platform { return runtime.Platform{Driver: "stand-in"} }
 
-func (h *standInHost) Restore(_ context.Context, spec machine.Spec, _ machine.Snapshot) (machine.Machine, error) {
-	agent, _ := h.agents.Load(spec.VCPUs)
+func (h *standInHost) Start(_ context.Context, spec runtime.Spec, _ runtime.Saved) (runtime.Instance, error) {
+	agent, _ := h.agents.Load(spec.Shape.VCPUs)
 	return &standInMachine{host: h, agent: agent.(standInAgent), done: make(chan struct{})}, nil
 }
 
 type standInTemplates struct {
 	Templates // nil: nothing is rescued
-	dir       string
 }
 
-func (standInTemplates) Origin(_ context.Context, driver machine.Driver, _, _ string, shape template.Shape) (template.Origin, error) {
-	return template.Origin{Shape: shape, Platform: driver.Platform()}, nil
+func (standInTemplates) Origin(_ context.Context, rt runtime.Runtime, _, _ string, shape runtime.Shape) (stored.Origin, error) {
+	return stored.Origin{Shape: shape, Platform: rt.Platform()}, nil
 }
 
-func (s standInTemplates) Open(_ context.Context, driver machine.Driver, _ string, origin template.Origin) (*template.Base, error) {
-	return &template.Base{Driver: driver, Shape: origin.Shape, Dir: s.dir}, nil
+func (standInTemplates) Open(_ context.Context, rt runtime.Runtime, _ string, origin stored.Origin) (*template.Base, error) {
+	return &template.Base{Runtime: rt, Shape: origin.Shape}, nil
 }
 
 type standInMachine struct {
@@ -90,8 +87,8 @@ func (m *standInMachine) Dial(context.Context) (net.Conn, error) {
 	return near, nil
 }
 
-func (m *standInMachine) Capture(context.Context, func(int64, []byte) error) ([]byte, error) {
-	return []byte("state"), nil
+func (m *standInMachine) Save(_ context.Context, to runtime.PartWriter) error {
+	return to.Part("state", 5, nil)(0, []byte("state"))
 }
 
 func (m *standInMachine) Freeze(context.Context) error { return nil }
@@ -116,10 +113,7 @@ func newStandInHost(t *testing.T) *standInHost {
 	noFailure(t, err)
 	snapshots, err := snapshot.Open(t.Context(), b, bytes.Repeat([]byte{1}, 32))
 	noFailure(t, err)
-	h := &standInHost{base: t.TempDir()}
-	for _, name := range []string{"memory", "disk", "state"} {
-		noFailure(t, os.WriteFile(filepath.Join(h.base, name), nil, 0o600))
-	}
+	h := &standInHost{}
 	leases := directory.NewMemory()
 	quiet := slog.New(slog.DiscardHandler)
 	gate, err := egress.New(egress.Config{}, quiet)
@@ -130,7 +124,7 @@ func newStandInHost(t *testing.T) *standInHost {
 		Tenants: tenant.NewStore(b), Egress: gate, Packages: registries, Volumes: volume.NewStore(b, snapshots, t.TempDir()),
 		Trail: audit.New(audit.DefaultConfig(), audit.Environment{Bucket: b, Snapshots: snapshots, HostID: "host", Log: quiet}),
 		ID:    "host", Name: "host", Machines: t.TempDir(), Directory: leases, Records: record.Store{Bucket: b},
-		Snapshots: snapshots, Templates: standInTemplates{dir: h.base}, Driver: h, Log: quiet, CopyTimeout: time.Hour,
+		Snapshots: snapshots, Templates: standInTemplates{}, Runtime: h, Log: quiet, CopyTimeout: time.Hour,
 		Policy:      Policy{Defaults: protocol.Limits{MemoryMiB: 192, DiskMiB: 64, OutputBytes: 1 << 20, FileMiB: 2}, Most: protocol.Limits{OutputBytes: 1 << 20}},
 		CapacityMiB: 1 << 20, Lease: time.Hour, HangTimeout: standInPatience,
 	})
@@ -220,7 +214,7 @@ func watchHeap() (stop func() (grownMiB int)) {
 		metrics.Read(sample)
 		return int(sample[0].Value.Uint64() >> 20)
 	}
-	runtime.GC()
+	goruntime.GC()
 	before, stopping, peak := live(), make(chan struct{}), make(chan int)
 	go func() {
 		for most := before; ; {

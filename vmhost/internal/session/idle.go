@@ -9,7 +9,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 // activity is what has been seen of a running guest.
@@ -44,8 +44,8 @@ func (a *activity) observe(now time.Time, status guest.Status, window time.Durat
 }
 
 // busyShare is the share of a CPU above which a guest is working. Emulation makes everything cost more.
-func busyShare(p machine.Platform) float64 {
-	if p.Accelerator == machine.Emulated {
+func busyShare(p runtime.Platform) float64 {
+	if p.Accelerator == runtime.Emulated {
 		return 0.25
 	}
 	return 0.05

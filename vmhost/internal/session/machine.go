@@ -15,11 +15,11 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 	"github.com/berth-sh/berth/vmhost/internal/template"
-	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
 // stopwatch times the steps of a machine's start.
@@ -38,25 +38,25 @@ func (w *stopwatch) step(name string) {
 // vm is a machine with what it was restored from and the folder that it has.
 type vm struct {
 	base    *template.Base
-	machine machine.Machine
+	machine runtime.Instance
 	dir     string
 }
 
 // clone restores a frozen machine: a clone of the record's base, with changes unless they are nil. The caller discards it even on failure.
 func (h *Host) clone(r record.Record, changes *snapshot.Manifest, watch *stopwatch) (v vm, err error) {
-	if v.base, err = h.Templates.Open(h.ctx, h.Driver, r.Tenant, r.Origin); err != nil {
+	if v.base, err = h.Templates.Open(h.ctx, h.Runtime, r.Tenant, r.Origin); err != nil {
 		return vm{}, err
 	}
 	v.base.CPUPercent = r.Limits.CPUPercent
 	if v.dir, err = os.MkdirTemp(h.Machines, "machine-"); err != nil {
 		return v, err
 	}
-	drives, err := h.Volumes.Drives(h.ctx, r.Tenant, r.Volumes, v.dir)
+	mounts, err := h.Volumes.Drives(h.ctx, r.Tenant, r.Volumes, v.dir)
 	if err != nil {
 		return v, err
 	}
 	watch.step("fetch")
-	if v.machine, err = v.base.Restore(h.ctx, v.dir, changes, drives...); err != nil {
+	if v.machine, err = v.base.Restore(h.ctx, v.dir, changes, mounts...); err != nil {
 		return v, fmt.Errorf("restore the machine: %w", err)
 	}
 	return v, nil
@@ -81,7 +81,7 @@ func (v vm) discard(log *slog.Logger) {
 // The session occupies its room already.
 func (s *Session) startMachine(r record.Record, watch *stopwatch) error {
 	h := s.host
-	if err := cmp.Or(s.trust(), h.Driver.Platform().Loads(r.Origin.Platform)); err != nil {
+	if err := cmp.Or(s.trust(), r.Origin.LoadsOn(h.Runtime.Platform())); err != nil {
 		return err
 	}
 	changes, err := s.manifest(r.Machine)
@@ -192,5 +192,5 @@ func (s *Session) passTurn() {
 
 // writesVolume reports whether the session holds a volume.
 func (s *Session) writesVolume() bool {
-	return slices.ContainsFunc(s.record.Volumes, func(m volume.Mounted) bool { return !m.ReadOnly })
+	return slices.ContainsFunc(s.record.Volumes, func(m stored.Mounted) bool { return !m.ReadOnly })
 }

@@ -110,7 +110,7 @@ func (h *Host) takeMove(ctx context.Context, move record.Move) error {
 		return cluster.ErrMoved
 	case !waits(r):
 		return nil
-	case r.Limits.MemoryMiB > h.FreeMiB() || h.Driver.Platform().Loads(r.Origin.Platform) != nil:
+	case r.Limits.MemoryMiB > h.FreeMiB() || r.Origin.LoadsOn(h.Runtime.Platform()) != nil:
 		return cluster.ErrMoved
 	}
 	if routes, err := h.Directory.Lookup(ctx, r.ID); err == nil && routes[0].Holder != "" {

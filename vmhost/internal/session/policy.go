@@ -10,7 +10,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
-	"github.com/berth-sh/berth/vmhost/internal/template"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 // Policy is what a session gets unless it asks, and the most that it may ask for.
@@ -138,8 +138,8 @@ func (p Policy) Limits(asked protocol.Limits) (protocol.Limits, error) {
 }
 
 // Shape returns the part of limits that a base is booted for.
-func Shape(limits protocol.Limits) template.Shape {
-	return template.Shape{VCPUs: limits.VCPUs, MemoryMiB: limits.MemoryMiB, DiskMiB: limits.DiskMiB}
+func Shape(limits protocol.Limits) runtime.Shape {
+	return runtime.Shape{VCPUs: limits.VCPUs, MemoryMiB: limits.MemoryMiB, DiskMiB: limits.DiskMiB}
 }
 
 func orDefault(asked *protocol.Duration, usual protocol.Duration) protocol.Duration {

@@ -13,10 +13,10 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
-	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
 const (
@@ -35,7 +35,7 @@ type pool struct {
 	nudge chan struct{}
 
 	mu       sync.Mutex
-	racks    map[template.Origin]*rack
+	racks    map[stored.Origin]*rack
 	starting int
 	calmAt   time.Time
 }
@@ -50,11 +50,11 @@ type rack struct {
 }
 
 func newPool(h *Host) *pool {
-	return &pool{host: h, nudge: make(chan struct{}, 1), racks: map[template.Origin]*rack{}}
+	return &pool{host: h, nudge: make(chan struct{}, 1), racks: map[stored.Origin]*rack{}}
 }
 
 // KeepWarm keeps a pool for a shared template's base, whether or not it is used.
-func (h *Host) KeepWarm(origin template.Origin) {
+func (h *Host) KeepWarm(origin stored.Origin) {
 	p := h.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -131,11 +131,11 @@ func (p *pool) run() {
 }
 
 // review takes out the machines that must go, and picks a rack to refill. The racks that were wanted last come first.
-func (p *pool) review(freeMiB int, closing bool) (surplus []vm, origin template.Origin, short *rack) {
+func (p *pool) review(freeMiB int, closing bool) (surplus []vm, origin stored.Origin, short *rack) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
-	for i, o := range slices.SortedFunc(maps.Keys(p.racks), func(a, b template.Origin) int { return p.racks[b].wanted.Compare(p.racks[a].wanted) }) {
+	for i, o := range slices.SortedFunc(maps.Keys(p.racks), func(a, b stored.Origin) int { return p.racks[b].wanted.Compare(p.racks[a].wanted) }) {
 		r := p.racks[o]
 		dropped := closing || !r.kept && (i >= maxPools || now.Sub(r.wanted) > poolLife)
 		r.spares = slices.DeleteFunc(r.spares, func(v vm) bool {
@@ -158,7 +158,7 @@ func (p *pool) review(freeMiB int, closing bool) (surplus []vm, origin template.
 	return surplus, origin, short
 }
 
-func (p *pool) refill(origin template.Origin, r *rack) {
+func (p *pool) refill(origin stored.Origin, r *rack) {
 	h := p.host
 	v, err := h.clone(record.Record{Tenant: r.tenant, Origin: origin}, nil, newStopwatch())
 	if err == nil {
@@ -177,7 +177,7 @@ func (p *pool) refill(origin template.Origin, r *rack) {
 }
 
 // exercise has the machine fault in the pages that a new name and a first command need.
-func (p *pool) exercise(m machine.Machine) error {
+func (p *pool) exercise(m runtime.Instance) error {
 	const firstKey = 1 << 61 // out of the way of sessions' keys, and of the base's
 	ctx, cancel := context.WithTimeout(p.host.ctx, p.host.HangTimeout)
 	defer cancel()

@@ -33,7 +33,7 @@ func (s *Session) rescue(r *record.Record, watch *stopwatch) error {
 	if err != nil {
 		return err
 	}
-	origin, err := h.Templates.Rescue(h.ctx, h.Driver, s.tenant, r.Prefix()+rescueFolder, r.Origin, changes)
+	origin, err := h.Templates.Rescue(h.ctx, h.Runtime, s.tenant, r.Prefix()+rescueFolder, r.Origin, changes)
 	if err != nil {
 		return err
 	}

@@ -234,7 +234,7 @@ func (s *Session) hello() guest.Hello {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	hello := guest.Hello{
-		Hostname: "berth-" + s.id[2:8], Processes: s.record.Limits.Processes, Rules: s.record.Rules,
+		Hostname: "berth-" + s.id[2:8], Processes: s.record.Limits.Processes, Rules: guest.Rules(s.record.Rules),
 		Authority: s.authority.PEM(), Secrets: s.private.files(time.Now()), Mounts: volume.GuestMounts(s.record.Volumes),
 	}
 	for _, p := range s.table.running() {

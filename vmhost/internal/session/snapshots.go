@@ -179,7 +179,7 @@ func (s *Session) Rollback(ctx context.Context, p cluster.Principal, name string
 		// Nothing is given up for a snapshot that cannot be read.
 		_, machineErr := s.manifest(to.Machine)
 		_, outputErr := s.manifest(to.MachineOutput)
-		if err := cmp.Or(machineErr, outputErr, h.Driver.Platform().Loads(to.Origin.Platform)); err != nil {
+		if err := cmp.Or(machineErr, outputErr, to.Origin.LoadsOn(h.Runtime.Platform())); err != nil {
 			return err
 		}
 		if err := s.unlock(); err != nil {

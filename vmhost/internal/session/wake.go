@@ -189,5 +189,5 @@ func (s *Session) plan(next *record.Record, reason protocol.Reason, watch *stopw
 			next.Detail = fmt.Sprintf("it crashed (%s) and was restored unasked; %s", s.record.Reason, next.Detail)
 		}
 	}
-	return s.host.Driver.Platform().Loads(next.Origin.Platform)
+	return next.Origin.LoadsOn(s.host.Runtime.Platform())
 }

@@ -3,7 +3,6 @@
 package template
 
 import (
-	"crypto/sha256"
 	"embed"
 	"errors"
 	"sync"
@@ -19,9 +18,4 @@ var Agent = sync.OnceValues(func() ([]byte, error) {
 		return nil, errors.New("this berth was built without its guest agent: build it with `make build`")
 	}
 	return program, nil
-})
-
-var agentDigest = sync.OnceValues(func() ([sha256.Size]byte, error) {
-	program, err := Agent()
-	return sha256.Sum256(program), err
 })

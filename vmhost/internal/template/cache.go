@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
@@ -128,12 +128,12 @@ func digestFolder(dir string, to *snapshot.Writer) (string, error) {
 			if err := store(offset, data); err != nil {
 				return err
 			}
-			for page := range slices.Chunk(data, machine.PageSize) {
+			for page := range slices.Chunk(data, runtime.PartAlignment) {
 				if !sparse.IsZero(page) {
 					hash.Write(binary.BigEndian.AppendUint64(nil, uint64(offset)))
 					hash.Write(page)
 				}
-				offset += machine.PageSize
+				offset += runtime.PartAlignment
 			}
 			return nil
 		})

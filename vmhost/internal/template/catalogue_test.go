@@ -17,9 +17,6 @@ import (
 )
 
 func openLibrary(t *testing.T, b bucket.Bucket) *Library {
-	if _, err := Agent(); err != nil {
-		t.Skip(err)
-	}
 	return &Library{shelf: openShelf(t, b, t.TempDir()), log: slog.New(slog.DiscardHandler)}
 }
 
@@ -29,7 +26,7 @@ func publish(t *testing.T, l *Library, owner Owner, mark string) (protocol.Templ
 	if err != nil {
 		return protocol.Template{}, err
 	}
-	return l.Publish(t.Context(), owner, "app", Origin{Image: Set{Digest: digest}, Base: Set{Digest: digest}}, protocol.TemplateContents{Source: mark})
+	return l.Publish(t.Context(), &kvmHost{}, owner, "app", Origin{Image: Set{Digest: digest}, Base: Set{Digest: digest}}, protocol.TemplateContents{Source: mark})
 }
 
 func mustPublish(t *testing.T, l *Library, owner Owner, mark string) Version {
@@ -97,7 +94,7 @@ func TestOnlyItsTenantCanReadATemplate(t *testing.T) {
 	if _, _, err := openLibrary(t, b).shelf.fetch(t.Context(), "rival", v.stored.Image); !errors.Is(err, protocol.ErrSnapshotDamaged) {
 		t.Errorf("another tenant's key gave %v", err)
 	}
-	if keys := stored(t, b, ""); len(keys) > 0 {
+	if keys := storedKeys(t, b, ""); len(keys) > 0 {
 		t.Errorf("outside the tenant's prefix lie %v", keys)
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/image"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 // publishTimeout is well within the time for which collection spares what nothing names yet.
@@ -28,8 +28,8 @@ type Draft struct {
 func (l *Library) Scratch() (string, error) { return l.shelf.scratch() }
 
 // Draft boots the image that fill writes.
-func (l *Library) Draft(ctx context.Context, driver machine.Driver, name string, shape Shape, fill func(image.Image) error) (_ Draft, err error) {
-	origin := Origin{Shape: shape, Platform: driver.Platform()}
+func (l *Library) Draft(ctx context.Context, rt runtime.Runtime, name string, shape Shape, fill func(image.Image) error) (_ Draft, err error) {
+	origin := Origin{Shape: shape, Platform: rt.Platform()}
 	if origin.Image.Digest, err = l.shelf.add(func(dir string) error { return fill(image.Image{Dir: dir}) }); err != nil {
 		return Draft{}, err
 	}
@@ -39,11 +39,11 @@ func (l *Library) Draft(ctx context.Context, driver machine.Driver, name string,
 	}
 	defer release()
 	if origin.Base.Digest, err = l.shelf.add(func(dir string) error {
-		return l.boot(ctx, name, &Base{Driver: driver, Image: image.Image{Dir: imageDir}, Shape: shape, Dir: dir})
+		return l.boot(ctx, name, &Base{Runtime: rt, Root: imageDir, Shape: shape, Dir: dir})
 	}); err != nil {
 		return Draft{}, err
 	}
-	base, err := l.open(ctx, driver, "", origin)
+	base, err := l.open(ctx, rt, "", origin)
 	return Draft{base, origin}, err
 }
 
@@ -69,7 +69,7 @@ func (l *Library) CheckRoom(ctx context.Context, owner Owner, name string) error
 }
 
 // Publish stores a draft as the next version of a name. Nobody sees any of it until all is in the bucket.
-func (l *Library) Publish(ctx context.Context, owner Owner, name string, draft Origin, contents protocol.TemplateContents) (published protocol.Template, err error) {
+func (l *Library) Publish(ctx context.Context, rt runtime.Runtime, owner Owner, name string, draft Origin, contents protocol.TemplateContents) (published protocol.Template, err error) {
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
 	folder := owner.newFolder()
@@ -86,10 +86,7 @@ func (l *Library) Publish(ctx context.Context, owner Owner, name string, draft O
 		}
 		*set, undo = stored, append(undo, remove)
 	}
-	family, err := draft.family(allHosts)
-	if err != nil {
-		return published, err
-	}
+	family := familyOf(rt, draft.Image, allHosts)
 	vault, err := l.shelf.vault(ctx, string(owner), folder)
 	if err != nil {
 		return published, err

@@ -7,6 +7,7 @@ package template
 
 import (
 	"context"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -15,7 +16,8 @@ import (
 
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/image"
-	"github.com/berth-sh/berth/vmhost/internal/machine/vmm"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
@@ -26,6 +28,10 @@ const bootTimeout = 5 * time.Minute
 
 // Library finds, makes and fetches bases.
 type Library struct {
+	// DefaultFiles, unless nil, is the built-in template in place of Debian. It is set before any other use, and
+	// only for a bucket and a cache that see no other such files.
+	DefaultFiles fs.FS
+
 	shelf    *shelf
 	machines string
 	log      *slog.Logger
@@ -60,6 +66,11 @@ func BuildDefault(ctx context.Context, cache string, log *slog.Logger) (image.Im
 }
 
 func (l *Library) defaultImage(ctx context.Context) (Set, error) {
+	if l.DefaultFiles != nil {
+		return l.shelf.find(ctx, "images/given", func(_ context.Context, dir string) error {
+			return image.Image{Dir: dir}.WriteFS(l.DefaultFiles)
+		})
+	}
 	return l.shelf.find(ctx, "images/"+Default+"-"+image.Recipe(), func(ctx context.Context, dir string) error {
 		built, err := BuildDefault(ctx, l.shelf.cache, l.log)
 		for i := 0; i < len(image.Files) && err == nil; i++ {
@@ -69,17 +80,23 @@ func (l *Library) defaultImage(ctx context.Context) (Set, error) {
 	})
 }
 
-// Image returns the image of a shared template, which stays on this host's disk for as long as the library works.
-func (l *Library) Image(ctx context.Context, name string) (image.Image, error) {
-	v, err := l.Find(ctx, Shared, name, 0)
+// DefaultRoot returns the folder of the built-in template's root, which stays for as long as the library works.
+func (l *Library) DefaultRoot(ctx context.Context, _ runtime.RootMaker) (string, error) {
+	v, err := l.Find(ctx, Shared, Default, 0)
 	if err != nil {
-		return image.Image{}, err
+		return "", err
 	}
 	img, release, err := l.Files(ctx, v)
 	if err == nil {
 		context.AfterFunc(l.shelf.ctx, release)
 	}
-	return img, err
+	return img.Dir, err
+}
+
+// LocalRoot returns the folder of a root of the built-in template, with no bucket. It stays for as long as ctx lasts.
+func LocalRoot(ctx context.Context, _ runtime.RootMaker, cache string, log *slog.Logger) (string, error) {
+	img, err := BuildDefault(ctx, cache, log)
+	return img.Dir, err
 }
 
 // DefaultCache returns the cache folder of the user who runs this process.

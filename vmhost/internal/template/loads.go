@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 // hostGroup names hosts of one platform that share their bases.
@@ -49,13 +49,13 @@ func (t *loadTrials) note(digest string, loads bool) {
 }
 
 // loadsHere reports whether a clone of the base runs on this host, which it tries once. An error is no verdict.
-func (l *Library) loadsHere(ctx context.Context, driver machine.Driver, v Version, origin Origin) (bool, error) {
+func (l *Library) loadsHere(ctx context.Context, rt runtime.Runtime, v Version, origin Origin) (bool, error) {
 	digest := origin.Base.Digest
 	if loads, known := l.trials.outcome(digest); known {
 		return loads, nil
 	}
 	loads, err := l.shelf.once(ctx, "load "+digest, func() (any, error) {
-		return l.tryToLoad(l.shelf.ctx, driver, v, origin)
+		return l.tryToLoad(l.shelf.ctx, rt, v, origin)
 	})
 	if err != nil {
 		return false, err
@@ -63,8 +63,8 @@ func (l *Library) loadsHere(ctx context.Context, driver machine.Driver, v Versio
 	return loads.(bool), nil
 }
 
-func (l *Library) tryToLoad(ctx context.Context, driver machine.Driver, v Version, origin Origin) (bool, error) {
-	base, err := l.open(ctx, driver, string(v.Owner), origin)
+func (l *Library) tryToLoad(ctx context.Context, rt runtime.Runtime, v Version, origin Origin) (bool, error) {
+	base, err := l.open(ctx, rt, string(v.Owner), origin)
 	if err != nil {
 		return false, err
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -14,23 +13,24 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/fstest"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/image"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 var smallShape = Shape{VCPUs: 1, MemoryMiB: 1, DiskMiB: 16}
 
-// kvmHost is a library with a stand-in driver. As Firecracker's docs warn, its snapshots
+// kvmHost is a library with a stand-in runtime. As Firecracker's docs warn, its snapshots
 // work only on the hardware and kernel that made them, though every host has one platform.
 type kvmHost struct {
-	machine.Driver // nil: a library calls only the methods below
-	t              *testing.T
-	library        *Library
-	hardware       string
+	runtime.Runtime // nil: a library calls only the methods below
+	t               *testing.T
+	library         *Library
+	hardware        string
 	// acceptsAny loads a snapshot of other hardware, whose guest then dies.
 	acceptsAny bool
 	// outage, unless nil, fails every restore.
@@ -45,18 +45,22 @@ func newKVMHost(t *testing.T, b bucket.Bucket, kind, hardware string) *kvmHost {
 	return &kvmHost{t: t, library: l, hardware: hardware}
 }
 
-func (h *kvmHost) Platform() machine.Platform {
-	return machine.Platform{Driver: "stand-in", Accelerator: machine.KVM}
+func (h *kvmHost) Platform() runtime.Platform {
+	return runtime.Platform{Driver: "stand-in", Accelerator: runtime.KVM}
 }
 
-func (h *kvmHost) Boot(context.Context, machine.Spec, machine.Kernel) (machine.Machine, error) {
+func (h *kvmHost) Fingerprint() string { return "stand-in" }
+
+func (h *kvmHost) Boot(context.Context, runtime.Spec, *runtime.Saved) (runtime.Instance, error) {
 	h.boots++
 	return &standInMachine{state: h.hardware + " " + rand.Text()}, nil
 }
 
-func (h *kvmHost) Restore(_ context.Context, _ machine.Spec, from machine.Snapshot) (machine.Machine, error) {
+func (h *kvmHost) Start(_ context.Context, _ runtime.Spec, from runtime.Saved) (runtime.Instance, error) {
 	h.restores++
-	foreign := !strings.HasPrefix(string(from.State), h.hardware+" ")
+	state, err := os.ReadFile(filepath.Join(from.Base, stateFile))
+	must(h.t, err)
+	foreign := !strings.HasPrefix(string(state), h.hardware+" ")
 	if h.outage != nil {
 		return nil, h.outage
 	}
@@ -67,15 +71,15 @@ func (h *kvmHost) Restore(_ context.Context, _ machine.Spec, from machine.Snapsh
 }
 
 type standInMachine struct {
-	machine.Machine // nil
-	state           string
-	dead            bool
-	serving         sync.WaitGroup
+	runtime.Instance // nil
+	state            string
+	dead             bool
+	serving          sync.WaitGroup
 }
 
 func (m *standInMachine) Dial(context.Context) (net.Conn, error) {
 	if m.dead {
-		return nil, &machine.Exit{Reason: protocol.ReasonKernelPanic}
+		return nil, &runtime.Exit{Reason: protocol.ReasonKernelPanic}
 	}
 	near, far := net.Pipe()
 	m.serving.Go(func() {
@@ -94,8 +98,8 @@ func willingGuest(r guest.Request, s *guest.Stream) {
 	_, _ = s.Receive()
 }
 
-func (m *standInMachine) Capture(context.Context, func(int64, []byte) error) ([]byte, error) {
-	return []byte(m.state), nil
+func (m *standInMachine) Save(_ context.Context, to runtime.PartWriter) error {
+	return to.Part(stateFile, int64(len(m.state)), nil)(0, []byte(m.state))
 }
 
 func (m *standInMachine) Freeze(context.Context) error { return nil }
@@ -107,13 +111,7 @@ func (m *standInMachine) Close() error {
 }
 
 // writeImage writes as little as a boot reads.
-func writeImage(img image.Image) error {
-	trailer := fmt.Sprintf("070701%032X%08X%048X%08X%08XTRAILER!!!\x00\x00\x00\x00", 0, 1, 0, 11, 0)
-	return errors.Join(
-		os.WriteFile(filepath.Join(img.Dir, image.InfoFile), []byte(`{"format": 1}`), 0o600),
-		os.WriteFile(filepath.Join(img.Dir, image.ModulesFile), []byte(trailer), 0o600),
-	)
-}
+func writeImage(img image.Image) error { return img.WriteFS(fstest.MapFS{}) }
 
 // provide stores a template: the built-in one's image, or a tenant's with its first base.
 func (h *kvmHost) provide(name string) {
@@ -128,7 +126,7 @@ func (h *kvmHost) provide(name string) {
 	draft, err := l.Draft(ctx, h, name, smallShape, writeImage)
 	must(h.t, err)
 	defer draft.Release()
-	_, err = l.Publish(ctx, "acme", name, draft.Origin, protocol.TemplateContents{})
+	_, err = l.Publish(ctx, h, "acme", name, draft.Origin, protocol.TemplateContents{})
 	must(h.t, err)
 }
 

@@ -10,7 +10,8 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/image"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 // maxShapes bounds the bases of one version on one platform: each costs a boot, and is stored for as long as the version.
@@ -18,25 +19,21 @@ const maxShapes = 64
 
 var errTooManyShapes = protocol.ErrLimitExceeded.Errorf("the template already has %d combinations of vcpus, memory_mib and disk_mib; ask for one that is in use", maxShapes)
 
-// Origin names, for good, the base that a session is a clone of.
-type Origin struct {
-	// Version is that of the template, and zero for the built-in one.
-	Version  int              `json:"version,omitempty"`
-	Image    Set              `json:"image"`
-	Base     Set              `json:"base"`
-	Shape    Shape            `json:"shape"`
-	Platform machine.Platform `json:"platform"`
-}
+// Origin, Set and Shape are what a base is known by.
+type (
+	Origin = stored.Origin
+	Set    = stored.Set
+	Shape  = runtime.Shape
+)
 
-// family names the bases of an image that a group of hosts shares, and that differ only in shape.
-func (o Origin) family(hosts hostGroup) (string, error) {
-	agent, err := agentDigest()
-	identity := sha256.Sum256(fmt.Appendf(nil, "%s %x %v %s%s", o.Image.Digest, agent, o.Platform, machine.KernelArgs, hosts))
-	return fmt.Sprintf("%x", identity[:16]), err
+// familyOf names the bases of a root that a group of hosts shares, and that differ only in shape.
+func familyOf(rt runtime.Runtime, root Set, hosts hostGroup) string {
+	identity := sha256.Sum256(fmt.Appendf(nil, "%s %s%s", root.Digest, rt.Fingerprint(), hosts))
+	return fmt.Sprintf("%x", identity[:16])
 }
 
 // Origin returns the base for new sessions of a template, "name" or "name:3", and a shape. It is in the bucket.
-func (l *Library) Origin(ctx context.Context, driver machine.Driver, tenant, name string, shape Shape) (Origin, error) {
+func (l *Library) Origin(ctx context.Context, rt runtime.Runtime, tenant, name string, shape Shape) (Origin, error) {
 	if lent, ok := l.loans.Load(loan{tenant, name}); ok {
 		return lent.(Origin), nil
 	}
@@ -48,23 +45,23 @@ func (l *Library) Origin(ctx context.Context, driver machine.Driver, tenant, nam
 	if err != nil {
 		return Origin{}, err
 	}
-	return l.OriginOf(ctx, driver, v, shape)
+	return l.OriginOf(ctx, rt, v, shape)
 }
 
 // OriginOf is Origin for a version that has been found.
 //
 // Under KVM, a base from another host may not load here though the platform is the same. It stays
 // as it is for those who can use it, and this host turns to the base of a smaller group.
-func (l *Library) OriginOf(ctx context.Context, driver machine.Driver, v Version, shape Shape) (Origin, error) {
-	if driver.Platform().Accelerator != machine.KVM {
-		return l.originFor(ctx, driver, v, shape, allHosts)
+func (l *Library) OriginOf(ctx context.Context, rt runtime.Runtime, v Version, shape Shape) (Origin, error) {
+	if !rt.Platform().DependsOnHost() {
+		return l.originFor(ctx, rt, v, shape, allHosts)
 	}
 	for _, hosts := range []hostGroup{allHosts, l.sameKind} {
-		origin, err := l.originFor(ctx, driver, v, shape, hosts)
+		origin, err := l.originFor(ctx, rt, v, shape, hosts)
 		if err != nil {
 			return Origin{}, err
 		}
-		loads, err := l.loadsHere(ctx, driver, v, origin)
+		loads, err := l.loadsHere(ctx, rt, v, origin)
 		if err != nil {
 			return Origin{}, err
 		}
@@ -72,23 +69,21 @@ func (l *Library) OriginOf(ctx context.Context, driver machine.Driver, v Version
 			return origin, nil
 		}
 	}
-	return l.originFor(ctx, driver, v, shape, l.thisHost)
+	return l.originFor(ctx, rt, v, shape, l.thisHost)
 }
 
 // originFor returns the base that a group of hosts shares, and boots it if none of them has.
-func (l *Library) originFor(ctx context.Context, driver machine.Driver, v Version, shape Shape, hosts hostGroup) (Origin, error) {
-	origin := Origin{Version: v.Number, Image: v.stored.Image, Shape: shape, Platform: driver.Platform()}
-	family, err := origin.family(hosts)
-	if err != nil {
-		return origin, err
-	}
+func (l *Library) originFor(ctx context.Context, rt runtime.Runtime, v Version, shape Shape, hosts hostGroup) (Origin, error) {
+	origin := Origin{Version: v.Number, Image: v.stored.Image, Shape: shape, Platform: rt.Platform()}
+	family := familyOf(rt, origin.Image, hosts)
+	var err error
 	boot := func(ctx context.Context, dir string) error {
 		img, release, err := l.Files(ctx, v)
 		if err != nil {
 			return err
 		}
 		defer release()
-		return l.boot(ctx, v.Name, &Base{Driver: driver, Image: img, Shape: shape, Dir: dir})
+		return l.boot(ctx, v.Name, &Base{Runtime: rt, Root: img.Dir, Shape: shape, Dir: dir})
 	}
 	if v.Name == Default {
 		origin.Base, err = l.defaultBase(ctx, family, shape, boot)
@@ -108,7 +103,7 @@ func (l *Library) originFor(ctx context.Context, driver machine.Driver, v Versio
 }
 
 func (l *Library) boot(ctx context.Context, name string, base *Base) error {
-	info, err := base.Image.Info()
+	info, err := image.Image{Dir: base.Root}.Info()
 	if err != nil {
 		return err
 	}
@@ -118,7 +113,7 @@ func (l *Library) boot(ctx context.Context, name string, base *Base) error {
 	if err = base.Make(ctx, l.machines); err == nil {
 		return nil
 	}
-	if _, ended := errors.AsType[*machine.Exit](err); !info.BuiltIn() && (ended || errors.Is(context.Cause(ctx), errSlowBoot)) {
+	if _, ended := errors.AsType[*runtime.Exit](err); !info.BuiltIn() && (ended || errors.Is(context.Cause(ctx), errSlowBoot)) {
 		return protocol.ErrBuildFailed.Errorf("template %s does not boot: %.2000s", name, err)
 	}
 	return fmt.Errorf("boot template %s: %w", name, err)
@@ -180,15 +175,15 @@ func (l *Library) addBase(ctx context.Context, v Version, base storedBase, boot 
 	return winner, err
 }
 
-// Open returns the base that origin names, unless driver cannot load it.
-func (l *Library) Open(ctx context.Context, driver machine.Driver, tenant string, origin Origin) (*Base, error) {
-	if err := driver.Platform().Loads(origin.Platform); err != nil {
+// Open returns the base that origin names, unless the runtime cannot load it.
+func (l *Library) Open(ctx context.Context, rt runtime.Runtime, tenant string, origin Origin) (*Base, error) {
+	if err := origin.LoadsOn(rt.Platform()); err != nil {
 		return nil, err
 	}
-	return l.open(ctx, driver, tenant, origin)
+	return l.open(ctx, rt, tenant, origin)
 }
 
-func (l *Library) open(ctx context.Context, driver machine.Driver, tenant string, origin Origin) (*Base, error) {
+func (l *Library) open(ctx context.Context, rt runtime.Runtime, tenant string, origin Origin) (*Base, error) {
 	imageDir, releaseImage, err := l.shelf.fetch(ctx, tenant, origin.Image)
 	if err != nil {
 		return nil, err
@@ -198,7 +193,7 @@ func (l *Library) open(ctx context.Context, driver machine.Driver, tenant string
 		releaseImage()
 		return nil, err
 	}
-	return &Base{Driver: driver, Image: image.Image{Dir: imageDir}, Shape: origin.Shape, Dir: dir, Release: func() {
+	return &Base{Runtime: rt, Root: imageDir, Shape: origin.Shape, Dir: dir, Release: func() {
 		releaseImage()
 		releaseBase()
 	}}, nil

@@ -23,12 +23,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
-// Set is some files that never change: a manifest in the bucket, and a folder named Digest in any cache.
-type Set struct {
-	Digest   string       `json:"digest"`
-	Manifest snapshot.Ref `json:"manifest"`
-}
-
 // pointer is the object that gives a set a name.
 type pointer struct {
 	Version int `json:"version"`

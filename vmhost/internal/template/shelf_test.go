@@ -23,8 +23,10 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	setName  = "bases/small"
-	diskSize = 10<<30 + 1
+	diskFile  = "disk"
+	stateFile = "state"
+	setName   = "bases/small"
+	diskSize  = 10<<30 + 1
 )
 
 func must(t *testing.T, err error) {
@@ -90,7 +92,7 @@ func wantFiles(t *testing.T, s *shelf, set Set, mark string) {
 	}
 }
 
-func stored(t *testing.T, b bucket.Bucket, folder string) []string {
+func storedKeys(t *testing.T, b bucket.Bucket, folder string) []string {
 	keys, err := b.List(t.Context(), shelfPrefix+folder, "", 100)
 	must(t, err)
 	return keys
@@ -118,7 +120,7 @@ func TestFirstPublisherWins(t *testing.T) {
 		t.Errorf("the loser uses %v, and the winner %v", got, won)
 	}
 	wantFiles(t, loser, got, "winner")
-	if keys := stored(t, b, ""); len(keys) != 3 {
+	if keys := storedKeys(t, b, ""); len(keys) != 3 {
 		t.Errorf("the bucket holds %v, want one pointer, manifest and pack", keys)
 	}
 }
@@ -131,7 +133,7 @@ func TestDamagedCacheIsNotPublished(t *testing.T) {
 	if _, err := openShelf(t, b, cache).find(t.Context(), setName, notBuilding); err == nil || !strings.Contains(err.Error(), dir) {
 		t.Errorf("got %v, want an error that names %s", err, dir)
 	}
-	if keys := stored(t, b, ""); len(keys) > 0 {
+	if keys := storedKeys(t, b, ""); len(keys) > 0 {
 		t.Errorf("the bucket holds %v", keys)
 	}
 }
@@ -184,7 +186,7 @@ func TestFailedBuildLeavesNothingAndIsTriedAgain(t *testing.T) {
 		return errors.Join(building("half")(ctx, dir), syscall.ENOSPC)
 	})
 	files, _ := filepath.Glob(filepath.Join(s.cache, "*", "*"))
-	if keys := stored(t, s.bucket, ""); !errors.Is(err, syscall.ENOSPC) || len(files)+len(keys) > 0 {
+	if keys := storedKeys(t, s.bucket, ""); !errors.Is(err, syscall.ENOSPC) || len(files)+len(keys) > 0 {
 		t.Errorf("got %v, leaving %v and %v", err, files, keys)
 	}
 	wantFiles(t, s, find(t, s, building("whole")), "whole")
@@ -219,7 +221,7 @@ func TestDamagedSetIsRefusedAndNotCached(t *testing.T) {
 		}
 	}
 	refused(Set{Digest: strings.Repeat("0", 64), Manifest: set.Manifest}, string(set.Manifest))
-	pack := stored(t, b, "packs/")[0]
+	pack := storedKeys(t, b, "packs/")[0]
 	must(t, b.Delete(t.Context(), pack))
 	refused(set, pack)
 }

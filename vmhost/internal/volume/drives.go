@@ -8,11 +8,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/vmhost/internal/machine"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
@@ -21,13 +22,13 @@ import (
 const contentFile = "volume"
 
 // copyIn returns where a writable volume lies in a machine's folder.
-func (m Mounted) copyIn(dir string) string { return filepath.Join(dir, "volume-"+m.Name) }
+func copyIn(m Mounted, dir string) string { return filepath.Join(dir, "volume-"+m.Name) }
 
 // Drives fetches the volumes for a machine in the folder dir. The result goes to template.Base.Restore.
-func (s *Store) Drives(ctx context.Context, tenant string, mounted []Mounted, dir string) ([]machine.Drive, error) {
-	var drives []machine.Drive
+func (s *Store) Drives(ctx context.Context, tenant string, mounted []Mounted, dir string) ([]runtime.Mount, error) {
+	var drives []runtime.Mount
 	for _, m := range mounted {
-		drive := machine.Drive{Path: m.copyIn(dir), ReadOnly: m.ReadOnly}
+		drive := runtime.Mount{Path: copyIn(m, dir), Target: path.Clean(m.Path), ReadOnly: m.ReadOnly}
 		var err error
 		if m.ReadOnly {
 			drive.Path, err = s.cached(ctx, tenant, m.Data, dir)
@@ -67,7 +68,7 @@ func (s *Store) Save(ctx context.Context, tenant, prefix string, mounted []Mount
 		if m.ReadOnly {
 			continue
 		}
-		data, added, err := s.upload(ctx, tenant, prefix+"volumes/", m.copyIn(dir), m.Data)
+		data, added, err := s.upload(ctx, tenant, prefix+"volumes/", copyIn(m, dir), m.Data)
 		if err != nil {
 			return mounted, 0, fmt.Errorf("store volume %s: %w", m.Name, err)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 const (
@@ -25,11 +26,7 @@ const (
 )
 
 // Mounted is a volume as a session's record holds it.
-type Mounted struct {
-	protocol.Mount
-	// Data is the volume as this session last stored it, or first saw it.
-	Data snapshot.Ref `json:"data,omitempty"`
-}
+type Mounted = stored.Mounted
 
 // GuestMounts returns the mounts for the agent's hello.
 func GuestMounts(mounted []Mounted) (mounts []guest.Mount) {
@@ -66,7 +63,7 @@ func (s *Store) Hold(ctx context.Context, tenant, session string, mounts []proto
 	for _, m := range mounts {
 		data, err := s.hold(ctx, tenant, session, Mounted{Mount: m})
 		// A write that failed may have happened, so that volume is let go as well.
-		if mounted = append(mounted, Mounted{m, data}); err != nil {
+		if mounted = append(mounted, Mounted{Mount: m, Data: data}); err != nil {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 			_ = s.Release(ctx, tenant, session, mounted) // or they are free after createPatience
 			cancel()
@@ -163,7 +160,7 @@ func (s *Store) dropEndedHolder(ctx context.Context, tenant string, r *record) e
 	return nil
 }
 
-// holder is what matters here of a session's record, whose package imports this one.
+// holder is what matters here of a session's record.
 type holder struct {
 	State   protocol.State `json:"state"`
 	Volumes []Mounted      `json:"volumes"`

@@ -1,0 +1,174 @@
+//go:build linux
+
+// Package cgroup confines each VMM's process on the host, under version 1 or 2.
+package cgroup
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
+)
+
+const (
+	// Parent holds the cgroups of all machines on the host, and stays.
+	Parent = "berth-machines"
+	// spareThreads is what a VMM may run beside its vCPUs. QEMU keeps up to 64 for disks.
+	spareThreads = 96
+	// spareMiB is the VMM's own memory, and the kernel's on its behalf.
+	spareMiB = 384
+	// leaveTimeout bounds the wait for a killed process to leave its cgroup.
+	leaveTimeout = 30 * time.Second
+)
+
+var controllers = []string{"cpu", "memory", "pids"}
+
+// Tree is where cgroups are mounted.
+type Tree struct {
+	Root    string
+	Version int
+}
+
+// Host takes a host that mounts both versions for version 1, which then has the controllers.
+func Host() Tree {
+	const root = "/sys/fs/cgroup"
+	var stat unix.Statfs_t
+	if unix.Statfs(root, &stat) == nil && stat.Type == unix.CGROUP2_SUPER_MAGIC {
+		return Tree{root, 2}
+	}
+	return Tree{root, 1}
+}
+
+// Name returns the cgroup of the machine with that folder, in the few characters that Firecracker's jailer allows.
+func Name(dir string) string {
+	if absolute, err := filepath.Abs(dir); err == nil {
+		dir = absolute
+	}
+	sum := sha256.Sum256([]byte(dir))
+	return hex.EncodeToString(sum[:12])
+}
+
+// hierarchy returns the top folder of a controller.
+func (t Tree) hierarchy(controller string) string {
+	if t.Version == 2 {
+		return t.Root
+	}
+	return filepath.Join(t.Root, controller)
+}
+
+// Folder returns where a controller has the cgroup of the machine with that folder.
+func (t Tree) Folder(controller, dir string) string {
+	return filepath.Join(t.hierarchy(controller), Parent, Name(dir))
+}
+
+// Check returns nil if this process can confine machines, and otherwise the fix.
+func (t Tree) Check() error {
+	offered, _ := os.ReadFile(filepath.Join(t.Root, "cgroup.controllers")) // version 1 has no such file
+	for _, controller := range controllers {
+		if t.Version == 2 && !slices.Contains(strings.Fields(string(offered)), controller) {
+			return fmt.Errorf("the cgroup controller %s is missing: enable it in %s", controller, t.Root)
+		}
+		if err := unix.Access(t.hierarchy(controller), unix.W_OK); err != nil {
+			return fmt.Errorf("no cgroup can be made in %s (%w): run as root, with it mounted writable", t.hierarchy(controller), err)
+		}
+	}
+	return nil
+}
+
+// Prepare makes Parent, with every controller on for its children.
+func (t Tree) Prepare() error {
+	if err := t.Check(); err != nil || t.Version == 1 {
+		return err
+	}
+	for _, dir := range []string{t.Root, filepath.Join(t.Root, Parent)} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+		if err := write(dir, "cgroup.subtree_control", "+"+strings.Join(controllers, " +")); err != nil {
+			return fmt.Errorf("%w: in a container, use the host's cgroup namespace", err)
+		}
+	}
+	return nil
+}
+
+// Limits returns a machine's limits, as FILE=VALUE. Memory counts twice, because
+// the base and each capture pass through the page cache.
+func (t Tree) Limits(spec microvm.Spec) []string {
+	memory, quota := "memory.max", "cpu.max"
+	if t.Version == 1 {
+		memory, quota = "memory.limit_in_bytes", "cpu.cfs_quota_us"
+	}
+	limits := []string{
+		fmt.Sprintf("%s=%d", memory, int64(2*spec.MemoryMiB+spareMiB)<<20),
+		fmt.Sprintf("pids.max=%d", spec.VCPUs+spareThreads),
+	}
+	if spec.CPUPercent > 0 {
+		limits = append(limits, fmt.Sprintf("%s=%d", quota, spec.CPUPercent*1000)) // microseconds of the usual 100 ms
+	}
+	return limits
+}
+
+// Confine puts a machine's process within its limits, after Prepare.
+func (t Tree) Confine(spec microvm.Spec, pid int) error {
+	var folders []string
+	for _, limit := range t.Limits(spec) {
+		file, value, _ := strings.Cut(limit, "=")
+		controller, _, _ := strings.Cut(file, ".")
+		folder := t.Folder(controller, spec.Dir)
+		if err := errors.Join(os.MkdirAll(folder, 0o755), write(folder, file, value)); err != nil {
+			return err
+		}
+		folders = append(folders, folder)
+	}
+	for _, folder := range slices.Compact(folders) {
+		if err := write(folder, "cgroup.procs", strconv.Itoa(pid)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func write(folder, file, value string) error {
+	return os.WriteFile(filepath.Join(folder, file), []byte(value), 0o644)
+}
+
+// Remove deletes the cgroup of the machine with that folder, if there is one, and kills what is still in it.
+func (t Tree) Remove(dir string) error {
+	var failures []error
+	for _, controller := range controllers {
+		failures = append(failures, remove(t.Folder(controller, dir)))
+	}
+	return errors.Join(failures...)
+}
+
+func remove(folder string) error {
+	for deadline := time.Now().Add(leaveTimeout); ; time.Sleep(5 * time.Millisecond) {
+		members, err := os.ReadFile(filepath.Join(folder, "cgroup.procs"))
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		for member := range strings.FieldsSeq(string(members)) {
+			// A process in another PID namespace is listed as 0.
+			if pid, _ := strconv.Atoi(member); pid > 0 {
+				_ = unix.Kill(pid, unix.SIGKILL) // fails only if it has ended
+			}
+		}
+		switch err := unix.Rmdir(folder); {
+		case err == nil || errors.Is(err, unix.ENOENT):
+			return nil
+		case !errors.Is(err, unix.EBUSY) || time.Now().After(deadline):
+			return fmt.Errorf("remove the cgroup %s: %w", folder, err)
+		}
+	}
+}

@@ -1,0 +1,166 @@
+//go:build linux
+
+// Package microvm is the runtime whose instances are virtual machines. It knows their memory, drives and kernels,
+// and leaves each VMM to a [Driver].
+package microvm
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
+	"github.com/berth-sh/berth/vmhost/internal/sparse"
+)
+
+// The parts of a saved machine. Each is also a file of a base.
+const (
+	MemoryPart = "memory"
+	DiskPart   = "disk" // also the file in a machine's folder
+	StatePart  = "state"
+)
+
+// VacantFile, in a machine's folder, is behind each slot that has no volume.
+const VacantFile = "vacant"
+
+// Runtime is a [runtime.Runtime].
+type Runtime struct {
+	Driver
+	Roots
+	agent       []byte
+	fingerprint string
+}
+
+// New returns a runtime whose guests have agent as their first program.
+func New(driver Driver, agent []byte) *Runtime {
+	fingerprint := fmt.Sprintf("%x %v %s", sha256.Sum256(agent), driver.Platform(), KernelArgs)
+	return &Runtime{Driver: driver, agent: agent, fingerprint: fingerprint}
+}
+
+// Fingerprint implements [runtime.Runtime].
+func (r *Runtime) Fingerprint() string { return r.fingerprint }
+
+// Boot implements [runtime.Runtime]. Mounting replays the journal of a saved disk, which was never unmounted.
+func (r *Runtime) Boot(ctx context.Context, spec runtime.Spec, files *runtime.Saved) (runtime.Instance, error) {
+	root := image.Image{Dir: spec.Root}
+	var initramfs bytes.Buffer
+	if err := root.WriteInitramfs(&initramfs, r.agent); err != nil {
+		return nil, err
+	}
+	kernel := Kernel{Path: root.Kernel(), Initramfs: filepath.Join(spec.Dir, "initramfs")}
+	if err := writeReadable(kernel.Initramfs, initramfs.Bytes()); err != nil {
+		return nil, err
+	}
+	var err error
+	if files == nil {
+		err = image.MakeDisk(ctx, filepath.Join(spec.Dir, DiskPart), spec.Shape.DiskMiB)
+	} else {
+		err = restoreDisk(ctx, spec.Dir, *files, map[string]io.WriterAt{})
+	}
+	if err != nil {
+		return nil, err
+	}
+	hardware, err := machineSpec(spec, devices.SlotBytes)
+	if err != nil {
+		return nil, err
+	}
+	m, err := r.Driver.Boot(ctx, hardware, kernel)
+	if err != nil {
+		return nil, err
+	}
+	return &Instance{Machine: m, spec: spec}, nil
+}
+
+// Start implements [runtime.Runtime].
+func (r *Runtime) Start(ctx context.Context, spec runtime.Spec, from runtime.Saved) (runtime.Instance, error) {
+	hardware, err := machineSpec(spec, 0)
+	if err != nil {
+		return nil, err
+	}
+	atRest := Snapshot{Memory: filepath.Join(from.Base, MemoryPart)}
+	if from.Changes == nil {
+		atRest.State, err = os.ReadFile(filepath.Join(from.Base, StatePart))
+	} else {
+		atRest.State = make([]byte, from.Changes.Sizes()[StatePart])
+		atRest.Patch = func(ctx context.Context, memory io.WriterAt) error {
+			return from.Changes.Extract(ctx, map[string]io.WriterAt{MemoryPart: memory})
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := restoreDisk(ctx, spec.Dir, from, map[string]io.WriterAt{StatePart: buffer(atRest.State)}); err != nil {
+		return nil, err
+	}
+	m, err := r.Restore(ctx, hardware, atRest)
+	if err != nil {
+		return nil, err
+	}
+	return &Instance{Machine: m, spec: spec, base: from.Base}, nil
+}
+
+// buffer takes a part in memory, and is as long as the part.
+type buffer []byte
+
+func (b buffer) WriteAt(data []byte, offset int64) (int, error) { return copy(b[offset:], data), nil }
+
+// restoreDisk makes a saved machine's disk in dir. The same pass over any changes fills the other targets.
+func restoreDisk(ctx context.Context, dir string, from runtime.Saved, targets map[string]io.WriterAt) error {
+	disk, err := os.OpenFile(filepath.Join(dir, DiskPart), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	if err := sparse.Copy(disk, filepath.Join(from.Base, DiskPart)); err != nil {
+		return fmt.Errorf("copy the base's disk: %w", err)
+	}
+	if from.Changes == nil {
+		return nil
+	}
+	targets[DiskPart] = disk
+	return from.Changes.Extract(ctx, targets)
+}
+
+// machineSpec puts the mounts in their slots. The other slots share a sparse file of vacantBytes, which it makes.
+func machineSpec(spec runtime.Spec, vacantBytes int64) (Spec, error) {
+	vacant := filepath.Join(spec.Dir, VacantFile)
+	if err := writeReadable(vacant, nil); err != nil {
+		return Spec{}, err
+	}
+	if err := os.Truncate(vacant, vacantBytes); err != nil {
+		return Spec{}, err
+	}
+	drives := []Drive{
+		{Path: image.Image{Dir: spec.Root}.Root(), ReadOnly: true},
+		{Path: filepath.Join(spec.Dir, DiskPart)},
+	}
+	for len(drives) < devices.DrivesWithSlots {
+		drives = append(drives, Drive{Path: vacant, ReadOnly: len(drives) < devices.FirstWritableSlot})
+	}
+	var slots devices.Slots
+	for _, mount := range spec.Mounts {
+		slot, err := slots.Next(mount.ReadOnly)
+		if err != nil {
+			return Spec{}, err
+		}
+		drives[slot] = Drive{Path: mount.Path, ReadOnly: mount.ReadOnly}
+	}
+	return Spec{
+		Dir: spec.Dir, Drives: drives,
+		VCPUs: spec.Shape.VCPUs, MemoryMiB: spec.Shape.MemoryMiB, CPUPercent: spec.CPUPercent,
+	}, nil
+}
+
+// writeReadable writes a file that a VMM which runs as another user can open, whatever the umask.
+func writeReadable(path string, data []byte) error {
+	if err := os.WriteFile(path, data, 0o600); err != nil {
+		return err
+	}
+	return os.Chmod(path, 0o644)
+}

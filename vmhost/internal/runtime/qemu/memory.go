@@ -1,0 +1,114 @@
+//go:build linux
+
+package qemu
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
+)
+
+// memory is a guest's RAM, reached through QEMU's private mapping of the base.
+// The kernel's copy-on-write is the dirty log: a page that is no longer the
+// file's has been written, by the guest or by WriteAt.
+type memory struct {
+	mem, pagemap  *os.File
+	address, size int64
+}
+
+func inodeOf(path string) (uint64, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return 0, &os.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return stat.Ino, nil
+}
+
+func openMemory(pid int, inode uint64) (*memory, error) {
+	dir := fmt.Sprintf("/proc/%d/", pid)
+	maps, err := os.ReadFile(dir + "maps")
+	if err != nil {
+		return nil, err
+	}
+	m, field := &memory{}, fmt.Sprintf(" %d ", inode)
+	for line := range strings.Lines(string(maps)) {
+		if !strings.Contains(line, field) { // parsing every line takes milliseconds
+			continue
+		}
+		var start, end, offset int64
+		var mode, device string
+		var mapped uint64
+		_, err := fmt.Sscanf(line, "%x-%x %s %x %s %d", &start, &end, &mode, &offset, &device, &mapped)
+		// A library on another file system may have the same inode number, but is never as large.
+		if err == nil && mapped == inode && mode == "rw-p" && offset+end-start > m.size {
+			m.address, m.size = start-offset, offset+end-start
+		}
+	}
+	if m.size == 0 {
+		return nil, errors.New("QEMU has not mapped the guest's memory")
+	}
+	var memErr, pagemapErr error
+	m.mem, memErr = os.OpenFile(dir+"mem", os.O_RDWR, 0)
+	m.pagemap, pagemapErr = os.Open(dir + "pagemap")
+	if err := errors.Join(memErr, pagemapErr); err != nil {
+		m.close()
+		return nil, fmt.Errorf("reach QEMU's memory (kernel.yama.ptrace_scope must be 0 or 1, and root needs CAP_SYS_PTRACE): %w", err)
+	}
+	return m, nil
+}
+
+func (m *memory) close() {
+	_ = m.mem.Close()
+	_ = m.pagemap.Close()
+}
+
+func (m *memory) WriteAt(data []byte, offset int64) (int, error) {
+	if offset < 0 || offset+int64(len(data)) > m.size {
+		return 0, fmt.Errorf("offset %d is outside the guest's memory", offset)
+	}
+	return m.mem.WriteAt(data, m.address+offset)
+}
+
+func (m *memory) walkWritten(ctx context.Context, visit func(offset int64, pages []byte) error) error {
+	const (
+		entryBytes, batchPages, runPages = 8, 16 << 10, 256
+		present, swapped, fileBacked     = 1 << 63, 1 << 62, 1 << 61
+	)
+	entries := make([]byte, batchPages*entryBytes)
+	run := make([]byte, runPages*microvm.PageSize)
+	written := func(i int64) bool {
+		entry := binary.LittleEndian.Uint64(entries[i*entryBytes:])
+		return entry&(present|swapped) != 0 && entry&fileBacked == 0
+	}
+	for first, total := int64(0), m.size/microvm.PageSize; first < total; first += batchPages {
+		count := min(batchPages, total-first)
+		if _, err := m.pagemap.ReadAt(entries[:count*entryBytes], (m.address/microvm.PageSize+first)*entryBytes); err != nil {
+			return fmt.Errorf("read the page map: %w", err)
+		}
+		for i := int64(0); i < count; {
+			start := i
+			for i < count && i-start < runPages && written(i) {
+				i++
+			}
+			if i == start {
+				i++
+				continue
+			}
+			offset, pages := (first+start)*microvm.PageSize, run[:(i-start)*microvm.PageSize]
+			if _, err := m.mem.ReadAt(pages, m.address+offset); err != nil {
+				return fmt.Errorf("read the guest's memory: %w", err)
+			}
+			if err := errors.Join(context.Cause(ctx), visit(offset, pages)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+// Package runtime is the contract between a vmhost and whatever runs its guests. A runtime starts an instance from
+// a template or from saved parts, and saves it as named parts that it alone understands. Each passes runtimetest.
+package runtime
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+// Runtime starts instances in one way. It is safe for concurrent use.
+type Runtime interface {
+	RootMaker
+	// Platform says what this runtime's saved parts need in order to load.
+	Platform() Platform
+	// Fingerprint names all that shapes a boot besides its [Spec]: the platform, the agent and the runtime's own
+	// settings. Hosts with the same fingerprint share their bases.
+	Fingerprint() string
+	// Boot starts a guest afresh on its root, with no mounts. The instance is running, and its agent is on its way
+	// up. Unless files is nil, the guest has the files of that saved instance, which may be of another platform.
+	Boot(ctx context.Context, spec Spec, files *Saved) (Instance, error)
+	// Start continues a saved instance, on the root and with the shape that it had. The new instance is frozen.
+	Start(ctx context.Context, spec Spec, from Saved) (Instance, error)
+	// Confined returns nil if each instance gets a cgroup on the host, and otherwise why not.
+	Confined() error
+	// Sweep removes whatever an instance whose Spec.Dir was dir left outside it, after its vmhost was killed.
+	Sweep(dir string) error
+}
+
+// RootMaker puts a template's files in the form that a runtime's guests run on.
+type RootMaker interface {
+	// RootFormat names that form, in lower-case letters, digits and hyphens. Runtimes of one format share roots.
+	RootFormat() string
+	// MakeRoot writes plain files, and no folders, into the folder dir. They are stored and never change, so
+	// two calls need not write the same bytes.
+	MakeRoot(ctx context.Context, from Files, dir string) error
+}
+
+// Files is a template in no runtime's form.
+type Files struct {
+	// Tar is its file system. A guest chose the names in it, so they must not reach the host's.
+	Tar io.Reader
+	// Dir holds the rest of it, such as its description. It is on the same file system as the root to be made.
+	Dir string
+}
+
+// Instance is one guest. It outlives the context that started it. Done, Err and Close are safe at any time; the
+// caller runs one of the other methods at a time.
+type Instance interface {
+	// Dial opens the byte stream to the agent, replacing any earlier one, which the caller has closed. The instance
+	// must not be frozen. The stream may start with bytes left from an earlier one: package guest copes with that.
+	Dial(ctx context.Context) (net.Conn, error)
+	// Freeze stops the guest. The caller has closed the stream. Freezing a frozen instance does nothing.
+	Freeze(ctx context.Context) error
+	// Thaw lets a frozen guest run.
+	Thaw(ctx context.Context) error
+	// Save writes a frozen instance: all of it after Boot, which makes a base, and after Start how it differs from
+	// its base. The files of its mounts are complete when Save returns. The instance can be thawed afterwards, even
+	// if Save fails or ctx ends.
+	Save(ctx context.Context, to PartWriter) error
+	// Done is closed when the instance has ended.
+	Done() <-chan struct{}
+	// Err is nil until Done is closed, and then an [*Exit].
+	Err() error
+	// Close kills the instance, waits for it, and removes all that the runtime made for it outside Spec.Dir.
+	Close() error
+}
+
+// Spec describes an instance.
+type Spec struct {
+	// Dir is an existing folder for this instance alone, whose path may be long and whose name is unique on the
+	// host. It holds nothing but writable mounts. The caller removes it after Close.
+	Dir string
+	// Root is a folder with what MakeRoot wrote. Many instances share it, and none may change it.
+	Root  string
+	Shape Shape
+	// CPUPercent, unless zero, caps a confined instance, where 100 is one core.
+	CPUPercent int
+	// Mounts come in the order in which the agent's hello names them.
+	Mounts []Mount
+}
+
+// Shape is the size of an instance. Each shape of a template has its own base.
+type Shape struct {
+	VCPUs     int `json:"vcpus"`
+	MemoryMiB int `json:"memory_mib"`
+	DiskMiB   int `json:"disk_mib"`
+}
+
+// Mount is a volume in a guest.
+type Mount struct {
+	// Path is the volume's file on the host. A writable one lies in Spec.Dir. A read-only one may be shared, and
+	// lie on any file system.
+	Path string
+	// Target is the folder at which the guest sees it.
+	Target   string
+	ReadOnly bool
+}
+
+// Exit says why an instance ended.
+type Exit struct {
+	// Reason is ReasonKernelPanic, ReasonGuestExited or ReasonVMMKilled.
+	Reason protocol.Reason
+	// Detail may quote the guest's console.
+	Detail string
+}
+
+func (e *Exit) Error() string { return fmt.Sprintf("machine ended (%s): %s", e.Reason, e.Detail) }
