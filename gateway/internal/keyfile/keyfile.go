@@ -7,15 +7,13 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 // MinBytes is the length of the shortest key.
@@ -26,28 +24,20 @@ const (
 	advice       = "`openssl rand -hex 32` prints a good key"
 )
 
-// Load returns the file's text without a byte-order mark or surrounding space.
+// Load returns the file's text without surrounding space.
 // That text is the key: hex and base64 are not decoded. No error quotes it.
 func Load(path string) ([]byte, error) {
-	file, err := os.Open(path)
+	content, err := text.ReadFile(path, maxFileBytes)
 	if err != nil {
 		return nil, fmt.Errorf("read key: %w", err)
 	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if err != nil {
-		return nil, fmt.Errorf("read key: %w", err)
-	}
-	if len(content) > maxFileBytes {
-		return nil, fmt.Errorf("key file %s is larger than %d KiB", path, maxFileBytes>>10)
-	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-	if err != nil || !utf8.Valid(text) || bytes.ContainsRune(text, 0) {
+	if !utf8.Valid(content) || bytes.ContainsRune(content, 0) {
 		return nil, fmt.Errorf("key file %s is not text; %s", path, advice)
 	}
-	key := bytes.TrimSpace(text)
+	key := bytes.TrimSpace(content)
 	if len(key) < MinBytes {
-		return nil, fmt.Errorf("key file %s holds %d bytes, but a key needs at least %d; %s", path, len(key), MinBytes, advice)
+		return nil, fmt.Errorf("key file %s holds %d bytes, but a key needs at least %d; %s",
+			path, len(key), MinBytes, advice)
 	}
 	return key, nil
 }
@@ -59,7 +49,8 @@ func LoadOrCreate(path string) (key []byte, created bool, err error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return key, false, err
 	}
-	if created, err = create(path); err != nil {
+	created, err = create(path)
+	if err != nil {
 		return nil, false, fmt.Errorf("create key file %s: %w", path, err)
 	}
 	key, err = Load(path)
@@ -78,11 +69,14 @@ func create(path string) (bool, error) {
 		return false, err
 	}
 	defer os.Remove(draft.Name())
+	defer draft.Close()
 
 	random := make([]byte, MinBytes)
 	rand.Read(random)
-	_, err = draft.WriteString(hex.EncodeToString(random) + "\n")
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+	if _, err := draft.WriteString(hex.EncodeToString(random) + "\n"); err != nil {
+		return false, err
+	}
+	if err := draft.Sync(); err != nil {
 		return false, err
 	}
 	err = os.Link(draft.Name(), path)
@@ -115,5 +109,6 @@ func syncFolder(path string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(folder.Sync(), folder.Close())
+	defer folder.Close()
+	return folder.Sync()
 }

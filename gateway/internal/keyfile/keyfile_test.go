@@ -52,7 +52,8 @@ func TestBadFileIsRefusedAndLeftAlone(t *testing.T) {
 		if err == nil || created {
 			t.Fatalf("%s: accepted", want)
 		}
-		if text := err.Error(); !strings.Contains(text, want) || !strings.Contains(text, path) || strings.Contains(text, key[:16]) {
+		text := err.Error()
+		if !strings.Contains(text, want) || !strings.Contains(text, path) || strings.Contains(text, key[:16]) {
 			t.Errorf("got %q; want the path and %q, without the key", text, want)
 		}
 		if after, _ := os.ReadFile(path); string(after) != content {
