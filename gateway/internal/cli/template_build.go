@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -169,15 +168,6 @@ func readShippedRecipe(name string) (recipe protocol.Recipe, err error) {
 	if err != nil {
 		return recipe, fmt.Errorf("there is no recipe %q: give a recipe's file after the name, one of minimal, data and browser, or --from, --image or --archive", name)
 	}
-	// Settings are read from files only.
-	file, err := os.CreateTemp("", "berth-recipe-")
-	if err != nil {
-		return recipe, err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(text)
-	if err = cmp.Or(err, file.Close()); err == nil {
-		err = settings.Load(&recipe, settings.Sources{File: file.Name()})
-	}
+	err = settings.Load(&recipe, settings.Sources{File: name + ".yaml", Content: text})
 	return recipe, err
 }

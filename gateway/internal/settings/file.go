@@ -3,171 +3,118 @@ package settings
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"go.yaml.in/yaml/v4"
 )
 
-// The parser's time and memory grow with the product of the last three.
-const (
-	maxFileBytes = 1 << 20
-	maxTokens    = 30_000
-	maxDepth     = 32
-	maxKeyBytes  = 256
-)
-
-// file is a settings file that is being read.
-type file struct {
-	path    string
-	anchors map[string]*node
-}
-
-func (f *file) at(line int) string { return fmt.Sprintf("%s:%d", f.path, line) }
-
-func (f *file) errorf(line int, format string, args ...any) error {
-	return fmt.Errorf("%s: %s", f.at(line), fmt.Sprintf(format, args...))
-}
-
-// readFile returns the one document in a YAML file. Its errors quote no values,
-// as it does not know which are secret.
-func readFile(path string) (*node, error) {
-	source, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("read settings: %w", err)
-	}
-	defer source.Close()
-	content, err := io.ReadAll(io.LimitReader(source, maxFileBytes+1))
-	if err != nil {
-		return nil, fmt.Errorf("read settings: %w", err)
-	}
-	if len(content) > maxFileBytes {
-		return nil, fmt.Errorf("%s: a settings file may have at most %d MiB", path, maxFileBytes>>20)
-	}
-	f := &file{path: path, anchors: map[string]*node{}}
-	text, err := f.clean(content)
-	if err != nil {
-		return nil, err
-	}
-	return f.parse(text)
-}
+const maxFileBytes = 1 << 20
 
 var (
-	blockTextHeader = regexp.MustCompile(`^[^#]*[:-] +[|>][-+1-9]*( +#.*)?$`)
+	lineEnd = regexp.MustCompile(`\r\n?|\n`)
 	// Text copied from a web page often has no-break spaces after a key or a dash.
-	pastedSpace    = regexp.MustCompile(`^((?:- +)?[\w.-]+:|-)\p{Zs}*\x{a0}`)
-	documentMarker = regexp.MustCompile(`^(%YAML .*|---|\.\.\.)(\s+|$)(#.*)?`)
+	pastedSpace = regexp.MustCompile(`^( *(?:(?:- +)?[\w.-]+:|-))\p{Zs}*\x{a0}`)
+	// A secret that starts with * is taken for an alias, which the parser's message quotes.
+	quotedAnchor = regexp.MustCompile(`anchor '.*'`)
+
+	plainTags = []string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!seq", "!!map"}
 )
 
-// clean returns content as UTF-8 with LF line ends and, outside block text, no trailing space.
-func (f *file) clean(content []byte) (string, error) {
-	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-	if err != nil {
-		return "", fmt.Errorf("%s: %w", f.path, err)
-	}
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content)), "\n")
-	const outside = -1
-	blockIndent := outside // of the line that opened a block of text
+// parse returns the one document in a file, or nil if the file says nothing. The library refuses bad
+// syntax, duplicate keys, deep nesting and excessive aliases. No error quotes a value: it may be a secret.
+func (l *loader) parse(content []byte) (*yaml.Node, error) {
+	lines := lineEnd.Split(string(content), -1)
 	for i, line := range lines {
-		body := strings.TrimSpace(line)
-		indent := len(line) - len(strings.TrimLeft(line, " "))
-		inBlock := blockIndent != outside && (indent > blockIndent || body == "")
 		switch {
-		case !inBlock && (body == "" || body[0] == '#'):
+		case strings.HasPrefix(line, "%YAML "): // the parser knows only version 1.1 by name
 			lines[i] = ""
+		case strings.HasPrefix(strings.TrimSpace(line), "#"):
+			lines[i] = strings.ToValidUTF8(line, "?")
 		case !utf8.ValidString(line) || strings.ContainsRune(line, 0):
-			return "", f.errorf(i+1, "expected text; save the file as UTF-8")
-		case inBlock:
-		case line[indent] == '\t':
-			return "", f.errorf(i+1, "a tab indents this line; YAML expects spaces")
-		case !strings.HasPrefix(line[indent:], body):
-			return "", f.errorf(i+1, "a no-break or other special space indents this line; YAML expects plain spaces")
+			return nil, fmt.Errorf("%s: expected text; save the file as UTF-8", l.at(i+1))
 		default:
-			body = pastedSpace.ReplaceAllString(body, "$1 ")
-			lines[i], blockIndent = line[:indent]+body, outside
-			if blockTextHeader.MatchString(body) {
-				blockIndent = indent
-			}
+			lines[i] = pastedSpace.ReplaceAllString(line, "$1 ")
 		}
 	}
-	return f.onlyDocument(lines)
-}
-
-// onlyDocument joins lines without their document markers, because the parser
-// silently drops whatever follows an empty document.
-func (f *file) onlyDocument(lines []string) (string, error) {
-	var started, ended bool
-	for i, line := range lines {
-		if documentMarker.MatchString(line) {
-			line, ended = documentMarker.ReplaceAllString(line, ""), started
-			if documentMarker.MatchString(line) {
-				return "", f.errorf(i+1, `expected one "---" on a line`)
-			}
-		}
-		if line != "" && ended {
-			return "", f.errorf(i+1, `a second document starts here; remove the "---" before it`)
-		}
-		lines[i], started = line, started || line != ""
+	var documents []yaml.Node
+	if err := yaml.Load([]byte(strings.Join(lines, "\n")), &documents, yaml.WithAllDocuments()); err != nil {
+		return nil, l.explain(err)
 	}
-	return strings.Join(lines, "\n") + "\n", nil
-}
-
-func (f *file) parse(text string) (*node, error) {
-	tokens := lexer.Tokenize(text)
-	if err := f.checkSize(tokens); err != nil {
+	documents = slices.DeleteFunc(documents, func(d yaml.Node) bool { return isNull(d.Content[0]) })
+	if len(documents) == 0 {
+		return nil, nil
+	}
+	if len(documents) > 1 {
+		second := l.at(documents[1].Content[0].Line)
+		return nil, fmt.Errorf(`%s: a second document starts here; remove the "---" before it`, second)
+	}
+	root := documents[0].Content[0]
+	if err := l.prepare(root); err != nil {
 		return nil, err
 	}
-	parsed, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
-	if syntax, ok := errors.AsType[yaml.Error](err); ok && syntax.GetToken() != nil {
-		reason, _, _ := strings.Cut(syntax.GetMessage(), ": ") // what follows is from the file
-		return nil, f.errorf(syntax.GetToken().Position.Line,
-			`invalid YAML: %s; expected "key: value" lines, evenly indented, with quotes around unusual values`, reason)
-	} else if err != nil {
-		return nil, fmt.Errorf("%s: invalid YAML: %w", f.path, err)
+	if err := root.Decode(new(any)); err != nil {
+		return nil, l.explain(err)
 	}
-
-	switch {
-	case len(parsed.Docs) > 1:
-		return nil, fmt.Errorf("%s: expected one YAML document", f.path)
-	case len(parsed.Docs) == 0 || parsed.Docs[0].Body == nil:
-		return &node{kind: null}, nil
-	}
-	return f.convert(parsed.Docs[0].Body)
+	return root, nil
 }
 
-// checkSize refuses what the parser would take too long over.
-func (f *file) checkSize(tokens token.Tokens) error {
-	var brackets int
-	var columns []int // of the keys and dashes that enclose a token
-	for i, t := range tokens {
-		isKey := t.NextType() == token.MappingValueType || t.PreviousType() == token.MappingKeyType
-		switch {
-		case t.Type == token.SequenceStartType || t.Type == token.MappingStartType:
-			brackets++
-		case t.Type == token.SequenceEndType || t.Type == token.MappingEndType:
-			brackets = max(0, brackets-1)
-		case brackets == 0 && (isKey || t.Type == token.SequenceEntryType || t.Type == token.MappingKeyType):
-			for len(columns) > 0 && columns[len(columns)-1] >= t.Position.Column {
-				columns = columns[:len(columns)-1]
-			}
-			columns = append(columns, t.Position.Column)
+// prepare refuses what YAML would silently read in another way than its writer meant. It makes each key
+// plain text, and puts its value on the key's line, which is the one that errors name.
+func (l *loader) prepare(n *yaml.Node) error {
+	if n.Style&yaml.TaggedStyle != 0 && !slices.Contains(plainTags, n.Tag) {
+		return fmt.Errorf("%s: YAML tags are not supported; put quotes around a value that starts with !", l.at(n.Line))
+	}
+	if n.Style == 0 && strings.IndexAny(n.Value, "“”‘’„") == 0 {
+		return fmt.Errorf(`%s: expected straight quotes ("), not curly ones`, l.at(n.Line))
+	}
+	if n.Kind == yaml.ScalarNode && !isNull(n) && n.Tag != "!!merge" {
+		n.Tag = "!!str" // until a field gives it a type, so that 007 and no are good strings
+	}
+	for i := 0; n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
+		key, value := n.Content[i], n.Content[i+1]
+		if key.Kind != yaml.ScalarNode || isNull(key) {
+			return fmt.Errorf("%s: expected a name as the key", l.at(key.Line))
 		}
-		switch {
-		case i >= maxTokens:
-			return f.errorf(t.Position.Line, "a settings file may have at most %d keys, values and marks", maxTokens)
-		case brackets+len(columns) > maxDepth:
-			return f.errorf(t.Position.Line, "settings may nest at most %d deep", maxDepth)
-		case isKey && len(t.Value) > maxKeyBytes:
-			return f.errorf(t.Position.Line, "a key may have at most %d bytes", maxKeyBytes)
+		if key.Style == 0 && !strings.HasPrefix(key.Value, strings.TrimSpace(key.Value)) {
+			return fmt.Errorf("%s: a no-break or other special space indents this line; use plain ones", l.at(key.Line))
+		}
+		key.Value = strings.TrimSpace(key.Value)
+		value.Line = key.Line
+	}
+	for _, child := range n.Content {
+		if err := l.prepare(child); err != nil {
+			return err
 		}
 	}
 	return nil
 }
+
+// explain gives the library's first complaint, with the file and the line.
+func (l *loader) explain(err error) error {
+	first, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		return fmt.Errorf("%s: invalid YAML: %w", l.file, err)
+	}
+	line := first.Mark.Line
+	if strings.Contains(first.ContextMsg, "flow") || strings.Contains(first.Message, "end of stream") {
+		line = first.ContextMark.Line // where the bracket or the quote was opened
+	}
+	reason := quotedAnchor.ReplaceAllString(first.Message, "anchor")
+	if first.Stage != yaml.ConstructorStage {
+		reason += "; indent evenly, with no tabs, and put quotes around unusual values"
+	}
+	return fmt.Errorf("%s: invalid YAML: %s", l.at(line), reason)
+}
+
+// at names a line of the file, or the file alone for line 0.
+func (l *loader) at(line int) string {
+	if line == 0 {
+		return l.file
+	}
+	return fmt.Sprintf("%s:%d", l.file, line)
+}
+
+func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }

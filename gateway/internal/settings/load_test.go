@@ -99,13 +99,29 @@ func flag(name, key, value string) settings.Sources {
 func TestFlagsBeatVariablesBeatTheFile(t *testing.T) {
 	sources := flag("vcpus", "host.vcpus", "5")
 	sources.Environ = []string{
-		"BERTH_HOST_VCPUS=4", "BERTH_HOST_IDLE_TIMEOUT= 90\r", "BERTH_ORIGINS=/a, /b,", "BERTH_DEBUG=TRUE", "BERTH_PIN=-7",
+		"BERTH_HOST_VCPUS=4", "BERTH_HOST_IDLE_TIMEOUT= 90\r", "BERTH_ORIGINS=/a, /b,",
+		"BERTH_DEBUG=TRUE", "BERTH_PIN=-7",
 		"BERTH_NAME=", "BERTH_HOST_DRIVER= ", "BERTH_TOKEN=x", "BERTH_HOST=x", "BERTH_HIDDEN=x", "NAME=x",
 	}
 	loads(t, "name: file\norigins: [/file]\nhost:\n  vcpus: 3\n  idle_timeout: 5s\n", sources, config{
 		shared: shared{PIN: -7}, Name: "file", Debug: true, Origins: []address{"/a", "/b"},
 		Host: host{Driver: "auto", VCPUs: 5, IdleTimeout: protocol.Duration(90 * time.Second)},
 	})
+}
+
+func TestListNamesEachSettingAndItsVariable(t *testing.T) {
+	var got []string
+	for _, s := range settings.List(&struct {
+		shared `yaml:",inline"`
+		TLS    pair   `yaml:"tls"`
+		Hidden string `yaml:"-"`
+	}{}) {
+		got = append(got, s.Key, s.Variable())
+	}
+	const want = "redis BERTH_REDIS pin BERTH_PIN tls.cert BERTH_TLS_CERT tls.key BERTH_TLS_KEY"
+	if strings.Join(got, " ") != want {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestEmptyFlagClearsAValue(t *testing.T) {
@@ -126,11 +142,11 @@ func TestMistakeNamesItsLine(t *testing.T) {
 	for content, want := range map[string]string{
 		"\n# note\nnane: x":              `b.yaml:3: unknown key "nane"; did you mean "name"?`,
 		"host:\r  Idle-Timeout: 1":       `b.yaml:2: host: unknown key "Idle-Timeout"; did you mean "idle_timeout"?`,
-		"host:\r\n  colour: 1":           `b.yaml:2: host: unknown key "colour"; expected one of driver, vcpus, idle_timeout`,
 		"host:\nvcpus: 1":                `b.yaml:2: unknown key "vcpus"; indent "vcpus" under "host"`,
 		"host.vcpus: 1":                  `b.yaml:1: unknown key "host.vcpus"; indent "vcpus" under "host"`,
 		"hidden: x":                      `b.yaml:1: unknown key "hidden"`,
-		"name: a\ndebug: no\n'name': b":  `b.yaml:3: duplicate key "name"; it is already set on line 1`,
+		"name: a\ndebug: no\n'name': b":  `b.yaml:3: invalid YAML: mapping key "name" already defined at line 1`,
+		"name: a\ncolour:\n  a: 1":       `b.yaml:2: unknown key "colour"`,
 		"host:\n  driver: xen":           `b.yaml:2: host.driver: expected one of auto, qemu, not "xen"`,
 		"host:\n  vcpus: 0":              `b.yaml:2: host.vcpus: expected a whole number from 1 to 9, not "0"`,
 		"host:\n  vcpus: 10":             `b.yaml:2: host.vcpus: expected a whole number from 1 to 9, not "10"`,
@@ -156,10 +172,13 @@ func TestMistakeNamesItsLine(t *testing.T) {
 	} {
 		fails(t, content, settings.Sources{}, want)
 	}
+	fails(t, "host:\r\n  colour: 1", settings.Sources{},
+		`b.yaml:2: host: unknown key "colour"; expected one of driver, vcpus, idle_timeout`)
 }
 
 func TestMistakeNamesItsVariableOrFlag(t *testing.T) {
-	fails(t, "", environ("BERTH_HOST_VCPUS=x"), `BERTH_HOST_VCPUS: host.vcpus: expected a whole number from 1 to 9, not "x"`)
+	fails(t, "", environ("BERTH_HOST_VCPUS=x"),
+		`BERTH_HOST_VCPUS: host.vcpus: expected a whole number from 1 to 9, not "x"`)
 	fails(t, "", environ("BERTH_PAIRS=x"), "BERTH_PAIRS: pairs: can be set only in the settings file")
 	fails(t, "", environ("BERTH_TLS_CERT=x"), "BERTH_TLS_CERT: tls: expected both")
 	fails(t, "", flag("driver", "host.driver", "xen"), "--driver: host.driver: expected one of auto, qemu")
@@ -181,6 +200,8 @@ func TestSecretsAreNeverQuoted(t *testing.T) {
 		"redis: !hunter2",
 		"redis: |hunter2\n",
 		"redis: @hunter2",
+		"pin: !!int hunter2",
+		"redis: {{hunter2}}",
 	} {
 		if _, err := load(t, content, settings.Sources{}); err == nil || strings.Contains(err.Error(), "hunter") {
 			t.Errorf("%q: got %v", content, err)
@@ -192,7 +213,8 @@ func TestSecretsAreNeverQuoted(t *testing.T) {
 }
 
 func TestUnusableArguments(t *testing.T) {
-	if err := settings.Load(&config{}, settings.Sources{File: t.TempDir() + "/missing"}); !errors.Is(err, os.ErrNotExist) {
+	err := settings.Load(&config{}, settings.Sources{File: t.TempDir() + "/missing"})
+	if !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("missing file: %v", err)
 	}
 	for _, into := range []any{nil, config{}, (*config)(nil), new(int)} {

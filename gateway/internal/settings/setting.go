@@ -10,34 +10,38 @@ import (
 	"strings"
 )
 
-// setting is one place in the struct that is being filled.
-type setting struct {
-	value  reflect.Value // addressable
-	key    string        // such as auth.issuers[0].audience
-	name   string        // the last part of key; empty for an inlined struct
-	tag    reflect.StructTag
+// Setting is one place in a struct of settings.
+type Setting struct {
+	Key   string        // such as limits.memory_mib or issuers[0].audience
+	Value reflect.Value // addressable
+	Tag   reflect.StructTag
+
+	name   string // the last part of Key; empty for an inlined struct
 	secret bool
 }
 
+// List returns the settings of the struct that config points to, in their order. A map or a list counts as one.
+func List(config any) []Setting { return Setting{Value: reflect.ValueOf(config).Elem()}.leaves() }
+
+// Variable is the name that sets s in the environment: BERTH_A_B_C for the key a.b_c.
+// It is refused for a map or a list of structs.
+func (s Setting) Variable() string {
+	return "BERTH_" + strings.ToUpper(strings.ReplaceAll(s.Key, ".", "_"))
+}
+
 // fields returns the fields of a struct as they are declared.
-func (s setting) fields() []setting {
-	var fields []setting
-	for i := range s.value.NumField() {
-		declared := s.value.Type().Field(i)
-		name, options, _ := strings.Cut(declared.Tag.Get("yaml"), ",")
-		inline := slices.Contains(strings.Split(options, ","), "inline") && declared.Type.Kind() == reflect.Struct
-		if name == "-" || !declared.IsExported() && (!inline || !declared.Anonymous) {
+func (s Setting) fields() []Setting {
+	var fields []Setting
+	for declared, value := range s.Value.Fields() {
+		name, option, _ := strings.Cut(declared.Tag.Get("yaml"), ",")
+		if name == "-" || !declared.IsExported() && !declared.Anonymous {
 			continue
 		}
-		field := setting{
-			value:  s.value.Field(i),
-			key:    s.key,
-			tag:    declared.Tag,
-			secret: s.secret || declared.Tag.Get("secret") == "true",
-		}
-		if !inline {
+		secret := s.secret || declared.Tag.Get("secret") == "true"
+		field := Setting{Key: s.Key, Value: value, Tag: declared.Tag, secret: secret}
+		if option != "inline" {
 			field.name = cmp.Or(name, strings.ToLower(declared.Name))
-			field.key = strings.TrimPrefix(s.key+"."+field.name, ".")
+			field.Key = strings.TrimPrefix(s.Key+"."+field.name, ".")
 		}
 		fields = append(fields, field)
 	}
@@ -45,8 +49,8 @@ func (s setting) fields() []setting {
 }
 
 // members returns the fields of a struct as a file spells them, with inlined structs opened.
-func (s setting) members() []setting {
-	var members []setting
+func (s Setting) members() []Setting {
+	var members []Setting
 	for _, field := range s.fields() {
 		if field.name == "" {
 			members = append(members, field.members()...)
@@ -58,10 +62,10 @@ func (s setting) members() []setting {
 }
 
 // leaves returns everything under a struct that is not itself a struct.
-func (s setting) leaves() []setting {
-	var leaves []setting
+func (s Setting) leaves() []Setting {
+	var leaves []Setting
 	for _, member := range s.members() {
-		if isStruct(member.value.Type()) {
+		if isStruct(member.Value.Type()) {
 			leaves = append(leaves, member.leaves()...)
 		} else {
 			leaves = append(leaves, member)
@@ -71,34 +75,38 @@ func (s setting) leaves() []setting {
 }
 
 // item returns a new, empty item of a list or map, under the same rules.
-func (s setting) item(index string) setting {
-	s.value = reflect.New(s.value.Type().Elem()).Elem()
-	s.key += "[" + index + "]"
+func (s Setting) item(index string) Setting {
+	s.Value = reflect.New(s.Value.Type().Elem()).Elem()
+	s.Key += "[" + index + "]"
 	return s
 }
 
-func (s setting) check() error {
-	if !s.value.CanInterface() { // an unexported embedded struct, whose parent has its methods
+func (s Setting) check() error {
+	if !s.Value.CanInterface() { // an unexported embedded struct, whose parent has its methods
 		return nil
 	}
-	if checker, ok := s.value.Addr().Interface().(interface{ Check() error }); ok {
+	if checker, ok := s.Value.Addr().Interface().(interface{ Check() error }); ok {
 		return checker.Check()
 	}
 	return nil
 }
 
 // errorf returns "origin: key: message", without the parts that are empty.
-func (s setting) errorf(origin, format string, args ...any) error {
-	parts := []string{origin, s.key, fmt.Sprintf(format, args...)}
-	return errors.New(strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": "))
+func (s Setting) errorf(origin, format string, args ...any) error {
+	parts := []string{origin, s.Key, fmt.Sprintf(format, args...)}
+	parts = slices.DeleteFunc(parts, func(part string) bool { return part == "" })
+	return errors.New(strings.Join(parts, ": "))
+}
+
+// takesText reports whether s is a single value or a list of them.
+func (s Setting) takesText() bool {
+	t := s.Value.Type()
+	return isScalar(t) || t.Kind() == reflect.Slice && isScalar(t.Elem())
 }
 
 func isScalar(t reflect.Type) bool {
-	zero := reflect.Zero(t)
-	return t.Kind() == reflect.String || t.Kind() == reflect.Bool || zero.CanInt() ||
+	return t.Kind() == reflect.String || t.Kind() == reflect.Bool || reflect.Zero(t).CanInt() ||
 		reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
 }
-
-func isScalarList(t reflect.Type) bool { return t.Kind() == reflect.Slice && isScalar(t.Elem()) }
 
 func isStruct(t reflect.Type) bool { return t.Kind() == reflect.Struct && !isScalar(t) }
