@@ -69,7 +69,7 @@ func wantError(t *testing.T, err error, text string) {
 	}
 }
 
-// open returns a patient bucket: SeaweedFS puts racing writers to sleep for seconds, and a busy machine slows it further.
+// open returns a patient bucket: SeaweedFS puts racing writers to sleep for seconds, more so on a busy machine.
 func open(t *testing.T, url string) Bucket {
 	t.Helper()
 	if service, ok := standIns.Load(url); ok {
@@ -77,7 +77,7 @@ func open(t *testing.T, url string) Bucket {
 	}
 	b, err := Open(t.Context(), url)
 	must(t, err)
-	if s, ok := b.(checked).store.(*s3); ok {
+	if s, ok := b.(wrapped).store.(*s3); ok {
 		s.stallTimeout = time.Minute
 	}
 	return b
@@ -196,7 +196,8 @@ func count(ctx context.Context, b Bucket, n int) error {
 		if err != nil {
 			return err
 		}
-		if _, err = b.Swap(ctx, "counter", tag, []byte(strconv.Itoa(value+1))); err == nil {
+		_, err = b.Swap(ctx, "counter", tag, []byte(strconv.Itoa(value+1)))
+		if err == nil {
 			n--
 		} else if !errors.Is(err, ErrConflict) {
 			return err
@@ -319,7 +320,7 @@ func testLimitsObjectSize(t *testing.T, url string) {
 	wantError(t, err, "at most 64 MiB")
 	wantObject(t, b, "large", data[1:])
 
-	must(t, b.(checked).store.Put(t.Context(), "foreign", data))
+	must(t, b.(wrapped).store.Put(t.Context(), "foreign", data))
 	_, _, err = b.Get(t.Context(), "foreign")
 	wantError(t, err, "at most 64 MiB")
 }

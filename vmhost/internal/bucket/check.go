@@ -31,15 +31,13 @@ func Check(ctx context.Context, b Bucket) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
 	_ = b.Delete(ctx, key) // the first failure is the one to report
-	switch {
-	case errors.Is(err, errUnfenced):
-		return fmt.Errorf("%w; use a store that does, such as Amazon S3, R2, Google Cloud Storage at storage.googleapis.com, "+
-			"SeaweedFS from 4.18 or MinIO from RELEASE.2025-09-06, with no proxy that drops headers: "+
-			"docs/buckets.md has the limits of each", err)
-	default:
-		return fmt.Errorf("check the bucket: %w; make sure that it exists, can be reached, has room, "+
-			"and lets this user read, write and delete", err)
+	if errors.Is(err, errUnfenced) {
+		return fmt.Errorf("%w; use a store that does, such as Amazon S3, R2, Google Cloud Storage at "+
+			"storage.googleapis.com, SeaweedFS from 4.18 or MinIO from RELEASE.2025-09-06, with no proxy that "+
+			"drops headers: docs/buckets.md has the limits of each", err)
 	}
+	return fmt.Errorf("check the bucket: %w; make sure that it exists, can be reached, has room, "+
+		"and lets this user read, write and delete", err)
 }
 
 // checkFence leaves no object behind when it succeeds.

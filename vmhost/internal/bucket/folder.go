@@ -19,16 +19,16 @@ import (
 
 // No key can name these, since they start with '.'.
 const (
-	lockFile     = ".berth-lock"
-	draftsFolder = ".berth-drafts"
+	lockFile   = ".berth-lock"
+	tempFolder = ".berth-drafts"
 )
 
 // folder keeps each object in the file that its key names. A file never
 // changes once it has that name, so readers take no lock. Names change only
 // under the folder's lock, and the slow parts of a write happen outside it.
 type folder struct {
-	root string
-	turn chan struct{} // full while a goroutine holds or awaits the lock file
+	root      string
+	semaphore chan struct{} // full while a goroutine holds or awaits the lock file
 
 	indexes indexes
 }
@@ -38,11 +38,11 @@ func openFolder(ctx context.Context, root string) (*folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &folder{root: root, turn: make(chan struct{}, 1), indexes: indexes{byFolder: map[string]*index{}}}
-	if err := makeDurableFolder(f.path(draftsFolder)); err != nil {
+	f := &folder{root: root, semaphore: make(chan struct{}, 1), indexes: indexes{byFolder: map[string]*index{}}}
+	if err := makeDurableFolder(f.path(tempFolder)); err != nil {
 		return nil, err
 	}
-	return f, f.sweepDrafts(ctx)
+	return f, f.sweepTempFiles(ctx)
 }
 
 func (f *folder) path(key string) string { return filepath.Join(f.root, key) }
@@ -54,7 +54,8 @@ func (f *folder) Get(_ context.Context, key string) ([]byte, ETag, error) {
 			return nil, "", err
 		}
 		return nil, "", ErrNotFound
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, "", err
 	}
 	defer file.Close()
@@ -95,35 +96,42 @@ func (f *folder) Swap(ctx context.Context, key string, old ETag, data []byte) (E
 
 // write stores an object if allowed, which runs under the lock, returns nil.
 func (f *folder) write(ctx context.Context, key string, data []byte, allowed func() error) error {
-	draft, err := f.newDraft(ctx)
+	temp, err := f.newTempFile(ctx)
 	if err != nil {
 		return err
 	}
-	defer draft.Close()
-	if _, err = draft.Write(data); err == nil {
-		err = draft.Sync()
-	}
-	if err == nil {
-		err = f.locked(ctx, func() error {
-			if err := allowed(); err != nil {
-				return err
-			}
-			if err := os.MkdirAll(f.path(path.Dir(key)), 0o700); err != nil {
-				return err
-			}
-			return f.indexes.follow(f.path(path.Dir(key)), key, true, func() error { return os.Rename(draft.Name(), f.path(key)) })
-		})
-	}
-	if err != nil {
-		_ = os.Remove(draft.Name())
+	defer temp.Close()
+	if err := f.commit(ctx, temp, key, data, allowed); err != nil {
+		_ = os.Remove(temp.Name())
 		return err
 	}
 	return f.syncParents(key)
 }
 
+// commit fills temp with data, and then renames it to key.
+func (f *folder) commit(ctx context.Context, temp *os.File, key string, data []byte, allowed func() error) error {
+	if _, err := temp.Write(data); err != nil {
+		return err
+	}
+	if err := temp.Sync(); err != nil {
+		return err
+	}
+	return f.locked(ctx, func() error {
+		if err := allowed(); err != nil {
+			return err
+		}
+		dir := f.path(path.Dir(key))
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+		return f.indexes.update(dir, key, true, func() error { return os.Rename(temp.Name(), f.path(key)) })
+	})
+}
+
 func (f *folder) Delete(ctx context.Context, key string) error {
 	err := f.locked(ctx, func() error {
-		err := f.indexes.follow(f.path(path.Dir(key)), key, false, func() error { return syscall.Unlink(f.path(key)) })
+		unlink := func() error { return syscall.Unlink(f.path(key)) }
+		err := f.indexes.update(f.path(path.Dir(key)), key, false, unlink)
 		if err != nil && !absent(err) && !errors.Is(err, syscall.EISDIR) {
 			return err
 		}
@@ -141,41 +149,39 @@ func (f *folder) Delete(ctx context.Context, key string) error {
 }
 
 func (f *folder) List(ctx context.Context, prefix, after string, limit int) ([]string, error) {
-	var keys []string
-	var walk func(dir string) error
-	walk = func(dir string) error {
-		if page, found := f.indexes.page(f.path(dir), after, limit-len(keys)); found {
-			keys = append(keys, page...)
-			return ctx.Err()
-		}
-		names, err := f.children(dir)
-		if worthIndexing(names) {
-			f.index(ctx, dir)
-		}
-		for _, name := range names {
-			if err != nil || len(keys) == limit {
-				break
-			}
-			if isFolder := strings.HasSuffix(name, "/"); !isFolder && name > after {
-				keys = append(keys, name)
-			} else if isFolder && (name > after || strings.HasPrefix(after, name)) {
-				err = walk(name)
-			}
-		}
-		if err != nil {
-			return err
-		}
-		return ctx.Err()
+	if page, found := f.indexes.page(f.path(prefix), after, limit); found {
+		return page, ctx.Err()
 	}
-	if err := walk(prefix); err != nil {
+	names, err := f.children(prefix)
+	if err != nil {
 		return nil, err
 	}
-	return keys, nil
+	if worthIndexing(names) {
+		f.index(ctx, prefix)
+	}
+	var keys []string
+	for _, name := range names {
+		switch {
+		case len(keys) == limit:
+			return keys, ctx.Err()
+		case isFolder(name) && (name > after || strings.HasPrefix(after, name)):
+			below, err := f.List(ctx, name, after, limit-len(keys))
+			if err != nil {
+				return nil, err
+			}
+			keys = append(keys, below...)
+		case name > after:
+			keys = append(keys, name)
+		}
+	}
+	return keys, ctx.Err()
 }
+
+func isFolder(name string) bool { return strings.HasSuffix(name, "/") }
 
 // index makes an index of dir, unless writers keep the lock for too long.
 func (f *folder) index(ctx context.Context, dir string) {
-	ctx, cancel := context.WithTimeout(ctx, indexPatience)
+	ctx, cancel := context.WithTimeout(ctx, indexLockTimeout)
 	defer cancel()
 	_ = f.locked(ctx, func() error { // or the next listing tries again
 		return f.indexes.add(f.path(dir), func() ([]string, error) { return f.children(dir) })
@@ -187,7 +193,8 @@ func (f *folder) children(dir string) ([]string, error) {
 	entries, err := os.ReadDir(f.path(dir))
 	if absent(err) {
 		return nil, f.checkPresent()
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	var names []string
@@ -206,7 +213,7 @@ func (f *folder) children(dir string) ([]string, error) {
 
 // checkPresent tells a bucket that was moved or unmounted from one that lacks an object.
 func (f *folder) checkPresent() error {
-	if _, err := os.Stat(f.path(draftsFolder)); err != nil {
+	if _, err := os.Stat(f.path(tempFolder)); err != nil {
 		return fmt.Errorf("the bucket's folder is gone: %w", err)
 	}
 	return nil

@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 )
@@ -13,11 +12,11 @@ const (
 	// indexFrom is how many objects make a folder worth an index, and maxIndexes how many are kept.
 	indexFrom  = 256
 	maxIndexes = 64
-	// indexPatience is how long a listing waits for the lock that making an index takes.
-	indexPatience = 100 * time.Millisecond
+	// indexLockTimeout is how long a listing waits for the lock that making an index takes.
+	indexLockTimeout = 100 * time.Millisecond
 )
 
-// indexes keeps the sorted keys of large folders that hold only objects, so that a page of one costs no reading of it all.
+// indexes keeps the sorted keys of large folders that hold only objects, so that a page need not read the folder.
 //
 // An indexed folder is given a modification time of the past, chosen at random. A change by anyone
 // else replaces that, however soon it comes and however coarse the clock, and so voids the index.
@@ -31,14 +30,14 @@ type index struct {
 	keys  []string
 }
 
-func (x *index) holds(folder string) bool {
+func (x *index) valid(folder string) bool {
 	info, err := os.Stat(folder)
 	return err == nil && info.ModTime().Equal(x.stamp)
 }
 
 func (x *index) restamp(folder string) {
 	x.stamp = time.Now().Add(-time.Minute - rand.N(time.Minute))
-	_ = os.Chtimes(folder, time.Time{}, x.stamp) // or the index never holds
+	_ = os.Chtimes(folder, time.Time{}, x.stamp) // or the index is never valid
 }
 
 // page returns up to limit keys that follow after, if the folder has an index.
@@ -46,7 +45,7 @@ func (all *indexes) page(folder, after string, limit int) (keys []string, found 
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	x := all.byFolder[folder]
-	if x == nil || !x.holds(folder) {
+	if x == nil || !x.valid(folder) {
 		delete(all.byFolder, folder)
 		return nil, false
 	}
@@ -58,17 +57,18 @@ func (all *indexes) page(folder, after string, limit int) (keys []string, found 
 }
 
 func worthIndexing(children []string) bool {
-	return len(children) >= indexFrom && !slices.ContainsFunc(children, func(name string) bool { return strings.HasSuffix(name, "/") })
+	return len(children) >= indexFrom && !slices.ContainsFunc(children, isFolder)
 }
 
 // add indexes a folder with what read returns. The caller has the bucket's lock.
 func (all *indexes) add(folder string, read func() ([]string, error)) (err error) {
 	x := new(index)
 	x.restamp(folder)
-	if !x.holds(folder) {
+	if !x.valid(folder) {
 		return nil
 	}
-	if x.keys, err = read(); err != nil || !worthIndexing(x.keys) {
+	x.keys, err = read()
+	if err != nil || !worthIndexing(x.keys) {
 		return err
 	}
 	all.mu.Lock()
@@ -83,11 +83,12 @@ func (all *indexes) add(folder string, read func() ([]string, error)) (err error
 	return nil
 }
 
-// follow runs a change that leaves key in its folder, or not, and keeps that folder's index. The caller has the bucket's lock.
-func (all *indexes) follow(folder, key string, present bool, change func() error) error {
+// update runs a change that leaves key present in its folder, or not, and keeps that folder's index in step.
+// The caller has the bucket's lock.
+func (all *indexes) update(folder, key string, present bool, change func() error) error {
 	all.mu.Lock()
 	x := all.byFolder[folder]
-	if x == nil || !x.holds(folder) {
+	if x == nil || !x.valid(folder) {
 		all.mu.Unlock()
 		return change()
 	}

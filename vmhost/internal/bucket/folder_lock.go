@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const lockTimeout = 10 * time.Second
@@ -19,8 +21,8 @@ func (f *folder) locked(ctx context.Context, change func() error) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, lockTimeout, errLockHeld)
 	defer cancel()
 	select {
-	case f.turn <- struct{}{}:
-		defer func() { <-f.turn }()
+	case f.semaphore <- struct{}{}:
+		defer func() { <-f.semaphore }()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
@@ -31,10 +33,8 @@ func (f *folder) locked(ctx context.Context, change func() error) error {
 	defer file.Close()
 	// A blocking flock could not be cancelled.
 	for err = tryLock(file); errors.Is(err, syscall.EWOULDBLOCK); err = tryLock(file) {
-		select {
-		case <-time.After(time.Millisecond):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := sleep.For(ctx, time.Millisecond); err != nil {
+			return err
 		}
 	}
 	if err != nil {
@@ -49,37 +49,40 @@ func tryLock(file *os.File) error {
 	return os.NewSyscallError("flock", syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB))
 }
 
-// newDraft returns an empty file that sweepDrafts spares for as long as it is open.
-func (f *folder) newDraft(ctx context.Context) (draft *os.File, err error) {
+// newTempFile returns an empty file that sweepTempFiles spares for as long as it is open.
+func (f *folder) newTempFile(ctx context.Context) (temp *os.File, err error) {
 	err = f.locked(ctx, func() error {
-		if draft, err = os.CreateTemp(f.path(draftsFolder), ""); err != nil {
+		temp, err = os.CreateTemp(f.path(tempFolder), "")
+		if err != nil {
 			return err
 		}
-		if err := tryLock(draft); err != nil {
-			return errors.Join(err, draft.Close(), os.Remove(draft.Name()))
+		if err := tryLock(temp); err != nil {
+			temp.Close()
+			_ = os.Remove(temp.Name()) // or the next sweep does
+			return err
 		}
 		return nil
 	})
-	return draft, err
+	return temp, err
 }
 
-// sweepDrafts removes the drafts whose writers died.
-func (f *folder) sweepDrafts(ctx context.Context) error {
+// sweepTempFiles removes the temporary files whose writers died.
+func (f *folder) sweepTempFiles(ctx context.Context) error {
 	return f.locked(ctx, func() error {
-		entries, err := os.ReadDir(f.path(draftsFolder))
+		entries, err := os.ReadDir(f.path(tempFolder))
 		if err != nil {
 			return err
 		}
 		for _, entry := range entries {
-			// A draft that cannot be removed costs only space, until the next sweep.
-			draft, err := os.OpenFile(filepath.Join(f.root, draftsFolder, entry.Name()), os.O_RDWR, 0)
+			// A file that cannot be removed costs only space, until the next sweep.
+			temp, err := os.OpenFile(filepath.Join(f.root, tempFolder, entry.Name()), os.O_RDWR, 0)
 			if err != nil {
 				continue
 			}
-			if tryLock(draft) == nil {
-				_ = os.Remove(draft.Name())
+			if tryLock(temp) == nil {
+				_ = os.Remove(temp.Name())
 			}
-			draft.Close()
+			temp.Close()
 		}
 		return nil
 	})

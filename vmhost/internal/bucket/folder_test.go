@@ -36,7 +36,10 @@ func TestFolderIsPrivateAndKeepsNoLitter(t *testing.T) {
 		b, key := open(t, root), fmt.Sprintf("shared/folder/%d", i)
 		writers.Go(func() {
 			for range 20 {
-				if err := errors.Join(b.Put(t.Context(), key, nil), b.Delete(t.Context(), key)); err != nil {
+				if err := b.Put(t.Context(), key, nil); err != nil {
+					t.Error(err)
+				}
+				if err := b.Delete(t.Context(), key); err != nil {
 					t.Error(err)
 				}
 			}
@@ -46,26 +49,26 @@ func TestFolderIsPrivateAndKeepsNoLitter(t *testing.T) {
 	if _, err := b.Swap(t.Context(), "lost/race", "stale", nil); !errors.Is(err, ErrConflict) {
 		t.Errorf("got %v, want ErrConflict", err)
 	}
-	want := []string{". 700", draftsFolder + " 700", lockFile + " 600", "kept 700", "kept/object 600"}
+	want := []string{". 700", tempFolder + " 700", lockFile + " 600", "kept 700", "kept/object 600"}
 	if got := tree(t, root); !slices.Equal(got, want) {
 		t.Errorf("the folder holds %q, want %q", got, want)
 	}
 }
 
-func TestFolderSweepsOnlyAbandonedDrafts(t *testing.T) {
+func TestFolderSweepsOnlyAbandonedTempFiles(t *testing.T) {
 	f, err := openFolder(t.Context(), t.TempDir())
 	must(t, err)
-	live, err := f.newDraft(t.Context())
+	live, err := f.newTempFile(t.Context())
 	must(t, err)
 	defer live.Close()
-	abandoned, err := f.newDraft(t.Context())
+	abandoned, err := f.newTempFile(t.Context())
 	must(t, err)
 	must(t, abandoned.Close())
 
 	open(t, f.root)
 	want := []string{". 700", filepath.Base(live.Name()) + " 600"}
-	if got := tree(t, f.path(draftsFolder)); !slices.Equal(got, want) {
-		t.Errorf("the drafts are %q, want %q", got, want)
+	if got := tree(t, f.path(tempFolder)); !slices.Equal(got, want) {
+		t.Errorf("the temporary files are %q, want %q", got, want)
 	}
 }
 
@@ -145,14 +148,18 @@ func TestIndexOfALargeFolderFollowsEveryWriter(t *testing.T) {
 			}
 		}
 		wantList(t, f, "a/", "", 2, "a/k0000", "a/k0001")
-		must(t, errors.Join(f.Put(t.Context(), "a/b", nil), f.Put(t.Context(), "a/b", nil), f.Delete(t.Context(), "a/k0000"), f.Delete(t.Context(), "a/c")))
+		must(t, f.Put(t.Context(), "a/b", nil))
+		must(t, f.Put(t.Context(), "a/b", nil))
+		must(t, f.Delete(t.Context(), "a/k0000"))
+		must(t, f.Delete(t.Context(), "a/c"))
 		wantIndexed(true)
 		wantList(t, f, "a/", "", 3, "a/b", "a/k0001", "a/k0002")
 		wantList(t, f, "a/", "a/b", 1, "a/k0001")
 		wantList(t, f, "a/", "a/k0263", 5, "a/k0264")
 
 		other := open(t, f.root)
-		must(t, errors.Join(other.Put(t.Context(), "a/c", nil), f.Put(t.Context(), "a/d", nil)))
+		must(t, other.Put(t.Context(), "a/c", nil))
+		must(t, f.Put(t.Context(), "a/d", nil))
 		wantList(t, f, "a/", "", 3, "a/b", "a/c", "a/d")
 		wantList(t, other, "a/", "", 1, "a/b")
 		must(t, other.Delete(t.Context(), "a/b"))

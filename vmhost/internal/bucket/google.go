@@ -108,7 +108,8 @@ func signForGoogle(r *http.Request, key credentials.Value) string {
 		signingKey = hmacSHA256(signingKey, part)
 	}
 	signature := hmacSHA256(signingKey, fmt.Sprintf("%s\n%s\n%s\n%x", algorithm, date, scope, requestSum))
-	return fmt.Sprintf("%s Credential=%s/%s, SignedHeaders=%s, Signature=%x", algorithm, key.AccessKeyID, scope, nameList, signature)
+	credential := key.AccessKeyID + "/" + scope
+	return fmt.Sprintf("%s Credential=%s, SignedHeaders=%s, Signature=%x", algorithm, credential, nameList, signature)
 }
 
 func hmacSHA256(key []byte, text string) []byte {

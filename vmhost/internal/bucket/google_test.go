@@ -54,7 +54,8 @@ func (g *google) describe(object http.Header, r *http.Request) {
 }
 
 var googleAuthorization = regexp.MustCompile(
-	`^GOOG4-HMAC-SHA256 Credential=GOOG1KEY/(\d{8}/[\w-]+/storage/goog4_request), SignedHeaders=(\S+), Signature=(\w+)$`)
+	`^GOOG4-HMAC-SHA256 Credential=GOOG1KEY/(\d{8}/[\w-]+/storage/goog4_request), ` +
+		`SignedHeaders=(\S+), Signature=(\w+)$`)
 
 func signedForGoogle(r *http.Request, required http.Header) bool {
 	parts := googleAuthorization.FindStringSubmatch(r.Header.Get("Authorization"))
@@ -71,7 +72,8 @@ func signedForGoogle(r *http.Request, required http.Header) bool {
 		required.Del(name)
 	}
 	request += "\n" + parts[2] + "\n" + header.Get("X-Goog-Content-Sha256")
-	text := fmt.Sprintf("GOOG4-HMAC-SHA256\n%s\n%s\n%x", header.Get("X-Goog-Date"), scope, sha256.Sum256([]byte(request)))
+	requestSum := sha256.Sum256([]byte(request))
+	text := fmt.Sprintf("GOOG4-HMAC-SHA256\n%s\n%s\n%x", header.Get("X-Goog-Date"), scope, requestSum)
 	sum := []byte("GOOG4secret")
 	for _, part := range append(strings.Split(scope, "/"), text) {
 		mac := hmac.New(sha256.New, sum)

@@ -27,37 +27,36 @@ func checkKey(key string) error {
 			return errors.New("invalid key: a segment is empty or starts with '.'")
 		case len(segment) > maxSegmentBytes:
 			return fmt.Errorf("invalid key: a segment is longer than %d bytes", maxSegmentBytes)
-		case strings.ContainsFunc(segment, foreignToKeys):
+		case strings.ContainsFunc(segment, invalidInKey):
 			return errors.New("invalid key: only letters, digits, '_', '-', '.' and '/' are allowed")
 		}
 	}
 	return nil
 }
 
-func foreignToKeys(r rune) bool {
+func invalidInKey(r rune) bool {
 	alphanumeric := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
 	return !alphanumeric && r != '_' && r != '-' && r != '.'
 }
 
-func checkWrite(key string, data []byte) error {
-	if len(data) > MaxObjectBytes {
+func (r request) check() error {
+	if r.size > MaxObjectBytes {
 		return errTooLarge
 	}
-	return checkKey(key)
-}
-
-func checkList(prefix, after string, limit int) error {
-	folder, ok := strings.CutSuffix(prefix, "/")
+	if r.verb != "list" {
+		return checkKey(r.key)
+	}
+	folder, ok := strings.CutSuffix(r.key, "/")
 	if !ok {
 		return errors.New("invalid prefix: it must end in '/'")
 	}
-	if limit < 1 {
+	if r.limit < 1 {
 		return errors.New("invalid limit: it must be at least 1")
 	}
-	if err := checkKey(folder); err != nil || after == "" {
+	if err := checkKey(folder); err != nil || r.after == "" {
 		return err
 	}
-	return checkKey(after)
+	return checkKey(r.after)
 }
 
 // readObject reads an object of the given size, or of any allowed size if that is negative.

@@ -10,6 +10,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
+
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 const s3Form = "s3://[KEY:SECRET@]bucket[/prefix][?endpoint=http://host:port&region=r]"
@@ -31,7 +33,7 @@ func Open(ctx context.Context, url string) (Bucket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open bucket %s: %w", at, err)
 	}
-	return checked{store}, nil
+	return checked(store), nil
 }
 
 // Redact returns a bucket URL without its credentials. It shows nothing of an
@@ -42,12 +44,6 @@ func Redact(url string) string {
 		return "(invalid bucket URL)"
 	}
 	return at.String()
-}
-
-// Remote reports whether a URL names a bucket in S3.
-func Remote(url string) bool {
-	at, err := parseURL(url)
-	return err == nil && at.folder == ""
 }
 
 // location is a parsed URL: a folder, or else a place in S3.
@@ -99,42 +95,42 @@ func (l location) String() string {
 var startsWithScheme = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*:|^[^/]*://`)
 
 // parseURL never quotes the URL in an error.
-func parseURL(text string) (location, error) {
-	text = strings.Trim(text, " \t\r\n\ufeff")
-	scheme, rest, ok := strings.Cut(text, "://")
+func parseURL(raw string) (location, error) {
+	raw = strings.Trim(text.Decode(raw), " \t\r\n")
+	scheme, rest, ok := strings.Cut(raw, "://")
 	switch {
 	case ok && strings.EqualFold(scheme, "s3"):
 		return parseS3(rest)
 	case ok && strings.EqualFold(scheme, "file"):
-		u, err := url.Parse(text)
-		if err != nil || u.Path == "" || u.User != nil || strings.ContainsAny(text, "?#") ||
+		u, err := url.Parse(raw)
+		if err != nil || u.Path == "" || u.User != nil || strings.ContainsAny(raw, "?#") ||
 			(u.Host != "" && u.Host != "localhost") {
 			return location{}, errors.New("expected file:///an/absolute/path")
 		}
 		return location{folder: u.Path}, nil
-	case text == "" || startsWithScheme.MatchString(text):
+	case raw == "" || startsWithScheme.MatchString(raw):
 		return location{}, errors.New("expected a folder's path or " + s3Form)
 	}
-	return location{folder: text}, nil
+	return location{folder: raw}, nil
 }
 
 // parseS3 splits the URL itself, because secrets are often pasted with a bare '/' in them.
-func parseS3(text string) (location, error) {
+func parseS3(rest string) (location, error) {
 	var l location
-	if at := strings.LastIndex(text, "@"); at >= 0 {
-		key, secret, _ := strings.Cut(text[:at], ":")
+	if at := strings.LastIndex(rest, "@"); at >= 0 {
+		key, secret, _ := strings.Cut(rest[:at], ":")
 		var keyErr, secretErr error
 		l.key, keyErr = url.PathUnescape(key)
 		l.secret, secretErr = url.PathUnescape(secret)
-		if keyErr != nil || secretErr != nil || key == "" || secret == "" || strings.Contains(text[:at], "?") {
+		if keyErr != nil || secretErr != nil || key == "" || secret == "" || strings.Contains(rest[:at], "?") {
 			return l, errors.New("expected KEY:SECRET@ before the bucket, with '%' written as %25 and '?' as %3F")
 		}
-		text = text[at+1:]
+		rest = rest[at+1:]
 	}
-	path, query, _ := strings.Cut(text, "?")
+	path, query, _ := strings.Cut(rest, "?")
 	l.bucket, l.prefix, _ = strings.Cut(strings.TrimSuffix(path, "/"), "/")
 	if s3utils.CheckValidBucketNameStrict(l.bucket) != nil {
-		return l, errors.New("expected " + s3Form + ", with a bucket name of 3 to 63 small letters, digits, '-' or '.'")
+		return l, fmt.Errorf("expected %s, with a bucket name of 3 to 63 small letters, digits, '-' or '.'", s3Form)
 	}
 	if l.prefix != "" {
 		if err := checkKey(l.prefix); err != nil {
@@ -163,7 +159,7 @@ func (l *location) setOptions(query string) error {
 				return errors.New("expected an endpoint such as https://host or http://host:port")
 			}
 			l.endpoint = &url.URL{Scheme: u.Scheme, Host: u.Host}
-		case name == "region" && !strings.ContainsFunc(value, foreignToKeys):
+		case name == "region" && !strings.ContainsFunc(value, invalidInKey):
 			l.region = value
 		case name == "credentials" && value == "iam":
 			l.iam = true

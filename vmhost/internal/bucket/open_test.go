@@ -19,7 +19,8 @@ func TestRedactKeepsAllButTheCredentials(t *testing.T) {
 		"S3://key:se/cr+et@store/a/": "s3://store/a",
 		"s3://store?credentials=iam": "s3://store?credentials=iam",
 
-		"s3://key:p@ss@store/a/b?region=r&endpoint=http://127.0.0.1:9/": "s3://store/a/b?endpoint=http://127.0.0.1:9&region=r",
+		"s3://key:p@ss@store/a/b?region=r&endpoint=http://127.0.0.1:9/": "s3://store/a/b?" +
+			"endpoint=http://127.0.0.1:9&region=r",
 	} {
 		if got := Redact(text); got != want {
 			t.Errorf("Redact(%q) = %q, want %q", text, got, want)
@@ -42,7 +43,8 @@ func TestInvalidURLsAreRefusedWithoutTheirSecrets(t *testing.T) {
 	for _, text := range []string{
 		"", " ", "s3://", "s3://key:hunter2", "s3://hunter2@store", "s3://key:hunter2%zz@store", "s3://key:hunter2@",
 		"s3:/key:hunter2@store", "key:hunter2@store", `"s3://key:hunter2@store"`, "gs://key:hunter2@store",
-		"s3://key:hunter2@store/../a", "s3://store?secret=hunter2", "s3://store?hunter2", "s3://store?region=a&region=b",
+		"s3://key:hunter2@store/../a", "s3://store?secret=hunter2", "s3://store?hunter2",
+		"s3://store?region=a&region=b",
 		"s3://store?endpoint=http://key:hunter2@localhost", "s3://store?endpoint=http://key:hunter2%40localhost",
 		"s3://store?endpoint=localhost:9", "s3://store?endpoint=", "s3://store?credentials=hunter2",
 		"s3://key:hunter2@store?credentials=iam", "file://relative/path", "file://key:hunter2@/path",
@@ -66,7 +68,8 @@ func TestCredentialsComeFromURLThenVariablesThenFile(t *testing.T) {
 	bare := u.String()
 
 	file := filepath.Join(t.TempDir(), "credentials")
-	for _, name := range []string{"ACCESS_KEY_ID", "ACCESS_KEY", "SECRET_ACCESS_KEY", "SECRET_KEY", "SESSION_TOKEN", "PROFILE"} {
+	variables := []string{"ACCESS_KEY_ID", "ACCESS_KEY", "SECRET_ACCESS_KEY", "SECRET_KEY", "SESSION_TOKEN", "PROFILE"}
+	for _, name := range variables {
 		t.Setenv("AWS_"+name, "")
 	}
 	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", file)

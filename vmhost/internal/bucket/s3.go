@@ -118,7 +118,8 @@ func (s *s3) Put(ctx context.Context, key string, data []byte) error {
 }
 
 func (s *s3) Swap(ctx context.Context, key string, old ETag, data []byte) (ETag, error) {
-	mark, sum := rand.Text(), sha256.Sum256(data)
+	mark := rand.Text()
+	sum := sha256.Sum256(data)
 	options := minio.PutObjectOptions{DisableContentSha256: true, UserMetadata: map[string]string{writeHeader: mark}}
 	switch old {
 	case "":
@@ -129,12 +130,12 @@ func (s *s3) Swap(ctx context.Context, key string, old ETag, data []byte) (ETag,
 		options.SetMatchETag(string(old))
 	}
 	var tag ETag
-	var doubt error // the failure of an attempt that may have been applied
+	var ambiguous error // the failure of an attempt that may have been applied
 	err := s.retry(ctx, func(ctx context.Context, watch *watchdog) error {
 		info, err := s.client.PutObject(ctx, s.bucket, s.prefix+key, watch.reader(bytes.NewReader(data)),
 			int64(len(data)), "", hex.EncodeToString(sum[:]), options)
 		if code := status(err); err != nil && (code < 400 || code >= 500) {
-			doubt = err
+			ambiguous = err
 		}
 		tag = ETag(info.ETag)
 		return err
@@ -142,7 +143,7 @@ func (s *s3) Swap(ctx context.Context, key string, old ETag, data []byte) (ETag,
 	switch {
 	case status(err) != http.StatusPreconditionFailed && !noSuchKey(err):
 		return tag, err
-	case doubt == nil:
+	case ambiguous == nil:
 		return "", ErrConflict
 	}
 	_, info, err := s.get(ctx, key)
@@ -153,7 +154,7 @@ func (s *s3) Swap(ctx context.Context, key string, old ETag, data []byte) (ETag,
 		return ETag(info.ETag), nil
 	}
 	// Not ErrConflict: the write may have been applied and then replaced.
-	return "", fmt.Errorf("%w: %w", errUncertain, doubt)
+	return "", fmt.Errorf("%w: %w", errUncertain, ambiguous)
 }
 
 func (s *s3) Delete(ctx context.Context, key string) error {

@@ -79,12 +79,13 @@ func (s *s3) page(ctx context.Context, prefix, after string, limit int) (keys []
 			if object.Err != nil {
 				return object.Err
 			}
-			watch.feed()
+			watch.reset()
 			key, ours := strings.CutPrefix(object.Key, s.prefix)
 			if !ours || key <= after || checkKey(key) != nil {
 				continue
 			}
-			if keys = append(keys, key); len(keys) == limit {
+			keys = append(keys, key)
+			if len(keys) == limit {
 				return nil
 			}
 		}

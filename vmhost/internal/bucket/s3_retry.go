@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/minio/minio-go/v7"
+
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const (
@@ -48,12 +50,10 @@ func (s *s3) retry(ctx context.Context, attempt func(context.Context, *watchdog)
 			return withStatus(err)
 		}
 		watch.timer.Stop()
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := sleep.For(ctx, delay); err != nil {
+			return err
 		}
-		watch.feed()
+		watch.reset()
 	}
 }
 
@@ -115,7 +115,7 @@ type watchdog struct {
 	timeout time.Duration
 }
 
-func (w *watchdog) feed() { w.timer.Reset(w.timeout) }
+func (w *watchdog) reset() { w.timer.Reset(w.timeout) }
 
 // reader counts each read of r as progress.
 func (w *watchdog) reader(r io.Reader) io.Reader { return watchedReader{r, w} }
@@ -126,6 +126,6 @@ type watchedReader struct {
 }
 
 func (r watchedReader) Read(p []byte) (int, error) {
-	r.watch.feed()
+	r.watch.reset()
 	return r.source.Read(p)
 }

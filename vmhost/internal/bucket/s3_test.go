@@ -133,7 +133,7 @@ func TestSilentServerIsGivenUpOn(t *testing.T) {
 	if _, err := b.List(ctx, "a/", "", 1); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("got %v, want the caller's deadline", err)
 	}
-	b.(checked).store.(*s3).stallTimeout = 50 * time.Millisecond
+	b.(wrapped).store.(*s3).stallTimeout = 50 * time.Millisecond
 	wantError(t, b.Put(t.Context(), "a", []byte("x")), "was silent")
 	_, err := b.List(t.Context(), "a/", "", 1)
 	wantError(t, err, "was silent")

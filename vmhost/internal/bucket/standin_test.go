@@ -26,7 +26,7 @@ func openAt(t *testing.T, url string, service http.Handler) Bucket {
 	must(t, err)
 	store, err := openS3(at, inProcess{service})
 	must(t, err)
-	return checked{store}
+	return checked(store)
 }
 
 type inProcess struct{ service http.Handler }
