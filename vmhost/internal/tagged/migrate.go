@@ -8,9 +8,8 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
 )
 
 // migrationsAtOnce bounds the records that are read and written at a time.
@@ -45,28 +44,21 @@ type migrator struct {
 }
 
 func (m *migrator) run(ctx context.Context) (Survey, error) {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(migrationsAtOnce + 1)
-	group.Go(func() error {
-		for _, folder := range recordFolders {
-			for name, err := range bucket.Keys(ctx, m.tagging.Bucket, folder, "") {
-				if err != nil {
-					return err
-				}
-				if isRecord(name) {
-					group.Go(func() error { return m.migrate(ctx, name) })
-				}
-			}
+	for _, folder := range layout.Folders {
+		keys := bucket.Keys(ctx, m.tagging.Bucket, folder, "")
+		if err := bucket.Each(ctx, keys, migrationsAtOnce, m.migrate); err != nil {
+			return m.found, err
 		}
-		return nil
-	})
-	err := group.Wait()
+	}
 	slices.Sort(m.found.Untagged)
 	slices.Sort(m.found.Refused)
-	return m.found, err
+	return m.found, nil
 }
 
 func (m *migrator) migrate(ctx context.Context, name string) error {
+	if !isRecord(name) {
+		return nil
+	}
 	stored, etag, err := m.tagging.Bucket.Get(ctx, name)
 	if errors.Is(err, bucket.ErrNotFound) {
 		return nil

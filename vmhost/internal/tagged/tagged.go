@@ -9,10 +9,10 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"fmt"
-	"strings"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
 )
 
 // A tag is the first member of a record's object, so the record is still JSON.
@@ -22,21 +22,7 @@ const (
 	tagBytes = len(tagStart) + 2*sha256.Size + len(tagEnd)
 )
 
-// recordFolders are all the folders under which records lie.
-var recordFolders = []string{"settings/", "templates/", "tenants/"}
-
-func isRecord(name string) bool {
-	folder, rest, _ := strings.Cut(name, "/")
-	switch folder {
-	case "settings":
-		return true
-	case "templates":
-		return rest == "record" || strings.HasPrefix(rest, "images/") || strings.HasPrefix(rest, "bases/")
-	case "tenants":
-		return strings.HasSuffix(rest, "/record")
-	}
-	return false
-}
+func isRecord(name string) bool { return layout.KindOf(name) != "" }
 
 // Bucket returns b, but that it tags each record that is written, and refuses to
 // read one whose tag is wrong or missing. Its callers never see a tag. With a
@@ -87,18 +73,19 @@ func (t tagging) stored(name string, data []byte) ([]byte, error) {
 
 // check returns a stored record without its tag.
 func (t tagging) check(name string, stored []byte) ([]byte, error) {
-	if !hasTag(stored) {
-		return nil, protocol.ErrSnapshotDamaged.Errorf("the record %s has no tag, and is left in place: it is damaged, or was not written by this release of Berth", name)
+	if len(stored) < tagBytes || !bytes.HasPrefix(stored, []byte(tagStart)) {
+		return nil, damaged(name, "has no tag", "was not written by this release of Berth")
 	}
 	tag, members := stored[:tagBytes], stored[tagBytes:]
 	if !hmac.Equal(tag, t.tag(name, members)) {
-		return nil, protocol.ErrSnapshotDamaged.Errorf("the record %s does not match its tag, and is left in place: it is damaged, or was changed outside Berth", name)
+		return nil, damaged(name, "does not match its tag", "was changed outside Berth")
 	}
 	return append([]byte("{"), members...), nil
 }
 
-func hasTag(stored []byte) bool {
-	return len(stored) >= tagBytes && bytes.HasPrefix(stored, []byte(tagStart))
+func damaged(name, fault, otherCause string) error {
+	const format = "the record %s %s, and is left in place: it is damaged, or %s"
+	return protocol.ErrSnapshotDamaged.Errorf(format, name, fault, otherCause)
 }
 
 // tag covers the name, which has no line break, so that no record can stand in for another.

@@ -18,9 +18,13 @@ var (
 	key     = []byte("the key of tags")
 	records = []string{
 		"settings/acme", "templates/bases/identity/1-1024-4096", "templates/images/default-recipe", "templates/record",
-		"tenants/acme/sessions/s_1/record", "tenants/acme/snapshots/first/record", "tenants/acme/templates/record", "tenants/acme/volumes/data/record",
+		"tenants/acme/sessions/s_1/record", "tenants/acme/snapshots/first/record",
+		"tenants/acme/templates/record", "tenants/acme/volumes/data/record", "tenants/acme/widgets/record",
 	}
-	others = []string{"erasing/record", "keys/tenants/record", "templates/packs/name", "tenants/record/sessions/s_1/machine/packs/name"}
+	others = []string{
+		"erasing/record", "keys/tenants/record", "templates/packs/name",
+		"tenants/record/sessions/s_1/machine/packs/name",
+	}
 )
 
 func must(t *testing.T, err error) {
@@ -109,7 +113,8 @@ func TestMigrationTagsWhatHasNoTagAndNothingElse(t *testing.T) {
 	for _, wantTagged := range []int{len(records), 0} {
 		done, err := Migrate(t.Context(), raw, key)
 		must(t, err)
-		if len(done.Untagged) != wantTagged || done.Records != len(records)+2 || !slices.Equal(done.Refused, []string{"settings/edited", "settings/garbage"}) {
+		refused := []string{"settings/edited", "settings/garbage"}
+		if len(done.Untagged) != wantTagged || done.Records != len(records)+2 || !slices.Equal(done.Refused, refused) {
 			t.Errorf("got %+v, want %d tagged", done, wantTagged)
 		}
 	}
