@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
@@ -53,12 +54,12 @@ type Environment struct {
 
 // Trail is one host's share of all trails.
 type Trail struct {
-	config  Config
-	env     Environment
-	redact  func(string) string
-	mark    string        // ends this host's ids
-	stored  chan struct{} // says that there is something for the feeds
-	stopped chan struct{} // closed when Run returns
+	config   Config
+	env      Environment
+	redact   func(string) string
+	hostMark string        // ends this host's ids
+	stored   chan struct{} // says that there is something for the feeds
+	stopped  chan struct{} // closed when Run returns
 
 	mu       sync.Mutex
 	sessions map[sessionKey]*queue
@@ -74,7 +75,7 @@ type Trail struct {
 func New(config Config, env Environment) *Trail {
 	host := sha256.Sum256([]byte(env.HostID))
 	return &Trail{
-		config: config, env: env, redact: config.Redactor(), mark: fmt.Sprintf("%x", host[:markDigits/2]),
+		config: config, env: env, redact: config.Redactor(), hostMark: fmt.Sprintf("%x", host[:markDigits/2]),
 		stored: make(chan struct{}, 1), stopped: make(chan struct{}),
 		sessions: map[sessionKey]*queue{}, feeds: map[string]*feedQueue{}, streams: map[string]map[*Stream]bool{},
 	}
@@ -119,20 +120,20 @@ func (t *Trail) storeLast(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
 	for {
-		err := errors.Join(t.storeAll(ctx, true), t.feedAll(ctx))
+		storeErr := t.storeAll(ctx, true)
+		feedErr := t.feedAll(ctx) // what was stored goes on, even if more was not
+		err := errors.Join(storeErr, feedErr)
 		if err == nil {
 			return
 		}
-		select {
-		case <-time.After(storeEvery):
-		case <-ctx.Done():
+		if sleep.For(ctx, storeEvery) != nil {
 			t.env.Log.Error("stopping with audit events that could not be stored", "error", err)
 			return
 		}
 	}
 }
 
-func nudge(wake chan struct{}) {
+func notify(wake chan struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:

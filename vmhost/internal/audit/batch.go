@@ -7,11 +7,13 @@ import (
 	"math"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
 )
 
 const (
@@ -57,11 +59,14 @@ type batch struct {
 // cut returns as many of the entries, which are sorted, as make one batch, and the rest.
 func cut(entries []entry) (first, rest []entry) {
 	until := stamp(timeOf(entries[0].Event.ID).Add(maxBatchSpan).UnixMicro())
-	n, size := 1, entries[0].size
-	for ; n < len(entries) && size+entries[n].size <= maxBatchBytes && entries[n].Event.ID < until; n++ {
-		size += entries[n].size
+	size := 0
+	for n, e := range entries {
+		size += e.size
+		if n > 0 && (size > maxBatchBytes || e.Event.ID >= until) {
+			return entries[:n:n], entries[n:]
+		}
 	}
-	return entries[:n:n], entries[n:]
+	return slices.Clip(entries), nil
 }
 
 func trailsPrefix(tenant string) string { return "tenants/" + tenant + "/audit/trails/" }
@@ -94,7 +99,8 @@ func (t *Trail) head(ctx context.Context, tenant string) (int64, error) {
 	if err != nil || len(keys) == 0 {
 		return 0, err
 	}
-	left, err := strconv.ParseInt(strings.ReplaceAll(strings.TrimPrefix(keys[0], feedPrefix(tenant)), "/", ""), 16, 64)
+	digits := strings.ReplaceAll(strings.TrimPrefix(keys[0], feedPrefix(tenant)), "/", "")
+	left, err := strconv.ParseInt(digits, 16, 64)
 	if err != nil {
 		return 0, fmt.Errorf("%s is not a batch of audit events", keys[0])
 	}
@@ -133,15 +139,22 @@ func (t *Trail) read(ctx context.Context, tenant, key string) (batch, error) {
 	if err == nil {
 		err = json.Unmarshal(data, &b)
 	}
-	switch {
-	case b.Version > formatVersion:
-		return batch{}, protocol.ErrSnapshotMismatch.Errorf("%s has format version %d, and this release reads version %d", key, b.Version, formatVersion)
-	case err != nil:
-		notice := protocol.AuditEvent{At: time.Now().UTC(), Kind: protocol.AuditDropped, Tenant: tenant, Detail: "the events in " + key + " cannot be read"}
-		if s, ok := parseSpan(key); ok {
-			notice.ID, notice.At, notice.Session = s.last, timeOf(s.last), path.Base(path.Dir(key))
-		}
-		return batch{Written: notice.At, Entries: []entry{{Event: notice}}}, nil
+	if b.Version > formatVersion {
+		return batch{}, layout.LaterVersion(key, b.Version, formatVersion)
+	}
+	if err != nil {
+		return damagedBatch(tenant, key), nil
 	}
 	return b, nil
+}
+
+func damagedBatch(tenant, key string) batch {
+	notice := protocol.AuditEvent{At: time.Now().UTC(), Kind: protocol.AuditDropped, Tenant: tenant}
+	notice.Detail = "the events in " + key + " cannot be read"
+	if s, ok := parseSpan(key); ok {
+		notice.ID = s.last
+		notice.At = timeOf(s.last)
+		notice.Session = path.Base(path.Dir(key))
+	}
+	return batch{Written: notice.At, Entries: []entry{{Event: notice}}}
 }

@@ -59,12 +59,15 @@ func (t *Trail) nextTenant(ctx context.Context) error {
 		after = pastFolder(tenants + t.sweep.tenant)
 	}
 	keys, err := t.env.Bucket.List(ctx, tenants, after, 1)
-	if len(keys) > 0 {
-		t.sweep = sweep{tenant: strings.Split(keys[0], "/")[1], inside: true}
-	} else if err == nil {
-		t.sweep = sweep{due: time.Now().Add(sweepEvery)}
+	if err != nil {
+		return err
 	}
-	return err
+	if len(keys) == 0 {
+		t.sweep = sweep{due: time.Now().Add(sweepEvery)}
+		return nil
+	}
+	t.sweep = sweep{tenant: strings.Split(keys[0], "/")[1], inside: true}
+	return nil
 }
 
 func (t *Trail) expired(at time.Time) bool { return time.Since(at) > t.config.Retention.Std() }
@@ -92,33 +95,41 @@ func (t *Trail) expireFeed(ctx context.Context, tenant string) (done bool, err e
 		return true, err
 	}
 	kept, err := t.firstKept(ctx, tenant, head)
-	if err == nil && kept > head {
-		kept, err = head, t.put(ctx, tenant, feedKey(tenant, head), nil)
-	}
 	if err != nil {
 		return false, err
 	}
-	keys, err := t.env.Bucket.List(ctx, feedPrefix(tenant), feedKey(tenant, kept), sweepKeys)
-	return len(keys) < sweepKeys, errors.Join(err, t.remove(ctx, keys))
+	if kept > head {
+		if err := t.put(ctx, tenant, feedKey(tenant, head), nil); err != nil {
+			return false, err
+		}
+	}
+	keys, err := t.env.Bucket.List(ctx, feedPrefix(tenant), feedKey(tenant, min(kept, head)), sweepKeys)
+	if err != nil {
+		return false, err
+	}
+	return len(keys) < sweepKeys, t.remove(ctx, keys)
 }
 
 // expireTrails returns where to go on, which is nowhere at the end.
 func (t *Trail) expireTrails(ctx context.Context, tenant, after string) (next string, err error) {
 	keys, err := t.env.Bucket.List(ctx, trailsPrefix(tenant), after, sweepKeys)
+	if err != nil {
+		return "", err
+	}
 	var old []string
 	for _, key := range keys {
-		if s, ok := parseSpan(key); !ok {
-			next = key
-		} else if t.expired(timeOf(s.last)) {
-			next, old = key, append(old, key)
-		} else {
+		next = key
+		s, ok := parseSpan(key)
+		if ok && t.expired(timeOf(s.last)) {
+			old = append(old, key)
+		} else if ok {
 			next = pastFolder(path.Dir(key)) // the rest of this trail is newer still
 		}
 	}
 	if len(keys) < sweepKeys {
 		next = ""
 	}
-	return next, errors.Join(err, t.remove(ctx, old))
+	return next, t.remove(ctx, old)
 }
 
 func (t *Trail) remove(ctx context.Context, keys []string) error {

@@ -10,10 +10,11 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
-// rivalDelay is the longest wait after another host has taken a feed's next number.
-const rivalDelay = 200 * time.Millisecond
+// conflictDelay is the longest wait after another host has taken a feed's next number.
+const conflictDelay = 200 * time.Millisecond
 
 // feedQueue is what is in a tenant's trails and not yet in its feed.
 type feedQueue struct {
@@ -39,7 +40,7 @@ func (t *Trail) feed(ctx context.Context, tenant string) error {
 	t.mu.Lock()
 	f := t.feeds[tenant]
 	t.mu.Unlock()
-	for f.sending != nil || t.load(tenant, f) {
+	for f.sending != nil || t.nextBatch(tenant, f) {
 		if err := t.send(ctx, tenant, f); err != nil {
 			return err
 		}
@@ -49,16 +50,17 @@ func (t *Trail) feed(ctx context.Context, tenant string) error {
 			t.held -= e.size
 		}
 		for stream := range t.streams[tenant] {
-			nudge(stream.fed)
+			notify(stream.fed)
 		}
 		t.mu.Unlock()
-		f.sending, f.tried = nil, 0
+		f.sending = nil
+		f.tried = 0
 	}
 	return nil
 }
 
-// load makes the next batch to send, or else forgets the queue.
-func (t *Trail) load(tenant string, f *feedQueue) bool {
+// nextBatch makes the next batch to send, or else forgets the queue.
+func (t *Trail) nextBatch(tenant string, f *feedQueue) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(f.entries) == 0 {
@@ -90,16 +92,14 @@ func (t *Trail) send(ctx context.Context, tenant string, f *feedQueue) error {
 		f.tried = head + 1
 		key := feedKey(tenant, f.tried)
 		sealed, err := t.seal(ctx, tenant, key, f.sending)
-		if err == nil {
-			_, err = t.env.Bucket.Swap(ctx, key, "", sealed)
-		}
-		if !errors.Is(err, bucket.ErrConflict) {
+		if err != nil {
 			return err
 		}
-		select {
-		case <-time.After(rand.N(rivalDelay)):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if _, err := t.env.Bucket.Swap(ctx, key, "", sealed); !errors.Is(err, bucket.ErrConflict) {
+			return err
+		}
+		if err := sleep.For(ctx, rand.N(conflictDelay)); err != nil {
+			return err
 		}
 	}
 }

@@ -35,7 +35,8 @@ type link struct {
 }
 
 func (l *link) write(do func() error) error {
-	if l.writes.Add(1); l.down.Load() {
+	l.writes.Add(1)
+	if l.down.Load() {
 		return errBucket
 	}
 	if err := do(); !l.mute.Load() {
@@ -83,7 +84,9 @@ func newHost(t *testing.T, b bucket.Bucket, name string, config Config) host {
 	snapshots, err := snapshot.Open(t.Context(), b, make([]byte, 32))
 	check(t, err)
 	l := &link{Bucket: b}
-	return host{New(config, Environment{Bucket: l, Snapshots: snapshots, HostID: name, HostName: name, Log: slog.New(slog.DiscardHandler)}), l, t}
+	log := slog.New(slog.DiscardHandler)
+	env := Environment{Bucket: l, Snapshots: snapshots, HostID: name, HostName: name, Log: log}
+	return host{New(config, env), l, t}
 }
 
 // run returns what stops the host.
@@ -102,13 +105,17 @@ func (h host) run() (stop func()) {
 func (h host) note(session string, names ...string) {
 	for _, name := range names {
 		time.Sleep(time.Millisecond)
-		h.Record(protocol.AuditEvent{Kind: protocol.AuditFile, Tenant: tenant, Session: session, Owner: "owner-of-" + session, Name: name})
+		h.Record(protocol.AuditEvent{
+			Kind: protocol.AuditFile, Tenant: tenant, Session: session, Owner: "owner-of-" + session, Name: name,
+		})
 	}
 }
 
 // settle is one round of Run.
 func (h host) settle() error {
-	return errors.Join(h.storeAll(h.t.Context(), false), h.feedAll(h.t.Context()))
+	storeErr := h.storeAll(h.t.Context(), false)
+	feedErr := h.feedAll(h.t.Context())
+	return errors.Join(storeErr, feedErr)
 }
 
 func (h host) trail(filter Filter, limit int) (events []protocol.AuditEvent) {
@@ -119,7 +126,9 @@ func (h host) trail(filter Filter, limit int) (events []protocol.AuditEvent) {
 		if len(page.Events) > limit {
 			h.t.Fatalf("a page of at most %d has %d events", limit, len(page.Events))
 		}
-		if events, cursor = append(events, page.Events...), page.NextCursor; cursor == "" {
+		events = append(events, page.Events...)
+		cursor = page.NextCursor
+		if cursor == "" {
 			return events
 		}
 	}

@@ -6,14 +6,16 @@ import (
 )
 
 var (
-	stateChanges    = telemetry.NewCounter("session_state_changes_total", "Times that a session entered a state.", "state", "reason")
+	stateChanges = telemetry.NewCounter("session_state_changes_total",
+		"Times that a session entered a state.", "state", "reason")
 	processesEnded  = telemetry.NewCounter("processes_ended_total", "Processes that have ended.", "status")
 	lookups         = telemetry.NewCounter("lookups_total", "Names that guests looked up.", "result")
 	connections     = telemetry.NewCounter("connections_total", "Outbound connections of guests.", "result")
 	connectionBytes = telemetry.NewCounter("connection_bytes_total", "Bytes of those connections.", "direction")
 	packages        = telemetry.NewCounter("packages_total", "Packages that guests asked for.", "result")
 	packageBytes    = telemetry.NewCounter("package_bytes_total", "Bytes of those packages.")
-	droppedEvents   = telemetry.NewCounter("audit_events_dropped_total", "Audit events that were over a limit, and were not stored.")
+	droppedEvents   = telemetry.NewCounter("audit_events_dropped_total",
+		"Audit events that were over a limit, and were not stored.")
 )
 
 func init() { droppedEvents.Add(0) } // so that a first drop shows as a rise

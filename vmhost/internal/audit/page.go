@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/berth-sh/berth/protocol"
@@ -35,10 +36,13 @@ func (f Filter) matches(e entry) bool {
 
 // Page returns up to limit events of the filter's session that follow the id
 // after, oldest first. They include those that this host has yet to store.
-func (t *Trail) Page(ctx context.Context, tenant string, filter Filter, after string, limit int) (protocol.AuditList, error) {
+func (t *Trail) Page(
+	ctx context.Context, tenant string, filter Filter, after string, limit int,
+) (protocol.AuditList, error) {
 	list := protocol.AuditList{Events: []protocol.AuditEvent{}}
 	if after != "" && !idPattern.MatchString(after) {
-		return list, protocol.ErrInvalidRequest.Errorf("cursor %.80q is neither a next_cursor nor the id of an event", after)
+		const format = "cursor %.80q is neither a next_cursor nor the id of an event"
+		return list, protocol.ErrInvalidRequest.Errorf(format, after)
 	}
 	var found []entry
 	scanned := 0
@@ -70,18 +74,21 @@ func (t *Trail) Page(ctx context.Context, tenant string, filter Filter, after st
 		}
 		slices.SortFunc(found, byID)
 		found = slices.CompactFunc(found, func(a, b entry) bool { return byID(a, b) == 0 })
-		if read += len(group); read == len(spans) {
-			sure, list.NextCursor = len(found), ""
+		read += len(group)
+		if read == len(spans) {
+			sure = len(found)
+			list.NextCursor = ""
 			break
 		}
 		list.NextCursor = stamp(timeOf(spans[read].first).UnixMicro()-1) + strings.Repeat("f", markDigits)
-		sure, _ = slices.BinarySearchFunc(found, list.NextCursor+"+", func(e entry, id string) int { return strings.Compare(e.Event.ID, id) })
+		sure = sort.Search(len(found), func(i int) bool { return found[i].Event.ID > list.NextCursor })
 		if sure >= limit || list.NextCursor > after && (read >= maxPageBatches || scanned >= maxPageScanned) {
 			break
 		}
 	}
 	if sure > limit {
-		sure, list.NextCursor = limit, found[limit-1].Event.ID
+		sure = limit
+		list.NextCursor = found[limit-1].Event.ID
 	}
 	for _, e := range found[:sure] {
 		list.Events = append(list.Events, e.Event)
@@ -117,10 +124,12 @@ func (t *Trail) spans(ctx context.Context, key sessionKey, after string) ([]span
 // readAll passes over batches that have expired since they were listed.
 func (t *Trail) readAll(ctx context.Context, tenant string, spans []span) ([]batch, error) {
 	batches := make([]batch, len(spans))
-	return batches, each(spans, func(s span) (err error) {
-		if batches[slices.Index(spans, s)], err = t.read(ctx, tenant, s.key); errors.Is(err, bucket.ErrNotFound) {
+	return batches, each(spans, func(s span) error {
+		b, err := t.read(ctx, tenant, s.key)
+		if errors.Is(err, bucket.ErrNotFound) {
 			return nil
 		}
+		batches[slices.Index(spans, s)] = b
 		return err
 	})
 }

@@ -34,8 +34,8 @@ var (
 
 type sessionKey struct{ tenant, session string }
 
-// flow is the events that share a rate. Refusals have their own, so that nothing allowed can hide one.
-type flow struct {
+// rateKey names the events that share a rate. Refusals have their own, so that nothing allowed can hide one.
+type rateKey struct {
 	kind    protocol.AuditKind
 	refused bool
 }
@@ -45,13 +45,13 @@ type queue struct {
 	owner   cluster.Owner
 	entries []entry // in the order of their ids
 	held    int     // bytes of those, and of the session's in its tenant's feedQueue
-	rates   map[flow]*rate.Limiter
+	rates   map[rateKey]*rate.Limiter
 	dropped int
 	failed  bool // the last attempt to store
 }
 
-// spent reports whether forgetting the queue would change nothing.
-func (q *queue) spent() bool {
+// idle reports whether forgetting the queue would change nothing.
+func (q *queue) idle() bool {
 	for _, limiter := range q.rates {
 		if limiter.Tokens() < burst {
 			return false
@@ -77,11 +77,12 @@ func (t *Trail) Record(event protocol.AuditEvent) {
 	e := t.newEntry(event) // outside the lock, as patterns take time
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if q := t.queueOf(event); q.held+e.size > allowed.sessionBytes || t.held+e.size > allowed.hostBytes {
+	q := t.queueOf(event)
+	if q.held+e.size > allowed.sessionBytes || t.held+e.size > allowed.hostBytes {
 		q.drop()
-	} else {
-		t.enqueue(q, e)
+		return
 	}
+	t.enqueue(q, e)
 }
 
 func (t *Trail) withinRate(event protocol.AuditEvent, perSecond rate.Limit) bool {
@@ -90,11 +91,12 @@ func (t *Trail) withinRate(event protocol.AuditEvent, perSecond rate.Limit) bool
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	q, f := t.queueOf(event), flow{event.Kind, event.Result == protocol.ResultRefused}
-	if q.rates[f] == nil {
-		q.rates[f] = rate.NewLimiter(perSecond, burst)
+	q := t.queueOf(event)
+	key := rateKey{event.Kind, event.Result == protocol.ResultRefused}
+	if q.rates[key] == nil {
+		q.rates[key] = rate.NewLimiter(perSecond, burst)
 	}
-	within := q.rates[f].Allow()
+	within := q.rates[key].Allow()
 	if !within {
 		q.drop()
 	}
@@ -122,7 +124,7 @@ func (t *Trail) queueOf(event protocol.AuditEvent) *queue {
 	key := sessionKey{event.Tenant, event.Session}
 	q := t.sessions[key]
 	if q == nil {
-		q = &queue{rates: map[flow]*rate.Limiter{}}
+		q = &queue{rates: map[rateKey]*rate.Limiter{}}
 		t.sessions[key] = q
 	}
 	if event.Owner != "" {
@@ -134,7 +136,7 @@ func (t *Trail) queueOf(event protocol.AuditEvent) *queue {
 // enqueue needs t.mu.
 func (t *Trail) enqueue(q *queue, e entry) {
 	t.clock = max(t.clock+1, time.Now().UnixMicro())
-	e.Event.ID = stamp(t.clock) + t.mark
+	e.Event.ID = stamp(t.clock) + t.hostMark
 	q.entries = append(q.entries, e)
 	q.held += e.size
 	t.held += e.size

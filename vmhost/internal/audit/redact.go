@@ -72,29 +72,34 @@ func (c Config) Redactor() func(string) string {
 func (t *Trail) clean(e protocol.AuditEvent) protocol.AuditEvent {
 	fit := func(most int, fields ...*string) {
 		for _, field := range fields {
-			if *field = t.redact(*field); len(*field) > most {
+			*field = t.redact(*field)
+			if len(*field) > most {
 				start := []byte((*field)[:most-len(cutOff)])
-				*field, e.Truncated = string(start[:stream.WholeRunes(start)])+cutOff, true
+				*field = string(start[:stream.WholeRunes(start)]) + cutOff
+				e.Truncated = true
 			}
 		}
 	}
 	if !t.config.Commands {
 		e.Command = ""
 	}
-	e.Cursor, e.Host = "", cmp.Or(e.Host, t.env.HostName)
+	e.Cursor = ""
+	e.Host = cmp.Or(e.Host, t.env.HostName)
 	fit(maxCommandBytes, &e.Command)
 	fit(maxTextBytes, &e.Path, &e.Source, &e.Detail)
 	fit(maxWordBytes, &e.Owner, &e.OwnerIssuer, &e.Subject, &e.Issuer, &e.RequestID)
 	fit(maxWordBytes, &e.Host, &e.Template, &e.Process, &e.Name, &e.Address, &e.Registry, &e.Version, &e.Op, &e.Result)
-	paths, size := e.Paths, 0
-	e.Paths = nil
-	for _, path := range paths {
+	var paths []string
+	size := 0
+	for _, path := range e.Paths {
 		fit(maxTextBytes, &path)
-		if size += len(path); size > maxPathsBytes || len(e.Paths) == maxPaths {
+		size += len(path)
+		if size > maxPathsBytes || len(paths) == maxPaths {
 			e.Truncated = true
 			break
 		}
-		e.Paths = append(e.Paths, path)
+		paths = append(paths, path)
 	}
+	e.Paths = paths
 	return e
 }

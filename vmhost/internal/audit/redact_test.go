@@ -23,7 +23,9 @@ func TestPatternsMaskAllThatAnyMatches(t *testing.T) {
 			t.Errorf("%q became %q, want %q", text, got, want)
 		}
 	}
-	for pattern, good := range map[Pattern]bool{`sk-\w{2,5}`: true, `\{2`: true, `(`: false, ``: false, `x*`: false, `sk-\w{2`: false} {
+	for pattern, good := range map[Pattern]bool{
+		`sk-\w{2,5}`: true, `\{2`: true, `(`: false, ``: false, `x*`: false, `sk-\w{2`: false,
+	} {
 		if err := pattern.Check(); good != (err == nil) {
 			t.Errorf("checking %q gave %v", pattern, err)
 		}
@@ -44,10 +46,12 @@ func TestEveryTextFieldIsMaskedAndThenBounded(t *testing.T) {
 	got := h.trail(ofOne, 1)[0]
 	data, err := json.Marshal(got)
 	check(t, err)
-	if strings.Contains(string(data), "secret") || !got.Truncated || len(data) > maxPathsBytes+4*maxCommandBytes || event.Paths[0] != text {
+	bounded := got.Truncated && len(data) <= maxPathsBytes+4*maxCommandBytes
+	if strings.Contains(string(data), "secret") || !bounded || event.Paths[0] != text {
 		t.Errorf("the event has %d bytes: %.2000s", len(data), data)
 	}
-	if !strings.HasPrefix(got.Command, masked+"é") || len(got.Command) > maxCommandBytes || !utf8.ValidString(got.Command+got.Name) {
+	valid := utf8.ValidString(got.Command + got.Name)
+	if !strings.HasPrefix(got.Command, masked+"é") || len(got.Command) > maxCommandBytes || !valid {
 		t.Errorf("the command is %q", got.Command)
 	}
 }
@@ -57,12 +61,15 @@ func TestAMaskedOwnerStillOwnsAndCommandsCanBeLeftOut(t *testing.T) {
 		config := DefaultConfig()
 		config.Commands, config.Redact = false, []Pattern{`\w+@example\.com`}
 		h := newHost(t, newBucket(t), "one", config)
-		h.Record(protocol.AuditEvent{Kind: protocol.AuditStarted, Tenant: tenant, Session: "s_1", Owner: "ann@example.com", Command: "make"})
+		h.Record(protocol.AuditEvent{
+			Kind: protocol.AuditStarted, Tenant: tenant, Session: "s_1", Owner: "ann@example.com", Command: "make",
+		})
 		check(t, h.settle())
-		if events, _ := h.streamed(ownedBy("ann@example.com"), protocol.EventsStart); len(events) != 1 || events[0].Owner != masked || events[0].Command != "" {
+		events, _ := h.streamed(ownedBy("ann@example.com"), protocol.EventsStart)
+		if len(events) != 1 || events[0].Owner != masked || events[0].Command != "" {
 			t.Errorf("the owner reads %+v", events)
 		}
-		events, _ := h.streamed(ownedBy(masked), protocol.EventsStart)
+		events, _ = h.streamed(ownedBy(masked), protocol.EventsStart)
 		wantNames(t, events)
 	})
 }

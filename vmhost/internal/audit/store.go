@@ -15,7 +15,7 @@ func (t *Trail) Flush(ctx context.Context, tenant, session string) error {
 	if err := t.store(ctx, sessionKey{tenant, session}, true); err != nil {
 		return fmt.Errorf("store the audit trail: %w", err)
 	}
-	nudge(t.stored)
+	notify(t.stored)
 	return nil
 }
 
@@ -25,12 +25,12 @@ func (t *Trail) storeAll(ctx context.Context, last bool) error {
 	for key, q := range t.sessions {
 		if len(q.entries) > 0 || q.dropped > 0 {
 			waiting = append(waiting, key)
-		} else if q.spent() {
+		} else if q.idle() {
 			delete(t.sessions, key)
 		}
 	}
 	t.mu.Unlock()
-	defer nudge(t.stored)
+	defer notify(t.stored)
 	return each(waiting, func(key sessionKey) error { return t.store(ctx, key, last) })
 }
 
@@ -67,7 +67,8 @@ func (t *Trail) store(ctx context.Context, key sessionKey, complete bool) error 
 	if q == nil {
 		return nil // another call has stored them all
 	}
-	if q.failed = err != nil; q.failed {
+	q.failed = err != nil
+	if q.failed {
 		return err
 	}
 	n, found := slices.BinarySearchFunc(q.entries, entries[len(entries)-1], byID)
@@ -78,7 +79,8 @@ func (t *Trail) store(ctx context.Context, key sessionKey, complete bool) error 
 		t.feeds[key.tenant] = &feedQueue{}
 	}
 	f := t.feeds[key.tenant]
-	f.entries, q.entries = append(f.entries, q.entries[:n+1]...), slices.Clone(q.entries[n+1:])
+	f.entries = append(f.entries, q.entries[:n+1]...)
+	q.entries = slices.Clone(q.entries[n+1:])
 	return nil
 }
 

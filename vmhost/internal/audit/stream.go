@@ -13,12 +13,14 @@ import (
 const (
 	// pollEvery is how often a stream looks for other hosts' batches.
 	pollEvery = time.Second
-	// recheckEvery is how long a stream takes a missing batch for one that is yet to come. It is far below any retention.
+	// recheckEvery is how long a stream takes a missing batch for one that is yet to come.
+	// It is far below any retention.
 	recheckEvery = time.Minute
 	maxStreams   = 256 // of one tenant on one host
 )
 
-var errExpired = protocol.ErrOutputTrimmed.Errorf("events after this cursor are past their retention; go on with after=%s, or with no cursor", protocol.EventsStart)
+var errExpired = protocol.ErrOutputTrimmed.Errorf(
+	"events after this cursor are past their retention; go on with after=%s, or with no cursor", protocol.EventsStart)
 
 // Stream reads a tenant's feed. It has one caller at a time, and must be closed.
 type Stream struct {
@@ -43,7 +45,8 @@ func (t *Trail) Follow(ctx context.Context, tenant string, filter Filter, cursor
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.streams[tenant]) >= maxStreams {
-		return nil, protocol.ErrRateLimited.Errorf("the tenant already has %d event streams open on this host", maxStreams)
+		const format = "the tenant already has %d event streams open on this host"
+		return nil, protocol.ErrRateLimited.Errorf(format, maxStreams)
 	}
 	if t.streams[tenant] == nil {
 		t.streams[tenant] = map[*Stream]bool{}
@@ -53,10 +56,9 @@ func (t *Trail) Follow(ctx context.Context, tenant string, filter Filter, cursor
 }
 
 func (s *Stream) seek(ctx context.Context, cursor string) (err error) {
-	if s.head, err = s.trail.head(ctx, s.tenant); err != nil {
+	if err := s.checkHead(ctx); err != nil {
 		return err
 	}
-	s.checked = time.Now()
 	switch cursor {
 	case "":
 		s.number = s.head + 1
@@ -66,7 +68,8 @@ func (s *Stream) seek(ctx context.Context, cursor string) (err error) {
 		return err
 	}
 	_, err = fmt.Sscanf(cursor, "%d-%d", &s.number, &s.skip)
-	if err != nil || s.Cursor() != cursor || s.number < 1 || s.skip < 0 || s.number > s.head && (s.number > s.head+1 || s.skip > 0) {
+	pastEnd := s.number > s.head+1 || s.number > s.head && s.skip > 0
+	if err != nil || s.Cursor() != cursor || s.number < 1 || s.skip < 0 || pastEnd {
 		return protocol.ErrInvalidRequest.Errorf("%.80q is not a cursor from this tenant's stream", cursor)
 	}
 	_, err = s.fetch(ctx)
@@ -90,7 +93,8 @@ func (s *Stream) Next(ctx context.Context) (events []protocol.AuditEvent, err er
 		return nil, nil
 	}
 	for _, e := range entries[s.skip:] {
-		if s.skip++; s.skip == len(entries) {
+		s.skip++
+		if s.skip == len(entries) {
 			s.number, s.skip = s.number+1, 0
 		}
 		if s.filter.matches(e) {
@@ -101,13 +105,24 @@ func (s *Stream) Next(ctx context.Context) (events []protocol.AuditEvent, err er
 	return events, nil
 }
 
+// checkHead reads the feed's head, unless that was done within recheckEvery.
+func (s *Stream) checkHead(ctx context.Context) error {
+	if time.Since(s.checked) <= recheckEvery {
+		return nil
+	}
+	head, err := s.trail.head(ctx, s.tenant)
+	if err != nil {
+		return err
+	}
+	s.head = head
+	s.checked = time.Now()
+	return nil
+}
+
 // fetch returns the next batch's entries, or nil if it is yet to come.
 func (s *Stream) fetch(ctx context.Context) (entries []entry, err error) {
-	if time.Since(s.checked) > recheckEvery {
-		if s.head, err = s.trail.head(ctx, s.tenant); err != nil {
-			return nil, err
-		}
-		s.checked = time.Now()
+	if err := s.checkHead(ctx); err != nil {
+		return nil, err
 	}
 	b, err := s.trail.read(ctx, s.tenant, feedKey(s.tenant, s.number))
 	switch missing := errors.Is(err, bucket.ErrNotFound); {
@@ -136,7 +151,8 @@ func (s *Stream) Close() {
 	t := s.trail
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if delete(t.streams[s.tenant], s); len(t.streams[s.tenant]) == 0 {
+	delete(t.streams[s.tenant], s)
+	if len(t.streams[s.tenant]) == 0 {
 		delete(t.streams, s.tenant)
 	}
 }

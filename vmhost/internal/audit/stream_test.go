@@ -40,7 +40,8 @@ func TestAStreamResumesAnywhereAndHasWhatLandedLate(t *testing.T) {
 		wantNames(t, rest, "before", "a", "b")
 
 		for _, bad := range []string{"x", "0-0", "1--1", "5-0", "4-1", "1-0x", events[0].ID} {
-			if _, err := prompt.Follow(t.Context(), tenant, Filter{}, bad); !errors.Is(err, protocol.ErrInvalidRequest) {
+			_, err := prompt.Follow(t.Context(), tenant, Filter{}, bad)
+			if !errors.Is(err, protocol.ErrInvalidRequest) {
 				t.Errorf("the cursor %q gave %v", bad, err)
 			}
 		}
@@ -62,7 +63,8 @@ func TestAnUnansweredAppendIsNotRepeatedAfterAnothersAppend(t *testing.T) {
 			one.mute.Store(false)
 			one.down.Store(false)
 			two.note("s_2", "b")
-			check(t, errors.Join(two.settle(), one.settle()))
+			check(t, two.settle())
+			check(t, one.settle())
 			if events, _ := two.streamed(Filter{}, protocol.EventsStart); arrived {
 				wantNames(t, events, "a", "b")
 			} else {
@@ -104,7 +106,8 @@ func TestAnOpenStreamHasEveryHostsEventsOnce(t *testing.T) {
 				bySession[e.Session] = append(bySession[e.Session], e)
 			}
 		}
-		if writers.Wait(); !errors.Is(err, protocol.ErrShuttingDown) || len(bySession) != 4 {
+		writers.Wait()
+		if !errors.Is(err, protocol.ErrShuttingDown) || len(bySession) != 4 {
 			t.Fatalf("the stream ended with %v, after events of %d sessions", err, len(bySession))
 		}
 		for _, events := range bySession {
@@ -167,7 +170,8 @@ func TestRetentionDeletesOnlyWhatIsOldAndSaysSo(t *testing.T) {
 			wantNames(t, kept, "new")
 		}
 		h.reads.Store(0)
-		if expire(time.Minute); h.reads.Load() != 0 {
+		expire(time.Minute)
+		if h.reads.Load() != 0 {
 			t.Error("a pass follows the last at once")
 		}
 

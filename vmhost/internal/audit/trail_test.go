@@ -34,7 +34,8 @@ func TestFlushIsOneSealedWriteThatAnyHostReads(t *testing.T) {
 		if e := events[0]; e.Host != "one" || e.At.IsZero() || e.ID >= events[1].ID {
 			t.Errorf("the events are %+v", events)
 		}
-		if stored, _, err := b.Get(t.Context(), one.keys(trailsPrefix(tenant))[0]); err != nil || bytes.Contains(stored, []byte("first-name")) {
+		stored, _, err := b.Get(t.Context(), one.keys(trailsPrefix(tenant))[0])
+		if err != nil || bytes.Contains(stored, []byte("first-name")) {
 			t.Errorf("the bucket has %q, %v", stored, err)
 		}
 		if page, err := two.Page(t.Context(), "other", ofOne, "", 10); err != nil || len(page.Events) > 0 {
@@ -58,7 +59,8 @@ func TestPagesMergeOverlappingBatchesInOrder(t *testing.T) {
 		for _, limit := range []int{1, 7, 31, len(names), 1000} {
 			wantNames(t, quick.trail(ofOne, limit), names...)
 		}
-		if _, err := quick.Page(t.Context(), tenant, ofOne, "../s_2/x", 1); !errors.Is(err, protocol.ErrInvalidRequest) {
+		_, err := quick.Page(t.Context(), tenant, ofOne, "../s_2/x", 1)
+		if !errors.Is(err, protocol.ErrInvalidRequest) {
 			t.Errorf("a bad cursor gave %v", err)
 		}
 	})
@@ -75,11 +77,13 @@ func TestAPageCostsNothingForOtherSessionsAndLittleForOtherKinds(t *testing.T) {
 		h.note("s_1", "only")
 		check(t, h.storeAll(t.Context(), false))
 		h.reads.Store(0)
-		if wantNames(t, h.trail(ofOne, 10), "only"); h.reads.Load() != 3 {
+		wantNames(t, h.trail(ofOne, 10), "only")
+		if h.reads.Load() != 3 {
 			t.Errorf("one list, of one key, and one read came to %d", h.reads.Load())
 		}
 		rare := Filter{Session: "s_2", Kinds: []protocol.AuditKind{protocol.AuditSnapshot}}
-		if page, err := h.Page(t.Context(), tenant, rare, "", 10); err != nil || len(page.Events) > 0 || page.NextCursor == "" {
+		page, err := h.Page(t.Context(), tenant, rare, "", 10)
+		if err != nil || len(page.Events) > 0 || page.NextCursor == "" {
 			t.Errorf("the first page is %v, %v; want it to stop short, with a cursor", page, err)
 		}
 		wantNames(t, h.trail(rare, 10), "rare")
@@ -141,12 +145,14 @@ func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
 		events, _ := h.streamed(ownedBy("ann"), protocol.EventsStart)
 		for _, got := range []map[string]int{tally(events), tally(h.trail(ofOne, 1000))} {
 			if got["network.lookup allowed"] != burst+20 || got["audit.dropped"] != 580 ||
-				got["network.lookup refused"] != 1 || got["network.connection allowed"] != 1 || got["session.state"] != 1 {
+				got["network.lookup refused"] != 1 || got["network.connection allowed"] != 1 ||
+				got["session.state"] != 1 {
 				t.Errorf("got %v", got)
 			}
 		}
 		time.Sleep(time.Hour)
-		if check(t, h.settle()); len(h.sessions)+len(h.feeds)+len(h.streams)+h.held != 0 {
+		check(t, h.settle())
+		if len(h.sessions)+len(h.feeds)+len(h.streams)+h.held != 0 {
 			t.Errorf("a quiet host still holds %v, %v, %v and %d bytes", h.sessions, h.feeds, h.streams, h.held)
 		}
 	})
@@ -155,20 +161,23 @@ func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
 func TestGuestsCannotFillTheMemoryThatLifecycleEventsNeed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHost(t, newBucket(t), "one", DefaultConfig())
-		big := protocol.AuditEvent{Kind: protocol.AuditLookup, Tenant: tenant, Paths: slices.Repeat([]string{strings.Repeat("x", 1000)}, 60)}
+		paths := slices.Repeat([]string{strings.Repeat("x", 1000)}, 60)
+		big := protocol.AuditEvent{Kind: protocol.AuditLookup, Tenant: tenant, Paths: paths}
 		for session := range 10 {
 			for range 80 {
 				big.Session = "s_" + strconv.Itoa(session)
 				h.Record(big)
 			}
-			if held := h.sessions[sessionKey{tenant, big.Session}].held; held > ofGuest.sessionBytes || h.held > ofGuest.hostBytes {
+			held := h.sessions[sessionKey{tenant, big.Session}].held
+			if held > ofGuest.sessionBytes || h.held > ofGuest.hostBytes {
 				t.Fatalf("the session holds %d bytes, and the host %d", held, h.held)
 			}
 		}
 		big.Kind = protocol.AuditState
 		h.Record(big)
 		check(t, h.Flush(t.Context(), tenant, big.Session))
-		if got := tally(h.trail(Filter{Session: big.Session}, 100)); got["session.state"] != 1 || got["audit.dropped"] != 80 {
+		got := tally(h.trail(Filter{Session: big.Session}, 100))
+		if got["session.state"] != 1 || got["audit.dropped"] != 80 {
 			t.Errorf("the last session has %v", got)
 		}
 	})
@@ -182,10 +191,12 @@ func TestADamagedBatchIsReportedAndHidesNoOther(t *testing.T) {
 			check(t, h.settle())
 		}
 		key := h.keys(trailsPrefix(tenant))[1]
-		check(t, errors.Join(h.Put(t.Context(), key, []byte("junk")), h.Put(t.Context(), feedKey(tenant, 2), nil)))
+		check(t, h.Put(t.Context(), key, []byte("junk")))
+		check(t, h.Put(t.Context(), feedKey(tenant, 2), nil))
 		streamed, _ := h.streamed(Filter{}, protocol.EventsStart)
 		for _, events := range [][]protocol.AuditEvent{h.trail(ofOne, 1), streamed} {
-			if wantNames(t, events, "a", "", "c"); events[1].Kind != protocol.AuditDropped {
+			wantNames(t, events, "a", "", "c")
+			if events[1].Kind != protocol.AuditDropped {
 				t.Errorf("in its place is %+v", events[1])
 			}
 		}

@@ -1,8 +1,9 @@
 // Package golden gives tests the buckets that each version of the stored formats has written. Only tests import it.
 //
-// Each file in testdata is one bucket, written by a real berth up through `make golden`, and never changed afterwards.
-// A line is an object: its key, then "empty", or "text" or "base64" and its content. All hold the same things, which
-// TestWriteGoldenBucket in e2e stores. The packs and manifests of images, bases and machines are too large, and are left out.
+// Each file in testdata is one bucket, written by a real berth up through `make golden`, and never changed
+// afterwards. A line is an object: its key, then "empty", or "text" or "base64" and its content. All hold the same
+// things, which TestWriteGoldenBucket in e2e stores. The packs and manifests of images, bases and machines are too
+// large, and are left out.
 package golden
 
 import (
@@ -59,7 +60,8 @@ func open(t *testing.T, file string) Bucket {
 	if _, err := fmt.Sscanf(file, "v%d.txt", &g.Version); err != nil {
 		t.Fatalf("the name %s is not like v2.txt: %v", file, err)
 	}
-	dir, sessions := t.TempDir(), map[string]string{}
+	dir := t.TempDir()
+	sessions := map[string]string{}
 	for key, content := range objects(t, file) {
 		path := filepath.Join(dir, key)
 		must(t, os.MkdirAll(filepath.Dir(path), 0o700))

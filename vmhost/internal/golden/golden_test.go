@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/exec"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -65,7 +67,9 @@ func TestSessionRecords(t *testing.T) {
 		want(t, "the allow-list", s.Network.Allow, []string{"web.berth.test"})
 		want(t, "the package mode", s.Packages.Mode, "offline")
 		want(t, "the volumes", s.Volumes, []protocol.Mount{notesMount})
-		want(t, "the secrets", s.Secrets, []protocol.SecretInfo{{Name: "API", Host: "api.berth.test"}, {Name: "KEY", File: true}, {Name: "VARIABLE"}})
+		want(t, "the secrets", s.Secrets, []protocol.SecretInfo{
+			{Name: "API", Host: "api.berth.test"}, {Name: "KEY", File: true}, {Name: "VARIABLE"},
+		})
 
 		fork := g.record(t, g.Fork).Session()
 		want(t, "the fork's state", fmt.Sprint(fork.State, " ", fork.Reason, " ", fork.Generation), "paused shutdown 2")
@@ -96,7 +100,8 @@ func TestRemindersMarkersAndMoves(t *testing.T) {
 		for offset, wanted := range map[time.Duration]bool{-time.Second: false, time.Second: true} {
 			due, err := g.records().Due(t.Context(), expiry.Add(offset), "")
 			must(t, err)
-			found := slices.ContainsFunc(due, func(r record.Reminder) bool { return r.ID == g.Parent && r.Tenant == Tenant })
+			isParents := func(r record.Reminder) bool { return r.ID == g.Parent && r.Tenant == Tenant }
+			found := slices.ContainsFunc(due, isParents)
 			want(t, fmt.Sprint("whether a reminder is due ", offset, " after the ttl"), found, wanted)
 		}
 
@@ -138,7 +143,8 @@ func TestVolumeWithItsManifestAndPack(t *testing.T) {
 	Each(t, func(t *testing.T, g Bucket) {
 		volumes := volume.NewStore(g, g.Keys, t.TempDir())
 		owner := cluster.Principal{Tenant: Tenant, Owner: g.Owner, Scopes: []protocol.Scope{protocol.ScopeSessions}}
-		v, err := volumes.Create(t.Context(), owner, protocol.VolumeRequest{Name: "notes", SizeMiB: 16, Shared: true}, IdempotencyKey)
+		request := protocol.VolumeRequest{Name: "notes", SizeMiB: 16, Shared: true}
+		v, err := volumes.Create(t.Context(), owner, request, IdempotencyKey)
 		must(t, err)
 		want(t, "the owner", cluster.Owner{Issuer: v.Issuer, Subject: v.Subject}, g.Owner)
 		want(t, "shared", v.Shared, true)
@@ -170,7 +176,8 @@ func TestTemplateCatalogue(t *testing.T) {
 		want(t, "a variable", app.Env["GREETING"], "howdy")
 		want(t, "the user", app.User, "1234:5678")
 		want(t, "the test for readiness", app.Start.Ready, "test -s /tmp/started")
-		want(t, "the packages", app.Packages, []protocol.InstalledPackage{{Manager: "apt", Name: "greet", Version: "1.0"}})
+		greet := protocol.InstalledPackage{Manager: "apt", Name: "greet", Version: "1.0"}
+		want(t, "the packages", app.Packages, []protocol.InstalledPackage{greet})
 	})
 }
 
@@ -180,7 +187,8 @@ func TestTenantSettings(t *testing.T) {
 		found, err := tenants.Get(t.Context(), Tenant)
 		must(t, err)
 		want(t, "the settings", found.TenantSettings, protocol.TenantSettings{
-			Quotas: protocol.Quotas{Stored: 50}, Defaults: protocol.Defaults{JobTimeout: new(protocol.Duration(7 * time.Minute))},
+			Quotas:   protocol.Quotas{Stored: 50},
+			Defaults: protocol.Defaults{JobTimeout: new(protocol.Duration(7 * time.Minute))},
 		})
 		erasing, err := tenants.Erasing(t.Context())
 		must(t, err)
@@ -192,14 +200,20 @@ func TestTenantSettings(t *testing.T) {
 
 func TestAuditTrailAndFeed(t *testing.T) {
 	Each(t, func(t *testing.T, g Bucket) {
-		trail := audit.New(audit.DefaultConfig(), audit.Environment{Bucket: g, Snapshots: g.Keys, HostID: "reader", Log: quiet})
+		env := audit.Environment{Bucket: g, Snapshots: g.Keys, HostID: "reader", Log: quiet}
+		trail := audit.New(audit.DefaultConfig(), env)
 		filter := audit.Filter{
 			Session: g.Parent, Owners: []cluster.Owner{g.Owner},
-			Kinds: []protocol.AuditKind{protocol.AuditCreated, protocol.AuditStarted, protocol.AuditEnded, protocol.AuditSnapshot, protocol.AuditForked},
+			Kinds: []protocol.AuditKind{
+				protocol.AuditCreated, protocol.AuditStarted, protocol.AuditEnded,
+				protocol.AuditSnapshot, protocol.AuditForked,
+			},
 		}
 		story := func(events []protocol.AuditEvent) (lines []string) {
 			for _, e := range events {
-				lines = append(lines, fmt.Sprint(e.Kind, "|", e.Subject, "|", e.Host, "|", e.Process, e.Name, "|", e.Command, e.Status))
+				line := fmt.Sprint(e.Kind, "|", e.Subject, "|", e.Host, "|",
+					e.Process, e.Name, "|", e.Command, e.Status)
+				lines = append(lines, line)
 			}
 			return lines
 		}
@@ -229,4 +243,21 @@ func TestAuditTrailAndFeed(t *testing.T) {
 		}
 		want(t, "the feed", story(fed), wanted)
 	})
+}
+
+func TestOnlyTestsImportThisPackage(t *testing.T) {
+	const module = "github.com/berth-sh/berth/"
+	self := reflect.TypeFor[Bucket]().PkgPath()
+	// Imports leaves out those of test files.
+	output, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"...").Output()
+	must(t, err)
+	listed := false
+	for line := range strings.Lines(string(output)) {
+		paths := strings.Fields(line)
+		listed = listed || paths[0] == self
+		if slices.Contains(paths[1:], self) {
+			t.Errorf("%s imports the golden buckets outside its tests", paths[0])
+		}
+	}
+	want(t, "whether the list has this package", listed, true)
 }

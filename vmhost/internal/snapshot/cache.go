@@ -35,7 +35,11 @@ func (c packCache) get(name string) (pack []byte, found bool) {
 }
 
 func (c packCache) add(name string, pack []byte) {
-	if c != "" && (os.MkdirAll(string(c), 0o700) != nil || os.WriteFile(c.path(name), pack, 0o600) != nil) {
+	if c == "" {
+		return
+	}
+	_ = os.MkdirAll(string(c), 0o700) // or the write fails
+	if os.WriteFile(c.path(name), pack, 0o600) != nil {
 		c.drop(name)
 	}
 }
@@ -59,11 +63,12 @@ func (v *Vault) withPack(ctx context.Context, name string, use func(pack []byte)
 		v.cache.drop(name)
 	}
 	pack, err := v.fetch(ctx, name)
-	if err == nil {
-		err = use(pack)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		v.cache.add(name, pack)
+	if err := use(pack); err != nil {
+		return err
 	}
-	return err
+	v.cache.add(name, pack)
+	return nil
 }

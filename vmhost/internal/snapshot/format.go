@@ -33,8 +33,8 @@ func (s *Store) MarkTagged(ctx context.Context) error {
 	if keyHeader(sharedKey, sealed) == taggedHeader {
 		return nil
 	}
-	// The key keeps its master, which every host has even while a new one is being handed out.
-	key, master, err := s.masters.unseal(sharedKey, sealed)
+	// The key keeps its master key, which every host has even while a new one is being handed out.
+	key, master, err := s.masterKeys.unseal(sharedKey, sealed)
 	if err != nil {
 		return err
 	}

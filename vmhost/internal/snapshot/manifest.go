@@ -20,9 +20,6 @@ const (
 	maxManifestBytes = 1 << 30
 )
 
-// Ref is the key of a manifest in the bucket.
-type Ref string
-
 // Manifest is the flat index of one snapshot. It never changes.
 type Manifest struct {
 	ref   Ref
@@ -65,7 +62,8 @@ type chunk struct {
 
 // Neither constructor can fail with these options.
 var (
-	encoder, _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20))
+	encoder, _ = zstd.NewWriter(nil,
+		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20))
 	decoder, _ = zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxManifestBytes))
 )
 

@@ -17,10 +17,10 @@ const (
 	tenantKeys = keysFolder + "tenants/"
 )
 
-// masters are the keys that may seal what is under keys/. The first is the current one.
-type masters []*Vault
+// masterKeys are the keys that may seal what is under keys/. The first is the current one.
+type masterKeys []*Vault
 
-func splitMasters(lines []byte) (m masters) {
+func parseMasterKeys(lines []byte) (m masterKeys) {
 	for line := range bytes.SplitSeq(bytes.TrimSpace(lines), []byte("\n")) {
 		if key := bytes.TrimSpace(line); len(key) > 0 || m == nil {
 			m = append(m, &Vault{key: key})
@@ -29,8 +29,8 @@ func splitMasters(lines []byte) (m masters) {
 	return m
 }
 
-// unseal also returns the master that it took.
-func (m masters) unseal(name string, sealed []byte) (plain []byte, master *Vault, err error) {
+// unseal also returns the master key that opened the object.
+func (m masterKeys) unseal(name string, sealed []byte) (plain []byte, master *Vault, err error) {
 	expected := keyHeader(name, sealed)
 	if expected == header {
 		if err := checkHeader(name, sealed); err != nil {
@@ -42,7 +42,8 @@ func (m masters) unseal(name string, sealed []byte) (plain []byte, master *Vault
 			return plain, master, nil
 		}
 	}
-	return nil, nil, protocol.ErrSnapshotDamaged.Errorf("%s is damaged, or sealed with a master key that this host's key file lacks", name)
+	return nil, nil, protocol.ErrSnapshotDamaged.Errorf(
+		"%s is damaged, or sealed with a master key that this host's key file lacks", name)
 }
 
 // Tenants yields the name of every tenant that has a key, and so may have stored something.
@@ -66,7 +67,8 @@ func Rekey(ctx context.Context, b bucket.Bucket, masterKey []byte) (resealed, to
 	}
 	reseal := func(name string) error {
 		changed, err := s.reseal(ctx, name)
-		if total++; changed {
+		total++
+		if changed {
 			resealed++
 		}
 		return err
@@ -89,11 +91,12 @@ func (s *Store) reseal(ctx context.Context, name string) (changed bool, err erro
 	if err != nil {
 		return false, err
 	}
-	key, master, err := s.masters.unseal(name, sealed)
-	if err != nil || master == s.masters[0] {
+	key, master, err := s.masterKeys.unseal(name, sealed)
+	if err != nil || master == s.masterKeys[0] {
 		return false, err
 	}
-	if _, err := s.bucket.Swap(ctx, name, tag, s.masters[0].seal(keyHeader(name, sealed), name, key)); err != nil {
+	sealed = s.masterKeys[0].seal(keyHeader(name, sealed), name, key)
+	if _, err := s.bucket.Swap(ctx, name, tag, sealed); err != nil {
 		return false, fmt.Errorf("seal %s anew: %w", name, err)
 	}
 	return true, nil

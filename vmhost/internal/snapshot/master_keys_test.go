@@ -16,7 +16,8 @@ type interrupted struct {
 }
 
 func (b *interrupted) Swap(ctx context.Context, key string, old bucket.ETag, data []byte) (bucket.ETag, error) {
-	if b.swaps--; b.swaps < 0 {
+	b.swaps--
+	if b.swaps < 0 {
 		return "", errOutage
 	}
 	return b.Bucket.Swap(ctx, key, old, data)
@@ -47,7 +48,8 @@ func TestRekeyInterruptedAtEveryStepLosesNothing(t *testing.T) {
 	}
 
 	for range 2 {
-		if resealed, _, err := Rekey(t.Context(), &interrupted{b, 1}, both); resealed != 1 || !errors.Is(err, errOutage) {
+		resealed, _, err := Rekey(t.Context(), &interrupted{b, 1}, both)
+		if resealed != 1 || !errors.Is(err, errOutage) {
 			t.Fatalf("resealed %d, %v", resealed, err)
 		}
 		wantAllReadable(both)
@@ -69,12 +71,14 @@ func TestRekeyInterruptedAtEveryStepLosesNothing(t *testing.T) {
 func TestRekeyRefusesWhatItCannotOpen(t *testing.T) {
 	unused, err := bucket.Open(t.Context(), t.TempDir())
 	must(t, err)
-	if _, _, err := Rekey(t.Context(), unused, masterKey); err == nil || !strings.Contains(err.Error(), "holds no keys") {
+	_, _, err = Rekey(t.Context(), unused, masterKey)
+	if err == nil || !strings.Contains(err.Error(), "holds no keys") {
 		t.Errorf("an unused bucket: %v", err)
 	}
 	b := newVault(t).bucket
 	must(t, b.Put(t.Context(), tenantKeys+"lost", (&Vault{key: []byte("forgotten")}).Seal(tenantKeys+"lost", nil)))
-	if _, _, err := Rekey(t.Context(), b, append([]byte("new\n"), masterKey...)); err == nil || !strings.Contains(err.Error(), tenantKeys+"lost") {
+	_, _, err = Rekey(t.Context(), b, append([]byte("new\n"), masterKey...))
+	if err == nil || !strings.Contains(err.Error(), tenantKeys+"lost") {
 		t.Errorf("a key sealed with another: %v", err)
 	}
 }

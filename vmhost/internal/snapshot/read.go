@@ -40,7 +40,10 @@ func (m *Manifest) Extract(ctx context.Context, targets map[string]io.WriterAt) 
 		group.Go(func() error {
 			return m.vault.withPack(ctx, name, func(pack []byte) error {
 				for _, j := range jobs {
-					if err := cmp.Or(context.Cause(ctx), m.vault.apply(j.block, pack, j.target, j.Index*BlockSize, j.size)); err != nil {
+					if ctx.Err() != nil {
+						return context.Cause(ctx)
+					}
+					if err := m.vault.apply(j.block, pack, j.target, j.Index*BlockSize, j.size); err != nil {
 						return err
 					}
 				}
@@ -53,13 +56,6 @@ func (m *Manifest) Extract(ctx context.Context, targets map[string]io.WriterAt) 
 
 // apply writes a block's pages at start in a target of the given size.
 func (v *Vault) apply(b *block, pack []byte, target io.WriterAt, start, size int64) error {
-	var plain []byte
-	if b.Pages != 0 {
-		var err error
-		if plain, err = v.openChunk(b.chunk, pack); err != nil {
-			return err
-		}
-	}
 	writeRuns := func(mask uint16, source []byte) error {
 		for page := 0; mask>>page != 0; page++ {
 			first := page
@@ -78,7 +74,16 @@ func (v *Vault) apply(b *block, pack []byte, target io.WriterAt, start, size int
 		}
 		return nil
 	}
-	return cmp.Or(writeRuns(b.Pages, plain), writeRuns(b.Zeros, zeroBlock[:]))
+	if b.Pages != 0 {
+		plain, err := v.openChunk(b.chunk, pack)
+		if err != nil {
+			return err
+		}
+		if err := writeRuns(b.Pages, plain); err != nil {
+			return err
+		}
+	}
+	return writeRuns(b.Zeros, zeroBlock[:])
 }
 
 // chunkPlace ties a chunk to its offset, so that none can be moved within a pack.
@@ -107,7 +112,8 @@ func (m *Manifest) Piece(name string, index int64) *Piece {
 	p := &Piece{from: m}
 	if f := m.Files[name]; f != nil {
 		p.length = max(0, min(BlockSize, f.Size-index*BlockSize))
-		if i, found := slices.BinarySearchFunc(f.Blocks, index, func(b *block, index int64) int { return cmp.Compare(b.Index, index) }); found {
+		byIndex := func(b *block, index int64) int { return cmp.Compare(b.Index, index) }
+		if i, found := slices.BinarySearchFunc(f.Blocks, index, byIndex); found {
 			p.block = f.Blocks[i]
 		}
 	}

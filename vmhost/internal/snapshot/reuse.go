@@ -8,24 +8,6 @@ import (
 	"strings"
 )
 
-// Live returns how many bytes of each of its packs the snapshot uses.
-func (m *Manifest) Live() map[string]int {
-	type place struct {
-		pack   string
-		offset int
-	}
-	seen, live := map[place]bool{}, map[string]int{}
-	for _, f := range m.Files {
-		for _, b := range f.Blocks {
-			if at := (place{b.Pack, b.Offset}); b.Pages != 0 && !seen[at] {
-				seen[at] = true
-				live[b.Pack] += b.Length
-			}
-		}
-	}
-	return live
-}
-
 // reusable returns, by their sums, the chunks that a successor under prefix may point at.
 //
 // Of the packs under prefix it leaves out those that are mostly dead, and small ones once there
@@ -34,7 +16,8 @@ func (m *Manifest) Live() map[string]int {
 // those are kept, unless a long line of forks has gathered very many poor ones.
 func (m *Manifest) reusable(prefix string) map[string]chunk {
 	const smallPack, manySmall, manyInherited = packBytes / 4, 8, 24
-	live, left := m.Live(), map[string]bool{}
+	live := m.Live()
+	skipped := map[string]bool{}
 	var small, inherited []string
 	for name, bytes := range live {
 		switch {
@@ -42,24 +25,23 @@ func (m *Manifest) reusable(prefix string) map[string]chunk {
 		case !strings.HasPrefix(name, prefix):
 			inherited = append(inherited, name)
 		default:
-			small, left[name] = append(small, name), bytes < m.Packs[name]/4
+			small = append(small, name)
+			skipped[name] = bytes < m.Packs[name]/4
 		}
 	}
 	if len(small) > manySmall {
 		for _, name := range small {
-			left[name] = true
+			skipped[name] = true
 		}
 	}
 	slices.SortFunc(inherited, func(a, b string) int { return cmp.Compare(live[b], live[a]) })
 	for _, name := range inherited[min(manyInherited, len(inherited)):] {
-		left[name] = true
+		skipped[name] = true
 	}
 	chunks := map[string]chunk{}
-	for _, f := range m.Files {
-		for _, b := range f.Blocks {
-			if b.Pages != 0 && !left[b.Pack] {
-				chunks[string(b.Sum)] = b.chunk
-			}
+	for c := range m.chunks() {
+		if !skipped[c.Pack] {
+			chunks[string(c.Sum)] = c
 		}
 	}
 	return chunks
@@ -71,12 +53,13 @@ func (m *Manifest) Rewrite(ctx context.Context, prefix string, without []string)
 	maps.Copy(w.sizes, m.Packs)
 	byPack := map[string][]*block{}
 	for name, f := range m.Files {
-		twin := &file{Size: f.Size}
+		copied := &file{Size: f.Size}
 		for _, b := range f.Blocks {
 			b := new(*b)
-			twin.Blocks, byPack[b.Pack] = append(twin.Blocks, b), append(byPack[b.Pack], b)
+			copied.Blocks = append(copied.Blocks, b)
+			byPack[b.Pack] = append(byPack[b.Pack], b)
 		}
-		w.index.Files[name] = twin
+		w.index.Files[name] = copied
 	}
 	for _, name := range without {
 		if err := w.move(name, byPack[name]); err != nil {
@@ -103,10 +86,10 @@ func (w *Writer) move(name string, blocks []*block) error {
 	}
 	for _, b := range blocks {
 		pages, err := w.vault.openChunk(b.chunk, pack)
-		if err == nil {
-			err = w.store(b, pages)
-		}
 		if err != nil {
+			return err
+		}
+		if err := w.store(b, pages); err != nil {
 			return err
 		}
 	}

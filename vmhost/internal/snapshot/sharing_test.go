@@ -58,7 +58,8 @@ func TestForksCopyNothingOfTheirParentHoweverPoorItsPacks(t *testing.T) {
 		for pause := range byte(2) {
 			copy(own[int(pause)*BlockSize:], noise(100+2*i+pause, pageSize))
 			var added int64
-			if fork, added = saveUnder(t, v, fmt.Sprintf("fork%d/", i), fork, own); added > BlockSize+2*pageSize {
+			fork, added = saveUnder(t, v, fmt.Sprintf("fork%d/", i), fork, own)
+			if added > BlockSize+2*pageSize {
 				t.Fatalf("changing one page added %d bytes", added)
 			}
 		}
@@ -79,14 +80,17 @@ func TestLongLinesOfPausesAndForksDoNotMakeAWakeFetchMore(t *testing.T) {
 		var m *Manifest
 		for i := range 100 {
 			copy(content[i*7%32*BlockSize:], noise(byte(i+1), pageSize))
-			if m, _ = saveUnder(t, v, c.prefix(i), m, content); i%9 != 0 {
+			m, _ = saveUnder(t, v, c.prefix(i), m, content)
+			if i%9 != 0 {
 				continue
 			}
 			fetched.gets.Store(0)
 			fetched.bytes.Store(0)
 			wantDisk(t, m, nil, content)
-			if gets, size := fetched.gets.Load(), fetched.bytes.Load(); gets > c.gets || size != m.Bytes() || size > 3*int64(len(content)) {
-				t.Fatalf("after %d %s a wake fetches %d packs of %d bytes, and the manifest counts %d", i, name, gets, size, m.Bytes())
+			gets, size := fetched.gets.Load(), fetched.bytes.Load()
+			if gets > c.gets || size != m.Bytes() || size > 3*int64(len(content)) {
+				t.Fatalf("after %d %s a wake fetches %d packs of %d bytes, and the manifest counts %d",
+					i, name, gets, size, m.Bytes())
 			}
 		}
 	}
@@ -124,7 +128,8 @@ func TestCachedPacksSpareTheBucketAndAreNeverTrusted(t *testing.T) {
 	wantGets := func(want int64) {
 		t.Helper()
 		fetched.gets.Store(0)
-		if wantDisk(t, m, nil, content); fetched.gets.Load() != want {
+		wantDisk(t, m, nil, content)
+		if fetched.gets.Load() != want {
 			t.Fatalf("%d packs were fetched, want %d", fetched.gets.Load(), want)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
 )
 
 // header starts every encrypted object: a mark, and the format's version.
@@ -26,11 +27,11 @@ const header = "BERTH\x00\x00\x01"
 
 // Store holds the keys to a bucket.
 type Store struct {
-	bucket  bucket.Bucket
-	masters masters
-	shared  *Vault
-	tagged  bool
-	cache   packCache
+	bucket     bucket.Bucket
+	masterKeys masterKeys
+	shared     *Vault
+	tagged     bool
+	cache      packCache
 
 	mu      sync.Mutex
 	tenants map[string]*tenantKey
@@ -39,14 +40,16 @@ type Store struct {
 // Open takes one master key, or several on lines of their own, of which the first seals
 // what is new. It fails if none of them is the one that the bucket's keys are sealed with.
 func Open(ctx context.Context, b bucket.Bucket, masterKey []byte) (*Store, error) {
-	s := &Store{bucket: b, masters: splitMasters(masterKey), tenants: map[string]*tenantKey{}}
+	s := &Store{bucket: b, masterKeys: parseMasterKeys(masterKey), tenants: map[string]*tenantKey{}}
 	sealed, err := s.fetchSharedKey(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s.shared, err = s.unlock(sharedKey, sealed)
+	s.shared, err = s.openVault(sharedKey, sealed)
 	if errors.Is(err, protocol.ErrSnapshotDamaged) {
-		return nil, errors.New("the master key is not the one that this bucket's keys are sealed with: every vmhost needs a copy of the same master key file, and an old key must stay in it until `berth rekey` has finished")
+		return nil, errors.New("the master key is not the one that this bucket's keys are sealed with: " +
+			"every vmhost needs a copy of the same master key file, " +
+			"and an old key must stay in it until `berth rekey` has finished")
 	}
 	if err != nil {
 		return nil, err
@@ -93,7 +96,7 @@ func (s *Store) Tenant(ctx context.Context, tenant string) (*Vault, error) {
 	if err != nil {
 		return nil, err
 	}
-	vault, err := s.unlock(tenantKeys+tenant, sealed)
+	vault, err := s.openVault(tenantKeys+tenant, sealed)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +105,7 @@ func (s *Store) Tenant(ctx context.Context, tenant string) (*Vault, error) {
 	return vault, nil
 }
 
-// tenantKey is fetched by one caller at a time: a tenant's first requests come together, and would all contend to make it.
+// tenantKey is fetched by one caller at a time, or a tenant's first requests would all contend to make it.
 type tenantKey struct {
 	fetching chan struct{}
 	vault    atomic.Pointer[Vault]
@@ -119,7 +122,8 @@ func (s *Store) fetchSharedKey(ctx context.Context) ([]byte, error) {
 	}
 	sealed, _, err := s.bucket.Get(ctx, sharedKey)
 	if errors.Is(err, bucket.ErrNotFound) {
-		return nil, fmt.Errorf("the bucket is in use, but its key %s is missing: restore that object from a backup", sharedKey)
+		return nil, fmt.Errorf(
+			"the bucket is in use, but its key %s is missing: restore that object from a backup", sharedKey)
 	}
 	return sealed, err
 }
@@ -130,8 +134,9 @@ func (s *Store) fetchKey(ctx context.Context, name, header string) ([]byte, erro
 	if errors.Is(err, bucket.ErrNotFound) {
 		key := make([]byte, 32)
 		rand.Read(key)
-		sealed = s.masters[0].seal(header, name, key)
-		if _, err = s.bucket.Swap(ctx, name, "", sealed); errors.Is(err, bucket.ErrConflict) {
+		sealed = s.masterKeys[0].seal(header, name, key)
+		_, err = s.bucket.Swap(ctx, name, "", sealed)
+		if errors.Is(err, bucket.ErrConflict) {
 			sealed, _, err = s.bucket.Get(ctx, name)
 		}
 	}
@@ -141,8 +146,8 @@ func (s *Store) fetchKey(ctx context.Context, name, header string) ([]byte, erro
 	return sealed, nil
 }
 
-func (s *Store) unlock(name string, sealed []byte) (*Vault, error) {
-	key, _, err := s.masters.unseal(name, sealed)
+func (s *Store) openVault(name string, sealed []byte) (*Vault, error) {
+	key, _, err := s.masterKeys.unseal(name, sealed)
 	if err != nil {
 		return nil, err
 	}
@@ -203,7 +208,7 @@ func checkHeader(name string, object []byte) error {
 	case len(object) < len(header) || string(object[:mark]) != header[:mark]:
 		return damaged(name, "does not start with Berth's header")
 	case object[mark] != header[mark]:
-		return protocol.ErrSnapshotMismatch.Errorf("%s has format version %d, and this release reads version %d", name, object[mark], header[mark])
+		return layout.LaterVersion(name, int(object[mark]), int(header[mark]))
 	}
 	return nil
 }
@@ -212,7 +217,8 @@ func (v *Vault) fetch(ctx context.Context, name string) ([]byte, error) {
 	object, _, err := v.bucket.Get(ctx, name)
 	if errors.Is(err, bucket.ErrNotFound) {
 		return nil, damaged(name, "is missing")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("fetch %s: %w", name, err)
 	}
 	return object, checkHeader(name, object)

@@ -104,7 +104,8 @@ func TestUnknownFileIsRefused(t *testing.T) {
 func TestWrongMasterKeyIsRefusedAndHarmsNothing(t *testing.T) {
 	v := newVault(t)
 	before := objects(t, v, "keys/")
-	if _, err := Open(t.Context(), v.bucket, []byte("another key")); err == nil || !strings.Contains(err.Error(), "master key") {
+	_, err := Open(t.Context(), v.bucket, []byte("another key"))
+	if err == nil || !strings.Contains(err.Error(), "master key") {
 		t.Errorf("got %v", err)
 	}
 	if !maps.EqualFunc(before, objects(t, v, "keys/"), bytes.Equal) {

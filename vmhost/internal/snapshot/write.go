@@ -2,13 +2,13 @@ package snapshot
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"runtime"
 	"strings"
 	"sync"
@@ -48,9 +48,7 @@ func (v *Vault) NewWriter(ctx context.Context, prefix string, parent *Manifest) 
 	w.workers.SetLimit(min(runtime.GOMAXPROCS(0)+1, packsInFlight))
 	if parent != nil {
 		w.known = parent.reusable(prefix)
-		for name, size := range parent.Packs {
-			w.sizes[name] = size
-		}
+		maps.Copy(w.sizes, parent.Packs)
 	}
 	return w
 }
@@ -95,7 +93,8 @@ func (f *FileWriter) Write(offset int64, data []byte) error {
 			f.flush()
 			f.current = &block{Index: position / BlockSize}
 		}
-		if bit := uint16(1) << (position % BlockSize / pageSize); zero {
+		bit := uint16(1) << (position % BlockSize / pageSize)
+		if zero {
 			f.current.Zeros |= bit
 		} else {
 			f.current.Pages |= bit
@@ -153,7 +152,8 @@ func (w *Writer) store(b *block, pages []byte) error {
 
 	w.mu.Lock()
 	if w.pack == nil {
-		w.packName, w.pack = w.newName("packs/"), []byte(header)
+		w.packName = w.newName("packs/")
+		w.pack = []byte(header)
 	}
 	offset := len(w.pack)
 	// Sealing onto the pack itself would leave it no spare room, and copy it for every chunk.
@@ -204,23 +204,22 @@ func (w *Writer) Commit(meta any) (*Manifest, error) {
 	for _, f := range w.open {
 		f.flush()
 	}
-	err := cmp.Or(w.workers.Wait(), context.Cause(w.ctx))
-	if err == nil && w.pack != nil {
-		err = w.putPack(w.packName, w.pack)
+	if err := w.workers.Wait(); err != nil {
+		return nil, err
 	}
+	if w.pack != nil {
+		if err := w.putPack(w.packName, w.pack); err != nil {
+			return nil, err
+		}
+	}
+	for c := range w.index.chunks() {
+		w.index.Packs[c.Pack] = w.sizes[c.Pack]
+	}
+	description, err := json.Marshal(meta)
 	if err != nil {
 		return nil, err
 	}
-	for _, f := range w.index.Files {
-		for _, b := range f.Blocks {
-			if b.Pages != 0 {
-				w.index.Packs[b.Pack] = w.sizes[b.Pack]
-			}
-		}
-	}
-	if w.index.Meta, err = json.Marshal(meta); err != nil {
-		return nil, err
-	}
+	w.index.Meta = description
 	plain, err := json.Marshal(w.index)
 	if err != nil {
 		return nil, err

@@ -108,7 +108,8 @@ func TestHundredGenerationsKeepFewPacks(t *testing.T) {
 		if parent != nil {
 			must(t, parent.Retire(t.Context(), m))
 		}
-		if parent = m; len(m.Packs) > 10 {
+		parent = m
+		if len(m.Packs) > 10 {
 			t.Fatalf("generation %d needs %d packs", i, len(m.Packs))
 		}
 	}
