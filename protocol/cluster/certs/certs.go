@@ -1,20 +1,20 @@
-// Package certs makes TLS connections from the cluster key, or from PEM files, which may be replaced at any time.
+// Package certs makes TLS connections from the cluster key, or from PEM files that may be replaced at any time.
 package certs
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
-	"os"
+	"strings"
 	"sync"
 	"time"
+
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 const (
@@ -92,7 +92,8 @@ func (s *Store) reload() (changed bool, err error) {
 	f := s.files
 	var texts [3]string
 	for i, path := range []string{f.CertFile, f.KeyFile, f.CAFile} {
-		if texts[i], err = readPEM(path); err != nil {
+		texts[i], err = readPEM(path)
+		if err != nil {
 			return false, err
 		}
 	}
@@ -141,8 +142,9 @@ func (s *Store) Listen(plain net.Listener) net.Listener {
 		m := s.current()
 		config := &tls.Config{MinVersion: tls.VersionTLS12, Certificates: m.own, NextProtos: []string{"http/1.1"}}
 		if m.authorities != nil {
-			// A resumed session would outlive the authority that admitted it.
-			config.ClientAuth, config.ClientCAs, config.SessionTicketsDisabled = tls.RequireAndVerifyClientCert, m.authorities, true
+			config.ClientAuth = tls.RequireAndVerifyClientCert
+			config.ClientCAs = m.authorities
+			config.SessionTicketsDisabled = true // a resumed session would outlive the authority that admitted it
 		}
 		return config, nil
 	}})
@@ -151,49 +153,59 @@ func (s *Store) Listen(plain net.Listener) net.Listener {
 // Dial connects and shakes hands.
 func (s *Store) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	m := s.current()
-	dialer := tls.Dialer{
-		NetDialer: &net.Dialer{Timeout: dialTimeout},
-		Config:    &tls.Config{MinVersion: tls.VersionTLS12, Certificates: m.own, RootCAs: m.authorities, ServerName: s.files.ServerName},
-	}
+	return dial(ctx, network, address, &tls.Config{
+		MinVersion: tls.VersionTLS12, Certificates: m.own, RootCAs: m.authorities, ServerName: s.files.ServerName,
+	})
+}
+
+func dial(ctx context.Context, network, address string, config *tls.Config) (net.Conn, error) {
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}
 	return dialer.DialContext(ctx, network, address)
+}
+
+// Roots returns the system's authorities and those in the PEM files.
+func Roots(paths ...string) (*x509.CertPool, error) {
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		pool = x509.NewCertPool()
+	}
+	for _, path := range paths {
+		if err := Trust(pool, path); err != nil {
+			return nil, err
+		}
+	}
+	return pool, nil
 }
 
 // Trust adds the certificates in a PEM file to a pool.
 func Trust(pool *x509.CertPool, path string) error {
-	text, err := readPEM(path)
+	pem, err := readPEM(path)
 	if err != nil {
 		return err
 	}
-	return trust(pool, path, text)
+	return trust(pool, path, pem)
 }
 
-func trust(pool *x509.CertPool, path, text string) error {
-	if !pool.AppendCertsFromPEM([]byte(text)) {
+func trust(pool *x509.CertPool, path, pem string) error {
+	if !pool.AppendCertsFromPEM([]byte(pem)) {
 		return fmt.Errorf("%s has no certificate: expected PEM text with -----BEGIN CERTIFICATE-----", path)
 	}
 	return nil
 }
 
-// readPEM returns a file's lines without byte-order marks or indentation. No path reads as nothing.
+// readPEM returns a file's lines without what pasting or joining files leaves around them, which is
+// anything but visible ASCII. No path reads as nothing.
 func readPEM(path string) (string, error) {
 	if path == "" {
 		return "", nil
 	}
-	file, err := os.Open(path)
+	content, err := text.ReadFile(path, maxFileBytes)
 	if err != nil {
 		return "", err
 	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if err != nil {
-		return "", err
-	} else if len(content) > maxFileBytes {
-		return "", fmt.Errorf("%s is larger than %d KiB", path, maxFileBytes>>10)
+	lines := strings.Split(string(content), "\n")
+	for i, line := range lines {
+		lines[i] = strings.TrimFunc(line, func(r rune) bool { return r <= ' ' || r > '~' })
 	}
-	var text bytes.Buffer
-	for line := range bytes.Lines(content) {
-		text.Write(bytes.Trim(line, " \t\r\n\ufeff"))
-		text.WriteByte('\n')
-	}
-	return text.String() + "\n", nil
+	return strings.Join(lines, "\n") + "\n", nil
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -118,5 +119,25 @@ func TestUnusableFilesAreNamed(t *testing.T) {
 	}
 	if (Mutual{Files{Pair: one}}).Check() == nil {
 		t.Error("mutual TLS needs no authority")
+	}
+}
+
+func TestRootsHaveEveryAuthorityOfJoinedFiles(t *testing.T) {
+	var joined string
+	want, err := Roots()
+	must(t, err)
+	for range 2 {
+		file := servers.NewAuthority(t).File
+		must(t, Trust(want, file))
+		text, err := os.ReadFile(file)
+		must(t, err)
+		joined += "\ufeff" + strings.ReplaceAll(string(text), "\n", " \r\n")
+	}
+	path := filepath.Join(t.TempDir(), "joined.pem")
+	must(t, os.WriteFile(path, []byte(joined), 0o600))
+	got, err := Roots(path)
+	must(t, err)
+	if !got.Equal(want) {
+		t.Error("an authority is missing")
 	}
 }

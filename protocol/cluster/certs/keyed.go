@@ -24,7 +24,7 @@ type Link interface {
 	Dial(ctx context.Context, network, address string) (net.Conn, error)
 }
 
-var errStranger = errors.New("the other end does not have this cluster's key")
+var errWrongKey = errors.New("the other end does not have this cluster's key")
 
 // Keyed is a [Link] that needs nothing but the cluster key. Each key of the ring gives
 // an Ed25519 key pair. An end shows the first, and accepts a peer that proves to have any.
@@ -65,8 +65,7 @@ func (k *Keyed) Listen(plain net.Listener) net.Listener { return tls.NewListener
 
 // Dial connects and shakes hands.
 func (k *Keyed) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: k.config()}
-	return dialer.DialContext(ctx, network, address)
+	return dial(ctx, network, address, k.config())
 }
 
 // config is the same for both ends.
@@ -76,7 +75,8 @@ func (k *Keyed) config() *tls.Config {
 		Certificates:           []tls.Certificate{k.own},
 		ClientAuth:             tls.RequireAnyClientCert,
 		SessionTicketsDisabled: true,
-		// There is no authority to ask. The handshake proves that the peer has the key of its certificate, and verify knows that key.
+		// There is no authority to ask. The handshake proves that the peer has the key of its certificate,
+		// and verify knows that key.
 		InsecureSkipVerify: true,
 		VerifyConnection:   k.verify,
 	}
@@ -85,7 +85,7 @@ func (k *Keyed) config() *tls.Config {
 func (k *Keyed) verify(state tls.ConnectionState) error {
 	known := func(key ed25519.PublicKey) bool { return key.Equal(state.PeerCertificates[0].PublicKey) }
 	if len(state.PeerCertificates) == 0 || !slices.ContainsFunc(k.accepted, known) {
-		return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: errStranger}
+		return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: errWrongKey}
 	}
 	return nil
 }

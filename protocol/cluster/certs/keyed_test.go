@@ -67,7 +67,10 @@ func TestACopyOfTheCertificateOpensNothing(t *testing.T) {
 	for name, c := range map[string]struct {
 		own  []tls.Certificate
 		want bool
-	}{"the key": {[]tls.Certificate{link.own}, true}, "a copy": {[]tls.Certificate{copied}, false}, "nothing": {nil, false}} {
+	}{
+		"the key": {[]tls.Certificate{link.own}, true}, "a copy": {[]tls.Certificate{copied}, false},
+		"nothing": {nil, false},
+	} {
 		trusting := &tls.Config{Certificates: c.own, InsecureSkipVerify: true}
 		if got := talks(t, link.Listen, (&tls.Dialer{Config: trusting}).DialContext); got != c.want {
 			t.Errorf("a client with %s is served: %t", name, got)

@@ -1,10 +1,10 @@
 package certs
 
 import (
+	"bytes"
 	"context"
 	"log"
 	"log/slog"
-	"strings"
 )
 
 // ServerLog returns the error log for an HTTP server that serves TLS. Failed
@@ -14,10 +14,10 @@ func ServerLog(to *slog.Logger) *log.Logger { return log.New(serverLog{to}, "", 
 type serverLog struct{ log *slog.Logger }
 
 func (l serverLog) Write(line []byte) (int, error) {
-	level, text := slog.LevelWarn, strings.TrimSpace(string(line))
-	if strings.HasPrefix(text, "http: TLS handshake error") {
+	level := slog.LevelWarn
+	if bytes.HasPrefix(line, []byte("http: TLS handshake error")) {
 		level = slog.LevelDebug
 	}
-	l.log.Log(context.Background(), level, text)
+	l.log.Log(context.Background(), level, string(bytes.TrimSpace(line)))
 	return len(line), nil
 }
