@@ -78,7 +78,7 @@ type Directory interface {
 
 	// Take counts the members in each of a tenant's tallies for ttl. If that would take one past its
 	// limit it changes nothing, and returns that one's index; otherwise -1. A member counts once.
-	Take(ctx context.Context, tenant string, tallies []Tally, ttl time.Duration, members ...string) (full int, err error)
+	Take(ctx context.Context, tenant string, tallies []Tally, ttl time.Duration, members ...string) (int, error)
 	// Give stops counting a member.
 	Give(ctx context.Context, tenant string, tallies []Tally, member string) error
 	// Count returns how many members one of a tenant's tallies has.

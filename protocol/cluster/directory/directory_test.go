@@ -150,7 +150,9 @@ func testHostsExpire(t *testing.T, d Directory) {
 	must(t, d.Announce(t.Context(), Host{ID: "alive"}, 20*brief))
 	must(t, d.Announce(t.Context(), Host{ID: "alive"}, long))
 	must(t, d.Announce(t.Context(), Host{ID: "dead"}, 30*brief))
-	eventually(t, "only the live host is listed", func() bool { return slices.Equal(hosts(t, d), []Host{{ID: "alive"}}) })
+	eventually(t, "only the live host is listed", func() bool {
+		return slices.Equal(hosts(t, d), []Host{{ID: "alive"}})
+	})
 }
 
 func testLeaseHasOneHolder(t *testing.T, d Directory) {
@@ -188,7 +190,8 @@ func testRacingClaimsAgree(t *testing.T, d Directory) {
 	for i := range holders {
 		racers.Go(func() {
 			var err error
-			if holders[i], err = d.Claim(t.Context(), "s", fmt.Sprint("host", i), long); err != nil {
+			holders[i], err = d.Claim(t.Context(), "s", fmt.Sprint("host", i), long)
+			if err != nil {
 				t.Error(err)
 			}
 		})
@@ -247,7 +250,8 @@ func testRefusesInvalidArguments(t *testing.T, d Directory) {
 	}
 	_, renewErr := d.Renew(ctx, "s", "", long)
 	for i, err := range []error{
-		claim("", "a", long), claim("s", "", long), claim("s", "a", 0), claim(strings.Repeat("s", maxIDBytes+1), "a", long),
+		claim("", "a", long), claim("s", "", long), claim("s", "a", 0),
+		claim(strings.Repeat("s", maxIDBytes+1), "a", long),
 		renewErr, d.Announce(ctx, Host{}, long), d.Announce(ctx, Host{ID: "a"}, -long),
 		d.Publish(ctx, Change{}), d.Publish(ctx, Change{Session: "s", Revision: -1}),
 	} {

@@ -82,8 +82,8 @@ func (m *memory) Claim(ctx context.Context, session, host string, ttl time.Durat
 		return "", err
 	}
 	err = m.locked(ctx, func() {
-		var held bool
-		if holder, held = m.leases.get(session); !held || holder == host {
+		holder, _ = m.leases.get(session)
+		if holder == "" || holder == host {
 			m.leases.set(session, host, ttl)
 			holder = host
 		}

@@ -2,7 +2,6 @@ package directory
 
 import (
 	"context"
-	"slices"
 	"time"
 )
 
@@ -31,8 +30,22 @@ func (m *memory) tally(key string) *members {
 	return found
 }
 
-func (m *memory) Take(ctx context.Context, tenant string, tallies []Tally, ttl time.Duration, names ...string) (full int, err error) {
-	full, keys := -1, tallyKeys(tenant, tallies...)
+// fits reports whether the names may be added within the limit.
+func (s *members) fits(names []string, limit int) bool {
+	added := 0
+	for _, name := range names {
+		if s.deadlines[name].IsZero() {
+			added++
+		}
+	}
+	return limit <= 0 || added == 0 || len(s.deadlines)+added <= limit
+}
+
+func (m *memory) Take(
+	ctx context.Context, tenant string, tallies []Tally, ttl time.Duration, names ...string,
+) (full int, err error) {
+	full = -1
+	keys := tallyKeys(tenant, tallies...)
 	if err := checkTTL(ttl); err != nil {
 		return full, err
 	}
@@ -40,8 +53,7 @@ func (m *memory) Take(ctx context.Context, tenant string, tallies []Tally, ttl t
 		found := make([]*members, len(keys))
 		for i, key := range keys {
 			found[i] = m.tally(key)
-			added := len(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !found[i].deadlines[name].IsZero() }))
-			if limit := tallies[i].Limit; limit > 0 && added > 0 && len(found[i].deadlines)+added > limit {
+			if !found[i].fits(names, tallies[i].Limit) {
 				full = i
 				return
 			}

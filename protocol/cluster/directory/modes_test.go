@@ -41,7 +41,9 @@ func testNeedsEveryCredential(t *testing.T, good string) {
 			continue
 		}
 		_, err := Open(t.Context(), bad)
-		if shown := fmt.Sprint(err); !strings.Contains(shown, "connect: Redis at") || regexp.MustCompile(`hunter2|data.*word|watch.*word.*2`).MatchString(shown) {
+		shown := fmt.Sprint(err)
+		if !strings.Contains(shown, "connect: Redis at") ||
+			regexp.MustCompile(`hunter2|data.*word|watch.*word.*2`).MatchString(shown) {
 			t.Errorf("with %s changed, got %v, want a refusal without a password", pattern, err)
 		}
 	}

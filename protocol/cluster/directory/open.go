@@ -53,21 +53,23 @@ func connect(ctx context.Context, url string, timeout time.Duration) (Directory,
 }
 
 func (t target) client() redis.UniversalClient {
-	const dialerRetries, resp = 1, 2 // commands are retried, and each dials anew
-	o, noNotices := t.options, &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	options := &redis.UniversalOptions{
+		Addrs: t.addresses, Username: t.options.Username, Password: t.options.Password, DB: t.options.DB,
+		MasterName: t.master, SentinelUsername: t.sentinelUsername, SentinelPassword: t.sentinelPassword,
+		Dialer: t.options.Dialer, DialTimeout: callTimeout, ContextTimeoutEnabled: true, Protocol: 2,
+		DialerRetries:            1, // commands are retried, and each dials anew
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	}
 	switch t.mode {
 	case sentinel:
-		return redis.NewFailoverClient(&redis.FailoverOptions{
-			MasterName: t.master, SentinelAddrs: t.addresses, SentinelUsername: t.sentinelUsername, SentinelPassword: t.sentinelPassword,
-			Username: o.Username, Password: o.Password, DB: o.DB, Dialer: o.Dialer,
-			ContextTimeoutEnabled: true, DialTimeout: callTimeout, DialerRetries: dialerRetries, Protocol: resp,
-		})
+		return redis.NewFailoverClient(options.Failover())
 	case sharded:
-		return redis.NewClusterClient(&redis.ClusterOptions{
-			Addrs: t.addresses, Username: o.Username, Password: o.Password, Dialer: o.Dialer, MaintNotificationsConfig: noNotices,
-			ContextTimeoutEnabled: true, DialTimeout: callTimeout, DialerRetries: dialerRetries, Protocol: resp,
-		})
+		return redis.NewClusterClient(options.Cluster())
 	}
-	o.ContextTimeoutEnabled, o.DialTimeout, o.DialerRetries, o.Protocol, o.MaintNotificationsConfig = true, callTimeout, dialerRetries, resp, noNotices
-	return redis.NewClient(o)
+	// A single server's client keeps the rest of what the URL's query has set.
+	t.options.DialTimeout, t.options.DialerRetries = options.DialTimeout, options.DialerRetries
+	t.options.ContextTimeoutEnabled = options.ContextTimeoutEnabled
+	t.options.Protocol = options.Protocol
+	t.options.MaintNotificationsConfig = options.MaintNotificationsConfig
+	return redis.NewClient(t.options)
 }

@@ -92,67 +92,58 @@ func (r *redisDirectory) call(ctx context.Context, verb string, step func(contex
 	return fmt.Errorf("%s: Redis at %s: %w", verb, r.address, err)
 }
 
+// run is call for one script, whose answer carries call's error.
+func (r *redisDirectory) run(ctx context.Context, verb string, s *redis.Script, keys []string, args ...any) *redis.Cmd {
+	var answer *redis.Cmd
+	err := r.call(ctx, verb, func(ctx context.Context) error {
+		answer = s.Run(ctx, r.client, keys, args...)
+		return answer.Err()
+	})
+	answer.SetErr(err)
+	return answer
+}
+
 func (r *redisDirectory) Announce(ctx context.Context, host Host, ttl time.Duration) error {
 	if err := checkHost(host, ttl); err != nil {
 		return err
 	}
-	return r.call(ctx, "announce host", func(ctx context.Context) error {
-		info, err := json.Marshal(host)
-		if err != nil {
-			return err
-		}
-		return announceScript.Run(ctx, r.client, hostKeys, host.ID, info, ttl.Milliseconds()).Err()
-	})
+	info, _ := json.Marshal(host) // it holds only text, numbers and booleans
+	return r.run(ctx, "announce host", announceScript, hostKeys, host.ID, info, ttl.Milliseconds()).Err()
 }
 
 func (r *redisDirectory) Withdraw(ctx context.Context, host string) error {
-	return r.call(ctx, "withdraw host", func(ctx context.Context) error {
-		return withdrawScript.Run(ctx, r.client, hostKeys, host).Err()
-	})
+	return r.run(ctx, "withdraw host", withdrawScript, hostKeys, host).Err()
 }
 
 func (r *redisDirectory) Hosts(ctx context.Context) (hosts []Host, err error) {
-	err = r.call(ctx, "list hosts", func(ctx context.Context) error {
-		infos, err := hostsScript.Run(ctx, r.client, hostKeys).StringSlice()
-		for _, info := range infos {
-			// One unreadable entry must not hide every other host.
-			var host Host
-			if json.Unmarshal([]byte(info), &host) == nil {
-				hosts = append(hosts, host)
-			}
+	infos, err := r.run(ctx, "list hosts", hostsScript, hostKeys).StringSlice()
+	for _, info := range infos {
+		// One unreadable entry must not hide every other host.
+		var host Host
+		if json.Unmarshal([]byte(info), &host) == nil {
+			hosts = append(hosts, host)
 		}
-		return err
-	})
+	}
 	sortByID(hosts)
 	return hosts, err
 }
 
-func (r *redisDirectory) Claim(ctx context.Context, session, host string, ttl time.Duration) (holder string, err error) {
+func (r *redisDirectory) Claim(ctx context.Context, session, host string, ttl time.Duration) (string, error) {
 	if err := checkLease(session, host, ttl); err != nil {
 		return "", err
 	}
-	err = r.call(ctx, "claim lease", func(ctx context.Context) error {
-		holder, err = claimScript.Run(ctx, r.client, []string{leaseKey(session)}, host, ttl.Milliseconds()).Text()
-		return err
-	})
-	return holder, err
+	return r.run(ctx, "claim lease", claimScript, []string{leaseKey(session)}, host, ttl.Milliseconds()).Text()
 }
 
-func (r *redisDirectory) Renew(ctx context.Context, session, host string, ttl time.Duration) (renewed bool, err error) {
+func (r *redisDirectory) Renew(ctx context.Context, session, host string, ttl time.Duration) (bool, error) {
 	if err := checkLease(session, host, ttl); err != nil {
 		return false, err
 	}
-	err = r.call(ctx, "renew lease", func(ctx context.Context) error {
-		renewed, err = renewScript.Run(ctx, r.client, []string{leaseKey(session)}, host, ttl.Milliseconds()).Bool()
-		return err
-	})
-	return renewed, err
+	return r.run(ctx, "renew lease", renewScript, []string{leaseKey(session)}, host, ttl.Milliseconds()).Bool()
 }
 
 func (r *redisDirectory) Release(ctx context.Context, session, host string) error {
-	return r.call(ctx, "release lease", func(ctx context.Context) error {
-		return releaseScript.Run(ctx, r.client, []string{leaseKey(session)}, host).Err()
-	})
+	return r.run(ctx, "release lease", releaseScript, []string{leaseKey(session)}, host).Err()
 }
 
 func (r *redisDirectory) Lookup(ctx context.Context, sessions ...string) ([]Route, error) {
@@ -199,14 +190,10 @@ func (r *redisDirectory) Publish(ctx context.Context, change Change) error {
 	if err := checkChange(change); err != nil {
 		return err
 	}
-	return r.call(ctx, "publish change", func(ctx context.Context) error {
-		text, err := json.Marshal(change)
-		if err != nil {
-			return err
-		}
-		return publishScript.Run(ctx, r.client, []string{changeKey(change.Session)},
-			fmt.Sprintf("%019d", change.Revision), text, ChangeTTL.Milliseconds(), r.channel).Err()
-	})
+	text, _ := json.Marshal(change) // it holds only text and a number
+	revision := fmt.Sprintf("%019d", change.Revision)
+	keys := []string{changeKey(change.Session)}
+	return r.run(ctx, "publish change", publishScript, keys, revision, text, ChangeTTL.Milliseconds(), r.channel).Err()
 }
 
 func (r *redisDirectory) Close() error {

@@ -37,7 +37,9 @@ var (
 		return redis.call('ZCARD', KEYS[1])`)
 )
 
-func (r *redisDirectory) Take(ctx context.Context, tenant string, tallies []Tally, ttl time.Duration, members ...string) (full int, err error) {
+func (r *redisDirectory) Take(
+	ctx context.Context, tenant string, tallies []Tally, ttl time.Duration, members ...string,
+) (int, error) {
 	if err := checkTTL(ttl); err != nil {
 		return -1, err
 	}
@@ -48,10 +50,7 @@ func (r *redisDirectory) Take(ctx context.Context, tenant string, tallies []Tall
 	for _, member := range members {
 		args = append(args, member)
 	}
-	err = r.call(ctx, "count towards a quota", func(ctx context.Context) error {
-		full, err = takeScript.Run(ctx, r.client, tallyKeys(tenant, tallies...), args...).Int()
-		return err
-	})
+	full, err := r.run(ctx, "count towards a quota", takeScript, tallyKeys(tenant, tallies...), args...).Int()
 	if err != nil {
 		return -1, err
 	}
@@ -59,15 +58,9 @@ func (r *redisDirectory) Take(ctx context.Context, tenant string, tallies []Tall
 }
 
 func (r *redisDirectory) Give(ctx context.Context, tenant string, tallies []Tally, member string) error {
-	return r.call(ctx, "give back to a quota", func(ctx context.Context) error {
-		return giveScript.Run(ctx, r.client, tallyKeys(tenant, tallies...), member).Err()
-	})
+	return r.run(ctx, "give back to a quota", giveScript, tallyKeys(tenant, tallies...), member).Err()
 }
 
-func (r *redisDirectory) Count(ctx context.Context, tenant, tally string) (n int, err error) {
-	err = r.call(ctx, "read a quota's count", func(ctx context.Context) error {
-		n, err = countScript.Run(ctx, r.client, tallyKeys(tenant, Tally{Name: tally})).Int()
-		return err
-	})
-	return n, err
+func (r *redisDirectory) Count(ctx context.Context, tenant, tally string) (int, error) {
+	return r.run(ctx, "read a quota's count", countScript, tallyKeys(tenant, Tally{Name: tally})).Int()
 }

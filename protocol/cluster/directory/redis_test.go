@@ -167,11 +167,14 @@ func TestInvalidURLsAreRefusedWithoutTheirPasswords(t *testing.T) {
 		"", "localhost:6379", "redis://", "http://:hunter2@localhost", "unix:///hunter2", "redis://:hunter2",
 		"redis://:hunter2%zz@localhost", "redis://user:1/hunter2@localhost", "redis://user:1#hunter2@localhost",
 		"redis://user:1?client_name=hunter2@localhost", "redis://localhost/hunter2", "redis://localhost?hunter2=1",
-		"redis://:hunter2@one,two", "redis://:hunter2@localhost?ca_file=ca.pem", "redis+sentinel://:hunter2@localhost", "redis+cluster://:hunter2@localhost/1",
-		"redis+sentinel://user:1/hunter2@localhost/berth", "redis+sentinel://localhost/berth?sentinel_password=a&hunter2", "redis+other://:hunter2@localhost",
+		"redis://:hunter2@one,two", "redis://:hunter2@localhost?ca_file=ca.pem", "redis+sentinel://:hunter2@localhost",
+		"redis+cluster://:hunter2@localhost/1",
+		"redis+sentinel://user:1/hunter2@localhost/berth",
+		"redis+sentinel://localhost/berth?sentinel_password=a&hunter2", "redis+other://:hunter2@localhost",
 	} {
 		_, err := parseURL(text)
-		if shown := fmt.Sprint(err); !strings.Contains(shown, "invalid Redis URL") || strings.Contains(shown, "hunter2") {
+		shown := fmt.Sprint(err)
+		if !strings.Contains(shown, "invalid Redis URL") || strings.Contains(shown, "hunter2") {
 			t.Errorf("%q: got %v", text, err)
 		}
 	}

@@ -32,10 +32,9 @@ func (r *redisDirectory) subscribe(ctx context.Context, seen func(Change)) {
 	defer context.AfterFunc(ctx, func() { subscription.Close() })()
 	for pinged := false; ctx.Err() == nil; {
 		received, err := subscription.ReceiveTimeout(ctx, callTimeout)
-		if errors.Is(err, os.ErrDeadlineExceeded) && !pinged {
-			pinged, err = true, subscription.Ping(ctx)
-		} else {
-			pinged = false
+		pinged = errors.Is(err, os.ErrDeadlineExceeded) && !pinged
+		if pinged {
+			err = subscription.Ping(ctx)
 		}
 		if err != nil {
 			return

@@ -27,7 +27,8 @@ func Exceeded(code protocol.Code, tallies []Tally, full int, what string) error 
 	return code.Errorf("the %s may have %d %s", []string{"tenant", "user"}[full], tallies[full].Limit, what)
 }
 
-// Keep counts a member that has been taken until release is called, or for ttl after this process dies. It outlasts a wipe.
+// Keep counts a member that has been taken until release is called, or for ttl after this process dies.
+// It outlasts a wipe.
 func Keep(d Directory, tenant string, tallies []Tally, ttl time.Duration, member string) (release func()) {
 	tallies = slices.Clone(tallies)
 	for i := range tallies {

@@ -36,12 +36,14 @@ func testTalliesKeepTheirLimits(t *testing.T, d Directory) {
 	var racers sync.WaitGroup
 	for i := range 30 {
 		racers.Go(func() {
-			if full, err := d.Take(t.Context(), "race", of(fmt.Sprint(i)), long, fmt.Sprint(i)); full < 0 && err == nil {
+			full, err := d.Take(t.Context(), "race", of(fmt.Sprint(i)), long, fmt.Sprint(i))
+			if full < 0 && err == nil {
 				taken.Add(1)
 			}
 		})
 	}
-	if racers.Wait(); taken.Load() != 3 {
+	racers.Wait()
+	if taken.Load() != 3 {
 		t.Errorf("%d racers got one of 3 places", taken.Load())
 	}
 }

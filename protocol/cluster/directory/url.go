@@ -10,11 +10,13 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/berth-sh/berth/protocol/cluster/certs"
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 // errURL quotes nothing, because the password could be anywhere in a malformed URL.
 var errURL = errors.New("invalid Redis URL: expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], " +
-	"redis+sentinel://[[USER]:PASSWORD@]HOST[:PORT][,HOST...]/MASTER[/DB] or redis+cluster://[[USER]:PASSWORD@]HOST[:PORT][,HOST...], " +
+	"redis+sentinel://[[USER]:PASSWORD@]HOST[:PORT][,HOST...]/MASTER[/DB] or " +
+	"redis+cluster://[[USER]:PASSWORD@]HOST[:PORT][,HOST...], " +
 	"with rediss in place of redis for TLS and its files, and any of / ? # % @ & + in a password percent-encoded")
 
 // The ways in which Redis runs, as a URL's scheme ends.
@@ -34,15 +36,15 @@ type target struct {
 	master, sentinelUsername, sentinelPassword string
 }
 
-func parseURL(text string) (t target, err error) {
-	scheme, rest, _ := strings.Cut(strings.Trim(text, " \t\r\n\ufeff"), "://")
+func parseURL(given string) (t target, err error) {
+	scheme, rest, _ := strings.Cut(strings.TrimSpace(text.Decode(given)), "://")
 	mode, isRedis := strings.CutPrefix(strings.ToLower(scheme), "redis")
 	mode, secure := strings.CutPrefix(mode, "s")
 	rest, rawQuery, _ := strings.Cut(rest, "?")
 	authority, path, _ := strings.Cut(rest, "/")
 	query, err := url.ParseQuery(rawQuery)
 	if err != nil || !isRedis || mode != standalone && mode != sentinel && mode != sharded ||
-		strings.Contains(text, "#") || strings.Contains(path+rawQuery, "@") {
+		strings.Contains(given, "#") || strings.Contains(path+rawQuery, "@") {
 		return t, errURL
 	}
 	take := func(name string) string {
@@ -57,7 +59,8 @@ func parseURL(text string) (t target, err error) {
 	port := "6379"
 	if mode == sentinel {
 		t.master, path, _ = strings.Cut(path, "/")
-		port, t.sentinelUsername, t.sentinelPassword = "26379", take("sentinel_username"), take("sentinel_password")
+		t.sentinelUsername, t.sentinelPassword = take("sentinel_username"), take("sentinel_password")
+		port = "26379"
 	}
 	user := authority[:strings.LastIndex(authority, "@")+1]
 	for host := range strings.SplitSeq(authority[len(user):], ",") {
