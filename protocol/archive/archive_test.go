@@ -105,7 +105,8 @@ func TestRoundTripKeepsNamesModesLinksAndTimes(t *testing.T) {
 	root := openRoot(t, source)
 	long := strings.Repeat("n", 200)
 	for name, mode := range map[string]fs.FileMode{
-		"run.sh": 0o755, "secret": 0o600, "a/b/read only ": 0o444, "caf\xe9/\xff\xfe": 0o666, "日本\n": 0o640, long + "/" + long + "\xff": 0o644,
+		"run.sh": 0o755, "secret": 0o600, "a/b/read only ": 0o444, "caf\xe9/\xff\xfe": 0o666, "日本\n": 0o640,
+		long + "/" + long + "\xff": 0o644,
 	} {
 		check(t, root.MkdirAll(filepath.Dir(name), 0o755))
 		check(t, WriteNew(root, name, strings.NewReader("\x00"+name), mode))
@@ -119,14 +120,16 @@ func TestRoundTripKeepsNamesModesLinksAndTimes(t *testing.T) {
 	var packed bytes.Buffer
 	check(t, Pack(root, &packed))
 	for kind, data := range map[string][]byte{
-		"tar": packed.Bytes(), "gzip": zipped(t, packed.Bytes()), "padded gzip": append(zipped(t, packed.Bytes()), make([]byte, 512)...),
+		"tar": packed.Bytes(), "gzip": zipped(t, packed.Bytes()),
+		"padded gzip": append(zipped(t, packed.Bytes()), make([]byte, 512)...),
 	} {
 		target := t.TempDir()
 		check(t, unpack(t, target, data))
 		if got := contents(t, target); !maps.Equal(got, want) {
 			t.Errorf("%s: got %q, want %q", kind, got, want)
 		}
-		if info, err := os.Stat(filepath.Join(target, "run.sh")); err != nil || info.ModTime().Unix() != modified.Unix() {
+		info, err := os.Stat(filepath.Join(target, "run.sh"))
+		if err != nil || info.ModTime().Unix() != modified.Unix() {
 			t.Errorf("%s: run.sh is %v, %v", kind, info, err)
 		}
 	}
@@ -135,10 +138,13 @@ func TestRoundTripKeepsNamesModesLinksAndTimes(t *testing.T) {
 func TestUnpackAddsToWhatIsThere(t *testing.T) {
 	target := t.TempDir()
 	root := openRoot(t, target)
-	check(t, errors.Join(root.Mkdir("old", 0o700), root.WriteFile("old/kept", []byte("kept"), 0o600), root.WriteFile("f", nil, 0o600)))
+	check(t, root.Mkdir("old", 0o700))
+	check(t, root.WriteFile("old/kept", []byte("kept"), 0o600))
+	check(t, root.WriteFile("f", nil, 0o600))
 	setuid := file("./f")
 	setuid.Mode = 0o6755
-	check(t, unpack(t, target, tarOf(t, dir("./", 0), dir("old/", 0o777), setuid, hardLink("twin", "f"), hardLink("twin", "./f"),
+	check(t, unpack(t, target, tarOf(t, dir("./", 0), dir("old/", 0o777), setuid, hardLink("twin", "f"),
+		hardLink("twin", "./f"),
 		file("late/implied/g"), dir("late", 0o750))))
 	want := map[string]string{
 		"old": "drwx------ ", "old/kept": "-rw------- kept", "f": "-rwxr-xr-x xxx", "twin": "-rwxr-xr-x xxx",
@@ -155,19 +161,25 @@ func enclosure(t *testing.T) (target, outside string, verify func()) {
 	base := t.TempDir()
 	target, outside = filepath.Join(base, "target"), filepath.Join(base, "outside")
 	victim := filepath.Join(outside, "victim")
-	check(t, errors.Join(os.Mkdir(target, 0o755), os.Mkdir(outside, 0o755), os.WriteFile(victim, []byte("safe"), 0o600),
-		os.Symlink(outside, filepath.Join(target, "planted")), os.WriteFile(filepath.Join(target, "older"), nil, 0o600)))
+	check(t, os.Mkdir(target, 0o755))
+	check(t, os.Mkdir(outside, 0o755))
+	check(t, os.WriteFile(victim, []byte("safe"), 0o600))
+	check(t, os.Symlink(outside, filepath.Join(target, "planted")))
+	check(t, os.WriteFile(filepath.Join(target, "older"), nil, 0o600))
 	before := contents(t, outside)
 	return target, outside, func() {
 		t.Helper()
 		beside, err := os.ReadDir(base)
 		check(t, err)
-		folder, folderErr := os.Stat(outside)
+		folder, err := os.Stat(outside)
+		check(t, err)
 		info, err := os.Stat(victim)
-		check(t, errors.Join(folderErr, err))
+		check(t, err)
 		links := info.Sys().(*syscall.Stat_t).Nlink
-		if after := contents(t, outside); !maps.Equal(before, after) || len(beside) != 2 || links != 1 || folder.Mode().Perm()&0o702 != 0o700 {
-			t.Errorf("outside is now %v with %q, beside %v; the victim has %d names", folder.Mode(), after, beside, links)
+		after := contents(t, outside)
+		if !maps.Equal(before, after) || len(beside) != 2 || links != 1 || folder.Mode().Perm()&0o702 != 0o700 {
+			t.Errorf("outside is now %v with %q, beside %v; the victim has %d names", folder.Mode(), after, beside,
+				links)
 		}
 	}
 }
@@ -179,31 +191,42 @@ func TestNoEntryLeavesTheFolder(t *testing.T) {
 		entries headers
 		want    error
 	}{
-		"dots":                     {headers{file("../outside/victim")}, protocol.ErrInvalidArchive},
-		"dots in the middle":       {headers{file("a/../../new")}, protocol.ErrInvalidArchive},
-		"absolute":                 {headers{file(outside + "/victim")}, protocol.ErrInvalidArchive},
-		"the parent's mode":        {headers{dir("..", 0o777)}, protocol.ErrInvalidArchive},
-		"link, then below it":      {headers{symlink("l", "../outside"), file("l/victim")}, protocol.ErrInvalidArchive},
-		"absolute link":            {headers{symlink("l", outside), file("l/new/deep")}, protocol.ErrInvalidArchive},
-		"link that stays inside":   {headers{dir("d", 0o755), symlink("l", "d"), file("l/f")}, protocol.ErrInvalidArchive},
-		"link with a near name":    {headers{file("ab/f"), symlink("a", outside), file("a/victim")}, protocol.ErrInvalidArchive},
-		"link that was there":      {headers{file("planted/victim")}, protocol.ErrInvalidArchive},
-		"link, then a file on it":  {headers{symlink("l", "../outside/victim"), file("l")}, nil},
-		"link, then a folder":      {headers{symlink("l", outside), dir("l", 0o777)}, protocol.ErrInvalidArchive},
-		"folder swapped for link":  {headers{dir("d", 0o777), symlink("d", outside), file("d/victim")}, protocol.ErrNotAFile},
+		"dots":                {headers{file("../outside/victim")}, protocol.ErrInvalidArchive},
+		"dots in the middle":  {headers{file("a/../../new")}, protocol.ErrInvalidArchive},
+		"absolute":            {headers{file(outside + "/victim")}, protocol.ErrInvalidArchive},
+		"the parent's mode":   {headers{dir("..", 0o777)}, protocol.ErrInvalidArchive},
+		"link, then below it": {headers{symlink("l", "../outside"), file("l/victim")}, protocol.ErrInvalidArchive},
+		"absolute link":       {headers{symlink("l", outside), file("l/new/deep")}, protocol.ErrInvalidArchive},
+		"link that stays inside": {
+			headers{dir("d", 0o755), symlink("l", "d"), file("l/f")}, protocol.ErrInvalidArchive,
+		},
+		"link with a near name": {
+			headers{file("ab/f"), symlink("a", outside), file("a/victim")}, protocol.ErrInvalidArchive,
+		},
+		"link that was there":     {headers{file("planted/victim")}, protocol.ErrInvalidArchive},
+		"link, then a file on it": {headers{symlink("l", "../outside/victim"), file("l")}, nil},
+		"link, then a folder":     {headers{symlink("l", outside), dir("l", 0o777)}, protocol.ErrInvalidArchive},
+		"folder swapped for link": {
+			headers{dir("d", 0o777), symlink("d", outside), file("d/victim")}, protocol.ErrNotAFile,
+		},
 		"the target swapped":       {headers{symlink(".", outside)}, protocol.ErrNotAFile},
 		"hard link by dots":        {headers{hardLink("h", "../outside/victim")}, protocol.ErrInvalidArchive},
 		"hard link, absolute":      {headers{hardLink("h", outside+"/victim")}, protocol.ErrInvalidArchive},
 		"hard link through a link": {headers{hardLink("h", "planted/victim")}, protocol.ErrInvalidArchive},
-		"hard link to a link":      {headers{file("l"), symlink("l", outside+"/victim"), hardLink("h", "l")}, protocol.ErrInvalidArchive},
+		"hard link to a link": {
+			headers{file("l"), symlink("l", outside+"/victim"), hardLink("h", "l")}, protocol.ErrInvalidArchive,
+		},
 		"hard link to an old file": {headers{hardLink("h", "older")}, protocol.ErrInvalidArchive},
-		"device":                   {headers{{Typeflag: tar.TypeChar, Name: "null", Devmajor: 1, Devminor: 3}}, protocol.ErrInvalidArchive},
-		"below a file":             {headers{file("older/f")}, protocol.ErrNotAFolder},
+		"device": {
+			headers{{Typeflag: tar.TypeChar, Name: "null", Devmajor: 1, Devminor: 3}}, protocol.ErrInvalidArchive,
+		},
+		"below a file": {headers{file("older/f")}, protocol.ErrNotAFolder},
 	} {
 		t.Run(name, func(t *testing.T) {
 			target, path, verify := enclosure(t)
 			for i, h := range c.entries {
-				c.entries[i].Name, c.entries[i].Linkname = strings.Replace(h.Name, outside, path, 1), strings.Replace(h.Linkname, outside, path, 1)
+				c.entries[i].Name = strings.Replace(h.Name, outside, path, 1)
+				c.entries[i].Linkname = strings.Replace(h.Linkname, outside, path, 1)
 			}
 			if err := unpack(t, target, tarOf(t, c.entries...)); !errors.Is(err, c.want) {
 				t.Errorf("Unpack = %v, want %v", err, c.want)
@@ -226,9 +249,11 @@ func TestFolderSwappedForALinkMeanwhileLeadsNowhere(t *testing.T) {
 		target, outside, verify := enclosure(t)
 		data := tarOf(t, append([]tar.Header{dir("d", 0o777)}, rest...)...)
 		swap := interlude(func() {
-			check(t, errors.Join(os.Remove(filepath.Join(target, "d")), os.Symlink(outside, filepath.Join(target, "d"))))
+			check(t, os.Remove(filepath.Join(target, "d")))
+			check(t, os.Symlink(outside, filepath.Join(target, "d")))
 		})
-		if err := Unpack(openRoot(t, target), io.MultiReader(bytes.NewReader(data[:512]), swap, bytes.NewReader(data[512:])), testLimit); err == nil {
+		from := io.MultiReader(bytes.NewReader(data[:512]), swap, bytes.NewReader(data[512:]))
+		if err := Unpack(openRoot(t, target), from, testLimit); err == nil {
 			t.Errorf("the swap before %v went unnoticed", rest)
 		}
 		verify()
@@ -273,13 +298,17 @@ func TestBombsStopAtALimit(t *testing.T) {
 		data []byte
 		want error
 	}{
-		"exactly the limit": {tarOf(t, sized("a", testLimit-1), sized("b", 1), sized(strings.Repeat("d/", maxDepth-1)+"f", 0)), nil},
-		"one byte more":     {tarOf(t, sized("a", testLimit), sized("b", 1)), protocol.ErrTooLarge},
-		"gzip":              {zipped(t, tarOf(t, sized("a", 8*testLimit))), protocol.ErrTooLarge},
-		"extended headers":  {zipped(t, tarOf(t, slices.Repeat([]tar.Header{commented}, 12)...)), protocol.ErrTooLarge},
-		"depth":             {tarOf(t, file(strings.Repeat("d/", maxDepth)+"f")), protocol.ErrLimitExceeded},
-		"a long name":       {tarOf(t, file(strings.Repeat("n", protocol.MaxPathBytes))), protocol.ErrLimitExceeded},
-		"entries":           {append(bytes.Repeat(plain[:512], protocol.MaxArchiveEntries), plain...), protocol.ErrLimitExceeded},
+		"exactly the limit": {
+			tarOf(t, sized("a", testLimit-1), sized("b", 1), sized(strings.Repeat("d/", maxDepth-1)+"f", 0)), nil,
+		},
+		"one byte more":    {tarOf(t, sized("a", testLimit), sized("b", 1)), protocol.ErrTooLarge},
+		"gzip":             {zipped(t, tarOf(t, sized("a", 8*testLimit))), protocol.ErrTooLarge},
+		"extended headers": {zipped(t, tarOf(t, slices.Repeat([]tar.Header{commented}, 12)...)), protocol.ErrTooLarge},
+		"depth":            {tarOf(t, file(strings.Repeat("d/", maxDepth)+"f")), protocol.ErrLimitExceeded},
+		"a long name":      {tarOf(t, file(strings.Repeat("n", protocol.MaxPathBytes))), protocol.ErrLimitExceeded},
+		"entries": {
+			append(bytes.Repeat(plain[:512], protocol.MaxArchiveEntries), plain...), protocol.ErrLimitExceeded,
+		},
 	} {
 		if err := unpack(t, t.TempDir(), c.data); !errors.Is(err, c.want) {
 			t.Errorf("%s: %v, want %v", name, err, c.want)
@@ -289,7 +318,8 @@ func TestBombsStopAtALimit(t *testing.T) {
 
 func TestLargeFileIsNotTakenForHeaders(t *testing.T) {
 	const size = 2 * firstHeaderBytes
-	check(t, Unpack(openRoot(t, t.TempDir()), bytes.NewReader(tarOf(t, tar.Header{Name: "a", Size: size}, file("b"))), size+3))
+	data := tarOf(t, tar.Header{Name: "a", Size: size}, file("b"))
+	check(t, Unpack(openRoot(t, t.TempDir()), bytes.NewReader(data), size+3))
 }
 
 func TestPackRefusesWhatUnpackWould(t *testing.T) {
@@ -321,7 +351,9 @@ func FuzzUnpack(f *testing.F) {
 		w := tar.NewWriter(&data)
 		for line := range strings.Lines(script) {
 			if words := append(strings.Fields(line), ""); len(words) > 2 {
-				_ = w.WriteHeader(&tar.Header{Typeflag: words[0][0], Name: confine(words[1]), Linkname: confine(words[2]), Mode: 0o777})
+				_ = w.WriteHeader(&tar.Header{
+					Typeflag: words[0][0], Name: confine(words[1]), Linkname: confine(words[2]), Mode: 0o777,
+				})
 			}
 		}
 		_ = w.Close()

@@ -46,7 +46,8 @@ func (p *packer) folder(name string) error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if p.entries += len(entries); p.entries > protocol.MaxArchiveEntries {
+	p.entries += len(entries)
+	if p.entries > protocol.MaxArchiveEntries {
 		return errTooManyEntries
 	}
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
@@ -70,23 +71,26 @@ func (p *packer) entry(name string) error {
 	info, err := p.root.Lstat(filepath.FromSlash(name))
 	if os.IsNotExist(err) {
 		return nil // removed since it was listed
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime().Truncate(time.Second)}
 	switch {
 	case info.IsDir():
-		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+		header.Typeflag = tar.TypeDir
+		header.Name += "/"
 		if err := p.to.WriteHeader(header); err != nil {
 			return err
 		}
 		return p.folder(name)
 	case info.Mode()&fs.ModeSymlink != 0:
-		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = p.root.Readlink(filepath.FromSlash(name)); err != nil {
+		target, err := p.root.Readlink(filepath.FromSlash(name))
+		if err != nil {
 			return err
 		}
-		header.Linkname = filepath.ToSlash(header.Linkname)
+		header.Typeflag = tar.TypeSymlink
+		header.Linkname = filepath.ToSlash(target)
 		return p.to.WriteHeader(header)
 	case !info.Mode().IsRegular():
 		return nil
@@ -96,13 +100,16 @@ func (p *packer) entry(name string) error {
 		return err
 	}
 	defer file.Close()
-	header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	header.Typeflag = tar.TypeReg
+	header.Size = info.Size()
 	if err := p.to.WriteHeader(header); err != nil {
 		return err
 	}
-	if _, err := io.CopyN(p.to, file, header.Size); errors.Is(err, io.EOF) {
+	_, err = io.CopyN(p.to, file, header.Size)
+	if errors.Is(err, io.EOF) {
 		return protocol.ErrConflict.Errorf("%q shrank while it was being read", name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("read %s: %w", name, err)
 	}
 	return nil

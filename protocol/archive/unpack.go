@@ -3,7 +3,6 @@ package archive
 import (
 	"archive/tar"
 	"bufio"
-	"cmp"
 	"compress/gzip"
 	"crypto/rand"
 	"errors"
@@ -37,13 +36,21 @@ func Unpack(root *os.Root, from io.Reader, limit int64) error {
 		return invalid(err)
 	}
 	if string(magic) == "\x1f\x8b" {
-		if from, err = gzip.NewReader(buffered); err != nil {
+		from, err = gzip.NewReader(buffered)
+		if err != nil {
 			return invalid(err)
 		}
 	}
-	u := &unpacker{root: root, source: &source{from: from, allowed: firstHeaderBytes}, limit: limit, made: map[string]fs.FileMode{}}
-	u.from, u.files = tar.NewReader(u.source), map[string]bool{}
-	return cmp.Or(u.entries(), u.closeFolders())
+	bounded := &source{from: from, allowed: firstHeaderBytes}
+	u := &unpacker{
+		root: root, source: bounded, from: tar.NewReader(bounded), limit: limit,
+		made: map[string]fs.FileMode{}, files: map[string]bool{},
+	}
+	if err := u.entries(); err != nil {
+		_ = u.setFolderModes() // for what did arrive; the first failure is the one to tell
+		return err
+	}
+	return u.setFolderModes()
 }
 
 type unpacker struct {
@@ -58,6 +65,9 @@ type unpacker struct {
 	checked   string                 // the latest folder known to be reached through no link
 }
 
+var errLongHeaders = protocol.ErrTooLarge.Errorf(
+	"the archive's headers take over %d bytes for each entry", headerBytesEach)
+
 // source bounds what tar reads, which is otherwise any number of extended
 // headers, and fails where tar would take a cut between entries for the end.
 type source struct {
@@ -67,7 +77,7 @@ type source struct {
 
 func (s *source) Read(p []byte) (int, error) {
 	if s.allowed <= 0 {
-		return 0, protocol.ErrTooLarge.Errorf("the archive's headers take over %d bytes for each entry", headerBytesEach)
+		return 0, errLongHeaders
 	}
 	n, err := s.from.Read(p)
 	s.allowed -= int64(n)
@@ -101,7 +111,8 @@ func (u *unpacker) entries() error {
 // verifyChecksum reads on to gzip's trailer. Some programs pad what follows it.
 func (u *unpacker) verifyChecksum() error {
 	if zipped, ok := u.source.from.(*gzip.Reader); ok {
-		if _, err := io.Copy(io.Discard, io.LimitReader(zipped, firstHeaderBytes)); err != nil && !errors.Is(err, gzip.ErrHeader) {
+		_, err := io.Copy(io.Discard, io.LimitReader(zipped, firstHeaderBytes))
+		if err != nil && !errors.Is(err, gzip.ErrHeader) {
 			return invalid(err)
 		}
 	}
@@ -171,7 +182,8 @@ func (u *unpacker) folder(name string) error {
 
 // countName bounds the memory that names take.
 func (u *unpacker) countName(name string) error {
-	if u.nameBytes += len(name); u.nameBytes > maxNameBytes {
+	u.nameBytes += len(name)
+	if u.nameBytes > maxNameBytes {
 		return protocol.ErrLimitExceeded.Errorf("the names in an archive may have %d bytes in all", maxNameBytes)
 	}
 	return nil
@@ -199,12 +211,16 @@ func (u *unpacker) entry(header *tar.Header) error {
 	switch header.Typeflag {
 	case tar.TypeSymlink:
 		delete(u.files, name)
-		return Replace(u.root, name, func(temporary string) error { return u.root.Symlink(header.Linkname, temporary) })
+		return Replace(u.root, name, func(temporary string) error {
+			return u.root.Symlink(header.Linkname, temporary)
+		})
 	case tar.TypeLink:
 		target := filepath.Clean(filepath.FromSlash(header.Linkname))
 		// A link to a file that was there before would give it a name that its owner never chose.
 		if !u.files[target] {
-			return protocol.ErrInvalidArchive.Errorf("the archive's entry %.200q links to %.200q, which is not a file of the archive", header.Name, header.Linkname)
+			return protocol.ErrInvalidArchive.Errorf(
+				"the archive's entry %.200q links to %.200q, which is not a file of the archive",
+				header.Name, header.Linkname)
 		}
 		return Replace(u.root, name, func(temporary string) error { return u.root.Link(target, temporary) })
 	case tar.TypeReg, tar.TypeGNUSparse:
@@ -214,7 +230,8 @@ func (u *unpacker) entry(header *tar.Header) error {
 		if err := u.countName(name); err != nil {
 			return err
 		}
-		u.total, u.files[name] = u.total+header.Size, true
+		u.total += header.Size
+		u.files[name] = true
 		u.source.allowed += header.Size
 		return Replace(u.root, name, func(temporary string) error {
 			if err := WriteNew(u.root, temporary, entryReader{u.from}, mode); err != nil {
@@ -223,7 +240,8 @@ func (u *unpacker) entry(header *tar.Header) error {
 			return u.root.Chtimes(temporary, header.ModTime, header.ModTime)
 		})
 	}
-	return protocol.ErrInvalidArchive.Errorf("the archive's entry %.200q is not a file, a folder or a link", header.Name)
+	const format = "the archive's entry %.200q is not a file, a folder or a link"
+	return protocol.ErrInvalidArchive.Errorf(format, header.Name)
 }
 
 // entryReader tells the archive's failures from the disk's.
@@ -237,8 +255,8 @@ func (r entryReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// closeFolders takes children first, while their parents can still be entered.
-func (u *unpacker) closeFolders() error {
+// setFolderModes takes children first, while their parents can still be entered.
+func (u *unpacker) setFolderModes() error {
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(u.made))) {
 		if err := u.root.Chmod(name, u.made[name]); err != nil {
 			return err
@@ -265,6 +283,12 @@ func WriteNew(root *os.Root, name string, content io.Reader, mode fs.FileMode) e
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, content)
-	return errors.Join(err, file.Chmod(mode), file.Close())
+	defer file.Close()
+	if _, err := io.Copy(file, content); err != nil {
+		return err
+	}
+	if err := file.Chmod(mode); err != nil {
+		return err
+	}
+	return file.Close()
 }

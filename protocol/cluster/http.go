@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 // ReadBody returns a body of at most [protocol.MaxBodyBytes].
@@ -35,8 +36,12 @@ func ReadBody(r *http.Request) ([]byte, error) {
 // field is refused, since ignoring one such as a limit would be unsafe.
 func ReadJSON(r *http.Request, into any) error {
 	body, err := ReadBody(r)
-	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF"))); err != nil || len(body) == 0 {
+	if err != nil {
 		return err
+	}
+	body = bytes.TrimSpace(text.Decode(body))
+	if len(body) == 0 {
+		return nil
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
@@ -46,8 +51,10 @@ func ReadJSON(r *http.Request, into any) error {
 			return protocol.ErrInvalidRequest.Errorf("the body must be a JSON object")
 		}
 		return protocol.ErrInvalidRequest.Errorf("field %.80q cannot be a JSON %.40s", mistake.Field, mistake.Value)
-	} else if err != nil {
-		return protocol.ErrInvalidRequest.Errorf("the body is not what this route takes: %.300s", strings.TrimPrefix(err.Error(), "json: "))
+	}
+	if err != nil {
+		reason := strings.TrimPrefix(err.Error(), "json: ")
+		return protocol.ErrInvalidRequest.Errorf("the body is not what this route takes: %.300s", reason)
 	}
 	if decoder.InputOffset() != int64(len(body)) {
 		return protocol.ErrInvalidRequest.Errorf("the body has more after its JSON object")
@@ -94,19 +101,24 @@ func Refuse(w http.ResponseWriter, r *http.Request, problem *protocol.Problem) {
 	control := http.NewResponseController(w)
 	w.Header().Set("Connection", "close")
 	WriteProblem(w, problem)
-	if errors.Join(control.Flush(), control.SetReadDeadline(time.Now().Add(linger))) == nil {
+	if control.Flush() != nil {
+		return
+	}
+	if control.SetReadDeadline(time.Now().Add(linger)) == nil {
 		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }
 
 // ReadWait returns whether a request waits for a process's result, and how many bytes of each stream that may hold.
 func ReadWait(query url.Values) (wait bool, most int, err error) {
-	if wait, err = strconv.ParseBool(cmp.Or(query.Get("wait"), "false")); err != nil {
+	wait, err = strconv.ParseBool(cmp.Or(query.Get("wait"), "false"))
+	if err != nil {
 		return false, 0, protocol.ErrInvalidRequest.Errorf("wait must be true or false")
 	}
 	most, err = strconv.Atoi(cmp.Or(query.Get("max_output"), strconv.Itoa(protocol.DefaultResultBytes)))
 	if err != nil || most < 0 || most > protocol.MaxResultBytes {
-		return false, 0, protocol.ErrInvalidRequest.Errorf("max_output must be a number of bytes from 0 to %d", protocol.MaxResultBytes)
+		return false, 0, protocol.ErrInvalidRequest.Errorf(
+			"max_output must be a number of bytes from 0 to %d", protocol.MaxResultBytes)
 	}
 	return wait, most, nil
 }

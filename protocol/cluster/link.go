@@ -48,7 +48,8 @@ func Admit(ring []byte, r *http.Request) (Principal, error) {
 	var claims ticket
 	_, err := jwt.ParseWithClaims(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), &claims,
 		func(*jwt.Token) (any, error) { return AcceptedKeys(ring), nil },
-		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithExpirationRequired(), jwt.WithAudience(ticketAudience))
+		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}),
+		jwt.WithExpirationRequired(), jwt.WithAudience(ticketAudience))
 	switch {
 	case err != nil:
 		return Principal{}, fmt.Errorf("check the gateway's ticket: %w", err)
@@ -78,7 +79,8 @@ func WentBack(now protocol.Session) error {
 	if now.Reason == protocol.ReasonRestored {
 		return protocol.ErrSessionCrashed.Errorf("the session crashed, and has been restored to its last stored state")
 	}
-	return protocol.ErrGenerationChanged.Errorf("the session went back to an earlier state; connect again, and attach afresh")
+	return protocol.ErrGenerationChanged.Errorf(
+		"the session went back to an earlier state; connect again, and attach afresh")
 }
 
 // NewRequestID returns an id for one request of a caller, however often it is routed.

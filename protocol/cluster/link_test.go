@@ -17,7 +17,10 @@ func TestTicketAdmitsOneRouteForAMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const path = "/v1/sessions/one"
 		key := []byte("a cluster key for these tests only")
-		principal := Principal{Tenant: "tenant", Owner: Owner{Issuer: "idp", Subject: "someone"}, Scopes: []protocol.Scope{protocol.ScopeWatch}, Session: "one", Mint: 3}
+		principal := Principal{
+			Tenant: "tenant", Owner: Owner{Issuer: "idp", Subject: "someone"},
+			Scopes: []protocol.Scope{protocol.ScopeWatch}, Session: "one", Mint: 3,
+		}
 		signed := func(text string, err error) string {
 			if err != nil {
 				t.Fatal(err)
@@ -35,16 +38,21 @@ func TestTicketAdmitsOneRouteForAMinute(t *testing.T) {
 		}
 
 		claims := func(audience string) jwt.MapClaims {
-			return jwt.MapClaims{"aud": audience, "exp": time.Now().Add(time.Hour).Unix(), "route": "GET " + path, "principal": principal}
+			return jwt.MapClaims{
+				"aud": audience, "exp": time.Now().Add(time.Hour).Unix(), "route": "GET " + path,
+				"principal": principal,
+			}
 		}
+		otherKey := []byte("the key of some other cluster, too")
+		unsigned := jwt.NewWithClaims(jwt.SigningMethodNone, claims(ticketAudience))
 		for name, header := range map[string]string{
 			"none":           "",
-			"another key":    signed(Ticket([]byte("the key of some other cluster, too"), principal, http.MethodGet, path)),
+			"another key":    signed(Ticket(otherKey, principal, http.MethodGet, path)),
 			"another method": signed(Ticket(key, principal, http.MethodDelete, path)),
 			"another path":   signed(Ticket(key, principal, http.MethodGet, "/v1/sessions/two")),
 			"a bad tenant":   signed(Ticket(key, Principal{Tenant: "../tenant"}, http.MethodGet, path)),
 			"a user's token": signed(jwt.NewWithClaims(jwt.SigningMethodHS256, claims("berth")).SignedString(key)),
-			"unsigned":       signed(jwt.NewWithClaims(jwt.SigningMethodNone, claims(ticketAudience)).SignedString(jwt.UnsafeAllowNoneSignatureType)),
+			"unsigned":       signed(unsigned.SignedString(jwt.UnsafeAllowNoneSignatureType)),
 		} {
 			if _, err := admit(header); err == nil {
 				t.Errorf("%s: admitted", name)

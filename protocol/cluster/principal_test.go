@@ -27,8 +27,11 @@ func TestAccess(t *testing.T) {
 		{"other", "this", scopes{"admin"}, AccessOwn, false},
 		{"owner", "that", scopes{"admin", "sessions", "attach", "watch"}, AccessNone, false},
 	} {
-		p := Principal{Tenant: "tenant", Owner: Owner{Issuer: "idp", Subject: c.subject}, Session: c.session, Scopes: c.scopes}
-		if got := p.Access("this", Owner{Issuer: "idp", Subject: "owner"}); got != c.want || p.CanCreate() != c.creates {
+		p := Principal{
+			Tenant: "tenant", Owner: Owner{Issuer: "idp", Subject: c.subject}, Session: c.session, Scopes: c.scopes,
+		}
+		got := p.Access("this", Owner{Issuer: "idp", Subject: "owner"})
+		if got != c.want || p.CanCreate() != c.creates {
 			t.Errorf("%+v has access %d, want %d, and can create: %t", p, got, c.want, p.CanCreate())
 		}
 	}

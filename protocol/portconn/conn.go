@@ -56,7 +56,8 @@ func New(socket *websocket.Conn, heartbeat time.Duration) *Conn {
 	go func() {
 		defer close(c.received)
 		c.end(explain(c.receive(arriving)))
-		_, _ = arriving.Close(), leaving.Close()
+		_ = arriving.Close()
+		_ = leaving.Close()
 	}()
 	go func() {
 		defer close(c.sent)
@@ -75,7 +76,7 @@ func (c *Conn) receive(to net.Conn) error {
 		if err != nil {
 			return err
 		}
-		n, err := io.CopyBuffer(dropping{to}, message, buffer)
+		n, err := io.CopyBuffer(lossyWriter{to}, message, buffer)
 		if err != nil {
 			return err
 		}
@@ -86,10 +87,10 @@ func (c *Conn) receive(to net.Conn) error {
 	}
 }
 
-// dropping drops what nobody reads any more, so that the socket's ending is still heard.
-type dropping struct{ to io.Writer }
+// lossyWriter drops what nobody reads any more, so that the socket's ending is still heard.
+type lossyWriter struct{ to io.Writer }
 
-func (d dropping) Write(p []byte) (int, error) {
+func (d lossyWriter) Write(p []byte) (int, error) {
 	_, _ = d.to.Write(p)
 	return len(p), nil
 }
@@ -177,7 +178,8 @@ func (c *Conn) End(why error) {
 			status, reason = websocket.StatusCode(problem.CloseCode()), string(problem.Code)
 		}
 		c.end(cmp.Or(why, net.ErrClosed))
-		_, _ = c.in.Close(), c.out.Close()
+		_ = c.in.Close()
+		_ = c.out.Close()
 		select {
 		case <-c.sent:
 			_ = c.socket.Close(status, reason)
@@ -200,7 +202,8 @@ func (c *Conn) RemoteAddr() net.Addr { return c.in.RemoteAddr() }
 
 // SetDeadline implements [net.Conn].
 func (c *Conn) SetDeadline(t time.Time) error {
-	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
+	_ = c.SetReadDeadline(t) // never fails
+	return c.SetWriteDeadline(t)
 }
 
 // SetReadDeadline implements [net.Conn].

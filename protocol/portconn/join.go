@@ -19,19 +19,20 @@ func Join(ctx context.Context, a, b net.Conn) error {
 	var workers sync.WaitGroup
 	for _, way := range [][2]net.Conn{{a, b}, {b, a}} {
 		from, to := way[0], way[1]
-		poured := make(chan struct{})
+		copied := make(chan struct{})
 		workers.Go(func() {
-			defer close(poured)
-			if err := pour(ctx, to, from); !errors.Is(err, io.EOF) || finished.Add(1) == 2 {
+			defer close(copied)
+			err := copyOneWay(ctx, to, from)
+			if !errors.Is(err, io.EOF) || finished.Add(1) == 2 {
 				stop(err)
 			}
 		})
 		if conn, ok := from.(*Conn); ok {
-			workers.Go(func() { stop(conn.await(ctx, poured)) })
+			workers.Go(func() { stop(conn.await(ctx, copied)) })
 		}
 		workers.Go(func() {
 			<-ctx.Done()
-			hangUp(from, failure(ctx))
+			closeWith(from, failure(ctx))
 		})
 	}
 	workers.Wait()
@@ -45,8 +46,8 @@ func failure(ctx context.Context) error {
 	return nil
 }
 
-// pour returns [io.EOF] once it has passed on all that there is.
-func pour(ctx context.Context, to, from net.Conn) error {
+// copyOneWay returns [io.EOF] once it has passed on all that there is.
+func copyOneWay(ctx context.Context, to, from net.Conn) error {
 	for buffer := make([]byte, chunkBytes); ; {
 		n, err := from.Read(buffer)
 		if n > 0 {
@@ -64,8 +65,8 @@ func pour(ctx context.Context, to, from net.Conn) error {
 	}
 }
 
-// await returns why c ended, which pour cannot see once it has finished or while it is held back.
-func (c *Conn) await(ctx context.Context, poured <-chan struct{}) error {
+// await returns why c ended, which copyOneWay cannot see once it has finished or while it is held back.
+func (c *Conn) await(ctx context.Context, copied <-chan struct{}) error {
 	select {
 	case <-c.ctx.Done():
 	case <-ctx.Done():
@@ -73,12 +74,12 @@ func (c *Conn) await(ctx context.Context, poured <-chan struct{}) error {
 	if failure(c.ctx) != nil {
 		linger(ctx)
 	} else {
-		<-poured
+		<-copied
 	}
 	return context.Cause(c.ctx)
 }
 
-func hangUp(conn net.Conn, why error) {
+func closeWith(conn net.Conn, why error) {
 	switch conn := conn.(type) {
 	case *Conn:
 		conn.End(why)

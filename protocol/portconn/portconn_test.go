@@ -78,7 +78,10 @@ func TestFailureIsNeverTakenForTheEnd(t *testing.T) {
 	}{
 		{"Ended", func(server *Conn, _ context.CancelCauseFunc) { server.End(revoked) }, revoked.Code},
 		{"Stopped", func(_ *Conn, stop context.CancelCauseFunc) { stop(revoked) }, revoked.Code},
-		{"Dropped", func(server *Conn, _ context.CancelCauseFunc) { _ = server.socket.CloseNow() }, protocol.ErrInterrupted},
+		{
+			"Dropped", func(server *Conn, _ context.CancelCauseFunc) { _ = server.socket.CloseNow() },
+			protocol.ErrInterrupted,
+		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			ctx, stop := context.WithCancelCause(t.Context())

@@ -78,7 +78,8 @@ func encodeSpan(span sdk.ReadOnlySpan) object {
 	encoded := object{
 		"traceId": span.SpanContext().TraceID().String(), "spanId": span.SpanContext().SpanID().String(),
 		"name": span.Name(), "kind": int(span.SpanKind()), "attributes": encodeAttributes(span.Attributes()),
-		"startTimeUnixNano": fmt.Sprint(span.StartTime().UnixNano()), "endTimeUnixNano": fmt.Sprint(span.EndTime().UnixNano()),
+		"startTimeUnixNano": fmt.Sprint(span.StartTime().UnixNano()),
+		"endTimeUnixNano":   fmt.Sprint(span.EndTime().UnixNano()),
 	}
 	if span.Parent().HasSpanID() {
 		encoded["parentSpanId"] = span.Parent().SpanID().String()

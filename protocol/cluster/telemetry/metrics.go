@@ -31,7 +31,8 @@ func histogram(name, help string, labels ...string) *prometheus.HistogramVec {
 	return h
 }
 
-// Gauge has every scrape call value, in place of any earlier gauge with that name and help. Names start with berth_, given or not.
+// Gauge has every scrape call value, in place of any earlier gauge with that name and help.
+// Names start with berth_, given or not.
 func Gauge(name, help string, value func() float64) {
 	gauge := prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: fullName(name), Help: help}, value)
 	registry.Unregister(gauge)

@@ -15,10 +15,13 @@ import (
 
 var (
 	requests  = NewCounter("requests_total", "Requests that have ended.", "service", "method", "route", "status")
-	latencies = histogram("request_duration_seconds", "How long requests waited for their answer to begin.", "service", "method", "route")
-	sockets   = prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: fullName("open_sockets"), Help: "WebSockets and tunnels that are open."}, []string{"service"})
+	latencies = histogram("request_duration_seconds", "How long requests waited for their answer to begin.",
+		"service", "method", "route")
+	sockets = prometheus.NewGaugeVec(
+		prometheus.GaugeOpts{Name: fullName("open_sockets"), Help: "WebSockets and tunnels that are open."},
+		[]string{"service"})
 
-	methods = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions}
+	methods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 )
 
 func init() { registry.MustRegister(sockets) }
@@ -40,7 +43,8 @@ type Exchange struct {
 
 // Track returns what to write the answer to in place of w.
 func Track(service string, w http.ResponseWriter, r *http.Request) *Exchange {
-	x := &Exchange{ResponseWriter: w, service: service, method: other, began: time.Now(), sockets: sockets.WithLabelValues(service)}
+	x := &Exchange{ResponseWriter: w, service: service, method: other, began: time.Now()}
+	x.sockets = sockets.WithLabelValues(service)
 	if slices.Contains(methods, r.Method) {
 		x.method = r.Method
 	}

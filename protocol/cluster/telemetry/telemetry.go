@@ -40,7 +40,8 @@ type Endpoint string
 
 // Check returns what is wrong with the URL.
 func (e Endpoint) Check() error {
-	if u, err := url.Parse(string(e)); e != "" && (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "") {
+	u, err := url.Parse(string(e))
+	if e != "" && (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "") {
 		return errors.New("expected a URL that starts with http:// or https://")
 	}
 	return nil
@@ -50,7 +51,8 @@ func (e Endpoint) Check() error {
 func Begin(config Config, service string, log *slog.Logger) (end func(), err error) {
 	endMetrics, endTraces := func() {}, func(context.Context) {}
 	if config.MetricsListen != "" {
-		if endMetrics, err = serveMetrics(config.MetricsListen, log); err != nil {
+		endMetrics, err = serveMetrics(config.MetricsListen, log)
+		if err != nil {
 			return nil, err
 		}
 	}

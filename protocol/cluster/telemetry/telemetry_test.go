@@ -18,7 +18,8 @@ import (
 func wantScraped(t *testing.T, lines ...string) {
 	t.Helper()
 	scrape := httptest.NewRecorder()
-	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil))
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(scrape,
+		httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil))
 	for _, line := range lines {
 		if !strings.Contains(scrape.Body.String(), "\n"+line) {
 			t.Errorf("the scrape lacks %s", line)
@@ -38,7 +39,8 @@ func TestRequestsAreCountedByPatternAndSocketsWhileOpen(t *testing.T) {
 	routes, opened, ended := http.NewServeMux(), make(chan bool, 1), make(chan bool, 2)
 	routes.HandleFunc("GET /socket/{id}", func(w http.ResponseWriter, r *http.Request) {
 		conn, err := websocket.Accept(w, r, nil)
-		if opened <- true; err == nil {
+		opened <- true
+		if err == nil {
 			_, _, _ = conn.Read(r.Context())
 			_ = conn.CloseNow()
 		}
@@ -67,7 +69,8 @@ func TestSpansContinueATraceAndLeaveAsOTLP(t *testing.T) {
 	const traceID, parentID = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 	bodies := make(chan []byte, 4)
 	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != "/otlp/v1/traces" || r.Header.Get("X-Key") != "k" || r.Header.Get("Content-Type") != "application/json" {
+		if r.URL.Path != "/otlp/v1/traces" || r.Header.Get("X-Key") != "k" ||
+			r.Header.Get("Content-Type") != "application/json" {
 			t.Errorf("the collector got %s with %v", r.URL, r.Header)
 		}
 		body, _ := io.ReadAll(r.Body)
@@ -75,13 +78,17 @@ func TestSpansContinueATraceAndLeaveAsOTLP(t *testing.T) {
 	}))
 	defer collector.Close()
 	// At 0%, only what a caller samples is sent.
-	end, err := Begin(Config{Endpoint: Endpoint(collector.URL + "/otlp/"), Headers: map[string]string{"X-Key": "k"}}, "berth-test", slog.New(slog.DiscardHandler))
+	end, err := Begin(Config{
+		Endpoint: Endpoint(collector.URL + "/otlp/"), Headers: map[string]string{"X-Key": "k"},
+	}, "berth-test", slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}
 	_, endUnsampled := Start(t.Context(), "unsampled")
 	endUnsampled(nil)
-	ctx, endSpan := Start(Extract(t.Context(), http.Header{ParentHeader: {"00-" + traceID + "-" + parentID + "-01"}}), "wake")
+	ctx, endSpan := Start(Extract(t.Context(), http.Header{
+		ParentHeader: {"00-" + traceID + "-" + parentID + "-01"},
+	}), "wake")
 	Annotate(ctx, "berth.session", "s_1")
 	endSpan(errors.New("a password"))
 	end()
@@ -99,11 +106,15 @@ func TestSpansContinueATraceAndLeaveAsOTLP(t *testing.T) {
 		t.Fatal(err)
 	}
 	spans := export.ResourceSpans[0].ScopeSpans[0].Spans
-	if span := spans[0]; len(spans) != 1 || span["traceId"] != traceID || span["parentSpanId"] != parentID || span["kind"] != 2.0 ||
+	span := spans[0]
+	if len(spans) != 1 || span["traceId"] != traceID || span["parentSpanId"] != parentID || span["kind"] != 2.0 ||
 		Parent(ctx) != "00-"+traceID+"-"+span["spanId"].(string)+"-01" {
 		t.Errorf("got %s", body)
 	}
-	for _, part := range []string{`"status":{"code":2,"message":"internal"}`, `{"key":"berth.session","value":{"stringValue":"s_1"}}`, `"berth-test"`} {
+	for _, part := range []string{
+		`"status":{"code":2,"message":"internal"}`, `{"key":"berth.session","value":{"stringValue":"s_1"}}`,
+		`"berth-test"`,
+	} {
 		if !strings.Contains(string(body), part) {
 			t.Errorf("%s lacks %s", body, part)
 		}

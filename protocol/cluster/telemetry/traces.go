@@ -29,10 +29,11 @@ var tracer atomic.Pointer[trace.Tracer]
 func sendTraces(config Config, service string, log *slog.Logger) (end func(context.Context)) {
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("cannot send traces", "error", err) }))
 	host, _ := os.Hostname() // only a hint for people
+	origin := resource.NewSchemaless(attribute.String("service.name", service), attribute.String("host.name", host))
 	provider := sdk.NewTracerProvider(
 		sdk.WithBatcher(newExporter(config)),
 		sdk.WithSampler(sdk.ParentBased(sdk.TraceIDRatioBased(float64(config.TracePercent)/100))),
-		sdk.WithResource(resource.NewSchemaless(attribute.String("service.name", service), attribute.String("host.name", host))),
+		sdk.WithResource(origin),
 	)
 	tracer.Store(new(provider.Tracer(scope)))
 	return func(ctx context.Context) {
