@@ -57,7 +57,8 @@ func (s *Screen) lineFeed() {
 }
 
 func (s *Screen) index() {
-	if s.confine(); s.y == s.bottom {
+	s.confine()
+	if s.y == s.bottom {
 		s.scroll(s.pen.erased())
 	} else {
 		s.y = min(s.y+1, s.rows-1)
@@ -65,7 +66,8 @@ func (s *Screen) index() {
 }
 
 func (s *Screen) reverseIndex() {
-	if s.confine(); s.y == s.top {
+	s.confine()
+	if s.y == s.top {
 		s.shiftDown(s.top, 1, s.pen.erased())
 	} else {
 		s.y = max(s.y-1, 0)
@@ -73,7 +75,8 @@ func (s *Screen) reverseIndex() {
 }
 
 func (s *Screen) backspace() {
-	if s.confineRow(); !s.modes.reverseWrap {
+	s.confineRow()
+	if !s.modes.reverseWrap {
 		s.confine()
 	}
 	switch {

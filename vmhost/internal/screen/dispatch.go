@@ -84,7 +84,7 @@ func (s *Screen) dispatchCSI(final byte) {
 			s.setPrivateMode(mode, final)
 		}
 	case [3]byte{'?', 0, 'J'}:
-		if s.afford(int64(s.cols * s.rows)) {
+		if s.spendBudget(int64(s.cols * s.rows)) {
 			s.eraseInDisplay(first, (*line).eraseUnprotected)
 		}
 	case [3]byte{'?', 0, 'K'}:
@@ -168,12 +168,14 @@ func (s *Screen) dispatchPlainCSI(final byte, p *params) {
 		s.confine()
 		s.row(s.y).delete(s.x, n, s.cols, s.pen.erased())
 	case 'L': // IL
-		if s.confine(); s.inRegion() {
+		s.confine()
+		if s.inRegion() {
 			s.shiftDown(s.y, n, s.pen.erased())
 			s.x = 0
 		}
 	case 'M': // DL
-		if s.confine(); s.inRegion() {
+		s.confine()
+		if s.inRegion() {
 			s.shiftUp(s.y, n, s.pen.erased())
 			s.x = 0
 		}

@@ -54,7 +54,7 @@ func (s *Screen) eraseInDisplay(part int, erase eraser) {
 
 // shiftColumns inserts or deletes n columns at x, in every row of the region.
 func (s *Screen) shiftColumns(x, n int, shift func(l *line, x, n, cols int, fill cell)) {
-	if !s.inRegion() || !s.afford(int64(s.cols*(s.bottom-s.top+1))) {
+	if !s.inRegion() || !s.spendBudget(int64(s.cols*(s.bottom-s.top+1))) {
 		return
 	}
 	for y := s.top; y <= s.bottom; y++ {

@@ -25,7 +25,8 @@ func (s *Screen) setMode(mode int, on bool) {
 }
 
 func (s *Screen) setPrivateMode(mode int, final byte) {
-	on, chosen := final == 'h', 0
+	on := final == 'h'
+	chosen := 0
 	if on {
 		chosen = mode
 	}

@@ -41,7 +41,8 @@ func (p *painter) csi(n int, final string) {
 }
 
 func (p *painter) setPen(pen style) {
-	p.out, p.pen = appendChange(p.out, p.pen, pen), pen
+	p.out = appendChange(p.out, p.pen, pen)
+	p.pen = pen
 }
 
 func (p *painter) moveTo(x, y int) {
@@ -69,7 +70,8 @@ func (p *painter) cell(l *line, x int) cell {
 		c.style = style{}
 	}
 	if p.detail >= noMarks {
-		if c.text &= charMask; isMark(c) {
+		c.text &= charMask
+		if isMark(c) {
 			c.text = 0
 		}
 	}
@@ -181,7 +183,8 @@ func (p *painter) line(l *line, end int, tinted bool) {
 		case c.empty():
 			start := x
 			for x < end && p.cell(l, x) == c {
-				if x++; x > len(l.cells) {
+				x++
+				if x > len(l.cells) {
 					x = end
 				}
 			}
@@ -196,8 +199,8 @@ func (p *painter) line(l *line, end int, tinted bool) {
 	}
 }
 
-// settleRemnants erases the first cell of each line that holds only remnants, as it has no neighbour to spoil.
-func (b *buffer) settleRemnants() {
+// normalizeRemnants erases the first cell of each line that holds only remnants, as it has no neighbour to spoil.
+func (b *buffer) normalizeRemnants() {
 	for i, l := range b.lines {
 		x := 0
 		for x < b.cols && isRemnant(l.at(x)) {

@@ -90,7 +90,8 @@ func (p *parser) decode(data []byte) (r rune, size int) {
 		}
 		p.partialLen = 0
 		var n int
-		if r, n = utf8.DecodeRune(partial); n == 1 {
+		r, n = utf8.DecodeRune(partial)
+		if n == 1 {
 			return -1, 1
 		}
 	}
@@ -322,7 +323,8 @@ func (p *params) appendTo(out []byte) []byte {
 		}
 		out = strconv.AppendInt(out, int64(value), 10)
 		for _, value := range p.subsOf(i) {
-			if out = append(out, ':'); value >= 0 {
+			out = append(out, ':')
+			if value >= 0 {
 				out = strconv.AppendInt(out, int64(value), 10)
 			}
 		}

@@ -31,13 +31,14 @@ func (s *Screen) print(r rune) {
 		s.printMark(r)
 		return
 	}
-	if s.x+width > s.cols {
-		if !s.modes.noWrap {
-			s.wrap()
-		} else if s.x = s.cols - 1; width == 2 {
+	if s.x+width > s.cols && s.modes.noWrap {
+		s.x = s.cols - 1
+		if width == 2 {
 			s.lastWidth = 0
 			return
 		}
+	} else if s.x+width > s.cols {
+		s.wrap()
 	}
 	if s.modes.insert {
 		s.row(s.y).insert(s.x, width, s.cols, cell{style: s.pen})
@@ -91,7 +92,7 @@ func (s *Screen) repeat(n int) {
 	if s.modes.insert {
 		cost += s.cols / 16
 	}
-	if !s.afford(int64(n) * int64(cost)) {
+	if !s.spendBudget(int64(n) * int64(cost)) {
 		return
 	}
 	for range n {

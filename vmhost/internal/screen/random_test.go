@@ -25,11 +25,14 @@ var (
 		"\x1b[#A", "\x1b[#B", "\x1b[#C", "\x1b[#D", "\x1b[#E", "\x1b[#F", "\x1b[#G", "\x1b[#;#H", "\x1b[#d", "\x1b[#e",
 		"\x1b[#I", "\x1b[#Z", "\x1b[J", "\x1b[D\x1b[1J", "\x1b[2J", "\x1b[3J", "\x1b[K", "\x1b[1K", "\x1b[2K",
 		"\x1b[#X", "x\x1b[#@", "\x1b[#P", "\x1b[#L", "\x1b[#M", "\x1b[#S", "\x1b[#T", "\x1b[#;#r", "\x1b[r",
-		"\x1b[m", "\x1b[m", "\x1b[#m", "\x1b[22;23;24m", "\x1b[25;27;28;29m", "\x1b[31;42m", "\x1b[95;103m", "\x1b[39m", "\x1b[49m", "\x1b[53m",
+		"\x1b[m", "\x1b[m", "\x1b[#m", "\x1b[22;23;24m", "\x1b[25;27;28;29m", "\x1b[31;42m", "\x1b[95;103m", "\x1b[39m",
+		"\x1b[49m", "\x1b[53m",
 		"\x1b[38;5;#m", "\x1b[48;2;#;#;#m", "\x1b[4:3;58:5:#mcurly\x1b[m",
-		"\x1b[C\x1b7", "\x1b8\x0f", "\x1b[C\x1b[s", "\x1b[u\x0e", "\x1b[C\x1b[?1049h", "\x1b[?1049l\x0f", "\x1b[?47h", "\x1b[?1047l",
+		"\x1b[C\x1b7", "\x1b8\x0f", "\x1b[C\x1b[s", "\x1b[u\x0e", "\x1b[C\x1b[?1049h", "\x1b[?1049l\x0f", "\x1b[?47h",
+		"\x1b[?1047l",
 		"\x1b[4h", "\x1b[4l", "\x1b[20h", "\x1b[20l", "\x1b[?45h\b\b", "\x1b[?45l", "\x1b[?25l", "\x1b[?25h",
-		"\x1b[?1;1002;1006;2004h", "\x1b[?1004;1000;12h", "\x1b[?1;1000;1006;1004;12l", "\x1b=", "\x1b>", "\x1b[0 q", "\x1b[3 q", "\x1b[6 q",
+		"\x1b[?1;1002;1006;2004h", "\x1b[?1004;1000;12h", "\x1b[?1;1000;1006;1004;12l", "\x1b=", "\x1b>", "\x1b[0 q",
+		"\x1b[3 q", "\x1b[6 q",
 		"\x1b(0", "\x1b(B", "\x1b)0\x0e", "\x0f", "\x1b]2;title #\x07", "\x1b[6n", "\x1b[!p",
 		"\x1b[?6h\x1b[#;#Horigin\x1b[#A\n\x1bM\x1b[#Gx\x1b[?6l",
 	}
@@ -38,7 +41,9 @@ var (
 		"\x1b[?7l", "\x1b[?7h", "\x1b[#@", "\x1b[# @", "\x1b[# A", "\x1b[#'}", "\x1b[#'~",
 		"\x1b[1\"q", "\x1b[\"q", "\x1b[?J", "\x1b[?1K", "\x1b[?2K",
 	}
-	fixedSizePieces = []string{"\x1b7", "\x1b[?1049h", "\x1bH", "\x1b[g", "\x1b[3g", "\x1bc", "\x1b[24m\x1b#8", "o\u0302\u0323"}
+	fixedSizePieces = []string{
+		"\x1b7", "\x1b[?1049h", "\x1bH", "\x1b[g", "\x1b[3g", "\x1bc", "\x1b[24m\x1b#8", "o\u0302\u0323",
+	}
 )
 
 func randomOutput(random *rand.Rand, pieces []string, n int) string {

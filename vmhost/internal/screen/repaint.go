@@ -19,7 +19,7 @@ const fullReset = "\x18\x1bc\x1b[20l\x1b[?25l"
 // To stay within protocol.MaxScreenBytes it gives up the oldest scrollback, then
 // colours and attributes, then combining marks.
 func (s *Screen) Repaint() []byte {
-	s.settle()
+	s.normalize()
 	detail, dropped := fullDetail, 0
 	for {
 		p := &painter{cols: s.cols, detail: detail}
@@ -39,9 +39,9 @@ func (s *Screen) Repaint() []byte {
 	}
 }
 
-// settle leaves the few states that no repaint can reach for the nearest that
+// normalize leaves the few states that no repaint can reach for the nearest that
 // one can, so that s and a screen restored from it go on alike.
-func (s *Screen) settle() {
+func (s *Screen) normalize() {
 	if s.modes.origin && !s.inRegion() {
 		s.confineRow()
 		s.lastWidth = 0
@@ -52,8 +52,8 @@ func (s *Screen) settle() {
 		l.store(s.cols, s.cols)
 		l.cells[s.cols-1].text = ' '
 	}
-	s.normal.settleRemnants()
-	s.alternate.settleRemnants()
+	s.normal.normalizeRemnants()
+	s.alternate.normalizeRemnants()
 	// Only restoring the cursor activates a set outside the current slot, and it cancels a pending wrap.
 	if c := &s.charsets; c.active != s.saved.charset || pendingWrap && c.active != 0 {
 		c.slots[c.slot] = c.active

@@ -9,8 +9,10 @@ func (b *buffer) resize(cols, rows int) {
 		b.setRows(rows)
 		b.setCols(cols)
 	}
-	b.cols, b.storage = cols, nil
-	b.x, b.top, b.bottom = min(b.x, cols-1), 0, rows-1
+	b.cols = cols
+	b.storage = nil
+	b.x = min(b.x, cols-1)
+	b.top, b.bottom = 0, rows-1
 	b.saved.x = min(b.saved.x, cols-1)
 	b.saved.line = min(b.saved.line, b.scrollback+rows-1)
 

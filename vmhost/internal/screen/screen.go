@@ -83,8 +83,8 @@ func clampSize(size protocol.Size) (cols, rows int) {
 
 func clamp(n, low, high int) int { return max(low, min(n, high)) }
 
-// afford takes cells from the budget, or reports that it has too few.
-func (s *Screen) afford(cells int64) bool {
+// spendBudget takes cells from the budget, or reports that it has too few.
+func (s *Screen) spendBudget(cells int64) bool {
 	if cells > s.budget {
 		return false
 	}

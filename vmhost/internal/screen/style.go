@@ -155,7 +155,8 @@ func appendChange(out []byte, from, to style) []byte {
 	// xterm.js reads SGR 59 as white, so only a reset clears an underline's colour.
 	lostColor := from.underline&colorMask != 0 && to.underline&colorMask == 0
 	if lostColor || (from.fg&^to.fg|from.bg&^to.bg)&^colorMask != 0 {
-		out, from = append(out, "0;"...), style{}
+		out = append(out, "0;"...)
+		from = style{}
 	}
 	if added := (style{fg: to.fg &^ from.fg, bg: to.bg &^ from.bg}); (added.fg|added.bg)&^colorMask != 0 {
 		for code, a := range &attributes {

@@ -89,7 +89,8 @@ func xtermDifferences(t *testing.T, scripts []*script) []string {
 		t.Fatal(err)
 	}
 	var differences []string
-	if err := json.Unmarshal(node(t, "compare.js", input), &differences); err != nil || len(differences) != len(scripts) {
+	err = json.Unmarshal(node(t, "compare.js", input), &differences)
+	if err != nil || len(differences) != len(scripts) {
 		t.Fatalf("got %d results for %d scripts: %v", len(differences), len(scripts), err)
 	}
 	return differences
@@ -180,7 +181,9 @@ func TestRandomOutputMatchesXterm(t *testing.T) {
 func TestComparisonNoticesWrongRepaints(t *testing.T) {
 	t.Parallel()
 	const output = "a\x1b[?1006h"
-	faults := []string{"b", "\x1b[1m", "\x1b[?1006l", "\x1b[6n", "\x07", "\x1b]2;x\x07", "\x1b7", "\x1b[2;3r\x1b[C", "\x1b["}
+	faults := []string{
+		"b", "\x1b[1m", "\x1b[?1006l", "\x1b[6n", "\x07", "\x1b]2;x\x07", "\x1b7", "\x1b[2;3r\x1b[C", "\x1b[",
+	}
 	var scripts []*script
 	for _, fault := range faults {
 		repaint := append(screenOf(standard, output).Repaint(), fault...)

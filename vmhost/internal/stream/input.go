@@ -40,7 +40,8 @@ func (in *Input) Accepted(writer string) int64 {
 func (in *Input) Unseen(writer string, offset int64, data []byte) ([]byte, error) {
 	accepted := in.Accepted(writer)
 	if offset > accepted {
-		return nil, protocol.ErrInputGap.Errorf("input starts at offset %d, but writer %q has only sent %d bytes", offset, writer, accepted)
+		return nil, protocol.ErrInputGap.Errorf(
+			"input starts at offset %d, but writer %q has only sent %d bytes", offset, writer, accepted)
 	}
 	return data[min(accepted-offset, int64(len(data))):], nil
 }
@@ -65,6 +66,7 @@ func (in *Input) From(offset int64) (int64, []byte) {
 func (in *Input) Taken(offset int64) {
 	if offset > in.Start {
 		n := min(offset-in.Start, int64(len(in.Data)))
-		in.Start, in.Data = in.Start+n, in.Data[n:]
+		in.Start += n
+		in.Data = in.Data[n:]
 	}
 }

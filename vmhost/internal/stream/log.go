@@ -90,7 +90,8 @@ func (l *Log) Append(ctx context.Context, data []byte) {
 		last := l.segments[len(l.segments)-1]
 		n := min(len(data), segmentBytes-len(last.data))
 		last.data = append(last.data, data[:n]...)
-		l.end, data = l.end+int64(n), data[n:]
+		l.end += int64(n)
+		data = data[n:]
 	}
 	l.wakeReaders()
 	cut := l.trimPoint()
@@ -154,16 +155,17 @@ func (l *Log) bytesAt(ctx context.Context, offset int64) ([]byte, error) {
 	s := l.segments[(offset-l.start)/segmentBytes]
 	data, stored := s.data, s.stored
 	l.mu.Unlock()
-	if stored != nil {
-		var err error
-		if data, err = stored.Read(ctx); err != nil {
-			return nil, err
-		}
-		l.mu.Lock()
-		if s.stored != nil {
-			s.data, s.stored = data, nil
-		}
-		l.mu.Unlock()
+	if stored == nil {
+		return data[offset%segmentBytes:], nil
+	}
+	data, err := stored.Read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s.stored != nil {
+		s.data, s.stored = data, nil
 	}
 	return data[offset%segmentBytes:], nil
 }

@@ -72,8 +72,10 @@ func TestEveryByteIsReadOrReportedMissed(t *testing.T) {
 			r := follow(t, l, next)
 			for _, limit := range rapid.SliceOfN(rapid.Int64Range(0, 2*segmentBytes), 0, 4).Draw(t, "limits") {
 				chunk := read(t, r, limit)
-				if chunk.Offset != next+chunk.Missed || int64(len(chunk.Data)) > limit || !bytes.HasPrefix(output[chunk.Offset:], chunk.Data) {
-					t.Fatalf("at %d, got %d bytes at %d after missing %d", next, len(chunk.Data), chunk.Offset, chunk.Missed)
+				if chunk.Offset != next+chunk.Missed || int64(len(chunk.Data)) > limit ||
+					!bytes.HasPrefix(output[chunk.Offset:], chunk.Data) {
+					t.Fatalf("at %d, got %d bytes at %d after missing %d", next, len(chunk.Data), chunk.Offset,
+						chunk.Missed)
 				}
 				if limit > 0 && next < l.End() && len(chunk.Data) == 0 && chunk.Missed == 0 {
 					t.Fatalf("got nothing at %d of %d", next, l.End())
@@ -137,7 +139,8 @@ func TestConcurrentReadersOfAPacedPipeMissNothing(t *testing.T) {
 					t.Errorf("wrong bytes at %d: missed %d, %v", chunk.Offset, chunk.Missed, err)
 					return
 				}
-				if rest = rest[len(chunk.Data):]; len(chunk.Data) == 0 {
+				rest = rest[len(chunk.Data):]
+				if len(chunk.Data) == 0 {
 					<-wake
 				}
 			}

@@ -31,7 +31,8 @@ func (l *Log) Follow(offset int64, wake chan<- struct{}) (*Reader, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if offset < 0 || offset > l.end {
-		return nil, protocol.ErrInvalidRequest.Errorf("offset %d is outside the stream, which has %d bytes", offset, l.end)
+		return nil, protocol.ErrInvalidRequest.Errorf(
+			"offset %d is outside the stream, which has %d bytes", offset, l.end)
 	}
 	r := &Reader{log: l, wake: wake, next: offset}
 	l.readers[r] = struct{}{}
@@ -48,7 +49,8 @@ func (r *Reader) Read(ctx context.Context, limit int64) (Chunk, error) {
 	var data []byte
 	if limit > 0 {
 		var err error
-		if data, err = l.bytesAt(ctx, offset); err != nil {
+		data, err = l.bytesAt(ctx, offset)
+		if err != nil {
 			return Chunk{}, err
 		}
 	}
@@ -58,7 +60,8 @@ func (r *Reader) Read(ctx context.Context, limit int64) (Chunk, error) {
 	chunk := Chunk{Offset: offset}
 	// A reader without credit hears of its gap once, when it has credit again.
 	if offset < l.start && (limit > 0 || l.start == l.end) {
-		chunk.Offset, chunk.Missed, data = l.start, l.start-offset, nil
+		chunk = Chunk{Offset: l.start, Missed: l.start - offset}
+		data = nil
 	}
 	if t := l.terminal; t != nil {
 		chunk.Size = t.sizeAt(chunk.Offset)

@@ -37,7 +37,8 @@ func TestRecordingHasTimesSizesAndWholeCharacters(t *testing.T) {
 		l.Resize(large)
 		l.Append(t.Context(), []byte("\r\n"))
 		header, events := record(t, l)
-		const wantHeader = `{"env":{"TERM":"xterm-256color"},"height":24,"idle_time_limit":2,"timestamp":946684800,"version":2,"width":80}`
+		const wantHeader = `{"env":{"TERM":"xterm-256color"},"height":24,"idle_time_limit":2,` +
+			`"timestamp":946684800,"version":2,"width":80}`
 		const want = `[0,"o","<a"] [1,"o","€"] [1.5,"o","😀\ufffd!"] [2,"r","137x43"] [2,"o","\r\n"]`
 		if got := strings.Join(events, " "); header != wantHeader || got != want {
 			t.Errorf("got %s %s\nwant %s %s", header, got, wantHeader, want)

@@ -54,13 +54,16 @@ func TestPipeSurvivesPausesAtAnyLength(t *testing.T) {
 	output := noise(2 << 20)
 	clear(output[segmentBytes : 2*segmentBytes+10])
 	s, l := newStorage(t), NewLog(nil, retain)
-	for _, size := range []int{0, 1, segmentBytes - 1, 0, segmentBytes + 5, 4091, trimSlack, 3 * segmentBytes, 7, trimSlack} {
+	for _, size := range []int{
+		0, 1, segmentBytes - 1, 0, segmentBytes + 5, 4091, trimSlack, 3 * segmentBytes, 7, trimSlack,
+	} {
 		l.Append(t.Context(), output[l.End():][:size])
 		l = s.pauseAndWake(l)
 		// Another copy is read, so that l goes on with bytes that it never fetched.
 		stored := s.save(l)
 		from := max(0, l.End()-retain)
-		if got := drain(t, follow(t, stored.Open(s.last, "stdout", retain), from)); !bytes.Equal(got, output[from:l.End()]) {
+		got := drain(t, follow(t, stored.Open(s.last, "stdout", retain), from))
+		if !bytes.Equal(got, output[from:l.End()]) {
 			t.Fatalf("the stored log of %d bytes differs", l.End())
 		}
 	}

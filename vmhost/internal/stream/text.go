@@ -17,7 +17,8 @@ func (l *Log) Between(ctx context.Context, from, to int64) (data []byte, err err
 			return nil, err
 		}
 		part = part[:min(int64(len(part)), to-from)]
-		data, from = append(data, part...), from+int64(len(part))
+		data = append(data, part...)
+		from += int64(len(part))
 	}
 	return data, nil
 }
