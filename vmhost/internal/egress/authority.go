@@ -42,11 +42,12 @@ func NewAuthority(seed []byte) (*Authority, error) {
 		return nil, err
 	}
 	id := sha256.Sum256(public)
+	name := pkix.Name{Organization: []string{"Berth"}, CommonName: fmt.Sprintf("Berth authority %x", id[:8])}
 	template := &x509.Certificate{
-		SerialNumber: new(big.Int).SetBytes(id[:16]), SubjectKeyId: id[:20],
-		Subject:   pkix.Name{Organization: []string{"Berth"}, CommonName: fmt.Sprintf("Berth authority %x", id[:8])},
+		SerialNumber: new(big.Int).SetBytes(id[:16]), SubjectKeyId: id[:20], Subject: name,
 		NotBefore: time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC), NotAfter: time.Date(2120, 1, 1, 0, 0, 0, 0, time.UTC),
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}
 	// Without a source of randomness, ECDSA signs as in RFC 6979.
 	der, err := x509.CreateCertificate(nil, template, template, key.Public(), key)
@@ -83,7 +84,8 @@ func (a *Authority) leaf(to target, now time.Time) (*tls.Certificate, error) {
 	const margin = 30 * 24 * time.Hour // for a guest whose clock is wrong
 	template := &x509.Certificate{
 		Subject: pkix.Name{Organization: []string{"Berth"}}, NotBefore: now.Add(-margin), NotAfter: now.Add(margin),
-		BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
 	if len(to.host()) <= 64 {
 		template.Subject.CommonName = to.host()

@@ -20,15 +20,17 @@ import (
 )
 
 // broker passes the guest's requests on to the real host, with the credential.
-func (c *connection) broker(ctx context.Context, guest *borrowed, p path) error {
+func (c *connection) broker(ctx context.Context, guest *guestConn, p path) error {
 	transport := &http.Transport{
 		DialContext:     func(context.Context, string, string) (net.Conn, error) { return c.connect(ctx, p) },
 		TLSClientConfig: &tls.Config{ServerName: c.to.host(), RootCAs: c.door.gate.roots},
 		// Each connection of the guest has one to the host, so neither is shared.
-		MaxConnsPerHost: 1, TLSHandshakeTimeout: dialTimeout, DisableCompression: true, MaxResponseHeaderBytes: 4 * maxHeadBytes,
+		MaxConnsPerHost: 1, TLSHandshakeTimeout: dialTimeout,
+		DisableCompression: true, MaxResponseHeaderBytes: 4 * maxHeadBytes,
 	}
 	defer transport.CloseIdleConnections()
-	return c.answer(ctx, guest, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { c.forward(w, r, transport) }))
+	forward := func(w http.ResponseWriter, r *http.Request) { c.forward(w, r, transport) }
+	return c.serveHTTP(ctx, guest, http.HandlerFunc(forward))
 }
 
 func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper) {
@@ -38,11 +40,12 @@ func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport h
 		panic(http.ErrAbortHandler)
 	}
 	if r.Method == http.MethodConnect || r.Method == http.MethodTrace || r.URL.Opaque != "" {
-		http.Error(w, "berth: a secret is not added to such a request, which could bring it back or take it elsewhere", http.StatusMethodNotAllowed)
+		const why = "berth: a secret is not added to such a request, which could bring it back or take it elsewhere"
+		http.Error(w, why, http.StatusMethodNotAllowed)
 		return
 	}
 	credential, _ := policy.credential(c.to, now)
-	hidden := policy.spellings()
+	secrets := policy.secretForms()
 	body := &requestBody{Reader: r.Body}
 	body.ended.Store(r.ContentLength == 0)
 	ctx := r.Context()
@@ -64,24 +67,26 @@ func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport h
 		ErrorLog: log.New(io.Discard, "", 0), // it could quote the host, and so the value
 		Rewrite: func(request *httputil.ProxyRequest) {
 			out := request.Out
-			out.URL.Scheme, out.URL.Host, out.URL.User, out.URL.RawQuery = "https", c.to.String(), nil, r.URL.RawQuery
+			out.URL.Scheme, out.URL.Host, out.URL.User = "https", c.to.String(), nil
+			out.URL.RawQuery = r.URL.RawQuery
 			out.Host = strings.TrimSuffix(c.to.String(), ":443")
 			out.Header.Set("Authorization", credential.header())
 			// Compression would hide the value from the mask.
 			out.Header.Set("Accept-Encoding", "identity")
 			out.Header.Del("Sec-WebSocket-Extensions")
 			out.Header.Del("Expect")
-			if !strings.EqualFold(out.Header.Get("Upgrade"), "websocket") && !strings.HasPrefix(out.Header.Get("Upgrade"), "SPDY/") {
+			upgrade := out.Header.Get("Upgrade")
+			if !strings.EqualFold(upgrade, "websocket") && !strings.HasPrefix(upgrade, "SPDY/") {
 				out.Header.Del("Upgrade")
 				out.Header.Del("Connection")
 			}
 		},
 		ModifyResponse: func(response *http.Response) error {
 			closeIfUnread()
-			return hide(hidden, response)
+			return maskResponse(secrets, response)
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
-			why := mask.Text(hidden, c.explain(err))
+			why := mask.Text(secrets, c.explain(err))
 			if r.Context().Err() == nil {
 				c.failed(why)
 			}
@@ -90,8 +95,8 @@ func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport h
 		},
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // cannot fail on HTTP/1
-	proxy.ServeHTTP(&hidingWriter{ResponseWriter: w, hidden: hidden}, r)
-	hideHeader(hidden, w.Header()) // the trailers
+	proxy.ServeHTTP(&maskingWriter{ResponseWriter: w, secrets: secrets}, r)
+	maskHeader(secrets, w.Header()) // the trailers
 }
 
 // explain says why a request got no answer. It never quotes the host.
@@ -100,7 +105,8 @@ func (c *connection) explain(err error) string {
 		return problem.Detail
 	}
 	if invalid, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fmt.Sprintf("the certificate of %s cannot be verified, so the secret was not sent: %.200q", c.to, invalid.Err)
+		const format = "the certificate of %s cannot be verified, so the secret was not sent: %.200q"
+		return fmt.Sprintf(format, c.to, invalid.Err)
 	}
 	if errors.Is(err, errEncoded) {
 		return fmt.Sprintf("%s answered in an encoding that cannot be searched for the secret", c.to)
@@ -120,7 +126,7 @@ func basic(username, password string) string {
 	return base64.StdEncoding.EncodeToString([]byte(username + ":" + password))
 }
 
-// requestBody knows whether it was read to its end. Closing it is left to the server, since that may wait for the guest.
+// requestBody knows whether it was read to its end. The server closes it, since that may wait for the guest.
 type requestBody struct {
 	io.Reader
 	ended atomic.Bool

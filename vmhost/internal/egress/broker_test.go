@@ -30,9 +30,12 @@ func brokering(t *testing.T, name string, handler http.HandlerFunc) *fixture {
 	if err := os.WriteFile(file, []byte("\ufeff"+strings.ReplaceAll(issuer.PEM(), "\n", " \r\n")), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	f := newFixture(t, Config{CAFile: file}, Options{Rules: Rules{Credentials: []Credential{{Host: "a.test", Value: " " + token + "\n"}}}})
+	f := newFixture(t, Config{CAFile: file}, Options{
+		Rules: Rules{Credentials: []Credential{{Host: "a.test", Value: " " + token + "\n"}}},
+	})
 	config := &tls.Config{Certificates: []tls.Certificate{*must(issuer.leaf(target{name: name}, time.Now()))}}
-	server, listener := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}, tls.NewListener(f.listen(public+":443"), config)
+	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
+	listener := tls.NewListener(f.listen(public+":443"), config)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { server.Close() })
 	return f
@@ -63,7 +66,8 @@ func TestEachRequestGetsTheCurrentCredential(t *testing.T) {
 	check := func(want string) {
 		t.Helper()
 		response, _ := fetch(t, client, "https://a.test/a%2Fb?x=1;y")
-		if got := <-seen; got != "a.test/a%2Fb?x=1;y["+want+"]" || response.StatusCode != http.StatusFound || len(seen) > 0 {
+		got := <-seen
+		if got != "a.test/a%2Fb?x=1;y["+want+"]" || response.StatusCode != http.StatusFound || len(seen) > 0 {
 			t.Errorf("the host saw %q and the guest %s; want %q", got, response.Status, want)
 		}
 	}
@@ -78,10 +82,13 @@ func TestEachRequestGetsTheCurrentCredential(t *testing.T) {
 	}
 
 	response, _ := fetch(t, client, "https://a.test/", func(r *http.Request) { r.Host = "b.test" })
-	if event := <-f.events; response.StatusCode != http.StatusMisdirectedRequest || len(seen) > 0 || event.Result != protocol.ResultRefused || event.BytesSent == 0 {
+	event := <-f.events
+	if response.StatusCode != http.StatusMisdirectedRequest || len(seen) > 0 ||
+		event.Result != protocol.ResultRefused || event.BytesSent == 0 {
 		t.Errorf("another Host: %s, recorded %+v", response.Status, event)
 	}
-	if response, _ := fetch(t, client, "https://a.test/", func(r *http.Request) { r.Method = http.MethodTrace }); response.StatusCode != http.StatusMethodNotAllowed {
+	response, _ = fetch(t, client, "https://a.test/", func(r *http.Request) { r.Method = http.MethodTrace })
+	if response.StatusCode != http.StatusMethodNotAllowed {
 		t.Errorf("TRACE: %s", response.Status)
 	}
 }
@@ -91,7 +98,9 @@ func TestCredentialGoesOnlyToTheVerifiedHostOverTLS(t *testing.T) {
 	client := f.client()
 	response, body := fetch(t, client, "https://a.test/")
 	client.CloseIdleConnections()
-	if event := <-f.events; response.StatusCode != http.StatusBadGateway || !strings.Contains(body, "cannot be verified") || event.Result != protocol.ResultFailed {
+	event := <-f.events
+	if response.StatusCode != http.StatusBadGateway || !strings.Contains(body, "cannot be verified") ||
+		event.Result != protocol.ResultFailed {
 		t.Errorf("%s %q, recorded %+v", response.Status, body, event)
 	}
 	for want, sends := range map[string]string{"only HTTPS": get("a.test"), "differs": clientHello("b.test")} {
@@ -129,21 +138,29 @@ func TestCredentialDoesNotComeBack(t *testing.T) {
 			var early string
 			response, body := fetch(t, client, "https://a.test/"+encoding, func(r *http.Request) {
 				*r = *r.WithContext(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
-					Got1xxResponse: func(_ int, header textproto.MIMEHeader) error { early = header.Get("Echo"); return nil },
+					Got1xxResponse: func(_ int, header textproto.MIMEHeader) error {
+						early = header.Get("Echo")
+						return nil
+					},
 				}))
 			})
-			if early != want || response.Header.Get("Echo") != want || response.Trailer.Get("Last") != want || body != want+" ************* ************ tok" {
+			if early != want || response.Header.Get("Echo") != want || response.Trailer.Get("Last") != want ||
+				body != want+" ************* ************ tok" {
 				t.Errorf("%s: %q, %v, %q, %v", encoding, early, response.Header, body, response.Trailer)
 			}
 		}
 	}
-	if response, body := fetch(t, client, "https://a.test/br"); response.StatusCode != http.StatusBadGateway || !strings.Contains(body, "encoding") {
+	response, body := fetch(t, client, "https://a.test/br")
+	if response.StatusCode != http.StatusBadGateway || !strings.Contains(body, "encoding") {
 		t.Errorf("an unknown encoding: %s %q", response.Status, body)
 	}
 }
 
 func TestEagerMaskKeepsEveryByte(t *testing.T) {
-	r := &hidingReader{in: iotest.OneByteReader(strings.NewReader("a sec, a secret, a se")), values: [][]byte{[]byte("secret")}, eager: true}
+	r := &maskingReader{
+		in: iotest.OneByteReader(strings.NewReader("a sec, a secret, a se")), values: [][]byte{[]byte("secret")},
+		eager: true,
+	}
 	if got := string(must(io.ReadAll(r))); got != "a sec, a secre*, a se" {
 		t.Errorf("got %q", got)
 	}
@@ -152,10 +169,13 @@ func TestEagerMaskKeepsEveryByte(t *testing.T) {
 func TestBrokerStreamsBothWays(t *testing.T) {
 	f := brokering(t, "a.test", func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet {
-			socket := must(websocket.Accept(w, r, &websocket.AcceptOptions{CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1}))
+			socket := must(websocket.Accept(w, r, &websocket.AcceptOptions{
+				CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1,
+			}))
 			defer func() { _ = socket.CloseNow() }()
 			_, message, _ := socket.Read(t.Context())
-			_ = socket.Write(t.Context(), websocket.MessageText, append([]byte(r.Header.Get("Authorization")), message...))
+			_ = socket.Write(t.Context(), websocket.MessageText,
+				append([]byte(r.Header.Get("Authorization")), message...))
 			_, _, _ = socket.Read(t.Context())
 			return
 		}
@@ -163,7 +183,8 @@ func TestBrokerStreamsBothWays(t *testing.T) {
 		for piece := make([]byte, 64); ; {
 			w.(http.Flusher).Flush()
 			n, err := r.Body.Read(piece)
-			if _, _ = w.Write(piece[:n]); err != nil {
+			_, _ = w.Write(piece[:n])
+			if err != nil {
 				return
 			}
 		}
@@ -179,7 +200,9 @@ func TestBrokerStreamsBothWays(t *testing.T) {
 	expectEnd(t, response.Body)
 	<-f.events
 
-	socket, _, err := websocket.Dial(t.Context(), "wss://a.test/", &websocket.DialOptions{HTTPClient: f.client(), CompressionMode: websocket.CompressionContextTakeover})
+	socket, _, err := websocket.Dial(t.Context(), "wss://a.test/", &websocket.DialOptions{
+		HTTPClient: f.client(), CompressionMode: websocket.CompressionContextTakeover,
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -200,32 +223,45 @@ func TestStreamEndsWhenItsCredentialExpires(t *testing.T) {
 		// Returning when the broker hangs up would end the stream properly, which the broker may still read.
 		<-t.Context().Done()
 	})
-	f.Update(Rules{Credentials: []Credential{{Host: "a.test", Value: token, ExpiresAt: time.Now().Add(300 * time.Millisecond)}}})
+	f.Update(Rules{
+		Credentials: []Credential{{Host: "a.test", Value: token, ExpiresAt: time.Now().Add(300 * time.Millisecond)}},
+	})
 	// On a slow machine it expires before the request is answered.
 	if response, err := f.client().Get("https://a.test/"); err == nil {
 		defer response.Body.Close()
-		if _, err := io.ReadAll(response.Body); response.StatusCode == http.StatusOK && !errors.Is(err, io.ErrUnexpectedEOF) {
+		_, err := io.ReadAll(response.Body)
+		if response.StatusCode == http.StatusOK && !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Errorf("the stream ended with %v", err)
 		}
 	}
 }
 
 func TestRegistryAnswersForItsNames(t *testing.T) {
-	registry := registries{http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Host, r.URL.Path, " ", r.TLS != nil) })}
-	f := newFixture(t, Config{}, Options{Registry: registry, Rules: Rules{Allow: []string{"*"}, Bytes: 1, BytesPerSecond: 1}, Sent: 1})
+	registry := registries{
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprint(w, r.Host, r.URL.Path, " ", r.TLS != nil)
+		}),
+	}
+	f := newFixture(t, Config{}, Options{
+		Registry: registry, Rules: Rules{Allow: []string{"*"}, Bytes: 1, BytesPerSecond: 1}, Sent: 1,
+	})
 	client := f.client()
-	for url, want := range map[string]string{"http://open.test/a": "open.test/a false", "https://open.test/b": "open.test/b true"} {
+	for url, want := range map[string]string{
+		"http://open.test/a": "open.test/a false", "https://open.test/b": "open.test/b true",
+	} {
 		if _, body := fetch(t, client, url); body != want {
 			t.Errorf("%s: %q", url, body)
 		}
-		if response, _ := fetch(t, client, url, func(r *http.Request) { r.Host = "closed.test" }); response.StatusCode != http.StatusMisdirectedRequest {
+		response, _ := fetch(t, client, url, func(r *http.Request) { r.Host = "closed.test" })
+		if response.StatusCode != http.StatusMisdirectedRequest {
 			t.Errorf("%s with another Host: %s", url, response.Status)
 		}
 		if event := <-f.events; event.BytesReceived == 0 {
 			t.Errorf("recorded %+v", event)
 		}
 	}
-	if traffic := f.Traffic(); traffic.Sent != 1 || traffic.Received != 0 || traffic.Last.IsZero() || f.looked != nil || f.dialed != nil {
+	traffic := f.Traffic()
+	if traffic.Sent != 1 || traffic.Received != 0 || traffic.Last.IsZero() || f.looked != nil || f.dialed != nil {
 		t.Errorf("%+v, looked up %q, dialed %q", traffic, f.looked, f.dialed)
 	}
 }

@@ -39,7 +39,8 @@ func (g *Gate) find(ctx context.Context, to target) (path, netip.Addr, error) {
 		var err error
 		addresses, err = g.resolve(ctx, to.name, found.proxied)
 		if err != nil && (!found.proxied || localName(to.name)) {
-			return path{}, netip.Addr{}, protocol.ErrUnavailable.Errorf("%s is allowed, but the host finds no address for it", to.name)
+			const format = "%s is allowed, but the host finds no address for it"
+			return path{}, netip.Addr{}, protocol.ErrUnavailable.Errorf(format, to.name)
 		}
 	}
 	own, err := g.ownAddresses()
@@ -56,13 +57,15 @@ func (g *Gate) find(ctx context.Context, to target) (path, netip.Addr, error) {
 			found.hops = append(found.hops, hop)
 		}
 	}
-	if len(found.hops) > 0 && !slices.ContainsFunc(found.hops, func(hop target) bool { return !g.noProxy.contain(hop.entry()) }) {
+	needsProxy := func(hop target) bool { return !g.noProxy.contain(hop.entry()) }
+	if len(found.hops) > 0 && !slices.ContainsFunc(found.hops, needsProxy) {
 		found.proxied = false
 	}
 	// A proxy's own rules go by name. It may then pick any of the addresses.
 	byName := found.proxied && !fixed
 	if closed.IsValid() && (byName || len(found.hops) == 0) {
-		return path{}, closed, protocol.ErrNetworkDenied.Errorf("%s is at an internal address, which only the operator can open, with egress.allow_internal", to)
+		return path{}, closed, protocol.ErrNetworkDenied.Errorf(
+			"%s is at an internal address, which only the operator can open, with egress.allow_internal", to)
 	}
 	if byName {
 		found.hops = []target{to}
@@ -109,7 +112,8 @@ func (g *Gate) connect(ctx context.Context, p path) (conn net.Conn, address neti
 			conn, err = g.dial(attempt, "tcp", hop.String())
 		}
 		cancel()
-		if address = hop.address; err == nil {
+		address = hop.address
+		if err == nil {
 			return conn, address, nil
 		}
 	}

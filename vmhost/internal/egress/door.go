@@ -57,8 +57,10 @@ type connection struct {
 
 // Open returns a door, which needs no closing.
 func (g *Gate) Open(options Options) *Door {
-	d := &Door{gate: g, authority: options.Authority, registry: options.Registry, record: options.Record, mask: options.Mask, open: map[*connection]struct{}{}}
-	d.meter.sent, d.meter.received = options.Sent, options.Received
+	d := &Door{
+		gate: g, authority: options.Authority, registry: options.Registry, record: options.Record, mask: options.Mask,
+		meter: meter{sent: options.Sent, received: options.Received}, open: map[*connection]struct{}{},
+	}
 	d.Update(options.Rules)
 	return d
 }
@@ -92,16 +94,21 @@ func (c *connection) allowed(p *policy, now time.Time) error {
 // Resolve returns nil if the guest may know the name. It looks nothing up.
 func (d *Door) Resolve(_ context.Context, name string) error {
 	plain, ok := plainName(name)
-	var err error
-	if ok {
-		err = d.policy.Load().resolve(plain, time.Now())
-	} else {
-		plain, err = fmt.Sprintf("%.80q", name), protocol.ErrNetworkDenied.Errorf("%.80q is not a host name", name)
+	if !ok {
+		quoted := fmt.Sprintf("%.80q", name)
+		return d.refuse(protocol.AuditLookup, quoted, protocol.ErrNetworkDenied.Errorf("%s is not a host name", quoted))
 	}
-	if err != nil {
-		d.record(protocol.AuditEvent{Kind: protocol.AuditLookup, Name: plain, Result: protocol.ResultRefused, Detail: protocol.AsProblem(err).Detail})
+	if err := d.policy.Load().resolve(plain, time.Now()); err != nil {
+		return d.refuse(protocol.AuditLookup, plain, err)
 	}
-	return d.masked(err)
+	return nil
+}
+
+// refuse records a problem with a name, and returns it as the guest may see it.
+func (d *Door) refuse(kind protocol.AuditKind, name string, why error) error {
+	detail := protocol.AsProblem(why).Detail
+	d.record(protocol.AuditEvent{Kind: kind, Name: name, Result: protocol.ResultRefused, Detail: detail})
+	return d.masked(why)
 }
 
 func (d *Door) masked(err error) error {
@@ -121,9 +128,9 @@ func (d *Door) TurnedAway(host string, port int, why error) {
 func (d *Door) Serve(ctx context.Context, host string, port int, conn net.Conn) error {
 	to, ok := parseTarget(host, port)
 	if !ok || port < 1 || port > 65535 {
-		problem := protocol.ErrNetworkDenied.Errorf("%.80q, port %d, is not a host name or a plain address with a port", host, port)
-		d.record(protocol.AuditEvent{Kind: protocol.AuditConnection, Name: fmt.Sprintf("%.80q", host), Result: protocol.ResultRefused, Detail: problem.Detail})
-		return d.masked(problem)
+		quoted := fmt.Sprintf("%.80q", host)
+		return d.refuse(protocol.AuditConnection, quoted, protocol.ErrNetworkDenied.Errorf(
+			"%s, port %d, is not a host name or a plain address with a port", quoted, port))
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
@@ -131,7 +138,8 @@ func (d *Door) Serve(ctx context.Context, host string, port int, conn net.Conn) 
 	err := d.admit(c)
 	if err == nil {
 		defer d.release(c)
-		if err = c.carry(ctx, conn); ctx.Err() != nil {
+		err = c.carry(ctx, conn)
+		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
 	}
@@ -142,7 +150,8 @@ func (d *Door) Serve(ctx context.Context, host string, port int, conn net.Conn) 
 func (d *Door) admit(c *connection) (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if c.route, err = d.policy.Load().route(c.to, time.Now()); err != nil {
+	c.route, err = d.policy.Load().route(c.to, time.Now())
+	if err != nil {
 		return err
 	}
 	if err := d.meter.spent(); err != nil && c.route != toRegistry {
@@ -161,11 +170,11 @@ func (d *Door) release(c *connection) {
 }
 
 func (c *connection) carry(ctx context.Context, conn net.Conn) error {
-	guest := &borrowed{Conn: conn}
-	defer guest.giveBack()
+	guest := &guestConn{Conn: conn}
+	defer guest.detach()
 	defer context.AfterFunc(ctx, func() { guest.Close() })()
 	if c.route == toRegistry {
-		return c.answer(ctx, guest, c.door.registry)
+		return c.serveHTTP(ctx, guest, c.door.registry)
 	}
 	path, closed, err := c.door.gate.find(ctx, c.to)
 	if err != nil {

@@ -41,7 +41,10 @@ func TestServerSpeaksFirstAndEitherSideHalfCloses(t *testing.T) {
 		if err := wait(); err != nil {
 			t.Error(err)
 		}
-		want := protocol.AuditEvent{Kind: protocol.AuditConnection, Name: "a.test", Address: public, Port: 25, Result: protocol.ResultAllowed, BytesSent: sent, BytesReceived: received}
+		want := protocol.AuditEvent{
+			Kind: protocol.AuditConnection, Name: "a.test", Address: public, Port: 25, Result: protocol.ResultAllowed,
+			BytesSent: sent, BytesReceived: received,
+		}
 		if event := <-f.events; !reflect.DeepEqual(event, want) || len(f.events) > 0 {
 			t.Errorf("recorded %+v, want only %+v", event, want)
 		}
@@ -54,12 +57,16 @@ func TestServerSpeaksFirstAndEitherSideHalfCloses(t *testing.T) {
 func TestWrongNameNeverReachesTheServer(t *testing.T) {
 	f := newFixture(t, Config{}, Options{Rules: Rules{Allow: []string{"*"}}, Registry: registries{}})
 	listener := f.listen(public + ":443")
-	for _, c := range []struct{ host, sends string }{{"a.test", clientHello("b.test")}, {"a.test", get("b.test")}, {public, clientHello("open.test")}} {
+	for _, c := range []struct{ host, sends string }{
+		{"a.test", clientHello("b.test")}, {"a.test", get("b.test")}, {public, clientHello("open.test")},
+	} {
 		guest, wait := f.connect(c.host, 443)
 		send(t, guest, c.sends)
 		expectEnd(t, f.accept(listener))
 		err := wait()
-		if event := <-f.events; !errors.Is(err, protocol.ErrNetworkDenied) || event.Result != protocol.ResultRefused || event.BytesSent != 0 {
+		event := <-f.events
+		if !errors.Is(err, protocol.ErrNetworkDenied) || event.Result != protocol.ResultRefused ||
+			event.BytesSent != 0 {
 			t.Errorf("%v, recorded %+v", err, event)
 		}
 	}
@@ -136,7 +143,9 @@ func TestRateIsSharedByConnections(t *testing.T) {
 func TestRefusalsAreMaskedAndAllRecorded(t *testing.T) {
 	f := newFixture(t, Config{}, Options{Mask: strings.NewReplacer("token", "*****").Replace})
 	f.TurnedAway("a.test", 80, protocol.ErrLimitExceeded.Errorf("too many"))
-	want := protocol.AuditEvent{Kind: protocol.AuditConnection, Name: "a.test", Port: 80, Result: protocol.ResultRefused, Detail: "too many"}
+	want := protocol.AuditEvent{
+		Kind: protocol.AuditConnection, Name: "a.test", Port: 80, Result: protocol.ResultRefused, Detail: "too many",
+	}
 	if event := <-f.events; !reflect.DeepEqual(event, want) {
 		t.Errorf("recorded %+v, want %+v", event, want)
 	}

@@ -14,8 +14,9 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"os"
 	"strings"
+
+	"github.com/berth-sh/berth/protocol/cluster/certs"
 )
 
 // Config is the setting egress. docs/network.md describes each key.
@@ -50,22 +51,29 @@ type Gate struct {
 // New returns a gate that uses the host's resolver and network.
 func New(config Config, log *slog.Logger) (*Gate, error) {
 	g, err := config.gate()
-	if err == nil && config.CAFile != "" {
-		g.roots, err = readRoots(config.CAFile)
-	}
 	if err != nil {
 		return nil, fmt.Errorf("egress: %w", err)
 	}
-	g.log, g.lookUp, g.dial, g.own = log, net.DefaultResolver.LookupNetIP, new(net.Dialer).DialContext, net.InterfaceAddrs
+	if config.CAFile != "" {
+		g.roots, err = certs.Roots(config.CAFile)
+		if err != nil {
+			return nil, fmt.Errorf("egress: ca_file: %w", err)
+		}
+	}
+	g.log = log
 	return g, nil
 }
 
 func (c Config) gate() (*Gate, error) {
-	g := &Gate{hosts: map[string][]netip.Addr{}}
+	g := &Gate{
+		hosts:  map[string][]netip.Addr{},
+		lookUp: net.DefaultResolver.LookupNetIP, dial: new(net.Dialer).DialContext, own: net.InterfaceAddrs,
+	}
 	for _, text := range c.AllowInternal {
 		e, err := parseEntry(text)
 		if err != nil || !e.prefix.IsValid() {
-			return nil, fmt.Errorf(`allow_internal: %.80q is not an address or a range, such as "10.1.0.0/16" or "10.1.2.3:5432"`, text)
+			const examples = `"10.1.0.0/16" or "10.1.2.3:5432"`
+			return nil, fmt.Errorf("allow_internal: %.80q is not an address or a range, such as %s", text, examples)
 		}
 		g.opened = append(g.opened, e)
 	}
@@ -83,7 +91,8 @@ func (c Config) gate() (*Gate, error) {
 		}
 	}
 	for _, text := range c.NoProxy {
-		if text = strings.TrimSpace(text); strings.HasPrefix(text, ".") {
+		text = strings.TrimSpace(text)
+		if strings.HasPrefix(text, ".") {
 			text = "*" + text
 		}
 		e, err := parseEntry(text)
@@ -100,24 +109,4 @@ func (c Config) gate() (*Gate, error) {
 		g.proxy = proxy
 	}
 	return g, nil
-}
-
-// readRoots returns the system's roots and those in the file.
-func readRoots(path string) (*x509.CertPool, error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("ca_file: %w", err)
-	}
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		roots = x509.NewCertPool()
-	}
-	var clean []byte
-	for line := range strings.Lines(strings.ReplaceAll(string(text), "\ufeff", "")) {
-		clean = append(clean, strings.TrimSpace(line)+"\n"...)
-	}
-	if !roots.AppendCertsFromPEM(clean) {
-		return nil, fmt.Errorf("ca_file: %s has no certificate in PEM", path)
-	}
-	return roots, nil
 }

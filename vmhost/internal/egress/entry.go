@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 const maxEntryBytes = 1024
@@ -20,19 +21,23 @@ type entry struct {
 	port   int // or zero for any
 }
 
-// Check returns the entries in their plain form, or a problem if one is no entry or goes beyond the ceiling. A nil ceiling is no limit.
+// Check returns the entries in their plain form, or a problem if one is no entry or goes beyond the ceiling.
+// A nil ceiling is no limit.
 func Check(allow, ceiling []string) ([]string, error) {
 	if len(allow) > protocol.MaxNetworkEntries {
-		return nil, protocol.ErrLimitExceeded.Errorf("network.allow has %d entries; the limit is %d", len(allow), protocol.MaxNetworkEntries)
+		return nil, protocol.ErrLimitExceeded.Errorf(
+			"network.allow has %d entries; the limit is %d", len(allow), protocol.MaxNetworkEntries)
 	}
-	most, plain := parseCeiling(ceiling), []string{}
+	most := parseCeiling(ceiling)
+	plain := []string{}
 	for _, text := range allow {
 		e, err := parseEntry(text)
 		if err != nil {
 			return nil, protocol.ErrInvalidRequest.Errorf("network.allow: %v", err)
 		}
 		if !most.contain(e) {
-			return nil, protocol.ErrLimitExceeded.Errorf("network.allow: %s goes beyond the tenant's max_network, which allows %s", e, most)
+			return nil, protocol.ErrLimitExceeded.Errorf(
+				"network.allow: %s goes beyond the tenant's max_network, which allows %s", e, most)
 		}
 		if !slices.Contains(plain, e.String()) {
 			plain = append(plain, e.String())
@@ -42,30 +47,31 @@ func Check(allow, ceiling []string) ([]string, error) {
 }
 
 func parseEntry(given string) (entry, error) {
-	// A list that was read from a file may start with a byte-order mark.
-	text := strings.TrimSpace(strings.TrimPrefix(given, "\ufeff"))
-	if len(text) > maxEntryBytes {
-		return entry{}, fmt.Errorf("%.80q... is too long", text)
+	given = strings.TrimSpace(text.Decode(given)) // a client may have taken it straight from a file
+	if len(given) > maxEntryBytes {
+		return entry{}, fmt.Errorf("%.80q... is too long", given)
 	}
-	if strings.Contains(text, "://") {
+	if strings.Contains(given, "://") {
 		// Only the host is quoted, since a URL may hold a password.
-		if link, err := url.Parse(text); err == nil && link.Host != "" {
+		if link, err := url.Parse(given); err == nil && link.Host != "" {
 			return entry{}, fmt.Errorf("an entry is not a URL; give only the host, as in %.80q", link.Host)
 		}
 		return entry{}, fmt.Errorf("an entry is not a URL; give only the host, as in %q", "example.com")
 	}
-	if e, ok := parseHosts(text); ok {
+	if e, ok := parseHosts(given); ok {
 		return e, nil
 	}
-	if colon := strings.LastIndexByte(text, ':'); colon >= 0 {
-		if e, ok := parseHosts(text[:colon]); ok {
-			if e.port, ok = parsePort(text[colon+1:]); !ok {
-				return entry{}, fmt.Errorf("the port of %.80q must be a number from 1 to 65535, with nothing after it", text)
-			}
-			return e, nil
-		}
+	colon := max(0, strings.LastIndexByte(given, ':'))
+	e, ok := parseHosts(given[:colon])
+	if !ok {
+		const examples = `"example.com", "*.example.com:443", "203.0.113.7", "203.0.113.0/24", "[2001:db8::1]:22"`
+		return entry{}, fmt.Errorf(`%.80q is not like %s or "*"`, given, examples)
 	}
-	return entry{}, fmt.Errorf(`%.80q is not like "example.com", "*.example.com:443", "203.0.113.7", "203.0.113.0/24", "[2001:db8::1]:22" or "*"`, text)
+	e.port, ok = parsePort(given[colon+1:])
+	if !ok {
+		return entry{}, fmt.Errorf("the port of %.80q must be a number from 1 to 65535, with nothing after it", given)
+	}
+	return e, nil
 }
 
 // parseHosts reads an entry that has no port.

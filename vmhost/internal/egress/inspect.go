@@ -22,7 +22,8 @@ type inspector struct {
 	check func(what, name string) error
 }
 
-// inspect copies until the guest has ended, and returns a problem if it refused something. What is neither TLS nor HTTP passes unread.
+// inspect copies until the guest has ended, and returns a problem if it refused something.
+// What is neither TLS nor HTTP passes unread.
 func inspect(out io.Writer, guest io.Reader, port int, check func(what, name string) error) error {
 	i := &inspector{in: bufio.NewReaderSize(guest, 32<<10), out: out, check: check}
 	err := i.run(port)
@@ -54,7 +55,8 @@ func (i *inspector) run(port int) error {
 		if string(line) == http2Line {
 			return i.http2(passed)
 		}
-		if mayChange, err = i.request(line, passed); err != nil {
+		mayChange, err = i.request(line, passed)
+		if err != nil {
 			return err
 		}
 	}
@@ -63,7 +65,8 @@ func (i *inspector) run(port int) error {
 }
 
 func unreadable(what string) error {
-	return protocol.ErrNetworkDenied.Errorf("the %s is malformed, ambiguous or too large, so the name in it cannot be checked", what)
+	return protocol.ErrNetworkDenied.Errorf(
+		"the %s is malformed, ambiguous or too large, so the name in it cannot be checked", what)
 }
 
 // startsTLS tells a TLS record from the little-endian lengths with which MySQL and MongoDB begin.
@@ -76,7 +79,8 @@ func (i *inspector) startsTLS(port int) bool {
 	if port == 443 {
 		return true
 	}
-	if start, err = i.in.Peek(2); err != nil || start[1] != 3 {
+	start, err = i.in.Peek(2)
+	if err != nil || start[1] != 3 {
 		return false
 	}
 	start, err = i.in.Peek(6)
@@ -88,7 +92,7 @@ func (i *inspector) hello() error {
 	var held bytes.Buffer
 	var hello *tls.ClientHelloInfo
 	// The handshake fails on purpose. The library bounds what it reads.
-	_ = tls.Server(mute{in: io.TeeReader(i.in, &held)}, &tls.Config{
+	_ = tls.Server(readOnlyConn{in: io.TeeReader(i.in, &held)}, &tls.Config{
 		GetConfigForClient: func(info *tls.ClientHelloInfo) (*tls.Config, error) {
 			hello = info
 			return nil, errors.ErrUnsupported
@@ -106,14 +110,14 @@ func (i *inspector) hello() error {
 	return err
 }
 
-// mute is as much of a connection as reading a ClientHello takes.
-type mute struct {
+// readOnlyConn is as much of a connection as reading a ClientHello takes. It drops what is written.
+type readOnlyConn struct {
 	net.Conn
 	in io.Reader
 }
 
-func (m mute) Read(p []byte) (int, error) { return m.in.Read(p) }
-func (mute) Write(p []byte) (int, error)  { return len(p), nil }
+func (c readOnlyConn) Read(p []byte) (int, error) { return c.in.Read(p) }
+func (readOnlyConn) Write(p []byte) (int, error)  { return len(p), nil }
 
 // These are laxer than HTTP, as servers are. What they let in is then parsed strictly.
 var (
@@ -136,7 +140,8 @@ func (i *inspector) requestLine() (line []byte, passed int, err error) {
 		if end >= 0 {
 			piece = piece[:end+1]
 		}
-		passed, line = len(line), append(line, piece...)
+		passed = len(line)
+		line = append(line, piece...)
 		switch {
 		case !mayBeRequest.Match(line[:min(ends, len(line))]):
 			return nil, 0, nil
@@ -155,7 +160,8 @@ func (i *inspector) requestLine() (line []byte, passed int, err error) {
 			return nil, 0, err
 		}
 		if len(line) > maxHeadBytes {
-			line, tooLong = append(line[:ends], line[len(line)-ends:]...), true
+			line = append(line[:ends], line[len(line)-ends:]...)
+			tooLong = true
 		}
 	}
 }

@@ -26,7 +26,8 @@ func (i *inspector) request(head []byte, passed int) (switches bool, err error) 
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
 			return false, err
 		}
-		if head = append(head, piece...); len(head) > maxHeadBytes {
+		head = append(head, piece...)
+		if len(head) > maxHeadBytes {
 			return false, unreadable("HTTP request")
 		}
 	}
@@ -56,13 +57,15 @@ func (i *inspector) request(head []byte, passed int) (switches bool, err error) 
 // parseHead returns a request and every host that it names, unless a server could read it in another way.
 func parseHead(head []byte) (request *http.Request, hosts []string, ok bool) {
 	request, err := http.ReadRequest(bufio.NewReader(bytes.NewReader(head)))
-	if err != nil || request.URL.Opaque != "" || bytes.Contains(head, []byte("\n ")) || bytes.Contains(head, []byte("\n\t")) {
+	folded := bytes.Contains(head, []byte("\n ")) || bytes.Contains(head, []byte("\n\t"))
+	if err != nil || request.URL.Opaque != "" || folded {
 		return nil, nil, false
 	}
 	// ReadRequest drops the fields that it has acted on.
 	_, rest, _ := bytes.Cut(head, []byte("\n"))
 	fields, err := textproto.NewReader(bufio.NewReader(bytes.NewReader(rest))).ReadMIMEHeader()
-	if err != nil || fields["Transfer-Encoding"] != nil && (fields["Content-Length"] != nil || request.ContentLength >= 0) {
+	hasLength := fields["Content-Length"] != nil || request.ContentLength >= 0
+	if err != nil || fields["Transfer-Encoding"] != nil && hasLength {
 		return nil, nil, false
 	}
 	for name := range fields {
@@ -168,11 +171,11 @@ type boundedReader struct {
 }
 
 func (r *boundedReader) Read(p []byte) (n int, err error) {
-	if r.left -= len(p); r.left < 0 {
+	if len(p) > r.left {
 		r.err = unreadable("HTTP/2 request")
 		return 0, r.err
 	}
 	n, r.err = r.Reader.Read(p)
-	r.left += len(p) - n
+	r.left -= n
 	return n, r.err
 }

@@ -41,7 +41,9 @@ func overHTTP2(hosts ...string) string {
 	for i, host := range hosts {
 		block.Reset()
 		_ = fields.WriteField(hpack.HeaderField{Name: ":authority", Value: host})
-		_ = frames.WriteHeaders(http2.HeadersFrameParam{StreamID: uint32(2*i + 1), BlockFragment: block.Bytes(), EndHeaders: true})
+		_ = frames.WriteHeaders(http2.HeadersFrameParam{
+			StreamID: uint32(2*i + 1), BlockFragment: block.Bytes(), EndHeaders: true,
+		})
 		_ = frames.WriteData(uint32(2*i+1), true, []byte("data"))
 	}
 	return out.String()
@@ -69,7 +71,8 @@ func TestRightNamesAndOtherProtocolsPassUnchanged(t *testing.T) {
 		"TLS":                 clientHello("A.test") + "\x17\x03\x03 and so on",
 		"TLS in many records": inRecords(clientHello("a.test")) + "more",
 		"TLS without a name":  clientHello(""),
-		"kept alive":          get("a.test") + "\r\n" + get("A.TEST.:8443") + "GET http://a.test/ HTTP/1.1\nhost:a.test\n\n",
+		"kept alive": get("a.test") + "\r\n" + get("A.TEST.:8443") +
+			"GET http://a.test/ HTTP/1.1\nhost:a.test\n\n",
 		"HTTP/1.0":            "GET / HTTP/1.0\r\n\r\n",
 		"a request as a body": post + "Content-Length: 32\r\n\r\n" + get("b.test") + get("a.test"),
 		"chunks":              chunked + "20;x=y\r\n" + get("b.test") + "\r\n0\r\nSum: 1\r\n\r\n" + get("a.test"),
@@ -113,11 +116,12 @@ func TestWrongAndUnreadableNamesAreRefused(t *testing.T) {
 		"a spaced Host":        post + "Host : b.test\r\n\r\n",
 		"a folded Host":        post + "X: y\r\n Host: b.test\r\n\r\n",
 		"a lax request line":   " get\t/  http/1.1\r\nHost: b.test\r\n\r\n",
-		"two lengths":          post + "Content-Length: 37\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n" + get("a.test"),
-		"a lax chunk":          chunked + "0\n\n" + get("b.test"),
-		"a huge head":          post + strings.Repeat("X: y\r\n", maxHeadBytes/6) + "\r\n",
-		"a huge target":        "GET /" + strings.Repeat("x", 2*maxHeadBytes) + " HTTP/1.1\r\nHost: b.test\r\n\r\n",
-		"HTTP/2":               overHTTP2("a.test", "b.test"),
+		"two lengths": post + "Content-Length: 37\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n" +
+			get("a.test"),
+		"a lax chunk":   chunked + "0\n\n" + get("b.test"),
+		"a huge head":   post + strings.Repeat("X: y\r\n", maxHeadBytes/6) + "\r\n",
+		"a huge target": "GET /" + strings.Repeat("x", 2*maxHeadBytes) + " HTTP/1.1\r\nHost: b.test\r\n\r\n",
+		"HTTP/2":        overHTTP2("a.test", "b.test"),
 	} {
 		inspected(sends, func(got string, err error) {
 			// Of a request that trickles in, the first line may pass, but never its end.

@@ -18,7 +18,7 @@ type meter struct {
 	sent, received int64
 	last           time.Time
 	most           int64         // or zero
-	pace           *rate.Limiter // or nil; replaced, so that its burst never changes under a waiter
+	limiter        *rate.Limiter // or nil; replaced, so that its burst never changes under a waiter
 }
 
 func (m *meter) limit(most, perSecond int64) {
@@ -26,9 +26,9 @@ func (m *meter) limit(most, perSecond int64) {
 	defer m.mu.Unlock()
 	m.most = most
 	if perSecond <= 0 {
-		m.pace = nil
-	} else if m.pace == nil || m.pace.Limit() != rate.Limit(perSecond) {
-		m.pace = rate.NewLimiter(rate.Limit(perSecond), int(max(1, perSecond/4)))
+		m.limiter = nil
+	} else if m.limiter == nil || m.limiter.Limit() != rate.Limit(perSecond) {
+		m.limiter = rate.NewLimiter(rate.Limit(perSecond), int(max(1, perSecond/4)))
 	}
 }
 
@@ -43,17 +43,18 @@ func (m *meter) spent() error {
 }
 
 func (m *meter) exceeded() error {
-	return protocol.ErrLimitExceeded.Errorf("this session has used all %s of its limits.network_mib; create one with a higher limit", humanize.IBytes(uint64(m.most)))
+	const format = "this session has used all %s of its limits.network_mib; create one with a higher limit"
+	return protocol.ErrLimitExceeded.Errorf(format, humanize.IBytes(uint64(m.most)))
 }
 
 // step returns how many of n bytes to move at once, so that a slow rate is a steady one.
 func (m *meter) step(n int) (int, *rate.Limiter) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.pace != nil {
-		n = min(n, m.pace.Burst())
+	if m.limiter != nil {
+		n = min(n, m.limiter.Burst())
 	}
-	return n, m.pace
+	return n, m.limiter
 }
 
 // take counts as many of n bytes as the total has room for, with a problem if that is not all.
@@ -85,12 +86,12 @@ type metered struct {
 }
 
 func (m *metered) Read(p []byte) (int, error) {
-	size, pace := m.step(len(p))
+	size, limiter := m.step(len(p))
 	n, err := m.Conn.Read(p[:size])
 	if n == 0 {
 		return 0, err
 	}
-	n, refused := m.pass(n, pace, !m.toServer)
+	n, refused := m.pass(n, limiter, !m.toServer)
 	if refused != nil {
 		m.of.end(refused)
 		return n, refused
@@ -100,8 +101,8 @@ func (m *metered) Read(p []byte) (int, error) {
 
 func (m *metered) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
-		size, pace := m.step(len(p) - written)
-		n, refused := m.pass(size, pace, m.toServer)
+		size, limiter := m.step(len(p) - written)
+		n, refused := m.pass(size, limiter, m.toServer)
 		if n > 0 {
 			n, err = m.Conn.Write(p[written : written+n])
 			written += n
@@ -122,9 +123,9 @@ func (m *metered) step(n int) (int, *rate.Limiter) {
 }
 
 // pass waits until n bytes may move, and returns how many may.
-func (m *metered) pass(n int, pace *rate.Limiter, outward bool) (int, error) {
-	if pace != nil {
-		if err := pace.WaitN(m.ctx, n); err != nil {
+func (m *metered) pass(n int, limiter *rate.Limiter, outward bool) (int, error) {
+	if limiter != nil {
+		if err := limiter.WaitN(m.ctx, n); err != nil {
 			return 0, err
 		}
 	}

@@ -55,7 +55,10 @@ func (g *Gate) proxyFailed(ctx context.Context, err error) error {
 
 // askProxy sends CONNECT, and reads no further than the head of the answer, since the server may speak first.
 func askProxy(conn net.Conn, user *url.Userinfo, to target) (status int, err error) {
-	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: to.String()}, Host: to.String(), Header: http.Header{"User-Agent": {"berth"}}}
+	request := &http.Request{
+		Method: http.MethodConnect, URL: &url.URL{Opaque: to.String()}, Host: to.String(),
+		Header: http.Header{"User-Agent": {"berth"}},
+	}
 	if user != nil {
 		password, _ := user.Password()
 		request.Header.Set("Proxy-Authorization", "Basic "+basic(user.Username(), password))

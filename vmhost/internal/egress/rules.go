@@ -95,7 +95,8 @@ func (p *policy) route(to target, now time.Time) (route, error) {
 	case serves && closed == nil && (to.port == 80 || to.port == 443):
 		return toRegistry, nil
 	case serves && closed == nil:
-		return 0, protocol.ErrNetworkDenied.Errorf("%s is a package registry, which is served only on ports 80 and 443", to.name)
+		return 0, protocol.ErrNetworkDenied.Errorf(
+			"%s is a package registry, which is served only on ports 80 and 443", to.name)
 	case within && hasCredential:
 		return brokered, nil
 	case within && p.allow.contain(to.entry()):
@@ -133,9 +134,11 @@ func (p *policy) resolve(name string, now time.Time) error {
 
 func notAllowed(what entry, withinCeiling bool) error {
 	if !withinCeiling {
-		return protocol.ErrNetworkDenied.Errorf("%s is beyond the tenant's max_network, so only the operator can allow it", what)
+		return protocol.ErrNetworkDenied.Errorf(
+			"%s is beyond the tenant's max_network, so only the operator can allow it", what)
 	}
-	return protocol.ErrNetworkDenied.Errorf("%s is not in this session's allow-list; allow it with `berth create --allow %[1]s`, or with `berth update ID --allow %[1]s` while it runs", what)
+	return protocol.ErrNetworkDenied.Errorf("%s is not in this session's allow-list; "+
+		"allow it with `berth create --allow %[1]s`, or with `berth update ID --allow %[1]s` while it runs", what)
 }
 
 func closedRegistry(why error) error {

@@ -15,9 +15,12 @@ func TestEntriesReadInPlainForm(t *testing.T) {
 	for given, want := range map[string]string{
 		"*": "*", "*:443": "*:443", " Example.COM.\r\n": "example.com", "\ufeffexample.com": "example.com",
 		"example.com.:0443": "example.com:443", "*.Example.com:8443": "*.example.com:8443", "db": "db",
-		"r3---sn_a.example.com": "r3---sn_a.example.com", "Bücher.example": "xn--bcher-kva.example", "*.bücher.example。": "*.xn--bcher-kva.example",
-		"203.0.113.7": "203.0.113.7", "203.0.113.7/32:22": "203.0.113.7:22", "203.0.113.7/24": "203.0.113.0/24", "203.0.113.0/24:22": "203.0.113.0/24:22",
-		"2001:DB8:0::1": "2001:db8::1", "[2001:db8::1]": "2001:db8::1", "[2001:db8::1]:22": "[2001:db8::1]:22", "2001:db8::/32": "2001:db8::/32",
+		"r3---sn_a.example.com": "r3---sn_a.example.com", "Bücher.example": "xn--bcher-kva.example",
+		"*.bücher.example。": "*.xn--bcher-kva.example",
+		"203.0.113.7":       "203.0.113.7", "203.0.113.7/32:22": "203.0.113.7:22", "203.0.113.7/24": "203.0.113.0/24",
+		"203.0.113.0/24:22": "203.0.113.0/24:22",
+		"2001:DB8:0::1":     "2001:db8::1", "[2001:db8::1]": "2001:db8::1", "[2001:db8::1]:22": "[2001:db8::1]:22",
+		"2001:db8::/32":      "2001:db8::/32",
 		"[2001:db8::]/32:22": "[2001:db8::/32]:22", "2001:db8::/32:22": "[2001:db8::/32]:22",
 		"::ffff:203.0.113.7": "203.0.113.7", "::ffff:203.0.113.0/120": "203.0.113.0/24",
 	} {
@@ -30,9 +33,12 @@ func TestEntriesReadInPlainForm(t *testing.T) {
 
 func TestBadEntriesAreRefused(t *testing.T) {
 	for _, given := range []string{
-		"", ".", "*.", "**", "*example.com", "a.*.com", ".example.com", "a..com", "a b.com", "a.com,b.com", "a.com/path", "user@a.com",
-		"a.com:", "a.com:0", "a.com:65536", "a.com:+1", "a.com:https", "a.com:80/", "[a.com]", "[::1", "fe80::1%eth0", "1.2.3.4/33",
-		"2130706433", "0x7f000001", "0177.0.0.1", "127.1", "*.0.0.1", "１２７.0.0.1", "a\x00.com", strings.Repeat("a", 64) + ".com", strings.Repeat("a.", 127) + "com",
+		"", ".", "*.", "**", "*example.com", "a.*.com", ".example.com", "a..com", "a b.com", "a.com,b.com",
+		"a.com/path", "user@a.com",
+		"a.com:", "a.com:0", "a.com:65536", "a.com:+1", "a.com:https", "a.com:80/", "[a.com]", "[::1", "fe80::1%eth0",
+		"1.2.3.4/33",
+		"2130706433", "0x7f000001", "0177.0.0.1", "127.1", "*.0.0.1", "１２７.0.0.1", "a\x00.com",
+		strings.Repeat("a", 64) + ".com", strings.Repeat("a.", 127) + "com",
 	} {
 		if got, err := Check([]string{given}, nil); !errors.Is(err, protocol.ErrInvalidRequest) {
 			t.Errorf("%q: got %q, %v", given, got, err)
@@ -42,7 +48,8 @@ func TestBadEntriesAreRefused(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), `as in "example.com"`) || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("a URL: %v", err)
 	}
-	if _, err := Check(slices.Repeat([]string{"a.com"}, protocol.MaxNetworkEntries+1), nil); !errors.Is(err, protocol.ErrLimitExceeded) {
+	_, err = Check(slices.Repeat([]string{"a.com"}, protocol.MaxNetworkEntries+1), nil)
+	if !errors.Is(err, protocol.ErrLimitExceeded) {
 		t.Errorf("too many: %v", err)
 	}
 }
@@ -116,10 +123,12 @@ func TestRoutes(t *testing.T) {
 		p := newPolicy(c.rules, registries{})
 		to, _ := parseAuthority(c.to)
 		got, err := p.route(to, now)
-		if got != c.want || (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+		if got != c.want || (err == nil) != (c.refusal == "") ||
+			err != nil && !strings.Contains(err.Error(), c.refusal) {
 			t.Errorf("%+v to %s: got %d, %v; want %d, %q", c.rules, c.to, got, err, c.want, c.refusal)
 		}
-		if err := p.resolve(to.name, now); (err == nil) != c.resolves || err != nil && !strings.Contains(err.Error(), c.refusal) {
+		err = p.resolve(to.name, now)
+		if (err == nil) != c.resolves || err != nil && !strings.Contains(err.Error(), c.refusal) {
 			t.Errorf("%+v resolving %s: %v", c.rules, to.name, err)
 		}
 	}
@@ -134,7 +143,8 @@ func TestConfigMistakes(t *testing.T) {
 		"must be a URL":  {Proxy: "me:hunter2@127.0.0.1:3128"},
 		"no certificate": {CAFile: "egress.go"},
 	} {
-		if _, err := New(config, nil); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		_, err := New(config, nil)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: %v", want, err)
 		}
 	}

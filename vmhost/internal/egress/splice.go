@@ -13,7 +13,7 @@ import (
 )
 
 // splice copies both ways until both have ended, and checks the names in what the guest sends.
-func (c *connection) splice(ctx context.Context, guest *borrowed, server net.Conn) error {
+func (c *connection) splice(ctx context.Context, guest *guestConn, server net.Conn) error {
 	counted := &metered{Conn: server, ctx: ctx, of: c, toServer: true}
 	var down sync.WaitGroup
 	down.Go(func() {
@@ -47,12 +47,14 @@ func (c *connection) checkName(what, name string) error {
 	if c.to.name == "" && c.route == direct {
 		// The address is allowed, whatever it serves.
 		if serves, closed := c.door.policy.Load().serves(asked.name); serves && closed == nil {
-			return protocol.ErrNetworkDenied.Errorf("%s is a package registry, which must be reached by its name", asked.name)
+			return protocol.ErrNetworkDenied.Errorf(
+				"%s is a package registry, which must be reached by its name", asked.name)
 		}
 		return nil
 	}
 	if !ok || asked.host() != c.to.host() {
-		return protocol.ErrNetworkDenied.Errorf("the %s %.80q differs from %s, to which the connection was made", what, name, c.to.host())
+		return protocol.ErrNetworkDenied.Errorf(
+			"the %s %.80q differs from %s, to which the connection was made", what, name, c.to.host())
 	}
 	return nil
 }
@@ -76,53 +78,53 @@ func (w *watchedWriter) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// borrowed is the guest's end of a connection. Closing it only interrupts it
+// guestConn is the guest's end of a connection. Closing it only interrupts it
 // for good, since its owner has yet to tell the guest how it ended.
-type borrowed struct {
+type guestConn struct {
 	net.Conn
 	mu     sync.Mutex // orders deadlines and Close
 	closed atomic.Bool
 }
 
-func (b *borrowed) Read(p []byte) (int, error) {
-	if b.closed.Load() {
+func (g *guestConn) Read(p []byte) (int, error) {
+	if g.closed.Load() {
 		return 0, net.ErrClosed
 	}
-	return b.Conn.Read(p)
+	return g.Conn.Read(p)
 }
 
-func (b *borrowed) Write(p []byte) (int, error) {
-	if b.closed.Load() {
+func (g *guestConn) Write(p []byte) (int, error) {
+	if g.closed.Load() {
 		return 0, net.ErrClosed
 	}
-	return b.Conn.Write(p)
+	return g.Conn.Write(p)
 }
 
-func (b *borrowed) Close() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.closed.Swap(true) {
+func (g *guestConn) Close() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed.Swap(true) {
 		return nil
 	}
-	return b.Conn.SetDeadline(time.Unix(1, 0))
+	return g.Conn.SetDeadline(time.Unix(1, 0))
 }
 
-// giveBack ends the loan, and leaves the connection without a deadline. Nothing may be reading or writing.
-func (b *borrowed) giveBack() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.closed.Store(true)
-	_ = b.Conn.SetDeadline(time.Time{}) // fails only if the guest has gone
+// detach refuses further use, and leaves the connection without a deadline. Nothing may be reading or writing.
+func (g *guestConn) detach() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.closed.Store(true)
+	_ = g.Conn.SetDeadline(time.Time{}) // fails only if the guest has gone
 }
 
-func (b *borrowed) SetDeadline(t time.Time) error      { return b.set(b.Conn.SetDeadline, t) }
-func (b *borrowed) SetReadDeadline(t time.Time) error  { return b.set(b.Conn.SetReadDeadline, t) }
-func (b *borrowed) SetWriteDeadline(t time.Time) error { return b.set(b.Conn.SetWriteDeadline, t) }
+func (g *guestConn) SetDeadline(t time.Time) error      { return g.set(g.Conn.SetDeadline, t) }
+func (g *guestConn) SetReadDeadline(t time.Time) error  { return g.set(g.Conn.SetReadDeadline, t) }
+func (g *guestConn) SetWriteDeadline(t time.Time) error { return g.set(g.Conn.SetWriteDeadline, t) }
 
-func (b *borrowed) set(deadline func(time.Time) error, t time.Time) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.closed.Load() {
+func (g *guestConn) set(deadline func(time.Time) error, t time.Time) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed.Load() {
 		return net.ErrClosed
 	}
 	return deadline(t)

@@ -67,10 +67,11 @@ func plainName(name string) (string, bool) {
 		return "", false
 	}
 	if strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf }) {
-		var err error
-		if name, err = idna.Lookup.ToASCII(name); err != nil {
+		ascii, err := idna.Lookup.ToASCII(name)
+		if err != nil {
 			return "", false
 		}
+		name = ascii
 	}
 	name = strings.TrimSuffix(strings.ToLower(name), ".")
 	return name, len(name) <= 253 && labels.MatchString(name) && !endsInNumber.MatchString(name)

@@ -14,12 +14,13 @@ import (
 // It reaches no more than a guest that may connect anywhere. The caller closes its idle connections.
 func (g *Gate) Transport() *http.Transport {
 	return &http.Transport{
-		TLSClientConfig: &tls.Config{RootCAs: g.roots}, TLSHandshakeTimeout: dialTimeout, ResponseHeaderTimeout: time.Minute,
-		MaxResponseHeaderBytes: 256 << 10,
+		TLSClientConfig: &tls.Config{RootCAs: g.roots}, TLSHandshakeTimeout: dialTimeout,
+		ResponseHeaderTimeout: time.Minute, MaxResponseHeaderBytes: 256 << 10,
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			to, ok := parseAuthority(address)
 			if !ok {
-				return nil, protocol.ErrNetworkDenied.Errorf("%.80q is not a host name or a plain address with a port", address)
+				const format = "%.80q is not a host name or a plain address with a port"
+				return nil, protocol.ErrNetworkDenied.Errorf(format, address)
 			}
 			found, _, err := g.find(ctx, to)
 			if err != nil {

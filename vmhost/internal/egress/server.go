@@ -20,18 +20,20 @@ const (
 	keepAlive = 90 * time.Second
 )
 
-// answer stands in for the server. It gives the handler each request whose host is the connection's.
-func (c *connection) answer(ctx context.Context, guest *borrowed, handler http.Handler) error {
+// serveHTTP stands in for the server. It gives the handler each request whose host is the connection's.
+func (c *connection) serveHTTP(ctx context.Context, guest *guestConn, handler http.Handler) error {
 	var conn net.Conn = &metered{Conn: guest, ctx: ctx, of: c}
 	if c.route == brokered || c.to.port == 443 {
-		var err error
-		if conn, err = c.handshake(ctx, conn); err != nil {
+		secured, err := c.handshake(ctx, conn)
+		if err != nil {
 			return err
 		}
+		conn = secured
 	}
 	// All three are used by the goroutine of the connection, which closes done last.
 	var refusal error
-	hijacked, done := false, make(chan struct{})
+	var hijacked bool
+	done := make(chan struct{})
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			defer func() {
@@ -39,7 +41,8 @@ func (c *connection) answer(ctx context.Context, guest *borrowed, handler http.H
 					close(done)
 				}
 			}()
-			if refusal = c.checkName("HTTP host", r.Host); refusal != nil {
+			refusal = c.checkName("HTTP host", r.Host)
+			if refusal != nil {
 				w.Header().Set("Connection", "close")
 				http.Error(w, "berth: "+protocol.AsProblem(refusal).Detail, http.StatusMisdirectedRequest)
 				return
@@ -47,7 +50,8 @@ func (c *connection) answer(ctx context.Context, guest *borrowed, handler http.H
 			handler.ServeHTTP(w, r)
 		}),
 		ConnState: func(_ net.Conn, state http.ConnState) {
-			if hijacked = state == http.StateHijacked; state == http.StateClosed {
+			hijacked = state == http.StateHijacked
+			if state == http.StateClosed {
 				close(done)
 			}
 		},
@@ -57,7 +61,7 @@ func (c *connection) answer(ctx context.Context, guest *borrowed, handler http.H
 		Protocols: new(http.Protocols),
 	}
 	server.Protocols.SetHTTP1(true)
-	_ = server.Serve(&single{conn: conn}) // returns once it has accepted conn
+	_ = server.Serve(&oneConnListener{conn: conn}) // returns once it has accepted conn
 	<-done
 	return refusal
 }
@@ -69,9 +73,10 @@ func (c *connection) handshake(ctx context.Context, conn net.Conn) (net.Conn, er
 		NextProtos: []string{"http/1.1"}, SessionTicketsDisabled: true,
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			if hello.ServerName != "" {
-				if refusal = c.checkName("TLS server name", hello.ServerName); refusal != nil {
-					return nil, refusal
-				}
+				refusal = c.checkName("TLS server name", hello.ServerName)
+			}
+			if refusal != nil {
+				return nil, refusal
 			}
 			return c.door.authority.leaf(c.to, time.Now())
 		},
@@ -80,7 +85,8 @@ func (c *connection) handshake(ctx context.Context, conn net.Conn) (net.Conn, er
 	defer cancel()
 	err := secured.HandshakeContext(ctx)
 	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
-		refusal = protocol.ErrNetworkDenied.Errorf("%s takes only HTTPS, since Berth answers for it to add a secret or to serve packages", c.to)
+		refusal = protocol.ErrNetworkDenied.Errorf(
+			"%s takes only HTTPS, since Berth answers for it to add a secret or to serve packages", c.to)
 	}
 	if refusal != nil {
 		return nil, refusal
@@ -97,13 +103,13 @@ func (c *connection) failed(why string) {
 	c.failure = why
 }
 
-// single is a listener with one connection.
-type single struct {
+// oneConnListener accepts one connection.
+type oneConnListener struct {
 	conn  net.Conn
 	taken bool
 }
 
-func (l *single) Accept() (net.Conn, error) {
+func (l *oneConnListener) Accept() (net.Conn, error) {
 	if l.taken {
 		return nil, net.ErrClosed
 	}
@@ -111,5 +117,5 @@ func (l *single) Accept() (net.Conn, error) {
 	return l.conn, nil
 }
 
-func (l *single) Close() error   { return nil }
-func (l *single) Addr() net.Addr { return l.conn.LocalAddr() }
+func (l *oneConnListener) Close() error   { return nil }
+func (l *oneConnListener) Addr() net.Addr { return l.conn.LocalAddr() }

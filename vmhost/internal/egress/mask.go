@@ -15,12 +15,13 @@ import (
 
 var errEncoded = errors.New("unknown content encoding")
 
-// spellings returns the forms in which a host is likely to repeat a credential.
-func (p *policy) spellings() [][]byte {
+// secretForms returns the forms in which a host is likely to repeat a credential.
+func (p *policy) secretForms() [][]byte {
 	var texts []string
 	for _, c := range p.credentials {
 		quoted, _ := json.Marshal(c.Value) // cannot fail
-		texts = append(texts, c.Value, url.QueryEscape(c.Value), string(quoted[1:len(quoted)-1]), strings.ReplaceAll(c.Value, "/", `\/`))
+		inJSON := string(quoted[1 : len(quoted)-1])
+		texts = append(texts, c.Value, url.QueryEscape(c.Value), inJSON, strings.ReplaceAll(c.Value, "/", `\/`))
 		if c.Username != "" {
 			texts = append(texts, strings.TrimRight(basic(c.Username, c.Value), "="))
 		}
@@ -33,15 +34,15 @@ func (p *policy) spellings() [][]byte {
 	return values
 }
 
-// hide masks the values in a response's header and body.
-func hide(values [][]byte, response *http.Response) error {
-	hideHeader(values, response.Header)
+// maskResponse masks the values in a response's header and body.
+func maskResponse(values [][]byte, response *http.Response) error {
+	maskHeader(values, response.Header)
 	body := response.Body
 	if socket, ok := body.(io.ReadWriteCloser); ok && response.StatusCode == http.StatusSwitchingProtocols {
 		response.Body = struct {
 			io.Reader
 			io.WriteCloser
-		}{&hidingReader{in: socket, values: values, eager: true}, socket}
+		}{&maskingReader{in: socket, values: values, eager: true}, socket}
 		return nil
 	}
 	if body == http.NoBody {
@@ -51,10 +52,11 @@ func hide(values [][]byte, response *http.Response) error {
 	switch strings.ToLower(strings.Join(response.Header.Values("Content-Encoding"), ",")) {
 	case "", "identity":
 	case "gzip", "x-gzip":
-		var err error
-		if plain, err = gzip.NewReader(body); err != nil {
+		unzipped, err := gzip.NewReader(body)
+		if err != nil {
 			return errEncoded
 		}
+		plain = unzipped
 		response.Header.Del("Content-Encoding")
 		response.Header.Del("Content-Length")
 		response.ContentLength = -1
@@ -64,11 +66,11 @@ func hide(values [][]byte, response *http.Response) error {
 	response.Body = struct {
 		io.Reader
 		io.Closer
-	}{&hidingReader{in: plain, values: values}, body}
+	}{&maskingReader{in: plain, values: values}, body}
 	return nil
 }
 
-func hideHeader(values [][]byte, header http.Header) {
+func maskHeader(values [][]byte, header http.Header) {
 	for _, texts := range header {
 		for i, text := range texts {
 			texts[i] = mask.Text(values, text)
@@ -76,8 +78,8 @@ func hideHeader(values [][]byte, header http.Header) {
 	}
 }
 
-// hidingReader masks values however they are split between reads.
-type hidingReader struct {
+// maskingReader masks values however they are split between reads.
+type maskingReader struct {
 	in     io.Reader
 	values [][]byte
 	// eager holds nothing back, since a message that ends like the start of a value may await an answer.
@@ -90,7 +92,7 @@ type hidingReader struct {
 	err    error
 }
 
-func (r *hidingReader) Read(p []byte) (int, error) {
+func (r *maskingReader) Read(p []byte) (int, error) {
 	for len(r.ready) == 0 && r.err == nil && len(p) > 0 {
 		var n int
 		n, r.err = r.in.Read(p)
@@ -101,24 +103,26 @@ func (r *hidingReader) Read(p []byte) (int, error) {
 			held = ahead.Held()
 			r.ready = append(r.ready, ahead.Flush(r.values)...)
 		}
-		r.ready, r.early = r.ready[min(r.early, len(r.ready)):], held
+		r.ready = r.ready[min(r.early, len(r.ready)):]
+		r.early = held
 	}
 	n := copy(p, r.ready)
-	if r.ready = r.ready[n:]; len(r.ready) > 0 {
+	r.ready = r.ready[n:]
+	if len(r.ready) > 0 {
 		return n, nil
 	}
 	return n, r.err
 }
 
-// hidingWriter masks the headers of interim responses, which [hide] is not shown.
-type hidingWriter struct {
+// maskingWriter masks the headers of interim responses, which [maskResponse] is not shown.
+type maskingWriter struct {
 	http.ResponseWriter
-	hidden [][]byte
+	secrets [][]byte
 }
 
-func (w *hidingWriter) WriteHeader(status int) {
-	hideHeader(w.hidden, w.Header())
+func (w *maskingWriter) WriteHeader(status int) {
+	maskHeader(w.secrets, w.Header())
 	w.ResponseWriter.WriteHeader(status)
 }
 
-func (w *hidingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *maskingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
