@@ -66,7 +66,8 @@ func knownOrigins(ctx context.Context) map[string]string {
 }
 
 // contentSetting matches the settings that choose what to fetch rather than how.
-var contentSetting = regexp.MustCompile(`(?i)^Acquire::(IndexTargets|Languages|Changelogs|CompressionTypes|cdrom|Snapshots)\b`)
+var contentSetting = regexp.MustCompile(
+	`(?i)^Acquire::(IndexTargets|Languages|Changelogs|CompressionTypes|cdrom|Snapshots)\b`)
 
 // acquireSettings turns the output of `apt-config dump` into an apt.conf with
 // the host's proxies, retries, certificates and logins.
@@ -74,7 +75,8 @@ func acquireSettings(dump string) string {
 	var conf strings.Builder
 	for line := range strings.Lines(dump) {
 		line = strings.TrimSpace(line)
-		if strings.HasPrefix(strings.ToLower(line), "acquire::") && !strings.HasSuffix(line, ` "";`) && !contentSetting.MatchString(line) {
+		isSet := strings.HasPrefix(strings.ToLower(line), "acquire::") && !strings.HasSuffix(line, ` "";`)
+		if isSet && !contentSetting.MatchString(line) {
 			conf.WriteString(line + "\n")
 		}
 	}

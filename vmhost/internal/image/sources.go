@@ -1,10 +1,15 @@
 package image
 
 import (
+	"bufio"
 	"io/fs"
+	"net/textproto"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 // A source is one suite of one binary repository.
@@ -17,9 +22,8 @@ type source struct {
 // debianSuite returns the code name of the Debian release whose root is host,
 // or nothing for another system.
 func debianSuite(host fs.FS) string {
-	data, _ := fs.ReadFile(host, "etc/os-release") // a host without one is not Debian
 	values := map[string]string{}
-	for _, line := range cleanLines(data) {
+	for _, line := range readLines(host, "etc/os-release") {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
 		values[key] = strings.Trim(value, `"'`)
 	}
@@ -87,8 +91,7 @@ func firstMirror(host fs.FS, uri string) string {
 	if !ok {
 		return uri
 	}
-	data, _ := fs.ReadFile(host, strings.Trim(list, "/")) // an unreadable list offers no mirror
-	for _, line := range cleanLines(data) {
+	for _, line := range readLines(host, strings.Trim(list, "/")) {
 		if fields := strings.Fields(line); len(fields) > 0 {
 			return fields[0]
 		}
@@ -101,73 +104,51 @@ func readSources(host fs.FS) []source {
 	parts, _ := fs.Glob(host, "etc/apt/sources.list.d/*") // the pattern is valid
 	var sources []source
 	for _, name := range append([]string{"etc/apt/sources.list"}, parts...) {
-		data, err := fs.ReadFile(host, name)
-		if err != nil {
-			continue
-		}
-		switch path.Ext(name) {
+		switch lines := readLines(host, name); path.Ext(name) {
 		case ".list":
-			sources = append(sources, parseList(cleanLines(data))...)
+			sources = append(sources, parseList(lines)...)
 		case ".sources":
-			sources = append(sources, parseDeb822(cleanLines(data))...)
+			for stanza := range strings.SplitSeq(strings.Join(lines, "\n"), "\n\n") {
+				sources = append(sources, parseStanza(stanza)...)
+			}
 		}
 	}
 	return sources
 }
 
-func parseList(lines []string) []source {
-	var sources []source
+// listEntry matches "deb [OPTIONS] URI SUITE COMPONENTS", up to any comment.
+var listEntry = regexp.MustCompile(`^\s*deb\s+(?:\[([^]#]*)]\s*)?([^[#\s][^#\s]*)\s+([^#\s]+)\s+([^#]+)`)
+
+func parseList(lines []string) (sources []source) {
 	for _, line := range lines {
-		line, _, _ = strings.Cut(line, "#")
-		fields := strings.Fields(line)
-		if len(fields) < 2 || fields[0] != "deb" {
+		m := listEntry.FindStringSubmatch(line)
+		if m == nil {
 			continue
 		}
-		fields = fields[1:]
 		options := map[string]string{}
-		if inside, ok := strings.CutPrefix(strings.Join(fields, " "), "["); ok {
-			inside, rest, _ := strings.Cut(inside, "]")
-			for option := range strings.FieldsSeq(inside) {
-				key, value, _ := strings.Cut(option, "=")
-				options[key] = value
-			}
-			fields = strings.Fields(rest)
+		for option := range strings.FieldsSeq(m[1]) {
+			key, value, _ := strings.Cut(option, "=")
+			options[key] = value
 		}
-		if len(fields) >= 3 && servesAMD64(options["arch"]) {
-			sources = append(sources, source{fields[0], fields[1], fields[2:], options["signed-by"]})
+		if servesAMD64(options["arch"]) {
+			sources = append(sources, source{m[2], m[3], strings.Fields(m[4]), options["signed-by"]})
 		}
 	}
 	return sources
 }
 
-func parseDeb822(lines []string) []source {
-	var sources []source
-	stanza, key := map[string]string{}, ""
-	for _, line := range append(lines, "") {
-		switch {
-		case line == "":
-			sources = append(sources, stanzaSources(stanza)...)
-			clear(stanza)
-		case line[0] == ' ' || line[0] == '\t':
-			stanza[key] += line
-		default:
-			name, value, _ := strings.Cut(line, ":")
-			key = strings.ToLower(strings.TrimSpace(name))
-			stanza[key] = strings.TrimSpace(value)
-		}
-	}
-	return sources
-}
-
-func stanzaSources(stanza map[string]string) []source {
-	disabled := slices.Contains([]string{"no", "false", "off", "0"}, strings.ToLower(stanza["enabled"]))
-	if disabled || !slices.Contains(strings.Fields(stanza["types"]), "deb") || !servesAMD64(stanza["architectures"]) {
+// parseStanza reads one paragraph of deb822, which has the syntax of a mail's header.
+func parseStanza(stanza string) (sources []source) {
+	reader := textproto.NewReader(bufio.NewReader(strings.NewReader(strings.TrimSpace(stanza))))
+	fields, _ := reader.ReadMIMEHeader() // it gives the fields up to the end, or up to a mistake
+	words := func(name string) []string { return strings.Fields(fields.Get(name)) }
+	disabled := slices.Contains([]string{"no", "false", "off", "0"}, strings.ToLower(fields.Get("Enabled")))
+	if disabled || !slices.Contains(words("Types"), "deb") || !servesAMD64(fields.Get("Architectures")) {
 		return nil
 	}
-	var sources []source
-	for uri := range strings.FieldsSeq(stanza["uris"]) {
-		for suite := range strings.FieldsSeq(stanza["suites"]) {
-			sources = append(sources, source{uri, suite, strings.Fields(stanza["components"]), stanza["signed-by"]})
+	for _, uri := range words("URIs") {
+		for _, suite := range words("Suites") {
+			sources = append(sources, source{uri, suite, words("Components"), fields.Get("Signed-By")})
 		}
 	}
 	return sources
@@ -177,10 +158,15 @@ func servesAMD64(architectures string) bool {
 	return architectures == "" || strings.Contains(architectures, "amd64")
 }
 
-// cleanLines splits a text file, dropping a byte-order mark, comment lines and trailing space.
-func cleanLines(data []byte) []string {
-	var lines []string
-	for line := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
+// readLines returns the clean lines of one of the host's files, or none if we may not read it.
+func readLines(host fs.FS, name string) []string {
+	data, _ := fs.ReadFile(host, name)
+	return cleanLines(data)
+}
+
+// cleanLines splits a text file, without its comment lines and trailing space.
+func cleanLines(data []byte) (lines []string) {
+	for line := range strings.Lines(string(text.Decode(data))) {
 		if !strings.HasPrefix(strings.TrimSpace(line), "#") {
 			lines = append(lines, strings.TrimRight(line, " \t\r\n"))
 		}

@@ -10,7 +10,8 @@ func TestEveryHostGetsTrixieFromItsOwnMirrors(t *testing.T) {
 	const list, deb822 = "etc/apt/sources.list", "etc/apt/sources.list.d/debian.sources"
 	const base = "deb http://mirror.test/debian bookworm main\n"
 	public := []string{
-		"http://deb.debian.org/debian trixie", "http://deb.debian.org/debian trixie-updates", "http://deb.debian.org/debian-security trixie-security",
+		"http://deb.debian.org/debian trixie", "http://deb.debian.org/debian trixie-updates",
+		"http://deb.debian.org/debian-security trixie-security",
 	}
 	tests := []struct {
 		name    string
@@ -59,32 +60,43 @@ deb http://c.test/apt bookworm-vendor main
 deb http://d.test/deb stable main
 deb http://user:password@e.test/debian bookworm main
 `,
-				deb822:                                 "Types: deb\nURIs: http://f.test/debian\nSuites: bookworm\nComponents: main\nSigned-By:\n -----BEGIN PGP PUBLIC KEY BLOCK-----\n .\n",
+				deb822: "Types: deb\nURIs: http://f.test/debian\nSuites: bookworm\nComponents: main\n" +
+					"Signed-By:\n -----BEGIN PGP PUBLIC KEY BLOCK-----\n .\n",
 				"etc/apt/sources.list.d/old.list.save": "deb http://g.test/debian bookworm main",
 			},
 			origins: map[string]string{originKey("http://e.test/debian/", "bookworm"): "Vendor"},
 			want:    []string{"http://mirror.test/debian trixie"},
 		},
 		{
-			name:    "aliases",
-			files:   map[string]string{list: "deb http://mirror.test/debian stable main\ndeb http://cache.test/s stable-security main"},
+			name: "aliases",
+			files: map[string]string{
+				list: "deb http://mirror.test/debian stable main\ndeb http://cache.test/s stable-security main",
+			},
 			origins: map[string]string{originKey("http://cache.test/s", "stable-security"): "Debian"},
 			want:    []string{"http://mirror.test/debian trixie", "http://cache.test/s trixie-security"},
 		},
 		{
 			name: "a list of mirrors",
 			files: map[string]string{
-				list:                          "deb mirror+file:///etc/apt/mirrors/debian.list bookworm main",
-				"etc/apt/mirrors/debian.list": "# nearest first\nhttps://near.test/debian\tpriority:1\nhttps://far.test/debian\n",
+				list: "deb mirror+file:///etc/apt/mirrors/debian.list bookworm main",
+				"etc/apt/mirrors/debian.list": "# nearest first\n" +
+					"https://near.test/debian\tpriority:1\nhttps://far.test/debian\n",
 			},
 			want: []string{"https://near.test/debian trixie"},
 		},
-		{name: "only security fixes", files: map[string]string{list: "deb http://security.test bookworm-security main"}, want: public},
+		{
+			name:  "only security fixes",
+			files: map[string]string{list: "deb http://security.test bookworm-security main"},
+			want:  public,
+		},
 		{name: "no sources", want: public},
 		{
-			name:  "Ubuntu",
-			files: map[string]string{"etc/os-release": "ID=ubuntu\nVERSION_CODENAME=jammy\n", list: "deb http://mirror.test/ubuntu jammy main"},
-			want:  public,
+			name: "Ubuntu",
+			files: map[string]string{
+				"etc/os-release": "ID=ubuntu\nVERSION_CODENAME=jammy\n",
+				list:             "deb http://mirror.test/ubuntu jammy main",
+			},
+			want: public,
 		},
 	}
 	for _, test := range tests {
