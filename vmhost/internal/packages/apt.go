@@ -18,18 +18,16 @@ const (
 var (
 	aptListPath    = regexp.MustCompile(`^dists/(` + aptSegment + `)/((?:` + aptSegment + `/)*` + aptSegment + `)$`)
 	aptHashPath    = regexp.MustCompile(`(?:^|/)by-hash/(SHA256|SHA512)/([0-9a-f]+)$`)
-	aptPackagePath = regexp.MustCompile(`^pool/(?:` + aptSegment + `/)*([a-z0-9][a-z0-9.+-]*)_([A-Za-z0-9.+~:-]+)_(all|amd64|i386)\.deb$`)
+	aptPackagePath = regexp.MustCompile(
+		`^pool/(?:` + aptSegment + `/)*([a-z0-9][a-z0-9.+-]*)_([A-Za-z0-9.+~:-]+)_(all|amd64|i386)\.deb$`)
 )
 
 // archives are the folders under a mirror. Their usual suites are searched when a guest has lists that
 // it fetched through another host.
-var archives = map[string]struct {
-	public string
-	usual  []string
-}{
-	"debian":          {"https://deb.debian.org", []string{"stable", "oldstable", "stable-updates", "oldstable-updates", "oldoldstable"}},
-	"debian-security": {"https://deb.debian.org", []string{"stable-security", "oldstable-security", "oldoldstable-security"}},
-	"ubuntu":          {"https://archive.ubuntu.com", nil},
+var archives = map[string]struct{ public, usual string }{
+	"debian":          {"https://deb.debian.org", "stable oldstable stable-updates oldstable-updates oldoldstable"},
+	"debian-security": {"https://deb.debian.org", "stable-security oldstable-security oldoldstable-security"},
+	"ubuntu":          {"https://archive.ubuntu.com", ""},
 }
 
 // An archive is one of those at one upstream.
@@ -52,9 +50,11 @@ func (x *exchange) serveApt(path string) error {
 	if !ok {
 		return errNoSuchPath
 	}
-	a := archive{x.cache.upstream(x.options.Tenant, apt, known.public), name}
+	x.upstream = x.cache.upstream(x.options.Tenant, apt, known.public)
+	a := archive{x.upstream, name}
 	if m := aptPackagePath.FindStringSubmatch(path); m != nil {
-		x.event.Name, x.event.Version, x.isPackage = m[1], m[2], true
+		x.event.Name, x.event.Version = m[1], m[2]
+		x.isPackage = true
 		return x.serveDeb(a, path, m[3])
 	}
 	m := aptListPath.FindStringSubmatch(path)
@@ -72,7 +72,7 @@ func (x *exchange) serveApt(path string) error {
 // serveAptList passes a file of a suite on unchanged, so that apt can check the archive's signature.
 func (x *exchange) serveAptList(a archive, suite, file string) error {
 	if slices.Contains([]string{"InRelease", "Release", "Release.gpg"}, file) {
-		d, err := x.fetchWhole(a.upstream, a.releaseFile(suite, file))
+		d, err := x.fetchWhole(a.releaseFile(suite, file))
 		if err != nil {
 			return err
 		}
@@ -87,7 +87,8 @@ func (x *exchange) serveAptList(a archive, suite, file string) error {
 		if sum.none() {
 			return errNoSuchPath
 		}
-		return x.sendFile(a.upstream, wanted{what: "a list of " + suite, url: a.file("dists/" + suite + "/" + file), digest: sum, isList: true})
+		url := a.file("dists/" + suite + "/" + file)
+		return x.sendFile(resource{what: "a list of " + suite, url: url, digest: sum, isList: true})
 	}
 	lists, err := x.readRelease(a, suite)
 	if err != nil {
@@ -97,42 +98,47 @@ func (x *exchange) serveAptList(a archive, suite, file string) error {
 	if !ok {
 		return missing("%s has no %s", suite, file)
 	}
-	return x.sendFile(a.upstream, list)
+	return x.sendFile(list)
 }
 
 func (x *exchange) serveDeb(a archive, path, architecture string) error {
-	ruling, err := x.rules.about(apt, x.event.Name)
+	if _, err := x.rules.forPackage(apt, x.event.Name); err != nil {
+		return err
+	}
+	deb, err := x.searchSuites(a, path, architecture)
 	if err != nil {
 		return err
 	}
-	var trouble error
-	for _, suite := range tidy(slices.Concat(x.cache.store.notedSuites(a), archives[a.name].usual)) {
-		deb, err := x.findDeb(a, suite, path, architecture)
-		if err != nil {
-			if trouble == nil && !isMissing(err) {
-				trouble = err
-			}
-			if x.ctx.Err() != nil {
-				break
-			}
-			continue
-		}
-		// The list has the last word on what the file is, and knows its epoch.
-		if x.event.Version = deb.version; deb.name != x.event.Name {
-			x.event.Name = deb.name
-			if ruling, err = x.rules.about(apt, deb.name); err != nil {
-				return err
-			}
-		}
-		if err := ruling.judge(deb.version, deb.digest); err != nil {
-			return err
-		}
-		return x.sendFile(a.upstream, wanted{what: deb.name + " " + deb.version, url: a.file(path), digest: deb.digest, size: deb.size})
+	// The list has the last word on what the file is, and knows its epoch.
+	x.event.Name, x.event.Version = deb.name, deb.version
+	rules, err := x.rules.forPackage(apt, deb.name)
+	if err != nil {
+		return err
 	}
-	if trouble != nil {
-		return trouble
+	if err := rules.check(deb.version, deb.digest); err != nil {
+		return err
 	}
-	return missing("%s %s is not in the archive's current lists; run 'sudo apt update'", x.event.Name, x.event.Version)
+	what := deb.name + " " + deb.version
+	return x.sendFile(resource{what: what, url: a.file(path), digest: deb.digest, size: deb.size})
+}
+
+// searchSuites returns the package from the first suite that lists it. One that fails hides no other.
+func (x *exchange) searchSuites(a archive, path, architecture string) (deb, error) {
+	var failure error = missing("%s %s is not in the archive's current lists; run 'sudo apt update'",
+		x.event.Name, x.event.Version)
+	for _, suite := range unique(append(x.cache.store.notedSuites(a), strings.Fields(archives[a.name].usual)...)) {
+		found, err := x.findDeb(a, suite, path, architecture)
+		if err == nil {
+			return found, nil
+		}
+		if isMissing(failure) && !isMissing(err) {
+			failure = err
+		}
+		if x.ctx.Err() != nil {
+			break
+		}
+	}
+	return deb{}, failure
 }
 
 func (s *store) suitesOf(a archive) string {
@@ -145,7 +151,8 @@ func (s *store) noteSuite(a archive, suite string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(dir, suite), []byte(time.Now().UTC().Format(time.RFC3339)), 0o600); err != nil {
+	now := time.Now().UTC().Format(time.RFC3339)
+	if err := os.WriteFile(filepath.Join(dir, suite), []byte(now), 0o600); err != nil {
 		return err
 	}
 	if noted := s.notedSuites(a); len(noted) > maxSuites {

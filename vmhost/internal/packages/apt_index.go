@@ -29,15 +29,16 @@ type deb struct {
 	size          int64
 }
 
-func (a archive) releaseFile(suite, file string) wanted {
-	return wanted{what: suite + "/" + file, url: a.file("dists/" + suite + "/" + file), accept: "*/*"}
+func (a archive) releaseFile(suite, file string) resource {
+	return resource{what: suite + "/" + file, url: a.file("dists/" + suite + "/" + file), accept: "*/*"}
 }
 
 // readRelease returns the lists of a suite, by their paths in it.
-func (x *exchange) readRelease(a archive, suite string) (map[string]wanted, error) {
-	lists := map[string]wanted{}
+func (x *exchange) readRelease(a archive, suite string) (map[string]resource, error) {
+	lists := map[string]resource{}
 	read := func(release []byte) error {
-		byHash, field := bytes.Contains(release, []byte("Acquire-By-Hash: yes")), ""
+		byHash := bytes.Contains(release, []byte("Acquire-By-Hash: yes"))
+		var field string
 		for line := range strings.Lines(string(release)) {
 			if line[0] != ' ' {
 				field = strings.TrimSpace(line)
@@ -47,7 +48,8 @@ func (x *exchange) readRelease(a archive, suite string) (map[string]wanted, erro
 			if field != "SHA256:" || len(words) != 3 || !aptListPath.MatchString("dists/"+suite+"/"+words[2]) {
 				continue
 			}
-			file, list := words[2], wanted{what: suite + "/" + words[2], digest: newDigest("sha256", words[0]), isList: true}
+			file := words[2]
+			list := resource{what: suite + "/" + file, digest: newDigest("sha256", words[0]), isList: true}
 			if byHash {
 				file = path.Join(path.Dir(file), "by-hash/SHA256", list.digest.hex)
 			}
@@ -59,9 +61,9 @@ func (x *exchange) readRelease(a archive, suite string) (map[string]wanted, erro
 		}
 		return nil
 	}
-	err := x.parse(a.upstream, a.releaseFile(suite, "InRelease"), read)
+	err := x.parse(a.releaseFile(suite, "InRelease"), read)
 	if isMissing(err) {
-		err = x.parse(a.upstream, a.releaseFile(suite, "Release"), read)
+		err = x.parse(a.releaseFile(suite, "Release"), read)
 	}
 	return lists, err
 }
@@ -90,7 +92,7 @@ func (x *exchange) findDeb(a archive, suite, file, architecture string) (deb, er
 				if !ok {
 					continue
 				}
-				found, listed, err := x.searchList(a, list, file)
+				found, listed, err := x.searchList(list, file)
 				if isMissing(err) {
 					continue
 				}
@@ -105,15 +107,10 @@ func (x *exchange) findDeb(a archive, suite, file, architecture string) (deb, er
 }
 
 // searchList looks in a table that is made once from each Packages file, and is a fifth of its size.
-func (x *exchange) searchList(a archive, list wanted, file string) (found deb, listed bool, err error) {
-	cache := x.cache
-	table, err := cache.store.get(keyOf(list.key(a.upstream), "table"), forever, func(ctx context.Context, table *download) error {
-		packed, err := cache.store.get(list.key(a.upstream), forever, func(ctx context.Context, d *download) error {
-			return cache.pull(ctx, a.upstream, list, d)
-		})
-		if err == nil {
-			err = packed.wait(ctx)
-		}
+func (x *exchange) searchList(list resource, file string) (found deb, listed bool, err error) {
+	store, key := x.cache.store, list.key(x.upstream)
+	table, err := store.getWhole(x.ctx, keyOf(key, "table"), func(ctx context.Context, table *download) error {
+		packed, err := store.getWhole(ctx, key, x.puller(list))
 		if err != nil {
 			return err
 		}
@@ -124,20 +121,19 @@ func (x *exchange) searchList(a archive, list wanted, file string) (found deb, l
 		}
 		return rows.Flush()
 	})
-	if err == nil {
-		err = table.wait(x.ctx)
-	}
 	if err != nil {
 		return deb{}, false, err
 	}
 	defer table.release()
-	rows, prefix := bufio.NewScanner(table.content()), []byte(file+" ")
+	prefix := []byte(file + " ")
+	rows := bufio.NewScanner(table.content())
 	rows.Buffer(make([]byte, 128<<10), maxPackagesLine)
 	for rows.Scan() {
 		if row, ok := bytes.CutPrefix(rows.Bytes(), prefix); ok {
 			var sum string
 			_, err := fmt.Sscan(string(row), &found.name, &found.version, &sum, &found.size)
-			if found.digest = newDigest("sha256", sum); err == nil && !found.digest.none() {
+			found.digest = newDigest("sha256", sum)
+			if err == nil && !found.digest.none() {
 				return found, true, nil
 			}
 		}

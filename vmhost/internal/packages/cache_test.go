@@ -22,7 +22,8 @@ func age(t *testing.T, cache *Cache, by time.Duration) {
 	}
 }
 
-// trickle serves the first half at once, and the second when the channel is closed. It tells if the host hangs up before.
+// trickle serves the first half at once, and the second when the channel is closed.
+// It tells if the host hangs up before.
 func (m *mirror) trickle(path, first, second string) (goOn, hungUp chan struct{}) {
 	goOn, hungUp = make(chan struct{}), make(chan struct{})
 	m.handle(path, func(w http.ResponseWriter, r *http.Request) {
@@ -57,7 +58,8 @@ func TestAMismatchIsNeitherServedNorKept(t *testing.T) {
 	m := newMirror(t)
 	g, file := guestWith(t, newCache(t, m.config()), protocol.Packages{}), m.publish("a", "content")
 	m.put("/files/a-1.0.tar.gz", "tampered")
-	if status := g.open(http.MethodGet, file).Status; status != "424 Berth: a-1.0.tar.gz does not match the registry's sha256 hash" {
+	status := g.open(http.MethodGet, file).Status
+	if status != "424 Berth: a-1.0.tar.gz does not match the registry's sha256 hash" {
 		t.Errorf("the status line is %q", status)
 	}
 	g.recorded("pypi a 1.0 failed " + m.URL + "/simple")
@@ -72,7 +74,7 @@ func TestASlowDownloadIsSharedAndWholeOnlyIfItsHashHolds(t *testing.T) {
 	for second, whole := range map[string]bool{"second": true, "broken": false} {
 		m := newMirror(t)
 		cache, file := newCache(t, m.config()), m.publish("a", "first second")
-		cache.patience = 0
+		cache.streamAfter = 0
 		goOn, _ := m.trickle("/files/a-1.0.tar.gz", "first ", second)
 		var bodies []io.ReadCloser
 		for range 3 {
@@ -97,7 +99,7 @@ func TestASlowDownloadIsSharedAndWholeOnlyIfItsHashHolds(t *testing.T) {
 func TestADownloadThatNobodyWantsStopsAndCounts(t *testing.T) {
 	m := newMirror(t)
 	cache, file := newCache(t, m.config()), m.publish("a", "first second")
-	cache.patience = 0
+	cache.streamAfter = 0
 	_, hungUp := m.trickle("/files/a-1.0.tar.gz", "first ", "second")
 	g := guestWith(t, cache, protocol.Packages{})
 	body := g.open(http.MethodGet, file).Body

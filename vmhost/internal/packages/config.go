@@ -61,7 +61,8 @@ func (u Upstream) Check() error {
 	if u.URL != "" {
 		parsed, err := url.Parse(u.URL)
 		if err != nil || !isWeb(parsed) || parsed.RawQuery != "" || parsed.Fragment != "" {
-			return errors.New("url must be an http or https URL with no query, such as https://mirror.example.com/simple")
+			const example = "https://mirror.example.com/simple"
+			return errors.New("url must be an http or https URL with no query, such as " + example)
 		}
 		if parsed.User != nil && basic {
 			return errors.New("give the username and password once, in url or beside it")

@@ -43,10 +43,10 @@ type Options struct {
 type Counter struct {
 	cache   *Cache
 	options Options
-	rules   rulebook
+	rules   ruleSet
 	// unreadable closes every registry, if the session's stored lists cannot be read.
 	unreadable error
-	turns      chan struct{}
+	slots      chan struct{}
 
 	mu   sync.Mutex
 	used int64
@@ -54,12 +54,13 @@ type Counter struct {
 
 // Open returns a counter, which needs no closing.
 func (c *Cache) Open(options Options) *Counter {
-	counter := &Counter{cache: c, options: options, used: options.Used, turns: make(chan struct{}, requestsAtOnce)}
+	counter := &Counter{cache: c, options: options, used: options.Used, slots: make(chan struct{}, requestsAtOnce)}
 	own, err := parseLists("the session's", options.Policy.Allow, options.Policy.Deny)
 	if err != nil {
 		counter.unreadable = protocol.ErrPackageDenied.Errorf("packages are closed: %v", err)
 	}
-	counter.rules = rulebook{lists: []lists{c.lists, own}, requireHashes: options.Policy.RequireHashes || c.config.RequireHashes}
+	requireHashes := options.Policy.RequireHashes || c.config.RequireHashes
+	counter.rules = ruleSet{lists: []lists{c.lists, own}, requireHashes: requireHashes}
 	return counter
 }
 
@@ -79,9 +80,11 @@ func (c *Counter) closed(registry string) error {
 	case !slices.Contains(c.cache.config.Registries, registry):
 		return errNotOffered(registry)
 	case policy.Mode != protocol.PackagesAllowed:
-		return protocol.ErrPackageDenied.Errorf("packages are offline in this session; to install from %s, create one with `berth create --packages allowed`", registry)
+		return protocol.ErrPackageDenied.Errorf("packages are offline in this session; "+
+			"to install from %s, create one with `berth create --packages allowed`", registry)
 	case !opens(policy, registry):
-		return protocol.ErrPackageDenied.Errorf("%s is not among this session's packages.registries (%s)", registry, strings.Join(policy.Registries, ", "))
+		return protocol.ErrPackageDenied.Errorf("%s is not among this session's packages.registries (%s)",
+			registry, strings.Join(policy.Registries, ", "))
 	}
 	return c.unreadable
 }
@@ -100,8 +103,8 @@ func (c *Counter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	select {
-	case c.turns <- struct{}{}:
-		defer func() { <-c.turns }()
+	case c.slots <- struct{}{}:
+		defer func() { <-c.slots }()
 	case <-r.Context().Done():
 		return
 	}
@@ -116,33 +119,34 @@ func (c *Counter) Used() int64 {
 	return c.used
 }
 
-// afford refuses a number of bytes that would take the session past its limit.
-func (c *Counter) afford(bytes int64) error { return c.past(c.Used() + bytes) }
+// checkRoom refuses a number of bytes that would take the session past its limit.
+func (c *Counter) checkRoom(bytes int64) error { return c.checkTotal(c.Used() + bytes) }
 
-// spend counts bytes, unless it refuses them.
-func (c *Counter) spend(bytes int64) error {
+// charge counts bytes, unless it refuses them.
+func (c *Counter) charge(bytes int64) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.past(c.used + bytes); err != nil {
+	if err := c.checkTotal(c.used + bytes); err != nil {
 		return err
 	}
 	c.used += bytes
 	return nil
 }
 
-// waste counts bytes that were fetched for the session and that it did not take, as far as its limit goes.
-func (c *Counter) waste(bytes int64) {
+// chargeUnsent counts bytes that were fetched for the session and that it did not take, as far as its limit goes.
+func (c *Counter) chargeUnsent(bytes int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.past(c.used+bytes) != nil {
+	if c.checkTotal(c.used+bytes) != nil {
 		bytes = max(0, c.options.Limit-c.used)
 	}
 	c.used += bytes
 }
 
-func (c *Counter) past(total int64) error {
+func (c *Counter) checkTotal(total int64) error {
 	if limit := c.options.Limit; limit > 0 && total > limit {
-		return refused("that would take the session past its limit of %d MiB of packages (limits.packages_mib)", limit>>20)
+		const format = "that would take the session past its limit of %d MiB of packages (limits.packages_mib)"
+		return refused(format, limit>>20)
 	}
 	return nil
 }

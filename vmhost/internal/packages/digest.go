@@ -12,7 +12,8 @@ import (
 )
 
 var algorithms = map[string]crypto.Hash{
-	"md5": crypto.MD5, "sha1": crypto.SHA1, "sha224": crypto.SHA224, "sha256": crypto.SHA256, "sha384": crypto.SHA384, "sha512": crypto.SHA512,
+	"md5": crypto.MD5, "sha1": crypto.SHA1,
+	"sha224": crypto.SHA224, "sha256": crypto.SHA256, "sha384": crypto.SHA384, "sha512": crypto.SHA512,
 }
 
 // A digest is a file's hash. The zero value is none.

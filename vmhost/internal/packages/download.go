@@ -53,20 +53,21 @@ func (d *download) Write(data []byte) (int, error) {
 func (d *download) end(err error) {
 	d.update(func(p *progress) {
 		p.done, p.err = true, err
-		d.settle()
+		d.cleanUp()
 	})
 }
 
 func (d *download) release() {
 	d.store.mu.Lock()
 	defer d.store.mu.Unlock()
-	if d.holders--; d.holders == 0 {
-		d.settle()
+	d.holders--
+	if d.holders == 0 {
+		d.cleanUp()
 	}
 }
 
-// settle lets nobody else join, and closes the file once neither its writer nor a holder needs it.
-func (d *download) settle() {
+// cleanUp lets nobody else join, and closes the file once neither its writer nor a holder needs it.
+func (d *download) cleanUp() {
 	d.cancel()
 	if d.store.downloads[d.key] == d {
 		delete(d.store.downloads, d.key)

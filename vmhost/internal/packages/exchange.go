@@ -18,6 +18,7 @@ type exchange struct {
 	r        *http.Request
 	ctx      context.Context
 	registry string
+	upstream *upstream // set once, before anything is fetched
 
 	// event is filled in as things are learnt. It is recorded if a package was asked for, or anything went wrong.
 	event     protocol.AuditEvent
@@ -31,23 +32,24 @@ type exchange struct {
 type denial struct {
 	status int
 	result string // empty for what is not worth recording
-	words  string
+	text   string
 	// outage marks an upstream that gave no real answer, for which an old index may stand in.
 	outage bool
 }
 
-func (d *denial) Error() string { return d.words }
+func (d *denial) Error() string { return d.text }
 
 func refused(format string, args ...any) *denial {
-	return &denial{status: http.StatusForbidden, result: protocol.ResultRefused, words: fmt.Sprintf(format, args...)}
+	return &denial{status: http.StatusForbidden, result: protocol.ResultRefused, text: fmt.Sprintf(format, args...)}
 }
 
 func failed(format string, args ...any) *denial {
-	return &denial{status: http.StatusFailedDependency, result: protocol.ResultFailed, words: fmt.Sprintf(format, args...)}
+	text := fmt.Sprintf(format, args...)
+	return &denial{status: http.StatusFailedDependency, result: protocol.ResultFailed, text: text}
 }
 
 func missing(format string, args ...any) *denial {
-	return &denial{status: http.StatusNotFound, result: protocol.ResultFailed, words: fmt.Sprintf(format, args...)}
+	return &denial{status: http.StatusNotFound, result: protocol.ResultFailed, text: fmt.Sprintf(format, args...)}
 }
 
 func isMissing(err error) bool {
@@ -56,7 +58,7 @@ func isMissing(err error) bool {
 }
 
 // unserved answers for the parts of a registry that installs can do without.
-func unserved(words string) *denial { return &denial{status: http.StatusNotFound, words: words} }
+func unserved(text string) *denial { return &denial{status: http.StatusNotFound, text: text} }
 
 var errNoSuchPath = unserved("only package indexes and files are served here")
 
@@ -73,12 +75,14 @@ func (x *exchange) serve() error {
 		return refused("registries are read-only from a session")
 	case len(path) > maxPathBytes:
 		return errNoSuchPath
-	case x.registry == pypi:
-		return x.servePyPI(path)
-	case x.registry == npm:
-		return x.serveNPM(path)
+	case x.registry == apt:
+		return x.serveApt(path)
 	}
-	return x.serveApt(path)
+	x.upstream = x.cache.upstream(x.options.Tenant, x.registry, publicURLs[x.registry])
+	if x.registry == pypi {
+		return x.servePyPI(path)
+	}
+	return x.serveNPM(path)
 }
 
 // finish records how the exchange went, and tells the guest of an error.
@@ -102,7 +106,7 @@ func (x *exchange) finish(err error) {
 		x.event.Source = "" // at most that of an index
 	}
 	if d.result != "" {
-		x.record(d.result, d.words)
+		x.record(d.result, d.text)
 	}
 	if x.begun {
 		panic(http.ErrAbortHandler)
@@ -112,38 +116,40 @@ func (x *exchange) finish(err error) {
 
 func (x *exchange) record(result, detail string) {
 	if x.options.Record != nil {
-		x.event.Kind, x.event.Registry, x.event.Result, x.event.Detail = protocol.AuditPackage, x.registry, result, detail
+		x.event.Kind, x.event.Registry = protocol.AuditPackage, x.registry
+		x.event.Result, x.event.Detail = result, detail
 		x.options.Record(x.event)
 	}
 }
 
 // explain puts the words where each tool will show them.
 func (x *exchange) explain(d *denial) {
-	words := "Berth: " + strings.Map(func(r rune) rune {
+	message := "Berth: " + strings.Map(func(r rune) rune {
 		if r < ' ' || r > '~' {
 			return '?'
 		}
 		return r
-	}, d.words)
+	}, d.text)
+	isPipIndex := plainHost(x.r.Host) == pypiHost && strings.HasPrefix(x.r.UserAgent(), "pip/")
 	header := x.w.Header()
 	header.Set("Cache-Control", "no-store")
 	switch {
 	case x.registry == npm:
 		header.Set("Content-Type", "application/json")
 		x.w.WriteHeader(d.status)
-		_ = json.NewEncoder(x.w).Encode(map[string]string{"error": words}) // a guest that has left needs no answer
-	case plainHost(x.r.Host) == pypiHost && d.status != http.StatusNotFound && strings.HasPrefix(x.r.UserAgent(), "pip/"):
+		_ = json.NewEncoder(x.w).Encode(map[string]string{"error": message}) // a guest that has left needs no answer
+	case isPipIndex && d.status != http.StatusNotFound:
 		// pip is silent about an index that fails. It does skip one of an unknown type, and prints that type.
-		header.Set("Content-Type", "text/plain ("+words+")")
-		fmt.Fprintln(x.w, words)
-	case !x.explainInStatusLine(d.status, words):
-		http.Error(x.w, words, d.status)
+		header.Set("Content-Type", "text/plain ("+message+")")
+		fmt.Fprintln(x.w, message)
+	case !x.explainInStatusLine(d.status, message):
+		http.Error(x.w, message, d.status)
 	}
 }
 
 // explainInStatusLine takes the connection over, since pip and apt show no more of an answer than its
 // status line and net/http will only write the standard ones.
-func (x *exchange) explainInStatusLine(status int, words string) bool {
+func (x *exchange) explainInStatusLine(status int, message string) bool {
 	if x.r.Method != http.MethodGet {
 		return false
 	}
@@ -152,7 +158,7 @@ func (x *exchange) explainInStatusLine(status int, words string) bool {
 		return false
 	}
 	defer conn.Close()
-	fmt.Fprintf(conn, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nCache-Control: no-store\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%[2]s\n",
-		status, words, len(words)+1)
+	fmt.Fprintf(conn, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nCache-Control: no-store\r\n"+
+		"Connection: close\r\nContent-Length: %d\r\n\r\n%[2]s\n", status, message, len(message)+1)
 	return true
 }

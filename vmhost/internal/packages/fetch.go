@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 const (
@@ -19,8 +21,8 @@ const (
 	fromCache    = "cache"
 )
 
-// wanted is something to fetch from an upstream.
-type wanted struct {
+// A resource is something to fetch from an upstream.
+type resource struct {
 	// what names it to the guest's user.
 	what string
 	url  string
@@ -29,7 +31,7 @@ type wanted struct {
 	size   int64 // or zero
 	// accept is set for an index, which may travel compressed.
 	accept string
-	// located puts the URL at which it was found, after redirects, on a line before it.
+	// located marks a page of text. The URL at which it was found, after redirects, goes on a line before it.
 	located bool
 	// isList marks one of apt's lists, which go by several names.
 	isList bool
@@ -38,7 +40,7 @@ type wanted struct {
 }
 
 // key includes a package's name, so that knowing its hash is no way around the rules.
-func (w wanted) key(up *upstream) string {
+func (w resource) key(up *upstream) string {
 	switch {
 	case w.isList:
 		return keyOf(up.scope, w.digest.String())
@@ -48,16 +50,14 @@ func (w wanted) key(up *upstream) string {
 	return keyOf(up.scope, w.url, w.accept, w.digest.String())
 }
 
-// fetch returns what is wanted, whole or on its way, and notes its source. The caller releases it.
-func (x *exchange) fetch(up *upstream, want wanted) (*download, error) {
+// fetch returns the resource, whole or on its way, and notes its source. The caller releases it.
+func (x *exchange) fetch(want resource) (*download, error) {
 	maxAge := forever
 	if want.digest.none() {
 		maxAge = x.cache.config.IndexTTL.Std()
 	}
-	x.event.Source = up.base.String()
-	d, err := x.cache.store.get(want.key(up), maxAge, func(ctx context.Context, d *download) error {
-		return x.cache.pull(ctx, up, want, d)
-	})
+	x.event.Source = x.upstream.base.String()
+	d, err := x.cache.store.get(want.key(x.upstream), maxAge, x.puller(want))
 	if err == nil && d.cached {
 		x.event.Source = fromCache
 	}
@@ -65,16 +65,17 @@ func (x *exchange) fetch(up *upstream, want wanted) (*download, error) {
 }
 
 // fetchWhole waits for an index. While the upstream is down, one of any age will do.
-func (x *exchange) fetchWhole(up *upstream, want wanted) (*download, error) {
-	if err := x.afford(1); err != nil {
+func (x *exchange) fetchWhole(want resource) (*download, error) {
+	if err := x.checkRoom(1); err != nil {
 		return nil, err
 	}
-	d, err := x.fetch(up, want)
-	if err == nil {
-		err = d.wait(x.ctx)
+	d, err := x.fetch(want)
+	if err != nil {
+		return nil, err
 	}
+	err = d.wait(x.ctx)
 	if denied, ok := errors.AsType[*denial](err); ok && denied.outage {
-		if old := x.cache.store.open(want.key(up), forever); old != nil {
+		if old := x.cache.store.open(want.key(x.upstream), forever); old != nil {
 			x.event.Source = fromCache
 			return old, nil
 		}
@@ -82,8 +83,12 @@ func (x *exchange) fetchWhole(up *upstream, want wanted) (*download, error) {
 	return d, err
 }
 
-// pull writes what is wanted to d, and checks it. Nothing of the guest's request is at hand here.
-func (c *Cache) pull(ctx context.Context, up *upstream, want wanted, d *download) error {
+func (x *exchange) puller(want resource) filler {
+	return func(ctx context.Context, d *download) error { return x.cache.pull(ctx, x.upstream, want, d) }
+}
+
+// pull writes the resource to d, and checks it. Nothing of the guest's request is at hand here.
+func (c *Cache) pull(ctx context.Context, up *upstream, want resource, d *download) error {
 	asking, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("no answer for %v", stallTimeout)) })
@@ -97,7 +102,8 @@ func (c *Cache) pull(ctx context.Context, up *upstream, want wanted, d *download
 			err = inner.Err
 		}
 		if ctx.Err() == nil {
-			c.log.Warn("cannot fetch from a package registry", "upstream", up.base.String(), "wanted", want.what, "error", err)
+			c.log.Warn("cannot fetch from a package registry",
+				"upstream", up.base.String(), "wanted", want.what, "error", err)
 		}
 		denied := failed("the host could not fetch %s from the registry; the server's log has the cause", want.what)
 		denied.outage = true
@@ -114,7 +120,9 @@ func (c *Cache) pull(ctx context.Context, up *upstream, want wanted, d *download
 		limit = min(limit, maxIndexBytes)
 	}
 	d.update(func(p *progress) { p.size = max(0, response.ContentLength) })
+	body := io.Reader(response.Body)
 	if want.located {
+		body = text.NewReader(body)
 		if _, err := fmt.Fprintln(d, response.Request.URL); err != nil {
 			return err
 		}
@@ -128,9 +136,10 @@ func (c *Cache) pull(ctx context.Context, up *upstream, want wanted, d *download
 	buffer := make([]byte, 128<<10)
 	for total := int64(0); err == nil; {
 		var n int
-		n, err = response.Body.Read(buffer)
+		n, err = body.Read(buffer)
 		stall.Reset(stallTimeout)
-		if total += int64(n); max(total, response.ContentLength) > limit {
+		total += int64(n)
+		if max(total, response.ContentLength) > limit {
 			return failed("%s is larger than the host's limit of %d MiB", want.what, limit>>20)
 		}
 		if _, err := into.Write(buffer[:n]); err != nil {
@@ -148,7 +157,7 @@ func (c *Cache) pull(ctx context.Context, up *upstream, want wanted, d *download
 }
 
 // ask returns the upstream's answer if that is a 200.
-func ask(ctx context.Context, up *upstream, want wanted) (*http.Response, error) {
+func ask(ctx context.Context, up *upstream, want resource) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, want.url, nil)
 	if err != nil {
 		return nil, failed("the registry gives no usable URL for %s", want.what)

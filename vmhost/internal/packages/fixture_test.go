@@ -78,7 +78,9 @@ func (m *mirror) put(path, content string) {
 func (m *mirror) asked(part string) []*http.Request {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(m.requests), func(r *http.Request) bool { return !strings.Contains(r.URL.Path, part) })
+	return slices.DeleteFunc(slices.Clone(m.requests), func(r *http.Request) bool {
+		return !strings.Contains(r.URL.Path, part)
+	})
 }
 
 func (m *mirror) config() Config {
@@ -102,7 +104,7 @@ func newCache(t *testing.T, config Config) *Cache {
 func newCacheIn(t *testing.T, config Config, env Environment) *Cache {
 	cache, err := New(config, env)
 	must(t, err)
-	cache.patience = forever
+	cache.streamAfter = forever
 	t.Cleanup(cache.Close)
 	return cache
 }
@@ -163,7 +165,8 @@ func (g *guest) want(status int, text, address string, headers ...string) string
 func (g *guest) recorded(want string) protocol.AuditEvent {
 	g.t.Helper()
 	e := <-g.events
-	if got := strings.Join(strings.Fields(fmt.Sprintln(e.Registry, e.Name, e.Version, e.Result, e.Source)), " "); got != want || e.Kind != protocol.AuditPackage {
+	got := strings.Join(strings.Fields(fmt.Sprintln(e.Registry, e.Name, e.Version, e.Result, e.Source)), " ")
+	if got != want || e.Kind != protocol.AuditPackage {
 		g.t.Errorf("recorded %q (%+v), want %q", got, e, want)
 	}
 	return e

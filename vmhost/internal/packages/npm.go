@@ -19,7 +19,8 @@ const (
 
 var (
 	// npmPath matches a package, one of its versions or tags, or a tarball.
-	npmPath           = regexp.MustCompile(`^/((?:@[\w~-][\w.~-]{0,213}/)?\w[\w.~-]{0,213})(?:/(` + npmVersion + `)|/-/(?:@[\w.~-]+/)?([\w.~+-]+)\.tgz)?/?$`)
+	npmPath = regexp.MustCompile(`^/((?:@[\w~-][\w.~-]{0,213}/)?\w[\w.~-]{0,213})` +
+		`(?:/(` + npmVersion + `)|/-/(?:@[\w.~-]+/)?([\w.~+-]+)\.tgz)?/?$`)
 	npmVersionPattern = regexp.MustCompile(`^` + npmVersion + `$`)
 )
 
@@ -34,7 +35,7 @@ func (o object) set(member string, value any) { o[member], _ = json.Marshal(valu
 // A packument is npm's index of one package.
 type packument struct {
 	name     string
-	ruling   ruling
+	rules    packageRules
 	members  object
 	versions object
 	tags     map[string]string
@@ -48,25 +49,18 @@ func (x *exchange) serveNPM(path string) error {
 	if m == nil {
 		return errNoSuchPath
 	}
-	up := x.cache.upstream(x.options.Tenant, npm, publicURLs[npm])
 	name, version, tarball := m[1], m[2], m[3]
 	x.event.Name, x.event.Version = name, version
 	if tarball != "" {
-		return x.serveTarball(up, name, tarball)
+		return x.serveTarball(name, tarball)
 	}
 	form := plainJSON
 	if version == "" && strings.Contains(x.r.Header.Get("Accept"), abbreviatedJSON) {
 		form = abbreviatedJSON
 	}
 	return x.sendRendered(form, func(w io.Writer) error {
-		return x.readPackument(up, name, form, func(p packument) error {
-			var answer object
-			var err error
-			if version == "" {
-				answer, err = p.filtered()
-			} else {
-				answer, err = p.offer(cmp.Or(p.tags[version], version))
-			}
+		return x.readPackument(name, form, func(p packument) error {
+			answer, err := p.answer(version)
 			if err != nil {
 				return err
 			}
@@ -76,17 +70,17 @@ func (x *exchange) serveNPM(path string) error {
 }
 
 // readPackument passes a package's index to work, if the lists allow its name.
-func (x *exchange) readPackument(up *upstream, name, form string, work func(packument) error) error {
-	ruling, err := x.rules.about(npm, name)
+func (x *exchange) readPackument(name, form string, work func(packument) error) error {
+	rules, err := x.rules.forPackage(npm, name)
 	if err != nil {
 		return err
 	}
-	want := wanted{what: name, url: up.at(strings.Replace(name, "/", "%2f", 1)), accept: form}
+	want := resource{what: name, url: x.upstream.at(strings.Replace(name, "/", "%2f", 1)), accept: form}
 	if form == abbreviatedJSON {
 		want.accept += ", " + plainJSON + ";q=0.8"
 	}
-	return x.parse(up, want, func(index []byte) error {
-		p := packument{name: name, ruling: ruling}
+	return x.parse(want, func(index []byte) error {
+		p := packument{name: name, rules: rules}
 		if json.Unmarshal(index, &p.members) != nil || p.members == nil {
 			return failed("the registry's index of %s cannot be read", name)
 		}
@@ -96,19 +90,28 @@ func (x *exchange) readPackument(up *upstream, name, form string, work func(pack
 	})
 }
 
+// answer returns what a guest is to see of a version or a tag, or with neither of the whole package.
+func (p packument) answer(version string) (object, error) {
+	if version == "" {
+		return p.filtered()
+	}
+	return p.offer(cmp.Or(p.tags[version], version))
+}
+
 // manifest returns a version as a guest is to see it, and its tarball as the upstream has it.
-func (p packument) manifest(version string) (manifest object, tarball wanted, err error) {
+func (p packument) manifest(version string) (manifest object, tarball resource, err error) {
 	var dist object
 	p.versions.get(version, &manifest)
 	manifest.get("dist", &dist)
 	if dist == nil || !npmVersionPattern.MatchString(version) {
-		return nil, wanted{}, missing("the registry does not have %s %.100s", p.name, version)
+		return nil, resource{}, missing("the registry does not have %s %.100s", p.name, version)
 	}
 	var integrity, shasum string
 	dist.get("tarball", &tarball.url)
 	dist.get("integrity", &integrity)
 	dist.get("shasum", &shasum)
-	tarball.what, tarball.digest = p.name+" "+version, newDigest("sha1", shasum)
+	tarball.what = p.name + " " + version
+	tarball.digest = newDigest("sha1", shasum)
 	for listed := range strings.FieldsSeq(integrity) {
 		if sum := parseDigest(listed); sum.size() > tarball.digest.size() {
 			tarball.digest = sum
@@ -123,50 +126,53 @@ func (p packument) manifest(version string) (manifest object, tarball wanted, er
 // require_hashes npm must not learn a hash from the registry: a lockfile has to bring it, or an allow list.
 func (p packument) offer(version string) (object, error) {
 	manifest, tarball, err := p.manifest(version)
-	if err == nil {
-		err = p.ruling.judge(version, tarball.digest)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil && p.ruling.requireHashes && !p.ruling.pins(tarball.digest) {
-		err = refused("packages.require_hashes is set, so %s must come from a lockfile (npm ci) or have its hash in packages.allow", p.name)
+	if err := p.rules.check(version, tarball.digest); err != nil {
+		return manifest, err
 	}
-	return manifest, err
+	if p.rules.requireHashes && !p.rules.pins(tarball.digest) {
+		return manifest, refused("packages.require_hashes is set, "+
+			"so %s must come from a lockfile (npm ci) or have its hash in packages.allow", p.name)
+	}
+	return manifest, nil
 }
 
 // filtered moves refused versions to policyRestrictions, which npm reads only to say why it found no other.
 func (p packument) filtered() (object, error) {
 	offered, restricted := map[string]object{}, map[string]object{}
-	var refusal error
-	var lastRefused string
 	for version := range p.versions {
 		switch manifest, err := p.offer(version); {
 		case err == nil:
 			offered[version] = manifest
 		case manifest != nil:
 			restricted[version] = manifest
-			if refusal == nil || isBetter(version, lastRefused) {
-				refusal, lastRefused = err, version
-			}
 		}
 	}
 	p.members.set("versions", offered)
-	if refusal == nil {
+	if len(restricted) == 0 {
 		return p.members, nil
 	}
+	_, refusal := p.offer(bestVersion(restricted))
 	if len(offered) == 0 {
 		return nil, refusal
 	}
 	p.members.set("policyRestrictions", map[string]any{"versions": restricted, "message": "Berth: " + refusal.Error()})
 	if restricted[p.tags["latest"]] != nil {
-		latest := ""
-		for version := range offered {
-			if latest == "" || isBetter(version, latest) {
-				latest = version
-			}
-		}
-		p.tags["latest"] = latest
+		p.tags["latest"] = bestVersion(offered)
 		p.members.set("dist-tags", p.tags)
 	}
 	return p.members, nil
+}
+
+func bestVersion(manifests map[string]object) (best string) {
+	for version := range manifests {
+		if best == "" || isBetter(version, best) {
+			best = version
+		}
+	}
+	return best
 }
 
 // isBetter prefers a release to a prerelease, and then the later.
@@ -182,18 +188,20 @@ func isBetter(version, than string) bool {
 	return a.GreaterThan(b)
 }
 
-func (x *exchange) serveTarball(up *upstream, name, stem string) error {
+func (x *exchange) serveTarball(name, stem string) error {
 	version, ok := strings.CutPrefix(stem, path.Base(name)+"-")
 	if !ok {
 		return errNoSuchPath
 	}
-	x.event.Version, x.isPackage = version, true
-	var tarball wanted
-	err := x.readPackument(up, name, abbreviatedJSON, func(p packument) (err error) {
-		if _, tarball, err = p.manifest(version); err != nil {
+	x.event.Version = version
+	x.isPackage = true
+	var tarball resource
+	err := x.readPackument(name, abbreviatedJSON, func(p packument) (err error) {
+		_, tarball, err = p.manifest(version)
+		if err != nil {
 			return err
 		}
-		return p.ruling.judge(version, tarball.digest)
+		return p.rules.check(version, tarball.digest)
 	})
 	if err != nil {
 		return err
@@ -203,9 +211,9 @@ func (x *exchange) serveTarball(up *upstream, name, stem string) error {
 		return failed("the registry has no hash for %s", tarball.what)
 	}
 	// Mirrors that pass indexes on unchanged expect this of npm too.
-	if _, rest, ok := strings.Cut(tarball.url, "://"+npmHost+"/"); ok && up.base.Host != npmHost {
-		tarball.url = up.at(rest)
+	if _, rest, ok := strings.Cut(tarball.url, "://"+npmHost+"/"); ok && x.upstream.base.Host != npmHost {
+		tarball.url = x.upstream.at(rest)
 	}
 	tarball.misnamed = !strings.HasSuffix(tarball.url, "/"+stem+".tgz") || strings.ContainsAny(tarball.url, "?#")
-	return x.sendFile(up, tarball)
+	return x.sendFile(tarball)
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-sh/berth/e2e/servers"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -21,11 +22,13 @@ const npmPackage = "https://registry.npmjs.org/@scope/a"
 func (m *mirror) publishToNPM(registry string, versions ...string) {
 	var listed []string
 	for _, version := range versions {
-		listed = append(listed, fmt.Sprintf(`"%s": {"version": "%[1]s", "bin": "kept", "dist": {"tarball": "%s/blobs/%[1]s", "shasum": "%040[4]d", "integrity": "%[3]s"}}`,
-			version, registry, integrityOf(version), 0))
+		const manifest = `"%s": {"version": "%[1]s", "bin": "kept",
+			"dist": {"tarball": "%s/blobs/%[1]s", "shasum": "%040[4]d", "integrity": "%[3]s"}}`
+		listed = append(listed, fmt.Sprintf(manifest, version, registry, integrityOf(version), 0))
 		m.put("/npm/blobs/"+version, version)
 	}
-	m.put("/npm/@scope/a", fmt.Sprintf(`{"readme": "kept", "dist-tags": {"latest": "%s"}, "versions": {"junk": 1, %s}}`, versions[len(versions)-1], strings.Join(listed, ",")))
+	const index = `{"readme": "kept", "dist-tags": {"latest": "%s"}, "versions": {"junk": 1, %s}}`
+	m.put("/npm/@scope/a", fmt.Sprintf(index, versions[len(versions)-1], strings.Join(listed, ",")))
 }
 
 func TestPackumentsNameThePublicRegistry(t *testing.T) {
@@ -39,7 +42,9 @@ func TestPackumentsNameThePublicRegistry(t *testing.T) {
 			if strings.Contains(body, m.URL) || strings.Count(body, "kept") != 2 {
 				t.Errorf("got %s", body)
 			}
-			if asked := m.asked("@scope"); !strings.HasPrefix(asked[len(asked)-1].Header.Get("Accept"), accept) || asked[0].RequestURI != "/npm/@scope%2fa" {
+			asked := m.asked("@scope")
+			if !strings.HasPrefix(asked[len(asked)-1].Header.Get("Accept"), accept) ||
+				asked[0].RequestURI != "/npm/@scope%2fa" {
 				t.Errorf("the upstream was not asked for @scope%%2fa as %s", accept)
 			}
 		}
@@ -59,8 +64,10 @@ func TestRefusedVersionsLeaveThePackument(t *testing.T) {
 		Tags     map[string]string `json:"dist-tags"`
 		Versions object
 	}
-	must(t, json.Unmarshal([]byte(g.want(200, `"policyRestrictions":{"message":"Berth: @scope/a 2.0.0 is denied`, npmPackage)), &got))
-	if versions := slices.Sorted(maps.Keys(got.Versions)); fmt.Sprint(versions) != "[1.10.0 1.11.0-beta 1.2.0]" || got.Tags["latest"] != "1.10.0" {
+	body := g.want(200, `"policyRestrictions":{"message":"Berth: @scope/a 2.0.0 is denied`, npmPackage)
+	must(t, json.Unmarshal([]byte(body), &got))
+	versions := slices.Sorted(maps.Keys(got.Versions))
+	if fmt.Sprint(versions) != "[1.10.0 1.11.0-beta 1.2.0]" || got.Tags["latest"] != "1.10.0" {
 		t.Errorf("got %v and %v", versions, got.Tags)
 	}
 	g.want(403, "is denied", npmPackage+"/-/a-2.0.0.tgz")
@@ -78,7 +85,9 @@ func TestRequiredHashesComeFromALockfileOrAPin(t *testing.T) {
 	g.want(403, "npm ci", npmPackage)
 	g.want(200, "2.0.0", npmPackage+"/-/a-2.0.0.tgz")
 
-	g = guestWith(t, cache, protocol.Packages{RequireHashes: true, Allow: []string{"npm:@scope/a#" + integrityOf("1.0.0")}})
+	g = guestWith(t, cache, protocol.Packages{
+		RequireHashes: true, Allow: []string{"npm:@scope/a#" + integrityOf("1.0.0")},
+	})
 	g.want(200, `"latest":"1.0.0"`, npmPackage)
 	g.want(200, "1.0.0", npmPackage+"/-/a-1.0.0.tgz")
 	g.want(403, "does not match", npmPackage+"/-/a-2.0.0.tgz")
@@ -86,14 +95,13 @@ func TestRequiredHashesComeFromALockfileOrAPin(t *testing.T) {
 
 // This is the host's npm, since one in an emulated guest takes far longer to start.
 func TestNPMShowsTheReason(t *testing.T) {
-	program, err := exec.LookPath("npm")
-	if err != nil {
-		t.Skip("npm is not installed")
-	}
+	program := servers.Require(t, "npm")
 	m := newMirror(t)
 	m.publishToNPM(m.URL+"/npm", "1.0.0", "2.0.0")
 	m.put("/npm/blobs/1.0.0", "tampered")
-	counter := newCache(t, m.config()).Open(Options{Policy: protocol.Packages{Mode: "allowed", Deny: []string{"banned", "@scope/a>=2"}}})
+	counter := newCache(t, m.config()).Open(Options{
+		Policy: protocol.Packages{Mode: "allowed", Deny: []string{"banned", "@scope/a>=2"}},
+	})
 	registry := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.Host = npmHost
 		counter.ServeHTTP(w, r)

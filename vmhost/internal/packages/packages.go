@@ -9,12 +9,14 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 // The registries.
@@ -51,10 +53,10 @@ type Cache struct {
 	store           *store
 	direct, proxied *http.Transport
 	parsing         chan struct{}
-	// patience is how long a request waits for a whole file before it starts to pass on what there is.
+	// streamAfter is how long a request waits for a whole file before it starts to pass on what there is.
 	// pip gives up on a silent server after 15 s.
-	patience time.Duration
-	log      *slog.Logger
+	streamAfter time.Duration
+	log         *slog.Logger
 }
 
 // New returns a cache.
@@ -71,7 +73,7 @@ func New(config Config, env Environment) (*Cache, error) {
 	config.CacheMiB = cmp.Or(config.CacheMiB, defaultCacheMiB)
 	config.IndexTTL = cmp.Or(config.IndexTTL, protocol.Duration(defaultIndexTTL))
 	c := &Cache{
-		config: config, parsing: make(chan struct{}, parsers), patience: 8 * time.Second,
+		config: config, parsing: make(chan struct{}, parsers), streamAfter: 8 * time.Second,
 		log: cmp.Or(env.Log, slog.New(slog.DiscardHandler)),
 	}
 	if err := c.prepare(env); err != nil {
@@ -81,14 +83,11 @@ func New(config Config, env Environment) (*Cache, error) {
 }
 
 func (c *Cache) prepare(env Environment) (err error) {
-	if c.lists, err = parseLists("the operator's", c.config.Allow, c.config.Deny); err != nil {
+	c.lists, err = parseLists("the operator's", c.config.Allow, c.config.Deny)
+	if err != nil {
 		return err
 	}
-	all := []Upstreams{c.config.Upstreams}
-	for _, upstreams := range c.config.Tenants {
-		all = append(all, upstreams)
-	}
-	for _, upstreams := range all {
+	for _, upstreams := range append(slices.Collect(maps.Values(c.config.Tenants)), c.config.Upstreams) {
 		for registry, upstream := range upstreams.byRegistry() {
 			if err := upstream.Check(); err != nil {
 				return fmt.Errorf("%s: %w", registry, err)
@@ -115,7 +114,7 @@ func (c *Cache) Settle(tenant string, asked *protocol.Packages) (protocol.Packag
 	}
 	policy.Mode = cmp.Or(policy.Mode, c.config.Mode)
 	policy.RequireHashes = policy.RequireHashes || c.config.RequireHashes
-	policy.Registries, policy.Allow, policy.Deny = tidy(policy.Registries), tidy(policy.Allow), tidy(policy.Deny)
+	policy.Registries, policy.Allow, policy.Deny = unique(policy.Registries), unique(policy.Allow), unique(policy.Deny)
 	if err := c.check(policy); err != nil {
 		return protocol.Packages{}, err
 	}
@@ -126,7 +125,8 @@ func (c *Cache) check(policy protocol.Packages) error {
 	allowed := policy.Mode == protocol.PackagesAllowed
 	switch {
 	case !allowed && policy.Mode != protocol.PackagesOffline:
-		return protocol.ErrInvalidRequest.Errorf(`packages.mode is %.40q: expected "offline" or "allowed"`, policy.Mode)
+		const format = `packages.mode is %.40q: expected "offline" or "allowed"`
+		return protocol.ErrInvalidRequest.Errorf(format, policy.Mode)
 	case allowed && c.config.Mode == protocol.PackagesOffline:
 		return errHostOffline
 	case len(policy.Allow) > maxRules || len(policy.Deny) > maxRules:
@@ -134,7 +134,8 @@ func (c *Cache) check(policy protocol.Packages) error {
 	}
 	for _, registry := range policy.Registries {
 		if !slices.Contains(registries, registry) {
-			return protocol.ErrInvalidRequest.Errorf("packages.registries has %.40q: expected some of %s", registry, strings.Join(registries, ", "))
+			return protocol.ErrInvalidRequest.Errorf("packages.registries has %.40q: expected some of %s",
+				registry, strings.Join(registries, ", "))
 		}
 		if allowed && !slices.Contains(c.config.Registries, registry) {
 			return errNotOffered(registry)
@@ -146,29 +147,34 @@ func (c *Cache) check(policy protocol.Packages) error {
 	return nil
 }
 
-var errHostOffline = protocol.ErrPackageDenied.Errorf("packages are offline on this server; its operator can set packages.mode to allowed")
+var errHostOffline = protocol.ErrPackageDenied.Errorf(
+	"packages are offline on this server; its operator can set packages.mode to allowed")
 
 func errNotOffered(registry string) error {
-	return protocol.ErrPackageDenied.Errorf("this server does not offer %s packages; its operator can add %[1]s to packages.registries", registry)
+	return protocol.ErrPackageDenied.Errorf(
+		"this server does not offer %s packages; its operator can add %[1]s to packages.registries", registry)
 }
 
-// tidy trims entries and drops repeats.
-func tidy(entries []string) (tidied []string) {
+// unique trims entries and drops repeats.
+func unique(entries []string) (kept []string) {
 	seen := map[string]bool{}
 	for _, entry := range entries {
-		if entry = trim(entry); !seen[entry] {
+		entry = trim(entry)
+		if !seen[entry] {
 			seen[entry] = true
-			tidied = append(tidied, entry)
+			kept = append(kept, entry)
 		}
 	}
-	return tidied
+	return kept
 }
 
-func trim(entry string) string { return strings.TrimSpace(strings.TrimPrefix(entry, "\ufeff")) }
+// trim cleans an entry, which a client may have taken straight from a file.
+func trim(entry string) string { return strings.TrimSpace(text.Decode(entry)) }
 
 // opens reports whether a session's own policy lets it use the registry.
 func opens(policy protocol.Packages, registry string) bool {
-	return policy.Mode == protocol.PackagesAllowed && (len(policy.Registries) == 0 || slices.Contains(policy.Registries, registry))
+	listed := len(policy.Registries) == 0 || slices.Contains(policy.Registries, registry)
+	return policy.Mode == protocol.PackagesAllowed && listed
 }
 
 // Env returns the variables that the session's processes need for its policy to hold.

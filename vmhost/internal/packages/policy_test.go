@@ -27,7 +27,9 @@ func TestOnlyBerthUpAllowsPackagesUnasked(t *testing.T) {
 		allowed := protocol.Packages{Mode: protocol.PackagesAllowed}
 		_, err := cache.Settle("t", &allowed)
 		_, closed := cache.Open(Options{Policy: allowed}).Serves(pypiHost)
-		if offline := test.want == "offline"; errors.Is(err, protocol.ErrPackageDenied) != offline || errors.Is(closed, protocol.ErrPackageDenied) != offline {
+		offline := test.want == "offline"
+		if errors.Is(err, protocol.ErrPackageDenied) != offline ||
+			errors.Is(closed, protocol.ErrPackageDenied) != offline {
 			t.Errorf("%+v: asking for packages gave %v, and using them %v", test, err, closed)
 		}
 	}
@@ -38,7 +40,8 @@ func TestSettleTidiesOrRefuses(t *testing.T) {
 	config.Registries, config.RequireHashes = []string{pypi, npm}, true
 	cache := newCache(t, config)
 	got, err := cache.Settle("t", &protocol.Packages{Deny: []string{" a\r", "a", "b"}})
-	if want := (protocol.Packages{Mode: "allowed", Deny: []string{"a", "b"}, RequireHashes: true}); err != nil || !reflect.DeepEqual(got, want) {
+	want := protocol.Packages{Mode: "allowed", Deny: []string{"a", "b"}, RequireHashes: true}
+	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	if env := Env(got); env["PIP_REQUIRE_HASHES"] != "1" || env["PIP_RETRIES"] != "" {
@@ -49,10 +52,12 @@ func TestSettleTidiesOrRefuses(t *testing.T) {
 		many = append(many, fmt.Sprint("p", i))
 	}
 	for mention, asked := range map[string]protocol.Packages{
-		"online": {Mode: "online"}, "gems": {Registries: []string{"gems"}}, "does not offer apt": {Registries: []string{apt}},
+		"online": {Mode: "online"}, "gems": {Registries: []string{"gems"}},
+		"does not offer apt":                {Registries: []string{apt}},
 		`"a>>1" in the session's deny list`: {Deny: []string{"a>>1"}}, "500 entries": {Allow: many},
 	} {
-		if _, err := cache.Settle("t", &asked); err == nil || !strings.Contains(protocol.AsProblem(err).Detail, mention) {
+		_, err := cache.Settle("t", &asked)
+		if err == nil || !strings.Contains(protocol.AsProblem(err).Detail, mention) {
 			t.Errorf("got %v, want a problem that mentions %s", err, mention)
 		}
 	}
@@ -61,9 +66,12 @@ func TestSettleTidiesOrRefuses(t *testing.T) {
 func TestAClosedRegistrySaysWhyAndAsksNobody(t *testing.T) {
 	m := newMirror(t)
 	cache, file := newCache(t, m.config()), m.publish("a", "content")
-	for why, policy := range map[string]protocol.Packages{"offline in this session": {Mode: "offline"}, "packages.registries (npm)": {Registries: []string{npm}}} {
+	for why, policy := range map[string]protocol.Packages{
+		"offline in this session": {Mode: "offline"}, "packages.registries (npm)": {Registries: []string{npm}},
+	} {
 		g := guestWith(t, cache, policy)
-		if serves, closed := g.counter.Serves("PyPI.org."); !serves || !errors.Is(closed, protocol.ErrPackageDenied) || !strings.Contains(closed.Error(), why) {
+		serves, closed := g.counter.Serves("PyPI.org.")
+		if !serves || !errors.Is(closed, protocol.ErrPackageDenied) || !strings.Contains(closed.Error(), why) {
 			t.Errorf("got %v, %v, want %s", serves, closed, why)
 		}
 		if serves, _ := g.counter.Serves("upload.pypi.org"); serves {
@@ -97,7 +105,8 @@ func TestASessionCannotLoosenTheOperatorsLists(t *testing.T) {
 func TestNothingOfARequestGoesUpstream(t *testing.T) {
 	m := newMirror(t)
 	g := guestWith(t, newCache(t, m.config()), protocol.Packages{})
-	g.want(200, "content", m.publish("a", "content")+"?leak", "Authorization", "leak", "Cookie", "leak", "User-Agent", "leak", "Accept", "leak")
+	g.want(200, "content", m.publish("a", "content")+"?leak", "Authorization", "leak", "Cookie", "leak", "User-Agent",
+		"leak", "Accept", "leak")
 	for _, r := range m.asked("") {
 		if sent := fmt.Sprint(r.URL, r.Header); strings.Contains(sent, "leak") {
 			t.Errorf("the upstream got %s", sent)
@@ -126,7 +135,8 @@ func TestNothingOfARequestGoesUpstream(t *testing.T) {
 
 func TestBadSettingsAreRefusedWithoutTheirSecrets(t *testing.T) {
 	for _, upstream := range []Upstream{
-		{URL: "ftp://u:hunter2@mirror.test"}, {URL: "https://mirror.test/?key=hunter2"}, {URL: "https://u:hunter2@mirror.test", Token: "t"},
+		{URL: "ftp://u:hunter2@mirror.test"}, {URL: "https://mirror.test/?key=hunter2"},
+		{URL: "https://u:hunter2@mirror.test", Token: "t"},
 		{Password: "hunter2", Token: "t"}, {FileHosts: []string{"https://files.test/path"}}, {FileHosts: []string{"*"}},
 	} {
 		_, err := New(Config{Tenants: map[string]Upstreams{"t": {NPM: upstream}}}, Environment{Dir: t.TempDir()})

@@ -3,13 +3,15 @@ package packages
 import (
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 )
 
 var (
 	pythonNamePattern = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,198}[A-Za-z0-9])?$`)
 	pythonSeparators  = regexp.MustCompile(`[-_.]+`)
-	pythonFilePattern = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9._+!-]{0,250}?)\.(whl|tar\.gz|tar\.bz2|tar\.xz|tgz|tar|zip)$`)
+	pythonFilePattern = regexp.MustCompile(
+		`^([A-Za-z0-9][A-Za-z0-9._+!-]{0,250}?)\.(whl|tar\.gz|tar\.bz2|tar\.xz|tgz|tar|zip)$`)
 )
 
 // pythonName normalises a name as PEP 503 says.
@@ -45,48 +47,49 @@ func releasesOf(filename string) (releases []release) {
 }
 
 func (x *exchange) servePyPI(path string) error {
-	up := x.cache.upstream(x.options.Tenant, pypi, publicURLs[pypi])
 	if plainHost(x.r.Host) == pypiFilesHost {
-		return x.servePythonFile(up, path[strings.LastIndex(path, "/")+1:])
+		return x.servePythonFile(path[strings.LastIndex(path, "/")+1:])
 	}
 	name, ok := strings.CutPrefix(strings.TrimSuffix(path, "/"), "/simple/")
 	if !ok || !pythonNamePattern.MatchString(name) {
 		return errNoSuchPath
 	}
-	return x.serveProject(up, pythonName(name))
+	return x.serveProject(pythonName(name))
 }
 
 // readProject passes the files of a project to work, if the lists allow its name.
-func (x *exchange) readProject(up *upstream, name string, work func(ruling, []pythonFile) error) error {
-	ruling, err := x.rules.about(pypi, name)
+func (x *exchange) readProject(name string, work func(packageRules, []pythonFile) error) error {
+	rules, err := x.rules.forPackage(pypi, name)
 	if err != nil {
 		return err
 	}
-	want := wanted{what: name, url: up.at(name + "/"), located: true, accept: simpleJSON + ", " + simpleHTML + ";q=0.2, text/html;q=0.1"}
-	return x.parse(up, want, func(index []byte) error {
+	const accept = simpleJSON + ", " + simpleHTML + ";q=0.2, text/html;q=0.1"
+	want := resource{what: name, url: x.upstream.at(name + "/"), located: true, accept: accept}
+	return x.parse(want, func(index []byte) error {
 		files, err := parseProject(name, index)
 		if err != nil {
 			return failed("the registry's index of %s cannot be read", name)
 		}
-		return work(ruling, files)
+		return work(rules, files)
 	})
 }
 
 // serveProject marks refused files as yanked. Resolvers then pass them over, and one that is asked for
 // by its exact version is still tried, so that the refusal is shown and recorded.
-func (x *exchange) serveProject(up *upstream, name string) error {
+func (x *exchange) serveProject(name string) error {
 	x.event.Name = name
 	contentType, render := "text/html; charset=utf-8", renderProjectHTML
 	if strings.Contains(x.r.Header.Get("Accept"), simpleJSON) {
 		contentType, render = simpleJSON, renderProjectJSON
 	}
 	return x.sendRendered(contentType, func(w io.Writer) error {
-		return x.readProject(up, name, func(ruling ruling, files []pythonFile) error {
+		return x.readProject(name, func(rules packageRules, files []pythonFile) error {
 			var refusal error
 			offered := false
 			for i, file := range files {
-				if err := ruling.judge(file.version, file.digest); err != nil {
-					refusal, files[i].yanked = err, "Berth: "+err.Error()
+				if err := rules.check(file.version, file.digest); err != nil {
+					refusal = err
+					files[i].yanked = "Berth: " + err.Error()
 				} else {
 					offered = true
 				}
@@ -100,46 +103,46 @@ func (x *exchange) serveProject(up *upstream, name string) error {
 }
 
 // servePythonFile goes by the file's name alone, so a lockfile works whichever index it was made from.
-func (x *exchange) servePythonFile(up *upstream, filename string) error {
-	filename, isMetadata := strings.CutSuffix(filename, ".metadata")
-	file, err := x.findPythonFile(up, filename)
-	switch {
-	case err != nil:
+func (x *exchange) servePythonFile(filename string) error {
+	stem, isMetadata := strings.CutSuffix(filename, ".metadata")
+	file, err := x.findPythonFile(stem)
+	if err != nil {
 		return err
-	case !isMetadata:
-		x.isPackage = true
-		return x.sendFile(up, wanted{what: filename, url: file.url.String(), digest: file.digest, size: file.size, misnamed: file.misnamed})
-	case !file.hasMetadata:
-		return unserved("the registry has no separate metadata for " + filename)
 	}
 	at := *file.url
+	want := resource{what: filename, url: at.String(), digest: file.digest, size: file.size, misnamed: file.misnamed}
+	if !isMetadata {
+		x.isPackage = true
+		return x.sendFile(want)
+	}
+	if !file.hasMetadata {
+		return unserved("the registry has no separate metadata for " + stem)
+	}
 	at.Path, at.RawPath = at.Path+".metadata", at.EscapedPath()+".metadata"
-	return x.sendFile(up, wanted{what: filename + ".metadata", url: at.String(), digest: file.metadata, misnamed: file.misnamed})
+	return x.sendFile(resource{what: filename, url: at.String(), digest: file.metadata, misnamed: file.misnamed})
 }
 
-func (x *exchange) findPythonFile(up *upstream, filename string) (found pythonFile, err error) {
-	var first error
-	var blamed release
-	for _, candidate := range releasesOf(filename) {
-		listed := false
-		err := x.readProject(up, candidate.name, func(ruling ruling, files []pythonFile) error {
-			for _, found = range files {
-				if listed = found.filename == filename; listed {
-					return ruling.judge(found.version, found.digest)
-				}
+// findPythonFile asks each project that the name may stand for. If none lists the file, the first failure
+// that says more than "missing" is the one to tell.
+func (x *exchange) findPythonFile(filename string) (found pythonFile, failure error) {
+	failure = errNoSuchPath
+	for n, candidate := range releasesOf(filename) {
+		err := x.readProject(candidate.name, func(rules packageRules, files []pythonFile) error {
+			i := slices.IndexFunc(files, func(file pythonFile) bool { return file.filename == filename })
+			if i < 0 {
+				return missing("the registry does not have %s", filename)
 			}
-			return missing("the registry does not have %s", filename)
+			found = files[i]
+			return rules.check(found.version, found.digest)
 		})
-		if listed || first == nil || isMissing(first) && !isMissing(err) {
-			first, blamed = err, candidate
+		listed := found.filename != ""
+		if listed || n == 0 || isMissing(failure) && !isMissing(err) {
+			failure = err
+			x.event.Name, x.event.Version = candidate.name, candidate.version
 		}
 		if listed {
 			break
 		}
 	}
-	x.event.Name, x.event.Version = blamed.name, blamed.version
-	if blamed == (release{}) {
-		return found, errNoSuchPath
-	}
-	return found, first
+	return found, failure
 }

@@ -25,7 +25,7 @@ const (
 type pythonFile struct {
 	filename, version string
 	url               *url.URL
-	misnamed          bool // as in wanted
+	misnamed          bool // as in resource
 	digest            digest
 	size              int64
 	requiresPython    string
@@ -57,7 +57,8 @@ func parseProject(name string, index []byte) (files []pythonFile, err error) {
 		return nil, err
 	}
 	var project struct{ Files []simpleFile }
-	if index = bytes.TrimSpace(bytes.TrimPrefix(index, []byte("\ufeff"))); !bytes.HasPrefix(index, []byte("{")) {
+	index = bytes.TrimSpace(index)
+	if !bytes.HasPrefix(index, []byte("{")) {
 		project.Files, base = parseLinks(index, base)
 	} else if err := json.Unmarshal(index, &project); err != nil {
 		return nil, err
@@ -76,10 +77,11 @@ func (s simpleFile) resolve(project string, base *url.URL) (pythonFile, bool) {
 		return pythonFile{}, false
 	}
 	file := pythonFile{
-		filename: cmp.Or(s.Filename, path.Base(at.Path)), url: at, digest: cmp.Or(bestDigest(s.Hashes), parseDigest(at.Fragment)),
-		size: s.Size, requiresPython: s.RequiresPython, uploaded: s.UploadTime,
+		filename: cmp.Or(s.Filename, path.Base(at.Path)), url: at, size: s.Size, uploaded: s.UploadTime,
+		digest: cmp.Or(bestDigest(s.Hashes), parseDigest(at.Fragment)), requiresPython: s.RequiresPython,
 	}
-	at.Fragment, file.misnamed = "", path.Base(at.Path) != file.filename
+	at.Fragment = ""
+	file.misnamed = path.Base(at.Path) != file.filename
 	if reason, ok := s.Yanked.(string); ok || s.Yanked == true {
 		file.yanked = cmp.Or(reason, "no reason was given")
 	}
@@ -181,17 +183,19 @@ func renderProjectJSON(w io.Writer, name string, files []pythonFile) error {
 		} else if file.hasMetadata {
 			s.Metadata = true
 		}
-		listed, versions = append(listed, s), append(versions, file.version)
+		listed = append(listed, s)
+		versions = append(versions, file.version)
 	}
 	return json.NewEncoder(w).Encode(map[string]any{
-		"meta": map[string]string{"api-version": "1.0"}, "name": name, "files": listed, "versions": tidy(versions),
+		"meta": map[string]string{"api-version": "1.0"}, "name": name, "files": listed, "versions": unique(versions),
 	})
 }
 
 func renderProjectHTML(w io.Writer, name string, files []pythonFile) error {
 	fmt.Fprintf(w, "<!DOCTYPE html>\n<html><head><title>Links for %s</title></head><body>\n", name)
 	for _, file := range files {
-		href, metadata := file.publicURL(name), ""
+		href := file.publicURL(name)
+		var metadata string
 		if !file.digest.none() {
 			href += "#" + file.digest.String()
 		}
@@ -202,7 +206,8 @@ func renderProjectHTML(w io.Writer, name string, files []pythonFile) error {
 		}
 		fmt.Fprint(w, "<a")
 		for _, attribute := range [][2]string{
-			{"href", href}, {"data-requires-python", file.requiresPython}, {"data-yanked", file.yanked}, {"data-core-metadata", metadata},
+			{"href", href}, {"data-requires-python", file.requiresPython},
+			{"data-yanked", file.yanked}, {"data-core-metadata", metadata},
 		} {
 			if attribute[1] != "" {
 				fmt.Fprintf(w, ` %s="%s"`, attribute[0], html.EscapeString(attribute[1]))

@@ -13,7 +13,8 @@ import (
 func (g *guest) project(name string) []simpleFile {
 	g.t.Helper()
 	var project struct{ Files []simpleFile }
-	must(g.t, json.Unmarshal([]byte(g.want(200, "", "https://pypi.org/simple/"+name+"/", "Accept", simpleJSON)), &project))
+	body := g.want(200, "", "https://pypi.org/simple/"+name+"/", "Accept", simpleJSON)
+	must(g.t, json.Unmarshal([]byte(body), &project))
 	return project.Files
 }
 
@@ -21,17 +22,20 @@ func TestBothFormsOfIndexGivePublicURLs(t *testing.T) {
 	const wheel, source = "my_lib-1.0-py3-none-any.whl", "My.Lib-0.9.tar.gz"
 	folder := "/packages/ab/cd/" + strings.Repeat("0", 60) + "/"
 	for form, index := range map[string]string{
-		"JSON": `{"files": [
-			{"filename": "%[1]s", "url": "%[3]s%[1]s", "hashes": {"md5": "0", "sha256": "%[4]s"}, "requires-python": ">=3", "core-metadata": {"sha256": "%[5]s"}, "yanked": false},
+		"JSON": "\ufeff" + `{"files": [
+			{"filename": "%[1]s", "url": "%[3]s%[1]s", "hashes": {"md5": "0", "sha256": "%[4]s"},
+				"requires-python": ">=3", "core-metadata": {"sha256": "%[5]s"}, "yanked": false},
 			{"filename": "%[2]s", "url": "../%[2]s", "hashes": {}, "yanked": "<bad>", "requires-python": null},
 			{"filename": "other-1.0.tar.gz", "url": "other-1.0.tar.gz"}]}`,
-		"HTML": `<html><a href="%[3]s%[1]s#sha256=%[4]s" data-requires-python="&gt;=3" data-dist-info-metadata="sha256=%[5]s">%[1]s</a>
+		"HTML": `<html><a href="%[3]s%[1]s#sha256=%[4]s" data-requires-python="&gt;=3"
+				data-dist-info-metadata="sha256=%[5]s">%[1]s</a>
 			<A HREF='../%[2]s' data-yanked="&lt;bad&gt;">x</A><a href="other-1.0.tar.gz">`,
 	} {
 		t.Run(form, func(t *testing.T) {
 			m, files := newMirror(t), newMirror(t)
 			m.handle("/simple/my-lib/", http.RedirectHandler("/moved/my-lib/", http.StatusFound).ServeHTTP)
-			m.put("/moved/my-lib/", fmt.Sprintf(index, wheel, source, files.URL+folder, sha256Of("wheel"), sha256Of("metadata")))
+			page := fmt.Sprintf(index, wheel, source, files.URL+folder, sha256Of("wheel"), sha256Of("metadata"))
+			m.put("/moved/my-lib/", page)
 			m.put("/moved/"+source, "source")
 			files.put(folder+wheel, "wheel")
 			files.put(folder+wheel+".metadata", "metadata")
@@ -39,14 +43,18 @@ func TestBothFormsOfIndexGivePublicURLs(t *testing.T) {
 			config.PyPI.FileHosts = []string{files.URL}
 			g := guestWith(t, newCache(t, config), protocol.Packages{})
 
-			wheelURL, sourceURL := "https://files.pythonhosted.org"+folder+wheel, "https://files.pythonhosted.org/packages/source/m/my-lib/"+source
+			wheelURL := "https://files.pythonhosted.org" + folder + wheel
+			sourceURL := "https://files.pythonhosted.org/packages/source/m/my-lib/" + source
 			listed := g.project("My_Lib")
-			if len(listed) != 2 || listed[0].URL != wheelURL || listed[0].Hashes["sha256"] != sha256Of("wheel") || listed[0].RequiresPython != ">=3" ||
-				listed[0].Metadata == nil || listed[0].Yanked != nil || listed[1].URL != sourceURL || listed[1].Yanked != "<bad>" {
+			if len(listed) != 2 || listed[0].URL != wheelURL || listed[0].Hashes["sha256"] != sha256Of("wheel") ||
+				listed[0].RequiresPython != ">=3" || listed[0].Metadata == nil || listed[0].Yanked != nil ||
+				listed[1].URL != sourceURL || listed[1].Yanked != "<bad>" {
 				t.Fatalf("got %+v", listed)
 			}
-			g.want(200, fmt.Sprintf(`<a href="%s#sha256=%s" data-requires-python="&gt;=3" data-core-metadata="sha256=%s">%s</a><br>`+"\n"+`<a href="%s" data-yanked="&lt;bad&gt;">`,
-				wheelURL, sha256Of("wheel"), sha256Of("metadata"), wheel, sourceURL), "https://pypi.org/simple/my-lib/")
+			const form = `<a href="%s#sha256=%s" data-requires-python="&gt;=3" data-core-metadata="sha256=%s">` +
+				"%s</a><br>\n" + `<a href="%s" data-yanked="&lt;bad&gt;">`
+			links := fmt.Sprintf(form, wheelURL, sha256Of("wheel"), sha256Of("metadata"), wheel, sourceURL)
+			g.want(200, links, "https://pypi.org/simple/my-lib/")
 			g.want(200, "metadata", wheelURL+".metadata")
 			g.want(200, "wheel", wheelURL)
 			g.recorded("pypi my-lib 1.0 allowed " + m.URL + "/simple")
@@ -70,11 +78,13 @@ func TestAFileIsFoundWithoutItsIndexHavingBeenRead(t *testing.T) {
 
 func TestRefusedPythonFilesAreYankedAndNotServed(t *testing.T) {
 	m := newMirror(t)
-	m.put("/simple/a/", fmt.Sprintf(`<a href="a-1-py3-none-any.whl#sha256=%s"><a href="a-2.zip#sha256=%[1]s" data-core-metadata="true"><a href="a-3.zip#md5=%032d">`, sha256Of("x"), 0))
+	m.put("/simple/a/", fmt.Sprintf(`<a href="a-1-py3-none-any.whl#sha256=%s">
+		<a href="a-2.zip#sha256=%[1]s" data-core-metadata="true"><a href="a-3.zip#md5=%032d">`, sha256Of("x"), 0))
 	cache := newCache(t, m.config())
 	g := guestWith(t, cache, protocol.Packages{Deny: []string{"A==2"}, RequireHashes: true})
 	listed := g.project("a")
-	if listed[0].Yanked != nil || listed[0].URL != "https://files.pythonhosted.org/packages/py3/a/a/a-1-py3-none-any.whl" || listed[1].Yanked == nil || listed[2].Yanked == nil {
+	const wheelURL = "https://files.pythonhosted.org/packages/py3/a/a/a-1-py3-none-any.whl"
+	if listed[0].Yanked != nil || listed[0].URL != wheelURL || listed[1].Yanked == nil || listed[2].Yanked == nil {
 		t.Errorf("got %+v", listed)
 	}
 	g.want(403, "a 2 is denied by 'A==2'", listed[1].URL)
@@ -84,7 +94,8 @@ func TestRefusedPythonFilesAreYankedAndNotServed(t *testing.T) {
 	g = guestWith(t, cache, protocol.Packages{Allow: []string{"a#sha256=" + sha256Of("another")}})
 	g.want(403, "does not match", listed[0].URL)
 	g.want(403, "does not match", "https://pypi.org/simple/a/")
-	if got := g.open(http.MethodGet, "https://pypi.org/simple/b/", "User-Agent", "pip/23.0").Header.Get("Content-Type"); !strings.Contains(got, "b is not in the session's packages.allow") {
+	got := g.open(http.MethodGet, "https://pypi.org/simple/b/", "User-Agent", "pip/23.0").Header.Get("Content-Type")
+	if !strings.Contains(got, "b is not in the session's packages.allow") {
 		t.Errorf("pip would show %q", got)
 	}
 }

@@ -41,7 +41,8 @@ func parseRule(text string) (rule, error) {
 	}
 	m := rulePattern.FindStringSubmatch(text)
 	if m == nil {
-		return rule{}, errors.New("expected a name, such as requests, pypi:requests>=2,<3, npm:@scope/* or apt:curl=7.*")
+		const examples = "requests, pypi:requests>=2,<3, npm:@scope/* or apt:curl=7.*"
+		return rule{}, errors.New("expected a name, such as " + examples)
 	}
 	r := rule{text: text, registry: strings.ToLower(m[1]), name: strings.ToLower(m[2]), digest: parseDigest(m[4])}
 	if r.registry != "" && !slices.Contains(registries, r.registry) {
@@ -62,7 +63,8 @@ func (r *rule) parseVersions(text string) (err error) {
 		if r.registry != npm {
 			return errors.New("a range after @ needs npm: before the name")
 		}
-		if r.semver, err = semver.NewConstraint(versions); err != nil {
+		r.semver, err = semver.NewConstraint(versions)
+		if err != nil {
 			return errors.New("expected a range after @, such as 1.2.3 or ^1.2")
 		}
 		r.semver.IncludePrerelease = true
@@ -106,25 +108,25 @@ func (r rule) names(registry, name string) bool {
 	if registry == pypi {
 		pattern = pythonName(pattern)
 	}
-	// A star also matches the slash after a scope.
-	matched, _ := path.Match(strings.ReplaceAll(pattern, "/", " "), strings.ReplaceAll(strings.ToLower(name), "/", " ")) // stars are its only syntax
+	// Stars are a pattern's only syntax, and one also matches the slash after a scope.
+	matched, _ := path.Match(strings.ReplaceAll(pattern, "/", " "), strings.ReplaceAll(strings.ToLower(name), "/", " "))
 	return matched
 }
 
-// covers reports whether the rule is about a file of a package that it names, or doubt if it cannot tell.
-func (r rule) covers(registry, version string, sum digest, doubt bool) bool {
+// covers reports whether the rule is about a file of a package that it names, or ifUnsure if it cannot tell.
+func (r rule) covers(registry, version string, sum digest, ifUnsure bool) bool {
 	if !r.digest.none() && r.digest != sum {
-		return doubt && r.digest.algorithm != sum.algorithm
+		return ifUnsure && r.digest.algorithm != sum.algorithm
 	}
 	if r.semver != nil {
 		parsed, err := semver.NewVersion(version)
 		if err != nil {
-			return doubt
+			return ifUnsure
 		}
 		return r.semver.Check(parsed)
 	}
 	for _, b := range r.bounds {
-		if holds, ok := b.holds(registry, version); ok && !holds || !ok && !doubt {
+		if holds, ok := b.holds(registry, version); ok && !holds || !ok && !ifUnsure {
 			return false
 		}
 	}

@@ -7,9 +7,10 @@ import (
 
 func TestVersionsSortAsTheirRegistrySays(t *testing.T) {
 	for registry, ascending := range map[string]string{
-		pypi: "0.9 1.0.dev1 1.0a1.dev1 1.0a1 1.0a2.post1 1.0b1 1.0rc1 1.0 1.0.post1.dev1 1.0-1 1.0.1 1.10 20240101000000000000000 1!0.1",
-		npm:  "1.0.0-alpha 1.0.0-alpha.2 1.0.0-alpha.10 1.0.0 1.2.0 1.10.0",
-		apt:  "0:1.0~~-1 0:1.0~rc1-1 0:1.0-1 0:1.0-1+deb12u1 0:1.0-10 0:1.0a-1 0:1.0+dfsg-1 0:1.0.1-1 0:1.10-1 1:0.1-1",
+		pypi: "0.9 1.0.dev1 1.0a1.dev1 1.0a1 1.0a2.post1 1.0b1 1.0rc1 1.0 1.0.post1.dev1 1.0-1 1.0.1 1.10 " +
+			"20240101000000000000000 1!0.1",
+		npm: "1.0.0-alpha 1.0.0-alpha.2 1.0.0-alpha.10 1.0.0 1.2.0 1.10.0",
+		apt: "0:1.0~~-1 0:1.0~rc1-1 0:1.0-1 0:1.0-1+deb12u1 0:1.0-10 0:1.0a-1 0:1.0+dfsg-1 0:1.0.1-1 0:1.10-1 1:0.1-1",
 	} {
 		versions := strings.Fields(ascending)
 		for i, a := range versions {
@@ -26,11 +27,11 @@ func verdict(t *testing.T, allow, deny []string, file string) error {
 	l, err := parseLists("the", allow, deny)
 	must(t, err)
 	words := strings.Fields(file)
-	ruling, err := rulebook{lists: []lists{l}}.about(words[0], words[1])
+	rules, err := ruleSet{lists: []lists{l}}.forPackage(words[0], words[1])
 	if err != nil {
 		return err
 	}
-	return ruling.judge(words[2], newDigest("sha256", sha256Of(words[2])))
+	return rules.check(words[2], newDigest("sha256", sha256Of(words[2])))
 }
 
 func TestRulesMatchByRegistryNameVersionAndHash(t *testing.T) {
@@ -54,7 +55,8 @@ func TestRulesMatchByRegistryNameVersionAndHash(t *testing.T) {
 	} {
 		for want, files := range map[bool]string{true: test.matches, false: test.misses} {
 			for file := range strings.SplitSeq(files, ",") {
-				allowed, denied := verdict(t, []string{test.rule}, nil, file) == nil, verdict(t, nil, []string{test.rule}, file) != nil
+				allowed := verdict(t, []string{test.rule}, nil, file) == nil
+				denied := verdict(t, nil, []string{test.rule}, file) != nil
 				if allowed != want || denied != want {
 					t.Errorf("%q on %s: allows %v and denies %v, want %v", test.rule, file, allowed, denied, want)
 				}
@@ -64,7 +66,9 @@ func TestRulesMatchByRegistryNameVersionAndHash(t *testing.T) {
 }
 
 func TestDoubtAndDenyCountAgainstAFile(t *testing.T) {
-	for _, lists := range [][2][]string{{{"a>=1"}, nil}, {nil, {"a<1"}}, {nil, {"a#" + integrityOf("x")}}, {{"a"}, {"a"}}} {
+	for _, lists := range [][2][]string{
+		{{"a>=1"}, nil}, {nil, {"a<1"}}, {nil, {"a#" + integrityOf("x")}}, {{"a"}, {"a"}},
+	} {
 		if verdict(t, lists[0], lists[1], "pypi a 2004d") == nil {
 			t.Errorf("allow and deny %q let it pass", lists)
 		}
@@ -73,7 +77,8 @@ func TestDoubtAndDenyCountAgainstAFile(t *testing.T) {
 
 func TestBadRulesAreRefused(t *testing.T) {
 	for _, text := range []string{
-		"", "<3", "gem:rails", "a b", "a==", "a>=1.*", "a~=1", "pypi:a==1.x.y", "a@1", "npm:a@what", "a[extra]", "a#sha256=00", "a#",
+		"", "<3", "gem:rails", "a b", "a==", "a>=1.*", "a~=1", "pypi:a==1.x.y", "a@1", "npm:a@what", "a[extra]",
+		"a#sha256=00", "a#",
 		"a#md5=" + strings.Repeat("0", 32), strings.Repeat("a", maxRuleBytes+1),
 	} {
 		if _, err := parseRule(text); err == nil {

@@ -13,11 +13,11 @@ import (
 var errGuestLeft = errors.New("the guest stopped the download")
 
 // sendFile passes on a file, from the cache or the upstream.
-func (x *exchange) sendFile(up *upstream, want wanted) error {
-	if err := x.afford(max(want.size, 1)); err != nil {
+func (x *exchange) sendFile(want resource) error {
+	if err := x.checkRoom(max(want.size, 1)); err != nil {
 		return err
 	}
-	d, err := x.fetch(up, want)
+	d, err := x.fetch(want)
 	if err != nil {
 		return err
 	}
@@ -25,7 +25,7 @@ func (x *exchange) sendFile(up *upstream, want wanted) error {
 	err = x.follow(d, !want.misnamed)
 	// Otherwise a guest could keep the host downloading at no cost to itself.
 	if !d.cached && (x.ctx.Err() != nil || errors.Is(err, errGuestLeft) || x.r.Method == http.MethodHead) {
-		x.waste(d.progress().written - x.event.Bytes)
+		x.chargeUnsent(d.progress().written - x.event.Bytes)
 	}
 	return err
 }
@@ -33,8 +33,8 @@ func (x *exchange) sendFile(up *upstream, want wanted) error {
 // follow sends a download once it is whole and checked. If that takes long and early is set, it sends all
 // but the last byte as it comes, in chunks, so that a file that turns out wrong ends as a broken transfer.
 func (x *exchange) follow(d *download, early bool) error {
-	patience := time.NewTimer(x.cache.patience)
-	defer patience.Stop()
+	slow := time.NewTimer(x.cache.streamAfter)
+	defer slow.Stop()
 	const contentType = "application/octet-stream"
 	for {
 		p := d.progress()
@@ -46,7 +46,7 @@ func (x *exchange) follow(d *download, early bool) error {
 		case p.done:
 			return x.sendUpTo(d.file, p.written)
 		}
-		if err := x.afford(max(p.size, p.written) - x.event.Bytes); err != nil {
+		if err := x.checkRoom(max(p.size, p.written) - x.event.Bytes); err != nil {
 			return err
 		}
 		if x.begun {
@@ -58,7 +58,7 @@ func (x *exchange) follow(d *download, early bool) error {
 		case <-p.changed:
 		case <-x.ctx.Done():
 			return errGuestLeft
-		case <-patience.C:
+		case <-slow.C:
 			// Before HTTP/1.1 there are no chunks, and a broken transfer looks whole.
 			if early && x.r.Method == http.MethodGet && x.r.ProtoAtLeast(1, 1) {
 				x.begin(contentType)
@@ -80,7 +80,7 @@ func (x *exchange) sendWhole(file io.ReaderAt, size int64, contentType string) e
 	if x.r.Method == http.MethodHead {
 		body = 0
 	}
-	if err := x.afford(body); err != nil {
+	if err := x.checkRoom(body); err != nil {
 		return err
 	}
 	x.w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
@@ -96,7 +96,7 @@ func (x *exchange) sendUpTo(file io.ReaderAt, end int64) error {
 		if _, err := file.ReadAt(part, x.event.Bytes); err != nil {
 			return err
 		}
-		if err := x.spend(int64(len(part))); err != nil {
+		if err := x.charge(int64(len(part))); err != nil {
 			return err
 		}
 		x.event.Bytes += int64(len(part))
@@ -109,8 +109,8 @@ func (x *exchange) sendUpTo(file io.ReaderAt, end int64) error {
 }
 
 // parse runs work on an index of the upstream's, when there is memory for it.
-func (x *exchange) parse(up *upstream, want wanted, work func(index []byte) error) error {
-	index, err := x.fetchWhole(up, want)
+func (x *exchange) parse(want resource, work func(index []byte) error) error {
+	index, err := x.fetchWhole(want)
 	if err != nil {
 		return err
 	}
@@ -139,7 +139,10 @@ func (x *exchange) sendRendered(contentType string, render func(io.Writer) error
 		return err
 	}
 	buffered := bufio.NewWriter(file)
-	if err := errors.Join(render(buffered), buffered.Flush()); err != nil {
+	if err := render(buffered); err != nil {
+		return err
+	}
+	if err := buffered.Flush(); err != nil {
 		return err
 	}
 	size, err := file.Seek(0, io.SeekCurrent)

@@ -85,9 +85,21 @@ func (s *store) open(key string, maxAge time.Duration) *download {
 	return &download{store: s, file: file, cached: true, holders: 1, cancel: func() {}, state: state}
 }
 
+// A filler writes the content of a download.
+type filler func(context.Context, *download) error
+
+// getWhole is get for an entry that cannot change, and waits until it is whole.
+func (s *store) getWhole(ctx context.Context, key string, fill filler) (*download, error) {
+	d, err := s.get(key, forever, fill)
+	if err != nil {
+		return nil, err
+	}
+	return d, d.wait(ctx)
+}
+
 // get returns the entry if it is younger than maxAge, or else its download, which fill makes unless one
 // is under way. The caller releases it.
-func (s *store) get(key string, maxAge time.Duration, fill func(context.Context, *download) error) (*download, error) {
+func (s *store) get(key string, maxAge time.Duration, fill filler) (*download, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if d := s.open(key, maxAge); d != nil {
@@ -108,7 +120,8 @@ func (s *store) get(key string, maxAge time.Duration, fill func(context.Context,
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(s.ctx)
-	d := &download{store: s, key: key, file: file, holders: 1, cancel: cancel, state: progress{changed: make(chan struct{})}}
+	state := progress{changed: make(chan struct{})}
+	d := &download{store: s, key: key, file: file, holders: 1, cancel: cancel, state: state}
 	s.downloads[key] = d
 	s.writers.Go(func() {
 		err := fill(ctx, d)
@@ -143,7 +156,8 @@ func (s *store) keep(d *download) error {
 	}
 	s.trimming.Lock()
 	defer s.trimming.Unlock()
-	if s.room -= max(d.progress().written, leastBytes); s.room < 0 {
+	s.room -= max(d.progress().written, leastBytes)
+	if s.room < 0 {
 		if err := s.trim(); err != nil {
 			s.log.Warn("cannot trim the package cache", "error", err)
 		}
@@ -163,7 +177,8 @@ func (s *store) trim() error {
 	entries, listErr := listFiles(filepath.Join(s.dir, entriesFolder))
 	var total int64
 	for _, entry := range entries {
-		if total += max(entry.Size(), leastBytes); total > s.limit-s.room {
+		total += max(entry.Size(), leastBytes)
+		if total > s.limit-s.room {
 			err = errors.Join(err, os.RemoveAll(s.path(entry.Name())))
 		}
 	}

@@ -3,19 +3,19 @@ package packages
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/berth-sh/berth/protocol/cluster/certs"
 )
 
 var publicURLs = map[string]string{pypi: "https://" + pypiHost + "/simple", npm: "https://" + npmHost}
@@ -32,13 +32,16 @@ type upstream struct {
 
 // upstream returns the tenant's own, or the operator's, or the public one at fallback.
 func (c *Cache) upstream(tenant, registry, fallback string) *upstream {
-	config, owner := c.config.byRegistry()[registry], ""
+	config := c.config.byRegistry()[registry]
+	var owner string
 	if own := c.config.Tenants[tenant].byRegistry()[registry]; !reflect.ValueOf(own).IsZero() {
 		if own.URL == "" {
 			// The operator's place, but never the operator's credentials.
 			shared, _ := url.Parse(config.URL) // New has checked it
 			shared.User = nil
-			own.URL, own.Direct, own.FileHosts = shared.String(), own.Direct || config.Direct, slices.Concat(own.FileHosts, config.FileHosts)
+			own.URL = shared.String()
+			own.Direct = own.Direct || config.Direct
+			own.FileHosts = slices.Concat(own.FileHosts, config.FileHosts)
 		}
 		config, owner = own, tenant
 	}
@@ -84,7 +87,8 @@ func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
 			r.Header.Set("Authorization", u.authorization)
 		}
 	case !slices.ContainsFunc(u.fileHosts, to.within):
-		return nil, refused("the registry points to %.100q, which is not among the operator's file_hosts", r.URL.Scheme+"://"+r.URL.Host)
+		where := r.URL.Scheme + "://" + r.URL.Host
+		return nil, refused("the registry points to %.100q, which is not among the operator's file_hosts", where)
 	}
 	return u.transport.RoundTrip(r)
 }
@@ -94,7 +98,8 @@ type origin struct{ scheme, host, port string }
 func isWeb(u *url.URL) bool { return (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != "" }
 
 func originOf(u *url.URL) origin {
-	return origin{u.Scheme, strings.ToLower(u.Hostname()), cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])}
+	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+	return origin{u.Scheme, strings.ToLower(u.Hostname()), port}
 }
 
 var hostPattern = regexp.MustCompile(`^(\*\.)?[a-z0-9_.:-]+$`)
@@ -125,16 +130,9 @@ func newTransports(caFile, proxy string) (direct, proxied *http.Transport, err e
 		MaxIdleConnsPerHost: requestsAtOnce, IdleConnTimeout: 90 * time.Second, MaxResponseHeaderBytes: 256 << 10,
 	}
 	if caFile != "" {
-		pem, err := os.ReadFile(caFile)
+		roots, err := certs.Roots(caFile)
 		if err != nil {
 			return nil, nil, fmt.Errorf("ca_file: %w", err)
-		}
-		roots, err := x509.SystemCertPool()
-		if err != nil {
-			roots = x509.NewCertPool()
-		}
-		if !roots.AppendCertsFromPEM([]byte(trim(string(pem)))) {
-			return nil, nil, fmt.Errorf("ca_file: %s holds no PEM certificate", caFile)
 		}
 		direct.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}

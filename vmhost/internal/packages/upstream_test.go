@@ -21,7 +21,9 @@ func TestCredentialsStayWithTheirOrigin(t *testing.T) {
 	m.handle("/files/a-1.0.tar.gz", http.RedirectHandler(files.URL+"/blob", http.StatusFound).ServeHTTP)
 	files.put("/blob", "content")
 	config := m.config()
-	config.PyPI = Upstream{URL: strings.Replace(m.URL, "://", "://me:hunter2@", 1) + "/simple", FileHosts: []string{files.URL}}
+	config.PyPI = Upstream{
+		URL: strings.Replace(m.URL, "://", "://me:hunter2@", 1) + "/simple", FileHosts: []string{files.URL},
+	}
 	g := guestWith(t, newCache(t, config), protocol.Packages{})
 	g.want(200, "content", file)
 	g.recorded("pypi a 1.0 allowed " + m.URL + "/simple")
@@ -56,7 +58,8 @@ func TestFileHostsMatchWholeOrigins(t *testing.T) {
 	pattern, _ := parseOrigin("*.Files.test")
 	for text, want := range map[string]bool{
 		"https://a.files.test:443": true, "a.b.files.test": true,
-		"http://a.files.test": false, "a.files.test:8443": false, "afiles.test": false, "a.files.test.other.test": false,
+		"http://a.files.test": false, "a.files.test:8443": false, "afiles.test": false,
+		"a.files.test.other.test": false,
 	} {
 		if to, _ := parseOrigin(text); to.within(pattern) != want {
 			t.Errorf("%s: want %v", text, want)
@@ -78,7 +81,8 @@ func TestTenantsDoNotShareWhatTheirCredentialsFetch(t *testing.T) {
 	config := m.config()
 	config.PyPI.Token = "operator"
 	config.Tenants = map[string]Upstreams{
-		"acme": {PyPI: Upstream{Token: "acme"}}, "rival": {PyPI: Upstream{Token: "rival"}}, "apart": {PyPI: Upstream{URL: own.URL + "/simple"}},
+		"acme": {PyPI: Upstream{Token: "acme"}}, "rival": {PyPI: Upstream{Token: "rival"}},
+		"apart": {PyPI: Upstream{URL: own.URL + "/simple"}},
 	}
 	cache := newCache(t, config)
 	newGuest(t, cache, Options{Tenant: "acme"}).want(200, "content", file)
@@ -112,10 +116,13 @@ func TestAnUpstreamsCertificateMustBeTrusted(t *testing.T) {
 	defer secure.Close()
 	config, file := m.config(), m.publish("a", "content")
 	config.PyPI.URL = secure.URL + "/simple"
-	if words := guestWith(t, newCache(t, config), protocol.Packages{}).want(424, "could not fetch", file); strings.Contains(words, "127.0.0.1") {
+	words := guestWith(t, newCache(t, config), protocol.Packages{}).want(424, "could not fetch", file)
+	if strings.Contains(words, "127.0.0.1") {
 		t.Errorf("the guest was told %q", words)
 	}
 	config.CAFile = filepath.Join(t.TempDir(), "ca.pem")
-	must(t, os.WriteFile(config.CAFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw}), 0o600))
+	must(t, os.WriteFile(config.CAFile, pem.EncodeToMemory(&pem.Block{
+		Type: "CERTIFICATE", Bytes: secure.Certificate().Raw,
+	}), 0o600))
 	guestWith(t, newCache(t, config), protocol.Packages{}).want(200, "content", file)
 }
