@@ -17,6 +17,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
@@ -54,7 +55,7 @@ type collector struct {
 // Run collects until ctx ends.
 func Run(ctx context.Context, config Config, env Environment) {
 	c := &collector{Environment: env, grace: config.Grace.Std(), now: time.Now, window: 100_000}
-	for sleep(ctx, min(env.Lease, c.grace)/4) {
+	for sleep.For(ctx, min(env.Lease, c.grace)/4) == nil {
 		if c.elected(ctx) {
 			c.lead(ctx)
 		}
@@ -73,13 +74,14 @@ func (c *collector) lead(ctx context.Context) {
 	defer renewing.Wait()
 	renewing.Go(func() {
 		defer resign()
-		for sleep(ctx, c.Lease/4) {
+		for sleep.For(ctx, c.Lease/4) == nil {
 			if !c.elected(ctx) {
 				return
 			}
 		}
 	})
-	for more := true; more; more = sleep(ctx, c.grace/8) {
+	c.round(ctx)
+	for sleep.For(ctx, c.grace/8) == nil {
 		c.round(ctx)
 	}
 }
@@ -96,15 +98,5 @@ func (c *collector) round(ctx context.Context) {
 		if err != nil && !errors.Is(err, bucket.ErrConflict) {
 			c.Log.Warn("cannot collect; what is unused stays until this is mended", "tenant", tenant, "error", err)
 		}
-	}
-}
-
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

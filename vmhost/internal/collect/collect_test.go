@@ -21,7 +21,9 @@ func TestUnusedObjectsGoAtTheSecondScanAGraceLater(t *testing.T) {
 	w := newWorld(t)
 	w.pause("a", noise(1, block))
 	kept, orphan := w.machine(session("a")), w.upload(session("a")+"machine/", nil, noise(2, block))
-	others := []string{"templates/packs/x", "tenants/other/sessions/a/machine/packs/x", tenantPrefix(tenant) + "audit/x"}
+	others := []string{
+		"templates/packs/x", "tenants/other/sessions/a/machine/packs/x", tenantPrefix(tenant) + "audit/x",
+	}
 	for _, key := range others {
 		must(t, w.bucket.Put(t.Context(), key, nil))
 	}
@@ -73,9 +75,12 @@ func TestSharedPacksGoWithTheirLastUser(t *testing.T) {
 
 func TestReferencesCountAtAnyDepthButNotInUsersText(t *testing.T) {
 	w, missing := newWorld(t), session("a")+"machine/manifests/missing"
-	deep, quoted, template := w.upload(session("b"), nil, noise(1, 9)), w.upload(session("b"), nil, noise(2, 9)), w.upload(session("b"), nil, noise(3, 9))
+	deep := w.upload(session("b"), nil, noise(1, 9))
+	quoted := w.upload(session("b"), nil, noise(2, 9))
+	template := w.upload(session("b"), nil, noise(3, 9))
 	w.set(session("a"), fields{
-		"id": "a", "state": "crashed", "future": []any{fields{"packages": []any{deep.Ref()}}}, "origin": fields{"manifest": template.Ref()},
+		"id": "a", "state": "crashed",
+		"volumes": []any{fields{"data": deep.Ref()}}, "origin": fields{"image": fields{"manifest": template.Ref()}},
 		"metadata": fields{"x": quoted.Ref(), "y": missing}, "detail": missing, "subject": missing,
 	})
 	w.scans(3)
@@ -84,18 +89,23 @@ func TestReferencesCountAtAnyDepthButNotInUsersText(t *testing.T) {
 
 func TestWhatCannotBeReadStopsEveryDeletion(t *testing.T) {
 	record := session("a") + "record"
+	replace := func(from, to string) func(string) string {
+		return func(object string) string { return strings.Replace(object, from, to, 1) }
+	}
 	for name, c := range map[string]struct {
 		manifest bool
 		spoil    func(object string) string // to nothing, to delete it
 	}{
-		"record cut short":  {false, func(o string) string { return o[:len(o)/2] }},
-		"record emptied":    {false, func(string) string { return "null" }},
-		"later record":      {false, func(o string) string { return strings.Replace(o, `"version":1`, `"version":2`, 1) }},
-		"later catalogue":   {false, func(o string) string { return strings.Replace(o, `"version":1`, `"format":2`, 1) }},
-		"spoiled reference": {false, func(o string) string { return strings.Replace(o, "tenants/", "tenantr/", 1) }},
-		"missing manifest":  {true, func(string) string { return "" }},
-		"damaged manifest":  {true, func(o string) string { return o[:len(o)-1] }},
-		"later manifest":    {true, func(o string) string { return o[:7] + "\x02" + o[8:] }},
+		"record cut short":      {false, func(o string) string { return o[:len(o)/2] }},
+		"record emptied":        {false, func(string) string { return "null" }},
+		"later record":          {false, replace(`"version":1`, `"version":2`)},
+		"later catalogue":       {false, replace(`"version":1`, `"format":2`)},
+		"spoiled reference":     {false, replace("tenants/", "tenantr/")},
+		"unknown field":         {false, replace(`"machine":`, `"future":`)},
+		"field of a wrong type": {false, replace(`"id":`, `"volumes":{},"id":`)},
+		"missing manifest":      {true, func(string) string { return "" }},
+		"damaged manifest":      {true, func(o string) string { return o[:len(o)-1] }},
+		"later manifest":        {true, func(o string) string { return o[:7] + "\x02" + o[8:] }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
@@ -123,10 +133,23 @@ func TestWhatCannotBeReadStopsEveryDeletion(t *testing.T) {
 	}
 }
 
+func TestRecordOfAnUnknownKindStopsEveryDeletion(t *testing.T) {
+	w, widget := newWorld(t), tenantPrefix(tenant)+"widgets/w/"
+	m := w.upload(widget, nil, noise(1, 9))
+	w.set(widget, fields{"data": m.Ref()})
+	for range 3 {
+		if err := w.tryScan(t.Context()); err == nil || !strings.Contains(err.Error(), widget+"record") {
+			t.Fatalf("got %v, want a failure that names the record", err)
+		}
+	}
+	w.wantOnly(m)
+}
+
 func TestDamagedFindingsAreForgotten(t *testing.T) {
 	w := newWorld(t)
 	orphan := w.upload(session("a"), nil, noise(1, 9))
-	for _, findings := range []string{"{", fmt.Sprintf(`{"version":1,"scanned_at":"2999-01-01T00:00:00Z","unused":{%q:""}}`, orphan.Ref())} {
+	fromTheFuture := fmt.Sprintf(`{"version":1,"scanned_at":"2999-01-01T00:00:00Z","unused":{%q:""}}`, orphan.Ref())
+	for _, findings := range []string{"{", fromTheFuture} {
 		must(t, w.bucket.Put(t.Context(), ownPrefix(tenant)+"findings", []byte(findings)))
 		w.scans(1)
 		w.wantOnly(orphan)
@@ -154,7 +177,8 @@ func TestUploadThatKeepsGoingIsSpared(t *testing.T) {
 	w := newWorld(t)
 	var parts []*snapshot.Manifest
 	for seed := range byte(4) {
-		parts = append(parts, w.upload(tenantPrefix(tenant)+"templates/", nil, noise(seed, 9)), w.upload(session("a")+"rescue/", nil, noise(seed, 9)))
+		parts = append(parts, w.upload(tenantPrefix(tenant)+"templates/", nil, noise(seed, 9)))
+		parts = append(parts, w.upload(session("a")+"rescue/", nil, noise(seed, 9)))
 		w.scans(1)
 	}
 	w.wantOnly(parts...)
@@ -195,7 +219,8 @@ func TestPurgedRecordIsReadOnce(t *testing.T) {
 		return nil
 	}
 	w.scans(1)
-	if slices.Sort(read); !slices.Equal(read, []string{session("b") + "record", session("e") + "record"}) {
+	slices.Sort(read)
+	if !slices.Equal(read, []string{session("b") + "record", session("e") + "record"}) {
 		t.Errorf("the second scan read %v", read)
 	}
 }
@@ -219,7 +244,8 @@ func TestOnlyTheElectedHostCollectsAndAFailingTenantHoldsUpNoOther(t *testing.T)
 	defer running.Wait()
 	defer stop()
 	for id, b := range map[string]*hooked{"elected": w.hooks, "other": idle} {
-		env := Environment{Bucket: b, Snapshots: w.store, Directory: hosts, HostID: id, Lease: time.Hour, Log: slog.New(slog.DiscardHandler)}
+		log := slog.New(slog.DiscardHandler)
+		env := Environment{Bucket: b, Snapshots: w.store, Directory: hosts, HostID: id, Lease: time.Hour, Log: log}
 		running.Go(func() { Run(ctx, Config{Grace: protocol.Duration(20 * time.Millisecond)}, env) })
 	}
 	for deadline := time.Now().Add(time.Minute); len(w.stored()) > 0; time.Sleep(10 * time.Millisecond) {
@@ -234,7 +260,7 @@ func TestScanPassesOverTheAuditTrail(t *testing.T) {
 	w.pause("a", noise(1, block))
 	w.upload(session("a")+"machine/", nil, noise(2, block))
 	// A scan that saw this would stop at it as a damaged record.
-	must(t, w.hooks.Bucket.(noting).Bucket.Put(t.Context(), tenantPrefix(tenant)+"audit/trails/record", nil))
+	must(t, w.hooks.Bucket.(handoverWriter).Bucket.Put(t.Context(), tenantPrefix(tenant)+"audit/trails/record", nil))
 	w.scans(2)
 	w.wantOnly(w.machine(session("a")))
 }

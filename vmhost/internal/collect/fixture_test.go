@@ -177,7 +177,8 @@ func (w *world) read(prefix string) (fields, bucket.ETag) {
 	record := fields{"version": 1}
 	data, tag, err := w.bucket.Get(w.Context(), prefix+"record")
 	if !errors.Is(err, bucket.ErrNotFound) {
-		must(w.T, errors.Join(err, json.Unmarshal(data, &record)))
+		must(w.T, err)
+		must(w.T, json.Unmarshal(data, &record))
 	}
 	return record, tag
 }
@@ -191,7 +192,8 @@ func (w *world) set(prefix string, changes fields) {
 		maps.DeleteFunc(record, func(_ string, value any) bool { return value == nil })
 		data, err := json.Marshal(record)
 		must(w.T, err)
-		if _, err = w.bucket.Swap(w.Context(), prefix+"record", tag, data); !errors.Is(err, bucket.ErrConflict) {
+		_, err = w.bucket.Swap(w.Context(), prefix+"record", tag, data)
+		if !errors.Is(err, bucket.ErrConflict) {
 			must(w.T, err)
 			return
 		}

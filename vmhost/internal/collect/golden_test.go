@@ -18,8 +18,9 @@ func TestGoldenFindings(t *testing.T) {
 	golden.Each(t, func(t *testing.T, g golden.Bucket) {
 		fork, err := record.Store{Bucket: g}.Get(t.Context(), golden.Tenant, g.Fork)
 		must(t, err)
-		c := &collector{Environment: Environment{Bucket: g}, grace: grace, now: func() time.Time { return fork.StoredAt }}
-		f, err := c.recall(t.Context(), golden.Tenant)
+		now := func() time.Time { return fork.StoredAt }
+		c := &collector{Environment: Environment{Bucket: g}, grace: grace, now: now}
+		f, err := c.loadFindings(t.Context(), golden.Tenant)
 		must(t, err)
 		blank, err := g.List(t.Context(), tenantPrefix(golden.Tenant)+"blank-volumes/", "", 10)
 		must(t, err)
@@ -42,12 +43,13 @@ func TestGoldenRootsAndHandoverKeepTheParentsManifests(t *testing.T) {
 			}
 		}
 
-		for _, key := range []string{parent.Prefix() + "record", record.Snapshot{Tenant: golden.Tenant, Name: "ready"}.Key()} {
+		named := record.Snapshot{Tenant: golden.Tenant, Name: "ready"}
+		for _, key := range []string{parent.Prefix() + "record", named.Key()} {
 			data, _, err := g.Get(t.Context(), key)
 			must(t, err)
 			r, err := parseRoot(key, data)
 			must(t, err)
-			wantKept(key, r.references())
+			wantKept(key, r.references)
 		}
 
 		keys, err := g.List(t.Context(), handoverPrefix(golden.Tenant), "", 10)

@@ -11,10 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
@@ -30,48 +29,46 @@ func handoverPrefix(tenant string) string { return ownPrefix(tenant) + "handover
 
 // NoteHandovers returns b, but that it tells collection whenever a record comes to
 // refer to a manifest that is another's. Every record must be written through it.
-func NoteHandovers(b bucket.Bucket) bucket.Bucket { return noting{b} }
+func NoteHandovers(b bucket.Bucket) bucket.Bucket { return handoverWriter{b} }
 
-type noting struct{ bucket.Bucket }
+type handoverWriter struct{ bucket.Bucket }
 
-func (n noting) Put(ctx context.Context, key string, data []byte) error {
-	if err := n.note(ctx, key, data, false); err != nil {
+func (w handoverWriter) Put(ctx context.Context, key string, data []byte) error {
+	if err := w.note(ctx, key, data, false); err != nil {
 		return err
 	}
-	return n.Bucket.Put(ctx, key, data)
+	return w.Bucket.Put(ctx, key, data)
 }
 
-func (n noting) Swap(ctx context.Context, key string, old bucket.ETag, data []byte) (bucket.ETag, error) {
-	if err := n.note(ctx, key, data, old != ""); err != nil {
+func (w handoverWriter) Swap(ctx context.Context, key string, old bucket.ETag, data []byte) (bucket.ETag, error) {
+	if err := w.note(ctx, key, data, old != ""); err != nil {
 		return "", err
 	}
-	return n.Bucket.Swap(ctx, key, old, data)
+	return w.Bucket.Swap(ctx, key, old, data)
 }
 
-func (n noting) note(ctx context.Context, key string, data []byte, replaces bool) error {
-	if _, _, ok := isRoot(key); !ok {
+// note writes the handover that must come before a record, if it needs one.
+func (w handoverWriter) note(ctx context.Context, key string, data []byte, replaces bool) error {
+	if !isRoot(key) {
 		return nil
 	}
 	next, _ := parseRoot(key, data) // what cannot be parsed stops collection anyway
-	taken := next.references()
-	own := func(ref snapshot.Ref) bool { return strings.HasPrefix(string(ref), next.prefix()) }
-	foreign := func(ref snapshot.Ref) bool { return !own(ref) }
-	if len(taken) == 0 || next.fields["shared"] != true && !slices.ContainsFunc(taken, foreign) {
+	taken := next.references
+	foreign := func(ref snapshot.Ref) bool { return !strings.HasPrefix(string(ref), next.prefix()) }
+	if len(taken) == 0 || !next.session.Shared && !slices.ContainsFunc(taken, foreign) {
 		return nil
 	}
 	if replaces {
-		data, _, err := n.Get(ctx, key)
+		data, _, err := w.Get(ctx, key)
 		if err != nil && !errors.Is(err, bucket.ErrNotFound) && !errors.Is(err, protocol.ErrSnapshotDamaged) {
 			return err
 		}
 		// If this is not the record that is to be replaced, the swap will fail.
 		last, _ := parseRoot(key, data)
-		held := last.references()
 		// A session's own manifests are new ones, unless it is rolled back.
-		lastGeneration, _ := last.fields["generation"].(float64)
-		generation, _ := next.fields["generation"].(float64)
+		rolledBack := next.session.Generation != last.session.Generation
 		taken = slices.DeleteFunc(taken, func(ref snapshot.Ref) bool {
-			return slices.Contains(held, ref) || own(ref) && generation == lastGeneration
+			return slices.Contains(last.references, ref) || !foreign(ref) && !rolledBack
 		})
 	}
 	if len(taken) == 0 {
@@ -82,25 +79,7 @@ func (n noting) note(ctx context.Context, key string, data []byte, replaces bool
 	if err != nil {
 		return err
 	}
-	return n.Bucket.Put(ctx, fmt.Sprintf("%s%x", handoverPrefix(next.tenant), sha256.Sum256(note)), note)
-}
-
-func (s *scan) readHandovers(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(inFlight + 1)
-	group.Go(func() error {
-		for key, err := range bucket.Keys(ctx, s.Bucket, handoverPrefix(s.tenant), "") {
-			if err != nil {
-				return err
-			}
-			if len(s.handovers) < s.window {
-				s.handovers = append(s.handovers, key)
-			}
-			group.Go(func() error { return s.readHandover(ctx, key) })
-		}
-		return nil
-	})
-	return group.Wait()
+	return w.Bucket.Put(ctx, fmt.Sprintf("%s%x", handoverPrefix(tenantOf(key)), sha256.Sum256(note)), note)
 }
 
 func (s *scan) readHandover(ctx context.Context, key string) error {
@@ -109,9 +88,11 @@ func (s *scan) readHandover(ctx context.Context, key string) error {
 		return err
 	}
 	var h handover
-	if err := json.Unmarshal(data, &h); h.Version > formatVersion {
-		return laterVersion(key, h.Version)
-	} else if err != nil {
+	err = json.Unmarshal(data, &h)
+	if h.Version > formatVersion {
+		return layout.LaterVersion(key, h.Version, formatVersion)
+	}
+	if err != nil {
 		return fmt.Errorf("the handover %s is damaged", key)
 	}
 	for _, ref := range h.Manifests {
@@ -119,6 +100,11 @@ func (s *scan) readHandover(ctx context.Context, key string) error {
 		if err := s.use(ctx, ref, nil); err != nil && !errors.Is(err, protocol.ErrSnapshotDamaged) {
 			return err
 		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.handovers) < s.window {
+		s.handovers = append(s.handovers, key)
 	}
 	return nil
 }

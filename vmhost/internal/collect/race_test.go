@@ -88,8 +88,8 @@ func TestHostThatIsOvertakenDeletesNothing(t *testing.T) {
 }
 
 // atEveryStep runs one scan that has both deleting and rewriting to do, again and again from the same start,
-// with a hook that fires at its first call to the bucket, then at its second, and so on. Then it lets collection finish.
-// The hook may change want, which has the content of each session.
+// with a hook that fires at its first call to the bucket, then at its second, and so on. Then it lets collection
+// finish. The hook may change want, which has the content of each session.
 func atEveryStep(t *testing.T, hook func(w *world, want map[string][]byte, cancel func()) (sticky error)) {
 	t.Parallel()
 	start := newWorld(t)
@@ -109,7 +109,8 @@ func atEveryStep(t *testing.T, hook func(w *world, want map[string][]byte, cance
 		var sticky error
 		calls := 0
 		fired, w.hooks.before = false, func(string, string) error {
-			if calls++; calls == step+1 {
+			calls++
+			if calls == step+1 {
 				fired, sticky = true, hook(w, want, cancel)
 			}
 			return sticky
@@ -129,7 +130,8 @@ func atEveryStep(t *testing.T, hook func(w *world, want map[string][]byte, cance
 				used = append(used, name)
 			}
 		}
-		if left := slices.DeleteFunc(w.stored(), func(key string) bool { return slices.Contains(used, key) }); len(left) > 0 {
+		left := slices.DeleteFunc(w.stored(), func(key string) bool { return slices.Contains(used, key) })
+		if len(left) > 0 {
 			t.Fatalf("step %d: %s are left over", step, strings.Join(left, ", "))
 		}
 		if !fired && step < 25 {

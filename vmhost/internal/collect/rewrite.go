@@ -54,7 +54,8 @@ func (s *scan) rewriteRoot(ctx context.Context, key string, packs []string) erro
 	if err != nil {
 		return err
 	}
-	if err = s.replace(ctx, key, tag, data, packs); errors.Is(err, protocol.ErrSnapshotDamaged) {
+	err = s.replace(ctx, key, tag, data, packs)
+	if errors.Is(err, protocol.ErrSnapshotDamaged) {
 		// A session that has moved on deletes what it has superseded.
 		if _, current, failure := s.Bucket.Get(ctx, key); current != tag {
 			return failure
@@ -66,42 +67,43 @@ func (s *scan) rewriteRoot(ctx context.Context, key string, packs []string) erro
 // replace swaps a record, which has that tag and data, for one whose machine does without the packs.
 func (s *scan) replace(ctx context.Context, key string, tag bucket.ETag, data []byte, packs []string) error {
 	r, err := parseRoot(key, data)
-	if err != nil || r.rewritable() == "" {
+	if err != nil || r.rewritable == "" {
 		return err
 	}
-	old, err := s.vault.Load(ctx, r.rewritable())
+	old, err := s.vault.Load(ctx, r.rewritable)
 	if err != nil {
 		return err
 	}
-	if packs = slices.DeleteFunc(packs, func(name string) bool { return old.Packs[name] == 0 }); len(packs) == 0 {
+	packs = slices.DeleteFunc(packs, func(name string) bool { return old.Packs[name] == 0 })
+	if len(packs) == 0 {
 		return nil
 	}
 	rewritten, err := old.Rewrite(ctx, r.prefix()+"machine/", packs)
-	if err == nil {
-		data, err = r.withMachine(data, rewritten.Ref())
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		// If this fails, what was written is unused, and goes as such.
-		_, err = s.Bucket.Swap(ctx, key, tag, data)
+	data, err = r.withMachine(data, rewritten.Ref())
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		s.Log.Info("rewrote packs that were mostly dead", "record", key, "packs", len(packs), "saved_bytes", old.Bytes()-rewritten.Bytes())
+	if _, err := s.Bucket.Swap(ctx, key, tag, data); err != nil {
+		return err // what was written is unused, and goes as such
 	}
-	return err
+	saved := old.Bytes() - rewritten.Bytes()
+	s.Log.Info("rewrote packs that were mostly dead", "record", key, "packs", len(packs), "saved_bytes", saved)
+	return nil
 }
 
-// withMachine returns the record, whose JSON is data, with another manifest. Other fields keep their exact values.
+// withMachine returns the record, whose JSON is data, with another manifest.
+// Other fields keep their exact values, even those that this release does not know.
 func (r root) withMachine(data []byte, machine snapshot.Ref) ([]byte, error) {
 	var fields map[string]json.RawMessage
-	var counted struct {
-		Revision int64 `json:"revision"`
-	}
-	if err := errors.Join(json.Unmarshal(data, &fields), json.Unmarshal(data, &counted)); err != nil {
+	if err := json.Unmarshal(data, &fields); err != nil {
 		return nil, err
 	}
-	// A key has no character that JSON escapes.
-	fields["machine"], fields["revision"] = fmt.Appendf(nil, "%q", machine), fmt.Append(nil, counted.Revision+1)
-	if r.isSession() {
+	fields["machine"] = fmt.Appendf(nil, "%q", machine) // a key has no character that JSON escapes
+	if r.session.ID != "" {
+		fields["revision"] = fmt.Append(nil, r.session.Revision+1)
 		// A host that is waking it from the old manifest must not delete that one's packs, which the new one shares.
 		fields["shared"] = []byte("true")
 	}

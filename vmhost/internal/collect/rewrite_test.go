@@ -24,7 +24,8 @@ func TestMostlyDeadPackIsRewritten(t *testing.T) {
 	w.set(session("a"), fields{"revision": 7, "future": fields{"large": int64(1<<62 + 1)}})
 	w.scans(4)
 	for _, prefix := range []string{session("a"), named} {
-		if w.wantContent(prefix, content); w.machine(prefix).Bytes() > 5*block {
+		w.wantContent(prefix, content)
+		if w.machine(prefix).Bytes() > 5*block {
 			t.Errorf("%s still needs %d bytes", prefix, w.machine(prefix).Bytes())
 		}
 	}
@@ -56,7 +57,8 @@ func TestPackIsLeftUnlessRewritingFreesIt(t *testing.T) {
 			w.thin()
 			arrange(w)
 			before := w.stored()
-			if w.scans(3); !slices.Equal(before, w.stored()) {
+			w.scans(3)
+			if !slices.Equal(before, w.stored()) {
 				t.Errorf("the bucket had %v, and has %v", before, w.stored())
 			}
 		})

@@ -12,17 +12,16 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
 const (
 	// rereads is how often a scan follows a record that changes before its manifests can be read.
 	rereads = 8
-	// remembered is how many manifests a scan keeps in mind, since forks name the same ones.
-	remembered = 1024
+	// maxCached is how many manifests a scan caches, since forks name the same ones.
+	maxCached = 1024
 )
 
 // scan is one reading of all that a tenant refers to.
@@ -31,11 +30,11 @@ type scan struct {
 	tenant string
 	vault  *snapshot.Vault
 	cursor string
-	// handovers have been taken into account, and can go.
-	handovers []string
 
 	mu      sync.Mutex
 	objects map[string]*object // the candidates, by key
+	// handovers have been taken into account, and can go.
+	handovers []string
 	// awake has, by the prefix of each session with an owner, what stands for its machine.
 	awake     map[string]string
 	manifests map[snapshot.Ref]map[string]share
@@ -63,20 +62,19 @@ func (c *collector) scan(ctx context.Context, tenant string, last findings) (*sc
 		collector: c, tenant: tenant, vault: vault,
 		objects: map[string]*object{}, awake: map[string]string{}, manifests: map[snapshot.Ref]map[string]share{},
 	}
-	// Candidates come first. So one that a session's record lacks, when that has no owner, is no part of a pause to come.
+	// Candidates come first. So one that the record of a session with no owner lacks is no part of a pause to come.
 	if err := s.chooseCandidates(ctx, last); err != nil {
 		return nil, err
 	}
 	if len(s.objects) > 0 {
-		err = s.readRoots(ctx)
+		if err := bucket.Each(ctx, s.roots(ctx), inFlight, s.readRoot); err != nil {
+			return nil, err
+		}
 	}
-	if err == nil {
-		err = s.readHandovers(ctx)
-	}
-	return s, err
+	return s, bucket.Each(ctx, bucket.Keys(ctx, s.Bucket, handoverPrefix(tenant), ""), inFlight, s.readHandover)
 }
 
-// keys yields the tenant's keys that follow after, but for its audit trail, which refers to nothing and soon outnumbers the rest.
+// keys yields the tenant's keys that follow after. It skips the audit trail, which is large and refers to nothing.
 func (s *scan) keys(ctx context.Context, after string) iter.Seq2[string, error] {
 	prefix := tenantPrefix(s.tenant)
 	return func(yield func(string, error) bool) {
@@ -84,7 +82,8 @@ func (s *scan) keys(ctx context.Context, after string) iter.Seq2[string, error] 
 			if strings.HasPrefix(key, prefix+"audit/") {
 				bucket.Keys(ctx, s.Bucket, prefix, prefix+"audit0")(yield) // '0' follows '/'
 				return
-			} else if !yield(key, err) {
+			}
+			if !yield(key, err) {
 				return
 			}
 		}
@@ -103,7 +102,8 @@ func (s *scan) chooseCandidates(ctx context.Context, last findings) error {
 		if err != nil || len(s.objects) >= s.window {
 			return err
 		}
-		if s.cursor = key; isCandidate(s.tenant, key) {
+		s.cursor = key
+		if isCandidate(s.tenant, key) {
 			s.objects[key] = &object{}
 		}
 	}
@@ -111,29 +111,24 @@ func (s *scan) chooseCandidates(ctx context.Context, last findings) error {
 	return nil
 }
 
-func (s *scan) readRoots(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(inFlight + 1)
-	group.Go(func() error {
+// roots yields the keys of the tenant's records, but for those of sessions that are marked as ended.
+func (s *scan) roots(ctx context.Context) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
 		// Both listings are in the order of session ids, so one pass through each is enough.
 		nextEnded, stop := iter.Pull2(bucket.Keys(ctx, s.Bucket, ownPrefix(s.tenant)+"ended/", ""))
 		defer stop()
 		ended, more := "", true
 		for key, err := range s.keys(ctx, "") {
-			_, kind, ok := isRoot(key)
-			for ok && kind == "sessions" && err == nil && more && ended < s.endedKey(key) {
+			kind := layout.KindOf(key)
+			for kind == layout.Session && err == nil && more && ended < s.endedKey(key) {
 				ended, err, more = nextEnded()
 			}
-			if err != nil {
-				return err
-			}
-			if ok && (kind != "sessions" || ended != s.endedKey(key)) {
-				group.Go(func() error { return s.readRoot(ctx, key) })
+			skip := kind == "" || kind == layout.Session && ended == s.endedKey(key)
+			if (err != nil || !skip) && !yield(key, err) {
+				return
 			}
 		}
-		return nil
-	})
-	return group.Wait()
+	}
 }
 
 // endedKey names the empty object which says that a session's record will never refer to anything again.
@@ -159,27 +154,27 @@ func (s *scan) readRoot(ctx context.Context, key string) error {
 			return err
 		}
 		// A session deletes the manifests that it has superseded, so a failure only counts if the record stands.
-		if err = s.follow(ctx, r); err == nil {
+		err = s.follow(ctx, r)
+		if err == nil {
 			return nil
 		}
-		failure, failedAt = fmt.Errorf("follow %s: %w", key, err), tag
+		failure = fmt.Errorf("follow %s: %w", key, err)
+		failedAt = tag
 	}
 	return failure
 }
 
 func (s *scan) follow(ctx context.Context, r root) error {
-	refs, rewritable := r.references(), r.rewritable()
-	if r.isSession() && r.fields["purged"] == true && len(refs) == 0 {
+	if r.session.Purged && len(r.references) == 0 {
 		return s.Bucket.Put(ctx, s.endedKey(r.key), nil)
 	}
-	for _, ref := range refs {
+	for i, ref := range r.references {
 		// Were it named a second time, that use would stay as it is.
-		movable := ref == rewritable
-		if movable {
-			rewritable = ""
-		}
+		movable := ref == r.rewritable && i == slices.Index(r.references, ref)
 		err := s.use(ctx, ref, func(pack *object, share share) {
-			pack.live, pack.size, pack.fixed = pack.live+share.live, share.size, pack.fixed || !movable
+			pack.live += share.live
+			pack.size = share.size
+			pack.fixed = pack.fixed || !movable
 			if !pack.worthRewriting() {
 				pack.users = nil
 			} else if !slices.Contains(pack.users, r.key) {
@@ -190,10 +185,10 @@ func (s *scan) follow(ctx context.Context, r root) error {
 			return err
 		}
 	}
-	if r.isSession() && r.text("owner") != "" {
+	if r.session.Owner != "" {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.awake[r.prefix()] = "after " + path.Base(r.text("machine"))
+		s.awake[r.prefix()] = "after " + path.Base(string(r.session.Machine))
 	}
 	return nil
 }
@@ -218,13 +213,14 @@ func (s *scan) use(ctx context.Context, ref snapshot.Ref, count func(*object, sh
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.manifests) >= remembered {
+	if len(s.manifests) >= maxCached {
 		clear(s.manifests)
 	}
 	s.manifests[ref] = shares
 	for name, share := range shares {
 		if pack := s.objects[name]; pack != nil {
-			if pack.used = true; count != nil {
+			pack.used = true
+			if count != nil {
 				count(pack, share)
 			}
 		}
@@ -232,8 +228,8 @@ func (s *scan) use(ctx context.Context, ref snapshot.Ref, count func(*object, sh
 	return nil
 }
 
-// judge returns what is unused, as [findings] holds it, and which of that is to be deleted now.
-func (s *scan) judge(before map[string]string) (unused map[string]string, doomed []string) {
+// findUnused returns what is unused, as [findings] holds it, and which of that is to be deleted now.
+func (s *scan) findUnused(before map[string]string) (unused map[string]string, garbage []string) {
 	unused = map[string]string{}
 	growing := map[string]bool{}
 	for key, o := range s.objects {
@@ -243,9 +239,11 @@ func (s *scan) judge(before map[string]string) (unused map[string]string, doomed
 		machine, awake := s.awake[sessionPrefix(key)]
 		switch was, seen := before[key]; {
 		case !seen:
-			unused[key], growing[uploadPrefix(key)] = machine, true
+			unused[key] = machine
+			growing[uploadPrefix(key)] = true
 		case was == "":
-			unused[key], doomed = "", append(doomed, key)
+			unused[key] = ""
+			garbage = append(garbage, key)
 		case awake && was == machine:
 			unused[key] = was
 		default:
@@ -254,12 +252,14 @@ func (s *scan) judge(before map[string]string) (unused map[string]string, doomed
 		}
 	}
 	// The upload of a template or a rescued disk has no owner to tell by, but it keeps adding packs.
-	return unused, slices.DeleteFunc(doomed, func(key string) bool { return !ofAPause(key) && growing[uploadPrefix(key)] })
+	uploading := func(key string) bool { return !inPauseFolder(key) && growing[uploadPrefix(key)] }
+	return unused, slices.DeleteFunc(garbage, uploading)
 }
 
-// ofAPause reports whether an object lies where a session's owner stores it.
-func ofAPause(key string) bool {
-	return sessionPrefix(key) != "" && slices.Contains([]string{"machine", "output", "volumes"}, path.Base(uploadPrefix(key)))
+// inPauseFolder reports whether an object lies where a session's owner stores it.
+func inPauseFolder(key string) bool {
+	folder := path.Base(uploadPrefix(key))
+	return sessionPrefix(key) != "" && slices.Contains([]string{"machine", "output", "volumes"}, folder)
 }
 
 // uploadPrefix returns what the manifests and packs of one writer share.

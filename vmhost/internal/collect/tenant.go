@@ -6,13 +6,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
 )
 
 const (
@@ -40,7 +41,7 @@ type findings struct {
 	tag bucket.ETag
 }
 
-func (c *collector) recall(ctx context.Context, tenant string) (findings, error) {
+func (c *collector) loadFindings(ctx context.Context, tenant string) (findings, error) {
 	key := ownPrefix(tenant) + "findings"
 	data, tag, err := c.Bucket.Get(ctx, key)
 	if err != nil && !errors.Is(err, bucket.ErrNotFound) {
@@ -50,7 +51,7 @@ func (c *collector) recall(ctx context.Context, tenant string) (findings, error)
 	err = json.Unmarshal(data, &f)
 	switch {
 	case f.Version > formatVersion:
-		return f, laterVersion(key, f.Version)
+		return f, layout.LaterVersion(key, f.Version, formatVersion)
 	case err != nil, f.ScannedAt.IsZero(), f.ScannedAt.After(c.now().Add(c.grace)):
 		// Missing, damaged, or from a wrong clock. Forgetting only costs time.
 		return findings{key: key, tag: tag}, nil
@@ -58,22 +59,19 @@ func (c *collector) recall(ctx context.Context, tenant string) (findings, error)
 	return f, nil
 }
 
-func laterVersion(key string, version int) error {
-	return fmt.Errorf("%s has format version %d, and this release reads version %d", key, version, formatVersion)
-}
-
-func (c *collector) remember(ctx context.Context, f *findings) error {
+func (c *collector) saveFindings(ctx context.Context, f *findings) error {
 	f.Version = formatVersion
 	data, err := json.Marshal(f)
-	if err == nil {
-		f.tag, err = c.Bucket.Swap(ctx, f.key, f.tag, data)
+	if err != nil {
+		return err
 	}
+	f.tag, err = c.Bucket.Swap(ctx, f.key, f.tag, data)
 	return err
 }
 
 // collect scans a tenant, if a grace has passed since its last scan ended, and acts on the result.
 func (c *collector) collect(ctx context.Context, tenant string) error {
-	f, err := c.recall(ctx, tenant)
+	f, err := c.loadFindings(ctx, tenant)
 	if err != nil || c.now().Sub(f.ScannedAt) < c.grace {
 		return err
 	}
@@ -83,22 +81,23 @@ func (c *collector) collect(ctx context.Context, tenant string) error {
 		return err
 	}
 	telemetry.Observe("collection", time.Since(began))
-	var doomed []string
-	f.Unused, doomed = s.judge(f.Unused)
-	f.ScannedAt, f.Cursor = c.now().UTC(), s.cursor
-	// This fails if another host has finished a scan meanwhile, and so may have removed handovers that this one needed.
-	if err := c.remember(ctx, &f); err != nil {
+	var garbage []string
+	f.Unused, garbage = s.findUnused(f.Unused)
+	f.ScannedAt = c.now().UTC()
+	f.Cursor = s.cursor
+	// This fails if another host has finished a scan meanwhile, which may have removed handovers that this one needed.
+	if err := c.saveFindings(ctx, &f); err != nil {
 		return err
 	}
-	if err := errors.Join(c.remove(ctx, s.handovers), c.remove(ctx, doomed)); err != nil {
+	if err := c.remove(ctx, slices.Concat(s.handovers, garbage)); err != nil {
 		return err
 	}
-	if len(doomed) > 0 {
-		c.Log.Info("collected what nothing uses", "tenant", tenant, "objects", len(doomed))
-		for _, key := range doomed {
+	if len(garbage) > 0 {
+		c.Log.Info("collected what nothing uses", "tenant", tenant, "objects", len(garbage))
+		for _, key := range garbage {
 			delete(f.Unused, key)
 		}
-		if err := c.remember(ctx, &f); err != nil {
+		if err := c.saveFindings(ctx, &f); err != nil {
 			return err
 		}
 	}
