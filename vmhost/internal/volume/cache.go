@@ -18,8 +18,8 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
-// scratchLife is how long a file that is being made may go unwritten before it counts as a dead host's.
-const scratchLife = time.Hour
+// tempMaxAge is how long a file that is being made may go unwritten before it counts as a dead host's.
+const tempMaxAge = time.Hour
 
 // cached returns the file that all read-only mounts of some content share on this host. It stays while dir does.
 func (s *Store) cached(ctx context.Context, tenant string, data snapshot.Ref, dir string) (string, error) {
@@ -45,15 +45,15 @@ func (s *Store) releaseAfter(dir string, release func()) {
 	time.AfterFunc(s.recheck, func() {
 		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
 			release()
-		} else {
-			s.releaseAfter(dir, release)
+			return
 		}
+		s.releaseAfter(dir, release)
 	})
 }
 
 // fetch makes an entry, which is whole if it exists, even after a power cut.
 func (s *Store) fetch(ctx context.Context, tenant string, data snapshot.Ref, entry string) error {
-	path, err := s.scratchPath()
+	path, err := s.tempPath()
 	if err != nil {
 		return err
 	}
@@ -65,8 +65,12 @@ func (s *Store) fetch(ctx context.Context, tenant string, data snapshot.Ref, ent
 	if err != nil {
 		return err
 	}
+	defer file.Close()
 	// A VMM that runs as another user may read the file when it is handed it, and cannot reach it by name.
-	if err := errors.Join(file.Chmod(0o444), file.Sync(), file.Close()); err != nil {
+	if err := file.Chmod(0o444); err != nil {
+		return err
+	}
+	if err := file.Sync(); err != nil {
 		return err
 	}
 	// Unlike a rename, this leaves an entry that another process has made and holds.
@@ -76,14 +80,15 @@ func (s *Store) fetch(ctx context.Context, tenant string, data snapshot.Ref, ent
 	return nil
 }
 
-// scratchPath returns an unused name in the cache, of the kind that eviction passes over.
-func (s *Store) scratchPath() (string, error) {
+// tempPath returns an unused name in the cache, of the kind that eviction passes over.
+func (s *Store) tempPath() (string, error) {
 	if err := os.MkdirAll(s.cache, 0o700); err != nil {
 		return "", err
 	}
 	entries, err := os.ReadDir(s.cache)
 	for _, entry := range entries {
-		if info, gone := entry.Info(); gone == nil && strings.HasPrefix(entry.Name(), ".") && s.now().Sub(info.ModTime()) > scratchLife {
+		info, gone := entry.Info()
+		if gone == nil && strings.HasPrefix(entry.Name(), ".") && s.now().Sub(info.ModTime()) > tempMaxAge {
 			_ = os.Remove(filepath.Join(s.cache, entry.Name())) // or the next caller does
 		}
 	}

@@ -26,10 +26,13 @@ const (
 )
 
 // Create makes an empty volume. Repeated with the same idempotency key, it returns that volume as it is now.
-func (s *Store) Create(ctx context.Context, p cluster.Principal, request protocol.VolumeRequest, idempotencyKey string) (protocol.Volume, error) {
+func (s *Store) Create(
+	ctx context.Context, p cluster.Principal, request protocol.VolumeRequest, idempotencyKey string,
+) (protocol.Volume, error) {
 	var fresh record
 	if idempotencyKey != "" {
-		fresh.Request = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %v", p.Subject, idempotencyKey, request)))
+		sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %v", p.Subject, idempotencyKey, request))
+		fresh.Request = fmt.Sprintf("%x", sum)
 	}
 	r, err := s.create(ctx, p, request, fresh)
 	return r.Volume, err
@@ -38,7 +41,10 @@ func (s *Store) Create(ctx context.Context, p cluster.Principal, request protoco
 // CreateFilled makes a volume that only the session may mount, and calls fill,
 // which creates that session, writes to the volume and deletes the session.
 // The volume exists for others once that has worked, and otherwise never does.
-func (s *Store) CreateFilled(ctx context.Context, p cluster.Principal, request protocol.VolumeRequest, session string, fill func(context.Context) error) (protocol.Volume, error) {
+func (s *Store) CreateFilled(
+	ctx context.Context, p cluster.Principal, request protocol.VolumeRequest,
+	session string, fill func(context.Context) error,
+) (protocol.Volume, error) {
 	ctx, cancel := context.WithTimeout(ctx, FillTimeout)
 	defer cancel()
 	blank, err := s.create(ctx, p, request, record{Filler: session})
@@ -47,27 +53,36 @@ func (s *Store) CreateFilled(ctx context.Context, p cluster.Principal, request p
 	}
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 	defer cancel()
-	var r record
+	var filled record
 	// Even a create that failed may have written its record.
-	ending := untilWritten(func() (failure error) {
-		if r, failure = s.read(ctx, p.Tenant, request.Name); errors.Is(failure, protocol.ErrVolumeNotFound) || failure == nil && r.Filler != session {
+	endErr := retryOnConflict(func() error {
+		r, readErr := s.read(ctx, p.Tenant, request.Name)
+		if errors.Is(readErr, protocol.ErrVolumeNotFound) || readErr == nil && r.Filler != session {
 			return protocol.ErrConflict.Errorf("volume %s was deleted while it was being filled", request.Name)
-		} else if failure != nil {
-			return failure
+		}
+		if readErr != nil {
+			return readErr
 		}
 		if err == nil && r.Data == blank.Data {
-			err = protocol.ErrInterrupted.Errorf("the machine that was filling volume %s ended before it was stored", request.Name)
+			err = protocol.ErrInterrupted.Errorf(
+				"the machine that was filling volume %s ended before it was stored", request.Name)
 		}
 		if err != nil {
 			return s.remove(ctx, r)
 		}
-		r.Filler = ""
-		return s.write(ctx, &r)
+		filled = r
+		filled.Filler = ""
+		return s.write(ctx, &filled)
 	})
-	return r.Volume, cmp.Or(err, ending)
+	if err != nil {
+		return protocol.Volume{}, err
+	}
+	return filled.Volume, endErr
 }
 
-func (s *Store) create(ctx context.Context, p cluster.Principal, request protocol.VolumeRequest, fresh record) (record, error) {
+func (s *Store) create(
+	ctx context.Context, p cluster.Principal, request protocol.VolumeRequest, fresh record,
+) (record, error) {
 	if err := request.Validate(); err != nil {
 		return record{}, err
 	}
@@ -77,23 +92,26 @@ func (s *Store) create(ctx context.Context, p cluster.Principal, request protoco
 		Name: request.Name, SizeMiB: cmp.Or(request.SizeMiB, protocol.DefaultVolumeMiB),
 		Issuer: p.Issuer, Subject: p.Subject, Shared: request.Shared, CreatedAt: now, UpdatedAt: now,
 	}
-	err := untilWritten(func() error {
+	err := retryOnConflict(func() error {
 		old, err := s.current(ctx, p.Tenant, request.Name)
 		switch {
 		case err == nil && fresh.Request != "" && old.Request == fresh.Request && old.madeBy(p):
 			fresh = old
 			return nil
 		case err == nil && old.Filler != "":
-			return protocol.ErrNameTaken.Errorf("a volume %s is being filled from an archive; delete it to give that up", request.Name)
+			return protocol.ErrNameTaken.Errorf(
+				"a volume %s is being filled from an archive; delete it to give that up", request.Name)
 		case err == nil:
 			return protocol.ErrNameTaken.Errorf("the tenant already has a volume %s", request.Name)
 		case !errors.Is(err, protocol.ErrVolumeNotFound):
 			return err
-		case now.Sub(old.DeletedAt) < nameRest:
-			return protocol.ErrNameTaken.Errorf("volume %s is still being deleted; its name is free within %s", request.Name, nameRest)
+		case now.Sub(old.DeletedAt) < nameReuseDelay:
+			return protocol.ErrNameTaken.Errorf(
+				"volume %s is still being deleted; its name is free within %s", request.Name, nameReuseDelay)
 		}
 		if fresh.Data == "" {
-			if fresh.Data, err = s.storeBlank(ctx, p.Tenant, fresh.SizeMiB); err != nil {
+			fresh.Data, err = s.storeBlank(ctx, p.Tenant, fresh.SizeMiB)
+			if err != nil {
 				return err
 			}
 		}
@@ -110,9 +128,10 @@ func (s *Store) storeBlank(ctx context.Context, tenant string, mib int) (snapsho
 		return "", err
 	}
 	if len(keys) >= protocol.MaxVolumes {
-		return "", protocol.ErrLimitExceeded.Errorf("a tenant may have %d volumes; delete one first", protocol.MaxVolumes)
+		return "", protocol.ErrLimitExceeded.Errorf(
+			"a tenant may have %d volumes; delete one first", protocol.MaxVolumes)
 	}
-	path, err := s.scratchPath()
+	path, err := s.tempPath()
 	if err != nil {
 		return "", err
 	}
@@ -120,7 +139,9 @@ func (s *Store) storeBlank(ctx context.Context, tenant string, mib int) (snapsho
 		return "", err
 	}
 	defer os.Remove(path)
-	// Apart from the records, so that listing those lists nothing else. Collection spares a folder that is growing, so each has its own.
-	data, _, err := s.upload(ctx, tenant, "tenants/"+tenant+"/blank-volumes/"+strings.ToLower(rand.Text())+"/", path, "")
+	// Apart from the records, so that listing those lists nothing else.
+	// Collection spares a folder that is growing, so each has its own.
+	prefix := "tenants/" + tenant + "/blank-volumes/" + strings.ToLower(rand.Text()) + "/"
+	data, _, err := s.upload(ctx, tenant, prefix, path, "")
 	return data, err
 }

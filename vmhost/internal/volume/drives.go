@@ -57,13 +57,23 @@ func (s *Store) download(ctx context.Context, tenant string, data snapshot.Ref, 
 	if err != nil {
 		return err
 	}
-	return errors.Join(file.Truncate(manifest.Sizes()[contentFile]), manifest.Extract(ctx, map[string]io.WriterAt{contentFile: file}), file.Close())
+	defer file.Close()
+	if err := file.Truncate(manifest.Sizes()[contentFile]); err != nil {
+		return err
+	}
+	if err := manifest.Extract(ctx, map[string]io.WriterAt{contentFile: file}); err != nil {
+		return err
+	}
+	return file.Close()
 }
 
 // Save stores the writable volumes of a machine that is frozen or has ended, under the
 // session's prefix. It returns what the session's record is to hold, and the bytes added.
-func (s *Store) Save(ctx context.Context, tenant, prefix string, mounted []Mounted, dir string) ([]Mounted, int64, error) {
-	saved, total := slices.Clone(mounted), int64(0)
+func (s *Store) Save(
+	ctx context.Context, tenant, prefix string, mounted []Mounted, dir string,
+) ([]Mounted, int64, error) {
+	saved := slices.Clone(mounted)
+	var total int64
 	for i, m := range mounted {
 		if m.ReadOnly {
 			continue
@@ -72,13 +82,16 @@ func (s *Store) Save(ctx context.Context, tenant, prefix string, mounted []Mount
 		if err != nil {
 			return mounted, 0, fmt.Errorf("store volume %s: %w", m.Name, err)
 		}
-		saved[i].Data, total = data, total+added
+		saved[i].Data = data
+		total += added
 	}
 	return saved, total, nil
 }
 
 // upload stores the file at path, but for the blocks that before has, unless that is empty.
-func (s *Store) upload(ctx context.Context, tenant, prefix, path string, before snapshot.Ref) (data snapshot.Ref, added int64, err error) {
+func (s *Store) upload(
+	ctx context.Context, tenant, prefix, path string, before snapshot.Ref,
+) (data snapshot.Ref, added int64, err error) {
 	vault, err := s.snapshots.Tenant(ctx, tenant)
 	if err != nil {
 		return "", 0, err
@@ -86,7 +99,8 @@ func (s *Store) upload(ctx context.Context, tenant, prefix, path string, before 
 	var parent *snapshot.Manifest
 	if before != "" {
 		// The file is whole, so it can stand in for a manifest that is not.
-		if parent, err = vault.Load(ctx, before); err != nil && !errors.Is(err, protocol.ErrSnapshotDamaged) {
+		parent, err = vault.Load(ctx, before)
+		if err != nil && !errors.Is(err, protocol.ErrSnapshotDamaged) {
 			return "", 0, err
 		}
 	}
@@ -100,10 +114,11 @@ func (s *Store) upload(ctx context.Context, tenant, prefix, path string, before 
 		return "", 0, err
 	}
 	writer := vault.NewWriter(ctx, prefix, parent)
-	var manifest *snapshot.Manifest
-	if err = sparse.Walk(file, writer.File(contentFile, info.Size(), nil).Write); err == nil {
-		manifest, err = writer.Commit(nil)
+	if err := sparse.Walk(file, writer.File(contentFile, info.Size(), nil).Write); err != nil {
+		writer.Abort()
+		return "", 0, err
 	}
+	manifest, err := writer.Commit(nil)
 	if err != nil {
 		writer.Abort()
 		return "", 0, err

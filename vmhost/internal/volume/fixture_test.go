@@ -23,10 +23,14 @@ const (
 )
 
 var (
-	owner    = cluster.Principal{Tenant: tenant, Owner: cluster.Owner{Issuer: "idp", Subject: "owner"}, Scopes: []protocol.Scope{protocol.ScopeSessions}}
-	stranger = cluster.Principal{Tenant: tenant, Owner: cluster.Owner{Issuer: "idp", Subject: "stranger"}, Scopes: []protocol.Scope{protocol.ScopeSessions}}
-	admin    = cluster.Principal{Tenant: tenant, Owner: cluster.Owner{Issuer: "idp", Subject: "admin"}, Scopes: []protocol.Scope{protocol.ScopeAdmin}}
+	owner    = principal("owner", protocol.ScopeSessions)
+	stranger = principal("stranger", protocol.ScopeSessions)
+	admin    = principal("admin", protocol.ScopeAdmin)
 )
+
+func principal(subject string, scopes ...protocol.Scope) cluster.Principal {
+	return cluster.Principal{Tenant: tenant, Owner: cluster.Owner{Issuer: "idp", Subject: subject}, Scopes: scopes}
+}
 
 // fixture is a store on a folder, with what sessions would do to it.
 type fixture struct {
@@ -112,7 +116,8 @@ func (f fixture) mark(session string, mounted []Mounted, text string) (saved []M
 	dir := f.t.TempDir()
 	file, err := os.OpenFile(f.drive(mounted, dir), os.O_WRONLY, 0)
 	must(f.t, err)
-	must(f.t, errors.Join(failure(file.WriteAt([]byte(text), markAt)), file.Close()))
+	must(f.t, failure(file.WriteAt([]byte(text), markAt)))
+	must(f.t, file.Close())
 	saved, added, err = f.Save(f.t.Context(), tenant, sessionPrefix(session), mounted, dir)
 	must(f.t, err)
 	return saved, added
@@ -122,7 +127,8 @@ func (f fixture) wantMark(mounted []Mounted, want string) {
 	f.t.Helper()
 	content, err := os.ReadFile(f.drive(mounted, f.t.TempDir()))
 	must(f.t, err)
-	if got := strings.TrimRight(string(content[markAt:]), "\x00"); got != want || len(content) != protocol.MinVolumeMiB<<20 {
+	got := strings.TrimRight(string(content[markAt:]), "\x00")
+	if got != want || len(content) != protocol.MinVolumeMiB<<20 {
 		f.t.Fatalf("the volume has %d bytes and the mark %.40q, want %.40q", len(content), got, want)
 	}
 }

@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// createPatience is how long a session that has no record yet keeps a volume. Its create may be fetching it.
-	createPatience = 15 * time.Minute
+	// createTimeout is how long a session that has no record yet keeps a volume. Its create may be fetching it.
+	createTimeout = 15 * time.Minute
 	// ConfirmAfter is the age from which a hold needs [Store.Confirm] before its session's record is written.
-	ConfirmAfter = createPatience / 3
+	ConfirmAfter = createTimeout / 3
 )
 
 // Mounted is a volume as a session's record holds it.
@@ -36,7 +36,8 @@ func GuestMounts(mounted []Mounted) (mounts []guest.Mount) {
 	return mounts
 }
 
-// Authorize returns a problem unless p may give a new session these mounts. It comes before Hold, which does not know who asks.
+// Authorize returns a problem unless p may give a new session these mounts.
+// It comes before Hold, which does not know who asks.
 func (s *Store) Authorize(ctx context.Context, p cluster.Principal, mounts []protocol.Mount) error {
 	if err := protocol.CheckMounts(mounts); err != nil {
 		return err
@@ -63,9 +64,10 @@ func (s *Store) Hold(ctx context.Context, tenant, session string, mounts []proto
 	for _, m := range mounts {
 		data, err := s.hold(ctx, tenant, session, Mounted{Mount: m})
 		// A write that failed may have happened, so that volume is let go as well.
-		if mounted = append(mounted, Mounted{Mount: m, Data: data}); err != nil {
+		mounted = append(mounted, Mounted{Mount: m, Data: data})
+		if err != nil {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
-			_ = s.Release(ctx, tenant, session, mounted) // or they are free after createPatience
+			_ = s.Release(ctx, tenant, session, mounted) // or they are free after createTimeout
 			cancel()
 			return nil, err
 		}
@@ -85,7 +87,7 @@ func (s *Store) Confirm(ctx context.Context, tenant, session string, mounted []M
 
 // hold returns the volume's content, which must be that of m if m has any.
 func (s *Store) hold(ctx context.Context, tenant, session string, m Mounted) (data snapshot.Ref, err error) {
-	err = untilWritten(func() error {
+	err = retryOnConflict(func() error {
 		r, err := s.current(ctx, tenant, m.Name)
 		switch {
 		case err != nil:
@@ -95,12 +97,15 @@ func (s *Store) hold(ctx context.Context, tenant, session string, m Mounted) (da
 		case r.HeldBy != "" && r.HeldBy != session:
 			return r.inUse()
 		case m.Data != "" && m.Data != r.Data:
-			return protocol.ErrConflict.Errorf("volume %s changed while the session was starting; create it again", m.Name)
+			return protocol.ErrConflict.Errorf(
+				"volume %s changed while the session was starting; create it again", m.Name)
 		}
-		if data = r.Data; m.ReadOnly {
+		data = r.Data
+		if m.ReadOnly {
 			return nil
 		}
-		r.HeldBy, r.HeldAt = session, s.now().UTC()
+		r.HeldBy = session
+		r.HeldAt = s.now().UTC()
 		return s.write(ctx, &r)
 	})
 	return data, err
@@ -116,15 +121,16 @@ func (s *Store) Release(ctx context.Context, tenant, session string, mounted []M
 		if m.ReadOnly {
 			continue
 		}
-		err := untilWritten(func() error {
+		err := retryOnConflict(func() error {
 			r, err := s.read(ctx, tenant, m.Name)
 			if err != nil || r.HeldBy != session {
 				return err
 			}
-			if h, err := s.readHolder(ctx, tenant, session); err != nil || h != nil && h.State != protocol.StateTerminated {
+			h, err := s.readHolder(ctx, tenant, session)
+			if err != nil || h != nil && h.State != protocol.StateTerminated {
 				return err
 			}
-			return s.letGo(ctx, &r, mounted)
+			return s.endHold(ctx, &r, mounted)
 		})
 		if err != nil && !errors.Is(err, protocol.ErrVolumeNotFound) {
 			failures = append(failures, fmt.Errorf("release volume %s: %w", m.Name, err))
@@ -133,14 +139,16 @@ func (s *Store) Release(ctx context.Context, tenant, session string, mounted []M
 	return errors.Join(failures...)
 }
 
-// letGo ends a hold, and takes the volume's content from its holder's mounts.
-func (s *Store) letGo(ctx context.Context, r *record, mounted []Mounted) error {
+// endHold ends a hold, and takes the volume's content from its holder's mounts.
+func (s *Store) endHold(ctx context.Context, r *record, mounted []Mounted) error {
 	for _, m := range mounted {
 		if m.Name == r.Name && m.Data != "" && m.Data != r.Data {
-			r.Data, r.UpdatedAt = m.Data, s.now().UTC()
+			r.Data = m.Data
+			r.UpdatedAt = s.now().UTC()
 		}
 	}
-	r.HeldBy, r.HeldAt = "", time.Time{}
+	r.HeldBy = ""
+	r.HeldAt = time.Time{}
 	return s.write(ctx, r)
 }
 
@@ -152,10 +160,10 @@ func (s *Store) dropEndedHolder(ctx context.Context, tenant string, r *record) e
 	switch h, err := s.readHolder(ctx, tenant, r.HeldBy); {
 	case err != nil:
 		return err
-	case h == nil && s.now().Sub(r.HeldAt) > createPatience:
-		return s.letGo(ctx, r, nil)
+	case h == nil && s.now().Sub(r.HeldAt) > createTimeout:
+		return s.endHold(ctx, r, nil)
 	case h != nil && h.State == protocol.StateTerminated:
-		return s.letGo(ctx, r, h.Volumes)
+		return s.endHold(ctx, r, h.Volumes)
 	}
 	return nil
 }

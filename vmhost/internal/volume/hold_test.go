@@ -50,7 +50,7 @@ func TestAHolderThatEndedOrNeverBeganIsReplaced(t *testing.T) {
 	f.putSession("ended", protocol.StateTerminated, saved)
 	f.wantMark(f.mount("unborn", writable("data")), "last words")
 
-	f.wait(createPatience - time.Minute)
+	f.wait(createTimeout - time.Minute)
 	wantCode(t, failure(f.Hold(t.Context(), tenant, "next", writable("data"))), protocol.ErrVolumeInUse, "unborn")
 	f.wait(2 * time.Minute)
 	f.wantMark(f.mount("next", writable("data")), "last words")
@@ -64,8 +64,10 @@ func TestHoldTakesAllOrNone(t *testing.T) {
 	f := newFixture(t, "free", "taken")
 	f.mount("first", writable("taken"))
 	f.mount("first", writable("taken"))
-	wantCode(t, failure(f.Hold(t.Context(), tenant, "second", writable("free", "taken"))), protocol.ErrVolumeInUse, "first")
-	wantCode(t, failure(f.Hold(t.Context(), tenant, "third", writable("free", "missing"))), protocol.ErrVolumeNotFound, "missing")
+	wantCode(t, failure(f.Hold(t.Context(), tenant, "second", writable("free", "taken"))),
+		protocol.ErrVolumeInUse, "first")
+	wantCode(t, failure(f.Hold(t.Context(), tenant, "third", writable("free", "missing"))),
+		protocol.ErrVolumeNotFound, "missing")
 	wantCode(t, failure(f.Hold(t.Context(), "another", "fourth", writable("free"))), protocol.ErrVolumeNotFound, "free")
 	f.mount("fifth", writable("free"))
 }
@@ -129,12 +131,12 @@ func TestReadersShareACopyThatIsHeldWhileTheyRun(t *testing.T) {
 func TestASlowCreateKeepsOnlyWhatNobodyElseHasTouched(t *testing.T) {
 	f, ctx := newFixture(t, "data", "other"), t.Context()
 	slow, reading := f.mount("slow", writable("data")), f.mount("slow", readOnly("other"))
-	f.wait(createPatience - time.Minute)
+	f.wait(createTimeout - time.Minute)
 	must(t, f.Confirm(ctx, tenant, "slow", append(reading, slow...)))
 	f.wait(2 * time.Minute)
 	wantCode(t, failure(f.Hold(ctx, tenant, "next", writable("data"))), protocol.ErrVolumeInUse, "slow")
 
-	f.wait(createPatience)
+	f.wait(createTimeout)
 	saved, _ := f.mark("next", f.mount("next", writable("data")), "newer")
 	wantCode(t, f.Confirm(ctx, tenant, "slow", slow), protocol.ErrVolumeInUse, "next")
 	must(t, f.Release(ctx, tenant, "next", saved))

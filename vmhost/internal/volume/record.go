@@ -11,15 +11,16 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
 const (
 	formatVersion = 1
 	// removalTimeout bounds the removal of a deleted volume's record. The name of
-	// one that is left is free after nameRest, when that removal cannot still arrive.
+	// one that is left is free after nameReuseDelay, when that removal cannot still arrive.
 	removalTimeout = 10 * time.Second
-	nameRest       = 5 * time.Minute
+	nameReuseDelay = 5 * time.Minute
 	// maxAttempts bounds the tries at one change, each of which loses only to another that succeeds.
 	maxAttempts = 20
 )
@@ -63,13 +64,14 @@ func (s *Store) read(ctx context.Context, tenant, name string) (record, error) {
 	data, tag, err := s.bucket.Get(ctx, key)
 	if errors.Is(err, bucket.ErrNotFound) {
 		return record{}, notFound(name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return record{}, fmt.Errorf("fetch %s: %w", key, err)
 	}
 	r := record{key: key, tag: tag}
 	switch err := json.Unmarshal(data, &r); {
 	case r.Version > formatVersion:
-		return record{}, protocol.ErrSnapshotMismatch.Errorf("%s has format version %d, and this release reads version %d", key, r.Version, formatVersion)
+		return record{}, layout.LaterVersion(key, r.Version, formatVersion)
 	case err == nil && !r.DeletedAt.IsZero():
 		return record{DeletedAt: r.DeletedAt, tag: tag}, notFound(name)
 	case err != nil || r.Name != name || r.Data == "":
@@ -80,8 +82,9 @@ func (s *Store) read(ctx context.Context, tenant, name string) (record, error) {
 
 // current is read, after finishing what a host that died has left undone.
 func (s *Store) current(ctx context.Context, tenant, name string) (r record, err error) {
-	err = untilWritten(func() (err error) {
-		if r, err = s.read(ctx, tenant, name); err != nil {
+	err = retryOnConflict(func() (err error) {
+		r, err = s.read(ctx, tenant, name)
+		if err != nil {
 			return err
 		}
 		if r.Filler == "" {
@@ -106,7 +109,8 @@ func (s *Store) write(ctx context.Context, r *record) error {
 	if err != nil {
 		return err
 	}
-	if r.tag, err = s.bucket.Swap(ctx, r.key, r.tag, data); err != nil {
+	r.tag, err = s.bucket.Swap(ctx, r.key, r.tag, data)
+	if err != nil {
 		return fmt.Errorf("write %s: %w", r.key, err)
 	}
 	return nil
@@ -124,8 +128,8 @@ func (s *Store) remove(ctx context.Context, r record) error {
 	return nil
 }
 
-// untilWritten repeats a read and a write while someone else writes between them.
-func untilWritten(change func() error) error {
+// retryOnConflict repeats a read and a write while someone else writes between them.
+func retryOnConflict(change func() error) error {
 	for range maxAttempts {
 		if err := change(); !errors.Is(err, bucket.ErrConflict) {
 			return err

@@ -37,7 +37,8 @@ type Store struct {
 
 // NewStore returns a store that caches below the folder cache.
 func NewStore(b bucket.Bucket, snapshots *snapshot.Store, cache string) *Store {
-	return &Store{bucket: b, snapshots: snapshots, cache: filepath.Join(cache, "volumes-v1"), now: time.Now, recheck: 30 * time.Second}
+	cache = filepath.Join(cache, "volumes-v1")
+	return &Store{bucket: b, snapshots: snapshots, cache: cache, now: time.Now, recheck: 30 * time.Second}
 }
 
 // notFound is the answer for a volume that does not exist, or is someone else's.
@@ -59,13 +60,15 @@ func (r record) checkOwner(p cluster.Principal) error {
 	case r.ownedBy(p):
 		return nil
 	case r.Shared:
-		return protocol.ErrForbidden.Errorf("volume %s is someone else's, and shared only to be mounted read-only", r.Name)
+		return protocol.ErrForbidden.Errorf(
+			"volume %s is someone else's, and shared only to be mounted read-only", r.Name)
 	}
 	return notFound(r.Name)
 }
 
 func (r record) inUse() error {
-	return protocol.ErrVolumeInUse.Errorf("volume %s is mounted writable in session %s, which holds it until it is deleted", r.Name, r.HeldBy)
+	return protocol.ErrVolumeInUse.Errorf(
+		"volume %s is mounted writable in session %s, which holds it until it is deleted", r.Name, r.HeldBy)
 }
 
 // Get returns a volume that p may see.
@@ -107,7 +110,7 @@ func (s *Store) List(ctx context.Context, p cluster.Principal) ([]protocol.Volum
 // Delete removes a volume, unless a session holds it. Sessions that have it
 // read-only keep what they see, and collection takes the rest.
 func (s *Store) Delete(ctx context.Context, p cluster.Principal, name string) error {
-	return untilWritten(func() error {
+	return retryOnConflict(func() error {
 		r, err := s.current(ctx, p.Tenant, name)
 		if err != nil {
 			return err

@@ -66,14 +66,16 @@ func TestANameRestsWhileItsRemovalMayStillArrive(t *testing.T) {
 	must(t, f.Delete(t.Context(), owner, "data"))
 	f.wantListed(owner, "")
 	wantCode(t, failure(f.Create(t.Context(), owner, small("data"), "")), protocol.ErrNameTaken, "being deleted")
-	f.wait(nameRest)
+	f.wait(nameReuseDelay)
 	must(t, failure(f.Create(t.Context(), owner, small("data"), "")))
 	f.wantListed(owner, "data")
 }
 
 func TestUnreadableRecordsAreNamedAndKept(t *testing.T) {
 	f := newFixture(t, "good")
-	for name, code := range map[string]protocol.Code{`{"version": 2}`: protocol.ErrSnapshotMismatch, "{": protocol.ErrSnapshotDamaged} {
+	for name, code := range map[string]protocol.Code{
+		`{"version": 2}`: protocol.ErrSnapshotMismatch, "{": protocol.ErrSnapshotDamaged,
+	} {
 		must(t, f.bucket.Put(t.Context(), recordKey(tenant, "bad"), []byte(name)))
 		wantCode(t, failure(f.Get(t.Context(), admin, "bad")), code, "volumes/bad/record")
 		wantCode(t, failure(f.Create(t.Context(), admin, small("bad"), "")), code, "volumes/bad/record")
@@ -100,7 +102,8 @@ func TestAFilledVolumeAppearsWholeOrNotAtAll(t *testing.T) {
 	wantCode(t, fill("crashed", func(mounted []Mounted) error {
 		return f.Release(ctx, tenant, "crashed", mounted)
 	}), protocol.ErrInterrupted, "before it was stored")
-	wantCode(t, fill("deleted", func([]Mounted) error { return f.Delete(ctx, owner, "data") }), protocol.ErrConflict, "was deleted")
+	wantCode(t, fill("deleted", func([]Mounted) error { return f.Delete(ctx, owner, "data") }),
+		protocol.ErrConflict, "was deleted")
 	f.wantListed(owner, "")
 
 	// To the second, the first is a host that has died.
