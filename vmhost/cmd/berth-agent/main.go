@@ -9,9 +9,24 @@ import (
 	"os"
 
 	"github.com/berth-sh/berth/vmhost/internal/agent"
+	"github.com/berth-sh/berth/vmhost/internal/agent/microvm"
 )
 
 func main() {
-	fmt.Fprintln(os.Stderr, "berth-agent:", agent.Run())
+	agent.WatchIfAsked()
+	fmt.Fprintln(os.Stderr, "berth-agent:", run())
 	os.Exit(1)
+}
+
+func run() error {
+	agent.TuneRuntime()
+	setup, err := microvm.SetUp()
+	if err != nil {
+		return err
+	}
+	a, err := agent.New(setup)
+	if err != nil {
+		return err
+	}
+	return microvm.Listen(a.Handle)
 }

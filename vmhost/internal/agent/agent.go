@@ -1,15 +1,18 @@
 //go:build linux
 
-// Package agent is the first process of every guest. It mounts the root file
-// system, runs terminals and commands for the vmhost, and reaps orphans.
+// Package agent serves a vmhost from inside a guest: processes, files, watches, ports and the network.
+// What depends on the kind of runtime is in the [Setup] that it is given.
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -19,15 +22,19 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-type agent struct {
-	children *reaper
-	secrets  *secrets
-	journal  *journal
-	network  *network
-	trust    trust
+// Agent answers the requests of every link to one guest.
+type Agent struct {
+	// Fixed at construction.
+	system       System
+	defaults     guest.Defaults
+	ownListeners int
+	secrets      *secrets
+	journal      *journal
+	network      *network
+
 	// reported is the latest status, from which the host that next restores the machine counts its usage.
 	reported atomic.Pointer[guest.Status]
-	// explaining guards the notices of every process.
+	// explaining guards the refusals of every process.
 	explaining sync.Mutex
 
 	mu        sync.Mutex
@@ -36,105 +43,125 @@ type agent struct {
 	shells    map[shellName]*namedShell
 }
 
-// Run boots the guest and serves the host. It returns only on failure.
-func Run() error {
-	if len(os.Args) == 3 && os.Args[0] == watchProgram {
-		return watch(os.Args[1], os.Args[2] == "true", os.Stdout)
-	}
-	if os.Getpid() != 1 {
-		return errors.New("this program is the init process of a Berth guest, and runs nowhere else")
-	}
-	tuneRuntime()
-	if err := boot(); err != nil {
-		return fmt.Errorf("boot: %w", err)
-	}
-	secrets, err := mountSecrets()
+// New returns an agent that serves the setup's sockets until their owner closes them.
+func New(setup Setup) (*Agent, error) {
+	secrets, err := openSecrets(setup.Secrets)
 	if err != nil {
-		return fmt.Errorf("boot: %w", err)
+		return nil, err
 	}
-	a := &agent{children: startReaper(), secrets: secrets, journal: openJournal(workspace), processes: map[guest.Key]*process{}, shells: map[shellName]*namedShell{}}
-	a.trust.prepare()
-	a.network = startNetwork(a.explain)
-	return listen(a.handle)
+	a := &Agent{
+		system: setup.System, defaults: setup.Defaults, ownListeners: len(setup.Intercepted),
+		secrets: secrets, journal: openJournal(setup.Workspace),
+		processes: map[guest.Key]*process{}, shells: map[shellName]*namedShell{},
+	}
+	a.network = startNetwork(setup, a.explainRefusal)
+	return a, nil
 }
 
-func tuneRuntime() {
+// Close frees the agent's own files. No request may be under way.
+func (a *Agent) Close() {
+	_ = unix.Close(a.journal.fd)
+	_ = a.secrets.root.Close()
+}
+
+// TuneRuntime suits Go's runtime to a process that is nothing but an agent.
+func TuneRuntime() {
 	// Every page that the agent dirties is stored at the next pause.
 	debug.SetGCPercent(50)
 	// Its goroutines only pass bytes to each other, and waking a second thread for that takes longer than doing it.
 	runtime.GOMAXPROCS(1)
 }
 
-func (a *agent) handle(request guest.Request, stream *guest.Stream) {
-	var reply guest.Reply
-	var err error
+// Handle answers one request, for [guest.Serve]. It opens paths, starts programs and dials ports only
+// from the calling goroutine, so a caller that locks it to a thread chooses the namespaces for those.
+func (a *Agent) Handle(request guest.Request, stream *guest.Stream) {
 	switch {
 	case request.Follow != nil:
 		a.follow(*request.Follow, stream)
-		return
 	case request.File != nil:
 		a.file(*request.File, stream)
-		return
 	case request.Export != nil:
-		a.export(*request.Export, stream)
-		return
-	case request.Outside != nil:
+		a.export(stream)
+	case request.Egress != nil:
 		a.network.use(stream)
-		return
 	case request.Port != 0:
 		servePort(request.Port, stream)
-		return
+	default:
+		_ = stream.SendJSON(guest.KindJSON, orRefusal(a.call(request))) // the host asks again on its next link
+	}
+}
+
+// call answers the requests that are one reply and no stream.
+func (a *Agent) call(request guest.Request) (guest.Reply, error) {
+	switch {
 	case request.Secrets != nil:
-		err = a.secrets.replace(*request.Secrets, defaultAccount)
+		return guest.Reply{}, a.secrets.replace(*request.Secrets, a.defaultAccount)
 	case request.Changes != nil:
-		reply.Changes = a.journal.report()
+		return guest.Reply{Changes: a.journal.report()}, nil
 	case request.Flush != nil:
-		err = flush()
+		return guest.Reply{}, a.system.Flush()
 	case request.Hello != nil:
-		reply.Version, reply.Status, err = guest.Version, a.reported.Load(), a.hello(*request.Hello)
+		reply := guest.Reply{Version: guest.Version, Status: a.reported.Load()}
+		return reply, a.hello(*request.Hello)
 	case request.Status != nil:
-		reply.Status, err = a.status(*request.Status)
+		return a.status(*request.Status)
 	case request.Start != nil:
-		err = a.start(*request.Start)
+		return guest.Reply{}, a.start(*request.Start)
 	case request.Signal != nil:
-		err = a.signal(*request.Signal)
+		return guest.Reply{}, a.signal(*request.Signal)
 	case request.Settle != nil:
 		// What a base leaves undone, each of its clones would do and store.
-		unix.Sync()
+		a.system.Sync()
 		a.measure()
 		runtime.GC()
-	default:
-		err = errors.New("this agent does not know that request")
+		return guest.Reply{}, nil
 	}
-	_ = stream.SendJSON(guest.KindJSON, orRefusal(reply, err)) // the host asks again on its next link
+	return guest.Reply{}, errors.New("this agent does not know that request")
 }
 
 func orRefusal(reply guest.Reply, err error) guest.Reply {
+	if err == nil {
+		return reply
+	}
 	if problem, ok := errors.AsType[*protocol.Problem](err); ok {
 		return guest.Reply{Code: problem.Code, Detail: problem.Detail}
-	} else if err != nil {
-		return guest.Reply{Code: protocol.ErrInternal, Detail: err.Error()}
 	}
-	return reply
+	return guest.Reply{Code: protocol.ErrInternal, Detail: err.Error()}
 }
 
-func (a *agent) process(key guest.Key) *process {
+func (a *Agent) hello(hello guest.Hello) error {
 	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.processes[key]
+	maps.DeleteFunc(a.processes, func(key guest.Key, p *process) bool {
+		return p.ended() && !slices.Contains(hello.Live, key)
+	})
+	a.rules.NoRoot = a.rules.NoRoot || hello.Rules.NoRoot
+	a.rules.Files = hello.Rules.Files
+	a.mu.Unlock()
+	if err := a.system.Hello(hello); err != nil {
+		return err
+	}
+	// Root can fill or break the folder, and that must not keep a session from waking.
+	if err := a.secrets.replace(hello.Secrets, a.defaultAccount); err != nil {
+		fmt.Fprintln(os.Stderr, "berth-agent: write secrets:", err)
+	}
+	// Only a session has a limit.
+	if hello.Processes > 0 {
+		a.journal.begin(hello.Mounts)
+	}
+	return nil
 }
 
-func (a *agent) status(clock guest.Clock) (*guest.Status, error) {
-	if err := correctClock(clock.Now); err != nil {
-		return nil, err
+func (a *Agent) status(clock guest.Clock) (guest.Reply, error) {
+	if err := a.system.CorrectClock(clock.Now); err != nil {
+		return guest.Reply{}, err
 	}
 	a.secrets.expire()
-	return a.measure(), nil
+	return guest.Reply{Status: a.measure()}, nil
 }
 
-func (a *agent) measure() *guest.Status {
-	status := &guest.Status{CPU: workload.cpu(), Ports: listeningPorts(len(a.network.attachments))}
-	measureUsage(status)
+func (a *Agent) measure() *guest.Status {
+	status := a.system.Usage()
+	status.Ports = listeningPorts(a.ownListeners)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for key, p := range a.processes {
@@ -142,11 +169,17 @@ func (a *agent) measure() *guest.Status {
 			status.Jobs = append(status.Jobs, key)
 		}
 	}
-	a.reported.Store(status)
-	return status
+	a.reported.Store(&status)
+	return &status
 }
 
-func (a *agent) signal(request guest.Signal) error {
+func (a *Agent) process(key guest.Key) *process {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.processes[key]
+}
+
+func (a *Agent) signal(request guest.Signal) error {
 	ended := protocol.ErrProcessEnded.Errorf("the process has ended")
 	p := a.process(request.Key)
 	if p == nil || p.ended() {
@@ -157,4 +190,31 @@ func (a *agent) signal(request guest.Signal) error {
 		return ended
 	}
 	return err
+}
+
+func (a *Agent) export(stream *guest.Stream) {
+	transfer := guest.NewTransfer(stream, 0)
+	defer transfer.Close()
+	err := a.system.Export(transfer)
+	_ = transfer.End() // or the host reports it as interrupted
+	_ = transfer.SendReply(orRefusal(guest.Reply{}, err))
+}
+
+func (a *Agent) defaultAccount() (guest.Account, error) { return a.system.Account(a.defaults.User) }
+
+// allowedAccount looks up a user that the rules allow. The empty name is the image's own.
+func (a *Agent) allowedAccount(name string, rules guest.Rules) (guest.Account, error) {
+	const refusal = "the session was created with sudo set to false, so %s"
+	name = cmp.Or(name, a.defaults.User)
+	user, err := a.system.Account(name)
+	switch {
+	case err != nil:
+		return user, err
+	case rules.NoRoot && user.UID == 0:
+		return user, protocol.ErrPermissionDenied.Errorf(refusal, "nothing runs as root")
+	case rules.NoRoot && !user.Listed && name != a.defaults.User:
+		const why = "a user must be in /etc/passwd, and keeps its own group"
+		return user, protocol.ErrPermissionDenied.Errorf(refusal, why)
+	}
+	return user, nil
 }

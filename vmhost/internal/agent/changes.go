@@ -23,10 +23,13 @@ const (
 	maxWatched = 4096
 	// maxEvents is as many as the kernel queues.
 	maxEvents = 16384
-	// How long folders may be searched for at the boot, at a hello and for one report. The next report goes on from there.
-	bootSearch, helloSearch, reportSearch = 10 * time.Second, 100 * time.Millisecond, 500 * time.Millisecond
+	// How long folders may be searched for. The next report goes on from there.
+	bootSearch   = 10 * time.Second
+	helloSearch  = 100 * time.Millisecond
+	reportSearch = 500 * time.Millisecond
 
 	changeEvents = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_MOVE
+	watchFlags   = changeEvents | unix.IN_ONLYDIR | unix.IN_DONT_FOLLOW | unix.IN_EXCL_UNLINK
 )
 
 // journal knows what has changed under a folder. The kernel queues the events and nobody
@@ -62,7 +65,7 @@ func openJournal(top string) *journal {
 	return j
 }
 
-// begin drops what came before the session, and takes in the volumes that now cover folders. Only the first call counts.
+// begin drops what came before the session, and takes in the volumes that cover folders. Only the first call counts.
 func (j *journal) begin(mounts []guest.Mount) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -96,9 +99,9 @@ func (j *journal) report() *guest.Changes {
 		j.queue(j.top, true)
 	}
 	j.search(reportSearch)
-	report := &guest.Changes{Paths: slices.Sorted(maps.Keys(j.changed)), Truncated: j.truncated || len(j.pending) > 0 || j.overfull}
-	clear(j.changed)
-	return report
+	defer clear(j.changed)
+	truncated := j.truncated || len(j.pending) > 0 || j.overfull
+	return &guest.Changes{Paths: slices.Sorted(maps.Keys(j.changed)), Truncated: truncated}
 }
 
 func (j *journal) note(path string, isNew bool) {
@@ -122,7 +125,8 @@ func (j *journal) drain() {
 			break
 		}
 		for events := buffer[:n]; len(events) > 0; count++ {
-			watch, mask := int32(binary.NativeEndian.Uint32(events)), binary.NativeEndian.Uint32(events[4:])
+			watch := int32(binary.NativeEndian.Uint32(events))
+			mask := binary.NativeEndian.Uint32(events[4:])
 			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(events[12:])
 			j.apply(int(watch), mask, unix.ByteSliceToString(events[unix.SizeofInotifyEvent:end]))
 			// Events were lost, or there is room for folders that had none.
@@ -136,7 +140,9 @@ func (j *journal) drain() {
 	}
 	if restart {
 		j.unwatch(j.top)
-		j.pending, j.overfull, j.truncated = nil, false, true
+		j.pending = nil
+		j.overfull = false
+		j.truncated = true
 		j.queue(j.top, false)
 	}
 }
@@ -149,7 +155,7 @@ func (j *journal) apply(watch int, mask uint32, name string) {
 	if !known || name == "" {
 		return
 	}
-	path, isFolder := filepath.Join(folder, name), mask&unix.IN_ISDIR != 0
+	path := filepath.Join(folder, name)
 	gone := mask&(unix.IN_DELETE|unix.IN_MOVED_FROM) != 0
 	if gone && j.changed[path] {
 		delete(j.changed, path) // a temporary file
@@ -158,7 +164,7 @@ func (j *journal) apply(watch int, mask uint32, name string) {
 	}
 	if _, watched := j.watches[path]; watched && mask&unix.IN_MOVED_FROM != 0 {
 		j.unwatch(path)
-	} else if isFolder && mask&(unix.IN_CREATE|unix.IN_MOVED_TO) != 0 {
+	} else if mask&unix.IN_ISDIR != 0 && mask&(unix.IN_CREATE|unix.IN_MOVED_TO) != 0 {
 		j.queue(path, true)
 	}
 }
@@ -187,25 +193,27 @@ func (j *journal) queue(path string, isNew bool) {
 	j.pending = append(j.pending, unwatched{path, isNew})
 }
 
-// search watches pending folders, the shallowest first, until patience runs out.
-func (j *journal) search(patience time.Duration) {
-	for deadline := time.Now().Add(patience); len(j.pending) > 0 && time.Now().Before(deadline); {
+// search watches pending folders, the shallowest first, for about as long as limit.
+func (j *journal) search(limit time.Duration) {
+	for deadline := time.Now().Add(limit); len(j.pending) > 0 && time.Now().Before(deadline); {
 		next := j.pending[0]
 		j.pending = j.pending[1:]
 		// One that has gone meanwhile is in the events of its parent.
-		if err := j.watch(next, deadline.Add(patience)); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR) {
+		err := j.watch(next, deadline.Add(limit))
+		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR) {
 			j.overfull = true
 		}
 	}
 }
 
 func (j *journal) watch(folder unwatched, deadline time.Time) error {
-	watch, err := unix.InotifyAddWatch(j.fd, folder.path, changeEvents|unix.IN_ONLYDIR|unix.IN_DONT_FOLLOW|unix.IN_EXCL_UNLINK)
+	watch, err := unix.InotifyAddWatch(j.fd, folder.path, watchFlags)
 	if err != nil {
 		return err
 	}
 	j.forget(j.paths[watch], watch)
-	j.paths[watch], j.watches[folder.path] = folder.path, watch
+	j.paths[watch] = folder.path
+	j.watches[folder.path] = watch
 	listing, err := os.OpenFile(folder.path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err

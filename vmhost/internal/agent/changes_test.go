@@ -51,7 +51,8 @@ func TestJournalReportsEachChangeOnce(t *testing.T) {
 		run(step.script)
 		j.begin(nil) // as a wake does
 		report := j.report()
-		if got := strings.ReplaceAll(strings.Join(report.Paths, " "), top+"/", ""); got != step.want || report.Truncated {
+		got := strings.ReplaceAll(strings.Join(report.Paths, " "), top+"/", "")
+		if got != step.want || report.Truncated {
 			t.Errorf("after %q: got %q, truncated %v, want %q", step.script, got, report.Truncated, step.want)
 		}
 	}

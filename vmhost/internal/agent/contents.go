@@ -30,22 +30,22 @@ func (r fileRequest) read() (guest.Reply, error) {
 	}
 	defer h.Close()
 	info, err := h.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return guest.Reply{}, cmp.Or(err, notAFile(h.real))
+	if err != nil {
+		return guest.Reply{}, err
+	}
+	if !info.Mode().IsRegular() {
+		return guest.Reply{}, notAFile(h.real)
 	}
 	file, err := os.Open(h.alias())
 	if err != nil {
 		return guest.Reply{}, err
 	}
 	defer file.Close()
-	reply := guest.Reply{Info: describe(h.real, info), Length: info.Size()}
-	if part := r.Range; part != nil {
-		if reply.Offset = part.First; part.First < 0 {
-			reply.Offset = max(0, info.Size()+part.First)
-		}
-		if reply.Length = min(part.Last, info.Size()-1) + 1 - reply.Offset; reply.Length <= 0 {
-			return guest.Reply{}, protocol.ErrInvalidRange.Errorf("the range is outside %q, which has %d bytes", h.real, info.Size())
-		}
+	reply := guest.Reply{Info: describe(h.real, info)}
+	reply.Offset, reply.Length = r.Range.Within(info.Size())
+	if r.Range != nil && reply.Length <= 0 {
+		const outside = "the range is outside %q, which has %d bytes"
+		return guest.Reply{}, protocol.ErrInvalidRange.Errorf(outside, h.real, info.Size())
 	}
 	return guest.Reply{}, r.send(reply, func(to io.Writer) error {
 		_, err := io.Copy(to, io.NewSectionReader(file, reply.Offset, reply.Length))
@@ -68,7 +68,11 @@ func (r fileRequest) send(first guest.Reply, produce func(io.Writer) error) erro
 		return err
 	}
 	buffered := bufio.NewWriterSize(r.transfer, 4*guest.BestData)
-	return cmp.Or(produce(buffered), buffered.Flush(), r.transfer.End())
+	err := produce(buffered)
+	// The data is ended even after a failure, so that the host goes on to read the reason.
+	flushErr := buffered.Flush()
+	endErr := r.transfer.End()
+	return cmp.Or(err, flushErr, endErr)
 }
 
 // write replaces the file that the path leads to, so a link to it stays a link.
@@ -120,8 +124,10 @@ func (e entry) inherit() (fs.FileMode, *syscall.Stat_t, error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist), err == nil && info.Mode()&fs.ModeSymlink != 0:
 		return 0o644, nil, nil
-	case err != nil || !info.Mode().IsRegular():
-		return 0, nil, cmp.Or(err, notAFile(e.path()))
+	case err != nil:
+		return 0, nil, err
+	case !info.Mode().IsRegular():
+		return 0, nil, notAFile(e.path())
 	}
 	// Renaming over a file asks nothing of the file. Its owner may replace it whatever its mode.
 	owner := info.Sys().(*syscall.Stat_t)

@@ -8,8 +8,8 @@ import (
 	"testing"
 )
 
-func TestStandInsAreBoundedAndNeverMistaken(t *testing.T) {
-	var s standIns
+func TestAliasesAreBoundedAndNeverMistaken(t *testing.T) {
+	s := newAliases()
 	first := s.addressOf("first.test")
 	if s.addressOf("first.test") != first || s.nameOf(first) != "first.test" {
 		t.Fatalf("%v stands for %q", first, s.nameOf(first))
@@ -22,8 +22,10 @@ func TestStandInsAreBoundedAndNeverMistaken(t *testing.T) {
 	if got := s.nameOf(first); got != first.String() || len(s.addresses) != maxNames {
 		t.Errorf("the oldest address stands for %q, among %d", got, len(s.addresses))
 	}
-	for _, serial := range []uint32{0, standInCount - 1, standInCount} {
-		if address := standIn(serial); !netip.MustParsePrefix("198.18.0.0/15").Contains(address) || address == ipv4.own {
+	guestsOwn := netip.MustParseAddr("198.18.0.1")
+	for _, serial := range []uint32{0, aliasCount - 1, aliasCount} {
+		address := aliasAddress(serial)
+		if !netip.MustParsePrefix("198.18.0.0/15").Contains(address) || address == guestsOwn {
 			t.Errorf("number %d is %v", serial, address)
 		}
 	}

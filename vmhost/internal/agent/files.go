@@ -23,12 +23,12 @@ import (
 type fileRequest struct {
 	guest.File
 	transfer             *guest.Transfer
-	writable, exportable zone
+	writable, exportable allowList
 	asFolder             bool // the path was given with a slash at its end
 }
 
-func zones(policy protocol.FilePolicy) (writable, exportable zone) {
-	return zone{"files.writable", policy.Writable}, zone{"files.exportable", policy.Exportable}
+func allowLists(policy protocol.FilePolicy) (writable, exportable allowList) {
+	return allowList{"files.writable", policy.Writable}, allowList{"files.exportable", policy.Exportable}
 }
 
 var fileOps = map[guest.FileOp]func(fileRequest) (guest.Reply, error){
@@ -38,26 +38,33 @@ var fileOps = map[guest.FileOp]func(fileRequest) (guest.Reply, error){
 	guest.OpWrite: fileRequest.write, guest.OpUnpack: fileRequest.unpack,
 }
 
-func (a *agent) file(request guest.File, stream *guest.Stream) {
+func (a *Agent) file(request guest.File, stream *guest.Stream) {
+	transfer := guest.NewTransfer(stream, 0)
+	defer transfer.Close()
+	_ = transfer.SendReply(orRefusal(a.runFileOp(request, transfer))) // or the host reports it as interrupted
+}
+
+func (a *Agent) runFileOp(request guest.File, transfer *guest.Transfer) (reply guest.Reply, err error) {
+	op := fileOps[request.Op]
+	if op == nil {
+		return reply, errors.New("this agent does not know that operation")
+	}
 	a.mu.Lock()
 	rules := a.rules
 	a.mu.Unlock()
-	r := fileRequest{File: request, transfer: guest.NewTransfer(stream, 0)}
-	defer r.transfer.Close()
-	r.asFolder, r.Path = strings.HasSuffix(r.Path, "/"), inWorkspace(r.Path)
-	r.writable, r.exportable = zones(rules.Files)
-
-	var reply guest.Reply
-	user, err := findAllowedAccount(r.User, rules)
-	if op := fileOps[r.Op]; op == nil {
-		err = errors.New("this agent does not know that operation")
-	} else if err == nil {
-		err = explainFile(r.Path, user.act(func() (err error) {
-			reply, err = op(r)
-			return err
-		}))
+	user, err := a.allowedAccount(request.User, rules)
+	if err != nil {
+		return reply, err
 	}
-	_ = r.transfer.SendReply(orRefusal(reply, err)) // or the host reports it as interrupted
+	r := fileRequest{File: request, transfer: transfer, asFolder: strings.HasSuffix(request.Path, "/")}
+	r.Path = resolveAgainst(a.defaults.Workdir, r.Path)
+	r.To = resolveAgainst(a.defaults.Workdir, r.To)
+	r.writable, r.exportable = allowLists(rules.Files)
+	err = a.system.As(user, func() error {
+		reply, err = op(r)
+		return err
+	})
+	return reply, explainFile(r.Path, err)
 }
 
 func describe(path string, info fs.FileInfo) *protocol.FileInfo {
@@ -129,7 +136,8 @@ func (r fileRequest) list() (guest.Reply, error) {
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name <= after })
 	slices.Sort(names)
-	list, text := &protocol.FileList{Files: []protocol.FileInfo{}}, 0
+	list := &protocol.FileList{Files: []protocol.FileInfo{}}
+	var text int
 	for i, name := range names {
 		if len(list.Files) == protocol.MaxListedFiles || text > pageText {
 			list.NextCursor = strconv.QuoteToASCII(names[i-1])
@@ -138,7 +146,8 @@ func (r fileRequest) list() (guest.Reply, error) {
 		reply, err := entry{dir, name}.describe()
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return guest.Reply{}, err
 		}
 		list.Files = append(list.Files, *reply.Info)
@@ -156,15 +165,15 @@ func (r fileRequest) mkdir() (guest.Reply, error) {
 		return guest.Reply{}, err
 	}
 	defer h.Close()
-	info, err := h.Stat()
-	if err == nil && !info.IsDir() {
-		err = syscall.EEXIST
+	if info, err := h.Stat(); err == nil && !info.IsDir() {
+		return guest.Reply{}, syscall.EEXIST
 	}
-	if err == nil && r.Mode != nil {
-		if err = unix.Chmod(h.alias(), *r.Mode); err == nil {
-			info, err = h.Stat()
+	if r.Mode != nil {
+		if err := unix.Chmod(h.alias(), *r.Mode); err != nil {
+			return guest.Reply{}, err
 		}
 	}
+	info, err := h.Stat()
 	if err != nil {
 		return guest.Reply{}, err
 	}
@@ -177,10 +186,9 @@ func (r fileRequest) move() (guest.Reply, error) {
 		return guest.Reply{}, err
 	}
 	defer from.Close()
-	target := inWorkspace(r.To)
-	to, err := locate(r.writable, target)
+	to, err := locate(r.writable, r.To)
 	if err != nil {
-		return guest.Reply{}, explainFile(target, err)
+		return guest.Reply{}, explainFile(r.To, err)
 	}
 	defer to.Close()
 	if r.exportable.touches(to.path()) {
@@ -188,19 +196,29 @@ func (r fileRequest) move() (guest.Reply, error) {
 			return guest.Reply{}, err
 		}
 	}
-	fromDir, fromErr := from.Open(".")
-	toDir, toErr := to.Open(".")
-	defer closeAll(fromDir, toDir)
-	if err = errors.Join(fromErr, toErr); err == nil {
-		err = unix.Renameat(int(fromDir.Fd()), from.name, int(toDir.Fd()), to.name)
-	}
-	if errors.Is(err, syscall.EXDEV) {
-		err = protocol.ErrConflict.Errorf("%q and %q are on different mounts; move it with the command mv", from.path(), to.path())
-	}
-	if err != nil {
+	if err := from.moveTo(to); err != nil {
 		return guest.Reply{}, err
 	}
 	return to.describe()
+}
+
+func (e entry) moveTo(to entry) error {
+	fromDir, err := e.Open(".")
+	if err != nil {
+		return err
+	}
+	defer fromDir.Close()
+	toDir, err := to.Open(".")
+	if err != nil {
+		return err
+	}
+	defer toDir.Close()
+	err = unix.Renameat(int(fromDir.Fd()), e.name, int(toDir.Fd()), to.name)
+	if errors.Is(err, syscall.EXDEV) {
+		const advice = "%q and %q are on different mounts; move it with the command mv"
+		return protocol.ErrConflict.Errorf(advice, e.path(), to.path())
+	}
+	return err
 }
 
 func (r fileRequest) remove() (guest.Reply, error) {
@@ -209,7 +227,8 @@ func (r fileRequest) remove() (guest.Reply, error) {
 		return guest.Reply{}, err
 	}
 	defer e.Close()
-	if err = e.Remove(e.name); r.Recursive && os.IsExist(err) {
+	err = e.Remove(e.name)
+	if r.Recursive && os.IsExist(err) {
 		err = e.RemoveAll(e.name)
 	}
 	return guest.Reply{}, err

@@ -11,13 +11,14 @@ import (
 )
 
 // follow carries a process's traffic until the stream fails or a newer one takes over.
-func (a *agent) follow(request guest.Follow, stream *guest.Stream) {
+func (a *Agent) follow(request guest.Follow, stream *guest.Stream) {
 	p := a.process(request.Key)
 	if p == nil {
 		return
 	}
 	p.update(func() {
-		p.follower, p.inputAcked = stream, 0
+		p.follower = stream
+		p.inputAcked = 0
 		p.outputs[0].drop(request.Acked[0])
 		p.outputs[1].drop(request.Acked[1])
 	})
@@ -29,7 +30,7 @@ func (a *agent) follow(request guest.Follow, stream *guest.Stream) {
 	if p.receive(stream) {
 		a.mu.Lock()
 		delete(a.processes, request.Key)
-		a.removeSpentGroups()
+		a.system.Prune(func(key guest.Key) bool { return a.processes[key] != nil })
 		a.mu.Unlock()
 	}
 	p.update(func() {
@@ -52,14 +53,14 @@ func (p *process) receive(stream *guest.Stream) (forget bool) {
 		case guest.KindOutputAck, guest.KindOutputAck + 1:
 			p.mu.Lock()
 			p.outputs[m.Kind-guest.KindOutputAck].drop(m.Offset)
-			p.roomy.Broadcast()
+			p.hasRoom.Broadcast()
 			p.mu.Unlock()
 		case guest.KindInput:
 			p.mu.Lock()
 			if seen := p.input.end - m.Offset; seen >= 0 && seen < int64(len(m.Data)) {
 				p.input.add(m.Data[seen:])
 			}
-			p.feedable.Broadcast()
+			p.hasInput.Broadcast()
 			p.mu.Unlock()
 		case guest.KindCloseInput:
 			p.update(func() { p.closing = true })
@@ -69,7 +70,7 @@ func (p *process) receive(stream *guest.Stream) (forget bool) {
 				_ = resize(p.terminal, size) // fails only once the terminal has ended
 			}
 		case guest.KindKill:
-			p.group.kill()
+			p.tree.Kill()
 		case guest.KindForget:
 			return true
 		}
@@ -100,7 +101,7 @@ func (p *process) send(stream *guest.Stream, from [2]int64) {
 	for p.follower == stream {
 		m, ready := p.nextMessage(told)
 		if !ready {
-			p.sendable.Wait()
+			p.hasOutput.Wait()
 			continue
 		}
 		if m.Kind == guest.KindExit {
@@ -120,9 +121,11 @@ func (p *process) send(stream *guest.Stream, from [2]int64) {
 
 func (p *process) gatherIfFlooding(told *progress, sent int) {
 	if now := time.Now(); now.Sub(told.since) > gatherFor {
-		told.since, told.sentSince = now, 0
+		told.since = now
+		told.sentSince = 0
 	}
-	if told.sentSince += sent; told.sentSince >= gatherAfter {
+	told.sentSince += sent
+	if told.sentSince >= gatherAfter {
 		told.gathering = true
 		time.AfterFunc(gatherFor, func() { p.update(func() { told.gathering = false }) })
 	}

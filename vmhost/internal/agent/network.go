@@ -4,48 +4,40 @@ package agent
 
 import (
 	"errors"
-	"fmt"
 	"net"
-	"os"
 	"sync"
 	"time"
 
-	"github.com/cilium/ebpf/link"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-// linkPatience is how long a lookup or a new connection waits for a link, as after a snapshot.
-const linkPatience = 10 * time.Second
+// linkTimeout is how long a lookup or a new connection waits for a link, as after a snapshot.
+const linkTimeout = 10 * time.Second
 
 // network carries the guest's lookups and connections to the host.
 type network struct {
-	// explain shows the owner of a socket why the outside refused it, if err says.
-	explain     func(client socket, err error)
-	names       standIns
-	attachments []link.Link // kept from the garbage collector, which would close them
+	// explain shows the owner of a socket why the host refused it, if err says.
+	explain func(client socket, err error)
+	names   *aliases
 
 	mu      sync.Mutex
 	host    *guest.Host   // nil between links
 	changed chan struct{} // closed and replaced when host changes
 }
 
-// startNetwork does what the kernel allows. A guest without a network is still of use.
-func startNetwork(explain func(socket, error)) *network {
-	n := &network{explain: explain, changed: make(chan struct{})}
+// startNetwork serves whichever sockets the setup has. A guest without a network is still of use.
+func startNetwork(setup Setup, explain func(socket, error)) *network {
+	n := &network{explain: explain, names: newAliases(), changed: make(chan struct{})}
 	// The host refuses those past its limit, and says why. This only bounds the agent's memory.
-	places := make(chan struct{}, 2*guest.MaxConnections)
-	for _, f := range []family{ipv4, ipv6} {
-		listener, attachment, err := f.intercept()
-		if err != nil {
-			fmt.Fprintf(os.Stderr, "berth-agent: no network from %s: %v\n", f.own, err)
-			continue
-		}
-		n.attachments = append(n.attachments, attachment)
-		go n.accept(listener, places)
+	var connections errgroup.Group
+	connections.SetLimit(2 * guest.MaxConnections)
+	for _, listener := range setup.Intercepted {
+		go n.accept(listener, &connections)
 	}
-	if err := n.startDNS(); err != nil {
-		fmt.Fprintf(os.Stderr, "berth-agent: no DNS: %v\n", err)
+	if setup.NameServer != nil {
+		go n.serveDNS(setup.NameServer)
 	}
 	return n
 }
@@ -66,7 +58,8 @@ func (n *network) use(offer *guest.Stream) {
 
 func (n *network) setHost(host *guest.Host) {
 	close(n.changed)
-	n.host, n.changed = host, make(chan struct{})
+	n.host = host
+	n.changed = make(chan struct{})
 }
 
 // withHost calls ask, and again on the next link if this one turns out to be lost.
@@ -82,24 +75,26 @@ func (n *network) withHost(ask func(*guest.Host) error) error {
 		}
 		select {
 		case <-changed:
-		case <-time.After(linkPatience):
+		case <-time.After(linkTimeout):
 			return guest.ErrLinkLost
 		}
 	}
 }
 
-func (n *network) accept(listener *net.TCPListener, places chan struct{}) {
+func (n *network) accept(listener *net.TCPListener, connections *errgroup.Group) {
 	for {
 		client, err := listener.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
 		if err != nil {
 			time.Sleep(100 * time.Millisecond) // memory or descriptors ran short
 			continue
 		}
-		places <- struct{}{}
-		go func() {
-			defer func() { <-places }()
+		connections.Go(func() error {
 			n.carry(client)
-		}()
+			return nil
+		})
 	}
 }
 
@@ -114,5 +109,5 @@ func (n *network) carry(client *net.TCPConn) {
 		err = relay(client, conn)
 	}
 	n.explain(socket{protocol: "tcp", port: from.Port, peerPort: to.Port}, err)
-	hangUp(client, err)
+	closeTCP(client, err)
 }

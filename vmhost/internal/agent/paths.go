@@ -22,10 +22,18 @@ import (
 // checked against where the open descriptor really is, and the work goes through
 // that descriptor. So no link or "..", even one made meanwhile, gets round it.
 
-// zone is one list of a file policy.
-type zone struct {
+// allowList is one list of a file policy.
+type allowList struct {
 	setting string
 	paths   []string // nil is everywhere
+}
+
+// resolveAgainst returns a clean path, which starts from folder unless it is absolute.
+func resolveAgainst(folder, path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(folder, path)
 }
 
 func within(path, folder string) bool {
@@ -33,20 +41,32 @@ func within(path, folder string) bool {
 	return path == folder || strings.HasPrefix(path, strings.TrimSuffix(folder, "/")+"/")
 }
 
-func (z zone) has(path string) bool {
-	return z.paths == nil || slices.ContainsFunc(z.paths, func(folder string) bool { return within(path, folder) })
+func (list allowList) has(path string) bool {
+	holdsPath := func(folder string) bool { return within(path, folder) }
+	return list.paths == nil || slices.ContainsFunc(list.paths, holdsPath)
 }
 
-// touches reports whether anything at or under path is in the zone.
-func (z zone) touches(path string) bool {
-	return z.has(path) || slices.ContainsFunc(z.paths, func(folder string) bool { return within(filepath.Clean(folder), path) })
+// touches reports whether anything at or under path is allowed.
+func (list allowList) touches(path string) bool {
+	underPath := func(folder string) bool { return within(filepath.Clean(folder), path) }
+	return list.has(path) || slices.ContainsFunc(list.paths, underPath)
 }
 
-func (z zone) check(path string) error {
-	if z.has(path) {
+func (list allowList) check(path string) error {
+	if list.has(path) {
 		return nil
 	}
-	return protocol.ErrPathNotAllowed.Errorf("%q is outside the session's %s, which is %q", path, z.setting, z.paths)
+	const outside = "%q is outside the session's %s, which is %q"
+	return protocol.ErrPathNotAllowed.Errorf(outside, path, list.setting, list.paths)
+}
+
+// hide returns the failure to reach a path only if the path is allowed.
+// Whether something exists outside the list is not for the caller to learn.
+func (list allowList) hide(path string, failure error) error {
+	if err := list.check(path); err != nil {
+		return err
+	}
+	return failure
 }
 
 // handle is an open path, and where it really is.
@@ -57,7 +77,8 @@ type handle struct {
 
 // resolve follows every link of path but those in /proc, which lead to the agent's own files.
 func resolve(path string) (handle, error) {
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS})
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS}
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
 	if err != nil {
 		return handle{}, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
@@ -71,17 +92,16 @@ func resolve(path string) (handle, error) {
 // alias names the very file that was resolved.
 func (h handle) alias() string { return "/proc/self/fd/" + strconv.Itoa(int(h.Fd())) }
 
-// resolveIn resolves a path that must exist and be in the zone.
-func resolveIn(z zone, path string) (handle, error) {
+// resolveIn resolves a path that must exist and be allowed.
+func resolveIn(list allowList, path string) (handle, error) {
 	h, err := resolve(path)
 	if err != nil {
-		// Whether something exists outside the zone is not for the caller to learn.
 		if _, missing, nearestErr := nearest(path); nearestErr == nil {
-			err = cmp.Or(z.check(missing), err)
+			err = list.hide(missing, err)
 		}
 		return h, err
 	}
-	if err = z.check(h.real); err != nil {
+	if err = list.check(h.real); err != nil {
 		_ = h.Close()
 	}
 	return h, err
@@ -106,8 +126,8 @@ type folder struct {
 	real string
 }
 
-func openFolder(z zone, path string) (folder, error) {
-	h, err := resolveIn(z, path)
+func openFolder(list allowList, path string) (folder, error) {
+	h, err := resolveIn(list, path)
 	if err != nil {
 		return folder{}, err
 	}
@@ -120,19 +140,19 @@ func openFolder(z zone, path string) (folder, error) {
 	return folder{root, h.real}, err
 }
 
-// makeFolders makes the missing folders of path, if where it leads is in the zone.
-func makeFolders(z zone, path, leaf string) error {
+// makeFolders makes the missing folders of path, if where it leads is allowed.
+func makeFolders(list allowList, path, leaf string) error {
 	existing, whole, err := nearest(path)
 	if err != nil || existing == whole {
 		return err
 	}
-	parent, err := openFolder(zone{}, existing)
+	parent, err := openFolder(allowList{}, existing)
 	if err != nil {
-		return cmp.Or(z.check(filepath.Join(whole, leaf)), err)
+		return list.hide(filepath.Join(whole, leaf), err)
 	}
 	defer parent.Close()
 	missing := strings.TrimPrefix(strings.TrimPrefix(whole, existing), "/")
-	if err := z.check(filepath.Join(parent.real, missing, leaf)); err != nil {
+	if err := list.check(filepath.Join(parent.real, missing, leaf)); err != nil {
 		return err
 	}
 	return parent.MkdirAll(missing, 0o755)
@@ -146,15 +166,15 @@ type entry struct {
 
 func (e entry) path() string { return filepath.Join(e.real, e.name) }
 
-func locate(z zone, path string) (entry, error) {
+func locate(list allowList, path string) (entry, error) {
 	path = filepath.Clean(path)
-	parent, err := openFolder(zone{}, filepath.Dir(path))
+	parent, err := openFolder(allowList{}, filepath.Dir(path))
 	if err != nil {
 		_, whole, _ := nearest(path)
-		return entry{}, cmp.Or(z.check(whole), err)
+		return entry{}, list.hide(whole, err)
 	}
 	e := entry{parent, strings.Replace(filepath.Base(path), "/", ".", 1)}
-	if err := z.check(e.path()); err != nil {
+	if err := list.check(e.path()); err != nil {
 		_ = e.Close()
 		return entry{}, err
 	}
@@ -187,8 +207,11 @@ func explainFile(path string, err error) error {
 		return protocol.ErrConflict.Errorf("%q: %v", path, err)
 	}
 	where := strconv.Quote(path)
-	if failure, ok := errors.AsType[*fs.PathError](err); ok && !strings.Contains(failure.Path, ".berth-") && !strings.HasPrefix(failure.Path, "/proc/self/") && !strings.HasSuffix(path, failure.Path) {
-		where += ", at " + strconv.Quote(failure.Path)
+	if failure, ok := errors.AsType[*fs.PathError](err); ok && !strings.HasSuffix(path, failure.Path) {
+		agentsOwn := strings.Contains(failure.Path, ".berth-") || strings.HasPrefix(failure.Path, "/proc/self/")
+		if !agentsOwn {
+			where += ", at " + strconv.Quote(failure.Path)
+		}
 	}
 	return cmp.Or(fileProblems[errno], protocol.ErrConflict).Errorf("%s: %v", where, errno)
 }

@@ -11,17 +11,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// polled reads and writes a file that never blocks, without telling Go's scheduler. Telling it wakes a thread
+// Polled reads and writes a file that never blocks, without telling Go's scheduler. Telling it wakes a thread
 // that then polls every 20 µs, and in a guest with one processor that costs more than the keystroke itself.
-type polled struct {
+type Polled struct {
 	raw syscall.RawConn
-	// lasting waits out an end of file, which a serial port reports while the host is away.
-	lasting bool
+	// OutlastEOF waits out an end of file, which a serial port reports while the host is away.
+	OutlastEOF bool
 }
 
-func poll(file *os.File) polled {
+// Poll wraps a file that is in non-blocking mode.
+func Poll(file *os.File) Polled {
 	raw, _ := file.SyscallConn() // fails only for nil
-	return polled{raw: raw}
+	return Polled{raw: raw}
 }
 
 func rawTransfer(call, fd uintptr, data []byte) (int, syscall.Errno) {
@@ -29,17 +30,18 @@ func rawTransfer(call, fd uintptr, data []byte) (int, syscall.Errno) {
 		n, _, errno := unix.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)))
 		if errno == 0 {
 			return int(n), 0
-		} else if errno != unix.EINTR {
+		}
+		if errno != unix.EINTR {
 			return 0, errno
 		}
 	}
 }
 
-func (p polled) Read(buffer []byte) (n int, err error) {
+func (p Polled) Read(buffer []byte) (n int, err error) {
 	var errno syscall.Errno
 	err = p.raw.Read(func(fd uintptr) bool {
 		n, errno = rawTransfer(unix.SYS_READ, fd, buffer)
-		return errno != unix.EAGAIN && (n > 0 || errno != 0 || !p.lasting)
+		return errno != unix.EAGAIN && (n > 0 || errno != 0 || !p.OutlastEOF)
 	})
 	switch {
 	case err != nil:
@@ -52,12 +54,13 @@ func (p polled) Read(buffer []byte) (n int, err error) {
 	return n, nil
 }
 
-func (p polled) Write(data []byte) (written int, err error) {
+func (p Polled) Write(data []byte) (written int, err error) {
 	var errno syscall.Errno
 	err = p.raw.Write(func(fd uintptr) bool {
 		for errno = 0; written < len(data) && errno == 0; {
 			var n int
-			if n, errno = rawTransfer(unix.SYS_WRITE, fd, data[written:]); n == 0 && errno == 0 {
+			n, errno = rawTransfer(unix.SYS_WRITE, fd, data[written:])
+			if n == 0 && errno == 0 {
 				errno = unix.EIO
 			}
 			written += n

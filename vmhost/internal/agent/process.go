@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -22,7 +23,7 @@ import (
 type process struct {
 	// Fixed at construction.
 	pid      int
-	group    cgroup
+	tree     Tree
 	terminal *os.File // the master of its PTY, or nil
 	stderr   *os.File // the reading end of that pipe, or nil
 	isShell  bool
@@ -30,24 +31,25 @@ type process struct {
 
 	mu sync.Mutex
 	// What send, collect and feed wait on. Where bytes flow, a change wakes only the one that it concerns.
-	sendable, roomy, feedable sync.Cond
+	hasOutput, hasRoom, hasInput sync.Cond
 
-	outputs    [2]backlog
-	input      backlog
+	outputs    [2]streamBuffer
+	input      streamBuffer
 	inputAcked int64         // as the follower has been told
 	closing    bool          // no input follows
 	reaped     bool          // the program has ended, though output may be unread
 	exit       *guest.Exit   // set once all output is in outputs
 	follower   *guest.Stream // the one that may send
 
-	notices []string // the refusals that it has been told of; guarded by agent.explaining
+	refusals []string // the refusals that it has been told of; guarded by Agent.explaining
 }
 
-func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, files stdio, afterExit func(exited bool)) *process {
-	p := &process{pid: pid, group: cgroupOf(request.Key), stderr: files.outputs[1], window: guest.PipeWindow}
-	p.sendable.L, p.roomy.L, p.feedable.L = &p.mu, &p.mu, &p.mu
+func runProcess(request guest.Start, child Child, files stdio, afterExit func(exited bool)) *process {
+	p := &process{pid: child.PID, tree: child.Tree, stderr: files.outputs[1], window: guest.PipeWindow}
+	p.hasOutput.L, p.hasRoom.L, p.hasInput.L = &p.mu, &p.mu, &p.mu
 	if request.PTY != nil {
-		p.terminal, p.window = files.input, guest.TerminalWindow
+		p.terminal = files.input
+		p.window = guest.TerminalWindow
 		p.isShell = request.Command == "" && len(request.Argv) == 0
 	}
 	if files.input != nil {
@@ -60,8 +62,8 @@ func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, 
 		}
 	}
 	go func() {
-		status, outOfCPU := p.wait(exited, request.CPU)
-		exit := describeExit(status, p.group)
+		status, outOfCPU := p.wait(child.Exited, request.CPU)
+		exit := describeExit(status, p.tree)
 		exit.OutOfCPU = outOfCPU && exit.Signal == "KILL"
 		afterExit(status.Exited())
 		p.update(func() { p.reaped = true })
@@ -83,9 +85,9 @@ func runProcess(request guest.Start, pid int, exited <-chan syscall.WaitStatus, 
 // wait returns the program's status, and kills its tree first if that uses more CPU than limit.
 func (p *process) wait(exited <-chan syscall.WaitStatus, limit time.Duration) (_ syscall.WaitStatus, outOfCPU bool) {
 	for limit > 0 {
-		left := limit - p.group.cpu()
+		left := limit - p.tree.CPU()
 		if left <= 0 {
-			p.group.kill()
+			p.tree.Kill()
 			return <-exited, true
 		}
 		select {
@@ -101,9 +103,9 @@ func (p *process) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	change()
-	p.sendable.Broadcast()
-	p.roomy.Broadcast()
-	p.feedable.Broadcast()
+	p.hasOutput.Broadcast()
+	p.hasRoom.Broadcast()
+	p.hasInput.Broadcast()
 }
 
 func (p *process) ended() bool {
@@ -112,18 +114,19 @@ func (p *process) ended() bool {
 	return p.exit != nil
 }
 
-// collect reads one stream into its backlog, up to the last byte that the program wrote.
-func (p *process) collect(into *backlog, file *os.File) {
-	from := poll(file)
+// collect reads one stream into its buffer, up to the last byte that the program wrote.
+func (p *process) collect(into *streamBuffer, file *os.File) {
+	from := Poll(file)
 	// next keeps the n bytes that were read last, and returns the room for more once the window has some.
 	next := func(n int) (room []byte, reaped bool) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if into.end += int64(n); n > 0 {
-			p.sendable.Broadcast()
+		into.end += int64(n)
+		if n > 0 {
+			p.hasOutput.Broadcast()
 		}
 		for into.len() >= p.window && !p.reaped {
-			p.roomy.Wait()
+			p.hasRoom.Wait()
 		}
 		return into.room(), p.reaped
 	}
@@ -132,7 +135,8 @@ func (p *process) collect(into *backlog, file *os.File) {
 		n, err := from.Read(room)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return // EIO is a terminal's end of file
 		}
 		if n == blockSize && !widened {
@@ -176,12 +180,12 @@ func discard(pipe *os.File) {
 
 // feed writes input to the program. What the program will no longer take is dropped.
 func (p *process) feed(file *os.File) {
-	to := poll(file)
+	to := Poll(file)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for {
 		for p.input.len() == 0 && !p.closing && p.exit == nil {
-			p.feedable.Wait()
+			p.hasInput.Wait()
 		}
 		if p.input.len() == 0 {
 			break
@@ -191,8 +195,9 @@ func (p *process) feed(file *os.File) {
 		p.mu.Unlock()
 		_, _ = to.Write(data)
 		p.mu.Lock()
-		if p.input.drop(from + int64(len(data))); p.input.start-p.inputAcked >= guest.AckEvery {
-			p.sendable.Broadcast()
+		p.input.drop(from + int64(len(data)))
+		if p.input.start-p.inputAcked >= guest.AckEvery {
+			p.hasOutput.Broadcast()
 		}
 	}
 	if p.terminal == nil {
@@ -219,16 +224,13 @@ func (p *process) hasJob() bool {
 	return p.terminal != nil && !p.ended() && (!p.isShell || p.foreground() != p.pid)
 }
 
-func describeExit(status syscall.WaitStatus, group cgroup) *guest.Exit {
-	exit := &guest.Exit{Code: status.ExitStatus(), CPU: group.cpu(), PeakMemory: group.number("memory.peak", "")}
+func describeExit(status syscall.WaitStatus, tree Tree) *guest.Exit {
+	exit := &guest.Exit{Code: status.ExitStatus(), CPU: tree.CPU(), PeakMemory: tree.PeakMemory()}
 	if status.Signaled() {
-		exit.Signal = strings.TrimPrefix(unix.SignalName(status.Signal()), "SIG")
-		if exit.Signal == "" {
-			exit.Signal = "RT"
-		}
+		exit.Signal = cmp.Or(strings.TrimPrefix(unix.SignalName(status.Signal()), "SIG"), "RT")
 	}
 	// A shell reports a child that the kernel killed as 128 plus the signal.
 	killed := exit.Signal == "KILL" || exit.Code == 128+int(unix.SIGKILL)
-	exit.OutOfMemory = killed && group.number("memory.events", "oom_kill ") > 0
+	exit.OutOfMemory = killed && tree.OutOfMemory()
 	return exit
 }

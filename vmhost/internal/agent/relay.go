@@ -17,32 +17,35 @@ import (
 )
 
 const (
-	// lastWords is how long a program gets to take what came before its connection failed.
-	lastWords = time.Second
-	// portPatience bounds the wait for a server whose backlog is full.
-	portPatience = 10 * time.Second
+	// drainTimeout is how long a program gets to take what came before its connection failed.
+	drainTimeout = time.Second
+	// dialTimeout bounds the wait for a server whose backlog is full.
+	dialTimeout = 10 * time.Second
 )
 
-// relay copies both ways until the connection is over, and closes far. The caller hangs up on local.
+// relay copies both ways until the connection is over, and closes far. The caller closes local.
 func relay(local *net.TCPConn, far *guest.Conn) error {
 	var farErr error
 	var sending, watching sync.WaitGroup
 	watching.Go(func() {
-		if farErr = far.Wait(); farErr != nil {
-			_ = local.SetWriteDeadline(time.Now().Add(lastWords))
+		farErr = far.Wait()
+		if farErr != nil {
+			_ = local.SetWriteDeadline(time.Now().Add(drainTimeout))
 		}
 		_ = local.SetReadDeadline(time.Unix(1, 0))
 	})
 	sending.Go(func() {
-		switch readErr, writeErr := pump(far, local); {
-		case writeErr != nil || errors.Is(readErr, os.ErrDeadlineExceeded): // far has closed, and may have left data to deliver
+		readErr, writeErr := copyUntilEOF(far, local)
+		switch {
+		case writeErr != nil || errors.Is(readErr, os.ErrDeadlineExceeded):
+			// far has closed, and may have left data to deliver.
 		case readErr != nil:
 			far.Reset()
 		default:
 			_ = far.CloseWrite()
 		}
 	})
-	err := cmp.Or(pump(local, far))
+	err := cmp.Or(copyUntilEOF(local, far))
 	if err == nil {
 		_ = local.CloseWrite()
 		sending.Wait()
@@ -53,12 +56,13 @@ func relay(local *net.TCPConn, far *guest.Conn) error {
 	return cmp.Or(farErr, err)
 }
 
-// pump copies until the end of file, and says which side failed if one did.
-func pump(to io.Writer, from io.Reader) (readErr, writeErr error) {
+// copyUntilEOF copies until the end of file, and says which side failed if one did.
+func copyUntilEOF(to io.Writer, from io.Reader) (readErr, writeErr error) {
 	buffer := make([]byte, guest.BestData)
 	for readErr == nil && writeErr == nil {
 		var n int
-		if n, readErr = from.Read(buffer); n > 0 {
+		n, readErr = from.Read(buffer)
+		if n > 0 {
 			_, writeErr = to.Write(buffer[:n])
 		}
 	}
@@ -69,8 +73,8 @@ func pump(to io.Writer, from io.Reader) (readErr, writeErr error) {
 	return readErr, writeErr
 }
 
-// hangUp closes a connection, with a reset if it failed.
-func hangUp(conn *net.TCPConn, failure error) {
+// closeTCP closes a connection, with a reset if it failed.
+func closeTCP(conn *net.TCPConn, failure error) {
 	if failure != nil {
 		_ = conn.SetLinger(0)
 	}
@@ -80,16 +84,19 @@ func hangUp(conn *net.TCPConn, failure error) {
 // servePort joins a stream to a server in the guest.
 func servePort(port int, stream *guest.Stream) {
 	server, err := dialLoopback(port)
-	if sendErr := stream.SendJSON(guest.KindJSON, orRefusal(guest.Reply{}, err)); err == nil {
-		if sendErr == nil {
-			err = relay(server, guest.NewConn(stream))
-		}
-		hangUp(server, cmp.Or(sendErr, err))
+	if err != nil {
+		_ = stream.SendJSON(guest.KindJSON, orRefusal(guest.Reply{}, err)) // or the host reports it as interrupted
+		return
 	}
+	err = stream.SendJSON(guest.KindJSON, guest.Reply{})
+	if err == nil {
+		err = relay(server, guest.NewConn(stream))
+	}
+	closeTCP(server, err)
 }
 
 func dialLoopback(port int) (*net.TCPConn, error) {
-	dialer := net.Dialer{Timeout: portPatience, KeepAlive: -1}
+	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
 	for _, host := range []string{"127.0.0.1", "::1"} {
 		if conn, err := dialer.Dial("tcp", net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
 			return conn.(*net.TCPConn), nil

@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
@@ -40,28 +39,24 @@ type heldSecret struct {
 	expiresAt time.Time
 }
 
-// mountSecrets gives secrets a file system that reaches no disk, and stays writable when the root does not.
-func mountSecrets() (*secrets, error) {
-	if err := mountAll(mount{"tmpfs", guest.SecretsFolder, "tmpfs", harmless, "mode=0755,size=32m"}); err != nil {
-		return nil, err
-	}
-	return openSecrets(guest.SecretsFolder)
-}
-
 func openSecrets(folder string) (*secrets, error) {
 	root, err := os.OpenRoot(folder)
 	return &secrets{root: root, files: map[string]map[string]heldSecret{}}, err
 }
 
+// ownerLookup returns the user that secret files belong to.
+type ownerLookup = func() (guest.Account, error)
+
 func holderOf(key guest.Key) string { return strconv.FormatUint(uint64(key), 10) }
 
 // replace leaves only what is wanted. It asks for the owner only if there is something to write.
-func (s *secrets) replace(wanted guest.Secrets, owner func() (account, error)) error {
+func (s *secrets) replace(wanted guest.Secrets, owner ownerLookup) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.sweep()
 	for holder := range s.files {
-		if holder != ofSession && !slices.ContainsFunc(wanted.Keep, func(key guest.Key) bool { return holderOf(key) == holder }) {
+		kept := slices.ContainsFunc(wanted.Keep, func(key guest.Key) bool { return holderOf(key) == holder })
+		if holder != ofSession && !kept {
 			s.removeHolder(holder)
 		}
 	}
@@ -73,8 +68,8 @@ func (s *secrets) replace(wanted guest.Secrets, owner func() (account, error)) e
 	return s.put(ofSession, wanted.Files, owner)
 }
 
-// lend writes the files of a process. takeBack removes them, and is to be called even after an error.
-func (s *secrets) lend(key guest.Key, files []guest.SecretFile, owner account) (takeBack func(), err error) {
+// addForProcess writes the files of a process. It returns what removes them, to be called even after an error.
+func (s *secrets) addForProcess(key guest.Key, files []guest.SecretFile, owner guest.Account) (func(), error) {
 	if len(files) == 0 {
 		return func() {}, nil
 	}
@@ -89,16 +84,17 @@ func (s *secrets) lend(key guest.Key, files []guest.SecretFile, owner account) (
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.removeHolder(holder)
-	}, s.put(holder, files, func() (account, error) { return owner, nil })
+	}, s.put(holder, files, func() (guest.Account, error) { return owner, nil })
 }
 
-func (s *secrets) put(holder string, files []guest.SecretFile, owner func() (account, error)) (err error) {
+func (s *secrets) put(holder string, files []guest.SecretFile, owner ownerLookup) (err error) {
 	if s.files[holder] == nil {
 		s.files[holder] = map[string]heldSecret{}
 	}
 	owner = sync.OnceValues(owner)
 	for _, f := range files {
-		held, was := heldSecret{sha256.Sum256(f.Data), f.Mode, f.ExpiresAt}, s.files[holder][f.Name]
+		held := heldSecret{sha256.Sum256(f.Data), f.Mode, f.ExpiresAt}
+		was := s.files[holder][f.Name]
 		if held.expired() {
 			s.remove(holder, f.Name)
 			continue
@@ -116,7 +112,7 @@ func (s *secrets) put(holder string, files []guest.SecretFile, owner func() (acc
 }
 
 // write shows a reader the old file or the whole of the new one.
-func (s *secrets) write(holder string, f guest.SecretFile, owner func() (account, error)) error {
+func (s *secrets) write(holder string, f guest.SecretFile, owner ownerLookup) error {
 	if !fs.ValidPath(f.Name) || f.Name == "." || strings.Contains(f.Name, "/") {
 		return protocol.ErrInvalidRequest.Errorf("%q cannot be the name of a secret's file", f.Name)
 	}
@@ -125,19 +121,22 @@ func (s *secrets) write(holder string, f guest.SecretFile, owner func() (account
 		return err
 	}
 	draft := path.Join(holder, ".berth-"+rand.Text())
+	defer func() { _ = s.root.Remove(draft) }() // it is gone if all went well
 	file, err := s.root.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(f.Data)
-	err = cmp.Or(err, file.Chown(int(user.credential.Uid), int(user.credential.Gid)), file.Chmod(fs.FileMode(f.Mode).Perm()), file.Close())
-	if err == nil {
-		err = s.root.Rename(draft, path.Join(holder, f.Name))
+	defer file.Close()
+	if _, err := file.Write(f.Data); err != nil {
+		return err
 	}
-	if err != nil {
-		_ = s.root.Remove(draft)
+	if err := file.Chown(int(user.UID), int(user.GID)); err != nil {
+		return err
 	}
-	return err
+	if err := file.Chmod(fs.FileMode(f.Mode).Perm()); err != nil {
+		return err
+	}
+	return s.root.Rename(draft, path.Join(holder, f.Name))
 }
 
 func (s *secrets) remove(holder, name string) {
@@ -179,5 +178,3 @@ func (s *secrets) sweep() {
 		s.timer = time.AfterFunc(time.Until(next), s.expire)
 	}
 }
-
-func defaultAccount() (account, error) { return findAccount("") }

@@ -17,8 +17,8 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-func thisAccount() (account, error) {
-	return account{credential: syscall.Credential{Uid: uint32(os.Getuid()), Gid: uint32(os.Getgid())}}, nil
+func thisAccount() (guest.Account, error) {
+	return guest.Account{UID: uint32(os.Getuid()), GID: uint32(os.Getgid())}, nil
 }
 
 func secretsIn(t *testing.T) (s *secrets, want func(listing string)) {
@@ -52,17 +52,18 @@ func TestSecretFilesLastAsLongAsTheyShould(t *testing.T) {
 		s, want := secretsIn(t)
 		user, _ := thisAccount()
 		brief := guest.SecretFile{Name: "brief", Data: []byte("b"), Mode: 0o640, ExpiresAt: time.Now().Add(time.Hour)}
-		succeed(t, s.replace(guest.Secrets{Files: []guest.SecretFile{secretFile("a", "1"), secretFile("c", "1")}}, thisAccount))
-		takeBack, err := s.lend(7, []guest.SecretFile{secretFile("own", "7")}, user)
+		first := []guest.SecretFile{secretFile("a", "1"), secretFile("c", "1")}
+		succeed(t, s.replace(guest.Secrets{Files: first}, thisAccount))
+		remove, err := s.addForProcess(7, []guest.SecretFile{secretFile("own", "7")}, user)
 		succeed(t, err)
-		_, err = s.lend(8, []guest.SecretFile{secretFile("own", "8")}, user)
+		_, err = s.addForProcess(8, []guest.SecretFile{secretFile("own", "8")}, user)
 		succeed(t, err)
 		want("7/own=7:400 8/own=8:400 a=1:400 c=1:400")
 
 		wanted := guest.Secrets{Files: []guest.SecretFile{secretFile("a", "2"), brief}, Keep: []guest.Key{7}}
 		succeed(t, s.replace(wanted, thisAccount))
 		want("7/own=7:400 a=2:400 brief=b:640")
-		takeBack()
+		remove()
 		time.Sleep(time.Hour)
 		synctest.Wait()
 		want("a=2:400")
@@ -76,12 +77,13 @@ func TestSecretFileStaysInItsFolder(t *testing.T) {
 	elsewhere := filepath.Join(t.TempDir(), "elsewhere")
 	succeed(t, s.root.Symlink(elsewhere, "a"))
 	for _, name := range []string{"", ".", "..", "../a", "b/a"} {
-		if s.replace(guest.Secrets{Files: []guest.SecretFile{secretFile(name, "0"), secretFile("a", "1")}}, thisAccount) == nil {
+		files := []guest.SecretFile{secretFile(name, "0"), secretFile("a", "1")}
+		if s.replace(guest.Secrets{Files: files}, thisAccount) == nil {
 			t.Errorf("%q was taken", name)
 		}
 	}
 	want("a=1:400")
-	if ifExists(elsewhere) != "" {
+	if exists(elsewhere) {
 		t.Error("a link was followed")
 	}
 }
@@ -93,7 +95,10 @@ func TestNamedShellNeitherKeepsNorOverridesSecrets(t *testing.T) {
 		command, want string
 	}{
 		{map[string]string{"A": "hidden 1"}, `printenv A; export B='my own'; C=(x y)`, "hidden 1"},
-		{map[string]string{"B": "hidden'2", "C": "hidden 3"}, `echo "$A"; printenv B C; readonly B`, "hidden'2\nhidden 3"},
+		{
+			map[string]string{"B": "hidden'2", "C": "hidden 3"},
+			`echo "$A"; printenv B C; readonly B`, "hidden'2\nhidden 3",
+		},
 		{nil, `echo "$A"; printenv B; echo "${C[1]}"`, "my own\ny"},
 	} {
 		request := guest.Start{Command: step.command, Env: step.secrets}
@@ -103,8 +108,11 @@ func TestNamedShellNeitherKeepsNorOverridesSecrets(t *testing.T) {
 		request.OwnEnv = request.SecretEnv
 		output, err := os.Create(filepath.Join(t.TempDir(), "output"))
 		succeed(t, err)
-		attributes := &syscall.ProcAttr{Env: append(flatten(step.secrets), "PATH="+os.Getenv("PATH")), Files: []uintptr{output.Fd(), output.Fd(), output.Fd()}}
-		keep, err := shell.lend(attributes)
+		attributes := &syscall.ProcAttr{
+			Env:   append(flatten(step.secrets), "PATH="+os.Getenv("PATH")),
+			Files: []uintptr{output.Fd(), output.Fd(), output.Fd()},
+		}
+		keep, err := shell.attach(attributes)
 		succeed(t, err)
 		argv := shellCommandLine(request, "")
 		pid, err := syscall.ForkExec(argv[0], argv, attributes)
@@ -112,7 +120,9 @@ func TestNamedShellNeitherKeepsNorOverridesSecrets(t *testing.T) {
 		_, err = syscall.Wait4(pid, nil, 0, nil)
 		succeed(t, errors.Join(err, output.Close()))
 		keep(true)
-		if got := strings.TrimSpace(readPlain(output.Name())); got != step.want {
+		printed, err := os.ReadFile(output.Name())
+		succeed(t, err)
+		if got := strings.TrimSpace(string(printed)); got != step.want {
 			t.Errorf("%s: got %q, want %q", step.command, got, step.want)
 		}
 		if strings.Contains(string(shell.state)+strings.Join(argv, " "), "hidden") {

@@ -39,7 +39,7 @@ type namedShell struct {
 }
 
 // namedShell finds or makes a shell. The agent's lock is held.
-func (a *agent) namedShell(name shellName) (*namedShell, error) {
+func (a *Agent) namedShell(name shellName) (*namedShell, error) {
 	if a.shells[name] == nil {
 		if len(a.shells) >= maxShells {
 			return nil, protocol.ErrLimitExceeded.Errorf("the session already has %d named shells", maxShells)
@@ -63,7 +63,8 @@ var shellPrologue = strings.Join(strings.Fields(fmt.Sprintf(`
 	__berth_each() {
 		for __berth_name in %[1]s; do
 			case $__berth_name in
-			BASH|BASHOPTS|BASHPID|BASH_[!E]*|BASH_EXECUTION_STRING|COMP_WORDBREAKS|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|LINENO|PIPESTATUS|PPID|PWD|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|UID|_|__berth_*) ;;
+			BASH|BASHOPTS|BASHPID|BASH_[!E]*|BASH_EXECUTION_STRING|COMP_WORDBREAKS|DIRSTACK|EPOCH*|EUID|FUNCNAME) ;;
+			GROUPS|HISTCMD|LINENO|PIPESTATUS|PPID|PWD|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|UID|_|__berth_*) ;;
 			*) [[ $__berth_secrets == *" $__berth_name "* ]] || builtin "$@" "$__berth_name" ;;
 			esac;
 		done;
@@ -91,7 +92,8 @@ func shellCommandLine(request guest.Start, cwd string) []string {
 		script += " builtin cd -- " + quote(cwd) + " || builtin exit;"
 	} else {
 		// Running somewhere else than the caller believes could destroy files.
-		script += ` [[ ! $__berth_gone ]] || { builtin echo "berth: the shell's folder $__berth_gone is gone, so the command was not run; the shell is now in $PWD" >&2; builtin exit 1; };`
+		script += ` [[ ! $__berth_gone ]] || { builtin echo "berth: the shell's folder $__berth_gone is gone,` +
+			` so the command was not run; the shell is now in $PWD" >&2; builtin exit 1; };`
 	}
 	for _, name := range request.OwnEnv {
 		if !slices.Contains(request.SecretEnv, name) {
@@ -99,7 +101,8 @@ func shellCommandLine(request guest.Start, cwd string) []string {
 		}
 	}
 	// Saving here as well covers a command that sets an exit trap of its own.
-	script += ` __berth_command=$1; builtin shift; builtin eval -- "$__berth_command"; { __berth_status=$?; __berth_save; builtin exit $__berth_status; } 2>/dev/null`
+	script += ` __berth_command=$1; builtin shift; builtin eval -- "$__berth_command";` +
+		` { __berth_status=$?; __berth_save; builtin exit $__berth_status; } 2>/dev/null`
 	return []string{"/bin/bash", "-c", script, "bash", request.Command}
 }
 
@@ -110,7 +113,8 @@ func coverWithSecrets(names []string) (before, after string) {
 		// Bash passes other names on untouched.
 		if identifier.MatchString(name) {
 			before += fmt.Sprintf(`__berth_secrets+=' %[1]s '; __berth_secret_%[1]s=$%[1]s; unset -v %[1]s; `, name)
-			after += fmt.Sprintf(` __berth_covered+=${%[1]s[*]@A}$'\n'; builtin unset -v %[1]s; builtin export %[1]s="$__berth_secret_%[1]s";`, name)
+			after += fmt.Sprintf(` __berth_covered+=${%[1]s[*]@A}$'\n'; builtin unset -v %[1]s;`, name)
+			after += fmt.Sprintf(` builtin export %[1]s="$__berth_secret_%[1]s";`, name)
 		}
 	}
 	return before, after
@@ -120,10 +124,10 @@ var identifier = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
-// lend gives a command the shell's state. Once it has ended, keep takes the
+// attach gives a command the shell's state. Once it has ended, keep takes the
 // state that it wrote, if that is whole and no signal ended it. A bash that
 // exited before it had even read the state would do so every time, so the state is dropped.
-func (s *namedShell) lend(to *syscall.ProcAttr) (keep func(exited bool), err error) {
+func (s *namedShell) attach(to *syscall.ProcAttr) (keep func(exited bool), err error) {
 	before, beforeErr := memoryFile()
 	after, afterErr := memoryFile()
 	keep = func(exited bool) {

@@ -13,6 +13,9 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
+// socketTables are those of the calling thread's network namespace.
+const socketTables = "/proc/thread-self/net/"
+
 // socket is a row of one of the kernel's tables.
 type socket struct {
 	protocol       string // "tcp" or "udp"
@@ -26,7 +29,7 @@ func sockets(protocol string, onlyListening bool) iter.Seq[socket] {
 	return func(yield func(socket) bool) {
 		more := true
 		for _, table := range []string{protocol, protocol + "6"} {
-			file, err := os.Open("/proc/net/" + table)
+			file, err := os.Open(socketTables + table)
 			if err != nil {
 				continue
 			}
@@ -52,16 +55,18 @@ func parseSocket(protocol, line string) (s socket, isRow bool) {
 		n, _ := strconv.ParseUint(digits, 16, 16)
 		return int(n)
 	}
-	return socket{protocol: protocol, port: port(fields[1]), peerPort: port(fields[2]), listening: fields[3] == "0A", inode: fields[9]}, true
+	s = socket{protocol: protocol, port: port(fields[1]), peerPort: port(fields[2]), inode: fields[9]}
+	s.listening = fields[3] == "0A"
+	return s, true
 }
 
-// listeningPorts returns the lowest of the ports on which the guest's own programs listen. The agent has own listeners.
+// listeningPorts returns the lowest of the ports on which the guest's programs listen. own counts the agent's.
 func listeningPorts(own int) (ports []int) {
 	if tcpSocketCount() == own {
 		return nil
 	}
 	for s := range sockets("tcp", true) {
-		if s.port != interceptPort {
+		if s.port != InterceptPort {
 			ports = append(ports, s.port)
 		}
 	}
@@ -72,8 +77,8 @@ func listeningPorts(own int) (ports []int) {
 
 // tcpSocketCount reads two counters, where listing sockets walks a table that grows with the guest's memory.
 func tcpSocketCount() (count int) {
-	for _, table := range []string{"/proc/net/sockstat", "/proc/net/sockstat6"} {
-		content, _ := os.ReadFile(table)
+	for _, table := range []string{"sockstat", "sockstat6"} {
+		content, _ := os.ReadFile(socketTables + table)
 		for line := range strings.Lines(string(content)) {
 			if name, rest, _ := strings.Cut(line, ": inuse "); name == "TCP" || name == "TCP6" {
 				digits, _, _ := strings.Cut(strings.TrimSpace(rest), " ")

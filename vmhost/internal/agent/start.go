@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"os"
@@ -16,7 +15,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-func (a *agent) start(request guest.Start) error {
+func (a *Agent) start(request guest.Start) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.processes[request.Key] != nil {
@@ -27,11 +26,12 @@ func (a *agent) start(request guest.Start) error {
 		return err
 	}
 	p, err := a.launch(request, l)
-	switch {
-	case errors.Is(err, syscall.EAGAIN):
-		return protocol.ErrLimitExceeded.Errorf("cannot start %q: the session has as many processes as limits.processes allows", l.argv[0])
-	case err != nil:
-		return protocol.ErrStartFailed.Errorf("cannot start %q in %q as %s: %v", l.argv[0], l.cwd, l.user.name, err)
+	if errors.Is(err, syscall.EAGAIN) {
+		const why = "the session has as many processes as limits.processes allows"
+		return protocol.ErrLimitExceeded.Errorf("cannot start %q: %s", l.Argv[0], why)
+	}
+	if err != nil {
+		return protocol.ErrStartFailed.Errorf("cannot start %q in %q as %s: %v", l.Argv[0], l.cwd, l.User.Name, err)
 	}
 	a.processes[request.Key] = p
 	return nil
@@ -39,95 +39,120 @@ func (a *agent) start(request guest.Start) error {
 
 // launch is a request with everything looked up.
 type launch struct {
-	user    account
-	program string
-	argv    []string
-	cwd     string
-	env     map[string]string
-	shell   *namedShell // or nil
+	Program
+	cwd   string
+	env   map[string]string
+	shell *namedShell // or nil
 }
 
-func (a *agent) plan(request guest.Start) (l launch, err error) {
-	if l.user, err = findAllowedAccount(request.User, a.rules); err != nil {
-		return l, err
-	}
-	l.cwd, l.env, l.argv = inWorkspace(request.Cwd), environment(request, l.user), commandLine(request, l.user)
-	if info, err := os.Stat(l.cwd); err != nil || !info.IsDir() {
-		return l, protocol.ErrCwdNotFound.Errorf("the guest has no folder %q", l.cwd)
-	}
-	if request.Watch != nil {
-		return l, l.planWatch(*request.Watch, a.rules)
-	}
-	if request.Shell != "" {
-		if l.shell, err = a.namedShell(shellName{l.user.name, request.Shell}); err != nil {
-			return l, err
-		}
-		l.argv = shellCommandLine(request, l.cwd)
-	}
-	l.program, err = findProgram(l.argv[0], l.cwd, l.env["PATH"])
-	return l, err
-}
-
-func (a *agent) launch(request guest.Start, l launch) (*process, error) {
-	group := cgroupOf(request.Key)
-	if err := os.MkdirAll(string(group), 0o755); err != nil {
-		return nil, err
-	}
-	groupDir, err := os.Open(string(group))
+func (a *Agent) plan(request guest.Start) (*launch, error) {
+	user, err := a.allowedAccount(request.User, a.rules)
 	if err != nil {
 		return nil, err
 	}
-	defer groupDir.Close()
-	stdio, err := openStdio(request, l.user)
+	user.Shell = usableShell(user.Shell)
+	l := &launch{
+		Program: Program{Key: request.Key, User: user, Argv: commandLine(request, user)},
+		cwd:     resolveAgainst(a.defaults.Workdir, request.Cwd),
+		env:     a.environment(request, user),
+	}
+	if info, err := os.Stat(l.cwd); err != nil || !info.IsDir() {
+		return nil, protocol.ErrCwdNotFound.Errorf("the guest has no folder %q", l.cwd)
+	}
+	if request.Watch != nil {
+		return l, a.planWatch(l, *request.Watch)
+	}
+	if request.Shell != "" {
+		if l.shell, err = a.namedShell(shellName{user.Name, request.Shell}); err != nil {
+			return nil, err
+		}
+		l.Argv = shellCommandLine(request, l.cwd)
+	}
+	l.Path, err = findProgram(l.Argv[0], l.cwd, l.env["PATH"])
+	return l, err
+}
+
+func (a *Agent) launch(request guest.Start, l *launch) (*process, error) {
+	stdio, err := openStdio(request, l.User)
 	if err != nil {
 		return nil, err
 	}
 	defer closeAll(stdio.child[:]...)
-
-	attributes := &syscall.ProcAttr{
+	l.Attributes = &syscall.ProcAttr{
 		Dir:   l.cwd,
 		Env:   flatten(l.env),
 		Files: []uintptr{stdio.child[0].Fd(), stdio.child[1].Fd(), stdio.child[2].Fd()},
-		Sys: &syscall.SysProcAttr{
-			Credential:  &l.user.credential,
-			Setsid:      true,
-			Setctty:     request.PTY != nil,
-			UseCgroupFD: true,
-			CgroupFD:    int(groupDir.Fd()),
-		},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: request.PTY != nil},
 	}
 	keepState := func(bool) {}
-	takeSecrets, err := a.secrets.lend(request.Key, request.Secrets, l.user)
+	removeSecrets, err := a.secrets.addForProcess(request.Key, request.Secrets, l.User)
 	if err == nil && l.shell != nil {
-		keepState, err = l.shell.lend(attributes)
+		keepState, err = l.shell.attach(l.Attributes)
 	}
 	afterExit := func(exited bool) {
-		takeSecrets()
+		removeSecrets()
 		keepState(exited)
 	}
-	var pid int
-	var exited <-chan syscall.WaitStatus
+	var child Child
 	if err == nil {
-		pid, exited, err = a.children.spawn(l.program, l.argv, attributes)
+		child, err = a.system.Start(l.Program)
 	}
 	if err != nil {
 		afterExit(false)
 		closeAll(stdio.input, stdio.outputs[0], stdio.outputs[1])
 		return nil, err
 	}
-	return runProcess(request, pid, exited, stdio, afterExit), nil
+	return runProcess(request, child, stdio, afterExit), nil
 }
 
 // commandLine never asks for a login shell, whose profile would replace PATH:
 // a terminal, a shell string and an argv must all find the same programs.
-func commandLine(request guest.Start, user account) []string {
+func commandLine(request guest.Start, user guest.Account) []string {
 	switch {
 	case len(request.Argv) > 0:
 		return request.Argv
 	case request.Command != "":
-		return []string{cmp.Or(ifExists("/bin/bash"), "/bin/sh"), "-c", request.Command}
+		return []string{usableShell(""), "-c", request.Command}
 	}
-	return []string{user.shell}
+	return []string{user.Shell}
+}
+
+// usableShell gives a terminal to the accounts of images, which often have no shell or one that refuses.
+func usableShell(listed string) string {
+	name := filepath.Base(listed)
+	switch {
+	case name != "nologin" && name != "false" && exists(listed):
+		return listed
+	case exists("/bin/bash"):
+		return "/bin/bash"
+	}
+	return "/bin/sh"
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func (a *Agent) environment(request guest.Start, user guest.Account) map[string]string {
+	identity := map[string]string{"HOME": user.Home, "USER": user.Name, "LOGNAME": user.Name}
+	env := map[string]string{
+		"PATH":  filepath.Join(user.Home, ".local/bin") + ":" + guest.SystemPath,
+		"SHELL": user.Shell,
+		"LANG":  "C.UTF-8",
+	}
+	if request.PTY != nil {
+		env["TERM"] = "xterm-256color"
+		env["COLORTERM"] = "truecolor"
+	}
+	maps.Copy(env, identity)
+	maps.Copy(env, a.defaults.Env)
+	if request.User != "" && request.User != a.defaults.User {
+		maps.Copy(env, identity) // what the image says of these is about its own user
+	}
+	maps.Copy(env, a.system.Environment())
+	maps.Copy(env, request.Env)
+	return env
 }
 
 func flatten(env map[string]string) (pairs []string) {
@@ -139,20 +164,18 @@ func flatten(env map[string]string) (pairs []string) {
 
 // findProgram searches the process's own PATH, which exec.LookPath cannot.
 func findProgram(name, cwd, searchPath string) (string, error) {
-	resolve := func(path string) string {
-		if filepath.IsAbs(path) {
-			return path
-		}
-		return filepath.Join(cwd, path)
-	}
 	if strings.Contains(name, "/") {
-		if ifExists(resolve(name)) == "" {
+		path := name
+		if !filepath.IsAbs(name) {
+			path = filepath.Join(cwd, name)
+		}
+		if !exists(path) {
 			return "", protocol.ErrProgramNotFound.Errorf("the guest has no program %q", name)
 		}
-		return resolve(name), nil
+		return path, nil
 	}
 	for _, folder := range filepath.SplitList(searchPath) {
-		path := resolve(filepath.Join(folder, name))
+		path := resolveAgainst(cwd, filepath.Join(folder, name))
 		if info, err := os.Stat(path); err == nil && !info.IsDir() && info.Mode()&0o111 != 0 {
 			return path, nil
 		}

@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"errors"
 	"os"
 	"syscall"
 
@@ -22,7 +21,7 @@ type stdio struct {
 	outputs [2]*os.File
 }
 
-func openStdio(request guest.Start, user account) (s stdio, err error) {
+func openStdio(request guest.Start, user guest.Account) (s stdio, err error) {
 	if request.PTY != nil {
 		err = s.openTerminal(*request.PTY)
 	} else {
@@ -35,7 +34,7 @@ func openStdio(request guest.Start, user account) (s stdio, err error) {
 	// The process may reopen its streams as /dev/stdout or /dev/tty.
 	for _, file := range s.child {
 		if file.Name() != os.DevNull {
-			_ = file.Chown(int(user.credential.Uid), -1)
+			_ = file.Chown(int(user.UID), -1)
 		}
 	}
 	return s, nil
@@ -64,7 +63,10 @@ func (s *stdio) openTerminal(size protocol.Size) error {
 		return err
 	}
 	modes.Iflag |= unix.IUTF8
-	return errors.Join(unix.IoctlSetTermios(fd, unix.TCSETS, modes), resize(s.input, size))
+	if err := unix.IoctlSetTermios(fd, unix.TCSETS, modes); err != nil {
+		return err
+	}
+	return resize(s.input, size)
 }
 
 func (s *stdio) openPipes(stdin bool) (err error) {
@@ -91,10 +93,6 @@ func withDescriptor(file syscall.Conn, use func(fd int) error) error {
 	if err != nil {
 		return err
 	}
-	return control(raw, use)
-}
-
-func control(raw syscall.RawConn, use func(fd int) error) error {
 	var useErr error
 	if err := raw.Control(func(fd uintptr) { useErr = use(int(fd)) }); err != nil {
 		return err

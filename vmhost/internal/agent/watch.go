@@ -5,38 +5,52 @@ package agent
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strconv"
 
 	"github.com/fsnotify/fsnotify"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
 // watchProgram is the name under which the agent starts itself to watch files.
 // As a process, a watch is logged, paced and resumed like any other output.
 const watchProgram = "berth-watch"
 
-func (l *launch) planWatch(request protocol.Watch, rules guest.Rules) error {
-	path := inWorkspace(request.Path)
-	_, exportable := zones(rules.Files)
-	return explainFile(path, l.user.act(func() error {
+// planWatch needs the agent's lock.
+func (a *Agent) planWatch(l *launch, request protocol.Watch) error {
+	path := resolveAgainst(a.defaults.Workdir, request.Path)
+	_, exportable := allowLists(a.rules.Files)
+	return explainFile(path, a.system.As(l.User, func() error {
 		h, err := resolveIn(exportable, path)
 		if err != nil {
 			return err
 		}
-		l.program, l.argv = "/proc/self/exe", []string{watchProgram, h.real, strconv.FormatBool(request.Recursive)}
+		l.Path = "/proc/self/exe"
+		l.Argv = []string{watchProgram, h.real, strconv.FormatBool(request.Recursive)}
 		return h.Close()
 	}))
+}
+
+// WatchIfAsked does not return if this process was started as a watch. A program with an agent calls it first.
+func WatchIfAsked() {
+	if len(os.Args) == 3 && os.Args[0] == watchProgram {
+		fmt.Fprintln(os.Stderr, "berth-agent:", watch(os.Args[1], os.Args[2] == "true", os.Stdout))
+		os.Exit(1)
+	}
 }
 
 var changeNames = []struct {
 	op   fsnotify.Op
 	name string
-}{{fsnotify.Create, "create"}, {fsnotify.Write, "write"}, {fsnotify.Chmod, "chmod"}, {fsnotify.Rename, "rename"}, {fsnotify.Remove, "remove"}}
+}{
+	{fsnotify.Create, "create"}, {fsnotify.Write, "write"}, {fsnotify.Chmod, "chmod"},
+	{fsnotify.Rename, "rename"}, {fsnotify.Remove, "remove"},
+}
 
 type watcher struct {
 	*fsnotify.Watcher
@@ -51,10 +65,12 @@ func watch(path string, recursive bool, to io.Writer) error {
 	}
 	w := watcher{inner, json.NewEncoder(to)}
 	defer w.Close()
-	if err = w.Add(path); err == nil && recursive {
+	err = w.Add(path)
+	if err == nil && recursive {
 		err = w.addTree(path, false)
 	}
-	for err = errors.Join(err, w.report("ready", path)); err == nil; {
+	err = errors.Join(err, w.report("ready", path))
+	for err == nil {
 		select {
 		case event := <-w.Events:
 			for _, change := range changeNames {

@@ -11,8 +11,8 @@ import (
 const (
 	// connWindow is small because a guest may have hundreds of connections.
 	connWindow = 128 << 10
-	// closePatience bounds the wait for a link to take a connection's last message.
-	closePatience = 30 * time.Second
+	// closeTimeout bounds the wait for a link to take a connection's last message.
+	closeTimeout = 30 * time.Second
 )
 
 // Conn is one TCP connection on the link. Deadlines bound its waits for the other
@@ -20,8 +20,8 @@ const (
 // call for longer, until the connection or the link is closed.
 type Conn struct {
 	transfer *Transfer
-	turns    [2]sync.Mutex // one reader and one writer at a time
-	ended    bool          // guarded by the writer's turn
+	locks    [2]sync.Mutex // one reader and one writer at a time
+	ended    bool          // guarded by the writer's lock
 
 	// Guarded by the transfer's lock.
 	deadlines [2]*time.Timer
@@ -36,14 +36,14 @@ func NewConn(stream *Stream) *Conn {
 
 // Read ends with [io.EOF] only if the other end finished writing.
 func (c *Conn) Read(p []byte) (int, error) {
-	c.turns[reading].Lock()
-	defer c.turns[reading].Unlock()
+	c.locks[reading].Lock()
+	defer c.locks[reading].Unlock()
 	return c.transfer.Read(p)
 }
 
 func (c *Conn) Write(p []byte) (int, error) {
-	c.turns[writing].Lock()
-	defer c.turns[writing].Unlock()
+	c.locks[writing].Lock()
+	defer c.locks[writing].Unlock()
 	if c.ended {
 		return 0, io.ErrClosedPipe
 	}
@@ -52,8 +52,8 @@ func (c *Conn) Write(p []byte) (int, error) {
 
 // CloseWrite gives the other end an end of file.
 func (c *Conn) CloseWrite() error {
-	c.turns[writing].Lock()
-	defer c.turns[writing].Unlock()
+	c.locks[writing].Lock()
+	defer c.locks[writing].Unlock()
 	if c.ended {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (c *Conn) Reset() {
 
 func (c *Conn) finish(sendLast func() error) {
 	c.halt()
-	defer time.AfterFunc(closePatience, c.transfer.Close).Stop()
+	defer time.AfterFunc(closeTimeout, c.transfer.Close).Stop()
 	_ = sendLast() // the other end may have gone already
 	c.transfer.Close()
 }
@@ -100,7 +100,7 @@ func (c *Conn) Wait() error {
 	defer t.mu.Unlock()
 	switch {
 	case len(t.replies) > 0:
-		return t.replies[0].verdict()
+		return t.replies[0].asError()
 	case t.ended:
 		return nil
 	}
@@ -118,7 +118,8 @@ func (c *Conn) stopDeadline(direction int) {
 	if timer := c.deadlines[direction]; timer != nil {
 		timer.Stop()
 	}
-	c.deadlines[direction], c.transfer.halts[direction] = nil, nil
+	c.deadlines[direction] = nil
+	c.transfer.halts[direction] = nil
 }
 
 func (c *Conn) setDeadline(at time.Time, directions ...int) error {

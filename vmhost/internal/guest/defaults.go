@@ -58,9 +58,11 @@ func FindAccount(spec, passwd, group string) (Account, error) {
 	}
 	switch {
 	case known:
-		found.GID, found.Listed = gid, found.Listed && gid == found.GID
+		found.Listed = found.Listed && gid == found.GID
+		found.GID = gid
 	case wantedGroup == "root":
-		found.GID, found.Listed = 0, false
+		found.Listed = false
+		found.GID = 0
 	case wantedGroup != "":
 		return Account{}, protocol.ErrUserNotFound.Errorf("the guest has no group %q", wantedGroup)
 	}
@@ -72,7 +74,8 @@ func findUser(user, passwd string) (Account, bool) {
 		uid, uidOK := parseID(row[2])
 		gid, gidOK := parseID(row[3])
 		if uidOK && gidOK && (row[0] == user || row[2] == user) {
-			return Account{Name: row[0], Home: cmp.Or(row[5], "/"), Shell: row[6], UID: uid, GID: gid, Listed: true}, true
+			home := cmp.Or(row[5], "/")
+			return Account{Name: row[0], Home: home, Shell: row[6], UID: uid, GID: gid, Listed: true}, true
 		}
 	}
 	if user == "root" || user == "0" {

@@ -11,7 +11,9 @@ import (
 func TestFindAccountTakesEveryFormThatAnImageMayName(t *testing.T) {
 	const passwd, group = "broken\r\napp:x:1000:100::/home/app:/bin/zsh\r\n", "staff:x:50:bob,app\nusers:x:100:\n"
 	app := func(gid uint32, listed bool, groups ...uint32) Account {
-		return Account{Name: "app", Home: "/home/app", Shell: "/bin/zsh", UID: 1000, GID: gid, Groups: groups, Listed: listed}
+		return Account{
+			Name: "app", Home: "/home/app", Shell: "/bin/zsh", UID: 1000, GID: gid, Groups: groups, Listed: listed,
+		}
 	}
 	for spec, want := range map[string]Account{
 		"app": app(100, true, 50), "1000": app(100, true, 50), "app:users": app(100, true),

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// firstPatience is how long the first attempt waits for the agent. Each later one waits twice as long.
-const firstPatience = 3 * time.Second
+// firstDialTimeout is how long the first attempt waits for the agent. Each later one waits twice as long.
+const firstDialTimeout = 3 * time.Second
 
 // Instance is what [Dial] needs of a runtime's instance.
 type Instance interface {
@@ -22,12 +22,12 @@ type Instance interface {
 // was hung up on in mid-write can stay stalled until it is hung up on again, and
 // that must not pass for a hung guest, whose memory would be given up.
 func Dial(ctx context.Context, m Instance, hello Hello) (*Link, error) {
-	for attempts, patience := 1, firstPatience; ; attempts, patience = attempts+1, 2*patience {
+	for attempts := 1; ; attempts++ {
 		conn, err := m.Dial(ctx)
 		if err != nil {
 			return nil, err
 		}
-		attempt, cancel := context.WithTimeout(ctx, patience)
+		attempt, cancel := context.WithTimeout(ctx, firstDialTimeout<<(attempts-1))
 		link, err := Connect(attempt, conn, hello)
 		unanswered := attempt.Err() != nil
 		cancel()

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Host is the agent's way to the [Outside], over one link. What the outside refuses
+// Host is the agent's way to its [Egress], over one link. What that refuses
 // is a [*protocol.Problem]. After [ErrLinkLost], a call may be repeated on the next link.
 type Host struct{ mux *mux }
 
@@ -14,7 +14,7 @@ func (s *Stream) Host() *Host { return &Host{s.mux} }
 
 // Resolve returns nil if the guest may know the name.
 func (h *Host) Resolve(name string) error {
-	stream, err := h.ask(errand{Host: name})
+	stream, err := h.ask(egressRequest{Host: name})
 	if err == nil {
 		stream.Close()
 	}
@@ -23,25 +23,26 @@ func (h *Host) Resolve(name string) error {
 
 // Dial opens a connection to a name or an address. Most refusals come later, from [Conn.Wait].
 func (h *Host) Dial(host string, port int) (*Conn, error) {
-	stream, err := h.ask(errand{Host: host, Port: port})
+	stream, err := h.ask(egressRequest{Host: host, Port: port})
 	if err != nil {
 		return nil, err
 	}
 	return NewConn(stream), nil
 }
 
-func (h *Host) ask(asked errand) (*Stream, error) {
+func (h *Host) ask(asked egressRequest) (*Stream, error) {
 	conn, err := h.mux.open()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrLinkLost, err)
 	}
 	stream := &Stream{conn: conn}
 	var reply Reply
-	if err = stream.SendJSON(KindJSON, asked); err == nil {
+	err = stream.SendJSON(KindJSON, asked)
+	if err == nil {
 		err = stream.ReceiveJSON(&reply)
 	}
 	if err == nil {
-		err = reply.verdict()
+		err = reply.asError()
 	}
 	if err != nil {
 		stream.Close()
@@ -50,8 +51,8 @@ func (h *Host) ask(asked errand) (*Stream, error) {
 	return stream, nil
 }
 
-// verdict undoes replyFor.
-func (reply Reply) verdict() error {
+// asError undoes replyFor.
+func (reply Reply) asError() error {
 	switch {
 	case reply.Code == "":
 		return nil

@@ -11,8 +11,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/xtaci/smux"
-
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -49,7 +47,8 @@ func TestNonsenseIsRefused(t *testing.T) {
 
 func TestAgentMayUseOnlyItsOwnCodes(t *testing.T) {
 	for code, allowed := range map[protocol.Code]bool{
-		protocol.ErrCwdNotFound: true, protocol.ErrSessionNotFound: false, protocol.ErrSnapshotDamaged: false, "invented": false,
+		protocol.ErrCwdNotFound: true, protocol.ErrSessionNotFound: false,
+		protocol.ErrSnapshotDamaged: false, "invented": false,
 	} {
 		link := connect(t, replying(Reply{Code: code, Detail: strings.Repeat("é", 100_000)}))
 		_, err := link.Call(t.Context(), Request{Start: &Start{}})
@@ -62,7 +61,8 @@ func TestAgentMayUseOnlyItsOwnCodes(t *testing.T) {
 func TestUnknownAgentVersionIsRefused(t *testing.T) {
 	for _, version := range []int{-1, 0, Version + 1} {
 		c := newCable(t, replying(Reply{Version: version}))
-		if _, err := Connect(t.Context(), c.plug(whole, whole), Hello{}); !errors.Is(err, protocol.ErrSnapshotMismatch) {
+		_, err := Connect(t.Context(), c.plug(whole, whole), Hello{})
+		if !errors.Is(err, protocol.ErrSnapshotMismatch) {
 			t.Errorf("version %d: %v", version, err)
 		}
 	}
@@ -84,20 +84,20 @@ func impostor(t *testing.T, act func(port net.Conn)) net.Conn {
 }
 
 // usurped returns a link whose agent greets the host properly, and then runs act.
-func usurped(t *testing.T, act func(*smux.Session, net.Conn)) *Link {
+func usurped(t *testing.T, act func(*mux, net.Conn)) *Link {
 	connected := make(chan struct{})
 	defer close(connected)
 	link, err := Connect(t.Context(), impostor(t, func(port net.Conn) {
 		shared := &agentPort{records: newRecordReader(port), to: port}
 		_, _ = shared.readData()
 		conn, _ := shared.open()
-		mux, _ := smux.Server(conn, smuxConfig())
-		defer mux.Close()
-		if accepted, err := mux.AcceptStream(); err == nil {
+		m := newMux(conn, firstAgentStream)
+		defer m.close()
+		if accepted, ok := m.accept(); ok {
 			replying(Reply{Version: Version})(Request{}, &Stream{conn: accepted})
 			<-connected
-			act(mux, port)
-			_, _ = mux.AcceptStream()
+			act(m, port)
+			_, _ = m.accept()
 		}
 	}), Hello{})
 	must(t, err)
@@ -106,14 +106,14 @@ func usurped(t *testing.T, act func(*smux.Session, net.Conn)) *Link {
 }
 
 func TestMisbehaviourEndsTheLink(t *testing.T) {
-	for name, act := range map[string]func(*smux.Session, net.Conn){
-		"opens streams unasked": func(mux *smux.Session, _ net.Conn) {
-			for range maxErrands + 1 {
-				_, _ = mux.OpenStream()
+	for name, act := range map[string]func(*mux, net.Conn){
+		"opens streams unasked": func(m *mux, _ net.Conn) {
+			for range maxEgressStreams + 1 {
+				_, _ = m.open()
 			}
 		},
-		"sends no frame": func(_ *smux.Session, port net.Conn) { _, _ = io.WriteString(port, "Kernel panic") },
-		"hangs up":       func(_ *smux.Session, port net.Conn) { port.Close() },
+		"sends no frame": func(_ *mux, port net.Conn) { _, _ = io.WriteString(port, "Kernel panic") },
+		"hangs up":       func(_ *mux, port net.Conn) { port.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			link := usurped(t, act)

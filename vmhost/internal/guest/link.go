@@ -30,8 +30,8 @@ type Link struct {
 
 	mux  *mux
 	done chan struct{}
-	// errands is where the agent's streams go, while the outside is served.
-	errands atomic.Pointer[errands]
+	// egressServer is where the agent's streams go, while its egress is served.
+	egressServer atomic.Pointer[egressServer]
 }
 
 // Connect opens a link over conn, which it then owns, and says hello. It fills
@@ -51,11 +51,13 @@ func Connect(ctx context.Context, conn net.Conn, hello Hello) (*Link, error) {
 		close(link.done)
 	}()
 
-	hello.Now, hello.Seed = time.Now(), make([]byte, 64)
+	hello.Now = time.Now()
+	hello.Seed = make([]byte, 64)
 	rand.Read(hello.Seed)
 	reply, err := link.Call(ctx, Request{Hello: &hello})
 	if err == nil && (reply.Version < 1 || reply.Version > Version) {
-		err = protocol.ErrSnapshotMismatch.Errorf("the machine's agent has version %d and this host speaks up to %d", reply.Version, Version)
+		const mismatch = "the machine's agent has version %d and this host speaks up to %d"
+		err = protocol.ErrSnapshotMismatch.Errorf(mismatch, reply.Version, Version)
 	}
 	if err == nil && !stop() {
 		err = context.Cause(ctx) // too late: conn is being closed
@@ -64,7 +66,8 @@ func Connect(ctx context.Context, conn net.Conn, hello Hello) (*Link, error) {
 		link.Close()
 		return nil, fmt.Errorf("greet the agent: %w", err)
 	}
-	link.AgentVersion, link.Earlier = reply.Version, reply.Status
+	link.AgentVersion = reply.Version
+	link.Earlier = reply.Status
 	return link, nil
 }
 
@@ -154,9 +157,10 @@ func (l *Link) Call(ctx context.Context, request Request) (Reply, error) {
 var refusals = []protocol.Code{
 	protocol.ErrProgramNotFound, protocol.ErrCwdNotFound, protocol.ErrUserNotFound,
 	protocol.ErrStartFailed, protocol.ErrProcessEnded, protocol.ErrLimitExceeded, protocol.ErrTooLarge,
-	protocol.ErrFileNotFound, protocol.ErrFileExists, protocol.ErrNotAFile, protocol.ErrNotAFolder, protocol.ErrFolderNotEmpty,
-	protocol.ErrPermissionDenied, protocol.ErrPathNotAllowed, protocol.ErrDiskFull, protocol.ErrInvalidArchive,
-	protocol.ErrInvalidRange, protocol.ErrInvalidRequest, protocol.ErrConflict, protocol.ErrPortClosed,
+	protocol.ErrFileNotFound, protocol.ErrFileExists, protocol.ErrNotAFile, protocol.ErrNotAFolder,
+	protocol.ErrFolderNotEmpty, protocol.ErrPermissionDenied, protocol.ErrPathNotAllowed, protocol.ErrDiskFull,
+	protocol.ErrInvalidArchive, protocol.ErrInvalidRange, protocol.ErrInvalidRequest, protocol.ErrConflict,
+	protocol.ErrPortClosed,
 }
 
 // Reply reads the agent's reply.
@@ -165,10 +169,10 @@ func (s *Stream) Reply() (Reply, error) {
 	if err := s.ReceiveJSON(&reply); err != nil {
 		return Reply{}, err
 	}
-	return reply.judged()
+	return reply.checked()
 }
 
-func (reply Reply) judged() (Reply, error) {
+func (reply Reply) checked() (Reply, error) {
 	switch {
 	case reply.Code == "":
 		return reply, reply.checkReports()

@@ -243,7 +243,8 @@ func TestEveryHelloHasTheTimeAndANewSeed(t *testing.T) {
 		must(t, err)
 		link.Close()
 	}
-	if a, b := <-hellos, <-hellos; a.Hostname != "box" || a.Now.Before(began) || len(a.Seed) < 32 || bytes.Equal(a.Seed, b.Seed) {
+	a, b := <-hellos, <-hellos
+	if a.Hostname != "box" || a.Now.Before(began) || len(a.Seed) < 32 || bytes.Equal(a.Seed, b.Seed) {
 		t.Errorf("got %+v, then %+v", a, b)
 	}
 }

@@ -5,7 +5,7 @@
 // and each byte stream is acknowledged and resumed by offset.
 //
 // The host opens a stream, sends a [Request] and reads a [Reply]. It trusts
-// nothing that comes back. The agent opens streams only to reach the [Outside].
+// nothing that comes back. The agent opens streams only to reach its [Egress].
 package guest
 
 import (
@@ -48,8 +48,8 @@ type Request struct {
 	Changes *struct{} `json:"changes,omitempty"`
 	// Export streams the root file system, to make a template of.
 	Export *Export `json:"export,omitempty"`
-	// Outside has no reply. While its stream is open, the agent may use the link as a [Host].
-	Outside *struct{} `json:"outside,omitempty"`
+	// Egress has no reply. While its stream is open, the agent may use the link as a [Host].
+	Egress *struct{} `json:"outside,omitempty"`
 	// Port turns its stream into a [Conn] to that port of the guest.
 	Port int `json:"port,omitempty"`
 }
@@ -90,6 +90,13 @@ type Hello struct {
 	Secrets   Secrets `json:"secrets,omitzero"`
 	// Mounts are the session's volumes. Every hello has them all.
 	Mounts []Mount `json:"mounts,omitempty"`
+}
+
+// Mount is a volume in one of the machine's slots.
+// Its place among a hello's mounts decides which: see devices.Slots.
+type Mount struct {
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"read_only,omitempty"`
 }
 
 // Secrets is the secret files of a session. Any other that the agent holds for the session is removed.
@@ -193,6 +200,11 @@ type Exit struct {
 	PeakMemory  int64         `json:"peak_memory"`
 }
 
+// Export asks for all that the machine has changed in its root file system, as
+// an OCI layer. It kills every process first. Its stream turns into a
+// [Transfer]: the tar flows, and then the agent replies.
+type Export struct{}
+
 // FileOp is what a [File] request does.
 type FileOp string
 
@@ -227,4 +239,16 @@ type File struct {
 type Range struct {
 	First int64 `json:"first"`
 	Last  int64 `json:"last"`
+}
+
+// Within returns where the range starts in a file of that size, and its length. A nil range is the whole file.
+func (r *Range) Within(size int64) (offset, length int64) {
+	if r == nil {
+		return 0, size
+	}
+	offset = r.First
+	if offset < 0 {
+		offset = max(0, size+offset)
+	}
+	return offset, min(r.Last, size-1) + 1 - offset
 }

@@ -10,7 +10,6 @@ import (
 )
 
 // A frame is a version, a command, the length of its data and its stream, little-endian.
-// That is version 2 of the protocol of smux, which some frozen agents speak through that library.
 const (
 	frameVersion = 2
 	frameHeader  = 1 + 1 + 2 + 4
@@ -112,12 +111,15 @@ func (m *mux) write(command byte, id uint32, data []byte) error {
 
 // receive never writes, so two ends cannot wait for each other.
 func (m *mux) receive() error {
-	header, data := make([]byte, frameHeader), newChunk()
+	header := make([]byte, frameHeader)
+	data := newChunk()
 	for {
 		if _, err := io.ReadFull(m.conn, header); err != nil {
 			return err
 		}
-		command, size, id := header[1], int(binary.LittleEndian.Uint16(header[2:])), binary.LittleEndian.Uint32(header[4:])
+		command := header[1]
+		size := int(binary.LittleEndian.Uint16(header[2:]))
+		id := binary.LittleEndian.Uint32(header[4:])
 		if header[0] != frameVersion || !possibleFrame(command, size) {
 			return fmt.Errorf("%w: a frame that starts %x", ErrGarbled, header)
 		}
@@ -139,7 +141,8 @@ func (m *mux) receive() error {
 			s.ended = true
 			s.readable.Broadcast()
 		case command == frameWindow:
-			s.peerRead, s.peerWindow = binary.LittleEndian.Uint32(data.unread), binary.LittleEndian.Uint32(data.unread[4:])
+			s.peerRead = binary.LittleEndian.Uint32(data.unread)
+			s.peerWindow = binary.LittleEndian.Uint32(data.unread[4:])
 			s.writable.Broadcast()
 		case command == frameData && size > 0:
 			data = s.push(data)

@@ -76,7 +76,8 @@ func (s *muxStream) Read(p []byte) (int, error) {
 	}
 	first := s.chunks[0]
 	n := copy(p, first.unread)
-	if first.unread = first.unread[n:]; len(first.unread) == 0 {
+	first.unread = first.unread[n:]
+	if len(first.unread) == 0 {
 		s.chunks = slices.Delete(s.chunks, 0, 1)
 		chunks.Put(first)
 	}
@@ -140,7 +141,8 @@ func (s *muxStream) Close() error {
 	for _, c := range s.chunks {
 		m.buffered -= len(c.unread)
 	}
-	s.chunks, s.closed = nil, true
+	s.chunks = nil
+	s.closed = true
 	delete(m.streams, s.id)
 	s.readable.Broadcast()
 	s.writable.Broadcast()

@@ -10,34 +10,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
-
-	"github.com/xtaci/smux"
 )
-
-// smuxConfig is that of the agents that were frozen with smux inside.
-func smuxConfig() *smux.Config {
-	return &smux.Config{Version: 2, KeepAliveDisabled: true, MaxFrameSize: maxFrame, MaxStreamBuffer: PipeWindow, MaxReceiveBuffer: PipeWindow}
-}
-
-func TestMuxAndSmuxUnderstandEachOther(t *testing.T) {
-	here, there := net.Pipe()
-	ours := newMux(here, firstHostStream)
-	defer ours.close()
-	theirs, err := smux.Server(there, smuxConfig())
-	must(t, err)
-	defer theirs.Close()
-
-	opened, err := ours.open()
-	must(t, err)
-	accepted, err := theirs.AcceptStream()
-	must(t, err)
-	pour(t, opened, accepted)
-
-	theirOwn, err := theirs.OpenStream()
-	must(t, err)
-	arrived, _ := ours.accept()
-	pour(t, theirOwn, arrived)
-}
 
 // pour sends several windows through a stream, in writes of all sizes, and closes it.
 func pour(t *testing.T, from io.WriteCloser, to io.Reader) {
@@ -50,7 +23,8 @@ func pour(t *testing.T, from io.WriteCloser, to io.Reader) {
 		defer from.Close()
 		for rest, size := sent, 1; len(rest) > 0; size = size * 3 % (3*maxFrame + 1) {
 			n, err := from.Write(rest[:min(size, len(rest))])
-			if rest = rest[n:]; err != nil {
+			rest = rest[n:]
+			if err != nil {
 				return
 			}
 		}
@@ -100,7 +74,8 @@ func TestUnreadStreamHoldsUpOnlyItsWriterUntilThatIsClosed(t *testing.T) {
 		host, agent := muxPair(t)
 		stuck, _ := streamPair(t, host, agent)
 		go func() {
-			if n, err := stuck.Write(make([]byte, 2*firstWindow)); n != firstWindow || !errors.Is(err, io.ErrClosedPipe) {
+			n, err := stuck.Write(make([]byte, 2*firstWindow))
+			if n != firstWindow || !errors.Is(err, io.ErrClosedPipe) {
 				t.Errorf("wrote %d bytes: %v", n, err)
 			}
 		}()

@@ -24,7 +24,8 @@ func (reply *Reply) UnmarshalJSON(data []byte) error {
 	for count := 0; len(data) > maxReplyTokens; count++ {
 		if _, err := tokens.Token(); err != nil {
 			break
-		} else if count == maxReplyTokens {
+		}
+		if count == maxReplyTokens {
 			return ErrGarbled
 		}
 	}
@@ -35,7 +36,8 @@ func (reply *Reply) UnmarshalJSON(data []byte) error {
 // checkReports reports [ErrGarbled] for a status or a list of changes that no guest could have.
 func (reply Reply) checkReports() error {
 	if s := reply.Status; s != nil {
-		if len(s.Ports) > MaxPorts || slices.ContainsFunc(s.Ports, impossiblePort) || min(s.PeakMemory, s.DiskUsed, s.DiskRead, s.DiskWritten) < 0 {
+		least := min(s.PeakMemory, s.DiskUsed, s.DiskRead, s.DiskWritten)
+		if len(s.Ports) > MaxPorts || slices.ContainsFunc(s.Ports, impossiblePort) || least < 0 {
 			return fmt.Errorf("%w: an impossible status", ErrGarbled)
 		}
 	}
@@ -68,18 +70,14 @@ func (reply Reply) CheckOutcome(op FileOp) error {
 	return nil
 }
 
-// CheckPart reports [ErrGarbled] unless the reply announces just the part of a file that was asked for. Nil asks for all.
+// CheckPart reports [ErrGarbled] unless the reply announces just the part of a file that was asked for.
+// Nil asks for all.
 func (reply Reply) CheckPart(asked *Range) error {
 	if !possibleFile(reply.Info) {
 		return fmt.Errorf("%w: an impossible file", ErrGarbled)
 	}
-	first, last := int64(0), reply.Info.Size-1
-	if asked != nil {
-		if first, last = asked.First, min(last, asked.Last); first < 0 {
-			first = max(0, reply.Info.Size+first)
-		}
-	}
-	if reply.Offset != first || reply.Length != last+1-first || asked != nil && last < first {
+	offset, length := asked.Within(reply.Info.Size)
+	if reply.Offset != offset || reply.Length != length || asked != nil && length <= 0 {
 		return fmt.Errorf("%w: a part of a file that was not asked for", ErrGarbled)
 	}
 	return nil

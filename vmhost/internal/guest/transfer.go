@@ -12,8 +12,8 @@ import (
 
 const (
 	transferWindow = 512 << 10
-	// replyPatience multiplies the patience for a reply, which may follow long work such as removing a tree.
-	replyPatience = 5
+	// replyTimeoutFactor multiplies the timeout for a reply, which may follow long work such as removing a tree.
+	replyTimeoutFactor = 5
 )
 
 // Transfer carries the data and replies of one [File] request. It always reads
@@ -21,7 +21,7 @@ const (
 // holds up nothing else on the link. One goroutine may read while another writes; any may Abort it.
 type Transfer struct {
 	stream   *Stream
-	patience time.Duration
+	timeout  time.Duration
 	window   int64
 	received chan struct{} // closed when receive returns
 
@@ -48,13 +48,13 @@ const (
 )
 
 // NewTransfer takes over a stream. A call that the other side leaves waiting
-// for longer than patience fails with [ErrLinkLost]; zero waits for ever.
-func NewTransfer(stream *Stream, patience time.Duration) *Transfer {
-	return newTransfer(stream, patience, transferWindow)
+// for longer than timeout fails with [ErrLinkLost]; zero waits for ever.
+func NewTransfer(stream *Stream, timeout time.Duration) *Transfer {
+	return newTransfer(stream, timeout, transferWindow)
 }
 
-func newTransfer(stream *Stream, patience time.Duration, window int64) *Transfer {
-	t := &Transfer{stream: stream, patience: patience, window: window, received: make(chan struct{})}
+func newTransfer(stream *Stream, timeout time.Duration, window int64) *Transfer {
+	t := &Transfer{stream: stream, timeout: timeout, window: window, received: make(chan struct{})}
 	t.changed.L = &t.mu
 	go func() {
 		defer close(t.received)
@@ -108,11 +108,11 @@ func (t *Transfer) Close() {
 }
 
 // watchdog bounds the call that defers its result.
-func (t *Transfer) watchdog(times time.Duration) (stop func() bool) {
-	if t.patience == 0 {
+func (t *Transfer) watchdog(factor time.Duration) (stop func() bool) {
+	if t.timeout == 0 {
 		return func() bool { return true }
 	}
-	return time.AfterFunc(times*t.patience, func() { t.Abort(ErrLinkLost) }).Stop
+	return time.AfterFunc(factor*t.timeout, func() { t.Abort(ErrLinkLost) }).Stop
 }
 
 // await returns with the lock held.
@@ -133,6 +133,8 @@ func (t *Transfer) awaitUnlessHalted(direction int, ready func() bool) error {
 	return cmp.Or(t.halts[direction], err)
 }
 
+func (t *Transfer) readable() bool { return t.inbox.Len() > 0 || t.ended }
+
 func (t *Transfer) send(m Message) error {
 	t.sending.Lock()
 	defer t.sending.Unlock()
@@ -142,7 +144,8 @@ func (t *Transfer) send(m Message) error {
 // Read returns the other side's data. It ends with [io.EOF] only if that side ended it.
 func (t *Transfer) Read(p []byte) (n int, err error) {
 	defer t.watchdog(1)()
-	if err = t.awaitUnlessHalted(reading, func() bool { return t.inbox.Len() > 0 || t.ended }); err == nil {
+	err = t.awaitUnlessHalted(reading, t.readable)
+	if err == nil {
 		n, err = t.inbox.Read(p)
 	}
 	t.mu.Unlock()
@@ -154,12 +157,14 @@ func (t *Transfer) Read(p []byte) (n int, err error) {
 func (t *Transfer) WriteTo(w io.Writer) (written int64, err error) {
 	for spare := new(bytes.Buffer); err == nil; spare.Reset() {
 		stop := t.watchdog(1)
-		if err = t.awaitUnlessHalted(reading, func() bool { return t.inbox.Len() > 0 || t.ended }); err == nil {
+		err = t.awaitUnlessHalted(reading, t.readable)
+		if err == nil {
 			t.inbox, *spare = *spare, t.inbox
 		}
 		t.mu.Unlock()
 		t.acknowledge(spare.Len())
-		if stop(); spare.Len() == 0 {
+		stop()
+		if spare.Len() == 0 {
 			break
 		}
 		var n int
@@ -170,7 +175,8 @@ func (t *Transfer) WriteTo(w io.Writer) (written int64, err error) {
 }
 
 func (t *Transfer) acknowledge(n int) {
-	if t.read += int64(n); t.read-t.readAcked >= t.window/4 {
+	t.read += int64(n)
+	if t.read-t.readAcked >= t.window/4 {
 		t.readAcked = t.read
 		_ = t.send(Message{Kind: KindDataAck, Offset: t.read}) // the sender may have finished and gone
 	}
@@ -211,7 +217,7 @@ func (t *Transfer) SendReply(reply Reply) error {
 
 // Reply returns the agent's next reply, even if the stream has failed since it came.
 func (t *Transfer) Reply() (Reply, error) {
-	defer t.watchdog(replyPatience)()
+	defer t.watchdog(replyTimeoutFactor)()
 	err := t.await(func() bool { return len(t.replies) > 0 })
 	defer t.mu.Unlock()
 	if err != nil {
@@ -219,5 +225,5 @@ func (t *Transfer) Reply() (Reply, error) {
 	}
 	reply := t.replies[0]
 	t.replies = t.replies[1:]
-	return reply.judged()
+	return reply.checked()
 }

@@ -15,10 +15,10 @@ import (
 )
 
 // transferTo returns the host's end of a transfer whose other end is act.
-func transferTo(t *testing.T, patience time.Duration, act func(*Stream)) *Transfer {
+func transferTo(t *testing.T, timeout time.Duration, act func(*Stream)) *Transfer {
 	stream, err := connect(t, func(_ Request, s *Stream) { act(s) }).Open(Request{})
 	must(t, err)
-	transfer := NewTransfer(stream, patience)
+	transfer := NewTransfer(stream, timeout)
 	t.Cleanup(transfer.Close)
 	return transfer
 }
@@ -83,7 +83,9 @@ func TestAbortFreesAWaitingTransfer(t *testing.T) {
 }
 
 func TestTransferRefusesWhatMakesNoProgress(t *testing.T) {
-	data, end, reply := Message{Kind: KindData, Data: make([]byte, MaxData)}, Message{Kind: KindDataEnd}, Message{Kind: KindJSON, Data: []byte("{}")}
+	data := Message{Kind: KindData, Data: make([]byte, MaxData)}
+	end := Message{Kind: KindDataEnd}
+	reply := Message{Kind: KindJSON, Data: []byte("{}")}
 	for name, messages := range map[string][]Message{
 		"data past the window": slices.Repeat([]Message{data}, transferWindow/MaxData+1),
 		"data after the end":   {end, data},
@@ -109,7 +111,8 @@ func TestTransferRefusesWhatMakesNoProgress(t *testing.T) {
 
 func TestFullPageOfFilesIsAReply(t *testing.T) {
 	link := protocol.FileInfo{Path: "/a", Name: "a", Type: protocol.TypeSymlink, Mode: "777", Target: "b"}
-	data, err := json.Marshal(Reply{List: &protocol.FileList{Files: slices.Repeat([]protocol.FileInfo{link}, protocol.MaxListedFiles), NextCursor: "a"}})
+	page := slices.Repeat([]protocol.FileInfo{link}, protocol.MaxListedFiles)
+	data, err := json.Marshal(Reply{List: &protocol.FileList{Files: page, NextCursor: "a"}})
 	must(t, err)
 	var reply Reply
 	must(t, json.Unmarshal(data, &reply))

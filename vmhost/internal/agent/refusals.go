@@ -18,17 +18,17 @@ import (
 )
 
 const (
-	// maxNotices is how many different refusals one process is told of.
-	maxNotices = 20
+	// maxRefusals is how many different refusals one process is told of.
+	maxRefusals = 20
 	// maxSearched bounds the descriptors that are looked at to find a socket's owner.
 	maxSearched = 20_000
-	// noticePatience is how long a notice waits for room in a full pipe or terminal.
-	noticePatience = time.Second
+	// refusalTimeout is how long a line waits for room in a full pipe or terminal.
+	refusalTimeout = time.Second
 )
 
-// explain writes a problem to the stderr of the process whose tree holds a socket.
+// explainRefusal writes a problem to the stderr of the process whose tree holds a socket.
 // A program says only that a name is unknown, or that its connection was reset.
-func (a *agent) explain(client socket, err error) {
+func (a *Agent) explainRefusal(client socket, err error) {
 	problem, ok := errors.AsType[*protocol.Problem](err)
 	if !ok {
 		return
@@ -46,30 +46,30 @@ func (a *agent) explain(client socket, err error) {
 	untold := slices.Collect(maps.Values(a.processes))
 	a.mu.Unlock()
 	untold = slices.DeleteFunc(untold, func(p *process) bool {
-		return len(p.notices) == maxNotices || slices.Contains(p.notices, line) || p.ended()
+		return len(p.refusals) == maxRefusals || slices.Contains(p.refusals, line) || p.ended()
 	})
 	if len(untold) == 0 {
 		return
 	}
-	links, budget := client.links(), maxSearched
+	links := client.links()
+	budget := maxSearched
 	for _, p := range untold {
-		if len(links) > 0 && p.group.holds(links, &budget) {
-			p.notices = append(p.notices, line)
-			_ = p.tell(line) // it may have ended meanwhile
+		if len(links) > 0 && hasOpen(p.tree, links, &budget) {
+			p.refusals = append(p.refusals, line)
+			_ = p.writeStderr(line) // it may have ended meanwhile
 			return
 		}
 	}
 }
 
-// holds reports whether a member has one of the files open.
-func (c cgroup) holds(links []string, budget *int) bool {
-	members, _ := os.ReadFile(string(c) + "/cgroup.procs")
+// hasOpen reports whether a member has one of the files open.
+func hasOpen(tree Tree, links []string, budget *int) bool {
 	// The newest is the likeliest.
-	for _, pid := range slices.Backward(strings.Fields(string(members))) {
+	for _, pid := range slices.Backward(tree.Members()) {
 		if *budget <= 0 {
 			break
 		}
-		folder, err := os.Open("/proc/" + pid + "/fd")
+		folder, err := os.Open("/proc/" + strconv.Itoa(pid) + "/fd")
 		if err != nil {
 			continue
 		}
@@ -85,8 +85,8 @@ func (c cgroup) holds(links []string, budget *int) bool {
 	return false
 }
 
-// tell writes where the program itself would, so the line keeps its place among the program's own.
-func (p *process) tell(line string) error {
+// writeStderr writes where the program itself would, so the line keeps its place among the program's own.
+func (p *process) writeStderr(line string) error {
 	const flags = unix.O_WRONLY | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
 	var writer int
 	var err error
@@ -102,9 +102,10 @@ func (p *process) tell(line string) error {
 				line += "\r"
 			}
 			peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.TIOCGPTPEER, flags)
-			if writer = int(peer); errno != 0 {
+			if errno != 0 {
 				return errno
 			}
+			writer = int(peer)
 			return nil
 		})
 	}
@@ -113,7 +114,7 @@ func (p *process) tell(line string) error {
 	}
 	file := os.NewFile(uintptr(writer), "stderr")
 	defer file.Close()
-	_ = file.SetWriteDeadline(time.Now().Add(noticePatience))
+	_ = file.SetWriteDeadline(time.Now().Add(refusalTimeout))
 	_, err = file.WriteString(line + "\n")
 	return err
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package agent
+package microvm
 
 import (
 	"errors"
@@ -23,29 +23,30 @@ const (
 	thawFileSystem   = 0xc0045878
 )
 
-// stillFor is how long writers wait after a flush, unless a hello comes first.
+// frozenFor is how long writers wait after a flush, unless a hello comes first.
 // That is time for the host to freeze the machine.
-const stillFor = 2 * time.Second
+const frozenFor = 2 * time.Second
 
 // volumes is what this machine has mounted. It lasts through every pause, as the mounts do.
-var volumes struct {
-	sync.Mutex
+type volumes struct {
+	mu sync.Mutex
 	// roots are open, by slot, so that a flush finds them whatever is mounted over them.
-	roots [devices.DrivesWithSlots]*os.File
-	still []*os.File
-	timer *time.Timer // ends the stillness
+	roots  [devices.DrivesWithSlots]*os.File
+	frozen []*os.File
+	timer  *time.Timer // thaws them
 }
 
 // mountVolumes mounts those that are not mounted yet.
-func mountVolumes(mounts []guest.Mount) error {
-	volumes.Lock()
-	defer volumes.Unlock()
-	thawVolumes()
+func (s *system) mountVolumes(mounts []guest.Mount) error {
+	v := &s.volumes
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.thaw()
 	var slots devices.Slots
 	for _, m := range mounts {
 		slot, err := slots.Next(m.ReadOnly)
-		if err == nil && volumes.roots[slot] == nil {
-			volumes.roots[slot], err = mountVolume(fmt.Sprintf("/dev/vd%c", 'a'+slot), m)
+		if err == nil && v.roots[slot] == nil {
+			v.roots[slot], err = s.mountVolume(fmt.Sprintf("/dev/vd%c", 'a'+slot), m)
 		}
 		if err != nil {
 			return protocol.ErrNotAFolder.Errorf("a volume cannot be mounted at %s: %v", m.Path, err)
@@ -54,28 +55,29 @@ func mountVolumes(mounts []guest.Mount) error {
 	return nil
 }
 
-func mountVolume(device string, m guest.Mount) (*os.File, error) {
+func (s *system) mountVolume(device string, m guest.Mount) (*os.File, error) {
 	if err := forgetBlocks(device); err != nil {
 		return nil, err
 	}
-	user, err := findAccount("")
+	user, err := s.Account(s.defaultUser)
 	known := err == nil
 	if known {
 		// The folders above are the user's where the user could make them. Root makes the rest.
-		_ = user.act(func() error { return os.MkdirAll(m.Path, 0o755) })
+		_ = s.As(user, func() error { return os.MkdirAll(m.Path, 0o755) })
 	}
 	// Root in another session may have left devices and setuid programs there.
-	how := mount{device, m.Path, "ext4", harmless | unix.MS_NOATIME, "noinit_itable,no_prefetch_block_bitmaps"}
+	how := mount{device, m.Path, "ext4", noSUIDOrDevices | unix.MS_NOATIME, sparseDisk}
 	if m.ReadOnly {
 		// No volume is ever unmounted, so its journal may be marked as in use. A flush has emptied it.
-		how.flags, how.options = how.flags|unix.MS_RDONLY, how.options+",noload"
+		how.flags |= unix.MS_RDONLY
+		how.options += ",noload"
 	}
 	if err := mountAll(how); err != nil {
 		return nil, err
 	}
 	root, err := os.Open(m.Path)
 	if err == nil && known && !m.ReadOnly {
-		err = adopt(root, user)
+		err = giveToUser(root, user)
 	}
 	return root, err
 }
@@ -90,53 +92,54 @@ func forgetBlocks(device string) error {
 	return unix.IoctlSetInt(int(file.Fd()), unix.BLKFLSBUF, 0)
 }
 
-// adopt empties a volume that is just as mke2fs left it, and gives it to the user.
-func adopt(root *os.File, user account) error {
+// giveToUser empties a volume that is just as mke2fs left it, and gives it to the user.
+func giveToUser(root *os.File, user guest.Account) error {
 	const leftover = "lost+found"
 	names, _ := root.Readdirnames(2) // it fails on an empty folder
 	if len(names) != 1 || names[0] != leftover || unix.Rmdir(filepath.Join(root.Name(), leftover)) != nil {
 		return nil //nolint:nilerr // whatever is there stays
 	}
-	return root.Chown(int(user.credential.Uid), int(user.credential.Gid))
+	return root.Chown(int(user.UID), int(user.GID))
 }
 
-// flush makes every disk whole by itself. The session's disk may need its
+// Flush makes every disk whole by itself. The session's disk may need its
 // journal for that. A volume must not, since a read-only drive cannot replay
 // one: freezing it empties the journal, and keeps it empty until it is thawed.
-func flush() (err error) {
+func (s *system) Flush() (err error) {
 	unix.Sync()
-	workload.shedCache()
-	volumes.Lock()
-	defer volumes.Unlock()
-	thawVolumes()
-	for _, root := range volumes.roots[devices.FirstWritableSlot:] {
+	workload.dropCache()
+	v := &s.volumes
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.thaw()
+	for _, root := range v.roots[devices.FirstWritableSlot:] {
 		if root == nil {
 			continue
 		}
 		// EBUSY means that a process has frozen it, and will thaw it.
 		if failure := unix.IoctlSetInt(int(root.Fd()), freezeFileSystem, 0); failure == nil {
-			volumes.still = append(volumes.still, root)
+			v.frozen = append(v.frozen, root)
 		} else if !errors.Is(failure, unix.EBUSY) {
 			err = errors.Join(err, fmt.Errorf("flush the volume at %s: %w", root.Name(), failure))
 		}
 	}
-	if len(volumes.still) > 0 {
-		volumes.timer = time.AfterFunc(stillFor, func() {
-			volumes.Lock()
-			defer volumes.Unlock()
-			thawVolumes()
+	if len(v.frozen) > 0 {
+		v.timer = time.AfterFunc(frozenFor, func() {
+			v.mu.Lock()
+			defer v.mu.Unlock()
+			v.thaw()
 		})
 	}
 	return err
 }
 
-// thawVolumes lets writers go on. The caller holds the lock.
-func thawVolumes() {
-	if len(volumes.still) > 0 {
-		volumes.timer.Stop()
+// thaw lets writers go on. The caller holds the lock.
+func (v *volumes) thaw() {
+	if len(v.frozen) > 0 {
+		v.timer.Stop()
 	}
-	for _, root := range volumes.still {
+	for _, root := range v.frozen {
 		_ = unix.IoctlSetInt(int(root.Fd()), thawFileSystem, 0) // a process may have thawed it
 	}
-	volumes.still = nil
+	v.frozen = nil
 }

@@ -3,8 +3,29 @@ package guest
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"time"
 )
+
+// ErrHung means that the guest has stopped answering.
+var ErrHung = errors.New("the guest stopped answering")
+
+// Status asks the agent how busy the guest is. If no answer comes within
+// timeout it closes the link, which frees every caller that waits on it, and reports ErrHung.
+func (l *Link) Status(ctx context.Context, timeout time.Duration) (Status, error) {
+	watchdog := time.AfterFunc(timeout, l.Close)
+	reply, err := l.Call(ctx, Request{Status: &Clock{Now: time.Now()}})
+	switch {
+	case !watchdog.Stop():
+		return Status{}, ErrHung
+	case err != nil:
+		return Status{}, err
+	case reply.Status == nil:
+		return Status{}, ErrGarbled
+	}
+	return *reply.Status, nil
+}
 
 // Run starts a process of Berth's own, and returns how it ended and its
 // output, both streams together. The output must fit in one TerminalWindow.

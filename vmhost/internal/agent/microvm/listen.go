@@ -1,6 +1,6 @@
 //go:build linux
 
-package agent
+package microvm
 
 import (
 	"net"
@@ -11,19 +11,21 @@ import (
 	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-sh/berth/vmhost/internal/agent"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
 )
 
 type handler = func(guest.Request, *guest.Stream)
 
-// listen serves the host over vsock if the machine has that device, and otherwise over its serial port.
-func listen(handle handler) error {
+// Listen serves the host over vsock if the machine has that device, and otherwise over its serial port.
+// It returns only on failure.
+func Listen(handle handler) error {
 	const vsockDevice = "0x0013"
 	if findAttribute("/sys/bus/virtio/devices/*/device", vsockDevice) != "" {
 		return listenVsock(handle)
 	}
-	path, err := awaitSerialPort()
+	path, err := AwaitSerialPort()
 	if err != nil {
 		return err
 	}
@@ -31,18 +33,19 @@ func listen(handle handler) error {
 	if err != nil {
 		return err
 	}
-	link := poll(port)
-	link.lasting = true
+	link := agent.Poll(port)
+	link.OutlastEOF = true
 	return guest.Serve(link, handle)
 }
 
-func awaitSerialPort() (path string, err error) {
-	return await("the serial port", func() string {
-		if name := findAttribute("/sys/class/virtio-ports/*/name", devices.SerialPort); name != "" {
-			return ifExists("/dev/" + name)
-		}
-		return ""
+// AwaitSerialPort returns the path of the port that leads to the host.
+func AwaitSerialPort() (string, error) {
+	var name string
+	err := await("the serial port", func() bool {
+		name = findAttribute("/sys/class/virtio-ports/*/name", devices.SerialPort)
+		return name != "" && exists("/dev/"+name)
 	})
+	return "/dev/" + name, err
 }
 
 // findAttribute returns the name of the device that has the value in a file that matches pattern.

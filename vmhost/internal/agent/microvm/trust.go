@@ -1,9 +1,8 @@
 //go:build linux
 
-package agent
+package microvm
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
@@ -12,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -26,33 +24,40 @@ const (
 
 var (
 	// bundlePaths are where distributions keep all the authorities that they trust.
-	bundlePaths = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
-	// anchorFolders are what bundles are made anew from. The first is made if it is missing, for a package that is installed later.
-	anchorFolders = []string{"/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors", "/etc/pki/trust/anchors", "/etc/ca-certificates/trust-source/anchors"}
-
-	trustVariables atomic.Value
+	bundlePaths = []string{
+		"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+		"/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+	}
+	// anchorFolders are what bundles are made anew from.
+	// The first is made if it is missing, for a package that is installed later.
+	anchorFolders = []string{
+		"/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors",
+		"/etc/pki/trust/anchors", "/etc/ca-certificates/trust-source/anchors",
+	}
 )
-
-// trustEnv returns the variables that make programs trust the host's authority.
-func trustEnv() map[string]string {
-	env, _ := trustVariables.Load().(map[string]string)
-	return env
-}
 
 // variablesFor serves the programs that bring a list of authorities of their own.
 func variablesFor(bundle string) map[string]string {
-	return map[string]string{"SSL_CERT_FILE": bundle, "REQUESTS_CA_BUNDLE": bundle, "CURL_CA_BUNDLE": bundle, "NODE_EXTRA_CA_CERTS": authorityFile}
+	return map[string]string{
+		"SSL_CERT_FILE": bundle, "REQUESTS_CA_BUNDLE": bundle, "CURL_CA_BUNDLE": bundle,
+		"NODE_EXTRA_CA_CERTS": authorityFile,
+	}
 }
 
 // trust is the one authority of Berth's that the guest believes.
 type trust struct {
-	mu      sync.Mutex
-	current string
+	current   string       // guarded by the system's lock
+	variables atomic.Value // those that make programs trust it
 }
 
-// prepare does at the boot, and so once for all clones, whatever does not depend on the authority.
+func (s *system) Environment() map[string]string {
+	env, _ := s.trust.variables.Load().(map[string]string)
+	return env
+}
+
+// prepareTrust does at the boot, and so once for all clones, whatever does not depend on the authority.
 // A full disk must not keep a guest from booting or waking, so errors only leave the authority untrusted.
-func (t *trust) prepare() {
+func prepareTrust() {
 	const root = trustRoot("")
 	forgotten := root.forget() == nil // that of the session in which the template was built
 	names := slices.Sorted(maps.Keys(variablesFor("")))
@@ -69,14 +74,12 @@ func (t *trust) prepare() {
 }
 
 // adopt replaces the authority. If that fails, the next hello tries again.
-func (t *trust) adopt(authority string, sealed bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (t *trust) adopt(authority string, readOnlyRoot bool) {
 	if authority == "" || authority == t.current {
 		return
 	}
 	var root trustRoot
-	if sealed {
+	if readOnlyRoot {
 		// A mount of the same files that only the agent can reach.
 		fd, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 		if err != nil {
@@ -91,7 +94,7 @@ func (t *trust) adopt(authority string, sealed bool) {
 	}
 	if bundle, err := root.add(strings.TrimSpace(authority) + "\n"); err == nil {
 		t.current = authority
-		trustVariables.Store(variablesFor(bundle))
+		t.variables.Store(variablesFor(bundle))
 	}
 }
 
@@ -102,7 +105,8 @@ type trustRoot string
 func (r trustRoot) bundles() (paths []string) {
 	for _, path := range bundlePaths {
 		path, _ = filepath.EvalSymlinks(path)
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && !slices.Contains(paths, string(r)+path) {
+		info, err := os.Stat(path)
+		if err == nil && info.Mode().IsRegular() && !slices.Contains(paths, string(r)+path) {
 			paths = append(paths, string(r)+path)
 		}
 	}
@@ -115,7 +119,7 @@ func (r trustRoot) anchor(folder string) string { return string(r) + folder + "/
 func (r trustRoot) ownFiles() []string {
 	paths := []string{string(r) + authorityFile}
 	for i, folder := range anchorFolders {
-		if i == 0 || ifExists(folder) != "" {
+		if i == 0 || exists(folder) {
 			paths = append(paths, r.anchor(folder))
 		}
 	}
@@ -125,7 +129,8 @@ func (r trustRoot) ownFiles() []string {
 // add returns the bundle that programs should use.
 func (r trustRoot) add(authority string) (bundle string, err error) {
 	for i, path := range r.ownFiles() {
-		if err = errors.Join(err, fillFile(path, authority)); err != nil && i == 0 {
+		err = errors.Join(err, fillFile(path, authority))
+		if err != nil && i == 0 {
 			return "", err
 		}
 	}
@@ -160,19 +165,4 @@ func (r trustRoot) forget() (err error) {
 		return err
 	}
 	return os.Remove(string(r) + authorityFile)
-}
-
-// appendTo adds all of the text or none, since half a certificate would spoil a whole bundle.
-func appendTo(path, text string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
-	if err != nil {
-		return err
-	}
-	info, err := file.Stat()
-	if err == nil {
-		if _, err = file.WriteString(text); err != nil {
-			_ = file.Truncate(info.Size())
-		}
-	}
-	return cmp.Or(err, file.Close())
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package agent
+package microvm
 
 import (
 	"os"
@@ -9,7 +9,8 @@ import (
 )
 
 func TestWritesInPlaceLeaveOnlyTheNewContent(t *testing.T) {
-	for name, write := range map[string]func(path, content string) error{"overwrite": overwrite, "fillFile": fillFile} {
+	writers := map[string]func(path, content string) error{"overwrite": overwrite, "fillFile": fillFile}
+	for name, write := range writers {
 		for _, before := range []string{"missing", "", "short", "longer than what follows"} {
 			path := filepath.Join(t.TempDir(), "file")
 			if before != "missing" {

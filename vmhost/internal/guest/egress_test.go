@@ -20,28 +20,28 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// world is an Outside in which a lookup is a connection to port 0.
-type world func(ctx context.Context, host string, port int, conn net.Conn) error
+// fakeEgress is an Egress in which a lookup is a connection to port 0.
+type fakeEgress func(ctx context.Context, host string, port int, conn net.Conn) error
 
-func (w world) Resolve(ctx context.Context, name string) error { return w(ctx, name, 0, nil) }
+func (w fakeEgress) Resolve(ctx context.Context, name string) error { return w(ctx, name, 0, nil) }
 
-func (w world) Serve(ctx context.Context, host string, port int, conn net.Conn) error {
+func (w fakeEgress) Serve(ctx context.Context, host string, port int, conn net.Conn) error {
 	return w(ctx, host, port, conn)
 }
 
-func (world) TurnedAway(string, int, error) {}
+func (fakeEgress) TurnedAway(string, int, error) {}
 
-// served is both ends of a link whose outside is served until the test ends.
+// served is both ends of a link whose egress is served until the test ends.
 type served struct {
 	*Host
 	link  *Link
 	cable *cable
 }
 
-func serving(t *testing.T, outside world) served {
+func serving(t *testing.T, egress fakeEgress) served {
 	hosts := make(chan *Host)
 	c := newCable(t, greeting(func(request Request, s *Stream) {
-		if request.Outside == nil {
+		if request.Egress == nil {
 			replying(Reply{Status: &Status{}})(request, s)
 			return
 		}
@@ -52,7 +52,7 @@ func serving(t *testing.T, outside world) served {
 	must(t, err)
 	t.Cleanup(link.Close)
 	var running sync.WaitGroup
-	running.Go(func() { link.ServeOutside(t.Context(), outside) })
+	running.Go(func() { link.ServeEgress(t.Context(), egress) })
 	t.Cleanup(running.Wait)
 	return served{<-hosts, link, c}
 }
@@ -78,7 +78,8 @@ func TestGuestHearsOfProblemsButNotOfOtherErrors(t *testing.T) {
 		}[name]
 	})
 	must(t, host.Resolve("allowed.test"))
-	if problem, ok := errors.AsType[*protocol.Problem](host.Resolve("denied.test")); !ok || problem.Detail != "not on the list" {
+	problem, ok := errors.AsType[*protocol.Problem](host.Resolve("denied.test"))
+	if !ok || problem.Detail != "not on the list" {
 		t.Errorf("a refusal came as %v", problem)
 	}
 	if err := host.Resolve("broken.test"); err == nil || strings.Contains(err.Error(), "detail") {
@@ -111,7 +112,8 @@ func TestFailureIsNoEndOfFileEvenIfServeClosed(t *testing.T) {
 		conn.Close()
 		return protocol.ErrLimitExceeded.Errorf("too many bytes")
 	}).open(t, 80)
-	if got, err := io.ReadAll(conn); string(got) != "part" || err == nil || !errors.Is(conn.Wait(), protocol.ErrLimitExceeded) {
+	got, err := io.ReadAll(conn)
+	if string(got) != "part" || err == nil || !errors.Is(conn.Wait(), protocol.ErrLimitExceeded) {
 		t.Errorf("got %q, %v and then %v", got, err, conn.Wait())
 	}
 }
@@ -168,7 +170,7 @@ func TestConnectionsAndLookupsAreBounded(t *testing.T) {
 
 func TestSilentStreamsAreBounded(t *testing.T) {
 	host := serving(t, func(context.Context, string, int, net.Conn) error { return nil })
-	for range maxErrands {
+	for range maxEgressStreams {
 		_, err := host.mux.open()
 		must(t, err)
 	}
@@ -177,12 +179,12 @@ func TestSilentStreamsAreBounded(t *testing.T) {
 	}
 }
 
-func TestImpossibleErrandsNeverReachTheOutside(t *testing.T) {
+func TestImpossibleRequestsNeverReachTheEgress(t *testing.T) {
 	host := serving(t, func(_ context.Context, name string, port int, _ net.Conn) error {
 		t.Errorf("asked for %q and %d", name, port)
 		return nil
 	})
-	for _, asked := range []errand{
+	for _, asked := range []egressRequest{
 		{"", 0}, {"a..test", 0}, {"A.test", 0}, {"a.test.", 80}, {"a\r\nb.test", 80}, {"a b", 80}, {"::1%lo", 80},
 		{strings.Repeat("a", maxName+1), 0}, {strings.Repeat("a", MaxData), 0}, {"a.test", -1}, {"a.test", 1 << 16},
 	} {
@@ -199,7 +201,7 @@ func TestAgentThatIgnoresTheWindowLosesItsConnection(t *testing.T) {
 		_, err := io.Copy(io.Discard, conn)
 		ended <- err
 		return err
-	}).ask(errand{"example.test", 80})
+	}).ask(egressRequest{"example.test", 80})
 	must(t, err)
 	for range connWindow/MaxData + 1 {
 		must(t, stream.Send(Message{Kind: KindData, Data: make([]byte, MaxData)}))
@@ -209,7 +211,7 @@ func TestAgentThatIgnoresTheWindowLosesItsConnection(t *testing.T) {
 	}
 }
 
-func TestStreamIsRefusedWhileNobodyServesTheOutside(t *testing.T) {
+func TestStreamIsRefusedWhileNobodyServesTheEgress(t *testing.T) {
 	refused := make(chan error, 1)
 	link := connect(t, func(request Request, s *Stream) {
 		refused <- s.Host().Resolve("example.test")
@@ -223,7 +225,9 @@ func TestStreamIsRefusedWhileNobodyServesTheOutside(t *testing.T) {
 }
 
 func TestPortCarriesHTTPSAndOutlivesADeadline(t *testing.T) {
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") }))
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, "hello")
+	}))
 	defer server.Close()
 	link := connect(t, func(request Request, s *Stream) {
 		if request.Port != 443 {
@@ -250,7 +254,8 @@ func TestPortCarriesHTTPSAndOutlivesADeadline(t *testing.T) {
 	}
 	must(t, conn.SetDeadline(time.Time{}))
 	client := server.Client()
-	client.Transport.(*http.Transport).DialContext = func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	transport := client.Transport.(*http.Transport)
+	transport.DialContext = func(context.Context, string, string) (net.Conn, error) { return conn, nil }
 	response, err := client.Get(server.URL)
 	must(t, err)
 	defer response.Body.Close()

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -19,14 +21,14 @@ const (
 )
 
 const (
-	// maxErrands bounds the agent's open streams, with room for those that are being told of a limit.
-	maxErrands = 2 * (MaxConnections + MaxLookups)
-	maxName    = 253
+	// maxEgressStreams bounds the agent's open streams, with room for those that are being told of a limit.
+	maxEgressStreams = 2 * (MaxConnections + MaxLookups)
+	maxName          = 253
 )
 
-// Outside is the world beyond a guest. The text of a [*protocol.Problem] that it returns is shown to the guest's user.
-// A name is in lower case and has no final dot.
-type Outside interface {
+// Egress makes a guest's lookups and connections. The text of a [*protocol.Problem] that it returns is shown to
+// the guest's user. A name is in lower case and has no final dot.
+type Egress interface {
 	// Resolve returns nil if the guest may know the name.
 	Resolve(ctx context.Context, name string) error
 	// Serve carries one connection to a name or an address, and returns when it has ended. The
@@ -36,14 +38,14 @@ type Outside interface {
 	TurnedAway(host string, port int, why error)
 }
 
-// errand opens a stream of the agent's, and gets a [Reply]. With no port it is a lookup.
+// egressRequest opens a stream of the agent's, and gets a [Reply]. With no port it is a lookup.
 // Otherwise the stream becomes a [Conn], on which a second reply may say why it failed.
-type errand struct {
+type egressRequest struct {
 	Host string `json:"host"`
 	Port int    `json:"port,omitempty"`
 }
 
-func (e errand) possible() bool {
+func (e egressRequest) possible() bool {
 	if e.Port != 0 && impossiblePort(e.Port) {
 		return false
 	}
@@ -58,37 +60,23 @@ func (e errand) possible() bool {
 	return len(e.Host) <= maxName
 }
 
-// places bounds how many of something there are at once.
-type places chan struct{}
-
-func (p places) take() bool {
-	select {
-	case p <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
-func (p places) free() { <-p }
-
-// errands is one call of ServeOutside.
-type errands struct {
-	outside                       Outside
-	streams, connections, lookups places
+// egressServer is one call of ServeEgress.
+type egressServer struct {
+	egress                        Egress
+	streams, connections, lookups *semaphore.Weighted
 	arrivals                      chan *Stream
 	stopped                       <-chan struct{}
 }
 
 // accept takes the agent's streams until the link fails, or the agent has opened too many that nobody asked for.
 func (l *Link) accept() {
-	for unasked := 0; unasked <= maxErrands; {
+	for unasked := 0; unasked <= maxEgressStreams; {
 		conn, ok := l.mux.accept()
 		if !ok {
 			return
 		}
 		stream := &Stream{conn: conn, limit: MaxData}
-		if e := l.errands.Load(); e != nil {
+		if e := l.egressServer.Load(); e != nil {
 			select {
 			case e.arrivals <- stream:
 				continue
@@ -100,18 +88,20 @@ func (l *Link) accept() {
 	}
 }
 
-// ServeOutside answers the guest's lookups and connections until the link or ctx ends, and waits for them.
-func (l *Link) ServeOutside(ctx context.Context, outside Outside) {
+// ServeEgress answers the guest's lookups and connections until the link or ctx ends, and waits for them.
+func (l *Link) ServeEgress(ctx context.Context, egress Egress) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	e := &errands{
-		outside: outside, arrivals: make(chan *Stream), stopped: ctx.Done(),
-		streams: make(places, maxErrands), connections: make(places, MaxConnections), lookups: make(places, MaxLookups),
+	e := &egressServer{
+		egress: egress, arrivals: make(chan *Stream), stopped: ctx.Done(),
+		streams:     semaphore.NewWeighted(maxEgressStreams),
+		connections: semaphore.NewWeighted(MaxConnections),
+		lookups:     semaphore.NewWeighted(MaxLookups),
 	}
-	l.errands.Store(e)
-	offer, err := l.Open(Request{Outside: &struct{}{}})
+	l.egressServer.Store(e)
+	offer, err := l.Open(Request{Egress: &struct{}{}})
 	if err != nil {
 		return
 	}
@@ -127,12 +117,12 @@ func (l *Link) ServeOutside(ctx context.Context, outside Outside) {
 		case <-l.done:
 			return
 		case stream := <-e.arrivals:
-			if !e.streams.take() {
+			if !e.streams.TryAcquire(1) {
 				stream.Close()
 				continue
 			}
 			running.Go(func() {
-				defer e.streams.free()
+				defer e.streams.Release(1)
 				defer stream.Close()
 				defer context.AfterFunc(ctx, stream.Close)()
 				e.run(ctx, stream)
@@ -141,8 +131,8 @@ func (l *Link) ServeOutside(ctx context.Context, outside Outside) {
 	}
 }
 
-func (e *errands) run(ctx context.Context, stream *Stream) {
-	var asked errand
+func (e *egressServer) run(ctx context.Context, stream *Stream) {
+	var asked egressRequest
 	err := stream.ReceiveJSON(&asked)
 	switch {
 	case err != nil:
@@ -151,11 +141,11 @@ func (e *errands) run(ctx context.Context, stream *Stream) {
 		err = protocol.ErrInvalidRequest.Errorf("%.100q is not a host name", asked.Host)
 	case asked.Port == 0:
 		err = e.resolve(ctx, asked.Host)
-	case !e.connections.take():
+	case !e.connections.TryAcquire(1):
 		err = protocol.ErrLimitExceeded.Errorf("the session already has %d connections to the outside", MaxConnections)
-		e.outside.TurnedAway(asked.Host, asked.Port, err)
+		e.egress.TurnedAway(asked.Host, asked.Port, err)
 	default:
-		defer e.connections.free()
+		defer e.connections.Release(1)
 		e.connect(ctx, asked, stream)
 		return
 	}
@@ -165,15 +155,15 @@ func (e *errands) run(ctx context.Context, stream *Stream) {
 	}
 }
 
-func (e *errands) resolve(ctx context.Context, name string) error {
-	if !e.lookups.take() {
+func (e *egressServer) resolve(ctx context.Context, name string) error {
+	if !e.lookups.TryAcquire(1) {
 		return fmt.Errorf("more than %d lookups at once", MaxLookups)
 	}
-	defer e.lookups.free()
-	return e.outside.Resolve(ctx, name)
+	defer e.lookups.Release(1)
+	return e.egress.Resolve(ctx, name)
 }
 
-func (e *errands) connect(ctx context.Context, asked errand, stream *Stream) {
+func (e *egressServer) connect(ctx context.Context, asked egressRequest, stream *Stream) {
 	if stream.SendJSON(KindJSON, Reply{}) != nil {
 		return
 	}
@@ -187,17 +177,18 @@ func (e *errands) connect(ctx context.Context, asked errand, stream *Stream) {
 			cancel()
 		}
 	})
-	if err := e.outside.Serve(ctx, asked.Host, asked.Port, lentConn{conn}); err != nil || ctx.Err() != nil {
-		conn.finish(func() error { return conn.transfer.SendReply(replyFor(errors.Join(err, ctx.Err()))) })
-	} else {
+	err := e.egress.Serve(ctx, asked.Host, asked.Port, servedConn{conn})
+	if err == nil && ctx.Err() == nil {
 		_ = conn.Close()
+		return
 	}
+	conn.finish(func() error { return conn.transfer.SendReply(replyFor(errors.Join(err, ctx.Err()))) })
 }
 
-// lentConn leaves it to the outcome of Serve whether the guest sees an end of file or a reset.
-type lentConn struct{ *Conn }
+// servedConn leaves it to the outcome of Serve whether the guest sees an end of file or a reset.
+type servedConn struct{ *Conn }
 
-func (c lentConn) Close() error {
+func (c servedConn) Close() error {
 	c.halt()
 	return nil
 }
@@ -206,7 +197,8 @@ func (c lentConn) Close() error {
 func replyFor(err error) Reply {
 	if problem, ok := errors.AsType[*protocol.Problem](err); ok {
 		return Reply{Code: problem.Code, Detail: fmt.Sprintf("%.1000s", problem.Detail)}
-	} else if err != nil {
+	}
+	if err != nil {
 		return Reply{Code: protocol.ErrInternal}
 	}
 	return Reply{}
@@ -224,7 +216,8 @@ func (l *Link) DialPort(ctx context.Context, port int) (net.Conn, error) {
 	}
 	stream.limit = MaxData
 	stop := context.AfterFunc(ctx, stream.Close)
-	if _, err = stream.Reply(); !stop() {
+	_, err = stream.Reply()
+	if !stop() {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
@@ -233,3 +226,6 @@ func (l *Link) DialPort(ctx context.Context, port int) (net.Conn, error) {
 	}
 	return NewConn(stream), nil
 }
+
+// ServeOutside is [Link.ServeEgress].
+func (l *Link) ServeOutside(ctx context.Context, egress Egress) { l.ServeEgress(ctx, egress) }

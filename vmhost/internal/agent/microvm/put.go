@@ -1,9 +1,8 @@
 //go:build linux
 
-package agent
+package microvm
 
 import (
-	"cmp"
 	"io"
 	"io/fs"
 	"os"
@@ -32,14 +31,15 @@ func putFile(path, content string, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteString(content)
-	if err = cmp.Or(err, file.Chmod(mode), file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
+	defer os.Remove(file.Name()) // it is gone if all went well
+	defer file.Close()
+	if _, err := file.WriteString(content); err != nil {
+		return err
 	}
-	if err != nil {
-		_ = os.Remove(file.Name())
+	if err := file.Chmod(mode); err != nil {
+		return err
 	}
-	return err
+	return os.Rename(file.Name(), path)
 }
 
 // overwrite is [os.WriteFile] without its truncation, unless the file shrinks. Once
@@ -49,11 +49,14 @@ func overwrite(path, content string) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteString(content)
-	if size, _ := file.Seek(0, io.SeekEnd); err == nil && size > int64(len(content)) {
-		err = file.Truncate(int64(len(content)))
+	defer file.Close()
+	if _, err := file.WriteString(content); err != nil {
+		return err
 	}
-	return cmp.Or(err, file.Close())
+	if size, _ := file.Seek(0, io.SeekEnd); size > int64(len(content)) {
+		return file.Truncate(int64(len(content)))
+	}
+	return nil
 }
 
 // fillFile is putFile for a public file, and cheaper if that is there already, empty.
@@ -62,4 +65,21 @@ func fillFile(path, content string) error {
 		return appendTo(path, content)
 	}
 	return putFile(path, content, 0o644)
+}
+
+// appendTo adds all of the text or none, since half a certificate would spoil a whole bundle.
+func appendTo(path, text string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if _, err = file.WriteString(text); err != nil {
+		_ = file.Truncate(info.Size())
+	}
+	return err
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package agent
+package microvm
 
 import (
 	"context"
@@ -14,7 +14,10 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
+	"github.com/jsimonetti/rtnetlink/v2"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/vmhost/internal/agent"
 )
 
 // The guest has no network card. TCP for which there is no other route is
@@ -38,21 +41,36 @@ var (
 )
 
 const (
-	// interceptPort is one that no server of the guest's will want.
-	interceptPort = 1
+	nameServer    = "127.0.0.53"
 	loopbackIndex = 1
-	outsideTable  = 198
+	egressTable   = 198
 	// afterMainTable lets routes that the guest adds come first.
 	afterMainTable = 40000
 )
 
-// intercept returns a listener for all TCP to the outside. A connection's local address is where it was going.
-// That lasts while the attachment is open.
-func (f family) intercept() (_ *net.TCPListener, attachment link.Link, err error) {
-	own := f.own.AsSlice()
-	err = addToKernel(unix.RTM_NEWADDR,
-		unix.IfAddrmsg{Family: f.number, Prefixlen: uint8(f.own.BitLen()), Flags: unix.IFA_F_NODAD, Index: loopbackIndex},
-		attribute{unix.IFA_LOCAL, own})
+// raiseLoopback brings up the guest's only network interface.
+func raiseLoopback() error {
+	kernel, err := rtnetlink.Dial(nil)
+	if err != nil {
+		return err
+	}
+	defer kernel.Close()
+	return kernel.Link.Set(&rtnetlink.LinkMessage{Index: loopbackIndex, Flags: unix.IFF_UP, Change: unix.IFF_UP})
+}
+
+// intercept returns a listener for all TCP to other hosts. That lasts while the attachment is open.
+func (f family) intercept() (*net.TCPListener, link.Link, error) {
+	kernel, err := rtnetlink.Dial(nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer kernel.Close()
+	err = kernel.Address.New(&rtnetlink.AddressMessage{
+		Family: f.number, PrefixLength: uint8(f.own.BitLen()), Index: loopbackIndex,
+		Attributes: &rtnetlink.AddressAttributes{
+			Address: f.own.AsSlice(), Local: f.own.AsSlice(), Flags: unix.IFA_F_NODAD,
+		},
+	})
 	if err != nil {
 		return nil, nil, fmt.Errorf("add an address: %w", err)
 	}
@@ -60,16 +78,9 @@ func (f family) intercept() (_ *net.TCPListener, attachment link.Link, err error
 	if err != nil {
 		return nil, nil, err
 	}
-	if attachment, err = f.attach(listener); err == nil {
-		err = addToKernel(unix.RTM_NEWROUTE,
-			unix.RtMsg{Family: f.number, Table: outsideTable, Protocol: unix.RTPROT_BOOT, Scope: unix.RT_SCOPE_HOST, Type: unix.RTN_LOCAL},
-			attribute{unix.RTA_OIF, uint32(loopbackIndex)}, attribute{unix.RTA_PREFSRC, own})
-	}
+	attachment, err := f.attach(listener)
 	if err == nil {
-		// A rule's header has the layout of a route's.
-		err = addToKernel(unix.RTM_NEWRULE,
-			unix.RtMsg{Family: f.number, Table: outsideTable, Type: unix.FR_ACT_TO_TBL},
-			attribute{unix.FRA_PRIORITY, uint32(afterMainTable)}, attribute{unix.FRA_IP_PROTO, uint8(unix.IPPROTO_TCP)})
+		err = f.routeToLoopback(kernel)
 	}
 	if err != nil {
 		_ = listener.Close()
@@ -78,16 +89,40 @@ func (f family) intercept() (_ *net.TCPListener, attachment link.Link, err error
 	return listener, attachment, nil
 }
 
+func (f family) routeToLoopback(kernel *rtnetlink.Conn) error {
+	err := kernel.Route.Add(&rtnetlink.RouteMessage{
+		Family: f.number, Table: egressTable, Protocol: unix.RTPROT_BOOT, Scope: unix.RT_SCOPE_HOST,
+		Type: unix.RTN_LOCAL, Attributes: rtnetlink.RouteAttributes{OutIface: loopbackIndex, Src: f.own.AsSlice()},
+	})
+	if err != nil {
+		return err
+	}
+	return kernel.Rule.Add(&rtnetlink.RuleMessage{
+		Family: f.number, Table: egressTable, Action: unix.FR_ACT_TO_TBL,
+		Attributes: &rtnetlink.RuleAttributes{
+			Priority: new(uint32(afterMainTable)), IPProto: new(uint8(unix.IPPROTO_TCP)),
+		},
+	})
+}
+
 func (f family) listen() (*net.TCPListener, error) {
 	config := net.ListenConfig{KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) error {
 		return control(raw, func(fd int) error { return unix.SetsockoptInt(fd, f.level, f.transparent, 1) })
 	}}
 	config.SetMultipathTCP(false) // a socket map takes plain TCP only
-	listener, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(f.own, interceptPort).String())
+	address := netip.AddrPortFrom(f.own, agent.InterceptPort)
+	listener, err := config.Listen(context.Background(), "tcp", address.String())
 	if err != nil {
 		return nil, err
 	}
 	return listener.(*net.TCPListener), nil
+}
+
+func control(raw syscall.RawConn, use func(fd int) error) (useErr error) {
+	if err := raw.Control(func(fd uintptr) { useErr = use(int(fd)) }); err != nil {
+		return err
+	}
+	return useErr
 }
 
 func (f family) attach(listener *net.TCPListener) (link.Link, error) {
@@ -96,11 +131,13 @@ func (f family) attach(listener *net.TCPListener) (link.Link, error) {
 		return nil, err
 	}
 	defer sockets.Close()
-	if err := withDescriptor(listener, func(fd int) error { return sockets.Put(uint32(0), uint64(fd)) }); err != nil {
+	raw, _ := listener.SyscallConn() // fails only for a closed one
+	if err := control(raw, func(fd int) error { return sockets.Put(uint32(0), uint64(fd)) }); err != nil {
 		return nil, err
 	}
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
-		Type: ebpf.SkLookup, AttachType: ebpf.AttachSkLookup, License: "Apache-2.0", Instructions: f.lookupProgram(sockets),
+		Type: ebpf.SkLookup, AttachType: ebpf.AttachSkLookup, License: "Apache-2.0",
+		Instructions: f.lookupProgram(sockets),
 	})
 	if err != nil {
 		return nil, err
@@ -121,7 +158,8 @@ func (f family) lookupProgram(sockets *ebpf.Map) asm.Instructions {
 	lookup, socket := asm.R6, asm.R7
 	program := asm.Instructions{asm.Mov.Reg(lookup, asm.R1)}
 	unless := func(field int16, value uint32, label string) {
-		program = append(program, asm.LoadMem(asm.R2, lookup, field, asm.Word), asm.JNE.Imm32(asm.R2, int32(value), label))
+		program = append(program, asm.LoadMem(asm.R2, lookup, field, asm.Word))
+		program = append(program, asm.JNE.Imm32(asm.R2, int32(value), label))
 	}
 	unlessOwn := func(field int16, label string) {
 		for own := f.own.AsSlice(); len(own) > 0; own, field = own[4:], field+4 {

@@ -1,9 +1,8 @@
 //go:build linux
 
-package agent
+package microvm
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -15,7 +14,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-// cgroup is the path of a control group.
+// cgroup is the path of a control group, and an agent.Tree.
 type cgroup string
 
 const (
@@ -25,7 +24,7 @@ const (
 
 // workload holds a group for each process tree. The agent stays outside it,
 // so it keeps memory, pids and a share of CPU whatever they do.
-var workload cgroup = cgroupRoot + "/berth"
+const workload cgroup = cgroupRoot + "/berth"
 
 func cgroupOf(key guest.Key) cgroup {
 	return workload + cgroup("/"+strconv.FormatUint(uint64(key), 10))
@@ -36,14 +35,20 @@ func makeWorkload() error {
 	if err := unix.Sysinfo(&system); err != nil {
 		return err
 	}
-	return errors.Join(
-		// One huge request then ends as many small ones do, as out of memory, and not in a way of the program's own.
-		os.WriteFile("/proc/sys/vm/overcommit_memory", []byte("1"), 0),
-		cgroup(cgroupRoot).write("cgroup.subtree_control", "+cpu +memory +pids"),
-		os.Mkdir(string(workload), 0o755),
-		workload.write("cgroup.subtree_control", "+memory"),
-		workload.write("memory.max", strconv.FormatUint(system.Freeram*uint64(system.Unit)-agentReserve, 10)),
-	)
+	// One huge request then ends as many small ones do, as out of memory, and not in a way of the program's own.
+	if err := os.WriteFile("/proc/sys/vm/overcommit_memory", []byte("1"), 0); err != nil {
+		return err
+	}
+	if err := cgroup(cgroupRoot).write("cgroup.subtree_control", "+cpu +memory +pids"); err != nil {
+		return err
+	}
+	if err := os.Mkdir(string(workload), 0o755); err != nil {
+		return err
+	}
+	if err := workload.write("cgroup.subtree_control", "+memory"); err != nil {
+		return err
+	}
+	return workload.write("memory.max", strconv.FormatUint(system.Freeram*uint64(system.Unit)-agentReserve, 10))
 }
 
 func (c cgroup) write(file, value string) error {
@@ -62,29 +67,40 @@ func (c cgroup) number(file, label string) int64 {
 	return 0
 }
 
-func (c cgroup) cpu() time.Duration {
+func (c cgroup) Members() (pids []int) {
+	content, _ := os.ReadFile(filepath.Join(string(c), "cgroup.procs"))
+	for field := range strings.FieldsSeq(string(content)) {
+		pid, _ := strconv.Atoi(field)
+		pids = append(pids, pid)
+	}
+	return pids
+}
+
+func (c cgroup) PeakMemory() int64 { return c.number("memory.peak", "") }
+
+func (c cgroup) OutOfMemory() bool { return c.number("memory.events", "oom_kill ") > 0 }
+
+func (c cgroup) CPU() time.Duration {
 	return time.Duration(c.number("cpu.stat", "usage_usec ")) * time.Microsecond
 }
 
-// shedCache drops most of a large cache of files that were used only once. They are
+// dropCache drops most of a large cache of files that were used only once. They are
 // on a disk, and a snapshot would otherwise hold them a second time as memory.
-func (c cgroup) shedCache() {
+func (c cgroup) dropCache() {
 	const large, kept = 32 << 20, 8 << 20
 	if cached := c.number("memory.stat", "inactive_file "); cached > large {
 		_ = c.write("memory.reclaim", strconv.FormatInt(cached-kept, 10)) // it fails if it got less
 	}
 }
 
-// kill ends every member, however it has forked or detached.
-func (c cgroup) kill() {
+func (c cgroup) Kill() {
 	_ = c.write("cgroup.kill", "1") // fails only once the group is gone
 }
 
-// removeSpentGroups removes the groups of forgotten processes once their background children have gone.
-func (a *agent) removeSpentGroups() {
+func (*system) Prune(wanted func(guest.Key) bool) {
 	entries, _ := os.ReadDir(string(workload))
 	for _, entry := range entries {
-		if key, err := strconv.ParseUint(entry.Name(), 10, 64); err == nil && a.processes[guest.Key(key)] == nil {
+		if key, err := strconv.ParseUint(entry.Name(), 10, 64); err == nil && !wanted(guest.Key(key)) {
 			_ = unix.Rmdir(string(cgroupOf(guest.Key(key)))) // refused while it has members
 		}
 	}

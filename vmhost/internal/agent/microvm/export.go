@@ -1,6 +1,6 @@
 //go:build linux
 
-package agent
+package microvm
 
 import (
 	"archive/tar"
@@ -29,30 +29,21 @@ const (
 )
 
 // notExported belong to one machine. A template keeps those of its source.
-var notExported = []string{"/dev", "/proc", "/run", "/sys", "/tmp", "/etc/hostname", "/etc/hosts", "/etc/machine-id", "/etc/resolv.conf"}
-
-func (a *agent) export(_ guest.Export, stream *guest.Stream) {
-	transfer := guest.NewTransfer(stream, 0)
-	defer transfer.Close()
-	err := exportChanges(transfer)
-	_ = transfer.End() // or the host reports it as interrupted
-	_ = transfer.SendReply(orRefusal(guest.Reply{}, err))
+var notExported = []string{
+	"/dev", "/proc", "/run", "/sys", "/tmp", "/etc/hostname", "/etc/hosts", "/etc/machine-id", "/etc/resolv.conf",
 }
 
-func exportChanges(to io.Writer) error {
-	workload.kill()
-	if _, err := await("the end of every process", func() string {
-		if workload.number("cgroup.events", "populated ") != 0 {
-			return ""
-		}
-		return "ended"
-	}); err != nil {
+func (*system) Export(to io.Writer) error {
+	workload.Kill()
+	empty := func() bool { return workload.number("cgroup.events", "populated ") == 0 }
+	if err := await("the end of every process", empty); err != nil {
 		return err
 	}
 	if err := trustRoot("").forget(); err != nil {
 		return fmt.Errorf("remove the session's certificate authority: %w", err)
 	}
-	if err := mountAll(mount{source: "/", target: exportRoot, flags: unix.MS_BIND}, mount{sessionDisk, exportDisk, "ext4", unix.MS_NOATIME, ""}); err != nil {
+	root := mount{source: "/", target: exportRoot, flags: unix.MS_BIND}
+	if err := mountAll(root, mount{sessionDisk, exportDisk, "ext4", unix.MS_NOATIME, ""}); err != nil {
 		return err
 	}
 	buffered := bufio.NewWriterSize(to, 4*guest.BestData)
@@ -60,7 +51,10 @@ func exportChanges(to io.Writer) error {
 	if err := e.folder("/", false); err != nil {
 		return err
 	}
-	return errors.Join(e.tar.Close(), buffered.Flush())
+	if err := e.tar.Close(); err != nil {
+		return err
+	}
+	return buffered.Flush()
 }
 
 type exporter struct {
@@ -95,7 +89,8 @@ func (e *exporter) folder(name string, whole bool) error {
 		case errors.Is(err, fs.ErrNotExist):
 			err = e.tar.WriteHeader(&tar.Header{Name: path.Join(name, ".wh."+entry.Name())})
 		case err == nil && info.Mode()&fs.ModeSocket == 0:
-			if err = e.entry(child, info.Sys().(*syscall.Stat_t)); err == nil && info.IsDir() {
+			err = e.entry(child, info.Sys().(*syscall.Stat_t))
+			if err == nil && info.IsDir() {
 				err = e.folder(child, whole)
 			}
 		}
@@ -120,8 +115,9 @@ var tarTypes = map[uint32]byte{
 
 func (e *exporter) entry(name string, stat *syscall.Stat_t) (err error) {
 	header := &tar.Header{
-		Name: name, Typeflag: tarTypes[stat.Mode&unix.S_IFMT], Mode: int64(stat.Mode & 0o7777), Uid: int(stat.Uid), Gid: int(stat.Gid),
-		ModTime: time.Unix(stat.Mtim.Sec, 0), Devmajor: int64(unix.Major(stat.Rdev)), Devminor: int64(unix.Minor(stat.Rdev)),
+		Name: name, Typeflag: tarTypes[stat.Mode&unix.S_IFMT], Mode: int64(stat.Mode & 0o7777),
+		Uid: int(stat.Uid), Gid: int(stat.Gid), ModTime: time.Unix(stat.Mtim.Sec, 0),
+		Devmajor: int64(unix.Major(stat.Rdev)), Devminor: int64(unix.Minor(stat.Rdev)),
 		PAXRecords: e.attributes(exportRoot + name),
 	}
 	if identity := [2]uint64{stat.Dev, stat.Ino}; header.Typeflag == tar.TypeReg && stat.Nlink > 1 {

@@ -1,0 +1,84 @@
+//go:build linux
+
+package agent
+
+import (
+	"io"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+)
+
+// Setup is what a kind of runtime has prepared for the agent.
+type Setup struct {
+	System   System
+	Defaults guest.Defaults
+	// Workspace is the folder whose changes are reported. Secrets is an empty one that reaches no disk.
+	Workspace, Secrets string
+	// Intercepted listen on [InterceptPort], and accept the guest's TCP connections to other hosts.
+	// A connection's local address is where it was going.
+	Intercepted []*net.TCPListener
+	// NameServer, unless nil, gets the guest's DNS queries.
+	NameServer *net.UDPConn
+}
+
+// InterceptPort is one that no server of the guest's will want.
+const InterceptPort = 1
+
+// System is the work that differs between kinds of runtime. Its methods may be called at the same time.
+type System interface {
+	// Hello repairs what a restore leaves stale, mounts the volumes, and puts the rules and the limit on
+	// processes in force. What a rule has taken away is never given back.
+	Hello(hello guest.Hello) error
+	// CorrectClock undoes drift from the host's time.
+	CorrectClock(now time.Time) error
+	// Usage returns a status that lacks only its jobs and ports.
+	Usage() guest.Status
+	// Sync writes what is cached to the disks.
+	Sync()
+	// Flush makes every disk whole by itself, just before a snapshot.
+	Flush() error
+	// Export kills every process, and writes the changes to the root file system as an OCI layer.
+	Export(to io.Writer) error
+
+	// Account looks a user up as [guest.FindAccount] does.
+	Account(user string) (guest.Account, error)
+	// As runs do with the user's permissions on files. do must touch them from its own goroutine only.
+	As(user guest.Account, do func() error) error
+
+	// Environment returns variables that every process gets.
+	Environment() map[string]string
+	// Start runs a program as its user, in a process tree of its own.
+	Start(program Program) (Child, error)
+	// Prune frees what is kept for the trees that are not wanted, once they are empty.
+	Prune(wanted func(guest.Key) bool)
+}
+
+// Program is what [System.Start] runs. The system may add to its attributes.
+type Program struct {
+	Key        guest.Key
+	User       guest.Account
+	Path       string
+	Argv       []string
+	Attributes *syscall.ProcAttr
+}
+
+// Child is a program that has started. Exited gets its status once.
+type Child struct {
+	PID    int
+	Exited <-chan syscall.WaitStatus
+	Tree   Tree
+}
+
+// Tree is a program and all its descendants, however they have forked or detached.
+type Tree interface {
+	// Members returns their pids, oldest first.
+	Members() []int
+	Kill()
+	CPU() time.Duration
+	PeakMemory() int64
+	// OutOfMemory reports whether a member was killed for want of memory.
+	OutOfMemory() bool
+}
