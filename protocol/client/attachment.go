@@ -86,7 +86,8 @@ func (s *Socket) Start(ctx context.Context, r protocol.ProcessRequest, o AttachO
 	// An oversized frame would close the socket under every other attachment.
 	const limit = protocol.MaxClientFrame - 1024
 	if len(encoded) > limit {
-		return nil, protocol.ErrTooLarge.Errorf("the request is %d bytes of JSON; the limit on a socket is %d", len(encoded), limit)
+		return nil, protocol.ErrTooLarge.Errorf("the request is %d bytes of JSON; the limit on a socket is %d",
+			len(encoded), limit)
 	}
 	return s.open(ctx, r.ID, &r, o)
 }
@@ -99,9 +100,12 @@ func (s *Socket) Attach(ctx context.Context, processID string, o AttachOptions) 
 	return s.open(ctx, processID, nil, o)
 }
 
-func (s *Socket) open(ctx context.Context, id string, r *protocol.ProcessRequest, o AttachOptions) (*Attachment, error) {
+func (s *Socket) open(
+	ctx context.Context, id string, r *protocol.ProcessRequest, o AttachOptions,
+) (*Attachment, error) {
 	if o.Window < 0 || o.Window > protocol.MaxCredit {
-		return nil, protocol.ErrInvalidRequest.Errorf("a window is at most %d bytes, not %d", protocol.MaxCredit, o.Window)
+		return nil, protocol.ErrInvalidRequest.Errorf("a window is at most %d bytes, not %d",
+			protocol.MaxCredit, o.Window)
 	}
 	a := &Attachment{
 		socket:  s,
@@ -129,7 +133,8 @@ func (s *Socket) open(ctx context.Context, id string, r *protocol.ProcessRequest
 	case s.status.Connection == Closed:
 		return nil, s.status.Err
 	case len(s.attachments) >= protocol.MaxChannels:
-		return nil, protocol.ErrLimitExceeded.Errorf("a socket carries at most %d attachments at once", protocol.MaxChannels)
+		return nil, protocol.ErrLimitExceeded.Errorf("a socket carries at most %d attachments at once",
+			protocol.MaxChannels)
 	}
 	s.attachments = append(s.attachments, a)
 	s.sendable.notify()
@@ -202,7 +207,8 @@ func (a *Attachment) end(cause error) {
 	if a.err != nil {
 		return
 	}
-	a.err, a.input = cause, nil
+	a.err = cause
+	a.input = nil
 	s := a.socket
 	s.attachments = slices.DeleteFunc(s.attachments, func(other *Attachment) bool { return other == a })
 	s.sendable.notify()
@@ -212,7 +218,8 @@ func (a *Attachment) end(cause error) {
 func (a *Attachment) disconnected() {
 	a.channel = channel{}
 	for len(a.signals) > 0 && a.signals[0].sent {
-		a.answerSignal(protocol.ErrInterrupted.Errorf("the connection was cut; the signal may or may not have arrived"))
+		a.answerSignal(protocol.ErrInterrupted.Errorf(
+			"the connection was cut; the signal may or may not have arrived"))
 	}
 	a.changed.notify()
 }

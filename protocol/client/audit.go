@@ -9,9 +9,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"net/http"
-	"net/url"
-	"strconv"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -30,38 +27,36 @@ type AuditOptions struct {
 	Cursor string               // the NextCursor of an earlier page, or the ID of an event
 }
 
-func kindQuery(kinds []protocol.AuditKind) url.Values {
-	query := url.Values{}
+func auditRequest(op *protocol.Operation, kinds []protocol.AuditKind, ids ...string) request {
+	r := newRequest(op, ids...)
 	for _, kind := range kinds {
-		query.Add("kind", string(kind))
+		r.query.Add("kind", string(kind))
 	}
-	return query
+	return r
+}
+
+func (o AuditOptions) request(id string) request {
+	r := auditRequest(protocol.OpListAudit, o.Kinds, id)
+	setQuery(r, "limit", o.Limit)
+	setQuery(r, "cursor", o.Cursor)
+	return r
 }
 
 // ListAudit returns one page of a session's audit trail, oldest first.
 func (c *Client) ListAudit(ctx context.Context, id string, o AuditOptions) (*protocol.AuditList, error) {
-	query := kindQuery(o.Kinds)
-	if o.Limit != 0 {
-		query.Set("limit", strconv.Itoa(o.Limit))
-	}
-	if o.Cursor != "" {
-		query.Set("cursor", o.Cursor)
-	}
-	return fetch[protocol.AuditList](ctx, c, request{method: http.MethodGet, path: []string{id, "audit"}, query: query})
+	return fetch[protocol.AuditList](ctx, c, o.request(id))
 }
 
-// Audit returns every page of a session's audit trail, oldest first. It works on a deleted session too.
-func (c *Client) Audit(ctx context.Context, id string, o AuditOptions) (events []protocol.AuditEvent, err error) {
-	for {
-		page, err := c.ListAudit(ctx, id, o)
-		if err != nil {
-			return nil, err
-		}
-		events = append(events, page.Events...)
-		if o.Cursor = page.NextCursor; o.Cursor == "" {
-			return events, nil
-		}
-	}
+// AuditTrail yields a session's audit trail, oldest first. It works on a deleted session too.
+// An error is the last thing yielded.
+func (c *Client) AuditTrail(ctx context.Context, id string, o AuditOptions) iter.Seq2[*protocol.AuditEvent, error] {
+	open := func(p *protocol.AuditList) ([]protocol.AuditEvent, string) { return p.Events, p.NextCursor }
+	return pages(ctx, c, o.request(id), open)
+}
+
+// Audit returns all that [Client.AuditTrail] yields.
+func (c *Client) Audit(ctx context.Context, id string, o AuditOptions) ([]protocol.AuditEvent, error) {
+	return collect(c.AuditTrail(ctx, id, o))
 }
 
 // EventOptions selects events of the tenant's stream. Every field is optional.
@@ -81,10 +76,8 @@ type EventStream struct {
 
 // Events returns once every later event will be in the stream. It holds no connection but while All runs.
 func (c *Client) Events(ctx context.Context, o EventOptions) (*EventStream, error) {
-	s := &EventStream{client: c, cursor: o.After, request: request{method: http.MethodGet, collection: "events", query: kindQuery(o.Kinds)}}
-	if o.Session != "" {
-		s.request.query.Set("session", o.Session)
-	}
+	s := &EventStream{client: c, cursor: o.After, request: auditRequest(protocol.OpFollowAudit, o.Kinds)}
+	setQuery(s.request, "session", o.Session)
 	// The first thing in a stream is its cursor.
 	if err := s.read(ctx, func(*protocol.AuditEvent) bool { return false }); err != nil {
 		return nil, err
@@ -98,47 +91,75 @@ func (s *EventStream) Cursor() string { return s.cursor }
 // All yields events until ctx ends or trying again cannot help, and then that error.
 // A later call goes on after the last event yielded.
 func (s *EventStream) All(ctx context.Context) iter.Seq2[*protocol.AuditEvent, error] {
-	return func(yield func(*protocol.AuditEvent, error) bool) {
+	return sequence(func(yield func(*protocol.AuditEvent) bool) error {
 		for failures := 0; ; failures++ {
 			err := s.read(ctx, func(event *protocol.AuditEvent) bool {
-				if event != nil {
-					failures = 0
+				if event == nil {
+					return true
 				}
-				return event == nil || yield(event, nil)
+				failures = 0
+				return yield(event)
 			})
-			if err == nil {
-				return
+			if err == nil || !transient(err) && ctx.Err() == nil {
+				return err
 			}
-			if transient(err) || ctx.Err() != nil {
-				if err = sleep(ctx, s.client.backoff.delay(failures, err)); err == nil {
-					continue
-				}
+			if err := sleep(ctx, s.client.backoff.delay(failures, err)); err != nil {
+				return err
 			}
-			yield(nil, err)
-			return
 		}
-	}
+	})
+}
+
+// FollowAudit yields a session's trail and then its new events, each once, and ends as [EventStream.All] does.
+// With no Session, or with After, there is no trail.
+func (c *Client) FollowAudit(ctx context.Context, o EventOptions) iter.Seq2[*protocol.AuditEvent, error] {
+	return sequence(func(yield func(*protocol.AuditEvent) bool) error {
+		// The stream is opened first, so that no event falls between it and the trail.
+		stream, err := c.Events(ctx, o)
+		if err != nil {
+			return err
+		}
+		var trail []protocol.AuditEvent
+		if o.Session != "" && o.After == "" {
+			trail, err = c.Audit(ctx, o.Session, AuditOptions{Kinds: o.Kinds, Limit: protocol.MaxAuditPageSize})
+			if err != nil {
+				return err
+			}
+		}
+		inTrail := map[string]bool{}
+		for _, event := range trail {
+			inTrail[event.ID] = true
+			if !yield(&event) {
+				return nil
+			}
+		}
+		for event, err := range stream.All(ctx) {
+			if err != nil || !inTrail[event.ID] && !yield(event) {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // read hands over one connection's events, and nil for a heartbeat. It returns nil only when visit has had enough.
 func (s *EventStream) read(ctx context.Context, visit func(*protocol.AuditEvent) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if s.cursor != "" {
-		s.request.query.Set("after", s.cursor)
-	}
-	body, err := s.client.stream(ctx, s.request)
+	setQuery(s.request, "after", s.cursor)
+	resp, err := s.client.stream(ctx, s.request)
 	if err != nil {
 		return err
 	}
-	defer body.Close()
+	defer resp.Body.Close()
 	silence := time.AfterFunc(eventSilence, cancel)
 	defer silence.Stop()
-	lines := bufio.NewScanner(body)
+	lines := bufio.NewScanner(resp.Body)
 	lines.Buffer(nil, maxEventBytes)
 	var data []byte
 	for id := s.cursor; lines.Scan(); silence.Reset(eventSilence) {
-		switch name, value, _ := bytes.Cut(lines.Bytes(), []byte(": ")); string(name) {
+		name, value, _ := bytes.Cut(lines.Bytes(), []byte(": "))
+		switch string(name) {
 		case "id":
 			id = string(value)
 		case "data":
@@ -146,10 +167,12 @@ func (s *EventStream) read(ctx context.Context, visit func(*protocol.AuditEvent)
 		case "": // only this empty line shows that the lines before it were whole
 			var event *protocol.AuditEvent
 			if err := json.Unmarshal(data, &event); data != nil && err != nil {
-				return finalError{fmt.Errorf("%s does not answer like a Berth gateway: %w", s.client.url, err)}
+				return s.client.notAGateway(err)
 			}
 			silence.Stop()
-			if s.cursor, data = id, nil; !visit(event) {
+			s.cursor = id
+			data = nil
+			if !visit(event) {
 				return nil
 			}
 		}

@@ -6,18 +6,23 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
-	"unicode"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/text"
 )
+
+// defaultURL is where berth up listens by default.
+const defaultURL = "http://127.0.0.1:7681"
 
 // Client talks to one gateway. It is safe for concurrent use.
 type Client struct {
@@ -49,12 +54,11 @@ func WithTokenSource(source TokenSource) Option {
 	return func(c *Client) { c.source = source }
 }
 
-// New returns a client for the gateway at rawURL. Spaces, newlines and a
-// byte-order mark around either argument are ignored.
+// New returns a client for the gateway at rawURL. Either argument may be all of a text file, as it was saved.
 func New(rawURL, token string, options ...Option) (*Client, error) {
 	u, err := url.Parse(trim(rawURL))
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
-		return nil, errors.New("the URL must start with http:// or https:// and name a host, as in http://127.0.0.1:7681")
+		return nil, errors.New("the URL must start with http:// or https:// and name a host, as in " + defaultURL)
 	}
 	if u.User != nil || u.RawQuery != "" || u.ForceQuery || u.Fragment != "" {
 		return nil, errors.New("the URL cannot have a user, a query or a fragment; give the token separately")
@@ -70,19 +74,28 @@ func New(rawURL, token string, options ...Option) (*Client, error) {
 	own.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	c.http = &own
 	if c.source == nil || trim(token) != "" {
-		if c.token, err = cleanToken(token); err != nil {
+		c.token, err = cleanToken(token)
+		if err != nil {
 			return nil, err
 		}
 	}
 	return c, nil
 }
 
+// FromEnv returns a client for the gateway at BERTH_URL, with the token in BERTH_TOKEN.
+// Without the first, it is the address at which berth up listens by default.
+func FromEnv(options ...Option) (*Client, error) {
+	c, err := New(cmp.Or(trim(os.Getenv("BERTH_URL")), defaultURL), os.Getenv("BERTH_TOKEN"), options...)
+	if errors.Is(err, protocol.ErrTokenMissing) {
+		return nil, protocol.ErrTokenMissing.Errorf("BERTH_TOKEN is not set; `berth token` prints one")
+	}
+	return c, err
+}
+
 // URL returns the gateway's address, with no slash at its end.
 func (c *Client) URL() string { return c.url }
 
-func trim(text string) string {
-	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '\uFEFF' })
-}
+func trim(value string) string { return strings.TrimSpace(text.Decode(value)) }
 
 func cleanToken(token string) (string, error) {
 	token = trim(token)
@@ -90,7 +103,8 @@ func cleanToken(token string) (string, error) {
 		return "", protocol.ErrTokenMissing.Errorf("the token is empty")
 	}
 	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return "", protocol.ErrTokenInvalid.Errorf("the token has a space, a line break or another stray character inside it")
+		return "", protocol.ErrTokenInvalid.Errorf(
+			"the token has a space, a line break or another stray character inside it")
 	}
 	return token, nil
 }
@@ -102,7 +116,8 @@ func (c *Client) authorization(ctx context.Context) (http.Header, error) {
 	c.mu.Unlock()
 	if token == "" {
 		var err error
-		if token, err = c.newToken(ctx); err != nil {
+		token, err = c.newToken(ctx)
+		if err != nil {
 			return nil, err
 		}
 		c.setToken(token)

@@ -49,7 +49,8 @@ func (q *eventQueue) push(e Event) {
 		q.outputBytes += int64(len(e.Data))
 		if n := len(q.events); n > 0 {
 			last := &q.events[n-1]
-			if last.Kind == EventOutput && last.Stream == e.Stream && len(last.Data)+len(e.Data) <= protocol.MaxDataBytes {
+			fits := len(last.Data)+len(e.Data) <= protocol.MaxDataBytes
+			if last.Kind == EventOutput && last.Stream == e.Stream && fits {
 				last.Data = append(last.Data, e.Data...)
 				return
 			}

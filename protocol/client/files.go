@@ -7,9 +7,9 @@ import (
 	"io/fs"
 	"iter"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/berth-sh/berth/protocol"
 )
@@ -19,11 +19,7 @@ type FileOption func(*request)
 
 // AsUser acts with the permissions of this user of the guest.
 func AsUser(name string) FileOption {
-	return func(r *request) {
-		if name != "" {
-			r.query.Set("user", name)
-		}
-	}
+	return func(r *request) { setQuery(*r, "user", name) }
 }
 
 // WithMode gives the permissions for [Client.WriteFile] or [Client.MakeFolder].
@@ -51,12 +47,36 @@ func WithRange(offset, length int64) FileOption {
 	}
 }
 
-// fileRequest is a call of the route below files, or of files itself if that is empty.
-func fileRequest(method, sessionID, route, path string, options []FileOption) request {
-	r := request{method: method, path: []string{sessionID, "files"}, query: url.Values{"path": {path}}, header: http.Header{}}
-	if route != "" {
-		r.path = append(r.path, route)
-	}
+// Progress counts the bytes of one transfer, and may be read meanwhile. A Total below one is unknown.
+type Progress struct{ Done, Total atomic.Int64 }
+
+// WithProgress counts in p the bytes of a file or an archive, either way.
+func WithProgress(p *Progress) FileOption {
+	return func(r *request) { r.progress = p }
+}
+
+// count starts p afresh, and returns content with its reads counted.
+func (p *Progress) count(content io.ReadCloser, total int64) io.ReadCloser {
+	p.Done.Store(0)
+	p.Total.Store(total)
+	return observedReader{content, func(n int) { p.Done.Add(int64(n)) }}
+}
+
+// observedReader calls onRead with the size of each read.
+type observedReader struct {
+	io.ReadCloser
+	onRead func(n int)
+}
+
+func (r observedReader) Read(p []byte) (int, error) {
+	n, err := r.ReadCloser.Read(p)
+	r.onRead(n)
+	return n, err
+}
+
+func fileRequest(op *protocol.Operation, id, path string, options []FileOption) request {
+	r := newRequest(op, id)
+	r.query.Set("path", path)
 	for _, option := range options {
 		option(&r)
 	}
@@ -67,8 +87,10 @@ func fileRequest(method, sessionID, route, path string, options []FileOption) re
 // folders. A relative path starts at /workspace, here and in every call on
 // files. It is tried again only if content can seek; if it cannot, a failed call
 // may leave one last Read in progress.
-func (c *Client) WriteFile(ctx context.Context, sessionID, path string, content io.Reader, options ...FileOption) (*protocol.FileInfo, error) {
-	r := fileRequest(http.MethodPut, sessionID, "", path, options)
+func (c *Client) WriteFile(
+	ctx context.Context, id, path string, content io.Reader, o ...FileOption,
+) (*protocol.FileInfo, error) {
+	r := fileRequest(protocol.OpUploadFile, id, path, o)
 	r.upload = newUpload(content)
 	return fetch[protocol.FileInfo](ctx, c, r)
 }
@@ -78,21 +100,24 @@ type File struct {
 	io.ReadCloser
 	// Length counts the bytes to read and Size those of the whole file. Either is -1 if unknown.
 	Length, Size int64
-	// Mode has the permissions only.
+	// Mode has the permissions, and no other bits but for [Client.ReadPath].
 	Mode fs.FileMode
 }
 
 // ReadFile downloads a file; the caller closes it.
-func (c *Client) ReadFile(ctx context.Context, sessionID, path string, options ...FileOption) (file *File, err error) {
-	r := fileRequest(http.MethodGet, sessionID, "", path, options)
-	err = c.exchange(ctx, r, func(resp *http.Response) (err error) {
-		if file, err = describeDownload(resp, r.header.Get("Range") != ""); err != nil {
-			_ = resp.Body.Close()
-			return finalError{fmt.Errorf("%s does not answer like a Berth gateway: %w", c.url, err)}
-		}
-		return nil
-	})
-	return file, err
+func (c *Client) ReadFile(ctx context.Context, id, path string, o ...FileOption) (*File, error) {
+	r := fileRequest(protocol.OpDownloadFile, id, path, o)
+	resp, err := c.stream(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	resp.Body = r.progress.count(resp.Body, resp.ContentLength)
+	file, err := describeDownload(resp, r.header.Get("Range") != "")
+	if err != nil {
+		_ = resp.Body.Close()
+		return nil, c.notAGateway(err)
+	}
+	return file, nil
 }
 
 func describeDownload(resp *http.Response, ranged bool) (*File, error) {
@@ -100,77 +125,63 @@ func describeDownload(resp *http.Response, ranged bool) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is missing or not octal", protocol.FileModeHeader)
 	}
-	file := &File{ReadCloser: resp.Body, Length: resp.ContentLength, Size: resp.ContentLength, Mode: fs.FileMode(mode).Perm()}
+	size := resp.ContentLength
 	if resp.StatusCode == http.StatusPartialContent {
-		_, size, _ := strings.Cut(resp.Header.Get("Content-Range"), "/")
-		if file.Size, err = strconv.ParseInt(size, 10, 64); err != nil {
-			file.Size = -1
+		_, whole, _ := strings.Cut(resp.Header.Get("Content-Range"), "/")
+		size, err = strconv.ParseInt(whole, 10, 64)
+		if err != nil {
+			size = -1
 		}
-	} else if ranged && resp.ContentLength != 0 {
+	} else if ranged && size != 0 {
 		return nil, fmt.Errorf("a range was answered with status %d", resp.StatusCode)
 	}
-	return file, nil
+	return &File{ReadCloser: resp.Body, Length: resp.ContentLength, Size: size, Mode: fs.FileMode(mode).Perm()}, nil
 }
 
 // StatFile describes a path. It does not follow a final symbolic link.
-func (c *Client) StatFile(ctx context.Context, sessionID, path string, options ...FileOption) (*protocol.FileInfo, error) {
-	return fetch[protocol.FileInfo](ctx, c, fileRequest(http.MethodGet, sessionID, "stat", path, options))
+func (c *Client) StatFile(ctx context.Context, id, path string, o ...FileOption) (*protocol.FileInfo, error) {
+	return fetch[protocol.FileInfo](ctx, c, fileRequest(protocol.OpStatFile, id, path, o))
 }
 
 // Files yields what is in a folder, in order of name. An error is the last thing yielded.
-func (c *Client) Files(ctx context.Context, sessionID, path string, options ...FileOption) iter.Seq2[*protocol.FileInfo, error] {
-	return func(yield func(*protocol.FileInfo, error) bool) {
-		r := fileRequest(http.MethodGet, sessionID, "list", path, options)
-		for {
-			page, err := fetch[protocol.FileList](ctx, c, r)
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			for i := range page.Files {
-				if !yield(&page.Files[i], nil) {
-					return
-				}
-			}
-			if page.NextCursor == "" {
-				return
-			}
-			r.query.Set("cursor", page.NextCursor)
-		}
-	}
+func (c *Client) Files(ctx context.Context, id, path string, o ...FileOption) iter.Seq2[*protocol.FileInfo, error] {
+	open := func(p *protocol.FileList) ([]protocol.FileInfo, string) { return p.Files, p.NextCursor }
+	return pages(ctx, c, fileRequest(protocol.OpListFolder, id, path, o), open)
 }
 
 // MakeFolder makes a folder and its parents. One that exists is no error.
-func (c *Client) MakeFolder(ctx context.Context, sessionID, path string, options ...FileOption) (*protocol.FileInfo, error) {
-	return fetch[protocol.FileInfo](ctx, c, fileRequest(http.MethodPost, sessionID, "mkdir", path, options))
+func (c *Client) MakeFolder(ctx context.Context, id, path string, o ...FileOption) (*protocol.FileInfo, error) {
+	return fetch[protocol.FileInfo](ctx, c, fileRequest(protocol.OpMakeFolder, id, path, o))
 }
 
 // MoveFile renames a file or a folder, replacing a file at to. It is never
 // retried, because a second try would not find what the first had moved.
-func (c *Client) MoveFile(ctx context.Context, sessionID, path, to string, options ...FileOption) (*protocol.FileInfo, error) {
-	r := fileRequest(http.MethodPost, sessionID, "move", path, options)
+func (c *Client) MoveFile(ctx context.Context, id, path, to string, o ...FileOption) (*protocol.FileInfo, error) {
+	r := fileRequest(protocol.OpMoveFile, id, path, o)
 	r.query.Set("to", to)
-	r.once = true
 	return fetch[protocol.FileInfo](ctx, c, r)
 }
 
 // RemoveFile removes a file, a link or an empty folder. Like a move, it is never retried.
-func (c *Client) RemoveFile(ctx context.Context, sessionID, path string, options ...FileOption) error {
-	r := fileRequest(http.MethodDelete, sessionID, "", path, options)
-	r.once = true
-	return c.send(ctx, r)
+func (c *Client) RemoveFile(ctx context.Context, id, path string, o ...FileOption) error {
+	return c.send(ctx, fileRequest(protocol.OpRemoveFile, id, path, o))
 }
 
 // ReadArchive returns a tar of what is in a folder; the caller closes it. The
 // guest chooses its entries: package archive unpacks them safely.
-func (c *Client) ReadArchive(ctx context.Context, sessionID, path string, options ...FileOption) (io.ReadCloser, error) {
-	return c.stream(ctx, fileRequest(http.MethodGet, sessionID, "archive", path, options))
+func (c *Client) ReadArchive(ctx context.Context, id, path string, o ...FileOption) (io.ReadCloser, error) {
+	r := fileRequest(protocol.OpDownloadArchive, id, path, o)
+	resp, err := c.stream(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	return r.progress.count(resp.Body, resp.ContentLength), nil
 }
 
 // WriteArchive unpacks a tar, gzipped or not, into a folder, which it makes if
 // need be. It reads and retries as [Client.WriteFile] does.
-func (c *Client) WriteArchive(ctx context.Context, sessionID, path string, tar io.Reader, options ...FileOption) error {
-	r := fileRequest(http.MethodPut, sessionID, "archive", path, options)
+func (c *Client) WriteArchive(ctx context.Context, id, path string, tar io.Reader, o ...FileOption) error {
+	r := fileRequest(protocol.OpUploadArchive, id, path, o)
 	r.upload = newUpload(tar)
 	return c.send(ctx, r)
 }

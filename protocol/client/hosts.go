@@ -2,22 +2,46 @@ package client
 
 import (
 	"context"
-	"net/http"
+	"fmt"
+	"slices"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 )
 
 // Hosts returns the live vmhosts. It takes the scope operator.
 func (c *Client) Hosts(ctx context.Context) ([]protocol.Host, error) {
-	list, err := fetch[protocol.HostList](ctx, c, request{method: http.MethodGet, collection: "hosts"})
-	if err != nil {
-		return nil, err
-	}
-	return list.Hosts, nil
+	open := func(p *protocol.HostList) ([]protocol.Host, string) { return p.Hosts, "" }
+	return collect(pages(ctx, c, newRequest(protocol.OpListHosts), open))
 }
 
 // DrainHost has the vmhost of that name or id begin to move or store its sessions.
-// It is done when [Client.Hosts] shows it as drained. It takes the scope operator.
+// [Client.WaitDrained] waits until it is done. It takes the scope operator.
 func (c *Client) DrainHost(ctx context.Context, name string) (*protocol.Host, error) {
-	return fetch[protocol.Host](ctx, c, request{method: http.MethodPost, collection: "hosts", path: []string{name, "drain"}})
+	return fetch[protocol.Host](ctx, c, newRequest(protocol.OpDrainHost, name))
+}
+
+// WaitDrained returns a host once [Client.Hosts] shows it as drained.
+func (c *Client) WaitDrained(ctx context.Context, host *protocol.Host) (*protocol.Host, error) {
+	const pollEvery = 250 * time.Millisecond
+	const maxAbsence = 10 * time.Second // a host is missing for a moment after Redis is wiped
+	seen := time.Now()
+	for host.State != protocol.HostDrained {
+		if err := sleep(ctx, pollEvery); err != nil {
+			return nil, err
+		}
+		hosts, err := c.Hosts(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(hosts, func(h protocol.Host) bool { return h.ID == host.ID }); i >= 0 {
+			host = &hosts[i]
+			seen = time.Now()
+		}
+		if time.Since(seen) > maxAbsence {
+			return nil, fmt.Errorf("%s went away before it was seen to be drained; "+
+				"its log says whether it stored every session", host.Name)
+		}
+	}
+	return host, nil
 }

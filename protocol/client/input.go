@@ -16,15 +16,17 @@ import (
 func (a *Attachment) Write(p []byte) (int, error) {
 	a.socket.mu.Lock()
 	defer a.socket.mu.Unlock()
+	ready := func() bool { return len(a.input) < protocol.InputWindow || a.writeError() != nil }
 	for written := 0; ; {
-		_ = a.await(context.Background(), func() bool { return len(a.input) < protocol.InputWindow || a.writeError() != nil })
+		_ = a.await(context.Background(), ready)
 		if err := a.writeError(); err != nil {
 			return written, err
 		}
 		n := min(len(p)-written, protocol.InputWindow-len(a.input))
 		a.input = append(a.input, p[written:written+n]...)
 		a.socket.sendable.notify()
-		if written += n; written == len(p) {
+		written += n
+		if written == len(p) {
 			return written, nil
 		}
 	}
@@ -67,13 +69,18 @@ func (a *Attachment) CloseInput() error {
 func (a *Attachment) Resize(size protocol.Size) error {
 	a.socket.mu.Lock()
 	defer a.socket.mu.Unlock()
-	if err := cmp.Or(size.Validate(), a.controlError()); err != nil {
+	if err := size.Validate(); err != nil {
+		return err
+	}
+	if err := a.controlError(); err != nil {
 		return err
 	}
 	if a.process.PTY == nil {
 		return protocol.ErrInvalidRequest.Errorf("process %s is not a terminal", a.id)
 	}
-	a.size, a.sizeWanted, a.channel.resizeDue = size, true, true
+	a.size = size
+	a.sizeWanted = true
+	a.channel.resizeDue = true
 	a.socket.sendable.notify()
 	return nil
 }
@@ -92,13 +99,17 @@ type pendingSignal struct {
 // that it may or may not have arrived.
 func (a *Attachment) Signal(ctx context.Context, name string) error {
 	name, err := protocol.ParseSignal(name)
+	if err != nil {
+		return err
+	}
 	a.socket.mu.Lock()
 	defer a.socket.mu.Unlock()
-	if err := cmp.Or(err, ctx.Err(), a.controlError()); err != nil {
+	if err := cmp.Or(ctx.Err(), a.controlError()); err != nil {
 		return err
 	}
 	if len(a.signals) >= maxPendingSignals {
-		return protocol.ErrLimitExceeded.Errorf("%d signals to process %s are still unanswered", maxPendingSignals, a.id)
+		return protocol.ErrLimitExceeded.Errorf("%d signals to process %s are still unanswered",
+			len(a.signals), a.id)
 	}
 	s := &pendingSignal{name: name}
 	a.signals = append(a.signals, s)

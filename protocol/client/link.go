@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"sync"
 	"time"
 
@@ -41,37 +40,27 @@ type link struct {
 func (s *Socket) dial(ctx context.Context) (*link, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	header, err := s.client.authorization(ctx)
+	conn, err := s.client.dial(ctx, newRequest(protocol.OpOpenSocket, s.session), protocol.Subprotocol)
 	if err != nil {
-		return nil, err
-	}
-	conn, resp, err := websocket.Dial(ctx, s.address, &websocket.DialOptions{
-		HTTPClient:   s.client.http,
-		HTTPHeader:   header,
-		Subprotocols: []string{protocol.Subprotocol},
-	})
-	if err != nil {
-		if resp != nil && resp.StatusCode != http.StatusSwitchingProtocols {
-			return nil, readProblem(resp)
-		}
 		return nil, err
 	}
 	conn.SetReadLimit(protocol.MaxServerFrame)
 	l := &link{socket: s, conn: conn, channels: map[uint32]*Attachment{}}
 	for {
-		f, err := l.read(ctx, func() {})
+		f, err := l.read(ctx, func(int) {})
 		if err != nil {
 			_ = conn.CloseNow()
 			return nil, err
 		}
 		if f.Type == protocol.FrameHello && f.Session != nil {
-			l.hello, l.expiresAt = f, f.ExpiresAt
+			l.hello = f
+			l.expiresAt = f.ExpiresAt
 			return l, nil
 		}
 	}
 }
 
-// run returns why the link ended. When closing ends, it says goodbye first.
+// run returns why the link ended. When closing ends, it sends a close frame first.
 func (l *link) run(closing context.Context) error {
 	ctx, cut := context.WithCancelCause(context.WithoutCancel(closing))
 	var wg sync.WaitGroup
@@ -88,25 +77,25 @@ func (l *link) run(closing context.Context) error {
 		}
 	})
 
-	patience := cmp.Or(l.hello.Heartbeat.Std(), defaultHeartbeat) * 5 / 2
-	watchdog := time.AfterFunc(patience, func() {
-		cut(protocol.ErrHeartbeatTimeout.Errorf("the gateway has been silent for %s", patience))
+	maxSilence := cmp.Or(l.hello.Heartbeat.Std(), defaultHeartbeat) * 5 / 2
+	watchdog := time.AfterFunc(maxSilence, func() {
+		cut(protocol.ErrHeartbeatTimeout.Errorf("the gateway has been silent for %s", maxSilence))
 	})
-	cut(l.receiveFrames(ctx, func() { watchdog.Reset(patience) }))
+	cut(l.receiveFrames(ctx, func(int) { watchdog.Reset(maxSilence) }))
 	watchdog.Stop()
 	_ = l.conn.CloseNow()
 	wg.Wait()
 	return context.Cause(ctx)
 }
 
-// read returns the next frame. It calls heard for each piece that arrives, so
+// read returns the next frame. It calls onRead for each piece that arrives, so
 // that a large frame on a slow network is not taken for silence.
-func (l *link) read(ctx context.Context, heard func()) (*protocol.Frame, error) {
+func (l *link) read(ctx context.Context, onRead func(int)) (*protocol.Frame, error) {
 	kind, r, err := l.conn.Reader(ctx)
 	if err != nil {
 		return nil, l.explain(err)
 	}
-	message, err := io.ReadAll(noticingReader{r, heard})
+	message, err := io.ReadAll(observedReader{io.NopCloser(r), onRead})
 	if err != nil {
 		return nil, l.explain(err)
 	}
@@ -115,16 +104,6 @@ func (l *link) read(ctx context.Context, heard func()) (*protocol.Frame, error) 
 		l.problem = f.Problem
 	}
 	return f, err
-}
-
-type noticingReader struct {
-	io.Reader
-	heard func()
-}
-
-func (r noticingReader) Read(p []byte) (int, error) {
-	defer r.heard()
-	return r.Reader.Read(p)
 }
 
 // explain turns a failed read into an error that [transient] judges as the
@@ -141,7 +120,8 @@ func (l *link) explain(err error) error {
 	if l.problem != nil && l.problem.CloseCode() == code {
 		return l.problem
 	}
-	if p := protocol.Code(closed.Reason).Errorf("the gateway closed the socket"); closed.Reason != "" && p.CloseCode() == code {
+	p := protocol.Code(closed.Reason).Errorf("the gateway closed the socket")
+	if closed.Reason != "" && p.CloseCode() == code {
 		return p
 	}
 	err = fmt.Errorf("the socket was closed: %w", closed)
@@ -155,7 +135,8 @@ func (l *link) explain(err error) error {
 // life has passed, so a failed renewal is tried again. If it comes too late,
 // the socket closes and reconnects with a new token.
 func (l *link) renewTokens(ctx context.Context) {
-	const shortestWait, waitWhenOverdue = 100 * time.Millisecond, 30 * time.Second
+	const shortestWait = 100 * time.Millisecond
+	const waitWhenOverdue = 30 * time.Second
 	s := l.socket
 	for {
 		s.mu.Lock()
@@ -176,7 +157,8 @@ func (l *link) renewTokens(ctx context.Context) {
 		}
 		if token, err := s.client.newToken(ctx); err == nil {
 			s.mu.Lock()
-			l.offered, l.offerDue = token, true
+			l.offered = token
+			l.offerDue = true
 			s.sendable.notify()
 			s.mu.Unlock()
 		}

@@ -2,10 +2,7 @@ package client
 
 import (
 	"context"
-	"net/http"
 	"strconv"
-
-	"github.com/coder/websocket"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/portconn"
@@ -13,7 +10,7 @@ import (
 
 // CreatePreview returns a link that serves one port of the session over HTTP. It does not wake the session.
 func (c *Client) CreatePreview(ctx context.Context, id string, r protocol.PreviewRequest) (*protocol.Preview, error) {
-	return fetch[protocol.Preview](ctx, c, request{method: http.MethodPost, path: []string{id, "previews"}, body: r})
+	return fetch[protocol.Preview](ctx, c, newRequest(protocol.OpCreatePreview, id).with(r))
 }
 
 // DialPort wakes the session and connects to a TCP port in it. If nothing
@@ -25,23 +22,13 @@ func (c *Client) DialPort(ctx context.Context, id string, port int) (conn *portc
 	if _, err := protocol.ParsePort(number); err != nil {
 		return nil, err
 	}
-	address, err := c.address("", []string{id, "ports", number}, nil)
-	if err != nil {
-		return nil, err
-	}
 	if c.source != nil {
 		c.setToken("")
 	}
 	err = c.retry(ctx, maxAttempts, func() error {
-		header, err := c.authorization(ctx)
-		if err != nil {
-			return err
-		}
-		socket, resp, err := websocket.Dial(ctx, address, &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: header})
+		socket, err := c.dial(ctx, newRequest(protocol.OpOpenPort, id, number))
 		if err == nil {
 			conn = portconn.New(socket, 0)
-		} else if resp != nil && resp.StatusCode != http.StatusSwitchingProtocols {
-			return readProblem(resp)
 		}
 		return err
 	})

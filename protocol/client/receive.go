@@ -8,13 +8,13 @@ import (
 )
 
 // receiveFrames never waits for the caller: credit bounds what it must hold.
-func (l *link) receiveFrames(ctx context.Context, heard func()) error {
+func (l *link) receiveFrames(ctx context.Context, onRead func(int)) error {
 	for {
-		f, err := l.read(ctx, heard)
-		if err == nil {
-			err = l.receive(f)
-		}
+		f, err := l.read(ctx, onRead)
 		if err != nil {
+			return err
+		}
+		if err := l.receive(f); err != nil {
 			return err
 		}
 	}
@@ -49,7 +49,8 @@ func (a *Attachment) receive(f *protocol.Frame) error {
 	case protocol.FrameStdout, protocol.FrameStderr:
 		return a.receiveOutput(f)
 	case protocol.FrameScreen:
-		a.position.Stdout, a.screenDue = f.Offset, false
+		a.position.Stdout = f.Offset
+		a.screenDue = false
 		a.events.push(Event{Kind: EventScreen, Stream: protocol.Stdout, Offset: f.Offset, Data: f.Data})
 	case protocol.FrameGap:
 		stream := protocol.Stdout
@@ -61,7 +62,7 @@ func (a *Attachment) receive(f *protocol.Frame) error {
 		a.events.push(Event{Kind: EventGap, Stream: stream, Offset: f.Offset, Missed: f.Missed})
 	case protocol.FrameSize:
 		if f.Size == nil {
-			return lacks(f, "size")
+			return badFrame("sent %s with no size", f.Type)
 		}
 		a.sizeWanted = a.sizeWanted && *f.Size != a.size
 		a.events.push(Event{Kind: EventSize, Size: *f.Size})
@@ -71,27 +72,27 @@ func (a *Attachment) receive(f *protocol.Frame) error {
 		a.answerSignal(nil)
 	case protocol.FrameExit:
 		if f.Process == nil {
-			return lacks(f, "process")
+			return badFrame("sent %s with no process", f.Type)
 		}
 		a.process = *f.Process
 		a.events.push(Event{Kind: EventExit, Process: f.Process})
 		a.end(io.EOF)
 	case protocol.FrameError:
 		if f.Problem == nil {
-			return lacks(f, "problem")
+			return badFrame("sent %s with no problem", f.Type)
 		}
 		return a.receiveProblem(f)
 	}
 	return nil
 }
 
-func lacks(f *protocol.Frame, field string) error {
-	return protocol.ErrInvalidFrame.Errorf("the gateway sent %s with no %s", f.Type, field)
+func badFrame(format string, args ...any) error {
+	return protocol.ErrInvalidFrame.Errorf("the gateway "+format, args...)
 }
 
 func (a *Attachment) receiveAttached(f *protocol.Frame) error {
 	if f.Process == nil {
-		return lacks(f, "process")
+		return badFrame("sent %s with no process", f.Type)
 	}
 	if !a.opened {
 		a.opened = true
@@ -100,10 +101,12 @@ func (a *Attachment) receiveAttached(f *protocol.Frame) error {
 	}
 	// The server cannot check an attach that asked for a screen instead of a position.
 	if f.Process.Generation != a.position.Generation {
-		a.end(protocol.ErrGenerationChanged.Errorf("the session went back to its last stored state; attach to %s afresh", a.id))
+		a.end(protocol.ErrGenerationChanged.Errorf(
+			"the session went back to its last stored state; attach to %s afresh", a.id))
 		return nil
 	}
-	a.process, a.channel.attached = *f.Process, true
+	a.process = *f.Process
+	a.channel.attached = true
 	a.socket.sendable.notify()
 	return a.acknowledge(f.Offset)
 }
@@ -116,13 +119,14 @@ func (a *Attachment) offset(stream protocol.Stream) *int64 {
 }
 
 func (a *Attachment) receiveOutput(f *protocol.Frame) error {
-	stream, size := protocol.Stream(f.Type), int64(len(f.Data))
+	stream := protocol.Stream(f.Type)
+	size := int64(len(f.Data))
 	next := a.offset(stream)
 	switch {
 	case f.Offset != *next:
-		return protocol.ErrInvalidFrame.Errorf("the gateway sent %s of %s at offset %d, not %d", stream, a.id, f.Offset, *next)
+		return badFrame("sent %s of %s at offset %d, not %d", stream, a.id, f.Offset, *next)
 	case size > a.channel.credit:
-		return protocol.ErrInvalidFrame.Errorf("the gateway sent %d bytes of %s on a credit of %d", size, a.id, a.channel.credit)
+		return badFrame("sent %d bytes of %s on a credit of %d", size, a.id, a.channel.credit)
 	case size > 0:
 		*next += size
 		a.channel.credit -= size
@@ -133,10 +137,11 @@ func (a *Attachment) receiveOutput(f *protocol.Frame) error {
 
 func (a *Attachment) acknowledge(offset int64) error {
 	if written := a.acked + int64(len(a.input)); offset > written && a.inputErr == nil {
-		return protocol.ErrInvalidFrame.Errorf("the gateway acknowledged %d bytes of input to %s, of %d written", offset, a.id, written)
+		return badFrame("acknowledged %d bytes of input to %s, of %d written", offset, a.id, written)
 	}
 	if offset > a.acked && a.inputErr == nil {
-		a.input, a.acked = a.input[offset-a.acked:], offset
+		a.input = a.input[offset-a.acked:]
+		a.acked = offset
 	}
 	return nil
 }
@@ -150,10 +155,12 @@ func (a *Attachment) receiveProblem(f *protocol.Frame) error {
 		a.answerSignal(p)
 		return nil
 	case !f.Closed && (p.Code == protocol.ErrInputClosed || p.Code == protocol.ErrProcessEnded):
-		a.input, a.inputErr = nil, p
+		a.input = nil
+		a.inputErr = p
 		return nil
 	case transient(p):
-		if a.refusals++; a.opened || a.refusals < maxAttempts {
+		a.refusals++
+		if a.opened || a.refusals < maxAttempts {
 			return p
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	"net/url"
 	"strconv"
 
+	"github.com/coder/websocket"
+
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -20,75 +22,79 @@ const (
 	maxProblemBytes  = 64 << 10
 )
 
-// request is one call of the HTTP API. Unless once is set, it is safe to repeat.
+// request is one call of the HTTP API.
 type request struct {
-	method string
-	// collection follows /v1/, and is "sessions" if empty.
-	collection string
-	// path follows the collection: a session id, a route, a process id, a route.
-	path           []string
-	query          url.Values
-	header         http.Header
-	body           any     // sent as JSON
-	upload         *upload // sent as it is, in place of body
-	idempotencyKey string
-	once           bool
-	queued         bool // the server has waited for room already, so a lack of it is final
+	op       *protocol.Operation
+	ids      []string // for the operation's path
+	query    url.Values
+	header   http.Header
+	body     any       // sent as JSON
+	upload   *upload   // sent as it is, in place of body
+	progress *Progress // of a file or an archive
+	queued   bool      // the server has waited for room already, so a lack of it is final
 }
 
-// address refuses any id that could lead to another route.
-func (c *Client) address(collection string, path []string, query url.Values) (string, error) {
-	address := c.url + "/v1/" + cmp.Or(collection, "sessions")
-	for _, part := range path {
-		if err := protocol.CheckName("the id", part); err != nil {
-			return "", err
-		}
-		address += "/" + part
+func newRequest(op *protocol.Operation, ids ...string) request {
+	return request{op: op, ids: ids, query: url.Values{}, header: http.Header{}, progress: new(Progress)}
+}
+
+func (r request) with(body any) request {
+	r.body = body
+	return r
+}
+
+// idempotent gives every attempt at r the same key, so that the server acts once.
+func (r request) idempotent() request {
+	r.header.Set("Idempotency-Key", randomName(""))
+	return r
+}
+
+// setQuery leaves out a zero value, which asks for the default.
+func setQuery[T comparable](r request, key string, value T) {
+	var zero T
+	if value != zero {
+		r.query.Set(key, fmt.Sprint(value))
 	}
-	if len(query) > 0 {
-		address += "?" + query.Encode()
+}
+
+func (c *Client) address(r request) (string, error) {
+	path, err := r.op.Path(r.ids...)
+	if len(r.query) > 0 {
+		path += "?" + r.query.Encode()
 	}
-	return address, nil
+	return c.url + path, err
 }
 
-// do sends r and hands a successful response's body to receive, which owns it.
-func (c *Client) do(ctx context.Context, r request, receive func(io.ReadCloser) error) error {
-	return c.exchange(ctx, r, func(resp *http.Response) error { return receive(resp.Body) })
-}
-
-// exchange is do for a caller that needs the response's headers.
+// exchange sends r and hands a successful response to receive, which owns its body.
 func (c *Client) exchange(ctx context.Context, r request, receive func(*http.Response) error) error {
-	address, err := c.address(r.collection, r.path, r.query)
+	address, err := c.address(r)
 	if err != nil {
 		return err
 	}
 	var body []byte
 	if r.body != nil {
-		if body, err = json.Marshal(r.body); err != nil {
+		body, err = json.Marshal(r.body)
+		if err != nil {
 			return err
 		}
+		r.header.Set("Content-Type", "application/json")
 	}
-	attempts := maxAttempts
-	if r.once {
-		attempts = 1
+	attempts := 1
+	if r.op.Retry || r.upload != nil { // an upload knows whether it can be sent again
+		attempts = maxAttempts
 	}
 	return c.retry(ctx, attempts, func() (err error) {
-		req, err := http.NewRequestWithContext(ctx, r.method, address, bytes.NewReader(body))
+		req, err := http.NewRequestWithContext(ctx, r.op.Method, address, bytes.NewReader(body))
 		if err != nil {
 			return finalError{err}
 		}
-		if req.Header, err = c.authorization(ctx); err != nil {
+		req.Header, err = c.authorization(ctx)
+		if err != nil {
 			return err
-		}
-		if body != nil {
-			req.Header.Set("Content-Type", "application/json")
-		}
-		if r.idempotencyKey != "" {
-			req.Header.Set("Idempotency-Key", r.idempotencyKey)
 		}
 		maps.Copy(req.Header, r.header)
 		if r.upload != nil {
-			if err := r.upload.begin(req); err != nil {
+			if err := r.upload.begin(req, r.progress); err != nil {
 				return err
 			}
 			defer func() { err = r.upload.end(err) }()
@@ -97,38 +103,38 @@ func (c *Client) exchange(ctx context.Context, r request, receive func(*http.Res
 		if err != nil {
 			return err
 		}
-		if resp.StatusCode/100 != 2 {
-			defer resp.Body.Close()
-			problem := readProblem(resp)
-			if r.queued && problem.LacksRoom() {
-				return finalError{problem}
-			}
-			return problem
+		if resp.StatusCode/100 == 2 {
+			return receive(resp)
 		}
-		return receive(resp)
+		defer resp.Body.Close()
+		problem := readProblem(resp)
+		if r.queued && problem.LacksRoom() {
+			return finalError{problem}
+		}
+		return problem
 	})
 }
 
 // send is for a route that answers with no body.
 func (c *Client) send(ctx context.Context, r request) error {
-	return c.do(ctx, r, io.ReadCloser.Close)
+	return c.exchange(ctx, r, func(resp *http.Response) error { return resp.Body.Close() })
 }
 
-// stream is for a route that answers with raw bytes.
-func (c *Client) stream(ctx context.Context, r request) (body io.ReadCloser, err error) {
-	err = c.do(ctx, r, func(b io.ReadCloser) error {
-		body = b
+// stream is for a route that answers with raw bytes. The caller closes the body.
+func (c *Client) stream(ctx context.Context, r request) (answer *http.Response, err error) {
+	err = c.exchange(ctx, r, func(resp *http.Response) error {
+		answer = resp
 		return nil
 	})
-	return body, err
+	return answer, err
 }
 
 // fetch is for a route that answers with JSON.
 func fetch[T any](ctx context.Context, c *Client, r request) (*T, error) {
 	var result T
-	err := c.do(ctx, r, func(body io.ReadCloser) error {
-		defer body.Close()
-		data, err := io.ReadAll(io.LimitReader(body, maxResponseBytes+1))
+	err := c.exchange(ctx, r, func(resp *http.Response) error {
+		defer resp.Body.Close()
+		data, err := io.ReadAll(io.LimitReader(resp.Body, maxResponseBytes+1))
 		if err != nil {
 			return fmt.Errorf("read the answer of %s: %w", c.url, err)
 		}
@@ -136,7 +142,7 @@ func fetch[T any](ctx context.Context, c *Client, r request) (*T, error) {
 			return protocol.ErrTooLarge.Errorf("the answer of %s is over %d bytes", c.url, maxResponseBytes)
 		}
 		if err := json.Unmarshal(data, &result); err != nil {
-			return finalError{fmt.Errorf("%s does not answer like a Berth gateway: %w", c.url, err)}
+			return c.notAGateway(err)
 		}
 		return nil
 	})
@@ -144,6 +150,28 @@ func fetch[T any](ctx context.Context, c *Client, r request) (*T, error) {
 		return nil, err
 	}
 	return &result, nil
+}
+
+// dial is for a route that answers with a WebSocket. It makes one attempt.
+func (c *Client) dial(ctx context.Context, r request, subprotocols ...string) (*websocket.Conn, error) {
+	address, err := c.address(r)
+	if err != nil {
+		return nil, err
+	}
+	header, err := c.authorization(ctx)
+	if err != nil {
+		return nil, err
+	}
+	options := &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: header, Subprotocols: subprotocols}
+	conn, resp, err := websocket.Dial(ctx, address, options)
+	if err != nil && resp != nil && resp.StatusCode != http.StatusSwitchingProtocols {
+		return nil, readProblem(resp)
+	}
+	return conn, err
+}
+
+func (c *Client) notAGateway(why error) error {
+	return finalError{fmt.Errorf("%s does not answer like a Berth gateway: %w", c.url, why)}
 }
 
 // statusCodes names the refusals of a proxy, which sends no problem document.
@@ -161,15 +189,12 @@ var statusCodes = map[int]protocol.Code{
 func readProblem(resp *http.Response) *protocol.Problem {
 	p := new(protocol.Problem)
 	if json.NewDecoder(io.LimitReader(resp.Body, maxProblemBytes)).Decode(p) != nil || p.Code == "" {
-		code, known := statusCodes[resp.StatusCode]
-		switch {
-		case known:
-		case resp.StatusCode >= http.StatusInternalServerError:
-			code = protocol.ErrInternal
-		default:
-			code = protocol.ErrInvalidRequest
+		otherwise := protocol.ErrInvalidRequest
+		if resp.StatusCode >= http.StatusInternalServerError {
+			otherwise = protocol.ErrInternal
 		}
-		p = code.Errorf("the server answered %d %s, which did not come from a Berth gateway; check the URL and any proxy",
+		p = cmp.Or(statusCodes[resp.StatusCode], otherwise).Errorf(
+			"the server answered %d %s, which did not come from a Berth gateway; check the URL and any proxy",
 			resp.StatusCode, http.StatusText(resp.StatusCode))
 	}
 	p.Status = resp.StatusCode

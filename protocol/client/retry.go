@@ -72,7 +72,8 @@ func (c *Client) retry(ctx context.Context, attempts int, try func() error) erro
 			renewed = true
 			continue
 		}
-		if failures++; failures >= attempts || !transient(err) {
+		failures++
+		if failures >= attempts || !transient(err) {
 			return err
 		}
 		if stopped := sleep(ctx, c.backoff.delay(failures, err)); stopped != nil {

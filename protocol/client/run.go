@@ -24,37 +24,34 @@ type WaitOptions struct {
 	MaxOutput int
 }
 
-func (o WaitOptions) query() url.Values {
-	query := url.Values{"wait": {"true"}}
-	if o.MaxOutput != 0 {
-		query.Set("max_output", strconv.Itoa(o.MaxOutput))
-	}
-	return query
-}
-
 // Run starts a command and returns its result; one that fails is no error. A
 // request with no ID is given one, so that a cut connection cannot run it twice.
 // The command outlives ctx: choose its ID to wait for it again, or to kill it.
-func (c *Client) Run(ctx context.Context, sessionID string, r protocol.ProcessRequest, o WaitOptions) (*protocol.Result, error) {
-	return c.awaitResult(ctx, request{method: http.MethodPost, path: []string{sessionID, "processes"}, query: o.query(), body: named(r)})
+func (c *Client) Run(
+	ctx context.Context, id string, r protocol.ProcessRequest, o WaitOptions,
+) (*protocol.Result, error) {
+	return c.awaitResult(ctx, newRequest(protocol.OpStartProcess, id).with(named(r)), o)
 }
 
 // Wait returns the result of a process once it has ended, and keeps its session awake until then.
-func (c *Client) Wait(ctx context.Context, sessionID, processID string, o WaitOptions) (*protocol.Result, error) {
-	return c.awaitResult(ctx, request{method: http.MethodGet, path: []string{sessionID, "processes", processID}, query: o.query()})
+func (c *Client) Wait(ctx context.Context, id, processID string, o WaitOptions) (*protocol.Result, error) {
+	return c.awaitResult(ctx, newRequest(protocol.OpGetProcess, id, processID), o)
 }
 
 // awaitResult starts its attempts afresh when a connection breaks after a
 // heartbeat, since a long wait may outlast many gateways and proxies.
-func (c *Client) awaitResult(ctx context.Context, r request) (*protocol.Result, error) {
+func (c *Client) awaitResult(ctx context.Context, r request, o WaitOptions) (*protocol.Result, error) {
+	setQuery(r, "wait", true)
+	setQuery(r, "max_output", o.MaxOutput)
 	for breaks := 0; ; breaks++ {
 		var result protocol.Result
 		waited := false
-		err := c.do(ctx, r, func(body io.ReadCloser) error {
-			defer body.Close()
-			data, err := io.ReadAll(io.LimitReader(body, 2*maxResponseBytes)) // two streams, escaped and in base64
+		err := c.exchange(ctx, r, func(resp *http.Response) error {
+			defer resp.Body.Close()
+			data, err := io.ReadAll(io.LimitReader(resp.Body, 2*maxResponseBytes)) // two streams, escaped and in base64
 			if len(bytes.TrimSpace(data)) == 0 {
-				err, waited = fmt.Errorf("the connection to %s ended before the process did", c.url), len(data) > 0
+				waited = len(data) > 0
+				err = fmt.Errorf("the connection to %s ended before the process did", c.url)
 			}
 			switch {
 			case waited:
@@ -62,7 +59,7 @@ func (c *Client) awaitResult(ctx context.Context, r request) (*protocol.Result, 
 			case err != nil:
 				return err
 			case json.Unmarshal(data, &result) != nil || result.Status == "":
-				return finalError{fmt.Errorf("%s does not answer like a Berth gateway", c.url)}
+				return c.notAGateway(errors.New("it sent no result"))
 			}
 			return nil
 		})
@@ -105,22 +102,49 @@ type StdinOptions struct {
 
 // WriteStdin returns once a process has accepted data, which is applied once
 // however often it has to be sent.
-func (c *Client) WriteStdin(ctx context.Context, sessionID, processID string, data []byte, o StdinOptions) error {
+func (c *Client) WriteStdin(ctx context.Context, id, processID string, data []byte, o StdinOptions) error {
 	if o.Writer == "" {
-		o.Writer, o.Offset = randomName("w"), 0
+		o = StdinOptions{Close: o.Close, Writer: randomName("w")}
 	}
 	for {
 		piece := data[:min(len(data), protocol.MaxBodyBytes)]
 		data = data[len(piece):]
-		query := url.Values{"writer": {o.Writer}, "offset": {strconv.FormatInt(o.Offset, 10)}}
-		if o.Close && len(data) == 0 {
-			query.Set("close", "true")
-		}
-		path := []string{sessionID, "processes", processID, "stdin"}
-		err := c.send(ctx, request{method: http.MethodPost, path: path, query: query, upload: newUpload(bytes.NewReader(piece))})
+		r := newRequest(protocol.OpWriteInput, id, processID)
+		r.query = url.Values{"writer": {o.Writer}, "offset": {strconv.FormatInt(o.Offset, 10)}}
+		setQuery(r, "close", o.Close && len(data) == 0)
+		r.upload = newUpload(bytes.NewReader(piece))
+		err := c.send(ctx, r)
 		if err != nil || len(data) == 0 {
 			return err
 		}
 		o.Offset += int64(len(piece))
 	}
+}
+
+// Stdin is a process's input, sent by [Client.WriteStdin].
+type Stdin struct {
+	write func([]byte, StdinOptions) error
+	next  StdinOptions
+}
+
+// Stdin returns the input of one named writer, from its start. A program that is run again under the same
+// name skips what its first run delivered. ctx bounds every write.
+func (c *Client) Stdin(ctx context.Context, id, processID, writer string) *Stdin {
+	write := func(data []byte, o StdinOptions) error { return c.WriteStdin(ctx, id, processID, data, o) }
+	return &Stdin{write: write, next: StdinOptions{Writer: writer}}
+}
+
+// Write returns once the process has accepted data.
+func (s *Stdin) Write(data []byte) (int, error) {
+	if err := s.write(data, s.next); err != nil {
+		return 0, err
+	}
+	s.next.Offset += int64(len(data))
+	return len(data), nil
+}
+
+// CloseInput closes the process's stdin after what was written.
+func (s *Stdin) CloseInput() error {
+	s.next.Close = true
+	return s.write(nil, s.next)
 }

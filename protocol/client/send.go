@@ -15,7 +15,8 @@ func (l *link) sendFrames(ctx context.Context, closing <-chan struct{}) {
 	s := l.socket
 	for last := false; ; {
 		s.mu.Lock()
-		frames, more := l.dueFrames(), s.sendable.wait()
+		frames := l.dueFrames()
+		more := s.sendable.wait()
 		s.mu.Unlock()
 		for _, f := range frames {
 			if err := l.write(ctx, f); err != nil {
@@ -99,7 +100,9 @@ func (a *Attachment) openFrame(number uint32) *protocol.Frame {
 		f.From = new(a.position)
 	}
 	if a.request != nil && !a.opened {
-		f.Type, f.ID, f.Request = protocol.FrameStart, "", new(*a.request)
+		f.Type = protocol.FrameStart
+		f.ID = ""
+		f.Request = new(*a.request)
 		if a.request.Generation == 0 {
 			// A second start must not run in a machine that has forgotten the first.
 			a.request.Generation = a.socket.status.Session.Generation

@@ -3,6 +3,8 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"time"
@@ -40,12 +42,16 @@ type Status struct {
 	ReadOnly bool
 }
 
+func connectedStatus(hello *protocol.Frame, reconnects int) Status {
+	return Status{Connection: Connected, Reconnects: reconnects, Session: *hello.Session, ReadOnly: hello.ReadOnly}
+}
+
 // Socket carries the terminals and commands of one session. It reconnects for
 // as long as that can help, and its attachments see each byte once. It is safe
 // for concurrent use, and must be closed.
 type Socket struct {
 	client  *Client
-	address string
+	session string
 	stop    context.CancelFunc
 	done    chan struct{}
 
@@ -77,20 +83,16 @@ func (b *broadcast) notify() {
 // Connect opens a socket to a session without waking it. ctx bounds only this
 // call: the socket lasts until Close, or a failure that no retry can mend.
 func (c *Client) Connect(ctx context.Context, sessionID string) (*Socket, error) {
-	address, err := c.address("", []string{sessionID, "socket"}, nil)
-	if err != nil {
-		return nil, err
-	}
-	s := &Socket{client: c, address: address, done: make(chan struct{})}
+	s := &Socket{client: c, session: sessionID, done: make(chan struct{})}
 	var first *link
-	err = c.retry(ctx, maxAttempts, func() (err error) {
+	err := c.retry(ctx, maxAttempts, func() (err error) {
 		first, err = s.dial(ctx)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	s.status = Status{Connection: Connected, Session: *first.hello.Session, ReadOnly: first.hello.ReadOnly}
+	s.status = connectedStatus(first.hello, 0)
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		defer close(s.done)
@@ -109,6 +111,49 @@ func (s *Socket) Status() (Status, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.status, s.statusChanged.wait()
+}
+
+// Statuses yields the socket's status now and whenever it changes, until it is Closed or ctx ends.
+func (s *Socket) Statuses(ctx context.Context) iter.Seq[Status] {
+	return func(yield func(Status) bool) {
+		for {
+			status, changed := s.Status()
+			if !yield(status) || status.Connection == Closed {
+				return
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+// ResumeAfterShutdowns resumes the session whenever a host that stops has paused it, until ctx ends or
+// trying again cannot help. A pause that someone asked for stands.
+func (s *Socket) ResumeAfterShutdowns(ctx context.Context) error {
+	const retryEvery = 2 * time.Second
+	for {
+		status, changed := s.Status()
+		paused := status.Session.State == protocol.StatePaused && status.Session.Reason == protocol.ReasonShutdown
+		var again <-chan time.Time
+		if paused && status.Connection == Connected {
+			_, err := s.client.ResumeSession(ctx, s.session)
+			if p, refused := errors.AsType[*protocol.Problem](err); refused && !p.CloseCode().Retry() {
+				return fmt.Errorf("resume session %s, whose host stopped: %w", s.session, err)
+			}
+			if err != nil {
+				again = time.After(retryEvery)
+			}
+		}
+		select {
+		case <-changed:
+		case <-again:
+		case <-ctx.Done():
+			return nil
+		}
+	}
 }
 
 // Close ends the socket and its attachments; their processes live on. Input
@@ -165,7 +210,7 @@ func (s *Socket) disconnected(cause error) {
 func (s *Socket) reconnected(hello *protocol.Frame) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.status = Status{Connection: Connected, Reconnects: s.status.Reconnects + 1, Session: *hello.Session, ReadOnly: hello.ReadOnly}
+	s.status = connectedStatus(hello, s.status.Reconnects+1)
 	s.statusChanged.notify()
 }
 

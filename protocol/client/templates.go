@@ -7,9 +7,6 @@ import (
 	"fmt"
 	"io"
 	"mime/multipart"
-	"net/http"
-	"net/url"
-	"strconv"
 
 	"github.com/berth-sh/berth/protocol"
 )
@@ -27,30 +24,23 @@ type BuildOptions struct {
 }
 
 // templateRequest takes "name" or "name:3".
-func templateRequest(method, template string, shared bool) (request, error) {
+func templateRequest(op *protocol.Operation, template string, shared bool) (request, error) {
 	name, version, err := protocol.ParseTemplate(template)
-	r := request{method: method, collection: "templates", path: []string{name}, query: url.Values{}, once: method != http.MethodGet}
-	if version != 0 {
-		r.query.Set("version", strconv.Itoa(version))
-	}
-	if shared {
-		r.query.Set("shared", "true")
-	}
+	r := newRequest(op, name)
+	setQuery(r, "version", version)
+	setQuery(r, "shared", shared)
 	return r, err
 }
 
 // Templates returns the latest version of each template that the caller may use, without its contents.
 func (c *Client) Templates(ctx context.Context) ([]protocol.Template, error) {
-	list, err := fetch[protocol.TemplateList](ctx, c, request{method: http.MethodGet, collection: "templates"})
-	if err != nil {
-		return nil, err
-	}
-	return list.Templates, nil
+	open := func(p *protocol.TemplateList) ([]protocol.Template, string) { return p.Templates, "" }
+	return collect(pages(ctx, c, newRequest(protocol.OpListTemplates), open))
 }
 
 // Template returns "name" or "name:3" with its contents. With shared, it passes over the tenant's own of that name.
 func (c *Client) Template(ctx context.Context, template string, shared bool) (*protocol.Template, error) {
-	r, err := templateRequest(http.MethodGet, template, shared)
+	r, err := templateRequest(protocol.OpGetTemplate, template, shared)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +49,7 @@ func (c *Client) Template(ctx context.Context, template string, shared bool) (*p
 
 // DeleteTemplate deletes "name:3", or every version of "name". Its sessions go on working.
 func (c *Client) DeleteTemplate(ctx context.Context, template string, shared bool) error {
-	r, err := templateRequest(http.MethodDelete, template, shared)
+	r, err := templateRequest(protocol.OpDeleteTemplate, template, shared)
 	if err != nil {
 		return err
 	}
@@ -67,15 +57,13 @@ func (c *Client) DeleteTemplate(ctx context.Context, template string, shared boo
 }
 
 // BuildTemplate makes the next version of a name. Ending ctx stops the build.
-func (c *Client) BuildTemplate(ctx context.Context, name string, recipe protocol.Recipe, o BuildOptions) (*protocol.Template, error) {
-	if err := protocol.CheckName("template", name); err != nil {
-		return nil, err
-	}
-	r, _ := templateRequest(http.MethodPut, name, o.Shared) // a name is a template
+func (c *Client) BuildTemplate(
+	ctx context.Context, name string, recipe protocol.Recipe, o BuildOptions,
+) (*protocol.Template, error) {
+	r := newRequest(protocol.OpBuildTemplate, name)
 	body := protocol.BuildRequest{Recipe: recipe, Credentials: o.Credentials}
 	if o.Image == nil && o.Kernel == nil {
-		r.body = body
-		return c.build(ctx, r, o.Progress)
+		return c.build(ctx, r.with(body), o)
 	}
 	plain, err := json.Marshal(body)
 	if err != nil {
@@ -94,43 +82,47 @@ func (c *Client) BuildTemplate(ctx context.Context, name string, recipe protocol
 	}
 	_ = form.Close()
 	r.upload = newUpload(io.MultiReader(append(pieces, &lines)...))
-	return c.build(ctx, r, o.Progress)
+	return c.build(ctx, r, o)
 }
 
 // RebuildTemplate makes the next version of a name from the recipe of its latest, with security updates.
 func (c *Client) RebuildTemplate(ctx context.Context, name string, o BuildOptions) (*protocol.Template, error) {
-	if err := protocol.CheckName("template", name); err != nil {
-		return nil, err
-	}
 	if o.Image != nil || o.Kernel != nil {
 		return nil, protocol.ErrInvalidRequest.Errorf("a rebuild takes no image or kernel")
 	}
-	r, _ := templateRequest(http.MethodPost, name, o.Shared) // a name is a template
-	r.path, r.body = append(r.path, "rebuild"), protocol.RebuildRequest{Credentials: o.Credentials}
-	return c.build(ctx, r, o.Progress)
+	r := newRequest(protocol.OpRebuildTemplate, name).with(protocol.RebuildRequest{Credentials: o.Credentials})
+	return c.build(ctx, r, o)
 }
 
-func (c *Client) build(ctx context.Context, r request, progress func(protocol.BuildEvent)) (*protocol.Template, error) {
-	body, err := c.stream(ctx, r)
+// build follows a build to its end.
+func (c *Client) build(ctx context.Context, r request, o BuildOptions) (*protocol.Template, error) {
+	if err := protocol.CheckName("template", r.ids[0]); err != nil {
+		return nil, err
+	}
+	setQuery(r, "shared", o.Shared)
+	resp, err := c.stream(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	defer body.Close()
-	limited := &io.LimitedReader{R: body}
-	for events := json.NewDecoder(limited); ; {
+	defer resp.Body.Close()
+	limited := &io.LimitedReader{R: resp.Body}
+	events := json.NewDecoder(limited)
+	for {
 		var event protocol.BuildEvent
 		limited.N = maxResponseBytes
 		switch err := events.Decode(&event); {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case err != nil:
-			return nil, fmt.Errorf("%w: %w", protocol.ErrInterrupted.Errorf("the build's answer broke off, so it may or may not have made a version"), err)
+			cut := protocol.ErrInterrupted.Errorf(
+				"the build's answer broke off, so it may or may not have made a version")
+			return nil, fmt.Errorf("%w: %w", cut, err)
 		case event.Problem != nil:
 			return nil, event.Problem
 		case event.Template != nil:
 			return event.Template, nil
-		case progress != nil && event != protocol.BuildEvent{}:
-			progress(event)
+		case o.Progress != nil && event != protocol.BuildEvent{}:
+			o.Progress(event)
 		}
 	}
 }

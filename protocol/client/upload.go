@@ -31,20 +31,24 @@ type uploadAttempt struct {
 
 func newUpload(content io.Reader) *upload {
 	u := &upload{content: content}
-	if seeker, ok := content.(io.Seeker); ok {
-		// A file that is a pipe has the method, and refuses.
-		if start, err := seeker.Seek(0, io.SeekCurrent); err == nil {
-			u.seeker, u.start = seeker, start
-			if end, err := seeker.Seek(0, io.SeekEnd); err == nil {
-				u.size = max(end-start, 0)
-			}
-		}
+	seeker, ok := content.(io.Seeker)
+	if !ok {
+		return u
+	}
+	start, err := seeker.Seek(0, io.SeekCurrent)
+	if err != nil { // a file that is a pipe has the method, and refuses
+		return u
+	}
+	u.seeker = seeker
+	u.start = start
+	if end, err := seeker.Seek(0, io.SeekEnd); err == nil {
+		u.size = max(end-start, 0)
 	}
 	return u
 }
 
 // begin gives req the content from its start. Unless it fails, end must follow.
-func (u *upload) begin(req *http.Request) error {
+func (u *upload) begin(req *http.Request, progress *Progress) error {
 	if u.seeker != nil {
 		if _, err := u.seeker.Seek(u.start, io.SeekStart); err != nil {
 			return finalError{fmt.Errorf("rewind the content: %w", err)}
@@ -63,7 +67,9 @@ func (u *upload) begin(req *http.Request) error {
 		fill.CloseWithError(err)
 	})
 	u.attempt = a
-	req.Body, req.GetBody, req.ContentLength = body, nil, u.size
+	req.Body = progress.count(body, u.size)
+	req.ContentLength = u.size
+	req.GetBody = nil
 	req.Header.Set("Content-Type", "application/octet-stream")
 	return nil
 }

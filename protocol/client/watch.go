@@ -13,21 +13,20 @@ import (
 )
 
 const (
-	maxChangeBytes    = 8 * protocol.MaxPathBytes // one line, with every byte of its path escaped
-	maxComplaintBytes = 1024                      // of stderr, kept to explain an ending
-	watchKillTimeout  = 30 * time.Second
+	maxChangeBytes   = 8 * protocol.MaxPathBytes // one line, with every byte of its path escaped
+	maxStderrBytes   = 1024                      // kept to explain an ending
+	watchKillTimeout = 30 * time.Second
 )
 
 // Watcher reports changes to files, across pauses and reconnects. It must be
 // closed. Close may be called during Next, but Next has one caller at a time.
 type Watcher struct {
 	attachment *Attachment
-	sessionID  string
 
-	unread    []byte
-	torn      bool // a gap took the start of the next line
-	complaint []byte
-	ended     error
+	unread  []byte
+	midLine bool // a gap took the start of the next line
+	stderr  []byte
+	ended   error
 }
 
 // Watch returns once every later change will be reported. ctx bounds only this call.
@@ -36,10 +35,10 @@ func (s *Socket) Watch(ctx context.Context, watch protocol.Watch) (*Watcher, err
 	if err != nil {
 		return nil, err
 	}
-	status, _ := s.Status()
-	w := &Watcher{attachment: a, sessionID: status.Session.ID}
+	w := &Watcher{attachment: a}
 	if _, err := w.Next(ctx); err != nil { // "ready"
-		return nil, errors.Join(err, w.Close())
+		closeErr := w.Close()
+		return nil, errors.Join(err, closeErr)
 	}
 	return w, nil
 }
@@ -50,11 +49,13 @@ func (w *Watcher) Next(ctx context.Context) (protocol.FileChange, error) {
 	var change protocol.FileChange
 	for {
 		if line, rest, whole := bytes.Cut(w.unread, []byte("\n")); whole {
-			torn := w.torn
-			w.unread, w.torn = rest, false
+			midLine := w.midLine
+			w.unread = rest
+			w.midLine = false
 			if err := json.Unmarshal(line, &change); err == nil {
 				return change, nil
-			} else if !torn {
+			}
+			if !midLine {
 				return change, fmt.Errorf("the watch printed %.80q, which is not a change", line)
 			}
 			continue
@@ -69,12 +70,13 @@ func (w *Watcher) Next(ctx context.Context) (protocol.FileChange, error) {
 		case err != nil:
 			return change, err
 		case event.Kind == EventExit:
-			why := strings.TrimSpace(string(event.Process.Status) + " " + string(w.complaint))
+			why := strings.TrimSpace(string(event.Process.Status) + " " + string(w.stderr))
 			w.ended = protocol.ErrProcessEnded.Errorf("the watch ended: %q", why)
 		case event.Stream == protocol.Stderr:
-			w.complaint = append(w.complaint, event.Data[:min(len(event.Data), maxComplaintBytes-len(w.complaint))]...)
+			w.stderr = append(w.stderr, event.Data[:min(len(event.Data), maxStderrBytes-len(w.stderr))]...)
 		case event.Kind == EventGap:
-			w.unread, w.torn = nil, true
+			w.unread = nil
+			w.midLine = true
 			return protocol.FileChange{Op: "overflow"}, nil
 		default:
 			w.unread = append(w.unread, event.Data...)
@@ -91,8 +93,9 @@ func (w *Watcher) Close() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), watchKillTimeout)
 	defer cancel()
-	_, err := a.socket.client.KillProcess(ctx, w.sessionID, a.id)
-	if errors.Is(err, protocol.ErrSessionDeleted) || errors.Is(err, protocol.ErrProcessNotFound) || errors.Is(err, protocol.ErrProcessEnded) {
+	_, err := a.socket.client.KillProcess(ctx, a.socket.session, a.id)
+	gone := errors.Is(err, protocol.ErrSessionDeleted) || errors.Is(err, protocol.ErrProcessNotFound)
+	if gone || errors.Is(err, protocol.ErrProcessEnded) {
 		return nil
 	}
 	return err

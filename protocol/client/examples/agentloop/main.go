@@ -57,20 +57,16 @@ func loop(ctx context.Context) error {
 
 // think takes as long as the session needs to fall asleep, as a real model's turn would.
 func think(ctx context.Context, socket *client.Socket) error {
-	for {
-		status, changed := socket.Status()
+	for status := range socket.Statuses(ctx) {
 		if status.Session.State == protocol.StatePaused {
 			fmt.Println("(asleep)")
 			return nil
-		} else if status.Connection == client.Closed {
+		}
+		if status.Connection == client.Closed {
 			return status.Err
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
 	}
+	return ctx.Err()
 }
 
 func run(ctx context.Context, socket *client.Socket, command string) error {
