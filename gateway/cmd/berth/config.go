@@ -12,7 +12,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
 	"syscall"
 
@@ -20,6 +19,7 @@ import (
 
 	"github.com/berth-sh/berth/gateway"
 	"github.com/berth-sh/berth/gateway/internal/cli"
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/gateway/internal/keyfile"
 	"github.com/berth-sh/berth/gateway/internal/settings"
 	"github.com/berth-sh/berth/protocol/cluster/certs"
@@ -46,37 +46,44 @@ type config struct {
 type serverFlag struct{ name, key, usage string }
 
 var (
-	dataFlag   = serverFlag{"data", "data", "the folder for keys, machines and the embedded bucket (default ~/.local/share/berth)"}
+	dataFlag = serverFlag{"data", "data",
+		"the folder for keys, machines and the embedded bucket (default ~/.local/share/berth)"}
 	listenFlag = serverFlag{"listen", "listen", "the address that clients connect to (default 127.0.0.1:7681)"}
 	redisFlag  = serverFlag{"redis", "redis", "the URL of Redis, such as redis://127.0.0.1:6379"}
-	bucketFlag = serverFlag{"bucket", "bucket", "a folder, or s3://BUCKET[/PREFIX][?endpoint=URL] (default DATA/bucket)"}
+	bucketFlag = serverFlag{"bucket", "bucket",
+		"a folder, or s3://BUCKET[/PREFIX][?endpoint=URL] (default DATA/bucket)"}
 	driverFlag = serverFlag{"driver", "driver", "auto, firecracker or qemu (default auto)"}
-	idleFlag   = serverFlag{"idle-timeout", "idle_timeout", "how long a session stays awake unused, unless it asks otherwise (default 60s)"}
+	idleFlag   = serverFlag{"idle-timeout", "idle_timeout",
+		"how long a session stays awake unused, unless it asks otherwise (default 60s)"}
 )
+
+// serverVerb is a verb that runs with the settings.
+type serverVerb func(*cobra.Command, *config, *slog.Logger) error
 
 // servers are the verbs that have metrics and traces. The others may run beside one, with its settings.
 var servers = []string{"up", "gateway", "vmhost"}
 
 // withConfig gives cmd the flags and --config, and has it run with the settings that result.
-func withConfig(cmd *cobra.Command, run func(*cobra.Command, *config, *slog.Logger) error, flags ...serverFlag) *cobra.Command {
+func withConfig(cmd *cobra.Command, run serverVerb, flags ...serverFlag) *cobra.Command {
 	file := cmd.Flags().String("config", "", "a YAML file of settings (default $BERTH_CONFIG)")
 	for _, flag := range flags {
 		cmd.Flags().String(flag.name, "", flag.usage)
 	}
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		sources := settings.Sources{File: cmp.Or(*file, cli.TrimPasted(os.Getenv("BERTH_CONFIG"))), Environ: os.Environ()}
+		sources := settings.Sources{File: cmp.Or(*file, cli.Getenv("BERTH_CONFIG")), Environ: os.Environ()}
 		for _, flag := range flags {
 			if given := cmd.Flags().Lookup(flag.name); given.Changed {
-				sources.Flags = append(sources.Flags, settings.Flag{Name: flag.name, Key: flag.key, Value: given.Value.String()})
+				override := settings.Flag{Name: flag.name, Key: flag.key, Value: given.Value.String()}
+				sources.Flags = append(sources.Flags, override)
 			}
 		}
 		c, err := loadConfig(sources)
 		if err != nil {
 			return err
 		}
-		defer outlastTerminal(cmd)()
-		log := newLogger(cmd.ErrOrStderr(), c.LogLevel, c.LogFormat, c.VMHost.Audit.Redactor())
+		defer stopOnHangup(cmd)()
+		log := output.NewLogger(cmd.ErrOrStderr(), c.LogLevel, c.LogFormat, c.VMHost.Audit.Redactor())
 		if slices.Contains(servers, cmd.Name()) {
 			end, err := telemetry.Begin(c.Telemetry, "berth-"+cmd.Name(), log)
 			if err != nil {
@@ -89,9 +96,9 @@ func withConfig(cmd *cobra.Command, run func(*cobra.Command, *config, *slog.Logg
 	return cmd
 }
 
-// outlastTerminal lets a server store its sessions when its window is closed, or
+// stopOnHangup lets a server store its sessions when its window is closed, or
 // when Ctrl-C ends the program that its output is piped to a moment before it.
-func outlastTerminal(cmd *cobra.Command) (stop func()) {
+func stopOnHangup(cmd *cobra.Command) (stop func()) {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	if signal.Ignored(syscall.SIGHUP) { // as under nohup
 		return func() {}
@@ -101,34 +108,45 @@ func outlastTerminal(cmd *cobra.Command) (stop func()) {
 	return stop
 }
 
-func loadConfig(sources settings.Sources) (*config, error) {
-	c := &config{LogLevel: "info", LogFormat: "text", Gateway: gateway.DefaultConfig(), VMHost: vmhost.DefaultConfig(), Telemetry: telemetry.DefaultConfig()}
-	err := settings.Load(c, sources)
-	if err == nil {
-		c.Data, err = cli.ChooseDataDir(c.Data)
+func loadConfig(sources settings.Sources) (c *config, err error) {
+	c = &config{
+		LogLevel: "info", LogFormat: "text",
+		Gateway: gateway.DefaultConfig(), VMHost: vmhost.DefaultConfig(), Telemetry: telemetry.DefaultConfig(),
 	}
+	if err := settings.Load(c, sources); err != nil {
+		return nil, err
+	}
+	c.Data, err = cli.ChooseDataDir(c.Data)
 	return c, err
 }
 
-// key returns the named ring of keys, which the first run makes.
-func (c *config) key(name string, log *slog.Logger) ([]byte, error) {
-	path := filepath.Join(filepath.Dir(cli.LocalKeyFile(c.Data)), name+".key")
-	_, created, err := keyfile.LoadOrCreate(path)
-	if err != nil {
-		return nil, err
-	} else if created {
-		log.Info("made a new key", "file", path)
-	}
-	keys, err := keyfile.LoadAll(path)
+// keys returns those in the named file, which must exist, on lines of their own.
+func (c *config) keys(name string) ([]byte, error) {
+	keys, err := keyfile.LoadAll(cli.KeyFile(c.Data, name))
 	return bytes.Join(keys, []byte("\n")), err
 }
 
+// ensureKeys is [config.keys] for a server, whose first run makes the file.
+func (c *config) ensureKeys(name string, log *slog.Logger) ([]byte, error) {
+	path := cli.KeyFile(c.Data, name)
+	_, created, err := keyfile.LoadOrCreate(path)
+	if err != nil {
+		return nil, err
+	}
+	if created {
+		log.Info("made a new key", "file", path)
+	}
+	return c.keys(name)
+}
+
 // openTLS returns nil for a setting that is empty.
-func openTLS(setting string, files certs.Files, log *slog.Logger) (store *certs.Store, err error) {
-	if files != (certs.Files{}) {
-		if store, err = certs.Open(files, log); err != nil {
-			return nil, fmt.Errorf("%s: %w", setting, err)
-		}
+func openTLS(setting string, files certs.Files, log *slog.Logger) (*certs.Store, error) {
+	if files == (certs.Files{}) {
+		return nil, nil
+	}
+	store, err := certs.Open(files, log)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", setting, err)
 	}
 	return store, nil
 }
@@ -136,7 +154,7 @@ func openTLS(setting string, files certs.Files, log *slog.Logger) (store *certs.
 // clusterLink returns the cluster key, and the link between gateways and vmhosts.
 // Without Redis both are in this process, and the link is nil.
 func (c *config) clusterLink(log *slog.Logger) (key []byte, link certs.Link, err error) {
-	key, err = c.key("cluster", log)
+	key, err = c.ensureKeys("cluster", log)
 	if err != nil || c.Redis == "" {
 		return key, nil, err
 	}
@@ -151,7 +169,8 @@ func (c *config) clusterLink(log *slog.Logger) (key []byte, link certs.Link, err
 // sharedDirectory opens Redis, which separate processes cannot do without.
 func (c *config) sharedDirectory(ctx context.Context) (directory.Directory, error) {
 	if c.Redis == "" {
-		return nil, errors.New("gateways and vmhosts find each other through Redis: give --redis URL, or run both in one process with `berth up`")
+		return nil, errors.New("gateways and vmhosts find each other through Redis: " +
+			"give --redis URL, or run both in one process with `berth up`")
 	}
 	return directory.Open(ctx, c.Redis)
 }

@@ -5,13 +5,13 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/berth-sh/berth/gateway/internal/cli"
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/vmhost"
 )
 
@@ -28,22 +28,19 @@ if need be. It exits with 1 if any check fails.`,
 	}
 	cmd.Flags().BoolVar(&snapshots, "snapshots", false, "list the stored sessions that this host cannot load")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return withConfig(cmd, func(cmd *cobra.Command, c *config, log *slog.Logger) (err error) {
-		masterKey, _ := c.masterKeys() // before the first start there is none
+	return withConfig(cmd, func(cmd *cobra.Command, c *config, log *slog.Logger) error {
+		masterKey, _ := c.keys("master") // before the first start there is none
+		ctx := cmd.Context()
 		var findings []vmhost.Finding
-		if ctx := cmd.Context(); snapshots {
+		if snapshots {
 			findings = vmhost.ExamineSnapshots(ctx, c.VMHost, c.Data, masterKey, log)
 		} else {
 			findings = append(vmhost.Examine(ctx, c.VMHost, c.Data, masterKey, log), examineRedis(ctx, c))
 		}
-		if err := cmd.Context().Err(); err != nil {
+		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if asJSON {
-			err = cli.PrintJSON(cmd.OutOrStdout(), findings)
-		} else {
-			printFindings(cmd.OutOrStdout(), findings)
-		}
+		err := output.Result(cmd.OutOrStdout(), asJSON, findings, describeFindings(findings)...)
 		if slices.ContainsFunc(findings, func(f vmhost.Finding) bool { return f.Verdict == vmhost.Fail }) {
 			return cli.ExitStatus(cli.ExitFailure)
 		}
@@ -56,7 +53,8 @@ func examineRedis(ctx context.Context, c *config) vmhost.Finding {
 		return vmhost.Finding{Check: "redis", Verdict: vmhost.OK, Detail: "not set; `berth up` needs none"}
 	}
 	failed := func(err error) vmhost.Finding {
-		return vmhost.Finding{Check: "redis", Verdict: vmhost.Fail, Detail: err.Error(), Fix: "start Redis, or correct the setting redis"}
+		const fix = "start Redis, or correct the setting redis"
+		return vmhost.Finding{Check: "redis", Verdict: vmhost.Fail, Detail: err.Error(), Fix: fix}
 	}
 	d, err := c.sharedDirectory(ctx)
 	if err != nil {
@@ -67,18 +65,20 @@ func examineRedis(ctx context.Context, c *config) vmhost.Finding {
 	if err != nil {
 		return failed(err)
 	}
-	return vmhost.Finding{Check: "redis", Verdict: vmhost.OK, Detail: fmt.Sprintf("answers, and lists %d vmhosts", len(hosts))}
+	detail := fmt.Sprintf("answers, and lists %d vmhosts", len(hosts))
+	return vmhost.Finding{Check: "redis", Verdict: vmhost.OK, Detail: detail}
 }
 
-func printFindings(out io.Writer, findings []vmhost.Finding) {
+func describeFindings(findings []vmhost.Finding) (lines []string) {
 	width := 0
 	for _, f := range findings {
 		width = max(width, len(f.Check))
 	}
 	for _, f := range findings {
-		fmt.Fprintf(out, "%-4s  %-*s  %s\n", f.Verdict, width, cli.Printable(f.Check), cli.Printable(f.Detail))
+		lines = append(lines, fmt.Sprintf("%-4s  %-*s  %s", f.Verdict, width, f.Check, f.Detail))
 		if f.Fix != "" {
-			fmt.Fprintf(out, "%*s  fix: %s\n", width+6, "", cli.Printable(f.Fix))
+			lines = append(lines, fmt.Sprintf("%*s  fix: %s", width+6, "", f.Fix))
 		}
 	}
+	return lines
 }

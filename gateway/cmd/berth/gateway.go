@@ -41,12 +41,14 @@ func runGateway(cmd *cobra.Command, c *config, log *slog.Logger) error {
 
 // gatewayEnvironment returns all but the directory.
 func (c *config) gatewayEnvironment(log *slog.Logger) (env gateway.Environment, err error) {
-	tokenKey, tokenErr := c.key("token", log)
-	clusterKey, back, clusterErr := c.clusterLink(log)
-	front, frontErr := openTLS("tls", certs.Files{Pair: c.Gateway.TLS}, log)
-	env = gateway.Environment{TokenKey: tokenKey, ClusterKey: clusterKey, TLS: front, ClusterTLS: back, Log: log, Redact: c.VMHost.Audit.Redactor()}
-	if err = errors.Join(tokenErr, clusterErr, frontErr); err == nil {
-		env.Listener, err = listen(c.Gateway.Listen, "listen")
+	env = gateway.Environment{Log: log, Redact: c.VMHost.Audit.Redactor()}
+	var tokenErr, clusterErr, tlsErr error // all are reported, so that one restart can mend them
+	env.TokenKey, tokenErr = c.ensureKeys("token", log)
+	env.ClusterKey, env.ClusterTLS, clusterErr = c.clusterLink(log)
+	env.TLS, tlsErr = openTLS("tls", certs.Files{Pair: c.Gateway.TLS}, log)
+	if err := errors.Join(tokenErr, clusterErr, tlsErr); err != nil {
+		return env, err
 	}
+	env.Listener, err = listen(c.Gateway.Listen, "listen")
 	return env, err
 }

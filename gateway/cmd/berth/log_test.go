@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/gateway/internal/settings"
 )
 
@@ -18,7 +19,7 @@ func TestTheOperatorsPatternsAreMaskedInLogs(t *testing.T) {
 	}
 	for _, format := range []string{"text", "json"} {
 		var out strings.Builder
-		log := newLogger(&out, "info", format, c.VMHost.Audit.Redactor()).With("bound", "sk-1")
+		log := output.NewLogger(&out, "info", format, c.VMHost.Audit.Redactor()).With("bound", "sk-1")
 		log.Info("said sk-2", "error", errors.New("saw sk-3"), "bytes", []byte("sk-4"), "list", []string{"sk-5"}, slog.Group("group", "in", "sk-6"), "plain", "kept")
 		if line := out.String(); strings.Contains(line, "sk-") || strings.Count(line, "***") != 6 || !strings.Contains(line, "kept") {
 			t.Errorf("%s: %s", format, line)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-sh/berth/gateway/internal/cli"
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/vmhost"
 )
 
@@ -30,9 +30,10 @@ at every start, or to make an error go away that you cannot explain.`,
   berth migrate --config /etc/berth/vmhost.yaml`,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd.Flags().BoolVar(&force, "force", false, "tag records in a bucket that was migrated before, such as single ones that you restored")
+	cmd.Flags().BoolVar(&force, "force", false,
+		"tag records in a bucket that was migrated before, such as single ones that you restored")
 	return withConfig(cmd, func(cmd *cobra.Command, c *config, _ *slog.Logger) error {
-		keys, err := c.masterKeys()
+		keys, err := c.keys("master")
 		if err != nil {
 			return err
 		}
@@ -40,22 +41,15 @@ at every start, or to make an error go away that you cannot explain.`,
 		if err != nil {
 			return err
 		}
-		if asJSON {
-			return cli.PrintJSON(cmd.OutOrStdout(), done)
+		summary := fmt.Sprintf("Tagged %d of %d records. The vmhosts can be started.", done.Tagged, done.Records)
+		lines := []string{summary}
+		for _, name := range done.Refused {
+			lines = append(lines,
+				name+" is damaged or does not match its tag. It is left in place, and will be refused.")
 		}
-		_, err = fmt.Fprint(cmd.OutOrStdout(), describeMigration(done))
-		return err
+		if done.Tagged > 0 {
+			lines = append(lines, strings.Split(vmhost.LegacyOwnersAdvice, "\n")...)
+		}
+		return output.Result(cmd.OutOrStdout(), asJSON, done, lines...)
 	}, dataFlag, bucketFlag)
-}
-
-func describeMigration(done vmhost.Migration) string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "Tagged %d of %d records. The vmhosts can be started.\n", done.Tagged, done.Records)
-	for _, name := range done.Refused {
-		fmt.Fprintf(&text, "%s is damaged or does not match its tag. It is left in place, and will be refused.\n", name)
-	}
-	if done.Tagged > 0 {
-		fmt.Fprintln(&text, vmhost.LegacyOwnersAdvice)
-	}
-	return text.String()
 }

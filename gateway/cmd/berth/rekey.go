@@ -3,15 +3,12 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-sh/berth/gateway/internal/cli"
-	"github.com/berth-sh/berth/gateway/internal/keyfile"
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/vmhost"
 )
 
@@ -34,7 +31,7 @@ With only one vmhost, start at step 2.`,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return withConfig(cmd, func(cmd *cobra.Command, c *config, _ *slog.Logger) error {
-		keys, err := c.masterKeys()
+		keys, err := c.keys("master")
 		if err != nil {
 			return err
 		}
@@ -42,16 +39,8 @@ With only one vmhost, start at step 2.`,
 		if err != nil {
 			return err
 		}
-		if asJSON {
-			return cli.PrintJSON(cmd.OutOrStdout(), done)
-		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Sealed %d of %d keys anew. The bucket needs only the first key in master.key now.\n", done.Resealed, done.Keys)
-		return err
+		return output.Result(cmd.OutOrStdout(), asJSON, done, fmt.Sprintf(
+			"Sealed %d of %d keys anew. The bucket needs only the first key in master.key now.",
+			done.Resealed, done.Keys))
 	}, dataFlag, bucketFlag)
-}
-
-// masterKeys returns the keys of a master.key that exists, on lines of their own.
-func (c *config) masterKeys() ([]byte, error) {
-	keys, err := keyfile.LoadAll(filepath.Join(filepath.Dir(cli.LocalKeyFile(c.Data)), "master.key"))
-	return bytes.Join(keys, []byte("\n")), err
 }

@@ -45,11 +45,13 @@ func runVMHost(cmd *cobra.Command, c *config, log *slog.Logger) error {
 
 // vmhostEnvironment returns all but the directory.
 func (c *config) vmhostEnvironment(address string, log *slog.Logger) (env vmhost.Environment, err error) {
-	clusterKey, link, clusterErr := c.clusterLink(log)
-	masterKey, masterErr := c.key("master", log)
-	env = vmhost.Environment{Data: c.Data, ClusterKey: clusterKey, MasterKey: masterKey, ClusterTLS: link, Alone: c.Redis == "", Log: log}
-	if err = errors.Join(clusterErr, masterErr); err == nil {
-		env.Listener, err = listen(address, "vmhost_listen")
+	env = vmhost.Environment{Data: c.Data, Alone: c.Redis == "", Log: log}
+	var clusterErr, masterErr error // both are reported, so that one restart can mend them
+	env.ClusterKey, env.ClusterTLS, clusterErr = c.clusterLink(log)
+	env.MasterKey, masterErr = c.ensureKeys("master", log)
+	if err := errors.Join(clusterErr, masterErr); err != nil {
+		return env, err
 	}
+	env.Listener, err = listen(address, "vmhost_listen")
 	return env, err
 }

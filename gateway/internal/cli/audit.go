@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
-	"errors"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -13,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
@@ -34,58 +32,28 @@ you own, if no ID is given. With --json, each event is one line.`,
   berth audit --follow --after start --json >> audit.jsonl`,
 		Args: cobra.MaximumNArgs(1),
 	}
+	var options client.EventOptions
 	follow := cmd.Flags().BoolP("follow", "f", false, "print new events until interrupted")
 	names := cmd.Flags().StringSlice("kind", nil, "only these kinds, each whole or the part before its dot")
-	after := cmd.Flags().String("after", "", `follow from this cursor of an event, or from "start", in place of the trail`)
-	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
-		options := client.EventOptions{Session: cmp.Or(args...), After: TrimPasted(*after)}
+	cmd.Flags().Var(trimmedFlag(&options.After), "after",
+		`follow from this cursor of an event, or from "start", in place of the trail`)
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		options.Session = c.arg(0)
 		for _, name := range *names {
 			options.Kinds = append(options.Kinds, protocol.AuditKind(name))
 		}
-		if !*follow && options.Session == "" {
+		out := &auditPrinter{to: c.stdout, json: c.json, sessions: options.Session == ""}
+		switch {
+		case *follow:
+			return printAll(c.FollowAudit(ctx, options), out.print)
+		case options.Session == "":
 			return usageErrorf("give a session's ID, or --follow for the events of all")
-		} else if !*follow && options.After != "" {
+		case options.After != "":
 			return usageErrorf("--after needs --follow")
 		}
-		return showAudit(cmd, r, options, *follow)
+		page := client.AuditOptions{Kinds: options.Kinds, Limit: protocol.MaxAuditPageSize}
+		return printAll(c.AuditTrail(ctx, options.Session, page), out.print)
 	})
-}
-
-func showAudit(cmd *cobra.Command, r *remote, options client.EventOptions, follow bool) (err error) {
-	ctx := cmd.Context()
-	// The stream is opened first, so that no event falls between it and the trail.
-	var stream *client.EventStream
-	if follow {
-		if stream, err = r.Events(ctx, options); err != nil {
-			return err
-		}
-	}
-	out := &auditPrinter{to: cmd.OutOrStdout(), json: r.json, sessions: options.Session == ""}
-	shown := map[string]bool{}
-	if options.Session != "" && options.After == "" {
-		trail, err := r.Audit(ctx, options.Session, client.AuditOptions{Kinds: options.Kinds, Limit: protocol.MaxAuditPageSize})
-		if err != nil {
-			return err
-		}
-		for _, event := range trail {
-			shown[event.ID] = true
-			if err := out.print(event); err != nil {
-				return err
-			}
-		}
-	}
-	if !follow {
-		return nil
-	}
-	for event, err := range stream.All(ctx) {
-		if err == nil && !shown[event.ID] {
-			err = out.print(*event)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // auditPrinter has columns of fixed widths, since it cannot know the rows to come.
@@ -95,14 +63,9 @@ type auditPrinter struct {
 	headed         bool
 }
 
-func (p *auditPrinter) print(e protocol.AuditEvent) error {
+func (p *auditPrinter) print(e *protocol.AuditEvent) error {
 	if p.json {
-		var indented, line bytes.Buffer
-		if err := errors.Join(PrintJSON(&indented, e), json.Compact(&line, indented.Bytes())); err != nil {
-			return err
-		}
-		_, err := fmt.Fprintln(p.to, line.String())
-		return err
+		return output.JSONLine(p.to, e)
 	}
 	if !p.headed {
 		p.headed = true
@@ -110,18 +73,20 @@ func (p *auditPrinter) print(e protocol.AuditEvent) error {
 			return err
 		}
 	}
-	return p.row(e.At.Local().Format(time.DateTime), e.Session, string(e.Kind), cmp.Or(e.Subject, "-"), cmp.Or(describeAuditEvent(e), "-"))
+	at := e.At.Local().Format(time.DateTime)
+	return p.row(at, e.Session, string(e.Kind), cmp.Or(e.Subject, "-"), cmp.Or(describeAuditEvent(e), "-"))
 }
 
 func (p *auditPrinter) row(at, session, kind, who, what string) error {
 	if p.sessions {
-		at = fmt.Sprintf("%-19s  %-22s", at, Printable(session))
+		at = fmt.Sprintf("%-19s  %-22s", at, output.Printable(session))
 	}
-	_, err := fmt.Fprintf(p.to, "%-19s  %-18s  %-12s  %s\n", at, Printable(kind), Printable(who), Printable(what))
+	_, err := fmt.Fprintf(p.to, "%-19s  %-18s  %-12s  %s\n",
+		at, output.Printable(kind), output.Printable(who), output.Printable(what))
 	return err
 }
 
-func describeAuditEvent(e protocol.AuditEvent) string {
+func describeAuditEvent(e *protocol.AuditEvent) string {
 	parts := []string{
 		e.Result, string(e.Code), string(e.State), string(e.Reason), e.Template, e.Process, e.Command,
 		describeStatus(protocol.Process{Status: e.Status, ExitCode: e.ExitCode}),
@@ -132,7 +97,6 @@ func describeAuditEvent(e protocol.AuditEvent) string {
 			parts = append(parts, fmt.Sprintf(format, args...))
 		}
 	}
-	size := func(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 	add(e.Address != "" && e.Port != 0, "%s", net.JoinHostPort(e.Address, strconv.Itoa(e.Port)))
 	add(e.Address != "" && e.Port == 0, "%s", e.Address)
 	add(e.Address == "" && e.Port != 0, "port %d", e.Port)

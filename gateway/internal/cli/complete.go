@@ -1,15 +1,14 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
@@ -27,30 +26,28 @@ func completeSessions(cmd *cobra.Command) {
 		return
 	}
 	many := strings.Contains(words[1], "...")
-	cmd.ValidArgsFunction = func(cmd *cobra.Command, given []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
-		if len(given) > 0 && !many {
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, ids []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(ids) > 0 && !many {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		return sessionsLike(cmd, prefix, given), cobra.ShellCompDirectiveNoFileComp
+		return sessionsLike(cmd, prefix, ids), cobra.ShellCompDirectiveNoFileComp
 	}
 }
 
 func sessionsLike(cmd *cobra.Command, prefix string, except []string) (ids []cobra.Completion) {
-	url, _ := cmd.Flags().GetString("url")
-	data, _ := cmd.Flags().GetString("data")
-	r, err := findRemote(cmp.Or(TrimPasted(url), TrimPasted(os.Getenv("BERTH_URL"))), TrimPasted(os.Getenv("BERTH_TOKEN")), data)
+	c, err := connect(cmd.Flags())
 	if err != nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	page, err := r.ListSessions(ctx, client.ListOptions{})
+	page, err := c.ListSessions(ctx, client.ListOptions{})
 	if err != nil {
 		return nil
 	}
-	for _, session := range page.Sessions {
-		if protocol.ValidName(session.ID) && strings.HasPrefix(session.ID, prefix) && !slices.Contains(except, session.ID) {
-			ids = append(ids, cobra.CompletionWithDesc(session.ID, Printable(string(session.State)+", "+session.Template)))
+	for _, s := range page.Sessions {
+		if protocol.ValidName(s.ID) && strings.HasPrefix(s.ID, prefix) && !slices.Contains(except, s.ID) {
+			ids = append(ids, cobra.CompletionWithDesc(s.ID, output.Printable(string(s.State)+", "+s.Template)))
 		}
 	}
 	return ids

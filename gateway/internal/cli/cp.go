@@ -3,21 +3,17 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"io"
-	"os"
-	"path"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
-
-// maxLinkHops is how many symbolic links in a row Linux follows.
-const maxLinkHops = 40
 
 func cpCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -51,78 +47,68 @@ inside a folder are copied as links, and nothing is written through them.`,
 		}
 		return nil
 	}
-	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, _ []string) error {
-		if r.json && to == (location{path: "-"}) {
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		if c.json && to == standardStream {
 			return usageErrorf("--json and - cannot share standard output")
 		}
-		t := &transfer{remote: r, session: cmp.Or(from.session, to.session), user: client.AsUser(TrimPasted(*user))}
-		hide := func() {}
-		if !r.json && isTerminal(cmd.ErrOrStderr()) && (to.path != "-" || !isTerminal(cmd.OutOrStdout())) {
-			hide = t.progress.show(cmd.ErrOrStderr())
+		watching := c.stderr
+		if c.json || to == standardStream && output.IsTerminal(c.stdout) {
+			watching = io.Discard
 		}
-		var written string
-		var err error
-		if to.session != "" {
-			written, err = t.upload(cmd.Context(), from.path, to.path, cmd.InOrStdin())
-		} else {
-			written, err = t.download(cmd.Context(), from.path, to.path, cmd.OutOrStdout())
-		}
-		hide()
+		var progress client.Progress
+		stop := output.Progress(watching, func(elapsed time.Duration) string {
+			return describeProgress(progress.Done.Load(), progress.Total.Load(), elapsed)
+		})
+		written, err := c.copy(ctx, from, to, client.AsUser(Trim(*user)), client.WithProgress(&progress))
+		stop()
 		if err != nil {
-			return cmp.Or(cmd.Context().Err(), err)
+			return cmp.Or(ctx.Err(), err)
 		}
-		if r.json {
-			return PrintJSON(cmd.OutOrStdout(), map[string]any{"session": t.session, "path": written, "bytes": t.progress.done.Load()})
-		}
-		return nil
+		session := cmp.Or(from.session, to.session)
+		return c.print(map[string]any{"session": session, "path": written, "bytes": progress.Done.Load()})
 	})
+}
+
+// copy returns the path of the copy.
+func (c *call) copy(ctx context.Context, from, to location, options ...client.FileOption) (string, error) {
+	switch {
+	case from == standardStream:
+		_, err := c.WriteFile(ctx, to.session, to.path, c.stdin, options...)
+		return to.path, err
+	case to.session != "":
+		return c.Upload(ctx, to.session, from.path, to.path, options...)
+	case to != standardStream:
+		return c.Download(ctx, from.session, from.path, to.path, options...)
+	}
+	content, err := c.ReadPath(ctx, from.session, from.path, options...)
+	if err != nil {
+		return "", err
+	}
+	defer content.Close()
+	_, err = io.Copy(c.stdout, content)
+	return to.path, err
 }
 
 // location is one side of a copy. It is on this computer if session is empty.
 type location struct{ session, path string }
 
+var standardStream = location{path: "-"}
+
 // parseLocation takes one letter before a colon for a Windows drive, which no id is.
 func parseLocation(arg string) location {
 	id, rest, found := strings.Cut(arg, ":")
-	if id = TrimPasted(id); !found || len(id) < 2 || !protocol.ValidName(id) {
+	id = Trim(id)
+	if !found || len(id) < 2 || !protocol.ValidName(id) {
 		return location{path: arg}
 	}
 	return location{session: id, path: cmp.Or(rest, ".")}
 }
 
-// nameInside is the name that a copy of source has inside a folder. It is "."
-// where only the contents are meant.
-func nameInside(source string) string {
-	if name := path.Base(source); name != "/" && name != ".." {
-		return name
+// describeProgress takes a total below one for unknown.
+func describeProgress(done, total int64, elapsed time.Duration) string {
+	line := size(done)
+	if total > 0 {
+		line += fmt.Sprintf(" of %s (%d%%)", size(total), done*100/total)
 	}
-	return "."
-}
-
-// transfer is one run of berth cp.
-type transfer struct {
-	*remote
-	session  string
-	user     client.FileOption
-	progress progress
-}
-
-// statThroughLinks describes what a path in the session leads to.
-func (t *transfer) statThroughLinks(ctx context.Context, name string) (*protocol.FileInfo, error) {
-	for range maxLinkHops {
-		info, err := t.StatFile(ctx, t.session, name, t.user)
-		if err != nil || info.Type != protocol.TypeSymlink {
-			return info, err
-		}
-		if name = info.Target; !path.IsAbs(name) {
-			name = path.Dir(info.Path) + "/" + name
-		}
-	}
-	return nil, errors.New("too many levels of symbolic links in the session")
-}
-
-// isTerminal reports whether w is one that a person is looking at.
-func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
+	return line + ", " + size(int64(float64(done)/elapsed.Seconds())) + "/s"
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,17 +14,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
-)
-
-// The exit codes that timeout(1) and shells use.
-const (
-	exitTimedOut    = 124
-	exitCannotStart = 126
-	exitNoProgram   = 127
-	exitKilled      = 128 + 9
-	exitBrokenPipe  = 128 + 13
 )
 
 func execCommand() *cobra.Command {
@@ -46,39 +39,37 @@ is printed in place of the output, with long output cut to its head and tail.`,
   berth logs ID -f $(berth exec ID -d -- npm start)`,
 	}
 	var request protocol.ProcessRequest
-	var timeout durationFlag
 	flags := cmd.Flags()
 	script := flags.BoolP("command", "c", false, "run one string in a shell")
-	flags.StringVar(&request.Shell, "shell", "", "keep the folder and variables in the shell of this `NAME`; implies -c")
+	flags.Var(trimmedFlag(&request.Shell), "shell",
+		"keep the folder and variables in the shell of this `NAME`; implies -c")
 	flags.StringVar(&request.Cwd, "cwd", "", "the `FOLDER` to run in")
-	env := flags.StringArray("env", nil, "`KEY=VALUE` for this command; may be repeated")
+	flags.Var(pairsFlag(&request.Env), "env", "`KEY=VALUE` for this command; may be repeated")
 	secrets := addSecretFlag(flags)
-	flags.StringVar(&request.User, "user", "", "the user to run as")
-	flags.Var(&timeout, "timeout", "kill it after this long; 0 is never")
+	flags.Var(trimmedFlag(&request.User), "user", "the user to run as")
+	flags.Var(optionalDurationFlag(&request.Timeout), "timeout", "kill it after this long; 0 is never")
 	flags.IntVar(&request.CPUSeconds, "cpu-seconds", 0, "kill it once it has used this much CPU")
-	flags.StringVar(&request.ID, "id", "", "a `NAME` for the process; if it exists, return that run and start nothing")
+	flags.Var(trimmedFlag(&request.ID), "id",
+		"a `NAME` for the process; if it exists, return that run and start nothing")
 	flags.BoolVarP(&request.Stdin, "stdin", "i", false, "pass on standard input; --stdin=false never does")
 	flags.BoolVarP(&request.Background, "background", "d", false, "print the process's id and leave it running")
 
 	cmd.PreRunE = func(cmd *cobra.Command, args []string) (err error) {
-		request.ID, request.Shell, request.User = TrimPasted(request.ID), TrimPasted(request.Shell), TrimPasted(request.User)
-		request.Timeout = timeout.value
 		if !flags.Changed("stdin") {
 			// A script's idle pipe must not hold up a command that was told not to wait.
 			request.Stdin = !request.Background && isRedirected(cmd.InOrStdin())
 		}
-		if request.Secrets, err = parseSecrets(*secrets); err != nil {
-			return err
-		}
-		if request.Env, err = parsePairs("env", *env); err != nil {
+		request.Secrets, err = parseSecrets(*secrets)
+		if err != nil {
 			return err
 		}
 		if dash := cmd.ArgsLenAtDash(); len(args) < 2 || dash != 1 && dash != -1 {
 			return usageErrorf("give the session's id, then -- and the command")
 		}
-		words := slices.Clone(args[1:]) // clientVerb trims args
+		words := args[1:]
+		sentAsText := slices.Concat(words, sortedPairs(request.Env), []string{request.Cwd})
 		switch {
-		case !utf8.ValidString(strings.Join(slices.Concat(words, *env, []string{request.Cwd}), " ")):
+		case !utf8.ValidString(strings.Join(sentAsText, " ")):
 			return usageErrorf("the command, --env and --cwd must be UTF-8; send other bytes on standard input")
 		case !*script && request.Shell == "":
 			request.Argv = words
@@ -89,16 +80,16 @@ is printed in place of the output, with long output cut to its head and tail.`,
 		}
 		return request.Validate()
 	}
-	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
-		e := &execution{remote: r, session: args[0], request: request, repeatable: request.ID != "", stderr: cmd.ErrOrStderr()}
-		e.request.ID = cmp.Or(request.ID, freshProcessID())
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		e := &execution{call: c, session: c.args[0], request: request, repeatable: request.ID != ""}
+		e.request.ID = cmp.Or(request.ID, client.NewProcessID())
 		run := e.foreground
 		if request.Background {
 			run = e.background
 		}
-		err := run(cmd)
+		err := run(ctx)
 		if code := startFailureCode(err); code != 0 {
-			notef(e.stderr, "%v", err)
+			output.Notef(c.stderr, "%v", err)
 			return ExitStatus(code)
 		}
 		return err
@@ -107,90 +98,52 @@ is printed in place of the output, with long output cut to its head and tail.`,
 
 // execution is one run of berth exec.
 type execution struct {
-	*remote
+	*call
 	session    string
 	request    protocol.ProcessRequest
 	repeatable bool // the user chose the id, so an earlier run may have sent some of the input
-	stderr     io.Writer
 }
 
-func (e *execution) background(cmd *cobra.Command) error {
-	process, err := e.StartProcess(cmd.Context(), e.session, e.request)
+// stdinWriter is the same for every run, so that a repeated one skips the input that the first delivered.
+const stdinWriter = "exec"
+
+func (e *execution) background(ctx context.Context) error {
+	process, err := e.StartProcess(ctx, e.session, e.request)
 	if err != nil {
 		return err
 	}
-	if e.json {
-		err = PrintJSON(cmd.OutOrStdout(), process)
-	} else {
-		_, err = fmt.Fprintln(cmd.OutOrStdout(), Printable(process.ID))
-	}
-	if err != nil || !e.request.Stdin {
+	if err := e.print(process, process.ID); err != nil || !e.request.Stdin {
 		return err
 	}
 	// Nothing can interrupt a read of standard input, so this ends with the program.
 	fed := make(chan error, 1)
-	go func() { fed <- feed(e.postedInput(cmd.Context()), cmd.InOrStdin()) }()
+	go func() { fed <- feed(e.Stdin(ctx, e.session, e.request.ID, stdinWriter), e.stdin) }()
 	select {
 	case err := <-fed:
 		return err
-	case <-cmd.Context().Done():
-		return cmd.Context().Err()
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
-// report says how the process ended, and returns that as the program's exit.
-func (e *execution) report(cmd *cobra.Command, process protocol.Process) error {
-	if e.json {
-		ctx, cancel := lastWords(cmd.Context())
-		defer cancel()
-		result, err := e.Wait(ctx, e.session, process.ID, client.WaitOptions{})
-		if err != nil {
-			return err
-		}
-		if err := PrintJSON(cmd.OutOrStdout(), result); err != nil {
-			return err
-		}
-	}
-	code, words := ending(process)
-	if words != "" && !e.json {
-		notef(e.stderr, "command %s %s", process.ID, words)
-	}
-	if code != 0 {
-		return ExitStatus(code)
-	}
-	return nil
+// commandInput is a command's stdin.
+type commandInput interface {
+	io.Writer
+	CloseInput() error
 }
 
-// ending returns the exit code for an ended process, and words for all but a plain exit.
-func ending(p protocol.Process) (code int, words string) {
-	switch p.Status {
-	case protocol.StatusExited:
-		return shellExitCode(p), ""
-	case protocol.StatusSignaled:
-		return shellExitCode(p), "was ended by signal " + p.Signal
-	case protocol.StatusTimedOut:
-		return exitTimedOut, "timed out"
-	case protocol.StatusOutOfMemory:
-		return exitKilled, "ran out of memory"
-	case protocol.StatusCPULimit:
-		return exitKilled, "reached its CPU limit"
-	case protocol.StatusKilled:
-		return exitKilled, "was killed"
-	case protocol.StatusLost:
-		return ExitFailure, "was lost with its machine"
+// feed copies in and then closes the input. A command that takes no more is no
+// error. If in fails, the input stays open: a part must not pass for the whole.
+func feed(input commandInput, in io.Reader) error {
+	// Hiding WriteTo keeps the pieces as large as the buffer.
+	_, err := io.CopyBuffer(input, struct{ io.Reader }{in}, make([]byte, protocol.MaxBodyBytes))
+	if err == nil {
+		err = input.CloseInput()
 	}
-	return ExitFailure, "ended: " + describeStatus(p)
-}
-
-// startFailureCode is zero unless err says that the guest could not start the command.
-func startFailureCode(err error) int {
-	switch {
-	case errors.Is(err, protocol.ErrProgramNotFound):
-		return exitNoProgram
-	case errors.Is(err, protocol.ErrStartFailed), errors.Is(err, protocol.ErrCwdNotFound), errors.Is(err, protocol.ErrUserNotFound):
-		return exitCannotStart
+	if err == nil || errors.Is(err, protocol.ErrInputClosed) || errors.Is(err, protocol.ErrProcessEnded) {
+		return nil
 	}
-	return 0
+	return fmt.Errorf("pass on standard input: %w", err)
 }
 
 // isRedirected reports whether in is a pipe or a file, and so not a terminal or /dev/null.

@@ -1,44 +1,87 @@
 package cli
 
 import (
+	"errors"
+	"os"
+	"slices"
 	"strings"
-	"unicode"
+
+	"github.com/spf13/pflag"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/text"
 )
 
-// TrimPasted removes what copying and text editors leave around a value.
-func TrimPasted(text string) string {
-	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '\uFEFF' })
+const jsonFlagUsage = "print JSON, for scripts"
+
+// Trim removes what copying and text editors leave around a value.
+func Trim(value string) string { return strings.TrimSpace(text.Decode(value)) }
+
+// Getenv returns a variable, trimmed.
+func Getenv(name string) string { return Trim(os.Getenv(name)) }
+
+// parsedFlag stores each value as it is given, and shows no default.
+type parsedFlag struct {
+	kind string
+	set  func(string) error
 }
 
-// durationFlag reads a duration as the API does. Its value is nil until given.
-type durationFlag struct{ value *protocol.Duration }
+func (f parsedFlag) Type() string           { return f.kind }
+func (f parsedFlag) String() string         { return "" }
+func (f parsedFlag) Set(value string) error { return f.set(value) }
 
-func (f *durationFlag) Type() string { return "duration" }
-
-func (f *durationFlag) String() string {
-	if f.value == nil {
-		return ""
-	}
-	return f.value.String()
+func trimmedFlag[T ~string](into *T) pflag.Value {
+	return parsedFlag{"string", func(value string) error {
+		*into = T(Trim(value))
+		return nil
+	}}
 }
 
-func (f *durationFlag) Set(text string) error {
-	d, err := protocol.ParseDuration(text)
-	f.value = &d
-	return err
+// durationFlag reads a duration as the API does.
+func durationFlag(into *protocol.Duration) pflag.Value {
+	return parsedFlag{"duration", func(value string) error { return into.UnmarshalText([]byte(value)) }}
 }
 
-// parsePairs reads the values of a repeated KEY=VALUE flag. Values are kept exactly.
-func parsePairs(flag string, pairs []string) (map[string]string, error) {
-	parsed := map[string]string{}
-	for _, pair := range pairs {
+// optionalDurationFlag leaves *into nil unless it is given.
+func optionalDurationFlag(into **protocol.Duration) pflag.Value {
+	return parsedFlag{"duration", func(value string) error {
+		*into = new(protocol.Duration)
+		return (*into).UnmarshalText([]byte(value))
+	}}
+}
+
+// pairsFlag adds each KEY=VALUE to a new map. Values are kept exactly.
+func pairsFlag(into *map[string]string) pflag.Value {
+	*into = map[string]string{}
+	return parsedFlag{"stringArray", func(pair string) error {
 		key, value, ok := strings.Cut(pair, "=")
-		if key = TrimPasted(key); !ok || key == "" {
-			return nil, usageErrorf("--%s takes KEY=VALUE, not %.40q", flag, pair)
+		if !ok || Trim(key) == "" {
+			return errors.New("expected KEY=VALUE")
 		}
-		parsed[key] = value
-	}
-	return parsed, nil
+		(*into)[Trim(key)] = value
+		return nil
+	}}
+}
+
+// pathsFlag leaves *into nil, which allows every path, unless it is given. "none" adds no path.
+func pathsFlag(into *[]string) pflag.Value {
+	return parsedFlag{"stringArray", func(path string) error {
+		*into = withoutNone(append(*into, Trim(path)))
+		return nil
+	}}
+}
+
+// entriesFlag may be repeated, and may have commas.
+func entriesFlag(into *[]string) pflag.Value {
+	return parsedFlag{"stringArray", func(value string) error {
+		for entry := range strings.SplitSeq(value, ",") {
+			*into = append(*into, Trim(entry))
+		}
+		return nil
+	}}
+}
+
+// withoutNone never returns nil.
+func withoutNone(entries []string) []string {
+	return slices.DeleteFunc(append([]string{}, entries...), func(entry string) bool { return entry == "none" })
 }

@@ -2,12 +2,14 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/berth-sh/berth/protocol"
@@ -23,78 +25,62 @@ func lsCommand() *cobra.Command {
   berth ls ID
   berth ls --json | jq -r '.[] | select(.state == "paused") | .id'`,
 		Args: cobra.MaximumNArgs(1),
-	}, func(cmd *cobra.Command, r *remote, args []string) error {
-		if len(args) == 1 {
-			return listProcesses(cmd, r, args[0])
+	}, func(ctx context.Context, c *call) error {
+		if len(c.args) == 1 {
+			processes, err := c.Processes(ctx, c.args[0])
+			if err != nil {
+				return err
+			}
+			return printList(c, processes, "ID,KIND,STATUS,AGE,COMMAND", processRow)
 		}
-		return listSessions(cmd, r)
+		sessions := []*protocol.Session{}
+		for session, err := range c.Sessions(ctx, client.ListOptions{Limit: protocol.MaxPageSize}) {
+			if err != nil {
+				return err
+			}
+			sessions = append(sessions, session)
+		}
+		return printList(c, sessions, "ID,STATE,REASON,KEPT AWAKE BY,AGE,TEMPLATE,METADATA", sessionRow)
 	})
 }
 
-func listSessions(cmd *cobra.Command, r *remote) error {
-	sessions := []*protocol.Session{}
-	for session, err := range r.Sessions(cmd.Context(), client.ListOptions{Limit: protocol.MaxPageSize}) {
-		if err != nil {
-			return err
-		}
-		sessions = append(sessions, session)
-	}
-	if r.json {
-		return PrintJSON(cmd.OutOrStdout(), sessions)
-	}
-	now := time.Now()
-	rows := [][]string{{"ID", "STATE", "REASON", "KEPT AWAKE BY", "AGE", "TEMPLATE", "METADATA"}}
-	for _, s := range sessions {
-		var metadata []string
-		for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
-			metadata = append(metadata, key+"="+s.Metadata[key])
-		}
-		rows = append(rows, []string{
-			s.ID, string(s.State), string(s.Reason), describeHolds(s.AwakeFor, now),
-			roughly(now.Sub(s.CreatedAt)), s.Template, strings.Join(metadata, " "),
-		})
-	}
-	return printTable(cmd.OutOrStdout(), rows)
-}
-
-func listProcesses(cmd *cobra.Command, r *remote, id string) error {
-	processes, err := r.Processes(cmd.Context(), id)
-	if err != nil {
-		return err
-	}
-	if r.json {
-		return PrintJSON(cmd.OutOrStdout(), append([]protocol.Process{}, processes...))
-	}
-	rows := [][]string{{"ID", "KIND", "STATUS", "AGE", "COMMAND"}}
-	for _, p := range processes {
-		kind := "command"
-		switch {
-		case p.PTY != nil:
-			kind = fmt.Sprintf("terminal %dx%d", p.PTY.Cols, p.PTY.Rows)
-		case p.Shell != "":
-			kind = "shell " + p.Shell
-		case p.Background:
-			kind = "background"
-		}
-		command := cmp.Or(p.Command, strings.Join(p.Argv, " "), "(login shell)")
-		if p.Watch != nil {
-			kind, command = "watch", p.Watch.Path
-		}
-		rows = append(rows, []string{p.ID, kind, describeStatus(p), roughly(time.Since(p.StartedAt)), command})
-	}
-	return printTable(cmd.OutOrStdout(), rows)
-}
-
-func describeHolds(holds []protocol.Hold, now time.Time) string {
-	var parts []string
-	for _, hold := range holds {
-		part := strings.TrimSpace(hold.Kind + " " + hold.Process)
+func sessionRow(s *protocol.Session) []string {
+	var holds []string
+	for _, hold := range s.AwakeFor {
+		words := strings.TrimSpace(hold.Kind + " " + hold.Process)
 		if !hold.Until.IsZero() {
-			part += " (" + roughly(hold.Until.Sub(now)) + " left)"
+			words += " (" + roughly(time.Until(hold.Until)) + " left)"
 		}
-		parts = append(parts, part)
+		holds = append(holds, words)
 	}
-	return strings.Join(parts, ", ")
+	return []string{
+		s.ID, string(s.State), string(s.Reason), strings.Join(holds, ", "),
+		roughly(time.Since(s.CreatedAt)), s.Template, strings.Join(sortedPairs(s.Metadata), " "),
+	}
+}
+
+func sortedPairs(values map[string]string) (pairs []string) {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		pairs = append(pairs, key+"="+values[key])
+	}
+	return pairs
+}
+
+func processRow(p protocol.Process) []string {
+	kind := "command"
+	command := cmp.Or(p.Command, strings.Join(p.Argv, " "), "(login shell)")
+	switch {
+	case p.Watch != nil:
+		kind = "watch"
+		command = p.Watch.Path
+	case p.PTY != nil:
+		kind = fmt.Sprintf("terminal %dx%d", p.PTY.Cols, p.PTY.Rows)
+	case p.Shell != "":
+		kind = "shell " + p.Shell
+	case p.Background:
+		kind = "background"
+	}
+	return []string{p.ID, kind, describeStatus(p), roughly(time.Since(p.StartedAt)), command}
 }
 
 func describeStatus(p protocol.Process) string {
@@ -116,4 +102,37 @@ func roughly(d time.Duration) string {
 		return fmt.Sprintf("%dm", d/time.Minute)
 	}
 	return fmt.Sprintf("%ds", max(d, 0)/time.Second)
+}
+
+// ago is empty for a time that is not known.
+func ago(at time.Time) string {
+	if at.IsZero() {
+		return ""
+	}
+	return roughly(time.Since(at)) + " ago"
+}
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+func usageCommand() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use:     "usage ID",
+		Short:   "Show what a session has used",
+		Example: "  berth usage ID --json",
+		Args:    cobra.ExactArgs(1),
+	}, func(ctx context.Context, c *call) error {
+		u, err := c.Usage(ctx, c.args[0])
+		if err != nil {
+			return err
+		}
+		return c.print(u,
+			fmt.Sprintf("awake     %.1f s", u.AwakeSeconds),
+			fmt.Sprintf("cpu       %.1f s", u.CPUSeconds),
+			"memory    "+size(u.PeakMemoryBytes)+" at most",
+			fmt.Sprintf("disk      %s used, %s read, %s written",
+				size(u.DiskUsedBytes), size(u.DiskReadBytes), size(u.DiskWrittenBytes)),
+			fmt.Sprintf("network   %s sent, %s received", size(u.NetworkSentBytes), size(u.NetworkReceivedBytes)),
+			"packages  "+size(u.PackageBytes),
+			"stored    "+size(u.StoredBytes))
+	})
 }

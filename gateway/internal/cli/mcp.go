@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
@@ -8,7 +10,7 @@ import (
 )
 
 func mcpCommand() *cobra.Command {
-	return clientVerb(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "mcp",
 		Short: "Offer sessions to a model, as an MCP server on standard input and output",
 		Long: `Serve the Model Context Protocol on standard input and output, for an assistant to start.
@@ -18,7 +20,8 @@ serves the same tools over HTTP at /mcp.`,
 		Example: `  # in the assistant's settings:
   {"mcpServers": {"berth": {"command": "berth", "args": ["mcp"]}}}`,
 		Args: cobra.NoArgs,
-	}, func(cmd *cobra.Command, r *remote, _ []string) error {
-		return tools.NewServer(r.Client, cmd.Root().Version).Run(cmd.Context(), &mcp.StdioTransport{})
+	}
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		return tools.NewServer(c.Client, cmd.Root().Version).Run(ctx, &mcp.StdioTransport{})
 	})
 }

@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -22,36 +22,32 @@ A recording is JSON already; with -o, --json describes the file that was written
   berth recording ID build | asciinema play -`,
 		Args: cobra.RangeArgs(1, 2),
 	}
-	output := cmd.Flags().StringP("output", "o", "", "write to `FILE` instead of standard output")
-	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
-		id, terminal := args[0], ""
-		if len(args) == 2 {
-			terminal = args[1]
-		} else {
-			processes, err := r.Processes(cmd.Context(), id)
+	path := cmd.Flags().StringP("output", "o", "", "write to `FILE` instead of standard output")
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		id, name := c.args[0], c.arg(1)
+		if len(c.args) == 1 {
+			processes, err := c.Processes(ctx, id)
 			if err != nil {
 				return err
 			}
-			if terminal = terminalToView(processes); terminal == "" {
+			name = terminalToView(processes)
+			if name == "" {
 				return fmt.Errorf("session %s has had no terminal", id)
 			}
 		}
-		cast, err := r.Recording(cmd.Context(), id, terminal)
+		cast, err := c.Recording(ctx, id, name)
 		if err != nil {
 			return err
 		}
 		defer cast.Close()
-		if *output == "" || *output == "-" {
-			_, err = io.Copy(cmd.OutOrStdout(), cast)
+		if *path == "" || *path == "-" {
+			_, err = io.Copy(c.stdout, cast)
 			return err
 		}
-		if err := saveWhole(*output, cast); err != nil {
-			return fmt.Errorf("save %s: %w", *output, err)
+		if err := saveWhole(*path, cast); err != nil {
+			return fmt.Errorf("save %s: %w", *path, err)
 		}
-		if r.json {
-			return PrintJSON(cmd.OutOrStdout(), map[string]string{"session": id, "terminal": terminal, "path": *output})
-		}
-		return nil
+		return c.print(map[string]string{"session": id, "terminal": name, "path": *path})
 	})
 }
 
@@ -59,8 +55,11 @@ A recording is JSON already; with -o, --json describes the file that was written
 // else at path, such as a pipe or a link, is written through.
 func saveWhole(path string, content io.Reader) error {
 	fill := func(f *os.File) error {
-		_, err := io.Copy(f, content)
-		return cmp.Or(err, f.Close())
+		defer f.Close()
+		if _, err := io.Copy(f, content); err != nil {
+			return err
+		}
+		return f.Close()
 	}
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)

@@ -2,19 +2,23 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
-	"strings"
+	"runtime"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 )
 
 const (
+	// ExitFailure is the exit code of a verb that failed.
 	ExitFailure = 1
 	exitUsage   = 2
 )
@@ -40,6 +44,10 @@ func Main(root *cobra.Command) int {
 
 // Root returns the berth command with its client verbs. The version is empty but in a release build.
 func Root(version string) *cobra.Command {
+	var stamped string
+	if info, ok := debug.ReadBuildInfo(); ok {
+		stamped = info.Main.Version
+	}
 	root := &cobra.Command{
 		Use:   "berth",
 		Short: "Linux microVMs that sleep when idle and wake on a keystroke",
@@ -50,15 +58,16 @@ Without those, they use the "berth up" on this computer.`,
 		Example: `  berth up       # run Berth on this computer
   berth shell    # from another terminal, open a shell in a microVM
   berth ls       # see which sessions are awake, and why`,
-		Version:       buildVersion(version),
+		Version:       cmp.Or(version, stamped, "(devel)"),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
-		createCommand(), lsCommand(), shellCommand(), execCommand(), logsCommand(), killCommand(), cpCommand(),
-		pauseCommand(), resumeCommand(), rmCommand(), recordingCommand(),
-		updateCommand(), forkCommand(), snapshotCommand(), rescueCommand(), usageCommand(), tenantCommand(), mcpCommand(), hostCommand(),
-		forwardCommand(), previewCommand(), templateCommand(), volumeCommand(), auditCommand(),
+		createCommand(), lsCommand(), updateCommand(), forkCommand(), usageCommand(),
+		pauseCommand(), resumeCommand(), rescueCommand(), rmCommand(),
+		shellCommand(), execCommand(), logsCommand(), killCommand(), recordingCommand(),
+		cpCommand(), forwardCommand(), previewCommand(), auditCommand(), mcpCommand(),
+		snapshotCommand(), templateCommand(), volumeCommand(), tenantCommand(), hostCommand(),
 		tokenCommand(), versionCommand(),
 	)
 	completeSessions(root)
@@ -69,7 +78,7 @@ Without those, they use the "berth up" on this computer.`,
 // Whatever cobra refuses before a verb begins is a mistake of usage.
 func Execute(ctx context.Context, root *cobra.Command) int {
 	began := false
-	noteBeginning(root, &began)
+	markBegun(root, &began)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
@@ -78,17 +87,18 @@ func Execute(ctx context.Context, root *cobra.Command) int {
 		return int(status)
 	}
 	if _, usage := errors.AsType[usageError](err); usage || !began {
-		notef(root.ErrOrStderr(), "%v (see %q)", err, cmd.CommandPath()+" --help")
+		output.Notef(root.ErrOrStderr(), "%v (see %q)", err, cmd.CommandPath()+" --help")
 		return exitUsage
 	}
 	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
 		err = errors.New("interrupted")
 	}
-	notef(root.ErrOrStderr(), "%v", err)
+	output.Notef(root.ErrOrStderr(), "%v", err)
 	return ExitFailure
 }
 
-func noteBeginning(cmd *cobra.Command, began *bool) {
+// markBegun has each verb set began as it begins.
+func markBegun(cmd *cobra.Command, began *bool) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			*began = true
@@ -96,11 +106,29 @@ func noteBeginning(cmd *cobra.Command, began *bool) {
 		}
 	}
 	for _, child := range cmd.Commands() {
-		noteBeginning(child, began)
+		markBegun(child, began)
 	}
 }
 
-// notef tells the user something in one line, whatever the arguments hold.
-func notef(w io.Writer, format string, args ...any) {
-	fmt.Fprintln(w, "berth:", Printable(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " ")))
+func versionCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "version",
+		Short:   "Print the version",
+		Example: "  berth version --json",
+		Args:    cobra.NoArgs,
+	}
+	asJSON := cmd.Flags().Bool("json", false, jsonFlagUsage)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		build := struct {
+			Version  string `json:"version"`
+			Go       string `json:"go"`
+			Platform string `json:"platform"`
+		}{cmd.Root().Version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+		line := fmt.Sprintf("berth %s %s %s", build.Version, build.Go, build.Platform)
+		return output.Result(cmd.OutOrStdout(), *asJSON, build, line)
+	}
+	return cmd
 }
+
+// showHelp is the run of a command that only groups verbs.
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }

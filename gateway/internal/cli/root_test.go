@@ -41,7 +41,7 @@ func serveLocally(t *testing.T, handler http.HandlerFunc) *httptest.Server {
 	dir := emptyDataDir(t)
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
-	if err := os.WriteFile(LocalURLFile(dir), []byte("\uFEFF"+server.URL+"\r\n"), 0o600); err != nil {
+	if err := os.WriteFile(urlFile(dir), []byte("\uFEFF"+server.URL+"\r\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	if code, _, stderr := runBerth(t, "token"); code != 0 {
@@ -75,7 +75,7 @@ func TestNothingRunningSaysWhatToDo(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer held.Close()
-	if err := os.WriteFile(LocalURLFile(os.Getenv("BERTH_DATA")), []byte("http://"+held.LocalAddr().String()), 0o600); err != nil {
+	if err := os.WriteFile(urlFile(os.Getenv("BERTH_DATA")), []byte("http://"+held.LocalAddr().String()), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	if code, _, stderr := runBerth(t, "ls"); code != ExitFailure || !strings.Contains(stderr, `start "berth up"`) {

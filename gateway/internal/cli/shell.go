@@ -12,26 +12,26 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
+	"github.com/berth-sh/berth/gateway/internal/cli/terminal"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
 
-// sessionEndingTimeout outlasts the time that a host gives other channels to finish.
+// sessionEndingTimeout is longer than the time that a host gives other channels to finish.
 const sessionEndingTimeout = 3 * time.Second
 
-type shellOptions struct {
-	terminal string
-	fresh    bool
-	detach   detachKey
-}
-
-// shell is one visit to a terminal of a session.
+// shell is one run of berth shell.
 type shell struct {
+	*call
+	terminal string // that the user gave, if any
+	fresh    bool
+	detach   terminal.DetachKey
+
+	notes      io.Writer
+	session    string
 	socket     *client.Socket
 	attachment *client.Attachment
-	session    string
-	readOnly   bool
-	size       protocol.Size // as first asked for
 }
 
 func shellCommand() *cobra.Command {
@@ -52,77 +52,105 @@ followed by Ctrl-D. With --json, how the visit ended goes to standard error as J
   echo 'uname -a' | berth shell ID`,
 		Args: cobra.MaximumNArgs(1),
 	}
-	o := shellOptions{detach: defaultDetachKey}
-	cmd.Flags().StringVar(&o.terminal, "terminal", "", "the `NAME` of the terminal to open or start (default main)")
-	cmd.Flags().BoolVar(&o.fresh, "new", false, "start another terminal")
-	cmd.Flags().Var(&o.detach, "detach-key", `the key that leaves the terminal running, or "none"`)
+	s := &shell{detach: terminal.DefaultDetachKey}
+	cmd.Flags().Var(trimmedFlag(&s.terminal), "terminal", "the `NAME` of the terminal to open or start (default main)")
+	cmd.Flags().BoolVar(&s.fresh, "new", false, "start another terminal")
+	cmd.Flags().Var(&s.detach, "detach-key", `the key that leaves the terminal running, or "none"`)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if o.terminal = TrimPasted(o.terminal); o.terminal == "" {
+		if s.terminal == "" {
 			return nil
 		}
-		return protocol.CheckName("--terminal", o.terminal)
+		return protocol.CheckName("--terminal", s.terminal)
 	}
-	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
-		return runShell(cmd, r, args, o)
-	})
+	return clientVerb(cmd, s.run)
 }
 
-func runShell(cmd *cobra.Command, r *remote, args []string, o shellOptions) error {
-	ctx, stderr := cmd.Context(), cmd.ErrOrStderr()
-	notes := stderr
-	if r.json {
-		notes = io.Discard
+func (s *shell) run(ctx context.Context, c *call) (err error) {
+	s.call = c
+	s.notes = c.stderr
+	if c.json {
+		s.notes = io.Discard
 	}
-	id, err := chooseSession(ctx, r, args, notes)
+	s.session, err = c.chooseSession(ctx, s.notes)
 	if err != nil {
 		return err
 	}
-	socket, err := r.Connect(ctx, id)
+	s.socket, err = c.Connect(ctx, s.session)
 	if err != nil {
 		return err
 	}
-	defer socket.Close()
-	status, _ := socket.Status()
-	s := &shell{socket: socket, session: id, readOnly: status.ReadOnly}
+	defer s.socket.Close()
+	status, _ := s.socket.Status()
 
-	interactive := term.IsTerminal(int(os.Stdin.Fd()))
-	if err := s.open(ctx, r, o, interactive); err != nil {
-		return err
-	}
-	name := s.attachment.Process().ID
-	if interactive {
-		if o.detach != noDetachKey {
-			notef(notes, "terminal %s; %s detaches", name, &o.detach)
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
+		if err := s.open(ctx, status.ReadOnly, false, terminal.DefaultSize); err != nil {
+			return err
 		}
-		err = s.interact(ctx, o.detach)
-	} else {
-		err = s.pipe(ctx, cmd.InOrStdin(), cmd.OutOrStdout(), stderr)
+		if status.ReadOnly {
+			c.stdin = nil
+		}
+		return s.report(ctx, terminal.Pipe(ctx, s.attachment, c.stdin, c.stdout, c.stderr))
 	}
+	size := terminal.WindowSize()
+	if err := s.open(ctx, status.ReadOnly, true, size); err != nil {
+		return err
+	}
+	if s.detach != terminal.NoDetachKey {
+		output.Notef(s.notes, "terminal %s; %s detaches", s.attachment.Process().ID, &s.detach)
+	}
+	return s.report(ctx, terminal.Interact(ctx, s.socket, s.attachment, size, s.detach))
+}
 
+func (s *shell) open(ctx context.Context, readOnly, interactive bool, size protocol.Size) error {
+	if readOnly && s.fresh {
+		return errors.New("a watch token cannot start a terminal")
+	}
+	processes, err := s.Processes(ctx, s.session)
+	if err != nil {
+		return err
+	}
+	if readOnly {
+		name := cmp.Or(s.terminal, terminalToView(processes))
+		if name == "" {
+			return fmt.Errorf("session %s has no terminal to watch", s.session)
+		}
+		s.attachment, err = s.socket.Attach(ctx, name, client.AttachOptions{Screen: interactive})
+		return err
+	}
+	if !interactive {
+		s.terminal = cmp.Or(s.terminal, freshName("pipe"))
+	}
+	name, err := terminalToOpen(processes, s.terminal, s.fresh || !interactive)
+	if err != nil {
+		return err
+	}
+	request := protocol.ProcessRequest{ID: name, PTY: &size}
+	s.attachment, err = s.socket.Start(ctx, request, client.AttachOptions{Screen: interactive, Size: &size})
+	return err
+}
+
+// report says how the terminal was left, with err, and returns that as the program's exit.
+func (s *shell) report(ctx context.Context, err error) error {
 	process := s.attachment.Process()
 	if err == nil && process.ExitCode == nil && process.Signal == "" {
 		err = s.sessionEnding(ctx)
 	}
-	detached := errors.Is(err, errDetached)
+	detached := errors.Is(err, terminal.ErrDetached)
 	if err != nil && !detached {
-		return fmt.Errorf("lost terminal %s of session %s: %w", name, id, err)
+		return fmt.Errorf("lost terminal %s of session %s: %w", process.ID, s.session, err)
 	}
-	if r.json {
-		if err := PrintJSON(stderr, map[string]any{"session": id, "detached": detached, "process": process}); err != nil {
-			return err
-		}
+	result := map[string]any{"session": s.session, "detached": detached, "process": process}
+	if err := output.Result(s.stderr, s.json, result); err != nil {
+		return err
 	}
 	if detached {
-		notef(notes, `detached; return with "berth shell %s --terminal %s"`, id, name)
+		output.Notef(s.notes, `detached; return with "berth shell %s --terminal %s"`, s.session, process.ID)
 		return nil
 	}
 	if process.ExitCode == nil {
-		notef(notes, "terminal %s ended: %s", name, describeStatus(process))
+		output.Notef(s.notes, "terminal %s ended: %s", process.ID, describeStatus(process))
 	}
-	if code := shellExitCode(process); code != 0 {
-		return ExitStatus(code)
-	}
-	return nil
+	return exitWith(shellExitCode(process))
 }
 
 // sessionEnding returns why the socket closes, if it soon does. A terminal that
@@ -130,63 +158,10 @@ func runShell(cmd *cobra.Command, r *remote, args []string, o shellOptions) erro
 func (s *shell) sessionEnding(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sessionEndingTimeout)
 	defer cancel()
-	for {
-		status, changed := s.socket.Status()
+	for status := range s.socket.Statuses(ctx) {
 		if status.Connection == client.Closed {
 			return status.Err
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil
-		}
 	}
-}
-
-func (s *shell) open(ctx context.Context, r *remote, o shellOptions, interactive bool) error {
-	if s.readOnly && o.fresh {
-		return errors.New("a watch token cannot start a terminal")
-	}
-	processes, err := r.Processes(ctx, s.session)
-	if err != nil {
-		return err
-	}
-	if s.readOnly {
-		name := cmp.Or(o.terminal, terminalToView(processes))
-		if name == "" {
-			return fmt.Errorf("session %s has no terminal to watch", s.session)
-		}
-		s.attachment, err = s.socket.Attach(ctx, name, client.AttachOptions{Screen: interactive})
-		return err
-	}
-	s.size = defaultTerminalSize
-	if interactive {
-		s.size = windowSize()
-	} else {
-		o.terminal, o.fresh = cmp.Or(o.terminal, freshName("pipe")), true
-	}
-	name, err := terminalToOpen(processes, o.terminal, o.fresh)
-	if err != nil {
-		return err
-	}
-	request := protocol.ProcessRequest{ID: name, PTY: &s.size}
-	s.attachment, err = s.socket.Start(ctx, request, client.AttachOptions{Screen: interactive, Size: &s.size})
-	return err
-}
-
-// linuxSignals holds the guest's numbers, which need not be this computer's.
-var linuxSignals = map[string]int{
-	"HUP": 1, "INT": 2, "QUIT": 3, "ILL": 4, "TRAP": 5, "ABRT": 6, "BUS": 7, "FPE": 8, "KILL": 9, "USR1": 10,
-	"SEGV": 11, "USR2": 12, "PIPE": 13, "ALRM": 14, "TERM": 15, "XCPU": 24, "XFSZ": 25, "SYS": 31,
-}
-
-// shellExitCode reports an ended process as a shell would.
-func shellExitCode(p protocol.Process) int {
-	if p.ExitCode != nil {
-		return *p.ExitCode
-	}
-	if number, known := linuxSignals[p.Signal]; known {
-		return 128 + number
-	}
-	return ExitFailure
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
@@ -18,32 +19,32 @@ const mainTerminal = "main"
 
 // chooseSession returns the session that was named, the one that the token is
 // bound to, the newest usable one, or a new one.
-func chooseSession(ctx context.Context, r *remote, args []string, notes io.Writer) (string, error) {
-	if len(args) == 1 {
-		return args[0], nil
+func (c *call) chooseSession(ctx context.Context, notes io.Writer) (string, error) {
+	if len(c.args) == 1 {
+		return c.args[0], nil
 	}
 	// The claim is only a hint: the gateway verifies the token.
 	claims := jwt.MapClaims{}
-	if _, _, err := jwt.NewParser().ParseUnverified(r.token, claims); err == nil {
+	if _, _, err := jwt.NewParser().ParseUnverified(c.token, claims); err == nil {
 		if id, _ := claims["session"].(string); id != "" {
-			notef(notes, "using the token's session, %s", id)
+			output.Notef(notes, "using the token's session, %s", id)
 			return id, nil
 		}
 	}
-	for session, err := range r.Sessions(ctx, client.ListOptions{}) {
+	for session, err := range c.Sessions(ctx, client.ListOptions{}) {
 		if err != nil {
 			return "", err
 		}
 		if session.State != protocol.StateTerminated && session.State != protocol.StateCrashed {
-			notef(notes, "using the newest session, %s (%s)", session.ID, session.State)
+			output.Notef(notes, "using the newest session, %s (%s)", session.ID, session.State)
 			return session.ID, nil
 		}
 	}
-	session, err := r.CreateSession(ctx, protocol.CreateRequest{})
+	session, err := c.CreateSession(ctx, protocol.CreateRequest{})
 	if err != nil {
 		return "", err
 	}
-	notef(notes, "created session %s", session.ID)
+	output.Notef(notes, "created session %s", session.ID)
 	return session.ID, nil
 }
 

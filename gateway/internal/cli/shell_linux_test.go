@@ -16,11 +16,12 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/term"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/terminal"
 	"github.com/berth-sh/berth/protocol"
 )
 
-// visit is "berth shell" on a real terminal, talking to a gateway that the test plays.
-type visit struct {
+// shellRun is "berth shell" on a real terminal, talking to a gateway that the test plays.
+type shellRun struct {
 	t        *testing.T
 	ctx      context.Context
 	cmd      *exec.Cmd
@@ -29,14 +30,14 @@ type visit struct {
 	screen   *bufio.Reader
 }
 
-func (v *visit) check(err error) {
+func (v *shellRun) check(err error) {
 	v.t.Helper()
 	if err != nil {
 		v.t.Fatal(err)
 	}
 }
 
-func (v *visit) send(f protocol.Frame) {
+func (v *shellRun) send(f protocol.Frame) {
 	f.Channel = 1
 	message, isBinary, err := f.Encode()
 	v.check(err)
@@ -47,7 +48,7 @@ func (v *visit) send(f protocol.Frame) {
 	v.check(v.conn.Write(v.ctx, kind, message))
 }
 
-func (v *visit) receive() *protocol.Frame {
+func (v *shellRun) receive() *protocol.Frame {
 	kind, message, err := v.conn.Read(v.ctx)
 	v.check(err)
 	f, err := protocol.DecodeFrame(message, kind == websocket.MessageBinary)
@@ -55,7 +56,7 @@ func (v *visit) receive() *protocol.Frame {
 	return f
 }
 
-func (v *visit) see(text string) {
+func (v *shellRun) see(text string) {
 	v.t.Helper()
 	for seen := ""; !strings.HasSuffix(seen, text); {
 		b, err := v.screen.ReadByte()
@@ -72,18 +73,18 @@ func TestShellRestoresTheTerminalHoweverItEnds(t *testing.T) {
 		os.Exit(Main(Root("test")))
 	}
 	for name, test := range map[string]struct {
-		end  func(*visit)
+		end  func(*shellRun)
 		code int
 		says string
 	}{
-		"exit": {func(v *visit) {
+		"exit": {func(v *shellRun) {
 			v.send(protocol.Frame{Type: protocol.FrameExit, Process: &protocol.Process{ExitCode: new(7)}})
 		}, 7, ""},
-		"SIGTERM": {func(v *visit) { v.check(v.cmd.Process.Signal(syscall.SIGTERM)) }, 1, "berth: interrupted"},
-		"deleted": {func(v *visit) {
+		"SIGTERM": {func(v *shellRun) { v.check(v.cmd.Process.Signal(syscall.SIGTERM)) }, 1, "berth: interrupted"},
+		"deleted": {func(v *shellRun) {
 			_ = v.conn.Close(websocket.StatusCode(protocol.CloseDeleted), string(protocol.ErrSessionDeleted))
 		}, 1, "session_deleted"},
-		"detach while cut off": {func(v *visit) {
+		"detach while cut off": {func(v *shellRun) {
 			_ = v.conn.CloseNow()
 			v.see("berth: reconnecting")
 			_, err := v.keyboard.WriteString("\x1d")
@@ -91,14 +92,14 @@ func TestShellRestoresTheTerminalHoweverItEnds(t *testing.T) {
 		}, 0, "berth: detached"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			v := startVisit(t)
+			v := startShell(t)
 			before, err := term.GetState(int(v.keyboard.Fd()))
 			v.check(err)
 			v.send(protocol.Frame{Type: protocol.FrameHello, Session: &protocol.Session{ID: "s_1", State: protocol.StatePaused}})
 			if f := v.receive(); f.Request.ID != "main" || !f.Screen || *f.Size != (protocol.Size{Cols: 137, Rows: 43}) {
 				t.Fatalf("started with %+v", f)
 			}
-			v.send(protocol.Frame{Type: protocol.FrameAttached, Process: &protocol.Process{ID: "main", PTY: &defaultTerminalSize}})
+			v.send(protocol.Frame{Type: protocol.FrameAttached, Process: &protocol.Process{ID: "main", PTY: &terminal.DefaultSize}})
 			v.see("berth: asleep")
 			v.send(protocol.Frame{Type: protocol.FrameScreen, Offset: 9, Data: []byte("\x1bc\x1b[?1049hvim")})
 			v.see("vim")
@@ -113,7 +114,7 @@ func TestShellRestoresTheTerminalHoweverItEnds(t *testing.T) {
 			}
 
 			test.end(v)
-			v.see(leaveAlternate + resetModes)
+			v.see(terminal.LeaveAlternate + terminal.ResetModes)
 			_ = v.conn.CloseNow()
 			v.see(test.says)
 			_ = v.cmd.Wait()
@@ -126,7 +127,7 @@ func TestShellRestoresTheTerminalHoweverItEnds(t *testing.T) {
 	}
 }
 
-func startVisit(t *testing.T) *visit {
+func startShell(t *testing.T) *shellRun {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
 	conns := make(chan *websocket.Conn)
@@ -142,7 +143,7 @@ func startVisit(t *testing.T) *visit {
 			<-ctx.Done()
 		}
 	})
-	v := &visit{t: t, ctx: ctx, cmd: exec.CommandContext(ctx, os.Args[0], "-test.run=^TestShellRestoresTheTerminalHoweverItEnds$")}
+	v := &shellRun{t: t, ctx: ctx, cmd: exec.CommandContext(ctx, os.Args[0], "-test.run=^TestShellRestoresTheTerminalHoweverItEnds$")}
 	v.cmd.Env = append(os.Environ(), "RUN_BERTH_SHELL=1")
 	var err error
 	v.keyboard, err = pty.StartWithSize(v.cmd, &pty.Winsize{Cols: 137, Rows: 43})

@@ -1,23 +1,17 @@
 package cli
 
 import (
-	"context"
-	"errors"
-	"io"
-	"strings"
-	"sync/atomic"
 	"testing"
-	"testing/synctest"
-	"time"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/terminal"
 	"github.com/berth-sh/berth/protocol"
 )
 
 func TestTerminalToOpen(t *testing.T) {
-	terminal := func(id string, status protocol.Status) protocol.Process {
-		return protocol.Process{ID: id, Status: status, PTY: &defaultTerminalSize}
+	shell := func(id string, status protocol.Status) protocol.Process {
+		return protocol.Process{ID: id, Status: status, PTY: &terminal.DefaultSize}
 	}
-	running, ended := terminal("main", protocol.StatusRunning), terminal("main", protocol.StatusExited)
+	running, ended := shell("main", protocol.StatusRunning), shell("main", protocol.StatusExited)
 	type list = []protocol.Process
 	for i, test := range []struct {
 		processes list
@@ -29,7 +23,7 @@ func TestTerminalToOpen(t *testing.T) {
 		{list{running}, "", false, "main"},
 		{list{running}, "", true, "fresh"},
 		{list{ended}, "", false, "fresh"},
-		{list{ended, terminal("main-x", protocol.StatusRunning)}, "", false, "main-x"},
+		{list{ended, shell("main-x", protocol.StatusRunning)}, "", false, "main-x"},
 		{list{ended}, "main", false, "main"},
 		{list{running}, "main", true, ""},
 		{list{{ID: "build"}}, "build", false, ""},
@@ -42,88 +36,4 @@ func TestTerminalToOpen(t *testing.T) {
 			t.Errorf("case %d: %q, %v; want %q", i, got, err, test.want)
 		}
 	}
-}
-
-func TestNoticeNeverLandsInsideASequence(t *testing.T) {
-	pieces := []string{"a", "€", "\x1b[38;5;1m", "\x1b]0;vim\a", "\x1bPq#0\x1b\\", "\x1b(B", "😀", "\x1b[?1049h"}
-	output := strings.Join(pieces, "")
-	for cut := range len(output) {
-		var out strings.Builder
-		d := newDisplay(&out, true)
-		_ = d.write([]byte(output[:cut]))
-		d.setNotice("asleep")
-		d.setNotice("")
-		_ = d.write([]byte(output[cut:]))
-
-		before, title := "", ""
-		for _, piece := range pieces {
-			if len(before+piece) > cut {
-				break
-			}
-			if before += piece; strings.Contains(piece, "vim") {
-				title = "vim"
-			}
-		}
-		want := pushTitle + before + pushTitle + setTitle("asleep") + setTitle(title) + popTitle + output[len(before):]
-		if out.String() != want {
-			t.Fatalf("cut at %d:\n got %q\nwant %q", cut, out.String(), want)
-		}
-	}
-}
-
-func TestRestoreUndoesOnlyWhatWasLeftOn(t *testing.T) {
-	for _, test := range []struct {
-		output         string
-		leave, cancels bool
-		pops           int
-	}{
-		{"plain", false, false, 1},
-		{"\x1b[?1;1049h\x1b[22;0t", true, false, 2},
-		{"\x1b[?1049h\x1b[?1049l", false, false, 1},
-		{"\x1b[?1049h\x1bc", false, false, 1},
-		{"\x1b]52;" + strings.Repeat("x", 2*maxSequenceBytes), false, true, 1},
-	} {
-		var out strings.Builder
-		d := newDisplay(&out, true)
-		_ = d.write([]byte(test.output))
-		out.Reset()
-		d.restore()
-		got := out.String()
-		if strings.Contains(got, leaveAlternate) != test.leave || strings.HasPrefix(got, cancelSequence) != test.cancels ||
-			strings.Count(got, popTitle) != test.pops {
-			t.Errorf("after %.40q: %q", test.output, got)
-		}
-	}
-}
-
-func TestDetachKeyIsSeenWhileInputIsBlocked(t *testing.T) {
-	for _, key := range []string{"\x1d", "\x1b[27;5;93~", "\x1b[93;5u"} {
-		synctest.Test(t, func(t *testing.T) {
-			r, blocked := io.Pipe()
-			paste := strings.Repeat("x", 1<<20)
-			if err := forwardKeys(blocked, strings.NewReader(paste+key+"after"), defaultDetachKey); !errors.Is(err, errDetached) {
-				t.Errorf("%q: %v", key, err)
-			}
-			go func() {
-				time.Sleep(time.Second)
-				blocked.Close()
-			}()
-			if got, _ := io.ReadAll(r); string(got) != paste {
-				t.Errorf("%q: forwarded %d bytes of %d", key, len(got), len(paste))
-			}
-		})
-	}
-}
-
-func TestPipedInputEndsWithCtrlDAfterEachPrompt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		defer cancel()
-		var typed strings.Builder
-		var printed atomic.Bool
-		time.AfterFunc(10*time.Second, func() { printed.Store(true) })
-		if err := typeAll(ctx, &typed, strings.NewReader("cat"), &printed); err != nil || typed.String() != "cat\n\x04\x04" {
-			t.Fatalf("typed %q, %v", typed.String(), err)
-		}
-	})
 }

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -19,60 +17,50 @@ func snapshotCommand() *cobra.Command {
   berth create --snapshot ready
   berth snapshot rollback ID ready`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE: showHelp,
 	}
 	cmd.AddCommand(
-		clientVerb(&cobra.Command{
-			Use: "create ID [NAME]", Short: "Take a snapshot of a session, awake or asleep, and print its name", Args: cobra.RangeArgs(1, 2),
-		}, createSnapshot),
-		clientVerb(&cobra.Command{Use: "ls [ID]", Short: "List snapshots, or those of one session", Args: cobra.MaximumNArgs(1)}, listSnapshots),
-		clientVerb(&cobra.Command{Use: "rm NAME...", Short: "Delete snapshots", Args: cobra.MinimumNArgs(1)}, deleteSnapshots),
-		clientVerb(&cobra.Command{
-			Use: "rollback ID NAME", Short: "Take a session back to one of its snapshots, losing what it did since", Args: cobra.ExactArgs(2),
-		}, func(cmd *cobra.Command, r *remote, args []string) error {
-			return changeEach(cmd, r, args[:1], func(ctx context.Context, id string) (*protocol.Session, error) { return r.Rollback(ctx, id, args[1]) })
-		}),
+		clientVerb(brief("create ID [NAME]", cobra.RangeArgs(1, 2),
+			"Take a snapshot of a session, awake or asleep, and print its name"), createSnapshot),
+		clientVerb(brief("ls [ID]", cobra.MaximumNArgs(1), "List snapshots, or those of one session"), listSnapshots),
+		clientVerb(brief("rm NAME...", cobra.MinimumNArgs(1), "Delete snapshots"), deleteSnapshots),
+		clientVerb(brief("rollback ID NAME", cobra.ExactArgs(2),
+			"Take a session back to one of its snapshots, losing what it did since"), rollBack),
 	)
 	return cmd
 }
 
-func createSnapshot(cmd *cobra.Command, r *remote, args []string) error {
-	stop := showWait(cmd, "taking the snapshot")
-	taken, err := r.CreateSnapshot(cmd.Context(), args[0], strings.Join(args[1:], ""))
+func createSnapshot(ctx context.Context, c *call) error {
+	stop := c.showWait("taking the snapshot")
+	taken, err := c.CreateSnapshot(ctx, c.args[0], c.arg(1))
 	stop()
 	if err != nil {
 		return err
 	}
-	if r.json {
-		return PrintJSON(cmd.OutOrStdout(), taken)
-	}
-	_, err = fmt.Fprintln(cmd.OutOrStdout(), Printable(taken.Name))
-	return err
+	return c.print(taken, taken.Name)
 }
 
-func listSnapshots(cmd *cobra.Command, r *remote, args []string) error {
-	snapshots, err := r.Snapshots(cmd.Context(), strings.Join(args, ""))
+func listSnapshots(ctx context.Context, c *call) error {
+	snapshots, err := c.Snapshots(ctx, c.arg(0))
 	if err != nil {
 		return err
 	}
-	if r.json {
-		return PrintJSON(cmd.OutOrStdout(), snapshots)
-	}
-	rows := [][]string{{"NAME", "SESSION", "TEMPLATE", "TAKEN"}}
-	for _, s := range snapshots {
-		rows = append(rows, []string{s.Name, s.Session, s.Template, humanize.Time(s.CreatedAt)})
-	}
-	return printTable(cmd.OutOrStdout(), rows)
+	return printList(c, snapshots, "NAME,SESSION,TEMPLATE,TAKEN", func(s protocol.Snapshot) []string {
+		return []string{s.Name, s.Session, s.Template, humanize.Time(s.CreatedAt)}
+	})
 }
 
-func deleteSnapshots(cmd *cobra.Command, r *remote, names []string) error {
-	for _, name := range names {
-		if err := r.DeleteSnapshot(cmd.Context(), name); err != nil {
+func deleteSnapshots(ctx context.Context, c *call) error {
+	for _, name := range c.args {
+		if err := c.DeleteSnapshot(ctx, name); err != nil {
 			return err
 		}
 	}
-	if r.json {
-		return PrintJSON(cmd.OutOrStdout(), names)
-	}
-	return nil
+	return c.print(c.args)
+}
+
+func rollBack(ctx context.Context, c *call) error {
+	return c.changeEach(ctx, c.args[:1], func(ctx context.Context, id string) (*protocol.Session, error) {
+		return c.Rollback(ctx, id, c.args[1])
+	})
 }

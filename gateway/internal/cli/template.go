@@ -1,17 +1,15 @@
 package cli
 
 import (
+	"context"
 	"fmt"
-	"io"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -24,31 +22,21 @@ Each build of a name makes a new version, which never changes.`,
 		Example: `  berth template build data
   berth create --template data`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE: showHelp,
 	}
-	cmd.AddCommand(templateBuildCommand(), templateRebuildCommand(), templateLsCommand(), templateShowCommand(), templateRmCommand())
+	ls := &cobra.Command{Use: "ls", Short: "List templates", Example: "  berth template ls", Args: cobra.NoArgs}
+	cmd.AddCommand(templateBuildCommand(), templateRebuildCommand(), clientVerb(ls, listTemplates))
+	cmd.AddCommand(templateShowCommand(), templateRmCommand())
 	return cmd
 }
 
-func templateLsCommand() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use:     "ls",
-		Short:   "List templates",
-		Example: "  berth template ls",
-		Args:    cobra.NoArgs,
-	}, func(cmd *cobra.Command, r *remote, _ []string) error {
-		templates, err := r.Templates(cmd.Context())
-		if err != nil {
-			return err
-		}
-		if r.json {
-			return PrintJSON(cmd.OutOrStdout(), templates)
-		}
-		rows := [][]string{{"NAME", "OWNER", "BUILT", "VERSIONS"}}
-		for _, t := range templates {
-			rows = append(rows, []string{t.Name, templateOwner(t), templateAge(t), templateVersions(t)})
-		}
-		return printTable(cmd.OutOrStdout(), rows)
+func listTemplates(ctx context.Context, c *call) error {
+	all, err := c.Templates(ctx)
+	if err != nil {
+		return err
+	}
+	return printList(c, all, "NAME,OWNER,BUILT,VERSIONS", func(t protocol.Template) []string {
+		return []string{t.Name, templateOwner(t), ago(t.CreatedAt), templateVersions(t)}
 	})
 }
 
@@ -60,13 +48,6 @@ func templateOwner(t protocol.Template) string {
 		return "shared"
 	}
 	return "tenant"
-}
-
-func templateAge(t protocol.Template) string {
-	if t.CreatedAt.IsZero() {
-		return ""
-	}
-	return roughly(time.Since(t.CreatedAt)) + " ago"
 }
 
 // templateVersions puts the newest first, where a long list is not cut.
@@ -94,41 +75,39 @@ func templateShowCommand() *cobra.Command {
 		Args: cobra.ExactArgs(1),
 	}
 	shared := cmd.Flags().Bool("shared", false, "the shared template, even if the tenant has one of that name")
-	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
-		t, err := r.Template(cmd.Context(), args[0], *shared)
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		t, err := c.Template(ctx, c.args[0], *shared)
 		if err != nil {
 			return err
 		}
-		if r.json {
-			return PrintJSON(cmd.OutOrStdout(), t)
+		if err := c.print(t, describeTemplate(*t)...); err != nil || c.json || len(t.Packages) == 0 {
+			return err
 		}
-		return printTemplate(cmd.OutOrStdout(), *t)
+		rows := [][]string{{"PACKAGE", "VERSION", "FROM"}}
+		for _, p := range t.Packages {
+			rows = append(rows, []string{p.Name, p.Version, p.Manager})
+		}
+		fmt.Fprintln(c.stdout)
+		return output.Table(c.stdout, rows)
 	})
 }
 
-func printTemplate(w io.Writer, t protocol.Template) error {
+func describeTemplate(t protocol.Template) (lines []string) {
 	facts := [][2]string{
-		{"Template", templateName(t)}, {"Owner", templateOwner(t)}, {"Versions", templateVersions(t)}, {"Built", templateAge(t)},
-		{"Source", strings.TrimSpace(t.Recipe.Image + " " + t.Source)}, {"Size", humanize.IBytes(uint64(t.Bytes))}, {"Kernel", t.Kernel},
+		{"Template", templateName(t)}, {"Owner", templateOwner(t)}, {"Versions", templateVersions(t)},
+		{"Built", ago(t.CreatedAt)}, {"Source", strings.TrimSpace(t.Recipe.Image + " " + t.Source)},
+		{"Size", size(t.Bytes)}, {"Kernel", t.Kernel},
 		{"User", t.User}, {"Workdir", t.Workdir}, {"Start", t.Start.Command},
 	}
-	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
-		facts = append(facts, [2]string{"Env", name + "=" + t.Env[name]})
+	for _, pair := range sortedPairs(t.Env) {
+		facts = append(facts, [2]string{"Env", pair})
 	}
 	for _, fact := range facts {
 		if fact[1] != "" {
-			fmt.Fprintf(w, "%-10s%s\n", fact[0], Printable(fact[1]))
+			lines = append(lines, fmt.Sprintf("%-10s%s", fact[0], fact[1]))
 		}
 	}
-	if len(t.Packages) == 0 {
-		return nil
-	}
-	fmt.Fprintln(w)
-	rows := [][]string{{"PACKAGE", "VERSION", "FROM"}}
-	for _, p := range t.Packages {
-		rows = append(rows, []string{p.Name, p.Version, p.Manager})
-	}
-	return printTable(w, rows)
+	return lines
 }
 
 func templateRmCommand() *cobra.Command {
@@ -141,14 +120,10 @@ func templateRmCommand() *cobra.Command {
 		Args: cobra.ExactArgs(1),
 	}
 	shared := cmd.Flags().Bool("shared", false, "the shared template of that name")
-	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
-		if err := r.DeleteTemplate(cmd.Context(), args[0], *shared); err != nil {
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		if err := c.DeleteTemplate(ctx, c.args[0], *shared); err != nil {
 			return err
 		}
-		if r.json {
-			return PrintJSON(cmd.OutOrStdout(), map[string]any{"template": args[0], "deleted": true})
-		}
-		_, err := fmt.Fprintln(cmd.OutOrStdout(), args[0], "deleted")
-		return err
+		return c.print(map[string]any{"template": c.args[0], "deleted": true}, c.args[0]+" deleted")
 	})
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-sh/berth/configs/templates"
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/gateway/internal/settings"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
@@ -39,7 +41,8 @@ neither RECIPE nor a source, NAME must be one of those three.` + registryHelp,
 	flags := cmd.Flags()
 	from := flags.String("from", "", "start from this `TEMPLATE`")
 	image := flags.String("image", "", "start from this `IMAGE` in a registry")
-	archive := flags.String("archive", "", "start from this `FILE` from docker save, or tar of an OCI layout; - is stdin")
+	archive := flags.String("archive", "",
+		"start from this `FILE` from docker save, or tar of an OCI layout; - is stdin")
 	kernel := flags.String("kernel", "", "boot this `FILE`, a bzImage or vmlinux")
 	apt := flags.StringArray("apt", nil, "install this `PACKAGE` with apt; may be repeated")
 	pip := flags.StringArray("pip", nil, "install this `PACKAGE` with pip; may be repeated")
@@ -48,78 +51,78 @@ neither RECIPE nor a source, NAME must be one of those three.` + registryHelp,
 	shared := flags.Bool("shared", false, "let every tenant use it; takes the scope operator too")
 
 	var recipe protocol.Recipe
-	// Mistakes in the recipe are reported even when no gateway can be found.
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
 		sourced := *from != "" || *image != "" || *archive != ""
-		if name := TrimPasted(args[len(args)-1]); len(args) == 2 {
-			recipe, err = readRecipe(name)
-		} else if !sourced {
-			recipe, err = readShippedRecipe(name)
+		switch {
+		case len(args) == 2:
+			recipe, err = readRecipe(Trim(args[1]))
+		case !sourced:
+			recipe, err = readShippedRecipe(Trim(args[0]))
 		}
 		if err != nil {
 			return err
 		}
 		if sourced {
-			recipe.From, recipe.Image = TrimPasted(*from), TrimPasted(*image)
+			recipe.From, recipe.Image = Trim(*from), Trim(*image)
 		}
-		lists := &recipe.Packages
-		lists.Apt, lists.Pip, lists.Npm = append(lists.Apt, *apt...), append(lists.Pip, *pip...), append(lists.Npm, *npm...)
+		recipe.Packages.Apt = append(recipe.Packages.Apt, *apt...)
+		recipe.Packages.Pip = append(recipe.Packages.Pip, *pip...)
+		recipe.Packages.Npm = append(recipe.Packages.Npm, *npm...)
 		recipe.Steps = append(recipe.Steps, *steps...)
 		return recipe.Validate()
 	}
-	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
-		options := client.BuildOptions{Shared: *shared}
-		for into, path := range map[*io.Reader]string{&options.Image: *archive, &options.Kernel: *kernel} {
-			if path == "-" && into == &options.Image {
-				*into = cmd.InOrStdin()
-			} else if path != "" {
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		return c.followBuild(*shared, func(options client.BuildOptions) (*protocol.Template, error) {
+			files := map[*io.Reader]string{&options.Image: *archive, &options.Kernel: *kernel}
+			if *archive == "-" {
+				options.Image = c.stdin
+				delete(files, &options.Image)
+			}
+			for into, path := range files {
+				if path == "" {
+					continue
+				}
 				file, err := os.Open(path)
 				if err != nil {
-					return err
+					return nil, err
 				}
 				defer file.Close()
 				*into = file
 			}
-		}
-		return followBuild(cmd, r, options, func(options client.BuildOptions) (*protocol.Template, error) {
-			return r.BuildTemplate(cmd.Context(), args[0], recipe, options)
+			return c.BuildTemplate(ctx, c.args[0], recipe, options)
 		})
 	})
 }
 
 func templateRebuildCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "rebuild NAME",
-		Short:   "Build a template again, with security updates",
-		Long:    "Build the next version of a template from the recipe of its latest, with security updates." + registryHelp,
+		Use:   "rebuild NAME",
+		Short: "Build a template again, with security updates",
+		Long: "Build the next version of a template from the recipe of its latest, with security updates." +
+			registryHelp,
 		Example: "  berth template rebuild data",
 		Args:    cobra.ExactArgs(1),
 	}
 	shared := cmd.Flags().Bool("shared", false, "the shared template of that name")
-	return clientVerb(cmd, func(cmd *cobra.Command, r *remote, args []string) error {
-		return followBuild(cmd, r, client.BuildOptions{Shared: *shared}, func(options client.BuildOptions) (*protocol.Template, error) {
-			return r.RebuildTemplate(cmd.Context(), args[0], options)
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		return c.followBuild(*shared, func(options client.BuildOptions) (*protocol.Template, error) {
+			return c.RebuildTemplate(ctx, c.args[0], options)
 		})
 	})
 }
 
 // followBuild shows progress on stderr, and the result on stdout.
-func followBuild(cmd *cobra.Command, r *remote, options client.BuildOptions, build func(client.BuildOptions) (*protocol.Template, error)) error {
-	options.Credentials = protocol.RegistryCredentials{
-		Username: TrimPasted(os.Getenv("BERTH_REGISTRY_USERNAME")), Password: TrimPasted(os.Getenv("BERTH_REGISTRY_PASSWORD")),
-	}
-	progress := &buildProgress{to: cmd.ErrOrStderr()}
-	options.Progress = progress.show
+func (c *call) followBuild(shared bool, build func(client.BuildOptions) (*protocol.Template, error)) error {
+	progress := &buildProgress{to: c.stderr}
+	options := client.BuildOptions{Shared: shared, Progress: progress.show}
+	options.Credentials.Username = Getenv("BERTH_REGISTRY_USERNAME")
+	options.Credentials.Password = Getenv("BERTH_REGISTRY_PASSWORD")
 	built, err := build(options)
 	progress.endLine()
 	if err != nil {
 		return err
 	}
-	if r.json {
-		return PrintJSON(cmd.OutOrStdout(), built)
-	}
-	_, err = fmt.Fprintln(cmd.OutOrStdout(), Printable(templateName(*built)))
-	return err
+	return c.print(built, templateName(*built))
 }
 
 // buildProgress prints what a build says as plain lines, which cannot act on a terminal.
@@ -133,15 +136,16 @@ var plainLines = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\t", "    ")
 func (p *buildProgress) show(event protocol.BuildEvent) {
 	if event.Step != "" {
 		p.endLine()
-		notef(p.to, "%s", event.Step)
+		output.Notef(p.to, "%s", event.Step)
 	}
 	for line := range strings.Lines(plainLines.Replace(event.Output)) {
 		text, ended := strings.CutSuffix(line, "\n")
 		if !p.midLine {
 			fmt.Fprint(p.to, "    ")
 		}
-		fmt.Fprint(p.to, Printable(text))
-		if p.midLine = true; ended {
+		fmt.Fprint(p.to, output.Printable(text))
+		p.midLine = true
+		if ended {
 			p.endLine()
 		}
 	}
@@ -156,7 +160,9 @@ func (p *buildProgress) endLine() {
 
 // readRecipe prefers a file to the shipped recipe of the same name.
 func readRecipe(path string) (recipe protocol.Recipe, err error) {
-	if info, err := os.Stat(path); (errors.Is(err, fs.ErrNotExist) || err == nil && info.IsDir()) && protocol.ValidName(path) {
+	info, err := os.Stat(path)
+	noFile := errors.Is(err, fs.ErrNotExist) || err == nil && info.IsDir()
+	if noFile && protocol.ValidName(path) {
 		return readShippedRecipe(path)
 	}
 	err = settings.Load(&recipe, settings.Sources{File: path})
@@ -166,7 +172,8 @@ func readRecipe(path string) (recipe protocol.Recipe, err error) {
 func readShippedRecipe(name string) (recipe protocol.Recipe, err error) {
 	text, err := templates.Recipes.ReadFile(name + ".yaml")
 	if err != nil {
-		return recipe, fmt.Errorf("there is no recipe %q: give a recipe's file after the name, one of minimal, data and browser, or --from, --image or --archive", name)
+		return recipe, fmt.Errorf("there is no recipe %q: give a recipe's file after the name, "+
+			"one of minimal, data and browser, or --from, --image or --archive", name)
 	}
 	err = settings.Load(&recipe, settings.Sources{File: name + ".yaml", Content: text})
 	return recipe, err

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -23,74 +25,73 @@ func tenantCommand() *cobra.Command {
   berth tenant set acme quotas.running=     # back to the hosts' setting
   berth tenant rm acme --yes`,
 	}
-	remove := &cobra.Command{Use: "rm NAME --yes", Short: "Delete a tenant for good, with all its sessions and data", Args: cobra.ExactArgs(1)}
+	remove := brief("rm NAME --yes", cobra.ExactArgs(1), "Delete a tenant for good, with all its sessions and data")
 	sure := remove.Flags().Bool("yes", false, "confirm: nothing can be brought back, and the name cannot be used again")
 	cmd.AddCommand(
-		clientVerb(&cobra.Command{Use: "ls", Short: "List tenants", Args: cobra.NoArgs}, listTenants),
-		clientVerb(&cobra.Command{Use: "show NAME", Short: "Print a tenant's settings", Args: cobra.ExactArgs(1)}, showTenant),
-		clientVerb(&cobra.Command{Use: "set NAME KEY=VALUE...", Short: "Change some of a tenant's settings", Args: cobra.MinimumNArgs(2)}, setTenant),
-		clientVerb(remove, func(cmd *cobra.Command, r *remote, args []string) error {
+		clientVerb(brief("ls", cobra.NoArgs, "List tenants"), listTenants),
+		clientVerb(brief("show NAME", cobra.ExactArgs(1), "Print a tenant's settings"), showTenant),
+		clientVerb(brief("set NAME KEY=VALUE...", cobra.MinimumNArgs(2),
+			"Change some of a tenant's settings"), setTenant),
+		clientVerb(remove, func(ctx context.Context, c *call) error {
 			if !*sure {
-				return usageErrorf("this deletes all of %s's sessions and data, and its name cannot be used again; add --yes", args[0])
+				return usageErrorf("this deletes all of %s's sessions and data, "+
+					"and its name cannot be used again; add --yes", c.args[0])
 			}
-			stop := showWait(cmd, "deleting the tenant")
-			err := r.DeleteTenant(cmd.Context(), args[0])
-			if stop(); err != nil || !r.json {
+			stop := c.showWait("deleting the tenant")
+			err := c.DeleteTenant(ctx, c.args[0])
+			stop()
+			if err != nil || !c.json {
 				return err
 			}
-			return showTenant(cmd, r, args)
+			return showTenant(ctx, c)
 		}),
 	)
 	return cmd
 }
 
-func listTenants(cmd *cobra.Command, r *remote, _ []string) error {
-	tenants, err := r.Tenants(cmd.Context())
+func listTenants(ctx context.Context, c *call) error {
+	tenants, err := c.Tenants(ctx)
 	if err != nil {
 		return err
 	}
-	if r.json {
-		return PrintJSON(cmd.OutOrStdout(), tenants)
-	}
-	rows := [][]string{{"NAME", "STATE", "MAX RUNNING", "MAX STORED", "MAX SOCKETS", "CREATES/S"}}
-	for _, t := range tenants {
+	const heading = "NAME,STATE,MAX RUNNING,MAX STORED,MAX SOCKETS,CREATES/S"
+	return printList(c, tenants, heading, func(t protocol.Tenant) []string {
 		row := []string{t.Name, "active"}
 		if !t.DeletedAt.IsZero() {
 			row[1] = "deleted"
 		}
 		for _, quota := range []int{t.Quotas.Running, t.Quotas.Stored, t.Quotas.Sockets, t.Quotas.CreatesPerSecond} {
-			if row = append(row, strconv.Itoa(quota)); quota == 0 {
-				row[len(row)-1] = "-"
-			}
+			row = append(row, strings.TrimPrefix(strconv.Itoa(quota), "0")) // none is an empty cell
 		}
-		rows = append(rows, row)
-	}
-	return printTable(cmd.OutOrStdout(), rows)
+		return row
+	})
 }
 
-func showTenant(cmd *cobra.Command, r *remote, args []string) error {
-	found, err := r.Tenant(cmd.Context(), args[0])
+func showTenant(ctx context.Context, c *call) error {
+	tenant, err := c.Tenant(ctx, c.args[0])
 	if err != nil {
 		return err
 	}
-	return PrintJSON(cmd.OutOrStdout(), found)
+	return output.JSON(c.stdout, tenant)
 }
 
-func setTenant(cmd *cobra.Command, r *remote, args []string) error {
-	found, err := r.Tenant(cmd.Context(), args[0])
+func setTenant(ctx context.Context, c *call) error {
+	tenant, err := c.Tenant(ctx, c.args[0])
 	if err != nil {
 		return err
 	}
-	settings := found.TenantSettings
-	for _, pair := range args[1:] {
-		if settings, err = withSetting(settings, pair); err != nil {
+	changed := tenant.TenantSettings
+	for _, pair := range c.args[1:] {
+		changed, err = withSetting(changed, pair)
+		if err != nil {
 			return usageErrorf("%q: %v", pair, err)
 		}
 	}
-	if found, err = r.SetTenant(cmd.Context(), args[0], settings); err != nil {
+	tenant, err = c.SetTenant(ctx, c.args[0], changed)
+	if err != nil {
 		return err
 	}
-	return PrintJSON(cmd.OutOrStdout(), found)
+	return output.JSON(c.stdout, tenant)
 }
 
 // withSetting applies KEY=VALUE, where the key has dots and the value is JSON, plain text, or empty to unset it.
@@ -100,13 +101,15 @@ func withSetting(settings protocol.TenantSettings, pair string) (next protocol.T
 		return next, errors.New("expected KEY=VALUE")
 	}
 	var value any
-	if text = strings.TrimSpace(text); text != "" && json.Unmarshal([]byte(text), &value) != nil {
+	text = strings.TrimSpace(text)
+	if text != "" && json.Unmarshal([]byte(text), &value) != nil {
 		value = text
 	}
 	var tree map[string]any
 	plain, _ := json.Marshal(settings) // plain fields
 	_ = json.Unmarshal(plain, &tree)
-	branch, names := tree, strings.Split(strings.TrimSpace(key), ".")
+	branch := tree
+	names := strings.Split(strings.TrimSpace(key), ".")
 	for _, name := range names[:len(names)-1] {
 		if _, ok := branch[name].(map[string]any); !ok {
 			branch[name] = map[string]any{}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-sh/berth/gateway/internal/auth"
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/gateway/internal/keyfile"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
@@ -28,61 +29,59 @@ func tokenCommand() *cobra.Command {
 	tenant := flags.String("tenant", localTenant, "the tenant")
 	subject := flags.String("sub", localSubject, "who the token is for")
 	issuer := flags.String("issuer", cluster.OwnIssuer, "the issuer whose user that is")
-	scopes := flags.StringSlice("scope", []string{string(protocol.ScopeAdmin)}, "sessions, admin, attach, watch or operator; may be repeated")
+	scopes := flags.StringSlice("scope", []string{string(protocol.ScopeAdmin)},
+		"sessions, admin, attach, watch or operator; may be repeated")
 	session := flags.String("session", "", "the one session that the token is good for")
-	ttl := durationFlag{new(protocol.Duration(localTokenTTL))}
-	flags.Var(&ttl, "ttl", "how long the token lasts")
-	asJSON := flags.Bool("json", false, "print JSON, for scripts")
+	ttl := protocol.Duration(localTokenTTL)
+	flags.Var(durationFlag(&ttl), "ttl", fmt.Sprintf("how long the token lasts (default %s)", ttl))
+	asJSON := flags.Bool("json", false, jsonFlagUsage)
 
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		principal, err := tokenPrincipal(*tenant, *issuer, *subject, *session, *scopes)
-		if err != nil {
-			return usageError{err}
-		}
-		if ttl.value.Std() < time.Second {
+	var principal cluster.Principal
+	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
+		if ttl.Std() < time.Second {
 			return usageErrorf("--ttl must be at least 1s")
 		}
+		principal, err = tokenPrincipal(*tenant, *issuer, *subject, *session, *scopes)
+		return err
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		path := *keyFile
 		if path == "" {
 			dir, err := ChooseDataDir(*data)
 			if err != nil {
 				return err
 			}
-			path = LocalKeyFile(dir)
+			path = KeyFile(dir, "token")
 		}
-		_, created, err := keyfile.LoadOrCreate(path)
+		content, created, err := keyfile.LoadOrCreate(path)
 		if err != nil {
 			return err
 		}
 		if created {
-			notef(cmd.ErrOrStderr(), "created the signing key %s", path)
+			output.Notef(cmd.ErrOrStderr(), "created the signing key %s", path)
 		}
-		keys, err := keyfile.LoadAll(path)
+		keys, err := keyfile.Split(path, content)
 		if err != nil {
 			return err
 		}
-		token, expires, err := auth.Sign(keys[0], principal, ttl.value.Std())
+		token, expires, err := auth.Sign(keys[0], principal, ttl.Std())
 		if err != nil {
 			return err
 		}
-		if *asJSON {
-			return PrintJSON(cmd.OutOrStdout(), map[string]any{"token": token, "expires_at": expires})
-		}
-		_, err = fmt.Fprintln(cmd.OutOrStdout(), token)
-		return err
+		return output.Result(cmd.OutOrStdout(), *asJSON, map[string]any{"token": token, "expires_at": expires}, token)
 	}
 	return cmd
 }
 
 // tokenPrincipal refuses claims that would make a useless token.
 func tokenPrincipal(tenant, issuer, subject, session string, scopes []string) (cluster.Principal, error) {
-	owner := cluster.Owner{Issuer: TrimPasted(issuer), Subject: TrimPasted(subject)}
-	p := cluster.Principal{Tenant: TrimPasted(tenant), Owner: owner, Session: TrimPasted(session)}
+	owner := cluster.Owner{Issuer: Trim(issuer), Subject: Trim(subject)}
+	p := cluster.Principal{Tenant: Trim(tenant), Owner: owner, Session: Trim(session)}
 	if p.Issuer == "" || p.Subject == "" || len(scopes) == 0 {
 		return p, usageErrorf("--issuer, --sub and --scope cannot be empty")
 	}
 	for _, name := range scopes {
-		scope := protocol.Scope(TrimPasted(name))
+		scope := protocol.Scope(Trim(name))
 		switch scope {
 		case protocol.ScopeSessions, protocol.ScopeAdmin, protocol.ScopeOperator:
 		case protocol.ScopeAttach, protocol.ScopeWatch:

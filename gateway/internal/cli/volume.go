@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
-	"time"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -19,66 +22,100 @@ or one session writable.`,
 		Example: `  berth volume create dataset --from ./data
   berth create --volume dataset:/data:ro`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE: showHelp,
 	}
-	cmd.AddCommand(volumeCreateCommand(), volumeLsCommand(), volumeRmCommand())
-	return cmd
-}
-
-func volumeLsCommand() *cobra.Command {
-	return clientVerb(&cobra.Command{
+	ls := &cobra.Command{
 		Use:   "ls",
 		Short: "List volumes",
 		Example: `  berth volume ls
   berth volume ls --json | jq -r '.[] | select(.held_by) | .name'`,
 		Args: cobra.NoArgs,
-	}, func(cmd *cobra.Command, r *remote, _ []string) error {
-		volumes, err := r.Volumes(cmd.Context())
-		if err != nil {
-			return err
-		}
-		if r.json {
-			return PrintJSON(cmd.OutOrStdout(), append([]protocol.Volume{}, volumes...))
-		}
-		rows := [][]string{{"NAME", "SIZE", "OWNER", "SHARED", "HELD BY", "CHANGED"}}
-		for _, v := range volumes {
-			shared := "no"
-			if v.Shared {
-				shared = "yes"
-			}
-			rows = append(rows, []string{v.Name, strconv.Itoa(v.SizeMiB) + " MiB", v.Subject, shared, v.HeldBy, roughly(time.Since(v.UpdatedAt)) + " ago"})
-		}
-		return printTable(cmd.OutOrStdout(), rows)
-	})
-}
-
-func volumeRmCommand() *cobra.Command {
-	return clientVerb(&cobra.Command{
+	}
+	rm := &cobra.Command{
 		Use:     "rm NAME...",
 		Short:   "Delete volumes for good",
 		Long:    "Delete volumes for good. Sessions that have one mounted read-only keep what they see.",
 		Example: "  berth volume rm dataset cache",
 		Args:    cobra.MinimumNArgs(1),
-	}, func(cmd *cobra.Command, r *remote, names []string) (failed error) {
-		deleted := []map[string]string{}
-		for _, name := range names {
-			err := r.DeleteVolume(cmd.Context(), name)
-			if err != nil && (cmd.Context().Err() != nil || unreachable(err)) {
-				failed = err
-				break
-			}
-			if err != nil {
-				notef(cmd.ErrOrStderr(), "volume rm %s: %v", name, r.advise(err))
-				failed = ExitStatus(ExitFailure)
-			} else if deleted = append(deleted, map[string]string{"name": name}); !r.json {
-				fmt.Fprintln(cmd.OutOrStdout(), name, "deleted")
-			}
+	}
+	cmd.AddCommand(volumeCreateCommand(), clientVerb(ls, listVolumes), clientVerb(rm, deleteVolumes))
+	return cmd
+}
+
+func listVolumes(ctx context.Context, c *call) error {
+	volumes, err := c.Volumes(ctx)
+	if err != nil {
+		return err
+	}
+	return printList(c, volumes, "NAME,SIZE,OWNER,SHARED,HELD BY,CHANGED", func(v protocol.Volume) []string {
+		shared := "no"
+		if v.Shared {
+			shared = "yes"
 		}
-		if r.json {
-			if err := PrintJSON(cmd.OutOrStdout(), deleted); err != nil {
-				return err
-			}
-		}
-		return failed
+		return []string{v.Name, strconv.Itoa(v.SizeMiB) + " MiB", v.Subject, shared, v.HeldBy, ago(v.UpdatedAt)}
 	})
+}
+
+func deleteVolumes(ctx context.Context, c *call) error {
+	c.name = "volume rm"
+	return c.each(ctx, c.args, func(name string) (any, string, error) {
+		return map[string]string{"name": name}, "deleted", c.DeleteVolume(ctx, name)
+	})
+}
+
+func volumeCreateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Make a volume, empty or from a folder or a tar, and print its name",
+		Example: `  berth volume create cache --size 4G
+  berth volume create dataset --from ./data --shared
+  git archive HEAD | berth volume create source --from -`,
+		Args: cobra.ExactArgs(1),
+	}
+	var request protocol.VolumeRequest
+	flags := cmd.Flags()
+	size := flags.String("size", "1G", "its `SIZE` for good: a number of MiB, or one that ends in M or G")
+	from := flags.String("from", "", "a folder to copy, or a tar to unpack, gzipped or not; `PATH` - is standard input")
+	flags.BoolVar(&request.Shared, "shared", false, "let every user of the tenant mount it read-only")
+	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		if flags.Changed("from") && *from == "" {
+			return errors.New("--from needs a path")
+		}
+		request.Name = Trim(args[0])
+		request.SizeMiB, err = parseVolumeSize(*size)
+		if err != nil {
+			return err
+		}
+		return request.Validate()
+	}
+	return clientVerb(cmd, func(ctx context.Context, c *call) (err error) {
+		var made *protocol.Volume
+		switch *from {
+		case "":
+			made, err = c.CreateVolume(ctx, request)
+		case "-":
+			made, err = c.CreateVolumeFromArchive(ctx, request, c.stdin)
+		default:
+			made, err = c.CreateVolumeFromPath(ctx, request, *from)
+		}
+		if err != nil {
+			return err
+		}
+		return c.print(made, made.Name)
+	})
+}
+
+var volumeSizePattern = regexp.MustCompile(`^([1-9]\d{0,5}) ?(?:([MG])(?:I?B)?)?$`)
+
+// parseVolumeSize returns MiB.
+func parseVolumeSize(text string) (int, error) {
+	match := volumeSizePattern.FindStringSubmatch(strings.ToUpper(Trim(text)))
+	if match == nil {
+		return 0, fmt.Errorf("--size takes a whole number of MiB or GiB, such as 512M or 10G, not %.40q", text)
+	}
+	mib, _ := strconv.Atoi(match[1]) // the pattern admits only numbers
+	if match[2] == "G" {
+		mib <<= 10
+	}
+	return mib, nil
 }

@@ -1,4 +1,4 @@
-package cli
+package terminal
 
 import (
 	"bytes"
@@ -17,29 +17,31 @@ const (
 	lastKeysTimeout = 250 * time.Millisecond
 )
 
-var errDetached = errors.New("detached")
+// ErrDetached is the end of [Interact] when the user pressed the key.
+var ErrDetached = errors.New("detached")
 
-// detachKey is the character that, with Ctrl, detaches. It is a flag value.
-type detachKey byte
+// DetachKey is the character that, with Ctrl, detaches. It is a flag value.
+type DetachKey byte
 
+// The key that is none, and the usual one.
 const (
-	noDetachKey      detachKey = 0
-	defaultDetachKey detachKey = ']'
+	NoDetachKey      DetachKey = 0
+	DefaultDetachKey DetachKey = ']'
 )
 
-func (k *detachKey) Type() string { return "key" }
+func (k *DetachKey) Type() string { return "key" }
 
-func (k *detachKey) String() string {
-	if *k == noDetachKey {
+func (k *DetachKey) String() string {
+	if *k == NoDetachKey {
 		return "none"
 	}
 	return "ctrl-" + string(rune(*k))
 }
 
-func (k *detachKey) Set(text string) error {
-	text = strings.ToLower(TrimPasted(text))
+func (k *DetachKey) Set(text string) error {
+	text = strings.ToLower(strings.TrimSpace(text))
 	if text == "none" {
-		*k = noDetachKey
+		*k = NoDetachKey
 		return nil
 	}
 	// Ctrl with h, i, j, m or [ is Backspace, Tab, Enter or Escape.
@@ -47,17 +49,18 @@ func (k *detachKey) Set(text string) error {
 	if !ok || len(name) != 1 || !strings.Contains(`abcdefgklnopqrstuvwxyz\]^_`, name) {
 		return errors.New(`expected "none", or "ctrl-" and one of \ ] ^ _ or a letter other than h, i, j and m`)
 	}
-	*k = detachKey(name[0])
+	*k = DetachKey(name[0])
 	return nil
 }
 
 // index returns where the key is in input, or -1. Editors ask terminals to
 // report Ctrl in xterm's or kitty's longer form, so those count too.
-func (k *detachKey) index(input []byte) int {
-	if *k == noDetachKey {
+func (k *DetachKey) index(input []byte) int {
+	if *k == NoDetachKey {
 		return -1
 	}
-	forms := [][]byte{{byte(*k) & 0x1f}, fmt.Appendf(nil, "\x1b[27;5;%d~", byte(*k)), fmt.Appendf(nil, "\x1b[%d;5u", byte(*k))}
+	key := byte(*k)
+	forms := [][]byte{{key & 0x1f}, fmt.Appendf(nil, "\x1b[27;5;%d~", key), fmt.Appendf(nil, "\x1b[%d;5u", key)}
 	first := -1
 	for _, form := range forms {
 		if i := bytes.Index(input, form); i >= 0 && (first < 0 || i < first) {
@@ -67,12 +70,13 @@ func (k *detachKey) index(input []byte) int {
 	return first
 }
 
-// forwardKeys copies the keyboard to the terminal, and returns errDetached at
+// forwardKeys copies the keyboard to the terminal, and returns ErrDetached at
 // the key. It reads on while the terminal blocks, so that the key is always seen.
-func forwardKeys(terminal io.Writer, keyboard io.Reader, key detachKey) error {
+func forwardKeys(terminal io.Writer, keyboard io.Reader, key DetachKey) error {
 	var mu sync.Mutex
 	var waiting bytes.Buffer
-	typed, sent := make(chan struct{}, 1), make(chan struct{})
+	typed := make(chan struct{}, 1)
+	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
 		chunk := make([]byte, 32<<10)
@@ -104,7 +108,7 @@ func forwardKeys(terminal io.Writer, keyboard io.Reader, key detachKey) error {
 			err = fmt.Errorf("read the keyboard: %w", err)
 		}
 		if i := key.index(buffer[:n]); i >= 0 {
-			n, err = i, errDetached
+			n, err = i, ErrDetached
 		}
 		mu.Lock()
 		waiting.Write(buffer[:n])

@@ -1,4 +1,4 @@
-package cli
+package terminal
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol/client"
 )
 
@@ -17,21 +18,21 @@ const (
 	endOfInputEvery = 250 * time.Millisecond
 )
 
-// pipe types in into the terminal and copies its output, until it ends.
-func (s *shell) pipe(ctx context.Context, in io.Reader, out, notes io.Writer) error {
+// Pipe types in into the terminal, unless in is nil, and copies its output until it ends.
+func Pipe(ctx context.Context, a *client.Attachment, in io.Reader, out, notes io.Writer) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var printed atomic.Bool
-	if !s.readOnly {
+	if in != nil {
 		// Nothing can interrupt a read of standard input, so this ends with the program.
 		go func() {
-			if err := typeAll(ctx, s.attachment, in, &printed); err != nil {
+			if err := typeAll(ctx, a, in, &printed); err != nil {
 				stop(err)
 			}
 		}()
 	}
 	for {
-		event, err := s.attachment.Next(ctx)
+		event, err := a.Next(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
@@ -40,7 +41,7 @@ func (s *shell) pipe(ctx context.Context, in io.Reader, out, notes io.Writer) er
 		case event.Kind == client.EventExit:
 			return nil
 		case event.Kind == client.EventGap:
-			notef(notes, "%d bytes of output are no longer retained", event.Missed)
+			output.Notef(notes, "%d bytes of output are no longer retained", event.Missed)
 		case event.Kind == client.EventOutput:
 			printed.Store(true)
 			if _, err := out.Write(event.Data); err != nil {
@@ -59,11 +60,13 @@ func typeAll(ctx context.Context, terminal io.Writer, in io.Reader, printed *ato
 		_, err := terminal.Write(data)
 		return err == nil
 	}
-	buffer, last := make([]byte, 32<<10), byte('\n')
+	buffer := make([]byte, 32<<10)
+	last := byte('\n')
 	for {
 		n, err := in.Read(buffer)
 		if n > 0 {
-			if last = buffer[n-1]; !send(buffer[:n]...) {
+			last = buffer[n-1]
+			if !send(buffer[:n]...) {
 				return nil
 			}
 		}

@@ -1,9 +1,11 @@
-package cli
+package terminal
 
 import (
 	"io"
 	"strings"
 	"sync"
+
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 )
 
 const (
@@ -11,10 +13,12 @@ const (
 	popTitle        = "\x1b[23;0t"
 	titleStackDepth = 10 // as in xterm
 	cancelSequence  = "\x18"
-	leaveAlternate  = "\x1b[?1049l"
 
-	// resetModes undoes what a program may have left on, and keeps the cursor in place.
-	resetModes = "\x1b[?2026l" + // synchronized output
+	// LeaveAlternate returns from the alternate screen.
+	LeaveAlternate = "\x1b[?1049l"
+
+	// ResetModes undoes what a program may have left on, and keeps the cursor in place.
+	ResetModes = "\x1b[?2026l" + // synchronized output
 		"\x1b[!p" + // soft reset, for origin mode
 		"\x1b7\x1b[r\x1b[<99u\x1b8" + // scroll region, kitty's keys
 		"\x1b[?9l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1005l\x1b[?1006l\x1b[?1015l\x1b[?1016l" + // mouse
@@ -25,7 +29,7 @@ const (
 		"\x1b(B\x0f\x1b]8;;\x1b\\\x1b[0m" // character set, link, pen
 )
 
-func setTitle(text string) string { return "\x1b]2;" + Printable(text) + "\a" }
+func setTitle(text string) string { return "\x1b]2;" + output.Printable(text) + "\a" }
 
 // display writes a session's output to the local terminal, and shows notices in
 // the window's title. It holds back an unfinished sequence or character, so that
@@ -37,7 +41,7 @@ type display struct {
 	mu      sync.Mutex
 	tracker escapeTracker
 	held    []byte
-	torn    bool   // a sequence too long to hold back is partly written
+	partial bool   // a sequence too long to hold back is partly written
 	midLine bool   // the last output did not end a line
 	notice  string // wanted in the title
 	shown   string // in the title now
@@ -62,11 +66,15 @@ func (d *display) write(data []byte) error {
 	whole := d.tracker.feed(data)
 	if whole > 0 {
 		out = append(append(out, d.held...), data[:whole]...)
-		d.held, d.torn, d.midLine = d.held[:0], false, data[whole-1] != '\n'
+		d.held = d.held[:0]
+		d.partial = false
+		d.midLine = data[whole-1] != '\n'
 	}
-	if d.held = append(d.held, data[whole:]...); d.torn || len(d.held) > maxSequenceBytes {
+	d.held = append(d.held, data[whole:]...)
+	if d.partial || len(d.held) > maxSequenceBytes {
 		out = append(out, d.held...)
-		d.held, d.torn = d.held[:0], true
+		d.held = d.held[:0]
+		d.partial = true
 	}
 	_, err := d.out.Write(append(out, d.showNotice()...))
 	return err
@@ -75,10 +83,11 @@ func (d *display) write(data []byte) error {
 // repaint starts afresh, wherever the output before it broke off.
 func (d *display) repaint(data []byte) error {
 	d.mu.Lock()
-	if d.torn {
+	if d.partial {
 		data = append([]byte(cancelSequence), data...)
 	}
-	d.held, d.tracker.state = d.held[:0], inText
+	d.held = d.held[:0]
+	d.tracker.state = inText
 	d.mu.Unlock()
 	return d.write(data)
 }
@@ -95,7 +104,7 @@ func (d *display) setNotice(text string) {
 }
 
 func (d *display) showNotice() string {
-	if d.notice == "" || d.torn {
+	if d.notice == "" || d.partial {
 		return ""
 	}
 	d.shown = d.notice
@@ -119,14 +128,14 @@ func (d *display) restore() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	out := d.hideNotice()
-	if d.torn {
+	if d.partial {
 		out += cancelSequence
 	}
 	// Leaving the alternate screen moves the cursor even when it is not in use.
 	if d.tracker.alternateScreen {
-		out += leaveAlternate
+		out += LeaveAlternate
 	}
-	out += resetModes + setTitle("") + strings.Repeat(popTitle, d.tracker.pushedTitles+1)
+	out += ResetModes + setTitle("") + strings.Repeat(popTitle, d.tracker.pushedTitles+1)
 	if d.midLine {
 		out += "\r\n"
 	}

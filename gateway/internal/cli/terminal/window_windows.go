@@ -1,4 +1,4 @@
-package cli
+package terminal
 
 import (
 	"context"
@@ -30,6 +30,7 @@ func enableEscapes(out *os.File) (undo func()) {
 	if windows.GetConsoleMode(console, &mode) != nil {
 		return func() {}
 	}
-	_ = windows.SetConsoleMode(console, mode|windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING|windows.DISABLE_NEWLINE_AUTO_RETURN)
+	const likeXterm = windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING | windows.DISABLE_NEWLINE_AUTO_RETURN
+	_ = windows.SetConsoleMode(console, mode|likeXterm)
 	return func() { _ = windows.SetConsoleMode(console, mode) }
 }

@@ -1,6 +1,4 @@
-//go:build linux
-
-package main
+package output
 
 import (
 	"fmt"
@@ -9,8 +7,8 @@ import (
 	"time"
 )
 
-// newLogger returns a logger whose every record is one line, whatever its values hold, and has been through redact.
-func newLogger(to io.Writer, level, format string, redact func(string) string) *slog.Logger {
+// NewLogger returns a logger whose every record is one line, and has been through redact.
+func NewLogger(to io.Writer, level, format string, redact func(string) string) *slog.Logger {
 	var least slog.Level
 	_ = least.UnmarshalText([]byte(level)) // the settings allow only its names
 	options := &slog.HandlerOptions{Level: least, ReplaceAttr: func(groups []string, attr slog.Attr) slog.Attr {

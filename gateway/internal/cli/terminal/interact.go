@@ -1,4 +1,5 @@
-package cli
+// Package terminal joins this computer's terminal, or a pipe, to a terminal in a session.
+package terminal
 
 import (
 	"context"
@@ -16,21 +17,24 @@ import (
 	"github.com/berth-sh/berth/protocol/client"
 )
 
-var defaultTerminalSize = protocol.Size{Cols: 80, Rows: 24}
+// DefaultSize is for a terminal that no window shows.
+var DefaultSize = protocol.Size{Cols: 80, Rows: 24}
 
-// windowSize returns the size of the local terminal, within the protocol's limits.
-func windowSize() protocol.Size {
+// WindowSize returns the size of the local terminal, within the protocol's limits.
+func WindowSize() protocol.Size {
 	for _, f := range []*os.File{os.Stdout, os.Stdin} {
 		if cols, rows, err := term.GetSize(int(f.Fd())); err == nil && cols > 1 && rows > 0 {
 			return protocol.Size{Cols: min(cols, protocol.MaxCols), Rows: min(rows, protocol.MaxRows)}
 		}
 	}
-	return defaultTerminalSize
+	return DefaultSize
 }
 
-// interact joins the local terminal to the session's until that ends (nil), the
-// user detaches (errDetached) or something fails. It always restores the local one.
-func (s *shell) interact(ctx context.Context, key detachKey) error {
+// Interact joins the local terminal to the session's until that ends (nil), the
+// user detaches (ErrDetached) or something fails. It always restores the local one.
+// size is what the session's terminal was asked to have.
+func Interact(ctx context.Context, s *client.Socket, a *client.Attachment, size protocol.Size, key DetachKey) error {
+	status, _ := s.Status()
 	ctx, release := signal.NotifyContext(ctx, syscall.SIGHUP, syscall.SIGQUIT)
 	defer release()
 	signal.Ignore(syscall.SIGPIPE)
@@ -53,25 +57,29 @@ func (s *shell) interact(ctx context.Context, key detachKey) error {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer stop(nil)
-	wg.Go(func() { s.showStatus(ctx, screen) })
-	var terminal io.Writer = s.attachment
-	if s.readOnly {
+	wg.Go(func() {
+		for status := range s.Statuses(ctx) {
+			screen.setNotice(statusNotice(status))
+		}
+	})
+	var terminal io.Writer = a
+	if status.ReadOnly {
 		terminal = io.Discard
 	} else {
-		wg.Go(func() { s.followWindow(ctx) })
+		wg.Go(func() { followWindow(ctx, a, size) })
 	}
 	// Nothing can interrupt a read of standard input, so this ends with the program.
 	go func() { stop(forwardKeys(terminal, os.Stdin, key)) }()
 
 	for {
-		event, err := s.attachment.Next(ctx)
+		event, err := a.Next(ctx)
 		switch {
 		case event.Kind == client.EventExit:
 			return nil
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case errors.Is(err, protocol.ErrGenerationChanged):
-			return fmt.Errorf(`%w; run "berth shell %s" again`, err, s.session)
+			return fmt.Errorf(`%w; run "berth shell %s" again`, err, status.Session.ID)
 		case event.Kind == client.EventOutput:
 			err = screen.write(event.Data)
 		case event.Kind == client.EventScreen && event.Offset > 0:
@@ -86,26 +94,13 @@ func (s *shell) interact(ctx context.Context, key detachKey) error {
 
 // followWindow passes on each new size. If the terminal refuses one it has
 // ended, which its output reports.
-func (s *shell) followWindow(ctx context.Context) {
-	size := s.size
+func followWindow(ctx context.Context, a *client.Attachment, size protocol.Size) {
 	watchWindow(ctx, func() {
-		if now := windowSize(); now != size {
+		if now := WindowSize(); now != size {
 			size = now
-			_ = s.attachment.Resize(size)
+			_ = a.Resize(size)
 		}
 	})
-}
-
-func (s *shell) showStatus(ctx context.Context, screen *display) {
-	for {
-		status, changed := s.socket.Status()
-		screen.setNotice(statusNotice(status))
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
-	}
 }
 
 // statusNotice is empty when there is nothing unusual to say.

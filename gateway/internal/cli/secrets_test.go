@@ -25,7 +25,12 @@ func TestEditNetwork(t *testing.T) {
 		{"c.test", "A.test.,b.test", "c.test"},
 		{"c.test", "a.test", "b.test c.test"},
 	} {
-		network, err := editNetwork([]string{"a.test", "b.test"}, accessFlags{allow: &[]string{c.allow}}, strings.Fields(c.deny))
+		var allow, deny []string
+		_ = entriesFlag(&allow).Set(c.allow)
+		for _, value := range strings.Fields(c.deny) {
+			_ = entriesFlag(&deny).Set(value)
+		}
+		network, err := editNetwork([]string{"a.test", "b.test"}, allow, deny)
 		if err != nil || strings.Join(network.Allow, " ") != c.want {
 			t.Errorf("%+v: got %v and %v", c, network, err)
 		}

@@ -1,4 +1,4 @@
-package cli
+package terminal
 
 import (
 	"bytes"
@@ -34,7 +34,8 @@ type escapeTracker struct {
 // feed returns the length of the longest prefix of data after which nothing is unfinished.
 func (t *escapeTracker) feed(data []byte) (whole int) {
 	for i, b := range data {
-		if t.step(b); t.state == inText {
+		t.step(b)
+		if t.state == inText {
 			whole = i + 1
 		}
 	}
@@ -48,12 +49,12 @@ func (t *escapeTracker) step(b byte) {
 		t.state = inText
 	case t.state == inStringEscape:
 		t.endString()
-		t.state, t.sequence = inEscape, t.sequence[:0]
+		t.beginSequence()
 		t.step(b)
 	case b == escape && t.state == inString:
 		t.state = inStringEscape
 	case b == escape:
-		t.state, t.sequence = inEscape, t.sequence[:0]
+		t.beginSequence()
 	case t.state == inText || t.state == inCharacter:
 		t.stepText(b)
 	case t.state == inString && b == bell && t.sequence[0] == ']':
@@ -65,6 +66,11 @@ func (t *escapeTracker) step(b byte) {
 		}
 		t.stepSequence(b)
 	}
+}
+
+func (t *escapeTracker) beginSequence() {
+	t.state = inEscape
+	t.sequence = t.sequence[:0]
 }
 
 func (t *escapeTracker) stepText(b byte) {
@@ -80,7 +86,8 @@ func (t *escapeTracker) stepText(b byte) {
 	default:
 		t.missing = 0
 	}
-	if t.state = inText; t.missing > 0 {
+	t.state = inText
+	if t.missing > 0 {
 		t.state = inCharacter
 	}
 }
@@ -93,7 +100,8 @@ func (t *escapeTracker) stepSequence(b byte) {
 	case first && strings.IndexByte("]PX^_", b) >= 0:
 		t.state = inString
 	case first && b == 'c':
-		t.state, t.alternateScreen = inText, false
+		t.state = inText
+		t.alternateScreen = false
 	case t.state == inEscape && b >= '0':
 		t.state = inText
 	case t.state == inCSI && b >= '@':
@@ -104,7 +112,8 @@ func (t *escapeTracker) stepSequence(b byte) {
 
 func (t *escapeTracker) endCSI(final byte) {
 	parameters := t.sequence[1 : len(t.sequence)-1]
-	switch modes, private := bytes.CutPrefix(parameters, []byte("?")); {
+	modes, private := bytes.CutPrefix(parameters, []byte("?"))
+	switch {
 	case private && (final == 'h' || final == 'l'):
 		for mode := range strings.SplitSeq(string(modes), ";") {
 			if mode == "47" || mode == "1047" || mode == "1049" {

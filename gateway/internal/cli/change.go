@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+func pauseCommand() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use:     "pause ID...",
+		Short:   "Put sessions to sleep now",
+		Long:    "Put sessions to sleep now, and return once they are stored. The next keystroke wakes one.",
+		Example: "  berth pause ID1 ID2",
+		Args:    cobra.MinimumNArgs(1),
+	}, func(ctx context.Context, c *call) error { return c.changeEach(ctx, c.args, c.PauseSession) })
+}
+
+func resumeCommand() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use:     "resume ID...",
+		Short:   "Wake sessions, or restore crashed ones",
+		Long:    "Wake sessions. A crashed session goes back to its last stored state.",
+		Example: "  berth resume ID1 ID2",
+		Args:    cobra.MinimumNArgs(1),
+	}, func(ctx context.Context, c *call) error { return c.changeEach(ctx, c.args, c.ResumeSession) })
+}
+
+func rescueCommand() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use:   "rescue ID...",
+		Short: "Boot the disks of sessions whose memory no host can load",
+		Long: `Boot the stored disk of a paused or crashed session, as after an upgrade of the VMM.
+
+Its files come back. Its memory, and so its processes, are gone for good.`,
+		Example: "  berth rescue ID",
+		Args:    cobra.MinimumNArgs(1),
+	}, func(ctx context.Context, c *call) error { return c.changeEach(ctx, c.args, c.Rescue) })
+}
+
+func rmCommand() *cobra.Command {
+	return clientVerb(&cobra.Command{
+		Use:     "rm ID...",
+		Short:   "Delete sessions and their files for good",
+		Example: "  berth rm ID1 ID2",
+		Args:    cobra.MinimumNArgs(1),
+	}, func(ctx context.Context, c *call) error {
+		const state = string(protocol.StateTerminated)
+		return c.each(ctx, c.args, func(id string) (any, string, error) {
+			return map[string]string{"id": id, "state": state}, state, c.DeleteSession(ctx, id)
+		})
+	})
+}
+
+func updateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "update ID...",
+		Short: "Change what sessions may reach, their secrets and their timeouts",
+		Long: `Change sessions, awake or asleep, without waking them.
+
+--allow adds to the allow-list and --deny takes from it. "--allow none" empties it first.`,
+		Example: `  berth update ID --allow pypi.example.com
+  berth update ID --secret GITHUB_TOKEN,host=api.github.com
+  berth update ID --remove-secret API_KEY --idle-timeout 5m`,
+		Args: cobra.MinimumNArgs(1),
+	}
+	given := addSessionFlags(cmd.Flags())
+	request := &given.UpdateRequest
+	var deny []string
+	cmd.Flags().Var(entriesFlag(&deny), "deny", "take this `ENTRY` off the allow-list; may be repeated")
+	removed := cmd.Flags().StringArray("remove-secret", nil, "withdraw the secret `NAME`; may be repeated")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		secrets, err := parseSecrets(*given.secrets)
+		if err != nil {
+			return err
+		}
+		request.Secrets = map[string]*protocol.Secret{}
+		for _, name := range *removed {
+			request.Secrets[Trim(name)] = nil
+		}
+		for name, secret := range secrets {
+			request.Secrets[name] = &secret
+		}
+		return request.Validate()
+	}
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		return c.changeEach(ctx, c.args, func(ctx context.Context, id string) (*protocol.Session, error) {
+			if len(given.allow)+len(deny) > 0 {
+				session, err := c.Session(ctx, id)
+				if err != nil {
+					return nil, err
+				}
+				request.Network, err = editNetwork(session.Network.Allow, given.allow, deny)
+				if err != nil {
+					return nil, err
+				}
+			}
+			return c.UpdateSession(ctx, id, *request)
+		})
+	})
+}
+
+func editNetwork(list, allow, deny []string) (*protocol.Network, error) {
+	for _, entry := range deny {
+		name := strings.TrimSuffix(entry, ".")
+		i := slices.IndexFunc(list, func(allowed string) bool { return strings.EqualFold(allowed, name) })
+		if i < 0 {
+			return nil, fmt.Errorf("%q is not on its allow-list, which is %q", entry, list)
+		}
+		list = slices.Delete(list, i, i+1)
+	}
+	if slices.Contains(allow, "none") {
+		list = nil
+	}
+	return &protocol.Network{Allow: append(list, withoutNone(allow)...)}, nil
+}
