@@ -35,7 +35,9 @@ export class BerthAddon {
     const socket = (this.#socket = this.#session.connect(this.#options));
     const id = process?.id ?? "main";
     const size = { cols: terminal.cols, rows: terminal.rows };
-    const attachment = watch ? socket.attach(id, { screen: true }) : socket.start({ ...process, id, pty: size }, { screen: true, size });
+    const attachment = watch
+      ? socket.attach(id, { screen: true })
+      : socket.start({ ...process, id, pty: size }, { screen: true, size });
 
     // A size that came from the server is not sent back, or two viewers would answer each other for ever.
     let following = false;

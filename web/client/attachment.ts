@@ -115,7 +115,10 @@ export class Channel implements Attachment {
 
   signal(spelling: string): Promise<void> {
     // The answer names the signal in this form.
-    const name = spelling.trim().toUpperCase().replace(/^(SIG)+/, "");
+    const name = spelling
+      .trim()
+      .toUpperCase()
+      .replace(/^(SIG)+/, "");
     return new Promise((resolve, reject) => {
       if (!/^[A-Z\d]{1,16}$/.test(name)) throw new BerthError("invalid_request", "a signal has a name such as INT");
       if (!this.#link) throw new BerthError("connection_failed", `signal ${name} was not sent: not connected`);
@@ -170,7 +173,11 @@ export class Channel implements Attachment {
       options.from = { generation: this.#process.generation, ...this.#position };
     }
     if (this.#request && !this.#process) {
-      link.send({ type: "start", request: { generation: this.#generation, ...this.#request, id: this.id }, ...options });
+      link.send({
+        type: "start",
+        request: { generation: this.#generation, ...this.#request, id: this.id },
+        ...options,
+      });
     } else {
       link.send({ type: "attach", id: this.id, ...options });
     }
@@ -242,7 +249,8 @@ export class Channel implements Attachment {
   #output(stream: Stream, offset: number, data: Uint8Array): void {
     const expected = this.#position[stream];
     if (offset !== expected || data.length > this.#credit) {
-      const detail = `got ${data.length} bytes of ${stream} at ${offset}; expected at most ${this.#credit} at ${expected}`;
+      const got = `${data.length} bytes of ${stream} at ${offset}`;
+      const detail = `got ${got}; expected at most ${this.#credit} at ${expected}`;
       return this.#abandon(new BerthError("invalid_frame", detail));
     }
     this.#position[stream] += data.length;

@@ -53,8 +53,11 @@ export async function followEvents(transport: Transport, options: EventOptions):
   };
 }
 
-/** Yields events, and undefined for a heartbeat. Once it has been connected, it reconnects for as long as that may help. */
-async function* readMessages(transport: Transport, { kinds, session, after, signal }: EventOptions & { signal: AbortSignal }) {
+/** Yields events, and undefined for a heartbeat. Once connected, it reconnects for as long as that may help. */
+async function* readMessages(
+  transport: Transport,
+  { kinds, session, after, signal }: EventOptions & { signal: AbortSignal },
+) {
   let connected = false;
   for (let failures = 0; ; failures++) {
     const connection = new AbortController();

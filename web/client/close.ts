@@ -18,7 +18,9 @@ const endings: Record<number, [code: ErrorCode, detail: string]> = {
 
 /** Whether connecting again with the same token can help. */
 export function shouldRetry(code: number): boolean {
-  return code < 4000 ? code !== 1000 && code !== 1009 : code === 4408 || code === 4429 || code === 4502 || code === 4503;
+  return code < 4000
+    ? code !== 1000 && code !== 1009
+    : code === 4408 || code === 4429 || code === 4502 || code === 4503;
 }
 
 /** Explains a close. `announced` is the last error frame, which counts only if the reason names it. */

@@ -29,7 +29,10 @@ export class Snapshots extends Collection<api.Snapshot> {
 
   /** Yields snapshots in order of name. */
   list(filter: { session?: string } = {}): AsyncGenerator<api.Snapshot> {
-    return this.transport.pages({ path: route("snapshots"), query: filter }, (page: api.SnapshotList) => page.snapshots);
+    return this.transport.pages(
+      { path: route("snapshots"), query: filter },
+      (page: api.SnapshotList) => page.snapshots,
+    );
   }
 }
 

@@ -24,7 +24,9 @@ export class BerthError extends Error {
   /** Returns `thrown` if it is a BerthError, and otherwise wraps it under `code`. */
   static from(thrown: unknown, code: ErrorCode = "internal"): BerthError {
     if (thrown instanceof BerthError) return thrown;
-    return new BerthError(code, thrown instanceof Error ? thrown.message : String(thrown), undefined, { cause: thrown });
+    return new BerthError(code, thrown instanceof Error ? thrown.message : String(thrown), undefined, {
+      cause: thrown,
+    });
   }
 
   /** Whether the same request may work a little later. */

@@ -10,7 +10,7 @@ export type AttachmentEvent =
   | { type: "screen"; data: Uint8Array }
   | { type: "size"; size: Size }
   | { type: "gap"; stream: Stream; missed: number }
-  /** The attachment lives on. With status 503 the session cannot wake yet, and input is kept; otherwise it was refused. */
+  /** The attachment lives on. With status 503 the session cannot wake yet and input is kept; else it was refused. */
   | { type: "problem"; error: BerthError }
   | { type: "exit"; process: Process };
 

@@ -20,7 +20,10 @@ export class Files {
   }
 
   read(path: string, options: ReadOptions = {}): Promise<Uint8Array<ArrayBuffer>> {
-    return this.#transport.exchange(this.#read(path, options), async (response) => new Uint8Array(await response.arrayBuffer()));
+    return this.#transport.exchange(
+      this.#read(path, options),
+      async (response) => new Uint8Array(await response.arrayBuffer()),
+    );
   }
 
   readText(path: string, options: ReadOptions = {}): Promise<string> {
@@ -34,7 +37,11 @@ export class Files {
 
   /** Replaces or makes a file and its folders, all at once or not at all. */
   write(path: string, content: Content, options: WriteOptions = {}): Promise<FileInfo> {
-    return this.#transport.json({ ...this.#call("", path, options, { mode: options.mode }), method: "PUT", body: content });
+    return this.#transport.json({
+      ...this.#call("", path, options, { mode: options.mode }),
+      method: "PUT",
+      body: content,
+    });
   }
 
   /** Describes a path, without following a final link. */
@@ -57,7 +64,11 @@ export class Files {
   }
 
   remove(path: string, options: FileOptions & { recursive?: boolean } = {}): Promise<void> {
-    return this.#transport.send({ ...this.#call("", path, options, { recursive: options.recursive }), method: "DELETE", once: true });
+    return this.#transport.send({
+      ...this.#call("", path, options, { recursive: options.recursive }),
+      method: "DELETE",
+      once: true,
+    });
   }
 
   /** Yields a folder's contents as a tar. */

@@ -21,7 +21,10 @@ export class InputQueue {
   append(data: Uint8Array): void {
     const needed = this.#end - this.#acknowledged + data.length;
     if (needed > queueBytes) {
-      throw new BerthError("limit_exceeded", `${data.length} bytes of input were not sent: at most 16 MiB may be waiting`);
+      throw new BerthError(
+        "limit_exceeded",
+        `${data.length} bytes of input were not sent: at most 16 MiB may be waiting`,
+      );
     }
     if (this.#end - this.#base + data.length > this.#buffer.length) {
       const larger = new Uint8Array(Math.max(1024, needed * 2));

@@ -60,12 +60,15 @@ export async function openPort(transport: Transport, path: string): Promise<Port
     if (!(data instanceof ArrayBuffer)) return; // a heartbeat
     if (data.byteLength === 0) return endReading();
     incoming?.enqueue(new Uint8Array(data));
-    if ((incoming?.desiredSize ?? 0) < 0) end(new BerthError("limit_exceeded", "16 MiB from the port were left unread"));
+    if ((incoming?.desiredSize ?? 0) < 0)
+      end(new BerthError("limit_exceeded", "16 MiB from the port were left unread"));
   });
   socket.addEventListener("close", ({ code, reason }) => end(code === 1000 ? undefined : closeError(code, reason)));
   await new Promise<void>((resolve, reject) => {
     socket.addEventListener("open", resolve);
-    socket.addEventListener("error", () => reject(new BerthError("connection_failed", `no WebSocket opened at ${transport.url}`)));
+    socket.addEventListener("error", () =>
+      reject(new BerthError("connection_failed", `no WebSocket opened at ${transport.url}`)),
+    );
   });
   return { readable, writable, close, [Symbol.dispose]: close };
 }

@@ -77,7 +77,12 @@ export class Processes {
     for (let offset = 0; offset === 0 || offset < bytes.length; offset += inputPieceBytes) {
       const end = offset + inputPieceBytes;
       const query = { writer, offset, close: close && end >= bytes.length };
-      await this.#transport.send({ method: "POST", path: `${this.#of(id)}/stdin`, query, body: bytes.subarray(offset, end) });
+      await this.#transport.send({
+        method: "POST",
+        path: `${this.#of(id)}/stdin`,
+        query,
+        body: bytes.subarray(offset, end),
+      });
     }
   }
 
@@ -131,7 +136,10 @@ export class Processes {
       }
     };
     for (let breaks = 0; breaks <= maxBreaks; breaks++) {
-      const result = await this.#transport.exchange({ ...call, query: { wait: true, max_output: maxOutput }, signal }, read);
+      const result = await this.#transport.exchange(
+        { ...call, query: { wait: true, max_output: maxOutput }, signal },
+        read,
+      );
       if (result) return result;
       await sleep(backoff(0), signal);
     }

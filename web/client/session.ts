@@ -18,7 +18,14 @@ export interface CreateOptions extends api.Abortable {
 
 /** Returns a call that makes something once, however often it is sent. */
 export function creation(path: string, json: object, { idempotencyKey, queue, signal }: CreateOptions): Call {
-  return { method: "POST", path, json, query: { queue }, headers: { "Idempotency-Key": idempotencyKey ?? randomName("k") }, signal };
+  return {
+    method: "POST",
+    path,
+    json,
+    query: { queue },
+    headers: { "Idempotency-Key": idempotencyKey ?? randomName("k") },
+    signal,
+  };
 }
 
 /** One session. What needs the guest wakes it. Disposing of the handle deletes the session. */
@@ -40,15 +47,26 @@ export class SessionHandle implements AsyncDisposable {
   }
 
   /** Runs a line of bash, or an argv, and returns its result. A command that fails is no error. */
-  run(command: string | string[], options: Omit<api.ProcessRequest, "command" | "argv"> & WaitOptions = {}): Promise<api.Result> {
+  run(
+    command: string | string[],
+    options: Omit<api.ProcessRequest, "command" | "argv"> & WaitOptions = {},
+  ): Promise<api.Result> {
     const { maxOutput, signal, ...request } = options;
-    return this.processes.run({ ...request, ...(typeof command === "string" ? { command } : { argv: command }) }, { maxOutput, signal });
+    return this.processes.run(
+      { ...request, ...(typeof command === "string" ? { command } : { argv: command }) },
+      { maxOutput, signal },
+    );
   }
 
   /** Opens the session's socket, for terminals and live streams. Close it when done. */
   connect(options: SocketOptions = {}): SessionSocket {
     const transport = this.#transport;
-    return new SessionSocket(transport.socketUrl(`${this.#path}/socket`), transport.credentials, transport.WebSocket, options);
+    return new SessionSocket(
+      transport.socketUrl(`${this.#path}/socket`),
+      transport.credentials,
+      transport.WebSocket,
+      options,
+    );
   }
 
   /** Reads the session without waking it. */

@@ -34,11 +34,23 @@ export class Templates {
 
   /** Deletes a version, by default all. Its sessions go on working. */
   async delete(name: string, selection: Selection = {}): Promise<void> {
-    return this.#transport.send({ method: "DELETE", path: route("templates", name), query: { ...selection }, once: true });
+    return this.#transport.send({
+      method: "DELETE",
+      path: route("templates", name),
+      query: { ...selection },
+      once: true,
+    });
   }
 
-  /** Builds the next version of a name. `image` is a tar of an OCI layout or from `docker save`; `kernel` is a bzImage or a vmlinux. */
-  async build(name: string, recipe: BuildRequest, options: BuildOptions & { image?: Blob; kernel?: Blob } = {}): Promise<Template> {
+  /**
+   * Builds the next version of a name.
+   * `image` is a tar of an OCI layout or from `docker save`; `kernel` is a bzImage or a vmlinux.
+   */
+  async build(
+    name: string,
+    recipe: BuildRequest,
+    options: BuildOptions & { image?: Blob; kernel?: Blob } = {},
+  ): Promise<Template> {
     const call = { method: "PUT", path: route("templates", name) } as const;
     if (!options.image && !options.kernel) return this.#build({ ...call, json: recipe }, options);
     const body = new FormData();
@@ -54,7 +66,10 @@ export class Templates {
   }
 
   async #build(call: Call, { shared, signal, onProgress }: BuildOptions): Promise<Template> {
-    const response = await this.#transport.exchange({ ...call, query: { shared }, signal, once: true }, (response) => response);
+    const response = await this.#transport.exchange(
+      { ...call, query: { shared }, signal, once: true },
+      (response) => response,
+    );
     const lines = new Lines();
     for await (const chunk of untilCut(this.#transport.chunks(response, signal), signal)) {
       for (const line of lines.add(chunk)) {

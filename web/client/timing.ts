@@ -11,7 +11,7 @@ export function silenceLimit(heartbeat = ""): number {
   return 2.5 * (interval || 20_000);
 }
 
-/** The wait after this many failures in a row: 250 ms doubling to 10 s, less up to half, plus what the server asked for. */
+/** The wait after this many failures in a row: 250 ms doubling to 10 s, less up to half, plus what the server asks. */
 export function backoff(failures: number, retryAfterSeconds = 0): number {
   const ceiling = Math.min(10_000, 250 * 2 ** failures);
   return retryAfterSeconds * 1000 + ceiling * (1 - Math.random() / 2);

@@ -58,7 +58,10 @@ export class Transport {
   }
 
   /** Yields the items of every page. */
-  async *pages<Page extends { next_cursor?: string }, Item>(call: Call, items: (page: Page) => Item[]): AsyncGenerator<Item> {
+  async *pages<Page extends { next_cursor?: string }, Item>(
+    call: Call,
+    items: (page: Page) => Item[],
+  ): AsyncGenerator<Item> {
     let cursor = call.query?.cursor;
     do {
       const page = await this.json<Page>({ ...call, query: { ...call.query, cursor } });
@@ -71,7 +74,7 @@ export class Transport {
   async exchange<T>(call: Call, read: (response: Response) => T | Promise<T>): Promise<T> {
     const streamed = call.body instanceof ReadableStream;
     let renewed = !this.credentials.renewable;
-    for (let failures = 0; ; ) {
+    for (let failures = 0; ;) {
       try {
         return await read(await this.#attempt(call));
       } catch (thrown) {
@@ -83,7 +86,10 @@ export class Transport {
         } else if (call.once || streamed || !error.transient || hasQueued(call, error) || ++failures === maxAttempts) {
           throw error;
         } else {
-          await sleep(backoff(failures - 1, Math.min(error.problem?.retry_after ?? 0, longestWaitSeconds)), call.signal);
+          await sleep(
+            backoff(failures - 1, Math.min(error.problem?.retry_after ?? 0, longestWaitSeconds)),
+            call.signal,
+          );
         }
       }
     }

@@ -28,7 +28,10 @@ test("the environment stands in for absent options", async () => {
   vi.stubEnv("BERTH_TOKEN", "mine\n");
   const { session, requests } = answering([], { url: undefined, token: undefined });
   await session.get();
-  expect([requests[0].url, requests[0].headers.get("Authorization")]).toEqual(["http://127.0.0.1:1/v1/sessions/s_1", "Bearer mine"]);
+  expect([requests[0].url, requests[0].headers.get("Authorization")]).toEqual([
+    "http://127.0.0.1:1/v1/sessions/s_1",
+    "Bearer mine",
+  ]);
   vi.stubEnv("BERTH_URL", "");
   expect(() => new Client()).toThrow("BERTH_URL");
 });
@@ -45,7 +48,12 @@ test("a refused token is replaced once, and the create keeps its idempotency key
 test.each([
   ["a problem", () => problem(410, "session_deleted"), { code: "session_deleted", problem: { request_id: "r_1" } }, 1],
   ["a busy server", () => problem(503, "no_capacity"), { code: "no_capacity" }, 4],
-  ["a proxy's error page", () => new Response("<h1>Bad gateway</h1>", { status: 502 }), { code: "connection_failed" }, 4],
+  [
+    "a proxy's error page",
+    () => new Response("<h1>Bad gateway</h1>", { status: 502 }),
+    { code: "connection_failed" },
+    4,
+  ],
   ["a body that is not JSON", () => new Response("<h1>Welcome</h1>"), { code: "connection_failed" }, 4],
   ["a network failure", () => new TypeError("fetch failed"), { code: "connection_failed" }, 4],
 ])("%s is a BerthError", async (_, answer, error, attempts) => {
@@ -60,7 +68,11 @@ test("a retry waits as long as the server asks", async () => {
 });
 
 test("a call that has queued for room is retried only for other failures", async () => {
-  const { client, session, requests } = answering([new TypeError("cut"), problem(503, "no_capacity"), problem(429, "rate_limited")]);
+  const { client, session, requests } = answering([
+    new TypeError("cut"),
+    problem(503, "no_capacity"),
+    problem(429, "rate_limited"),
+  ]);
   await expect(client.sessions.create({ queue: "30s" })).rejects.toMatchObject({ code: "no_capacity" });
   await expect(session.resume({ queue: "30s" })).rejects.toMatchObject({ code: "rate_limited" });
   expect(requests).toHaveLength(3);
@@ -92,13 +104,19 @@ test("an aborted call rejects with the reason", async () => {
 });
 
 test("a command outlasts many cuts, under one id", async () => {
-  const { session, requests } = answering([...Array.from({ length: 6 }, () => broken("\n")), new Response('\n{"exit_code":3}')]);
+  const { session, requests } = answering([
+    ...Array.from({ length: 6 }, () => broken("\n")),
+    new Response('\n{"exit_code":3}'),
+  ]);
   expect(await session.run("make")).toEqual({ exit_code: 3 });
   expect(new Set(await Promise.all(requests.map((request) => request.text()))).size).toBe(1);
 });
 
 test("output goes on after a cut, at the next byte of the same generation", async () => {
-  const { session, requests } = answering([broken("ab", { "Berth-Offset": "7", "Berth-Generation": "2" }), new Response("c")]);
+  const { session, requests } = answering([
+    broken("ab", { "Berth-Offset": "7", "Berth-Generation": "2" }),
+    new Response("c"),
+  ]);
   expect(await new Blob(await all(session.processes.output("p", { offset: "oldest" }))).text()).toBe("abc");
   expect(queries(requests)).toEqual(["", "?offset=9&generation=2"]);
 });
@@ -106,24 +124,37 @@ test("output goes on after a cut, at the next byte of the same generation", asyn
 test("long input goes in pieces, and only the last closes", async () => {
   const { session, requests } = answering([]);
   await session.processes.write("p", new Uint8Array(2 << 20), { close: true });
-  expect(queries(requests).map((query) => query.replace(/.*?&/, ""))).toEqual(["offset=0", "offset=1048576&close=true"]);
+  expect(queries(requests).map((query) => query.replace(/.*?&/, ""))).toEqual([
+    "offset=0",
+    "offset=1048576&close=true",
+  ]);
 });
 
 test("a list goes on past an empty page", async () => {
-  const { client, requests } = answering([json({ sessions: [], next_cursor: "c" }), json({ sessions: [{ id: "s_1" }] })]);
+  const { client, requests } = answering([
+    json({ sessions: [], next_cursor: "c" }),
+    json({ sessions: [{ id: "s_1" }] }),
+  ]);
   expect(await all(client.sessions.list())).toEqual([{ id: "s_1" }]);
   expect(queries(requests)[1]).toContain("cursor=c");
 });
 
 test("events resume after the last whole one, until that cannot help", async () => {
   const first = broken(': hello\nid: 0\n\nid: 1\ndata: {"id":"a"}\n\nid: 2\ndata: {"id":"b"}\n');
-  const { client, requests } = answering([first, new Response('id: 2\ndata: {"id":"b"}\n\n'), problem(403, "forbidden")]);
+  const { client, requests } = answering([
+    first,
+    new Response('id: 2\ndata: {"id":"b"}\n\n'),
+    problem(403, "forbidden"),
+  ]);
   const seen: string[] = [];
   const follow = async () => {
     for await (const { id } of await client.events()) seen.push(id);
   };
   await expect(follow()).rejects.toMatchObject({ code: "forbidden" });
-  expect([seen, queries(requests)]).toEqual([["a", "b"], ["", "?after=1", "?after=2"]]);
+  expect([seen, queries(requests)]).toEqual([
+    ["a", "b"],
+    ["", "?after=1", "?after=2"],
+  ]);
 });
 
 test.each([
@@ -132,7 +163,9 @@ test.each([
 ])("a build reports progress, and then %j", async (ending, code) => {
   const { client, requests } = answering([new Response(`{"step":"apt"}\n{}\n${ending}`)]);
   const onProgress = vi.fn();
-  await expect(client.templates.build("n", {}, { image: new Blob(["tar"]), onProgress })).rejects.toMatchObject({ code });
+  await expect(client.templates.build("n", {}, { image: new Blob(["tar"]), onProgress })).rejects.toMatchObject({
+    code,
+  });
   expect(onProgress.mock.calls).toEqual([[{ step: "apt" }]]);
   expect([...(await requests[0].formData()).keys()]).toEqual(["recipe", "image"]);
 });

@@ -17,7 +17,11 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
   ["GET ~/usage", (s) => s.usage()],
   ["POST ~/tokens", (s) => s.mintToken({ scope: "watch" }), '{"scope":"watch"}'],
   ["DELETE ~/tokens", (s) => s.revokeTokens()],
-  ["POST ~/processes?wait=true&max_output=9", (s) => s.run(["ls"], { cwd: "/", maxOutput: 9 }), '{"cwd":"/","argv":["ls"],"id":"*"}'],
+  [
+    "POST ~/processes?wait=true&max_output=9",
+    (s) => s.run(["ls"], { cwd: "/", maxOutput: 9 }),
+    '{"cwd":"/","argv":["ls"],"id":"*"}',
+  ],
   ["POST ~/processes", (s) => s.processes.start({ id: "p", command: "ls" }), '{"id":"p","command":"ls"}'],
   ["GET ~/processes", (s) => s.processes.list()],
   ["GET ~/processes/p", (s) => s.processes.get("p")],
@@ -43,7 +47,10 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
   ["POST ~/snapshots", (s) => s.snapshot("n"), '{"name":"n"}'],
   ["POST ~/rollback", (s) => s.rollback("n"), '{"snapshot":"n"}'],
   ["POST ~/rescue", (s) => s.rescue()],
-  ["GET ~/audit?kind=file%2Cprocess&cursor=e&limit=1000", (s) => all(s.audit({ kinds: ["file", "process"], after: "e" }))],
+  [
+    "GET ~/audit?kind=file%2Cprocess&cursor=e&limit=1000",
+    (s) => all(s.audit({ kinds: ["file", "process"], after: "e" })),
+  ],
   ["GET /v1/events?after=start", async (_, c) => (await c.events({ after: "start" })).close()],
   ["GET /v1/snapshots?session=s_1", (_, c) => all(c.snapshots.list({ session: "s_1" }))],
   ["GET /v1/snapshots/n", (_, c) => c.snapshots.get("n")],
@@ -55,7 +62,11 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
   ["DELETE /v1/volumes/n", (_, c) => c.volumes.delete("n")],
   ["GET /v1/templates", (_, c) => c.templates.list()],
   ["GET /v1/templates/n?version=2", (_, c) => c.templates.get("n", { version: 2 })],
-  ["PUT /v1/templates/n?shared=true", (_, c) => c.templates.build("n", { from: "a" }, { shared: true }), '{"from":"a"}'],
+  [
+    "PUT /v1/templates/n?shared=true",
+    (_, c) => c.templates.build("n", { from: "a" }, { shared: true }),
+    '{"from":"a"}',
+  ],
   ["POST /v1/templates/n/rebuild", (_, c) => c.templates.rebuild("n"), "{}"],
   ["DELETE /v1/templates/n", (_, c) => c.templates.delete("n")],
   ["GET /v1/tenants", (_, c) => all(c.tenants.list())],
@@ -69,13 +80,18 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
 const expand = (request: string) => request.replace("~", "/v1/sessions/s_1");
 const unrandom = (text: string) => text.replace(/\b(p_|w)[a-z\d]{20}\b/, "*");
 
-test.each(calls.map(([request, call, body = ""]) => [request, call, body] as const))("%s", async (request, call, body) => {
-  const { client, session, requests } = answering([]);
-  await call(session, client);
-  expect(requests.map(({ method, url }) => unrandom(`${method} ${url.replace("http://127.0.0.1:7681", "")}`))).toEqual([expand(request)]);
-  expect(requests[0].headers.get("Authorization")).toBe("Bearer first");
-  expect(unrandom(await requests[0].text())).toBe(body);
-});
+test.each(calls.map(([request, call, body = ""]) => [request, call, body] as const))(
+  "%s",
+  async (request, call, body) => {
+    const { client, session, requests } = answering([]);
+    await call(session, client);
+    expect(
+      requests.map(({ method, url }) => unrandom(`${method} ${url.replace("http://127.0.0.1:7681", "")}`)),
+    ).toEqual([expand(request)]);
+    expect(requests[0].headers.get("Authorization")).toBe("Bearer first");
+    expect(unrandom(await requests[0].text())).toBe(body);
+  },
+);
 
 test("every route of openapi.yaml has a method", () => {
   const spec = load(readFileSync(new URL("../../../protocol/openapi.yaml", import.meta.url), "utf8"));

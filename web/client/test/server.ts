@@ -2,7 +2,16 @@
 
 import { Client, type ClientOptions } from "../index.js";
 
-const anything = { id: "s_2", sessions: [], processes: [], events: [], files: [], snapshots: [], tenants: [], template: {} };
+const anything = {
+  id: "s_2",
+  sessions: [],
+  processes: [],
+  events: [],
+  files: [],
+  snapshots: [],
+  tenants: [],
+  template: {},
+};
 
 export function answering(answers: (Response | Error)[], options: Partial<ClientOptions> = {}) {
   const requests: Request[] = [];

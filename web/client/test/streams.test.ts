@@ -21,7 +21,10 @@ test("the addon starts a shell, and sends only the sizes that the page chose", a
   expect(terminal.cols).toBe(20);
   terminal.resize(30, 6);
   terminal.input("a");
-  expect(peer.heard()).toMatchObject([{ type: "resize", size: { cols: 30, rows: 6 } }, { type: "input", data: bytes("a") }]);
+  expect(peer.heard()).toMatchObject([
+    { type: "resize", size: { cols: 30, rows: 6 } },
+    { type: "input", data: bytes("a") },
+  ]);
   terminal.dispose();
   expect(peer.closedByClient).toBe(true);
 });

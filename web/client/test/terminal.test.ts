@@ -21,21 +21,29 @@ test("sizes, screens and output reach a real emulator in order", async () => {
 
 const text = bytes("é—€😀\u{20000}!");
 
-test.each([...text.keys()])("characters survive a repaint that ends after %i bytes, and output byte by byte", async (cut) => {
-  const [socket, peer] = await dial();
-  const terminal = new xterm.Terminal({ allowProposedApi: true });
-  const done = bindTerminal(socket.attach("main", { screen: true }), terminal);
-  peer.hello().stdout(0, Uint8Array.of(0xe2, 0x80));
-  peer.say({ type: "screen", channel: 1, offset: cut, data: Uint8Array.of(...bytes("\x1bc"), ...text.slice(0, cut)) });
-  for (let at = cut; at < text.length; at++) {
+test.each([...text.keys()])(
+  "characters survive a repaint that ends after %i bytes, and output byte by byte",
+  async (cut) => {
+    const [socket, peer] = await dial();
+    const terminal = new xterm.Terminal({ allowProposedApi: true });
+    const done = bindTerminal(socket.attach("main", { screen: true }), terminal);
+    peer.hello().stdout(0, Uint8Array.of(0xe2, 0x80));
+    peer.say({
+      type: "screen",
+      channel: 1,
+      offset: cut,
+      data: Uint8Array.of(...bytes("\x1bc"), ...text.slice(0, cut)),
+    });
+    for (let at = cut; at < text.length; at++) {
+      await vi.advanceTimersByTimeAsync(100);
+      peer.stdout(at, text.slice(at, at + 1));
+    }
+    peer.say({ type: "exit", channel: 1, process: shell });
     await vi.advanceTimersByTimeAsync(100);
-    peer.stdout(at, text.slice(at, at + 1));
-  }
-  peer.say({ type: "exit", channel: 1, process: shell });
-  await vi.advanceTimersByTimeAsync(100);
-  await done;
-  expect(terminal.buffer.active.getLine(0)?.translateToString(true)).toBe("é—€😀\u{20000}!");
-});
+    await done;
+    expect(terminal.buffer.active.getLine(0)?.translateToString(true)).toBe("é—€😀\u{20000}!");
+  },
+);
 
 test("text is sent as UTF-8 and binary as it is, until the attachment ends", async () => {
   const [socket, peer] = await dial();

@@ -103,7 +103,8 @@ def _decode(kind: Any, value: Any) -> Any:
     if origin is dict:
         return {key: _decode(arguments[1], each) for key, each in (value or {}).items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        present = {name: hint for name, hint in _hints(kind).items() if name.rstrip("_") in value.keys()}  # noqa: SIM118
+        given = value.keys()
+        present = {name: hint for name, hint in _hints(kind).items() if name.rstrip("_") in given}
         return kind(**{name: _decode(hint, value[name.rstrip("_")]) for name, hint in present.items()})
     if kind is datetime:
         return moment(value)
