@@ -19,10 +19,12 @@ func TestReattachResumesAtLastByte(t *testing.T) {
 
 	p = p.cut()
 	again := p.expect(protocol.FrameAttach)
-	if *again.From != (protocol.Position{Generation: 1, Stdout: 2}) || again.Writer != first.Writer || !again.Passive || first.Passive {
+	if *again.From != (protocol.Position{Generation: 1, Stdout: 2}) || again.Writer != first.Writer || !again.Passive ||
+		first.Passive {
 		t.Fatalf("attached with %+v, then %+v from %+v", first, again, again.From)
 	}
-	p.send(attached(1, 0), stdout(2, "\xac"), frame{Type: protocol.FrameExit, Process: &protocol.Process{ExitCode: new(7)}})
+	p.send(attached(1, 0), stdout(2, "\xac"))
+	p.send(frame{Type: protocol.FrameExit, Process: &protocol.Process{ExitCode: new(7)}})
 	if got = append(got, s.next(a, EventOutput).Data...); string(got) != "€" {
 		t.Fatalf("read %q", got)
 	}
@@ -87,7 +89,8 @@ func TestUnansweredStartIsRepeatedInItsGeneration(t *testing.T) {
 	first := p.expect(protocol.FrameStart).Request
 	_ = p.conn.CloseNow()
 	p = s.accept(frame{Session: &protocol.Session{Generation: 2}})
-	if second := p.expect(protocol.FrameStart).Request; first.ID == "" || second.ID != first.ID || second.Generation != 1 {
+	second := p.expect(protocol.FrameStart).Request
+	if first.ID == "" || second.ID != first.ID || second.Generation != 1 {
 		t.Fatalf("started %+v, then %+v", first, second)
 	}
 	p.send(frame{Type: protocol.FrameError, Closed: true, Problem: protocol.ErrGenerationChanged.Errorf("restored")})
@@ -123,7 +126,8 @@ func TestOwedScreenIsAskedForAgainButInputNeverCrossesGenerations(t *testing.T) 
 func TestCreditFollowsTheReader(t *testing.T) {
 	s, p := connect(t, frame{})
 	a, opening := p.attach(AttachOptions{Window: 8})
-	p.send(stdout(0, "12345"), frame{Type: protocol.FrameSession, Session: &protocol.Session{State: protocol.StatePaused}})
+	p.send(stdout(0, "12345"))
+	p.send(frame{Type: protocol.FrameSession, Session: &protocol.Session{State: protocol.StatePaused}})
 	s.awaitStatus(func(s Status) bool { return s.Session.State == protocol.StatePaused })
 	p = p.cut()
 	again := p.expect(protocol.FrameAttach)
@@ -198,7 +202,8 @@ func TestResizeLostInACutIsAppliedOnReturn(t *testing.T) {
 func TestClosedInputFailsWritesButNotOutput(t *testing.T) {
 	s, p := connect(t, frame{})
 	a, _ := p.attach(AttachOptions{})
-	p.send(frame{Type: protocol.FrameError, Channel: 1, Problem: protocol.ErrInputClosed.Errorf("closed")}, stdout(0, "more"))
+	p.send(frame{Type: protocol.FrameError, Channel: 1, Problem: protocol.ErrInputClosed.Errorf("closed")})
+	p.send(stdout(0, "more"))
 	s.next(a, EventOutput)
 	if _, err := a.Write([]byte("x")); !errors.Is(err, protocol.ErrInputClosed) {
 		t.Fatalf("Write = %v", err)

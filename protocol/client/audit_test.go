@@ -25,7 +25,8 @@ func TestEventsResumeAfterTheLastWholeEvent(t *testing.T) {
 	}
 	c := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		step := script[calls.Add(1)-1]
-		if query := r.URL.Query(); r.URL.Path != "/v1/events" || query.Get("after") != step.after || query.Get("kind") != "process" {
+		query := r.URL.Query()
+		if r.URL.Path != "/v1/events" || query.Get("after") != step.after || query.Get("kind") != "process" {
 			t.Errorf("asked for %s, want what follows %q", r.URL, step.after)
 		}
 		if step.refusal != "" {
@@ -37,7 +38,8 @@ func TestEventsResumeAfterTheLastWholeEvent(t *testing.T) {
 	check(t, err)
 	var names []string
 	for event, failure := range stream.All(t.Context()) {
-		if err = failure; err == nil {
+		err = failure
+		if err == nil {
 			names = append(names, event.Name)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -101,7 +102,8 @@ func TestRedirectsAreNotFollowed(t *testing.T) {
 	_, httpErr := c.Session(t.Context(), "s_1")
 	_, socketErr := c.Connect(t.Context(), "s_1")
 	for _, err := range []error{httpErr, socketErr} {
-		if p, ok := errors.AsType[*protocol.Problem](err); !ok || p.Status != http.StatusTemporaryRedirect || calls.Load() != 2 {
+		p, ok := errors.AsType[*protocol.Problem](err)
+		if !ok || p.Status != http.StatusTemporaryRedirect || calls.Load() != 2 {
 			t.Errorf("%v after %d requests", err, calls.Load())
 		}
 	}
@@ -134,5 +136,34 @@ func TestBackoffGrowsWithinItsBounds(t *testing.T) {
 	}
 	if d := b.delay(0, &protocol.Problem{RetryAfter: 2}); d < 2*time.Second {
 		t.Errorf("Retry-After: 2 gives %s", d)
+	}
+}
+
+func TestWaitDrainedBearsWithAMissingHost(t *testing.T) {
+	answers := []string{`[{"id":"h","state":"draining"}]`, `[]`, `[{"id":"h","state":"drained"}]`}
+	var calls atomic.Int32
+	c := serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"hosts":%s}`, answers[calls.Add(1)-1])
+	})
+	host, err := c.WaitDrained(t.Context(), &protocol.Host{ID: "h"})
+	if err != nil || host.State != protocol.HostDrained {
+		t.Errorf("got %+v, %v", host, err)
+	}
+}
+
+func TestProgressCountsARetriedUploadOnce(t *testing.T) {
+	var calls atomic.Int32
+	c := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		if calls.Add(1) == 1 {
+			refuse(w, protocol.ErrUnavailable)
+			return
+		}
+		fmt.Fprint(w, `{}`)
+	})
+	var p Progress
+	_, err := c.WriteFile(t.Context(), "s_1", "f", strings.NewReader("12345"), WithProgress(&p))
+	if err != nil || calls.Load() != 2 || p.Done.Load() != 5 || p.Total.Load() != 5 {
+		t.Errorf("%d of %d bytes after %d attempts: %v", p.Done.Load(), p.Total.Load(), calls.Load(), err)
 	}
 }

@@ -20,7 +20,8 @@ func TestFileCallsReachTheirRoutes(t *testing.T) {
 	seen := make(chan string, 1)
 	c := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		seen <- strings.TrimSpace(r.Method + " " + strings.TrimPrefix(r.RequestURI, "/v1/sessions/s_1/") + " " + string(body))
+		route := strings.TrimPrefix(r.RequestURI, "/v1/sessions/s_1/")
+		seen <- strings.TrimSpace(r.Method + " " + route + " " + string(body))
 		fmt.Fprint(w, "{}")
 	})
 	ctx := t.Context()
@@ -31,7 +32,8 @@ func TestFileCallsReachTheirRoutes(t *testing.T) {
 			t.Errorf("sent %q, want %q", got, want)
 		}
 	}
-	_, err := c.WriteFile(ctx, "s_1", "a&b=\xff ", strings.NewReader("hi"), WithMode(fs.ModeSetuid|0o55), AsUser("root"))
+	_, err := c.WriteFile(ctx, "s_1", "a&b=\xff ", strings.NewReader("hi"),
+		WithMode(fs.ModeSetuid|0o55), AsUser("root"))
 	expect("PUT files?mode=055&path=a%26b%3D%FF+&user=root hi", err)
 	_, err = c.StatFile(ctx, "s_1", "a", AsUser(""))
 	expect("GET files/stat?path=a", err)
@@ -60,10 +62,12 @@ func TestUploadIsSentAgainOnlyIfItCanSeek(t *testing.T) {
 		}, renewing)
 		content := strings.NewReader("-content")
 		_, _ = content.ReadByte()
-		if info, err := c.WriteFile(t.Context(), "s_1", "f", content); err != nil || info.Name != "content" || info.Size != 7 {
+		info, err := c.WriteFile(t.Context(), "s_1", "f", content)
+		if err != nil || info.Name != "content" || info.Size != 7 {
 			t.Errorf("%s, seekable: %+v, %v", refusal, info, err)
 		}
-		if _, err := c.WriteFile(t.Context(), "s_1", "f", io.MultiReader(strings.NewReader("once"))); !errors.Is(err, refusal) || calls.Load() != 3 {
+		_, err = c.WriteFile(t.Context(), "s_1", "f", io.MultiReader(strings.NewReader("once")))
+		if !errors.Is(err, refusal) || calls.Load() != 3 {
 			t.Errorf("%s, a stream: %v after %d calls in all", refusal, err, calls.Load())
 		}
 	}
@@ -86,10 +90,12 @@ func TestFailedContentNeverArrivesAsWhole(t *testing.T) {
 		}
 		refuse(w, protocol.ErrInterrupted)
 	})
-	if _, err := c.WriteFile(t.Context(), "s_1", "f", io.MultiReader(strings.NewReader("part"), iotest.ErrReader(fs.ErrPermission))); !errors.Is(err, fs.ErrPermission) {
+	broken := io.MultiReader(strings.NewReader("part"), iotest.ErrReader(fs.ErrPermission))
+	if _, err := c.WriteFile(t.Context(), "s_1", "f", broken); !errors.Is(err, fs.ErrPermission) {
 		t.Errorf("a failed read: %v", err)
 	}
-	if _, err := c.WriteFile(t.Context(), "s_1", "f", shrunk{strings.NewReader("part")}); err == nil || !strings.Contains(err.Error(), "4 of its 5 bytes") {
+	_, err := c.WriteFile(t.Context(), "s_1", "f", shrunk{strings.NewReader("part")})
+	if err == nil || !strings.Contains(err.Error(), "4 of its 5 bytes") {
 		t.Errorf("a file that shrank: %v", err)
 	}
 }
@@ -103,7 +109,8 @@ func TestUploadStreamsAndEndsWithItsContextWhileAReadIsBlocked(t *testing.T) {
 	})
 	blocked, release := io.Pipe()
 	defer release.Close()
-	if _, err := c.WriteFile(ctx, "s_1", "f", io.MultiReader(strings.NewReader("first"), blocked)); !errors.Is(err, context.Canceled) {
+	_, err := c.WriteFile(ctx, "s_1", "f", io.MultiReader(strings.NewReader("first"), blocked))
+	if !errors.Is(err, context.Canceled) {
 		t.Fatal(err)
 	}
 }
@@ -120,12 +127,15 @@ func TestReadFileGivesRangesAndTheMode(t *testing.T) {
 		}
 		http.ServeContent(w, r, "", time.Time{}, strings.NewReader("0123456789"))
 	})
-	for span, want := range map[[2]int64]string{{0, 0}: "0123456789", {0, 1}: "0", {2, 3}: "234", {8, 0}: "89", {-3, 0}: "789", {9, 5}: "9"} {
+	for span, want := range map[[2]int64]string{
+		{0, 0}: "0123456789", {0, 1}: "0", {2, 3}: "234", {8, 0}: "89", {-3, 0}: "789", {9, 5}: "9",
+	} {
 		file, err := c.ReadFile(t.Context(), "s_1", "f", WithRange(span[0], span[1]))
 		check(t, err)
 		got, err := io.ReadAll(file)
 		file.Close()
-		if err != nil || string(got) != want || file.Length != int64(len(want)) || file.Size != 10 || file.Mode != 0o750 {
+		if err != nil || string(got) != want || file.Length != int64(len(want)) || file.Size != 10 ||
+			file.Mode != 0o750 {
 			t.Errorf("%v: %q, %v, %+v", span, got, err, file)
 		}
 	}

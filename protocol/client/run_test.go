@@ -41,7 +41,8 @@ func TestRunAsksAgainWithTheSameIDAfterEachBreak(t *testing.T) {
 	})
 	result, err := c.Run(t.Context(), "s_1", protocol.ProcessRequest{Command: "x"}, WaitOptions{MaxOutput: 9})
 	check(t, err)
-	if *result.ExitCode != 3 || string(ResultBytes(result, protocol.Stdout)) != "\xff\x00" || string(ResultBytes(result, protocol.Stderr)) != "text" {
+	if *result.ExitCode != 3 || string(ResultBytes(result, protocol.Stdout)) != "\xff\x00" ||
+		string(ResultBytes(result, protocol.Stderr)) != "text" {
 		t.Errorf("the result is %+v", result)
 	}
 	for first := <-seen; len(seen) > 0; {
@@ -81,7 +82,8 @@ func TestWriteStdinSplitsAndResendsAtTheSameOffset(t *testing.T) {
 			refuse(w, protocol.ErrInterrupted)
 		}
 	})
-	check(t, c.WriteStdin(t.Context(), "s_1", "p", bytes.Repeat([]byte("x"), protocol.MaxBodyBytes+2), StdinOptions{Close: true}))
+	input := bytes.Repeat([]byte("x"), protocol.MaxBodyBytes+2)
+	check(t, c.WriteStdin(t.Context(), "s_1", "p", input, StdinOptions{Close: true}))
 	if got := fmt.Sprintln(<-seen, <-seen, <-seen); got != "0+1048576 1048576+2true 1048576+2true\n" {
 		t.Errorf("sent %s", got)
 	}

@@ -36,13 +36,15 @@ func TestFinalCloseCodesEndTheSocketAfterItsOutput(t *testing.T) {
 
 func TestPassingFaultsReconnectAndAreReported(t *testing.T) {
 	s, p := connect(t, frame{})
-	for i, code := range []protocol.Code{protocol.ErrShuttingDown, protocol.ErrUnavailable, protocol.ErrHeartbeatTimeout} {
+	codes := []protocol.Code{protocol.ErrShuttingDown, protocol.ErrUnavailable, protocol.ErrHeartbeatTimeout}
+	for i, code := range codes {
 		p.refuse(code)
 		s.awaitStatus(func(s Status) bool { return s.Connection == Reconnecting && errors.Is(s.Err, code) })
 		p = s.accept(frame{})
 		s.awaitStatus(func(s Status) bool { return s.Connection == Connected && s.Reconnects == i+1 })
 	}
-	p.send(frame{Type: "from_the_future"}, frame{Type: protocol.FrameSession, Session: &protocol.Session{State: protocol.StatePaused}})
+	p.send(frame{Type: "from_the_future"})
+	p.send(frame{Type: protocol.FrameSession, Session: &protocol.Session{State: protocol.StatePaused}})
 	s.awaitStatus(func(s Status) bool { return s.Session.State == protocol.StatePaused })
 }
 

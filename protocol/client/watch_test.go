@@ -19,7 +19,8 @@ func (p *peer) startWatch(frames ...frame) (w *Watcher, id string, err error) {
 		return err
 	})
 	id = p.expect(protocol.FrameStart).Request.ID
-	p.send(frame{Type: protocol.FrameAttached, Process: &protocol.Process{ID: id, Generation: 1, Status: protocol.StatusRunning}})
+	running := &protocol.Process{ID: id, Generation: 1, Status: protocol.StatusRunning}
+	p.send(frame{Type: protocol.FrameAttached, Process: running})
 	p.send(frames...)
 	err = <-done
 	return w, id, err
@@ -31,9 +32,11 @@ func TestWatchYieldsChangesAndKillsItsProcess(t *testing.T) {
 	second := `th":"/a"}` + "\n" + `{"op":"wri`
 	w, id, err := p.startWatch(stdout(0, first))
 	check(t, err)
-	p.send(stdout(int64(len(first)), second), frame{Type: protocol.FrameGap, Stream: protocol.Stdout, Offset: 500, Missed: 1},
+	p.send(stdout(int64(len(first)), second),
+		frame{Type: protocol.FrameGap, Stream: protocol.Stdout, Offset: 500, Missed: 1},
 		stdout(500, `/torn"}`+"\n"+`{"op":"remove","path":"/b"}`+"\n"))
-	for _, want := range []protocol.FileChange{{Op: "create", Path: "/a"}, {Op: "overflow"}, {Op: "remove", Path: "/b"}} {
+	changes := []protocol.FileChange{{Op: "create", Path: "/a"}, {Op: "overflow"}, {Op: "remove", Path: "/b"}}
+	for _, want := range changes {
 		if got, err := w.Next(s.ctx); err != nil || got != want {
 			t.Fatalf("Next = %+v, %v; want %+v", got, err, want)
 		}

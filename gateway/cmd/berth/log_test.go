@@ -20,8 +20,10 @@ func TestTheOperatorsPatternsAreMaskedInLogs(t *testing.T) {
 	for _, format := range []string{"text", "json"} {
 		var out strings.Builder
 		log := output.NewLogger(&out, "info", format, c.VMHost.Audit.Redactor()).With("bound", "sk-1")
-		log.Info("said sk-2", "error", errors.New("saw sk-3"), "bytes", []byte("sk-4"), "list", []string{"sk-5"}, slog.Group("group", "in", "sk-6"), "plain", "kept")
-		if line := out.String(); strings.Contains(line, "sk-") || strings.Count(line, "***") != 6 || !strings.Contains(line, "kept") {
+		log.Info("said sk-2", "error", errors.New("saw sk-3"), "bytes", []byte("sk-4"),
+			"list", []string{"sk-5"}, slog.Group("group", "in", "sk-6"), "plain", "kept")
+		line := out.String()
+		if strings.Contains(line, "sk-") || strings.Count(line, "***") != 6 || !strings.Contains(line, "kept") {
 			t.Errorf("%s: %s", format, line)
 		}
 	}

@@ -15,11 +15,13 @@ func TestAuditFollowShowsEachEventOnceAndAsText(t *testing.T) {
 	serveLocally(t, func(w http.ResponseWriter, r *http.Request) {
 		switch after := r.URL.Query().Get("after"); {
 		case r.URL.Path == "/v1/sessions/s_1/audit":
-			fmt.Fprint(w, `{"events":[{"id":"1","kind":"process.started","subject":"ann","command":"echo \u001b[2J\nhi"},`+both+`]}`)
+			fmt.Fprint(w, `{"events":[{"id":"1","kind":"process.started",`+
+				`"subject":"ann","command":"echo \u001b[2J\nhi"},`+both+`]}`)
 		case after == "":
 			fmt.Fprint(w, "id: 1-0\n\n")
 		case after == "1-0":
-			fmt.Fprint(w, "id: 1-1\ndata: "+both+"\n\nid: 2-0\ndata: "+`{"id":"3","kind":"process.ended","status":"exited","exit_code":0}`+"\n\n")
+			fmt.Fprint(w, "id: 1-1\ndata: "+both+"\n\nid: 2-0\ndata: "+
+				`{"id":"3","kind":"process.ended","status":"exited","exit_code":0}`+"\n\n")
 		default:
 			cluster.WriteProblem(w, protocol.ErrForbidden.Errorf("as scripted"))
 		}
@@ -34,7 +36,8 @@ func TestAuditFollowShowsEachEventOnceAndAsText(t *testing.T) {
 			t.Errorf("%q should end in %q", lines[i], end)
 		}
 	}
-	if code, stdout, _ = runBerth(t, "audit", "s_1", "--json"); code != 0 || strings.Count(stdout, "\n") != 2 || !strings.HasPrefix(stdout, `{"id":"1"`) {
+	code, stdout, _ = runBerth(t, "audit", "s_1", "--json")
+	if code != 0 || strings.Count(stdout, "\n") != 2 || !strings.HasPrefix(stdout, `{"id":"1"`) {
 		t.Errorf("--json: exit %d after\n%s", code, stdout)
 	}
 	if code, _, stderr := runBerth(t, "audit"); code != exitUsage {

@@ -77,9 +77,11 @@ func TestUploadNamesItsCopyAsCpDoes(t *testing.T) {
 		t.Fatal(err)
 	}
 	for args, want := range map[[2]string]string{
-		{"src/f ", "new"}: "files new 700", {"src/f ", "dir"}: "files dir/f  700", {"src/f ", "link"}: "files link/f  700",
+		{"src/f ", "new"}: "files new 700", {"src/f ", "dir"}: "files dir/f  700",
+		{"src/f ", "link"}: "files link/f  700",
 		{"src/f ", "new/"}: "files new/f  700", {"-", "new"}: "files new",
-		{"src", "new"}: "mkdir new 700, archive new", {"src/", "dir"}: "mkdir dir/src 700, archive dir/src", {"src/.", "dir"}: "archive dir",
+		{"src", "new"}: "mkdir new 700, archive new", {"src/", "dir"}: "mkdir dir/src 700, archive dir/src",
+		{"src/.", "dir"}: "archive dir",
 	} {
 		code, _, stderr := runBerthWithInput(t, "input", "cp", args[0], "s_1:"+args[1])
 		var got []string

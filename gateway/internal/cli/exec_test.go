@@ -42,7 +42,11 @@ func serveCommand(t *testing.T, script func(commandPeer, *protocol.ProcessReques
 			for _, f := range frames {
 				f.Channel = 1
 				message, isBinary, _ := f.Encode()
-				_ = conn.Write(r.Context(), map[bool]websocket.MessageType{false: websocket.MessageText, true: websocket.MessageBinary}[isBinary], message)
+				kind := websocket.MessageText
+				if isBinary {
+					kind = websocket.MessageBinary
+				}
+				_ = conn.Write(r.Context(), kind, message)
 			}
 		}
 		p.await = func(wanted protocol.FrameType) *protocol.Frame {
@@ -51,18 +55,22 @@ func serveCommand(t *testing.T, script func(commandPeer, *protocol.ProcessReques
 				if err != nil {
 					panic(http.ErrAbortHandler)
 				}
-				if f, err := protocol.DecodeFrame(message, kind == websocket.MessageBinary); err == nil && f.Type == wanted {
+				f, err := protocol.DecodeFrame(message, kind == websocket.MessageBinary)
+				if err == nil && f.Type == wanted {
 					return f
 				}
 			}
 		}
-		p.send(protocol.Frame{Type: protocol.FrameHello, Session: &protocol.Session{ID: "s_1", State: protocol.StateRunning}})
+		running := &protocol.Session{ID: "s_1", State: protocol.StateRunning}
+		p.send(protocol.Frame{Type: protocol.FrameHello, Session: running})
 		script(p, p.await(protocol.FrameStart).Request)
 		p.await("the client's close")
 	})
 }
 
-var commandStarted = protocol.Frame{Type: protocol.FrameAttached, Process: &protocol.Process{ID: "p", Status: protocol.StatusRunning}}
+var commandStarted = protocol.Frame{
+	Type: protocol.FrameAttached, Process: &protocol.Process{ID: "p", Status: protocol.StatusRunning},
+}
 
 func commandEnded(status protocol.Status, code *int) protocol.Frame {
 	return protocol.Frame{Type: protocol.FrameExit, Process: &protocol.Process{ID: "p", Status: status, ExitCode: code}}
@@ -87,10 +95,12 @@ func TestExecPassesArgumentsInputAndOutputUntouched(t *testing.T) {
 		p.send(commandStarted)
 		input := p.await(protocol.FrameInput).Data
 		p.await(protocol.FrameCloseInput)
-		p.send(protocol.Frame{Type: protocol.FrameStdout, Data: input}, protocol.Frame{Type: protocol.FrameStderr, Data: []byte("\x1b\xfe")},
+		p.send(protocol.Frame{Type: protocol.FrameStdout, Data: input},
+			protocol.Frame{Type: protocol.FrameStderr, Data: []byte("\x1b\xfe")},
 			commandEnded(protocol.StatusExited, new(143)))
 	})
-	code, stdout, stderr := runBerthWithInput(t, "\xff\x00ok", append([]string{"exec", " s_1\r", "--env", "A= b ", "--"}, argv...)...)
+	args := append([]string{"exec", " s_1\r", "--env", "A= b ", "--"}, argv...)
+	code, stdout, stderr := runBerthWithInput(t, "\xff\x00ok", args...)
 	if code != 143 || stdout != "\xff\x00ok" || stderr != "\x1b\xfe" {
 		t.Fatalf("exit %d, %q, %q", code, stdout, stderr)
 	}
@@ -99,10 +109,12 @@ func TestExecPassesArgumentsInputAndOutputUntouched(t *testing.T) {
 func TestExecWithAnIDSendsInputThatCanBeRepeatedAndPrintsJSON(t *testing.T) {
 	serveCommand(t, func(p commandPeer, _ *protocol.ProcessRequest) {
 		p.send(commandStarted)
-		if got := <-p.requests + "|" + <-p.requests; got != "stdin?offset=0&writer=exec abc|stdin?close=true&offset=3&writer=exec" {
+		got := <-p.requests + "|" + <-p.requests
+		if got != "stdin?offset=0&writer=exec abc|stdin?close=true&offset=3&writer=exec" {
 			t.Errorf("the input came as %q", got)
 		}
-		p.send(protocol.Frame{Type: protocol.FrameStdout, Data: []byte("live")}, commandEnded(protocol.StatusTimedOut, nil))
+		p.send(protocol.Frame{Type: protocol.FrameStdout, Data: []byte("live")})
+		p.send(commandEnded(protocol.StatusTimedOut, nil))
 	})
 	code, stdout, stderr := runBerthWithInput(t, "abc", "exec", "s_1", "--id", "p", "--json", "-c", "--", "cat")
 	var result protocol.Result
@@ -120,26 +132,31 @@ func TestExecResumesAfterAHostStopsThenInterruptsThenKills(t *testing.T) {
 		t.Fatal(err)
 	}
 	serveCommand(t, func(p commandPeer, _ *protocol.ProcessRequest) {
-		p.send(commandStarted, protocol.Frame{Type: protocol.FrameSession, Session: &protocol.Session{State: protocol.StatePaused, Reason: protocol.ReasonShutdown}})
+		paused := &protocol.Session{State: protocol.StatePaused, Reason: protocol.ReasonShutdown}
+		p.send(commandStarted, protocol.Frame{Type: protocol.FrameSession, Session: paused})
 		steps := <-p.requests
 		_ = self.Signal(os.Interrupt)
 		steps += " " + p.await(protocol.FrameSignal).Signal
 		_ = self.Signal(os.Interrupt)
-		if steps += " " + <-p.requests; steps != "resume INT kill" {
+		steps += " " + <-p.requests
+		if steps != "resume INT kill" {
 			t.Errorf("the steps were %q", steps)
 		}
 		p.send(commandEnded(protocol.StatusKilled, nil))
 	})
-	if code, _, stderr := runBerth(t, "exec", "s_1", "--stdin=false", "--", "sleep", "9"); code != 137 || stderr != "berth: command p was killed\n" {
+	code, _, stderr := runBerth(t, "exec", "s_1", "--stdin=false", "--", "sleep", "9")
+	if code != 137 || stderr != "berth: command p was killed\n" {
 		t.Fatalf("exit %d, %q", code, stderr)
 	}
 }
 
 func TestExecOfAMissingProgramExitsWith127(t *testing.T) {
 	serveCommand(t, func(p commandPeer, _ *protocol.ProcessRequest) {
-		p.send(protocol.Frame{Type: protocol.FrameError, Closed: true, Problem: protocol.ErrProgramNotFound.Errorf("no nope")})
+		missing := protocol.ErrProgramNotFound.Errorf("no nope")
+		p.send(protocol.Frame{Type: protocol.FrameError, Closed: true, Problem: missing})
 	})
-	if code, _, stderr := runBerth(t, "exec", "s_1", "--", "nope"); code != 127 || stderr != "berth: no nope (program_not_found)\n" {
+	code, _, stderr := runBerth(t, "exec", "s_1", "--", "nope")
+	if code != 127 || stderr != "berth: no nope (program_not_found)\n" {
 		t.Fatalf("exit %d, %q", code, stderr)
 	}
 }
@@ -166,10 +183,12 @@ func TestOnlyAPlainExitEndsWithoutWords(t *testing.T) {
 func TestMistakesInCommandsAndCopiesExitWith2(t *testing.T) {
 	emptyDataDir(t)
 	for _, line := range []string{
-		"exec", "exec s_1", "exec -- ls -l", "exec s_1 ls -- x", "exec s_1 -c -- echo hi", "exec s_1 -- echo \xff", "logs s_1",
-		"logs s_1 p --stream both", "kill s_1 p --signal NOPE", "cp a b", "cp s_1:a s_2:b", `cp C:\a b`, "create --cpu-seconds -1", "create --writable out",
+		"exec", "exec s_1", "exec -- ls -l", "exec s_1 ls -- x", "exec s_1 -c -- echo hi", "exec s_1 -- echo \xff",
+		"logs s_1", "logs s_1 p --stream both", "kill s_1 p --signal NOPE", "cp a b", "cp s_1:a s_2:b", `cp C:\a b`,
+		"create --cpu-seconds -1", "create --writable out",
 	} {
-		if code, _, stderr := runBerth(t, strings.Fields(line)...); code != exitUsage || strings.Count(stderr, "\n") != 1 {
+		code, _, stderr := runBerth(t, strings.Fields(line)...)
+		if code != exitUsage || strings.Count(stderr, "\n") != 1 {
 			t.Errorf("%s: exit %d, %q", line, code, stderr)
 		}
 	}
@@ -187,10 +206,12 @@ func TestLogsKeepsStreamsApartAndReportsAGap(t *testing.T) {
 			fmt.Fprint(w, `{"status":"exited"}`)
 		}
 	})
-	if code, stdout, stderr := runBerth(t, "logs", "s_1", "p", "-f"); code != 0 || stdout != "out\xff" || stderr != "berth: 7 bytes of stdout are no longer retained\nerr" {
+	code, stdout, stderr := runBerth(t, "logs", "s_1", "p", "-f")
+	if code != 0 || stdout != "out\xff" || stderr != "berth: 7 bytes of stdout are no longer retained\nerr" {
 		t.Errorf("both: exit %d, %q, %q", code, stdout, stderr)
 	}
-	if code, stdout, stderr := runBerth(t, "logs", "s_1", "p", "--stream", "stderr"); code != 0 || stdout != "err" || stderr != "" {
+	code, stdout, stderr = runBerth(t, "logs", "s_1", "p", "--stream", "stderr")
+	if code != 0 || stdout != "err" || stderr != "" {
 		t.Errorf("one: exit %d, %q, %q", code, stdout, stderr)
 	}
 }
@@ -205,7 +226,8 @@ func TestCreateTellsNoPathsFromAllPaths(t *testing.T) {
 	for line, want := range map[string]string{
 		"create":                 `{}`,
 		"create --writable none": `{"files":{"writable":[]}}`,
-		"create --ttl 60 --no-sudo --processes 9 --exportable /a,b": `{"limits":{"processes":9},"ttl":"1m0s","sudo":false,"files":{"exportable":["/a,b"]}}`,
+		"create --ttl 60 --no-sudo --processes 9 --exportable /a,b": `{"limits":{"processes":9},"ttl":"1m0s",` +
+			`"sudo":false,"files":{"exportable":["/a,b"]}}`,
 	} {
 		if code, _, stderr := runBerth(t, strings.Fields(line)...); code != 0 {
 			t.Fatalf("%s: %s", line, stderr)

@@ -69,13 +69,15 @@ func TestNothingRunningSaysWhatToDo(t *testing.T) {
 	if code, _, stderr := runBerth(t, "ls"); code != ExitFailure || !strings.Contains(stderr, `no "berth up" has run`) {
 		t.Errorf("never started: exit %d, %q", code, stderr)
 	}
-	// A port that is given up may go to another program. Nobody listens on that of a connection's near end, or is given it.
+	// A port that is given up may go to another program.
+	// Nobody listens on that of a connection's near end, or is given it.
 	held, err := net.Dial("tcp", serveLocally(t, http.NotFound).Listener.Addr().String())
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer held.Close()
-	if err := os.WriteFile(urlFile(os.Getenv("BERTH_DATA")), []byte("http://"+held.LocalAddr().String()), 0o600); err != nil {
+	err = os.WriteFile(urlFile(os.Getenv("BERTH_DATA")), []byte("http://"+held.LocalAddr().String()), 0o600)
+	if err != nil {
 		t.Fatal(err)
 	}
 	if code, _, stderr := runBerth(t, "ls"); code != ExitFailure || !strings.Contains(stderr, `start "berth up"`) {
@@ -92,7 +94,8 @@ func TestLocalTokenGoesOnlyToTheLocalURL(t *testing.T) {
 			_, _ = io.WriteString(w, `{"sessions":[]}`)
 		}
 	})
-	if code, _, stderr := runBerth(t, "ls", "--url", other.URL); code != ExitFailure || !strings.Contains(stderr, "BERTH_TOKEN") || strays.Load() != 0 {
+	code, _, stderr := runBerth(t, "ls", "--url", other.URL)
+	if code != ExitFailure || !strings.Contains(stderr, "BERTH_TOKEN") || strays.Load() != 0 {
 		t.Errorf("another URL: exit %d, %q, %d requests", code, stderr, strays.Load())
 	}
 	if code, stdout, stderr := runBerth(t, "ls", "--json", "--url", local.URL+"/"); code != 0 || stdout != "[]\n" {
@@ -108,7 +111,8 @@ func TestListedTextStaysText(t *testing.T) {
 			AwakeFor: []protocol.Hold{{Kind: "job", Process: "main"}},
 		}}})
 	})
-	if _, table, _ := runBerth(t, "ls"); !strings.Contains(table, `k=\x1b[2J\u009b\u202e\n\t日本`) || !strings.Contains(table, "job main") {
+	_, table, _ := runBerth(t, "ls")
+	if !strings.Contains(table, `k=\x1b[2J\u009b\u202e\n\t日本`) || !strings.Contains(table, "job main") {
 		t.Errorf("the table is %q", table)
 	}
 	if _, text, _ := runBerth(t, "ls", "--json"); strings.ContainsAny(text, "\x1b\u009b") || !json.Valid([]byte(text)) {

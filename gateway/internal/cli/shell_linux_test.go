@@ -95,11 +95,14 @@ func TestShellRestoresTheTerminalHoweverItEnds(t *testing.T) {
 			v := startShell(t)
 			before, err := term.GetState(int(v.keyboard.Fd()))
 			v.check(err)
-			v.send(protocol.Frame{Type: protocol.FrameHello, Session: &protocol.Session{ID: "s_1", State: protocol.StatePaused}})
-			if f := v.receive(); f.Request.ID != "main" || !f.Screen || *f.Size != (protocol.Size{Cols: 137, Rows: 43}) {
+			asleep := &protocol.Session{ID: "s_1", State: protocol.StatePaused}
+			v.send(protocol.Frame{Type: protocol.FrameHello, Session: asleep})
+			f := v.receive()
+			if f.Request.ID != "main" || !f.Screen || *f.Size != (protocol.Size{Cols: 137, Rows: 43}) {
 				t.Fatalf("started with %+v", f)
 			}
-			v.send(protocol.Frame{Type: protocol.FrameAttached, Process: &protocol.Process{ID: "main", PTY: &terminal.DefaultSize}})
+			started := &protocol.Process{ID: "main", PTY: &terminal.DefaultSize}
+			v.send(protocol.Frame{Type: protocol.FrameAttached, Process: started})
 			v.see("berth: asleep")
 			v.send(protocol.Frame{Type: protocol.FrameScreen, Offset: 9, Data: []byte("\x1bc\x1b[?1049hvim")})
 			v.see("vim")
@@ -134,7 +137,10 @@ func startShell(t *testing.T) *shellRun {
 	serveLocally(t, func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasSuffix(r.URL.Path, "/processes") {
 			_, _ = io.WriteString(w, `{"processes":[]}`)
-		} else if conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{protocol.Subprotocol}}); err == nil {
+			return
+		}
+		conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{protocol.Subprotocol}})
+		if err == nil {
 			defer func() { _ = conn.CloseNow() }()
 			select {
 			case conns <- conn:
@@ -143,7 +149,8 @@ func startShell(t *testing.T) *shellRun {
 			<-ctx.Done()
 		}
 	})
-	v := &shellRun{t: t, ctx: ctx, cmd: exec.CommandContext(ctx, os.Args[0], "-test.run=^TestShellRestoresTheTerminalHoweverItEnds$")}
+	v := &shellRun{t: t, ctx: ctx}
+	v.cmd = exec.CommandContext(ctx, os.Args[0], "-test.run=^TestShellRestoresTheTerminalHoweverItEnds$")
 	v.cmd.Env = append(os.Environ(), "RUN_BERTH_SHELL=1")
 	var err error
 	v.keyboard, err = pty.StartWithSize(v.cmd, &pty.Winsize{Cols: 137, Rows: 43})

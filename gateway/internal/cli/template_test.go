@@ -17,7 +17,8 @@ func TestShippedRecipesAreValid(t *testing.T) {
 		if err == nil {
 			err = recipe.Validate()
 		}
-		if all := strings.Join(append(recipe.Packages.Apt, recipe.Packages.Pip...), " "); err != nil || !strings.Contains(all, installs) || recipe.From+recipe.Image == "" {
+		all := strings.Join(append(recipe.Packages.Apt, recipe.Packages.Pip...), " ")
+		if err != nil || !strings.Contains(all, installs) || recipe.From+recipe.Image == "" {
 			t.Errorf("%s is %+v (%v)", name, recipe, err)
 		}
 	}
@@ -27,7 +28,9 @@ func TestShippedRecipesAreValid(t *testing.T) {
 }
 
 func TestRecipeFilesAsPeopleSaveThem(t *testing.T) {
-	const clean = "from: data:3\nsteps:\n  - |\n    cd /srv\n    make a,b\nenv:\n  PORT: 80\nlimits:\n  memory_mib: 512\nnetwork:\n  allow: [example.com]\nstart:\n  command: serve\n  port: 80\n  timeout: 90s\n"
+	const clean = "from: data:3\nsteps:\n  - |\n    cd /srv\n    make a,b\nenv:\n  PORT: 80\n" +
+		"limits:\n  memory_mib: 512\nnetwork:\n  allow: [example.com]\n" +
+		"start:\n  command: serve\n  port: 80\n  timeout: 90s\n"
 	want := protocol.Recipe{
 		From: "data:3", Steps: []string{"cd /srv\nmake a,b"}, Env: map[string]string{"PORT": "80"},
 		Limits: protocol.MachineSize{MemoryMiB: 512}, Network: protocol.Network{Allow: []string{"example.com"}},
@@ -45,7 +48,8 @@ func TestRecipeFilesAsPeopleSaveThem(t *testing.T) {
 			t.Errorf("%q is %+v (%v)", text, got, err)
 		}
 	}
-	if _, err := read("from: default\nstep:\n  - true\n"); err == nil || !strings.Contains(err.Error(), `recipe.yaml:2: unknown key "step"; did you mean "steps"?`) {
+	_, err := read("from: default\nstep:\n  - true\n")
+	if err == nil || !strings.Contains(err.Error(), `recipe.yaml:2: unknown key "step"; did you mean "steps"?`) {
 		t.Errorf("a misspelt key: %v", err)
 	}
 }

@@ -18,8 +18,11 @@ func TestVolumeSizesAsPeopleWriteThem(t *testing.T) {
 
 func TestVolumeMistakesNeedNoGateway(t *testing.T) {
 	emptyDataDir(t)
-	for _, line := range []string{"list", "create", "create a/b", "create a --size 65G", "create a --size 1", "create a --from=", "rm", "ls a"} {
-		if code, _, stderr := runBerth(t, strings.Fields("volume "+line)...); code != exitUsage || strings.Count(stderr, "\n") != 1 {
+	for _, line := range []string{
+		"list", "create", "create a/b", "create a --size 65G", "create a --size 1", "create a --from=", "rm", "ls a",
+	} {
+		code, _, stderr := runBerth(t, strings.Fields("volume "+line)...)
+		if code != exitUsage || strings.Count(stderr, "\n") != 1 {
 			t.Errorf("%s: exit %d, %q", line, code, stderr)
 		}
 	}
