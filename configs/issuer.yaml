@@ -1,5 +1,5 @@
 # Accept tokens that Berth did not sign:  berth up --config configs/issuer.yaml
-# An issuer has its default tenant, and no operator scope, unless it is given more. docs/reference/api.md has the rules.
+# An issuer has its default tenant, and no operator scope, unless it is given more. docs/reference/tokens.md has the rules.
 
 allowed_origins:
   - https://app.example.com
