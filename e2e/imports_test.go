@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"os/exec"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -13,19 +14,42 @@ const modulePath = "github.com/berth-sh/berth/"
 func TestImportRules(t *testing.T) {
 	dependencies := linuxDependencies(t)
 	services := []string{"gateway", "vmhost"}
-	serverLibraries := []string{"github.com/redis", "github.com/minio", "github.com/labstack", "github.com/prometheus", "go.opentelemetry.io"}
-	for _, rule := range []struct {
+	serverLibraries := []string{
+		"github.com/redis", "github.com/minio", "github.com/labstack", "github.com/prometheus", "go.opentelemetry.io",
+	}
+	frontEnds := []string{
+		"gateway/internal/httpapi", "gateway/internal/sockets", "gateway/internal/preview", "gateway/internal/mcpapi",
+	}
+	type rule struct {
 		name                    string
 		from, except, forbidden []string
-	}{
+	}
+	rules := []rule{
 		{name: "ProtocolImportsNeitherService", from: []string{"protocol"}, forbidden: services},
-		{name: "GatewayDoesNotImportVMHost", from: []string{"gateway"}, except: []string{"gateway/cmd/berth"}, forbidden: []string{"vmhost"}},
+		{
+			name: "GatewayDoesNotImportVMHost", from: []string{"gateway"}, except: []string{"gateway/cmd/berth"},
+			forbidden: []string{"vmhost"},
+		},
 		{name: "VMHostDoesNotImportGateway", from: []string{"vmhost"}, forbidden: []string{"gateway"}},
 		{name: "PageImportsNeitherService", from: []string{"web"}, forbidden: services},
 		{name: "AgentHasNoServerLibraries", from: []string{"vmhost/cmd/berth-agent"}, forbidden: serverLibraries},
 		{name: "SDKHasNoServerLibraries", from: []string{"protocol/client"}, forbidden: serverLibraries},
-		{name: "CommandsHoldNoTestServers", from: []string{"gateway/cmd", "vmhost/cmd"}, forbidden: []string{"e2e", "vmhost/floor"}},
-	} {
+		{
+			name: "CommandsHoldNoTestServers", from: []string{"gateway/cmd", "vmhost/cmd"},
+			forbidden: []string{"e2e", "vmhost/floor"},
+		},
+		{
+			name: "BackEndKnowsNoFrontEnd", from: []string{"gateway/internal/backend"},
+			forbidden: append([]string{"gateway/internal/frontend", "gateway/internal/tools", "github.com/labstack"},
+				frontEnds...),
+		},
+	}
+	for _, frontEnd := range frontEnds {
+		rules = append(rules, rule{
+			name: "NoOtherFrontEndIn/" + path.Base(frontEnd), from: []string{frontEnd}, forbidden: frontEnds,
+		})
+	}
+	for _, rule := range rules {
 		t.Run(rule.name, func(t *testing.T) {
 			covered := false
 			for pkg, imported := range dependencies {
@@ -33,7 +57,8 @@ func TestImportRules(t *testing.T) {
 					continue
 				}
 				covered = true
-				if i := slices.IndexFunc(imported, func(dep string) bool { return underAny(dep, rule.forbidden) }); i >= 0 {
+				i := slices.IndexFunc(imported, func(dep string) bool { return underAny(dep, rule.forbidden) })
+				if i >= 0 {
 					t.Errorf("%s depends on %s", pkg, imported[i])
 				}
 			}
@@ -71,7 +96,8 @@ func TestTopLevelLayout(t *testing.T) {
 // linuxDependencies returns all that each package is built from, with the module's own path left off.
 func linuxDependencies(t *testing.T) map[string][]string {
 	dependencies := map[string][]string{}
-	for _, line := range listInCheckout(t, "go", "list", "-deps", "-f", `{{if not .DepOnly}}{{.ImportPath}} {{join .Deps " "}}{{end}}`, "./...") {
+	for _, line := range listInCheckout(t, "go", "list", "-deps", "-f",
+		`{{if not .DepOnly}}{{.ImportPath}} {{join .Deps " "}}{{end}}`, "./...") {
 		paths := strings.Fields(strings.ReplaceAll(line, modulePath, ""))
 		dependencies[paths[0]] = paths[1:]
 	}

@@ -55,7 +55,9 @@ func TestPortsAndPreviewSocketsCountTowardsTheQuota(t *testing.T) {
 		t.Errorf("a second socket got %+v", response)
 	}
 	port := s.url + "/v1/sessions/" + previewSession + "/ports/8000"
-	if code := s.code(port, "Authorization", "Bearer "+s.token, "Upgrade", "websocket", "Sec-WebSocket-Protocol", protocol.PortSubprotocol); code != protocol.ErrSocketQuota {
+	code := s.code(port, "Authorization", "Bearer "+s.token, "Upgrade", "websocket", "Sec-WebSocket-Protocol",
+		protocol.PortSubprotocol)
+	if code != protocol.ErrSocketQuota {
 		t.Errorf("a port got %q", code)
 	}
 	if code := s.code(link.url); code != "" {
@@ -72,7 +74,9 @@ func TestAStoppingGatewayFailsReadinessAndStillServes(t *testing.T) {
 	defer stopping.Wait()
 	defer func() { _ = s.unplug() }()
 	stopping.Go(s.stop)
-	for deadline := time.Now().Add(time.Minute); s.code(s.url+"/readyz") != protocol.ErrShuttingDown; time.Sleep(10 * time.Millisecond) {
+	deadline := time.Now().Add(time.Minute)
+	for s.code(s.url+"/readyz") != protocol.ErrShuttingDown {
+		time.Sleep(10 * time.Millisecond)
 		if time.Now().After(deadline) {
 			t.Fatal("the gateway still says that it is ready")
 		}
@@ -82,10 +86,10 @@ func TestAStoppingGatewayFailsReadinessAndStillServes(t *testing.T) {
 
 func TestAStoppingGatewayLingersForItsDelay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, began := &server{Config: Config{ShutdownDelay: protocol.Duration(3 * time.Second)}}, time.Now()
+		began := time.Now()
 		told, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		s.linger(told, t.Context())
+		linger(told, t.Context(), 3*time.Second)
 		if took := time.Since(began) - time.Minute; took != 3*time.Second {
 			t.Errorf("it lingered for %s", took)
 		}

@@ -1,6 +1,5 @@
-// Package gateway is Berth's front door. It checks tokens, serves the page, and
-// routes each request and socket to the vmhost that has its session. It keeps
-// no state of its own, so any number may run.
+// Package gateway is the service that clients talk to. It wires the front ends to one back end, which routes each
+// request and socket to the vmhost that has its session. It keeps no state of its own, so any number may run.
 package gateway
 
 import (
@@ -10,22 +9,26 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/labstack/echo/v4"
+
 	"github.com/berth-sh/berth/gateway/internal/auth"
-	"github.com/berth-sh/berth/gateway/internal/door"
-	"github.com/berth-sh/berth/gateway/internal/hosts"
-	"github.com/berth-sh/berth/gateway/internal/relay"
+	"github.com/berth-sh/berth/gateway/internal/backend"
+	"github.com/berth-sh/berth/gateway/internal/frontend"
+	"github.com/berth-sh/berth/gateway/internal/httpapi"
+	"github.com/berth-sh/berth/gateway/internal/listener"
+	"github.com/berth-sh/berth/gateway/internal/mcpapi"
+	"github.com/berth-sh/berth/gateway/internal/preview"
+	"github.com/berth-sh/berth/gateway/internal/sockets"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster/certs"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/web"
 )
 
 const (
 	headerTimeout   = 10 * time.Second
-	bodyTimeout     = 30 * time.Second
-	stallTimeout    = time.Minute // of an upload or a download in which no byte moves
 	idleTimeout     = 2 * time.Minute
 	shutdownTimeout = 3 * time.Second
 	maxHeaderBytes  = auth.MaxTokenBytes + 32<<10
@@ -48,80 +51,84 @@ type Environment struct {
 	Embedded bool
 }
 
-type server struct {
-	Config
-	redact   func(string) string // or nil
-	tokenKey []byte
-	verifier *auth.Verifier
-	hosts    *hosts.Hosts
-	parking  *relay.Parking
-	quotas   *socketQuotas
-	queued   atomic.Int64 // requests that wait for room
-	log      *slog.Logger
-	embedded bool
-	started  time.Time
-
-	leaving  atomic.Bool     // fails /readyz
-	stopping context.Context // ends sockets
-	sockets  sync.RWMutex    // read-locked by each open one
-}
-
-// Run serves until told ends. Then it fails /readyz for shutdown_delay, and tells the clients of open sockets to connect again.
+// Run serves until told ends. Then it fails /readyz for shutdown_delay, and tells the clients of open sockets to
+// connect again.
 func Run(told context.Context, config Config, env Environment) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(told))
 	defer cancel()
-	verifier, err := auth.New(ctx, env.TokenKey, config.Trust, env.Log)
+	level := slog.LevelInfo
+	if env.Embedded {
+		level = slog.LevelDebug
+	}
+	b, err := backend.New(ctx, backend.Config{
+		Trust: config.Trust, Directory: env.Directory, TokenKey: env.TokenKey, ClusterKey: env.ClusterKey,
+		ClusterTLS: env.ClusterTLS, Log: env.Log, RequestLevel: level, Redact: env.Redact,
+	})
 	if err != nil {
 		return err
 	}
-	s := &server{
-		Config: config, tokenKey: env.TokenKey, verifier: verifier, log: env.Log, stopping: ctx, embedded: env.Embedded, redact: env.Redact,
-		hosts: hosts.New(env.Directory, env.ClusterKey, env.ClusterTLS, env.Log), parking: relay.NewParking(env.Directory, env.Log), started: time.Now(),
-	}
-	defer s.hosts.Close()
-	s.quotas = &socketQuotas{directory: env.Directory, hosts: s.hosts}
-	web := &http.Server{
-		Handler: s.routes(), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
-		ConnContext: door.Context, ErrorLog: certs.ServerLog(env.Log),
+	defer b.Close()
+	server := &http.Server{
+		Handler: routes(told, config, b), ConnContext: listener.Context, ErrorLog: certs.ServerLog(env.Log),
+		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 	}
 	var background sync.WaitGroup
-	background.Go(func() { s.parking.Run(ctx) })
-	background.Go(func() { s.hosts.Run(ctx) })
+	background.Go(b.Run)
 	background.Go(func() {
-		s.linger(told, ctx)
+		linger(told, ctx, config.ShutdownDelay.Std())
 		cancel()
 		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 		defer cancel()
-		if web.Shutdown(grace) != nil {
-			_ = web.Close() // only long polls and streams are left
+		if server.Shutdown(grace) != nil {
+			_ = server.Close() // only long polls and streams are left
 		}
 	})
-	var listener net.Listener = door.New(env.Listener, config.MaxConnections, config.MaxAnonymousConnections)
+	var bounded net.Listener = listener.New(env.Listener, config.MaxConnections, config.MaxAnonymousConnections)
 	if env.TLS != nil {
-		listener = env.TLS.Listen(listener)
+		bounded = env.TLS.Listen(bounded)
 	}
-	err = web.Serve(listener)
+	err = server.Serve(bounded)
 	cancel()
 	background.Wait()
-	s.sockets.Lock()
-	defer s.sockets.Unlock()
 	if errors.Is(err, http.ErrServerClosed) {
 		return nil
 	}
 	return err
 }
 
+// routes joins the front ends, the page and the health checks.
+func routes(told context.Context, config Config, b *backend.Backend) *frontend.Router {
+	previews := preview.New(config.Previews, b)
+	r := frontend.NewRouter(b, config.AllowedOrigins, previews.Divert, mcpapi.MetadataPath)
+	httpapi.Register(r, config.Heartbeat.Std())
+	sockets.Register(r, config.Heartbeat.Std())
+	previews.Register(r)
+	mcpapi.Register(r)
+
+	page := echo.WrapHandler(web.Handler())
+	r.Match([]string{http.MethodGet, http.MethodHead}, "/", page)
+	r.GET("/assets/*", page)
+	r.HandleAll(protocol.OpHealth, func(c echo.Context) error { return c.String(http.StatusOK, "ok\n") })
+	r.HandleAll(protocol.OpReadiness, func(c echo.Context) error {
+		if told.Err() != nil {
+			return backend.ErrShuttingDown
+		}
+		if err := b.Ready(c.Request().Context()); err != nil {
+			return err
+		}
+		return c.String(http.StatusOK, "ready\n")
+	})
+	return r
+}
+
 // linger returns once load balancers have had time to see that the gateway was told to stop, or when serving fails.
-func (s *server) linger(told, serving context.Context) {
+func linger(told, serving context.Context, delay time.Duration) {
 	select {
 	case <-told.Done():
 	case <-serving.Done():
 	}
-	s.leaving.Store(true)
 	select {
-	case <-time.After(s.ShutdownDelay.Std()):
+	case <-time.After(delay):
 	case <-serving.Done():
 	}
 }
-
-var errShuttingDown = protocol.ErrShuttingDown.Errorf("this gateway is shutting down; connect again")

@@ -64,12 +64,14 @@ func (s *previewSite) metadata(address string, headers ...string) (metadata oaut
 // authorizationServer grants what it is asked for. Its code is the query of the request for authorization.
 func authorizationServer(t *testing.T) http.Handler {
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET login.test/.well-known/oauth-authorization-server", func(w http.ResponseWriter, _ *http.Request) {
-		cluster.WriteJSON(w, http.StatusOK, oauthex.AuthServerMeta{
-			Issuer: loginServer, AuthorizationEndpoint: loginServer + "/authorize", TokenEndpoint: loginServer + "/token",
-			CodeChallengeMethodsSupported: []string{"S256"},
+	routes.HandleFunc("GET login.test/.well-known/oauth-authorization-server",
+		func(w http.ResponseWriter, _ *http.Request) {
+			cluster.WriteJSON(w, http.StatusOK, oauthex.AuthServerMeta{
+				Issuer: loginServer, AuthorizationEndpoint: loginServer + "/authorize",
+				TokenEndpoint:                 loginServer + "/token",
+				CodeChallengeMethodsSupported: []string{"S256"},
+			})
 		})
-	})
 	routes.HandleFunc("POST login.test/token", func(w http.ResponseWriter, r *http.Request) {
 		asked, _ := url.ParseQuery(r.FormValue("code"))
 		token, err := jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{
@@ -106,8 +108,11 @@ func TestMCPClientSignsInKnowingOnlyTheURL(t *testing.T) {
 	s := siteWithIssuers(t, outsideIssuer(t, loginServer, publicMCP))
 	web := &http.Client{Transport: behindProxy{s.web.Transport, authorizationServer(t)}}
 	signIn, err := mcpauth.NewAuthorizationCodeHandler(&mcpauth.AuthorizationCodeHandlerConfig{
-		Client: web, RedirectURL: "http://localhost/callback", PreregisteredClient: &oauthex.ClientCredentials{ClientID: "assistant"},
-		AuthorizationCodeFetcher: func(_ context.Context, args *mcpauth.AuthorizationArgs) (*mcpauth.AuthorizationResult, error) {
+		Client: web, RedirectURL: "http://localhost/callback",
+		PreregisteredClient: &oauthex.ClientCredentials{ClientID: "assistant"},
+		AuthorizationCodeFetcher: func(
+			_ context.Context, args *mcpauth.AuthorizationArgs,
+		) (*mcpauth.AuthorizationResult, error) {
 			page, err := url.Parse(args.URL)
 			if err != nil {
 				return nil, err
@@ -146,24 +151,30 @@ func TestMCPMetadataNamesTheURLThatTheClientUsed(t *testing.T) {
 			}
 		}
 	}
-	if got := s.challenge(s.url+"/mcp", "Authorization", "Bearer wrong"); !strings.HasSuffix(got, `, error="invalid_token"`) {
+	got := s.challenge(s.url+"/mcp", "Authorization", "Bearer wrong")
+	if !strings.HasSuffix(got, `, error="invalid_token"`) {
 		t.Errorf("a wrong token got the challenge %s", got)
 	}
 }
 
 func TestMCPMetadataListsTheIssuersThatAClientCanUse(t *testing.T) {
 	var issuers []auth.Issuer
-	for _, name := range []string{"backend", "http://plain.test", "https://tenant.test/", "https://a.test?b", "http://127.0.0.1:8080/realms/a"} {
+	for _, name := range []string{
+		"backend", "http://plain.test", "https://tenant.test/", "https://a.test?b", "http://127.0.0.1:8080/realms/a",
+	} {
 		issuers = append(issuers, outsideIssuer(t, name, "berth"))
 	}
 	issuers[2].DefaultScopes = []protocol.Scope{protocol.ScopeSessions}
 	s := siteWithIssuers(t, issuers...)
 	metadata := s.metadata(s.url + wellKnown + "/mcp")
-	if want := []string{"https://tenant.test/", "http://127.0.0.1:8080/realms/a"}; !slices.Equal(metadata.AuthorizationServers, want) {
+	want := []string{"https://tenant.test/", "http://127.0.0.1:8080/realms/a"}
+	if !slices.Equal(metadata.AuthorizationServers, want) {
 		t.Errorf("got %q, want %q", metadata.AuthorizationServers, want)
 	}
-	if challenge := s.challenge(s.url + "/mcp"); metadata.ScopesSupported != nil || strings.Contains(challenge, "scope") {
-		t.Errorf("an issuer that may not know Berth's scopes would be asked for one: %q, %s", metadata.ScopesSupported, challenge)
+	challenge := s.challenge(s.url + "/mcp")
+	if metadata.ScopesSupported != nil || strings.Contains(challenge, "scope") {
+		t.Errorf("an issuer that may not know Berth's scopes would be asked for one: %q, %s", metadata.ScopesSupported,
+			challenge)
 	}
 }
 

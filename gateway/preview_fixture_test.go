@@ -35,12 +35,13 @@ type previewSite struct {
 	url, token string
 	api        *client.Client
 	// web takes every host name for the gateway's, and follows no redirect.
-	web     *http.Client
-	stop    func()
-	unplug  func() error // closes the listener, which ends a shutdown delay
-	mint    atomic.Int64
-	dials   atomic.Int64
-	sockets atomic.Int64 // the tenant's quota
+	web        *http.Client
+	stop       func()
+	unplug     func() error // closes the listener, which ends a shutdown delay
+	mint       atomic.Int64
+	dials      atomic.Int64
+	sockets    atomic.Int64   // the tenant's quota
+	hostRoutes *http.ServeMux // for a test to add to
 }
 
 func newPreviewSite(t *testing.T, guest http.HandlerFunc, settings ...func(*Config)) *previewSite {
@@ -63,7 +64,11 @@ func newPreviewSite(t *testing.T, guest http.HandlerFunc, settings ...func(*Conf
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := Run(ctx, config, Environment{Listener: listener, Directory: d, TokenKey: previewKey, ClusterKey: previewKey, Log: slog.New(slog.DiscardHandler)}); err != nil && !errors.Is(err, net.ErrClosed) {
+		err := Run(ctx, config, Environment{
+			Listener: listener, Directory: d, TokenKey: previewKey, ClusterKey: previewKey,
+			Log: slog.New(slog.DiscardHandler), Redact: strings.NewReplacer("hush", "***").Replace,
+		})
+		if err != nil && !errors.Is(err, net.ErrClosed) {
 			t.Error(err)
 		}
 	})
@@ -86,6 +91,7 @@ func newPreviewSite(t *testing.T, guest http.HandlerFunc, settings ...func(*Conf
 
 func (s *previewSite) host(guest string) http.Handler {
 	routes := http.NewServeMux()
+	s.hostRoutes = routes
 	routes.HandleFunc("GET "+cluster.QuotasPath, func(w http.ResponseWriter, _ *http.Request) {
 		cluster.WriteJSON(w, http.StatusOK, cluster.Quotas{Tenant: protocol.Quotas{Sockets: int(s.sockets.Load())}})
 	})
@@ -135,7 +141,9 @@ type previewLink struct{ url, origin, token, cookie string }
 
 func (s *previewSite) link(port int, ttl time.Duration) previewLink {
 	s.Helper()
-	preview, err := s.api.CreatePreview(s.Context(), previewSession, protocol.PreviewRequest{Port: port, TTL: protocol.Duration(ttl)})
+	preview, err := s.api.CreatePreview(s.Context(), previewSession, protocol.PreviewRequest{
+		Port: port, TTL: protocol.Duration(ttl),
+	})
 	s.must(err)
 	origin, token, _ := strings.Cut(preview.URL, "/?berth_preview=")
 	return previewLink{preview.URL, origin, token, "__Host-berth-preview=" + token}

@@ -38,10 +38,13 @@ func TestPreviewLinkOpensOnePortOfOneSession(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", address, got, want)
 		}
 	}
-	if got := s.code(s.url+"/v1/sessions/"+previewSession, "Authorization", "Bearer "+l.token); got != protocol.ErrTokenInvalid {
+	got := s.code(s.url+"/v1/sessions/"+previewSession, "Authorization", "Bearer "+l.token)
+	if got != protocol.ErrTokenInvalid {
 		t.Errorf("as an API token, the link's gets %q", got)
 	}
-	if _, body := s.get(s.url+"/healthz?berth_preview="+l.token, "Cookie", l.cookie, "X-Forwarded-Host", l.origin[len("http://"):]); body != "ok\n" {
+	_, body := s.get(s.url+"/healthz?berth_preview="+l.token, "Cookie", l.cookie, "X-Forwarded-Host",
+		l.origin[len("http://"):])
+	if body != "ok\n" {
 		t.Errorf("the console's origin served %q", body)
 	}
 	s.mint.Add(1)
@@ -56,14 +59,17 @@ func TestPreviewLinkOpensOnePortOfOneSession(t *testing.T) {
 func TestPreviewRequestIsChecked(t *testing.T) {
 	s := newPreviewSite(t, mirrorGuest)
 	for request, want := range map[protocol.PreviewRequest]protocol.Code{
-		{}: protocol.ErrInvalidRequest, {Port: -1}: protocol.ErrInvalidRequest, {Port: 65536}: protocol.ErrInvalidRequest,
-		{Port: 80, TTL: 1}: protocol.ErrInvalidRequest, {Port: 80, TTL: protocol.Duration(maxMintTTL + 1)}: protocol.ErrLimitExceeded,
+		{}: protocol.ErrInvalidRequest, {Port: -1}: protocol.ErrInvalidRequest,
+		{Port: 65536}:      protocol.ErrInvalidRequest,
+		{Port: 80, TTL: 1}: protocol.ErrInvalidRequest,
+		{Port: 80, TTL: protocol.Duration(7*24*time.Hour + 1)}: protocol.ErrLimitExceeded,
 	} {
 		if _, err := s.api.CreatePreview(t.Context(), previewSession, request); !errors.Is(err, want) {
 			t.Errorf("%+v: got %v, want %s", request, err, want)
 		}
 	}
-	_, visitor := s.user(cluster.Principal{Scopes: []protocol.Scope{protocol.ScopeAttach}, Session: previewSession}, 10*time.Minute)
+	_, visitor := s.user(cluster.Principal{Scopes: []protocol.Scope{protocol.ScopeAttach}, Session: previewSession},
+		10*time.Minute)
 	preview, err := visitor.CreatePreview(t.Context(), previewSession, protocol.PreviewRequest{Port: 80})
 	if err != nil || time.Until(preview.ExpiresAt) > 10*time.Minute {
 		t.Errorf("a link outlasts the session's token that made it: %+v, %v", preview, err)
@@ -77,12 +83,17 @@ func TestPreviewOriginBehindAProxy(t *testing.T) {
 		want            string
 	}{
 		{func(*Config) {}, "berth.test", "https", "https://80-s-1.localhost/"},
-		{func(c *Config) { c.Previews.Domain = " Preview.Test. " }, "berth.test:81", "", "http://80-s-1.preview.test:81/"},
+		{func(c *Config) {
+			c.Previews.Domain = " Preview.Test. "
+		}, "berth.test:81", "", "http://80-s-1.preview.test:81/"},
 		{func(c *Config) { c.Previews.Scheme = "https" }, "berth.test:81", "", "https://80-s-1.localhost/"},
-		{func(c *Config) { c.Previews.Scheme, c.Previews.Port = "https", 8443 }, "berth.test", "http", "https://80-s-1.localhost:8443/"},
+		{func(c *Config) {
+			c.Previews.Scheme, c.Previews.Port = "https", 8443
+		}, "berth.test", "http", "https://80-s-1.localhost:8443/"},
 	} {
 		s := newPreviewSite(t, mirrorGuest, c.set)
-		body, _ := io.ReadAll(s.open(http.MethodPost, "http://"+c.host+"/v1/sessions/s_1/previews", strings.NewReader(`{"port": 80}`),
+		body, _ := io.ReadAll(s.open(http.MethodPost, "http://"+c.host+"/v1/sessions/s_1/previews",
+			strings.NewReader(`{"port": 80}`),
 			"Authorization", "Bearer "+s.token, "X-Forwarded-Proto", c.forwarded).Body)
 		if !strings.Contains(string(body), `"`+c.want+"?") {
 			t.Errorf("got %s, want %s", body, c.want)
@@ -96,7 +107,8 @@ func TestBrowserTradesThePreviewLinkForACookie(t *testing.T) {
 	page := l.origin + "//a%2Fb?x=1;2&y"
 	response, _ := s.get(page+"&berth_preview="+l.token, "Sec-Fetch-Mode", "navigate", "Sec-Fetch-Dest", "document")
 	kept := slices.ContainsFunc(response.Cookies(), func(c *http.Cookie) bool {
-		return c.Name+"="+c.Value == l.cookie && c.Secure && c.HttpOnly && c.Partitioned && c.SameSite == http.SameSiteNoneMode
+		return c.Name+"="+c.Value == l.cookie && c.Secure && c.HttpOnly && c.Partitioned &&
+			c.SameSite == http.SameSiteNoneMode
 	})
 	if response.Header.Get("Location") != page || !kept {
 		t.Errorf("a tab is answered with %v", response.Header)
@@ -109,7 +121,8 @@ func TestBrowserTradesThePreviewLinkForACookie(t *testing.T) {
 		t.Errorf("without the cookie, %s gives %s", step, body)
 	}
 	frame = append(frame, "Cookie", l.cookie)
-	if _, body := s.get(step, frame...); !strings.Contains(body, "location.replace(") || strings.Count(body, "</script>") != 1 {
+	_, body := s.get(step, frame...)
+	if !strings.Contains(body, "location.replace(") || strings.Count(body, "</script>") != 1 {
 		t.Errorf("with the cookie, %s gives %s", step, body)
 	}
 	if response, _ := s.get(l.origin+"/?berth_enter=guess", frame...); response.StatusCode != http.StatusForbidden {
@@ -155,7 +168,8 @@ func TestGuestGetsNothingOfBerths(t *testing.T) {
 	l := s.link(8000, 0)
 	_, seen := s.get(l.origin+"/a%2Fb?x=1;2&berth_preview="+l.token+"&y",
 		"Cookie", "a=1; "+l.cookie+"; berth-preview=old; b=2", "Authorization", "Bearer "+s.token, "Origin", l.origin,
-		"Referer", l.url+"&z", "X-Original-Uri", l.url, "X-Forwarded-Host", "proxy.test", "Sec-WebSocket-Protocol", "chat, berth.token."+s.token)
+		"Referer", l.url+"&z", "X-Original-Uri", l.url, "X-Forwarded-Host", "proxy.test", "Sec-WebSocket-Protocol",
+		"chat, berth.token."+s.token)
 	for _, want := range []string{
 		"GET /a%2Fb?x=1;2&y\n", "Host: localhost:8000\n", "Cookie: a=1; b=2\r", "Origin: http://localhost:8000\r",
 		"Referer: http://localhost:8000/?z\r", "Sec-Websocket-Protocol: chat\r",
@@ -164,11 +178,14 @@ func TestGuestGetsNothingOfBerths(t *testing.T) {
 			t.Errorf("the guest lacks %q in\n%s", want, seen)
 		}
 	}
-	_, more := s.get(l.url, "Authorization", "Bearer "+s.link(9, 0).token, "Referer", "https://app.test/?src="+url.QueryEscape(s.link(9, 0).url))
-	if seen += more; strings.Contains(seen, "eyJ") || strings.Contains(seen, "proxy.test") {
+	_, more := s.get(l.url, "Authorization", "Bearer "+s.link(9, 0).token, "Referer",
+		"https://app.test/?src="+url.QueryEscape(s.link(9, 0).url))
+	seen += more
+	if strings.Contains(seen, "eyJ") || strings.Contains(seen, "proxy.test") {
 		t.Errorf("the guest got\n%s", seen)
 	}
-	if _, seen := s.get(l.url, "Authorization", "Bearer the-apps-own", "Origin", "https://app.test"); !strings.Contains(seen, "the-apps-own") || !strings.Contains(seen, "https://app.test") {
+	_, seen = s.get(l.url, "Authorization", "Bearer the-apps-own", "Origin", "https://app.test")
+	if !strings.Contains(seen, "the-apps-own") || !strings.Contains(seen, "https://app.test") {
 		t.Errorf("the app's own headers are not in\n%s", seen)
 	}
 }
@@ -199,7 +216,8 @@ func TestGuestsAnswerStaysInItsOrigin(t *testing.T) {
 		"//other.test/":    "//other.test/",
 		"https:other.test": "https:other.test",
 	} {
-		if response, _ := s.get(l.url + "&location=" + url.QueryEscape(location)); response.Header.Get("Location") != want {
+		response, _ := s.get(l.url + "&location=" + url.QueryEscape(location))
+		if response.Header.Get("Location") != want {
 			t.Errorf("by the link, %q became %q", location, response.Header.Get("Location"))
 		}
 	}
@@ -209,7 +227,8 @@ func TestPreviewErrorIsAPageForBrowsers(t *testing.T) {
 	s := newPreviewSite(t, mirrorGuest)
 	l := s.link(9, 0)
 	response, body := s.get(l.origin, "Cookie", l.cookie, "Accept", "text/html")
-	if response.StatusCode != http.StatusConflict || !strings.Contains(body, "<h1>Nothing is listening yet") || !strings.Contains(body, "&lt;b&gt;listens") {
+	if response.StatusCode != http.StatusConflict || !strings.Contains(body, "<h1>Nothing is listening yet") ||
+		!strings.Contains(body, "&lt;b&gt;listens") {
 		t.Errorf("%s: %s", response.Status, body)
 	}
 }

@@ -52,7 +52,9 @@ func TestPreviewOutlivesAPooledConnection(t *testing.T) {
 		}
 	})
 	l := s.link(8000, 0)
-	for _, method := range []string{http.MethodGet, http.MethodGet, http.MethodPost, http.MethodGet, http.MethodDelete} {
+	for _, method := range []string{
+		http.MethodGet, http.MethodGet, http.MethodPost, http.MethodGet, http.MethodDelete,
+	} {
 		if response := s.open(method, l.url, nil); response.StatusCode != http.StatusOK {
 			t.Errorf("%s: %s", method, response.Status)
 		}
@@ -61,7 +63,8 @@ func TestPreviewOutlivesAPooledConnection(t *testing.T) {
 
 func TestPreviewRefusesWhatIsNotHTTP(t *testing.T) {
 	for _, answer := range []string{
-		"", "SSH-2.0\r\n", "HTTP/1.1 099 Low\r\n\r\n", "HTTP/1.1 200 OK\r\nLong: " + strings.Repeat("x", 65<<10) + "\r\n\r\n",
+		"", "SSH-2.0\r\n", "HTTP/1.1 099 Low\r\n\r\n",
+		"HTTP/1.1 200 OK\r\nLong: " + strings.Repeat("x", 65<<10) + "\r\n\r\n",
 		"HTTP/1.1 101 Unasked\r\nConnection: Upgrade\r\nUpgrade: other\r\n\r\n",
 	} {
 		s := newPreviewSite(t, func(w http.ResponseWriter, _ *http.Request) {
@@ -77,7 +80,9 @@ func TestPreviewRefusesWhatIsNotHTTP(t *testing.T) {
 
 func (s *previewSite) echoingSocket(l previewLink) *websocket.Conn {
 	s.Helper()
-	socket, _, err := websocket.Dial(s.Context(), l.origin, &websocket.DialOptions{HTTPClient: s.web, HTTPHeader: http.Header{"Cookie": {l.cookie}, "Origin": {l.origin}}})
+	socket, _, err := websocket.Dial(s.Context(), l.origin, &websocket.DialOptions{
+		HTTPClient: s.web, HTTPHeader: http.Header{"Cookie": {l.cookie}, "Origin": {l.origin}},
+	})
 	s.must(err)
 	s.Cleanup(func() { _ = socket.CloseNow() })
 	s.must(socket.Write(s.Context(), websocket.MessageText, []byte("hello")))
@@ -94,7 +99,8 @@ func TestPreviewSocketEndsWithItsLink(t *testing.T) {
 	if _, _, err := s.echoingSocket(l).Read(t.Context()); err == nil {
 		t.Error("the socket goes on")
 	}
-	if byLink, byCookie := s.code(l.url), s.code(l.origin, "Cookie", l.cookie); byLink != protocol.ErrTokenExpired || byCookie != byLink {
+	byLink, byCookie := s.code(l.url), s.code(l.origin, "Cookie", l.cookie)
+	if byLink != protocol.ErrTokenExpired || byCookie != byLink {
 		t.Errorf("once its socket has ended, the link gets %q and its cookie %q", byLink, byCookie)
 	}
 }
@@ -122,7 +128,8 @@ func TestPortCarriesBytesUntilItsTokenLapses(t *testing.T) {
 	s.must(err)
 	defer conn.Close()
 	_, err = io.WriteString(conn, "GET /raw HTTP/1.1\r\nHost: mine\r\n\r\n")
-	s.must(errors.Join(err, conn.CloseWrite()))
+	s.must(err)
+	s.must(conn.CloseWrite())
 	if answer, err := io.ReadAll(conn); err != nil || !strings.Contains(string(answer), "GET /raw\nHost: mine") {
 		t.Errorf("got %q, %v", answer, err)
 	}
@@ -136,16 +143,21 @@ func TestPortCarriesBytesUntilItsTokenLapses(t *testing.T) {
 		port  string
 		want  protocol.Code
 		beats bool
-	}{{"0", protocol.ErrInvalidRequest, false}, {"9", protocol.ErrPortClosed, false}, {"8000", protocol.ErrTokenExpired, true}} {
-		socket, _, err := websocket.Dial(t.Context(), s.url+"/v1/sessions/"+previewSession+"/ports/"+c.port, &websocket.DialOptions{
-			HTTPClient: s.web, Subprotocols: []string{protocol.PortSubprotocol, protocol.TokenSubprotocol + token},
-		})
+	}{
+		{"0", protocol.ErrInvalidRequest, false}, {"9", protocol.ErrPortClosed, false},
+		{"8000", protocol.ErrTokenExpired, true},
+	} {
+		socket, _, err := websocket.Dial(t.Context(), s.url+"/v1/sessions/"+previewSession+"/ports/"+c.port,
+			&websocket.DialOptions{
+				HTTPClient: s.web, Subprotocols: []string{protocol.PortSubprotocol, protocol.TokenSubprotocol + token},
+			})
 		s.must(err)
 		beats := -1
 		for ; err == nil; beats++ {
 			_, _, err = socket.Read(t.Context())
 		}
-		if closed, _ := errors.AsType[websocket.CloseError](err); closed.Reason != string(c.want) || beats > 0 != c.beats {
+		closed, _ := errors.AsType[websocket.CloseError](err)
+		if closed.Reason != string(c.want) || beats > 0 != c.beats {
 			t.Errorf("port %s: %v after %d heartbeats", c.port, err, beats)
 		}
 	}

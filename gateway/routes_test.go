@@ -12,6 +12,8 @@ import (
 
 	"github.com/getkin/kin-openapi/openapi3"
 
+	"github.com/berth-sh/berth/gateway/internal/backend"
+	"github.com/berth-sh/berth/gateway/internal/mcpapi"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -43,8 +45,9 @@ func compareWithSpec(t *testing.T, what string, inCode, inSpec []string) {
 
 func TestSpecHasEveryRouteButThePageAndMCP(t *testing.T) {
 	var served, described []string
-	for _, route := range new(server).routes().Routes() {
-		if !slices.Contains([]string{"/", "/assets/*", mcpPath, metadataPath, metadataPath + mcpPath}, route.Path) {
+	others := []string{"/", "/assets/*", mcpapi.Path, mcpapi.MetadataPath, mcpapi.MetadataPath + mcpapi.Path}
+	for _, route := range routes(t.Context(), DefaultConfig(), new(backend.Backend)).Routes() {
+		if !slices.Contains(others, route.Path) {
 			served = append(served, route.Method+" "+regexp.MustCompile(`:(\w+)`).ReplaceAllString(route.Path, "{$1}"))
 		}
 	}
@@ -93,30 +96,34 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 	var types, objects []string
 	for _, value := range []any{
 		protocol.Problem{}, protocol.Session{}, protocol.Hold{}, protocol.Limits{}, protocol.FilePolicy{},
-		protocol.CreateRequest{}, protocol.UpdateRequest{}, protocol.SessionList{}, protocol.TokenRequest{}, protocol.Token{},
-		protocol.Size{}, protocol.Watch{}, protocol.ProcessRequest{}, protocol.Process{}, protocol.Result{}, protocol.ProcessList{},
-		protocol.OutputEvent{}, protocol.SignalRequest{}, protocol.FileInfo{}, protocol.FileList{}, protocol.FileChange{},
-		protocol.Network{}, protocol.Refusal{}, protocol.Packages{}, protocol.Secret{}, protocol.SecretInfo{}, protocol.Mount{},
-		protocol.Startup{}, protocol.Step{}, protocol.Usage{}, protocol.PreviewRequest{}, protocol.Preview{},
-		protocol.ForkRequest{}, protocol.SnapshotRequest{}, protocol.Snapshot{}, protocol.SnapshotList{}, protocol.RollbackRequest{},
+		protocol.CreateRequest{}, protocol.UpdateRequest{}, protocol.SessionList{}, protocol.TokenRequest{},
+		protocol.Token{}, protocol.Size{}, protocol.Watch{}, protocol.ProcessRequest{}, protocol.Process{},
+		protocol.Result{}, protocol.ProcessList{}, protocol.OutputEvent{}, protocol.SignalRequest{},
+		protocol.FileInfo{}, protocol.FileList{}, protocol.FileChange{}, protocol.Network{}, protocol.Refusal{},
+		protocol.Packages{}, protocol.Secret{}, protocol.SecretInfo{}, protocol.Mount{}, protocol.Startup{},
+		protocol.Step{}, protocol.Usage{}, protocol.PreviewRequest{}, protocol.Preview{}, protocol.ForkRequest{},
+		protocol.SnapshotRequest{}, protocol.Snapshot{}, protocol.SnapshotList{}, protocol.RollbackRequest{},
 		protocol.VolumeRequest{}, protocol.Volume{}, protocol.VolumeList{}, protocol.AuditEvent{}, protocol.AuditList{},
 		protocol.Quotas{}, protocol.Defaults{}, protocol.TenantSettings{}, protocol.Tenant{}, protocol.TenantList{},
-		protocol.Recipe{}, protocol.PackageLists{}, protocol.MachineSize{}, protocol.StartCommand{}, protocol.RegistryCredentials{},
-		protocol.BuildRequest{}, protocol.RebuildRequest{}, protocol.BuildEvent{}, protocol.Template{}, protocol.InstalledPackage{},
-		protocol.TemplateList{}, protocol.Host{}, protocol.HostList{},
+		protocol.Recipe{}, protocol.PackageLists{}, protocol.MachineSize{}, protocol.StartCommand{},
+		protocol.RegistryCredentials{}, protocol.BuildRequest{}, protocol.RebuildRequest{}, protocol.BuildEvent{},
+		protocol.Template{}, protocol.InstalledPackage{}, protocol.TemplateList{}, protocol.Host{}, protocol.HostList{},
 	} {
 		goType := reflect.TypeOf(value)
 		name := goType.Name()
-		if types = append(types, name); schemas[name] == nil {
+		types = append(types, name)
+		if schemas[name] == nil {
 			continue
 		}
 		var all, always []string
 		for _, field := range reflect.VisibleFields(goType) {
 			if key, omitted, _ := strings.Cut(field.Tag.Get("json"), ","); !field.Anonymous {
-				if all = append(all, key); omitted == "" {
+				all = append(all, key)
+				if omitted == "" {
 					always = append(always, key)
 				}
-				if property := schemas[name].Value.Properties[key]; property != nil && !describes(property, field.Type) {
+				property := schemas[name].Value.Properties[key]
+				if property != nil && !describes(property, field.Type) {
 					t.Errorf("the spec of %s.%s is not that of a %s", name, key, field.Type)
 				}
 			}
@@ -148,7 +155,9 @@ func describes(ref *openapi3.SchemaRef, goType reflect.Type) bool {
 	case goType == reflect.TypeFor[protocol.Duration]():
 		return named == "Duration"
 	case len(schema.OneOf) > 0:
-		return slices.ContainsFunc(schema.OneOf, func(choice *openapi3.SchemaRef) bool { return describes(choice, goType) })
+		return slices.ContainsFunc(schema.OneOf, func(choice *openapi3.SchemaRef) bool {
+			return describes(choice, goType)
+		})
 	case kind == reflect.Struct:
 		return named == goType.Name()
 	case goType == reflect.TypeFor[[]byte]():
@@ -160,7 +169,8 @@ func describes(ref *openapi3.SchemaRef, goType reflect.Type) bool {
 	case reflect.Zero(goType).CanInt(), reflect.Zero(goType).CanUint():
 		return schema.Type.Is("integer")
 	default:
-		return schema.Type.Is(map[reflect.Kind]string{reflect.String: "string", reflect.Bool: "boolean", reflect.Float64: "number"}[kind])
+		return schema.Type.Is(map[reflect.Kind]string{reflect.String: "string", reflect.Bool: "boolean",
+			reflect.Float64: "number"}[kind])
 	}
 }
 

@@ -26,25 +26,30 @@ var (
 		protocol.ScopeSessions, protocol.ScopeAdmin, protocol.ScopeAttach, protocol.ScopeWatch, protocol.ScopeOperator,
 	}
 	subjectRule = fmt.Sprintf("1 to %d bytes of text without control characters", maxSubjectBytes)
-	nameRule    = fmt.Sprintf("1 to %d letters, digits, '_', '-' or '.', and start with a letter or digit", protocol.MaxNameBytes)
+	nameRule    = fmt.Sprintf("1 to %d letters, digits, '_', '-' or '.', and start with a letter or digit",
+		protocol.MaxNameBytes)
 )
 
 // principal reads the claims of a token whose signature has been verified.
 func (i Issuer) principal(claims map[string]any) (p cluster.Principal, err error) {
 	names := i.Claims.withDefaults()
 	var ok bool
-	if p.Subject, ok = textClaim(claims, names.Subject); !ok || !validSubject(p.Subject) {
+	p.Subject, ok = textClaim(claims, names.Subject)
+	if !ok || !validSubject(p.Subject) {
 		return p, badClaim(names.Subject, subjectRule)
 	}
 	p.Issuer = i.Issuer
 	tenant, ok := textClaim(claims, names.Tenant)
-	if p.Tenant = cmp.Or(tenant, i.DefaultTenant); !ok || !protocol.ValidName(p.Tenant) {
+	p.Tenant = cmp.Or(tenant, i.DefaultTenant)
+	if !ok || !protocol.ValidName(p.Tenant) {
 		return p, badClaim(names.Tenant, nameRule)
 	}
 	if !i.allowsTenant(p.Tenant) {
-		return p, protocol.ErrForbidden.Errorf("the token's issuer may not speak for the tenant that it names: see its allowed_tenants")
+		return p, protocol.ErrForbidden.Errorf(
+			"the token's issuer may not speak for the tenant that it names: see its allowed_tenants")
 	}
-	if p.Session, ok = textClaim(claims, names.Session); !ok || p.Session != "" && !protocol.ValidName(p.Session) {
+	p.Session, ok = textClaim(claims, names.Session)
+	if !ok || p.Session != "" && !protocol.ValidName(p.Session) {
 		return p, badClaim(names.Session, "the id of a session")
 	}
 	if i.Issuer == ownName {
@@ -58,18 +63,18 @@ func (i Issuer) principal(claims map[string]any) (p cluster.Principal, err error
 		return p, err
 	}
 	if len(granted) == 0 {
-		return p, protocol.ErrForbidden.Errorf("the token allows nothing: its %s claim needs %s", names.Scope, scopeNames)
+		return p, allowsNothing("its %s claim needs %s", names.Scope, scopeNames)
 	}
-	if granted = slices.DeleteFunc(slices.Clone(granted), func(scope protocol.Scope) bool { return !i.allowsScope(scope) }); len(granted) == 0 {
-		return p, protocol.ErrForbidden.Errorf("the token allows nothing: its issuer may not grant the scopes that it names; see its allowed_scopes")
+	if !slices.ContainsFunc(granted, i.allowsScope) {
+		return p, allowsNothing("its issuer may not grant the scopes that it names; see its allowed_scopes")
 	}
 	for _, scope := range granted {
-		if !p.Has(scope) && (p.Session != "" || !needsSession(scope)) {
+		if i.allowsScope(scope) && !p.Has(scope) && (p.Session != "" || !needsSession(scope)) {
 			p.Scopes = append(p.Scopes, scope)
 		}
 	}
 	if len(p.Scopes) == 0 {
-		return p, protocol.ErrForbidden.Errorf("the token allows nothing: attach and watch need a %s claim", names.Session)
+		return p, allowsNothing("attach and watch need a %s claim", names.Session)
 	}
 	return p, nil
 }
@@ -169,6 +174,10 @@ func listClaim(claims map[string]any, name string) (list []string, ok bool) {
 		return list, true
 	}
 	return nil, false
+}
+
+func allowsNothing(why string, args ...any) error {
+	return protocol.ErrForbidden.Errorf("the token allows nothing: %s", fmt.Sprintf(why, args...))
 }
 
 func badClaim(name, rule string) error {

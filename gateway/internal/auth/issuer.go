@@ -79,7 +79,8 @@ func (c ClaimNames) withDefaults() ClaimNames {
 
 // Check returns the first mistake that shows without reading a file.
 func (i Issuer) Check() error {
-	keys := slices.DeleteFunc([]string{i.SecretFile, i.PublicKeyFile, i.JWKSURL}, func(s string) bool { return s == "" })
+	keys := []string{i.SecretFile, i.PublicKeyFile, i.JWKSURL}
+	keys = slices.DeleteFunc(keys, func(s string) bool { return s == "" })
 	switch {
 	case i.Issuer == "":
 		return errors.New("issuer is required: the iss claim of its tokens")
@@ -109,7 +110,7 @@ func (i Issuer) Check() error {
 	if err := checkScopes(i.DefaultScopes); err != nil {
 		return fmt.Errorf("default_scopes: %w", err)
 	}
-	return i.checkPins()
+	return i.checkAllowed()
 }
 
 // trustedIssuer is an [Issuer] with its keys at hand.
@@ -177,7 +178,8 @@ func parsePublicKey(text []byte) (method jwt.SigningMethod, key any, err error) 
 		key, err = x509.ParsePKCS1PublicKey(block.Bytes)
 	case "CERTIFICATE":
 		var certificate *x509.Certificate
-		if certificate, err = x509.ParseCertificate(block.Bytes); err == nil {
+		certificate, err = x509.ParseCertificate(block.Bytes)
+		if err == nil {
 			key = certificate.PublicKey
 		}
 	default:
@@ -186,7 +188,8 @@ func parsePublicKey(text []byte) (method jwt.SigningMethod, key any, err error) 
 	if err != nil {
 		return nil, nil, err
 	}
-	if method = methodFor(key); method == nil {
+	method = methodFor(key)
+	if method == nil {
 		return nil, nil, errKeyKind
 	}
 	return method, key, nil

@@ -68,9 +68,10 @@ func TestPublicKeyFile(t *testing.T) {
 func TestPublicKeyFileForms(t *testing.T) {
 	key, template := rsaSigner.key, &x509.Certificate{}
 	for name, content := range map[string][]byte{
-		"PKCS 1":      pemOf("RSA PUBLIC KEY", x509.MarshalPKCS1PublicKey(key.Public().(*rsa.PublicKey))),
-		"certificate": pemOf("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))),
-		"pasted":      []byte("\ufeff" + strings.ReplaceAll(string(publicPEM(key)), "\n", " \r\n  ")),
+		"PKCS 1": pemOf("RSA PUBLIC KEY", x509.MarshalPKCS1PublicKey(key.Public().(*rsa.PublicKey))),
+		"certificate": pemOf("CERTIFICATE",
+			must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))),
+		"pasted": []byte("\ufeff" + strings.ReplaceAll(string(publicPEM(key)), "\n", " \r\n  ")),
 	} {
 		t.Run(name, func(t *testing.T) {
 			accepts(t, verifier(t, Issuer{PublicKeyFile: write(t, content)}), rsaSigner.token(), admin)
@@ -108,7 +109,8 @@ func TestNewRefusals(t *testing.T) {
 	} {
 		bad := good
 		c.change(&bad)
-		if _, err := New(t.Context(), ownKey, Trust{Issuers: []Issuer{good, bad}}, quiet); err == nil || !strings.Contains(err.Error(), c.why) {
+		_, err := New(t.Context(), ownKey, Trust{Issuers: []Issuer{good, bad}}, quiet)
+		if err == nil || !strings.Contains(err.Error(), c.why) {
 			t.Errorf("got %v; want %q", err, c.why)
 		}
 	}

@@ -61,7 +61,8 @@ func parseKey(listed jwkset.JWKMarshal) (publishedKey, error) {
 		return publishedKey{}, errKeyKind
 	}
 	if listed.ALG != "" && listed.ALG.String() != method.Alg() {
-		return publishedKey{}, fmt.Errorf("its alg is %.20q, and Berth uses such a key only for %s", listed.ALG, method.Alg())
+		return publishedKey{}, fmt.Errorf("its alg is %.20q, and Berth uses such a key only for %s", listed.ALG,
+			method.Alg())
 	}
 	return publishedKey{id: listed.KID, method: method, key: parsed.Key()}, nil
 }

@@ -77,7 +77,8 @@ func (s *keySet) key(ctx context.Context, token *jwt.Token) (any, error) {
 
 	set := s.current.Load()
 	if set == nil {
-		return nil, protocol.ErrTokenInvalid.Errorf("the token cannot be checked: its issuer's keys could not be fetched")
+		return nil, protocol.ErrTokenInvalid.Errorf(
+			"the token cannot be checked: its issuer's keys could not be fetched")
 	}
 	found := set.matching(token)
 	if len(found.Keys) == 0 {

@@ -91,7 +91,8 @@ func TestUnknownKidsShareOneFetch(t *testing.T) {
 		var requests sync.WaitGroup
 		for i := range 20 {
 			requests.Go(func() {
-				if _, err := p.verifier.Verify(t.Context(), ecSigner(fmt.Sprint(i)).token()); !errors.Is(err, protocol.ErrTokenInvalid) {
+				_, err := p.verifier.Verify(t.Context(), ecSigner(fmt.Sprint(i)).token())
+				if !errors.Is(err, protocol.ErrTokenInvalid) {
 					t.Errorf("got %v", err)
 				}
 				accepts(t, p.verifier, edSigner.token(), admin)

@@ -26,20 +26,25 @@ func TestAuth0ThumbprintInHex(t *testing.T) {
 	certificate := must(x509.CreateCertificate(rand.Reader, blank, blank, rsaSigner.key.Public(), rsaSigner.key))
 	inHex := fmt.Sprintf("%X", sha1.Sum(certificate))
 	for _, thumbprint := range []string{inHex, base64.RawURLEncoding.EncodeToString([]byte(inHex))} {
-		p := newProvider(t, withMembers(rsaSigner.jwk("sig"), map[string]any{"alg": "RS256", "x5c": [][]byte{certificate}, "x5t": thumbprint}))
+		p := newProvider(t, withMembers(rsaSigner.jwk("sig"), map[string]any{
+			"alg": "RS256", "x5c": [][]byte{certificate}, "x5t": thumbprint,
+		}))
 		accepts(t, p.verifier, rsaSigner.token(), admin)
 	}
 }
 
 func TestAnUnusableKeyIsLoggedOnce(t *testing.T) {
 	otherAlg := withMembers(rsaSigner.jwk("sig"), map[string]any{"alg": "PS256"})
-	p := newProvider(t, edSigner.jwk("sig"), weakSigner.jwk("sig"), otherAlg, `{"kty":"RSA","kid":"broken","n":"!"}`, `{"kid":7}`, ecSigner("encrypting").jwk("enc"))
+	p := newProvider(t, edSigner.jwk("sig"), weakSigner.jwk("sig"), otherAlg, `{"kty":"RSA","kid":"broken","n":"!"}`,
+		`{"kid":7}`, ecSigner("encrypting").jwk("enc"))
 	for range 2 {
 		accepts(t, p.verifier, edSigner.token(), admin)
 		p.advance(jwksMaxAge)
 	}
 	refuses(t, p.verifier, rsaSigner.token(), protocol.ErrTokenInvalid, "no key")
-	for mention, want := range map[string]int{"issuer=idp": 4, "2048 bits": 1, "PS256": 1, "broken": 1, "key 5": 1, "encrypting": 0} {
+	for mention, want := range map[string]int{
+		"issuer=idp": 4, "2048 bits": 1, "PS256": 1, "broken": 1, "key 5": 1, "encrypting": 0,
+	} {
 		if got := strings.Count(p.log.String(), mention); got != want {
 			t.Errorf("the log has %q %d times, want %d:\n%s", mention, got, want, &p.log)
 		}
@@ -55,7 +60,8 @@ func TestAccessTokensThatAreBoundByAnotherClaim(t *testing.T) {
 			v := verifier(t, Issuer{SecretFile: write(t, secret), Claims: ClaimNames{Audience: test.claim}})
 			accepts(t, v, hs256(secret, claims{"aud": test.aud, test.claim: "api"}), admin)
 			for _, other := range []any{nil, "canary", 7} {
-				refuses(t, v, hs256(secret, claims{"aud": "api", test.claim: other}), protocol.ErrTokenInvalid, test.claim+" claim")
+				refuses(t, v, hs256(secret, claims{"aud": "api", test.claim: other}), protocol.ErrTokenInvalid,
+					test.claim+" claim")
 			}
 		})
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 const (
@@ -86,7 +87,8 @@ func New(ctx context.Context, key []byte, outside Trust, log *slog.Logger) (*Ver
 		v.issuers[issuer.Issuer] = trusted
 	}
 	if len(outside.Issuers) > 1 && len(outside.LegacyIssuers) == 0 {
-		log.Info("there are several outside issuers, so their users own nothing that the first release stored; legacy_issuers changes that")
+		log.Info("there are several outside issuers, so their users own nothing that the first release stored; " +
+			"legacy_issuers changes that")
 	}
 	return v, nil
 }
@@ -95,12 +97,14 @@ func New(ctx context.Context, key []byte, outside Trust, log *slog.Logger) (*Ver
 // quotes no part of the token: token_missing, token_invalid, token_expired, or
 // forbidden when the token is genuine but allows nothing.
 func (v *Verifier) Verify(ctx context.Context, token string) (Identity, error) {
-	token = strings.TrimSpace(strings.TrimPrefix(token, "\ufeff"))
+	token = strings.TrimSpace(text.Decode(token))
 	if token == "" {
-		return Identity{}, protocol.ErrTokenMissing.Errorf("send a token as Authorization: Bearer TOKEN; `berth token` prints one")
+		return Identity{}, protocol.ErrTokenMissing.Errorf(
+			"send a token as Authorization: Bearer TOKEN; `berth token` prints one")
 	}
 	if len(token) > MaxTokenBytes {
-		return Identity{}, protocol.ErrTokenInvalid.Errorf("the token has %d bytes; the limit is %d", len(token), MaxTokenBytes)
+		return Identity{}, protocol.ErrTokenInvalid.Errorf(
+			"the token has %d bytes; the limit is %d", len(token), MaxTokenBytes)
 	}
 	issuer, err := v.issuerOf(token)
 	if err != nil {
@@ -125,7 +129,7 @@ func (v *Verifier) Verify(ctx context.Context, token string) (Identity, error) {
 	// The library's leeway also covers exp, which must have none.
 	expires, err := claims.GetExpirationTime()
 	if err != nil || !time.Now().Before(expires.Time) {
-		return Identity{}, expired()
+		return Identity{}, Expired()
 	}
 	principal, err := issuer.principal(claims)
 	if err != nil {
@@ -148,7 +152,8 @@ func (v *Verifier) issuerOf(token string) (*trustedIssuer, error) {
 	case issuer == nil:
 		return nil, protocol.ErrTokenInvalid.Errorf("the token's iss claim names no issuer that this gateway trusts")
 	case !slices.Contains(issuer.algorithms, parsed.Method.Alg()):
-		return nil, protocol.ErrTokenInvalid.Errorf("the token's alg must be %s", strings.Join(issuer.algorithms, " or "))
+		return nil, protocol.ErrTokenInvalid.Errorf("the token's alg must be %s",
+			strings.Join(issuer.algorithms, " or "))
 	case parsed.Header["crit"] != nil:
 		return nil, protocol.ErrTokenInvalid.Errorf("the token's crit header asks for an extension that Berth lacks")
 	}
@@ -168,14 +173,15 @@ func refusal(err error) *protocol.Problem {
 	case errors.Is(err, jwt.ErrTokenNotValidYet):
 		return protocol.ErrTokenInvalid.Errorf("the token's nbf claim is in the future")
 	case errors.Is(err, jwt.ErrTokenExpired):
-		return expired()
+		return Expired()
 	case errors.Is(err, jwt.ErrInvalidType):
 		return protocol.ErrTokenInvalid.Errorf("the token's exp and nbf claims must be numbers")
 	}
 	return protocol.ErrTokenInvalid.Errorf("the token is not a signed JWT")
 }
 
-func expired() *protocol.Problem {
+// Expired is the refusal of a token whose time is up.
+func Expired() *protocol.Problem {
 	return protocol.ErrTokenExpired.Errorf("the token has expired; get a new one")
 }
 
@@ -186,12 +192,19 @@ func FromRequest(r *http.Request) (token string, viaSubprotocol bool) {
 	if token != "" && strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimSpace(token), false
 	}
-	for _, header := range r.Header.Values("Sec-WebSocket-Protocol") {
-		for offer := range strings.SplitSeq(header, ",") {
-			if token, ok := strings.CutPrefix(strings.TrimSpace(offer), protocol.TokenSubprotocol); ok {
-				return token, true
-			}
+	for _, offer := range Subprotocols(r) {
+		if token, ok := strings.CutPrefix(offer, protocol.TokenSubprotocol); ok {
+			return token, true
 		}
 	}
 	return "", false
+}
+
+// Subprotocols returns those that a WebSocket's handshake offers.
+func Subprotocols(r *http.Request) []string {
+	offers := strings.Split(strings.Join(r.Header.Values("Sec-WebSocket-Protocol"), ","), ",")
+	for i, offer := range offers {
+		offers[i] = strings.TrimSpace(offer)
+	}
+	return offers
 }

@@ -32,8 +32,11 @@ type (
 var (
 	ownKey = []byte("berth-key-0123456789abcdef012345")
 	secret = []byte("other-key-0123456789abcdef012345")
-	admin  = cluster.Principal{Tenant: "acme", Owner: cluster.Owner{Issuer: "idp", Subject: "user-1"}, OwnsLegacy: true, Scopes: scopes{"admin"}}
-	quiet  = slog.New(slog.DiscardHandler)
+	admin  = cluster.Principal{
+		Tenant: "acme", Owner: cluster.Owner{Issuer: "idp", Subject: "user-1"}, OwnsLegacy: true,
+		Scopes: scopes{"admin"},
+	}
+	quiet = slog.New(slog.DiscardHandler)
 )
 
 func must[T any](value T, err error) T {
@@ -130,7 +133,10 @@ func TestRefusals(t *testing.T) {
 		{"no exp", with(claims{"exp": nil}), invalid, "needs an exp"},
 		{"exp as text", with(claims{"exp": "canary"}), invalid, "must be numbers"},
 		{"not valid yet", with(claims{"nbf": future}), invalid, "nbf"},
-		{"alg none", must(unsigned(jwt.SigningMethodNone, nil).SignedString(jwt.UnsafeAllowNoneSignatureType)), invalid, "alg must be HS256"},
+		{
+			"alg none", must(unsigned(jwt.SigningMethodNone, nil).SignedString(jwt.UnsafeAllowNoneSignatureType)),
+			invalid, "alg must be HS256",
+		},
 		{"another alg", must(unsigned(jwt.SigningMethodHS512, nil).SignedString(secret)), invalid, "alg must be HS256"},
 		{"unknown alg", unknownAlg + "." + good[1] + "." + good[2], invalid, "not a signed JWT"},
 		{"critical extension", must(critical.SignedString(secret)), invalid, "crit"},
@@ -165,7 +171,10 @@ func TestRefusals(t *testing.T) {
 func TestSignedTokenReadsBackUntilItsLastMoment(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		v := must(New(t.Context(), ownKey, Trust{}, quiet))
-		p := cluster.Principal{Tenant: "acme", Owner: cluster.Owner{Issuer: "idp", Subject: "idp|é <b>"}, Scopes: scopes{"attach", "watch"}, Session: "s_4k2", Mint: 3}
+		p := cluster.Principal{
+			Tenant: "acme", Owner: cluster.Owner{Issuer: "idp", Subject: "idp|é <b>"},
+			Scopes: scopes{"attach", "watch"}, Session: "s_4k2", Mint: 3,
+		}
 		token, expires, err := Sign(ownKey, p, time.Minute+time.Millisecond)
 		if err != nil || time.Until(expires) != time.Minute {
 			t.Fatalf("expires in %v, %v", time.Until(expires), err)
@@ -192,7 +201,8 @@ func TestSignRefusals(t *testing.T) {
 	} {
 		p := admin
 		change(&p)
-		if _, _, err := Sign(ownKey, p, time.Hour); !errors.Is(err, protocol.ErrInvalidRequest) || !strings.Contains(err.Error(), why) {
+		_, _, err := Sign(ownKey, p, time.Hour)
+		if !errors.Is(err, protocol.ErrInvalidRequest) || !strings.Contains(err.Error(), why) {
 			t.Errorf("got %v; want %q", err, why)
 		}
 	}
@@ -206,8 +216,10 @@ func TestSignRefusals(t *testing.T) {
 
 func TestClaimsOfAnIdentityProvider(t *testing.T) {
 	v := verifier(t, Issuer{
-		SecretFile:     write(t, secret),
-		Claims:         ClaimNames{Tenant: "https://example.com/org", Scope: "scp", Subject: "email", Session: "box", Groups: "realm.roles"},
+		SecretFile: write(t, secret),
+		Claims: ClaimNames{
+			Tenant: "https://example.com/org", Scope: "scp", Subject: "email", Session: "box", Groups: "realm.roles",
+		},
 		DefaultTenant:  "fallback",
 		AllowedTenants: []string{"fallback", "acme"},
 		AllowedScopes:  knownScopes,
@@ -231,15 +243,23 @@ func TestClaimsOfAnIdentityProvider(t *testing.T) {
 		{"scope list", claims{"scp": []string{"openid", "admin"}}, "fallback", "", scopes{"admin"}},
 		{"narrow token stays narrow", claims{"scp": "watch", "box": "s_1"}, "fallback", "s_1", scopes{"watch"}},
 		{"attach is dropped without a session", claims{"scp": "attach admin"}, "fallback", "", scopes{"admin"}},
-		{"groups add", claims{"scp": "admin", "realm": roles([]string{"x", "Site Ops"})}, "fallback", "", scopes{"admin", "operator"}},
+		{
+			"groups add", claims{"scp": "admin", "realm": roles([]string{"x", "Site Ops"})}, "fallback", "",
+			scopes{"admin", "operator"},
+		},
 		{"one group", claims{"realm": roles("Site Ops")}, "fallback", "", scopes{"operator", "admin"}},
-		{"Berth's own claims are ignored", claims{"mint": 4, "sub_issuer": "berth"}, "fallback", "", scopes{"sessions"}},
+		{
+			"Berth's own claims are ignored", claims{"mint": 4, "sub_issuer": "berth"}, "fallback", "",
+			scopes{"sessions"},
+		},
 		{"several audiences", claims{"aud": []string{"other", "api"}}, "fallback", "", scopes{"sessions"}},
 		{"clock a little ahead", claims{"nbf": time.Now().Unix() + 20}, "fallback", "", scopes{"sessions"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			owner := cluster.Owner{Issuer: "idp", Subject: "a@example.com"}
-			accepts(t, v, with(c.claims), cluster.Principal{Tenant: c.tenant, Owner: owner, OwnsLegacy: true, Scopes: c.scopes, Session: c.session})
+			accepts(t, v, with(c.claims), cluster.Principal{
+				Tenant: c.tenant, Owner: owner, OwnsLegacy: true, Scopes: c.scopes, Session: c.session,
+			})
 		})
 	}
 	refuses(t, v, with(claims{"scp": "watch"}), protocol.ErrForbidden, "need a box claim")

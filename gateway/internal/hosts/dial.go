@@ -1,42 +1,67 @@
 package hosts
 
 import (
-	"cmp"
 	"context"
 	"net/http"
+	"strconv"
 
 	"github.com/coder/websocket"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/protocol/portconn"
 )
 
 // Dial opens a socket to whichever host has the caller's session.
 func (h *Hosts) Dial(ctx context.Context, c Caller) (conn *websocket.Conn, err error) {
-	path := "/v1/sessions/" + c.Session + "/socket"
+	err = h.route(ctx, c.Session, func(host directory.Host) (err error) {
+		listed, cancel := h.whileListed(ctx, host.ID)
+		defer cancel()
+		conn, err = h.dial(ctx, listed, host, c, Request{Op: protocol.OpOpenSocket, IDs: []string{c.Session}})
+		return err
+	})
+	if err == nil {
+		conn.SetReadLimit(protocol.MaxServerFrame)
+	}
+	return conn, err
+}
+
+// DialPort connects to a port of the caller's session, and wakes it for that.
+// ctx bounds only the connecting. The connection ends if its host leaves the directory.
+func (h *Hosts) DialPort(ctx context.Context, c Caller, port int) (conn *portconn.Conn, err error) {
+	r := Request{Op: protocol.OpOpenPort, IDs: []string{c.Session, strconv.Itoa(port)}}
 	err = h.route(ctx, c.Session, func(host directory.Host) error {
-		// The library keeps only the start of a refusal's body, so read it first.
-		var refusal error
-		client := &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
-			response, err := h.transport.RoundTrip(r)
-			if err == nil && response.StatusCode != http.StatusSwitchingProtocols {
-				refusal = h.refusal(host, response)
-			}
-			return response, err
-		})}
-		options := &websocket.DialOptions{HTTPClient: client, HTTPHeader: http.Header{}}
-		if err := h.authorize(options.HTTPHeader, c, http.MethodGet, path); err != nil {
+		listed, cancel := h.whileListed(context.WithoutCancel(ctx), host.ID)
+		defer context.AfterFunc(ctx, cancel)()
+		socket, err := h.dial(ctx, listed, host, c, r)
+		if err != nil {
+			cancel()
 			return err
 		}
-		listedCtx, cancel := h.whileListed(ctx, host.ID)
-		defer cancel()
-		var err error
-		if conn, _, err = websocket.Dial(listedCtx, host.URL+path, options); err != nil {
-			return cmp.Or(refusal, h.unanswered(ctx, host, err, true))
-		}
-		conn.SetReadLimit(protocol.MaxServerFrame)
+		conn = portconn.New(socket, 0)
+		context.AfterFunc(conn.Context(), cancel)
+		context.AfterFunc(listed, func() {
+			if conn.Context().Err() == nil {
+				conn.End(protocol.ErrInterrupted.Errorf("the session's host was lost"))
+			}
+		})
 		return nil
 	})
+	return conn, err
+}
+
+// dial makes a handshake that lasts no longer than listed. It reads a refusal itself, since the library keeps
+// only the start of one.
+func (h *Hosts) dial(ctx, listed context.Context, host directory.Host, c Caller, r Request) (*websocket.Conn, error) {
+	path, err := r.Op.Path(r.IDs...)
+	if err != nil {
+		return nil, err
+	}
+	transport := roundTripper(func(request *http.Request) (*http.Response, error) {
+		return h.roundTrip(ctx, host, c, r.Op, request.Clone(request.Context()))
+	})
+	options := &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}}
+	conn, _, err := websocket.Dial(listed, host.URL+path, options)
 	return conn, err
 }
 

@@ -2,11 +2,13 @@ package hosts
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -14,38 +16,54 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 )
 
-// Request is one call to whichever host has the session.
+// Request is a call of one operation.
 type Request struct {
-	Caller
-	Method string
-	URL    url.URL // its path and query
+	Op *protocol.Operation
+	// IDs fill in the operation's path.
+	IDs    []string
+	Query  url.Values
 	Header http.Header
 	Body   []byte
 	// Upload, unless nil, is streamed in place of Body, once a host has agreed
 	// to take it. It has UploadLength bytes, or any number if that is -1.
 	Upload       io.Reader
 	UploadLength int64
-	// Repeatable requests are sent again even if the first may have arrived.
-	Repeatable bool
 }
 
-// Do returns a host's response if it is a success, and otherwise its problem.
-func (h *Hosts) Do(ctx context.Context, r Request) (response *http.Response, err error) {
-	err = h.route(ctx, r.Session, func(host directory.Host) (err error) {
-		response, err = h.send(ctx, host, r)
+// Session returns the session that the request names, if it names one.
+func (r Request) Session() string {
+	if r.Op.Access == protocol.AccessNone {
+		return ""
+	}
+	return r.IDs[0]
+}
+
+// Do returns the response of whichever host has the caller's session if it is a success, and otherwise its problem.
+func (h *Hosts) Do(ctx context.Context, c Caller, r Request) (response *http.Response, err error) {
+	if _, err := r.Op.Path(r.IDs...); err != nil { // before the directory is asked about them
+		return nil, err
+	}
+	err = h.route(ctx, c.Session, func(host directory.Host) (err error) {
+		response, err = h.send(ctx, host, c, r)
 		return err
 	})
 	return response, err
 }
 
-// Fetch decodes the JSON of a host's response.
-func (h *Hosts) Fetch(ctx context.Context, r Request, into any) error {
-	response, err := h.Do(ctx, r)
+// Fetch decodes the JSON that [Hosts.Do] returns.
+func (h *Hosts) Fetch(ctx context.Context, c Caller, r Request, into any) error {
+	response, err := h.Do(ctx, c, r)
 	if err != nil {
 		return err
 	}
+	return Decode(response, into)
+}
+
+// Decode reads a response's JSON to its end, so that its connection can be used again, and closes it.
+func Decode(response *http.Response, into any) error {
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	if err != nil {
@@ -55,37 +73,62 @@ func (h *Hosts) Fetch(ctx context.Context, r Request, into any) error {
 }
 
 // Tell sends a request to one host, once.
-func (h *Hosts) Tell(ctx context.Context, host directory.Host, r Request) error {
-	response, err := h.send(ctx, host, r)
+func (h *Hosts) Tell(ctx context.Context, host directory.Host, c Caller, r Request) error {
+	response, err := h.send(ctx, host, c, r)
 	if errors.Is(err, errUnanswered) {
 		return fmt.Errorf("%w: %w", protocol.ErrUnavailable.Errorf("vmhost %s did not answer", host.Name), err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return response.Body.Close()
 }
 
-func (h *Hosts) send(ctx context.Context, host directory.Host, r Request) (*http.Response, error) {
-	listedCtx, cancel := h.whileListed(ctx, host.ID)
-	request, err := http.NewRequestWithContext(listedCtx, r.Method, host.URL+r.URL.RequestURI(), bytes.NewReader(r.Body))
-	if err == nil {
-		request.Header = r.Header.Clone()
-		if r.Upload != nil && r.UploadLength != 0 {
-			request.Body, request.GetBody, request.ContentLength = io.NopCloser(r.Upload), nil, r.UploadLength
-			request.Header.Set("Expect", "100-continue")
-		}
-		err = h.authorize(request.Header, r.Caller, r.Method, r.URL.Path)
+func (h *Hosts) send(ctx context.Context, host directory.Host, c Caller, r Request) (*http.Response, error) {
+	path, err := r.Op.Path(r.IDs...)
+	if err != nil {
+		return nil, err
 	}
+	request, err := http.NewRequestWithContext(ctx, r.Op.Method, host.URL+path, bytes.NewReader(r.Body))
+	if err != nil {
+		return nil, err
+	}
+	request.URL.RawQuery = r.Query.Encode()
+	maps.Copy(request.Header, r.Header)
+	if r.Op.Retry { // with a key, routing the request again makes nothing twice
+		request.Header.Set("Idempotency-Key", cmp.Or(r.Header.Get("Idempotency-Key"), c.RequestID))
+	}
+	if r.Upload != nil && r.UploadLength != 0 {
+		request.Body, request.GetBody, request.ContentLength = io.NopCloser(r.Upload), nil, r.UploadLength
+		request.Header.Set("Expect", "100-continue")
+	}
+	listed, cancel := h.whileListed(ctx, host.ID)
+	response, err := h.roundTrip(ctx, host, c, r.Op, request.WithContext(listed))
 	if err != nil {
 		cancel()
 		return nil, err
 	}
-	response, err := h.transport.RoundTrip(request)
+	response.Body = responseBody{response.Body, cancel}
+	return response, nil
+}
+
+// roundTrip signs a request and sends it, and turns a refusal into an error. ctx is the caller's own.
+func (h *Hosts) roundTrip(
+	ctx context.Context, host directory.Host, c Caller, op *protocol.Operation, r *http.Request,
+) (*http.Response, error) {
+	ticket, err := cluster.Ticket(h.key, c.Principal, r.Method, r.URL.Path)
 	if err != nil {
-		cancel()
-		return nil, h.unanswered(ctx, host, err, r.Repeatable)
+		return nil, err
 	}
-	response.Body = cancelingBody{response.Body, cancel}
+	r.Header.Set("Authorization", ticket)
+	r.Header.Set(cluster.RequestIDHeader, c.RequestID)
+	if c.Trace != "" {
+		r.Header.Set(telemetry.ParentHeader, c.Trace)
+	}
+	response, err := h.transport.RoundTrip(r)
+	if err != nil {
+		return nil, h.unanswered(ctx, host, err, op.Retry)
+	}
 	if response.StatusCode < http.StatusBadRequest {
 		return response, nil
 	}
@@ -93,20 +136,20 @@ func (h *Hosts) send(ctx context.Context, host directory.Host, r Request) (*http
 	return nil, h.refusal(host, response)
 }
 
-func (h *Hosts) unanswered(ctx context.Context, host directory.Host, err error, repeatable bool) error {
+func (h *Hosts) unanswered(ctx context.Context, host directory.Host, err error, retry bool) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	if distrusted(err) {
-		h.log.Error("cannot talk to a vmhost: both need the same cluster key file and, if either sets cluster_tls, certificates that the other's ca_file vouches for",
-			"host", host.Name, "error", err)
+		h.Log.Error("cannot talk to a vmhost: both need the same cluster key file and, if either sets cluster_tls, "+
+			"certificates that the other's ca_file vouches for", "host", host.Name, "error", err)
 		return errDistrust
 	}
-	h.log.Debug("a vmhost did not answer", "host", host.Name, "error", err)
-	if failure, ok := errors.AsType[*net.OpError](err); repeatable || ok && failure.Op == "dial" {
+	h.Log.Debug("a vmhost did not answer", "host", host.Name, "error", err)
+	if failure, ok := errors.AsType[*net.OpError](err); retry || ok && failure.Op == "dial" {
 		return fmt.Errorf("%w: %s: %w", errUnanswered, host.Name, err)
 	}
-	return fmt.Errorf("%w: %w", protocol.ErrInterrupted.Errorf("the session's host did not answer, so the request may or may not have taken effect"), err)
+	return fmt.Errorf("%w: %w", errInterrupted, err)
 }
 
 func (h *Hosts) refusal(host directory.Host, response *http.Response) error {
@@ -114,22 +157,33 @@ func (h *Hosts) refusal(host directory.Host, response *http.Response) error {
 	case http.StatusMisdirectedRequest:
 		return cluster.ErrMoved
 	case cluster.StatusRefusedTicket:
-		h.log.Error("a vmhost refused this gateway: both need the same cluster key file, and clocks within a minute of each other", "host", host.Name)
+		h.Log.Error("a vmhost refused this gateway: both need the same cluster key file, "+
+			"and clocks within a minute of each other", "host", host.Name)
 		return errDistrust
 	}
 	var problem protocol.Problem
-	if err := json.NewDecoder(io.LimitReader(response.Body, protocol.MaxBodyBytes)).Decode(&problem); err != nil || problem.Code == "" {
+	err := json.NewDecoder(io.LimitReader(response.Body, protocol.MaxBodyBytes)).Decode(&problem)
+	if err != nil || problem.Code == "" {
 		return fmt.Errorf("vmhost %s answered %s", host.Name, response.Status)
 	}
 	return &problem
 }
 
-type cancelingBody struct {
+type responseBody struct {
 	io.ReadCloser
 	cancel context.CancelFunc
 }
 
-func (b cancelingBody) Close() error {
+// Read fails with a problem, since the connection's own error would show a caller the cluster's addresses.
+func (b responseBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return n, errInterrupted
+	}
+	return n, err
+}
+
+func (b responseBody) Close() error {
 	defer b.cancel()
 	return b.ReadCloser.Close()
 }

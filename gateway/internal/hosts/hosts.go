@@ -13,7 +13,6 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/certs"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
-	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 )
 
 // Hosts is safe for concurrent use.
@@ -21,13 +20,14 @@ type Hosts struct {
 	directory directory.Directory
 	key       []byte
 	transport *http.Transport
-	log       *slog.Logger
-	roster    roster
+	Log       *slog.Logger
+	cache     hostCache
 }
 
-// New returns a way to the hosts that hold the cluster key, over mutual TLS unless link is nil. Run must follow.
+// New returns a way to the hosts that hold the cluster key, over mutual TLS unless link is nil.
+// Run must follow.
 func New(d directory.Directory, key []byte, link certs.Link, log *slog.Logger) *Hosts {
-	return &Hosts{directory: d, key: key, log: log, transport: newTransport(link)}
+	return &Hosts{directory: d, key: key, Log: log, transport: newTransport(link)}
 }
 
 // Close frees idle connections.
@@ -53,16 +53,6 @@ func (h *Hosts) Ready(ctx context.Context) error {
 	ranked, _, err := h.rank(ctx, "")
 	if err == nil && !slices.ContainsFunc(ranked, func(host directory.Host) bool { return host.FreeMiB > 0 }) {
 		return protocol.ErrNoCapacity.Errorf("every vmhost is full")
-	}
-	return err
-}
-
-func (h *Hosts) authorize(header http.Header, c Caller, method, path string) error {
-	ticket, err := cluster.Ticket(h.key, c.Principal, method, path)
-	header.Set("Authorization", ticket)
-	header.Set(cluster.RequestIDHeader, c.RequestID)
-	if c.Trace != "" {
-		header.Set(telemetry.ParentHeader, c.Trace)
 	}
 	return err
 }

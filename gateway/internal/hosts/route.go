@@ -25,13 +25,16 @@ var (
 	// errUnanswered marks a failure after which the request may safely go to a host again.
 	errUnanswered = errors.New("the host did not answer")
 	errUnlisted   = errors.New("the host has left the directory")
-	errDistrust   = protocol.ErrUnavailable.Errorf("the gateway and its vmhost do not trust each other; the gateway's log has the fix")
+	errDistrust   = protocol.ErrUnavailable.Errorf(
+		"the gateway and its vmhost do not trust each other; the gateway's log has the fix")
+	errInterrupted = protocol.ErrInterrupted.Errorf(
+		"the session's host did not answer, so the request may or may not have taken effect")
 )
 
 // round is what came of offering a request to each host, none of which dealt with it.
 type round struct {
 	refusal   error // of a host that might not be every host's
-	setback   error // which asking again soon would not mend
+	lasting   error // which asking again soon would not mend
 	moved     bool  // a host that sent the request on may take it next time
 	fullAsked int
 }
@@ -40,7 +43,8 @@ type round struct {
 func (r *round) note(host directory.Host, err error, guessing bool) (final bool) {
 	switch {
 	case errors.Is(err, protocol.ErrNoCapacity):
-		if r.refusal = err; host.Full {
+		r.refusal = err
+		if host.Full {
 			r.fullAsked++
 		}
 	case errors.Is(err, protocol.ErrSnapshotMismatch):
@@ -50,7 +54,7 @@ func (r *round) note(host directory.Host, err error, guessing bool) (final bool)
 	case errors.Is(err, errUnanswered):
 	// Without the directory, that is also what a host says of another's session.
 	case errors.Is(err, errDistrust), guessing && errors.Is(err, protocol.ErrUnavailable):
-		r.setback = err
+		r.lasting = err
 	default:
 		return true
 	}
@@ -59,7 +63,8 @@ func (r *round) note(host directory.Host, err error, guessing bool) (final bool)
 
 // route offers a request to one host after another, until one deals with it.
 func (h *Hosts) route(ctx context.Context, session string, offer func(directory.Host) error) error {
-	began, delay := time.Now(), 10*time.Millisecond
+	began := time.Now()
+	delay := 10 * time.Millisecond
 	for {
 		ranked, guessing, err := h.rank(ctx, session)
 		patience := routeTimeout
@@ -73,11 +78,12 @@ func (h *Hosts) route(ctx context.Context, session string, offer func(directory.
 				continue
 			}
 			offered := time.Now()
-			if err = offer(host); time.Since(offered) > routeTimeout/3 {
+			err = offer(host)
+			if time.Since(offered) > routeTimeout/3 {
 				began = time.Now() // the host had the request, such as a long wait, and then lost it
 			}
 			if err == nil && session != "" {
-				h.roster.noteServed(session, host.ID)
+				h.cache.noteServed(session, host.ID)
 			}
 			if r.note(host, err, guessing) {
 				return err
@@ -87,8 +93,8 @@ func (h *Hosts) route(ctx context.Context, session string, offer func(directory.
 		switch {
 		case r.refusal != nil && (!r.moved || late):
 			return r.refusal
-		case r.setback != nil:
-			return r.setback
+		case r.lasting != nil:
+			return r.lasting
 		case late && len(ranked) == 0:
 			return err
 		case late:

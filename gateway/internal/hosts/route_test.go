@@ -14,26 +14,28 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 )
 
-// fickle is a directory that can be away.
-type fickle struct {
+// flakyDirectory is a directory that can be away.
+type flakyDirectory struct {
 	directory.Directory
 	away     atomic.Bool
 	listings atomic.Int32
 }
 
-func (f *fickle) Hosts(ctx context.Context) ([]directory.Host, error) {
-	if f.listings.Add(1); f.away.Load() {
+func (f *flakyDirectory) Hosts(ctx context.Context) ([]directory.Host, error) {
+	f.listings.Add(1)
+	if f.away.Load() {
 		return nil, errors.New("away")
 	}
 	return f.Directory.Hosts(ctx)
 }
 
 // listed returns a way to hosts that are each named by a letter, and full if it is a capital.
-func listed(t *testing.T, names string) (*Hosts, *fickle) {
-	d := &fickle{Directory: directory.NewMemory()}
+func listed(t *testing.T, names string) (*Hosts, *flakyDirectory) {
+	d := &flakyDirectory{Directory: directory.NewMemory()}
 	t.Cleanup(func() { _ = d.Close() })
 	for _, name := range names {
-		if err := d.Announce(t.Context(), directory.Host{ID: string(name), FreeMiB: 1, Full: name < 'a'}, time.Hour); err != nil {
+		err := d.Announce(t.Context(), directory.Host{ID: string(name), FreeMiB: 1, Full: name < 'a'}, time.Hour)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -46,7 +48,8 @@ func listed(t *testing.T, names string) (*Hosts, *fickle) {
 // ask routes a request that only the owner takes, and returns the hosts that were asked.
 func ask(t *testing.T, h *Hosts, session, owner string, others error) (asked string, err error) {
 	err = h.route(t.Context(), session, func(host directory.Host) error {
-		if asked += host.ID; host.ID == owner {
+		asked += host.ID
+		if host.ID == owner {
 			return nil
 		}
 		return others
@@ -57,7 +60,8 @@ func ask(t *testing.T, h *Hosts, session, owner string, others error) (asked str
 func TestAFullClusterRefusesAfterAFewHostsButFindsWhatExists(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h, _ := listed(t, "ABCDEFz")
-		if asked, err := ask(t, h, "", "", protocol.ErrNoCapacity.Errorf("full")); asked != "zABC" || !errors.Is(err, protocol.ErrNoCapacity) {
+		asked, err := ask(t, h, "", "", protocol.ErrNoCapacity.Errorf("full"))
+		if asked != "zABC" || !errors.Is(err, protocol.ErrNoCapacity) {
 			t.Errorf("asked %s, and got %v", asked, err)
 		}
 		if asked, err := ask(t, h, "", "F", cluster.ErrMoved); asked != "zABCDEF" || err != nil {
@@ -71,7 +75,7 @@ func TestTheLastKnownHostsServeForAWhile(t *testing.T) {
 		h, d := listed(t, "ABC")
 		d.away.Store(true)
 		blind := protocol.ErrUnavailable.Errorf("the session directory cannot be reached")
-		time.Sleep(rosterLife - time.Second)
+		time.Sleep(cacheLife - time.Second)
 		for _, want := range []string{"ABC", "C"} {
 			if asked, err := ask(t, h, "s", "C", blind); asked != want || err != nil {
 				t.Errorf("asked %s, want %s; got %v", asked, want, err)

@@ -27,7 +27,8 @@ func newTransport(link certs.Link) *http.Transport {
 		DisableCompression:    true,
 	}
 	if link != nil {
-		t.DialContext, t.DialTLSContext = refuse, func(ctx context.Context, network, address string) (net.Conn, error) {
+		t.DialContext = refuse
+		t.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := link.Dial(ctx, network, address)
 			if err != nil { // a failed handshake has sent no more of the request than a failed dial
 				return nil, &net.OpError{Op: "dial", Net: network, Err: err}

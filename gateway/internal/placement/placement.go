@@ -12,16 +12,17 @@ import (
 //
 // The holder of the lease comes first, even while it drains. Then come hosts that
 // can load the session's snapshot, the one that last ran it ahead of the rest.
-// Those with room are drawn by lot, each as likely as it has memory free: listings
+// Those with room are drawn at random, each as likely as it has memory free: listings
 // lag, so requests that all took the emptiest would swamp it. The full come last.
 //
-// lot returns exponentially distributed numbers.
-func Rank(hosts []directory.Host, route directory.Route, lot func() float64) []directory.Host {
-	ranked := slices.DeleteFunc(slices.Clone(hosts), func(h directory.Host) bool { return h.Draining && h.ID != route.Holder })
+// random returns exponentially distributed numbers.
+func Rank(hosts []directory.Host, route directory.Route, random func() float64) []directory.Host {
+	takesNothing := func(h directory.Host) bool { return h.Draining && h.ID != route.Holder }
+	ranked := slices.DeleteFunc(slices.Clone(hosts), takesNothing)
 	drawn := make(map[string]float64, len(ranked))
 	for _, h := range ranked {
 		if !h.Full {
-			drawn[h.ID] = lot() / float64(max(h.FreeMiB, 1))
+			drawn[h.ID] = random() / float64(max(h.FreeMiB, 1))
 		}
 	}
 	slices.SortStableFunc(ranked, func(a, b directory.Host) int {

@@ -23,7 +23,9 @@ func TestRank(t *testing.T) {
 		"even while it drains":                   {directory.Route{Holder: "d"}, "dcba"},
 		"a holder that is gone is passed over":   {directory.Route{Holder: "z"}, "cba"},
 		"a snapshot goes where it can load":      {directory.Route{Change: directory.Change{Kind: "qemu"}}, "bac"},
-		"and first where it last ran":            {directory.Route{Change: directory.Change{Kind: "qemu", Host: "a"}}, "abc"},
+		"and first where it last ran": {
+			directory.Route{Change: directory.Change{Kind: "qemu", Host: "a"}}, "abc",
+		},
 	} {
 		got := ""
 		for _, host := range Rank(hosts, test.route, func() float64 { return 1 }) {
@@ -36,7 +38,9 @@ func TestRank(t *testing.T) {
 }
 
 func TestNewSessionsSpreadByFreeMemory(t *testing.T) {
-	hosts := []directory.Host{{ID: "full", FreeMiB: 900, Full: true}, {ID: "small", FreeMiB: 1000}, {ID: "large", FreeMiB: 3000}}
+	hosts := []directory.Host{
+		{ID: "full", FreeMiB: 900, Full: true}, {ID: "small", FreeMiB: 1000}, {ID: "large", FreeMiB: 3000},
+	}
 	lot, chosen := rand.New(rand.NewPCG(1, 2)).ExpFloat64, map[string]int{}
 	for range 1000 {
 		chosen[Rank(hosts, directory.Route{}, lot)[0].ID]++

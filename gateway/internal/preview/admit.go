@@ -29,27 +29,33 @@ const (
 )
 
 var (
-	errNoLink = protocol.ErrTokenMissing.Errorf("this address needs its link; `berth preview ID PORT` prints one")
-	errNoJar  = protocol.ErrTokenMissing.Errorf("the browser did not keep this preview's cookie; open the link in a tab of its own")
+	errNoLink = protocol.ErrTokenMissing.Errorf(
+		"this address needs its link; `berth preview ID PORT` prints one")
+	errCookieNotKept = protocol.ErrTokenMissing.Errorf(
+		"the browser did not keep this preview's cookie; open the link in a tab of its own")
 	errOrigin = protocol.ErrOriginNotAllowed.Errorf("a page from another origin can use this preview only by its link")
 )
 
 // admit finds the visit's link, in the query or else in a cookie.
 func (v *visit) admit() (err error) {
 	r := v.request
-	if v.query, v.token, v.byLink = cutParameter(r.URL.RawQuery, protocol.PreviewParameter); v.byLink {
+	v.query, v.token, v.byLink = cutParameter(r.URL.RawQuery, protocol.PreviewParameter)
+	if v.byLink {
 		v.link, err = v.proxy.verify(v.token, v.target)
 		return err
 	}
-	var pass string
-	v.query, pass, v.entering = cutParameter(v.query, enterParameter)
-	if err = v.findCookie(); v.entering && errors.Is(err, errNoLink) {
-		return errNoJar
-	} else if err != nil {
+	var proof string
+	v.query, proof, v.entering = cutParameter(v.query, enterParameter)
+	err = v.findCookie()
+	if v.entering && errors.Is(err, errNoLink) {
+		return errCookieNotKept
+	}
+	if err != nil {
 		return err
 	}
-	passes := func(key []byte) bool { return pass == v.pass(key) }
-	if v.entering && !slices.ContainsFunc(cluster.Keys(v.proxy.Key), passes) || !v.entering && !v.mayUseCookie() {
+	proves := func(key []byte) bool { return proof == v.entryProof(key) }
+	keys := cluster.Keys(v.proxy.backend.TokenKey)
+	if v.entering && !slices.ContainsFunc(keys, proves) || !v.entering && !v.mayUseCookie() {
 		return errOrigin
 	}
 	return nil
@@ -63,7 +69,8 @@ func (v *visit) findCookie() error {
 		if err == nil {
 			v.link, v.token = link, cookie.Value
 			return nil
-		} else if errors.Is(err, errExpired) {
+		}
+		if errors.Is(err, errExpired) {
 			refusal = err
 		}
 	}
@@ -97,15 +104,16 @@ func navigates(r *http.Request) bool {
 	return strings.Contains(r.Header.Get("Accept"), "text/html")
 }
 
-// trade swaps the link for a cookie, so that the guest's page never has the token in its address.
+// redirectWithCookie swaps the link for a cookie, so that the guest's page never has the token in its address.
 //
 // A frame's request still counts as the embedding page's after a redirect, like that
 // of any page that frames the preview. So it is sent by way of a page of Berth's,
 // whose own request is same-origin. Only the link leads there.
-func (v *visit) trade(w http.ResponseWriter) {
+func (v *visit) redirectWithCookie(w http.ResponseWriter) {
 	query := v.query
-	if dest := v.request.Header.Get("Sec-Fetch-Dest"); dest != "" && dest != "document" && v.request.Method == http.MethodGet {
-		query = addParameter(query, enterParameter, v.pass(cluster.SigningKey(v.proxy.Key)))
+	dest := v.request.Header.Get("Sec-Fetch-Dest")
+	if dest != "" && dest != "document" && v.request.Method == http.MethodGet {
+		query = addParameter(query, enterParameter, v.entryProof(cluster.SigningKey(v.proxy.backend.TokenKey)))
 	}
 	v.setCookies(w.Header())
 	w.Header().Set("Location", v.address(query))
@@ -114,9 +122,9 @@ func (v *visit) trade(w http.ResponseWriter) {
 	w.WriteHeader(http.StatusTemporaryRedirect)
 }
 
-// pass shows that a request with the cookie began at a link. Alone, it opens nothing.
+// entryProof shows that a request with the cookie began at a link. Alone, it opens nothing.
 // It is the same for all links to a port, since two frames may overwrite each other's cookie.
-func (v *visit) pass(key []byte) string {
+func (v *visit) entryProof(key []byte) string {
 	mac := hmac.New(sha256.New, key)
 	fmt.Fprintln(mac, enterParameter, v.link.Session, v.link.Port, v.link.Mint)
 	return hex.EncodeToString(mac.Sum(nil)[:16])
@@ -130,12 +138,14 @@ func (v *visit) address(query string) string {
 }
 
 func (v *visit) setCookies(header http.Header) {
-	cookie := http.Cookie{Value: v.token, Path: "/", HttpOnly: true, MaxAge: int((time.Until(v.link.ExpiresAt) + cookieGrace).Seconds())}
+	life := time.Until(v.link.ExpiresAt) + cookieGrace
+	cookie := http.Cookie{Value: v.token, Path: "/", HttpOnly: true, MaxAge: int(life.Seconds())}
 	if v.origin.Scheme == "http" {
 		cookie.Name, cookie.SameSite = plainCookie, http.SameSiteLaxMode
 		header.Add("Set-Cookie", cookie.String())
 	}
-	cookie.Name, cookie.SameSite, cookie.Secure, cookie.Partitioned = secureCookie, http.SameSiteNoneMode, true, true
+	cookie.Name, cookie.SameSite = secureCookie, http.SameSiteNoneMode
+	cookie.Secure, cookie.Partitioned = true, true
 	header.Add("Set-Cookie", cookie.String())
 }
 

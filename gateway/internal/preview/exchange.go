@@ -14,8 +14,10 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// farewellTimeout is how long a client gets to take last bytes, or to stop sending.
-const farewellTimeout = 2 * time.Second
+// closeTimeout is how long a client gets to take last bytes, or to stop sending.
+const closeTimeout = 2 * time.Second
+
+var errQuiet = protocol.ErrInterrupted.Errorf("no byte has moved for %s", quietTimeout)
 
 // exchange is the client's side of a visit. Once it is ended, no read or write stays blocked for long.
 type exchange struct {
@@ -36,14 +38,14 @@ type exchange struct {
 func newExchange(w http.ResponseWriter, r *http.Request) *exchange {
 	x := &exchange{ResponseWriter: w, control: http.NewResponseController(w), body: r.Body}
 	x.ctx, x.end = context.WithCancelCause(r.Context())
-	x.quiet = time.AfterFunc(quietTimeout, func() { x.end(protocol.ErrInterrupted.Errorf("no byte has moved for %s", quietTimeout)) })
+	x.quiet = time.AfterFunc(quietTimeout, func() { x.end(errQuiet) })
 	x.uploaded.Store(r.ContentLength == 0)
 	_ = x.control.EnableFullDuplex() // our server supports it
 	context.AfterFunc(x.ctx, func() {
 		x.mu.Lock()
 		defer x.mu.Unlock()
 		if !x.closed {
-			_ = x.control.SetWriteDeadline(time.Now().Add(farewellTimeout))
+			_ = x.control.SetWriteDeadline(time.Now().Add(closeTimeout))
 			x.stopReading()
 		}
 	})
@@ -52,7 +54,7 @@ func newExchange(w http.ResponseWriter, r *http.Request) *exchange {
 
 func (x *exchange) stopReading() {
 	if !x.uploaded.Load() || x.hijacked.Load() {
-		_ = x.control.SetReadDeadline(time.Now().Add(farewellTimeout))
+		_ = x.control.SetReadDeadline(time.Now().Add(closeTimeout))
 	}
 }
 
@@ -96,7 +98,7 @@ func (x *exchange) upload() io.ReadCloser {
 func (x *exchange) download(body io.ReadCloser) io.ReadCloser {
 	watched := watchedBody{body, func(error) { x.quiet.Reset(quietTimeout) }}
 	if socket, ok := body.(io.Writer); ok {
-		context.AfterFunc(x.ctx, func() { _ = body.Close() }) // the reverse proxy leaves a switch that it refuses open
+		context.AfterFunc(x.ctx, func() { _ = body.Close() }) // the reverse proxy leaves a refused switch open
 		return watchedSocket{watched, socket}
 	}
 	return watched

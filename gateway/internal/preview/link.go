@@ -45,7 +45,7 @@ type claims struct {
 func (p *Proxy) URL(r *http.Request, link Link) (string, error) {
 	token, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims{link, jwt.RegisteredClaims{
 		Audience: jwt.ClaimStrings{audience}, ExpiresAt: jwt.NewNumericDate(link.ExpiresAt),
-	}}).SignedString(cluster.SigningKey(p.Key))
+	}}).SignedString(cluster.SigningKey(p.backend.TokenKey))
 	address := p.config.origin(r, p.config.hostname(link.Session, link.Port))
 	address.Path, address.RawQuery = "/", protocol.PreviewParameter+"="+token
 	return address.String(), err
@@ -58,8 +58,9 @@ var (
 
 func (p *Proxy) parse(token string) (Link, error) {
 	var c claims
-	_, err := jwt.ParseWithClaims(token, &c, func(*jwt.Token) (any, error) { return cluster.AcceptedKeys(p.Key), nil },
-		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithAudience(audience), jwt.WithExpirationRequired(), jwt.WithStrictDecoding())
+	keys := func(*jwt.Token) (any, error) { return cluster.AcceptedKeys(p.backend.TokenKey), nil }
+	_, err := jwt.ParseWithClaims(token, &c, keys, jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}),
+		jwt.WithAudience(audience), jwt.WithExpirationRequired(), jwt.WithStrictDecoding())
 	switch {
 	case errors.Is(err, jwt.ErrTokenExpired):
 		return Link{}, errExpired

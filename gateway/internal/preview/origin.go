@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// Config is how previews are reached. docs/previews.md describes each setting.
+// Config is how previews are reached.
 type Config struct {
 	Domain         Domain `yaml:"domain"`
 	Scheme         string `yaml:"scheme" oneof:"auto http https"`
@@ -31,7 +31,8 @@ var domainPattern = regexp.MustCompile(`^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*
 func (d Domain) Check() error {
 	const longest = 253 - 64 // leaves room for a label
 	if !domainPattern.MatchString(d.bare()) || len(d.bare()) > longest {
-		return fmt.Errorf(`expected a domain name such as "preview.example.net", with no scheme, port or "*."; got %.200q`, string(d))
+		return fmt.Errorf(`expected a domain name such as "preview.example.net", `+
+			`with no scheme, port or "*."; got %.200q`, string(d))
 	}
 	return nil
 }
@@ -67,7 +68,8 @@ func (c Config) origin(r *http.Request, name string) url.URL {
 	if scheme == "auto" {
 		scheme, port = "http", (&url.URL{Host: r.Host}).Port()
 		forwarded, _, _ := strings.Cut(strings.ToLower(r.Header.Get("X-Forwarded-Proto")), ",")
-		if forwarded = strings.TrimSpace(forwarded); r.TLS != nil || forwarded == "https" || forwarded == "wss" {
+		forwarded = strings.TrimSpace(forwarded)
+		if r.TLS != nil || forwarded == "https" || forwarded == "wss" {
 			scheme = "https"
 		}
 	}

@@ -47,7 +47,8 @@ func (v *visit) refuse(w http.ResponseWriter, err error) {
 	if problem.Code == protocol.ErrInternal {
 		level = slog.LevelError
 	}
-	v.proxy.Log.Log(v.request.Context(), level, "preview refused", "request", v.id, "session", v.link.Session, "error", err)
+	v.proxy.backend.Log.Log(v.request.Context(), level, "preview refused",
+		"request", v.id, "session", v.link.Session, "error", err)
 	w.Header().Set(cluster.RequestIDHeader, v.id)
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -57,7 +58,8 @@ func (v *visit) refuse(w http.ResponseWriter, err error) {
 	}
 	detail := []rune(strings.ReplaceAll(problem.Detail, "`", `"`) + ".")
 	detail[0] = unicode.ToUpper(detail[0])
-	page{Headline: cmp.Or(headlines[problem.Code], "This preview cannot be shown"), Detail: string(detail), Problem: problem}.write(w, problem.Status)
+	headline := cmp.Or(headlines[problem.Code], "This preview cannot be shown")
+	page{Headline: headline, Detail: string(detail), Problem: problem}.write(w, problem.Status)
 }
 
 // enter sends a frame on to the guest's page.
@@ -69,7 +71,8 @@ func (v *visit) enter(w http.ResponseWriter) {
 func (p page) write(w http.ResponseWriter, status int) {
 	p.Nonce = rand.Text()
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.Header().Set("Content-Security-Policy", "default-src 'none'; img-src data:; style-src 'nonce-"+p.Nonce+"'; script-src 'nonce-"+p.Nonce+"'")
+	w.Header().Set("Content-Security-Policy",
+		"default-src 'none'; img-src data:; style-src 'nonce-"+p.Nonce+"'; script-src 'nonce-"+p.Nonce+"'")
 	w.Header().Set("Referrer-Policy", "no-referrer")
 	w.WriteHeader(status)
 	_ = pageTemplate.Execute(w, p) // fails only if the browser has gone

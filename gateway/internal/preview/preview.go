@@ -1,5 +1,5 @@
-// Package preview serves a guest's port over HTTP, on an origin of its own, to
-// those who have a signed link. The guest is hostile, and so is every page that
+// Package preview is the front end that serves a guest's port over HTTP, on an origin of its own,
+// to those who have a signed link. The guest is hostile, and so is every page that
 // it serves: neither gets anything of Berth's, or of another preview's.
 package preview
 
@@ -9,15 +9,15 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"time"
 
+	"github.com/berth-sh/berth/gateway/internal/auth"
+	"github.com/berth-sh/berth/gateway/internal/backend"
+	"github.com/berth-sh/berth/gateway/internal/listener"
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 const (
@@ -27,37 +27,20 @@ const (
 	quietTimeout = 15 * time.Minute
 )
 
-// Environment is what a [Proxy] is given beside its settings.
-type Environment struct {
-	// Key is the ring that signs links.
-	Key []byte
-	// Hold counts a request whose link is good towards the gateway's limits, until release is called.
-	Hold func(r *http.Request, link Link, requestID string) (release func(), err error)
-	// Dial connects to the link's port, and refuses a link that was revoked.
-	Dial func(ctx context.Context, link Link, requestID string) (net.Conn, error)
-	// IsAPIToken reports whether a bearer token is for Berth, and so not for the guest's eyes.
-	IsAPIToken func(ctx context.Context, token string) bool
-	Log        *slog.Logger
-}
-
-// Proxy is the [http.Handler] of every preview's origin. It needs no closing:
+// Proxy serves every preview's origin. It needs no closing:
 // the connections that it keeps for reuse end within seconds.
 type Proxy struct {
-	Environment
 	config    Config
+	backend   *backend.Backend
 	transport http.RoundTripper
-	requests  tally
+	requests  requestLimiter
 }
 
 // New returns a proxy for the previews under the configured domain.
-func New(config Config, env Environment) *Proxy {
-	return &Proxy{Environment: env, config: config, transport: newTransport(), requests: tally{limit: maxRequests}}
-}
-
-// Serves reports whether a request's Host is a preview's.
-func (p *Proxy) Serves(host string) bool {
-	_, ok := p.config.target(host)
-	return ok
+func New(config Config, b *backend.Backend) *Proxy {
+	return &Proxy{
+		config: config, backend: b, transport: newTransport(dialGuest), requests: requestLimiter{limit: maxRequests},
+	}
 }
 
 // visit is one request for a preview.
@@ -67,23 +50,20 @@ type visit struct {
 	id      string
 	target  target
 	origin  url.URL
+	hold    *backend.Hold // nil unless it is a WebSocket
 
 	// Set by admit.
 	link     Link
 	token    string
 	query    string // without Berth's parameters
 	byLink   bool   // and not by a cookie
-	entering bool   // see trade
+	entering bool   // see redirectWithCookie
 }
 
-func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	v := &visit{proxy: p, request: r, id: cluster.NewRequestID(), origin: p.config.origin(r, hostname(r.Host))}
-	v.target, _ = p.config.target(r.Host)
-	x := newExchange(w, r)
-	defer x.close()
-	if err := v.serve(x); err != nil && !errors.Is(context.Cause(r.Context()), context.Canceled) {
-		v.refuse(x, err)
-	}
+// caller is whoever asked for the link, with no more than the link allows.
+func (v *visit) caller() *backend.Caller {
+	identity := auth.Identity{Principal: v.link.Principal(), ExpiresAt: v.link.ExpiresAt}
+	return v.proxy.backend.As(context.Background(), identity, v.id)
 }
 
 // serve returns an error only if it has not begun to answer.
@@ -92,21 +72,25 @@ func (v *visit) serve(x *exchange) error {
 	if err := v.admit(); err != nil {
 		return err
 	}
-	release, err := p.Hold(r, v.link, v.id)
-	if err != nil {
+	if err := listener.Admit(r.Context()); err != nil {
 		return err
 	}
-	defer release()
+	if v.hold != nil {
+		if err := v.caller().CountSocket(r.Context(), v.link.Session, v.hold); err != nil {
+			return err
+		}
+	}
 	switch {
 	case r.Method == http.MethodConnect || r.URL.Opaque != "":
 		return protocol.ErrInvalidRequest.Errorf("a preview is not a proxy; `berth forward` carries plain TCP")
 	case r.Header.Get("Service-Worker") != "" && !p.config.ServiceWorkers:
-		return protocol.ErrForbidden.Errorf("a service worker would see this preview's links; previews.service_workers allows it")
+		return protocol.ErrForbidden.Errorf(
+			"a service worker would see this preview's links; previews.service_workers allows it")
 	case v.entering:
 		v.enter(x)
 		return nil
 	case v.byLink && navigates(r):
-		v.trade(x)
+		v.redirectWithCookie(x)
 		return nil
 	case !p.requests.enter(v.link.Session):
 		return protocol.ErrRateLimited.Errorf("a session's previews take at most %d requests at once", p.requests.limit)
@@ -143,5 +127,6 @@ func (v *visit) relay(x *exchange) (failure error) {
 	case explained:
 		return failure
 	}
-	return fmt.Errorf("%w: %w", protocol.ErrInterrupted.Errorf("port %d gave no HTTP answer, or one with over %d bytes of headers", v.link.Port, maxHeaderBytes), failure)
+	return fmt.Errorf("%w: %w", protocol.ErrInterrupted.Errorf(
+		"port %d gave no HTTP answer, or one with over %d bytes of headers", v.link.Port, maxHeaderBytes), failure)
 }

@@ -11,27 +11,34 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/berth-sh/berth/gateway/internal/backend"
 )
 
 func TestSilentGuestIsBoundedInTimeAndRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := New(DefaultConfig(), Environment{
-			Hold: func(*http.Request, Link, string) (func(), error) { return func() {}, nil },
-			Key:  []byte("key"), Log: slog.New(slog.DiscardHandler),
-			Dial: func(context.Context, Link, string) (net.Conn, error) {
-				ours, guests := net.Pipe()
-				go func() { _, _ = io.Copy(io.Discard, guests) }()
-				return ours, nil
-			},
+		config := backend.Config{TokenKey: []byte("key"), Log: slog.New(slog.DiscardHandler)}
+		p := New(DefaultConfig(), &backend.Backend{Config: config})
+		p.transport = newTransport(func(context.Context, string, string) (net.Conn, error) {
+			ours, guests := net.Pipe()
+			go func() { _, _ = io.Copy(io.Discard, guests) }()
+			return ours, nil
 		})
 		p.requests.limit = 1
 		visit := func(session string) string {
-			address, err := p.URL(httptest.NewRequest(http.MethodGet, "/", nil), Link{Session: session, Port: 80, ExpiresAt: time.Now().Add(time.Hour)})
+			address, err := p.URL(httptest.NewRequest(http.MethodGet, "/", nil), Link{
+				Session: session, Port: 80, ExpiresAt: time.Now().Add(time.Hour),
+			})
 			if err != nil {
 				t.Error(err)
 			}
 			answer := httptest.NewRecorder()
-			p.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, address, nil))
+			c := echo.New().NewContext(httptest.NewRequest(http.MethodGet, address, nil), answer)
+			if err := p.Divert(echo.NotFoundHandler)(c); err != nil {
+				t.Error(err)
+			}
 			return answer.Body.String()
 		}
 		first := make(chan string)
@@ -51,7 +58,8 @@ func TestSilentGuestIsBoundedInTimeAndRequests(t *testing.T) {
 func TestDomainIsABareName(t *testing.T) {
 	for domain, valid := range map[Domain]bool{
 		"localhost": true, " Preview.Example.net. ": true,
-		"": false, "*.example.net": false, "https://example.net": false, "example.net:443": false, "127.0.0.1": false, "a..b": false,
+		"": false, "*.example.net": false, "https://example.net": false, "example.net:443": false, "127.0.0.1": false,
+		"a..b": false,
 	} {
 		if err := domain.Check(); (err == nil) != valid {
 			t.Errorf("%q: %v", domain, err)

@@ -3,9 +3,11 @@ package preview
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,12 +18,14 @@ import (
 func (v *visit) rewriteRequest(r *httputil.ProxyRequest) {
 	local := url.URL{Scheme: "http", Host: "localhost:" + v.target.port}
 	out, header := r.Out, r.Out.Header
-	out.URL.Scheme, out.URL.Host, out.URL.RawQuery, out.Host = "http", poolName(v.link), v.query, local.Host
+	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", poolName(v.link), v.query
+	out.Host = local.Host
 	if strings.EqualFold(header.Get("Origin"), v.origin.String()) {
 		header.Set("Origin", local.String())
 	}
 	referer, err := url.Parse(header.Get("Referer"))
-	switch header.Del("Referer"); {
+	header.Del("Referer")
+	switch {
 	case err != nil || referer.Host == "":
 	case strings.EqualFold(referer.Host, v.origin.Host):
 		local.Path, local.RawPath = referer.Path, referer.RawPath
@@ -35,7 +39,8 @@ func (v *visit) rewriteRequest(r *httputil.ProxyRequest) {
 		header.Del("Connection")
 	}
 	dropItems(header, "Cookie", ";", isBerthCookie)
-	dropItems(header, "Sec-Websocket-Protocol", ",", func(offer string) bool { return strings.HasPrefix(offer, protocol.TokenSubprotocol) })
+	isToken := func(offer string) bool { return strings.HasPrefix(offer, protocol.TokenSubprotocol) }
+	dropItems(header, "Sec-Websocket-Protocol", ",", isToken)
 	for name, values := range header {
 		// A proxy in front may have copied the whole address into a header of its own.
 		if strings.HasPrefix(name, "X-Forwarded-") || slices.ContainsFunc(values, func(value string) bool {
@@ -48,8 +53,12 @@ func (v *visit) rewriteRequest(r *httputil.ProxyRequest) {
 
 func (v *visit) isBerthToken(authorization string) bool {
 	token := authorization[strings.LastIndexAny(authorization, " \t")+1:]
-	_, err := v.proxy.parse(token)
-	return !errors.Is(err, errInvalid) || v.proxy.IsAPIToken(v.request.Context(), token)
+	if _, err := v.proxy.parse(token); !errors.Is(err, errInvalid) {
+		return true
+	}
+	// A token that has expired, or cannot be checked just now, is not for the guest's eyes either.
+	_, err := v.proxy.backend.Verify(v.request.Context(), token)
+	return !errors.Is(err, protocol.ErrTokenInvalid) && !errors.Is(err, protocol.ErrTokenMissing)
 }
 
 // isBerthCookie takes "name=value". A cookie with no name is sent back as its value alone.
@@ -62,14 +71,16 @@ func isBerthCookie(pair string) bool {
 // dropItems takes items out of a header that is a list.
 func dropItems(header http.Header, name, separator string, drop func(item string) bool) {
 	kept := keepItems(strings.Join(header.Values(name), separator), separator, drop)
-	if header.Del(name); len(kept) > 0 {
+	header.Del(name)
+	if len(kept) > 0 {
 		header.Set(name, strings.Join(kept, separator+" "))
 	}
 }
 
 func keepItems(list, separator string, drop func(item string) bool) (kept []string) {
 	for item := range strings.SplitSeq(list, separator) {
-		if item = strings.TrimSpace(item); item != "" && !drop(item) {
+		item = strings.TrimSpace(item)
+		if item != "" && !drop(item) {
 			kept = append(kept, item)
 		}
 	}
@@ -84,20 +95,15 @@ func named(item string, names ...string) bool {
 
 // These would let the guest act beyond its own origin, learn a later link, or
 // give orders to a proxy or a cache in front of the gateway.
-var (
-	barredHeaders  = []string{"Alt-Svc", "Clear-Site-Data", "Nel", "Set-Cookie2", "Strict-Transport-Security", "Surrogate-Control", "X-Sendfile"}
-	barredPrefixes = []string{"X-Accel-", "Cdn-Cache-"}
-)
+var barredHeaders = regexp.MustCompile(`^(Alt-Svc|Clear-Site-Data|Nel|Set-Cookie2|Strict-Transport-Security|` +
+	`Surrogate-Control|X-Sendfile|X-Accel-.*|Cdn-Cache-.*)$`)
 
 func (v *visit) rewriteResponse(header http.Header) {
-	for name := range header {
-		if slices.Contains(barredHeaders, name) || slices.ContainsFunc(barredPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
-			delete(header, name)
-		}
-	}
+	maps.DeleteFunc(header, func(name string, _ []string) bool { return barredHeaders.MatchString(name) })
 	header.Set("X-Accel-Buffering", "no")
 	// A shared cache would serve the answer to those who have no link.
-	caching := keepItems(strings.Join(header.Values("Cache-Control"), ","), ",", func(item string) bool { return named(item, "public", "private", "s-maxage") })
+	saysWhoCaches := func(item string) bool { return named(item, "public", "private", "s-maxage") }
+	caching := keepItems(strings.Join(header.Values("Cache-Control"), ","), ",", saysWhoCaches)
 	header.Set("Cache-Control", strings.Join(append(caching, "private"), ", "))
 	header.Add("Vary", "Sec-Fetch-Site") // nor may the browser's own cache serve it to a neighbour
 	if location := header.Get("Location"); location != "" {

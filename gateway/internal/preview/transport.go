@@ -28,10 +28,11 @@ type visitKey struct{}
 // pause may have ended a connection that seems fine, and then they are.
 type transport struct{ pooled, single *http.Transport }
 
-func newTransport() transport {
+func newTransport(dial func(context.Context, string, string) (net.Conn, error)) transport {
 	single := &http.Transport{DialContext: dial, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes}
 	pooled := single.Clone()
-	pooled.MaxConnsPerHost, pooled.MaxIdleConnsPerHost, pooled.IdleConnTimeout = maxPooled, maxPooled, poolTimeout
+	pooled.MaxConnsPerHost, pooled.MaxIdleConnsPerHost = maxPooled, maxPooled
+	pooled.IdleConnTimeout = poolTimeout
 	single.DisableKeepAlives = true
 	return transport{pooled, single}
 }
@@ -51,22 +52,23 @@ func poolName(link Link) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%#v", link)))
 }
 
-func dial(ctx context.Context, _, _ string) (net.Conn, error) {
+func dialGuest(ctx context.Context, _, _ string) (net.Conn, error) {
 	v := ctx.Value(visitKey{}).(*visit)
-	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, protocol.ErrUnavailable.Errorf("the session did not wake within %s", dialTimeout))
+	late := protocol.ErrUnavailable.Errorf("the session did not wake within %s", dialTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, late)
 	defer cancel()
-	conn, err := v.proxy.Dial(ctx, v.link, v.id)
+	conn, err := v.caller().DialPort(ctx, v.link.Session, v.link.Port)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", protocol.AsProblem(err), err)
 	}
-	return hastyConn{conn}, nil
+	return asyncCloseConn{conn}, nil
 }
 
-// hastyConn does not wait for its closing, which takes seconds if the host is
+// asyncCloseConn does not wait for its closing, which takes seconds if the host is
 // stuck: the transport closes connections under a lock that all previews share.
-type hastyConn struct{ net.Conn }
+type asyncCloseConn struct{ net.Conn }
 
-func (c hastyConn) Close() error {
+func (c asyncCloseConn) Close() error {
 	go c.Conn.Close()
 	return nil
 }

@@ -54,7 +54,8 @@ func (c *channel) fromHost(frame *protocol.Frame) *protocol.Frame {
 	case protocol.FrameScreen:
 		c.advance(protocol.Stdout, frame.Offset, 0)
 	case protocol.FrameGap:
-		if c.advance(frame.Stream, frame.Offset, 0); c.repaints {
+		c.advance(frame.Stream, frame.Offset, 0)
+		if c.repaints {
 			c.opening.From = nil // until the screen that follows has come
 		}
 	case protocol.FrameAck:
@@ -62,19 +63,27 @@ func (c *channel) fromHost(frame *protocol.Frame) *protocol.Frame {
 	case protocol.FrameSignaled, protocol.FrameError:
 		if i := slices.Index(c.signalsSent, frame.Signal); i >= 0 {
 			c.signalsSent = slices.Delete(c.signalsSent, i, i+1)
-		} else if p := frame.Problem; p != nil && (p.Code == protocol.ErrInputClosed || p.Code == protocol.ErrProcessEnded) {
-			c.input, c.inputRefused = nil, true
+		} else if refusesInput(frame.Problem) {
+			c.input = nil
+			c.inputRefused = true
 		}
 	}
 	return frame
+}
+
+func refusesInput(p *protocol.Problem) bool {
+	return p != nil && (p.Code == protocol.ErrInputClosed || p.Code == protocol.ErrProcessEnded)
 }
 
 // onAttached lets the client see only the first attachment.
 func (c *channel) onAttached(frame *protocol.Frame) *protocol.Frame {
 	progressed := c.acknowledge(frame.Offset)
 	if !c.attached {
-		c.attached, c.repaints = true, c.opening.Screen && frame.Process.PTY != nil
-		c.opening.Type, c.opening.ID, c.opening.Request, c.opening.Passive = protocol.FrameAttach, frame.Process.ID, nil, true
+		c.attached = true
+		c.repaints = c.opening.Screen && frame.Process.PTY != nil
+		c.opening.Type, c.opening.ID = protocol.FrameAttach, frame.Process.ID
+		c.opening.Request = nil
+		c.opening.Passive = true
 		return frame
 	}
 	if progressed {
@@ -99,27 +108,10 @@ func (c *channel) acknowledge(offset int64) (progressed bool) {
 	if offset <= c.inputStart {
 		return false
 	}
-	if c.input = c.input[min(offset-c.inputStart, int64(len(c.input))):]; len(c.input) == 0 {
+	c.input = c.input[min(offset-c.inputStart, int64(len(c.input))):]
+	if len(c.input) == 0 {
 		c.input = nil
 	}
 	c.inputStart = offset
 	return true
-}
-
-// keepInput adds the part of the frame that is new, and returns that part.
-func (c *channel) keepInput(frame *protocol.Frame) (*protocol.Frame, error) {
-	if len(c.input) == 0 {
-		// Only the host knows how far an earlier socket of this writer got.
-		c.inputStart = max(c.inputStart, frame.Offset)
-	}
-	end := c.inputStart + int64(len(c.input))
-	if frame.Offset > end {
-		return nil, protocol.ErrInputGap.Errorf("input on channel %d starts at offset %d, after input that ended at %d", frame.Channel, frame.Offset, end)
-	}
-	fresh := frame.Data[min(end-frame.Offset, int64(len(frame.Data))):]
-	if len(c.input)+len(fresh) > protocol.InputWindow {
-		return nil, protocol.ErrInvalidFrame.Errorf("channel %d has more than %d bytes of input unacknowledged", frame.Channel, protocol.InputWindow)
-	}
-	c.input = append(c.input, fresh...)
-	return &protocol.Frame{Type: protocol.FrameInput, Channel: frame.Channel, Offset: end, Data: fresh}, nil
 }

@@ -28,7 +28,10 @@ func parked(t *testing.T, opening frame) (*Relay, *channel) {
 }
 
 func attached(accepted int64) *frame {
-	return &frame{Type: protocol.FrameAttached, Channel: 1, Offset: accepted, Process: &protocol.Process{ID: "main", PTY: &protocol.Size{Cols: 80, Rows: 24}}}
+	return &frame{
+		Type: protocol.FrameAttached, Channel: 1, Offset: accepted,
+		Process: &protocol.Process{ID: "main", PTY: &protocol.Size{Cols: 80, Rows: 24}},
+	}
 }
 
 func handle(t *testing.T, r *Relay, f frame) {
@@ -89,7 +92,8 @@ func TestOnlyWhatNeedsAHostUnparks(t *testing.T) {
 		{1, frame{Type: protocol.FrameSignal, Signal: "INT"}, true},
 	} {
 		r, _ := parked(t, frame{Type: protocol.FrameAttach, ID: "main", Credit: test.credit})
-		if handle(t, r, test.frame); r.wanted.answered() != test.wants {
+		handle(t, r, test.frame)
+		if r.wanted.answered() != test.wants {
 			t.Errorf("%+v with a credit of %d should unpark: %t", test.frame, test.credit, test.wants)
 		}
 	}
@@ -111,14 +115,16 @@ func TestReplayIsExactlyTheUnacknowledgedInput(t *testing.T) {
 			acked = next
 			c.fromHost(&frame{Type: protocol.FrameAck, Offset: int64(next)})
 		case 1:
-			if told := c.fromHost(attached(int64(next))); next > acked && (told.Type != protocol.FrameAck || told.Offset != int64(next)) {
+			told := c.fromHost(attached(int64(next)))
+			if next > acked && (told.Type != protocol.FrameAck || told.Offset != int64(next)) {
 				t.Fatalf("an ack of %d that a link lost is told as %+v", next, told)
 			}
 			acked = next
 		}
 		at := acked
 		for _, f := range c.replay()[1:] {
-			if f.Offset != int64(at) || len(f.Data) > protocol.MaxDataBytes || !slices.Equal(f.Data, stream[at:at+len(f.Data)]) {
+			if f.Offset != int64(at) || len(f.Data) > protocol.MaxDataBytes ||
+				!slices.Equal(f.Data, stream[at:at+len(f.Data)]) {
 				t.Fatalf("%d bytes at %d are not what follows %d", len(f.Data), f.Offset, at)
 			}
 			at += len(f.Data)
@@ -139,8 +145,11 @@ func TestInputThatBreaksTheRules(t *testing.T) {
 		last   frame
 		want   error
 	}{
-		"a hole":          {[]frame{input(0, full[:1])}, input(2, full[:1]), protocol.ErrInputGap},
-		"past the window": {[]frame{input(0, full), input(protocol.MaxDataBytes, full)}, input(protocol.InputWindow, full[:1]), protocol.ErrInvalidFrame},
+		"a hole": {[]frame{input(0, full[:1])}, input(2, full[:1]), protocol.ErrInputGap},
+		"past the window": {
+			[]frame{input(0, full), input(protocol.MaxDataBytes, full)}, input(protocol.InputWindow, full[:1]),
+			protocol.ErrInvalidFrame,
+		},
 		"after its close": {[]frame{{Type: protocol.FrameCloseInput}}, input(0, full[:1]), protocol.ErrInvalidFrame},
 	} {
 		r, _ := parked(t, frame{Type: protocol.FrameAttach, ID: "main"})

@@ -3,7 +3,6 @@ package relay
 import (
 	"cmp"
 	"crypto/rand"
-	"errors"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
@@ -30,12 +29,15 @@ func (r *Relay) handle(frame *protocol.Frame) (answer *protocol.Frame, err error
 	switch frame.Type {
 	case protocol.FrameStart, protocol.FrameAttach:
 		return r.open(frame)
-	case protocol.FrameInput, protocol.FrameCloseInput, protocol.FrameCredit, protocol.FrameResize, protocol.FrameSignal, protocol.FrameDetach:
+	case protocol.FrameInput, protocol.FrameCloseInput, protocol.FrameCredit, protocol.FrameResize,
+		protocol.FrameSignal, protocol.FrameDetach:
 	default:
-		return Refusal(r.caller, 0, protocol.ErrUnknownFrame.Errorf("this server takes no frame of type %.40q", frame.Type), false), nil
+		unknown := protocol.ErrUnknownFrame.Errorf("this server takes no frame of type %.40q", frame.Type)
+		return r.refusal(0, unknown, false), nil
 	}
 	if frame.Channel == 0 || frame.Channel > r.lastChannel {
-		return nil, protocol.ErrInvalidFrame.Errorf("%s is for channel %d, which was never opened", frame.Type, frame.Channel)
+		return nil, protocol.ErrInvalidFrame.Errorf("%s is for channel %d, which was never opened",
+			frame.Type, frame.Channel)
 	}
 	c := r.channels[frame.Channel]
 	switch {
@@ -48,7 +50,7 @@ func (r *Relay) handle(frame *protocol.Frame) (answer *protocol.Frame, err error
 	case frame.Type == protocol.FrameCredit:
 		return nil, r.credit(c, frame)
 	case r.readOnly:
-		answer = Refusal(r.caller, frame.Channel, errReadOnly, false)
+		answer = r.refusal(frame.Channel, errReadOnly, false)
 		answer.Signal = frame.Signal
 		return answer, nil
 	case frame.Type == protocol.FrameSignal:
@@ -65,17 +67,18 @@ func (r *Relay) pass(frame *protocol.Frame, needed bool) {
 	if r.link != nil {
 		r.link.write(frame)
 	} else if needed {
-		r.wanted.ring()
+		r.wanted.fire()
 	}
 }
 
 func (r *Relay) open(frame *protocol.Frame) (*protocol.Frame, error) {
 	if frame.Channel <= r.lastChannel {
-		return nil, protocol.ErrInvalidFrame.Errorf("channel %d is not greater than %d, the last one opened", frame.Channel, r.lastChannel)
+		return nil, protocol.ErrInvalidFrame.Errorf("channel %d is not greater than %d, the last one opened",
+			frame.Channel, r.lastChannel)
 	}
 	r.lastChannel = frame.Channel
 	if err := r.checkOpening(frame); err != nil {
-		return Refusal(r.caller, frame.Channel, err, true), nil
+		return r.refusal(frame.Channel, err, true), nil
 	}
 	// With a name and a writer, opening again repeats nothing.
 	c := &channel{opening: protocol.Frame{
@@ -95,28 +98,28 @@ func (r *Relay) open(frame *protocol.Frame) (*protocol.Frame, error) {
 }
 
 func (r *Relay) checkOpening(frame *protocol.Frame) error {
-	var problems []error
+	var err error
 	switch {
 	case len(r.channels) >= protocol.MaxChannels:
 		return protocol.ErrLimitExceeded.Errorf("a socket may have %d channels open", protocol.MaxChannels)
 	case frame.Credit < 0 || frame.Credit > protocol.MaxCredit:
 		return protocol.ErrInvalidRequest.Errorf("credit must be from 0 to %d", protocol.MaxCredit)
 	case frame.Type == protocol.FrameAttach:
-		problems = append(problems, protocol.CheckName("process id", frame.ID))
+		err = protocol.CheckName("process id", frame.ID)
 	case r.readOnly:
 		return errReadOnly
 	case frame.Request == nil:
 		return protocol.ErrInvalidRequest.Errorf("start needs a request")
 	default:
-		problems = append(problems, frame.Request.Validate())
+		err = frame.Request.Validate()
 	}
-	if frame.Writer != "" {
-		problems = append(problems, protocol.CheckName("writer", frame.Writer))
+	if err == nil && frame.Writer != "" {
+		err = protocol.CheckName("writer", frame.Writer)
 	}
-	if frame.Size != nil {
-		problems = append(problems, frame.Size.Validate())
+	if err == nil && frame.Size != nil {
+		err = frame.Size.Validate()
 	}
-	return errors.Join(problems...)
+	return err
 }
 
 func (r *Relay) credit(c *channel, frame *protocol.Frame) error {
@@ -148,7 +151,7 @@ func (r *Relay) signal(c *channel, frame *protocol.Frame) (answer *protocol.Fram
 		err = protocol.ErrLimitExceeded.Errorf("a channel may have %d signals unanswered", maxSignals)
 	}
 	if err != nil {
-		answer = Refusal(r.caller, frame.Channel, err, false)
+		answer = r.refusal(frame.Channel, err, false)
 		answer.Signal = frame.Signal[:min(len(frame.Signal), 16)]
 		return answer
 	}
@@ -181,4 +184,24 @@ func (r *Relay) input(c *channel, frame *protocol.Frame) error {
 		}
 	}
 	return nil
+}
+
+// keepInput adds the part of the frame that is new, and returns that part.
+func (c *channel) keepInput(frame *protocol.Frame) (*protocol.Frame, error) {
+	if len(c.input) == 0 {
+		// Only the host knows how far an earlier socket of this writer got.
+		c.inputStart = max(c.inputStart, frame.Offset)
+	}
+	end := c.inputStart + int64(len(c.input))
+	if frame.Offset > end {
+		return nil, protocol.ErrInputGap.Errorf("input on channel %d starts at offset %d, after input that ended at %d",
+			frame.Channel, frame.Offset, end)
+	}
+	fresh := frame.Data[min(end-frame.Offset, int64(len(frame.Data))):]
+	if len(c.input)+len(fresh) > protocol.InputWindow {
+		return nil, protocol.ErrInvalidFrame.Errorf("channel %d has more than %d bytes of input unacknowledged",
+			frame.Channel, protocol.InputWindow)
+	}
+	c.input = append(c.input, fresh...)
+	return &protocol.Frame{Type: protocol.FrameInput, Channel: frame.Channel, Offset: end, Data: fresh}, nil
 }

@@ -23,7 +23,10 @@ const (
 	linkTimeout   = 10 * time.Second
 )
 
-var errLinkLost = errors.New("the link to the host was lost")
+var (
+	errLinkLost   = errors.New("the link to the host was lost")
+	errSignalLost = protocol.ErrInterrupted.Errorf("the signal may or may not have arrived")
+)
 
 // link is one socket to one host.
 type link struct {
@@ -74,7 +77,8 @@ func (l *link) write(frame *protocol.Frame) {
 // Write sends a frame on a socket. message is its encoding, or nil.
 func Write(ctx context.Context, conn *websocket.Conn, frame *protocol.Frame, message []byte) (err error) {
 	if message == nil {
-		if message, _, err = frame.Encode(); err != nil {
+		message, _, err = frame.Encode()
+		if err != nil {
 			return err
 		}
 	}
@@ -161,7 +165,7 @@ func (r *Relay) forward(frame *protocol.Frame, message []byte) error {
 		case frame.Type == protocol.FrameError && frame.Problem != nil:
 			return frame.Problem
 		case frame.Session != nil:
-			r.shown = standingOf(frame.Session)
+			r.shown = statusOf(frame.Session)
 		}
 		return r.send(frame, message)
 	}
@@ -189,7 +193,7 @@ func (r *Relay) reportLostSignals() error {
 	r.mu.Lock()
 	for number, c := range r.channels {
 		for _, name := range c.signalsSent {
-			frame := Refusal(r.caller, number, protocol.ErrInterrupted.Errorf("the signal may or may not have arrived"), false)
+			frame := r.refusal(number, errSignalLost, false)
 			frame.Signal = name
 			lost = append(lost, frame)
 		}

@@ -14,11 +14,12 @@ import (
 
 const (
 	recheckEvery = 5 * time.Second
-	// recheckMost sessions are looked at each time, in turn, so that neither a gateway nor the directory does more for more.
+	// recheckMost sessions are looked at each time, in turn,
+	// so that neither a gateway nor the directory does more for more.
 	recheckMost  = 2000
 	recheckBatch = 500
-	// doubtEvery spaces out the links that sockets make when the directory has lost track of them all.
-	doubtEvery = 5 * time.Millisecond
+	// relinkEvery spaces out the links that sockets make when the directory has lost track of them all.
+	relinkEvery = 5 * time.Millisecond
 )
 
 // Parking wakes the relays of sleeping sessions when their records change.
@@ -31,24 +32,24 @@ type Parking struct {
 	log       *slog.Logger
 
 	mu     sync.Mutex
-	parked map[string]*sleeper // by session
+	parked map[string]*parkedSession // by session
 }
 
-// sleeper is a session that relays wait for.
-type sleeper struct {
+// parkedSession is a session that relays wait for.
+type parkedSession struct {
 	waiting []waiter
 	unsure  bool // the directory could not be asked about it
 }
 
 // waiter is whom to wake, past which revision.
 type waiter struct {
-	bell     *bell
+	trigger  *trigger
 	revision int64
 }
 
 // NewParking returns a parking place that works while Run does.
 func NewParking(d directory.Directory, log *slog.Logger) *Parking {
-	return &Parking{directory: d, log: log, parked: map[string]*sleeper{}}
+	return &Parking{directory: d, log: log, parked: map[string]*parkedSession{}}
 }
 
 // Run listens for changes, and looks for those that it missed, until ctx ends.
@@ -85,25 +86,26 @@ func (p *Parking) recheck(ctx context.Context, sessions []string) {
 	routes, err := p.directory.Lookup(ctx, sessions...)
 	if err != nil {
 		p.log.Debug("cannot check on sleeping sessions", "error", err)
-		p.doubt(p.sessions()...)
+		p.markUnsure(p.sessions()...)
 	}
 	for i, route := range routes {
-		switch parked, unsure := p.takeDoubt(sessions[i]); {
+		switch parked, unsure := p.takeUnsure(sessions[i]); {
 		case !parked:
 		case !unsure && route.Change.Revision > 0:
 			p.changed(route.Change)
-		case sleep(ctx, doubtEvery) == nil:
+		case sleep(ctx, relinkEvery) == nil:
 			p.changed(anyChange(sessions[i]))
 		}
 	}
 }
 
-func (p *Parking) takeDoubt(session string) (parked, unsure bool) {
+func (p *Parking) takeUnsure(session string) (parked, unsure bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.parked[session]
 	if s != nil {
-		unsure, s.unsure = s.unsure, false
+		unsure = s.unsure
+		s.unsure = false
 	}
 	return s != nil, unsure
 }
@@ -112,7 +114,7 @@ func anyChange(session string) directory.Change {
 	return directory.Change{Session: session, Revision: math.MaxInt64}
 }
 
-func (p *Parking) doubt(sessions ...string) {
+func (p *Parking) markUnsure(sessions ...string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, session := range sessions {
@@ -122,11 +124,11 @@ func (p *Parking) doubt(sessions ...string) {
 	}
 }
 
-// anchor looks for a change since the one that a host spoke of, and leaves that one in a directory that has none.
-func (p *Parking) anchor(ctx context.Context, known directory.Change) {
+// checkSince looks for a change since the one that a host spoke of, and leaves that one in a directory that has none.
+func (p *Parking) checkSince(ctx context.Context, known directory.Change) {
 	switch routes, err := p.directory.Lookup(ctx, known.Session); {
 	case err != nil:
-		p.doubt(known.Session)
+		p.markUnsure(known.Session)
 	case routes[0].Change.Revision > 0:
 		p.changed(routes[0].Change)
 	case routes[0].Holder != "": // a wake that Redis has forgotten
@@ -142,26 +144,27 @@ func (p *Parking) changed(change directory.Change) {
 	if s := p.parked[change.Session]; s != nil {
 		for _, w := range s.waiting {
 			if change.Revision > w.revision {
-				w.bell.ring()
+				w.trigger.fire()
 			}
 		}
 	}
 }
 
-// park rings the bell once the session's record is past revision, until leave is called.
-func (p *Parking) park(ctx context.Context, session string, revision int64, b *bell) (leave func()) {
+// park fires the trigger once the session's record is past revision, until leave is called.
+func (p *Parking) park(ctx context.Context, session string, revision int64, b *trigger) (leave func()) {
 	p.mu.Lock()
 	if p.parked[session] == nil {
-		p.parked[session] = &sleeper{}
+		p.parked[session] = &parkedSession{}
 	}
 	s := p.parked[session]
 	s.waiting = append(s.waiting, waiter{b, revision})
 	p.mu.Unlock()
-	p.anchor(ctx, directory.Change{Session: session, Revision: revision})
+	p.checkSince(ctx, directory.Change{Session: session, Revision: revision})
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if s.waiting = slices.DeleteFunc(s.waiting, func(w waiter) bool { return w.bell == b }); len(s.waiting) == 0 {
+		s.waiting = slices.DeleteFunc(s.waiting, func(w waiter) bool { return w.trigger == b })
+		if len(s.waiting) == 0 {
 			delete(p.parked, session)
 		}
 	}

@@ -21,27 +21,29 @@ type harmed struct {
 }
 
 func (h *harmed) Lookup(ctx context.Context, sessions ...string) ([]directory.Route, error) {
-	if h.asked.Add(int64(len(sessions))); h.away.Load() {
+	h.asked.Add(int64(len(sessions)))
+	if h.away.Load() {
 		return nil, errors.New("away")
-	} else if h.wiped.Load() {
+	}
+	if h.wiped.Load() {
 		return make([]directory.Route, len(sessions)), nil
 	}
 	return h.Directory.Lookup(ctx, sessions...)
 }
 
-// answered reports whether the bell has rung, and clears it.
-func (b *bell) answered() bool {
+// answered reports whether the trigger has fired, and clears it.
+func (b *trigger) answered() bool {
 	defer b.clear()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.rung
+	return b.fired
 }
 
 func TestAParkedRelayWakesWhenNewsMayHaveBeenLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &harmed{Directory: directory.NewMemory()}
 		defer d.Close()
-		p, wake := NewParking(d, slog.New(slog.DiscardHandler)), new(bell)
+		p, wake := NewParking(d, slog.New(slog.DiscardHandler)), new(trigger)
 		go p.Run(t.Context())
 		defer p.park(t.Context(), "s", 7, wake)()
 		want := func(when string, woken bool) {
@@ -66,10 +68,11 @@ func TestManySleepersAreCheckedInTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &harmed{Directory: directory.NewMemory()}
 		defer d.Close()
-		p, bells := NewParking(d, slog.New(slog.DiscardHandler)), make([]bell, recheckMost+1)
+		p, bells := NewParking(d, slog.New(slog.DiscardHandler)), make([]trigger, recheckMost+1)
 		for i := range bells {
 			p.park(t.Context(), strconv.Itoa(i), 1, &bells[i])
-			if err := d.Publish(t.Context(), directory.Change{Session: strconv.Itoa(i), Revision: 2}); err != nil { // nobody listens yet
+			// Nobody listens yet.
+			if err := d.Publish(t.Context(), directory.Change{Session: strconv.Itoa(i), Revision: 2}); err != nil {
 				t.Fatal(err)
 			}
 		}

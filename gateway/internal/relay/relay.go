@@ -9,7 +9,6 @@ package relay
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -32,16 +31,15 @@ type Relay struct {
 	parking    *Parking
 	caller     hosts.Caller
 	send       Sender
-	log        *slog.Logger
 	generation int
 	readOnly   bool
 
-	wanted  bell // the client has said something that needs a host, or the record has changed
+	wanted  trigger // the client has said something that needs a host, or the record has changed
 	running sync.WaitGroup
 
 	// Owned by run.
 	first *link
-	shown standing
+	shown status
 
 	mu          sync.Mutex
 	link        *link // nil while parked or between hosts
@@ -49,22 +47,27 @@ type Relay struct {
 	lastChannel uint32
 }
 
-// standing is as much of a session as a client is told of when it changes.
-type standing struct {
+// status is as much of a session as a client is told of when it changes.
+type status struct {
 	state  protocol.State
 	reason protocol.Reason
 }
 
-func standingOf(s *protocol.Session) standing { return standing{s.State, s.Reason} }
+func statusOf(s *protocol.Session) status { return status{s.State, s.Reason} }
 
 // Open links to the session's host, and returns the hello to give the client. Start must follow.
-func Open(ctx context.Context, h *hosts.Hosts, p *Parking, c hosts.Caller, send Sender, log *slog.Logger) (*Relay, *protocol.Frame, error) {
-	r := &Relay{hosts: h, parking: p, caller: c, send: send, log: log, channels: map[uint32]*channel{}}
+func Open(
+	ctx context.Context, h *hosts.Hosts, p *Parking, c hosts.Caller, send Sender,
+) (*Relay, *protocol.Frame, error) {
+	r := &Relay{hosts: h, parking: p, caller: c, send: send, channels: map[uint32]*channel{}}
 	first, hello, err := r.dial(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	r.first, r.shown, r.generation, r.readOnly = first, standingOf(hello.Session), hello.Session.Generation, hello.ReadOnly
+	r.first = first
+	r.shown = statusOf(hello.Session)
+	r.generation = hello.Session.Generation
+	r.readOnly = hello.ReadOnly
 	return r, hello, nil
 }
 
@@ -79,7 +82,7 @@ func (r *Relay) Start(ctx context.Context, end func(error)) {
 
 // Wait returns when the relay has stopped. The context of Start must have ended.
 func (r *Relay) Wait() {
-	r.wanted.ring()
+	r.wanted.fire()
 	r.running.Wait()
 }
 
@@ -101,23 +104,24 @@ func (r *Relay) run(ctx context.Context, l *link, end func(error)) {
 func (r *Relay) carryToRest(ctx context.Context, l *link) (revision int64, err error) {
 	for ; ; l = nil {
 		if l == nil {
-			if l, err = r.relink(ctx); err != nil {
+			l, err = r.relink(ctx)
+			if err != nil {
 				return 0, err
 			}
 		}
-		switch revision, err = r.carry(ctx, l); {
+		revision, err = r.carry(ctx, l)
+		switch {
 		case ctx.Err() != nil:
 			return 0, context.Cause(ctx)
 		case !errors.Is(err, errLinkLost):
 			return revision, err
 		}
-		r.caller.Log(r.log).Debug("linking again", "error", err)
-		err = r.reportLostSignals()
-		if time.Since(l.opened) < relinkDelay {
-			err = errors.Join(err, sleep(ctx, relinkDelay))
-		}
-		if err != nil {
+		r.caller.Log(r.hosts.Log).Debug("linking again", "error", err)
+		if err := r.reportLostSignals(); err != nil {
 			return 0, err
+		}
+		if time.Since(l.opened) < relinkDelay && sleep(ctx, relinkDelay) != nil {
+			return 0, context.Cause(ctx)
 		}
 	}
 }
@@ -129,7 +133,8 @@ func (r *Relay) relink(ctx context.Context) (*link, error) {
 	for began := time.Now(); ctx.Err() == nil; {
 		l, hello, err := r.dial(ctx)
 		if err == nil {
-			if err = r.greeted(*hello.Session); err != nil {
+			err = r.onHello(*hello.Session)
+			if err != nil {
 				l.close()
 			}
 			return l, err
@@ -144,22 +149,22 @@ func (r *Relay) relink(ctx context.Context) (*link, error) {
 	return nil, context.Cause(ctx)
 }
 
-// greeted tells the client what became of the session while there was no link.
-func (r *Relay) greeted(session protocol.Session) error {
+// onHello tells the client what became of the session while there was no link.
+func (r *Relay) onHello(session protocol.Session) error {
 	if session.Generation != r.generation {
 		return cluster.WentBack(session)
 	}
-	if standingOf(&session) == r.shown {
+	if statusOf(&session) == r.shown {
 		return nil
 	}
-	r.shown = standingOf(&session)
+	r.shown = statusOf(&session)
 	return r.send(&protocol.Frame{Type: protocol.FrameSession, Session: &session}, nil)
 }
 
-// Refusal returns the frame that tells a client of an error. On a closed channel it is the last.
-func Refusal(c hosts.Caller, channel uint32, err error, closed bool) *protocol.Frame {
+// refusal returns the frame that tells a client of an error. On a closed channel it is the last.
+func (r *Relay) refusal(channel uint32, err error, closed bool) *protocol.Frame {
 	problem := protocol.AsProblem(err)
-	problem.SessionID, problem.RequestID = c.Session, c.RequestID
+	problem.SessionID, problem.RequestID = r.caller.Session, r.caller.RequestID
 	return &protocol.Frame{Type: protocol.FrameError, Channel: channel, Problem: problem, Closed: closed}
 }
 

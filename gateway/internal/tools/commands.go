@@ -1,7 +1,6 @@
 package tools
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,25 +12,25 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/client"
 )
 
 const (
 	// outputBytes is how much of each stream a model gets: some 4,000 tokens.
 	outputBytes = 16 << 10
 	// usualWait is within the minute after which most clients give up on a call.
-	usualWait, longestWait = 45 * time.Second, 10 * time.Minute
+	usualWait   = 45 * time.Second
+	longestWait = 10 * time.Minute
 )
 
 type waiting struct {
-	WaitSeconds int `json:"wait_seconds,omitempty" jsonschema:"how long to wait for it to end; 45 by default, 600 at most"`
+	WaitSeconds int `json:"wait_seconds,omitempty" jsonschema:"how long to wait; 45 by default, 600 at most"`
 }
 
 type runInput struct {
 	sessionInput
 	Command        string `json:"command" jsonschema:"a bash command line"`
 	Cwd            string `json:"cwd,omitempty" jsonschema:"the folder to run in; /workspace by default"`
-	Shell          string `json:"shell,omitempty" jsonschema:"any name; commands with the same one keep their folder, variables and activated venv"`
+	Shell          string `json:"shell,omitempty" jsonschema:"any name, to keep state between commands"`
 	Background     bool   `json:"background,omitempty" jsonschema:"for a server: return at once, and never time out"`
 	TimeoutSeconds int    `json:"timeout_seconds,omitempty" jsonschema:"kill it after this long; 600 by default"`
 	waiting
@@ -51,7 +50,8 @@ func (t tools) run(ctx context.Context, in runInput) (mcp.Content, error) {
 	request := protocol.ProcessRequest{Command: in.Command, Cwd: in.Cwd, Shell: in.Shell, Background: in.Background}
 	if in.TimeoutSeconds < 0 || in.TimeoutSeconds > 1_000_000 {
 		return nil, errors.New("timeout_seconds must be from 1 to 1000000")
-	} else if in.TimeoutSeconds > 0 {
+	}
+	if in.TimeoutSeconds > 0 {
 		request.Timeout = new(protocol.Duration(time.Duration(in.TimeoutSeconds) * time.Second))
 	}
 	process, err := t.StartProcess(ctx, in.Session, request)
@@ -71,7 +71,7 @@ func (t tools) wait(ctx context.Context, in waitInput) (mcp.Content, error) {
 	}
 	waitCtx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	result, err := t.Wait(waitCtx, in.Session, in.Process, client.WaitOptions{MaxOutput: outputBytes})
+	result, err := t.Wait(waitCtx, in.Session, in.Process, outputBytes)
 	if err != nil && waitCtx.Err() != nil && ctx.Err() == nil {
 		result, err = t.soFar(ctx, in.processInput)
 	}
@@ -96,7 +96,7 @@ func (t tools) soFar(ctx context.Context, in processInput) (*protocol.Result, er
 	}
 	tail := func(stream protocol.Stream, end int64) (string, error) {
 		from := max(0, end-outputBytes)
-		body, err := t.Output(ctx, in.Session, in.Process, client.OutputOptions{Stream: stream, Offset: from})
+		body, err := t.Output(ctx, in.Session, in.Process, stream, from)
 		if err != nil {
 			return "", err
 		}
@@ -107,9 +107,13 @@ func (t tools) soFar(ctx context.Context, in processInput) (*protocol.Result, er
 		}
 		return string(data), err
 	}
-	stdout, stdoutErr := tail(protocol.Stdout, process.StdoutBytes)
-	stderr, stderrErr := tail(protocol.Stderr, process.StderrBytes)
-	return &protocol.Result{Process: *process, Stdout: stdout, Stderr: stderr}, cmp.Or(stdoutErr, stderrErr)
+	result := &protocol.Result{Process: *process}
+	result.Stdout, err = tail(protocol.Stdout, process.StdoutBytes)
+	if err != nil {
+		return nil, err
+	}
+	result.Stderr, err = tail(protocol.Stderr, process.StderrBytes)
+	return result, err
 }
 
 // report is a result as a model reads it best: how it ended, and then only the streams that have something.
@@ -127,7 +131,7 @@ func report(r protocol.Result) string {
 	}
 	for _, stream := range [][2]string{{"stdout", r.Stdout}, {"stderr", r.Stderr}} {
 		if stream[1] != "" {
-			fmt.Fprintf(&text, "\n--- %s ---\n%s", stream[0], strings.TrimSuffix(plain(stream[1]), "\n"))
+			fmt.Fprintf(&text, "\n--- %s ---\n%s", stream[0], strings.TrimSuffix(stripEscapes(stream[1]), "\n"))
 		}
 	}
 	if r.Truncated {
@@ -141,8 +145,8 @@ var (
 	overwritten = regexp.MustCompile(`[^\n]*\r([^\r\n])`)
 )
 
-// plain drops colours, and what a progress bar has drawn over, which only cost a model tokens.
-func plain(output string) string {
+// stripEscapes drops colours, and what a progress bar has drawn over, which only cost a model tokens.
+func stripEscapes(output string) string {
 	output = escapes.ReplaceAllString(strings.ToValidUTF8(output, "\uFFFD"), "")
 	return overwritten.ReplaceAllString(output, "$1")
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"slices"
 	"strings"
@@ -14,7 +15,6 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/client"
 )
 
 const (
@@ -40,17 +40,13 @@ type writeInput struct {
 }
 
 func (t tools) fetch(ctx context.Context, in pathInput, offset, most int64) (data []byte, size int64, err error) {
-	var options []client.FileOption
-	if offset != 0 { // no range fits an empty file
-		options = append(options, client.WithRange(offset, most))
-	}
-	file, err := t.ReadFile(ctx, in.Session, in.Path, options...)
+	file, size, err := t.ReadFile(ctx, in.Session, in.Path, offset)
 	if err != nil {
 		return nil, 0, err
 	}
 	defer file.Close()
 	data, err = io.ReadAll(io.LimitReader(file, most))
-	return data, file.Size, err
+	return data, size, err
 }
 
 func (t tools) read(ctx context.Context, in readInput) (mcp.Content, error) {
@@ -59,12 +55,14 @@ func (t tools) read(ctx context.Context, in readInput) (mcp.Content, error) {
 		return nil, err
 	}
 	kind := http.DetectContentType(data)
-	if in.Offset == 0 && size <= imageBytes && slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
+	isImage := slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind)
+	if in.Offset == 0 && size <= imageBytes && isImage {
 		data, _, err = t.fetch(ctx, in.pathInput, 0, imageBytes)
 		return &mcp.ImageContent{Data: data, MIMEType: kind}, err
 	}
 	if bytes.IndexByte(data, 0) >= 0 {
-		return nil, fmt.Errorf("that is not text, nor an image of up to %d bytes: it is %s, of %d bytes; look at it with a command", imageBytes, kind, size)
+		return nil, fmt.Errorf("that is not text, nor an image of up to %d bytes: "+
+			"it is %s, of %d bytes; look at it with a command", imageBytes, kind, size)
 	}
 	start := in.Offset
 	if start < 0 {
@@ -80,15 +78,16 @@ func (t tools) read(ctx context.Context, in readInput) (mcp.Content, error) {
 			break
 		}
 	}
-	return textf("%s\n[the file has %d bytes; read on with offset %d]", strings.ToValidUTF8(string(data), "\uFFFD"), size, start+int64(len(data))), nil
+	return textf("%s\n[the file has %d bytes; read on with offset %d]",
+		strings.ToValidUTF8(string(data), "\uFFFD"), size, start+int64(len(data))), nil
 }
 
 func (t tools) write(ctx context.Context, in writeInput) (mcp.Content, error) {
-	var options []client.FileOption
+	var mode fs.FileMode
 	if in.Executable {
-		options = append(options, client.WithMode(0o755))
+		mode = 0o755
 	}
-	info, err := t.WriteFile(ctx, in.Session, in.Path, strings.NewReader(in.Content), options...)
+	info, err := t.WriteFile(ctx, in.Session, in.Path, []byte(in.Content), mode)
 	if err != nil {
 		return nil, err
 	}
@@ -96,20 +95,20 @@ func (t tools) write(ctx context.Context, in writeInput) (mcp.Content, error) {
 }
 
 func (t tools) files(ctx context.Context, in pathInput) (mcp.Content, error) {
+	list, err := t.ListFolder(ctx, in.Session, in.Path)
+	if err != nil {
+		return nil, err
+	}
 	var lines []string
-	for file, err := range t.Files(ctx, in.Session, in.Path) {
-		if err != nil {
-			return nil, err
-		}
-		if len(lines) == listedFiles {
-			lines = append(lines, "[more are left out; use find or ls]")
-			break
-		}
+	for _, file := range list.Files[:min(len(list.Files), listedFiles)] {
 		line := fmt.Sprintf("%q %s", file.Name, file.Type)
 		if file.Type == protocol.TypeFile {
 			line = fmt.Sprintf("%q %d bytes", file.Name, file.Size)
 		}
 		lines = append(lines, line)
+	}
+	if len(list.Files) > listedFiles || list.NextCursor != "" {
+		lines = append(lines, "[more are left out; use find or ls]")
 	}
 	return textf("%s", cmp.Or(strings.Join(lines, "\n"), "the folder is empty")), nil
 }

@@ -54,7 +54,8 @@ func listPortably(next mcp.MethodHandler) mcp.MethodHandler {
 // Of several types the first is kept, other than null.
 func portable(schema *jsonschema.Schema) *jsonschema.Schema {
 	kept := &jsonschema.Schema{
-		Type: schema.Type, Description: schema.Description, Required: schema.Required, PropertyOrder: schema.PropertyOrder,
+		Type: schema.Type, Description: schema.Description, Required: schema.Required,
+		PropertyOrder: schema.PropertyOrder,
 	}
 	if i := slices.IndexFunc(schema.Types, func(name string) bool { return name != "null" }); i >= 0 {
 		kept.Type = schema.Types[i]

@@ -121,7 +121,9 @@ func TestVariablesAreAListOrAnObject(t *testing.T) {
 		requests <- request
 		_, _ = w.Write([]byte("{}"))
 	})
-	for _, arguments := range []string{`{"env": ["A=b=c", "EMPTY="]}`, `{"env": {"A": "b=c", "EMPTY": ""}, "allow": null}`} {
+	for _, arguments := range []string{
+		`{"env": ["A=b=c", "EMPTY="]}`, `{"env": {"A": "b=c", "EMPTY": ""}, "allow": null}`,
+	} {
 		if text, refused := call(t, session, "create_session", arguments); refused {
 			t.Fatalf("%s: %s", arguments, text)
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/client"
 )
 
 const listedSessions = 50
@@ -19,15 +18,17 @@ type sessionInput struct {
 }
 
 type createInput struct {
-	Template string    `json:"template,omitempty" jsonschema:"the template to start from; the default is Debian with Python, Node.js, git and gcc"`
+	Template string    `json:"template,omitempty" jsonschema:"the template to start from"`
 	Snapshot string    `json:"snapshot,omitempty" jsonschema:"a named snapshot to start from instead"`
-	Allow    []string  `json:"allow,omitempty" jsonschema:"hosts that it may connect to, such as github.com or *.example.com; package registries need no entry"`
+	Allow    []string  `json:"allow,omitempty" jsonschema:"hosts it may reach, such as github.com or *.example.com"`
 	Env      variables `json:"env,omitempty" jsonschema:"variables for every command, each as NAME=value"`
 	TTL      string    `json:"ttl,omitempty" jsonschema:"delete it after this long, such as 2h"`
 }
 
 func (t tools) create(ctx context.Context, in createInput) (mcp.Content, error) {
-	request := protocol.CreateRequest{Template: in.Template, Snapshot: in.Snapshot, Env: in.Env, Metadata: map[string]string{"created_by": "mcp"}}
+	request := protocol.CreateRequest{
+		Template: in.Template, Snapshot: in.Snapshot, Env: in.Env, Metadata: map[string]string{"created_by": "mcp"},
+	}
 	if in.Allow != nil {
 		request.Network = &protocol.Network{Allow: in.Allow}
 	}
@@ -45,7 +46,8 @@ func (t tools) create(ctx context.Context, in createInput) (mcp.Content, error) 
 
 func describe(s protocol.Session) string {
 	return fmt.Sprintf("session: %s (%s; template %s; %d MiB; network: %s; packages: %s)",
-		s.ID, s.State, s.Template, s.Limits.MemoryMiB, cmp.Or(strings.Join(s.Network.Allow, ", "), "none"), s.Packages.Mode)
+		s.ID, s.State, s.Template, s.Limits.MemoryMiB,
+		cmp.Or(strings.Join(s.Network.Allow, ", "), "none"), s.Packages.Mode)
 }
 
 type listInput struct {
@@ -56,7 +58,7 @@ func (t tools) list(ctx context.Context, in listInput) (mcp.Content, error) {
 	if in.Limit < 0 || in.Limit > protocol.MaxPageSize {
 		return nil, fmt.Errorf("limit must be from 1 to %d", protocol.MaxPageSize)
 	}
-	page, err := t.ListSessions(ctx, client.ListOptions{Limit: cmp.Or(in.Limit, listedSessions)})
+	page, err := t.ListSessions(ctx, cmp.Or(in.Limit, listedSessions))
 	if err != nil {
 		return nil, err
 	}

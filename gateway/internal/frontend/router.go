@@ -1,0 +1,166 @@
+// Package frontend is what the front ends of a gateway share: one router, which gives each request an id, logs it,
+// checks its token and origin, and answers its failure with a problem document.
+package frontend
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/labstack/echo/v4"
+	"github.com/labstack/echo/v4/middleware"
+
+	"github.com/berth-sh/berth/gateway/internal/auth"
+	"github.com/berth-sh/berth/gateway/internal/backend"
+	"github.com/berth-sh/berth/gateway/internal/listener"
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+)
+
+// bodyTimeout bounds the arrival of a small body.
+const bodyTimeout = 30 * time.Second
+
+// PassedHeaders are those of a host's answer that reach the caller. A page may read them.
+var PassedHeaders = []string{
+	"Content-Type", "Content-Length", "Content-Disposition", "Content-Range", "Accept-Ranges", "Last-Modified",
+	"Location", protocol.OffsetHeader, protocol.GenerationHeader, protocol.FileModeHeader,
+}
+
+// Router is an [http.Handler] to which each front end adds its routes.
+type Router struct {
+	*echo.Echo
+	Backend *backend.Backend
+	origins []Origin
+}
+
+// NewRouter returns a router with no routes. divert sees each request first, and may take it away from the router.
+// Requests under anyOriginPath are left to set their own CORS headers.
+func NewRouter(b *backend.Backend, origins []Origin, divert echo.MiddlewareFunc, anyOriginPath string) *Router {
+	r := &Router{Echo: echo.New(), Backend: b, origins: origins}
+	r.HTTPErrorHandler = r.explain
+	r.Pre(r.observe, divert, identify, middleware.CORSWithConfig(middleware.CORSConfig{
+		Skipper:         func(c echo.Context) bool { return strings.HasPrefix(c.Request().URL.Path, anyOriginPath) },
+		AllowOriginFunc: func(origin string) (bool, error) { return r.CheckOrigin(origin) == nil, nil },
+		AllowMethods:    []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete},
+		ExposeHeaders:   append([]string{cluster.RequestIDHeader, "Retry-After", "WWW-Authenticate"}, PassedHeaders...),
+		MaxAge:          600,
+	}))
+	return r
+}
+
+// Handler serves a request that has been admitted.
+type Handler func(echo.Context, *backend.Caller) error
+
+// Handle serves an operation to those whom [Router.Admit] lets in.
+func (r *Router) Handle(op *protocol.Operation, handle Handler) {
+	r.HandleAll(op, func(c echo.Context) error {
+		caller, err := r.Admit(c)
+		if err != nil {
+			return err
+		}
+		return handle(c, caller)
+	})
+}
+
+// HandleAll serves an operation to anybody.
+func (r *Router) HandleAll(op *protocol.Operation, handle echo.HandlerFunc) {
+	r.Add(op.Method, backend.Route(op), handle)
+}
+
+// Admit checks the request's token, that there is room for its connection, and that the ids in its path could be ids.
+func (r *Router) Admit(c echo.Context) (*backend.Caller, error) {
+	ctx := c.Request().Context()
+	token, _ := auth.FromRequest(c.Request())
+	identity, err := r.Backend.Verify(ctx, token)
+	if err != nil {
+		return nil, err
+	}
+	c.Set(tenantKey, identity.Tenant)
+	if err := listener.Admit(ctx); err != nil {
+		return nil, err
+	}
+	for i, name := range c.ParamNames() {
+		switch value := c.ParamValues()[i]; {
+		case protocol.ValidName(value):
+		case name == "id":
+			return nil, protocol.ErrSessionNotFound.Errorf("there is no session %.80q", value)
+		case name == "pid":
+			return nil, protocol.ErrProcessNotFound.Errorf("the session has no process %.80q", value)
+		default:
+			return nil, protocol.CheckName(name, value)
+		}
+	}
+	return r.Backend.As(ctx, identity, RequestID(c)), nil
+}
+
+// identify gives the request an id.
+func identify(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		header := c.Response().Header()
+		header.Set(cluster.RequestIDHeader, cluster.NewRequestID())
+		header.Set("X-Content-Type-Options", "nosniff")
+		return next(c)
+	}
+}
+
+// RequestID returns the id that the answer carries.
+func RequestID(c echo.Context) string { return c.Response().Header().Get(cluster.RequestIDHeader) }
+
+// explain answers every failed request with a problem document.
+func (r *Router) explain(err error, c echo.Context) {
+	request := c.Request()
+	switch {
+	case c.Response().Committed, errors.Is(request.Context().Err(), context.Canceled):
+		return
+	case errors.Is(err, echo.ErrNotFound):
+		err = protocol.ErrRouteNotFound.Errorf("there is no route %.200q", request.URL.Path)
+	case errors.Is(err, echo.ErrMethodNotAllowed):
+		err = protocol.ErrMethodNotAllowed.Errorf("this route does not take %.20s", request.Method)
+	case backend.IsGatewayFailure(err) && c.Path() != protocol.OpReadiness.Pattern:
+		r.Backend.Log.Error("request failed",
+			"request", RequestID(c), "tenant", tenantOf(c), "session", sessionOf(c), "route", c.Path(), "error", err)
+	}
+	problem := r.Backend.Explain(err, RequestID(c))
+	if id := c.Param("id"); protocol.ValidName(id) {
+		problem.SessionID = id
+	}
+	cluster.Refuse(c.Response(), request, problem)
+}
+
+// ReadBody returns a small body, which a slow caller cannot drag out. The request can then be read again.
+func ReadBody(c echo.Context) ([]byte, error) {
+	request := c.Request()
+	if request.ContentLength == 0 {
+		return nil, nil
+	}
+	control := http.NewResponseController(c.Response().Writer)
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // our server supports it
+	body, err := cluster.ReadBody(request)
+	if err != nil {
+		return nil, err
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	request.Body = io.NopCloser(bytes.NewReader(body))
+	return body, nil
+}
+
+// ReadJSON decodes what [ReadBody] returns.
+func ReadJSON(c echo.Context, into any) error {
+	if _, err := ReadBody(c); err != nil {
+		return err
+	}
+	return cluster.ReadJSON(c.Request(), into)
+}
+
+// Answer sends value as JSON that no cache may keep, unless there is an error.
+func Answer(c echo.Context, status int, value any, err error) error {
+	if err == nil {
+		c.Response().Header().Set("Cache-Control", "no-store")
+		cluster.WriteJSON(c.Response(), status, value)
+	}
+	return err
+}

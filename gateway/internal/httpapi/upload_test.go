@@ -1,0 +1,25 @@
+package httpapi
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+)
+
+func TestOnlyAnUnfinishedUploadFailsOnceStopped(t *testing.T) {
+	for read, want := range map[int64]error{2: io.ErrClosedPipe, 100: io.EOF} {
+		body := &uploadBody{
+			from: strings.NewReader("whole"), control: http.NewResponseController(httptest.NewRecorder()),
+		}
+		_, _ = io.CopyN(io.Discard, body, read)
+		if body.stop() {
+			t.Errorf("after up to %d bytes, the caller is said to have failed", read)
+		}
+		if _, err := body.Read(make([]byte, 1)); !errors.Is(err, want) {
+			t.Errorf("after up to %d bytes, the next read gives %v, want %v", read, err, want)
+		}
+	}
+}
