@@ -27,8 +27,10 @@ func (c *specCaller) callPorts() {
 	c.fail("openPort", protocol.ErrPortClosed, handshake)
 
 	// The lookup is refused on the host, so that the session shows a refusal as well as a port.
-	c.succeed("startProcess", 201, specCall{body: `{"id": "listener", "background": true, "argv": ["perl", "-MSocket", "-e",
-		"gethostbyname 'refused.test'; socket S, PF_INET, SOCK_STREAM, 0; bind S, pack_sockaddr_in(8000, INADDR_LOOPBACK); listen S, 1; sleep"
+	c.succeed("startProcess", 201, specCall{body: `{"id": "listener", "background": true,
+		"argv": ["perl", "-MSocket", "-e",
+		"gethostbyname 'refused.test'; socket S, PF_INET, SOCK_STREAM, 0;` +
+		` bind S, pack_sockaddr_in(8000, INADDR_LOOPBACK); listen S, 1; sleep"
 	]}`})
 	eventually(c.t, "the session shows its port and its refusal", func() bool {
 		session := c.succeed("getSession", 200, specCall{})
@@ -47,7 +49,9 @@ func (c *specCaller) callVolumes() {
 	c.succeed("deleteVolume", 204, specCall{})
 
 	c.ids["name"] = "spec-empty"
-	c.succeed("createVolume", 201, specCall{body: `{"name": "spec-empty", "size_mib": 16, "shared": true}`, headers: []string{"Idempotency-Key", "spec"}})
+	c.succeed("createVolume", 201, specCall{
+		body: `{"name": "spec-empty", "size_mib": 16, "shared": true}`, headers: []string{"Idempotency-Key", "spec"},
+	})
 	c.fail("createVolume", protocol.ErrNameTaken, specCall{body: `{"name": "spec-empty", "size_mib": 16}`})
 	c.succeed("getVolume", 200, specCall{})
 	c.succeed("listVolumes", 200, specCall{})
@@ -61,9 +65,11 @@ func (c *specCaller) callSnapshots() {
 	var one protocol.Session
 	var many protocol.SessionList
 	must(c.t, json.Unmarshal([]byte(c.succeed("forkSession", 201, specCall{
-		query: "queue=1m", body: `{"paused": true, "secrets": true, "metadata": {"m": "x"}, "idle_timeout": 0, "ttl": "1h"}`,
+		query: "queue=1m",
+		body:  `{"paused": true, "secrets": true, "metadata": {"m": "x"}, "idle_timeout": 0, "ttl": "1h"}`,
 	})), &one))
-	must(c.t, json.Unmarshal([]byte(c.succeed("forkSessions", 201, specCall{body: `{"paused": true, "count": 2}`})), &many))
+	must(c.t,
+		json.Unmarshal([]byte(c.succeed("forkSessions", 201, specCall{body: `{"paused": true, "count": 2}`})), &many))
 	c.fail("forkSessions", protocol.ErrLimitExceeded, specCall{body: `{"count": 65}`})
 	parent := c.ids["id"]
 	for _, fork := range append(many.Sessions, one) {
@@ -95,9 +101,12 @@ func (c *specCaller) callTemplates() {
 	c.succeed("getTemplate", 200, specCall{query: "shared=true"})
 
 	c.ids["name"] = "spec"
-	c.fail("buildTemplate", protocol.ErrInvalidRequest, specCall{body: `{"from": "default", "steps": [""]}`, headers: []string{"Content-Type", "application/json"}})
+	c.fail("buildTemplate", protocol.ErrInvalidRequest, specCall{
+		body: `{"from": "default", "steps": [""]}`, headers: []string{"Content-Type", "application/json"},
+	})
 	var last protocol.BuildEvent
-	for line := range strings.Lines(c.succeed("buildTemplate", 200, c.uploadOfEmptyImage(`{"user": "no-such-user", "env": {"A": "b"}}`))) {
+	for line := range strings.Lines(c.succeed("buildTemplate", 200,
+		c.uploadOfEmptyImage(`{"user": "no-such-user", "env": {"A": "b"}}`))) {
 		c.conform("BuildEvent", line)
 		must(c.t, json.Unmarshal([]byte(line), &last))
 	}
@@ -110,11 +119,15 @@ func (c *specCaller) callTemplates() {
 }
 
 func (c *specCaller) uploadOfEmptyImage(recipe string) specCall {
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "amd64", RootFS: v1.RootFS{Type: "layers"}})
+	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS: "linux", Architecture: "amd64", RootFS: v1.RootFS{Type: "layers"},
+	})
 	must(c.t, err)
 	var body bytes.Buffer
 	form := multipart.NewWriter(&body)
-	part, err := form.CreatePart(textproto.MIMEHeader{"Content-Disposition": {`form-data; name="recipe"`}, "Content-Type": {"application/json"}})
+	part, err := form.CreatePart(textproto.MIMEHeader{
+		"Content-Disposition": {`form-data; name="recipe"`}, "Content-Type": {"application/json"},
+	})
 	must(c.t, err)
 	_, err = io.WriteString(part, recipe)
 	must(c.t, err)
@@ -131,7 +144,8 @@ func (c *specCaller) callOperators() {
 	c.succeed("setTenant", 200, specCall{body: `{
 		"quotas": {"running": 5, "stored": 9, "sockets": 7, "creates_per_second": 3}, "user_quotas": {"running": 1},
 		"max_limits": {"network_mib": 10}, "max_ttl": "24h", "max_network": ["*:443"], "paused_retention": "48h",
-		"defaults": {"template": "default", "limits": {"packages_mib": 5}, "idle_timeout": 0, "job_timeout": "1m", "network": []}
+		"defaults": {"template": "default", "limits": {"packages_mib": 5},
+			"idle_timeout": 0, "job_timeout": "1m", "network": []}
 	}`})
 	c.succeed("listTenants", 200, specCall{query: "limit=200"})
 	c.succeed("deleteTenant", 204, specCall{})

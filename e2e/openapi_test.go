@@ -39,13 +39,17 @@ type specCall struct {
 func newSpecCaller(t *testing.T, s *site) *specCaller {
 	spec, err := openapi3.NewLoader().LoadFromFile("../protocol/openapi.yaml")
 	must(t, err)
-	for _, raw := range []string{"application/x-tar", "application/x-asciicast", "application/x-ndjson", "text/event-stream"} {
+	for _, raw := range []string{
+		"application/x-tar", "application/x-asciicast", "application/x-ndjson", "text/event-stream",
+	} {
 		openapi3filter.RegisterBodyDecoder(raw, openapi3filter.FileBodyDecoder)
 	}
 	c := &specCaller{t, spec, s.url, s.admin, map[string]*routers.Route{}, map[string]string{}, map[string]bool{}}
 	for path, item := range spec.Paths.Map() {
 		for method, operation := range item.Operations() {
-			c.routes[operation.OperationID] = &routers.Route{Spec: spec, Path: path, PathItem: item, Method: method, Operation: operation}
+			c.routes[operation.OperationID] = &routers.Route{
+				Spec: spec, Path: path, PathItem: item, Method: method, Operation: operation,
+			}
 			for status := range operation.Responses.Map() {
 				if status != "default" {
 					c.unseen[operation.OperationID+" "+status] = true
@@ -61,7 +65,8 @@ func (c *specCaller) request(route *routers.Route, call specCall) *http.Request 
 	for name, value := range c.ids {
 		path = strings.ReplaceAll(path, "{"+name+"}", value)
 	}
-	request, err := http.NewRequestWithContext(bounded(c.t), route.Method, c.url+path+"?"+call.query, strings.NewReader(call.body))
+	request, err := http.NewRequestWithContext(bounded(c.t), route.Method, c.url+path+"?"+call.query,
+		strings.NewReader(call.body))
 	must(c.t, err)
 	request.Header.Set("Authorization", "Bearer "+c.token)
 	if body := route.Operation.RequestBody; body != nil {
@@ -80,7 +85,8 @@ func (c *specCaller) exchange(operation string, call specCall) (status int, body
 	response, err := http.DefaultClient.Do(c.request(route, call))
 	must(c.t, err)
 	defer response.Body.Close()
-	if operation == "followAudit" && response.StatusCode == http.StatusOK { // it never ends, so its first event stands for it
+	// It never ends, so its first event stands for it.
+	if operation == "followAudit" && response.StatusCode == http.StatusOK {
 		for lines := bufio.NewReader(response.Body); !bytes.HasPrefix(body, []byte("data: ")); must(c.t, err) {
 			body, err = lines.ReadBytes('\n')
 		}
@@ -88,10 +94,15 @@ func (c *specCaller) exchange(operation string, call specCall) (status int, body
 		body, err = io.ReadAll(response.Body)
 		must(c.t, err)
 	}
-	options := &openapi3filter.Options{IncludeResponseStatus: true, AuthenticationFunc: openapi3filter.NoopAuthenticationFunc}
-	sent := &openapi3filter.RequestValidationInput{Request: c.request(route, call), PathParams: c.ids, Route: route, Options: options}
+	options := &openapi3filter.Options{
+		IncludeResponseStatus: true, AuthenticationFunc: openapi3filter.NoopAuthenticationFunc,
+	}
+	sent := &openapi3filter.RequestValidationInput{
+		Request: c.request(route, call), PathParams: c.ids, Route: route, Options: options,
+	}
 	err = openapi3filter.ValidateResponse(c.t.Context(), &openapi3filter.ResponseValidationInput{
-		RequestValidationInput: sent, Status: response.StatusCode, Header: response.Header, Body: io.NopCloser(bytes.NewReader(body)), Options: options,
+		RequestValidationInput: sent, Status: response.StatusCode, Header: response.Header,
+		Body: io.NopCloser(bytes.NewReader(body)), Options: options,
 	})
 	if err != nil {
 		c.t.Errorf("%s answered %s against the spec: %v", operation, response.Status, err)
@@ -192,7 +203,9 @@ func TestEveryOperationAnswersAsTheSpecSays(t *testing.T) {
 func (c *specCaller) callCommands() {
 	c.ids["pid"] = "bytes"
 	c.fail("getProcess", protocol.ErrProcessNotFound, specCall{})
-	c.fail("startProcess", protocol.ErrProgramNotFound, specCall{query: "wait=true", body: `{"argv": ["no-such-program"]}`})
+	c.fail("startProcess", protocol.ErrProgramNotFound, specCall{
+		query: "wait=true", body: `{"argv": ["no-such-program"]}`,
+	})
 	c.succeed("startProcess", 200, specCall{query: "wait=true&max_output=8", body: `{
 		"id": "bytes", "shell": "one", "secrets": {"OWN": "third value"},
 		"command": "printf '\\377ok'; echo more than eight bytes >&2; exit 3"
@@ -207,8 +220,10 @@ func (c *specCaller) callCommands() {
 
 	var names []string
 	events := c.succeed("followEvents", 200, specCall{headers: []string{"Last-Event-ID", "1:0:0"}})
-	for _, event := range regexp.MustCompile(`event: (\w+)\nid: \S+\ndata: (.*)\n\n`).FindAllStringSubmatch(events, -1) {
-		if names = append(names, event[1]); event[1] == "exit" {
+	eventPattern := regexp.MustCompile(`event: (\w+)\nid: \S+\ndata: (.*)\n\n`)
+	for _, event := range eventPattern.FindAllStringSubmatch(events, -1) {
+		names = append(names, event[1])
+		if event[1] == "exit" {
 			c.conform("Process", event[2])
 		} else {
 			c.conform("OutputEvent", event[2])
@@ -219,7 +234,8 @@ func (c *specCaller) callCommands() {
 	}
 
 	c.ids["pid"] = "cat"
-	c.succeed("startProcess", 201, specCall{body: `{"id": "cat", "argv": ["sh", "-c", "cat; exec sleep 999"], "stdin": true, "timeout": "1h"}`})
+	c.succeed("startProcess", 201, specCall{body: `{"id": "cat", "argv": ["sh", "-c", "cat; exec sleep 999"],
+		"stdin": true, "timeout": "1h"}`})
 	c.fail("writeInput", protocol.ErrInputGap, specCall{query: "writer=w&offset=5", body: "x"})
 	c.succeed("writeInput", 204, specCall{query: "writer=w&offset=0&close=true", body: "x"})
 	c.succeed("getSession", 200, specCall{})
@@ -246,7 +262,8 @@ func specHandshake(subprotocol string) []string {
 
 func (c *specCaller) callTerminals() {
 	c.ids["pid"] = "terminal"
-	c.succeed("startProcess", 201, specCall{body: `{"id": "terminal", "command": "cat", "pty": {"cols": 80, "rows": 24}}`})
+	c.succeed("startProcess", 201, specCall{body: `{"id": "terminal", "command": "cat",
+		"pty": {"cols": 80, "rows": 24}}`})
 	c.succeed("resizeTerminal", 204, specCall{body: `{"cols": 100, "rows": 30}`})
 	c.fail("resizeTerminal", protocol.ErrInvalidRequest, specCall{body: `{"cols": 0, "rows": 0}`})
 	c.succeed("getRecording", 200, specCall{})
@@ -271,7 +288,9 @@ func (c *specCaller) callFiles() {
 	c.succeed("moveFile", 200, specCall{query: "path=copy/f&to=copy/g"})
 	c.succeed("removeFile", 204, specCall{query: "path=copy&recursive=true"})
 
-	c.fail("downloadFile", protocol.ErrInvalidRange, specCall{query: "path=a/f", headers: []string{"Range", "bytes=50-"}})
+	c.fail("downloadFile", protocol.ErrInvalidRange, specCall{
+		query: "path=a/f", headers: []string{"Range", "bytes=50-"},
+	})
 	c.fail("downloadFile", protocol.ErrNotAFile, at("a"))
 	c.fail("downloadFile", protocol.ErrPermissionDenied, at("/etc/shadow"))
 	c.fail("statFile", protocol.ErrFileNotFound, at("missing"))
@@ -281,14 +300,18 @@ func (c *specCaller) callFiles() {
 	c.fail("moveFile", protocol.ErrInvalidRequest, at("a/f"))
 	c.fail("removeFile", protocol.ErrFolderNotEmpty, at("a"))
 	c.fail("uploadFile", protocol.ErrPathNotAllowed, specCall{query: "path=/tmp/f", body: "x"})
-	c.fail("uploadFile", protocol.ErrTooLarge, specCall{query: "path=f", body: strings.Repeat("x", 1<<20+1), headers: []string{"Expect", "100-continue"}})
+	c.fail("uploadFile", protocol.ErrTooLarge, specCall{
+		query: "path=f", body: strings.Repeat("x", 1<<20+1), headers: []string{"Expect", "100-continue"},
+	})
 	c.fail("uploadArchive", protocol.ErrInvalidArchive, specCall{query: "path=copy", body: "no tar"})
 }
 
 func (c *specCaller) callSessions() {
 	c.succeed("updateSession", 200, specCall{body: `{
-		"job_timeout": "5m", "metadata": {"k": null, "l": "w"}, "network": {"allow": []}, "checkpoint_interval": "1h", "on_crash": "restore",
-		"secrets": {"PLAIN": null, "NEW": "fourth value", "TOKEN": {"value": "fifth value", "host": "example.test", "username": "git"}}
+		"job_timeout": "5m", "metadata": {"k": null, "l": "w"}, "network": {"allow": []},
+		"checkpoint_interval": "1h", "on_crash": "restore",
+		"secrets": {"PLAIN": null, "NEW": "fourth value",
+			"TOKEN": {"value": "fifth value", "host": "example.test", "username": "git"}}
 	}`})
 	c.succeed("getUsage", 200, specCall{})
 	c.fail("rescueSession", protocol.ErrConflict, specCall{})
@@ -297,13 +320,15 @@ func (c *specCaller) callSessions() {
 	c.fail("listSessions", protocol.ErrInvalidRequest, specCall{query: "limit=0"})
 
 	var minted protocol.Token
-	must(c.t, json.Unmarshal([]byte(c.succeed("mintToken", 201, specCall{body: `{"scope": "watch", "ttl": "1h"}`})), &minted))
+	must(c.t,
+		json.Unmarshal([]byte(c.succeed("mintToken", 201, specCall{body: `{"scope": "watch", "ttl": "1h"}`})), &minted))
 	asViewer := specCall{query: "path=a", headers: []string{"Authorization", "Bearer " + minted.Token}}
 	c.fail("statFile", protocol.ErrForbidden, asViewer)
 	c.succeed("revokeTokens", 204, specCall{})
 	c.fail("statFile", protocol.ErrTokenRevoked, asViewer)
 
 	c.succeed("pauseSession", 200, specCall{})
+	c.callWithoutWaking()
 	c.callSnapshots()
 	c.succeed("resumeSession", 200, specCall{query: "queue=1m"})
 	c.succeed("deleteSession", 204, specCall{})
@@ -313,4 +338,18 @@ func (c *specCaller) callSessions() {
 	c.fail("resumeSession", protocol.ErrSessionDeleted, specCall{})
 	c.ids["id"] = "missing"
 	c.fail("getSession", protocol.ErrSessionNotFound, specCall{})
+}
+
+// callWithoutWaking holds the table to its word: a read that is not said to wake leaves a paused session paused.
+func (c *specCaller) callWithoutWaking() {
+	c.ids["pid"] = "bytes"
+	for _, op := range protocol.Operations {
+		if op.Wakes || op.Method != http.MethodGet || op.Access == protocol.AccessNone {
+			continue
+		}
+		c.exchange(op.Name, specCall{})
+		if got := c.succeed("getSession", 200, specCall{}); !strings.Contains(got, `"state":"paused"`) {
+			c.t.Fatalf("after %s the session is %s", op.Name, got)
+		}
+	}
 }

@@ -29,8 +29,9 @@ const (
 
 // AuditKinds is every kind of event.
 var AuditKinds = []AuditKind{
-	AuditCreated, AuditState, AuditUpdated, AuditCheckpoint, AuditForked, AuditSnapshot, AuditCleared, AuditAttached, AuditDetached,
-	AuditStarted, AuditEnded, AuditLookup, AuditConnection, AuditPackage, AuditFile, AuditChanges, AuditRefused, AuditDropped,
+	AuditCreated, AuditState, AuditUpdated, AuditCheckpoint, AuditForked, AuditSnapshot, AuditCleared, AuditAttached,
+	AuditDetached, AuditStarted, AuditEnded, AuditLookup, AuditConnection, AuditPackage, AuditFile, AuditChanges,
+	AuditRefused, AuditDropped,
 }
 
 // MaxAuditPageSize is the most events in one page of a trail.

@@ -36,7 +36,8 @@ func (p *Problem) CloseCode() CloseCode {
 		return code
 	}
 	switch p.Status {
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusRequestTimeout, http.StatusGone, http.StatusTooManyRequests:
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusRequestTimeout,
+		http.StatusGone, http.StatusTooManyRequests:
 		return CloseCode(4000 + p.Status)
 	case http.StatusBadGateway, http.StatusServiceUnavailable:
 		return CloseUnavailable

@@ -26,7 +26,8 @@ func ParseDuration(text string) (Duration, error) {
 	} else if d, err := time.ParseDuration(text); err == nil && d >= 0 {
 		return Duration(d), nil
 	}
-	return 0, fmt.Errorf(`%.40q is not a duration: expected a value such as "90s" or "15m", or a number of seconds`, text)
+	return 0, fmt.Errorf(`%.40q is not a duration: expected a value such as "90s" or "15m", or a number of seconds`,
+		text)
 }
 
 // Std returns d as the standard library's type.

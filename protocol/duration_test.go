@@ -40,7 +40,9 @@ func TestBadDuration(t *testing.T) {
 }
 
 func TestDurationToJSON(t *testing.T) {
-	for d, want := range map[time.Duration]string{0: `"0s"`, 90 * time.Second: `"1m30s"`, 1500 * time.Microsecond: `"1.5ms"`} {
+	for d, want := range map[time.Duration]string{
+		0: `"0s"`, 90 * time.Second: `"1m30s"`, 1500 * time.Microsecond: `"1.5ms"`,
+	} {
 		if got, err := json.Marshal(Duration(d)); err != nil || string(got) != want {
 			t.Errorf("got %s, %v; want %s", got, err, want)
 		}

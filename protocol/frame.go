@@ -133,7 +133,8 @@ func DecodeFrame(message []byte, isBinary bool) (*Frame, error) {
 		var head struct {
 			Type FrameType `json:"type"`
 		}
-		if json.Unmarshal(message, &head) == nil && head.Type != "" && !slices.Contains(controlTypes, head.Type) && !slices.Contains(dataKinds, head.Type) {
+		if json.Unmarshal(message, &head) == nil && head.Type != "" && !slices.Contains(controlTypes, head.Type) &&
+			!slices.Contains(dataKinds, head.Type) {
 			return &Frame{Type: head.Type}, nil
 		}
 		return nil, ErrInvalidFrame.Errorf("a text frame is one JSON object: %.200v", err)
@@ -149,12 +150,14 @@ func DecodeFrame(message []byte, isBinary bool) (*Frame, error) {
 
 var controlTypes = []FrameType{
 	FrameStart, FrameAttach, FrameDetach, FrameCredit, FrameResize, FrameSignal, FrameCloseInput, FrameToken, FramePing,
-	FrameHello, FrameSession, FrameAttached, FrameAck, FrameSize, FrameGap, FrameSignaled, FrameExit, FrameError, FrameRenewed, FrameHeartbeat,
+	FrameHello, FrameSession, FrameAttached, FrameAck, FrameSize, FrameGap, FrameSignaled, FrameExit, FrameError,
+	FrameRenewed, FrameHeartbeat,
 }
 
 func decodeData(message []byte) (*Frame, error) {
 	if len(message) < dataHeaderBytes {
-		return nil, ErrInvalidFrame.Errorf("a binary frame has a header of %d bytes; this one has %d in all", dataHeaderBytes, len(message))
+		return nil, ErrInvalidFrame.Errorf("a binary frame has a header of %d bytes; this one has %d in all",
+			dataHeaderBytes, len(message))
 	}
 	f := &Frame{Type: FrameUnknownData, Channel: binary.BigEndian.Uint32(message[1:])}
 	kind := int(message[0])

@@ -38,7 +38,10 @@ func readGolden(t testing.TB) []golden {
 		}
 		if g.Text != nil {
 			all[i].message = []byte(*g.Text)
-		} else if all[i].message, err = hex.DecodeString(*g.Hex); err != nil {
+			continue
+		}
+		all[i].message, err = hex.DecodeString(*g.Hex)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -145,7 +148,8 @@ func TestSpecificationCodeAndGoldenFramesListTheSameTypes(t *testing.T) {
 	}
 	slices.Sort(specified)
 	slices.Sort(examples)
-	if examples = slices.Compact(examples); !slices.Equal(specified, examples) {
+	examples = slices.Compact(examples)
+	if !slices.Equal(specified, examples) {
 		t.Errorf("specified %q\nexamples  %q", specified, examples)
 	}
 }

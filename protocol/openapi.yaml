@@ -6,7 +6,8 @@ info:
     Linux microVMs behind HTTP and one WebSocket. A request that needs the guest wakes a sleeping session:
     x-wakes marks the operations that may.
     Every response has an X-Request-Id, and every failure is a problem document. A response that fails after it
-    has begun breaks its connection. docs/protocol.md describes the sockets, and docs/limits.md every limit.
+    has begun breaks its connection. docs/reference/protocol.md describes the sockets, and
+    docs/reference/limits.md every limit.
   license: {name: Apache-2.0}
 security:
   - token: []
@@ -1586,7 +1587,7 @@ components:
         workspace.changed, request.refused, audit.dropped]
     AuditEvent:
       type: object
-      description: docs/observability.md says which fields each kind has.
+      description: docs/reference/observability.md says which fields each kind has.
       additionalProperties: false
       required: [id, at, kind, tenant, session]
       properties:

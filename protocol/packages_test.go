@@ -19,7 +19,9 @@ func TestPackagesReadAModeOrAnObject(t *testing.T) {
 			t.Errorf("%s: got %+v, %v", text, got, err)
 		}
 	}
-	for text, mention := range map[string]string{`"online"`: "online", `{"denny": ["x"]}`: "denny", `true`: "bool", `{"deny": "x"}`: "deny"} {
+	for text, mention := range map[string]string{
+		`"online"`: "online", `{"denny": ["x"]}`: "denny", `true`: "bool", `{"deny": "x"}`: "deny",
+	} {
 		if err := json.Unmarshal([]byte(text), new(Packages)); err == nil || !strings.Contains(err.Error(), mention) {
 			t.Errorf("%s: got %v, want a mention of %s", text, err, mention)
 		}

@@ -77,18 +77,21 @@ func CheckSecrets(secrets map[string]Secret) error {
 	total := 0
 	for name, secret := range secrets {
 		if !secretName.MatchString(name) {
-			return ErrInvalidRequest.Errorf("a secret's name must be 1 to 64 letters, digits or '_', and not start with a digit")
+			return ErrInvalidRequest.Errorf(
+				"a secret's name must be 1 to 64 letters, digits or '_', and not start with a digit")
 		}
 		if mistake := secret.mistake(); mistake != "" {
 			return ErrInvalidRequest.Errorf("secret %s: %s", name, mistake)
 		}
 		if size := len(secret.Value); size < MinSecretBytes || size > MaxSecretBytes {
-			return ErrLimitExceeded.Errorf("secret %s must have from %d to %d bytes", name, MinSecretBytes, MaxSecretBytes)
+			return ErrLimitExceeded.Errorf("secret %s must have from %d to %d bytes", name, MinSecretBytes,
+				MaxSecretBytes)
 		}
 		total += len(secret.Value)
 	}
 	if len(secrets) > MaxSecrets || total > MaxSecretsBytes {
-		return ErrLimitExceeded.Errorf("there may be %d secrets, with %d bytes between them", MaxSecrets, MaxSecretsBytes)
+		return ErrLimitExceeded.Errorf("there may be %d secrets, with %d bytes between them", MaxSecrets,
+			MaxSecretsBytes)
 	}
 	return nil
 }
@@ -111,7 +114,8 @@ func (s Secret) mistake() string {
 		return "a secret with a host never enters the guest, so it cannot be a file"
 	case !brokeredHost.MatchString(s.Host):
 		return `host must be one name, such as "api.example.com" or "git.example.com:8443"`
-	case strings.ContainsFunc(strings.TrimSpace(s.Value)+s.Username, control) || strings.Contains(s.Username, ":") || len(s.Username) > 256:
+	case strings.ContainsFunc(strings.TrimSpace(s.Value)+s.Username, control) || strings.Contains(s.Username, ":") ||
+		len(s.Username) > 256:
 		return "a header cannot hold control characters, nor a username a ':' or over 256 bytes"
 	}
 	return ""

@@ -12,7 +12,9 @@ import (
 func TestASecretReadsAValueOrAnObject(t *testing.T) {
 	for text, want := range map[string]Secret{
 		`"a \"value\"\n"`: {Value: "a \"value\"\n"},
-		`{"value": "v", "file": true, "mode": "440", "ttl": 60}`:   {Value: "v", File: true, Mode: "440", TTL: Duration(time.Minute)},
+		`{"value": "v", "file": true, "mode": "440", "ttl": 60}`: {
+			Value: "v", File: true, Mode: "440", TTL: Duration(time.Minute),
+		},
 		`{"value": "v", "host": "example.com", "username": "git"}`: {Value: "v", Host: "example.com", Username: "git"},
 	} {
 		var got Secret
@@ -21,7 +23,9 @@ func TestASecretReadsAValueOrAnObject(t *testing.T) {
 		}
 	}
 	// A misspelt host would put the value in the guest.
-	for _, text := range []string{`{"value": "v", "hots": "example.com"}`, `1234`, `["v"]`, `{"value": "v", "mode": 400}`} {
+	for _, text := range []string{
+		`{"value": "v", "hots": "example.com"}`, `1234`, `["v"]`, `{"value": "v", "mode": 400}`,
+	} {
 		if json.Unmarshal([]byte(text), new(Secret)) == nil {
 			t.Errorf("%s was taken", text)
 		}
@@ -40,7 +44,9 @@ func TestAnUpdateTellsARemovedSecretFromAChangedOne(t *testing.T) {
 
 func TestPrintingARequestShowsNoSecret(t *testing.T) {
 	secret := Secret{Value: "hunter2"}
-	printed := fmt.Sprintf("%v %+v %+v", secret, CreateRequest{Secrets: map[string]Secret{"A": secret}}, UpdateRequest{Secrets: map[string]*Secret{"A": &secret}})
+	printed := fmt.Sprintf("%v %+v %+v", secret, CreateRequest{Secrets: map[string]Secret{"A": secret}}, UpdateRequest{
+		Secrets: map[string]*Secret{"A": &secret},
+	})
 	if strings.Contains(printed, secret.Value) {
 		t.Error(printed)
 	}
@@ -102,7 +108,9 @@ func TestCheckingOneSecret(t *testing.T) {
 }
 
 func TestSecretsAreLimitedTogether(t *testing.T) {
-	for _, full := range []struct{ count, bytes int }{{MaxSecrets, MinSecretBytes}, {MaxSecretsBytes / MaxSecretBytes, MaxSecretBytes}} {
+	for _, full := range []struct{ count, bytes int }{
+		{MaxSecrets, MinSecretBytes}, {MaxSecretsBytes / MaxSecretBytes, MaxSecretBytes},
+	} {
 		secrets := map[string]Secret{}
 		for i := range full.count {
 			secrets[fmt.Sprint("S", i)] = Secret{Value: textOf(full.bytes)}

@@ -135,7 +135,8 @@ func ParseTemplate(text string) (name string, version int, err error) {
 	if err := CheckName("template", name); err != nil || !pinned {
 		return name, 0, err
 	}
-	if version, err = strconv.Atoi(number); err != nil || version < 1 {
+	version, err = strconv.Atoi(number)
+	if err != nil || version < 1 {
 		return "", 0, ErrInvalidRequest.Errorf("the version in template %.80q must be a whole number from 1 up", text)
 	}
 	return name, version, nil
@@ -173,11 +174,14 @@ func (r *Recipe) Validate() error {
 	}
 	for _, list := range [][]string{r.Packages.Apt, r.Packages.Pip, r.Packages.Npm} {
 		if len(list) > MaxRecipePackages {
-			return ErrLimitExceeded.Errorf("a list of packages may have at most %d, not %d", MaxRecipePackages, len(list))
+			return ErrLimitExceeded.Errorf("a list of packages may have at most %d, not %d", MaxRecipePackages,
+				len(list))
 		}
 		for _, name := range list {
 			if name == "" || name[0] == '-' || len(name) > maxReferenceBytes || strings.ContainsAny(name, "\x00\r\n") {
-				return ErrInvalidRequest.Errorf("package %.80q must be one line of 1 to %d bytes that does not start with '-'", name, maxReferenceBytes)
+				return ErrInvalidRequest.Errorf(
+					"package %.80q must be one line of 1 to %d bytes that does not start with '-'",
+					name, maxReferenceBytes)
 			}
 		}
 	}

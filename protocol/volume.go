@@ -69,7 +69,10 @@ type Mount struct {
 
 // No volume goes at or below a system folder, nor in the place of a folder that the system writes to.
 var (
-	systemFolders = []string{"/bin", "/boot", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/lock", "/var/run"}
+	systemFolders = []string{
+		"/bin", "/boot", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr",
+		"/var/lock", "/var/run",
+	}
 	neededFolders = []string{"/", "/home", "/tmp", "/var"}
 )
 
@@ -80,7 +83,8 @@ func CheckMounts(mounts []Mount) error {
 		count[m.ReadOnly]++
 	}
 	if count[true] > MaxReadOnlyMounts || count[false] > MaxWritableMounts {
-		return ErrLimitExceeded.Errorf("a session can mount %d volumes read-only and %d writable, not %d and %d", MaxReadOnlyMounts, MaxWritableMounts, count[true], count[false])
+		return ErrLimitExceeded.Errorf("a session can mount %d volumes read-only and %d writable, not %d and %d",
+			MaxReadOnlyMounts, MaxWritableMounts, count[true], count[false])
 	}
 	for i, m := range mounts {
 		if err := m.validate(); err != nil {
@@ -91,7 +95,9 @@ func CheckMounts(mounts []Mount) error {
 				return ErrInvalidRequest.Errorf("volume %s is mounted twice", m.Name)
 			}
 			if atOrBelow(m.Path, earlier.Path) || atOrBelow(earlier.Path, m.Path) {
-				return ErrInvalidRequest.Errorf("volumes %s and %s overlap at %q and %q: give each a folder outside the other's", earlier.Name, m.Name, earlier.Path, m.Path)
+				return ErrInvalidRequest.Errorf(
+					"volumes %s and %s overlap at %q and %q: give each a folder outside the other's",
+					earlier.Name, m.Name, earlier.Path, m.Path)
 			}
 		}
 	}
@@ -104,11 +110,16 @@ func (m Mount) validate() error {
 	}
 	switch {
 	case len(m.Path) > MaxMountPathBytes:
-		return ErrLimitExceeded.Errorf("the path of volume %s has %d bytes; the limit is %d", m.Name, len(m.Path), MaxMountPathBytes)
+		return ErrLimitExceeded.Errorf("the path of volume %s has %d bytes; the limit is %d", m.Name, len(m.Path),
+			MaxMountPathBytes)
 	case !path.IsAbs(m.Path) || strings.ContainsFunc(m.Path, unicode.IsControl):
-		return ErrInvalidRequest.Errorf("the path of volume %s is %q, and must start with '/' and have no control characters", m.Name, m.Path)
-	case slices.Contains(neededFolders, path.Clean(m.Path)), slices.ContainsFunc(systemFolders, func(folder string) bool { return atOrBelow(m.Path, folder) }):
-		return ErrInvalidRequest.Errorf("volume %s cannot go at %q, which the system needs: use a folder such as /data or /workspace/data", m.Name, m.Path)
+		return ErrInvalidRequest.Errorf(
+			"the path of volume %s is %q, and must start with '/' and have no control characters", m.Name, m.Path)
+	case slices.Contains(neededFolders, path.Clean(m.Path)),
+		slices.ContainsFunc(systemFolders, func(folder string) bool { return atOrBelow(m.Path, folder) }):
+		return ErrInvalidRequest.Errorf(
+			"volume %s cannot go at %q, which the system needs: use a folder such as /data or /workspace/data",
+			m.Name, m.Path)
 	}
 	return nil
 }
