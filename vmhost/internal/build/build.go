@@ -5,7 +5,6 @@
 package build
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,12 +34,12 @@ var ErrTimeout = protocol.ErrBuildFailed.Errorf("the build was stopped after %s"
 type Builder struct {
 	host    *session.Host
 	library *template.Library
-	turns   chan struct{}
+	slots   chan struct{}
 }
 
 // New returns a builder that runs steps in the host's sessions.
 func New(host *session.Host, library *template.Library) *Builder {
-	return &Builder{host: host, library: library, turns: make(chan struct{}, maxBuilds)}
+	return &Builder{host: host, library: library, slots: make(chan struct{}, maxBuilds)}
 }
 
 // Build is one new version of a template. One goroutine gives it a recipe and
@@ -70,19 +69,23 @@ type Build struct {
 	info   image.Info
 }
 
-// Begin takes one of the host's turns. Its error leaves the request free to go to another host.
+// Begin takes one of the host's slots. Its error leaves the request free to go to another host.
 func (b *Builder) Begin(ctx context.Context, p cluster.Principal, owner template.Owner, name string) (*Build, error) {
-	if err := cmp.Or(protocol.CheckName("template", name), b.library.CheckRoom(ctx, owner, name)); err != nil {
+	if err := protocol.CheckName("template", name); err != nil {
+		return nil, err
+	}
+	if err := b.library.CheckRoom(ctx, owner, name); err != nil {
 		return nil, err
 	}
 	select {
-	case b.turns <- struct{}{}:
+	case b.slots <- struct{}{}:
 	default:
-		return nil, protocol.ErrNoCapacity.Errorf("every vmhost already builds %d templates; wait for one to end", maxBuilds)
+		return nil, protocol.ErrNoCapacity.Errorf(
+			"every vmhost already builds %d templates; wait for one to end", maxBuilds)
 	}
 	scratch, err := b.library.Scratch()
 	if err != nil {
-		<-b.turns
+		<-b.slots
 		return nil, err
 	}
 	return &Build{Builder: b, principal: p, owner: owner, name: name, scratch: scratch}, nil
@@ -94,7 +97,7 @@ func (b *Build) Close() {
 		step()
 	}
 	_ = os.RemoveAll(b.scratch) // or a later build removes it
-	<-b.turns
+	<-b.slots
 }
 
 // Repeat takes the recipe of the template's latest version.
@@ -104,10 +107,12 @@ func (b *Build) Repeat(ctx context.Context) error {
 		return err
 	}
 	if latest.Owner != b.owner {
-		return protocol.ErrTemplateNotFound.Errorf("the tenant has no template %q of its own; to rebuild the shared one, set shared", b.name)
+		return protocol.ErrTemplateNotFound.Errorf(
+			"the tenant has no template %q of its own; to rebuild the shared one, set shared", b.name)
 	}
 	described, err := b.library.Describe(ctx, latest)
-	b.Recipe, b.previous, b.keepsKernel = described.Recipe, &latest, described.OwnKernel
+	b.previous = &latest
+	b.Recipe, b.keepsKernel = described.Recipe, described.OwnKernel
 	return err
 }
 
@@ -116,8 +121,9 @@ func (b *Build) Check(ctx context.Context) (err error) {
 	if err := b.Validate(); err != nil {
 		return err
 	}
-	size := b.Limits
-	if b.limits, err = b.host.PolicyOf(b.principal.Tenant).Limits(protocol.Limits{VCPUs: size.VCPUs, MemoryMiB: size.MemoryMiB, DiskMiB: size.DiskMiB}); err != nil {
+	size := protocol.Limits{VCPUs: b.Limits.VCPUs, MemoryMiB: b.Limits.MemoryMiB, DiskMiB: b.Limits.DiskMiB}
+	b.limits, err = b.host.PolicyOf(b.principal.Tenant).Limits(size)
+	if err != nil {
 		return err
 	}
 	switch named := b.From != "" || b.Image != ""; {
@@ -128,7 +134,8 @@ func (b *Build) Check(ctx context.Context) (err error) {
 	case b.From != "":
 		name, number, _ := protocol.ParseTemplate(b.From) // Validate has checked it
 		parent, err := b.library.Find(ctx, b.owner, name, number)
-		if b.parent = &parent; name == b.name {
+		b.parent = &parent
+		if name == b.name {
 			b.From = nameOf(parent) // or a rebuild would start from its own result
 		}
 		return err
@@ -156,7 +163,8 @@ func (b *Build) Run(ctx context.Context, report func(protocol.BuildEvent)) (prot
 }
 
 func (b *Build) run(ctx context.Context) (none protocol.Template, err error) {
-	if b.tree, err = image.NewTree(b.scratch); err != nil {
+	b.tree, err = image.NewTree(b.scratch)
+	if err != nil {
 		return none, err
 	}
 	defer b.tree.Close()
@@ -170,46 +178,56 @@ func (b *Build) run(ctx context.Context) (none protocol.Template, err error) {
 		return none, err
 	}
 	defer draft.Release()
-	contents, err := template.Contents(image.Image{Dir: draft.Root})
+	contents, err := template.Contents(draft.Files)
 	if err != nil {
 		return none, err
 	}
-	contents.Recipe, contents.Source, contents.OwnKernel = b.Recipe, b.source, b.bringsKernel()
-	if contents.Packages, err = b.tree.Packages(); err != nil {
+	contents.Recipe = b.Recipe
+	contents.Source = b.source
+	contents.OwnKernel = b.bringsKernel()
+	contents.Packages, err = b.tree.Packages()
+	if err != nil {
 		return none, err
 	}
 	b.step("storing the template")
-	return b.library.Publish(ctx, b.host.Runtime, b.owner, b.name, draft.Origin, contents)
+	return b.library.Publish(ctx, b.owner, b.name, draft, contents)
 }
 
 // draft boots the files as they are now.
-func (b *Build) draft(ctx context.Context, info image.Info) (template.Draft, error) {
+func (b *Build) draft(ctx context.Context, info image.Info) (*template.Draft, error) {
 	if free := b.host.FreeMiB(); free < b.limits.MemoryMiB {
-		return template.Draft{}, protocol.ErrNoCapacity.Errorf("the build needs %d MiB of memory and its host has %d free", b.limits.MemoryMiB, free)
+		const full = "the build needs %d MiB of memory and its host has %d free"
+		return nil, protocol.ErrNoCapacity.Errorf(full, b.limits.MemoryMiB, free)
 	}
 	b.step("writing the root disk")
-	return b.library.Draft(ctx, b.host.Runtime, b.name, session.Shape(b.limits), func(to image.Image) error {
-		if err := b.tree.Save(ctx, to, b.boot, info); err != nil {
-			return failed("", err)
-		}
-		if info.Start.Command == "" {
-			b.step("booting")
-		} else {
-			b.step("booting, and running the start command")
-		}
-		return nil
-	})
+	save := func(to image.Image) error { return b.tree.Save(ctx, to, b.boot, info) }
+	draft, err := b.library.Draft(ctx, b.host.Runtime, save)
+	if err != nil {
+		return nil, failed("", err)
+	}
+	if info.Start.Command == "" {
+		b.step("booting")
+	} else {
+		b.step("booting, and running the start command")
+	}
+	if err := draft.Boot(ctx, b.name, session.Shape(b.limits)); err != nil {
+		draft.Release()
+		return nil, err
+	}
+	return draft, nil
 }
 
 func (b *Build) step(format string, args ...any) {
 	b.report(protocol.BuildEvent{Step: fmt.Sprintf(format, args...)})
 }
 
-// failed lays an error at the door of the recipe or its image, unless it is one of the host's own files or already a problem.
+// failed blames the recipe or its image for an error, unless that is about the host's own files or is a problem.
 func failed(doing string, err error) error {
 	_, ofHost := errors.AsType[*fs.PathError](err)
-	if _, explained := errors.AsType[*protocol.Problem](err); err == nil || ofHost || explained {
+	_, explained := errors.AsType[*protocol.Problem](err)
+	if err == nil || ofHost || explained {
 		return err
 	}
-	return protocol.ErrBuildFailed.Errorf("%.1000s", strings.ToValidUTF8(strings.TrimPrefix(doing+": "+err.Error(), ": "), "?"))
+	detail := strings.TrimPrefix(doing+": "+err.Error(), ": ")
+	return protocol.ErrBuildFailed.Errorf("%.1000s", strings.ToValidUTF8(detail, "?"))
 }

@@ -72,16 +72,18 @@ func (b *Build) fillFromParent(ctx context.Context) error {
 		return err
 	}
 	b.undo = append(b.undo, release)
-	if b.info, err = img.Info(); err != nil {
+	b.info, err = img.Info()
+	if err != nil {
 		return err
 	}
 	b.info.Defaults = b.info.InForce()
-	return b.tree.Load(img)
+	return b.tree.Load(ctx, img)
 }
 
 func (b *Build) fillFromImage(ctx context.Context, from *oci.Image) error {
 	b.source = from.Digest
-	b.info.Defaults = guest.Defaults{User: cmp.Or(from.User, "root"), Workdir: path.Clean("/" + cmp.Or(from.Workdir, guest.Workspace)), Env: from.Env}
+	workdir := path.Clean("/" + cmp.Or(from.Workdir, guest.Workspace))
+	b.info.Defaults = guest.Defaults{User: cmp.Or(from.User, "root"), Workdir: workdir, Env: from.Env}
 	if err := b.checkDefaults(); err != nil {
 		return err
 	}
@@ -91,7 +93,9 @@ func (b *Build) fillFromImage(ctx context.Context, from *oci.Image) error {
 			return failed(fmt.Sprintf("layer %d", n+1), err)
 		}
 	}
-	for folder, mode := range map[string]uint16{"/dev": 0o755, "/etc": 0o755, "/proc": 0o555, "/run": 0o755, "/sys": 0o555, "/tmp": 0o1777} {
+	for folder, mode := range map[string]uint16{
+		"/dev": 0o755, "/etc": 0o755, "/proc": 0o555, "/run": 0o755, "/sys": 0o555, "/tmp": 0o1777,
+	} {
 		if !b.tree.Has(folder) || folder == "/tmp" {
 			if err := b.tree.MakeFolder(folder, mode, 0, 0); err != nil {
 				return failed("", err)
@@ -104,7 +108,8 @@ func (b *Build) fillFromImage(ctx context.Context, from *oci.Image) error {
 // checkDefaults holds what a source and a recipe give together to the limits of a recipe.
 func (b *Build) checkDefaults() error {
 	d := b.info.Defaults
-	if problem, ok := errors.AsType[*protocol.Problem]((&protocol.Recipe{User: d.User, Workdir: d.Workdir, Env: d.Env}).Validate()); ok {
+	recipe := protocol.Recipe{User: d.User, Workdir: d.Workdir, Env: d.Env}
+	if problem, ok := errors.AsType[*protocol.Problem](recipe.Validate()); ok {
 		return protocol.ErrBuildFailed.Errorf("the image's configuration cannot be used: %s", problem.Detail)
 	}
 	return nil
@@ -112,7 +117,7 @@ func (b *Build) checkDefaults() error {
 
 func (b *Build) bringsKernel() bool { return b.kernel != nil || b.keepsKernel }
 
-// chooseKernel prefers one that came with the recipe, then one that came with the parent, then the default template's as it is now.
+// chooseKernel prefers the recipe's own, then the parent's own, then the default template's as it is now.
 func (b *Build) chooseKernel(ctx context.Context) error {
 	builtIn, err := b.library.Find(ctx, template.Shared, template.Default, 0)
 	if err != nil {
@@ -131,7 +136,8 @@ func (b *Build) chooseKernel(ctx context.Context) error {
 			return err
 		}
 		b.boot, err = img.Boot()
-		if release(); err != nil {
+		release()
+		if err != nil {
 			return err
 		}
 		if b.boot.Own {
@@ -156,7 +162,9 @@ func (b *Build) takeDefaults() error {
 	} else if given {
 		env["PATH"] = d.Env["PATH"]
 	}
-	d.Env, d.User, d.Workdir = env, cmp.Or(b.User, d.User), path.Clean(cmp.Or(b.Workdir, d.Workdir))
+	d.Env = env
+	d.User = cmp.Or(b.User, d.User)
+	d.Workdir = path.Clean(cmp.Or(b.Workdir, d.Workdir))
 	b.info.Start = cmp.Or(b.Start, b.info.Start)
 	return b.checkDefaults()
 }
@@ -166,14 +174,18 @@ func (b *Build) startsFromItself() bool { return b.previous != nil && b.parent =
 
 // giveToUser makes folders the default user's.
 func (b *Build) giveToUser(folders []string) error {
-	passwd, passwdErr := b.tree.Text("/etc/passwd")
-	group, groupErr := b.tree.Text("/etc/group")
-	if err := cmp.Or(passwdErr, groupErr); err != nil {
+	passwd, err := b.tree.Text("/etc/passwd")
+	if err != nil {
+		return err
+	}
+	group, err := b.tree.Text("/etc/group")
+	if err != nil {
 		return err
 	}
 	user, err := guest.FindAccount(b.info.Defaults.User, passwd, group)
 	if err != nil {
-		return protocol.ErrBuildFailed.Errorf("the template cannot run as %q: %s", b.info.Defaults.User, protocol.AsProblem(err).Detail)
+		why := protocol.AsProblem(err).Detail
+		return protocol.ErrBuildFailed.Errorf("the template cannot run as %q: %s", b.info.Defaults.User, why)
 	}
 	for _, folder := range folders {
 		if err := b.tree.MakeFolder(folder, 0o755, user.UID, user.GID); err != nil {

@@ -23,29 +23,36 @@ type task struct {
 // aptScript leaves neither lists nor downloads in the template, and keeps edited configuration files.
 const aptScript = `set -e
 apt-get -q update -o APT::Update::Error-Mode=any
-apt-get -q -y --no-install-recommends -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold "$@"
+apt-get -q -y --no-install-recommends -o Dpkg::Use-Pty=0 \
+	-o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold "$@"
 apt-get clean
 rm -rf /var/lib/apt/lists/*`
 
 // tasks returns the recipe's commands. Packages are arguments, never part of a script.
 func (b *Build) tasks() (tasks []task) {
-	install := func(manager string, names []string, env map[string]string, argv ...string) {
-		if len(names) > 0 {
-			tasks = append(tasks, task{"installing with " + manager + ": " + strings.Join(names, " "), protocol.ProcessRequest{Argv: append(argv, names...), Env: env}})
-		}
-	}
-	apt, aptEnv := []string{"/bin/sh", "-c", aptScript, "apt"}, map[string]string{"DEBIAN_FRONTEND": "noninteractive"}
+	apt := []string{"/bin/sh", "-c", aptScript, "apt"}
+	aptEnv := map[string]string{"DEBIAN_FRONTEND": "noninteractive"}
 	if b.Upgrade || b.previous != nil && b.tree.Has("/usr/bin/apt-get") {
-		tasks = append(tasks, task{"installing updates with apt", protocol.ProcessRequest{Argv: slices.Concat(apt, []string{"upgrade", "--with-new-pkgs"}), Env: aptEnv}})
+		upgrade := slices.Concat(apt, []string{"upgrade", "--with-new-pkgs"})
+		tasks = append(tasks, task{"installing updates with apt", protocol.ProcessRequest{Argv: upgrade, Env: aptEnv}})
 	}
 	if b.startsFromItself() {
 		return tasks
 	}
+	install := func(manager string, names []string, env map[string]string, argv ...string) {
+		if len(names) > 0 {
+			title := "installing with " + manager + ": " + strings.Join(names, " ")
+			tasks = append(tasks, task{title, protocol.ProcessRequest{Argv: append(argv, names...), Env: env}})
+		}
+	}
+	pipEnv := map[string]string{"PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_ROOT_USER_ACTION": "ignore"}
 	install("apt", b.Packages.Apt, aptEnv, slices.Concat(apt, []string{"install"})...)
-	install("pip", b.Packages.Pip, map[string]string{"PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_ROOT_USER_ACTION": "ignore"}, "python3", "-m", "pip", "install", "--no-cache-dir")
-	install("npm", b.Packages.Npm, nil, "npm", "install", "--global", "--cache", "/tmp/npm-cache", "--no-audit", "--no-fund")
+	install("pip", b.Packages.Pip, pipEnv, "python3", "-m", "pip", "install", "--no-cache-dir")
+	install("npm", b.Packages.Npm, nil,
+		"npm", "install", "--global", "--cache", "/tmp/npm-cache", "--no-audit", "--no-fund")
 	for i, step := range b.Steps {
-		tasks = append(tasks, task{fmt.Sprintf("step %d of %d: %s", i+1, len(b.Steps), strings.TrimSpace(step)), protocol.ProcessRequest{Command: step}})
+		title := fmt.Sprintf("step %d of %d: %s", i+1, len(b.Steps), strings.TrimSpace(step))
+		tasks = append(tasks, task{title, protocol.ProcessRequest{Command: step}})
 	}
 	return tasks
 }
@@ -58,36 +65,40 @@ func (b *Build) provision(ctx context.Context) error {
 		return err
 	}
 	missing := slices.DeleteFunc([]string{guest.Workspace, b.info.Defaults.Workdir}, b.tree.Has)
-	if tasks := b.tasks(); len(tasks) > 0 {
-		w, err := b.openWorkshop(ctx, parentServes)
-		if err != nil {
-			return err
+	tasks := b.tasks()
+	if len(tasks) == 0 {
+		return b.giveToUser(missing)
+	}
+	s, err := b.openSession(ctx, parentServes)
+	if err != nil {
+		return err
+	}
+	defer s.close(ctx)
+	for _, folder := range missing {
+		if _, err := s.File(ctx, guest.File{Op: guest.OpMkdir, Path: folder, User: root}); err != nil {
+			return taskFailed("making "+folder, err)
 		}
-		defer w.close(ctx)
-		for _, folder := range missing {
-			if _, err := w.File(ctx, guest.File{Op: guest.OpMkdir, Path: folder, User: root}); err != nil {
-				return blame("making "+folder, err)
-			}
+	}
+	for i, t := range tasks {
+		b.step("%.300s", t.title)
+		t.ID = fmt.Sprintf("step-%d", i+1)
+		t.User, t.Cwd = root, b.info.Defaults.Workdir
+		t.Timeout = new(protocol.Duration(0))
+		if err := s.run(ctx, t.ProcessRequest, b.report); err != nil {
+			return taskFailed(t.title, err)
 		}
-		for i, t := range tasks {
-			b.step("%.300s", t.title)
-			t.ID, t.User, t.Cwd, t.Timeout = fmt.Sprintf("step-%d", i+1), root, b.info.Defaults.Workdir, new(protocol.Duration(0))
-			if err := w.run(ctx, t.ProcessRequest, b.report); err != nil {
-				return blame(t.title, err)
-			}
-		}
-		b.step("collecting the changed files")
-		if err := w.Export(ctx, b.tree.Apply); err != nil {
-			return failed("collect the changed files", err)
-		}
+	}
+	b.step("collecting the changed files")
+	if err := s.Export(ctx, b.tree.Apply); err != nil {
+		return failed("collect the changed files", err)
 	}
 	return b.giveToUser(missing)
 }
 
 const root = "0"
 
-// blame names the task that a guest has refused or failed.
-func blame(title string, err error) error {
+// taskFailed names the task that a guest has refused or failed.
+func taskFailed(title string, err error) error {
 	if problem, ok := errors.AsType[*protocol.Problem](err); ok && problem.Fault == protocol.FaultCaller {
 		return protocol.ErrBuildFailed.Errorf("%.200s: %s", title, problem.Detail)
 	}

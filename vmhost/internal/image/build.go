@@ -1,12 +1,20 @@
 package image
 
 import (
+	"archive/tar"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"strings"
+)
+
+const (
+	// handoffDir is where setup.sh leaves what is for the host: the kernel, its modules and a list of packages.
+	handoffDir      = "/handoff/"
+	maxHandoffBytes = 512 << 20 // held in memory; a cloud kernel takes under 100 MiB
 )
 
 // build fills j.image with the default template's files.
@@ -25,22 +33,67 @@ func build(ctx context.Context, j job) error {
 		return err
 	}
 	var handoff map[string][]byte
+	var size int64
 	err = installer.run(ctx, j, scratch, func(tree io.Reader) (err error) {
-		handoff, err = writeRoot(j.image.Root(), tree)
+		handoff, size, err = writeFiles(j.image, tree)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	j.step("unpacking the kernel")
-	if err := writeBootFiles(j.image, handoff); err != nil {
+	if err := writeBootFiles(j.image, handoff, size); err != nil {
 		return err
 	}
 	return removeScratch(ctx, j.image.Dir)
 }
 
-// writeBootFiles makes all but the root disk from what setup.sh handed off.
-func writeBootFiles(image Image, handoff map[string][]byte) error {
+// writeFiles makes the image's tar of mmdebstrap's. The files under handoffDir
+// stay out of it, and are returned by their paths within that folder.
+func writeFiles(image Image, tree io.Reader) (handoff map[string][]byte, size int64, err error) {
+	handoff = map[string][]byte{}
+	size, err = image.writeTar(func(out *tar.Writer) error { return splitHandoff(tar.NewReader(tree), out, handoff) })
+	return handoff, size, err
+}
+
+func splitHandoff(in *tar.Reader, out *tar.Writer, handoff map[string][]byte) error {
+	var held int64
+	buffer := make([]byte, 256<<10)
+	for {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		name := path.Join("/", header.Name)
+		if strings.HasPrefix(name+"/", handoffDir) {
+			held += header.Size
+			if held > maxHandoffBytes {
+				return fmt.Errorf("the kernel's files exceed %d MiB", maxHandoffBytes>>20)
+			}
+			if header.Typeflag == tar.TypeReg {
+				handoff[strings.TrimPrefix(name, handoffDir)], err = io.ReadAll(in)
+			}
+			if err != nil {
+				return err
+			}
+			continue
+		}
+		delete(header.PAXRecords, "SCHILY.xattr.security.selinux") // the build host's labels
+		delete(header.Xattrs, "security.selinux")                  //nolint:staticcheck // the reader fills both
+		if err := out.WriteHeader(header); err != nil {
+			return err
+		}
+		if _, err := io.CopyBuffer(out, in, buffer); err != nil {
+			return err
+		}
+	}
+}
+
+// writeBootFiles makes all but the tar, which has size bytes, from what setup.sh handed off.
+func writeBootFiles(image Image, handoff map[string][]byte, size int64) error {
 	kernel, err := extractELF(handoff["vmlinuz"])
 	if err != nil {
 		return fmt.Errorf("unpack the kernel: %w", err)
@@ -49,24 +102,11 @@ func writeBootFiles(image Image, handoff map[string][]byte) error {
 	if err != nil {
 		return fmt.Errorf("collect kernel modules: %w", err)
 	}
-	info := Info{
-		Format:   formatVersion,
-		Kernel:   strings.TrimSpace(string(handoff["release"])),
-		Suite:    strings.TrimSpace(string(handoff["suite"])),
-		Packages: map[string]string{},
-	}
+	info := Info{Suite: strings.TrimSpace(string(handoff["suite"])), Packages: map[string]string{}, Bytes: size}
 	for line := range strings.Lines(string(handoff["packages"])) {
 		name, version, _ := strings.Cut(strings.TrimSpace(line), " ")
 		info.Packages[name] = version
 	}
-	description, err := json.MarshalIndent(info, "", "  ")
-	if err != nil {
-		return err
-	}
-	for name, data := range map[string][]byte{KernelFile: kernel, ModulesFile: modules, InfoFile: append(description, '\n')} {
-		if err := os.WriteFile(image.path(name), data, 0o644); err != nil {
-			return err
-		}
-	}
-	return nil
+	release := strings.TrimSpace(string(handoff["release"]))
+	return image.describe(info, Boot{Release: release, kernel: kernel, modules: modules})
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -42,7 +43,9 @@ type job struct {
 
 // cached returns cacheDir/name, which appears only when fill has succeeded and
 // the files are on disk.
-func cached(ctx context.Context, cacheDir, name string, progress func(string), fill func(context.Context, job) error) (Image, error) {
+func cached(
+	ctx context.Context, cacheDir, name string, progress func(string), fill func(context.Context, job) error,
+) (Image, error) {
 	cacheDir, err := filepath.Abs(cacheDir)
 	if err != nil {
 		return Image{}, err
@@ -69,7 +72,8 @@ func cached(ctx context.Context, cacheDir, name string, progress func(string), f
 
 	if _, err := os.Stat(image.Dir); !errors.Is(err, fs.ErrNotExist) {
 		if err := image.check(); err != nil {
-			return Image{}, fmt.Errorf("the cached image is damaged (remove %s to build it again): %w", image.Dir, err)
+			return Image{}, fmt.Errorf("the cached image is damaged (remove %s to build it again): %w",
+				image.Dir, err)
 		}
 		return image, nil
 	}
@@ -121,13 +125,10 @@ func publish(from, to Image) error {
 	if err := from.check(); err != nil {
 		return err
 	}
-	for _, name := range Files {
+	for _, name := range append(slices.Clone(Files), ".") {
 		if err := syncPath(from.path(name)); err != nil {
 			return err
 		}
-	}
-	if err := syncPath(from.Dir); err != nil {
-		return err
 	}
 	if err := os.Rename(from.Dir, to.Dir); err != nil {
 		return err
@@ -140,5 +141,6 @@ func syncPath(path string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(file.Sync(), file.Close())
+	defer file.Close()
+	return file.Sync()
 }

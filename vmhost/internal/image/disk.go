@@ -19,6 +19,8 @@ const (
 const diskFeatures = "none,has_journal,ext_attr,dir_index,filetype,extent,flex_bg,sparse_super,sparse_super2," +
 	"large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
 
+const diskOptions = "discard,lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=0,packed_meta_blocks=1,root_owner=0:0"
+
 // MakeDisk creates a sparse file of mib MiB at path, holding an empty, writable
 // ext4. It never replaces a file, and leaves none behind when it fails.
 func MakeDisk(ctx context.Context, path string, mib int) error {
@@ -44,13 +46,14 @@ func makeDisk(ctx context.Context, path string, mib int) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(file.Truncate(int64(mib)<<20), file.Close())
+	defer file.Close()
+	err = file.Truncate(int64(mib) << 20)
 	if err == nil {
 		// Discarding tells mke2fs that the inode tables are zeros. It marks them
 		// so, and the guest does not write them out after mounting.
 		_, err = output(command(ctx, mke2fs, "-q", "-F", "-t", "ext4", "-O", diskFeatures,
 			"-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-J", "size=4", "-G", "4096",
-			"-E", "discard,lazy_itable_init=1,lazy_journal_init=1,num_backup_sb=0,packed_meta_blocks=1,root_owner=0:0", path))
+			"-E", diskOptions, path))
 	}
 	if err != nil {
 		return errors.Join(err, os.Remove(path))

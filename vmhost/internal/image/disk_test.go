@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,7 +26,8 @@ func TestMakeDiskIsSoundAndSparse(t *testing.T) {
 		run(t, "e2fsck", "e2fsprogs", "-fn", path)
 		layout := run(t, "dumpe2fs", "e2fsprogs", path)
 		wantMatches(t, layout, `has_journal`, `Block size: +4096\n`, `Reserved block count: +0\n`)
-		if strings.Count(layout, "ITABLE_ZEROED") != strings.Count(layout, "\nGroup ")-strings.Count(layout, "\nGroup descriptor") {
+		groups := strings.Count(layout, "\nGroup ") - strings.Count(layout, "\nGroup descriptor")
+		if strings.Count(layout, "ITABLE_ZEROED") != groups {
 			t.Errorf("%d MiB: a guest would write out inode tables", mib)
 		}
 	}
@@ -57,7 +59,9 @@ func sampleTree(t *testing.T) []byte {
 		{Name: "./", Typeflag: tar.TypeDir, Mode: 0o755},
 		{Name: "./handoff/", Typeflag: tar.TypeDir, Mode: 0o755},
 		{Name: "./handoff/modules/a.ko", Mode: 0o644, Size: 3},
-		{Name: "./sudo", Mode: 0o4755, Size: 5000, PAXRecords: map[string]string{"SCHILY.xattr.security.selinux": "host"}},
+		{Name: "./sudo", Mode: 0o4755, Size: 5000, PAXRecords: map[string]string{
+			"SCHILY.xattr.security.selinux": "host",
+		}},
 		{Name: "./sudoedit", Typeflag: tar.TypeLink, Linkname: "./sudo"},
 		{Name: "./workspace/", Typeflag: tar.TypeDir, Mode: 0o755, Uid: 1000, Gid: 1000},
 	} {
@@ -69,18 +73,34 @@ func sampleTree(t *testing.T) []byte {
 	return tree.Bytes()
 }
 
+// rootOf returns an image that has only a sound ext4 of another's files.
+func rootOf(t *testing.T, image Image) Image {
+	t.Helper()
+	root := Image{Dir: t.TempDir()}
+	must(t, image.ReadTar(t.Context(), func(files io.Reader) error { return WriteExt4(root.Root(), files) }))
+	run(t, "e2fsck", "e2fsprogs", "-fn", root.Root())
+	return root
+}
+
 func TestRootDiskKeepsOwnersModesAndLinks(t *testing.T) {
-	path := filepath.Join(t.TempDir(), RootFile)
-	handoff, err := writeRoot(path, bytes.NewReader(sampleTree(t)))
+	image := Image{Dir: t.TempDir()}
+	handoff, size, err := writeFiles(image, bytes.NewReader(sampleTree(t)))
 	must(t, err)
+	must(t, image.ReadTar(t.Context(), func(files io.Reader) error {
+		if read, err := io.Copy(io.Discard, files); read != size {
+			t.Errorf("the tar has %d bytes (%v), and is said to have %d", read, err, size)
+		}
+		return nil
+	}))
+	path := rootOf(t, image).Root()
 	if len(handoff) != 1 || string(handoff["modules/a.ko"]) != "xxx" {
 		t.Errorf("handed off %q", handoff)
 	}
-	run(t, "e2fsck", "e2fsprogs", "-fn", path)
 	ask := func(request string) string { return run(t, "debugfs", "e2fsprogs", "-R", request, path) }
 	wantMatches(t, ask("stat /sudoedit"), `Mode: +04755`, `User: +0 `, `Links: 2`, `Size: 5000`)
 	wantMatches(t, ask("stat /workspace"), `User: +1000 +Group: +1000`)
-	for request, unwanted := range map[string]string{"ls /": "handoff", "stats": "has_journal", "stat /sudo": "selinux"} {
+	absent := map[string]string{"ls /": "handoff", "stats": "has_journal", "stat /sudo": "selinux"}
+	for request, unwanted := range absent {
 		if strings.Contains(ask(request), unwanted) {
 			t.Errorf("%s shows %s", request, unwanted)
 		}
@@ -88,7 +108,10 @@ func TestRootDiskKeepsOwnersModesAndLinks(t *testing.T) {
 }
 
 func TestRootDiskRefusesATornTar(t *testing.T) {
-	_, err := writeRoot(filepath.Join(t.TempDir(), RootFile), bytes.NewReader(sampleTree(t)[:6000]))
+	torn := sampleTree(t)[:6000]
+	_, _, err := writeFiles(Image{Dir: t.TempDir()}, bytes.NewReader(torn))
+	wantError(t, err, "unexpected EOF")
+	err = WriteExt4(filepath.Join(t.TempDir(), RootFile), bytes.NewReader(torn))
 	wantError(t, err, "unexpected EOF")
 }
 

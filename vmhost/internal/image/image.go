@@ -1,5 +1,5 @@
-// Package image builds the files that a machine boots from: a read-only root
-// disk, a kernel, an initramfs and an empty writable disk. It needs no root.
+// Package image builds a template's files, as a tar that belongs to no runtime, and the kernel that goes with them.
+// It also writes the disks and the initramfs that a microVM boots from. It needs no root.
 package image
 
 import (
@@ -14,14 +14,17 @@ import (
 
 // The names of an image's files.
 const (
-	RootFile    = "root.ext4"    // read-only ext4 without a journal
-	KernelFile  = "kernel"       // uncompressed ELF
-	ModulesFile = "modules.cpio" // the initramfs, less the agent
-	InfoFile    = "image.json"   // an Info
+	TarFile     = "files.tar.zst" // the file system, as a tar packed with zstd
+	KernelFile  = "kernel"        // uncompressed ELF
+	ModulesFile = "modules.cpio"  // the initramfs, less the agent
+	InfoFile    = "image.json"    // an Info
+	// RootFile is a read-only ext4 without a journal. A microVM's root has it in place of TarFile, and so has a
+	// template that was stored with no tar.
+	RootFile = "root.ext4"
 )
 
 // Files names every file of an image.
-var Files = []string{RootFile, KernelFile, ModulesFile, InfoFile}
+var Files = []string{TarFile, KernelFile, ModulesFile, InfoFile}
 
 // formatVersion is the only Info.Format that this package reads and writes.
 const formatVersion = 1
@@ -35,6 +38,8 @@ type Info struct {
 	Kernel   string            `json:"kernel"`   // the release, as uname -r prints it
 	Suite    string            `json:"suite"`    // Debian's code name
 	Packages map[string]string `json:"packages"` // versions by name
+	// Bytes is the unpacked size of TarFile, and zero if there is none.
+	Bytes int64 `json:"bytes,omitempty"`
 
 	// Only an image that was made from a [Tree] has these, and it has no Suite or Packages.
 	Defaults  guest.Defaults        `json:"defaults,omitzero"`
@@ -71,9 +76,27 @@ func (i Image) Info() (Info, error) {
 		return Info{}, fmt.Errorf("read %s: %w", path, err)
 	}
 	if info.Format != formatVersion {
-		return Info{}, fmt.Errorf("read %s: format is %d, and this version of Berth reads %d", path, info.Format, formatVersion)
+		const unknown = "read %s: format is %d, and this version of Berth reads %d"
+		return Info{}, fmt.Errorf(unknown, path, info.Format, formatVersion)
 	}
 	return info, nil
+}
+
+// describe writes the image's description and its kernel.
+func (i Image) describe(info Info, boot Boot) error {
+	info.Format = formatVersion
+	info.Kernel, info.OwnKernel = boot.Release, boot.Own
+	description, err := json.Marshal(info)
+	if err != nil {
+		return err
+	}
+	files := map[string][]byte{KernelFile: boot.kernel, ModulesFile: boot.modules, InfoFile: description}
+	for name, data := range files {
+		if err := os.WriteFile(i.path(name), data, 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (i Image) path(name string) string { return filepath.Join(i.Dir, name) }

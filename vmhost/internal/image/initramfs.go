@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"slices"
 
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
@@ -29,37 +29,31 @@ type cpioEntry struct {
 
 var cpioTrailer = cpioEntry{name: "TRAILER!!!"}
 
-// WriteInitramfs writes an uncompressed newc cpio archive with agent as /init,
+// Initramfs returns an uncompressed newc cpio archive with agent as /init,
 // and in /modules the kernel modules that it must load in name order.
-func (i Image) WriteInitramfs(w io.Writer, agent []byte) error {
+func (i Image) Initramfs(agent []byte) ([]byte, error) {
 	if len(agent) == 0 {
-		return errors.New("write initramfs: the agent is empty")
+		return nil, errors.New("the agent is empty")
 	}
 	modules, err := os.ReadFile(i.path(ModulesFile))
 	if err != nil {
-		return fmt.Errorf("write initramfs: %w", err)
+		return nil, err
 	}
 	if !bytes.HasSuffix(modules, cpioTrailer.header()) {
-		return fmt.Errorf("write initramfs: %s is not a whole cpio archive", i.path(ModulesFile))
+		return nil, fmt.Errorf("%s is not a whole cpio archive", i.path(ModulesFile))
 	}
 	defaults, err := i.defaultsEntry()
 	if err != nil {
-		return fmt.Errorf("write initramfs: %w", err)
+		return nil, err
 	}
-	err = writeCPIO(w, append(defaults,
+	archive := packCPIO(append(defaults,
 		cpioEntry{name: "dev", mode: cpioDir},
 		cpioEntry{name: "dev/console", mode: cpioDevice, major: 5, minor: 1},
 		cpioEntry{name: "proc", mode: cpioDir},
 		cpioEntry{name: "sys", mode: cpioDir},
 		cpioEntry{name: "init", mode: cpioProgram, data: agent},
-	)...)
-	if err == nil {
-		_, err = w.Write(modules) // its trailer ends the whole archive
-	}
-	if err != nil {
-		return fmt.Errorf("write initramfs: %w", err)
-	}
-	return nil
+	))
+	return append(archive, modules...), nil // their trailer ends the whole archive
 }
 
 // defaultsEntry returns none for the built-in image, whose defaults the agent knows.
@@ -72,22 +66,19 @@ func (i Image) defaultsEntry() ([]cpioEntry, error) {
 	return []cpioEntry{{name: guest.DefaultsFile, mode: cpioFile, data: data}}, err
 }
 
-func writeCPIO(w io.Writer, entries ...cpioEntry) error {
+func packCPIO(entries []cpioEntry) (archive []byte) {
 	for _, entry := range entries {
-		for _, part := range [][]byte{entry.header(), entry.data, cpioPadding(len(entry.data))} {
-			if _, err := w.Write(part); err != nil {
-				return err
-			}
-		}
+		archive = slices.Concat(archive, entry.header(), entry.data, cpioPadding(len(entry.data)))
 	}
-	return nil
+	return archive
 }
 
 func (e cpioEntry) header() []byte {
 	header := []byte("070701")
 	// Inode, mode, owner, group, links, date, size, the device it is on, the
 	// device it is, the length of its name, checksum.
-	for _, field := range []uint32{0, e.mode, 0, 0, 1, 0, uint32(len(e.data)), 0, 0, e.major, e.minor, uint32(len(e.name) + 1), 0} {
+	size, nameSize := uint32(len(e.data)), uint32(len(e.name)+1)
+	for _, field := range []uint32{0, e.mode, 0, 0, 1, 0, size, 0, 0, e.major, e.minor, nameSize, 0} {
 		header = fmt.Appendf(header, "%08X", field)
 	}
 	header = append(header, e.name+"\x00"...)

@@ -1,9 +1,7 @@
 package image
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -56,7 +54,7 @@ func bootFiles(t *testing.T) Image {
 		handoff["modules/"+file] = module
 	}
 	image := Image{Dir: t.TempDir()}
-	must(t, writeBootFiles(image, handoff))
+	must(t, writeBootFiles(image, handoff, 0))
 	return image
 }
 
@@ -75,15 +73,16 @@ func listCPIO(t *testing.T, archive []byte) []string {
 		}
 		start := (110 + field(11) + 3) / 4 * 4
 		end := start + field(6)
-		list = append(list, fmt.Sprintf("%s %o %d:%d %s", archive[110:][:field(11)-1], field(1), field(9), field(10), archive[start:end]))
+		name := archive[110:][:field(11)-1]
+		list = append(list, fmt.Sprintf("%s %o %d:%d %s", name, field(1), field(9), field(10), archive[start:end]))
 		archive = archive[(end+3)/4*4:]
 	}
 	return list
 }
 
 func TestInitramfsHoldsTheAgentAndModulesInLoadOrder(t *testing.T) {
-	var archive bytes.Buffer
-	must(t, bootFiles(t).WriteInitramfs(&archive, []byte("agent")))
+	archive, err := bootFiles(t).Initramfs([]byte("agent"))
+	must(t, err)
 	want := []string{
 		"dev 40755 0:0 ",
 		"dev/console 20600 5:1 ",
@@ -99,23 +98,26 @@ func TestInitramfsHoldsTheAgentAndModulesInLoadOrder(t *testing.T) {
 		"modules/06-vmw_vsock_virtio_transport.ko 100644 0:0 \x7fELFvmw_vsock_virtio_transport",
 		"TRAILER!!! 0 0:0 ",
 	}
-	if got := listCPIO(t, archive.Bytes()); !slices.Equal(got, want) {
+	if got := listCPIO(t, archive); !slices.Equal(got, want) {
 		t.Errorf("got:\n%s", strings.Join(got, "\n"))
 	}
 }
 
 func TestInitramfsRefusesWhatCannotBoot(t *testing.T) {
 	image := bootFiles(t)
-	wantError(t, image.WriteInitramfs(io.Discard, nil), "the agent is empty")
+	_, err := image.Initramfs(nil)
+	wantError(t, err, "the agent is empty")
 	must(t, os.Truncate(image.path(ModulesFile), 300))
-	wantError(t, image.WriteInitramfs(io.Discard, []byte("agent")), "not a whole cpio archive")
+	_, err = image.Initramfs([]byte("agent"))
+	wantError(t, err, "not a whole cpio archive")
 }
 
 func TestInfo(t *testing.T) {
 	image := bootFiles(t)
 	info, err := image.Info()
 	must(t, err)
-	if got := fmt.Sprintf("%s %s %v", info.Kernel, info.Suite, info.Packages); got != "6.12.1-cloud-amd64 bookworm map[bash:5.2-2 vim:2:9.0]" || !info.BuiltIn() {
+	got := fmt.Sprintf("%s %s %v", info.Kernel, info.Suite, info.Packages)
+	if got != "6.12.1-cloud-amd64 bookworm map[bash:5.2-2 vim:2:9.0]" || !info.BuiltIn() {
 		t.Errorf("got %s", got)
 	}
 	must(t, os.WriteFile(image.path(InfoFile), []byte(`{"format": 2}`), 0o644))

@@ -3,7 +3,6 @@ package image
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -16,29 +15,38 @@ const (
 	maxPackageText = 128 // a name or a version
 )
 
-// Packages returns what the databases of dpkg and apk list, Python's distributions anywhere, and npm's global packages.
+// Packages returns what dpkg and apk list, Python's distributions anywhere, and npm's global packages.
 func (t *Tree) Packages() ([]protocol.InstalledPackage, error) {
 	found := inventory{}
-	dpkg, dpkgErr := t.Text("/var/lib/dpkg/status")
+	dpkg, err := t.Text("/var/lib/dpkg/status")
+	if err != nil {
+		return nil, err
+	}
 	for fields := range paragraphs(dpkg) {
 		if strings.HasSuffix(fields["Status"], " installed") {
 			found.add("apt", fields["Package"], fields["Version"])
 		}
 	}
-	apk, apkErr := t.Text("/lib/apk/db/installed")
+	apk, err := t.Text("/lib/apk/db/installed")
+	if err != nil {
+		return nil, err
+	}
 	for fields := range paragraphs(apk) {
 		found.add("apk", fields["P"], fields["V"])
 	}
 	found.addPython(t.root)
-	err := errors.Join(dpkgErr, apkErr)
 	for _, folder := range []string{"/usr/lib/node_modules", "/usr/local/lib/node_modules"} {
-		if modules, missing := t.walk(folder, false); missing == nil {
-			err = errors.Join(err, found.addNode(modules, true))
+		modules, err := t.walk(folder, false)
+		if err != nil {
+			continue // the image has no such folder
+		}
+		if err := found.addNode(modules, true); err != nil {
+			return nil, err
 		}
 	}
 	return slices.SortedFunc(maps.Keys(found), func(a, b protocol.InstalledPackage) int {
 		return cmp.Or(cmp.Compare(a.Manager, b.Manager), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version))
-	}), err
+	}), nil
 }
 
 type inventory map[protocol.InstalledPackage]bool

@@ -88,7 +88,9 @@ func fetchKeys(ctx context.Context, a archive, dir string) ([]byte, error) {
 
 // writeAptFolder makes dir the root of an apt that shares only a's settings with the host's.
 func writeAptFolder(a archive, dir string) error {
-	for _, folder := range []string{"etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/cache/apt/archives/partial", "var/lib/apt/lists/partial"} {
+	for _, folder := range []string{
+		"etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/cache/apt/archives/partial", "var/lib/apt/lists/partial",
+	} {
 		if err := os.MkdirAll(filepath.Join(dir, folder), 0o755); err != nil {
 			return err
 		}
@@ -101,7 +103,8 @@ APT::Update::Error-Mode "any";
 	if err := os.WriteFile(filepath.Join(dir, "apt.conf"), []byte(settings), 0o600); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, "etc/apt/sources.list"), []byte(sourcesList(a.repositories, "trusted=yes")), 0o600)
+	sources := sourcesList(a.repositories, "trusted=yes")
+	return os.WriteFile(filepath.Join(dir, "etc/apt/sources.list"), []byte(sources), 0o600)
 }
 
 // pickKeys joins the files of a tar that are among pinnedKeys, and fails unless it has them all.
@@ -113,7 +116,8 @@ func pickKeys(files io.Reader) ([]byte, error) {
 		_, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			names := strings.Join(slices.Sorted(maps.Values(missing)), ", ")
-			return nil, fmt.Errorf("the mirror's %s lacks the true %s: install that package from a source that you trust", keyringPackage, names)
+			const lacks = "the mirror's %s lacks the true %s: install that package from a source that you trust"
+			return nil, fmt.Errorf(lacks, keyringPackage, names)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("read %s: %w", keyringPackage, err)

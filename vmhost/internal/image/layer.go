@@ -20,11 +20,13 @@ const (
 func (t *Tree) Apply(layer io.Reader) error {
 	t.layer++
 	in := tar.NewReader(layer)
-	for buffer := make([]byte, 256<<10); ; {
+	buffer := make([]byte, 256<<10)
+	for {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if err := t.apply(header, in, buffer); err != nil {
@@ -54,7 +56,8 @@ func (t *Tree) apply(header *tar.Header, content io.Reader, buffer []byte) error
 	if file.kind == tar.TypeReg && header.Typeflag != tar.TypeLink {
 		file.content, file.offset = t.spool, t.spooled
 		file.size, err = io.CopyBuffer(io.NewOffsetWriter(t.spool, t.spooled), content, buffer)
-		if t.spooled += file.size; err != nil {
+		t.spooled += file.size
+		if err != nil {
 			return err
 		}
 	}
@@ -69,7 +72,8 @@ func (t *Tree) apply(header *tar.Header, content io.Reader, buffer []byte) error
 func (t *Tree) describe(header *tar.Header) (*inode, error) {
 	file := &inode{
 		kind: header.Typeflag, mode: uint16(header.Mode & 0o7777), uid: uint32(header.Uid), gid: uint32(header.Gid),
-		major: uint32(header.Devmajor & 0xfff), minor: uint32(header.Devminor & 0xfffff), modified: min(max(header.ModTime.Unix(), 0), math.MaxInt32),
+		major: uint32(header.Devmajor & 0xfff), minor: uint32(header.Devminor & 0xfffff),
+		modified: min(max(header.ModTime.Unix(), 0), math.MaxInt32),
 	}
 	if min(header.Uid, header.Gid) < 0 || max(header.Uid, header.Gid) >= math.MaxUint32 {
 		return nil, errors.New("its owner is out of range")
@@ -77,13 +81,15 @@ func (t *Tree) describe(header *tar.Header) (*inode, error) {
 	switch header.Typeflag {
 	case tar.TypeLink:
 		dir, name := path.Split(path.Clean("/" + header.Linkname))
-		if folder, err := t.walk(dir, false); err == nil && folder.children[name] != nil && folder.children[name].kind != tar.TypeDir {
-			folder.children[name].linked = true
-			return folder.children[name].inode, nil
+		folder, err := t.walk(dir, false)
+		if err != nil || folder.children[name] == nil || folder.children[name].kind == tar.TypeDir {
+			return nil, fmt.Errorf("it is a hard link to %.200q, which is not a file of the image", header.Linkname)
 		}
-		return nil, fmt.Errorf("it is a hard link to %.200q, which is not a file of the image", header.Linkname)
+		folder.children[name].linked = true
+		return folder.children[name].inode, nil
 	case tar.TypeSymlink:
-		if file.target = header.Linkname; file.target == "" {
+		file.target = strings.Clone(header.Linkname) // or it would keep all of a large header in memory
+		if file.target == "" {
 			return nil, errors.New("it is a symbolic link to nothing")
 		}
 	case tar.TypeGNUSparse, tar.TypeCont:
@@ -92,12 +98,12 @@ func (t *Tree) describe(header *tar.Header) (*inode, error) {
 	default:
 		return nil, fmt.Errorf("it has the unknown type %q", header.Typeflag)
 	}
-	file.target = strings.Clone(file.target) // or it would keep all of a large header in memory
 	text := len(file.target)
 	for key, value := range header.PAXRecords {
 		// The rest are a build host's labels, an overlay's own notes, or in a form that the disk does not take.
 		name, ok := strings.CutPrefix(key, attributePrefix)
-		if !ok || len(name) > maxNameBytes || name != "security.capability" && (!strings.HasPrefix(name, "user.") || name == "user.") {
+		wanted := name == "security.capability" || strings.HasPrefix(name, "user.") && name != "user."
+		if !ok || !wanted || len(name) > maxNameBytes {
 			continue
 		}
 		if file.attributes == nil {
@@ -112,9 +118,12 @@ func (t *Tree) describe(header *tar.Header) (*inode, error) {
 
 // whiteOut hides what earlier layers have put in a folder: one name, or all.
 func (t *Tree) whiteOut(dir, mark string) error {
-	if folder, err := t.walk(dir, false); err == nil && mark == opaqueWhiteout {
+	folder, err := t.walk(dir, false)
+	switch {
+	case err != nil: // there is nothing to hide
+	case mark == opaqueWhiteout:
 		t.clear(folder)
-	} else if err == nil {
+	default:
 		t.hide(folder, strings.TrimPrefix(mark, whiteoutPrefix))
 	}
 	return t.count(1, 0, 0)

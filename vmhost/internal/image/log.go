@@ -21,7 +21,7 @@ var stepsByMessage = []struct{ prefix, step string }{
 	{"I: installing remaining", "downloading and installing tools"},
 	{"I: running special hook: upload download-kernel.sh", "downloading the kernel"},
 	{"I: running special hook: upload setup.sh", "configuring the guest"},
-	{"I: creating tarball", "writing the root disk"},
+	{"I: creating tarball", "packing the files"},
 }
 
 // followLog copies mmdebstrap's output to log, without passwords, and reports
@@ -47,7 +47,8 @@ func followLog(output io.Reader, log io.Writer, step func(string)) string {
 
 var (
 	// errorLine matches the errors of mmdebstrap, apt, dpkg and dash, and a full disk whoever meets it.
-	errorLine = regexp.MustCompile(`^(E: |W: Failed to fetch |\S*sh: \d+: |dpkg[a-z-]*: (unrecoverable fatal )?error)|No space left on device`)
+	errorLine = regexp.MustCompile(`No space left on device|` +
+		`^(E: |W: Failed to fetch |\S*sh: \d+: |dpkg[a-z-]*: (unrecoverable fatal )?error)`)
 	// relayedError matches those that say only that another program failed, which has then said why.
 	relayedError = regexp.MustCompile(`^E: (Sub-process |received eof|.* failed(:| with| to run|$))`)
 )

@@ -58,8 +58,9 @@ func namespaceAdvice(name string, subuid, subgid []byte) string {
 	if flags != "" {
 		return fmt.Sprintf("%s has no subordinate ids: run `sudo usermod%s %s`", name, flags, name)
 	}
-	return "user namespaces are not allowed here: build as root, or use sysctl to set user.max_user_namespaces=15000, " +
-		"kernel.unprivileged_userns_clone=1 (Debian) or kernel.apparmor_restrict_unprivileged_userns=0 (Ubuntu)"
+	return "user namespaces are not allowed here: build as root, or use sysctl to set " +
+		"user.max_user_namespaces=15000, kernel.unprivileged_userns_clone=1 (Debian) or " +
+		"kernel.apparmor_restrict_unprivileged_userns=0 (Ubuntu)"
 }
 
 // findRange reports whether a subuid or subgid file grants name a range, and

@@ -1,7 +1,6 @@
 package image
 
 import (
-	"bytes"
 	"fmt"
 	"path"
 	"slices"
@@ -15,7 +14,8 @@ type wantedModule struct {
 
 // packModules returns a cpio archive of bootModules, named in load order.
 func packModules(handoff map[string][]byte) ([]byte, error) {
-	files, err := loadOrder(bootModules, string(handoff["modules/modules.dep"]), string(handoff["modules/modules.builtin"]))
+	dep, builtin := handoff["modules/modules.dep"], handoff["modules/modules.builtin"]
+	files, err := loadOrder(bootModules, string(dep), string(builtin))
 	if err != nil {
 		return nil, err
 	}
@@ -28,9 +28,7 @@ func packModules(handoff map[string][]byte) ([]byte, error) {
 		name := fmt.Sprintf("modules/%02d-%s.ko", n+1, moduleName(file))
 		entries = append(entries, cpioEntry{name: name, mode: cpioFile, data: elf})
 	}
-	var archive bytes.Buffer
-	err = writeCPIO(&archive, append(entries, cpioTrailer)...)
-	return archive.Bytes(), err
+	return packCPIO(append(entries, cpioTrailer)), nil
 }
 
 // loadOrder returns the files of the wanted modules, each once and after all it

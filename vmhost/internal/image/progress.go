@@ -36,5 +36,9 @@ func reportSteps(progress func(string)) (step func(string), stop func()) {
 			reminder = time.After(reminderInterval)
 		}
 	}()
-	return func(name string) { steps <- name }, func() { close(steps); <-done }
+	stop = func() {
+		close(steps)
+		<-done
+	}
+	return func(name string) { steps <- name }, stop
 }

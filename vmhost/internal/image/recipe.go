@@ -8,7 +8,7 @@ import (
 )
 
 // revision is raised when a change to the Go code alters what is built.
-const revision = 2
+const revision = 3
 
 // suite is the guest's Debian release, on every host.
 const suite = "trixie"

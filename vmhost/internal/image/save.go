@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -29,9 +28,15 @@ type Boot struct {
 // Boot returns what the image boots.
 func (i Image) Boot() (Boot, error) {
 	info, err := i.Info()
-	kernel, kernelErr := os.ReadFile(i.Kernel())
-	modules, modulesErr := os.ReadFile(i.path(ModulesFile))
-	return Boot{Release: info.Kernel, Own: info.OwnKernel, kernel: kernel, modules: modules}, errors.Join(err, kernelErr, modulesErr)
+	if err != nil {
+		return Boot{}, err
+	}
+	kernel, err := os.ReadFile(i.Kernel())
+	if err != nil {
+		return Boot{}, err
+	}
+	modules, err := os.ReadFile(i.path(ModulesFile))
+	return Boot{Release: info.Kernel, Own: info.OwnKernel, kernel: kernel, modules: modules}, err
 }
 
 var banner = regexp.MustCompile(`^Linux version ([0-9][!-~]{0,63}) `)
@@ -63,22 +68,22 @@ func (b Boot) WithKernel(file []byte) (Boot, error) {
 
 // Save writes the tree into an empty folder, as an image that has the Defaults and Start of info.
 func (t *Tree) Save(ctx context.Context, to Image, boot Boot, info Info) error {
-	description, err := json.Marshal(Info{Format: formatVersion, Kernel: boot.Release, OwnKernel: boot.Own, Defaults: info.Defaults, Start: info.Start})
+	size, err := to.writeTar(func(out *tar.Writer) error {
+		s := saver{ctx: ctx, out: out, names: map[*inode]string{}, buffer: make([]byte, 256<<10)}
+		return s.save(".", t.root)
+	})
 	if err != nil {
 		return err
 	}
-	for name, data := range map[string][]byte{KernelFile: boot.kernel, ModulesFile: boot.modules, InfoFile: description} {
-		if err := os.WriteFile(to.path(name), data, 0o644); err != nil {
-			return err
-		}
+	return to.describe(Info{Defaults: info.Defaults, Start: info.Start, Bytes: size}, boot)
+}
+
+// Load fills an empty tree with an image's files.
+func (t *Tree) Load(ctx context.Context, from Image) error {
+	if _, err := os.Stat(from.Root()); err == nil {
+		return t.loadExt4(from.Root())
 	}
-	return convert(to.Root(), func(out *tar.Writer) error {
-		s := saver{ctx: ctx, out: out, names: map[*inode]string{}, buffer: make([]byte, 256<<10)}
-		if err := s.save(".", t.root); err != nil {
-			return err
-		}
-		return out.Close()
-	})
+	return from.ReadTar(ctx, t.Apply)
 }
 
 type saver struct {
@@ -96,8 +101,9 @@ func (s *saver) save(name string, e *entry) error {
 		return s.out.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeLink, Linkname: first})
 	}
 	header := &tar.Header{
-		Name: name, Typeflag: e.kind, Mode: int64(e.mode), Uid: int(e.uid), Gid: int(e.gid), ModTime: time.Unix(e.modified, 0),
-		Linkname: e.target, Devmajor: int64(e.major), Devminor: int64(e.minor), PAXRecords: map[string]string{},
+		Name: name, Typeflag: e.kind, Mode: int64(e.mode), Uid: int(e.uid), Gid: int(e.gid),
+		ModTime: time.Unix(e.modified, 0), Linkname: e.target, Devmajor: int64(e.major), Devminor: int64(e.minor),
+		PAXRecords: map[string]string{},
 	}
 	for key, value := range e.attributes {
 		header.PAXRecords[attributePrefix+key] = value

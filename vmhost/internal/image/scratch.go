@@ -54,7 +54,8 @@ func removeScratch(ctx context.Context, dir string) error {
 	scratch, err := os.Readlink(link)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if isOurScratch(scratch) {

@@ -28,7 +28,7 @@ const (
 type Tree struct {
 	root  *entry
 	spool *os.File // the contents of the files that layers have brought
-	disk  *os.File // and of those that came from an image, or nil
+	disk  *os.File // and of those that came from an ext4, or nil
 
 	layer                int // counts the calls to Apply
 	spooled              int64
@@ -69,12 +69,15 @@ func newFolder() *inode { return &inode{kind: tar.TypeDir, mode: 0o755, modified
 
 // Close frees the contents.
 func (t *Tree) Close() {
-	_, _ = t.spool.Close(), t.disk.Close() // neither is read again
+	_ = t.spool.Close()
+	_ = t.disk.Close()
 }
 
 // count refuses what would take the tree past its limits.
 func (t *Tree) count(entries, size int64, text int) error {
-	t.entries, t.bytes, t.text = t.entries+entries, t.bytes+min(size, MaxTreeBytes+1), t.text+int64(text)
+	t.entries += entries
+	t.bytes += min(size, MaxTreeBytes+1)
+	t.text += int64(text)
 	switch {
 	case t.bytes > MaxTreeBytes:
 		return fmt.Errorf("the files of a template may have at most %d GiB", MaxTreeBytes>>30)
@@ -110,10 +113,12 @@ func (t *Tree) walk(name string, write bool) (*entry, error) {
 		case next == nil && !write:
 			return nil, errNotThere
 		case next != nil && next.kind == tar.TypeSymlink:
-			if hops++; hops > maxLinkHops {
+			hops++
+			if hops > maxLinkHops {
 				return nil, errors.New("too many levels of symbolic links")
 			}
-			if name = next.target + "/" + name; name[0] == '/' {
+			name = next.target + "/" + name
+			if name[0] == '/' {
 				trail = trail[:1]
 			}
 			continue

@@ -72,13 +72,20 @@ func listing(t *testing.T, prefix string, folder *entry) (lines []string) {
 	return lines
 }
 
-func savedAndLoaded(t *testing.T, tree *Tree) (Image, *Tree) {
-	t.Helper()
-	saved, loaded := Image{Dir: t.TempDir()}, treeOf(t)
-	must(t, tree.Save(t.Context(), saved, Boot{}, Info{}))
-	run(t, "e2fsck", "e2fsprogs", "-fn", saved.Root())
-	must(t, loaded.Load(saved))
-	return saved, loaded
+// inEachForm runs a test for both forms in which a template's files are stored. Its reload saves a tree, and
+// returns the ext4 of that and a tree that was loaded from the form.
+func inEachForm(t *testing.T, test func(t *testing.T, reload func(*Tree) (Image, *Tree))) {
+	for _, form := range []string{TarFile, RootFile} {
+		t.Run(form, func(t *testing.T) {
+			test(t, func(tree *Tree) (Image, *Tree) {
+				saved, loaded := Image{Dir: t.TempDir()}, treeOf(t)
+				must(t, tree.Save(t.Context(), saved, Boot{}, Info{}))
+				root := rootOf(t, saved)
+				must(t, loaded.Load(t.Context(), map[string]Image{TarFile: saved, RootFile: root}[form]))
+				return root, loaded
+			})
+		})
+	}
 }
 
 func TestLayersAddUpAsInAContainer(t *testing.T) {
@@ -96,19 +103,22 @@ func TestLayersAddUpAsInAContainer(t *testing.T) {
 		"NothingLeavesTheRoot":   {[]any{"out->../../.."}, []any{"../../a=1", "out/b=2", "/c=3"}, "a=1 b=2 c=3 out->../../.."},
 		"HandoffIsAnyFolder":     {nil, []any{"handoff/a=1"}, "handoff/a=1"},
 	} {
-		t.Run(name, func(t *testing.T) {
-			// The lower layer comes back from a disk, as a parent template does.
-			_, tree := savedAndLoaded(t, treeOf(t, c.lower))
+		test := func(t *testing.T, reload func(*Tree) (Image, *Tree)) {
+			// The lower layer is loaded, as a parent template does.
+			_, tree := reload(treeOf(t, c.lower))
 			must(t, tree.Apply(layerOf(t, c.upper...)))
-			_, tree = savedAndLoaded(t, tree)
+			_, tree = reload(tree)
 			if got := strings.Join(listing(t, "", tree.root), " "); got != c.want {
 				t.Errorf("got %s, want %s", got, c.want)
 			}
-		})
+		}
+		t.Run(name, func(t *testing.T) { inEachForm(t, test) })
 	}
 }
 
-func TestEveryPropertySurvivesADerivedDisk(t *testing.T) {
+func TestEveryPropertySurvivesADerivedDisk(t *testing.T) { inEachForm(t, everyPropertySurvives) }
+
+func everyPropertySurvives(t *testing.T, reload func(*Tree) (Image, *Tree)) {
 	long, large := strings.Repeat("far/", 100), strings.Repeat("v", 900)
 	entries := []any{
 		tar.Header{Name: "ping", Mode: 0o4750, Uid: 70000, Gid: 80000, ModTime: time.Unix(1700000000, 0), PAXRecords: map[string]string{
@@ -121,8 +131,8 @@ func TestEveryPropertySurvivesADerivedDisk(t *testing.T) {
 		entries = append(entries, fmt.Sprintf("many/file-%d=%d", i, i))
 	}
 	first := treeOf(t, entries)
-	_, loaded := savedAndLoaded(t, first)
-	derived, again := savedAndLoaded(t, loaded)
+	_, loaded := reload(first)
+	derived, again := reload(loaded)
 	if !slices.Equal(listing(t, "", first.root), listing(t, "", again.root)) {
 		t.Error("the files differ")
 	}
@@ -190,9 +200,9 @@ func TestOwnKernelKeepsOnlyModulesThatFit(t *testing.T) {
 		if written, _ := os.ReadFile(saved.Kernel()); info.Kernel != release || !info.OwnKernel || !bytes.Equal(written, kernel(release)) {
 			t.Errorf("the image has %+v and the kernel %q", info, written)
 		}
-		var archive bytes.Buffer
-		must(t, saved.WriteInitramfs(&archive, []byte("agent")))
-		return strings.Join(listCPIO(t, archive.Bytes()), "\n")
+		archive, err := saved.Initramfs([]byte("agent"))
+		must(t, err)
+		return strings.Join(listCPIO(t, archive), "\n")
 	}
 	other := kernel("6.18.0")
 	if list := initramfs(bzImage(withSize(other, len(other))), "6.18.0"); strings.Contains(list, ".ko") || !strings.Contains(list, `{"user":"7:8","workdir":"/app"}`) {

@@ -74,7 +74,8 @@ type Spec struct {
 	// Dir is an existing folder for this instance alone, whose path may be long and whose name is unique on the
 	// host. It holds nothing but writable mounts. The caller removes it after Close.
 	Dir string
-	// Root is a folder with what MakeRoot wrote. Many instances share it, and none may change it.
+	// Root is a folder with what MakeRoot wrote and the template's description, image.json. Many instances share
+	// it, and none may change it.
 	Root  string
 	Shape Shape
 	// CPUPercent, unless zero, caps a confined instance, where 100 is one core.

@@ -3,6 +3,7 @@
 package template
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -15,48 +16,75 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/hostcache"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
 
-// readable lets a VMM that runs as another user open a file that it is handed.
+// readable lets a runtime that runs as another user open a file that it is handed.
 // The folders above it still keep everyone else out.
 const readable = 0o644
 
 // abandonedAfter is the age at which a half-made folder cannot belong to a live process.
 const abandonedAfter = 6 * time.Hour
 
-func (s *shelf) folder(digest string) string { return filepath.Join(s.cache, "sets-v1", digest) }
+func (s *setStore) folder(digest string) string { return filepath.Join(s.cache, "sets-v1", digest) }
 
 // cached returns the digest of the set that the cache knows by the name, building it if there is none.
-func (s *shelf) cached(name string, build func(dir string) error) (string, error) {
+func (s *setStore) cached(name string, build filler) (string, error) {
 	memo := filepath.Join(s.cache, "names-v1", name)
 	if digest, _ := os.ReadFile(memo); protocol.ValidName(string(digest)) {
 		if _, err := os.Stat(s.folder(string(digest))); err == nil {
 			return string(digest), nil
 		}
 	}
-	digest, err := s.add(build)
+	digest, err := s.add(func(dir string) error { return build(s.ctx, dir) })
 	if err != nil {
 		return "", err
 	}
 	// A torn memo names no folder, and only costs another build.
-	return digest, errors.Join(os.MkdirAll(filepath.Dir(memo), 0o700), os.WriteFile(memo, []byte(digest), 0o600))
+	return digest, writeNote(memo, digest)
+}
+
+// local is cached, but returns the set's folder, which it holds for as long as the store works.
+func (s *setStore) local(name string, build filler) (string, error) {
+	digest, err := s.cached(name, build)
+	if err != nil {
+		return "", err
+	}
+	release, err := hostcache.Hold(s.folder(digest))
+	if err != nil {
+		return "", err
+	}
+	context.AfterFunc(s.ctx, release)
+	if !s.intact(digest) {
+		return "", s.errChanged(digest)
+	}
+	return s.folder(digest), nil
+}
+
+func writeNote(path, text string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(path, []byte(text), 0o600)
 }
 
 // scratch makes a folder on the cache's file system, which the caller removes.
-func (s *shelf) scratch() (string, error) {
+func (s *setStore) scratch() (string, error) {
 	unfinished := filepath.Join(s.cache, "unfinished")
-	if err := errors.Join(os.MkdirAll(unfinished, 0o700), os.MkdirAll(s.folder(""), 0o700)); err != nil {
-		return "", err
+	for _, dir := range []string{unfinished, s.folder("")} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return "", err
+		}
 	}
 	removeOlder(unfinished, abandonedAfter)
 	return os.MkdirTemp(unfinished, "")
 }
 
 // add moves the files that fill writes into the cache, whole or not at all.
-func (s *shelf) add(fill func(dir string) error) (digest string, err error) {
+func (s *setStore) add(fill func(dir string) error) (digest string, err error) {
 	dir, err := s.scratch()
 	if err != nil {
 		return "", err
@@ -65,40 +93,48 @@ func (s *shelf) add(fill func(dir string) error) (digest string, err error) {
 	if err := fill(dir); err != nil {
 		return "", err
 	}
-	if digest, err = digestFolder(dir, nil); err != nil {
+	digest, err = digestFolder(dir, nil)
+	if err != nil {
 		return "", err
 	}
-	if err := errors.Join(makeReadable(dir), eachFile(dir, func(_ string, _ int64, file *os.File) error { return file.Sync() })); err != nil {
+	if err := eachFile(dir, finishFile); err != nil {
 		return "", err
 	}
 	// The cache spares a folder for a while after its time, which is time enough to hold it.
 	if err := os.Chtimes(dir, time.Time{}, time.Now()); err != nil {
 		return "", err
 	}
-	if err = os.Rename(dir, s.folder(digest)); errors.Is(err, fs.ErrExist) {
-		if s.sound(digest) {
+	err = os.Rename(dir, s.folder(digest))
+	if errors.Is(err, fs.ErrExist) {
+		if s.intact(digest) {
 			return digest, nil
 		}
-		err = mend(s.folder(digest), dir)
+		err = repair(s.folder(digest), dir)
 	}
 	if err != nil {
 		return "", err
 	}
-	s.vouch(digest, fingerprint(s.folder(digest)))
+	s.noteChecked(digest, fingerprint(s.folder(digest)))
 	return digest, nil
 }
 
-// mend gives a damaged folder the files of a sound one. The folder itself stays, since others may hold it.
-func mend(damaged, sound string) error {
+// repair gives a damaged folder the files of an intact one. The folder itself stays, since others may hold it.
+func repair(damaged, intact string) error {
 	entries, err := os.ReadDir(damaged)
+	if err != nil {
+		return err
+	}
 	for _, entry := range entries {
-		if _, stray := os.Stat(filepath.Join(sound, entry.Name())); stray != nil {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(damaged, entry.Name())))
+		if _, err := os.Stat(filepath.Join(intact, entry.Name())); err == nil {
+			continue
+		}
+		if err := os.RemoveAll(filepath.Join(damaged, entry.Name())); err != nil {
+			return err
 		}
 	}
-	return errors.Join(err, eachFile(sound, func(name string, _ int64, file *os.File) error {
+	return eachFile(intact, func(name string, _ int64, file *os.File) error {
 		return os.Rename(file.Name(), filepath.Join(damaged, name))
-	}))
+	})
 }
 
 func removeOlder(dir string, age time.Duration) {
@@ -110,8 +146,12 @@ func removeOlder(dir string, age time.Duration) {
 	}
 }
 
-func makeReadable(dir string) error {
-	return eachFile(dir, func(_ string, _ int64, file *os.File) error { return file.Chmod(readable) })
+// finishFile makes a new file of a set readable and durable.
+func finishFile(_ string, _ int64, file *os.File) error {
+	if err := file.Chmod(readable); err != nil {
+		return err
+	}
+	return file.Sync()
 }
 
 // digestFolder hashes names, sizes and pages that are not zero, so holes make no difference.

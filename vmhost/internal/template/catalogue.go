@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
@@ -25,9 +26,9 @@ const Shared Owner = ""
 
 func (o Owner) prefix() string {
 	if o == Shared {
-		return shelfPrefix
+		return sharedPrefix
 	}
-	return "tenants/" + string(o) + "/" + shelfPrefix
+	return "tenants/" + string(o) + "/" + sharedPrefix
 }
 
 // newFolder returns the prefix for one upload. Collection spares all of a folder
@@ -60,7 +61,10 @@ type series struct {
 type edition struct {
 	Number    int       `json:"number"`
 	CreatedAt time.Time `json:"created_at"`
-	Image     Set       `json:"image"`
+	// Image is the template's files, and Roots what runtimes have made of them, by format. A version with no Roots
+	// was stored with no tar: its Image is a microVM's root.
+	Image Set            `json:"image"`
+	Roots map[string]Set `json:"roots,omitempty"`
 	// About is a manifest of no files, whose description is a [protocol.TemplateContents].
 	About snapshot.Ref `json:"about"`
 	Bases []storedBase `json:"bases"` // oldest first
@@ -103,11 +107,29 @@ func (c *catalogue) checkRoom() error {
 
 // forgetOldNames bounds the series that have no versions left.
 func (c *catalogue) forgetOldNames() {
-	deleted := slices.DeleteFunc(slices.Collect(maps.Keys(c.Templates)), func(name string) bool { return len(c.versions(name)) > 0 })
-	slices.SortFunc(deleted, func(a, b string) int { return c.Templates[b].ChangedAt.Compare(c.Templates[a].ChangedAt) })
+	deleted := slices.SortedFunc(maps.Keys(c.Templates), func(a, b string) int {
+		return c.Templates[b].ChangedAt.Compare(c.Templates[a].ChangedAt)
+	})
+	deleted = slices.DeleteFunc(deleted, func(name string) bool { return len(c.versions(name)) > 0 })
 	for _, name := range deleted[min(len(deleted), maxDeletedNames):] {
 		delete(c.Templates, name)
 	}
+}
+
+func (e *edition) root(format string) (Set, bool) {
+	if e.Roots == nil && format == image.Ext4Format {
+		return e.Image, true
+	}
+	root, found := e.Roots[format]
+	return root, found
+}
+
+// addRoot returns the root that the version has in a format, after adding ours if it has none.
+func (e *edition) addRoot(format string, ours Set) Set {
+	if _, found := e.Roots[format]; !found {
+		e.Roots[format] = ours
+	}
+	return e.Roots[format]
 }
 
 func (e *edition) base(family string, shape Shape) (Set, bool) {
@@ -132,29 +154,40 @@ func (e *edition) addBase(base storedBase) error {
 }
 
 func (l *Library) read(ctx context.Context, owner Owner) (*catalogue, bucket.ETag, error) {
-	data, tag, err := l.shelf.bucket.Get(ctx, owner.key())
+	data, tag, err := l.sets.bucket.Get(ctx, owner.key())
 	if errors.Is(err, bucket.ErrNotFound) {
 		return &catalogue{Format: catalogueFormat, Templates: map[string]*series{}}, "", nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, "", err
 	}
 	var c catalogue
 	if json.Unmarshal(data, &c) != nil || !c.wellFormed() {
-		return nil, "", protocol.ErrSnapshotDamaged.Errorf("%s is not a catalogue of templates in format %d, and is left in place", owner.key(), catalogueFormat)
+		const damaged = "%s is not a catalogue of templates in format %d, and is left in place"
+		return nil, "", protocol.ErrSnapshotDamaged.Errorf(damaged, owner.key(), catalogueFormat)
 	}
 	return &c, tag, nil
 }
 
 // wellFormed also keeps a digest from leading out of the cache.
 func (c *catalogue) wellFormed() bool {
+	badDigest := func(set Set) bool { return !protocol.ValidName(set.Digest) }
+	bad := func(e *edition) bool { return e == nil || slices.ContainsFunc(e.sets(), badDigest) }
 	for _, s := range c.Templates {
-		if s == nil || slices.ContainsFunc(s.Versions, func(e *edition) bool {
-			return e == nil || !protocol.ValidName(e.Image.Digest) || slices.ContainsFunc(e.Bases, func(b storedBase) bool { return !protocol.ValidName(b.Digest) })
-		}) {
+		if s == nil || slices.ContainsFunc(s.Versions, bad) {
 			return false
 		}
 	}
 	return c.Format == catalogueFormat && c.Templates != nil
+}
+
+// sets returns the version's files, roots and bases.
+func (e *edition) sets() []Set {
+	sets := slices.AppendSeq([]Set{e.Image}, maps.Values(e.Roots))
+	for _, base := range e.Bases {
+		sets = append(sets, base.Set)
+	}
+	return sets
 }
 
 // update applies change to the catalogue as it is, again if someone else writes first.
@@ -171,7 +204,8 @@ func (l *Library) update(ctx context.Context, owner Owner, change func(*catalogu
 		if err != nil {
 			return err
 		}
-		if _, err = l.shelf.bucket.Swap(ctx, owner.key(), tag, data); !errors.Is(err, bucket.ErrConflict) || ctx.Err() != nil {
+		_, err = l.sets.bucket.Swap(ctx, owner.key(), tag, data)
+		if !errors.Is(err, bucket.ErrConflict) || ctx.Err() != nil {
 			return err
 		}
 	}

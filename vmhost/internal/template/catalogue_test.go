@@ -17,16 +17,18 @@ import (
 )
 
 func openLibrary(t *testing.T, b bucket.Bucket) *Library {
-	return &Library{shelf: openShelf(t, b, t.TempDir()), log: slog.New(slog.DiscardHandler)}
+	return &Library{sets: openSetStore(t, b, t.TempDir()), log: slog.New(slog.DiscardHandler)}
 }
 
-// publish stores a version of "app" whose image, base and source are all the mark.
+// publish stores a version of "app" whose files, root, base and source are all the mark.
 func publish(t *testing.T, l *Library, owner Owner, mark string) (protocol.Template, error) {
-	digest, err := l.shelf.add(func(dir string) error { return building(mark)(t.Context(), dir) })
+	digest, err := l.sets.add(func(dir string) error { return building(mark)(t.Context(), dir) })
 	if err != nil {
 		return protocol.Template{}, err
 	}
-	return l.Publish(t.Context(), &kvmHost{}, owner, "app", Origin{Image: Set{Digest: digest}, Base: Set{Digest: digest}}, protocol.TemplateContents{Source: mark})
+	set := Set{Digest: digest}
+	draft := &Draft{runtime: &kvmHost{}, files: set, Origin: Origin{Image: set, Base: set}}
+	return l.Publish(t.Context(), owner, "app", draft, protocol.TemplateContents{Source: mark})
 }
 
 func mustPublish(t *testing.T, l *Library, owner Owner, mark string) Version {
@@ -82,7 +84,7 @@ func TestNamesAndVersions(t *testing.T) {
 	if record, _, _ := b.Get(t.Context(), Owner("acme").key()); strings.Contains(string(record), "manifests/") {
 		t.Errorf("the record still keeps files alive: %s", record)
 	}
-	wantFiles(t, other.shelf, first.stored.Image, "one") // as a session of it does
+	wantFiles(t, other.sets, first.stored.Image, "one") // as a session of it does
 	if again := mustPublish(t, builder, "acme", "three"); again.Number != 3 {
 		t.Errorf("after a deletion, the next version is %d", again.Number)
 	}
@@ -91,7 +93,7 @@ func TestNamesAndVersions(t *testing.T) {
 func TestOnlyItsTenantCanReadATemplate(t *testing.T) {
 	b := newBucket(t)
 	v := mustPublish(t, openLibrary(t, b), "acme", "private")
-	if _, _, err := openLibrary(t, b).shelf.fetch(t.Context(), "rival", v.stored.Image); !errors.Is(err, protocol.ErrSnapshotDamaged) {
+	if _, _, err := openLibrary(t, b).sets.fetch(t.Context(), "rival", v.stored.Image); !errors.Is(err, protocol.ErrSnapshotDamaged) {
 		t.Errorf("another tenant's key gave %v", err)
 	}
 	if keys := storedKeys(t, b, ""); len(keys) > 0 {
@@ -172,8 +174,12 @@ func TestCatalogueIsBounded(t *testing.T) {
 
 func TestDamagedCatalogueIsRefusedRatherThanReplaced(t *testing.T) {
 	l := openLibrary(t, newBucket(t))
-	for _, content := range []string{"garbage", `{"format":2,"templates":{}}`, `{"format":1,"templates":{"app":null}}`, `{"format":1,"templates":{"app":{"versions":[{"image":{"digest":"../x"}}]}}}`} {
-		must(t, l.shelf.bucket.Put(t.Context(), Owner("acme").key(), []byte(content)))
+	for _, content := range []string{
+		"garbage", `{"format":2,"templates":{}}`, `{"format":1,"templates":{"app":null}}`,
+		`{"format":1,"templates":{"app":{"versions":[{"image":{"digest":"../x"}}]}}}`,
+		`{"format":1,"templates":{"app":{"versions":[{"image":{"digest":"a"},"roots":{"ext4":{"digest":"../x"}}}]}}}`,
+	} {
+		must(t, l.sets.bucket.Put(t.Context(), Owner("acme").key(), []byte(content)))
 		if _, err := publish(t, l, "acme", "mark"); !errors.Is(err, protocol.ErrSnapshotDamaged) {
 			t.Errorf("%s: %v", content, err)
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/hostcache"
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
@@ -17,43 +18,75 @@ import (
 // publishTimeout is well within the time for which collection spares what nothing names yet.
 const publishTimeout = 30 * time.Minute
 
-// Draft is an image and a base of it that only this host's cache has, until Release.
+// Draft is a template that only this host's cache has, until Release. None of its sets names a manifest.
 type Draft struct {
-	*Base
-	// Origin names no manifests.
+	// Files is the template itself. Origin has its root and, after Boot, its base.
+	Files  image.Image
 	Origin Origin
+
+	library  *Library
+	runtime  runtime.Runtime
+	files    Set
+	releases []func()
 }
 
 // Scratch makes a folder with as much room as the cache has, which the caller removes.
-func (l *Library) Scratch() (string, error) { return l.shelf.scratch() }
+func (l *Library) Scratch() (string, error) { return l.sets.scratch() }
 
-// Draft boots the image that fill writes.
-func (l *Library) Draft(ctx context.Context, rt runtime.Runtime, name string, shape Shape, fill func(image.Image) error) (_ Draft, err error) {
-	origin := Origin{Shape: shape, Platform: rt.Platform()}
-	if origin.Image.Digest, err = l.shelf.add(func(dir string) error { return fill(image.Image{Dir: dir}) }); err != nil {
-		return Draft{}, err
-	}
-	imageDir, release, err := l.shelf.fetch(ctx, "", origin.Image)
+// Draft keeps the image that fill writes, and makes a runtime's root of it.
+func (l *Library) Draft(ctx context.Context, rt runtime.Runtime, fill func(image.Image) error) (_ *Draft, err error) {
+	d := &Draft{library: l, runtime: rt, Origin: Origin{Platform: rt.Platform()}}
+	d.files, err = d.add(func(dir string) error { return fill(image.Image{Dir: dir}) })
 	if err != nil {
-		return Draft{}, err
+		return nil, err
 	}
-	defer release()
-	if origin.Base.Digest, err = l.shelf.add(func(dir string) error {
-		return l.boot(ctx, name, &Base{Runtime: rt, Root: imageDir, Shape: shape, Dir: dir})
-	}); err != nil {
-		return Draft{}, err
+	d.Files.Dir = l.sets.folder(d.files.Digest)
+	d.Origin.Image, err = d.add(func(dir string) error { return makeRoot(ctx, rt, d.Files, dir) })
+	if err != nil {
+		d.Release()
+		return nil, err
 	}
-	base, err := l.open(ctx, rt, "", origin)
-	return Draft{base, origin}, err
+	return d, nil
 }
 
-type loan struct{ tenant, name string }
+// Boot gives the draft a base. The name is for messages.
+func (d *Draft) Boot(ctx context.Context, name string, shape Shape) (err error) {
+	root := d.library.sets.folder(d.Origin.Image.Digest)
+	d.Origin.Shape = shape
+	d.Origin.Base, err = d.add(func(dir string) error {
+		return d.library.boot(ctx, name, &Base{Runtime: d.runtime, Root: root, Shape: shape, Dir: dir})
+	})
+	return err
+}
 
-// Lend gives an origin a name of its own, by which the tenant can create sessions on this host until end is called.
-func (l *Library) Lend(tenant string, origin Origin) (name string, end func()) {
-	key := loan{tenant, "build-" + strings.ToLower(rand.Text())}
-	l.loans.Store(key, origin)
-	return key.name, func() { l.loans.Delete(key) }
+// add caches a set, and holds it.
+func (d *Draft) add(fill func(dir string) error) (Set, error) {
+	digest, err := d.library.sets.add(fill)
+	if err != nil {
+		return Set{}, err
+	}
+	release, err := hostcache.Hold(d.library.sets.folder(digest))
+	if err != nil {
+		return Set{}, err
+	}
+	d.releases = append(d.releases, release)
+	return Set{Digest: digest}, nil
+}
+
+// Release lets the cache remove the draft.
+func (d *Draft) Release() {
+	for _, release := range d.releases {
+		release()
+	}
+}
+
+type alias struct{ tenant, name string }
+
+// Alias gives an origin a name of its own, by which the tenant can create sessions on this host until end is called.
+func (l *Library) Alias(tenant string, origin Origin) (name string, end func()) {
+	key := alias{tenant, "build-" + strings.ToLower(rand.Text())}
+	l.aliases.Store(key, origin)
+	return key.name, func() { l.aliases.Delete(key) }
 }
 
 // CheckRoom refuses a template that Publish would refuse now.
@@ -69,7 +102,9 @@ func (l *Library) CheckRoom(ctx context.Context, owner Owner, name string) error
 }
 
 // Publish stores a draft as the next version of a name. Nobody sees any of it until all is in the bucket.
-func (l *Library) Publish(ctx context.Context, rt runtime.Runtime, owner Owner, name string, draft Origin, contents protocol.TemplateContents) (published protocol.Template, err error) {
+func (l *Library) Publish(
+	ctx context.Context, owner Owner, name string, draft *Draft, contents protocol.TemplateContents,
+) (published protocol.Template, err error) {
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
 	folder := owner.newFolder()
@@ -79,15 +114,16 @@ func (l *Library) Publish(ctx context.Context, rt runtime.Runtime, owner Owner, 
 			step()
 		}
 	}()
-	for _, set := range []*Set{&draft.Image, &draft.Base} {
-		stored, remove, err := l.shelf.store(ctx, string(owner), folder, set.Digest)
+	files, root, base := draft.files, draft.Origin.Image, draft.Origin.Base
+	for _, set := range []*Set{&files, &root, &base} {
+		uploaded, remove, err := l.sets.store(ctx, string(owner), folder, set.Digest)
 		if err != nil {
 			return published, err
 		}
-		*set, undo = stored, append(undo, remove)
+		*set = uploaded
+		undo = append(undo, remove)
 	}
-	family := familyOf(rt, draft.Image, allHosts)
-	vault, err := l.shelf.vault(ctx, string(owner), folder)
+	vault, err := l.sets.vault(ctx, string(owner), folder)
 	if err != nil {
 		return published, err
 	}
@@ -97,10 +133,15 @@ func (l *Library) Publish(ctx context.Context, rt runtime.Runtime, owner Owner, 
 	if err != nil {
 		return published, err
 	}
-	e := &edition{CreatedAt: time.Now().UTC(), Image: draft.Image, About: about.Ref(), Bases: []storedBase{{family, draft.Shape, draft.Base}}}
+	e := &edition{
+		CreatedAt: time.Now().UTC(), Image: files, About: about.Ref(),
+		Roots: map[string]Set{draft.runtime.RootFormat(): root},
+		Bases: []storedBase{{familyOf(draft.runtime, root, allHosts), draft.Origin.Shape, base}},
+	}
 	var refusal error
 	err = l.update(ctx, owner, func(c *catalogue) error {
-		if refusal = c.add(name, e); refusal == nil {
+		refusal = c.add(name, e)
+		if refusal == nil {
 			published = c.version(owner, name, e).summary()
 		}
 		return refusal
@@ -125,6 +166,8 @@ func (c *catalogue) add(name string, e *edition) error {
 	}
 	s := c.Templates[name]
 	s.Last++
-	e.Number, s.ChangedAt, s.Versions = s.Last, e.CreatedAt, append(s.Versions, e)
+	e.Number = s.Last
+	s.ChangedAt = e.CreatedAt
+	s.Versions = append(s.Versions, e)
 	return nil
 }

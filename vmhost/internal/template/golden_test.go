@@ -4,11 +4,15 @@ package template
 
 import (
 	"encoding/json"
+	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/golden"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 )
 
 func TestGoldenPointersNameWhatASessionStartedFrom(t *testing.T) {
@@ -17,18 +21,33 @@ func TestGoldenPointersNameWhatASessionStartedFrom(t *testing.T) {
 		must(t, err)
 		var session struct{ Origin Origin }
 		must(t, json.Unmarshal(data, &session))
-		s := newShelf(t.Context(), g, g.Keys, t.TempDir(), slog.New(slog.DiscardHandler))
+		s := newSetStore(t.Context(), g, g.Keys, t.TempDir(), slog.New(slog.DiscardHandler))
 		for folder, want := range map[string]Set{"images/": session.Origin.Image, "bases/": session.Origin.Base} {
-			keys, err := g.List(t.Context(), shelfPrefix+folder, "", 10)
+			keys, err := g.List(t.Context(), sharedPrefix+folder, "", 10)
 			must(t, err)
-			if len(keys) != 1 {
-				t.Fatalf("the pointers under %s are %q", folder, keys)
+			var named []Set
+			for _, key := range keys {
+				set, err := s.lookUp(strings.TrimPrefix(key, sharedPrefix))
+				must(t, err)
+				named = append(named, set)
 			}
-			got, err := s.lookUp(strings.TrimPrefix(keys[0], shelfPrefix))
-			must(t, err)
-			if got != want || !strings.HasPrefix(string(got.Manifest), "templates/manifests/") {
-				t.Errorf("%s names %+v, want %+v", keys[0], got, want)
+			if !slices.Contains(named, want) || !strings.HasPrefix(string(want.Manifest), "templates/manifests/") {
+				t.Errorf("%q name %+v, want %+v", keys, named, want)
 			}
+		}
+	})
+}
+
+func TestGoldenTemplateWithNoTarRunsOnlyOnMicroVMs(t *testing.T) {
+	golden.Each(t, func(t *testing.T, g golden.Bucket) {
+		l := NewLibrary(t.Context(), g, g.Keys, t.TempDir(), t.TempDir(), slog.New(slog.DiscardHandler))
+		v, err := l.Find(t.Context(), golden.Tenant, "app", 0)
+		must(t, err)
+		if root, err := l.rootOf(t.Context(), microvm.Roots{}, v); err != nil || root != v.stored.Image {
+			t.Errorf("a microVM's root is %v (%v), want the stored image", root, err)
+		}
+		if _, err := l.rootOf(t.Context(), &listRuntime{}, v); !errors.Is(err, protocol.ErrSnapshotMismatch) {
+			t.Errorf("another runtime got %v", err)
 		}
 	})
 }

@@ -54,13 +54,7 @@ func (l *Library) loadsHere(ctx context.Context, rt runtime.Runtime, v Version, 
 	if loads, known := l.trials.outcome(digest); known {
 		return loads, nil
 	}
-	loads, err := l.shelf.once(ctx, "load "+digest, func() (any, error) {
-		return l.tryToLoad(l.shelf.ctx, rt, v, origin)
-	})
-	if err != nil {
-		return false, err
-	}
-	return loads.(bool), nil
+	return once(ctx, l.sets, "load "+digest, func() (bool, error) { return l.tryToLoad(l.sets.ctx, rt, v, origin) })
 }
 
 func (l *Library) tryToLoad(ctx context.Context, rt runtime.Runtime, v Version, origin Origin) (bool, error) {
@@ -75,7 +69,7 @@ func (l *Library) tryToLoad(ctx context.Context, rt runtime.Runtime, v Version, 
 	}
 	defer os.RemoveAll(dir)
 
-	failure := base.greetClone(ctx, dir)
+	failure := base.runClone(ctx, dir)
 	if ctx.Err() != nil {
 		return false, context.Cause(ctx)
 	}
@@ -83,14 +77,15 @@ func (l *Library) tryToLoad(ctx context.Context, rt runtime.Runtime, v Version, 
 		return false, failure
 	}
 	if failure != nil {
-		l.log.Warn("a base does not load on this host, which will use one of its own", "template", v.Name, "digest", origin.Base.Digest, "error", failure)
+		l.log.Warn("a base does not load on this host, which will use one of its own",
+			"template", v.Name, "digest", origin.Base.Digest, "error", failure)
 	}
 	l.trials.note(origin.Base.Digest, failure == nil)
 	return failure == nil, nil
 }
 
-// greetClone restores a clone in dir and waits for its agent: a VMM may accept a snapshot whose guest then dies or hangs.
-func (b *Base) greetClone(ctx context.Context, dir string) error {
+// runClone restores a clone in dir and waits for its agent: a guest that has loaded may yet die or hang.
+func (b *Base) runClone(ctx context.Context, dir string) error {
 	m, err := b.Restore(ctx, dir, nil)
 	if err != nil {
 		return err

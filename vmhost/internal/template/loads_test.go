@@ -20,6 +20,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 )
 
 var smallShape = Shape{VCPUs: 1, MemoryMiB: 1, DiskMiB: 16}
@@ -41,7 +42,9 @@ type kvmHost struct {
 // newKVMHost returns a host that has just booted, and can tell its kind but not its hardware.
 func newKVMHost(t *testing.T, b bucket.Bucket, kind, hardware string) *kvmHost {
 	l := openLibrary(t, b)
-	l.machines, l.sameKind, l.thisHost = t.TempDir(), hostGroup(kind), hostGroup(rand.Text())
+	l.DefaultFiles = sampleFiles
+	l.machines = t.TempDir()
+	l.sameKind, l.thisHost = hostGroup(kind), hostGroup(rand.Text())
 	return &kvmHost{t: t, library: l, hardware: hardware}
 }
 
@@ -50,6 +53,12 @@ func (h *kvmHost) Platform() runtime.Platform {
 }
 
 func (h *kvmHost) Fingerprint() string { return "stand-in" }
+
+func (h *kvmHost) RootFormat() string { return image.Ext4Format }
+
+func (h *kvmHost) MakeRoot(ctx context.Context, from runtime.Files, dir string) error {
+	return microvm.Roots{}.MakeRoot(ctx, from, dir)
+}
 
 func (h *kvmHost) Boot(context.Context, runtime.Spec, *runtime.Saved) (runtime.Instance, error) {
 	h.boots++
@@ -111,22 +120,21 @@ func (m *standInMachine) Close() error {
 }
 
 // writeImage writes as little as a boot reads.
-func writeImage(img image.Image) error { return img.WriteFS(fstest.MapFS{}) }
+var sampleFiles = fstest.MapFS{"etc/motd": {Data: []byte("hello")}, "srv/data": {Data: []byte("kept")}}
 
-// provide stores a template: the built-in one's image, or a tenant's with its first base.
+// provide stores a template: the built-in one with its root, or a tenant's with its first base.
 func (h *kvmHost) provide(name string) {
 	ctx, l := h.t.Context(), h.library
 	if name == Default {
-		_, err := l.shelf.find(ctx, "images/"+Default+"-"+image.Recipe(), func(_ context.Context, dir string) error {
-			return writeImage(image.Image{Dir: dir})
-		})
+		_, err := l.DefaultRoot(ctx, h)
 		must(h.t, err)
 		return
 	}
-	draft, err := l.Draft(ctx, h, name, smallShape, writeImage)
+	draft, err := l.Draft(ctx, h, func(img image.Image) error { return img.WriteFS(sampleFiles) })
 	must(h.t, err)
 	defer draft.Release()
-	_, err = l.Publish(ctx, h, "acme", name, draft.Origin, protocol.TemplateContents{})
+	must(h.t, draft.Boot(ctx, name, smallShape))
+	_, err = l.Publish(ctx, "acme", name, draft, protocol.TemplateContents{})
 	must(h.t, err)
 }
 
@@ -150,7 +158,7 @@ func (h *kvmHost) wantRuns(origin Origin) {
 	base, err := h.library.Open(h.t.Context(), h, "acme", origin)
 	must(h.t, err)
 	defer base.Release()
-	must(h.t, base.greetClone(h.t.Context(), h.t.TempDir()))
+	must(h.t, base.runClone(h.t.Context(), h.t.TempDir()))
 }
 
 func TestBaseThatDoesNotLoadIsBootedAnewForThatKindOfHost(t *testing.T) {

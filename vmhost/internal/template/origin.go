@@ -17,7 +17,8 @@ import (
 // maxShapes bounds the bases of one version on one platform: each costs a boot, and is stored for as long as the version.
 const maxShapes = 64
 
-var errTooManyShapes = protocol.ErrLimitExceeded.Errorf("the template already has %d combinations of vcpus, memory_mib and disk_mib; ask for one that is in use", maxShapes)
+var errTooManyShapes = protocol.ErrLimitExceeded.Errorf(
+	"the template already has %d combinations of vcpus, memory_mib and disk_mib; ask for one that is in use", maxShapes)
 
 // Origin, Set and Shape are what a base is known by.
 type (
@@ -34,8 +35,8 @@ func familyOf(rt runtime.Runtime, root Set, hosts hostGroup) string {
 
 // Origin returns the base for new sessions of a template, "name" or "name:3", and a shape. It is in the bucket.
 func (l *Library) Origin(ctx context.Context, rt runtime.Runtime, tenant, name string, shape Shape) (Origin, error) {
-	if lent, ok := l.loans.Load(loan{tenant, name}); ok {
-		return lent.(Origin), nil
+	if origin, ok := l.aliases.Load(alias{tenant, name}); ok {
+		return origin.(Origin), nil
 	}
 	name, number, err := protocol.ParseTemplate(name)
 	if err != nil {
@@ -50,56 +51,48 @@ func (l *Library) Origin(ctx context.Context, rt runtime.Runtime, tenant, name s
 
 // OriginOf is Origin for a version that has been found.
 //
-// Under KVM, a base from another host may not load here though the platform is the same. It stays
-// as it is for those who can use it, and this host turns to the base of a smaller group.
+// On some platforms a base from another host may not load here. It stays as it
+// is for those who can use it, and this host turns to the base of a smaller group.
 func (l *Library) OriginOf(ctx context.Context, rt runtime.Runtime, v Version, shape Shape) (Origin, error) {
-	if !rt.Platform().DependsOnHost() {
-		return l.originFor(ctx, rt, v, shape, allHosts)
+	root, err := l.rootOf(ctx, rt, v)
+	if err != nil {
+		return Origin{}, err
 	}
+	origin := Origin{Version: v.Number, Image: root, Shape: shape, Platform: rt.Platform()}
 	for _, hosts := range []hostGroup{allHosts, l.sameKind} {
-		origin, err := l.originFor(ctx, rt, v, shape, hosts)
-		if err != nil {
-			return Origin{}, err
+		origin.Base, err = l.baseFor(ctx, rt, v, origin, hosts)
+		if err != nil || !origin.Platform.DependsOnHost() {
+			return origin, err
 		}
 		loads, err := l.loadsHere(ctx, rt, v, origin)
-		if err != nil {
-			return Origin{}, err
-		}
-		if loads {
-			return origin, nil
+		if err != nil || loads {
+			return origin, err
 		}
 	}
-	return l.originFor(ctx, rt, v, shape, l.thisHost)
+	origin.Base, err = l.baseFor(ctx, rt, v, origin, l.thisHost)
+	return origin, err
 }
 
-// originFor returns the base that a group of hosts shares, and boots it if none of them has.
-func (l *Library) originFor(ctx context.Context, rt runtime.Runtime, v Version, shape Shape, hosts hostGroup) (Origin, error) {
-	origin := Origin{Version: v.Number, Image: v.stored.Image, Shape: shape, Platform: rt.Platform()}
-	family := familyOf(rt, origin.Image, hosts)
-	var err error
+// baseFor returns the base of an origin's root and shape that a group of hosts shares, and boots it if none has.
+func (l *Library) baseFor(ctx context.Context, rt runtime.Runtime, v Version, of Origin, hosts hostGroup) (Set, error) {
+	family := familyOf(rt, of.Image, hosts)
 	boot := func(ctx context.Context, dir string) error {
-		img, release, err := l.Files(ctx, v)
+		root, release, err := l.sets.fetch(ctx, string(v.Owner), of.Image)
 		if err != nil {
 			return err
 		}
 		defer release()
-		return l.boot(ctx, v.Name, &Base{Runtime: rt, Root: img.Dir, Shape: shape, Dir: dir})
+		return l.boot(ctx, v.Name, &Base{Runtime: rt, Root: root, Shape: of.Shape, Dir: dir})
 	}
 	if v.Name == Default {
-		origin.Base, err = l.defaultBase(ctx, family, shape, boot)
-		return origin, err
+		return l.defaultBase(ctx, family, of.Shape, boot)
 	}
-	var found bool
-	if origin.Base, found = v.stored.base(family, shape); found {
-		return origin, nil
+	if base, found := v.stored.base(family, of.Shape); found {
+		return base, nil
 	}
-	set, err := l.shelf.once(ctx, fmt.Sprint(v.stored.About, family, shape), func() (any, error) {
-		return l.addBase(l.shelf.ctx, v, storedBase{Family: family, Shape: shape}, boot)
+	return once(ctx, l.sets, fmt.Sprint(v.stored.About, family, of.Shape), func() (Set, error) {
+		return l.addBase(l.sets.ctx, v, storedBase{Family: family, Shape: of.Shape}, boot)
 	})
-	if err == nil {
-		origin.Base = set.(Set)
-	}
-	return origin, err
 }
 
 func (l *Library) boot(ctx context.Context, name string, base *Base) error {
@@ -107,13 +100,16 @@ func (l *Library) boot(ctx context.Context, name string, base *Base) error {
 	if err != nil {
 		return err
 	}
-	l.log.Info("booting the template once, to snapshot it", "template", name, "vcpus", base.Shape.VCPUs, "memory_mib", base.Shape.MemoryMiB, "disk_mib", base.Shape.DiskMiB)
+	l.log.Info("booting the template once, to snapshot it", "template", name,
+		"vcpus", base.Shape.VCPUs, "memory_mib", base.Shape.MemoryMiB, "disk_mib", base.Shape.DiskMiB)
 	ctx, cancel := context.WithTimeoutCause(ctx, bootTimeout+info.Start.Timeout.Std(), errSlowBoot)
 	defer cancel()
-	if err = base.Make(ctx, l.machines); err == nil {
+	err = base.Make(ctx, l.machines)
+	if err == nil {
 		return nil
 	}
-	if _, ended := errors.AsType[*runtime.Exit](err); !info.BuiltIn() && (ended || errors.Is(context.Cause(ctx), errSlowBoot)) {
+	_, ended := errors.AsType[*runtime.Exit](err)
+	if !info.BuiltIn() && (ended || errors.Is(context.Cause(ctx), errSlowBoot)) {
 		return protocol.ErrBuildFailed.Errorf("template %s does not boot: %.2000s", name, err)
 	}
 	return fmt.Errorf("boot template %s: %w", name, err)
@@ -121,55 +117,69 @@ func (l *Library) boot(ctx context.Context, name string, base *Base) error {
 
 var errSlowBoot = fmt.Errorf("the machine was not ready after %s", bootTimeout)
 
-func (l *Library) defaultBase(ctx context.Context, family string, shape Shape, boot func(ctx context.Context, dir string) error) (Set, error) {
+func (l *Library) defaultBase(ctx context.Context, family string, shape Shape, boot filler) (Set, error) {
 	folder := "bases/" + family + "/"
-	return l.shelf.find(ctx, fmt.Sprintf("%s%d-%d-%d", folder, shape.VCPUs, shape.MemoryMiB, shape.DiskMiB), func(ctx context.Context, dir string) error {
-		shapes, err := l.shelf.bucket.List(ctx, shelfPrefix+folder, "", maxShapes)
+	name := fmt.Sprintf("%s%d-%d-%d", folder, shape.VCPUs, shape.MemoryMiB, shape.DiskMiB)
+	return l.sets.find(ctx, name, func(ctx context.Context, dir string) error {
+		shapes, err := l.sets.bucket.List(ctx, sharedPrefix+folder, "", maxShapes)
 		if err != nil {
 			return err
-		} else if len(shapes) == maxShapes {
+		}
+		if len(shapes) == maxShapes {
 			return errTooManyShapes
 		}
 		return boot(ctx, dir)
 	})
 }
 
-// addBase boots and stores a base that a version lacks. The first host to store one wins.
-func (l *Library) addBase(ctx context.Context, v Version, base storedBase, boot func(ctx context.Context, dir string) error) (Set, error) {
-	// settle returns the base that c has, after adding ours if it has none.
-	settle := func(c *catalogue) (Set, error) {
-		e := c.edition(v.Name, v.Number)
-		if e == nil || e.About != v.stored.About {
-			return Set{}, protocol.ErrTemplateNotFound.Errorf("version %d of template %q has just been deleted", v.Number, v.Name)
-		}
+// addBase boots and stores a base that a version lacks.
+func (l *Library) addBase(ctx context.Context, v Version, base storedBase, boot filler) (Set, error) {
+	return l.addSet(ctx, v, boot, func(e *edition, ours Set) (Set, error) {
 		if theirs, exists := e.base(base.Family, base.Shape); exists {
 			return theirs, nil
 		}
-		return base.Set, e.addBase(base)
+		base.Set = ours
+		return ours, e.addBase(base)
+	})
+}
+
+// addSet makes and stores a root or a base that a version lacks. The first host to store one wins.
+// add returns the one that the version has, after adding ours if it has none.
+func (l *Library) addSet(
+	ctx context.Context, v Version, fill filler, add func(e *edition, ours Set) (Set, error),
+) (Set, error) {
+	settle := func(c *catalogue, ours Set) (Set, error) {
+		e := c.edition(v.Name, v.Number)
+		if e == nil || e.About != v.stored.About {
+			const deleted = "version %d of template %q has just been deleted"
+			return Set{}, protocol.ErrTemplateNotFound.Errorf(deleted, v.Number, v.Name)
+		}
+		return add(e, ours)
 	}
+	// A trial on a copy that is never written spares the work if it would be refused, or has been done.
 	c, _, err := l.read(ctx, v.Owner)
 	if err != nil {
 		return Set{}, err
 	}
-	if theirs, err := settle(c); err != nil || theirs != base.Set {
+	if theirs, err := settle(c, Set{}); err != nil || theirs != (Set{}) {
 		return theirs, err
 	}
-	digest, err := l.shelf.add(func(dir string) error { return boot(ctx, dir) })
+	digest, err := l.sets.add(func(dir string) error { return fill(ctx, dir) })
 	if err != nil {
 		return Set{}, err
 	}
-	var undo func()
-	if base.Set, undo, err = l.shelf.store(ctx, string(v.Owner), v.Owner.newFolder(), digest); err != nil {
+	ours, undo, err := l.sets.store(ctx, string(v.Owner), v.Owner.newFolder(), digest)
+	if err != nil {
 		return Set{}, err
 	}
 	var winner Set
 	var refusal error
 	err = l.update(ctx, v.Owner, func(c *catalogue) error {
-		winner, refusal = settle(c)
+		winner, refusal = settle(c, ours)
 		return refusal
 	})
 	// After any other failure, the write may have gone through.
-	if refusal != nil || err == nil && winner != base.Set {
+	if refusal != nil || err == nil && winner != ours {
 		undo()
 	}
 	return winner, err
@@ -184,17 +194,17 @@ func (l *Library) Open(ctx context.Context, rt runtime.Runtime, tenant string, o
 }
 
 func (l *Library) open(ctx context.Context, rt runtime.Runtime, tenant string, origin Origin) (*Base, error) {
-	imageDir, releaseImage, err := l.shelf.fetch(ctx, tenant, origin.Image)
+	root, releaseRoot, err := l.sets.fetch(ctx, tenant, origin.Image)
 	if err != nil {
 		return nil, err
 	}
-	dir, releaseBase, err := l.shelf.fetch(ctx, tenant, origin.Base)
+	dir, releaseBase, err := l.sets.fetch(ctx, tenant, origin.Base)
 	if err != nil {
-		releaseImage()
+		releaseRoot()
 		return nil, err
 	}
-	return &Base{Runtime: rt, Root: imageDir, Shape: origin.Shape, Dir: dir, Release: func() {
-		releaseImage()
+	return &Base{Runtime: rt, Root: root, Shape: origin.Shape, Dir: dir, Release: func() {
+		releaseRoot()
 		releaseBase()
 	}}, nil
 }

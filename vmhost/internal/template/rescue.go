@@ -15,19 +15,22 @@ import (
 // slowestMiBPerSecond gives a rescue time to fetch and copy a full disk.
 const slowestMiBPerSecond = 10
 
-// Rescue boots the disk of a stored machine whose memory may not load here, and
-// returns a base of that alone, stored under prefix. Nil changes is the base's disk.
+// Rescue boots the files of a saved instance that may not load here, and
+// returns a base of those alone, stored under prefix. Nil changes means the base's files.
 //
-// It runs no program from that disk, not even the template's start command: the
+// It runs no program among those files, not even the template's start command: the
 // session's rules do not bind the machine yet, and its user may have changed any of them.
-func (l *Library) Rescue(ctx context.Context, rt runtime.Runtime, tenant, prefix string, origin Origin, changes *snapshot.Manifest) (Origin, error) {
+func (l *Library) Rescue(
+	ctx context.Context, rt runtime.Runtime, tenant, prefix string, origin Origin, changes *snapshot.Manifest,
+) (Origin, error) {
 	old, err := l.open(ctx, rt, tenant, origin)
 	if err != nil {
 		return Origin{}, err
 	}
 	defer old.Release()
-	digest, err := l.shelf.add(func(into string) error {
-		ctx, cancel := context.WithTimeout(ctx, bootTimeout+time.Duration(origin.Shape.DiskMiB)*time.Second/slowestMiBPerSecond)
+	digest, err := l.sets.add(func(into string) error {
+		copyTime := time.Duration(origin.Shape.DiskMiB) * time.Second / slowestMiBPerSecond
+		ctx, cancel := context.WithTimeout(ctx, bootTimeout+copyTime)
 		defer cancel()
 		fresh := &Base{Runtime: rt, Root: old.Root, Shape: origin.Shape, Dir: into}
 		files := old.with(changes)
@@ -39,7 +42,8 @@ func (l *Library) Rescue(ctx context.Context, rt runtime.Runtime, tenant, prefix
 		return Origin{}, fmt.Errorf("boot the stored disk: %w", err)
 	}
 	origin.Platform = rt.Platform()
-	if origin.Base, _, err = l.shelf.store(ctx, tenant, prefix, digest); err != nil {
+	origin.Base, _, err = l.sets.store(ctx, tenant, prefix, digest)
+	if err != nil {
 		return Origin{}, fmt.Errorf("store the rescued machine: %w", err)
 	}
 	return origin, nil

@@ -10,6 +10,7 @@ import (
 	"io"
 	"math"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -38,32 +39,41 @@ func start(parent context.Context, link *guest.Link, command protocol.StartComma
 	timeout := cmp.Or(command.Timeout.Std(), usualStartTimeout)
 	timed, stop := context.WithTimeoutCause(parent, timeout, startFailure("was not ready after "+timeout.String()))
 	defer stop()
-	ctx, fail := context.WithCancelCause(timed)
+	err := runUntilReady(timed, link, command)
+	if failure, ok := errors.AsType[startFailure](err); ok {
+		output := readStartLog(parent, link)
+		return protocol.ErrBuildFailed.Errorf("the start command %s; its output ended: %q", failure, output)
+	}
+	if refusal, ok := errors.AsType[*protocol.Problem](err); ok {
+		return protocol.ErrBuildFailed.Errorf("the start command cannot run: %s", refusal.Detail)
+	}
+	return err
+}
+
+func runUntilReady(ctx context.Context, link *guest.Link, command protocol.StartCommand) error {
+	var following sync.WaitGroup
+	defer following.Wait()
+	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	request := guest.Start{Key: startKey, Command: "exec >" + startLog + " 2>&1\n" + command.Command}
 	// Starting it here, and again in Run, puts it before the first test of readiness.
-	_, err := link.Call(ctx, guest.Request{Start: &request})
-	if err == nil {
-		followed := make(chan struct{})
-		go func() {
-			defer close(followed)
-			if _, exit, err := link.Run(ctx, request); err != nil {
-				fail(err)
-			} else if exit.Signal != "" {
-				fail(startFailure(fmt.Sprintf("was ended by the signal %.20s", exit.Signal)))
-			} else if exit.Code != 0 {
-				fail(startFailure(fmt.Sprintf("ended with code %d", exit.Code)))
-			}
-		}()
-		err = awaitReady(ctx, link, command)
-		err = cmp.Or(context.Cause(ctx), err)
-		fail(nil)
-		<-followed
+	if _, err := link.Call(ctx, guest.Request{Start: &request}); err != nil {
+		return err
 	}
-	if failure, ok := errors.AsType[startFailure](err); ok {
-		return protocol.ErrBuildFailed.Errorf("the start command %s; its output ended: %q", failure, readStartLog(parent, link))
-	} else if refusal, ok := errors.AsType[*protocol.Problem](err); ok {
-		return protocol.ErrBuildFailed.Errorf("the start command cannot run: %s", refusal.Detail)
+	following.Go(func() {
+		_, exit, err := link.Run(ctx, request)
+		switch {
+		case err != nil:
+			fail(err)
+		case exit.Signal != "":
+			fail(startFailure(fmt.Sprintf("was ended by the signal %.20s", exit.Signal)))
+		case exit.Code != 0:
+			fail(startFailure(fmt.Sprintf("ended with code %d", exit.Code)))
+		}
+	})
+	err := awaitReady(ctx, link, command)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
 	return err
 }
@@ -90,7 +100,8 @@ func isReady(ctx context.Context, link *guest.Link, command protocol.StartComman
 		conn, err := link.DialPort(ctx, command.Port)
 		if errors.Is(err, protocol.ErrPortClosed) {
 			return false, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return false, err
 		}
 		_ = conn.Close() // it carried nothing
@@ -104,7 +115,8 @@ func isReady(ctx context.Context, link *guest.Link, command protocol.StartComman
 
 // readStartLog returns the end of the log, or as much as it can get.
 func readStartLog(ctx context.Context, link *guest.Link) string {
-	stream, err := link.Open(guest.Request{File: &guest.File{Op: guest.OpRead, Path: startLog, Range: &guest.Range{First: -startLogTail, Last: math.MaxInt64}}})
+	end := &guest.Range{First: -startLogTail, Last: math.MaxInt64}
+	stream, err := link.Open(guest.Request{File: &guest.File{Op: guest.OpRead, Path: startLog, Range: end}})
 	if err != nil {
 		return ""
 	}

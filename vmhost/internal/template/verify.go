@@ -3,7 +3,6 @@
 package template
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,12 +10,14 @@ import (
 	"time"
 )
 
-// vouchedFor is how long a cached set goes without being hashed again, if
+// checkLifetime is how long a cached set goes without being hashed again, if
 // nothing has written to it. It bounds how long a failing disk goes unnoticed.
-const vouchedFor = 24 * time.Hour
+const checkLifetime = 24 * time.Hour
 
-// voucher is a file with the fingerprint that a set had when it last matched its digest.
-func (s *shelf) voucher(digest string) string { return filepath.Join(s.cache, "checked-v1", digest) }
+// checkFile is a file with the fingerprint that a set had when it last matched its digest.
+func (s *setStore) checkFile(digest string) string {
+	return filepath.Join(s.cache, "checked-v1", digest)
+}
 
 // fingerprint changes when a file of the folder is written, replaced, added or removed.
 func fingerprint(dir string) string {
@@ -24,24 +25,25 @@ func fingerprint(dir string) string {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil {
-			lines = fmt.Appendf(lines, "%s %d %d %d\n", entry.Name(), info.Size(), info.ModTime().UnixNano(), info.Sys().(*syscall.Stat_t).Ino)
+			inode := info.Sys().(*syscall.Stat_t).Ino
+			lines = fmt.Appendf(lines, "%s %d %d %d\n", entry.Name(), info.Size(), info.ModTime().UnixNano(), inode)
 		}
 	}
 	return string(lines)
 }
 
 // unchanged reports, without reading the set, whether it is as it was when lately hashed.
-func (s *shelf) unchanged(digest string) bool {
-	info, err := os.Stat(s.voucher(digest))
-	if err != nil || time.Since(info.ModTime()).Abs() > vouchedFor {
+func (s *setStore) unchanged(digest string) bool {
+	info, err := os.Stat(s.checkFile(digest))
+	if err != nil || time.Since(info.ModTime()).Abs() > checkLifetime {
 		return false
 	}
-	vouched, _ := os.ReadFile(s.voucher(digest))
-	return len(vouched) > 0 && string(vouched) == fingerprint(s.folder(digest))
+	checked, _ := os.ReadFile(s.checkFile(digest))
+	return len(checked) > 0 && string(checked) == fingerprint(s.folder(digest))
 }
 
-// sound reports whether the cache has the set, undamaged.
-func (s *shelf) sound(digest string) bool {
+// intact reports whether the cache has the set, undamaged.
+func (s *setStore) intact(digest string) bool {
 	if s.unchanged(digest) {
 		return true
 	}
@@ -53,14 +55,14 @@ func (s *shelf) sound(digest string) bool {
 		s.log.Warn("a template's files in the cache are damaged", "folder", s.folder(digest))
 		return false
 	}
-	s.vouch(digest, before)
+	s.noteChecked(digest, before)
 	return true
 }
 
-func (s *shelf) vouch(digest, fingerprint string) {
-	removeOlder(s.voucher(""), vouchedFor)
-	// A voucher that is torn or missing only costs another hash.
-	if err := errors.Join(os.MkdirAll(s.voucher(""), 0o700), os.WriteFile(s.voucher(digest), []byte(fingerprint), 0o600)); err != nil {
-		s.log.Warn("cannot note that a template's files are sound", "error", err)
+func (s *setStore) noteChecked(digest, fingerprint string) {
+	removeOlder(s.checkFile(""), checkLifetime)
+	// A note that is torn or missing only costs another hash.
+	if err := writeNote(s.checkFile(digest), fingerprint); err != nil {
+		s.log.Warn("cannot note that a template's files are intact", "error", err)
 	}
 }

@@ -5,7 +5,6 @@ package template
 import (
 	"context"
 	"maps"
-	"os"
 	"slices"
 	"time"
 
@@ -33,7 +32,9 @@ func (c *catalogue) version(owner Owner, name string, e *edition) Version {
 }
 
 func (v Version) summary() protocol.Template {
-	return protocol.Template{Name: v.Name, Version: v.Number, Versions: v.numbers, Shared: v.Owner == Shared, CreatedAt: v.stored.CreatedAt}
+	return protocol.Template{
+		Name: v.Name, Version: v.Number, Versions: v.numbers, Shared: v.Owner == Shared, CreatedAt: v.stored.CreatedAt,
+	}
 }
 
 // owners returns whose templates an owner may use. The first to have a name wins.
@@ -45,7 +46,8 @@ func (l *Library) Find(ctx context.Context, owner Owner, name string, number int
 		if number != 0 {
 			return Version{}, protocol.ErrTemplateNotFound.Errorf("the template %q has no versions", Default)
 		}
-		set, err := l.defaultImage(ctx)
+		name, fill := l.defaultImage()
+		set, err := l.sets.find(ctx, name, fill)
 		return Version{Name: Default, stored: &edition{Image: set}}, err
 	}
 	for _, owner := range owner.owners() {
@@ -55,8 +57,10 @@ func (l *Library) Find(ctx context.Context, owner Owner, name string, number int
 		}
 		if e := c.edition(name, number); e != nil {
 			return c.version(owner, name, e), nil
-		} else if latest := c.edition(name, 0); latest != nil {
-			return Version{}, protocol.ErrTemplateNotFound.Errorf("template %q has no version %d; its latest is %d", name, number, latest.Number)
+		}
+		if latest := c.edition(name, 0); latest != nil {
+			const missing = "template %q has no version %d; its latest is %d"
+			return Version{}, protocol.ErrTemplateNotFound.Errorf(missing, name, number, latest.Number)
 		}
 	}
 	return Version{}, protocol.ErrTemplateNotFound.Errorf("there is no template %.80q", name)
@@ -90,7 +94,7 @@ func (l *Library) Describe(ctx context.Context, v Version) (protocol.Template, e
 	if v.Name == Default {
 		return described, l.describeDefault(ctx, v, &described.TemplateContents)
 	}
-	vault, err := l.shelf.vault(ctx, string(v.Owner), v.Owner.prefix())
+	vault, err := l.sets.vault(ctx, string(v.Owner), v.Owner.prefix())
 	if err != nil {
 		return described, err
 	}
@@ -107,12 +111,14 @@ func (l *Library) describeDefault(ctx context.Context, v Version, into *protocol
 		return err
 	}
 	defer release()
-	if *into, err = Contents(img); err != nil {
+	*into, err = Contents(img)
+	if err != nil {
 		return err
 	}
 	info, err := img.Info()
 	for _, name := range slices.Sorted(maps.Keys(info.Packages)) {
-		into.Packages = append(into.Packages, protocol.InstalledPackage{Manager: "apt", Name: name, Version: info.Packages[name]})
+		installed := protocol.InstalledPackage{Manager: "apt", Name: name, Version: info.Packages[name]}
+		into.Packages = append(into.Packages, installed)
 	}
 	return err
 }
@@ -123,20 +129,16 @@ func Contents(img image.Image) (protocol.TemplateContents, error) {
 	if err != nil {
 		return protocol.TemplateContents{}, err
 	}
-	root, err := os.Stat(img.Root())
-	if err != nil {
-		return protocol.TemplateContents{}, err
-	}
 	defaults := info.InForce()
 	return protocol.TemplateContents{
-		Kernel: info.Kernel, Bytes: root.Size(),
+		Kernel: info.Kernel, Bytes: info.Bytes,
 		Env: defaults.Env, User: defaults.User, Workdir: defaults.Workdir, Start: info.Start,
 	}, nil
 }
 
 // Files returns a version's image, which stays on this host's disk until release is called.
 func (l *Library) Files(ctx context.Context, v Version) (_ image.Image, release func(), err error) {
-	dir, release, err := l.shelf.fetch(ctx, string(v.Owner), v.stored.Image)
+	dir, release, err := l.sets.fetch(ctx, string(v.Owner), v.stored.Image)
 	return image.Image{Dir: dir}, release, err
 }
 
@@ -154,10 +156,12 @@ func (l *Library) Delete(ctx context.Context, owner Owner, name string, number i
 			return protocol.ErrTemplateNotFound.Errorf("%s named %.80q, or not in that version", whose, name)
 		}
 		s := c.Templates[name]
-		s.Versions, s.ChangedAt = slices.DeleteFunc(s.Versions, func(e *edition) bool { return number == 0 || e.Number == number }), time.Now().UTC()
+		s.Versions = slices.DeleteFunc(s.Versions, func(e *edition) bool { return number == 0 || e.Number == number })
+		s.ChangedAt = time.Now().UTC()
 		c.forgetOldNames()
 		return nil
 	})
 }
 
-var errBuiltIn = protocol.ErrInvalidRequest.Errorf("the template %q is built in, and cannot be replaced or deleted; derive one of another name from it", Default)
+var errBuiltIn = protocol.ErrInvalidRequest.Errorf(
+	"the template %q is built in, and cannot be replaced or deleted; derive one of another name from it", Default)

@@ -4,7 +4,6 @@ package firecracker
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -58,18 +57,17 @@ func TestHangupKills(t *testing.T) {
 
 // bootIn starts the default image, and does not wait for its guest.
 func bootIn(t *testing.T, driver *Driver, dir string) *Machine {
-	img, err := template.BuildDefault(t.Context(), template.DefaultCache(), slog.New(slog.DiscardHandler))
+	quiet := slog.New(slog.DiscardHandler)
+	root, err := template.LocalRoot(t.Context(), microvm.Roots{}, template.DefaultCache(), quiet)
 	must(t, err)
 	agent, err := template.Agent()
 	must(t, err)
-	kernel, disk := microvm.Kernel{Path: img.Kernel(), Initramfs: filepath.Join(dir, "initramfs")}, filepath.Join(dir, "disk")
-	var initramfs bytes.Buffer
-	must(t, errors.Join(
-		img.WriteInitramfs(&initramfs, agent),
-		os.WriteFile(kernel.Initramfs, initramfs.Bytes(), 0o600), os.Chmod(kernel.Initramfs, 0o644),
-		image.MakeDisk(t.Context(), disk, 64),
-	))
-	spec := microvm.Spec{Dir: dir, VCPUs: 1, MemoryMiB: 256, Drives: []microvm.Drive{{Path: img.Root(), ReadOnly: true}, {Path: disk}}}
+	kernel, err := microvm.PrepareKernel(root, dir, agent)
+	must(t, err)
+	disk := filepath.Join(dir, "disk")
+	must(t, image.MakeDisk(t.Context(), disk, 64))
+	drives := []microvm.Drive{{Path: image.Image{Dir: root}.Root(), ReadOnly: true}, {Path: disk}}
+	spec := microvm.Spec{Dir: dir, VCPUs: 1, MemoryMiB: 256, Drives: drives}
 	m, err := driver.Boot(t.Context(), spec, kernel)
 	must(t, err)
 	t.Cleanup(func() { must(t, m.Close()) })

@@ -5,7 +5,6 @@
 package microvm
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -48,16 +47,10 @@ func (r *Runtime) Fingerprint() string { return r.fingerprint }
 
 // Boot implements [runtime.Runtime]. Mounting replays the journal of a saved disk, which was never unmounted.
 func (r *Runtime) Boot(ctx context.Context, spec runtime.Spec, files *runtime.Saved) (runtime.Instance, error) {
-	root := image.Image{Dir: spec.Root}
-	var initramfs bytes.Buffer
-	if err := root.WriteInitramfs(&initramfs, r.agent); err != nil {
+	kernel, err := PrepareKernel(spec.Root, spec.Dir, r.agent)
+	if err != nil {
 		return nil, err
 	}
-	kernel := Kernel{Path: root.Kernel(), Initramfs: filepath.Join(spec.Dir, "initramfs")}
-	if err := writeReadable(kernel.Initramfs, initramfs.Bytes()); err != nil {
-		return nil, err
-	}
-	var err error
 	if files == nil {
 		err = image.MakeDisk(ctx, filepath.Join(spec.Dir, DiskPart), spec.Shape.DiskMiB)
 	} else {

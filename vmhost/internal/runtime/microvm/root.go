@@ -4,6 +4,7 @@ package microvm
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -26,4 +27,15 @@ func (Roots) MakeRoot(_ context.Context, from runtime.Files, dir string) error {
 		}
 	}
 	return image.WriteExt4(image.Image{Dir: dir}.Root(), from.Tar)
+}
+
+// PrepareKernel returns the kernel of a root, with an initramfs that it writes in dir and whose first program is agent.
+func PrepareKernel(root, dir string, agent []byte) (Kernel, error) {
+	files := image.Image{Dir: root}
+	initramfs, err := files.Initramfs(agent)
+	if err != nil {
+		return Kernel{}, fmt.Errorf("write initramfs: %w", err)
+	}
+	kernel := Kernel{Path: files.Kernel(), Initramfs: filepath.Join(dir, "initramfs")}
+	return kernel, writeReadable(kernel.Initramfs, initramfs)
 }

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -59,10 +58,10 @@ func (j *job) runNested(ctx context.Context) (int, error) {
 	defer link.Close()
 	defer context.AfterFunc(ctx, link.Close)()
 
-	var prodding sync.WaitGroup
-	defer prodding.Wait()
+	var interrupting sync.WaitGroup
+	defer interrupting.Wait()
 	defer link.Close()
-	prodding.Go(func() { prod(ctx, link) })
+	interrupting.Go(func() { interruptOften(ctx, link) })
 
 	argv := append([]string{"sh", "-c", guestSetup, "setup"}, j.command("/kit/bin")...)
 	exit, err := relay(ctx, link, guest.Start{Key: 1, Argv: argv, User: "root"})
@@ -80,9 +79,9 @@ func (j *job) runNested(ctx context.Context) (int, error) {
 	return exit.Code, nil
 }
 
-// prod interrupts the guest now and then. While it runs guests of its own, an
+// interruptOften interrupts the guest now and then. While it runs guests of its own, an
 // emulated one has been seen to stop dead, as if it had missed its timer.
-func prod(ctx context.Context, link *guest.Link) {
+func interruptOften(ctx context.Context, link *guest.Link) {
 	for {
 		select {
 		case <-link.Done():
@@ -102,22 +101,22 @@ func (j *job) boot(ctx context.Context) (microvm.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	kernel := microvm.Kernel{Path: j.image.Kernel(), Initramfs: filepath.Join(j.dir, "initramfs")}
-	disk, kit, scratch := filepath.Join(j.dir, "disk"), filepath.Join(j.dir, "kit.ext4"), filepath.Join(j.dir, "scratch")
-	var initramfs bytes.Buffer
-	err = errors.Join(
-		j.image.WriteInitramfs(&initramfs, agent),
-		os.WriteFile(kernel.Initramfs, initramfs.Bytes(), 0o600),
-		os.Chmod(kernel.Initramfs, 0o644), // QEMU may run as another user
-		image.MakeDisk(ctx, disk, guestDiskMiB),
-		image.MakeDisk(ctx, scratch, guestDiskMiB),
-		j.packKit(ctx, kit),
-	)
+	kernel, err := microvm.PrepareKernel(j.root, j.dir, agent)
 	if err != nil {
 		return nil, err
 	}
+	disk, scratch := filepath.Join(j.dir, "disk"), filepath.Join(j.dir, "scratch")
+	kit := filepath.Join(j.dir, "kit.ext4")
+	for _, empty := range []string{disk, scratch} {
+		if err := image.MakeDisk(ctx, empty, guestDiskMiB); err != nil {
+			return nil, err
+		}
+	}
+	if err := j.packKit(ctx, kit); err != nil {
+		return nil, err
+	}
 	return driver.Boot(ctx, microvm.Spec{Dir: j.dir, VCPUs: 1, MemoryMiB: guestMemoryMiB, Drives: []microvm.Drive{
-		{Path: j.image.Root(), ReadOnly: true}, {Path: disk}, {Path: kit}, {Path: scratch},
+		{Path: image.Image{Dir: j.root}.Root(), ReadOnly: true}, {Path: disk}, {Path: kit}, {Path: scratch},
 	}}, kernel)
 }
 
@@ -133,12 +132,14 @@ func relay(ctx context.Context, link *guest.Link, start guest.Start) (exit guest
 	defer stream.Close()
 	for err == nil {
 		var m guest.Message
-		switch m, err = stream.Receive(); m.Kind {
+		m, err = stream.Receive()
+		switch m.Kind {
 		case guest.KindExit:
 			err = json.Unmarshal(m.Data, &exit)
 			return exit, err
 		case guest.KindOutput:
-			if _, err = os.Stdout.Write(m.Data); err == nil {
+			_, err = os.Stdout.Write(m.Data)
+			if err == nil {
 				err = stream.Send(guest.Message{Kind: guest.KindOutputAck, Offset: m.Offset + int64(len(m.Data))})
 			}
 		}

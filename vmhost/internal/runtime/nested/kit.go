@@ -4,14 +4,12 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 
-	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
@@ -32,7 +30,10 @@ func copyProgram(from, to string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.MkdirAll(filepath.Dir(to), 0o755), os.WriteFile(to, content, 0o755))
+	if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(to, content, 0o755)
 }
 
 // packKit adds what a guest lacks to the kit, and writes it to a disk with room for the cache to grow.
@@ -41,7 +42,10 @@ func (j *job) packKit(ctx context.Context, disk string) error {
 	if err != nil {
 		mke2fs = "/sbin/mke2fs" // not on an ordinary user's PATH
 	}
-	if err := errors.Join(j.gatherImage(), j.gatherMke2fs(ctx, mke2fs)); err != nil {
+	if err := j.gatherImage(); err != nil {
+		return err
+	}
+	if err := j.gatherMke2fs(ctx, mke2fs); err != nil {
 		return err
 	}
 	pack := exec.CommandContext(ctx, mke2fs, "-q", "-t", "ext4", "-O", "^has_journal", "-d", j.kit(), disk, "16g")
@@ -57,12 +61,7 @@ func (j *job) gatherImage() error {
 	if err != nil {
 		return err
 	}
-	dir := filepath.Join(j.kit(), "cache", "berth", inCache)
-	failures := []error{os.MkdirAll(dir, 0o755)}
-	for _, name := range image.Files {
-		failures = append(failures, os.Link(filepath.Join(j.image.Dir, name), filepath.Join(dir, name)))
-	}
-	return errors.Join(failures...)
+	return os.CopyFS(filepath.Join(j.kit(), "cache", "berth", inCache), os.DirFS(j.image.Dir))
 }
 
 // gatherMke2fs lends the guest this host's mke2fs, with its loader and libraries.
@@ -72,9 +71,10 @@ func (j *job) gatherMke2fs(ctx context.Context, mke2fs string) error {
 		return fmt.Errorf("list the libraries of %s, from the package e2fsprogs: %w", mke2fs, err)
 	}
 	const wrapper = "#!/bin/sh\nexec /kit/lib/ld-* --library-path /kit/lib /kit/lib/mke2fs \"$@\"\n"
-	failures := []error{os.WriteFile(filepath.Join(j.kit(), "bin", "mke2fs"), []byte(wrapper), 0o755)}
 	for _, path := range append(regexp.MustCompile(`/\S+`).FindAllString(string(libraries), -1), mke2fs) {
-		failures = append(failures, copyProgram(path, filepath.Join(j.kit(), "lib", filepath.Base(path))))
+		if err := copyProgram(path, filepath.Join(j.kit(), "lib", filepath.Base(path))); err != nil {
+			return err
+		}
 	}
-	return errors.Join(failures...)
+	return os.WriteFile(filepath.Join(j.kit(), "bin", "mke2fs"), []byte(wrapper), 0o755)
 }

@@ -37,8 +37,9 @@ type job struct {
 	programs map[string]string // paths, by the names that tests.sh knows
 	suite    string            // a -test.run pattern for the driver's tests
 	story    string            // and one for the end-to-end tests
-	image    image.Image
-	dir      string // scratch space, on the image's file system
+	image    image.Image       // the default template
+	root     string            // and its root
+	dir      string            // scratch space, on the image's file system
 }
 
 func main() {
@@ -76,20 +77,29 @@ func (j *job) run(ctx context.Context) (status int, err error) {
 	if j.programs["firecracker"] == "" || j.suite+j.story == "" {
 		return 0, errors.New("-firecracker is required, and -suite or -story")
 	}
-	if j.image, err = template.BuildDefault(ctx, template.DefaultCache(), slog.Default()); err != nil {
+	j.image, err = template.BuildDefault(ctx, template.DefaultCache(), slog.Default())
+	if err != nil {
 		return 0, err
 	}
-	if j.dir, err = os.MkdirTemp(template.DefaultCache(), "nested-"); err != nil {
+	j.root, err = template.LocalRoot(ctx, microvm.Roots{}, template.DefaultCache(), slog.Default())
+	if err != nil {
+		return 0, err
+	}
+	j.dir, err = os.MkdirTemp(template.DefaultCache(), "nested-")
+	if err != nil {
 		return 0, err
 	}
 	defer os.RemoveAll(j.dir)
 	if err := j.gatherPrograms(); err != nil {
 		return 0, err
 	}
-	if err := j.trial(ctx); ctx.Err() != nil {
+	err = j.trial(ctx)
+	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
-	} else if err != nil {
-		fmt.Printf("Firecracker's trial boot failed here: %v\nRunning the tests inside an emulated guest, which is slow.\n", err)
+	}
+	if err != nil {
+		fmt.Printf("Firecracker's trial boot failed here: %v\n", err)
+		fmt.Println("Running the tests inside an emulated guest, which is slow.")
 		return j.runNested(ctx)
 	}
 	fmt.Println("Firecracker's trial boot worked. Running the tests on this host.")
@@ -107,7 +117,8 @@ func (j *job) trial(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	base := template.Base{Runtime: microvm.New(driver, agent), Root: j.image.Dir, Shape: runtime.Shape{VCPUs: 1, MemoryMiB: 256, DiskMiB: 64}}
+	shape := runtime.Shape{VCPUs: 1, MemoryMiB: 256, DiskMiB: 64}
+	base := template.Base{Runtime: microvm.New(driver, agent), Root: j.root, Shape: shape}
 	return base.Trial(ctx, j.dir)
 }
 

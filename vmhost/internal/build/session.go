@@ -18,25 +18,26 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
-// workshop is the session in which a build's commands run. Its policy, limits and audit trail are those of any other.
-type workshop struct{ *session.Session }
+// buildSession runs a build's commands. Its policy, limits and audit trail are those of any session.
+type buildSession struct{ *session.Session }
 
-func (b *Build) openWorkshop(ctx context.Context, fromParent bool) (_ workshop, err error) {
+func (b *Build) openSession(ctx context.Context, fromParent bool) (_ buildSession, err error) {
 	var origin stored.Origin
 	if fromParent {
-		if origin, err = b.library.OriginOf(ctx, b.host.Runtime, *b.parent, session.Shape(b.limits)); err != nil {
-			return workshop{}, err
+		origin, err = b.library.OriginOf(ctx, b.host.Runtime, *b.parent, session.Shape(b.limits))
+		if err != nil {
+			return buildSession{}, err
 		}
 	} else {
 		// The recipe's user and workdir may be for its steps to make.
 		draft, err := b.draft(ctx, image.Info{Defaults: guest.Defaults{User: root, Workdir: "/"}})
 		if err != nil {
-			return workshop{}, err
+			return buildSession{}, err
 		}
 		defer draft.Release() // the session holds it by then
 		origin = draft.Origin
 	}
-	name, end := b.library.Lend(b.principal.Tenant, origin)
+	name, end := b.library.Alias(b.principal.Tenant, origin)
 	defer end()
 
 	env := maps.Clone(b.info.Defaults.Env)
@@ -44,11 +45,12 @@ func (b *Build) openWorkshop(ctx context.Context, fromParent bool) (_ workshop, 
 		delete(env, ofDefaultUser)
 	}
 	never := new(protocol.Duration(0))
+	ttl := protocol.Duration(Timeout)
 	request := protocol.CreateRequest{
 		Template: name, Limits: b.limits, Env: env, Metadata: map[string]string{"builds": b.name},
 		// If this host dies, the ttl deletes what is left.
 		Ephemeral: true, IdleTimeout: never, CheckpointInterval: never,
-		TTL: min(protocol.Duration(Timeout), cmp.Or(b.host.PolicyOf(b.principal.Tenant).MaxTTL, protocol.Duration(Timeout))),
+		TTL: min(ttl, cmp.Or(b.host.PolicyOf(b.principal.Tenant).MaxTTL, ttl)),
 	}
 	if len(b.Network.Allow) > 0 {
 		request.Network = &b.Network
@@ -58,37 +60,39 @@ func (b *Build) openWorkshop(ctx context.Context, fromParent bool) (_ workshop, 
 	steady := context.WithoutCancel(ctx)
 	created, err := b.host.Create(steady, b.principal, request, "")
 	if errors.Is(err, cluster.ErrMoved) {
-		return workshop{}, protocol.ErrShuttingDown.Errorf("the build's host is stopping; build again")
-	} else if err != nil {
-		return workshop{}, err
+		return buildSession{}, protocol.ErrShuttingDown.Errorf("the build's host is stopping; build again")
+	}
+	if err != nil {
+		return buildSession{}, err
 	}
 	s, err := b.host.Open(steady, b.principal, created.ID, cluster.AccessOwn)
-	return workshop{s}, err
+	return buildSession{s}, err
 }
 
-func (w workshop) close(ctx context.Context) {
+func (s buildSession) close(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	_ = w.Delete(ctx) // or its ttl does
-	w.Close()
+	_ = s.Delete(ctx) // or its ttl does
+	s.Close()
 }
 
 // run reports a command's output as it comes, and fails unless the command succeeds.
-func (w workshop) run(ctx context.Context, request protocol.ProcessRequest, report func(protocol.BuildEvent)) error {
-	p, err := w.Start(ctx, request)
+func (s buildSession) run(ctx context.Context, request protocol.ProcessRequest, report func(protocol.BuildEvent)) error {
+	p, err := s.Start(ctx, request)
 	if err != nil {
 		return err
 	}
 	wake := make(chan struct{}, 1)
 	var outputs [2]output
 	for i, log := range p.Logs() {
-		if outputs[i].reader, err = log.Follow(0, wake); err != nil {
+		outputs[i].reader, err = log.Follow(0, wake)
+		if err != nil {
 			return err
 		}
 		defer outputs[i].reader.Close()
 	}
 	for {
-		moment, ended := w.Now(), p.Ended()
+		moment, ended := s.Now(), p.Ended()
 		caughtUp := true
 		for i := range outputs {
 			if err := outputs[i].pass(ctx, report); err != nil {

@@ -42,10 +42,10 @@ func newBucket(t *testing.T) bucket.Bucket {
 	return folder
 }
 
-func openShelf(t *testing.T, b bucket.Bucket, cache string) *shelf {
+func openSetStore(t *testing.T, b bucket.Bucket, cache string) *setStore {
 	store, err := snapshot.Open(t.Context(), b, []byte("a master key for these tests only"))
 	must(t, err)
-	s := newShelf(t.Context(), b, store, cache, slog.New(slog.DiscardHandler))
+	s := newSetStore(t.Context(), b, store, cache, slog.New(slog.DiscardHandler))
 	t.Cleanup(s.wait)
 	return s
 }
@@ -64,7 +64,7 @@ func building(mark string) func(context.Context, string) error {
 
 func notBuilding(context.Context, string) error { return errors.New("the set was built again") }
 
-func find(t *testing.T, s *shelf, build func(context.Context, string) error) Set {
+func find(t *testing.T, s *setStore, build func(context.Context, string) error) Set {
 	t.Helper()
 	set, err := s.find(t.Context(), setName, build)
 	must(t, err)
@@ -72,7 +72,7 @@ func find(t *testing.T, s *shelf, build func(context.Context, string) error) Set
 }
 
 // wantFiles fetches a set, and checks that it is what building(mark) wrote, holes included.
-func wantFiles(t *testing.T, s *shelf, set Set, mark string) {
+func wantFiles(t *testing.T, s *setStore, set Set, mark string) {
 	t.Helper()
 	dir, release, err := s.fetch(t.Context(), "acme", set)
 	must(t, err)
@@ -93,15 +93,15 @@ func wantFiles(t *testing.T, s *shelf, set Set, mark string) {
 }
 
 func storedKeys(t *testing.T, b bucket.Bucket, folder string) []string {
-	keys, err := b.List(t.Context(), shelfPrefix+folder, "", 100)
+	keys, err := b.List(t.Context(), sharedPrefix+folder, "", 100)
 	must(t, err)
 	return keys
 }
 
 func TestSecondHostDownloadsTheSameSparseFiles(t *testing.T) {
 	b := newBucket(t)
-	set := find(t, openShelf(t, b, t.TempDir()), building("first"))
-	second := openShelf(t, b, t.TempDir())
+	set := find(t, openSetStore(t, b, t.TempDir()), building("first"))
+	second := openSetStore(t, b, t.TempDir())
 	if got := find(t, second, notBuilding); got != set {
 		t.Errorf("got %v, want %v", got, set)
 	}
@@ -110,7 +110,7 @@ func TestSecondHostDownloadsTheSameSparseFiles(t *testing.T) {
 
 func TestFirstPublisherWins(t *testing.T) {
 	b := newBucket(t)
-	winner, loser := openShelf(t, b, t.TempDir()), openShelf(t, b, t.TempDir())
+	winner, loser := openSetStore(t, b, t.TempDir()), openSetStore(t, b, t.TempDir())
 	var won Set
 	got := find(t, loser, func(ctx context.Context, dir string) (err error) {
 		won, err = winner.find(ctx, setName, building("winner"))
@@ -127,10 +127,10 @@ func TestFirstPublisherWins(t *testing.T) {
 
 func TestDamagedCacheIsNotPublished(t *testing.T) {
 	cache, b := t.TempDir(), newBucket(t)
-	first := openShelf(t, newBucket(t), cache)
+	first := openSetStore(t, newBucket(t), cache)
 	dir := first.folder(find(t, first, building("whole")).Digest)
 	must(t, building("rotten")(t.Context(), dir))
-	if _, err := openShelf(t, b, cache).find(t.Context(), setName, notBuilding); err == nil || !strings.Contains(err.Error(), dir) {
+	if _, err := openSetStore(t, b, cache).find(t.Context(), setName, notBuilding); err == nil || !strings.Contains(err.Error(), dir) {
 		t.Errorf("got %v, want an error that names %s", err, dir)
 	}
 	if keys := storedKeys(t, b, ""); len(keys) > 0 {
@@ -140,20 +140,20 @@ func TestDamagedCacheIsNotPublished(t *testing.T) {
 
 func TestNewBucketIsFilledFromTheCache(t *testing.T) {
 	cache, b := t.TempDir(), newBucket(t)
-	find(t, openShelf(t, newBucket(t), cache), building("cached"))
-	set := find(t, openShelf(t, b, cache), notBuilding)
-	wantFiles(t, openShelf(t, b, t.TempDir()), set, "cached")
+	find(t, openSetStore(t, newBucket(t), cache), building("cached"))
+	set := find(t, openSetStore(t, b, cache), notBuilding)
+	wantFiles(t, openSetStore(t, b, t.TempDir()), set, "cached")
 }
 
 func TestEmptiedCacheIsFilledAgain(t *testing.T) {
-	s := openShelf(t, newBucket(t), t.TempDir())
+	s := openSetStore(t, newBucket(t), t.TempDir())
 	set := find(t, s, building("mark"))
 	must(t, os.RemoveAll(s.cache))
 	wantFiles(t, s, set, "mark")
 }
 
-func TestDamagedCacheIsMended(t *testing.T) {
-	s := openShelf(t, newBucket(t), t.TempDir())
+func TestDamagedCacheIsRepaired(t *testing.T) {
+	s := openSetStore(t, newBucket(t), t.TempDir())
 	set := find(t, s, building("sound"))
 	dir := s.folder(set.Digest)
 	// rot changes bytes as a failing disk does, and lets the last check grow old.
@@ -164,7 +164,7 @@ func TestDamagedCacheIsMended(t *testing.T) {
 		must(t, err)
 		_, err = disk.WriteAt([]byte("x"), diskSize-1)
 		return errors.Join(err, disk.Close(), os.Chtimes(disk.Name(), time.Time{}, before.ModTime()),
-			os.Chtimes(s.voucher(set.Digest), time.Time{}, time.Now().Add(-2*vouchedFor)))
+			os.Chtimes(s.checkFile(set.Digest), time.Time{}, time.Now().Add(-2*checkLifetime)))
 	}
 	for _, damage := range []func() error{
 		func() error { return os.Truncate(filepath.Join(dir, diskFile), 10) },
@@ -181,7 +181,7 @@ func TestDamagedCacheIsMended(t *testing.T) {
 }
 
 func TestFailedBuildLeavesNothingAndIsTriedAgain(t *testing.T) {
-	s := openShelf(t, newBucket(t), t.TempDir())
+	s := openSetStore(t, newBucket(t), t.TempDir())
 	_, err := s.find(t.Context(), setName, func(ctx context.Context, dir string) error {
 		return errors.Join(building("half")(ctx, dir), syscall.ENOSPC)
 	})
@@ -193,7 +193,7 @@ func TestFailedBuildLeavesNothingAndIsTriedAgain(t *testing.T) {
 }
 
 func TestBuildOutlivesTheCallerWhoAskedForIt(t *testing.T) {
-	s := openShelf(t, newBucket(t), t.TempDir())
+	s := openSetStore(t, newBucket(t), t.TempDir())
 	caller, leave := context.WithCancel(t.Context())
 	left := make(chan struct{})
 	_, err := s.find(caller, setName, func(ctx context.Context, dir string) error {
@@ -210,10 +210,10 @@ func TestBuildOutlivesTheCallerWhoAskedForIt(t *testing.T) {
 
 func TestDamagedSetIsRefusedAndNotCached(t *testing.T) {
 	b := newBucket(t)
-	set := find(t, openShelf(t, b, t.TempDir()), building("mark"))
+	set := find(t, openSetStore(t, b, t.TempDir()), building("mark"))
 	refused := func(set Set, name string) {
 		t.Helper()
-		s := openShelf(t, b, t.TempDir())
+		s := openSetStore(t, b, t.TempDir())
 		for range 2 {
 			if _, _, err := s.fetch(t.Context(), "", set); !errors.Is(err, protocol.ErrSnapshotDamaged) || !strings.Contains(err.Error(), name) {
 				t.Errorf("got %v, want damage to %s", err, name)
@@ -227,9 +227,9 @@ func TestDamagedSetIsRefusedAndNotCached(t *testing.T) {
 }
 
 func TestDamagedPointerIsRefusedRatherThanReplaced(t *testing.T) {
-	s := openShelf(t, newBucket(t), t.TempDir())
+	s := openSetStore(t, newBucket(t), t.TempDir())
 	for _, content := range []string{"garbage", `{"version":2,"digest":"abc"}`, `{"version":1,"digest":"../../etc"}`} {
-		must(t, s.bucket.Put(t.Context(), shelfPrefix+setName, []byte(content)))
+		must(t, s.bucket.Put(t.Context(), sharedPrefix+setName, []byte(content)))
 		if _, err := s.find(t.Context(), setName, notBuilding); !errors.Is(err, protocol.ErrSnapshotDamaged) {
 			t.Errorf("%s: %v", content, err)
 		}

@@ -10,7 +10,6 @@ import (
 	"io"
 	"io/fs"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -31,12 +30,12 @@ type pointer struct {
 
 const (
 	pointerVersion = 1
-	shelfPrefix    = "templates/"
+	sharedPrefix   = "templates/"
 )
 
-// shelf keeps sets in the bucket, and copies of them in the cache. Only those of
+// setStore keeps sets in the bucket, and copies of them in the cache. Only those of
 // the built-in template have names here, and those are never deleted.
-type shelf struct {
+type setStore struct {
 	ctx    context.Context
 	bucket bucket.Bucket
 	keys   *snapshot.Store
@@ -48,40 +47,44 @@ type shelf struct {
 	found   sync.Map     // name to Set
 }
 
-func newShelf(ctx context.Context, b bucket.Bucket, keys *snapshot.Store, cache string, log *slog.Logger) *shelf {
-	return &shelf{ctx: ctx, bucket: b, keys: keys, cache: cache, log: log}
+func newSetStore(ctx context.Context, b bucket.Bucket, keys *snapshot.Store, cache string, log *slog.Logger) *setStore {
+	return &setStore{ctx: ctx, bucket: b, keys: keys, cache: cache, log: log}
 }
 
-func (s *shelf) wait() {
+func (s *setStore) wait() {
 	s.working.Lock()
 	defer s.working.Unlock()
 	s.found.Clear()
 }
 
-// once shares one run of work among all who ask for key meanwhile.
-func (s *shelf) once(ctx context.Context, key string, work func() (any, error)) (any, error) {
+// once shares one run of work among all who ask for key meanwhile. The work goes on when they have gone.
+func once[T any](ctx context.Context, s *setStore, key string, work func() (T, error)) (T, error) {
+	var none T
 	flight := s.flights.DoChan(key, func() (any, error) {
 		if !s.working.TryRLock() {
-			return nil, context.Canceled
+			return none, context.Canceled
 		}
 		defer s.working.RUnlock()
 		return work()
 	})
 	select {
 	case result := <-flight:
-		return result.Val, result.Err
+		return result.Val.(T), result.Err
 	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+		return none, context.Cause(ctx)
 	}
 }
 
+// filler writes the files of a set into an empty folder.
+type filler = func(ctx context.Context, dir string) error
+
 // find returns the set with the name. If the bucket has none, it publishes the
 // cache's or one that build writes into a folder; the first to publish wins.
-func (s *shelf) find(ctx context.Context, name string, build func(ctx context.Context, dir string) error) (Set, error) {
+func (s *setStore) find(ctx context.Context, name string, build filler) (Set, error) {
 	if set, ok := s.found.Load(name); ok {
 		return set.(Set), nil
 	}
-	set, err := s.once(ctx, name, func() (any, error) {
+	return once(ctx, s, name, func() (Set, error) {
 		set, err := s.lookUp(name)
 		if errors.Is(err, bucket.ErrNotFound) {
 			set, err = s.publish(name, build)
@@ -91,31 +94,28 @@ func (s *shelf) find(ctx context.Context, name string, build func(ctx context.Co
 		}
 		return set, err
 	})
-	if err != nil {
-		return Set{}, err
-	}
-	return set.(Set), nil
 }
 
-func (s *shelf) lookUp(name string) (Set, error) {
-	data, _, err := s.bucket.Get(s.ctx, shelfPrefix+name)
+func (s *setStore) lookUp(name string) (Set, error) {
+	data, _, err := s.bucket.Get(s.ctx, sharedPrefix+name)
 	if err != nil {
 		return Set{}, err
 	}
 	var p pointer
 	if json.Unmarshal(data, &p) != nil || p.Version != pointerVersion || !protocol.ValidName(p.Digest) {
-		return Set{}, protocol.ErrSnapshotDamaged.Errorf("%s%s is not a pointer of version %d", shelfPrefix, name, pointerVersion)
+		key := sharedPrefix + name
+		return Set{}, protocol.ErrSnapshotDamaged.Errorf("%s is not a pointer of version %d", key, pointerVersion)
 	}
 	return p.Set, nil
 }
 
-func (s *shelf) publish(name string, build func(ctx context.Context, dir string) error) (Set, error) {
-	digest, err := s.cached(name, func(dir string) error { return build(s.ctx, dir) })
+func (s *setStore) publish(name string, build filler) (Set, error) {
+	digest, err := s.cached(name, build)
 	if err != nil {
 		return Set{}, err
 	}
 	s.log.Info("storing a template's files in the bucket", "name", name)
-	set, undo, err := s.store(s.ctx, "", shelfPrefix, digest)
+	set, undo, err := s.store(s.ctx, "", sharedPrefix, digest)
 	if err != nil {
 		return Set{}, fmt.Errorf("store %s: %w", name, err)
 	}
@@ -123,7 +123,8 @@ func (s *shelf) publish(name string, build func(ctx context.Context, dir string)
 	if err != nil {
 		return Set{}, err
 	}
-	if _, err = s.bucket.Swap(s.ctx, shelfPrefix+name, "", data); errors.Is(err, bucket.ErrConflict) {
+	_, err = s.bucket.Swap(s.ctx, sharedPrefix+name, "", data)
+	if errors.Is(err, bucket.ErrConflict) {
 		undo()
 		return s.lookUp(name)
 	}
@@ -131,15 +132,15 @@ func (s *shelf) publish(name string, build func(ctx context.Context, dir string)
 }
 
 // vault returns the vault that encrypts what lies at a key, or under a prefix.
-func (s *shelf) vault(ctx context.Context, tenant, key string) (*snapshot.Vault, error) {
-	if strings.HasPrefix(key, shelfPrefix) {
+func (s *setStore) vault(ctx context.Context, tenant, key string) (*snapshot.Vault, error) {
+	if strings.HasPrefix(key, sharedPrefix) {
 		return s.keys.Shared(), nil
 	}
 	return s.keys.Tenant(ctx, tenant)
 }
 
 // store uploads a set from the cache. undo removes it again, provided that nothing names it.
-func (s *shelf) store(ctx context.Context, tenant, prefix, digest string) (_ Set, undo func(), err error) {
+func (s *setStore) store(ctx context.Context, tenant, prefix, digest string) (_ Set, undo func(), err error) {
 	vault, err := s.vault(ctx, tenant, prefix)
 	if err != nil {
 		return Set{}, nil, err
@@ -153,7 +154,7 @@ func (s *shelf) store(ctx context.Context, tenant, prefix, digest string) (_ Set
 	uploaded, err := digestFolder(s.folder(digest), writer)
 	if err == nil && uploaded != digest {
 		// Building again could link to the same damaged files, and give them a digest of their own.
-		err = fmt.Errorf("the files in %s have changed since they were cached: delete %s, and they are made again", s.folder(digest), s.cache)
+		err = s.errChanged(digest)
 	}
 	var manifest *snapshot.Manifest
 	if err == nil {
@@ -166,37 +167,43 @@ func (s *shelf) store(ctx context.Context, tenant, prefix, digest string) (_ Set
 	return Set{Digest: digest, Manifest: manifest.Ref()}, writer.Abort, nil
 }
 
+func (s *setStore) errChanged(digest string) error {
+	const changed = "the files in %s have changed since they were cached: delete %s, and they are made again"
+	return fmt.Errorf(changed, s.folder(digest), s.cache)
+}
+
 // fetch returns the folder that holds the set, which stays until release is
 // called. It downloads a set that the cache lacks, or has damaged.
-func (s *shelf) fetch(ctx context.Context, tenant string, set Set) (dir string, release func(), err error) {
+func (s *setStore) fetch(ctx context.Context, tenant string, set Set) (dir string, release func(), err error) {
 	dir = s.folder(set.Digest)
-	if release, err = hostcache.Hold(dir); err == nil {
-		if s.unchanged(set.Digest) {
-			return dir, release, nil
-		}
+	release, err = hostcache.Hold(dir)
+	switch {
+	case err == nil && s.unchanged(set.Digest):
+		return dir, release, nil
+	case err == nil:
 		defer release()
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	case !errors.Is(err, fs.ErrNotExist):
 		return "", nil, err
 	}
-	_, err = s.once(ctx, set.Digest+" "+string(set.Manifest), func() (any, error) {
-		if s.sound(set.Digest) {
-			return nil, nil
+	digest, err := once(ctx, s, set.Digest+" "+string(set.Manifest), func() (string, error) {
+		if s.intact(set.Digest) {
+			return set.Digest, nil
 		}
 		s.log.Info("fetching a template's files from the bucket", "digest", set.Digest)
-		digest, err := s.add(func(dir string) error { return s.download(tenant, set.Manifest, dir) })
-		if err == nil && digest != set.Digest {
-			err = protocol.ErrSnapshotDamaged.Errorf("%s does not hold the files with digest %s", set.Manifest, set.Digest)
-		}
-		return nil, err
+		return s.add(func(dir string) error { return s.download(tenant, set.Manifest, dir) })
 	})
 	if err != nil {
 		return "", nil, err
+	}
+	if digest != set.Digest {
+		const other = "%s does not hold the files with digest %s"
+		return "", nil, protocol.ErrSnapshotDamaged.Errorf(other, set.Manifest, set.Digest)
 	}
 	held, err := hostcache.Hold(dir)
 	return dir, held, err
 }
 
-func (s *shelf) download(tenant string, ref snapshot.Ref, dir string) error {
+func (s *setStore) download(tenant string, ref snapshot.Ref, dir string) error {
 	vault, err := s.vault(s.ctx, tenant, string(ref))
 	if err != nil {
 		return err
@@ -207,14 +214,11 @@ func (s *shelf) download(tenant string, ref snapshot.Ref, dir string) error {
 	}
 	targets := map[string]io.WriterAt{}
 	for name, size := range manifest.Sizes() {
-		file, err := os.Create(filepath.Join(dir, filepath.Base(name)))
+		file, err := createSparse(filepath.Join(dir, filepath.Base(name)), size)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
-		if err := file.Truncate(size); err != nil {
-			return err
-		}
 		targets[name] = file
 	}
 	return manifest.Extract(s.ctx, targets)

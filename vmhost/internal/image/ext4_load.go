@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-
-	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 )
 
-// The layout of the disks that convert writes.
+// The layout of the disks that WriteExt4 writes.
 const (
 	blockSize      = 4096
 	descriptorSize = 32
@@ -20,27 +18,29 @@ const (
 
 var (
 	le       = binary.LittleEndian
-	tarKinds = map[uint16]byte{0x1: tar.TypeFifo, 0x2: tar.TypeChar, 0x4: tar.TypeDir, 0x6: tar.TypeBlock, 0x8: tar.TypeReg, 0xa: tar.TypeSymlink}
+	tarKinds = map[uint16]byte{
+		0x1: tar.TypeFifo, 0x2: tar.TypeChar, 0x4: tar.TypeDir,
+		0x6: tar.TypeBlock, 0x8: tar.TypeReg, 0xa: tar.TypeSymlink,
+	}
 
 	errNotOurs = errors.New("it is not laid out as Berth writes a root disk")
 )
 
-// Load fills an empty tree with an image's files, whose contents stay where they are.
+// loadExt4 fills an empty tree from a template that has no tar. The files' contents stay where they are.
 //
-// This is no general reader of ext4. It reads only what convert wrote, and no guest
+// This is no general reader of ext4. It reads only what WriteExt4 wrote, and no guest
 // could write to: every file is one run of blocks, and every folder a plain list.
-func (t *Tree) Load(from Image) (err error) {
-	super, err := tar2ext4.ReadExt4SuperBlock(from.Root())
+func (t *Tree) loadExt4(name string) (err error) {
+	t.disk, err = os.Open(name)
 	if err != nil {
 		return err
 	}
-	if t.disk, err = os.Open(from.Root()); err != nil {
+	l := loader{Tree: t, linked: map[uint32]*inode{}}
+	l.descriptors, l.perGroup, err = readGroups(t.disk)
+	if err != nil {
 		return err
 	}
-	l := loader{Tree: t, perGroup: super.InodesPerGroup, linked: map[uint32]*inode{}}
-	if l.descriptors, err = l.read(blockSize, int64(super.InodesCount/super.InodesPerGroup*descriptorSize)); err == nil {
-		t.root.inode, err = l.inode(rootInode)
-	}
+	t.root.inode, err = l.inode(rootInode)
 	if err == nil {
 		err = l.folder(t.root)
 	}
@@ -70,11 +70,16 @@ func (l *loader) folder(into *entry) error {
 		return err
 	}
 	for len(list) > 0 {
-		if len(list) < headerSize || int(le.Uint16(list[4:])) < headerSize+int(list[6]) || int(le.Uint16(list[4:])) > len(list) {
+		if len(list) < headerSize {
 			return errNotOurs
 		}
-		number, name := le.Uint32(list), string(list[headerSize:headerSize+int(list[6])])
-		if list = list[le.Uint16(list[4:]):]; number == 0 || name == "." || name == ".." {
+		length, nameEnd := int(le.Uint16(list[4:])), headerSize+int(list[6])
+		if length < nameEnd || length > len(list) {
+			return errNotOurs
+		}
+		number, name := le.Uint32(list), string(list[headerSize:nameEnd])
+		list = list[length:]
+		if number == 0 || name == "." || name == ".." {
 			continue
 		}
 		file, err := l.inode(number)
@@ -101,18 +106,22 @@ func (l *loader) inode(number uint32) (*inode, error) {
 	if descriptor >= len(l.descriptors) {
 		return nil, errNotOurs
 	}
-	raw, err := l.read(int64(le.Uint32(l.descriptors[descriptor+tableField:]))*blockSize+int64((number-1)%l.perGroup)*inodeSize, inodeSize)
+	table := int64(le.Uint32(l.descriptors[descriptor+tableField:])) * blockSize
+	raw, err := l.read(table+int64((number-1)%l.perGroup)*inodeSize, inodeSize)
 	if err != nil {
 		return nil, err
 	}
 	// The offsets are those of the kernel's struct ext4_inode.
 	file := &inode{
-		kind: tarKinds[le.Uint16(raw)>>12], mode: le.Uint16(raw) & 0o7777, modified: int64(int32(le.Uint32(raw[0x10:]))),
-		uid: uint32(le.Uint16(raw[0x02:])) | uint32(le.Uint16(raw[0x78:]))<<16, gid: uint32(le.Uint16(raw[0x18:])) | uint32(le.Uint16(raw[0x7a:]))<<16,
-		size: int64(le.Uint32(raw[0x04:])) | int64(le.Uint32(raw[0x6c:]))<<32, content: l.disk,
+		kind: tarKinds[le.Uint16(raw)>>12], mode: le.Uint16(raw) & 0o7777,
+		modified: int64(int32(le.Uint32(raw[0x10:]))),
+		uid:      uint32(le.Uint16(raw[0x02:])) | uint32(le.Uint16(raw[0x78:]))<<16,
+		gid:      uint32(le.Uint16(raw[0x18:])) | uint32(le.Uint16(raw[0x7a:]))<<16,
+		size:     int64(le.Uint32(raw[0x04:])) | int64(le.Uint32(raw[0x6c:]))<<32, content: l.disk,
 	}
 	if le.Uint16(raw[0x1a:]) > 1 && file.kind != tar.TypeDir {
-		l.linked[number], file.linked = file, true
+		l.linked[number] = file
+		file.linked = true
 	}
 	if err := l.count(0, file.size, 0); err != nil {
 		return nil, err
@@ -152,7 +161,8 @@ func (l *loader) locate(file *inode, root []byte) (err error) {
 			return err
 		}
 	}
-	if file.offset = int64(le.Uint32(root[firstStartField:])) * blockSize; file.kind == tar.TypeSymlink {
+	file.offset = int64(le.Uint32(root[firstStartField:])) * blockSize
+	if file.kind == tar.TypeSymlink {
 		root, err = l.read(file.offset, file.size)
 		file.target = string(root)
 	}

@@ -1,0 +1,102 @@
+//go:build linux
+
+package template
+
+import (
+	"archive/tar"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+)
+
+// listRuntime is a runtime that is no microVM. Its root is one text file that lists the template's files, and no
+// two that it makes are alike.
+type listRuntime struct {
+	*kvmHost
+	roots int
+}
+
+func (r *listRuntime) Platform() runtime.Platform { return runtime.Platform{Driver: "list"} }
+func (r *listRuntime) RootFormat() string         { return "list" }
+
+func (r *listRuntime) MakeRoot(_ context.Context, from runtime.Files, dir string) error {
+	r.roots++
+	list := rand.Text()
+	files := tar.NewReader(from.Tar)
+	for {
+		header, err := files.Next()
+		if errors.Is(err, io.EOF) {
+			return os.WriteFile(filepath.Join(dir, "list"), []byte(list), 0o600)
+		}
+		must(r.t, err)
+		content, err := io.ReadAll(files)
+		must(r.t, err)
+		if header.Typeflag == tar.TypeReg {
+			list += fmt.Sprintf(" %s=%s", header.Name, content)
+		}
+	}
+}
+
+// rootFile returns a file of the root that a new session of the template gets on a host.
+func rootFile(t *testing.T, l *Library, rt runtime.Runtime, name, file string) string {
+	t.Helper()
+	origin, err := l.Origin(t.Context(), rt, "acme", name, smallShape)
+	must(t, err)
+	base, err := l.Open(t.Context(), rt, "acme", origin)
+	must(t, err)
+	defer base.Release()
+	content, err := os.ReadFile(filepath.Join(base.Root, file))
+	must(t, err)
+	return string(content)
+}
+
+func TestEachRuntimeMakesItsOwnRootOfAStoredTemplateOnce(t *testing.T) {
+	for _, name := range []string{Default, "app"} {
+		t.Run(name, func(t *testing.T) {
+			b := newBucket(t)
+			builder := newKVMHost(t, b, "kind", "a")
+			builder.provide(name)
+			ext4 := rootFile(t, builder.library, builder, name, image.RootFile)
+
+			// Every host has a cache of its own, so all that they share comes through the bucket.
+			first := &listRuntime{kvmHost: newKVMHost(t, b, "kind", "a")}
+			first.library.DefaultFiles = fstest.MapFS{}
+			list := rootFile(t, first.library, first, name, "list")
+			if !strings.HasSuffix(list, " etc/motd=hello srv/data=kept") {
+				t.Errorf("the root lists %q", list)
+			}
+			second := &listRuntime{kvmHost: newKVMHost(t, b, "kind", "a")}
+			if got := rootFile(t, second.library, second, name, "list"); got != list || second.roots+second.boots > 0 {
+				t.Errorf("another host made %d roots and %d bases, and has %q", second.roots, second.boots, got)
+			}
+			third := newKVMHost(t, b, "kind", "a")
+			if rootFile(t, third.library, third, name, image.RootFile) != ext4 || !strings.Contains(ext4, "hello") {
+				t.Error("a microVM's root has changed, or lacks the files")
+			}
+		})
+	}
+}
+
+func TestHostThatMakesARootTooLateUsesTheStoredOne(t *testing.T) {
+	b := newBucket(t)
+	newKVMHost(t, b, "kind", "a").provide("app")
+	early := &listRuntime{kvmHost: newKVMHost(t, b, "kind", "a")}
+	late := &listRuntime{kvmHost: newKVMHost(t, b, "kind", "a")}
+	before, err := late.library.Find(t.Context(), "acme", "app", 0)
+	must(t, err)
+	want, err := early.library.rootOf(t.Context(), early, before)
+	must(t, err)
+	if got, err := late.library.rootOf(t.Context(), late, before); err != nil || got != want || late.roots > 0 {
+		t.Errorf("after making %d roots, it uses %v (%v), want %v", late.roots, got, err, want)
+	}
+}
