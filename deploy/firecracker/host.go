@@ -32,7 +32,8 @@ func (k kvm) works() bool {
 
 // settingsExcludeIt reports whether berth's variables choose another driver, or a Firecracker of the user's.
 func settingsExcludeIt() bool {
-	return os.Getenv("BERTH_DRIVER") == "qemu" || os.Getenv("BERTH_ACCELERATOR") == "emulated" || os.Getenv("BERTH_FIRECRACKER") != ""
+	return os.Getenv("BERTH_DRIVER") == "qemu" || os.Getenv("BERTH_ACCELERATOR") == "emulated" ||
+		os.Getenv("BERTH_FIRECRACKER") != ""
 }
 
 // installed reports whether a berth in the folder would find a Firecracker.
@@ -62,7 +63,8 @@ func hasQEMUSessions(data string) bool {
 	snapshots, _ := fs.Glob(bucket, "tenants/*/snapshots/*/record")
 	for _, name := range append(sessions, snapshots...) {
 		record, _ := fs.ReadFile(bucket, name)
-		if bytes.Contains(record, []byte(`"driver":"qemu"`)) && !bytes.Contains(record, []byte(`"state":"terminated"`)) {
+		deleted := bytes.Contains(record, []byte(`"state":"terminated"`))
+		if bytes.Contains(record, []byte(`"driver":"qemu"`)) && !deleted {
 			return true
 		}
 	}

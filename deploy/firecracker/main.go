@@ -14,11 +14,13 @@ import (
 const (
 	version       = "v1.16.1"
 	archiveSHA256 = "382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6"
-	archiveURL    = "https://github.com/firecracker-microvm/firecracker/releases/download/" + version + "/firecracker-" + version + "-x86_64.tgz"
+	archiveURL    = "https://github.com/firecracker-microvm/firecracker/releases/download/" +
+		version + "/firecracker-" + version + "-x86_64.tgz"
 )
 
 func main() {
-	ifUseful := flag.Bool("if-useful", false, "download only where KVM works and Firecracker is missing, and never fail")
+	ifUseful := flag.Bool("if-useful", false,
+		"download only where KVM works and Firecracker is missing, and never fail")
 	flag.Parse()
 	if flag.NArg() != 1 {
 		fmt.Fprintln(os.Stderr, "usage: go run ./deploy/firecracker [-if-useful] FOLDER")
@@ -57,7 +59,8 @@ func (s setup) installIfUseful(ctx context.Context) {
 		return
 	}
 	if data := dataFolder(); hasQEMUSessions(data) {
-		s.say("not downloading Firecracker, which could not load the sessions or snapshots that QEMU stored in %s. `make firecracker` downloads it all the same.", data)
+		s.say("not downloading Firecracker, which could not load the sessions or snapshots that QEMU stored in %s. "+
+			"`make firecracker` downloads it all the same.", data)
 		return
 	}
 	if err := s.install(ctx); err != nil {

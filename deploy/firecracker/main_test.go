@@ -37,7 +37,8 @@ func newArchive(t *testing.T, names ...string) []byte {
 	zipper := gzip.NewWriter(&archive)
 	files := tar.NewWriter(zipper)
 	for _, name := range names {
-		must(t, files.WriteHeader(&tar.Header{Name: "release-" + version + "-x86_64/" + name, Mode: 0o644, Size: int64(len(name))}))
+		must(t, files.WriteHeader(&tar.Header{Name: "release-" + version + "-x86_64/" + name, Mode: 0o644,
+			Size: int64(len(name))}))
 		_, err := files.Write([]byte(name))
 		must(t, err)
 	}
@@ -62,7 +63,9 @@ func newFirstRun(t *testing.T) *firstRun {
 	home := t.TempDir()
 	t.Setenv("HOME", home)
 	t.Setenv("PATH", filepath.Join(home, "path"))
-	for _, name := range []string{"XDG_DATA_HOME", "BERTH_DATA", "BERTH_DRIVER", "BERTH_ACCELERATOR", "BERTH_FIRECRACKER"} {
+	for _, name := range []string{
+		"XDG_DATA_HOME", "BERTH_DATA", "BERTH_DRIVER", "BERTH_ACCELERATOR", "BERTH_FIRECRACKER",
+	} {
 		t.Setenv(name, "")
 	}
 	r := &firstRun{archive: newArchive(t, "LICENSE", firecrackerMember+".debug", firecrackerMember, jailerMember)}
@@ -154,7 +157,9 @@ func TestNothingIsDownloadedWhereItWouldNotBeUsed(t *testing.T) {
 		"a device with no hardware": func(t *testing.T, r *firstRun) {
 			write(t, r.kvm.cpuInfo, "flags\t\t: fpu hypervisor svm_lock\n")
 		},
-		"on PATH":        func(t *testing.T, _ *firstRun) { write(t, filepath.Join(os.Getenv("PATH"), "firecracker"), "") },
+		"on PATH": func(t *testing.T, _ *firstRun) {
+			write(t, filepath.Join(os.Getenv("PATH"), "firecracker"), "")
+		},
 		"beside berth":   func(t *testing.T, r *firstRun) { write(t, filepath.Join(r.folder, "firecracker"), "") },
 		"named":          func(t *testing.T, _ *firstRun) { t.Setenv("BERTH_FIRECRACKER", "/opt/firecracker") },
 		"another driver": func(t *testing.T, _ *firstRun) { t.Setenv("BERTH_DRIVER", "qemu") },
@@ -198,7 +203,8 @@ func TestMakeInstallBringsFirecrackerAndReplacesNone(t *testing.T) {
 	must(t, err)
 	prefix := t.TempDir()
 	install := func() {
-		cmd := exec.CommandContext(t.Context(), "make", "-f", rules, "install", "SHELL=bash", "DESTDIR=", "PREFIX="+prefix)
+		cmd := exec.CommandContext(t.Context(), "make", "-f", rules, "install", "SHELL=bash", "DESTDIR=",
+			"PREFIX="+prefix)
 		cmd.Dir = filepath.Dir(r.folder)
 		if output, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, output)

@@ -77,7 +77,9 @@ func (s buildSession) close(ctx context.Context) {
 }
 
 // run reports a command's output as it comes, and fails unless the command succeeds.
-func (s buildSession) run(ctx context.Context, request protocol.ProcessRequest, report func(protocol.BuildEvent)) error {
+func (s buildSession) run(
+	ctx context.Context, request protocol.ProcessRequest, report func(protocol.BuildEvent),
+) error {
 	p, err := s.Start(ctx, request)
 	if err != nil {
 		return err

@@ -50,17 +50,15 @@ func touch(entry string) {
 	_ = os.Chtimes(entry, time.Time{}, time.Now()) // or the entry goes a little early
 }
 
-// lock returns the entry, open and locked, if it still has that name.
+// lock returns the entry, open and locked.
 func lock(entry string, how int) (*os.File, error) {
 	for {
 		file, err := os.Open(entry)
 		if err != nil {
 			return nil, err
 		}
-		err = syscall.Flock(int(file.Fd()), how)
-		locked, lockedErr := file.Stat()
-		named, namedErr := os.Stat(entry)
-		if err = cmp.Or(err, lockedErr, namedErr); err == nil && os.SameFile(locked, named) {
+		named, err := lockNamed(file, how)
+		if named {
 			return file, nil
 		}
 		_ = file.Close()
@@ -70,19 +68,35 @@ func lock(entry string, how int) (*os.File, error) {
 	}
 }
 
+// lockNamed locks a file, and reports whether its name still leads to it.
+func lockNamed(file *os.File, how int) (bool, error) {
+	if err := syscall.Flock(int(file.Fd()), how); err != nil {
+		return false, err
+	}
+	locked, err := file.Stat()
+	if err != nil {
+		return false, err
+	}
+	named, err := os.Stat(file.Name())
+	return err == nil && os.SameFile(locked, named), err
+}
+
 // Keep removes the least recently used entries of sets-v1, volumes-v1 and packs-v1 that
 // nobody holds, whenever together they take more than limitBytes of disk, until ctx ends.
 func Keep(ctx context.Context, cache string, limitBytes int64, log *slog.Logger) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	for wasOver, wasFailing := false, false; ; {
+	var wasOver, wasFailing bool
+	for {
 		used, err := trim(cache, limitBytes)
 		if err != nil && !wasFailing {
 			log.Warn("cannot trim the cache", "error", err)
 		} else if used > limitBytes && !wasOver {
-			log.Warn("what is in use does not fit in the cache's limit", "used_mib", used>>20, "cache_mib", limitBytes>>20)
+			log.Warn("what is in use does not fit in the cache's limit",
+				"used_mib", used>>20, "cache_mib", limitBytes>>20)
 		}
-		wasOver, wasFailing = used > limitBytes, err != nil
+		wasOver = used > limitBytes
+		wasFailing = err != nil
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():

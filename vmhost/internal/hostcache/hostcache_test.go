@@ -42,7 +42,11 @@ func age(t *testing.T, path string, hours time.Duration) {
 // newCache returns a cache and its three entries, the least recently used first.
 func newCache(t *testing.T) (cache string, entries []string) {
 	cache = t.TempDir()
-	entries = []string{filepath.Join(cache, "volumes-v1", "v"), filepath.Join(cache, "sets-v1", "s"), filepath.Join(cache, "packs-v1", "p")}
+	entries = []string{
+		filepath.Join(cache, "volumes-v1", "v"),
+		filepath.Join(cache, "sets-v1", "s"),
+		filepath.Join(cache, "packs-v1", "p"),
+	}
 	fill(t, entries[0])
 	fill(t, filepath.Join(entries[1], "memory"))
 	fill(t, entries[2])
@@ -99,7 +103,9 @@ func TestHoldingCountsAsUse(t *testing.T) {
 
 func TestWhatIsBeingWrittenStaysAndWhatWasBeingRemovedGoes(t *testing.T) {
 	cache := t.TempDir()
-	draft, fresh, other := filepath.Join(cache, "packs-v1", ".draft"), filepath.Join(cache, "packs-v1", "new"), filepath.Join(cache, "images", "default")
+	draft := filepath.Join(cache, "packs-v1", ".draft")
+	fresh := filepath.Join(cache, "packs-v1", "new")
+	other := filepath.Join(cache, "images", "default")
 	for _, path := range []string{draft, fresh, other, filepath.Join(cache, removedFolder, "x", "memory")} {
 		fill(t, path)
 	}

@@ -134,7 +134,8 @@ func TestLongStepsAreRepeated(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		step("unpacking")
 		stop()
-		if want := []string{"downloading", "downloading (10s)", "downloading (20s)", "unpacking"}; !slices.Equal(got, want) {
+		want := []string{"downloading", "downloading (10s)", "downloading (20s)", "unpacking"}
+		if !slices.Equal(got, want) {
 			t.Errorf("got %q", got)
 		}
 	})

@@ -18,7 +18,8 @@ const (
 func keyringMirror(t *testing.T, suiteKey string) archive {
 	t.Helper()
 	need(t, "apt-get", "apt")
-	const control = "Package: debian-archive-keyring\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: keys\n"
+	const control = "Package: debian-archive-keyring\nVersion: 1\nArchitecture: all\nMaintainer: none\n" +
+		"Description: keys\n"
 	tree, mirror := filepath.Join(t.TempDir(), "tree"), t.TempDir()
 	must(t, os.CopyFS(tree, fstest.MapFS{
 		"DEBIAN/control":           {Data: []byte(control)},
@@ -53,7 +54,8 @@ func TestKeyring(t *testing.T) {
 		{name: "a current host fetches none", host: newHost, mirror: absent, want: "the host's keys"},
 		{name: "an old host gets only the pinned", host: oldHost, mirror: honest, want: "the true key"},
 		{name: "so does one with no keyring", mirror: honest, want: "the true key"},
-		{name: "another key is refused", host: oldHost, mirror: keyringMirror(t, "a false key"), refusal: "lacks the true trixie-key"},
+		{name: "another key is refused", host: oldHost, mirror: keyringMirror(t, "a false key"),
+			refusal: "lacks the true trixie-key"},
 		{name: "a mirror without the suite", host: oldHost, mirror: absent, refusal: "Failed to fetch copy:"},
 	} {
 		t.Run(test.name, func(t *testing.T) {

@@ -18,7 +18,8 @@ import (
 func runScript(ctx context.Context, t *testing.T, script string, consume func(io.Reader) error) error {
 	t.Helper()
 	dir := t.TempDir()
-	in := installer{program: filepath.Join(dir, "mmdebstrap"), archive: archive{repositories: []repository{{uri: "http://mirror.test"}}}}
+	mirror := archive{repositories: []repository{{uri: "http://mirror.test"}}}
+	in := installer{program: filepath.Join(dir, "mmdebstrap"), archive: mirror}
 	must(t, os.WriteFile(in.program, []byte("#!/bin/sh\n"+script), 0o700))
 	lock, err := os.Create(filepath.Join(dir, lockFile))
 	must(t, err)
@@ -34,8 +35,10 @@ func TestFailureQuotesTheInstallerNotTheTornTar(t *testing.T) {
 }
 
 func TestFailureIsOneShortLineThatNamesTheLog(t *testing.T) {
-	err := runScript(t.Context(), t, `seq -f %0200.0f 100 >&2; echo "E: no luck" >&2; exit 1`, func(io.Reader) error { return nil })
-	match := regexp.MustCompile(`^no luck \(mmdebstrap: exit status 1; its log is (.*)\)$`).FindStringSubmatch(fmt.Sprint(err))
+	const script = `seq -f %0200.0f 100 >&2; echo "E: no luck" >&2; exit 1`
+	err := runScript(t.Context(), t, script, func(io.Reader) error { return nil })
+	oneLine := regexp.MustCompile(`^no luck \(mmdebstrap: exit status 1; its log is (.*)\)$`)
+	match := oneLine.FindStringSubmatch(fmt.Sprint(err))
 	if match == nil {
 		t.Fatalf("got %v", err)
 	}

@@ -12,7 +12,8 @@ func TestNamespaceAdviceGivesTheFix(t *testing.T) {
 		{other + own, other, "`sudo usermod --add-subgids 165536-231071 builder`"},
 		{own, own, "user.max_user_namespaces"},
 	} {
-		if got := namespaceAdvice("builder", []byte(test.subuid), []byte(test.subgid)); !strings.Contains(got, test.want) {
+		got := namespaceAdvice("builder", []byte(test.subuid), []byte(test.subgid))
+		if !strings.Contains(got, test.want) {
 			t.Errorf("got %q, want %q in it", got, test.want)
 		}
 	}

@@ -95,13 +95,22 @@ func TestLayersAddUpAsInAContainer(t *testing.T) {
 	}{
 		"Whiteout":               {[]any{"a=1", "d/x=2", "k=3"}, []any{".wh.a", ".wh.d", "absent/.wh.y"}, "k=3"},
 		"WhiteoutSparesItsLayer": {[]any{"d/old=1"}, []any{"d/new=2", ".wh.d"}, "d/new=2"},
-		"OpaqueInAnyOrder":       {[]any{"d/old=1", "d/sub/old=2"}, []any{"d/sub/new=3", "d/.wh..wh..opq", "d/late=4"}, "d/late=4 d/sub/new=3"},
-		"FoldersMerge":           {[]any{"d/a=1"}, []any{"d/", "d/b=2"}, "d/a=1 d/b=2"},
-		"KindsReplaceEachOther":  {[]any{"d/a=1", "f=2"}, []any{"d=3", "f/"}, "d=3 f/"},
-		"HardLinkOutlivesTarget": {[]any{"z=old", "a=>z", "b=>./z"}, []any{"z=new", "c=>/a", ".wh.a"}, "b=old c=old z=new"},
-		"ThroughSymbolicLinks":   {[]any{"usr/lib/", "lib->usr/lib", "x/up->/lib"}, []any{"lib/a=1", "x/up/b=2"}, "lib->usr/lib usr/lib/a=1 usr/lib/b=2 x/up->/lib"},
-		"NothingLeavesTheRoot":   {[]any{"out->../../.."}, []any{"../../a=1", "out/b=2", "/c=3"}, "a=1 b=2 c=3 out->../../.."},
-		"HandoffIsAnyFolder":     {nil, []any{"handoff/a=1"}, "handoff/a=1"},
+		"OpaqueInAnyOrder": {
+			[]any{"d/old=1", "d/sub/old=2"}, []any{"d/sub/new=3", "d/.wh..wh..opq", "d/late=4"}, "d/late=4 d/sub/new=3",
+		},
+		"FoldersMerge":          {[]any{"d/a=1"}, []any{"d/", "d/b=2"}, "d/a=1 d/b=2"},
+		"KindsReplaceEachOther": {[]any{"d/a=1", "f=2"}, []any{"d=3", "f/"}, "d=3 f/"},
+		"HardLinkOutlivesTarget": {
+			[]any{"z=old", "a=>z", "b=>./z"}, []any{"z=new", "c=>/a", ".wh.a"}, "b=old c=old z=new",
+		},
+		"ThroughSymbolicLinks": {
+			[]any{"usr/lib/", "lib->usr/lib", "x/up->/lib"}, []any{"lib/a=1", "x/up/b=2"},
+			"lib->usr/lib usr/lib/a=1 usr/lib/b=2 x/up->/lib",
+		},
+		"NothingLeavesTheRoot": {
+			[]any{"out->../../.."}, []any{"../../a=1", "out/b=2", "/c=3"}, "a=1 b=2 c=3 out->../../..",
+		},
+		"HandoffIsAnyFolder": {nil, []any{"handoff/a=1"}, "handoff/a=1"},
 	} {
 		test := func(t *testing.T, reload func(*Tree) (Image, *Tree)) {
 			// The lower layer is loaded, as a parent template does.
@@ -121,11 +130,16 @@ func TestEveryPropertySurvivesADerivedDisk(t *testing.T) { inEachForm(t, everyPr
 func everyPropertySurvives(t *testing.T, reload func(*Tree) (Image, *Tree)) {
 	long, large := strings.Repeat("far/", 100), strings.Repeat("v", 900)
 	entries := []any{
-		tar.Header{Name: "ping", Mode: 0o4750, Uid: 70000, Gid: 80000, ModTime: time.Unix(1700000000, 0), PAXRecords: map[string]string{
-			"SCHILY.xattr.user.note": "small", "SCHILY.xattr.user.large": large, "SCHILY.xattr.security.capability": "cap",
-			"SCHILY.xattr.trusted.overlay.opaque": "y", "SCHILY.xattr.security.selinux": "host",
-		}},
-		"pong=>ping", "link->" + long, "caf\xe9=latin", tar.Header{Name: "disk", Typeflag: tar.TypeBlock, Devmajor: 259, Devminor: 300},
+		tar.Header{
+			Name: "ping", Mode: 0o4750, Uid: 70000, Gid: 80000, ModTime: time.Unix(1700000000, 0),
+			PAXRecords: map[string]string{
+				"SCHILY.xattr.user.note": "small", "SCHILY.xattr.user.large": large,
+				"SCHILY.xattr.security.capability": "cap", "SCHILY.xattr.security.selinux": "host",
+				"SCHILY.xattr.trusted.overlay.opaque": "y",
+			},
+		},
+		"pong=>ping", "link->" + long, "caf\xe9=latin",
+		tar.Header{Name: "disk", Typeflag: tar.TypeBlock, Devmajor: 259, Devminor: 300},
 	}
 	for i := range 600 {
 		entries = append(entries, fmt.Sprintf("many/file-%d=%d", i, i))
@@ -137,10 +151,12 @@ func everyPropertySurvives(t *testing.T, reload func(*Tree) (Image, *Tree)) {
 		t.Error("the files differ")
 	}
 	ask := func(request string) string { return run(t, "debugfs", "e2fsprogs", "-R", request, derived.Root()) }
-	wantMatches(t, ask("stat /pong"), `Mode: +04750`, `User: +70000 +Group: +80000`, `Links: 2`, `mtime: 0x6553f100`, `user.note \(5\) = "small"`, `security.capability \(3\)`)
+	wantMatches(t, ask("stat /pong"), `Mode: +04750`, `User: +70000 +Group: +80000`, `Links: 2`, `mtime: 0x6553f100`,
+		`user.note \(5\) = "small"`, `security.capability \(3\)`)
 	wantMatches(t, ask("ea_get /pong user.large"), large)
 	wantMatches(t, ask("stat /disk"), `259:300`)
-	if attributes := ask("ea_list /ping"); strings.Contains(attributes, "overlay") || strings.Contains(attributes, "selinux") {
+	attributes := ask("ea_list /ping")
+	if strings.Contains(attributes, "overlay") || strings.Contains(attributes, "selinux") {
 		t.Errorf("it kept %s", attributes)
 	}
 }
@@ -172,14 +188,16 @@ func TestBadLayersAreRefused(t *testing.T) {
 
 func TestPackagesAreFoundInTheFiles(t *testing.T) {
 	packages, err := treeOf(t, []any{
-		"var/lib/dpkg/status=Package: bash\nStatus: install ok installed\nVersion: 1:5.2\nDescription: x\n Version: 9\n\nPackage: gone\nStatus: deinstall ok config-files\nVersion: 1\n",
+		"var/lib/dpkg/status=Package: bash\nStatus: install ok installed\nVersion: 1:5.2\nDescription: x\n" +
+			" Version: 9\n\nPackage: gone\nStatus: deinstall ok config-files\nVersion: 1\n",
 		"usr/lib/apk/db/installed=P:musl\nV:1.2.5-r0\n\n", "lib->usr/lib",
 		"opt/venv/site-packages/numpy-2.1.0.dist-info/",
 		`usr/local/lib/node_modules/@scope/tool/package.json={"name":"@scope/tool","version":"3.0.0"}`,
 		"usr/local/lib/node_modules/broken/package.json={",
 	}).Packages()
 	must(t, err)
-	if got := fmt.Sprint(packages); got != "[{apk musl 1.2.5-r0} {apt bash 1:5.2} {npm @scope/tool 3.0.0} {pip numpy 2.1.0}]" {
+	got := fmt.Sprint(packages)
+	if got != "[{apk musl 1.2.5-r0} {apt bash 1:5.2} {npm @scope/tool 3.0.0} {pip numpy 2.1.0}]" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -197,7 +215,8 @@ func TestOwnKernelKeepsOnlyModulesThatFit(t *testing.T) {
 		must(t, treeOf(t).Save(t.Context(), saved, boot, Info{Defaults: guest.Defaults{User: "7:8", Workdir: "/app"}}))
 		info, err := saved.Info()
 		must(t, err)
-		if written, _ := os.ReadFile(saved.Kernel()); info.Kernel != release || !info.OwnKernel || !bytes.Equal(written, kernel(release)) {
+		written, _ := os.ReadFile(saved.Kernel())
+		if info.Kernel != release || !info.OwnKernel || !bytes.Equal(written, kernel(release)) {
 			t.Errorf("the image has %+v and the kernel %q", info, written)
 		}
 		archive, err := saved.Initramfs([]byte("agent"))
@@ -205,7 +224,8 @@ func TestOwnKernelKeepsOnlyModulesThatFit(t *testing.T) {
 		return strings.Join(listCPIO(t, archive), "\n")
 	}
 	other := kernel("6.18.0")
-	if list := initramfs(bzImage(withSize(other, len(other))), "6.18.0"); strings.Contains(list, ".ko") || !strings.Contains(list, `{"user":"7:8","workdir":"/app"}`) {
+	list := initramfs(bzImage(withSize(other, len(other))), "6.18.0")
+	if strings.Contains(list, ".ko") || !strings.Contains(list, `{"user":"7:8","workdir":"/app"}`) {
 		t.Errorf("another release boots with:\n%s", list)
 	}
 	wantMatches(t, initramfs(kernel(usual.Release), usual.Release), "virtio_blk.ko")

@@ -44,7 +44,8 @@ func ReadArchive(ctx context.Context, from io.Reader, spool Spool) (*Image, erro
 	case a.files["index.json"] != nil:
 		return a.layout("index.json", 0)
 	}
-	return nil, errors.New("it has neither the index.json of an OCI layout nor the manifest.json of docker save at its top")
+	return nil, errors.New(
+		"it has neither the index.json of an OCI layout nor the manifest.json of docker save at its top")
 }
 
 func spoolArchive(ctx context.Context, from io.Reader, spool Spool) (archive, error) {
@@ -88,10 +89,12 @@ func spoolArchive(ctx context.Context, from io.Reader, spool Spool) (archive, er
 func memberName(name string) string { return path.Clean("/" + name)[1:] }
 
 func (a archive) open(name string) (*io.SectionReader, error) {
-	for target, hops := memberName(name), 0; hops < maxIndirection; target, hops = a.links[target], hops+1 {
+	target := memberName(name)
+	for range maxIndirection {
 		if file := a.files[target]; file != nil {
 			return io.NewSectionReader(file, 0, file.Size()), nil
 		}
+		target = a.links[target]
 	}
 	return nil, fmt.Errorf("it lacks the file %.200q", name)
 }
@@ -105,7 +108,7 @@ func (a archive) read(name string) ([]byte, error) {
 		return nil, fmt.Errorf("%.200q may have at most %d MiB", name, maxJSONBytes>>20)
 	}
 	data, err := io.ReadAll(file)
-	if digest, named := path.Base(name), path.Dir(name) == "blobs/sha256"; err == nil && named && fmt.Sprintf("%x", sha256.Sum256(data)) != digest {
+	if err == nil && path.Dir(name) == "blobs/sha256" && fmt.Sprintf("%x", sha256.Sum256(data)) != path.Base(name) {
 		err = fmt.Errorf("%.200q is damaged: it has another digest", name)
 	}
 	return data, err
@@ -158,9 +161,12 @@ func (a archive) layout(indexFile string, depth int) (*Image, error) {
 	if err := a.decode(indexFile, &index); err != nil {
 		return nil, err
 	}
-	fitting := slices.DeleteFunc(index.Manifests, func(d v1.Descriptor) bool { return d.Platform != nil && !d.Platform.Satisfies(platform) })
+	fitting := slices.DeleteFunc(index.Manifests, func(d v1.Descriptor) bool {
+		return d.Platform != nil && !d.Platform.Satisfies(platform)
+	})
 	// One image may be listed once for each of its tags.
-	if fitting = slices.CompactFunc(fitting, func(a, b v1.Descriptor) bool { return a.Digest == b.Digest }); len(fitting) != 1 {
+	fitting = slices.CompactFunc(fitting, func(a, b v1.Descriptor) bool { return a.Digest == b.Digest })
+	if len(fitting) != 1 {
 		return nil, fmt.Errorf("it holds %d images for %s; save just one", len(fitting), platform.String())
 	}
 	if fitting[0].MediaType.IsIndex() {

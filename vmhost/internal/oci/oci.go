@@ -49,13 +49,15 @@ func newImage(rawConfig []byte, blobs []func() (io.ReadCloser, error)) (*Image, 
 	if err := json.Unmarshal(rawConfig, &config); err != nil {
 		return nil, fmt.Errorf("the image's configuration cannot be read: %w", err)
 	}
+	digests := config.RootFS.DiffIDs
 	switch {
 	case config.OS != platform.OS || config.Architecture != platform.Architecture:
-		return nil, fmt.Errorf("the image is for %.40q, and a guest is %s", config.OS+"/"+config.Architecture, platform.String())
+		theirs := config.OS + "/" + config.Architecture
+		return nil, fmt.Errorf("the image is for %.40q, and a guest is %s", theirs, platform.String())
 	case len(blobs) > maxLayers:
 		return nil, fmt.Errorf("the image has %d layers; the limit is %d", len(blobs), maxLayers)
-	case len(blobs) != len(config.RootFS.DiffIDs):
-		return nil, fmt.Errorf("the image has %d layers, and its configuration names %d", len(blobs), len(config.RootFS.DiffIDs))
+	case len(blobs) != len(digests):
+		return nil, fmt.Errorf("the image has %d layers, and its configuration names %d", len(blobs), len(digests))
 	}
 	img := &Image{
 		Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(rawConfig)), Env: map[string]string{},
@@ -67,7 +69,7 @@ func newImage(rawConfig []byte, blobs []func() (io.ReadCloser, error)) (*Image, 
 		}
 	}
 	for i, open := range blobs {
-		img.layers = append(img.layers, layer{open, config.RootFS.DiffIDs[i]})
+		img.layers = append(img.layers, layer{open, digests[i]})
 	}
 	return img, nil
 }
@@ -133,7 +135,8 @@ func (b *bounded) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := b.from.Read(p)
-	if *b.left -= int64(n); *b.left < 0 {
+	*b.left -= int64(n)
+	if *b.left < 0 {
 		return 0, errTooLarge
 	}
 	return n, err

@@ -48,7 +48,8 @@ func wantError(t *testing.T, err error, text string) {
 // sample has a layer packed with gzip and one with zstd. This package does not look into them.
 func sample(architecture string) v1.Image {
 	img := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		OS: "linux", Architecture: architecture, Config: v1.Config{User: "7:8", WorkingDir: "/app", Env: []string{"A=b=c", "bare"}},
+		OS: "linux", Architecture: architecture,
+		Config: v1.Config{User: "7:8", WorkingDir: "/app", Env: []string{"A=b=c", "bare"}},
 	}))
 	for i, packing := range []compression.Compression{compression.GZip, compression.ZStd} {
 		img = must(mutate.AppendLayers(img, must(tarball.LayerFromOpener(func() (io.ReadCloser, error) {
@@ -61,7 +62,8 @@ func sample(architecture string) v1.Image {
 func forTwoPlatforms() v1.ImageIndex {
 	var images []mutate.IndexAddendum
 	for _, architecture := range []string{"arm64", "amd64"} {
-		images = append(images, mutate.IndexAddendum{Add: sample(architecture), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: architecture}}})
+		images = append(images, mutate.IndexAddendum{Add: sample(architecture),
+			Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: architecture}}})
 	}
 	return mutate.AppendManifests(empty.Index, images...)
 }
@@ -81,7 +83,9 @@ func readAll(t *testing.T, img *Image) (string, error) {
 
 func wantSample(t *testing.T, img *Image) {
 	t.Helper()
-	if id := must(sample("amd64").ConfigName()); img.Digest != id.String() || img.User != "7:8" || img.Workdir != "/app" || len(img.Env) != 1 || img.Env["A"] != "b=c" {
+	id := must(sample("amd64").ConfigName())
+	if img.Digest != id.String() || img.User != "7:8" || img.Workdir != "/app" || len(img.Env) != 1 ||
+		img.Env["A"] != "b=c" {
 		t.Errorf("got %+v", img)
 	}
 	if text := must(readAll(t, img)); text != "lowerupper" {
@@ -144,16 +148,22 @@ func TestBadArchivesAreRefused(t *testing.T) {
 	var huge bytes.Buffer
 	check(tar.NewWriter(&huge).WriteHeader(&tar.Header{Name: "layer", Size: MaxBytes + 1}))
 	for want, archive := range map[string][]byte{
-		"not a whole tar":       bytes.Repeat([]byte("text"), 500),
-		"neither the index":     nil,
-		"unexpected EOF":        saved(img)[:600],
-		"at most 10 GiB":        huge.Bytes(),
-		"holds 2 images":        saved(img, sample("arm64")),
-		`for "linux/arm64"`:     saved(sample("arm64")),
-		"lacks the file":        laidOut(t, func(dir string) { check(os.Remove(blobPath(dir, lower))) }),
-		"its digest is not":     laidOut(t, func(dir string) { check(os.WriteFile(blobPath(dir, lower), []byte("lower!"), 0o600)) }),
-		"it has another digest": laidOut(t, func(dir string) { check(os.WriteFile(blobPath(dir, config), []byte("{}"), 0o600)) }),
-		"at most 4 MiB":         laidOut(t, func(dir string) { check(os.Truncate(filepath.Join(dir, "index.json"), maxJSONBytes+1)) }),
+		"not a whole tar":   bytes.Repeat([]byte("text"), 500),
+		"neither the index": nil,
+		"unexpected EOF":    saved(img)[:600],
+		"at most 10 GiB":    huge.Bytes(),
+		"holds 2 images":    saved(img, sample("arm64")),
+		`for "linux/arm64"`: saved(sample("arm64")),
+		"lacks the file":    laidOut(t, func(dir string) { check(os.Remove(blobPath(dir, lower))) }),
+		"its digest is not": laidOut(t, func(dir string) {
+			check(os.WriteFile(blobPath(dir, lower), []byte("lower!"), 0o600))
+		}),
+		"it has another digest": laidOut(t, func(dir string) {
+			check(os.WriteFile(blobPath(dir, config), []byte("{}"), 0o600))
+		}),
+		"at most 4 MiB": laidOut(t, func(dir string) {
+			check(os.Truncate(filepath.Join(dir, "index.json"), maxJSONBytes+1))
+		}),
 	} {
 		read, err := readArchive(t, archive)
 		if err == nil {
@@ -180,12 +190,15 @@ func TestPullSignsInOnlyAsItIsTold(t *testing.T) {
 	defer server.Close()
 	host := server.Listener.Addr().String()
 	transport := server.Client().Transport
-	check(remote.WriteIndex(must(name.ParseReference(host+"/app:1")), forTwoPlatforms(), remote.WithTransport(transport), remote.WithAuth(&authn.Basic{Username: "ci", Password: "secret"})))
+	check(remote.WriteIndex(must(name.ParseReference(host+"/app:1")), forTwoPlatforms(),
+		remote.WithTransport(transport), remote.WithAuth(&authn.Basic{Username: "ci", Password: "secret"})))
 
-	wantSample(t, must(Pull(t.Context(), transport, host+"/app:1", protocol.RegistryCredentials{Username: "ci", Password: "secret"})))
+	wantSample(t, must(Pull(t.Context(), transport, host+"/app:1",
+		protocol.RegistryCredentials{Username: "ci", Password: "secret"})))
 
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
-	check(os.WriteFile(filepath.Join(os.Getenv("DOCKER_CONFIG"), "config.json"), []byte(`{"auths":{"`+host+`":{"username":"ci","password":"secret"}}}`), 0o600))
+	check(os.WriteFile(filepath.Join(os.Getenv("DOCKER_CONFIG"), "config.json"),
+		[]byte(`{"auths":{"`+host+`":{"username":"ci","password":"secret"}}}`), 0o600))
 	_, err := Pull(t.Context(), transport, host+"/app:1", protocol.RegistryCredentials{})
 	wantError(t, err, "401")
 }

@@ -16,14 +16,17 @@ import (
 // CheckReference returns a problem unless the text can name an image in a registry.
 func CheckReference(text string) error {
 	if _, err := name.ParseReference(text); err != nil {
-		return protocol.ErrInvalidRequest.Errorf("image %.200q is not a reference such as \"docker.io/library/alpine:3\"", text)
+		return protocol.ErrInvalidRequest.Errorf(
+			`image %.200q is not a reference such as "docker.io/library/alpine:3"`, text)
 	}
 	return nil
 }
 
 // Pull returns an image in a registry, whose layers can be read while ctx lasts. Every request,
 // for tokens and after redirects too, goes through transport. The host's own credentials are never used.
-func Pull(ctx context.Context, transport http.RoundTripper, reference string, credentials protocol.RegistryCredentials) (*Image, error) {
+func Pull(
+	ctx context.Context, transport http.RoundTripper, reference string, credentials protocol.RegistryCredentials,
+) (*Image, error) {
 	ref, err := name.ParseReference(reference)
 	if err != nil {
 		return nil, err
@@ -32,7 +35,8 @@ func Pull(ctx context.Context, transport http.RoundTripper, reference string, cr
 	if credentials != (protocol.RegistryCredentials{}) {
 		auth = &authn.Basic{Username: credentials.Username, Password: credentials.Password}
 	}
-	pulled, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(transport), remote.WithAuth(auth), remote.WithPlatform(platform), remote.WithUserAgent("berth"))
+	pulled, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(transport), remote.WithAuth(auth),
+		remote.WithPlatform(platform), remote.WithUserAgent("berth"))
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +51,8 @@ func Pull(ctx context.Context, transport http.RoundTripper, reference string, cr
 	var blobs []func() (io.ReadCloser, error)
 	left := int64(MaxBytes)
 	for _, described := range manifest.Layers {
-		if left -= described.Size; described.Size < 0 || left < 0 {
+		left -= described.Size
+		if described.Size < 0 || left < 0 {
 			return nil, errTooLarge
 		}
 		blobs = append(blobs, func() (io.ReadCloser, error) {

@@ -61,12 +61,13 @@ func Walk(file *os.File, visit func(offset int64, data []byte) error, others ...
 	}
 }
 
-// nextExtent returns the first run of data at or after offset, widened to whole pages. It is empty if there is none.
+// nextExtent returns the first run of data at or after offset, in whole pages. It is empty if there is none.
 func nextExtent(file *os.File, offset int64) (start, end int64, err error) {
 	start, err = file.Seek(offset, unix.SEEK_DATA)
 	if errors.Is(err, unix.ENXIO) {
 		return 0, 0, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, 0, err
 	}
 	end, err = file.Seek(start, unix.SEEK_HOLE)

@@ -56,7 +56,8 @@ func TestNamesAndVersions(t *testing.T) {
 		}
 	}
 	first := mustPublish(t, builder, "acme", "one")
-	if second := mustPublish(t, builder, "acme", "two"); path.Dir(string(second.stored.About)) == path.Dir(string(first.stored.About)) {
+	second := mustPublish(t, builder, "acme", "two")
+	if path.Dir(string(second.stored.About)) == path.Dir(string(first.stored.About)) {
 		t.Error("two versions lie in one folder, which collection spares while it grows")
 	}
 	want("acme", 0, "two")
@@ -70,7 +71,8 @@ func TestNamesAndVersions(t *testing.T) {
 	want("acme", 3, "")
 	list, err := other.List(t.Context(), "acme")
 	must(t, err)
-	if len(list) != 3 || list[0].Shared || fmt.Sprint(list[0].Versions) != "[1 2]" || !list[1].Shared || list[2].Name != Default {
+	if len(list) != 3 || list[0].Shared || fmt.Sprint(list[0].Versions) != "[1 2]" || !list[1].Shared ||
+		list[2].Name != Default {
 		t.Errorf("the list is %+v", list)
 	}
 
@@ -93,7 +95,8 @@ func TestNamesAndVersions(t *testing.T) {
 func TestOnlyItsTenantCanReadATemplate(t *testing.T) {
 	b := newBucket(t)
 	v := mustPublish(t, openLibrary(t, b), "acme", "private")
-	if _, _, err := openLibrary(t, b).sets.fetch(t.Context(), "rival", v.stored.Image); !errors.Is(err, protocol.ErrSnapshotDamaged) {
+	_, _, err := openLibrary(t, b).sets.fetch(t.Context(), "rival", v.stored.Image)
+	if !errors.Is(err, protocol.ErrSnapshotDamaged) {
 		t.Errorf("another tenant's key gave %v", err)
 	}
 	if keys := storedKeys(t, b, ""); len(keys) > 0 {
@@ -113,7 +116,8 @@ func TestRacingBuildsGetANumberEach(t *testing.T) {
 		})
 	}
 	builds.Wait()
-	if v, err := openLibrary(t, b).Find(t.Context(), "acme", "app", 0); err != nil || fmt.Sprint(v.numbers) != "[1 2 3 4]" {
+	v, err := openLibrary(t, b).Find(t.Context(), "acme", "app", 0)
+	if err != nil || fmt.Sprint(v.numbers) != "[1 2 3 4]" {
 		t.Errorf("the versions are %v (%v)", v.numbers, err)
 	}
 }
@@ -141,7 +145,8 @@ func TestABaseThatLosesARaceLeavesNothing(t *testing.T) {
 	if got, err := loser.addBase(t.Context(), v, large, notBuilding); err != nil || got != won {
 		t.Errorf("asking again gave %v (%v)", got, err)
 	}
-	_, err = loser.addBase(t.Context(), v, storedBase{Shape: Shape{VCPUs: 9}}, func(ctx context.Context, dir string) error {
+	larger := storedBase{Shape: Shape{VCPUs: 9}}
+	_, err = loser.addBase(t.Context(), v, larger, func(ctx context.Context, dir string) error {
 		return errors.Join(winner.Delete(ctx, "acme", "app", 0), building("late")(ctx, dir))
 	})
 	if !errors.Is(err, protocol.ErrTemplateNotFound) || countObjects(t, b) != objects {
@@ -154,7 +159,8 @@ func TestCatalogueIsBounded(t *testing.T) {
 	for i := range maxShapes {
 		must(t, e.addBase(storedBase{Family: "new", Shape: Shape{VCPUs: i}}))
 	}
-	if err := e.addBase(storedBase{Family: "new"}); !errors.Is(err, protocol.ErrLimitExceeded) || len(e.Bases) != maxShapes {
+	err := e.addBase(storedBase{Family: "new"})
+	if !errors.Is(err, protocol.ErrLimitExceeded) || len(e.Bases) != maxShapes {
 		t.Errorf("one shape too many: %v, with %d bases", err, len(e.Bases))
 	}
 

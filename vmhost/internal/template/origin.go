@@ -14,7 +14,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
-// maxShapes bounds the bases of one version on one platform: each costs a boot, and is stored for as long as the version.
+// maxShapes bounds the bases of one version on one platform: each costs a boot, and lasts as long as the version.
 const maxShapes = 64
 
 var errTooManyShapes = protocol.ErrLimitExceeded.Errorf(

@@ -87,7 +87,8 @@ func wantFiles(t *testing.T, s *setStore, set Set, mark string) {
 	got := make([]byte, len(mark))
 	_, err = disk.ReadAt(got, diskSize-int64(len(mark)))
 	must(t, err)
-	if used := info.Sys().(*syscall.Stat_t).Blocks * 512; string(got) != mark || info.Size() != diskSize || used > 1<<20 {
+	used := info.Sys().(*syscall.Stat_t).Blocks * 512
+	if string(got) != mark || info.Size() != diskSize || used > 1<<20 {
 		t.Errorf("the disk has %d bytes, takes up %d and ends in %q, want %q", info.Size(), used, got, mark)
 	}
 }
@@ -130,7 +131,8 @@ func TestDamagedCacheIsNotPublished(t *testing.T) {
 	first := openSetStore(t, newBucket(t), cache)
 	dir := first.folder(find(t, first, building("whole")).Digest)
 	must(t, building("rotten")(t.Context(), dir))
-	if _, err := openSetStore(t, b, cache).find(t.Context(), setName, notBuilding); err == nil || !strings.Contains(err.Error(), dir) {
+	_, err := openSetStore(t, b, cache).find(t.Context(), setName, notBuilding)
+	if err == nil || !strings.Contains(err.Error(), dir) {
 		t.Errorf("got %v, want an error that names %s", err, dir)
 	}
 	if keys := storedKeys(t, b, ""); len(keys) > 0 {
@@ -215,7 +217,8 @@ func TestDamagedSetIsRefusedAndNotCached(t *testing.T) {
 		t.Helper()
 		s := openSetStore(t, b, t.TempDir())
 		for range 2 {
-			if _, _, err := s.fetch(t.Context(), "", set); !errors.Is(err, protocol.ErrSnapshotDamaged) || !strings.Contains(err.Error(), name) {
+			_, _, err := s.fetch(t.Context(), "", set)
+			if !errors.Is(err, protocol.ErrSnapshotDamaged) || !strings.Contains(err.Error(), name) {
 				t.Errorf("got %v, want damage to %s", err, name)
 			}
 		}

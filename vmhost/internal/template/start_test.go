@@ -45,7 +45,8 @@ func TestAStartCommandThatFailsSaysHow(t *testing.T) {
 	must(t, err)
 	defer link.Close()
 	err = start(t.Context(), link, protocol.StartCommand{Command: "serve", Ready: "false"})
-	if !errors.Is(err, protocol.ErrBuildFailed) || !strings.Contains(err.Error(), `ended with code 4; its output ended: "no such database"`) {
+	if !errors.Is(err, protocol.ErrBuildFailed) ||
+		!strings.Contains(err.Error(), `ended with code 4; its output ended: "no such database"`) {
 		t.Errorf("got %v", err)
 	}
 }

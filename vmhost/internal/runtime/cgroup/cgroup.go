@@ -80,7 +80,8 @@ func (t Tree) Check() error {
 			return fmt.Errorf("the cgroup controller %s is missing: enable it in %s", controller, t.Root)
 		}
 		if err := unix.Access(t.hierarchy(controller), unix.W_OK); err != nil {
-			return fmt.Errorf("no cgroup can be made in %s (%w): run as root, with it mounted writable", t.hierarchy(controller), err)
+			return fmt.Errorf("no cgroup can be made in %s (%w): run as root, with it mounted writable",
+				t.hierarchy(controller), err)
 		}
 	}
 	return nil
@@ -126,7 +127,10 @@ func (t Tree) Confine(spec microvm.Spec, pid int) error {
 		file, value, _ := strings.Cut(limit, "=")
 		controller, _, _ := strings.Cut(file, ".")
 		folder := t.Folder(controller, spec.Dir)
-		if err := errors.Join(os.MkdirAll(folder, 0o755), write(folder, file, value)); err != nil {
+		if err := os.MkdirAll(folder, 0o755); err != nil {
+			return err
+		}
+		if err := write(folder, file, value); err != nil {
 			return err
 		}
 		folders = append(folders, folder)

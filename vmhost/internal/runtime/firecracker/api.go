@@ -41,7 +41,8 @@ func newAPI(socket string, process *vmm.Process) *api {
 			return redial(ctx, process, func() (net.Conn, error) { return dialSocket(ctx, socket) })
 		},
 	}}
-	transport := openapi.NewWithClient(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes, &http.Client{Transport: a})
+	caller := &http.Client{Transport: a}
+	transport := openapi.NewWithClient(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes, caller)
 	transport.Debug = false // or the variable DEBUG would turn it on
 	a.Firecracker = client.New(transport, nil)
 	return a
@@ -72,7 +73,7 @@ func (a *api) call(ctx context.Context, what string, timeout time.Duration, requ
 	if errors.As(err, &refusal) && refusal.GetPayload() != nil {
 		return fmt.Errorf("%s: %w", what, faultMessage(refusal.GetPayload().FaultMessage))
 	}
-	return fmt.Errorf("%s: %w", what, a.process.Blame(err))
+	return fmt.Errorf("%s: %w", what, a.process.Explain(err))
 }
 
 // faultMessage is Firecracker's own reason for refusing a request.

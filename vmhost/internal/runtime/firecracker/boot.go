@@ -25,7 +25,8 @@ func (d *Driver) Boot(ctx context.Context, spec microvm.Spec, kernel microvm.Ker
 	if err != nil {
 		return nil, err
 	}
-	err = m.start(d.program, sharedFile{name: kernelName, path: kernel.Path}, sharedFile{name: initramfsName, path: kernel.Initramfs})
+	err = m.start(d.program,
+		sharedFile{name: kernelName, path: kernel.Path}, sharedFile{name: initramfsName, path: kernel.Initramfs})
 	if err == nil {
 		err = m.boot(ctx)
 	}
@@ -44,32 +45,31 @@ func (m *Machine) boot(ctx context.Context) error {
 	}
 	send := m.api.Operations
 	step("size the machine", func(ctx context.Context) error {
-		return outcome(send.PutMachineConfiguration(&operations.PutMachineConfigurationParams{Context: ctx, Body: &models.MachineConfiguration{
+		size := &models.MachineConfiguration{
 			VcpuCount: new(int64(m.spec.VCPUs)), MemSizeMib: new(int64(m.spec.MemoryMiB)), TrackDirtyPages: true,
-		}}))
+		}
+		params := &operations.PutMachineConfigurationParams{Context: ctx, Body: size}
+		return outcome(send.PutMachineConfiguration(params))
 	})
 	step("set the kernel", func(ctx context.Context) error {
-		return outcome(send.PutGuestBootSource(&operations.PutGuestBootSourceParams{Context: ctx, Body: &models.BootSource{
-			KernelImagePath: new(kernelName), InitrdPath: initramfsName, BootArgs: kernelArgs,
-		}}))
+		source := &models.BootSource{KernelImagePath: new(kernelName), InitrdPath: initramfsName, BootArgs: kernelArgs}
+		return outcome(send.PutGuestBootSource(&operations.PutGuestBootSourceParams{Context: ctx, Body: source}))
 	})
 	for i, drive := range m.spec.Drives {
 		name := driveName(i)
+		body := &models.Drive{DriveID: &name, PathOnHost: &name, IsReadOnly: &drive.ReadOnly, IsRootDevice: new(false)}
 		step("add the drive "+drive.Path, func(ctx context.Context) error {
-			return outcome(send.PutGuestDriveByID(&operations.PutGuestDriveByIDParams{Context: ctx, DriveID: name, Body: &models.Drive{
-				DriveID: &name, PathOnHost: &name, IsReadOnly: &drive.ReadOnly, IsRootDevice: new(false),
-			}}))
+			params := &operations.PutGuestDriveByIDParams{Context: ctx, DriveID: name, Body: body}
+			return outcome(send.PutGuestDriveByID(params))
 		})
 	}
 	step("add the link", func(ctx context.Context) error {
-		return outcome(send.PutGuestVsock(&operations.PutGuestVsockParams{Context: ctx, Body: &models.Vsock{
-			GuestCid: new(int64(guestCID)), UdsPath: new(linkSocket),
-		}}))
+		vsock := &models.Vsock{GuestCid: new(int64(guestCID)), UdsPath: new(linkSocket)}
+		return outcome(send.PutGuestVsock(&operations.PutGuestVsockParams{Context: ctx, Body: vsock}))
 	})
 	step("start the machine", func(ctx context.Context) error {
-		return outcome(send.CreateSyncAction(&operations.CreateSyncActionParams{Context: ctx, Info: &models.InstanceActionInfo{
-			ActionType: new(models.InstanceActionInfoActionTypeInstanceStart),
-		}}))
+		start := &models.InstanceActionInfo{ActionType: new(models.InstanceActionInfoActionTypeInstanceStart)}
+		return outcome(send.CreateSyncAction(&operations.CreateSyncActionParams{Context: ctx, Info: start}))
 	})
 	return err
 }

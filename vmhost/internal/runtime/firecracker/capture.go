@@ -17,11 +17,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
 
-const (
-	// maxStateBytes is far more than the devices of a microVM need.
-	maxStateBytes = 16 << 20
-	maxRunBytes   = 1 << 20
-)
+const maxRunBytes = 1 << 20
 
 // Capture implements [microvm.Machine].
 func (m *Machine) Capture(ctx context.Context, changed func(offset int64, pages []byte) error) ([]byte, error) {
@@ -30,12 +26,12 @@ func (m *Machine) Capture(ctx context.Context, changed func(offset int64, pages 
 			return nil, err
 		}
 	}
-	state, err := io.ReadAll(io.NewSectionReader(m.state, 0, maxStateBytes+1))
+	state, err := io.ReadAll(io.NewSectionReader(m.state, 0, microvm.MaxStateBytes+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(state) > maxStateBytes {
-		return nil, fmt.Errorf("the device state is larger than %d MiB", maxStateBytes>>20)
+	if len(state) > microvm.MaxStateBytes {
+		return nil, fmt.Errorf("the device state is larger than %d MiB", microvm.MaxStateBytes>>20)
 	}
 	err = m.walkChanged(func(offset int64, pages []byte) error {
 		if ctx.Err() != nil {
@@ -52,9 +48,11 @@ func (m *Machine) Capture(ctx context.Context, changed func(offset int64, pages 
 // save has Firecracker write the device state, and add the pages dirtied since the last save to the earlier ones.
 func (m *Machine) save(ctx context.Context) error {
 	err := m.api.call(ctx, "take a snapshot", snapshotTimeout, func(ctx context.Context) error {
-		return outcome(m.api.Operations.CreateSnapshot(&operations.CreateSnapshotParams{Context: ctx, Body: &models.SnapshotCreateParams{
-			SnapshotType: models.SnapshotCreateParamsSnapshotTypeDiff, SnapshotPath: new(stateName), MemFilePath: new(dirtyName),
-		}}))
+		diff := &models.SnapshotCreateParams{
+			SnapshotType: models.SnapshotCreateParamsSnapshotTypeDiff,
+			SnapshotPath: new(stateName), MemFilePath: new(dirtyName),
+		}
+		return outcome(m.api.Operations.CreateSnapshot(&operations.CreateSnapshotParams{Context: ctx, Body: diff}))
 	})
 	if err == nil {
 		m.phase = saved
@@ -84,7 +82,8 @@ func (m *Machine) walkChanged(visit func(offset int64, pages []byte) error) erro
 	var done int64
 	err := sparse.Walk(m.dirty, func(offset int64, pages []byte) error {
 		gap := done
-		if done = offset + int64(len(pages)); done > size {
+		done = offset + int64(len(pages))
+		if done > size {
 			return wrongSize
 		}
 		if err := visitPatched(gap, offset); err != nil {
@@ -124,13 +123,20 @@ func checkHoles(dir string) error {
 	}
 	defer os.Remove(probe.Name())
 	defer probe.Close()
-	if err := errors.Join(probe.Truncate(4<<20), outcome(probe.WriteAt(make([]byte, microvm.PageSize), at)), probe.Sync()); err != nil {
+	if err := probe.Truncate(4 << 20); err != nil {
+		return err
+	}
+	if err := outcome(probe.WriteAt(make([]byte, microvm.PageSize), at)); err != nil {
+		return err
+	}
+	if err := probe.Sync(); err != nil {
 		return err
 	}
 	data, dataErr := probe.Seek(0, unix.SEEK_DATA)
 	hole, holeErr := probe.Seek(at, unix.SEEK_HOLE)
 	if dataErr != nil || holeErr != nil || data != at || hole != at+microvm.PageSize {
-		return fmt.Errorf("the file system of %s does not tell holes from zeros page by page, as Firecracker's snapshots need: keep the data on ext4 or XFS", dir)
+		return fmt.Errorf("the file system of %s does not tell holes from zeros page by page, "+
+			"as Firecracker's snapshots need: keep the data on ext4 or XFS", dir)
 	}
 	return nil
 }

@@ -12,9 +12,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
-	"strconv"
+	"strings"
 	"sync"
+
+	"github.com/Masterminds/semver/v3"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
@@ -63,13 +64,13 @@ func findBinaries(ctx context.Context, o Options) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	if slices.Compare(release[:], oldest[:]) < 0 {
-		return nil, fmt.Errorf("%s is Firecracker %s: install %s or later", program, release, oldest)
+	if release.LessThan(oldest) {
+		return nil, fmt.Errorf("%s is Firecracker v%s: install v%s or later", program, release, oldest)
 	}
 	d := &Driver{program: program, platform: runtime.Platform{
 		Driver:      "firecracker",
 		Accelerator: runtime.KVM,
-		Version:     fmt.Sprintf("%d.%d", release[0], release[1]),
+		Version:     fmt.Sprintf("%d.%d", release.Major(), release.Minor()),
 		CPU:         vmm.HostCPU(),
 	}}
 	if o.Jailer == "" {
@@ -79,19 +80,16 @@ func findBinaries(ctx context.Context, o Options) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	if jailerRelease != release {
-		return nil, fmt.Errorf("%s is %s and %s is %s: install both from one release", program, release, jailer, jailerRelease)
+	if !jailerRelease.Equal(release) {
+		const mixed = "%s is v%s and %s is v%s: install both from one release"
+		return nil, fmt.Errorf(mixed, program, release, jailer, jailerRelease)
 	}
 	d.jailer = jailer
 	return d, nil
 }
 
-type version [3]int
-
 // oldest is the first release that resumes a vsock packet caught in flight by a snapshot.
-var oldest = version{1, 16, 1}
-
-func (v version) String() string { return fmt.Sprintf("v%d.%d.%d", v[0], v[1], v[2]) }
+var oldest = semver.MustParse("1.16.1")
 
 // locate looks for a bare name on PATH and then beside this program, where set-up puts what it downloads.
 func locate(name string) (string, error) {
@@ -107,29 +105,32 @@ func locate(name string) (string, error) {
 }
 
 // identify returns the real path and the version of a binary that calls itself title.
-func identify(ctx context.Context, name, title, setting string) (path string, v version, err error) {
-	if path, err = locate(name); err != nil {
-		return "", v, fmt.Errorf("%q is not installed, or not executable: run `make firecracker`, put it on PATH from a Firecracker release, or give its path in the setting %s", name, setting)
+func identify(ctx context.Context, name, title, setting string) (string, *semver.Version, error) {
+	path, err := locate(name)
+	if err != nil {
+		return "", nil, fmt.Errorf("%q is not installed, or not executable: run `make firecracker`, "+
+			"put it on PATH from a Firecracker release, or give its path in the setting %s", name, setting)
 	}
 	// The jailer names the jail after the file that a link leads to.
-	if path, err = filepath.EvalSymlinks(path); err != nil {
-		return "", v, err
+	path, err = filepath.EvalSymlinks(path)
+	if err == nil {
+		path, err = filepath.Abs(path)
 	}
-	if path, err = filepath.Abs(path); err != nil {
-		return "", v, err
+	if err != nil {
+		return "", nil, err
 	}
 	output, err := exec.CommandContext(ctx, path, "--version").Output()
 	if err != nil {
-		return "", v, fmt.Errorf("%s --version failed (%w): point the setting %s at a binary for this host", path, err, setting)
+		const failed = "%s --version failed (%w): point the setting %s at a binary for this host"
+		return "", nil, fmt.Errorf(failed, path, err, setting)
 	}
-	match := regexp.MustCompile(`(?m)^` + title + ` v(\d{1,6})\.(\d{1,6})\.(\d{1,6})`).FindSubmatch(output)
-	if match == nil {
-		return "", v, fmt.Errorf("%s --version did not print a version of %s: point the setting %s at that program", path, title, setting)
+	line := regexp.MustCompile(`(?m)^` + title + ` v\d+\.\d+\.\d+`).FindString(string(output))
+	release, err := semver.NewVersion(strings.TrimPrefix(line, title+" "))
+	if err != nil {
+		const unknown = "%s --version did not print a version of %s: point the setting %s at that program"
+		return "", nil, fmt.Errorf(unknown, path, title, setting)
 	}
-	for i := range v {
-		v[i], _ = strconv.Atoi(string(match[i+1])) // the pattern admits only numbers
-	}
-	return path, v, nil
+	return path, release, nil
 }
 
 func checkKVM(path string) error {

@@ -22,7 +22,8 @@ func TestBinariesAreChecked(t *testing.T) {
 		_, err := New(t.Context(), o)
 		wantError(t, err, want)
 	}
-	driver, err := findBinaries(t.Context(), Options{Program: prints("Firecracker v2.0.3-dev"), Jailer: prints("Jailer v2.0.3-dev")})
+	later := Options{Program: prints("Firecracker v2.0.3-dev"), Jailer: prints("Jailer v2.0.3-dev")}
+	driver, err := findBinaries(t.Context(), later)
 	must(t, err)
 	if got := driver.Platform(); got.Driver != "firecracker" || got.Version != "2.0" {
 		t.Errorf("the platform is %v", got)

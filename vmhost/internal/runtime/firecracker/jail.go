@@ -3,7 +3,6 @@
 package firecracker
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -25,7 +24,7 @@ type jail struct {
 	uid             int
 	cgroups         cgroup.Tree
 
-	lifeline *os.File // set by start; the VMM is killed when it closes
+	hangup *os.File // set by start; the VMM is killed when it closes
 }
 
 // root returns the folder that the jailer makes the VMM's root.
@@ -49,14 +48,15 @@ func (j *jail) args() []string {
 func (j *jail) start(files []sharedFile) (*vmm.Process, error) {
 	var stat unix.Statfs_t
 	if unix.Statfs(j.spec.Dir, &stat) == nil && stat.Flags&(unix.ST_NODEV|unix.ST_NOEXEC) != 0 {
-		return nil, fmt.Errorf("a jail cannot work in %s, which is mounted nodev or noexec: keep the data on another file system", j.spec.Dir)
+		return nil, fmt.Errorf("a jail cannot work in %s, which is mounted nodev or noexec: "+
+			"keep the data on another file system", j.spec.Dir)
 	}
-	stdin, lifeline, err := os.Pipe()
+	stdin, hangup, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
 	defer stdin.Close()
-	j.lifeline = lifeline
+	j.hangup = hangup
 
 	cmd := exec.Command(j.jailer, j.args()...)
 	cmd.Dir, cmd.Stdin = "/", stdin
@@ -75,10 +75,14 @@ func (j *jail) start(files []sharedFile) (*vmm.Process, error) {
 // killOnHangup has the kernel kill pid, which holds this end of a pipe, once
 // the other end closes. Unlike a parent-death signal, it survives a change of user.
 func killOnHangup(pipe *os.File, pid int) error {
-	_, ownerErr := unix.FcntlInt(pipe.Fd(), unix.F_SETOWN, pid)
-	_, signalErr := unix.FcntlInt(pipe.Fd(), unix.F_SETSIG, int(unix.SIGKILL))
-	_, asyncErr := unix.FcntlInt(pipe.Fd(), unix.F_SETFL, unix.O_ASYNC|unix.O_NONBLOCK)
-	return errors.Join(ownerErr, signalErr, asyncErr)
+	for _, setting := range []struct{ command, value int }{
+		{unix.F_SETOWN, pid}, {unix.F_SETSIG, int(unix.SIGKILL)}, {unix.F_SETFL, unix.O_ASYNC | unix.O_NONBLOCK},
+	} {
+		if _, err := unix.FcntlInt(pipe.Fd(), setting.command, setting.value); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // mount moves the calling thread to a mount namespace of its own, and binds
@@ -116,6 +120,6 @@ func (j *jail) bind(file sharedFile) error {
 }
 
 func (j *jail) close() error {
-	_ = j.lifeline.Close()
+	_ = j.hangup.Close()
 	return j.cgroups.Remove(j.spec.Dir)
 }

@@ -32,7 +32,8 @@ func TestJailerArguments(t *testing.T) {
 		t.Errorf("the id %q is shared, or not one that the jailer takes", id)
 	}
 	for version, memory := range map[int]string{1: "memory.limit_in_bytes", 2: "memory.max"} {
-		j := &jail{program: "/opt/firecracker-v1", spec: microvm.Spec{Dir: dir, VCPUs: 2, MemoryMiB: 320}, uid: 5000, cgroups: cgroup.Tree{Version: version}}
+		spec := microvm.Spec{Dir: dir, VCPUs: 2, MemoryMiB: 320}
+		j := &jail{program: "/opt/firecracker-v1", spec: spec, uid: 5000, cgroups: cgroup.Tree{Version: version}}
 		want := fmt.Sprintf("--id|%s|--exec-file|/opt/firecracker-v1|--chroot-base-dir|%s|--uid|5000|--gid|5000|"+
 			"--cgroup-version|%d|--parent-cgroup|berth-machines|--cgroup|%s=1073741824|--cgroup|pids.max=98|"+
 			"--|--api-sock|api.sock|--level|Warning", id, dir, version, memory)
@@ -46,12 +47,12 @@ func TestJailerArguments(t *testing.T) {
 }
 
 func TestHangupKills(t *testing.T) {
-	stdin, lifeline, err := os.Pipe()
+	stdin, hangup, err := os.Pipe()
 	must(t, err)
 	cmd := exec.Command("sleep", "60")
 	cmd.Stdin = stdin
 	must(t, cmd.Start())
-	must(t, errors.Join(killOnHangup(stdin, cmd.Process.Pid), stdin.Close(), lifeline.Close()))
+	must(t, errors.Join(killOnHangup(stdin, cmd.Process.Pid), stdin.Close(), hangup.Close()))
 	wantError(t, cmd.Wait(), "signal: killed")
 }
 
@@ -82,7 +83,9 @@ func TestRealJailConfines(t *testing.T) {
 	defer memory.Close()
 	// Not the file's mode but the mount is what must protect it.
 	must(t, errors.Join(memory.Truncate(256<<20), memory.Chmod(0o666), booted.Freeze(t.Context())))
-	state, err := booted.Capture(t.Context(), func(offset int64, pages []byte) error { return sparse.Write(memory, offset, pages) })
+	state, err := booted.Capture(t.Context(), func(offset int64, pages []byte) error {
+		return sparse.Write(memory, offset, pages)
+	})
 	must(t, err)
 	spec := booted.spec
 	spec.Dir = t.TempDir()
@@ -107,7 +110,8 @@ func wantConfined(t *testing.T, m *Machine, readOnly ...string) {
 	t.Helper()
 	proc := fmt.Sprintf("/proc/%d/", m.Pid())
 	status := procFile(t, m.Pid(), "status")
-	for _, line := range []string{fmt.Sprintf("Uid:\t%[1]d\t%[1]d\t%[1]d", m.jail.uid), "CapEff:\t0000000000000000", "Seccomp:\t2"} {
+	uid := fmt.Sprintf("Uid:\t%[1]d\t%[1]d\t%[1]d", m.jail.uid)
+	for _, line := range []string{uid, "CapEff:\t0000000000000000", "Seccomp:\t2"} {
 		if !strings.Contains(status, line) {
 			t.Errorf("the process's status lacks %q:\n%s", line, status)
 		}

@@ -40,10 +40,11 @@ type sharedFile struct {
 
 // newMachine makes a machine's files. The caller closes it, even if it never starts.
 func (d *Driver) newMachine(spec microvm.Spec) (*Machine, error) {
-	var err error
-	if spec.Dir, err = filepath.Abs(spec.Dir); err != nil {
+	dir, err := filepath.Abs(spec.Dir)
+	if err != nil {
 		return nil, err
 	}
+	spec.Dir = dir
 	if err := d.checkFileSystem(spec.Dir); err != nil {
 		return nil, err
 	}
@@ -52,10 +53,14 @@ func (d *Driver) newMachine(spec microvm.Spec) (*Machine, error) {
 		m.jail = &jail{jailer: d.jailer, program: d.program, spec: spec, uid: vmm.NewUID(), cgroups: cgroup.Host()}
 		m.home = m.jail.root()
 	}
-	var stateErr, dirtyErr error
-	m.state, stateErr = m.create(stateName)
-	m.dirty, dirtyErr = m.create(dirtyName)
-	if err := errors.Join(stateErr, dirtyErr, os.MkdirAll(m.home, 0o700)); err != nil {
+	m.state, err = m.create(stateName)
+	if err == nil {
+		m.dirty, err = m.create(dirtyName)
+	}
+	if err == nil {
+		err = os.MkdirAll(m.home, 0o700)
+	}
+	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
@@ -73,7 +78,8 @@ func (m *Machine) start(program string, files ...sharedFile) (err error) {
 		files = append(files, sharedFile{driveName(i), drive.Path, !drive.ReadOnly})
 	}
 	for i := range files {
-		if files[i].path, err = filepath.Abs(files[i].path); err != nil {
+		files[i].path, err = filepath.Abs(files[i].path)
+		if err != nil {
 			return err
 		}
 	}

@@ -65,7 +65,8 @@ func (m *Machine) Thaw(ctx context.Context) error {
 
 func (m *Machine) switchTo(ctx context.Context, next phase, what, state string) error {
 	err := m.api.call(ctx, what, requestTimeout, func(ctx context.Context) error {
-		return outcome(m.api.Operations.PatchVM(&operations.PatchVMParams{Context: ctx, Body: &models.VM{State: &state}}))
+		params := &operations.PatchVMParams{Context: ctx, Body: &models.VM{State: &state}}
+		return outcome(m.api.Operations.PatchVM(params))
 	})
 	if err == nil {
 		m.phase = next

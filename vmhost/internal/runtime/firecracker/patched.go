@@ -40,8 +40,11 @@ func (p *patchedMemory) fill(ctx context.Context, from microvm.Snapshot) error {
 	}
 	defer base.Close()
 	p.reflinked = unix.IoctlFileClone(int(p.file.Fd()), int(base.Fd())) == nil
+	if err := p.file.Truncate(p.size); err != nil {
+		return err
+	}
 	// A jailed VMM reads it as another user.
-	if err := errors.Join(p.file.Truncate(p.size), p.file.Chmod(0o644)); err != nil {
+	if err := p.file.Chmod(0o644); err != nil {
 		return err
 	}
 	if err := from.Patch(ctx, p); err != nil || p.reflinked {
@@ -75,7 +78,8 @@ func (p *patchedMemory) WriteAt(pages []byte, offset int64) (int, error) {
 	}
 	p.mu.Unlock()
 	if stale && length > 0 {
-		if err := unix.Fallocate(int(p.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length); err != nil {
+		const punchHole = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
+		if err := unix.Fallocate(int(p.file.Fd()), punchHole, offset, length); err != nil {
 			return 0, err
 		}
 	}

@@ -74,7 +74,8 @@ func wantError(t *testing.T, err error, text string) {
 
 func TestStandInBoot(t *testing.T) {
 	s := newStandIn(t)
-	m := s.started(s.driver.Boot(t.Context(), s.spec, microvm.Kernel{Path: "/images/kernel", Initramfs: "/images/initramfs"}))
+	kernel := microvm.Kernel{Path: "/images/kernel", Initramfs: "/images/initramfs"}
+	m := s.started(s.driver.Boot(t.Context(), s.spec, kernel))
 	s.wantRequests(
 		`PUT /machine-config {"mem_size_mib":2,"track_dirty_pages":true,"vcpu_count":2}`,
 		`PUT /boot-source {"boot_args":"`+kernelArgs+`","initrd_path":"initramfs","kernel_image_path":"kernel"}`,

@@ -35,7 +35,8 @@ func (m *Machine) restore(ctx context.Context, program string, from microvm.Snap
 		if err != nil {
 			return err
 		}
-		m.patched, memory = newPatchedMemory(file, int64(m.spec.MemoryMiB)<<20), file.Name()
+		m.patched = newPatchedMemory(file, int64(m.spec.MemoryMiB)<<20)
+		memory = file.Name()
 		if err := m.patched.fill(ctx, from); err != nil {
 			return fmt.Errorf("put memory together: %w", err)
 		}

@@ -32,7 +32,8 @@ func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
 		attempt, cancel := context.WithTimeout(ctx, handshakeTimeout)
 		defer cancel()
 		stop := context.AfterFunc(attempt, func() { _ = conn.Close() })
-		if err = connectToAgent(conn); !stop() {
+		err = connectToAgent(conn)
+		if !stop() {
 			err = errors.New("the guest did not answer")
 		}
 		if err != nil {

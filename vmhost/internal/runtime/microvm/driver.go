@@ -46,6 +46,9 @@ type Machine interface {
 // PageSize is the unit in which memory is captured.
 const PageSize = runtime.PartAlignment
 
+// MaxStateBytes is far more than the devices of a microVM need.
+const MaxStateBytes = 16 << 20
+
 // Spec describes a machine. A restore repeats the one that was booted, but for
 // its paths, and for drives that may be shorter.
 type Spec struct {

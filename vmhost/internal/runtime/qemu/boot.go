@@ -4,7 +4,6 @@ package qemu
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,16 +19,13 @@ func (d *Driver) Boot(ctx context.Context, spec microvm.Spec, kernel microvm.Ker
 	l := newLaunch()
 	defer l.close()
 	zeros := filepath.Join(spec.Dir, "memory")
-	if err := errors.Join(os.WriteFile(zeros, nil, 0o600), os.Truncate(zeros, int64(spec.MemoryMiB)<<20)); err != nil {
+	if err := os.WriteFile(zeros, nil, 0o600); err != nil {
 		return nil, err
 	}
-	inode, inodeErr := inodeOf(zeros)
-	memory, memoryErr := l.open(zeros, true)
-	image, imageErr := l.open(kernel.Path, false)
-	initramfs, initramfsErr := l.open(kernel.Initramfs, false)
-	if err := errors.Join(inodeErr, memoryErr, imageErr, initramfsErr); err != nil {
+	if err := os.Truncate(zeros, int64(spec.MemoryMiB)<<20); err != nil {
 		return nil, err
 	}
+	l.addMemory(zeros, spec.MemoryMiB, true)
 	args := microvm.KernelArgs
 	if d.platform.Accelerator == runtime.Emulated {
 		// An emulated guest reads the host's cycle counter. Left to measure its
@@ -43,8 +39,8 @@ func (d *Driver) Boot(ctx context.Context, spec microvm.Spec, kernel microvm.Ker
 		// left with garbage in its flags, and dies of a double fault. Programs keep the instruction.
 		args += " clearcpuid=cx16"
 	}
-	l.add("-kernel", image, "-initrd", initramfs, "-append", args)
-	m, err := d.start(ctx, l, spec, memory, inode)
+	l.add("-kernel", l.open(kernel.Path, false), "-initrd", l.open(kernel.Initramfs, false), "-append", args)
+	m, err := d.start(ctx, l, spec)
 	if err != nil {
 		return nil, err
 	}

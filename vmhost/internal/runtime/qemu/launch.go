@@ -4,7 +4,6 @@ package qemu
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -26,9 +25,11 @@ import (
 // inherited descriptor, so its user needs no access to any folder, and no path
 // of ours has to survive its option syntax.
 type launch struct {
-	args  []string
-	files []*os.File // closed once QEMU has them
-	uid   int        // zero when we are not root, and QEMU runs as we do
+	args        []string
+	files       []*os.File // closed once QEMU has them
+	uid         int        // zero when we are not root, and QEMU runs as we do
+	memoryInode uint64     // of the file that is the guest's memory
+	err         error      // the first failure to hand something over, which start reports
 }
 
 func newLaunch() *launch {
@@ -49,16 +50,30 @@ func (l *launch) pass(file *os.File) int {
 func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // open hands over the file at path, and returns QEMU's name for it.
-func (l *launch) open(path string, writable bool) (string, error) {
+func (l *launch) open(path string, writable bool) string {
+	if l.err != nil {
+		return ""
+	}
 	file, err := os.Open(path)
 	if err != nil {
-		return "", err
+		l.err = err
+		return ""
 	}
-	fd := l.pass(file)
 	if writable && l.uid != 0 {
-		err = file.Chown(l.uid, l.uid)
+		l.err = file.Chown(l.uid, l.uid)
 	}
-	return descriptorPath(fd), err
+	return descriptorPath(l.pass(file))
+}
+
+// addMemory makes the file at path, which QEMU maps privately, the guest's memory.
+func (l *launch) addMemory(path string, mib int, writable bool) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		l.err = &os.PathError{Op: "stat", Path: path, Err: err}
+	}
+	l.memoryInode = stat.Ino
+	const backend = "memory-backend-file,id=memory,size=%dM,share=off,mem-path=%s"
+	l.add("-m", strconv.Itoa(mib), "-object", fmt.Sprintf(backend, mib, l.open(path, writable)))
 }
 
 func (l *launch) close() {
@@ -67,26 +82,26 @@ func (l *launch) close() {
 	}
 }
 
-// start runs QEMU on memory, which it maps privately, and waits for its monitor.
-func (d *Driver) start(ctx context.Context, l *launch, spec microvm.Spec, memory string, memoryInode uint64) (*Machine, error) {
+// start runs QEMU, and waits for its monitor.
+func (d *Driver) start(ctx context.Context, l *launch, spec microvm.Spec) (*Machine, error) {
 	accel, cpu := "tcg,tb-size=64", "max"
 	if d.platform.Accelerator == runtime.KVM {
 		accel, cpu = "kvm", "host"
 	}
 	l.add(
 		"-M", "microvm,memory-backend=memory,suppress-vmdesc=on", "-accel", accel, "-cpu", cpu,
-		"-smp", strconv.Itoa(spec.VCPUs), "-m", strconv.Itoa(spec.MemoryMiB),
-		"-object", fmt.Sprintf("memory-backend-file,id=memory,size=%dM,share=off,mem-path=%s", spec.MemoryMiB, memory),
+		"-smp", strconv.Itoa(spec.VCPUs),
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-global", "migration.send-configuration=off",
 		"-name", "berth-"+filepath.Base(spec.Dir),
 	)
-	if err := l.addDrives(spec.Drives); err != nil {
-		return nil, err
+	l.addDrives(spec.Drives)
+	if l.err != nil {
+		return nil, l.err
 	}
-	m := &Machine{dir: spec.Dir, linkPath: filepath.Join(spec.Dir, "link.sock"), memoryInode: memoryInode}
-	err := errors.Join(l.addLink(m.linkPath), m.openState(l), m.openMonitor(l))
+	m := &Machine{dir: spec.Dir, linkPath: filepath.Join(spec.Dir, "link.sock"), memoryInode: l.memoryInode}
+	err := m.openFiles(l)
 	if err == nil {
 		m.Process, err = vmm.Start(l.command(d))
 	}
@@ -96,7 +111,7 @@ func (d *Driver) start(ctx context.Context, l *launch, spec microvm.Spec, memory
 	}
 	l.close() // or the monitor would not notice QEMU's end
 	if d.unconfined == nil {
-		err = m.Blame(cgroup.Host().Confine(spec, m.Pid()))
+		err = m.Explain(cgroup.Host().Confine(spec, m.Pid()))
 	}
 	if err == nil {
 		err = m.call(ctx, "qmp_capabilities", nil, nil)
@@ -108,19 +123,13 @@ func (d *Driver) start(ctx context.Context, l *launch, spec microvm.Spec, memory
 	return m, nil
 }
 
-func (l *launch) addDrives(drives []microvm.Drive) error {
+func (l *launch) addDrives(drives []microvm.Drive) {
+	// A writable drive does not outlive its machine, so flushing it protects nothing.
+	const options = "if=none,id=drive%d,format=raw,cache=unsafe,file.locking=off,readonly=%t,file=%s"
 	for i, drive := range drives {
-		path, err := l.open(drive.Path, !drive.ReadOnly)
-		if err != nil {
-			return err
-		}
-		// A writable drive does not outlive its machine, so flushing it protects nothing.
-		l.add(
-			"-drive", fmt.Sprintf("if=none,id=drive%d,format=raw,cache=unsafe,file.locking=off,readonly=%t,file=%s", i, drive.ReadOnly, path),
-			"-device", fmt.Sprintf("virtio-blk-device,drive=drive%d", i),
-		)
+		l.add("-drive", fmt.Sprintf(options, i, drive.ReadOnly, l.open(drive.Path, !drive.ReadOnly)))
+		l.add("-device", fmt.Sprintf("virtio-blk-device,drive=drive%d", i))
 	}
-	return nil
 }
 
 func (l *launch) addLink(path string) error {
@@ -144,25 +153,25 @@ func (l *launch) addLink(path string) error {
 	return nil
 }
 
-// openState makes the file that QEMU saves its device state to.
-func (m *Machine) openState(l *launch) error {
+// openFiles makes the link's socket, the file that QEMU saves its device state to, and the monitor.
+func (m *Machine) openFiles(l *launch) error {
+	if err := l.addLink(m.linkPath); err != nil {
+		return err
+	}
 	fd, err := unix.MemfdCreate("berth-state", unix.MFD_CLOEXEC)
 	if err != nil {
 		return err
 	}
 	m.state = os.NewFile(uintptr(fd), "device state")
-	m.statePath, err = l.open(descriptorPath(fd), false)
-	return err
-}
-
-func (m *Machine) openMonitor(l *launch) error {
+	m.statePath = l.open(descriptorPath(fd), false)
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}
 	m.monitor = newMonitor(os.NewFile(uintptr(pair[0]), "monitor"))
-	l.add("-chardev", fmt.Sprintf("socket,id=monitor,fd=%d", l.pass(os.NewFile(uintptr(pair[1]), "monitor"))), "-mon", "monitor,mode=control")
-	return nil
+	theirs := l.pass(os.NewFile(uintptr(pair[1]), "monitor"))
+	l.add("-chardev", fmt.Sprintf("socket,id=monitor,fd=%d", theirs), "-mon", "monitor,mode=control")
+	return l.err
 }
 
 func (l *launch) command(d *Driver) *exec.Cmd {

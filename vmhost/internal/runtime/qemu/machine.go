@@ -13,11 +13,9 @@ import (
 	"sync"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 )
-
-// maxStateBytes is far more than the devices of a microvm need.
-const maxStateBytes = 16 << 20
 
 // Machine is a [microvm.Machine].
 type Machine struct {
@@ -37,7 +35,7 @@ func (m *Machine) call(ctx context.Context, command string, arguments map[string
 		return context.Cause(ctx)
 	}
 	if err := m.monitor.execute(command, arguments, result); err != nil {
-		return fmt.Errorf("%s: %w", command, m.Blame(err))
+		return fmt.Errorf("%s: %w", command, m.Explain(err))
 	}
 	return nil
 }
@@ -47,7 +45,7 @@ func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
 	conn, err := vmm.WithShortPath(m.linkPath, func(short string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", short)
 	})
-	return conn, m.Blame(err)
+	return conn, m.Explain(err)
 }
 
 // Freeze implements [microvm.Machine]. It first waits for QEMU to notice that
@@ -73,16 +71,17 @@ func (m *Machine) Thaw(ctx context.Context) error { return m.call(ctx, "cont", n
 // Capture implements [microvm.Machine].
 func (m *Machine) Capture(ctx context.Context, changed func(offset int64, pages []byte) error) ([]byte, error) {
 	// Despite its name this needs no Xen. It is the one command that saves devices without memory.
-	if err := m.call(ctx, "xen-save-devices-state", map[string]any{"filename": m.statePath, "live": false}, nil); err != nil {
+	arguments := map[string]any{"filename": m.statePath, "live": false}
+	if err := m.call(ctx, "xen-save-devices-state", arguments, nil); err != nil {
 		return nil, err
 	}
-	state, err := io.ReadAll(io.NewSectionReader(m.state, 0, maxStateBytes))
+	state, err := io.ReadAll(io.NewSectionReader(m.state, 0, microvm.MaxStateBytes))
 	if err != nil {
 		return nil, err
 	}
 	memory, err := openMemory(m.Pid(), m.memoryInode)
 	if err != nil {
-		return nil, m.Blame(err)
+		return nil, m.Explain(err)
 	}
 	defer memory.close()
 	if err := memory.walkWritten(ctx, changed); err != nil {

@@ -10,8 +10,6 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 )
 
@@ -23,21 +21,14 @@ type memory struct {
 	address, size int64
 }
 
-func inodeOf(path string) (uint64, error) {
-	var stat unix.Stat_t
-	if err := unix.Stat(path, &stat); err != nil {
-		return 0, &os.PathError{Op: "stat", Path: path, Err: err}
-	}
-	return stat.Ino, nil
-}
-
 func openMemory(pid int, inode uint64) (*memory, error) {
 	dir := fmt.Sprintf("/proc/%d/", pid)
 	maps, err := os.ReadFile(dir + "maps")
 	if err != nil {
 		return nil, err
 	}
-	m, field := &memory{}, fmt.Sprintf(" %d ", inode)
+	m := &memory{}
+	field := fmt.Sprintf(" %d ", inode)
 	for line := range strings.Lines(string(maps)) {
 		if !strings.Contains(line, field) { // parsing every line takes milliseconds
 			continue
@@ -54,12 +45,14 @@ func openMemory(pid int, inode uint64) (*memory, error) {
 	if m.size == 0 {
 		return nil, errors.New("QEMU has not mapped the guest's memory")
 	}
-	var memErr, pagemapErr error
-	m.mem, memErr = os.OpenFile(dir+"mem", os.O_RDWR, 0)
-	m.pagemap, pagemapErr = os.Open(dir + "pagemap")
-	if err := errors.Join(memErr, pagemapErr); err != nil {
+	m.mem, err = os.OpenFile(dir+"mem", os.O_RDWR, 0)
+	if err == nil {
+		m.pagemap, err = os.Open(dir + "pagemap")
+	}
+	if err != nil {
 		m.close()
-		return nil, fmt.Errorf("reach QEMU's memory (kernel.yama.ptrace_scope must be 0 or 1, and root needs CAP_SYS_PTRACE): %w", err)
+		return nil, fmt.Errorf("reach QEMU's memory "+
+			"(kernel.yama.ptrace_scope must be 0 or 1, and root needs CAP_SYS_PTRACE): %w", err)
 	}
 	return m, nil
 }
@@ -89,7 +82,8 @@ func (m *memory) walkWritten(ctx context.Context, visit func(offset int64, pages
 	}
 	for first, total := int64(0), m.size/microvm.PageSize; first < total; first += batchPages {
 		count := min(batchPages, total-first)
-		if _, err := m.pagemap.ReadAt(entries[:count*entryBytes], (m.address/microvm.PageSize+first)*entryBytes); err != nil {
+		at := (m.address/microvm.PageSize + first) * entryBytes
+		if _, err := m.pagemap.ReadAt(entries[:count*entryBytes], at); err != nil {
 			return fmt.Errorf("read the page map: %w", err)
 		}
 		for i := int64(0); i < count; {
@@ -105,7 +99,10 @@ func (m *memory) walkWritten(ctx context.Context, visit func(offset int64, pages
 			if _, err := m.mem.ReadAt(pages, m.address+offset); err != nil {
 				return fmt.Errorf("read the guest's memory: %w", err)
 			}
-			if err := errors.Join(context.Cause(ctx), visit(offset, pages)); err != nil {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			if err := visit(offset, pages); err != nil {
 				return err
 			}
 		}

@@ -8,7 +8,8 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
-	"strconv"
+
+	"github.com/Masterminds/semver/v3"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
@@ -27,7 +28,7 @@ type Driver struct {
 	unconfined error
 }
 
-var versionPattern = regexp.MustCompile(`version ((\d+)\.\d+)`)
+var versionPattern = regexp.MustCompile(`version (\d+\.\d+)`)
 
 // New returns a driver for the program, a name on PATH or a path. Whether KVM
 // really works, only a boot can tell.
@@ -41,7 +42,7 @@ func New(ctx context.Context, program, accelerator string) (*Driver, error) {
 	if err != nil || version == nil {
 		return nil, fmt.Errorf("%s -version did not print QEMU's version", path)
 	}
-	if major, _ := strconv.Atoi(string(version[2])); major < 6 {
+	if release, err := semver.NewVersion(string(version[1])); err != nil || release.Major() < 6 {
 		return nil, fmt.Errorf("%s is QEMU %s: install version 6 or later", path, version[1])
 	}
 	platform := runtime.Platform{Driver: "qemu", Accelerator: accelerator, Version: string(version[1]), CPU: "max"}

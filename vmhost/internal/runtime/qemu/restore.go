@@ -15,14 +15,15 @@ import (
 func (d *Driver) Restore(ctx context.Context, spec microvm.Spec, from microvm.Snapshot) (microvm.Machine, error) {
 	l := newLaunch()
 	defer l.close()
-	base, release := from.Memory, func() {}
+	release := func() {}
 	if l.uid != 0 {
 		var err error
-		if base, release, err = d.bases.acquire(from.Memory); err != nil {
+		from.Memory, release, err = d.bases.acquire(from.Memory)
+		if err != nil {
 			return nil, fmt.Errorf("seal the base: %w", err)
 		}
 	}
-	m, err := d.restore(ctx, l, spec, base, from)
+	m, err := d.restore(ctx, l, spec, from)
 	if err != nil {
 		release()
 		return nil, err
@@ -31,15 +32,8 @@ func (d *Driver) Restore(ctx context.Context, spec microvm.Spec, from microvm.Sn
 	return m, nil
 }
 
-func (d *Driver) restore(ctx context.Context, l *launch, spec microvm.Spec, base string, from microvm.Snapshot) (*Machine, error) {
-	inode, err := inodeOf(base)
-	if err != nil {
-		return nil, err
-	}
-	memory, err := l.open(base, false)
-	if err != nil {
-		return nil, err
-	}
+func (d *Driver) restore(ctx context.Context, l *launch, spec microvm.Spec, from microvm.Snapshot) (*Machine, error) {
+	l.addMemory(from.Memory, spec.MemoryMiB, false)
 	theirs, state, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -47,7 +41,7 @@ func (d *Driver) restore(ctx context.Context, l *launch, spec microvm.Spec, base
 	defer state.Close()
 	stateFD := l.pass(theirs)
 	l.add("-S", "-incoming", "defer")
-	m, err := d.start(ctx, l, spec, memory, inode)
+	m, err := d.start(ctx, l, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +69,7 @@ func (m *Machine) load(ctx context.Context, from microvm.Snapshot, state *os.Fil
 	}
 	defer context.AfterFunc(ctx, func() { _ = state.Close() })()
 	if _, err := state.Write(from.State); err != nil {
-		return fmt.Errorf("load the device state: %w", m.Blame(err))
+		return fmt.Errorf("load the device state: %w", m.Explain(err))
 	}
 	_ = state.Close()
 	return poll(ctx, func() (bool, error) {

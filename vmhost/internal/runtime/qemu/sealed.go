@@ -48,7 +48,8 @@ func (s *sealedBases) acquire(path string) (sealed string, release func(), err e
 	drop := func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if base.users--; base.users == 0 {
+		base.users--
+		if base.users == 0 {
 			delete(s.copies, path)
 			_ = base.file.Close()
 		}
@@ -62,8 +63,10 @@ func seal(path string) (*os.File, error) {
 		return nil, err
 	}
 	file := os.NewFile(uintptr(fd), path)
-	if err = sparse.Copy(file, path); err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_WRITE|unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
+	err = sparse.Copy(file, path)
+	if err == nil {
+		const seals = unix.F_SEAL_WRITE | unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
 	}
 	if err != nil {
 		_ = file.Close()

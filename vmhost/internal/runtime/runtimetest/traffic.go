@@ -38,7 +38,8 @@ func (e *exam) linkComesBack(t *testing.T) {
 		stop := context.AfterFunc(ctx, c.link.Close)
 		for len(echoed) < round*perRound && err == nil {
 			var m guest.Message
-			if m, err = stream.Receive(); m.Kind == guest.KindOutput {
+			m, err = stream.Receive()
+			if m.Kind == guest.KindOutput {
 				if m.Offset != int64(len(echoed)) {
 					t.Errorf("got offset %d after %d bytes", m.Offset, len(echoed))
 				}

@@ -51,7 +51,8 @@ func (e *exam) volumesOutlast(t *testing.T) {
 	writer := e.start(t, nil, volume{guest.Mount{Path: "/one"}, one}, volume{guest.Mount{Path: "/mnt/two"}, two})
 	writer.run("echo 1 > /one/mark; echo 2 > /mnt/two/mark")
 	writer.pauseAndWake()
-	if got := writer.run("echo 3 >> /one/mark; stat -c %U /one; ls /one; grep -c ' /one ' /proc/mounts"); got != "user\nmark\n1" {
+	got := writer.run("echo 3 >> /one/mark; stat -c %U /one; ls /one; grep -c ' /one ' /proc/mounts")
+	if got != "user\nmark\n1" {
 		t.Errorf("a new volume's owner, files and number of mounts are %q", got)
 	}
 	_, err := writer.link.Call(t.Context(), guest.Request{Flush: &struct{}{}})
@@ -60,7 +61,8 @@ func (e *exam) volumesOutlast(t *testing.T) {
 
 	before, err := os.ReadFile(one)
 	must(t, err)
-	reader := e.start(t, nil, volume{guest.Mount{Path: "/two"}, two}, volume{guest.Mount{Path: "/one", ReadOnly: true}, one})
+	readOnly := volume{guest.Mount{Path: "/one", ReadOnly: true}, one}
+	reader := e.start(t, nil, volume{guest.Mount{Path: "/two"}, two}, readOnly)
 	scribble := "mount -o remount,rw /one; echo 4 > /one/mark\n" + e.scribble
 	if got := reader.run("(" + scribble + ") 2> /dev/null; cat /one/mark /two/mark"); got != "1\n3\n2" {
 		t.Errorf("the next machine reads %q", got)

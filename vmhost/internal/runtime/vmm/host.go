@@ -30,7 +30,8 @@ func HostCPU() string {
 // HostKind names what a snapshot made under KVM may depend on, beyond [HostCPU].
 func HostKind() string {
 	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
-	return fmt.Sprintf("stepping %s microcode %s kernel %s flags %s", CPUInfo("stepping"), CPUInfo("microcode"), bytes.TrimSpace(kernel), CPUInfo("flags"))
+	return fmt.Sprintf("stepping %s microcode %s kernel %s flags %s",
+		CPUInfo("stepping"), CPUInfo("microcode"), bytes.TrimSpace(kernel), CPUInfo("flags"))
 }
 
 // BootID names this host until it next boots, when its kernel or hardware may be another.

@@ -53,7 +53,7 @@ func StartPrepared(cmd *exec.Cmd, prepare func() error) (*Process, error) {
 		started <- err
 		if err == nil {
 			_ = cmd.Wait() // ProcessState has the outcome
-			p.exit = explain(cmd.ProcessState.Success(), cmd.ProcessState.String(), p.console.String())
+			p.exit = exitOf(cmd.ProcessState.Success(), cmd.ProcessState.String(), p.console.String())
 			close(p.done)
 		}
 	})
@@ -80,10 +80,11 @@ func onOwnThread(work func()) {
 	<-moved
 }
 
-func explain(success bool, status, console string) *runtime.Exit {
+func exitOf(success bool, status, console string) *runtime.Exit {
 	if _, after, found := strings.Cut(console, "Kernel panic - "); found && success {
 		line, _, _ := strings.Cut(after, "\n")
-		return &runtime.Exit{Reason: protocol.ReasonKernelPanic, Detail: fmt.Sprintf("the guest's kernel panicked: %.200q", strings.TrimSpace(line)) + oops(console) + agentFailure(console)}
+		detail := fmt.Sprintf("the guest's kernel panicked: %.200q", strings.TrimSpace(line))
+		return &runtime.Exit{Reason: protocol.ReasonKernelPanic, Detail: detail + oops(console) + agentFailure(console)}
 	}
 	if success {
 		return &runtime.Exit{Reason: protocol.ReasonGuestExited, Detail: "the guest powered off or rebooted"}
@@ -131,8 +132,8 @@ func (p *Process) Err() error {
 	}
 }
 
-// Blame returns why the process ended, if it has or is just about to, and otherwise err.
-func (p *Process) Blame(err error) error {
+// Explain returns why the process ended, if it has or is just about to, and otherwise err.
+func (p *Process) Explain(err error) error {
 	if err == nil {
 		return nil
 	}
