@@ -110,7 +110,8 @@ func dockerSave(t testing.TB, img v1.Image) io.Reader {
 	return &archive
 }
 
-// cachedSets returns the folders in the cache of the images and bases that a record of the tenant default names.
+// cachedSets returns the folders in the cache of the sets that a record of the tenant default names:
+// a root and a base, which in a catalogue follow the template's files.
 func cachedSets(t testing.TB, data, record string) (folders []string) {
 	cache, err := os.UserCacheDir()
 	must(t, err)
@@ -121,8 +122,12 @@ func cachedSets(t testing.TB, data, record string) (folders []string) {
 		_, err := os.Stat(folders[len(folders)-1])
 		must(t, err)
 	}
-	if len(folders) != 2 {
-		t.Fatalf("%s names %v, want an image and a base", record, folders)
+	want := 2
+	if record == "templates/record" {
+		want = 3
+	}
+	if len(folders) != want {
+		t.Fatalf("%s names %v, want %d sets", record, folders, want)
 	}
 	return folders
 }

@@ -123,7 +123,7 @@ func TestTemplates(t *testing.T) {
 		first.want(t, `echo $(id -u):$(id -g) $PWD $PATH $(greet) $SHELL; echo /srv/* /srv/*/* /tmp/*; cat /srv/link /srv/moved/kept /srv/trusted; test /srv/link -ef /srv/remade/new && `+started,
 			"42:43 /home/app /opt/more:/opt/tools:/bin howdy /bin/sh\n/srv/link /srv/moved /srv/remade /srv/trusted /srv/moved/kept /srv/remade/new /tmp/start.log\n"+
 				"0 /home/app howdy\nkept\n-----BEGIN CERTIFICATE-----\nsleep")
-		root, err := os.ReadFile(filepath.Join(cachedSets(t, u.data, "templates/record")[0], "root.ext4"))
+		root, err := os.ReadFile(filepath.Join(cachedSets(t, u.data, "templates/record")[1], "root.ext4"))
 		if must(t, err); strings.Contains(string(root), "END CERTIFICATE") {
 			t.Error("the template holds the certificate authority of the session that built it")
 		}
