@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -42,7 +41,8 @@ func newArchive(t *testing.T, names ...string) []byte {
 		_, err := files.Write([]byte(name))
 		must(t, err)
 	}
-	must(t, errors.Join(files.Close(), zipper.Close()))
+	must(t, files.Close())
+	must(t, zipper.Close())
 	return archive.Bytes()
 }
 

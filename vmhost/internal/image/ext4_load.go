@@ -132,7 +132,8 @@ func (l *loader) inode(number uint32) (*inode, error) {
 	const inlineAt, blockHeaderSize = 0x9c, 32
 	file.readAttributes(raw[inlineAt:], 0)
 	if block := le.Uint32(raw[0x68:]); block != 0 {
-		if raw, err = l.read(int64(block)*blockSize, blockSize); err != nil {
+		raw, err = l.read(int64(block)*blockSize, blockSize)
+		if err != nil {
 			return nil, err
 		}
 		file.readAttributes(raw, blockHeaderSize)
@@ -157,7 +158,8 @@ func (l *loader) locate(file *inode, root []byte) (err error) {
 	}
 	const depthField, firstLeafField, firstStartField = 6, 16, 20
 	if le.Uint16(root[depthField:]) > 0 {
-		if root, err = l.read(int64(le.Uint32(root[firstLeafField:]))*blockSize, blockSize); err != nil {
+		root, err = l.read(int64(le.Uint32(root[firstLeafField:]))*blockSize, blockSize)
+		if err != nil {
 			return err
 		}
 	}

@@ -126,7 +126,8 @@ func (t *Tree) walk(name string, write bool) (*entry, error) {
 			return nil, fmt.Errorf("a path may be at most %d folders deep and have %d bytes", maxDepth, maxPathBytes)
 		case next == nil:
 			var err error
-			if next, err = t.put(here.entry, part, newFolder()); err != nil {
+			next, err = t.put(here.entry, part, newFolder())
+			if err != nil {
 				return nil, err
 			}
 		case write && next.kind != tar.TypeDir:

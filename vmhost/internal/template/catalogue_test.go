@@ -51,7 +51,8 @@ func TestNamesAndVersions(t *testing.T) {
 		}
 		must(t, err)
 		described, err := other.Describe(t.Context(), v)
-		if must(t, err); described.Source != mark {
+		must(t, err)
+		if described.Source != mark {
 			t.Fatalf("for %q, app:%d is %q, want %q", owner, number, described.Source, mark)
 		}
 	}
@@ -139,7 +140,8 @@ func TestABaseThatLosesARaceLeavesNothing(t *testing.T) {
 		objects = countObjects(t, b)
 		return errors.Join(err, building("loser")(ctx, dir))
 	})
-	if must(t, err); got != won || countObjects(t, b) != objects {
+	must(t, err)
+	if got != won || countObjects(t, b) != objects {
 		t.Errorf("the loser uses %v, the winner %v, and %d objects became %d", got, won, objects, countObjects(t, b))
 	}
 	if got, err := loser.addBase(t.Context(), v, large, notBuilding); err != nil || got != won {

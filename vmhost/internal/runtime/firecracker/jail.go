@@ -104,10 +104,12 @@ func (j *jail) mount(files []sharedFile) error {
 
 func (j *jail) bind(file sharedFile) error {
 	flags := uintptr(unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC)
-	if !file.writable {
+	if file.writable {
+		if err := os.Chown(file.path, j.uid, j.uid); err != nil {
+			return err
+		}
+	} else {
 		flags |= unix.MS_RDONLY
-	} else if err := os.Chown(file.path, j.uid, j.uid); err != nil {
-		return err
 	}
 	target := filepath.Join(j.root(), file.name)
 	if err := os.WriteFile(target, nil, 0o600); err != nil {

@@ -52,7 +52,9 @@ func TestHangupKills(t *testing.T) {
 	cmd := exec.Command("sleep", "60")
 	cmd.Stdin = stdin
 	must(t, cmd.Start())
-	must(t, errors.Join(killOnHangup(stdin, cmd.Process.Pid), stdin.Close(), hangup.Close()))
+	must(t, killOnHangup(stdin, cmd.Process.Pid))
+	must(t, stdin.Close())
+	must(t, hangup.Close())
 	wantError(t, cmd.Wait(), "signal: killed")
 }
 
@@ -82,7 +84,9 @@ func TestRealJailConfines(t *testing.T) {
 	must(t, err)
 	defer memory.Close()
 	// Not the file's mode but the mount is what must protect it.
-	must(t, errors.Join(memory.Truncate(256<<20), memory.Chmod(0o666), booted.Freeze(t.Context())))
+	must(t, memory.Truncate(256<<20))
+	must(t, memory.Chmod(0o666))
+	must(t, booted.Freeze(t.Context()))
 	state, err := booted.Capture(t.Context(), func(offset int64, pages []byte) error {
 		return sparse.Write(memory, offset, pages)
 	})

@@ -24,7 +24,8 @@ func realDriver(t *testing.T, jailed bool) *Driver {
 		t.Skip("this test needs a real Firecracker in BERTH_TEST_FIRECRACKER: see `make test-firecracker`")
 	}
 	if jailed {
-		if o.Jailer = os.Getenv("BERTH_TEST_JAILER"); o.Jailer == "" {
+		o.Jailer = os.Getenv("BERTH_TEST_JAILER")
+		if o.Jailer == "" {
 			t.Skip("this test needs root, and a real jailer in BERTH_TEST_JAILER: see `make test-firecracker`")
 		}
 	}

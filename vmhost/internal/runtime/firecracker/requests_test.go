@@ -115,14 +115,16 @@ func TestStandInCloneMapsTheBaseAndCapturesAddUp(t *testing.T) {
 	s.wantRequests(resumeRequest)
 
 	s.set("", map[int]byte{1: 0, 5: 'x'})
-	must(t, errors.Join(m.Freeze(t.Context()), m.Freeze(t.Context())))
+	must(t, m.Freeze(t.Context()))
+	must(t, m.Freeze(t.Context()))
 	wantCapture(t, m, map[int]byte{1: 0, 5: 'x'})
 	must(t, m.Thaw(t.Context()))
 	s.wantRequests(pauseRequest, saveRequest, resumeRequest)
 
 	// A thaw with no capture takes a snapshot too, whose pages must not be lost.
 	s.set("", map[int]byte{7: 'y'})
-	must(t, errors.Join(m.Freeze(t.Context()), m.Thaw(t.Context())))
+	must(t, m.Freeze(t.Context()))
+	must(t, m.Thaw(t.Context()))
 	s.wantRequests(pauseRequest, saveRequest, resumeRequest)
 
 	s.set("", map[int]byte{5: 'z'})
@@ -169,7 +171,8 @@ func TestStandInPatchOutsideMemoryIsRefused(t *testing.T) {
 func TestStandInThawFollowsAFailedCapture(t *testing.T) {
 	s := newStandIn(t)
 	m, _ := s.restore(nil, nil)
-	must(t, errors.Join(m.Thaw(t.Context()), m.Freeze(t.Context())))
+	must(t, m.Thaw(t.Context()))
+	must(t, m.Freeze(t.Context()))
 	s.set("/snapshot/create", nil)
 	_, err := m.Capture(t.Context(), nil)
 	wantError(t, err, `take a snapshot: Firecracker says: "no room"`)
