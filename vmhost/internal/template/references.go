@@ -14,9 +14,9 @@ func (c *catalogue) References() (refs []snapshot.Ref) {
 			if version == nil {
 				continue // the catalogue is damaged, which its readers report
 			}
-			refs = append(refs, version.Image.Manifest, version.About)
-			for _, base := range version.Bases {
-				refs = append(refs, base.Manifest)
+			refs = append(refs, version.About)
+			for _, set := range version.sets() {
+				refs = append(refs, set.Manifest)
 			}
 		}
 	}
