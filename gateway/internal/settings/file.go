@@ -17,6 +17,8 @@ var (
 	lineEnd = regexp.MustCompile(`\r\n?|\n`)
 	// Text copied from a web page often has no-break spaces after a key or a dash.
 	pastedSpace = regexp.MustCompile(`^( *(?:(?:- +)?[\w.-]+:|-))\p{Zs}*\x{a0}`)
+	// It also has them on empty lines, and before comments.
+	pastedBlank = regexp.MustCompile(`^\s*[\x{a0}\f][\s\p{Zs}]*(#.*)?$`)
 	// A secret that starts with * is taken for an alias, which the parser's message quotes.
 	quotedAnchor = regexp.MustCompile(`anchor '.*'`)
 
@@ -29,7 +31,7 @@ func (l *loader) parse(content []byte) (*yaml.Node, error) {
 	lines := lineEnd.Split(string(content), -1)
 	for i, line := range lines {
 		switch {
-		case strings.HasPrefix(line, "%YAML "): // the parser knows only version 1.1 by name
+		case pastedBlank.MatchString(line), strings.HasPrefix(line, "%YAML "): // the parser refuses "%YAML 1.2"
 			lines[i] = ""
 		case strings.HasPrefix(strings.TrimSpace(line), "#"):
 			lines[i] = strings.ToValidUTF8(line, "?")
@@ -103,6 +105,7 @@ func (l *loader) explain(err error) error {
 		line = first.ContextMark.Line // where the bracket or the quote was opened
 	}
 	reason := quotedAnchor.ReplaceAllString(first.Message, "anchor")
+	reason = strings.Replace(reason, "character that cannot start any token", "a tab or a reserved character", 1)
 	if first.Stage != yaml.ConstructorStage {
 		reason += "; indent evenly, with no tabs, and put quotes around unusual values"
 	}

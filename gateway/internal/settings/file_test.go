@@ -63,6 +63,7 @@ func TestFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		pasted.Replace(sample),
 		strings.ReplaceAll(sample, "admin", "Admin"),
 		"\t# caf\xe9\n" + sample,
+		"\u00a0 # pasted\n" + sample + " \u00a0\n",
 	}
 	for _, end := range []string{"\r\n", "\r", " \t \n", "\n\t\n"} {
 		forms = append(forms, strings.ReplaceAll(sample, "\n", end))
@@ -94,7 +95,7 @@ func TestBlockTextKeepsItsTabsAndHashes(t *testing.T) {
 }
 
 func TestBrokenFile(t *testing.T) {
-	const noTab = "found character that cannot start any token; indent evenly, with no tabs"
+	const noTab = "found a tab or a reserved character; indent evenly, with no tabs"
 	for content, want := range map[string]string{
 		"host:\n\tvcpus: 1":                   "b.yaml:2: invalid YAML: " + noTab,
 		"host:\n  \tvcpus: 1":                 "b.yaml:2: invalid YAML: found a tab character",
