@@ -25,7 +25,8 @@ func TestReattachResumesAtLastByte(t *testing.T) {
 	}
 	p.send(attached(1, 0), stdout(2, "\xac"))
 	p.send(frame{Type: protocol.FrameExit, Process: &protocol.Process{ExitCode: new(7)}})
-	if got = append(got, s.next(a, EventOutput).Data...); string(got) != "€" {
+	got = append(got, s.next(a, EventOutput).Data...)
+	if string(got) != "€" {
 		t.Fatalf("read %q", got)
 	}
 	if code := *s.next(a, EventExit).Process.ExitCode; code != 7 {
@@ -47,8 +48,10 @@ func TestInputArrivesOnceThroughRandomCuts(t *testing.T) {
 	_, p := connect(t, frame{})
 	a, _ := p.attach(AttachOptions{})
 	written := async(func() error {
-		_, err := a.Write(input)
-		return errors.Join(err, a.CloseInput())
+		if _, err := a.Write(input); err != nil {
+			return err
+		}
+		return a.CloseInput()
 	})
 
 	var got []byte
@@ -66,7 +69,10 @@ func TestInputArrivesOnceThroughRandomCuts(t *testing.T) {
 			got = append(got, f.Data[:random.IntN(len(f.Data))]...)
 			reattach()
 			acked = len(got)
-		} else if got = append(got, f.Data...); len(got)-acked == protocol.InputWindow {
+			continue
+		}
+		got = append(got, f.Data...)
+		if len(got)-acked == protocol.InputWindow {
 			acked = len(got)
 			p.send(frame{Type: protocol.FrameAck, Offset: int64(acked)})
 		}

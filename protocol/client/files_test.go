@@ -165,7 +165,8 @@ func TestFilesFollowsCursorsUntilAnError(t *testing.T) {
 	for range 2 {
 		names, last := "", error(nil)
 		for info, err := range files {
-			if last = err; err == nil {
+			last = err
+			if err == nil {
 				names += info.Name
 			}
 		}

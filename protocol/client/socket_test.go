@@ -73,7 +73,8 @@ func TestTokenIsRenewedOnTheOpenSocket(t *testing.T) {
 func TestLapsedTokenIsReplacedButNotForEver(t *testing.T) {
 	s, p := connect(t, frame{}, WithTokenSource(secondToken))
 	p.refuse(protocol.ErrTokenExpired)
-	if p = s.dialled(); p.authorization != "Bearer second" {
+	p = s.dialled()
+	if p.authorization != "Bearer second" {
 		t.Fatalf("reconnected with %q", p.authorization)
 	}
 	p.refuse(protocol.ErrTokenInvalid)

@@ -103,7 +103,8 @@ func TestRacingCreatorsAgree(t *testing.T) {
 				if err != nil {
 					t.Error(err)
 				}
-				if keys[i] = key; created {
+				keys[i] = key
+				if created {
 					winners <- i
 				}
 			})
