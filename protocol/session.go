@@ -50,27 +50,6 @@ type Hold struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
-// Limits bounds a session. In a request, zero asks for the default.
-type Limits struct {
-	VCPUs     int `json:"vcpus,omitempty"`
-	MemoryMiB int `json:"memory_mib,omitempty"`
-	DiskMiB   int `json:"disk_mib,omitempty"`
-	Processes int `json:"processes,omitempty"`
-	// OutputBytes is how much of each stream is retained.
-	OutputBytes int `json:"output_bytes,omitempty"`
-	// CPUPercent is the machine's share of the host, where 100 is one core. On a session, zero is all of its vCPUs.
-	CPUPercent int `json:"cpu_percent,omitempty"`
-	// CPUSeconds is how much CPU each command may use. On a session, zero is no limit.
-	CPUSeconds int `json:"cpu_seconds,omitempty"`
-	// FileMiB bounds each file or archive that goes through the file routes.
-	FileMiB int `json:"file_mib,omitempty"`
-	// NetworkMiB bounds all that the session ever sends and receives, and NetworkKiBPerSecond how fast.
-	NetworkMiB          int `json:"network_mib,omitempty"`
-	NetworkKiBPerSecond int `json:"network_kib_per_second,omitempty"`
-	// PackagesMiB bounds all that it ever downloads from package registries.
-	PackagesMiB int `json:"packages_mib,omitempty"`
-}
-
 // Session is what a user returns to: a machine, awake or asleep.
 type Session struct {
 	ID     string `json:"id"`
@@ -93,26 +72,19 @@ type Session struct {
 	// TemplateVersion is zero for the built-in template.
 	TemplateVersion int `json:"template_version,omitempty"`
 	// Parent is the session that it was forked from, and Snapshot the named snapshot that it was started from.
-	Parent       string            `json:"parent,omitempty"`
-	Snapshot     string            `json:"snapshot,omitempty"`
-	Limits       Limits            `json:"limits"`
-	IdleTimeout  Duration          `json:"idle_timeout"`
-	JobTimeout   Duration          `json:"job_timeout"`
-	Metadata     map[string]string `json:"metadata,omitempty"`
-	Ephemeral    bool              `json:"ephemeral,omitempty"`
-	Sudo         bool              `json:"sudo"`
-	ReadOnlyRoot bool              `json:"read_only_root,omitempty"`
-	Files        FilePolicy        `json:"files,omitzero"`
-	Network      Network           `json:"network,omitzero"`
-	Packages     Packages          `json:"packages,omitzero"`
-	Secrets      []SecretInfo      `json:"secrets,omitempty"`
-	Volumes      []Mount           `json:"volumes,omitempty"`
+	Parent   string `json:"parent,omitempty"`
+	Snapshot string `json:"snapshot,omitempty"`
+	Settings
+	Sudo         bool         `json:"sudo"`
+	ReadOnlyRoot bool         `json:"read_only_root,omitempty"`
+	Files        FilePolicy   `json:"files,omitzero"`
+	Network      Network      `json:"network,omitzero"`
+	Secrets      []SecretInfo `json:"secrets,omitempty"`
+	Volumes      []Mount      `json:"volumes,omitempty"`
 	// Ports are those on which the guest listens, or did when it was stored.
 	Ports []int `json:"ports,omitempty"`
 	// Refusals are the latest connections and packages that its policy refused, oldest first.
-	Refusals           []Refusal `json:"refusals,omitempty"`
-	CheckpointInterval Duration  `json:"checkpoint_interval,omitempty"`
-	OnCrash            OnCrash   `json:"on_crash,omitempty"`
+	Refusals []Refusal `json:"refusals,omitempty"`
 	// Startup says how its machine last came to run.
 	Startup   Startup   `json:"startup,omitzero"`
 	CreatedAt time.Time `json:"created_at"`
@@ -124,52 +96,6 @@ type Session struct {
 	StoredBytes int64     `json:"stored_bytes,omitempty"`
 	AwakeFor    []Hold    `json:"awake_for,omitempty"`
 }
-
-// CreateRequest is the body of POST /v1/sessions. Every field is optional.
-type CreateRequest struct {
-	// Template is a name, or a name and a version as in "data:3".
-	Template string `json:"template,omitempty"`
-	// Snapshot names a snapshot to start from, in place of a template.
-	Snapshot string `json:"snapshot,omitempty"`
-	// Rescue boots the snapshot's disk and leaves its memory behind.
-	Rescue bool `json:"rescue,omitempty"`
-	// IdleTimeout of zero never pauses; nil asks for the default.
-	IdleTimeout *Duration         `json:"idle_timeout,omitempty"`
-	JobTimeout  *Duration         `json:"job_timeout,omitempty"`
-	Env         map[string]string `json:"env,omitempty"`
-	Metadata    map[string]string `json:"metadata,omitempty"`
-	Limits      Limits            `json:"limits,omitzero"`
-	// TTL deletes the session this long after it was created, awake or not.
-	TTL Duration `json:"ttl,omitempty"`
-	// Ephemeral sessions are deleted when they would be paused.
-	Ephemeral bool `json:"ephemeral,omitempty"`
-	// Sudo set to false leaves no way to root. It is true unless ReadOnlyRoot is.
-	Sudo *bool `json:"sudo,omitempty"`
-	// ReadOnlyRoot leaves only /workspace and /tmp writable.
-	ReadOnlyRoot bool       `json:"read_only_root,omitempty"`
-	Files        FilePolicy `json:"files,omitzero"`
-	// Network and Packages are nil for the defaults.
-	Network  *Network          `json:"network,omitempty"`
-	Packages *Packages         `json:"packages,omitempty"`
-	Secrets  map[string]Secret `json:"secrets,omitempty"`
-	// MaskSecrets set to false leaves the values of secrets in output.
-	MaskSecrets *bool   `json:"mask_secrets,omitempty"`
-	Volumes     []Mount `json:"volumes,omitempty"`
-	// CheckpointInterval is how often a session that stays awake is stored. Zero is never; nil asks for the default.
-	CheckpointInterval *Duration `json:"checkpoint_interval,omitempty"`
-	OnCrash            OnCrash   `json:"on_crash,omitempty"`
-	// Queue is how long to wait for room under a quota or in the cluster, rather than be refused.
-	Queue Duration `json:"queue,omitempty"`
-}
-
-// OnCrash is what becomes of a session that crashes.
-type OnCrash string
-
-// The choices. Empty is OnCrashWait.
-const (
-	OnCrashWait    OnCrash = "wait"    // until someone resumes it
-	OnCrashRestore OnCrash = "restore" // its last stored state, unasked
-)
 
 // Startup says where a machine came from, and how long that took.
 type Startup struct {
@@ -183,21 +109,6 @@ type Step struct {
 	// Name is "template", "fetch", "machine", "record" or "agent".
 	Name    string  `json:"name"`
 	Seconds float64 `json:"seconds"`
-}
-
-// UpdateRequest is the body of PATCH /v1/sessions/{id}. Absent fields stay as
-// they are; a metadata key or a secret set to null is removed.
-type UpdateRequest struct {
-	IdleTimeout *Duration          `json:"idle_timeout,omitempty"`
-	JobTimeout  *Duration          `json:"job_timeout,omitempty"`
-	Metadata    map[string]*string `json:"metadata,omitempty"`
-	// TTL counts from when the session was created. Zero is never.
-	TTL *Duration `json:"ttl,omitempty"`
-	// Network replaces the whole allow-list.
-	Network            *Network           `json:"network,omitempty"`
-	Secrets            map[string]*Secret `json:"secrets,omitempty"`
-	CheckpointInterval *Duration          `json:"checkpoint_interval,omitempty"`
-	OnCrash            OnCrash            `json:"on_crash,omitempty"`
 }
 
 // SessionList is one page of GET /v1/sessions, newest first.

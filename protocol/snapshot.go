@@ -5,21 +5,6 @@ import "time"
 // MaxForks is the most sessions that one call may fork.
 const MaxForks = 64
 
-// ForkRequest is the body of POST .../fork and .../forks. What it leaves out is as the parent has it.
-type ForkRequest struct {
-	// Count is for .../forks only.
-	Count int `json:"count,omitempty"`
-	// Secrets hands the parent's secrets to the fork.
-	Secrets bool `json:"secrets,omitempty"`
-	// Metadata is added to the parent's.
-	Metadata    map[string]string `json:"metadata,omitempty"`
-	IdleTimeout *Duration         `json:"idle_timeout,omitempty"`
-	// TTL counts from the fork, and is never the parent's.
-	TTL Duration `json:"ttl,omitempty"`
-	// Paused leaves the fork asleep until it is used, so it takes no room on any host.
-	Paused bool `json:"paused,omitempty"`
-}
-
 // Snapshot is a session at one instant, kept under a name until it is deleted.
 type Snapshot struct {
 	Name string `json:"name"`

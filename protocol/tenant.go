@@ -30,15 +30,6 @@ type TenantSettings struct {
 	Defaults        Defaults `json:"defaults,omitzero"`
 }
 
-// Defaults is what a tenant's sessions get unless they ask otherwise.
-type Defaults struct {
-	Template    string    `json:"template,omitempty"`
-	Limits      Limits    `json:"limits,omitzero"`
-	IdleTimeout *Duration `json:"idle_timeout,omitempty"`
-	JobTimeout  *Duration `json:"job_timeout,omitempty"`
-	Network     []string  `json:"network,omitzero"`
-}
-
 // Tenant is the settings that an operator has given one. A tenant needs none to be used.
 type Tenant struct {
 	Name string `json:"name"`

@@ -1,10 +1,8 @@
 package protocol
 
 import (
-	"cmp"
 	"slices"
 	"strings"
-	"time"
 )
 
 // ValidName reports whether name can be the id of a process or a writer, a
@@ -24,10 +22,12 @@ func CheckName(what, name string) error {
 	if ValidName(name) {
 		return nil
 	}
-	return ErrInvalidRequest.Errorf("%s %.80q must be 1 to %d letters, digits, '_', '-' or '.', and start with a letter or digit", what, name, MaxNameBytes)
+	return ErrInvalidRequest.Errorf(
+		"%s %.80q must be 1 to %d letters, digits, '_', '-' or '.', and start with a letter or digit",
+		what, name, MaxNameBytes)
 }
 
-var signals = []string{"HUP", "INT", "QUIT", "ABRT", "KILL", "USR1", "USR2", "PIPE", "ALRM", "TERM", "CONT", "STOP", "TSTP", "WINCH"}
+var signals = strings.Fields("HUP INT QUIT ABRT KILL USR1 USR2 PIPE ALRM TERM CONT STOP TSTP WINCH")
 
 // ParseSignal returns the signal's name in capitals and without "SIG".
 func ParseSignal(name string) (string, error) {
@@ -41,39 +41,8 @@ func ParseSignal(name string) (string, error) {
 // Validate returns a problem if no terminal can have this size.
 func (s Size) Validate() error {
 	if s.Cols < 2 || s.Cols > MaxCols || s.Rows < 1 || s.Rows > MaxRows {
-		return ErrInvalidRequest.Errorf("a terminal has 2 to %d cols and 1 to %d rows, not %d by %d", MaxCols, MaxRows, s.Cols, s.Rows)
-	}
-	return nil
-}
-
-// Validate returns a problem that names the first thing wrong with r.
-func (r *CreateRequest) Validate() error {
-	if err := checkEnv(r.Env); err != nil {
-		return err
-	}
-	if err := r.Files.Validate(); err != nil {
-		return err
-	}
-	switch {
-	case r.Snapshot != "" && (r.Template != "" || len(r.Volumes) > 0):
-		return ErrInvalidRequest.Errorf("a session from a snapshot has that snapshot's template and volumes, so give neither")
-	case r.Queue.Std() > MaxQueue:
-		return ErrLimitExceeded.Errorf("queue may be at most %s", MaxQueue)
-	case r.Rescue && r.Snapshot == "":
-		return ErrInvalidRequest.Errorf("rescue needs a snapshot")
-	}
-	return cmp.Or(CheckMetadata(r.Metadata), CheckSecrets(r.Secrets), checkRecovery(r.CheckpointInterval, r.OnCrash))
-}
-
-// Validate returns a problem that names the first thing wrong with r by itself.
-func (r *UpdateRequest) Validate() error { return checkRecovery(r.CheckpointInterval, r.OnCrash) }
-
-func checkRecovery(interval *Duration, onCrash OnCrash) error {
-	switch {
-	case onCrash != "" && onCrash != OnCrashWait && onCrash != OnCrashRestore:
-		return ErrInvalidRequest.Errorf("on_crash must be %s or %s, not %.40q", OnCrashWait, OnCrashRestore, onCrash)
-	case interval != nil && *interval != 0 && interval.Std() < time.Second:
-		return ErrLimitExceeded.Errorf("checkpoint_interval must be 0, which is never, or at least 1s")
+		return ErrInvalidRequest.Errorf(
+			"a terminal has 2 to %d cols and 1 to %d rows, not %d by %d", MaxCols, MaxRows, s.Cols, s.Rows)
 	}
 	return nil
 }
@@ -139,7 +108,9 @@ func (r *ProcessRequest) Validate() error {
 	}
 	for name, secret := range r.Secrets {
 		if secret.Host != "" {
-			return ErrInvalidRequest.Errorf("secret %s: only a session's secret can have a host, since the broker cannot tell processes apart", name)
+			return ErrInvalidRequest.Errorf(
+				"secret %s: only a session's secret can have a host, since the broker cannot tell processes apart",
+				name)
 		}
 	}
 	return checkEnv(r.Env)
@@ -149,7 +120,8 @@ func checkEnv(env map[string]string) error {
 	total := 0
 	for name, value := range env {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
-			return ErrInvalidRequest.Errorf("env %.80q: a name cannot be empty or contain '=', and neither name nor value a NUL byte", name)
+			return ErrInvalidRequest.Errorf(
+				"env %.80q: a name cannot be empty or contain '=', and neither name nor value a NUL byte", name)
 		}
 		total += len(name) + len(value)
 	}

@@ -17,13 +17,14 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/collect"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/packages"
+	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/qemu"
-	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
-// Config is a vmhost's settings. docs/configuration.md describes each.
+// Config is a vmhost's settings. docs/reference/configuration.md describes each.
+// One that is named like a field of [protocol.Settings] is that setting's default.
 type Config struct {
 	Bucket    string `yaml:"bucket" secret:"true"`
 	Cache     string `yaml:"cache"`
@@ -119,7 +120,10 @@ func DefaultConfig() Config {
 			MemoryMiB: 1024, DiskMiB: 10 << 10, Processes: 1024, OutputBytes: 16 << 20, FileMiB: 10 << 10,
 			NetworkMiB: 10 << 10, NetworkKiBPerSecond: 50 << 10, PackagesMiB: 10 << 10,
 		},
-		MaxLimits:       Limits{VCPUs: 8, MemoryMiB: 8 << 10, DiskMiB: 100 << 10, Processes: 16 << 10, OutputBytes: 64 << 20, FileMiB: 100 << 10},
+		MaxLimits: Limits{
+			VCPUs: 8, MemoryMiB: 8 << 10, DiskMiB: 100 << 10, Processes: 16 << 10, OutputBytes: 64 << 20,
+			FileMiB: 100 << 10,
+		},
 		OutputRetention: protocol.Duration(7 * 24 * time.Hour),
 		PoolSize:        1, CacheMiB: 20 << 10, CheckpointInterval: protocol.Duration(5 * time.Minute),
 		Audit: audit.DefaultConfig(), Collection: collect.DefaultConfig(),
@@ -131,7 +135,7 @@ func (c Config) Check() error {
 	if c.Driver == "firecracker" && c.Accelerator == runtime.Emulated {
 		return errors.New("driver firecracker needs KVM, so accelerator cannot be emulated")
 	}
-	if _, err := c.policy(runtime.Emulated).Limits(protocol.Limits{}); err != nil {
+	if _, err := c.policies(runtime.Emulated).Host.Limits(protocol.Limits{}); err != nil {
 		return fmt.Errorf("max_limits is below the default: %s", protocol.AsProblem(err).Detail)
 	}
 	lists := map[string][]string{"network": c.Network, "max_network": c.MaxNetwork}
@@ -143,28 +147,32 @@ func (c Config) Check() error {
 			return fmt.Errorf("%s: %s", name, protocol.AsProblem(err).Detail)
 		}
 	}
-	if c.PausedRetention != 0 && c.PausedRetention.Std() < time.Second || c.CheckpointInterval != 0 && c.CheckpointInterval.Std() < time.Second {
+	tooShort := func(d protocol.Duration) bool { return d != 0 && d.Std() < time.Second }
+	if tooShort(c.PausedRetention) || tooShort(c.CheckpointInterval) {
 		return errors.New("paused_retention and checkpoint_interval must each be 0, which is never, or at least 1s")
 	}
 	return nil
 }
 
-func (c Config) policy(accelerator string) session.Policy {
-	policy := session.Policy{
-		Defaults: protocol.Limits(c.Limits), Most: protocol.Limits(c.MaxLimits),
-		IdleTimeout: c.IdleTimeout, JobTimeout: c.JobTimeout, MaxTTL: c.MaxTTL,
-		CheckpointInterval: c.CheckpointInterval, PausedRetention: c.PausedRetention.Std(), Network: c.Network, MaxNetwork: c.MaxNetwork,
-		Retention: c.OutputRetention.Std(), Tenants: map[string]protocol.TenantSettings{},
-		Quotas: cluster.Quotas{Tenant: protocol.Quotas(c.Quotas), User: protocol.Quotas(c.UserQuotas)},
-	}
-	for name, tenant := range c.Tenants {
-		policy.Tenants[name] = protocol.TenantSettings{MaxLimits: protocol.Limits(tenant.MaxLimits), MaxTTL: tenant.MaxTTL, MaxNetwork: tenant.MaxNetwork}
-	}
+func (c Config) policies(accelerator string) *policy.Source {
+	defaults := protocol.Settings{Limits: protocol.Limits(c.Limits)}.With(c)
 	// A second emulated CPU costs more than it gives.
 	vcpus := min(2, c.MaxLimits.VCPUs)
 	if accelerator == runtime.Emulated {
 		vcpus = 1
 	}
-	policy.Defaults.VCPUs = cmp.Or(c.Limits.VCPUs, vcpus)
-	return policy
+	defaults.Limits.VCPUs = cmp.Or(c.Limits.VCPUs, vcpus)
+	source := &policy.Source{Configured: map[string]protocol.TenantSettings{}}
+	source.Host = policy.Policy{
+		Defaults: defaults, Most: protocol.Limits(c.MaxLimits), MaxTTL: c.MaxTTL,
+		Network: c.Network, MaxNetwork: c.MaxNetwork,
+		Retention: c.OutputRetention.Std(), PausedRetention: c.PausedRetention.Std(),
+		Quotas: cluster.Quotas{Tenant: protocol.Quotas(c.Quotas), User: protocol.Quotas(c.UserQuotas)},
+	}
+	for name, t := range c.Tenants {
+		source.Configured[name] = protocol.TenantSettings{
+			MaxLimits: protocol.Limits(t.MaxLimits), MaxTTL: t.MaxTTL, MaxNetwork: t.MaxNetwork,
+		}
+	}
+	return source
 }

@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol/cluster/directory"
-	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/host"
 )
 
 // listing is a host's entry in the directory.
 type listing struct {
-	host      *session.Host
+	host      *host.Host
 	url       string
 	directory directory.Directory
 	// Each is closed when the host becomes so, and is nil once keep has seen that.
@@ -20,10 +20,12 @@ type listing struct {
 }
 
 func (l *listing) entry() directory.Host {
-	h, free := l.host, l.host.FreeMiB()
+	h := l.host
+	free := h.Admission.FreeMiB()
 	return directory.Host{
 		ID: h.ID, Name: h.Name, URL: l.url, Kind: h.Runtime.Platform().String(),
-		FreeMiB: free, CapacityMiB: h.CapacityMiB, Full: free < h.Policy.Defaults.MemoryMiB, Awake: h.Awake(),
+		FreeMiB: free, CapacityMiB: h.Admission.CapacityMiB, Awake: h.Admission.Awake(),
+		Full:     free < h.Policies.Host.Defaults.Limits.MemoryMiB,
 		Draining: l.draining == nil || l.drained == nil, Drained: l.drained == nil,
 	}
 }
@@ -41,7 +43,8 @@ func (l *listing) keep(stopped <-chan struct{}, ready func()) {
 		case err == nil && failing:
 			h.Log.Info("the directory is back")
 		}
-		if failing = err != nil; !failing && ready != nil {
+		failing = err != nil
+		if !failing && ready != nil {
 			ready()
 			ready = nil
 		}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/record"
-	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/secrets"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/tagged"
 )
@@ -64,7 +64,7 @@ func migrate(ctx context.Context, b bucket.Bucket, keys *snapshot.Store) (Migrat
 	key := keys.TagKey()
 	found, err := tagged.Migrate(ctx, b, key)
 	if err == nil && !keys.Tagged() {
-		err = session.MigrateMasks(ctx, record.Store{Bucket: tagged.Bucket(b, key)}, keys)
+		err = secrets.MigrateMasks(ctx, record.Store{Bucket: tagged.Bucket(b, key)}, keys)
 	}
 	if err == nil {
 		err = keys.MarkTagged(ctx)

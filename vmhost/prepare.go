@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 	"github.com/berth-sh/berth/vmhost/internal/session"
@@ -17,16 +18,18 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
-// prepare chooses a runtime unless options has one, clears what an earlier run left, and gets the default base onto
+// prepare chooses a runtime unless services has one, clears what an earlier run left, and gets the default base onto
 // this host, where it stays until release is called.
-func prepare(ctx context.Context, config Config, home *home, library *template.Library, options *session.Options) (origin stored.Origin, release func(), err error) {
-	log := options.Log
+func prepare(
+	ctx context.Context, config Config, home *home, library *template.Library, services *session.Services,
+) (origin stored.Origin, release func(), err error) {
+	log := services.Log
 	leftovers, err := os.ReadDir(home.machines)
 	if err != nil {
 		return origin, nil, err
 	}
-	if options.Runtime == nil {
-		options.Runtime, err = chooseRuntime(ctx, config, home, library, log)
+	if services.Runtime == nil {
+		services.Runtime, err = chooseRuntime(ctx, config, home, library, log)
 	}
 	if err != nil {
 		return origin, nil, err
@@ -34,15 +37,17 @@ func prepare(ctx context.Context, config Config, home *home, library *template.L
 	for _, entry := range leftovers {
 		dir := filepath.Join(home.machines, entry.Name())
 		log.Info("clearing what an earlier run left", "folder", dir)
-		if err := errors.Join(options.Runtime.Sweep(dir), os.RemoveAll(dir)); err != nil {
+		if err := errors.Join(services.Runtime.Sweep(dir), os.RemoveAll(dir)); err != nil {
 			return origin, nil, err
 		}
 	}
-	options.Policy = config.policy(options.Runtime.Platform().Accelerator)
-	if origin, err = library.Origin(ctx, options.Runtime, "", template.Default, session.Shape(options.Policy.Defaults)); err != nil {
+	services.Policies = config.policies(services.Runtime.Platform().Accelerator)
+	services.Policies.Stored = services.Tenants.Known
+	shape := policy.Shape(services.Policies.Host.Defaults.Limits)
+	if origin, err = library.Origin(ctx, services.Runtime, "", template.Default, shape); err != nil {
 		return origin, nil, err
 	}
-	base, err := library.Open(ctx, options.Runtime, "", origin)
+	base, err := library.Open(ctx, services.Runtime, "", origin)
 	if err != nil {
 		return origin, nil, err
 	}

@@ -14,14 +14,15 @@ import (
 
 	"github.com/berth-sh/berth/protocol/cluster/certs"
 	"github.com/berth-sh/berth/vmhost/internal/api"
-	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/host"
 )
 
 func advertisedURL(advertise string, env Environment) (string, error) {
 	address := cmp.Or(advertise, env.Listener.Addr().String())
 	host, _, err := net.SplitHostPort(address)
 	if err != nil || host == "" || net.ParseIP(host).IsUnspecified() {
-		return "", fmt.Errorf("gateways cannot dial %q: set vmhost_advertise to the host and port at which they reach this vmhost", address)
+		return "", fmt.Errorf("gateways cannot dial %q: "+
+			"set vmhost_advertise to the host and port at which they reach this vmhost", address)
 	}
 	if env.ClusterTLS != nil {
 		return "https://" + address, nil
@@ -31,10 +32,12 @@ func advertisedURL(advertise string, env Environment) (string, error) {
 
 // serve drains the host once working ends, as it does with ctx. A host that was only asked to drain stays
 // up, since whatever supervises it would start it again, and has all the time that storing takes.
-func serve(ctx, working context.Context, host *session.Host, parts api.Parts, url string, drainTimeout time.Duration, env Environment) error {
+func serve(
+	ctx, working context.Context, h *host.Host, parts api.Parts, url string, drainTimeout time.Duration, env Environment,
+) error {
 	requests, endRequests := context.WithCancel(context.Background())
 	defer endRequests()
-	routes := api.New(host, parts, env.ClusterKey, env.Log)
+	routes := api.New(h, parts, env.ClusterKey, env.Log)
 	web := &http.Server{
 		Handler: routes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
 		BaseContext: func(net.Listener) context.Context { return requests },
@@ -56,7 +59,7 @@ func serve(ctx, working context.Context, host *session.Host, parts api.Parts, ur
 		}
 	})
 	drained, stopped := make(chan struct{}), make(chan struct{})
-	listing := &listing{host: host, url: url, directory: env.Directory, draining: working.Done(), drained: drained}
+	listing := &listing{host: h, url: url, directory: env.Directory, draining: working.Done(), drained: drained}
 	background.Go(func() { listing.keep(stopped, env.Ready) })
 
 	<-working.Done()
@@ -66,7 +69,7 @@ func serve(ctx, working context.Context, host *session.Host, parts api.Parts, ur
 	deadline, giveUp := context.WithCancel(context.Background())
 	defer giveUp()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(drainTimeout, giveUp) })()
-	lost := host.Drain(deadline)
+	lost := h.Drain(deadline)
 	close(drained)
 	if ctx.Err() == nil {
 		env.Log.Info("drained: this vmhost takes no sessions until it is restarted")
@@ -84,7 +87,8 @@ func serve(ctx, working context.Context, host *session.Host, parts api.Parts, ur
 	routes.Wait()
 	background.Wait()
 	if lost > 0 {
-		return fmt.Errorf("%d sessions could not be stored within drain_timeout (%s); they go back to their last stored state when resumed", lost, drainTimeout)
+		return fmt.Errorf("%d sessions could not be stored within drain_timeout (%s); "+
+			"they go back to their last stored state when resumed", lost, drainTimeout)
 	}
 	return failure
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/collect"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
+	"github.com/berth-sh/berth/vmhost/internal/host"
 	"github.com/berth-sh/berth/vmhost/internal/hostcache"
 	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/record"
@@ -86,52 +87,70 @@ func Run(ctx context.Context, config Config, env Environment) error {
 	library.DefaultFiles = env.DefaultFiles
 	defer library.Wait()
 	defer closeLibrary()
-	options := session.Options{
-		ID: home.id, Name: config.Name, PastIDs: home.pastIDs, Machines: home.machines, Runtime: env.Runtime,
-		Directory: forgiving{env.Directory}, Records: record.Store{Bucket: b}, Snapshots: snapshots, Templates: library, Log: env.Log,
-		Tenants:     tenant.NewStore(b),
-		Volumes:     volume.NewStore(b, snapshots, config.Cache),
-		Trail:       audit.New(config.Audit, audit.Environment{Bucket: b, Snapshots: snapshots, HostID: home.id, HostName: config.Name, Log: env.Log}),
-		CapacityMiB: config.CapacityMiB, Lease: config.Lease.Std(), HangTimeout: config.HangTimeout.Std(),
-		PoolSize: config.PoolSize, CopyTimeout: config.Collection.Grace.Std() / 2,
+	services := session.Services{
+		ID: home.id, Name: config.Name, PastIDs: home.pastIDs, Runtime: env.Runtime, Log: env.Log,
+		Lease: config.Lease.Std(), HangTimeout: config.HangTimeout.Std(), CopyTimeout: config.Collection.Grace.Std() / 2,
+		Directory: forgiving{env.Directory},
+		Records:   record.Store{Bucket: b},
+		Snapshots: snapshots,
+		Templates: library,
+		Tenants:   tenant.NewStore(b),
+		Volumes:   volume.NewStore(b, snapshots, config.Cache),
+		Trail: audit.New(config.Audit, audit.Environment{
+			Bucket: b, Snapshots: snapshots, HostID: home.id, HostName: config.Name, Log: env.Log,
+		}),
 	}
-	if options.Egress, err = egress.New(config.Egress, env.Log); err != nil {
+	if services.Egress, err = egress.New(config.Egress, env.Log); err != nil {
 		return err
 	}
-	options.Packages, err = packages.New(config.Packages, packages.Environment{
+	services.Packages, err = packages.New(config.Packages, packages.Environment{
 		Dir: filepath.Join(config.Cache, "packages-v1"), Embedded: env.Embedded, Proxy: config.Egress.Proxy, Log: env.Log,
 	})
 	if err != nil {
 		return err
 	}
-	defer options.Packages.Close()
-	origin, release, err := prepare(ctx, config, home, library, &options)
+	defer services.Packages.Close()
+	origin, release, err := prepare(ctx, config, home, library, &services)
 	if err != nil {
 		return err
 	}
 	defer release()
-	host := session.NewHost(options)
-	host.KeepWarm(origin)
-	telemetry.Gauge("sessions_awake", "Sessions that have a machine on this host.", func() float64 { return float64(host.Awake()) })
-	telemetry.Gauge("pool_machines", "Machines that wait in this host's pools.", func() float64 { return float64(host.Spares()) })
-	telemetry.Gauge("free_memory_bytes", "Guest memory that this host can still give out.", func() float64 { return float64(host.FreeMiB() << 20) })
+
+	h := host.New(host.Options{
+		Services: services, Machines: home.machines, CapacityMiB: config.CapacityMiB, PoolSize: config.PoolSize,
+	})
+	h.Pool.KeepWarm(origin)
+	addGauges(h)
 	working, drain := context.WithCancel(ctx)
 	defer drain()
-	defer keepHouse(working, config, host)()
-	return serve(ctx, working, host, api.Parts{Drain: drain, Templates: library, Volumes: options.Volumes, Trail: options.Trail}, url, config.DrainTimeout.Std(), env)
+	stopChores := startChores(working, config, h)
+	defer stopChores()
+	parts := api.Parts{Drain: drain, Templates: library, Volumes: services.Volumes, Trail: services.Trail}
+	return serve(ctx, working, h, parts, url, config.DrainTimeout.Std(), env)
 }
 
-// keepHouse does a host's work in the background. The audit trail goes on until stop is called, since a drain adds to it.
-func keepHouse(ctx context.Context, config Config, host *session.Host) (stop func()) {
+func addGauges(h *host.Host) {
+	gauge := func(name, help string, value func() int) {
+		telemetry.Gauge(name, help, func() float64 { return float64(value()) })
+	}
+	freeBytes := func() int { return h.Admission.FreeMiB() << 20 }
+	gauge("sessions_awake", "Sessions that have a machine on this host.", h.Admission.Awake)
+	gauge("pool_machines", "Machines that wait in this host's pools.", h.Pool.Spares)
+	gauge("free_memory_bytes", "Guest memory that this host can still give out.", freeBytes)
+}
+
+// startChores does a host's work in the background. The audit trail goes on until stop, since a drain adds to it.
+func startChores(ctx context.Context, config Config, h *host.Host) (stop func()) {
 	ctx, endChores := context.WithCancel(ctx)
 	lasting, endTrail := context.WithCancel(context.WithoutCancel(ctx))
 	var chores sync.WaitGroup
-	chores.Go(func() { host.Trail.Run(lasting) })
-	chores.Go(func() { host.Tidy(ctx) })
-	chores.Go(func() { hostcache.Keep(ctx, config.Cache, int64(config.CacheMiB)<<20, host.Log) })
+	chores.Go(func() { h.Trail.Run(lasting) })
+	chores.Go(func() { h.DoChores(ctx) })
+	chores.Go(func() { hostcache.Keep(ctx, config.Cache, int64(config.CacheMiB)<<20, h.Log) })
 	chores.Go(func() {
 		collect.Run(ctx, config.Collection, collect.Environment{
-			Bucket: host.Records.Bucket, Snapshots: host.Snapshots, Directory: host.Directory, HostID: host.ID, Lease: host.Lease, Log: host.Log,
+			Bucket: h.Records.Bucket, Snapshots: h.Snapshots, Directory: h.Directory,
+			HostID: h.ID, Lease: h.Lease, Log: h.Log,
 		})
 	})
 	return func() {

@@ -69,8 +69,8 @@ func updateCommand() *cobra.Command {
   berth update ID --remove-secret API_KEY --idle-timeout 5m`,
 		Args: cobra.MinimumNArgs(1),
 	}
-	given := addSessionFlags(cmd.Flags())
-	request := &given.UpdateRequest
+	request := new(protocol.UpdateRequest)
+	given := addSessionFlags(cmd.Flags(), request)
 	var deny []string
 	cmd.Flags().Var(entriesFlag(&deny), "deny", "take this `ENTRY` off the allow-list; may be repeated")
 	removed := cmd.Flags().StringArray("remove-secret", nil, "withdraw the secret `NAME`; may be repeated")
@@ -79,6 +79,7 @@ func updateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		request.TTL = given.ttl
 		request.Secrets = map[string]*protocol.Secret{}
 		for _, name := range *removed {
 			request.Secrets[Trim(name)] = nil

@@ -24,7 +24,7 @@ func createCommand() *cobra.Command {
 	}
 	var request protocol.CreateRequest
 	flags := cmd.Flags()
-	given := addSessionFlags(flags)
+	given := addSessionFlags(flags, &request)
 	flags.Var(trimmedFlag(&request.Template), "template", "the template to start from, as `NAME` or NAME:VERSION")
 	flags.Var(trimmedFlag(&request.Snapshot), "snapshot", "the named snapshot to start from")
 	flags.BoolVar(&request.Rescue, "rescue", false, "boot the snapshot's disk, without its memory")
@@ -40,7 +40,6 @@ func createCommand() *cobra.Command {
 	flags.IntVar(&request.Limits.Processes, "processes", 0, "how many processes and threads may run at once")
 	flags.IntVar(&request.Limits.CPUPercent, "cpu-percent", 0, "its share of the host, where 100 is one core")
 	flags.IntVar(&request.Limits.CPUSeconds, "cpu-seconds", 0, "how much CPU each command may use")
-	flags.BoolVar(&request.Ephemeral, "ephemeral", false, "delete it when it would fall asleep")
 	noSudo := flags.Bool("no-sudo", false, "leave no way to become root")
 	flags.BoolVar(&request.ReadOnlyRoot, "read-only-root", false,
 		"leave only /workspace and /tmp writable; implies --no-sudo")

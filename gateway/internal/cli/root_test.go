@@ -107,7 +107,7 @@ func TestListedTextStaysText(t *testing.T) {
 	serveLocally(t, func(w http.ResponseWriter, _ *http.Request) {
 		_ = json.NewEncoder(w).Encode(protocol.SessionList{Sessions: []protocol.Session{{
 			ID:       "s_1",
-			Metadata: map[string]string{"k": "\x1b[2J\u009b\u202e\n\t日本"},
+			Settings: protocol.Settings{Metadata: map[string]string{"k": "\x1b[2J\u009b\u202e\n\t日本"}},
 			AwakeFor: []protocol.Hold{{Kind: "job", Process: "main"}},
 		}}})
 	})

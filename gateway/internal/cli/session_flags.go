@@ -1,41 +1,54 @@
 package cli
 
 import (
+	"reflect"
+	"strings"
+
 	"github.com/spf13/pflag"
 
 	"github.com/berth-sh/berth/protocol"
 )
 
-// sessionFlags are the settings that a session can be created with, and changed to.
+// sessionFlags are what both create and update take besides the settings.
 type sessionFlags struct {
-	protocol.UpdateRequest
+	ttl     *protocol.Duration
 	allow   []string
 	secrets *[]string
 }
 
-func addSessionFlags(flags *pflag.FlagSet) *sessionFlags {
+// addSessionFlags also adds a flag for each of [protocol.Settings] that the request, a pointer, has a field for.
+func addSessionFlags(flags *pflag.FlagSet, request any) *sessionFlags {
+	for setting := range reflect.TypeFor[protocol.Settings]().Fields() {
+		field := reflect.ValueOf(request).Elem().FieldByName(setting.Name)
+		name, _, _ := strings.Cut(setting.Tag.Get("json"), ",")
+		if help := setting.Tag.Get("help"); help != "" && field.IsValid() {
+			addSettingFlag(flags, field, strings.ReplaceAll(name, "_", "-"), help)
+		}
+	}
 	s := &sessionFlags{secrets: addSecretFlag(flags)}
-	flags.Var(optionalDurationFlag(&s.IdleTimeout), "idle-timeout",
-		"sleep after this long with nothing to do; 0 is never")
-	flags.Var(optionalDurationFlag(&s.JobTimeout), "job-timeout",
-		"how long a quiet job in a terminal keeps the session awake")
-	flags.Var(optionalDurationFlag(&s.CheckpointInterval), "checkpoint-interval",
-		"how often to store it while it stays awake; 0 is never")
-	flags.Var(optionalDurationFlag(&s.TTL), "ttl", "delete it this long after it is created, awake or not; 0 is never")
-	flags.Var(trimmedFlag(&s.OnCrash), "on-crash", "`wait` for a resume, or restore unasked")
+	flags.Var(optionalDurationFlag(&s.ttl), "ttl", "delete it this long after it is created, awake or not; 0 is never")
 	flags.Var(entriesFlag(&s.allow), "allow",
 		"let it connect to `NAME[:PORT]`, *.NAME, a range or '*'; may be repeated, or \"none\"")
 	return s
 }
 
-// applyTo copies the settings that were given into a request for a new session.
+func addSettingFlag(flags *pflag.FlagSet, field reflect.Value, name, help string) {
+	switch into := field.Addr().Interface().(type) {
+	case **protocol.Duration:
+		flags.Var(optionalDurationFlag(into), name, help)
+	case *bool:
+		flags.BoolVar(into, name, false, help)
+	case *int:
+		flags.IntVar(into, name, 0, help)
+	default:
+		flags.Var(trimmedFlag(field.Addr().Convert(reflect.TypeFor[*string]()).Interface().(*string)), name, help)
+	}
+}
+
+// applyTo copies what was given into a request for a new session.
 func (s *sessionFlags) applyTo(r *protocol.CreateRequest) (err error) {
-	r.IdleTimeout = s.IdleTimeout
-	r.JobTimeout = s.JobTimeout
-	r.CheckpointInterval = s.CheckpointInterval
-	r.OnCrash = s.OnCrash
-	if s.TTL != nil {
-		r.TTL = *s.TTL
+	if s.ttl != nil {
+		r.TTL = *s.ttl
 	}
 	if s.allow != nil {
 		r.Network = &protocol.Network{Allow: withoutNone(s.allow)}

@@ -19,6 +19,8 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/build"
+	"github.com/berth-sh/berth/vmhost/internal/host"
+	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
@@ -36,7 +38,7 @@ type Parts struct {
 // Server is an [http.Handler].
 type Server struct {
 	Parts
-	host     *session.Host
+	host     *host.Host
 	builder  *build.Builder
 	key      []byte
 	log      *slog.Logger
@@ -54,7 +56,7 @@ type request struct {
 	principal cluster.Principal
 	access    cluster.Access
 	session   *session.Session
-	process   *session.Process
+	process   *process.Process
 }
 
 // A handler is called once the caller is known to have what its operation needs.
@@ -71,7 +73,7 @@ func register(op *protocol.Operation, handle handler) {
 }
 
 // New returns a server for gateways that hold the cluster key.
-func New(host *session.Host, parts Parts, key []byte, log *slog.Logger) *Server {
+func New(host *host.Host, parts Parts, key []byte, log *slog.Logger) *Server {
 	s := &Server{Parts: parts, host: host, key: key, log: log, routes: http.NewServeMux()}
 	s.builder = build.New(s.host, s.Templates)
 	for op := range handlers {
@@ -101,7 +103,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, op *protocol.Oper
 	log := s.log.With("request", requestID, "tenant", principal.Tenant, "session", r.PathValue("id"))
 	ctx, endSpan := telemetry.Start(telemetry.Extract(r.Context(), r.Header), "vmhost "+r.Pattern)
 	defer func() { endSpan(err) }()
-	ctx = session.WithCaller(ctx, principal.Owner, requestID)
+	ctx = audit.WithCaller(ctx, principal.Owner, requestID)
 	call := &request{Request: r.WithContext(ctx), w: w, log: log, server: s, op: op, principal: principal}
 	err = call.dispatch()
 	switch {
@@ -124,7 +126,7 @@ func (r *request) explain(err error) *protocol.Problem {
 	problem.Detail = r.redact(problem.Detail)
 	if r.session != nil && slices.Contains(policyRefusals, problem.Code) {
 		event := protocol.AuditEvent{Kind: protocol.AuditRefused, Code: problem.Code, Detail: problem.Detail}
-		r.session.Note(r.Context(), event)
+		r.session.Audit.Record(r.Context(), event)
 	}
 	return problem
 }
@@ -137,7 +139,7 @@ var policyRefusals = []protocol.Code{
 
 func (r *request) redact(text string) string {
 	if r.session != nil {
-		text = r.session.Mask(text)
+		text = r.session.Audit.Mask(text)
 	}
 	return r.server.Trail.Redact(text)
 }
@@ -185,8 +187,8 @@ func (r *request) scopeNeeded() protocol.Scope {
 	return r.op.Scope
 }
 
-func (r *request) findProcess(ctx context.Context, id string, generation int) (*session.Process, error) {
-	p, err := r.session.Process(ctx, id, generation)
+func (r *request) findProcess(ctx context.Context, id string, generation int) (*process.Process, error) {
+	p, err := r.session.Processes.Find(ctx, id, generation)
 	if err == nil && r.access == cluster.AccessWatch && !p.IsTerminal() {
 		return nil, protocol.ErrForbidden.Errorf("a watch token reads terminals only")
 	}

@@ -6,7 +6,7 @@ import (
 	"cmp"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
@@ -14,7 +14,7 @@ import (
 type attachment struct {
 	*channel
 	repaints bool
-	readers  []*stream.Reader // in the order of session.Streams
+	readers  []*stream.Reader // in the order of process.Streams
 	shown    protocol.Size    // the last that the client was told
 }
 
@@ -50,7 +50,7 @@ func (c *channel) find() (err error) {
 	}
 	request := *frame.Request
 	request.Generation = cmp.Or(request.Generation, generation)
-	c.process, err = s.session.Start(c.ctx, request)
+	c.process, err = s.session.Processes.Start(c.ctx, request)
 	return err
 }
 
@@ -151,7 +151,7 @@ func (a *attachment) sendNext(index int) (bool, error) {
 	}
 	if chunk.Missed > 0 {
 		a.send(protocol.Frame{
-			Type: protocol.FrameGap, Stream: session.Streams[index], Offset: chunk.Offset, Missed: chunk.Missed,
+			Type: protocol.FrameGap, Stream: process.Streams[index], Offset: chunk.Offset, Missed: chunk.Missed,
 		})
 	}
 	a.showSize(chunk.Size)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
-	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
@@ -34,7 +34,7 @@ type channel struct {
 	attached chan struct{} // closed once process is set and the client has been told
 	wake     chan struct{} // there may be output to send
 	queued   chan struct{} // there may be input to feed
-	process  *session.Process
+	process  *process.Process
 
 	acking   sync.Mutex // guards the next two, and keeps acknowledgements in order
 	accepted int64

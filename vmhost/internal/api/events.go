@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
-	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
@@ -36,7 +36,7 @@ func events(r *request) error {
 		if _, err := fmt.Sscanf(last, "%d:%d:%d", &generation, &e.sent[0], &e.sent[1]); err != nil {
 			return protocol.ErrInvalidRequest.Errorf("Last-Event-ID %.80q is not the id of an event", last)
 		}
-		if _, err := r.session.Process(r.Context(), r.PathValue("pid"), generation); err != nil {
+		if _, err := r.session.Processes.Find(r.Context(), r.PathValue("pid"), generation); err != nil {
 			return err
 		}
 	}
@@ -96,7 +96,7 @@ func (e *eventStream) run(wake chan struct{}) error {
 }
 
 func (e *eventStream) sendChunk(index int, chunk stream.Chunk, last bool) error {
-	name := session.Streams[index]
+	name := process.Streams[index]
 	if chunk.Missed > 0 {
 		gap := protocol.OutputEvent{Stream: name, Offset: chunk.Offset, Missed: chunk.Offset - e.sent[index]}
 		e.sent[index] = chunk.Offset

@@ -75,12 +75,12 @@ func parseMode(text string) (*uint32, error) {
 }
 
 func operate(r *request, file guest.File) error {
-	reply, err := r.session.File(r.Context(), file)
+	reply, err := r.session.Files.Do(r.Context(), file)
 	return r.answerFile(reply, err)
 }
 
 func upload(r *request, file guest.File) error {
-	reply, err := r.session.Upload(r.Context(), file, r.Body, r.ContentLength)
+	reply, err := r.session.Files.Upload(r.Context(), file, r.Body, r.ContentLength)
 	return r.answerFile(reply, err)
 }
 
@@ -120,7 +120,7 @@ func download(r *request, file guest.File) error {
 		file.Range = parseRange(r.Header.Get("Range"))
 	}
 	began := false
-	err := r.session.Download(r.Context(), file, func(reply guest.Reply) io.Writer {
+	err := r.session.Files.Download(r.Context(), file, func(reply guest.Reply) io.Writer {
 		began = true
 		header := r.w.Header()
 		status := http.StatusOK

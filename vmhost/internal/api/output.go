@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 )
 
@@ -20,7 +21,7 @@ func init() {
 
 // output sends one stream's raw bytes. Without an offset it starts at the oldest that is retained.
 func output(r *request) error {
-	index := slices.Index(session.Streams[:], protocol.Stream(cmp.Or(r.URL.Query().Get("stream"), "stdout")))
+	index := slices.Index(process.Streams[:], protocol.Stream(cmp.Or(r.URL.Query().Get("stream"), "stdout")))
 	if index < 0 {
 		return protocol.ErrInvalidRequest.Errorf("stream must be stdout or stderr")
 	}

@@ -22,13 +22,13 @@ func init() {
 }
 
 func grantPreview(r *request) error {
-	mint, err := r.session.Mint()
-	if err != nil {
+	now := r.session.Now()
+	if err := now.Deleted(); err != nil {
 		return err
 	}
 	// A token that was revoked just now must not get the new number.
-	_, err = r.session.Authorize(r.principal, cluster.AccessAttach)
-	return r.answer(http.StatusOK, cluster.Grant{Mint: mint}, err)
+	_, err := r.session.Authorize(r.principal, cluster.AccessAttach)
+	return r.answer(http.StatusOK, cluster.Grant{Mint: now.Mint}, err)
 }
 
 func servePort(r *request) error {
@@ -36,7 +36,7 @@ func servePort(r *request) error {
 	if err != nil {
 		return err
 	}
-	guest, err := r.session.DialPort(r.Context(), port)
+	guest, err := r.session.Ports.Dial(r.Context(), port)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (r *request) awaitPortEnd(ctx context.Context) error {
 		if _, err := r.session.Authorize(r.principal, cluster.AccessAttach); err != nil {
 			return err
 		}
-		if err := r.session.Ended(); err != nil {
+		if err := r.session.Now().Ended; err != nil {
 			return err
 		}
 		if now.State == protocol.StatePaused || now.Gone != nil {

@@ -32,7 +32,7 @@ func start(r *request) error {
 	if body.ID == "" {
 		body.ID = cluster.ProcessID(r.Header.Get(cluster.RequestIDHeader))
 	}
-	p, err := r.session.Start(r.Context(), body)
+	p, err := r.session.Processes.Start(r.Context(), body)
 	if err != nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func start(r *request) error {
 }
 
 func listProcesses(r *request) error {
-	records, err := r.session.Processes(r.Context())
+	records, err := r.session.Processes.Records(r.Context())
 	if r.access == cluster.AccessWatch {
 		records = slices.DeleteFunc(records, func(p protocol.Process) bool { return p.PTY == nil })
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
-	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/host"
 )
 
 const (
@@ -62,7 +62,7 @@ func list(r *request) error {
 		return err
 	}
 	values := r.URL.Query()
-	query := session.Query{
+	query := host.Query{
 		Cursor: values.Get("cursor"), Limit: limit, State: protocol.State(values.Get("state")),
 		Metadata: map[string]string{},
 	}
@@ -104,8 +104,8 @@ func resume(r *request) error {
 }
 
 func grant(r *request) error {
-	mint, err := r.session.Mint()
-	return r.answer(http.StatusOK, cluster.Grant{Mint: mint}, err)
+	now := r.session.Now()
+	return r.answer(http.StatusOK, cluster.Grant{Mint: now.Mint}, now.Deleted())
 }
 
 func revoke(r *request) error { return r.done(r.session.Revoke(r.Context())) }

@@ -46,7 +46,7 @@ func makeForks(r *request, most int) ([]protocol.Session, error) {
 		return nil, protocol.ErrLimitExceeded.Errorf(
 			"count must be 1 for .../fork, and from 1 to %d for .../forks", protocol.MaxForks)
 	}
-	return r.session.Fork(r.Context(), body, count, key)
+	return r.server.host.Fork(r.Context(), r.session, body, count, key)
 }
 
 func takeSnapshot(r *request) error {
@@ -55,7 +55,7 @@ func takeSnapshot(r *request) error {
 	if err != nil {
 		return err
 	}
-	taken, err := r.session.Snapshot(r.Context(), body.Name, key)
+	taken, err := r.server.host.TakeSnapshot(r.Context(), r.session, body.Name, key)
 	return r.answer(http.StatusCreated, taken, err)
 }
 
@@ -93,8 +93,8 @@ func listSnapshots(r *request) error {
 }
 
 func getSnapshot(r *request) error {
-	found, err := r.server.host.Snapshot(r.Context(), r.principal, r.PathValue("name"))
-	return r.answer(http.StatusOK, found, err)
+	found, err := r.server.host.Records.SnapshotOf(r.Context(), r.principal, r.PathValue("name"))
+	return r.answer(http.StatusOK, found.View(), err)
 }
 
 func deleteSnapshot(r *request) error {

@@ -64,8 +64,8 @@ func serveSocket(r *request) error {
 	// However slow the client is, no write outlasts the socket for long.
 	context.AfterFunc(s.ctx, func() { time.AfterFunc(closeTimeout, func() { _ = conn.CloseNow() }) })
 
-	r.session.Note(r.Context(), protocol.AuditEvent{Kind: protocol.AuditAttached, Detail: "socket"})
-	defer r.session.Note(r.Context(), protocol.AuditEvent{Kind: protocol.AuditDetached, Detail: "socket"})
+	r.session.Audit.Record(r.Context(), protocol.AuditEvent{Kind: protocol.AuditAttached, Detail: "socket"})
+	defer r.session.Audit.Record(r.Context(), protocol.AuditEvent{Kind: protocol.AuditDetached, Detail: "socket"})
 	view := r.session.View()
 	s.generation = view.Generation
 	readOnly := r.access == cluster.AccessWatch
@@ -181,9 +181,8 @@ func (s *socket) supervise(told protocol.Session) error {
 }
 
 func (s *socket) ending(now session.Moment) error {
-	over := now.State == protocol.StateCrashed || now.State == protocol.StateTerminated
-	if err := s.session.Ended(); err != nil && over {
-		return err
+	if now.Ended != nil {
+		return now.Ended
 	}
 	if now.Generation != s.generation {
 		return cluster.WentBack(s.session.View())

@@ -62,5 +62,5 @@ func deleteTenant(r *request) error {
 }
 
 func quotas(r *request) error {
-	return r.answer(http.StatusOK, r.server.host.PolicyOf(r.principal.Tenant).Quotas, nil)
+	return r.answer(http.StatusOK, r.server.host.Policies.Of(r.principal.Tenant).Quotas, nil)
 }

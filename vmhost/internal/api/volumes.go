@@ -75,7 +75,7 @@ func createVolumeFromArchive(r *request) error {
 // the file system.
 func (r *request) unpackInto(ctx context.Context, name, idempotencyKey string) error {
 	const path = "/volume"
-	policy := r.server.host.PolicyOf(r.principal.Tenant)
+	policy := r.server.host.Policies.Of(r.principal.Tenant)
 	// The timeouts end the session if nothing here gets to.
 	ttl := protocol.Duration(volume.FillTimeout)
 	view, err := r.server.host.Create(ctx, r.principal, protocol.CreateRequest{
@@ -94,7 +94,7 @@ func (r *request) unpackInto(ctx context.Context, name, idempotencyKey string) e
 		return err
 	}
 	defer filler.Close()
-	_, err = filler.Upload(ctx, guest.File{Op: guest.OpUnpack, Path: path}, r.Body, r.ContentLength)
+	_, err = filler.Files.Upload(ctx, guest.File{Op: guest.OpUnpack, Path: path}, r.Body, r.ContentLength)
 	ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), volume.FillTimeout)
 	defer cancel()
 	if deleteErr := filler.Delete(ending); err == nil {

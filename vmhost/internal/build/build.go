@@ -15,9 +15,10 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/host"
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/oci"
-	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
@@ -32,13 +33,13 @@ var ErrTimeout = protocol.ErrBuildFailed.Errorf("the build was stopped after %s"
 
 // Builder runs a host's builds.
 type Builder struct {
-	host    *session.Host
+	host    *host.Host
 	library *template.Library
 	slots   chan struct{}
 }
 
 // New returns a builder that runs steps in the host's sessions.
-func New(host *session.Host, library *template.Library) *Builder {
+func New(host *host.Host, library *template.Library) *Builder {
 	return &Builder{host: host, library: library, slots: make(chan struct{}, maxBuilds)}
 }
 
@@ -122,7 +123,7 @@ func (b *Build) Check(ctx context.Context) (err error) {
 		return err
 	}
 	size := protocol.Limits{VCPUs: b.Limits.VCPUs, MemoryMiB: b.Limits.MemoryMiB, DiskMiB: b.Limits.DiskMiB}
-	b.limits, err = b.host.PolicyOf(b.principal.Tenant).Limits(size)
+	b.limits, err = b.host.Policies.Of(b.principal.Tenant).Limits(size)
 	if err != nil {
 		return err
 	}
@@ -195,7 +196,7 @@ func (b *Build) run(ctx context.Context) (none protocol.Template, err error) {
 
 // draft boots the files as they are now.
 func (b *Build) draft(ctx context.Context, info image.Info) (*template.Draft, error) {
-	if free := b.host.FreeMiB(); free < b.limits.MemoryMiB {
+	if free := b.host.Admission.FreeMiB(); free < b.limits.MemoryMiB {
 		const full = "the build needs %d MiB of memory and its host has %d free"
 		return nil, protocol.ErrNoCapacity.Errorf(full, b.limits.MemoryMiB, free)
 	}
@@ -210,7 +211,7 @@ func (b *Build) draft(ctx context.Context, info image.Info) (*template.Draft, er
 	} else {
 		b.step("booting, and running the start command")
 	}
-	if err := draft.Boot(ctx, b.name, session.Shape(b.limits)); err != nil {
+	if err := draft.Boot(ctx, b.name, policy.Shape(b.limits)); err != nil {
 		draft.Release()
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
@@ -24,7 +25,7 @@ type buildSession struct{ *session.Session }
 func (b *Build) openSession(ctx context.Context, fromParent bool) (_ buildSession, err error) {
 	var origin stored.Origin
 	if fromParent {
-		origin, err = b.library.OriginOf(ctx, b.host.Runtime, *b.parent, session.Shape(b.limits))
+		origin, err = b.library.OriginOf(ctx, b.host.Runtime, *b.parent, policy.Shape(b.limits))
 		if err != nil {
 			return buildSession{}, err
 		}
@@ -50,7 +51,7 @@ func (b *Build) openSession(ctx context.Context, fromParent bool) (_ buildSessio
 		Template: name, Limits: b.limits, Env: env, Metadata: map[string]string{"builds": b.name},
 		// If this host dies, the ttl deletes what is left.
 		Ephemeral: true, IdleTimeout: never, CheckpointInterval: never,
-		TTL: min(ttl, cmp.Or(b.host.PolicyOf(b.principal.Tenant).MaxTTL, ttl)),
+		TTL: min(ttl, cmp.Or(b.host.Policies.Of(b.principal.Tenant).MaxTTL, ttl)),
 	}
 	if len(b.Network.Allow) > 0 {
 		request.Network = &b.Network
@@ -80,7 +81,7 @@ func (s buildSession) close(ctx context.Context) {
 func (s buildSession) run(
 	ctx context.Context, request protocol.ProcessRequest, report func(protocol.BuildEvent),
 ) error {
-	p, err := s.Start(ctx, request)
+	p, err := s.Processes.Start(ctx, request)
 	if err != nil {
 		return err
 	}

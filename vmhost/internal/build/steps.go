@@ -75,7 +75,7 @@ func (b *Build) provision(ctx context.Context) error {
 	}
 	defer s.close(ctx)
 	for _, folder := range missing {
-		if _, err := s.File(ctx, guest.File{Op: guest.OpMkdir, Path: folder, User: root}); err != nil {
+		if _, err := s.Files.Do(ctx, guest.File{Op: guest.OpMkdir, Path: folder, User: root}); err != nil {
 			return taskFailed("making "+folder, err)
 		}
 	}
@@ -89,7 +89,7 @@ func (b *Build) provision(ctx context.Context) error {
 		}
 	}
 	b.step("collecting the changed files")
-	if err := s.Export(ctx, b.tree.Apply); err != nil {
+	if err := s.Files.Export(ctx, b.tree.Apply); err != nil {
 		return failed("collect the changed files", err)
 	}
 	return b.giveToUser(missing)

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"path"
 	"regexp"
@@ -158,4 +159,17 @@ func (s Store) listed(ctx context.Context, keys []string) ([]Record, error) {
 		return nil, err
 	}
 	return slices.DeleteFunc(records, func(r Record) bool { return r.ID == "" }), nil
+}
+
+// Pages yields the ids of all of a tenant's sessions.
+func (s Store) Pages(ctx context.Context, tenant string) iter.Seq2[[]string, error] {
+	return func(yield func([]string, error) bool) {
+		for cursor := ""; ; {
+			ids, next, err := s.IDs(ctx, tenant, Everyone, cursor, 1000)
+			if !yield(ids, err) || err != nil || next == "" {
+				return
+			}
+			cursor = next
+		}
+	}
 }

@@ -68,17 +68,10 @@ type Record struct {
 	// Shared means that others may refer to what lies under the session's prefix, so only collection deletes any of it.
 	Shared bool `json:"shared,omitempty"`
 
-	Limits             protocol.Limits   `json:"limits"`
-	IdleTimeout        protocol.Duration `json:"idle_timeout"`
-	JobTimeout         protocol.Duration `json:"job_timeout"`
-	Metadata           map[string]string `json:"metadata,omitempty"`
-	Ephemeral          bool              `json:"ephemeral,omitempty"`
-	Rules              stored.Rules      `json:"rules"`
-	Network            []string          `json:"network,omitempty"`
-	Packages           protocol.Packages `json:"packages,omitzero"`
-	Volumes            []stored.Mounted  `json:"volumes,omitempty"`
-	CheckpointInterval protocol.Duration `json:"checkpoint_interval,omitempty"`
-	OnCrash            protocol.OnCrash  `json:"on_crash,omitempty"`
+	protocol.Settings
+	Rules   stored.Rules     `json:"rules"`
+	Network []string         `json:"network,omitempty"`
+	Volumes []stored.Mounted `json:"volumes,omitempty"`
 	// Restores is when it was last restored unasked.
 	Restores []time.Time `json:"restores,omitempty"`
 	// Private is its variables and secrets, sealed with the tenant's key. Secrets is what may be shown of those.
@@ -128,10 +121,17 @@ func NotFound(id string) error {
 	return protocol.ErrSessionNotFound.Errorf("there is no session %.80q", id)
 }
 
+// Unreadable reports whether err says that a session or a snapshot is gone, damaged or from a later release.
+func Unreadable(err error) bool {
+	return errors.Is(err, protocol.ErrSessionNotFound) || errors.Is(err, protocol.ErrSnapshotNotFound) ||
+		errors.Is(err, protocol.ErrSnapshotDamaged) || errors.Is(err, protocol.ErrSnapshotMismatch)
+}
+
 // Store reads and writes records.
 type Store struct{ Bucket bucket.Bucket }
 
-// Get returns the current record. With [protocol.ErrSnapshotDamaged] it returns one that is good only for [Record.InPlaceOf].
+// Get returns the current record.
+// With [protocol.ErrSnapshotDamaged] it returns one that is good only for [Record.InPlaceOf].
 func (s Store) Get(ctx context.Context, tenant, id string) (Record, error) {
 	if !idPattern.MatchString(id) {
 		return Record{}, NotFound(id)
@@ -140,7 +140,8 @@ func (s Store) Get(ctx context.Context, tenant, id string) (Record, error) {
 	data, tag, err := s.Bucket.Get(ctx, key)
 	if errors.Is(err, bucket.ErrNotFound) {
 		return Record{}, NotFound(id)
-	} else if err != nil {
+	}
+	if err != nil {
 		return Record{tag: tag}, fmt.Errorf("fetch %s: %w", key, err)
 	}
 	r := Record{tag: tag}
@@ -160,7 +161,8 @@ func (r Record) InPlaceOf(damaged Record) Record {
 func checkFormat(key string, version int, whole bool) error {
 	switch {
 	case version > formatVersion:
-		return protocol.ErrSnapshotMismatch.Errorf("%s has format version %d, and this release reads version %d", key, version, formatVersion)
+		return protocol.ErrSnapshotMismatch.Errorf(
+			"%s has format version %d, and this release reads version %d", key, version, formatVersion)
 	case !whole:
 		return protocol.ErrSnapshotDamaged.Errorf("the record %s is damaged, and is left in place", key)
 	}
@@ -170,7 +172,8 @@ func checkFormat(key string, version int, whole bool) error {
 // Swap writes a changed copy of a record, or a new one, and returns it as
 // written. It reports [bucket.ErrConflict] if someone else wrote first.
 func (s Store) Swap(ctx context.Context, r Record) (Record, error) {
-	r.Version, r.Revision = formatVersion, r.Revision+1
+	r.Version = formatVersion
+	r.Revision++
 	data, err := json.Marshal(r)
 	if err != nil {
 		return Record{}, err
@@ -188,11 +191,11 @@ func (r Record) Session() protocol.Session {
 		Driver: r.Origin.Platform.Driver, Accelerator: r.Origin.Platform.Accelerator,
 		Generation: r.Generation, Tenant: r.Tenant, Issuer: r.Issuer, Subject: r.Subject,
 		Template: r.Template, TemplateVersion: r.Origin.Version, Parent: r.Parent, Snapshot: r.Snapshot,
-		Limits: r.Limits, IdleTimeout: r.IdleTimeout, JobTimeout: r.JobTimeout, Metadata: r.Metadata,
-		Ephemeral: r.Ephemeral, Sudo: !r.Rules.NoRoot, ReadOnlyRoot: r.Rules.ReadOnlyRoot, Files: r.Rules.Files,
-		Network: protocol.Network{Allow: r.Network}, Packages: r.Packages, CheckpointInterval: r.CheckpointInterval, OnCrash: r.OnCrash,
+		Settings: r.Settings, Network: protocol.Network{Allow: r.Network},
+		Sudo: !r.Rules.NoRoot, ReadOnlyRoot: r.Rules.ReadOnlyRoot, Files: r.Rules.Files,
 		Startup: r.Seen.Startup, Ports: r.Seen.Ports, Refusals: r.Seen.Refusals,
-		CreatedAt: r.CreatedAt, ExpiresAt: r.ExpiresAt, EndedAt: r.EndedAt, StoredAt: r.StoredAt, StoredBytes: r.StoredBytes,
+		CreatedAt: r.CreatedAt, ExpiresAt: r.ExpiresAt, EndedAt: r.EndedAt,
+		StoredAt: r.StoredAt, StoredBytes: r.StoredBytes,
 	}
 	for _, secret := range r.Secrets {
 		if secret.ExpiresAt.IsZero() || time.Now().Before(secret.ExpiresAt) {
@@ -205,7 +208,15 @@ func (r Record) Session() protocol.Session {
 	return view
 }
 
-// Clear deletes every object under a prefix of a session that has been deleted.
+// ClearFolder deletes a folder of a session that has been deleted. It leaves a shared session's to collection.
+func (s Store) ClearFolder(ctx context.Context, r Record, folder string) error {
+	if r.Shared {
+		return nil
+	}
+	return s.Clear(ctx, r.Prefix()+folder)
+}
+
+// Clear deletes every object under a prefix.
 func (s Store) Clear(ctx context.Context, prefix string) error {
 	for {
 		keys, err := s.Bucket.List(ctx, prefix, "", 1000)

@@ -17,6 +17,9 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
+// MaxSnapshots bounds a tenant's named snapshots, which no quota of sessions counts.
+const MaxSnapshots = 5000
+
 // Snapshot is a session at one instant. It names manifests that lie under the
 // session's prefix, and so costs nothing of its own. A fork starts from one that is never stored.
 type Snapshot struct {
@@ -74,12 +77,22 @@ func (s Store) Snapshot(ctx context.Context, tenant, name string) (Snapshot, err
 	data, _, err := s.Bucket.Get(ctx, key)
 	if errors.Is(err, bucket.ErrNotFound) {
 		return Snapshot{}, SnapshotNotFound(name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return Snapshot{}, fmt.Errorf("fetch %s: %w", key, err)
 	}
 	var found Snapshot
 	err = json.Unmarshal(data, &found)
 	return found, checkFormat(key, found.Version, err == nil && found.Key() == key)
+}
+
+// SnapshotOf returns a named snapshot if it is the principal's.
+func (s Store) SnapshotOf(ctx context.Context, p cluster.Principal, name string) (Snapshot, error) {
+	found, err := s.Snapshot(ctx, p.Tenant, name)
+	if err == nil && p.Access(found.Session, found.User()) < cluster.AccessOwn {
+		return Snapshot{}, SnapshotNotFound(name)
+	}
+	return found, err
 }
 
 // AddSnapshot reports [bucket.ErrConflict] if the name is taken.
@@ -92,7 +105,8 @@ func (s Store) AddSnapshot(ctx context.Context, added Snapshot) error {
 	return err
 }
 
-// ReplaceSnapshot writes a changed copy of a snapshot, whatever is there. It is for a migration, beside which nothing runs.
+// ReplaceSnapshot writes a changed copy of a snapshot, whatever is there.
+// It is for a migration, beside which nothing runs.
 func (s Store) ReplaceSnapshot(ctx context.Context, changed Snapshot) error {
 	data, err := json.Marshal(changed)
 	if err != nil {

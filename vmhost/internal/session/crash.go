@@ -4,7 +4,6 @@ package session
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -14,57 +13,31 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
-// crashWith ends a machine that has failed. Its last snapshot stays, and so does its output so far.
-func (s *Session) crashWith(cause error) {
-	crashed := passing{state: protocol.StateCrashed, reason: protocol.ReasonVMMKilled, detail: "its VMM stopped obeying, and was killed"}
-	if exit, ok := errors.AsType[*runtime.Exit](errors.Join(s.machine.Err(), cause)); ok {
-		crashed.reason, crashed.detail = exit.Reason, s.Mask(exit.Detail)
-	} else if errors.Is(cause, guest.ErrHung) {
-		crashed.reason, crashed.detail = protocol.ReasonGuestHung, cause.Error()
-	}
-	s.log.Warn("session crashed", "reason", crashed.reason, "error", s.Mask(fmt.Sprint(cause)))
-	s.stopMachine()
-	s.change(func() {
-		s.passing, s.giveWay = crashed, nil
-		s.endAll(protocol.StatusLost)
-	})
-	s.unfinished = func() error {
-		return s.storeOutput(func(r *record.Record) { disown(r, crashed) })
-	}
-	_ = s.finish() // logged, and tried again
-}
-
 // A session that keeps crashing is restored unasked only this often.
 const (
 	maxRestores   = 3
 	restoreWindow = 10 * time.Minute
 )
 
-func (s *Session) recentRestores() []time.Time {
-	return slices.DeleteFunc(slices.Clone(s.record.Restores), func(at time.Time) bool { return time.Since(at) > restoreWindow })
-}
-
-func (s *Session) restoresUnasked() bool {
-	return s.record.State == protocol.StateCrashed && s.record.OnCrash == protocol.OnCrashRestore && len(s.recentRestores()) < maxRestores
-}
-
-// restoreIfDue restores a crashed session that asked for that, on whichever host sees it and has room.
-func (s *Session) restoreIfDue() {
-	if s.gone != nil || s.lease != nil || s.host.draining() || !s.restoresUnasked() || time.Now().Before(s.retryAt) {
-		return
+// crash ends a machine that has failed. Its last snapshot stays, and so does its output so far.
+func (s *Session) crash(cause error) {
+	reason, detail := protocol.ReasonVMMKilled, "its VMM stopped obeying, and was killed"
+	if exit, ok := errors.AsType[*runtime.Exit](errors.Join(s.awake.machine.Err(), cause)); ok {
+		reason, detail = exit.Reason, s.Audit.Mask(exit.Detail)
+	} else if errors.Is(cause, guest.ErrHung) {
+		reason, detail = protocol.ReasonGuestHung, cause.Error()
 	}
-	if err := s.revive(protocol.ReasonWoken); err != nil {
-		s.log.Warn("cannot restore the crashed session here", "error", err)
-		s.backOff(30 * time.Second)
-	}
+	s.log.Warn("session crashed", "reason", reason, "error", s.Audit.Mask(cause.Error()))
+	// A failure is logged, and tried again.
+	_ = s.stop(shown{state: protocol.StateCrashed, reason: reason, detail: detail}, func() error {
+		return s.commitOutput(func(r *record.Record) { r.Disown(protocol.StateCrashed, reason, detail) })
+	})
 }
 
-// storeOutput stores the processes of a machine that is gone, and then the record with edit applied.
-func (s *Session) storeOutput(edit func(*record.Record)) error {
-	writer := s.outputWriter(s.host.ctx)
-	output, err := s.saveTable(s.host.ctx, writer)
+// commitOutput stores the processes of a machine that is gone, and then the record with edit applied.
+func (s *Session) commitOutput(edit func(*record.Record)) error {
+	output, err := s.checkpoints.SaveOutput(s.host.Context, s.record, s.Processes.Save)
 	if err != nil {
-		writer.Abort()
 		return err
 	}
 	err = s.write(func(r *record.Record) error {
@@ -73,7 +46,27 @@ func (s *Session) storeOutput(edit func(*record.Record)) error {
 		return nil
 	})
 	if err == nil {
-		s.supersede(output)
+		s.checkpoints.Supersede(s.host.Context, s.record, output)
 	}
 	return err
+}
+
+// restoreIfDue restores a crashed session that asked for that, on whichever host sees it and has room.
+func (s *Session) restoreIfDue() {
+	if s.phase != asleep || s.host.Draining() || !restoresUnasked(s.record) || !s.retry.due() {
+		return
+	}
+	if err := newStart(s).wake(protocol.ReasonWoken); err != nil {
+		s.log.Warn("cannot restore the crashed session here", "error", err)
+		s.retry.failed(30 * time.Second)
+	}
+}
+
+func restoresUnasked(r record.Record) bool {
+	return r.AwaitsRestore() && len(recentRestores(r)) < maxRestores
+}
+
+func recentRestores(r record.Record) []time.Time {
+	old := func(at time.Time) bool { return time.Since(at) > restoreWindow }
+	return slices.DeleteFunc(slices.Clone(r.Restores), old)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/checkpoint"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
@@ -16,11 +17,8 @@ import (
 // bucket. Its record stays as a tombstone, and its output can be read for the
 // retention period. Deleting again finishes whatever a failure left undone.
 func (s *Session) Delete(ctx context.Context) error {
-	defer s.flushTrail(ctx)
-	return s.do(ctx, func() error {
-		if err := s.settle(); err != nil {
-			return err
-		}
+	defer s.host.flushAudit(ctx, s)
+	return s.doSettled(ctx, func() error {
 		if s.record.State == protocol.StateTerminated {
 			return s.clearMachine()
 		}
@@ -28,87 +26,81 @@ func (s *Session) Delete(ctx context.Context) error {
 	})
 }
 
-func (s *Session) terminate(reason protocol.Reason) (err error) {
-	h, now := s.host, time.Now().UTC()
-	ended := passing{state: protocol.StateTerminated, reason: reason, ended: now}
-	volumes, err := s.takeLeave()
-	if err != nil {
-		return fmt.Errorf("delete session %s: %w", s.id, err)
-	}
-	entomb := func(r *record.Record) {
-		disown(r, ended)
-		r.Machine, r.MachineOutput, r.EndedAt, r.Volumes = "", "", now, volumes
-		r.Private, r.Secrets, r.Seen.Ports, r.Seen.Usage.StoredBytes = nil, nil, nil, 0
-		r.Origin.Image, r.Origin.Base = stored.Set{}, stored.Set{} // or collection would keep them
-	}
-	// The reminder comes first, so no tombstone is ever without one.
-	remind := func() error { return h.Records.Remind(h.ctx, s.record, now.Add(h.Policy.Retention)) }
-	// What a failure leaves undone is left to the host that tidies, since nobody may ask again.
-	leaveToTidy := func() error { return h.Records.Remind(h.ctx, s.record, time.Now()) }
-	if s.machine == nil {
-		if err = remind(); err == nil {
-			err = s.write(func(r *record.Record) error {
-				entomb(r)
-				return nil
-			})
-		}
-		if err == nil && s.table != nil {
-			s.change(func() { s.endAll(protocol.StatusKilled) })
-		}
-	} else {
-		s.stopMachine()
-		s.change(func() {
-			s.passing = ended
-			s.endAll(protocol.StatusKilled)
-		})
-		tries := 0
-		s.unfinished = func() error {
-			if tries++; tries > 1 {
-				if err := leaveToTidy(); err != nil {
-					return err
-				}
-			}
-			if err := remind(); err != nil {
-				return err
-			}
-			return s.storeOutput(entomb)
-		}
-		err = s.finish()
-	}
-	if err != nil {
-		return fmt.Errorf("delete session %s: %w", s.id, err)
+func (s *Session) terminate(reason protocol.Reason) error {
+	h := s.host
+	if err := s.writeTombstone(reason); err != nil {
+		return fmt.Errorf("delete session %s: %w", s.ID, err)
 	}
 	s.log.Info("session deleted", "reason", reason)
 	if err := s.clearMachine(); err != nil {
-		_ = leaveToTidy() // or the end of its retention clears it
+		// Nobody may ask again, so the host that tidies finishes it, or else the end of its retention does.
+		_ = h.Records.Remind(h.Context, s.record, time.Now())
 		return err
 	}
 	cleared := "its secrets, memory and disk are removed"
 	if s.record.Shared {
 		cleared = "its secrets are removed, and collection removes what no fork or snapshot uses of its memory and disk"
 	}
-	s.note(s.asker, protocol.AuditEvent{Kind: protocol.AuditCleared, Detail: cleared})
+	s.Audit.Record(s.caller, protocol.AuditEvent{Kind: protocol.AuditCleared, Detail: cleared})
 	return nil
 }
 
-// takeLeave hears the guest's last report, and stores the volumes that it wrote. If that fails the machine runs on.
-func (s *Session) takeLeave() ([]stored.Mounted, error) {
-	if s.machine == nil {
-		return s.record.Volumes, nil
+func (s *Session) writeTombstone(reason protocol.Reason) error {
+	h := s.host
+	now := time.Now().UTC()
+	// The reminder comes first, so no tombstone is ever without one.
+	remind := func(at time.Time) error { return h.Records.Remind(h.Context, s.record, at) }
+	retainUntil := now.Add(h.Policies.Host.Retention)
+	if !s.phase.hasMachine() {
+		if err := remind(retainUntil); err != nil {
+			return err
+		}
+		err := s.write(func(r *record.Record) error {
+			r.Terminate(reason, now, s.record.Volumes)
+			return nil
+		})
+		if err == nil {
+			s.mu.Change(func() { s.Processes.EndAll(protocol.StatusKilled) })
+		}
+		return err
 	}
-	s.farewell(s.host.ctx, s.writesVolume())
-	if !s.writesVolume() {
-		return nil, nil
-	}
-	if err := s.freeze(); err != nil {
-		s.log.Warn("cannot freeze the machine, so its volumes stay as they were last stored", "error", err)
-		return s.record.Volumes, nil
-	}
-	volumes, _, err := s.host.Volumes.Save(s.host.ctx, s.tenant, s.record.Prefix(), s.record.Volumes, s.dir)
+
+	volumes, err := s.awake.saveVolumes()
 	if err != nil {
 		s.log.Error("cannot store the session's volumes, so it stays", "error", err)
-		s.backOff(30 * time.Second)
+		s.retry.failed(30 * time.Second)
+		if s.phase == pausing {
+			s.move(running, shown{})
+		}
+		return err
 	}
+	tries := 0
+	return s.stop(shown{state: protocol.StateTerminated, reason: reason, ended: now}, func() error {
+		tries++
+		if tries > 1 { // the caller has left, so the rest is for the host that tidies
+			if err := remind(time.Now()); err != nil {
+				return err
+			}
+		}
+		if err := remind(retainUntil); err != nil {
+			return err
+		}
+		return s.commitOutput(func(r *record.Record) { r.Terminate(reason, now, volumes) })
+	})
+}
+
+// saveVolumes hears the guest's last report, and stores the volumes that it wrote.
+func (a *awake) saveVolumes() ([]stored.Mounted, error) {
+	h, r := a.s.host, a.s.record
+	a.lastReport(h.Context, r.WritesVolume())
+	if !r.WritesVolume() {
+		return nil, nil
+	}
+	if err := a.freeze(); err != nil {
+		a.s.log.Warn("cannot freeze the machine, so its volumes stay as they were last stored", "error", err)
+		return r.Volumes, nil
+	}
+	volumes, _, err := h.Volumes.Save(h.Context, r.Tenant, r.Prefix(), r.Volumes, a.machine.Dir)
 	return volumes, err
 }
 
@@ -116,28 +108,20 @@ func (s *Session) takeLeave() ([]stored.Mounted, error) {
 func (s *Session) clearMachine() error {
 	h := s.host
 	if len(s.record.Volumes) > 0 {
-		err := h.Volumes.Release(h.ctx, s.tenant, s.id, s.record.Volumes)
-		if err == nil {
-			err = s.write(func(r *record.Record) error {
-				r.Volumes = nil
-				return nil
-			})
+		if err := h.Volumes.Release(h.Context, s.Tenant, s.ID, s.record.Volumes); err != nil {
+			return err
 		}
+		err := s.write(func(r *record.Record) error {
+			r.Volumes = nil
+			return nil
+		})
 		if err != nil {
 			return err
 		}
 	}
-	if err := h.Records.Unlist(h.ctx, s.record); err != nil {
+	if err := h.Records.Unlist(h.Context, s.record); err != nil {
 		return err
 	}
-	h.uncount(s.tenant, s.record.User(), s.id)
-	return s.clearFolder(machineFolder)
-}
-
-// clearFolder leaves a shared session's data to collection.
-func (s *Session) clearFolder(folder string) error {
-	if s.record.Shared {
-		return nil
-	}
-	return s.host.Records.Clear(s.host.ctx, s.record.Prefix()+folder)
+	h.Admission.Uncount(h.Context, s.Tenant, s.record.User(), s.ID)
+	return h.Records.ClearFolder(h.Context, s.record, checkpoint.MachineFolder)
 }

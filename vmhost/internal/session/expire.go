@@ -3,28 +3,22 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/checkpoint"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
 )
 
-// tidyLease is claimed as a session's is, and elects the one host that acts on reminders.
-const tidyLease = "tidy"
-
-// expiry returns why the session is to be deleted now, or nothing.
-func (s *Session) expiry() protocol.Reason {
-	r, retention := s.record, s.policy().PausedRetention
+// expiry returns why a session is to be deleted now, or nothing.
+func (h *Host) expiry(r record.Record) protocol.Reason {
+	retention := h.Policies.Of(r.Tenant).PausedRetention
 	switch {
 	case r.ID == "" || r.State == protocol.StateTerminated:
-	case tenant.Deleted(s.host.Tenants.Known(s.tenant)) != nil:
+	case tenant.Deleted(h.Tenants.Known(r.Tenant)) != nil:
 		return protocol.ReasonDeleted
 	case !r.ExpiresAt.IsZero() && !time.Now().Before(r.ExpiresAt):
 		return protocol.ReasonExpired
@@ -35,103 +29,48 @@ func (s *Session) expiry() protocol.Reason {
 }
 
 // remindOfRetention rounds the time up, so that a session's many pauses share few reminders.
-func (s *Session) remindOfRetention(r record.Record) error {
-	retention := s.policy().PausedRetention
+func (h *Host) remindOfRetention(r record.Record, storedAt time.Time) error {
+	retention := h.Policies.Of(r.Tenant).PausedRetention
 	if retention == 0 {
 		return nil
 	}
 	step := retention / 16
-	return s.host.Records.Remind(s.host.ctx, r, r.StoredAt.Add(retention+step).Truncate(step))
+	return h.Records.Remind(h.Context, r, storedAt.Add(retention+step).Truncate(step))
 }
 
 // expireIfDue deletes a session whose time has run out, on whichever host first sees that.
 func (s *Session) expireIfDue() {
-	reason := s.expiry()
-	if s.gone != nil || s.unfinished != nil || reason == "" || (s.machine == nil || s.writesVolume()) && time.Now().Before(s.retryAt) {
+	reason := s.host.expiry(s.record)
+	if reason == "" || s.phase == gone || s.phase == stopped {
 		return
 	}
-	if err := s.terminate(reason); err != nil && s.unfinished == nil {
+	// Ending a machine needs no bucket, unless it has a volume to store.
+	needsBucket := s.phase == asleep || s.record.WritesVolume()
+	if needsBucket && !s.retry.due() {
+		return
+	}
+	if err := s.terminate(reason); err != nil && s.phase != stopped {
 		s.log.Warn("cannot delete an expired session", "error", err)
-		s.backOff(30 * time.Second)
+		s.retry.failed(30 * time.Second)
 	}
 }
 
-// Tidy deletes sleeping sessions whose time has run out and the output of ended ones past its
-// retention, and finds those of dead and drained hosts, until ctx ends. Two hosts doing so at once do no harm.
-func (h *Host) Tidy(ctx context.Context) {
-	var elected atomic.Bool
-	var duties sync.WaitGroup
-	defer duties.Wait()
-	duty := func(every time.Duration, what string, do func(context.Context) error) {
-		duties.Go(func() {
-			for sleep(ctx, every) == nil {
-				if !elected.Load() {
-					continue
-				}
-				if err := do(ctx); err != nil && ctx.Err() == nil {
-					h.Log.Warn("cannot "+what, "error", err)
-				}
-			}
-		})
-	}
-	duty(h.Lease/2, "look for expired sessions", h.tidy)
-	duty(4*h.Lease, "finish deleting tenants", h.finishErasing)
-	duty(h.Lease/2, "expire audit trails", h.Trail.Expire)
-	duty(h.Lease/16, "look for the sessions of dead hosts", (&orphans{host: h}).find)
-	duties.Go(func() { h.takeOver(ctx) })
-	for sleep(ctx, h.Lease/16) == nil {
-		holder, err := h.Directory.Claim(ctx, tidyLease, h.ID, h.Lease)
-		elected.Store(err == nil && holder == h.ID)
-	}
-	_ = h.Directory.Release(h.ctx, tidyLease, h.ID) // or it runs out
-}
-
-func (h *Host) tidy(ctx context.Context) error {
-	for after := ""; ; {
-		due, err := h.Records.Due(ctx, time.Now(), after)
-		if err != nil || len(due) == 0 {
-			return err
+// Tidy does what a reminder may have been left for: the session's deletion, or the end of its retention.
+func (s *Session) Tidy(ctx context.Context) error {
+	h := s.host
+	return s.doSettled(ctx, func() error {
+		if reason := h.expiry(s.record); reason != "" {
+			return s.terminate(reason)
 		}
-		for _, reminder := range due {
-			after = reminder.Key
-			switch err := h.attend(ctx, reminder); {
-			case err == nil, errors.Is(err, protocol.ErrSessionNotFound):
-				if err := h.Records.Dismiss(ctx, reminder); err != nil {
-					return err
-				}
-			case ctx.Err() != nil:
-				return nil
-			case !errors.Is(err, cluster.ErrMoved): // its own host ends a session that is awake
-				h.Log.Warn("cannot tidy a session", "tenant", reminder.Tenant, "session", reminder.ID, "error", err)
-			}
-		}
-	}
-}
-
-// adminOf is whom the host's own work speaks for.
-func adminOf(tenant string) cluster.Principal {
-	return cluster.Principal{Tenant: tenant, Scopes: []protocol.Scope{protocol.ScopeAdmin}}
-}
-
-func (h *Host) attend(ctx context.Context, reminder record.Reminder) error {
-	s, err := h.Open(ctx, adminOf(reminder.Tenant), reminder.ID, cluster.AccessOwn)
-	if err != nil {
-		return err
-	}
-	defer s.Close()
-	return s.do(ctx, func() error {
-		switch err := s.settle(); {
-		case err != nil:
-			return err
-		case s.expiry() != "":
-			return s.terminate(s.expiry())
+		retainUntil := s.record.EndedAt.Add(h.Policies.Host.Retention)
+		switch {
 		case s.record.State == protocol.StatePaused:
-			return s.remindOfRetention(s.record) // which may have been made longer
+			return h.remindOfRetention(s.record, s.record.StoredAt) // which may have been made longer
 		case s.record.State != protocol.StateTerminated:
 			return nil
-		}
-		if until := s.record.EndedAt.Add(h.Policy.Retention); time.Now().Before(until) {
-			return cmp.Or(s.clearMachine(), h.Records.Remind(h.ctx, s.record, until))
+		case time.Now().Before(retainUntil):
+			clearErr := s.clearMachine()
+			return errors.Join(clearErr, h.Records.Remind(h.Context, s.record, retainUntil))
 		}
 		return s.purge()
 	})
@@ -140,16 +79,17 @@ func (h *Host) attend(ctx context.Context, reminder record.Reminder) error {
 // purge leaves only the tombstone, which keeps the id from being used again.
 func (s *Session) purge() error {
 	err := s.write(func(r *record.Record) error {
-		r.Purged, r.Output, r.Metadata, r.Network, r.Seen.Refusals = true, "", nil, nil, nil
+		r.Purged = true
+		r.Output, r.Metadata, r.Network, r.Seen.Refusals = "", nil, nil, nil
 		return nil
 	})
-	if err == nil {
-		err = s.clearMachine()
-	}
 	if err != nil {
 		return err
 	}
-	defer s.retire(errStale)
-	s.note(caller{}, protocol.AuditEvent{Kind: protocol.AuditCleared, Detail: "its output is past its retention"})
-	return s.clearFolder(outputFolder)
+	if err := s.clearMachine(); err != nil {
+		return err
+	}
+	defer s.retire(ErrStale)
+	s.Audit.RecordOwn(protocol.AuditEvent{Kind: protocol.AuditCleared, Detail: "its output is past its retention"})
+	return s.host.Records.ClearFolder(s.host.Context, s.record, checkpoint.OutputFolder)
 }

@@ -7,18 +7,17 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 // activity is what has been seen of a running guest.
 type activity struct {
-	lastUse     time.Time // of input, a request, or the end of a command or job
-	lastBusy    time.Time // of the guest's CPU
-	lastTraffic time.Time // to or from its ports
-	samples     []sample  // the latest last, spanning one window
-	jobs        []guest.Key
+	lastUse  time.Time // of input, a request, or the end of a job
+	lastBusy time.Time // of the guest's CPU
+	samples  []sample  // the latest last, spanning one window
+	jobs     []guest.Key
 }
 
 type sample struct {
@@ -40,7 +39,7 @@ func (a *activity) observe(now time.Time, status guest.Status, window time.Durat
 	if len(a.jobs) > 0 && len(status.Jobs) == 0 {
 		a.lastUse = now
 	}
-	a.jobs = status.Jobs[:min(len(status.Jobs), maxRunning)]
+	a.jobs = status.Jobs[:min(len(status.Jobs), process.MaxRunning)]
 }
 
 // busyShare is the share of a CPU above which a guest is working. Emulation makes everything cost more.
@@ -55,8 +54,11 @@ func busyShare(p runtime.Platform) float64 {
 type idleRule struct {
 	idleTimeout, jobTimeout time.Duration
 	lastUse, lastBusy       time.Time
+	reported                time.Time // when the guest last did, or zero
 	requests, connections   int
-	commands, jobs          []string
+	processes               []process.Running
+	// foreground is the terminals in which something other than a shell has the foreground.
+	foreground []guest.Key
 }
 
 // holds returns what keeps the session awake. With none, it is idle.
@@ -72,15 +74,19 @@ func (r idleRule) holds(now time.Time) (holds []protocol.Hold) {
 	if r.requests > 0 {
 		add("request", "", time.Time{})
 	}
-	for _, id := range r.commands {
-		add("command", id, time.Time{})
+	for _, p := range r.processes {
+		if !p.Background && !p.Terminal {
+			add("command", p.ID, time.Time{})
+		}
 	}
 	var jobsEnd time.Time
 	if r.jobTimeout > 0 {
 		jobsEnd = latest(r.lastUse, r.lastBusy).Add(r.jobTimeout)
 	}
-	for _, id := range r.jobs {
-		add("job", id, jobsEnd)
+	for _, p := range r.processes {
+		if !p.Background && p.Terminal && slices.Contains(r.foreground, p.Key) {
+			add("job", p.ID, jobsEnd)
+		}
 	}
 	if r.connections > 0 {
 		add("connection", "", jobsEnd)
@@ -90,44 +96,40 @@ func (r idleRule) holds(now time.Time) (holds []protocol.Hold) {
 	return holds
 }
 
-func (s *Session) holds(now time.Time) []protocol.Hold {
-	if s.table == nil {
-		return nil
-	}
+// workedSince reports whether the guest may have done something after a time.
+func (r idleRule) workedSince(at time.Time) bool {
+	working := func(p process.Running) bool { return !p.Terminal || slices.Contains(r.foreground, p.Key) }
+	return latest(r.lastUse, r.lastBusy).After(at) || slices.ContainsFunc(r.processes, working)
+}
+
+// idle judges the session as of the guest's last report, which must be newer than its last use.
+func (r idleRule) idle() bool { return !r.reported.IsZero() && len(r.holds(r.reported)) == 0 }
+
+// atWork reports whether the session would lose by sleeping until it is next used: whether
+// more than recent use holds it awake. Until its guest has reported, that has to be assumed.
+func (r idleRule) atWork(now time.Time) bool {
+	working := func(hold protocol.Hold) bool { return hold.Kind != "activity" }
+	return r.reported.IsZero() || slices.ContainsFunc(r.holds(now), working)
+}
+
+// idleRule needs the lock.
+func (a *awake) idleRule() idleRule {
+	s := a.s
+	traffic := a.egress.Traffic()
 	rule := idleRule{
-		idleTimeout: s.record.IdleTimeout.Std(), jobTimeout: s.record.JobTimeout.Std(),
-		lastUse: s.lastUse(), lastBusy: s.activity.lastBusy,
-		requests: s.waiting + s.holding, connections: s.traffic().Open,
+		idleTimeout: s.record.IdleTimeout.Std(),
+		jobTimeout:  s.record.JobTimeout.Std(),
+		lastUse:     latest(a.activity.lastUse, s.Processes.LastEnd(), s.Ports.LastTraffic(), traffic.Last),
+		lastBusy:    a.activity.lastBusy,
+		requests:    s.demand.waiting + s.demand.holding,
+		connections: traffic.Open,
+		processes:   s.Processes.Running(),
+		foreground:  a.activity.jobs,
 	}
-	for _, p := range s.table.running() {
-		switch {
-		case p.record.Background:
-		case !p.terminal:
-			rule.commands = append(rule.commands, p.record.ID)
-		case slices.Contains(s.activity.jobs, p.key):
-			rule.jobs = append(rule.jobs, p.record.ID)
-		}
+	if samples := a.activity.samples; len(samples) > 0 {
+		rule.reported = samples[len(samples)-1].at
 	}
-	return rule.holds(now)
-}
-
-// traffic needs the session's lock.
-func (s *Session) traffic() egress.Traffic {
-	if s.outside == nil {
-		return egress.Traffic{}
-	}
-	return s.outside.door.Traffic()
-}
-
-// lastUse needs the session's lock.
-func (s *Session) lastUse() time.Time {
-	return latest(s.activity.lastUse, s.activity.lastTraffic, s.traffic().Last)
+	return rule
 }
 
 func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
-
-// isIdle judges the session as of the guest's last report, which must be newer than its last use.
-func (s *Session) isIdle() bool {
-	samples := s.activity.samples
-	return s.conn != nil && len(samples) > 0 && len(s.holds(samples[len(samples)-1].at)) == 0
-}

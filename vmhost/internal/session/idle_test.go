@@ -8,35 +8,32 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/process"
 )
 
 var noon = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 
 func TestWhatHoldsASession(t *testing.T) {
 	const minute, never = time.Minute, 1000 * time.Hour
-	running := protocol.Process{ID: "p", Status: protocol.StatusRunning}
-	command, terminal := &Process{key: 1, record: running}, &Process{key: 1, record: running, terminal: true}
-	background, ended := &Process{key: 1, record: running}, &Process{key: 1, record: running}
-	background.record.Background, ended.record.Status = true, protocol.StatusExited
+	command := &process.Running{Key: 1, ID: "p"}
+	terminal := &process.Running{Key: 1, ID: "p", Terminal: true}
+	background := &process.Running{Key: 1, ID: "p", Background: true}
 
 	for name, c := range map[string]struct {
 		idle, job        time.Duration
 		usedAgo, busyAgo time.Duration
-		process          *Process
+		process          *process.Running
 		inForeground     bool
-		waiting, holding int
+		requests         int
 		want             string
 	}{
 		"nothing":                  {idle: minute, usedAgo: minute, busyAgo: never},
 		"no idle timeout":          {usedAgo: never, busyAgo: never, want: "no_idle_timeout"},
 		"recent use":               {idle: minute, usedAgo: 59 * time.Second, busyAgo: never, want: "activity+1s"},
 		"a recently busy CPU":      {idle: minute, usedAgo: never, busyAgo: 10 * time.Second, want: "cpu+50s"},
-		"a request that waits":     {idle: minute, usedAgo: never, busyAgo: never, waiting: 1, want: "request"},
-		"a request under way":      {idle: minute, usedAgo: never, busyAgo: never, holding: 1, want: "request"},
+		"a request under way":      {idle: minute, usedAgo: never, busyAgo: never, requests: 1, want: "request"},
 		"a quiet command":          {idle: minute, job: minute, usedAgo: never, busyAgo: never, process: command, want: "command(p)"},
-		"a command that has ended": {idle: minute, usedAgo: never, busyAgo: never, process: ended},
 		"a background command":     {idle: minute, usedAgo: never, busyAgo: never, process: background, inForeground: true},
 		"a shell at its prompt":    {idle: minute, job: 15 * minute, usedAgo: 2 * minute, busyAgo: never, process: terminal},
 		"a quiet job":              {idle: minute, job: 15 * minute, usedAgo: 2 * minute, busyAgo: never, process: terminal, inForeground: true, want: "job(p)+13m0s"},
@@ -45,17 +42,18 @@ func TestWhatHoldsASession(t *testing.T) {
 		"no job timeout":           {idle: minute, usedAgo: never, busyAgo: never, process: terminal, inForeground: true, want: "job(p)"},
 		"several":                  {idle: minute, process: command, want: "command(p) cpu+1m0s activity+1m0s"},
 	} {
-		s := &Session{table: &table{}, waiting: c.waiting, holding: c.holding}
-		s.record.IdleTimeout, s.record.JobTimeout = protocol.Duration(c.idle), protocol.Duration(c.job)
-		s.activity = activity{lastUse: noon.Add(-c.usedAgo), lastBusy: noon.Add(-c.busyAgo)}
+		rule := idleRule{
+			idleTimeout: c.idle, jobTimeout: c.job, requests: c.requests,
+			lastUse: noon.Add(-c.usedAgo), lastBusy: noon.Add(-c.busyAgo),
+		}
 		if c.process != nil {
-			s.table.processes = []*Process{c.process}
+			rule.processes = []process.Running{*c.process}
 		}
 		if c.inForeground {
-			s.activity.jobs = []guest.Key{c.process.key}
+			rule.foreground = []guest.Key{c.process.Key}
 		}
 		var holds []string
-		for _, hold := range s.holds(noon) {
+		for _, hold := range rule.holds(noon) {
 			text := hold.Kind
 			if hold.Process != "" {
 				text += "(" + hold.Process + ")"
@@ -109,14 +107,13 @@ func TestTheEndOfAJobCountsAsUse(t *testing.T) {
 }
 
 func TestIdleIsJudgedAsOfTheGuestsLastReport(t *testing.T) {
-	s := &Session{table: &table{}, conn: &connection{}}
-	s.record.IdleTimeout, s.activity.lastUse = protocol.Duration(time.Minute), noon
-	if s.isIdle() {
+	rule := idleRule{idleTimeout: time.Minute, lastUse: noon}
+	if rule.idle() {
 		t.Error("idle before any report")
 	}
 	for _, after := range []time.Duration{59 * time.Second, time.Minute} {
-		s.activity.observe(noon.Add(after), guest.Status{}, time.Second, 0.05)
-		if got := s.isIdle(); got != (after == time.Minute) {
+		rule.reported = noon.Add(after)
+		if got := rule.idle(); got != (after == time.Minute) {
 			t.Errorf("with a report %s after its last use, idle is %t", after, got)
 		}
 	}

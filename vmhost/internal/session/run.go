@@ -3,29 +3,36 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/lease"
 )
 
 const tickEvery = time.Second
 
-// run makes the session's transitions, until nothing uses it and it has no lease.
-func (s *Session) run() {
+// Run makes the session's moves, until nothing uses it and it is asleep.
+// It reports whether a drain ran out of time before the session was stored.
+func (s *Session) Run() (lost bool) {
+	defer s.unmarking.Wait()
+	defer s.checkpoints.Wait()
 	defer close(s.done)
 	ticker := time.NewTicker(tickEvery)
 	defer ticker.Stop()
-	drain := s.host.drain
-	for !s.leave() {
-		var machineEnded, linkEnded <-chan struct{}
-		if s.machine != nil {
-			machineEnded = s.machine.Done()
+	drain := s.host.Serving.Done()
+	for !s.leaveIfUnused() {
+		if s.host.Context.Err() != nil && s.lease != nil {
+			s.log.Error("the session could not be stored before the host stopped; it will show as crashed")
+			s.retire(cluster.ErrMoved)
+			return true
 		}
-		if s.conn != nil {
-			linkEnded = s.conn.link.Done()
+		var machineEnded, linkEnded <-chan struct{}
+		if s.phase.hasMachine() {
+			machineEnded, linkEnded = s.awake.machine.Done(), s.awake.linkEnded()
 		}
 		select {
 		case job := <-s.jobs:
@@ -33,129 +40,183 @@ func (s *Session) run() {
 		case <-ticker.C:
 			s.recheck()
 		case <-drain:
-			drain, s.retryAt = nil, time.Time{}
-		case <-s.host.ctx.Done():
-		case <-s.nudge:
+			drain = nil
+			s.retry.at = time.Time{}
+		case <-s.host.Context.Done():
+		case <-s.news:
 		case <-machineEnded:
 		case <-linkEnded:
 		}
 		s.repair()
 		s.expireIfDue()
-		s.enforceCeiling()
+		if s.phase == running {
+			s.awake.followCeiling()
+		}
 		s.restoreIfDue()
 		s.pauseIfDue()
 		s.checkpointIfDue()
 	}
+	return false
 }
 
-// do has run carry out a job. Once a job has begun, the caller waits for it
-// whatever becomes of ctx: a transition is never left half made.
+// leaveIfUnused reports whether the Session is gone, as it is once it sleeps with no user or on a host that drains.
+func (s *Session) leaveIfUnused() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.phase == asleep && (s.users == 0 || s.host.Draining()) {
+		s.enter(gone, s.shown)
+		s.why = cluster.ErrMoved
+		s.mu.Announce()
+	}
+	return s.phase == gone
+}
+
+// do has Run carry out a job. Once a job has begun, the caller waits for it
+// whatever becomes of ctx: a move is never left half made.
 func (s *Session) do(ctx context.Context, job func() error) error {
 	result := make(chan error, 1)
-	select {
-	case s.jobs <- func() {
-		s.asker = callerOf(ctx)
+	asCaller := func() {
+		s.caller = ctx
 		result <- job()
-		s.asker = caller{}
-	}:
+		s.caller = context.Background()
+	}
+	select {
+	case s.jobs <- asCaller:
 		return <-result
 	case <-s.done:
-		return errStale
+		return ErrStale
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
 
+// doSettled is do for a job that begins with the machine repaired and nothing left to store.
+func (s *Session) doSettled(ctx context.Context, job func() error) error {
+	return s.do(ctx, func() error {
+		if err := s.settle(); err != nil {
+			return err
+		}
+		return job()
+	})
+}
+
+func (s *Session) settle() error {
+	if s.phase == stopped {
+		return s.finishStoring()
+	}
+	s.repair()
+	// A lapsed lease gets time to be confirmed or lost, so that a request to
+	// a host that merely stalled is served, or sent to the session's new host.
+	for s.phase == running && !s.lease.Valid() && s.awake.awaitNewsOfLease() {
+		s.repair()
+	}
+	if s.phase == running && s.awake.conn == nil {
+		s.repair()
+	}
+	if s.phase == stopped {
+		return protocol.ErrStorageUnavailable.Errorf("the session's record cannot be written just now")
+	}
+	return s.why
+}
+
 // repair brings the machine into line with what has happened to it, its link and its lease.
 func (s *Session) repair() {
+	var failure error
 	switch {
-	case s.unfinished != nil:
-		if time.Now().After(s.retryAt) {
-			_ = s.finish() // logged, and tried again
-		}
-	case s.machine == nil:
-	case s.lease.isLost():
+	case s.phase == stopped && s.retry.due():
+		_ = s.finishStoring() // logged, and tried again
+	case !s.phase.hasMachine():
+	case s.lease.Lost():
 		s.log.Warn("another host has taken the session; killing its machine here")
-		s.retire(errStale)
-	case s.machine.Err() != nil:
-		s.crashWith(s.machine.Err())
-	case !s.lease.valid():
-		s.fence()
-	case s.conn == nil || s.conn.ended():
-		s.reconnect()
+		s.retire(ErrStale)
+	case s.awake.machine.Err() != nil:
+		failure = s.awake.machine.Err()
+	case !s.lease.Valid():
+		failure = s.awake.fence()
+	case s.awake.conn == nil || s.awake.conn.Ended():
+		failure = s.awake.reconnect()
+	}
+	if failure != nil {
+		s.crash(failure)
 	}
 }
 
-// leave reports whether run is done, and then makes sure that nobody finds this Session again.
-func (s *Session) leave() bool {
-	h := s.host
-	if h.ctx.Err() != nil && s.lease != nil {
-		s.log.Error("the session could not be stored before the host stopped; it will show as crashed")
-		h.mu.Lock()
-		h.lost++
-		h.mu.Unlock()
-		s.retire(cluster.ErrMoved)
-	}
-	h.mu.Lock()
-	done := s.gone != nil || s.lease == nil && (s.users == 0 || h.draining())
-	if done && h.sessions[s.sessionKey] == s {
-		delete(h.sessions, s.sessionKey)
-	}
-	h.mu.Unlock()
-	if done && s.gone == nil {
-		s.retire(cluster.ErrMoved)
-	}
-	return done
+// unavailable says why the guest cannot be reached.
+func (s *Session) unavailable() error {
+	now := s.Now()
+	return cmp.Or(now.Gone, now.Ended, error(lease.ErrLapsed))
 }
 
-// retire gives up all that this host has of the session, without storing anything.
-func (s *Session) retire(why error) {
-	s.stopMachine()
-	s.unfinished = nil
-	s.release()
-	s.change(func() { s.gone = why })
+// stop ends the machine, and calls store until that has put what is left of it in the bucket.
+// A write of the record that seems to fail may yet go through, so there is no way back.
+func (s *Session) stop(as shown, store func() error) error {
+	s.awake.stop()
+	s.mu.Change(func() {
+		s.enter(stopped, as)
+		if ending := endingOf(as.state); ending != "" {
+			s.Processes.EndAll(ending)
+		}
+	})
+	s.unstored = store
+	return s.finishStoring()
 }
 
-// finish stores what is left of a machine that has stopped, and lets the session go.
-func (s *Session) finish() error {
-	err := s.unfinished()
+func (s *Session) finishStoring() error {
+	err := s.unstored()
 	switch {
 	case errors.Is(err, cluster.ErrMoved):
-		s.retire(errStale)
+		s.retire(ErrStale)
 	case err != nil:
 		s.log.Error("cannot write the session's record; trying again", "error", err)
-		s.backOff(2 * time.Second)
+		s.retry.failed(2 * time.Second)
 	default:
-		s.unfinished, s.failures, s.retryAt = nil, 0, time.Time{}
-		s.release()
-		s.change(func() { s.passing = passing{} })
+		s.unstored = nil
+		s.retry = backoff{}
+		s.release(status{phase: asleep})
 	}
 	return err
 }
 
-func (s *Session) backOff(most time.Duration) {
-	s.retryAt = time.Now().Add(min(time.Second<<min(s.failures, 10), most))
-	s.failures++
+// retire gives up all that this host has of the session, without storing anything.
+func (s *Session) retire(why error) {
+	if s.phase.hasMachine() {
+		s.awake.stop()
+	}
+	s.release(status{phase: gone, shown: s.shown, why: why})
 }
 
-// settle is how a job begins: with the machine repaired and nothing left to store.
-func (s *Session) settle() error {
-	if s.unfinished != nil {
-		return s.finish()
+// release gives up the lease, and with it what this host knew better than the record.
+func (s *Session) release(next status) {
+	if s.lease != nil {
+		if err := s.lease.Release(); err != nil {
+			s.log.Warn("cannot release the lease; it will run out", "error", err)
+		}
 	}
-	s.repair()
-	s.awaitLease()
-	if s.unfinished != nil {
-		return protocol.ErrStorageUnavailable.Errorf("the session's record cannot be written just now")
-	}
-	return s.gone
+	s.mu.Change(func() {
+		s.lease, s.awake = nil, nil
+		s.why = cmp.Or(s.why, next.why)
+		s.enter(next.phase, next.shown)
+	})
 }
 
-// work bounds what run does. While the guest is running, a lapse of the lease
+// work bounds what Run does. While the guest is running, a lapse of the lease
 // cuts it short, so that the machine is frozen at once.
 func (s *Session) work() context.Context {
-	if s.machine != nil && !s.frozen {
-		return s.lease.context()
+	if s.phase.hasMachine() && !s.awake.frozen {
+		return s.lease.Context()
 	}
-	return s.host.ctx
+	return s.host.Context
+}
+
+// backoff spaces the attempts at a move that keeps failing.
+type backoff struct {
+	failures int
+	at       time.Time
+}
+
+func (b *backoff) due() bool { return !time.Now().Before(b.at) }
+
+func (b *backoff) failed(longest time.Duration) {
+	b.at = time.Now().Add(min(time.Second<<min(b.failures, 10), longest))
+	b.failures++
 }

@@ -4,153 +4,175 @@ package session
 
 import (
 	"cmp"
-	"context"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/packages"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/protocol/cluster/telemetry"
+	"github.com/berth-sh/berth/vmhost/internal/checkpoint"
+	"github.com/berth-sh/berth/vmhost/internal/egress"
+	"github.com/berth-sh/berth/vmhost/internal/network"
+	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/secrets"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
-// maxRecordedCommand is how much of a command its record keeps.
-const maxRecordedCommand = 4096
+// rescueFolder, under a record's prefix, has the bases that were booted from the session's files.
+const rescueFolder = "rescue/"
 
-// Start returns the process with the request's id, which must be set, once it has started, and
-// starts it if there is none. Only that wakes the session. If ctx ends first,
-// the process may start all the same.
-func (s *Session) Start(ctx context.Context, request protocol.ProcessRequest) (*Process, error) {
-	if err := request.Validate(); err != nil {
-		return nil, err
+// start is one attempt to give a session a machine, for a create or a wake. It ends with finish or with undo.
+type start struct {
+	s          *Session
+	awake      *awake // as far as it has been made
+	endTurn    func()
+	startup    protocol.Startup
+	began, lap time.Time
+}
+
+func newStart(s *Session) *start {
+	now := time.Now()
+	a := &awake{s: s, releaseRoom: func() {}, frozen: true, polling: make(chan struct{}, 1)}
+	return &start{s: s, awake: a, endTurn: func() {}, began: now, lap: now}
+}
+
+// step notes how long the step that has just ended took.
+func (st *start) step(name string) {
+	took := time.Since(st.lap).Round(time.Microsecond)
+	st.startup.Steps = append(st.startup.Steps, protocol.Step{Name: name, Seconds: took.Seconds()})
+	st.lap = time.Now()
+}
+
+// claim takes the session's lease.
+func (st *start) claim(as shown) error {
+	s, h := st.s, st.s.host
+	if h.Draining() {
+		return cluster.ErrMoved
 	}
-	var p *Process
-	var held bool
-	for {
-		err := s.withTable(ctx, func(t *table) (err error) {
-			if err := s.checkGeneration(request.Generation); err != nil {
-				return err
-			}
-			if p = t.find(request.ID); p == nil && held && s.reachable() {
-				p, err = s.add(t, request, callerOf(ctx))
-			}
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-		if p != nil {
-			break
-		}
-		release, err := s.hold(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer release()
-		held = true
-	}
-	var refusal error
-	err := p.await(ctx, func() bool {
-		refusal = p.refusal
-		return p.Start == nil
-	})
+	claimed, err := h.Leases.Claim(h.Context, s.Tenant, s.ID, func() { stream.Nudge(s.news) })
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return p, refusal
-}
-
-func (s *Session) add(t *table, request protocol.ProcessRequest, by caller) (*Process, error) {
-	if len(t.running()) >= maxRunning {
-		return nil, protocol.ErrLimitExceeded.Errorf("the session already runs %d terminals and commands", maxRunning)
-	}
-	if most := cmp.Or(s.record.Limits.CPUSeconds, noCeiling); request.CPUSeconds > most {
-		return nil, protocol.ErrLimitExceeded.Errorf("cpu_seconds may be at most %d in this session", most)
-	}
-	if len(request.Secrets) > 0 {
-		next, err := s.private.withProcess(t.lastKey+1, acceptSecrets(request.Secrets, time.Now()))
-		if err != nil {
-			return nil, err
-		}
-		s.setPrivate(next)
-	}
-	t.lastKey++
-	start := &guest.Start{
-		Key: t.lastKey, Command: request.Command, Argv: request.Argv, Cwd: request.Cwd,
-		Env: merged(packages.Env(s.record.Packages), s.private.Env, request.Env), OwnEnv: slices.Sorted(maps.Keys(request.Env)),
-		User: request.User, Stdin: request.Stdin, PTY: request.PTY,
-		Watch: request.Watch, Shell: request.Shell,
-	}
-	request.Background = request.Background || request.Watch != nil
-	// A terminal lasts as long as its user likes, so only its own request bounds it.
-	if cpuSeconds := request.CPUSeconds; request.PTY == nil || cpuSeconds > 0 {
-		start.CPU = time.Duration(cmp.Or(cpuSeconds, s.record.Limits.CPUSeconds)) * time.Second
-	}
-	terminal := request.PTY != nil
-	var usualTimeout protocol.Duration
-	if !terminal && !request.Background {
-		usualTimeout = protocol.Duration(commandTimeout)
-	}
-	record := protocol.Process{
-		ID: request.ID, Status: protocol.StatusRunning, Background: request.Background, StartedAt: time.Now().UTC(),
-		Shell: request.Shell, Watch: request.Watch,
-	}
-	argv := slices.Clone(request.Argv)
-	for i, argument := range argv {
-		argv[i] = s.Mask(argument)
-	}
-	command := s.Mask(request.Command)
-	record.Command, record.Argv = abbreviate(command, argv)
-	event := protocol.AuditEvent{Kind: protocol.AuditStarted, Process: record.ID, Command: command + strings.Join(argv, " ")}
-	if terminal {
-		event.Detail = "terminal"
-	}
-	s.note(by, event)
-	p := s.newProcess(t.lastKey, record, progress{
-		Start:   start,
-		Input:   stream.Input{Closed: !terminal && !request.Stdin},
-		Timeout: orDefault(request.Timeout, usualTimeout).Std(),
+	s.mu.Change(func() {
+		s.lease = claimed
+		s.enter(starting, as)
 	})
-	retain := int64(s.record.Limits.OutputBytes)
-	p.terminal, p.logs = terminal, [2]*stream.Log{stream.NewLog(request.PTY, retain), stream.NewLog(nil, retain)}
-	p.endSpan = by.span("guest process", s.id)
-	t.processes = append(t.processes, p)
-	t.bound(retain)
-	c := s.conn
-	c.workers.Go(func() { p.follow(c) })
-	return p, nil
+	return nil
 }
 
-// abbreviate cuts a long command line short, marking the cut.
-func abbreviate(command string, argv []string) (string, []string) {
-	left := maxRecordedCommand
-	cut := func(text string) string {
-		if len(text) > left {
-			text = strings.ToValidUTF8(text[:max(left, 0)], "") + "…"
-		}
-		left -= len(text) + 1
-		return strings.Clone(text)
+// occupy takes room for the machine.
+func (st *start) occupy(r record.Record) error {
+	release, err := st.s.host.Admission.Occupy(st.s.host.Context, r)
+	if err == nil {
+		st.awake.releaseRoom = release
 	}
-	var kept []string
-	for i := 0; i < len(argv) && left >= -1; i++ {
-		kept = append(kept, cut(argv[i]))
-	}
-	return cut(command), kept
+	return err
 }
 
-// started records the agent's answer. A process that it refused leaves the table, so its id is free again.
-func (p *Process) started(refusal error) {
-	s := p.session
-	s.change(func() {
-		p.Start = nil
-		if p.refusal = refusal; refusal != nil {
-			p.end(protocol.StatusLost)
-			s.table.processes = slices.DeleteFunc(s.table.processes, func(other *Process) bool { return other == p })
-			s.note(caller{}, protocol.AuditEvent{Kind: protocol.AuditEnded, Process: p.record.ID, Code: protocol.AsProblem(refusal).Code})
-			s.forgetSecrets()
-			p.leaveTrace()
+// own makes a record name this host as the one that runs the session.
+func (st *start) own(r *record.Record, reason protocol.Reason, detail string) {
+	r.Own(st.s.host.ID, st.s.host.Name, st.s.record.Epoch+1)
+	r.Reason, r.Detail = reason, detail
+}
+
+// rescue gives the record a base of its own, booted from the files that it names.
+func (st *start) rescue(r *record.Record) error {
+	h := st.s.host
+	changes, err := st.s.checkpoints.Manifest(h.Context, r.Machine)
+	if err != nil {
+		return err
+	}
+	r.Origin, err = h.Templates.Rescue(h.Context, h.Runtime, r.Tenant, r.Prefix()+rescueFolder, r.Origin, changes)
+	if err != nil {
+		return err
+	}
+	r.Machine, r.MachineOutput, r.Output = "", "", ""
+	r.StoredAt = time.Now().UTC()
+	st.startup.Source = "boot"
+	return nil
+}
+
+// getMachine gets a frozen machine for the record r, which names this host and is yet to be written.
+func (st *start) getMachine(r record.Record) (err error) {
+	s, h, a := st.s, st.s.host, st.awake
+	if a.vault, err = s.checkpoints.Vault(h.Context); err != nil {
+		return err
+	}
+	// The authority is the tenant's, so that its forks and snapshots trust it too.
+	if a.authority, err = egress.NewAuthority(a.vault.Derive("authority")); err != nil {
+		return err
+	}
+	if err := r.Origin.LoadsOn(h.Runtime.Platform()); err != nil {
+		return err
+	}
+	changes, err := s.checkpoints.Manifest(h.Context, r.Machine)
+	if err != nil {
+		return err
+	}
+	endTurn, err := h.Starts.Take(h.Context)
+	if err != nil {
+		return err
+	}
+	st.endTurn = endTurn
+
+	s.marker = r.Marker()
+	var marking errgroup.Group
+	marking.Go(func() error { return h.Records.Mark(h.Context, r.Marker()) })
+	var source string
+	a.machine, source, err = h.Pool.Get(h.Context, r, changes, func() { st.step("fetch") })
+	st.startup.Source = cmp.Or(st.startup.Source, source)
+	st.step("machine")
+	markErr := marking.Wait()
+	if err != nil {
+		return err
+	}
+	return markErr
+}
+
+// undo gives back all that the attempt has taken.
+func (st *start) undo() {
+	if st.awake.machine != nil {
+		st.awake.machine.Discard(st.s.log)
+	}
+	st.endTurn()
+	st.awake.releaseRoom()
+	st.s.release(status{phase: asleep})
+}
+
+// finish lets the guest run, now that the record names this host.
+func (st *start) finish(operation string, set secrets.Set) error {
+	s, h, a := st.s, st.s.host, st.awake
+	st.step("record")
+	s.lease.Recorded()
+	s.retry = backoff{}
+	a.since = time.Now()
+	a.activity.lastUse = a.since
+	a.schedule = checkpoint.Schedule{Last: a.since}
+	a.usage.Seen = s.record.Seen
+	a.secrets = secrets.NewLive(set, s.Audit.SetMasks)
+	options := network.EgressOptions{Gate: h.Egress, Packages: h.Packages, Authority: a.authority, Audit: s.Audit}
+	a.egress = network.OpenEgress(options, s.record, network.Rules(s.record, set, h.Policies.Of(s.Tenant).MaxNetwork))
+	s.mu.Lock()
+	a.secrets.KeepOnly(s.Processes.Keys())
+	s.awake = a
+	s.enter(running, s.shown)
+	s.mu.Unlock()
+
+	s.repair()
+	st.endTurn()
+	st.step("agent")
+	s.mu.Change(func() {
+		a.usage.Startup = st.startup
+		if s.phase != stopped {
+			s.shown = shown{}
 		}
 	})
+	if s.phase != running {
+		return s.unavailable()
+	}
+	took := time.Since(st.began)
+	telemetry.Observe(operation, took)
+	s.log.Info("session running", "by", operation, "source", st.startup.Source, "took", took.Round(time.Millisecond))
+	return nil
 }

@@ -3,191 +3,173 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/record"
-	"github.com/berth-sh/berth/vmhost/internal/stream"
+	"github.com/berth-sh/berth/vmhost/internal/secrets"
 )
-
-// recordPatience is how long a request waits for a pause that cannot write its record.
-const recordPatience = 30 * time.Second
 
 // Resume wakes a paused session, or restores a crashed one to its last stored state in a new generation.
 func (s *Session) Resume(ctx context.Context) (protocol.Session, error) {
-	release, err := s.holdAwake(ctx, protocol.ReasonRequested)
-	if err != nil {
+	if err := s.demand.hold(ctx, protocol.ReasonRequested); err != nil {
 		return protocol.Session{}, err
 	}
-	release()
+	s.demand.release()
 	return s.View(), nil
 }
 
-// hold wakes the session if need be, and keeps it from idling until release is
-// called. A pause that was asked for waits only briefly for that.
-func (s *Session) hold(ctx context.Context) (release func(), err error) {
-	return s.holdAwake(ctx, protocol.ReasonWoken)
-}
-
-func (s *Session) holdAwake(ctx context.Context, reason protocol.Reason) (release func(), err error) {
-	release = func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.holding--
-		s.touch()
-		stream.Nudge(s.nudge)
-	}
-	s.mu.Lock()
-	if s.serving() {
-		s.holding++
-		s.mu.Unlock()
-		return release, nil
-	}
-	s.waiting++
-	if s.giveWay != nil {
-		s.giveWay()
-	}
-	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.waiting--
-	}()
-	for timeout := time.After(recordPatience); ; {
-		var progress <-chan struct{}
-		// Taking the hold inside the job keeps a pause that is next in line from getting in between.
-		err := s.do(ctx, func() error {
-			err := s.wake(reason)
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			if err == nil {
-				s.holding++
-			} else if s.unfinished != nil && s.state() == protocol.StatePausing {
-				progress = s.changed
-			}
+// Rescue boots the stored files of a session that is paused or has crashed, in a new generation.
+// Its memory, and so its processes, do not come back.
+func (s *Session) Rescue(ctx context.Context) (protocol.Session, error) {
+	err := s.doSettled(ctx, func() error {
+		if err := s.Now().Deleted(); err != nil {
 			return err
-		})
-		if progress == nil {
-			return release, err
 		}
-		select {
-		case <-progress:
-		case <-timeout:
-			return release, err
-		case <-ctx.Done():
-			return release, context.Cause(ctx)
+		if s.phase == running {
+			return protocol.ErrConflict.Errorf(
+				"the session is running, and needs no rescue; pause it first to boot it afresh")
 		}
-	}
+		return newStart(s).wake(protocol.ReasonRescued)
+	})
+	return s.View(), err
 }
 
-// serving reports whether a new request may reach the guest at once.
-func (s *Session) serving() bool {
-	return s.reachable() && s.state() == protocol.StateRunning
+// TakeOver wakes the session if it still waits for a host, as it did in that epoch.
+func (s *Session) TakeOver(ctx context.Context, epoch int64) error {
+	return s.do(ctx, func() error {
+		if !s.record.AwaitsHost(epoch) || s.record.AwaitsRestore() && !restoresUnasked(s.record) {
+			return nil
+		}
+		return s.wake(protocol.ReasonWoken)
+	})
 }
 
-// reachable reports whether what is queued for the guest now will be part of the next snapshot.
-func (s *Session) reachable() bool { return s.conn != nil && s.lease.valid() }
-
-func (s *Session) touch() { s.activity.lastUse, s.pauseOwed = time.Now(), "" }
-
+// wake returns nil once the guest can be reached.
 func (s *Session) wake(reason protocol.Reason) error {
 	if err := s.settle(); err != nil {
 		return err
 	}
-	restoring := s.record.State == protocol.StateCrashed && (reason == protocol.ReasonRequested || s.restoresUnasked())
-	if s.record.State != protocol.StatePaused && !restoring {
-		if s.conn == nil {
-			return s.unavailable()
-		}
-		return nil
+	restoring := s.record.State == protocol.StateCrashed &&
+		(reason == protocol.ReasonRequested || restoresUnasked(s.record))
+	if s.record.State == protocol.StatePaused || restoring {
+		return newStart(s).wake(reason)
 	}
-	return s.revive(reason)
+	if s.phase != running || s.awake.conn == nil {
+		return s.unavailable()
+	}
+	return nil
 }
 
-// revive gives a machine to a session that is paused or has crashed.
-func (s *Session) revive(reason protocol.Reason) (err error) {
-	watch, end := newStopwatch(), s.asker.span("wake", s.id)
-	defer func() { end(err) }()
-	if err := s.claim(); err != nil {
+// wake gives a machine to a session that is paused or has crashed.
+func (st *start) wake(reason protocol.Reason) (err error) {
+	s := st.s
+	endSpan := s.Audit.Span(s.caller, "wake")
+	defer func() { endSpan(err) }()
+	if err := st.claim(shown{state: protocol.StateResuming, reason: reason}); err != nil {
 		return err
 	}
-	s.change(func() { s.passing = passing{state: protocol.StateResuming, reason: reason} })
-	p, err := s.restore(reason, watch)
-	if err != nil {
-		s.stopMachine()
-		s.release()
-		s.change(func() { s.passing = passing{} })
-		// A pause on another host deletes the packs that an old record names.
-		return cmp.Or(s.refresh(), fmt.Errorf("wake session %s: %w", s.id, err))
+	set, err := st.restore(reason)
+	if err == nil {
+		return st.finish("wake", set)
 	}
-	return s.begin("wake", p, watch)
+	st.undo()
+	// A pause on another host deletes the packs that an old record names.
+	if err := s.refresh(); err != nil {
+		return err
+	}
+	return fmt.Errorf("wake session %s: %w", s.ID, err)
 }
 
 // restore makes a frozen machine and only then writes the record, so a snapshot
 // that cannot be loaded stays exactly as it was.
-func (s *Session) restore(reason protocol.Reason, watch *stopwatch) (p private, err error) {
-	h, next := s.host, s.record
-	if s.vacate, err = h.occupy(next); err != nil {
-		return p, err
+func (st *start) restore(reason protocol.Reason) (set secrets.Set, err error) {
+	s := st.s
+	if err := st.occupy(s.record); err != nil {
+		return set, err
 	}
-	if err := s.plan(&next, reason, watch); err != nil {
-		return p, err
-	}
-	goesBack := next.Generation != s.record.Generation
-	processes, err := s.tableToResume(next.MachineOutput, goesBack)
+	next, err := st.plan(reason)
 	if err != nil {
-		return p, err
+		return set, err
+	}
+	processes, err := st.processesOf(next)
+	if err != nil {
+		return set, err
 	}
 	if s.record.Seized {
-		if err := s.outwaitLastOwner(); err != nil {
-			return p, err
+		if err := s.lease.OutwaitLastHolder(); err != nil {
+			return set, err
 		}
 	}
-	if err := s.startMachine(next, watch); err != nil {
-		return p, err
+	if err := st.getMachine(next); err != nil {
+		return set, err
 	}
+
 	// Nobody may pair the new generation with the old processes.
 	s.mu.Lock()
-	old := s.table
-	if goesBack {
-		s.table = nil
+	old := s.Processes.List()
+	if processes != old {
+		s.Processes.SetList(nil)
 	}
 	s.mu.Unlock()
 	err = s.write(func(r *record.Record) (err error) {
-		s.own(r, next.Reason, next.Detail)
-		if r.Generation, r.Restores = next.Generation, next.Restores; reason == protocol.ReasonRescued {
-			r.Origin, r.Machine, r.MachineOutput, r.Shared, r.StoredAt = next.Origin, "", "", true, next.StoredAt
+		st.own(r, next.Reason, next.Detail)
+		r.Generation, r.Restores = next.Generation, next.Restores
+		if reason == protocol.ReasonRescued {
+			r.Origin, r.StoredAt = next.Origin, next.StoredAt
+			r.Machine, r.MachineOutput = "", ""
+			r.Shared = true
 		}
-		p, err = s.privateOf(*r) // which another host may just have changed
+		set, err = s.secretsOf(*r) // which another host may just have changed
 		return err
 	})
 	if err != nil {
 		processes = old
 	}
-	s.change(func() { s.table = processes })
-	return p, err
+	s.mu.Change(func() { s.Processes.SetList(processes) })
+	return set, err
 }
 
-// plan makes next the record that the session will have once it runs here.
-func (s *Session) plan(next *record.Record, reason protocol.Reason, watch *stopwatch) error {
-	if reason == protocol.ReasonRescued {
-		s.own(next, reason, "it was booted from its disk, so its files are back and its processes are not")
+// plan returns the record that the session will have once it runs here.
+func (st *start) plan(reason protocol.Reason) (record.Record, error) {
+	last, next := st.s.record, st.s.record
+	switch {
+	case reason == protocol.ReasonRescued:
+		st.own(&next, reason, "it was booted from its disk, so its files are back and its processes are not")
 		next.Generation++
-		return s.rescue(next, watch)
-	}
-	s.own(next, reason, "")
-	if s.record.State == protocol.StateCrashed {
-		next.Generation, next.Reason, next.Detail = next.Generation+1, protocol.ReasonRestored, "it had never been stored, so it starts again from its template"
-		if at := next.StoredAt; !at.IsZero() {
-			next.Detail = fmt.Sprintf("it is back at the state stored %s ago", time.Since(at).Round(time.Second))
+		err := st.rescue(&next)
+		return next, err
+	case last.State == protocol.StateCrashed:
+		detail := "it had never been stored, so it starts again from its template"
+		if !last.StoredAt.IsZero() {
+			detail = fmt.Sprintf("it is back at the state stored %s ago", time.Since(last.StoredAt).Round(time.Second))
 		}
 		if reason != protocol.ReasonRequested {
-			next.Restores = append(s.recentRestores(), time.Now().UTC())
-			next.Detail = fmt.Sprintf("it crashed (%s) and was restored unasked; %s", s.record.Reason, next.Detail)
+			next.Restores = append(recentRestores(last), time.Now().UTC())
+			detail = fmt.Sprintf("it crashed (%s) and was restored unasked; %s", last.Reason, detail)
+		}
+		st.own(&next, protocol.ReasonRestored, detail)
+		next.Generation++
+	default:
+		st.own(&next, reason, "")
+	}
+	return next, next.Origin.LoadsOn(st.s.host.Runtime.Platform())
+}
+
+// processesOf returns the processes that the machine of the next record has, ready for more output.
+func (st *start) processesOf(next record.Record) (list *process.List, err error) {
+	s := st.s
+	if err := s.loadProcesses(); err != nil {
+		return nil, err
+	}
+	list = s.Processes.List()
+	if next.Generation != s.record.Generation {
+		if list, err = s.readProcesses(next.MachineOutput, next.Limits); err != nil {
+			return nil, err
 		}
 	}
-	return next.Origin.LoadsOn(s.host.Runtime.Platform())
+	return list, s.Processes.Reopen(s.host.Context, list, next.Limits)
 }

@@ -1,0 +1,184 @@
+package protocol
+
+import (
+	"reflect"
+	"time"
+)
+
+// Settings is what a session is given at its create and keeps. Its record holds this struct, its view
+// shows it, and its forks inherit it. A request, a tenant's [Defaults] or a host's configuration sets
+// one by having a field of the same name: see [Settings.With]. The help is for the command line's flag.
+type Settings struct {
+	IdleTimeout Duration `json:"idle_timeout" help:"sleep after this long with nothing to do; 0 is never"`
+	// JobTimeout of zero is for ever.
+	JobTimeout Duration `json:"job_timeout" help:"how long a quiet job in a terminal keeps the session awake"`
+	// CheckpointInterval of zero is never.
+	CheckpointInterval Duration `json:"checkpoint_interval,omitempty" help:"how often to store it awake; 0 is never"`
+	// OnCrash is empty for OnCrashWait.
+	OnCrash   OnCrash `json:"on_crash,omitempty" help:"wait for a resume, or restore unasked"`
+	Ephemeral bool    `json:"ephemeral,omitempty" help:"delete it when it would fall asleep"`
+
+	// Each of these is merged by a rule of its own.
+	Limits   Limits            `json:"limits"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+	Packages Packages          `json:"packages,omitzero"`
+}
+
+// With returns s with each plain setting replaced for which the struct from has a
+// field that is not zero. A field that is a pointer can thus ask for a zero.
+func (s Settings) With(from any) Settings {
+	for field, setting := range reflect.ValueOf(&s).Elem().Fields() {
+		given := reflect.ValueOf(from).FieldByName(field.Name)
+		plain := setting.Kind() != reflect.Struct && setting.Kind() != reflect.Map
+		if plain && given.IsValid() && !given.IsZero() {
+			setting.Set(reflect.Indirect(given))
+		}
+	}
+	return s
+}
+
+// Limits bounds a session. In a request, zero asks for the default.
+type Limits struct {
+	VCPUs     int `json:"vcpus,omitempty"`
+	MemoryMiB int `json:"memory_mib,omitempty"`
+	DiskMiB   int `json:"disk_mib,omitempty"`
+	Processes int `json:"processes,omitempty"`
+	// OutputBytes is how much of each stream is retained.
+	OutputBytes int `json:"output_bytes,omitempty"`
+	// CPUPercent is the machine's share of the host, where 100 is one core. On a session, zero is all of its vCPUs.
+	CPUPercent int `json:"cpu_percent,omitempty"`
+	// CPUSeconds is how much CPU each command may use. On a session, zero is no limit.
+	CPUSeconds int `json:"cpu_seconds,omitempty"`
+	// FileMiB bounds each file or archive that goes through the file routes.
+	FileMiB int `json:"file_mib,omitempty"`
+	// NetworkMiB bounds all that the session ever sends and receives, and NetworkKiBPerSecond how fast.
+	NetworkMiB          int `json:"network_mib,omitempty"`
+	NetworkKiBPerSecond int `json:"network_kib_per_second,omitempty"`
+	// PackagesMiB bounds all that it ever downloads from package registries.
+	PackagesMiB int `json:"packages_mib,omitempty"`
+}
+
+// CreateRequest is the body of POST /v1/sessions. Every field is optional.
+type CreateRequest struct {
+	// Template is a name, or a name and a version as in "data:3".
+	Template string `json:"template,omitempty"`
+	// Snapshot names a snapshot to start from, in place of a template.
+	Snapshot string `json:"snapshot,omitempty"`
+	// Rescue boots the snapshot's disk and leaves its memory behind.
+	Rescue bool `json:"rescue,omitempty"`
+	// IdleTimeout of zero never pauses; nil asks for the default.
+	IdleTimeout *Duration         `json:"idle_timeout,omitempty"`
+	JobTimeout  *Duration         `json:"job_timeout,omitempty"`
+	Env         map[string]string `json:"env,omitempty"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	Limits      Limits            `json:"limits,omitzero"`
+	// TTL deletes the session this long after it was created, awake or not.
+	TTL Duration `json:"ttl,omitempty"`
+	// Ephemeral sessions are deleted when they would be paused.
+	Ephemeral bool `json:"ephemeral,omitempty"`
+	// Sudo set to false leaves no way to root. It is true unless ReadOnlyRoot is.
+	Sudo *bool `json:"sudo,omitempty"`
+	// ReadOnlyRoot leaves only /workspace and /tmp writable.
+	ReadOnlyRoot bool       `json:"read_only_root,omitempty"`
+	Files        FilePolicy `json:"files,omitzero"`
+	// Network and Packages are nil for the defaults.
+	Network  *Network          `json:"network,omitempty"`
+	Packages *Packages         `json:"packages,omitempty"`
+	Secrets  map[string]Secret `json:"secrets,omitempty"`
+	// MaskSecrets set to false leaves the values of secrets in output.
+	MaskSecrets *bool   `json:"mask_secrets,omitempty"`
+	Volumes     []Mount `json:"volumes,omitempty"`
+	// CheckpointInterval is how often a session that stays awake is stored.
+	// Zero is never; nil asks for the default.
+	CheckpointInterval *Duration `json:"checkpoint_interval,omitempty"`
+	OnCrash            OnCrash   `json:"on_crash,omitempty"`
+	// Queue is how long to wait for room under a quota or in the cluster, rather than be refused.
+	Queue Duration `json:"queue,omitempty"`
+}
+
+// OnCrash is what becomes of a session that crashes.
+type OnCrash string
+
+// The choices. Empty is OnCrashWait.
+const (
+	OnCrashWait    OnCrash = "wait"    // until someone resumes it
+	OnCrashRestore OnCrash = "restore" // its last stored state, unasked
+)
+
+// UpdateRequest is the body of PATCH /v1/sessions/{id}. Absent fields stay as
+// they are; a metadata key or a secret set to null is removed.
+type UpdateRequest struct {
+	IdleTimeout *Duration          `json:"idle_timeout,omitempty"`
+	JobTimeout  *Duration          `json:"job_timeout,omitempty"`
+	Metadata    map[string]*string `json:"metadata,omitempty"`
+	// TTL counts from when the session was created. Zero is never.
+	TTL *Duration `json:"ttl,omitempty"`
+	// Network replaces the whole allow-list.
+	Network            *Network           `json:"network,omitempty"`
+	Secrets            map[string]*Secret `json:"secrets,omitempty"`
+	CheckpointInterval *Duration          `json:"checkpoint_interval,omitempty"`
+	OnCrash            OnCrash            `json:"on_crash,omitempty"`
+}
+
+// ForkRequest is the body of POST .../fork and .../forks. What it leaves out is as the parent has it.
+type ForkRequest struct {
+	// Count is for .../forks only.
+	Count int `json:"count,omitempty"`
+	// Secrets hands the parent's secrets to the fork.
+	Secrets bool `json:"secrets,omitempty"`
+	// Metadata is added to the parent's.
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	IdleTimeout *Duration         `json:"idle_timeout,omitempty"`
+	// TTL counts from the fork, and is never the parent's.
+	TTL Duration `json:"ttl,omitempty"`
+	// Paused leaves the fork asleep until it is used, so it takes no room on any host.
+	Paused bool `json:"paused,omitempty"`
+}
+
+// Defaults is what a tenant's sessions get unless they ask otherwise.
+type Defaults struct {
+	Template    string    `json:"template,omitempty"`
+	Limits      Limits    `json:"limits,omitzero"`
+	IdleTimeout *Duration `json:"idle_timeout,omitempty"`
+	JobTimeout  *Duration `json:"job_timeout,omitempty"`
+	Network     []string  `json:"network,omitzero"`
+}
+
+// Validate returns a problem that names the first thing wrong with r.
+func (r *CreateRequest) Validate() error {
+	if err := checkEnv(r.Env); err != nil {
+		return err
+	}
+	if err := r.Files.Validate(); err != nil {
+		return err
+	}
+	switch {
+	case r.Snapshot != "" && (r.Template != "" || len(r.Volumes) > 0):
+		return ErrInvalidRequest.Errorf(
+			"a session from a snapshot has that snapshot's template and volumes, so give neither")
+	case r.Queue.Std() > MaxQueue:
+		return ErrLimitExceeded.Errorf("queue may be at most %s", MaxQueue)
+	case r.Rescue && r.Snapshot == "":
+		return ErrInvalidRequest.Errorf("rescue needs a snapshot")
+	}
+	if err := CheckMetadata(r.Metadata); err != nil {
+		return err
+	}
+	if err := CheckSecrets(r.Secrets); err != nil {
+		return err
+	}
+	return Settings{}.With(*r).validate()
+}
+
+// Validate returns a problem that names the first thing wrong with r by itself.
+func (r *UpdateRequest) Validate() error { return Settings{}.With(*r).validate() }
+
+func (s Settings) validate() error {
+	switch {
+	case s.OnCrash != "" && s.OnCrash != OnCrashWait && s.OnCrash != OnCrashRestore:
+		return ErrInvalidRequest.Errorf("on_crash must be %s or %s, not %.40q", OnCrashWait, OnCrashRestore, s.OnCrash)
+	case s.CheckpointInterval != 0 && s.CheckpointInterval.Std() < time.Second:
+		return ErrLimitExceeded.Errorf("checkpoint_interval must be 0, which is never, or at least 1s")
+	}
+	return nil
+}

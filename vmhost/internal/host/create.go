@@ -1,0 +1,148 @@
+//go:build linux
+
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/policy"
+	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/secrets"
+	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
+	"github.com/berth-sh/berth/vmhost/internal/template"
+)
+
+// Create returns a new session once it can run a command. With an idempotency
+// key that the principal has used before, it returns that session as it is now.
+func (h *Host) Create(
+	ctx context.Context, p cluster.Principal, request protocol.CreateRequest, idempotencyKey string,
+) (protocol.Session, error) {
+	if err := request.Validate(); err != nil {
+		return protocol.Session{}, err
+	}
+	id, err := h.idFor(ctx, p, idempotencyKey)
+	if err != nil {
+		return protocol.Session{}, err
+	}
+	s, err := h.acquire(p.Tenant, id)
+	if err != nil {
+		return protocol.Session{}, err
+	}
+	defer s.Close()
+	var repeats string
+	if idempotencyKey != "" {
+		repeats = session.Digest(request)
+	}
+	err = s.Create(ctx, repeats, func() (session.Draft, error) { return h.draft(p, request) })
+	return s.View(), err
+}
+
+// idFor returns the id of the session that a create makes, or that its idempotency key has made.
+func (h *Host) idFor(ctx context.Context, p cluster.Principal, idempotencyKey string) (string, error) {
+	id := record.NewID(p.Tenant, p.Owner, idempotencyKey)
+	if idempotencyKey == "" || !p.OwnsLegacy {
+		return id, nil
+	}
+	endTurn, err := h.Lookups.Take(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer endTurn()
+	legacy, err := h.Records.Get(ctx, p.Tenant, record.NewID(p.Tenant, p.Legacy(), idempotencyKey))
+	if errors.Is(err, protocol.ErrSessionNotFound) {
+		return id, nil
+	}
+	return legacy.ID, err
+}
+
+// draft applies the tenant's policy to a request.
+func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d session.Draft, err error) {
+	rules := h.Policies.Of(p.Tenant)
+	now := time.Now().UTC()
+	d = session.Draft{Volumes: request.Volumes, By: p, Rescue: request.Rescue}
+	d.Secrets = secrets.Set{
+		Request: session.Digest(request), Env: request.Env, Secrets: secrets.Accept(request.Secrets, now),
+	}
+	d.Record = record.Record{
+		Issuer: p.Issuer, Subject: p.Subject, CreatedAt: now,
+		Template: cmp.Or(request.Template, rules.Template, template.Default),
+		Snapshot: request.Snapshot,
+		Settings: rules.Defaults.With(request),
+		Unmasked: request.MaskSecrets != nil && !*request.MaskSecrets,
+		Rules:    stored.Rules{NoRoot: request.ReadOnlyRoot, ReadOnlyRoot: request.ReadOnlyRoot, Files: request.Files},
+	}
+	r := &d.Record
+	r.Limits, r.Metadata = request.Limits, request.Metadata
+	if request.Sudo != nil {
+		r.Rules.NoRoot = !*request.Sudo
+	}
+	if request.Snapshot != "" {
+		if err := h.draftFromSnapshot(p, &d); err != nil {
+			return d, err
+		}
+	}
+	if r.Limits, err = rules.Limits(r.Limits); err != nil {
+		return d, err
+	}
+	if r.ExpiresAt, err = rules.Expiry(now, request.TTL); err != nil {
+		return d, err
+	}
+	if r.Network, err = rules.Allow(request.Network); err != nil {
+		return d, err
+	}
+	if r.Packages, err = h.Packages.Settle(p.Tenant, request.Packages); err != nil {
+		return d, err
+	}
+	if err := h.Volumes.Authorize(h.Context, p, request.Volumes); err != nil {
+		return d, err
+	}
+	if err := d.Secrets.Secrets.Check(now, rules.MaxNetwork); err != nil {
+		return d, err
+	}
+	return d, h.checkConfinable(r.Limits)
+}
+
+// draftFromSnapshot gives a draft what a restored machine cannot
+// change, and the snapshot's variables and limits as defaults.
+func (h *Host) draftFromSnapshot(p cluster.Principal, d *session.Draft) error {
+	r := &d.Record
+	from, err := h.Records.SnapshotOf(h.Context, p, r.Snapshot)
+	if err != nil {
+		return err
+	}
+	d.From, d.ReadAt = &from, time.Now()
+	r.Limits = policy.FillLimits(r.Limits, from.Limits)
+	if shape := policy.Shape(from.Limits); policy.Shape(r.Limits) != shape {
+		return protocol.ErrInvalidRequest.Errorf(
+			"a session has the vcpus, memory_mib and disk_mib of its snapshot: %d, %d and %d",
+			shape.VCPUs, shape.MemoryMiB, shape.DiskMiB)
+	}
+	r.Rules.NoRoot = r.Rules.NoRoot || from.Rules.NoRoot
+	r.Rules.ReadOnlyRoot = r.Rules.ReadOnlyRoot || from.Rules.ReadOnlyRoot
+	if files := r.Rules.Files; files.Writable == nil && files.Exportable == nil {
+		r.Rules.Files = from.Rules.Files
+	}
+	vault, err := h.Snapshots.Tenant(h.Context, p.Tenant)
+	if err != nil {
+		return err
+	}
+	d.Secrets, err = d.Secrets.WithSnapshot(vault, from)
+	return err
+}
+
+// checkConfinable refuses a limit that this host would only pretend to keep.
+func (h *Host) checkConfinable(limits protocol.Limits) error {
+	if limits.CPUPercent == 0 {
+		return nil
+	}
+	if err := h.Runtime.Confined(); err != nil {
+		return protocol.ErrLimitExceeded.Errorf("limits.cpu_percent cannot be enforced on this host: %v", err)
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+//go:build linux
+
+// Package host holds the sessions that run on a vmhost or are being read there. It makes
+// and lists them, drains them, and does the chores for which one host of a cluster is elected.
+package host
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/admission"
+	"github.com/berth-sh/berth/vmhost/internal/lease"
+	"github.com/berth-sh/berth/vmhost/internal/pool"
+	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/session"
+	"github.com/berth-sh/berth/vmhost/internal/wait"
+)
+
+// Options is what a host works with.
+type Options struct {
+	session.Services
+	// Machines is the folder in which each machine gets one of its own.
+	Machines    string
+	CapacityMiB int
+	// PoolSize is how many machines wait for each template and shape in use.
+	PoolSize int
+}
+
+// Host has at most one live [session.Session] for each id.
+type Host struct {
+	*session.Host
+	startDrain, abandon context.CancelFunc
+	running             sync.WaitGroup // added to under mu, until the drain
+
+	mu       sync.Mutex
+	sessions map[sessionKey]*session.Session
+	lost     int // sessions that a drain could not store
+}
+
+type sessionKey struct{ tenant, id string }
+
+// New returns a host that works until Drain is called.
+func New(o Options) *Host {
+	h := &Host{Host: &session.Host{Services: o.Services}, sessions: map[sessionKey]*session.Session{}}
+	h.Context, h.abandon = context.WithCancel(context.Background())
+	h.Serving, h.startDrain = context.WithCancel(context.Background())
+	h.Lookups = make(wait.Turns, 4*runtime.NumCPU())
+	h.Starts = make(wait.Turns, max(2, runtime.NumCPU()))
+	h.Leases = lease.Keeper{Directory: o.Directory, Records: o.Records, HostID: o.ID, Term: o.Lease}
+	h.Admission = &admission.Counter{
+		Directory: o.Directory, Records: o.Records, Policies: o.Policies, CapacityMiB: o.CapacityMiB, Lease: o.Lease,
+	}
+	h.Pool = pool.New(pool.Options{
+		Runtime: o.Runtime, Templates: o.Templates, Volumes: o.Volumes, Log: o.Log,
+		Dir: o.Machines, Size: o.PoolSize, HangTimeout: o.HangTimeout, FreeMiB: h.Admission.FreeMiB,
+	})
+	h.running.Go(func() { h.Pool.Run(h.Context, h.Serving.Done()) })
+	return h
+}
+
+// Drain stores every session that runs here, and returns how many it could not
+// store before ctx ended. Their machines are killed all the same.
+func (h *Host) Drain(ctx context.Context) (lost int) {
+	h.mu.Lock()
+	h.startDrain()
+	h.mu.Unlock()
+	defer context.AfterFunc(ctx, h.abandon)()
+	h.running.Wait()
+	h.Admission.Close()
+	h.abandon()
+	return h.lost
+}
+
+// acquire returns the one Session for an id, whether or not it exists in the bucket. The caller closes it.
+func (h *Host) acquire(tenant, id string) (*session.Session, error) {
+	key := sessionKey{tenant, id}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if s := h.sessions[key]; s != nil && s.Use() {
+		return s, nil
+	}
+	if h.Draining() {
+		return nil, cluster.ErrMoved
+	}
+	s := session.New(h.Host, tenant, id)
+	h.sessions[key] = s
+	h.running.Go(func() {
+		lost := s.Run()
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if lost {
+			h.lost++
+		}
+		if h.sessions[key] == s {
+			delete(h.sessions, key)
+		}
+	})
+	return s, nil
+}
+
+// Open returns the session as it is now, if the principal may do that much with
+// it. It starts no machine. The caller closes it.
+func (h *Host) Open(
+	ctx context.Context, p cluster.Principal, id string, need cluster.Access,
+) (*session.Session, error) {
+	if p.Session != "" && p.Session != id {
+		return nil, record.NotFound(id)
+	}
+	if _, err := h.Tenants.Current(ctx, p.Tenant); err != nil {
+		return nil, err
+	}
+	for attempt := 0; ; attempt++ {
+		s, err := h.acquire(p.Tenant, id)
+		if err != nil {
+			return nil, err
+		}
+		err = s.Refresh(ctx)
+		if err == nil {
+			_, err = s.Authorize(p, need)
+		}
+		if err == nil {
+			return s, nil
+		}
+		s.Close()
+		if !errors.Is(err, session.ErrStale) || attempt == 2 {
+			return nil, err
+		}
+	}
+}
+
+// withSession opens a session for the host's own work.
+func (h *Host) withSession(ctx context.Context, tenant, id string, use func(*session.Session) error) error {
+	s, err := h.Open(ctx, adminOf(tenant), id, cluster.AccessOwn)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	return use(s)
+}
+
+func adminOf(tenant string) cluster.Principal {
+	return cluster.Principal{Tenant: tenant, Scopes: []protocol.Scope{protocol.ScopeAdmin}}
+}

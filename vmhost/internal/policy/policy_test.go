@@ -1,0 +1,39 @@
+package policy
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+func TestLimits(t *testing.T) {
+	usual := protocol.Limits{VCPUs: 2, MemoryMiB: 1024, DiskMiB: 2048, Processes: 100, OutputBytes: 2 << 20}
+	policy := Policy{
+		Defaults: protocol.Settings{Limits: usual},
+		Most:     protocol.Limits{VCPUs: 4, MemoryMiB: 4096, DiskMiB: 8192, Processes: 200, OutputBytes: 4 << 20},
+	}
+	lessMemory := usual
+	lessMemory.MemoryMiB = 256
+	for asked, want := range map[protocol.Limits]protocol.Limits{
+		{}: usual, {MemoryMiB: 256}: lessMemory, Least: Least, policy.Most: policy.Most,
+	} {
+		if got, err := policy.Limits(asked); err != nil || got != want {
+			t.Errorf("asking for %+v gives %+v, %v", asked, got, err)
+		}
+	}
+	for asked, want := range map[protocol.Limits]string{
+		{VCPUs: -1}:              "limits.vcpus must be from 1 to 4, not -1",
+		{VCPUs: 5, MemoryMiB: 1}: "limits.vcpus",
+		{MemoryMiB: 191}:         "limits.memory_mib",
+		{MemoryMiB: 4097}:        "limits.memory_mib",
+		{DiskMiB: 63}:            "limits.disk_mib",
+		{Processes: 201}:         "limits.processes",
+		{OutputBytes: 4<<20 + 1}: "limits.output_bytes",
+	} {
+		if _, err := policy.Limits(asked); !errors.Is(err, protocol.ErrLimitExceeded) || !strings.Contains(err.Error(), want) {
+			t.Errorf("asking for %+v gives %v, want %q", asked, err, want)
+		}
+	}
+}

@@ -1,0 +1,250 @@
+package process
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/guestconn"
+	"github.com/berth-sh/berth/vmhost/internal/stream"
+	"github.com/berth-sh/berth/vmhost/internal/wait"
+)
+
+// killGrace is the longest that the agent has to report a kill before the host takes the process as ended.
+const killGrace = 10 * time.Second
+
+var errKillIgnored = errors.New("the agent did not report the kill")
+
+// follow carries the process's traffic over one connection, until either ends.
+func (p *Process) follow(c *guestconn.Conn) {
+	if err := p.ensureStarted(c); err != nil {
+		return
+	}
+	p.mu.Lock()
+	request := guest.Follow{Key: p.key, Offsets: [2]int64{p.logs[0].End(), p.logs[1].End()}, Acked: p.Acked}
+	p.mu.Unlock()
+	stopWatchdog := c.HungAfter(p.table.HangTimeout)
+	link, err := c.Link.Open(guest.Request{Follow: &request})
+	stopWatchdog()
+	if err != nil {
+		c.Fail(err)
+		return
+	}
+	defer link.Close()
+
+	began := time.Now()
+	ctx, stop := context.WithCancelCause(c.Context())
+	var helpers sync.WaitGroup
+	helpers.Go(func() { p.send(ctx, link) })
+	helpers.Go(func() {
+		if p.enforce(ctx) {
+			stop(errKillIgnored)
+			link.Close()
+		}
+	})
+	exit, err := p.receive(ctx, link)
+	stop(nil)
+	ignored := err != nil && errors.Is(context.Cause(ctx), errKillIgnored)
+	p.mu.Change(func() {
+		p.Ran += time.Since(began)
+		switch {
+		case err == nil:
+			p.exited(exit)
+		case ignored:
+			p.end(p.Ending)
+		default:
+			return
+		}
+		p.recordEnd()
+		p.table.lastEnd = time.Now()
+		p.table.tidy()
+	})
+	if err != nil && !ignored {
+		c.Fail(err)
+	}
+	// The agent may have stopped reading this stream alone.
+	defer time.AfterFunc(p.table.HangTimeout, link.Close).Stop()
+	helpers.Wait()
+	if err == nil {
+		_ = link.Send(guest.Message{Kind: guest.KindForget}) // or the next hello tells it
+	}
+}
+
+// ensureStarted returns nil once the agent has the process.
+func (p *Process) ensureStarted(c *guestconn.Conn) error {
+	p.mu.Lock()
+	start := p.Start
+	if start != nil {
+		start = p.table.Guest.State().Secrets.ForAgent(*start)
+	}
+	p.mu.Unlock()
+	if start == nil {
+		return nil
+	}
+	began := time.Now()
+	stopWatchdog := c.HungAfter(p.table.HangTimeout - p.startWaited)
+	_, err := c.Link.Call(c.Context(), guest.Request{Start: start})
+	stopWatchdog()
+	p.startWaited += time.Since(began)
+	if err != nil && (c.Context().Err() != nil || errors.Is(err, guest.ErrLinkLost) || errors.Is(err, guest.ErrGarbled)) {
+		c.Fail(err)
+		return err
+	}
+	if _, explained := errors.AsType[*protocol.Problem](err); err != nil && !explained {
+		err = protocol.ErrStartFailed.Errorf("%v", err)
+	}
+	p.started(err)
+	return err
+}
+
+// enforce kills the process when its time is up, and reports whether the agent then ignored that.
+func (p *Process) enforce(ctx context.Context) (ignored bool) {
+	p.mu.Lock()
+	var timeout <-chan time.Time
+	if p.Timeout > 0 {
+		timeout = time.After(p.Timeout - p.Ran)
+	}
+	if p.Ending != "" {
+		stream.Nudge(p.killed)
+	}
+	p.mu.Unlock()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-p.killed:
+	case <-timeout:
+		p.mu.Lock()
+		p.kill(protocol.StatusTimedOut)
+		p.mu.Unlock()
+	}
+	began := time.Now()
+	ignored = wait.Sleep(ctx, min(killGrace, p.table.HangTimeout)-p.killWaited) == nil
+	p.killWaited += time.Since(began)
+	return ignored
+}
+
+// receive logs output until the exit. It never waits for a reader: send holds back acknowledgements instead.
+func (p *Process) receive(ctx context.Context, link *guest.Stream) (exit guest.Exit, err error) {
+	outputs := [2]*output{p.newOutput(ctx, 0), p.newOutput(ctx, 1)}
+	defer func() {
+		for _, out := range outputs {
+			out.close(err == nil)
+		}
+	}()
+	for {
+		m, err := link.Receive()
+		if err != nil {
+			return exit, err
+		}
+		switch m.Kind {
+		case guest.KindOutput, guest.KindOutput + 1:
+			if err := outputs[m.Kind-guest.KindOutput].write(m); err != nil {
+				return exit, err
+			}
+		case guest.KindInputAck:
+			p.mu.Lock()
+			p.Input.Taken(m.Offset)
+			if p.room != nil {
+				close(p.room)
+				p.room = nil
+			}
+			p.mu.Unlock()
+		case guest.KindExit:
+			if json.Unmarshal(m.Data, &exit) != nil || !possibleExit(exit) {
+				return exit, fmt.Errorf("%w: an unreadable exit", guest.ErrGarbled)
+			}
+			return exit, nil
+		default:
+			return exit, fmt.Errorf("%w: a message of kind %d", guest.ErrGarbled, m.Kind)
+		}
+	}
+}
+
+func possibleExit(exit guest.Exit) bool {
+	ending := protocol.ValidName(exit.Signal) || exit.Signal == "" && exit.Code >= 0 && exit.Code <= 255
+	return ending && exit.CPU >= 0 && exit.PeakMemory >= 0
+}
+
+// window is how much of each stream the agent may have unacknowledged.
+func (p *Process) window() int64 {
+	if p.terminal {
+		return guest.TerminalWindow
+	}
+	return guest.PipeWindow
+}
+
+// ackEvery is the least output that is worth an acknowledgement. Arriving output makes send look twice in each.
+func (p *Process) ackEvery() int64 { return p.window() / 4 }
+
+// told is what the agent has been sent over one connection.
+type told struct {
+	input          int64
+	size           protocol.Size
+	closed, killed bool
+}
+
+// send keeps the agent up to date. A failed send also fails receive, which reports it.
+func (p *Process) send(ctx context.Context, link *guest.Stream) {
+	var sent told
+	for {
+		for _, m := range append(p.untold(&sent), p.acks()...) {
+			if link.Send(m) != nil {
+				return
+			}
+		}
+		select {
+		case <-p.news:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// untold returns what the agent has not been told. Each message is safe to repeat on the next connection.
+func (p *Process) untold(sent *told) (messages []guest.Message) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.Ending != "" && !sent.killed {
+		sent.killed = true
+		messages = append(messages, guest.Message{Kind: guest.KindKill})
+	}
+	if size := p.logs[0].Size(); size != nil && *size != sent.size {
+		sent.size = *size
+		data, _ := json.Marshal(size) // two integers
+		messages = append(messages, guest.Message{Kind: guest.KindResize, Data: data})
+	}
+	if !p.running() {
+		return messages
+	}
+	offset, data := p.Input.From(sent.input)
+	for part := range slices.Chunk(data, guest.MaxData) {
+		messages = append(messages, guest.Message{Kind: guest.KindInput, Offset: offset, Data: part})
+		offset += int64(len(part))
+	}
+	sent.input = offset
+	if p.Input.Closed && !sent.closed {
+		sent.closed = true
+		messages = append(messages, guest.Message{Kind: guest.KindCloseInput})
+	}
+	return messages
+}
+
+// acks gives the agent a new window for each stream whose readers leave room for one.
+func (p *Process) acks() (messages []guest.Message) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, log := range p.logs {
+		end := log.End()
+		if end-p.Acked[i] >= p.ackEvery() && log.HasRoom(p.window(), p.news) {
+			p.Acked[i] = end
+			messages = append(messages, guest.Message{Kind: guest.KindOutputAck + guest.Kind(i), Offset: end})
+		}
+	}
+	return messages
+}

@@ -1,0 +1,104 @@
+package process
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/mask"
+	"github.com/berth-sh/berth/vmhost/internal/stream"
+)
+
+// terminalHold is how long a terminal holds back what may be the start of a secret.
+const terminalHold = 50 * time.Millisecond
+
+// output takes one stream of a process from one connection into its log, masking secrets on the way.
+// What it holds back is never acknowledged, so the agent sends that again on the next connection.
+type output struct {
+	process  *Process
+	index    int
+	ctx      context.Context
+	unmasked bool
+
+	mu     sync.Mutex
+	stream mask.Stream
+	timer  *time.Timer // runs while a terminal holds something back
+}
+
+func (p *Process) newOutput(ctx context.Context, index int) *output {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	pending := mask.Stream{Covered: p.Covered[index]}
+	unmasked := p.table.Guest.State().Record.Unmasked
+	return &output{process: p, index: index, ctx: ctx, unmasked: unmasked, stream: pending}
+}
+
+func (o *output) masks() mask.Set {
+	if o.unmasked {
+		return mask.Set{}
+	}
+	return o.process.table.Audit.Masks()
+}
+
+func (o *output) write(m guest.Message) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	expected := o.process.logs[o.index].End() + int64(o.stream.Held())
+	if m.Offset != expected || len(m.Data) == 0 || len(m.Data) > guest.MaxData {
+		return fmt.Errorf("%w: %d bytes of output at offset %d", guest.ErrGarbled, len(m.Data), m.Offset)
+	}
+	passed := o.masks().Write(&o.stream, m.Data)
+	if len(passed) > 0 {
+		o.stopTimer()
+	}
+	o.log(passed)
+	if o.process.terminal && o.stream.Held() > 0 && o.timer == nil {
+		var timer *time.Timer
+		timer = time.AfterFunc(terminalHold, func() {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			if o.timer == timer {
+				o.timer = nil
+				o.log(o.masks().Flush(&o.stream))
+			}
+		})
+		o.timer = timer
+	}
+	return nil
+}
+
+func (o *output) stopTimer() {
+	if o.timer != nil {
+		o.timer.Stop()
+		o.timer = nil
+	}
+}
+
+func (o *output) log(data []byte) {
+	if len(data) == 0 {
+		return
+	}
+	p, log := o.process, o.process.logs[o.index]
+	offset := log.End()
+	p.keepHead(o.index, offset, data)
+	log.Append(o.ctx, data)
+	step := p.ackEvery() / 2
+	if offset/step != (offset+int64(len(data)))/step {
+		stream.Nudge(p.news)
+	}
+}
+
+// close logs what is held back if the stream has ended, and otherwise leaves that for the next connection.
+func (o *output) close(ended bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.stopTimer()
+	if ended {
+		o.log(o.masks().Flush(&o.stream))
+	}
+	o.process.mu.Lock()
+	defer o.process.mu.Unlock()
+	o.process.Covered[o.index] = o.stream.Covered
+}

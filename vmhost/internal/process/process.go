@@ -1,0 +1,198 @@
+package process
+
+import (
+	"context"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/stream"
+	"github.com/berth-sh/berth/vmhost/internal/wait"
+)
+
+// Streams names a process's logs, in order.
+var Streams = [2]protocol.Stream{protocol.Stdout, protocol.Stderr}
+
+// Process is a terminal or a command.
+type Process struct {
+	// Fixed at construction.
+	table    *Table
+	mu       *wait.Monitor // the table's
+	key      guest.Key
+	terminal bool
+	logs     [2]*stream.Log
+	news     chan struct{} // there is something to tell the agent
+	killed   chan struct{} // Ending has been set
+
+	// How long the agent has left the start and the kill unanswered, over all links. Owned by follow.
+	startWaited, killWaited time.Duration
+
+	// Guarded by mu.
+	record protocol.Process
+	progress
+	span    func(error)   // nil unless it was started here and has not been seen to end or sleep
+	refusal error         // why it never started
+	room    chan struct{} // closed when the guest takes input; nil unless a writer waits
+}
+
+func (t *Table) newProcess(key guest.Key, record protocol.Process, progress progress, logs [2]*stream.Log) *Process {
+	return &Process{
+		table: t, mu: t.Lock, key: key, terminal: logs[0].Size() != nil, logs: logs, record: record, progress: progress,
+		news: make(chan struct{}, 1), killed: make(chan struct{}, 1),
+	}
+}
+
+// Record returns the process as the API shows it.
+func (p *Process) Record() protocol.Process {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.view()
+}
+
+func (p *Process) view() protocol.Process {
+	view := p.record
+	view.Generation = p.table.Guest.State().Record.Generation
+	view.PTY = p.logs[0].Size()
+	view.StdoutBytes, view.StderrBytes = p.logs[0].End(), p.logs[1].End()
+	return view
+}
+
+// IsTerminal reports whether the process has a PTY.
+func (p *Process) IsTerminal() bool { return p.terminal }
+
+// Logs returns the process's output, in the order of [Streams].
+func (p *Process) Logs() [2]*stream.Log { return p.logs }
+
+// Ended reports whether the process has ended. Its logs are then complete.
+func (p *Process) Ended() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return !p.running()
+}
+
+func (p *Process) running() bool { return p.record.Status == protocol.StatusRunning }
+
+// end records an ending that did not come from the guest, after which output may be missing.
+func (p *Process) end(status protocol.Status) {
+	p.record.Status = status
+	p.record.Partial = true
+	p.record.EndedAt = time.Now().UTC()
+	p.Start, p.Input.Data = nil, nil
+	for i, log := range p.logs {
+		if log.Weight() >= log.End() {
+			p.Heads[i] = nil // the log has it
+		}
+	}
+}
+
+func (p *Process) exited(exit guest.Exit) {
+	status := protocol.StatusExited
+	switch {
+	case p.Ending != "" && exit.Signal == "KILL":
+		status = p.Ending
+	case exit.OutOfCPU:
+		status = protocol.StatusCPULimit
+	case exit.OutOfMemory:
+		status = protocol.StatusOutOfMemory
+	case exit.Signal != "":
+		status = protocol.StatusSignaled
+	}
+	p.end(status)
+	p.record.Partial = status != protocol.StatusExited && status != protocol.StatusSignaled
+	p.record.Signal = exit.Signal
+	if exit.Signal == "" {
+		p.record.ExitCode = &exit.Code
+	}
+	p.record.CPUSeconds, p.record.PeakMemoryBytes = exit.CPU.Seconds(), exit.PeakMemory
+}
+
+func (p *Process) endSpan() {
+	if p.span != nil {
+		p.span(p.refusal)
+		p.span = nil
+	}
+}
+
+func (p *Process) recordEnd() {
+	p.endSpan()
+	r := p.record
+	p.table.Audit.RecordOwn(protocol.AuditEvent{
+		Kind: protocol.AuditEnded, Process: r.ID, Status: r.Status, ExitCode: r.ExitCode, Detail: r.Signal,
+	})
+}
+
+func (p *Process) endedProblem() error {
+	return protocol.ErrProcessEnded.Errorf("process %q has ended (%s)", p.record.ID, p.record.Status)
+}
+
+// await keeps the session awake until done, which runs under the lock, reports true.
+func (p *Process) await(ctx context.Context, done func(State) bool) error {
+	var release func()
+	defer func() {
+		if release != nil {
+			release()
+		}
+	}()
+	for {
+		p.mu.Lock()
+		state := p.table.Guest.State()
+		finished := done(state)
+		changed := p.mu.Changed()
+		p.mu.Unlock()
+		if finished {
+			return nil
+		}
+		if release != nil && state.Conn != nil {
+			select {
+			case <-changed:
+				continue
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+		if release != nil {
+			release()
+		}
+		var err error
+		if release, err = p.table.Guest.Hold(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// Kill ends the process and all its descendants, and waits for that.
+func (p *Process) Kill(ctx context.Context) error {
+	return p.await(ctx, func(state State) bool {
+		if p.running() && state.Reachable {
+			p.kill(protocol.StatusKilled)
+		}
+		return !p.running()
+	})
+}
+
+func (p *Process) kill(status protocol.Status) {
+	if p.Ending == "" {
+		p.Ending = status
+		stream.Nudge(p.news)
+		stream.Nudge(p.killed)
+	}
+}
+
+// Signal delivers a signal at most once.
+func (p *Process) Signal(ctx context.Context, signal string) error {
+	name, err := protocol.ParseSignal(signal)
+	if err != nil {
+		return err
+	}
+	if p.Ended() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.endedProblem()
+	}
+	return p.table.Guest.WithLink(ctx, func(link *guest.Link) error {
+		ctx, cancel := context.WithTimeoutCause(ctx, p.table.HangTimeout, guest.ErrLinkLost)
+		defer cancel()
+		_, err := link.Call(ctx, guest.Request{Signal: &guest.Signal{Key: p.key, Name: name}})
+		return err
+	})
+}

@@ -1,0 +1,171 @@
+package process
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/packages"
+	"github.com/berth-sh/berth/vmhost/internal/policy"
+	"github.com/berth-sh/berth/vmhost/internal/secrets"
+	"github.com/berth-sh/berth/vmhost/internal/stream"
+)
+
+const (
+	// maxRecordedCommand is how much of a command its record keeps.
+	maxRecordedCommand = 4096
+	commandTimeout     = 10 * time.Minute
+)
+
+// Start returns the process with the request's id, which must be set, once it has started, and
+// starts it if there is none. Only that wakes the session. If ctx ends first,
+// the process may start all the same.
+func (t *Table) Start(ctx context.Context, request protocol.ProcessRequest) (*Process, error) {
+	if err := request.Validate(); err != nil {
+		return nil, err
+	}
+	for held := false; ; held = true {
+		var p *Process
+		err := t.withList(ctx, request.Generation, func() (err error) {
+			p = t.list.find(request.ID)
+			if state := t.Guest.State(); p == nil && held && state.Reachable {
+				p, err = t.add(ctx, state, request)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		if p != nil {
+			return p, p.awaitStart(ctx)
+		}
+		release, err := t.Guest.Hold(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+	}
+}
+
+func (p *Process) awaitStart(ctx context.Context) error {
+	var refusal error
+	err := p.await(ctx, func(State) bool {
+		refusal = p.refusal
+		return p.Start == nil
+	})
+	if err != nil {
+		return err
+	}
+	return refusal
+}
+
+func (t *Table) add(ctx context.Context, state State, request protocol.ProcessRequest) (*Process, error) {
+	limits := state.Record.Limits
+	if len(t.list.running()) >= MaxRunning {
+		return nil, protocol.ErrLimitExceeded.Errorf("the session already runs %d terminals and commands", MaxRunning)
+	}
+	if most := cmp.Or(limits.CPUSeconds, policy.NoCeiling); request.CPUSeconds > most {
+		return nil, protocol.ErrLimitExceeded.Errorf("cpu_seconds may be at most %d in this session", most)
+	}
+	key := t.list.lastKey + 1
+	if err := state.Secrets.AddProcess(key, request.Secrets); err != nil {
+		return nil, err
+	}
+	t.list.lastKey = key
+
+	request.Background = request.Background || request.Watch != nil
+	retain := int64(limits.OutputBytes)
+	logs := [2]*stream.Log{stream.NewLog(request.PTY, retain), stream.NewLog(nil, retain)}
+	p := t.newProcess(key, t.recordStart(ctx, request), firstProgress(key, state, request), logs)
+	p.span = t.Audit.Span(ctx, "guest process")
+	t.list.processes = append(t.list.processes, p)
+	t.list.bound(retain)
+	state.Conn.Go(func() { p.follow(state.Conn) })
+	return p, nil
+}
+
+func firstProgress(key guest.Key, state State, request protocol.ProcessRequest) progress {
+	terminal := request.PTY != nil
+	first := progress{
+		Input: stream.Input{Closed: !terminal && !request.Stdin},
+		Start: &guest.Start{
+			Key: key, Command: request.Command, Argv: request.Argv, Cwd: request.Cwd, User: request.User,
+			Stdin: request.Stdin, PTY: request.PTY, Watch: request.Watch, Shell: request.Shell,
+			Env:    secrets.Merge(packages.Env(state.Record.Packages), state.Secrets.Set().Env, request.Env),
+			OwnEnv: slices.Sorted(maps.Keys(request.Env)),
+		},
+	}
+	// A terminal lasts as long as its user likes, so only its own request bounds it.
+	if !terminal || request.CPUSeconds > 0 {
+		first.Start.CPU = time.Duration(cmp.Or(request.CPUSeconds, state.Record.Limits.CPUSeconds)) * time.Second
+	}
+	switch {
+	case request.Timeout != nil:
+		first.Timeout = request.Timeout.Std()
+	case !terminal && !request.Background:
+		first.Timeout = commandTimeout
+	}
+	return first
+}
+
+// recordStart adds a start to the audit trail, and returns the process's first record. Both have secrets masked.
+func (t *Table) recordStart(ctx context.Context, request protocol.ProcessRequest) protocol.Process {
+	command := t.Audit.Mask(request.Command)
+	argv := slices.Clone(request.Argv)
+	for i, argument := range argv {
+		argv[i] = t.Audit.Mask(argument)
+	}
+	event := protocol.AuditEvent{
+		Kind: protocol.AuditStarted, Process: request.ID, Command: command + strings.Join(argv, " "),
+	}
+	if request.PTY != nil {
+		event.Detail = "terminal"
+	}
+	record := protocol.Process{
+		ID: request.ID, Status: protocol.StatusRunning, StartedAt: time.Now().UTC(),
+		Background: request.Background, Shell: request.Shell, Watch: request.Watch,
+	}
+	record.Command, record.Argv = abbreviate(command, argv)
+	t.Audit.Record(ctx, event)
+	return record
+}
+
+// abbreviate cuts a long command line short, marking the cut.
+func abbreviate(command string, argv []string) (string, []string) {
+	left := maxRecordedCommand
+	cut := func(text string) string {
+		if len(text) > left {
+			text = strings.ToValidUTF8(text[:max(left, 0)], "") + "…"
+		}
+		left -= len(text) + 1
+		return strings.Clone(text)
+	}
+	var kept []string
+	for i := 0; i < len(argv) && left >= -1; i++ {
+		kept = append(kept, cut(argv[i]))
+	}
+	return cut(command), kept
+}
+
+// started records the agent's answer. A process that it refused leaves the table, so its id is free again.
+func (p *Process) started(refusal error) {
+	t := p.table
+	p.mu.Change(func() {
+		p.Start = nil
+		p.refusal = refusal
+		if refusal == nil {
+			return
+		}
+		p.end(protocol.StatusLost)
+		p.endSpan()
+		t.list.remove(p)
+		t.tidy()
+		code := protocol.AsProblem(refusal).Code
+		t.Audit.RecordOwn(protocol.AuditEvent{Kind: protocol.AuditEnded, Process: p.record.ID, Code: code})
+	})
+}

@@ -1,0 +1,129 @@
+package process
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stream"
+)
+
+// storedList is the description of an output snapshot.
+type storedList struct {
+	LastKey   guest.Key       `json:"last_key"`
+	Processes []storedProcess `json:"processes"`
+}
+
+type storedProcess struct {
+	Key    guest.Key           `json:"key"`
+	Record protocol.Process    `json:"record"`
+	Logs   [2]stream.StoredLog `json:"logs"`
+	progress
+}
+
+// progress is the part of a process that changes as it runs, and is stored with it.
+type progress struct {
+	// Start is set until the agent has answered it. Being stored, it is sent
+	// again after a pause, and the agent knows whether it has run.
+	Start *guest.Start `json:"start,omitempty"`
+	Input stream.Input `json:"input"`
+	Acked [2]int64     `json:"acked"`
+	// Covered is how much of what follows each log is the rest of a secret.
+	Covered [2]int `json:"covered,omitzero"`
+	// Heads has the start of each of a command's streams, for its result, in case the log trims that.
+	Heads   [2][]byte       `json:"heads,omitzero"`
+	Timeout time.Duration   `json:"timeout,omitempty"`
+	Ran     time.Duration   `json:"ran,omitempty"`
+	Ending  protocol.Status `json:"ending,omitempty"` // why it is being killed
+}
+
+func logFile(key guest.Key, index int) string { return fmt.Sprintf("%d.%s", key, Streams[index]) }
+
+// Save commits the processes to the writer. The session must have no connection, so that they hold still.
+func (t *Table) Save(ctx context.Context, to *snapshot.Writer) (*snapshot.Manifest, error) {
+	t.Lock.Lock()
+	stored := storedList{LastKey: t.list.lastKey}
+	processes := slices.Clone(t.list.processes)
+	for _, p := range processes {
+		entry := storedProcess{Key: p.key, Record: p.record, progress: p.progress}
+		entry.Input.Writers = slices.Clone(entry.Input.Writers)
+		stored.Processes = append(stored.Processes, entry)
+	}
+	t.Lock.Unlock()
+	for n, p := range processes {
+		entry := &stored.Processes[n]
+		for i, log := range p.logs {
+			var err error
+			if entry.Logs[i], err = log.Save(ctx, to, logFile(p.key, i)); err != nil {
+				return nil, fmt.Errorf("store the output of %s: %w", entry.Record.ID, err)
+			}
+		}
+	}
+	return to.Commit(stored)
+}
+
+// Read returns the list that was saved in a manifest, or an empty one for nil. It is not yet the table's.
+func (t *Table) Read(manifest *snapshot.Manifest, limits protocol.Limits) (*List, error) {
+	if manifest == nil {
+		return &List{}, nil
+	}
+	var stored storedList
+	if err := manifest.ReadMeta(&stored); err != nil {
+		return nil, err
+	}
+	list := &List{lastKey: stored.LastKey}
+	for _, entry := range stored.Processes {
+		var logs [2]*stream.Log
+		for i, log := range entry.Logs {
+			logs[i] = log.Open(manifest, logFile(entry.Key, i), int64(limits.OutputBytes))
+		}
+		list.processes = append(list.processes, t.newProcess(entry.Key, entry.Record, entry.progress, logs))
+	}
+	return list, nil
+}
+
+// End ends the processes of a list that was just read, whose machine is gone.
+func (l *List) End(status protocol.Status) {
+	for _, p := range l.running() {
+		p.end(status)
+	}
+}
+
+// Reopen readies a list, which may be the table's own, for its machine to run again.
+// If the machine goes back, the table's processes that came later stay listed, as lost if they were running.
+func (t *Table) Reopen(ctx context.Context, list *List, limits protocol.Limits) error {
+	t.Lock.Lock()
+	if t.list != nil && t.list != list {
+		list.lastKey = max(list.lastKey, t.list.lastKey)
+		for _, later := range t.list.processes {
+			if list.find(later.record.ID) == nil {
+				list.processes = append(list.processes, later.asLost())
+			}
+		}
+	}
+	list.bound(int64(limits.OutputBytes))
+	running := list.running()
+	t.Lock.Unlock()
+	for _, p := range running {
+		for _, log := range p.logs {
+			if err := log.Reopen(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// asLost returns the process as it is without its machine. It needs the lock.
+func (p *Process) asLost() *Process {
+	if !p.running() {
+		return p
+	}
+	lost := p.table.newProcess(p.key, p.record, p.progress, p.logs)
+	lost.end(protocol.StatusLost)
+	return lost
+}

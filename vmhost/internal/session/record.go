@@ -1,0 +1,215 @@
+//go:build linux
+
+package session
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/process"
+	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/secrets"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+)
+
+// maxConflicts is how often a write of the record is tried again after others have written it.
+const maxConflicts = 8
+
+// Refresh reads the record, unless this host runs the session. It reports [cluster.ErrMoved]
+// if another does, and marks the session crashed if its host has vanished.
+func (s *Session) Refresh(ctx context.Context) error {
+	s.mu.Lock()
+	runsHere := s.lease != nil && s.record.ID != ""
+	s.mu.Unlock()
+	if runsHere {
+		return nil
+	}
+	return s.do(ctx, func() error {
+		defer s.expireIfDue()
+		return s.refresh()
+	})
+}
+
+func (s *Session) refresh() error {
+	if s.phase != asleep {
+		return s.why
+	}
+	current, err := s.host.Records.Get(s.host.Context, s.Tenant, s.ID)
+	if err != nil {
+		return err
+	}
+	if s.Processes.List() != nil && !s.record.SameMachine(current) {
+		s.retire(ErrStale)
+		return ErrStale
+	}
+	if current.Owner != "" {
+		return s.seize(current)
+	}
+	s.adopt(current)
+	return nil
+}
+
+// recheck notices that another host has changed a session that someone follows here.
+func (s *Session) recheck() {
+	if s.phase != asleep || s.record.ID == "" {
+		return
+	}
+	routes, err := s.host.Directory.Lookup(s.host.Context, s.ID)
+	if err != nil || routes[0].Change.Revision <= s.record.Revision {
+		return
+	}
+	if errors.Is(s.refresh(), cluster.ErrMoved) {
+		s.retire(ErrStale)
+	}
+}
+
+// seize takes a record from a host that no longer runs it.
+func (s *Session) seize(current record.Record) error {
+	h := s.host
+	knownDead := current.Owner == h.ID || slices.Contains(h.PastIDs, current.Owner)
+	if knownDead {
+		_ = h.Directory.Release(h.Context, s.ID, current.Owner) // or it runs out
+	} else if err := h.Leases.AwaitSilence(h.Context, s.ID, current.Owner); err != nil {
+		return err
+	}
+	next := current
+	next.Epoch++
+	next.Seized = !knownDead
+	next.Disown(protocol.StateCrashed, protocol.ReasonHostLost, "its host "+current.Host+" went away without storing it")
+	if current.Owner == h.ID && current.Machine != "" && current.Reason != protocol.ReasonRestored {
+		// A wake here failed though its write went through. The guest never ran.
+		next.Disown(protocol.StatePaused, protocol.ReasonIdle, "")
+	}
+	written, err := h.Records.Swap(h.Context, next)
+	if errors.Is(err, bucket.ErrConflict) {
+		return ErrStale
+	}
+	if err != nil {
+		return err
+	}
+	s.log.Warn("took the session from a host that is gone", "host", current.Host, "state", written.State)
+	s.publish(current, written)
+	return nil
+}
+
+// write applies edit to the record. The edit may run more than once. It reports
+// [ErrStale] if another host has woken or deleted the session meanwhile.
+func (s *Session) write(edit func(*record.Record) error) error {
+	ctx, h := s.work(), s.host
+	current := s.record
+	for conflicts := 0; ; conflicts++ {
+		if s.awake != nil {
+			s.awake.addNews(&current)
+		}
+		if err := edit(&current); err != nil {
+			return err
+		}
+		written, err := h.Records.Swap(ctx, current)
+		if err == nil {
+			s.publish(s.record, written)
+			return nil
+		}
+		if !errors.Is(err, bucket.ErrConflict) {
+			return err
+		}
+		if conflicts == maxConflicts {
+			return protocol.ErrUnavailable.Errorf("others keep changing the session")
+		}
+		// Either an earlier write of ours went through unseen, or someone else has written.
+		current, err = h.Records.Get(ctx, s.Tenant, s.ID)
+		holdsLease := s.record.Owner == h.ID && s.lease != nil && s.lease.Valid()
+		if errors.Is(err, protocol.ErrSnapshotDamaged) && holdsLease {
+			// No other host can have taken over, so the truth is here, and so is the newest copy of the user's files.
+			s.log.Error("replacing the record of a session that runs here", "error", err)
+			current = s.record.InPlaceOf(current)
+			continue
+		}
+		erased := errors.Is(err, protocol.ErrSessionNotFound)
+		if err != nil && !erased {
+			return err
+		}
+		if erased || current.Owner != h.ID && s.record.OvertakenBy(current) {
+			s.retire(ErrStale)
+			return ErrStale
+		}
+	}
+}
+
+func (s *Session) adopt(current record.Record) {
+	if current.Revision != s.record.Revision {
+		s.Audit.SetOwner(current.User())
+		s.mu.Change(func() { s.record = current })
+	}
+}
+
+// publish follows each write of the record. It tells the audit trail, and the gateways, whose parked sockets wait.
+func (s *Session) publish(before, r record.Record) {
+	h := s.host
+	s.Audit.SetOwner(r.User())
+	if before.ID != "" && (before.State != r.State || before.Generation != r.Generation) {
+		event := protocol.AuditEvent{Kind: protocol.AuditState, State: r.State, Reason: r.Reason, Detail: r.Detail}
+		s.Audit.Record(s.caller, event)
+	}
+	s.adopt(r)
+	change := directory.Change{Session: r.ID, Revision: r.Revision, Host: r.LastOwner, Kind: r.Origin.Platform.String()}
+	if err := h.Directory.Publish(s.work(), change); err != nil {
+		s.log.Warn("cannot publish a change", "error", err)
+	}
+	// A marker that cannot be removed goes when the host does.
+	if marker := s.marker; r.Owner == "" && marker.Key != "" {
+		s.marker = record.Marker{}
+		s.unmarking.Go(func() { _ = h.Records.Unmark(h.Context, marker) })
+	}
+}
+
+// secretsOf returns what a record holds sealed or, while the session is awake, what that has become.
+func (s *Session) secretsOf(r record.Record) (secrets.Set, error) {
+	if s.awake != nil {
+		return s.awake.currentSecrets(), nil
+	}
+	vault, err := s.checkpoints.Vault(s.host.Context)
+	if err != nil {
+		return secrets.Set{}, err
+	}
+	return secrets.Unseal(vault, r)
+}
+
+// loadProcesses reads the processes of a stored session, once.
+func (s *Session) loadProcesses() error {
+	if s.Processes.List() != nil {
+		return nil
+	}
+	if s.record.Purged {
+		return protocol.ErrSessionDeleted.Errorf("the session was deleted, and its output is no longer retained")
+	}
+	output := s.record.Output
+	list, readErr := s.readProcesses(output, s.record.Limits)
+	if readErr != nil {
+		// Another host may have paused the session since, and deleted this output.
+		if err := s.refresh(); err != nil {
+			return err
+		}
+		if s.record.Output != output {
+			return ErrStale
+		}
+		return readErr
+	}
+	if ending := endingOf(s.record.State); ending != "" {
+		list.End(ending)
+	}
+	s.mu.Change(func() { s.Processes.SetList(list) })
+	return nil
+}
+
+func (s *Session) readProcesses(output snapshot.Ref, limits protocol.Limits) (*process.List, error) {
+	manifest, err := s.checkpoints.Manifest(s.host.Context, output)
+	if err != nil {
+		return nil, err
+	}
+	return s.Processes.Read(manifest, limits)
+}
