@@ -101,7 +101,7 @@ func (s *previewSite) host(guest string) http.Handler {
 	routes.HandleFunc("GET /v1/sessions/{id}/ports/{port}", func(w http.ResponseWriter, r *http.Request) {
 		s.dials.Add(1)
 		switch p, err := cluster.Admit(previewKey, r); {
-		case err != nil || p.Access(r.PathValue("id"), cluster.Owner{}) < cluster.AccessAttach:
+		case err != nil || p.Access(r.PathValue("id"), cluster.Owner{}) < protocol.AccessAttach:
 			cluster.WriteProblem(w, protocol.ErrForbidden.Errorf("no access"))
 		case p.Mint != 0 && int64(p.Mint) != s.mint.Load():
 			cluster.WriteProblem(w, protocol.ErrTokenRevoked.Errorf("revoked"))

@@ -22,17 +22,6 @@ type Principal struct {
 	Mint int `json:"mint,omitempty"`
 }
 
-// Access is how much a principal may do with a session. Each level includes those before it.
-type Access int
-
-// The levels of access.
-const (
-	AccessNone   Access = iota // the session does not exist for them
-	AccessWatch                // read its state and its terminals
-	AccessAttach               // use its processes and files
-	AccessOwn                  // change, pause, share and delete it
-)
-
 // Has reports whether p has the scope.
 func (p Principal) Has(scope protocol.Scope) bool { return slices.Contains(p.Scopes, scope) }
 
@@ -48,20 +37,20 @@ func (p Principal) Owners() []Owner {
 func (p Principal) Is(owner Owner) bool { return slices.Contains(p.Owners(), owner) }
 
 // Access returns what p may do with a session of its own tenant that owner created.
-func (p Principal) Access(session string, owner Owner) Access {
+func (p Principal) Access(session string, owner Owner) protocol.Access {
 	switch {
 	case p.Session != "" && p.Session != session:
-		return AccessNone
+		return protocol.AccessNone
 	case p.Has(protocol.ScopeAdmin), p.Has(protocol.ScopeSessions) && p.Is(owner):
-		return AccessOwn
+		return protocol.AccessOwn
 	case p.Session == "":
-		return AccessNone
+		return protocol.AccessNone
 	case p.Has(protocol.ScopeAttach):
-		return AccessAttach
+		return protocol.AccessAttach
 	case p.Has(protocol.ScopeWatch):
-		return AccessWatch
+		return protocol.AccessWatch
 	}
-	return AccessNone
+	return protocol.AccessNone
 }
 
 // CanCreate reports whether p may create and list sessions.

@@ -11,21 +11,21 @@ func TestAccess(t *testing.T) {
 	for _, c := range []struct {
 		subject, session string
 		scopes           scopes
-		want             Access
+		want             protocol.Access
 		creates          bool
 	}{
-		{"owner", "", nil, AccessNone, false},
-		{"owner", "", scopes{"sessions"}, AccessOwn, true},
-		{"other", "", scopes{"sessions"}, AccessNone, true},
-		{"other", "", scopes{"admin"}, AccessOwn, true},
-		{"owner", "", scopes{"operator"}, AccessNone, false},
-		{"owner", "", scopes{"attach", "watch"}, AccessNone, false},
-		{"other", "this", scopes{"watch", "attach"}, AccessAttach, false},
-		{"owner", "this", scopes{"attach"}, AccessAttach, false},
-		{"owner", "this", scopes{"watch"}, AccessWatch, false},
-		{"other", "this", scopes{"sessions"}, AccessNone, false},
-		{"other", "this", scopes{"admin"}, AccessOwn, false},
-		{"owner", "that", scopes{"admin", "sessions", "attach", "watch"}, AccessNone, false},
+		{"owner", "", nil, protocol.AccessNone, false},
+		{"owner", "", scopes{"sessions"}, protocol.AccessOwn, true},
+		{"other", "", scopes{"sessions"}, protocol.AccessNone, true},
+		{"other", "", scopes{"admin"}, protocol.AccessOwn, true},
+		{"owner", "", scopes{"operator"}, protocol.AccessNone, false},
+		{"owner", "", scopes{"attach", "watch"}, protocol.AccessNone, false},
+		{"other", "this", scopes{"watch", "attach"}, protocol.AccessAttach, false},
+		{"owner", "this", scopes{"attach"}, protocol.AccessAttach, false},
+		{"owner", "this", scopes{"watch"}, protocol.AccessWatch, false},
+		{"other", "this", scopes{"sessions"}, protocol.AccessNone, false},
+		{"other", "this", scopes{"admin"}, protocol.AccessOwn, false},
+		{"owner", "that", scopes{"admin", "sessions", "attach", "watch"}, protocol.AccessNone, false},
 	} {
 		p := Principal{
 			Tenant: "tenant", Owner: Owner{Issuer: "idp", Subject: c.subject}, Session: c.session, Scopes: c.scopes,
@@ -42,13 +42,13 @@ func TestASubjectIsOneOwnerForEachIssuer(t *testing.T) {
 	for _, c := range []struct {
 		owner      Owner
 		ownsLegacy bool
-		want       Access
+		want       protocol.Access
 	}{
-		{ann, false, AccessOwn},
-		{Owner{Issuer: "other", Subject: "ann"}, true, AccessNone},
-		{Owner{Subject: "ann"}, false, AccessNone},
-		{Owner{Subject: "ann"}, true, AccessOwn},
-		{Owner{Subject: "bob"}, true, AccessNone},
+		{ann, false, protocol.AccessOwn},
+		{Owner{Issuer: "other", Subject: "ann"}, true, protocol.AccessNone},
+		{Owner{Subject: "ann"}, false, protocol.AccessNone},
+		{Owner{Subject: "ann"}, true, protocol.AccessOwn},
+		{Owner{Subject: "bob"}, true, protocol.AccessNone},
 	} {
 		p := Principal{Owner: ann, OwnsLegacy: c.ownsLegacy, Scopes: []protocol.Scope{protocol.ScopeSessions}}
 		if got := p.Access("this", c.owner); got != c.want {

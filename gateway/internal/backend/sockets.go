@@ -61,7 +61,7 @@ func (c *Caller) CountSocket(ctx context.Context, session string, h *Hold) error
 	}
 	d := c.backend.Directory
 	tenant := c.Identity.Tenant
-	counts := directory.Tallies("sockets", c.Identity.Key(), quotas.Tenant.Sockets, quotas.User.Sockets)
+	counts := directory.Counters("sockets", c.Identity.Key(), quotas.Tenant.Sockets, quotas.User.Sockets)
 	full, err := d.Take(ctx, tenant, counts, socketLease, c.RequestID)
 	if err != nil {
 		return fmt.Errorf("%w: %w", hosts.ErrNoDirectory, err)

@@ -76,13 +76,13 @@ type Directory interface {
 	// ends. It outlasts outages and may miss changes: Lookup is the backstop.
 	Watch(ctx context.Context, seen func(Change))
 
-	// Take counts the members in each of a tenant's tallies for ttl. If that would take one past its
+	// Take counts the members in each of a tenant's counters for ttl. If that would take one past its
 	// limit it changes nothing, and returns that one's index; otherwise -1. A member counts once.
-	Take(ctx context.Context, tenant string, tallies []Tally, ttl time.Duration, members ...string) (int, error)
+	Take(ctx context.Context, tenant string, counters []Counter, ttl time.Duration, members ...string) (int, error)
 	// Give stops counting a member.
-	Give(ctx context.Context, tenant string, tallies []Tally, member string) error
-	// Count returns how many members one of a tenant's tallies has.
-	Count(ctx context.Context, tenant, tally string) (int, error)
+	Give(ctx context.Context, tenant string, counters []Counter, member string) error
+	// Count returns how many members one of a tenant's counters has.
+	Count(ctx context.Context, tenant, counter string) (int, error)
 
 	// Close frees the directory's connections.
 	Close() error

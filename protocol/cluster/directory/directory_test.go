@@ -35,7 +35,7 @@ var suite = map[string]func(*testing.T, Directory){
 	"TellsEveryWatcher":       testTellsEveryWatcher,
 	"RefusesInvalidArguments": testRefusesInvalidArguments,
 	"StopsWithItsContext":     testStopsWithItsContext,
-	"TalliesKeepTheirLimits":  testTalliesKeepTheirLimits,
+	"CountersKeepTheirLimits": testCountersKeepTheirLimits,
 	"CloseEndsEverything":     testCloseEndsEverything,
 }
 

@@ -21,7 +21,7 @@ type memory struct {
 	hosts    expiring[Host]
 	leases   expiring[string]
 	changes  expiring[Change]
-	tallies  expiring[*members]
+	counters expiring[*members]
 	watchers map[chan Change]struct{}
 }
 
@@ -31,7 +31,7 @@ func NewMemory() Directory {
 	m.hosts = newExpiring[Host](&m.mu)
 	m.leases = newExpiring[string](&m.mu)
 	m.changes = newExpiring[Change](&m.mu)
-	m.tallies = newExpiring[*members](&m.mu)
+	m.counters = newExpiring[*members](&m.mu)
 	return m
 }
 
@@ -169,7 +169,7 @@ func (m *memory) Close() error {
 		m.hosts.clear()
 		m.leases.clear()
 		m.changes.clear()
-		m.tallies.clear()
+		m.counters.clear()
 	})
 	return nil
 }

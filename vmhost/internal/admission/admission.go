@@ -59,7 +59,7 @@ func (c *Counter) Awake() int {
 // Occupy takes the memory of a session's machine, and its place among the running, until release is called.
 func (c *Counter) Occupy(ctx context.Context, r record.Record) (release func(), err error) {
 	quotas := c.Policies.Of(r.Tenant).Quotas
-	running := directory.Tallies("running", r.User().Key(), quotas.Tenant.Running, quotas.User.Running)
+	running := directory.Counters("running", r.User().Key(), quotas.Tenant.Running, quotas.User.Running)
 	full := refusal{protocol.ErrRunningQuota, "sessions awake; pause one, or wait"}
 	if err := c.take(ctx, r.Tenant, running, c.Lease, full, r.ID); err != nil {
 		return nil, err
@@ -102,18 +102,18 @@ type refusal struct {
 }
 
 func (c *Counter) take(
-	ctx context.Context, tenant string, tallies []directory.Tally, ttl time.Duration, full refusal, members ...string,
+	ctx context.Context, tenant string, counters []directory.Counter, ttl time.Duration, full refusal, members ...string,
 ) error {
-	index, err := c.Directory.Take(ctx, tenant, tallies, ttl, members...)
-	if err != nil && !unlimited(tallies) {
+	index, err := c.Directory.Take(ctx, tenant, counters, ttl, members...)
+	if err != nil && !unlimited(counters) {
 		return directory.Down(err)
 	}
 	if index >= 0 {
-		return directory.Exceeded(full.code, tallies, index, full.what)
+		return directory.Exceeded(full.code, counters, index, full.what)
 	}
 	return nil
 }
 
-func unlimited(tallies []directory.Tally) bool {
-	return !slices.ContainsFunc(tallies, func(t directory.Tally) bool { return t.Limit > 0 })
+func unlimited(counters []directory.Counter) bool {
+	return !slices.ContainsFunc(counters, func(t directory.Counter) bool { return t.Limit > 0 })
 }

@@ -41,8 +41,8 @@ func TestAdmitDoesNotWaitForARecountThatIsOnlyDue(t *testing.T) {
 	if err := c.Admit(ctx, "tenant", owner, "first"); err != nil {
 		t.Fatal(err)
 	}
-	mark := directory.Tally{Name: c.markOf("tenant", c.stored("tenant", owner)[0])}
-	if err := c.Directory.Give(ctx, "tenant", []directory.Tally{mark}, markFresh); err != nil {
+	mark := directory.Counter{Name: c.markOf("tenant", c.stored("tenant", owner)[0])}
+	if err := c.Directory.Give(ctx, "tenant", []directory.Counter{mark}, markFresh); err != nil {
 		t.Fatal(err)
 	}
 	b := gatedBucket{folder, make(chan struct{})}

@@ -19,15 +19,15 @@ const recountEvery = 30 * time.Minute
 // and fresh until a recount is due.
 const markWhole, markFresh = "whole", "fresh"
 
-func (c *Counter) stored(tenant string, user cluster.Owner) []directory.Tally {
+func (c *Counter) stored(tenant string, user cluster.Owner) []directory.Counter {
 	quotas := c.Policies.Of(tenant).Quotas
-	return directory.Tallies("stored", user.Key(), quotas.Tenant.Stored, quotas.User.Stored)
+	return directory.Counters("stored", user.Key(), quotas.Tenant.Stored, quotas.User.Stored)
 }
 
 // Admit counts new sessions towards their quotas: all of them, or none. A call counts as one create.
 func (c *Counter) Admit(ctx context.Context, tenant string, user cluster.Owner, ids ...string) error {
 	quotas := c.Policies.Of(tenant).Quotas
-	rates := directory.Tallies("creates", user.Key(), quotas.Tenant.CreatesPerSecond, quotas.User.CreatesPerSecond)
+	rates := directory.Counters("creates", user.Key(), quotas.Tenant.CreatesPerSecond, quotas.User.CreatesPerSecond)
 	if !unlimited(rates) {
 		tooFast := refusal{protocol.ErrRateLimited, "creates a second"}
 		if err := c.take(ctx, tenant, rates, time.Second, tooFast, ids[0]); err != nil {
@@ -66,7 +66,7 @@ func (c *Counter) Withdraw(ctx context.Context, tenant string, user cluster.Owne
 // Count makes sure that a session whose record has been written is among the stored ones.
 func (c *Counter) Count(ctx context.Context, tenant string, user cluster.Owner, id string) {
 	if !unlimited(c.stored(tenant, user)) {
-		unbounded := directory.Tallies("stored", user.Key(), 0, 0)
+		unbounded := directory.Counters("stored", user.Key(), 0, 0)
 		_, _ = c.Directory.Take(ctx, tenant, unbounded, 2*recountEvery, id) // or the next recount does
 	}
 }
@@ -78,7 +78,7 @@ func (c *Counter) Uncount(ctx context.Context, tenant string, user cluster.Owner
 
 // recount fills a count from a list, unless that has been done lately under the settings
 // that are in force. It waits for that only if the count cannot be relied on meanwhile.
-func (c *Counter) recount(ctx context.Context, tenant string, user cluster.Owner, count directory.Tally) error {
+func (c *Counter) recount(ctx context.Context, tenant string, user cluster.Owner, count directory.Counter) error {
 	if count.Limit == 0 {
 		return nil
 	}
@@ -104,13 +104,13 @@ func (c *Counter) recount(ctx context.Context, tenant string, user cluster.Owner
 	return nil
 }
 
-func (c *Counter) markOf(tenant string, count directory.Tally) string {
+func (c *Counter) markOf(tenant string, count directory.Counter) string {
 	return fmt.Sprintf("recounted:%s:%d", count.Name, c.Policies.Stored(tenant).UpdatedAt.UnixMilli())
 }
 
 func (c *Counter) fill(ctx context.Context, tenant string, user cluster.Owner, count, mark string) error {
 	keep := func(name string, ttl time.Duration, members ...string) error {
-		if _, err := c.Directory.Take(ctx, tenant, []directory.Tally{{Name: name}}, ttl, members...); err != nil {
+		if _, err := c.Directory.Take(ctx, tenant, []directory.Counter{{Name: name}}, ttl, members...); err != nil {
 			return directory.Down(err)
 		}
 		return nil

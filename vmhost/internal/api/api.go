@@ -54,7 +54,7 @@ type request struct {
 	server    *Server
 	op        *protocol.Operation
 	principal cluster.Principal
-	access    cluster.Access
+	access    protocol.Access
 	session   *session.Session
 	process   *process.Process
 }
@@ -149,9 +149,9 @@ func (r *request) dispatch() (err error) {
 	if err := r.checkTenant(); err != nil {
 		return err
 	}
-	need := cluster.Access(r.op.Access)
+	need := r.op.Access
 	// An audit trail outlasts its session, so its handler checks the access against the record.
-	if need != cluster.AccessNone && r.op != protocol.OpListAudit {
+	if need != protocol.AccessNone && r.op != protocol.OpListAudit {
 		r.session, err = r.server.host.Open(r.Context(), r.principal, r.PathValue("id"), need)
 		if err != nil {
 			return err
@@ -189,7 +189,7 @@ func (r *request) scopeNeeded() protocol.Scope {
 
 func (r *request) findProcess(ctx context.Context, id string, generation int) (*process.Process, error) {
 	p, err := r.session.Processes.Find(ctx, id, generation)
-	if err == nil && r.access == cluster.AccessWatch && !p.IsTerminal() {
+	if err == nil && r.access == protocol.AccessWatch && !p.IsTerminal() {
 		return nil, protocol.ErrForbidden.Errorf("a watch token reads terminals only")
 	}
 	return p, err

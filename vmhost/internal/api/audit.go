@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 )
@@ -32,10 +31,10 @@ func auditPage(r *request) error {
 		return err
 	}
 	access := r.principal.Access(id, stored.User())
-	if access == cluster.AccessNone {
+	if access == protocol.AccessNone {
 		return record.NotFound(id)
 	}
-	if access < cluster.Access(r.op.Access) {
+	if access < r.op.Access {
 		return protocol.ErrForbidden.Errorf("only a session's owner or an admin may read its audit trail")
 	}
 	limit, err := r.pageSize(defaultAuditPageSize, protocol.MaxAuditPageSize)

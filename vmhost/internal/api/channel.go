@@ -82,7 +82,7 @@ func (c *channel) handle(frame *protocol.Frame) {
 	case protocol.FrameCredit:
 		c.credit += frame.Credit
 		c.grants++
-		stream.Nudge(c.wake)
+		stream.Signal(c.wake)
 	case protocol.FrameResize:
 		c.size = frame.Size
 		if !c.resizing {
@@ -100,7 +100,7 @@ func (c *channel) handle(frame *protocol.Frame) {
 			c.feeding = true
 			c.task(c.feed)
 		} else {
-			stream.Nudge(c.queued)
+			stream.Signal(c.queued)
 		}
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
@@ -58,11 +57,11 @@ func events(r *request) error {
 
 func (e *eventStream) run(wake chan struct{}) error {
 	commented := time.Now() // before the timer starts, so a comment is due whenever that fires
-	quiet := time.AfterFunc(commentEvery, func() { stream.Nudge(wake) })
+	quiet := time.AfterFunc(commentEvery, func() { stream.Signal(wake) })
 	defer quiet.Stop()
 	for {
 		// A reader who never catches up must lose a revoked token too.
-		if _, err := e.session.Authorize(e.principal, cluster.AccessWatch); err != nil {
+		if _, err := e.session.Authorize(e.principal, protocol.AccessWatch); err != nil {
 			return err
 		}
 		moment := e.session.Now()

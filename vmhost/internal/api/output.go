@@ -10,7 +10,6 @@ import (
 	"strconv"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 )
@@ -67,7 +66,7 @@ func output(r *request) error {
 				r.breakOff(err)
 			}
 		}
-		if _, err := r.session.Authorize(r.principal, cluster.AccessWatch); err != nil {
+		if _, err := r.session.Authorize(r.principal, protocol.AccessWatch); err != nil {
 			r.breakOff(err)
 		}
 		chunk, err = reader.Read(r.Context(), protocol.MaxDataBytes)

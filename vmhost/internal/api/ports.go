@@ -27,7 +27,7 @@ func grantPreview(r *request) error {
 		return err
 	}
 	// A token that was revoked just now must not get the new number.
-	_, err := r.session.Authorize(r.principal, cluster.AccessAttach)
+	_, err := r.session.Authorize(r.principal, protocol.AccessAttach)
 	return r.answer(http.StatusOK, cluster.Grant{Mint: now.Mint}, err)
 }
 
@@ -59,7 +59,7 @@ func servePort(r *request) error {
 func (r *request) awaitPortEnd(ctx context.Context) error {
 	for {
 		now := r.session.Now()
-		if _, err := r.session.Authorize(r.principal, cluster.AccessAttach); err != nil {
+		if _, err := r.session.Authorize(r.principal, protocol.AccessAttach); err != nil {
 			return err
 		}
 		if err := r.session.Now().Ended; err != nil {
@@ -83,7 +83,7 @@ type authorizedConn struct {
 }
 
 func (c authorizedConn) Write(p []byte) (int, error) {
-	if _, err := c.caller.session.Authorize(c.caller.principal, cluster.AccessAttach); err != nil {
+	if _, err := c.caller.session.Authorize(c.caller.principal, protocol.AccessAttach); err != nil {
 		return 0, err
 	}
 	return c.Conn.Write(p)

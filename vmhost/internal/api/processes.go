@@ -41,7 +41,7 @@ func start(r *request) error {
 
 func listProcesses(r *request) error {
 	records, err := r.session.Processes.Records(r.Context())
-	if r.access == cluster.AccessWatch {
+	if r.access == protocol.AccessWatch {
 		records = slices.DeleteFunc(records, func(p protocol.Process) bool { return p.PTY == nil })
 	}
 	return r.answer(http.StatusOK, protocol.ProcessList{Processes: records}, err)
@@ -52,14 +52,14 @@ func getProcess(r *request) error {
 	if err != nil || !wait {
 		return r.answer(http.StatusOK, r.process.Record(), err)
 	}
-	if _, err := r.session.Authorize(r.principal, cluster.AccessAttach); err != nil {
+	if _, err := r.session.Authorize(r.principal, protocol.AccessAttach); err != nil {
 		return err
 	}
 	result, err := r.process.Result(r.Context(), most)
 	if err != nil {
 		return err
 	}
-	_, err = r.session.Authorize(r.principal, cluster.AccessAttach) // the token may have been revoked meanwhile
+	_, err = r.session.Authorize(r.principal, protocol.AccessAttach) // the token may have been revoked meanwhile
 	return r.answer(http.StatusOK, result, err)
 }
 

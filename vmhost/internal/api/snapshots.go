@@ -69,7 +69,7 @@ func rollback(r *request) error {
 		return err
 	}
 	view := r.session.View()
-	if again, err := r.server.host.Open(r.Context(), r.principal, view.ID, cluster.AccessOwn); err == nil {
+	if again, err := r.server.host.Open(r.Context(), r.principal, view.ID, protocol.AccessOwn); err == nil {
 		defer again.Close()
 		if awake, err := again.Resume(r.Context()); err == nil {
 			view = awake

@@ -68,7 +68,7 @@ func serveSocket(r *request) error {
 	defer r.session.Audit.Record(r.Context(), protocol.AuditEvent{Kind: protocol.AuditDetached, Detail: "socket"})
 	view := r.session.View()
 	s.generation = view.Generation
-	readOnly := r.access == cluster.AccessWatch
+	readOnly := r.access == protocol.AccessWatch
 	s.send(s.ctx, &protocol.Frame{Type: protocol.FrameHello, Session: &view, ReadOnly: readOnly})
 	s.workers.Go(func() { s.end(s.read()) })
 	err = s.supervise(view)
@@ -117,7 +117,7 @@ func (s *socket) read() error {
 			return err
 		}
 		// supervise checks too, but a client that does not read can hold it up.
-		if _, err := s.session.Authorize(s.principal, cluster.AccessWatch); err != nil {
+		if _, err := s.session.Authorize(s.principal, protocol.AccessWatch); err != nil {
 			return err
 		}
 		s.mu.Lock()
@@ -135,7 +135,7 @@ func (s *socket) read() error {
 // recheckIfAsleep spares supervise a look for every keystroke. It looks anyway when the state changes.
 func (s *socket) recheckIfAsleep() {
 	if moment := s.session.Now(); moment.State != protocol.StateRunning || moment.Gone != nil {
-		stream.Nudge(s.recheck)
+		stream.Signal(s.recheck)
 	}
 }
 
@@ -146,7 +146,7 @@ func (s *socket) supervise(told protocol.Session) error {
 	for {
 		moment := s.session.Now()
 		view := s.session.View()
-		if _, err := s.session.Authorize(s.principal, cluster.AccessWatch); err != nil {
+		if _, err := s.session.Authorize(s.principal, protocol.AccessWatch); err != nil {
 			return err
 		}
 		if view.State != told.State || view.Reason != told.Reason {

@@ -89,7 +89,7 @@ func (r *request) unpackInto(ctx context.Context, name, idempotencyKey string) e
 	if err != nil {
 		return err
 	}
-	filler, err := r.server.host.Open(ctx, r.principal, view.ID, cluster.AccessOwn)
+	filler, err := r.server.host.Open(ctx, r.principal, view.ID, protocol.AccessOwn)
 	if err != nil {
 		return err
 	}

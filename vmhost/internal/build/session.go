@@ -66,7 +66,7 @@ func (b *Build) openSession(ctx context.Context, fromParent bool) (_ buildSessio
 	if err != nil {
 		return buildSession{}, err
 	}
-	s, err := b.host.Open(steady, b.principal, created.ID, cluster.AccessOwn)
+	s, err := b.host.Open(steady, b.principal, created.ID, protocol.AccessOwn)
 	return buildSession{s}, err
 }
 

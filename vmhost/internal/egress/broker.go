@@ -23,7 +23,7 @@ import (
 func (c *connection) broker(ctx context.Context, guest *guestConn, p path) error {
 	transport := &http.Transport{
 		DialContext:     func(context.Context, string, string) (net.Conn, error) { return c.connect(ctx, p) },
-		TLSClientConfig: &tls.Config{ServerName: c.to.host(), RootCAs: c.door.gate.roots},
+		TLSClientConfig: &tls.Config{ServerName: c.to.host(), RootCAs: c.filter.dialer.roots},
 		// Each connection of the guest has one to the host, so neither is shared.
 		MaxConnsPerHost: 1, TLSHandshakeTimeout: dialTimeout,
 		DisableCompression: true, MaxResponseHeaderBytes: 4 * maxHeadBytes,
@@ -34,7 +34,7 @@ func (c *connection) broker(ctx context.Context, guest *guestConn, p path) error
 }
 
 func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper) {
-	policy, now := c.door.policy.Load(), time.Now()
+	policy, now := c.filter.policy.Load(), time.Now()
 	if err := c.allowed(policy, now); err != nil {
 		c.end(err)
 		panic(http.ErrAbortHandler)

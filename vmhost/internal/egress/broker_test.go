@@ -24,7 +24,7 @@ import (
 
 const token = "tok/en-1234"
 
-// brokering returns a door with a credential for a.test, where the handler answers with a certificate for that name.
+// brokering returns a filter with a credential for a.test, where the handler answers with a certificate for that name.
 func brokering(t *testing.T, name string, handler http.HandlerFunc) *fixture {
 	issuer, file := testAuthority(2), filepath.Join(t.TempDir(), "ca.pem")
 	if err := os.WriteFile(file, []byte("\ufeff"+strings.ReplaceAll(issuer.PEM(), "\n", " \r\n")), 0o600); err != nil {

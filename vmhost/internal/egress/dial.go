@@ -29,35 +29,35 @@ type path struct {
 }
 
 // find resolves a target and checks its addresses. A refusal comes with the address that caused it, if one did.
-func (g *Gate) find(ctx context.Context, to target) (path, netip.Addr, error) {
-	found := path{to: to, proxied: g.proxy != nil && !g.noProxy.contain(to.entry())}
-	addresses, fixed := g.hosts[to.name]
+func (d *Dialer) find(ctx context.Context, to target) (path, netip.Addr, error) {
+	found := path{to: to, proxied: d.proxy != nil && !d.noProxy.contain(to.entry())}
+	addresses, fixed := d.hosts[to.name]
 	if to.name == "" {
 		addresses, fixed = []netip.Addr{to.address}, true
 	}
 	if !fixed {
 		var err error
-		addresses, err = g.resolve(ctx, to.name, found.proxied)
+		addresses, err = d.resolve(ctx, to.name, found.proxied)
 		if err != nil && (!found.proxied || localName(to.name)) {
 			const format = "%s is allowed, but the host finds no address for it"
 			return path{}, netip.Addr{}, protocol.ErrUnavailable.Errorf(format, to.name)
 		}
 	}
-	own, err := g.ownAddresses()
+	own, err := d.ownAddresses()
 	if err != nil {
-		g.log.Error("cannot list the host's addresses, so no guest may connect", "error", err)
+		d.log.Error("cannot list the host's addresses, so no guest may connect", "error", err)
 		return path{}, netip.Addr{}, protocol.AsProblem(err)
 	}
 	var closed netip.Addr
 	for _, address := range addresses {
 		hop := to.at(address.WithZone("").Unmap())
-		if internal(hop.address, own) && !g.opened.contain(hop.entry()) {
+		if internal(hop.address, own) && !d.opened.contain(hop.entry()) {
 			closed = hop.address
 		} else if len(found.hops) < maxAddresses {
 			found.hops = append(found.hops, hop)
 		}
 	}
-	needsProxy := func(hop target) bool { return !g.noProxy.contain(hop.entry()) }
+	needsProxy := func(hop target) bool { return !d.noProxy.contain(hop.entry()) }
 	if len(found.hops) > 0 && !slices.ContainsFunc(found.hops, needsProxy) {
 		found.proxied = false
 	}
@@ -73,7 +73,7 @@ func (g *Gate) find(ctx context.Context, to target) (path, netip.Addr, error) {
 	return found, netip.Addr{}, nil
 }
 
-func (g *Gate) resolve(ctx context.Context, name string, proxied bool) ([]netip.Addr, error) {
+func (d *Dialer) resolve(ctx context.Context, name string, proxied bool) ([]netip.Addr, error) {
 	timeout := lookupTimeout
 	if proxied {
 		timeout = proxiedLookupTimeout
@@ -81,15 +81,15 @@ func (g *Gate) resolve(ctx context.Context, name string, proxied bool) ([]netip.
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// The dot keeps the host's search domains from making another name of it.
-	addresses, err := g.lookUp(ctx, "ip", name+".")
+	addresses, err := d.lookUp(ctx, "ip", name+".")
 	if err == nil && len(addresses) == 0 {
 		err = errors.New("no address")
 	}
 	return addresses, err
 }
 
-func (g *Gate) ownAddresses() ([]netip.Addr, error) {
-	assigned, err := g.own()
+func (d *Dialer) ownAddresses() ([]netip.Addr, error) {
+	assigned, err := d.own()
 	if err != nil {
 		return nil, fmt.Errorf("list the host's addresses: %w", err)
 	}
@@ -103,13 +103,13 @@ func (g *Gate) ownAddresses() ([]netip.Addr, error) {
 }
 
 // connect returns a connection to the first hop that answers, and the address last tried. Its error is a problem.
-func (g *Gate) connect(ctx context.Context, p path) (conn net.Conn, address netip.Addr, err error) {
+func (d *Dialer) connect(ctx context.Context, p path) (conn net.Conn, address netip.Addr, err error) {
 	for _, hop := range p.hops {
 		attempt, cancel := context.WithTimeout(ctx, dialTimeout/time.Duration(len(p.hops)))
 		if p.proxied {
-			conn, err = g.tunnel(attempt, hop)
+			conn, err = d.tunnel(attempt, hop)
 		} else {
-			conn, err = g.dial(attempt, "tcp", hop.String())
+			conn, err = d.dial(attempt, "tcp", hop.String())
 		}
 		cancel()
 		address = hop.address

@@ -1,6 +1,6 @@
 // Package egress is the only way out of a guest.
 //
-// A [Gate] knows what the host may reach. A [Door] holds one session to its
+// A [Dialer] knows what the host may reach. A [Filter] holds one session to its
 // rules, and gives each connection one of three routes: straight to the server,
 // through the broker that adds a credential, or to the package registry.
 package egress
@@ -30,12 +30,12 @@ type Config struct {
 
 // Check returns the first mistake in the settings. It reads no file.
 func (c Config) Check() error {
-	_, err := c.gate()
+	_, err := c.dialer()
 	return err
 }
 
-// Gate is a host's way out, shared by its sessions.
-type Gate struct {
+// Dialer is a host's way out, shared by its sessions.
+type Dialer struct {
 	opened  entries // the internal addresses that are not closed
 	hosts   map[string][]netip.Addr
 	proxy   *url.URL // or nil
@@ -48,24 +48,24 @@ type Gate struct {
 	own    func() ([]net.Addr, error)
 }
 
-// New returns a gate that uses the host's resolver and network.
-func New(config Config, log *slog.Logger) (*Gate, error) {
-	g, err := config.gate()
+// New returns a dialer that uses the host's resolver and network.
+func New(config Config, log *slog.Logger) (*Dialer, error) {
+	d, err := config.dialer()
 	if err != nil {
 		return nil, fmt.Errorf("egress: %w", err)
 	}
 	if config.CAFile != "" {
-		g.roots, err = certs.Roots(config.CAFile)
+		d.roots, err = certs.Roots(config.CAFile)
 		if err != nil {
 			return nil, fmt.Errorf("egress: ca_file: %w", err)
 		}
 	}
-	g.log = log
-	return g, nil
+	d.log = log
+	return d, nil
 }
 
-func (c Config) gate() (*Gate, error) {
-	g := &Gate{
+func (c Config) dialer() (*Dialer, error) {
+	d := &Dialer{
 		hosts:  map[string][]netip.Addr{},
 		lookUp: net.DefaultResolver.LookupNetIP, dial: new(net.Dialer).DialContext, own: net.InterfaceAddrs,
 	}
@@ -75,11 +75,11 @@ func (c Config) gate() (*Gate, error) {
 			const examples = `"10.1.0.0/16" or "10.1.2.3:5432"`
 			return nil, fmt.Errorf("allow_internal: %.80q is not an address or a range, such as %s", text, examples)
 		}
-		g.opened = append(g.opened, e)
+		d.opened = append(d.opened, e)
 	}
 	for key, texts := range c.Hosts {
 		name, ok := plainName(strings.TrimSpace(key))
-		if !ok || len(texts) == 0 || g.hosts[name] != nil {
+		if !ok || len(texts) == 0 || d.hosts[name] != nil {
 			return nil, fmt.Errorf("hosts: %.80q must be a name, given once, with an address", key)
 		}
 		for _, text := range texts {
@@ -87,7 +87,7 @@ func (c Config) gate() (*Gate, error) {
 			if err != nil || address.Zone() != "" {
 				return nil, fmt.Errorf("hosts: %s: %.80q is not an address", name, text)
 			}
-			g.hosts[name] = append(g.hosts[name], address.Unmap())
+			d.hosts[name] = append(d.hosts[name], address.Unmap())
 		}
 	}
 	for _, text := range c.NoProxy {
@@ -99,14 +99,14 @@ func (c Config) gate() (*Gate, error) {
 		if err != nil {
 			return nil, fmt.Errorf("no_proxy: %w", err)
 		}
-		g.noProxy = append(g.noProxy, e)
+		d.noProxy = append(d.noProxy, e)
 	}
 	if c.Proxy != "" {
 		proxy, err := url.Parse(c.Proxy)
 		if err != nil || proxy.Scheme != "http" && proxy.Scheme != "https" || proxy.Hostname() == "" {
 			return nil, errors.New("proxy must be a URL such as http://USER:PASSWORD@proxy.example.com:3128")
 		}
-		g.proxy = proxy
+		d.proxy = proxy
 	}
-	return g, nil
+	return d, nil
 }

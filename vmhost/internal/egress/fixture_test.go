@@ -22,9 +22,9 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// fixture is a door whose gate can reach nothing but the test's own listeners.
+// fixture is a filter whose dialer can reach nothing but the test's own listeners.
 type fixture struct {
-	*Door
+	*Filter
 	t      *testing.T
 	events chan protocol.AuditEvent
 
@@ -44,14 +44,14 @@ func newFixture(t *testing.T, config Config, options Options) *fixture {
 		t: t, events: make(chan protocol.AuditEvent, 100),
 		answers: map[string][]netip.Addr{"a.test.": address, "b.test.": address}, listeners: map[string]string{},
 	}
-	gate := must(New(config, slog.New(slog.NewTextHandler(t.Output(), nil))))
-	gate.lookUp = func(_ context.Context, _, name string) ([]netip.Addr, error) {
+	dialer := must(New(config, slog.New(slog.NewTextHandler(t.Output(), nil))))
+	dialer.lookUp = func(_ context.Context, _, name string) ([]netip.Addr, error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.looked = append(f.looked, name)
 		return f.answers[name], nil
 	}
-	gate.dial = func(_ context.Context, _, address string) (net.Conn, error) {
+	dialer.dial = func(_ context.Context, _, address string) (net.Conn, error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.dialed = append(f.dialed, address)
@@ -60,7 +60,7 @@ func newFixture(t *testing.T, config Config, options Options) *fixture {
 		}
 		return nil, errors.New("only recorded")
 	}
-	gate.own = func() ([]net.Addr, error) {
+	dialer.own = func() ([]net.Addr, error) {
 		return []net.Addr{
 			&net.IPNet{IP: net.ParseIP("93.184.216.1"), Mask: net.CIDRMask(24, 32)},
 			&net.IPNet{IP: net.ParseIP("2606:2800::1"), Mask: net.CIDRMask(64, 128)},
@@ -68,7 +68,7 @@ func newFixture(t *testing.T, config Config, options Options) *fixture {
 	}
 	options.Authority = testAuthority(1)
 	options.Record = func(event protocol.AuditEvent) { f.events <- event }
-	f.Door = gate.Open(options)
+	f.Filter = dialer.Open(options)
 	return f
 }
 

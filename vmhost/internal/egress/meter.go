@@ -119,7 +119,7 @@ func (m *metered) step(n int) (int, *rate.Limiter) {
 	if m.of.route == toRegistry {
 		return n, nil
 	}
-	return m.of.door.meter.step(n)
+	return m.of.filter.meter.step(n)
 }
 
 // pass waits until n bytes may move, and returns how many may.
@@ -129,7 +129,7 @@ func (m *metered) pass(n int, limiter *rate.Limiter, outward bool) (int, error) 
 			return 0, err
 		}
 	}
-	n, err := m.of.door.meter.take(n, outward, m.of.route == toRegistry)
+	n, err := m.of.filter.meter.take(n, outward, m.of.route == toRegistry)
 	if outward {
 		m.of.sent.Add(int64(n))
 	} else {

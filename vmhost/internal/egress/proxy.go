@@ -21,18 +21,18 @@ type proxyError string
 func (e proxyError) Error() string { return string(e) }
 
 // tunnel connects through the upstream proxy.
-func (g *Gate) tunnel(ctx context.Context, to target) (net.Conn, error) {
-	port := cmp.Or(g.proxy.Port(), map[string]string{"http": "80", "https": "443"}[g.proxy.Scheme])
-	raw, err := g.dial(ctx, "tcp", net.JoinHostPort(g.proxy.Hostname(), port))
+func (d *Dialer) tunnel(ctx context.Context, to target) (net.Conn, error) {
+	port := cmp.Or(d.proxy.Port(), map[string]string{"http": "80", "https": "443"}[d.proxy.Scheme])
+	raw, err := d.dial(ctx, "tcp", net.JoinHostPort(d.proxy.Hostname(), port))
 	if err != nil {
-		return nil, g.proxyFailed(ctx, err)
+		return nil, d.proxyFailed(ctx, err)
 	}
 	stop := context.AfterFunc(ctx, func() { raw.Close() })
 	conn := raw
-	if g.proxy.Scheme == "https" {
-		conn = tls.Client(raw, &tls.Config{ServerName: g.proxy.Hostname(), RootCAs: g.roots})
+	if d.proxy.Scheme == "https" {
+		conn = tls.Client(raw, &tls.Config{ServerName: d.proxy.Hostname(), RootCAs: d.roots})
 	}
-	status, err := askProxy(conn, g.proxy.User, to)
+	status, err := askProxy(conn, d.proxy.User, to)
 	if !stop() {
 		err = ctx.Err()
 	}
@@ -41,14 +41,14 @@ func (g *Gate) tunnel(ctx context.Context, to target) (net.Conn, error) {
 	}
 	raw.Close()
 	if err != nil {
-		return nil, g.proxyFailed(ctx, err)
+		return nil, d.proxyFailed(ctx, err)
 	}
 	return nil, proxyError(fmt.Sprintf("the upstream proxy answered %d %s", status, http.StatusText(status)))
 }
 
-func (g *Gate) proxyFailed(ctx context.Context, err error) error {
+func (d *Dialer) proxyFailed(ctx context.Context, err error) error {
 	if !errors.Is(ctx.Err(), context.Canceled) {
-		g.log.Warn("the upstream proxy failed", "proxy", g.proxy.Host, "error", err)
+		d.log.Warn("the upstream proxy failed", "proxy", d.proxy.Host, "error", err)
 	}
 	return proxyError("the upstream proxy does not answer")
 }

@@ -57,7 +57,7 @@ func (c *connection) serveHTTP(ctx context.Context, guest *guestConn, handler ht
 		},
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: headTimeout, IdleTimeout: keepAlive, MaxHeaderBytes: maxHeadBytes,
-		ErrorLog:  slog.NewLogLogger(c.door.gate.log.Handler(), slog.LevelWarn),
+		ErrorLog:  slog.NewLogLogger(c.filter.dialer.log.Handler(), slog.LevelWarn),
 		Protocols: new(http.Protocols),
 	}
 	server.Protocols.SetHTTP1(true)
@@ -66,7 +66,7 @@ func (c *connection) serveHTTP(ctx context.Context, guest *guestConn, handler ht
 	return refusal
 }
 
-// handshake ends the guest's TLS with a certificate from the door's authority.
+// handshake ends the guest's TLS with a certificate from the filter's authority.
 func (c *connection) handshake(ctx context.Context, conn net.Conn) (net.Conn, error) {
 	var refusal error
 	secured := tls.Server(conn, &tls.Config{
@@ -78,7 +78,7 @@ func (c *connection) handshake(ctx context.Context, conn net.Conn) (net.Conn, er
 			if refusal != nil {
 				return nil, refusal
 			}
-			return c.door.authority.leaf(c.to, time.Now())
+			return c.filter.authority.leaf(c.to, time.Now())
 		},
 	})
 	ctx, cancel := context.WithTimeout(ctx, headTimeout)

@@ -46,7 +46,7 @@ func (c *connection) checkName(what, name string) error {
 	asked, ok := parseAuthority(name)
 	if c.to.name == "" && c.route == direct {
 		// The address is allowed, whatever it serves.
-		if serves, closed := c.door.policy.Load().serves(asked.name); serves && closed == nil {
+		if serves, closed := c.filter.policy.Load().serves(asked.name); serves && closed == nil {
 			return protocol.ErrNetworkDenied.Errorf(
 				"%s is a package registry, which must be reached by its name", asked.name)
 		}

@@ -153,7 +153,7 @@ func TestVolumeWithItsManifestAndPack(t *testing.T) {
 		mounted, err := volumes.Hold(t.Context(), Tenant, "s_new", []protocol.Mount{{Name: "notes", Path: "/notes"}})
 		must(t, err)
 		want(t, "the content", mounted[0].Data, g.record(t, g.Parent).Volumes[0].Data)
-		drives, err := volumes.Drives(t.Context(), Tenant, mounted, t.TempDir())
+		drives, err := volumes.Mounts(t.Context(), Tenant, mounted, t.TempDir())
 		must(t, err)
 		disk, err := os.ReadFile(drives[0].Path)
 		must(t, err)

@@ -34,8 +34,8 @@ type Egress interface {
 	// Serve carries one connection to a name or an address, and returns when it has ended. The
 	// caller closes conn, which has a CloseWrite method, and resets it if there is an error.
 	Serve(ctx context.Context, host string, port int, conn net.Conn) error
-	// TurnedAway is told of a connection that was one too many.
-	TurnedAway(host string, port int, why error)
+	// RecordRefusal is told of a connection that was one too many.
+	RecordRefusal(host string, port int, why error)
 }
 
 // egressRequest opens a stream of the agent's, and gets a [Reply]. With no port it is a lookup.
@@ -143,7 +143,7 @@ func (e *egressServer) run(ctx context.Context, stream *Stream) {
 		err = e.resolve(ctx, asked.Host)
 	case !e.connections.TryAcquire(1):
 		err = protocol.ErrLimitExceeded.Errorf("the session already has %d connections to the outside", MaxConnections)
-		e.egress.TurnedAway(asked.Host, asked.Port, err)
+		e.egress.RecordRefusal(asked.Host, asked.Port, err)
 	default:
 		defer e.connections.Release(1)
 		e.connect(ctx, asked, stream)

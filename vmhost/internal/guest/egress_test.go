@@ -29,7 +29,7 @@ func (w fakeEgress) Serve(ctx context.Context, host string, port int, conn net.C
 	return w(ctx, host, port, conn)
 }
 
-func (fakeEgress) TurnedAway(string, int, error) {}
+func (fakeEgress) RecordRefusal(string, int, error) {}
 
 // served is both ends of a link whose egress is served until the test ends.
 type served struct {

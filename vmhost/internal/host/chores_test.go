@@ -12,7 +12,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/record"
-	"github.com/berth-sh/berth/vmhost/internal/wait"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 // pausedRecord returns the record of a new session, once the host has let go of it.
@@ -109,7 +109,7 @@ func TestDeleteThatFailedIsFinishedUnasked(t *testing.T) {
 	b.refusing.Store(false)
 	s.Close()
 	for ids := []string{s.ID}; len(ids) > 0; {
-		noFailure(t, wait.Sleep(ctx, 50*time.Millisecond))
+		noFailure(t, sleep.For(ctx, 50*time.Millisecond))
 		noFailure(t, h.followReminders(ctx))
 		ids, _, err = h.Records.IDs(ctx, s.Tenant, record.Everyone, "", 1)
 		noFailure(t, err)

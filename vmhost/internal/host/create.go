@@ -96,7 +96,7 @@ func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d ses
 	if r.Network, err = rules.Allow(request.Network); err != nil {
 		return d, err
 	}
-	if r.Packages, err = h.Packages.Settle(p.Tenant, request.Packages); err != nil {
+	if r.Packages, err = h.Packages.ResolvePolicy(p.Tenant, request.Packages); err != nil {
 		return d, err
 	}
 	if err := h.Volumes.Authorize(h.Context, p, request.Volumes); err != nil {

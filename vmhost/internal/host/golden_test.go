@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/golden"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 )
@@ -18,7 +17,7 @@ func goldenHost(t *testing.T, g golden.Bucket) *standInHost {
 
 func TestGoldenProcessTable(t *testing.T) {
 	golden.Each(t, func(t *testing.T, g golden.Bucket) {
-		s, err := goldenHost(t, g).Open(t.Context(), adminOf(golden.Tenant), g.Parent, cluster.AccessOwn)
+		s, err := goldenHost(t, g).Open(t.Context(), adminOf(golden.Tenant), g.Parent, protocol.AccessOwn)
 		noFailure(t, err)
 		defer s.Close()
 

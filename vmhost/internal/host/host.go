@@ -105,7 +105,7 @@ func (h *Host) acquire(tenant, id string) (*session.Session, error) {
 // Open returns the session as it is now, if the principal may do that much with
 // it. It starts no machine. The caller closes it.
 func (h *Host) Open(
-	ctx context.Context, p cluster.Principal, id string, need cluster.Access,
+	ctx context.Context, p cluster.Principal, id string, need protocol.Access,
 ) (*session.Session, error) {
 	if p.Session != "" && p.Session != id {
 		return nil, record.NotFound(id)
@@ -134,7 +134,7 @@ func (h *Host) Open(
 
 // withSession opens a session for the host's own work.
 func (h *Host) withSession(ctx context.Context, tenant, id string, use func(*session.Session) error) error {
-	s, err := h.Open(ctx, adminOf(tenant), id, cluster.AccessOwn)
+	s, err := h.Open(ctx, adminOf(tenant), id, protocol.AccessOwn)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/mask"
 	"github.com/berth-sh/berth/vmhost/internal/secrets"
 	"github.com/berth-sh/berth/vmhost/internal/session"
@@ -55,7 +54,7 @@ func TestCopiesMaskWhatTheyWereNotGiven(t *testing.T) {
 	forks, err := h.Fork(ctx, parent, protocol.ForkRequest{Paused: true}, 1, "")
 	noFailure(t, err)
 	wantMasks("a fork", forks[0].ID)
-	fork, err := h.Open(ctx, admin, forks[0].ID, cluster.AccessOwn)
+	fork, err := h.Open(ctx, admin, forks[0].ID, protocol.AccessOwn)
 	noFailure(t, err)
 	defer fork.Close()
 	forks, err = h.Fork(ctx, fork, protocol.ForkRequest{Paused: true, Secrets: true}, 1, "")

@@ -83,7 +83,7 @@ func (h *Host) views(ctx context.Context, p cluster.Principal, records []record.
 		}
 		group.Go(func() error {
 			// It fails for a session on another host, whose record is then the best we have.
-			if s, err := h.Open(ctx, p, r.ID, cluster.AccessWatch); err == nil {
+			if s, err := h.Open(ctx, p, r.ID, protocol.AccessWatch); err == nil {
 				views[i] = s.View()
 				s.Close()
 			}

@@ -18,7 +18,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/admission"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/session"
-	"github.com/berth-sh/berth/vmhost/internal/wait"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const (
@@ -33,7 +33,7 @@ func (h *Host) takeOver(ctx context.Context) {
 	var last []string
 	var due time.Time
 	interval := moveSweep
-	for wait.Sleep(ctx, h.Lease/8) == nil {
+	for sleep.For(ctx, h.Lease/8) == nil {
 		hosts, err := h.Directory.Hosts(ctx)
 		if err != nil {
 			continue // the listing reports that

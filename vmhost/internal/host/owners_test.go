@@ -49,7 +49,7 @@ func TestALegacyOwnersSessionsAreOneIssuersToo(t *testing.T) {
 	if again, err := h.createAs(t, heir, "a"); err != nil || again != made[0] {
 		t.Errorf("an old idempotency key gave %s, %v; want %s", again, err, made[0])
 	}
-	if _, err := h.Open(t.Context(), stranger, made[0], cluster.AccessWatch); !errors.Is(err, protocol.ErrSessionNotFound) {
+	if _, err := h.Open(t.Context(), stranger, made[0], protocol.AccessWatch); !errors.Is(err, protocol.ErrSessionNotFound) {
 		t.Errorf("another issuer's user got %v", err)
 	}
 	slices.Reverse(made)

@@ -186,7 +186,7 @@ func (h *standInHost) newSession(ctx context.Context, agent standInAgent) (*sess
 	if err != nil {
 		return nil, err
 	}
-	return h.Open(ctx, owner, view.ID, cluster.AccessOwn)
+	return h.Open(ctx, owner, view.ID, protocol.AccessOwn)
 }
 
 // script says what an agent does with each kind of request. It is honest wherever a field is nil.

@@ -13,13 +13,13 @@ import (
 
 // Egress is the way out of one machine, to the hosts that are allowed and to the package cache. It needs no closing.
 type Egress struct {
-	*egress.Door
-	packages *packages.Counter
+	*egress.Filter
+	packages *packages.Handler
 }
 
 // EgressOptions is what an Egress is made from.
 type EgressOptions struct {
-	Gate      *egress.Gate
+	Dialer    *egress.Dialer
 	Packages  *packages.Cache
 	Authority *egress.Authority
 	Audit     *audit.Recorder
@@ -32,12 +32,12 @@ func OpenEgress(options EgressOptions, r record.Record, rules egress.Rules) Egre
 		Tenant: r.Tenant, Policy: r.Packages, Record: options.Audit.RecordOwn,
 		Limit: int64(r.Limits.PackagesMiB) << 20, Used: used.PackageBytes,
 	})
-	door := options.Gate.Open(egress.Options{
+	filter := options.Dialer.Open(egress.Options{
 		Rules: rules, Authority: options.Authority, Registry: counter,
 		Sent: used.NetworkSentBytes, Received: used.NetworkReceivedBytes,
 		Record: options.Audit.RecordOwn, Mask: options.Audit.Mask,
 	})
-	return Egress{door, counter}
+	return Egress{filter, counter}
 }
 
 // Rules returns what a session may reach under its tenant's ceiling, and with which credentials.

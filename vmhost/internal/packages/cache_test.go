@@ -45,8 +45,8 @@ func TestAFileIsFetchedOnceForAllWhoShareTheFolder(t *testing.T) {
 	for _, source := range []string{m.URL + "/simple", "cache"} {
 		g := newGuest(t, newCacheIn(t, m.config(), env), Options{Tenant: source, Used: 100})
 		g.want(200, "content", file)
-		if event := g.recorded("pypi a 1.0 allowed " + source); event.Bytes != 7 || g.counter.Used() != 107 {
-			t.Errorf("recorded %d bytes and used %d", event.Bytes, g.counter.Used())
+		if event := g.recorded("pypi a 1.0 allowed " + source); event.Bytes != 7 || g.handler.Used() != 107 {
+			t.Errorf("recorded %d bytes and used %d", event.Bytes, g.handler.Used())
 		}
 	}
 	if n := len(m.asked("/files/")); n != 1 {
@@ -63,7 +63,7 @@ func TestAMismatchIsNeitherServedNorKept(t *testing.T) {
 		t.Errorf("the status line is %q", status)
 	}
 	g.recorded("pypi a 1.0 failed " + m.URL + "/simple")
-	if drafts, _ := listFiles(filepath.Join(g.counter.cache.store.dir, draftsFolder)); len(drafts) > 0 {
+	if drafts, _ := listFiles(filepath.Join(g.handler.cache.store.dir, draftsFolder)); len(drafts) > 0 {
 		t.Error("the draft stayed")
 	}
 	m.publish("a", "content")
@@ -108,7 +108,7 @@ func TestADownloadThatNobodyWantsStopsAndCounts(t *testing.T) {
 	body.Close()
 	<-hungUp
 	g.recorded("pypi a 1.0 failed " + m.URL + "/simple")
-	if used := g.counter.Used(); used != int64(len("first ")) {
+	if used := g.handler.Used(); used != int64(len("first ")) {
 		t.Errorf("used %d bytes", used)
 	}
 }
@@ -127,7 +127,7 @@ func TestASessionsBytesAreCapped(t *testing.T) {
 	_, hungUp := m.trickle("/files/endless-1.0.tar.gz", "12345", "")
 	g.want(403, "limit of 1 MiB", endless)
 	<-hungUp
-	if used := g.counter.Used(); used != 1<<20-4 {
+	if used := g.handler.Used(); used != 1<<20-4 {
 		t.Errorf("used %d bytes", used)
 	}
 }

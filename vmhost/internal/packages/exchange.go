@@ -13,7 +13,7 @@ import (
 
 // An exchange is one request of a guest's, and its answer.
 type exchange struct {
-	*Counter
+	*Handler
 	w        http.ResponseWriter
 	r        *http.Request
 	ctx      context.Context

@@ -109,10 +109,10 @@ func newCacheIn(t *testing.T, config Config, env Environment) *Cache {
 	return cache
 }
 
-// A guest reaches a counter over loopback, whatever the host in its URL.
+// A guest reaches a handler over loopback, whatever the host in its URL.
 type guest struct {
 	t       *testing.T
-	counter *Counter
+	handler *Handler
 	server  *httptest.Server
 	events  chan protocol.AuditEvent
 }
@@ -120,11 +120,11 @@ type guest struct {
 func newGuest(t *testing.T, cache *Cache, options Options) *guest {
 	g := &guest{t: t, events: make(chan protocol.AuditEvent, 100)}
 	var err error
-	options.Policy, err = cache.Settle(options.Tenant, &options.Policy)
+	options.Policy, err = cache.ResolvePolicy(options.Tenant, &options.Policy)
 	must(t, err)
 	options.Record = func(event protocol.AuditEvent) { g.events <- event }
-	g.counter = cache.Open(options)
-	g.server = httptest.NewServer(g.counter)
+	g.handler = cache.Open(options)
+	g.server = httptest.NewServer(g.handler)
 	t.Cleanup(g.server.Close)
 	return g
 }

@@ -99,12 +99,12 @@ func TestNPMShowsTheReason(t *testing.T) {
 	m := newMirror(t)
 	m.publishToNPM(m.URL+"/npm", "1.0.0", "2.0.0")
 	m.put("/npm/blobs/1.0.0", "tampered")
-	counter := newCache(t, m.config()).Open(Options{
+	handler := newCache(t, m.config()).Open(Options{
 		Policy: protocol.Packages{Mode: "allowed", Deny: []string{"banned", "@scope/a>=2"}},
 	})
 	registry := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.Host = npmHost
-		counter.ServeHTTP(w, r)
+		handler.ServeHTTP(w, r)
 	}))
 	defer registry.Close()
 	for asked, want := range map[string]string{

@@ -1,6 +1,6 @@
 // Package packages is the pull-through cache through which guests install packages.
 //
-// A guest asks the public registries by their usual names, and a [Counter] answers in their place. It
+// A guest asks the public registries by their usual names, and a [Handler] answers in their place. It
 // takes only a name and a version from a request. Where a file lies and what its hash is come from the
 // upstream's own index, and the indexes that a guest sees name the public registries alone.
 package packages
@@ -106,8 +106,8 @@ func (c *Cache) Close() {
 	c.proxied.CloseIdleConnections()
 }
 
-// Settle returns the policy of a session that asks for that, or for the default if it is nil. Its error is a problem.
-func (c *Cache) Settle(tenant string, asked *protocol.Packages) (protocol.Packages, error) {
+// ResolvePolicy returns the policy of a session that asks for that, or for the default if it is nil. Its error is a problem.
+func (c *Cache) ResolvePolicy(tenant string, asked *protocol.Packages) (protocol.Packages, error) {
 	var policy protocol.Packages
 	if asked != nil {
 		policy = *asked

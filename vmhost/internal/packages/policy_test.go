@@ -20,12 +20,12 @@ func TestOnlyBerthUpAllowsPackagesUnasked(t *testing.T) {
 		config := newMirror(t).config()
 		config.Mode = test.mode
 		cache := newCacheIn(t, config, Environment{Dir: t.TempDir(), Embedded: test.embedded})
-		if got, err := cache.Settle("t", nil); err != nil || got.Mode != test.want {
+		if got, err := cache.ResolvePolicy("t", nil); err != nil || got.Mode != test.want {
 			t.Errorf("%+v: got %+v, %v", test, got, err)
 		}
 		// The ceiling also binds a session that was made before it.
 		allowed := protocol.Packages{Mode: protocol.PackagesAllowed}
-		_, err := cache.Settle("t", &allowed)
+		_, err := cache.ResolvePolicy("t", &allowed)
 		_, closed := cache.Open(Options{Policy: allowed}).Serves(pypiHost)
 		offline := test.want == "offline"
 		if errors.Is(err, protocol.ErrPackageDenied) != offline ||
@@ -35,11 +35,11 @@ func TestOnlyBerthUpAllowsPackagesUnasked(t *testing.T) {
 	}
 }
 
-func TestSettleTidiesOrRefuses(t *testing.T) {
+func TestResolvePolicyTidiesOrRefuses(t *testing.T) {
 	config := newMirror(t).config()
 	config.Registries, config.RequireHashes = []string{pypi, npm}, true
 	cache := newCache(t, config)
-	got, err := cache.Settle("t", &protocol.Packages{Deny: []string{" a\r", "a", "b"}})
+	got, err := cache.ResolvePolicy("t", &protocol.Packages{Deny: []string{" a\r", "a", "b"}})
 	want := protocol.Packages{Mode: "allowed", Deny: []string{"a", "b"}, RequireHashes: true}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
@@ -56,7 +56,7 @@ func TestSettleTidiesOrRefuses(t *testing.T) {
 		"does not offer apt":                {Registries: []string{apt}},
 		`"a>>1" in the session's deny list`: {Deny: []string{"a>>1"}}, "500 entries": {Allow: many},
 	} {
-		_, err := cache.Settle("t", &asked)
+		_, err := cache.ResolvePolicy("t", &asked)
 		if err == nil || !strings.Contains(protocol.AsProblem(err).Detail, mention) {
 			t.Errorf("got %v, want a problem that mentions %s", err, mention)
 		}
@@ -70,16 +70,16 @@ func TestAClosedRegistrySaysWhyAndAsksNobody(t *testing.T) {
 		"offline in this session": {Mode: "offline"}, "packages.registries (npm)": {Registries: []string{npm}},
 	} {
 		g := guestWith(t, cache, policy)
-		serves, closed := g.counter.Serves("PyPI.org.")
+		serves, closed := g.handler.Serves("PyPI.org.")
 		if !serves || !errors.Is(closed, protocol.ErrPackageDenied) || !strings.Contains(closed.Error(), why) {
 			t.Errorf("got %v, %v, want %s", serves, closed, why)
 		}
-		if serves, _ := g.counter.Serves("upload.pypi.org"); serves {
+		if serves, _ := g.handler.Serves("upload.pypi.org"); serves {
 			t.Error("it serves uploads")
 		}
 		g.want(403, why, file)
 		g.recorded("pypi refused")
-		if env := Env(g.counter.options.Policy); env["PIP_RETRIES"] != "0" {
+		if env := Env(g.handler.options.Policy); env["PIP_RETRIES"] != "0" {
 			t.Errorf("pip would retry: %v", env)
 		}
 	}

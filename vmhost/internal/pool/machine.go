@@ -57,7 +57,7 @@ func (p *Pool) restore(ctx context.Context, r record.Record, changes *snapshot.M
 	if m.Dir, err = os.MkdirTemp(p.Dir, "machine-"); err != nil {
 		return nil, err
 	}
-	mounts, err := p.Volumes.Drives(ctx, r.Tenant, r.Volumes, m.Dir)
+	mounts, err := p.Volumes.Mounts(ctx, r.Tenant, r.Volumes, m.Dir)
 	if err != nil {
 		return nil, err
 	}

@@ -85,7 +85,7 @@ func (p *Pool) KeepWarm(origin stored.Origin) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.bases[origin] = &spares{origin: origin, kept: true}
-	stream.Nudge(p.review)
+	stream.Signal(p.review)
 }
 
 // Spares returns how many machines wait.
@@ -122,7 +122,7 @@ func (p *Pool) countStarting(more int) {
 	defer p.mu.Unlock()
 	p.starting += more
 	p.refillAt = time.Now().Add(refillDelay)
-	stream.Nudge(p.review)
+	stream.Signal(p.review)
 }
 
 // take returns a spare for a new session, or nil.

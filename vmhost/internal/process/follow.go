@@ -12,8 +12,8 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/guestconn"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
-	"github.com/berth-sh/berth/vmhost/internal/wait"
 )
 
 // killGrace is the longest that the agent has to report a kill before the host takes the process as ended.
@@ -111,7 +111,7 @@ func (p *Process) enforce(ctx context.Context) (ignored bool) {
 		timeout = time.After(p.Timeout - p.Ran)
 	}
 	if p.Ending != "" {
-		stream.Nudge(p.killed)
+		stream.Signal(p.killed)
 	}
 	p.mu.Unlock()
 	select {
@@ -124,7 +124,7 @@ func (p *Process) enforce(ctx context.Context) (ignored bool) {
 		p.mu.Unlock()
 	}
 	began := time.Now()
-	ignored = wait.Sleep(ctx, min(killGrace, p.table.HangTimeout)-p.killWaited) == nil
+	ignored = sleep.For(ctx, min(killGrace, p.table.HangTimeout)-p.killWaited) == nil
 	p.killWaited += time.Since(began)
 	return ignored
 }

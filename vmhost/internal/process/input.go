@@ -69,7 +69,7 @@ func (p *Process) accept(writer string, data []byte, size *protocol.Size) int {
 	accepted := p.Input.Accept(writer, data, guest.InputWindow)
 	if accepted > 0 {
 		p.table.Guest.Touch()
-		stream.Nudge(p.news)
+		stream.Signal(p.news)
 	}
 	return accepted
 }
@@ -102,7 +102,7 @@ func (p *Process) CloseInput(ctx context.Context) error {
 	return p.whenAwake(ctx, func(awake bool) (bool, error) {
 		if awake {
 			p.Input.Closed = true
-			stream.Nudge(p.news)
+			stream.Signal(p.news)
 		}
 		return p.Input.Closed || !p.running(), nil
 	})
@@ -127,6 +127,6 @@ func (p *Process) Resize(ctx context.Context, size protocol.Size, wake bool) err
 func (p *Process) resize(size protocol.Size) {
 	if p.terminal && p.running() {
 		p.logs[0].Resize(size)
-		stream.Nudge(p.news)
+		stream.Signal(p.news)
 	}
 }

@@ -86,7 +86,7 @@ func (o *output) log(data []byte) {
 	log.Append(o.ctx, data)
 	step := p.ackEvery() / 2
 	if offset/step != (offset+int64(len(data)))/step {
-		stream.Nudge(p.news)
+		stream.Signal(p.news)
 	}
 }
 

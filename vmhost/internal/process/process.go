@@ -173,8 +173,8 @@ func (p *Process) Kill(ctx context.Context) error {
 func (p *Process) kill(status protocol.Status) {
 	if p.Ending == "" {
 		p.Ending = status
-		stream.Nudge(p.news)
-		stream.Nudge(p.killed)
+		stream.Signal(p.news)
+		stream.Signal(p.killed)
 	}
 }
 

@@ -89,7 +89,7 @@ func (s Store) Snapshot(ctx context.Context, tenant, name string) (Snapshot, err
 // SnapshotOf returns a named snapshot if it is the principal's.
 func (s Store) SnapshotOf(ctx context.Context, p cluster.Principal, name string) (Snapshot, error) {
 	found, err := s.Snapshot(ctx, p.Tenant, name)
-	if err == nil && p.Access(found.Session, found.User()) < cluster.AccessOwn {
+	if err == nil && p.Access(found.Session, found.User()) < protocol.AccessOwn {
 		return Snapshot{}, SnapshotNotFound(name)
 	}
 	return found, err

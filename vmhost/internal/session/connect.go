@@ -12,10 +12,10 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/guestconn"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
-	"github.com/berth-sh/berth/vmhost/internal/wait"
 )
 
 const (
@@ -58,7 +58,7 @@ func (a *awake) reconnect() error {
 	}
 	ctx := a.s.host.Context
 	for a.conn == nil && a.s.lease.Valid() {
-		_ = wait.Sleep(ctx, time.Duration(min(a.shortLinks, 5))*relinkDelay)
+		_ = sleep.For(ctx, time.Duration(min(a.shortLinks, 5))*relinkDelay)
 		err := a.connect()
 		switch {
 		case ctx.Err() != nil:
@@ -103,7 +103,7 @@ func (a *awake) connect() error {
 			a.observe(conn.Opened, *link.Earlier)
 		}
 		conn.Go(func() { conn.Fail(a.watch(conn, reported)) })
-		conn.Go(func() { link.ServeEgress(conn.Context(), a.egress.Door) })
+		conn.Go(func() { link.ServeEgress(conn.Context(), a.egress.Filter) })
 		conn.Go(func() { a.watchTenant(conn) })
 		s.Processes.Follow(conn)
 	})
@@ -151,9 +151,9 @@ func (a *awake) watch(conn *guestconn.Conn, reported bool) error {
 
 // watchTenant keeps what an operator sets for the tenant in view. It ends once watch has failed the connection.
 func (a *awake) watchTenant(conn *guestconn.Conn) {
-	for wait.Sleep(conn.Context(), 2*tenant.Lag) == nil {
+	for sleep.For(conn.Context(), 2*tenant.Lag) == nil {
 		if _, err := a.s.host.Tenants.Current(conn.Context(), a.s.Tenant); err == nil {
-			stream.Nudge(a.s.news)
+			stream.Signal(a.s.news)
 		}
 	}
 }
@@ -184,7 +184,7 @@ func (a *awake) observe(at time.Time, status guest.Status) {
 	window := min(max(a.s.record.IdleTimeout.Std(), time.Second), 5*time.Second)
 	a.activity.observe(at, status, window, busyShare(a.s.host.Runtime.Platform()))
 	a.usage.observe(status)
-	stream.Nudge(a.s.news)
+	stream.Signal(a.s.news)
 }
 
 // lastReport comes before a machine is stored or ended. It asks what has changed and, if flush

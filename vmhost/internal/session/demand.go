@@ -82,7 +82,7 @@ func (d *demand) release() {
 	defer d.s.mu.Unlock()
 	d.holding--
 	d.Touch()
-	stream.Nudge(d.s.news)
+	stream.Signal(d.s.news)
 }
 
 // hold returns nil once the guest runs and the caller is counted as holding it.

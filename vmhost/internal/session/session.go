@@ -50,7 +50,7 @@ type Services struct {
 	Snapshots *snapshot.Store
 	Templates pool.Templates
 	Volumes   *volume.Store
-	Egress    *egress.Gate
+	Egress    *egress.Dialer
 	Packages  *packages.Cache
 	Tenants   *tenant.Store
 	Policies  *policy.Source
@@ -147,5 +147,5 @@ func (s *Session) Close() {
 	s.mu.Lock()
 	s.users--
 	s.mu.Unlock()
-	stream.Nudge(s.news)
+	stream.Signal(s.news)
 }

@@ -50,7 +50,7 @@ func (st *start) claim(as shown) error {
 	if h.Draining() {
 		return cluster.ErrMoved
 	}
-	claimed, err := h.Leases.Claim(h.Context, s.Tenant, s.ID, func() { stream.Nudge(s.news) })
+	claimed, err := h.Leases.Claim(h.Context, s.Tenant, s.ID, func() { stream.Signal(s.news) })
 	if err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func (st *start) finish(operation string, set secrets.Set) error {
 	a.schedule = checkpoint.Schedule{Last: a.since}
 	a.usage.Seen = s.record.Seen
 	a.secrets = secrets.NewLive(set, s.Audit.SetMasks)
-	options := network.EgressOptions{Gate: h.Egress, Packages: h.Packages, Authority: a.authority, Audit: s.Audit}
+	options := network.EgressOptions{Dialer: h.Egress, Packages: h.Packages, Authority: a.authority, Audit: s.Audit}
 	a.egress = network.OpenEgress(options, s.record, network.Rules(s.record, set, h.Policies.Of(s.Tenant).MaxNetwork))
 	s.mu.Lock()
 	a.secrets.KeepOnly(s.Processes.Keys())

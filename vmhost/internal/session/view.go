@@ -97,12 +97,12 @@ func (s *Session) ended() error {
 }
 
 // Authorize returns what the principal may do now, or a problem if that is less than need.
-func (s *Session) Authorize(p cluster.Principal, need cluster.Access) (cluster.Access, error) {
+func (s *Session) Authorize(p cluster.Principal, need protocol.Access) (protocol.Access, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	access := p.Access(s.ID, s.record.User())
 	switch {
-	case access == cluster.AccessNone:
+	case access == protocol.AccessNone:
 		return access, record.NotFound(s.ID)
 	case p.Mint != 0 && p.Mint != s.record.Mint:
 		return access, protocol.ErrTokenRevoked.Errorf("the session's minted tokens were revoked")

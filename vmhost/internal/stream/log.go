@@ -172,12 +172,12 @@ func (l *Log) bytesAt(ctx context.Context, offset int64) ([]byte, error) {
 
 func (l *Log) wakeReaders() {
 	for r := range l.readers {
-		Nudge(r.wake)
+		Signal(r.wake)
 	}
 }
 
-// Nudge wakes whoever waits on a channel with room for one, without waiting itself.
-func Nudge(wake chan<- struct{}) {
+// Signal wakes whoever waits on a channel with room for one, without waiting itself.
+func Signal(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:

@@ -26,7 +26,7 @@ type Chunk struct {
 	Repaint []byte
 }
 
-// Follow opens a reader at offset. wake is nudged whenever there may be more to read.
+// Follow opens a reader at offset. wake is signalled whenever there may be more to read.
 func (l *Log) Follow(offset int64, wake chan<- struct{}) (*Reader, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -112,12 +112,12 @@ func (p *pace) readerMoved() {
 }
 
 func (p *pace) wakeWriter() {
-	Nudge(p.writer)
+	Signal(p.writer)
 	p.writer = nil
 }
 
 // HasRoom reports whether the guest may be given another window. If not, wake
-// is nudged when that may have changed.
+// is signalled when that may have changed.
 //
 // A pipe has room while the window would trim nothing that a reader needs. A
 // terminal has room while its fastest reader keeps up, or none is moving.
@@ -134,7 +134,7 @@ func (l *Log) HasRoom(window int64, wake chan<- struct{}) bool {
 		}
 		if l.pace.stalledSince.IsZero() {
 			l.pace.stalledSince = time.Now()
-			time.AfterFunc(StallTimeout, func() { Nudge(wake) })
+			time.AfterFunc(StallTimeout, func() { Signal(wake) })
 		}
 		if time.Since(l.pace.stalledSince) >= StallTimeout {
 			return true

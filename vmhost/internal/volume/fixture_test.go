@@ -105,7 +105,7 @@ func (f fixture) putSession(session string, state protocol.State, mounted []Moun
 
 func (f fixture) drive(mounted []Mounted, dir string) string {
 	f.t.Helper()
-	drives, err := f.Drives(f.t.Context(), tenant, mounted, dir)
+	drives, err := f.Mounts(f.t.Context(), tenant, mounted, dir)
 	must(f.t, err)
 	return drives[0].Path
 }

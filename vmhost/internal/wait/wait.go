@@ -1,4 +1,4 @@
-// Package wait has the ways in which the parts of a vmhost wait for time, for a change and for their turn.
+// Package wait has the ways in which the parts of a vmhost wait for a change and for their turn.
 package wait
 
 import (
@@ -6,16 +6,6 @@ import (
 	"sync"
 	"time"
 )
-
-// Sleep returns nil after d, or why ctx ended before that.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
 
 // Monitor is a lock under which one can learn of the next change to what it guards. The zero Monitor is ready.
 type Monitor struct {

@@ -24,8 +24,8 @@ const contentFile = "volume"
 // copyIn returns where a writable volume lies in a machine's folder.
 func copyIn(m Mounted, dir string) string { return filepath.Join(dir, "volume-"+m.Name) }
 
-// Drives fetches the volumes for a machine in the folder dir. The result goes to template.Base.Restore.
-func (s *Store) Drives(ctx context.Context, tenant string, mounted []Mounted, dir string) ([]runtime.Mount, error) {
+// Mounts fetches the volumes for a machine in the folder dir. The result goes to template.Base.Restore.
+func (s *Store) Mounts(ctx context.Context, tenant string, mounted []Mounted, dir string) ([]runtime.Mount, error) {
 	var drives []runtime.Mount
 	for _, m := range mounted {
 		drive := runtime.Mount{Path: copyIn(m, dir), Target: path.Clean(m.Path), ReadOnly: m.ReadOnly}

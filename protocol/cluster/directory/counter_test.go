@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-func testTalliesKeepTheirLimits(t *testing.T, d Directory) {
-	of := func(subject string) []Tally { return Tallies("running", subject, 3, 2) }
+func testCountersKeepTheirLimits(t *testing.T, d Directory) {
+	of := func(subject string) []Counter { return Counters("running", subject, 3, 2) }
 	take := func(tenant, subject string, ttl time.Duration, want int, members ...string) {
 		t.Helper()
 		if full, err := d.Take(t.Context(), tenant, of(subject), ttl, members...); err != nil || full != want {

@@ -118,7 +118,7 @@ func TestTotalBytesAreCapped(t *testing.T) {
 func TestRateIsSharedByConnections(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, Config{}, Options{Rules: Rules{Allow: []string{"*"}, BytesPerSecond: 1000}})
-		f.gate.dial = func(context.Context, string, string) (net.Conn, error) {
+		f.dialer.dial = func(context.Context, string, string) (net.Conn, error) {
 			near, far := net.Pipe()
 			go func() { _, _ = io.Copy(io.Discard, far) }()
 			return near, nil
@@ -142,7 +142,7 @@ func TestRateIsSharedByConnections(t *testing.T) {
 
 func TestRefusalsAreMaskedAndAllRecorded(t *testing.T) {
 	f := newFixture(t, Config{}, Options{Mask: strings.NewReplacer("token", "*****").Replace})
-	f.TurnedAway("a.test", 80, protocol.ErrLimitExceeded.Errorf("too many"))
+	f.RecordRefusal("a.test", 80, protocol.ErrLimitExceeded.Errorf("too many"))
 	want := protocol.AuditEvent{
 		Kind: protocol.AuditConnection, Name: "a.test", Port: 80, Result: protocol.ResultRefused, Detail: "too many",
 	}

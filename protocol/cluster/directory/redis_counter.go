@@ -7,7 +7,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// A tally is a sorted set of members by deadline. The key lasts as long as its last member.
+// A counter is a sorted set of members by deadline. The key lasts as long as its last member.
 const dropExpiredMembers = `
 	local time = redis.call('TIME')
 	local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -38,29 +38,29 @@ var (
 )
 
 func (r *redisDirectory) Take(
-	ctx context.Context, tenant string, tallies []Tally, ttl time.Duration, members ...string,
+	ctx context.Context, tenant string, counters []Counter, ttl time.Duration, members ...string,
 ) (int, error) {
 	if err := checkTTL(ttl); err != nil {
 		return -1, err
 	}
 	args := []any{ttl.Milliseconds()}
-	for _, tally := range tallies {
-		args = append(args, tally.Limit)
+	for _, counter := range counters {
+		args = append(args, counter.Limit)
 	}
 	for _, member := range members {
 		args = append(args, member)
 	}
-	full, err := r.run(ctx, "count towards a quota", takeScript, tallyKeys(tenant, tallies...), args...).Int()
+	full, err := r.run(ctx, "count towards a quota", takeScript, counterKeys(tenant, counters...), args...).Int()
 	if err != nil {
 		return -1, err
 	}
 	return full, nil
 }
 
-func (r *redisDirectory) Give(ctx context.Context, tenant string, tallies []Tally, member string) error {
-	return r.run(ctx, "give back to a quota", giveScript, tallyKeys(tenant, tallies...), member).Err()
+func (r *redisDirectory) Give(ctx context.Context, tenant string, counters []Counter, member string) error {
+	return r.run(ctx, "give back to a quota", giveScript, counterKeys(tenant, counters...), member).Err()
 }
 
-func (r *redisDirectory) Count(ctx context.Context, tenant, tally string) (int, error) {
-	return r.run(ctx, "read a quota's count", countScript, tallyKeys(tenant, Tally{Name: tally})).Int()
+func (r *redisDirectory) Count(ctx context.Context, tenant, counter string) (int, error) {
+	return r.run(ctx, "read a quota's count", countScript, counterKeys(tenant, Counter{Name: counter})).Int()
 }

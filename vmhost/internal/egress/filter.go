@@ -13,7 +13,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// Options is what a door works with.
+// Options is what a filter works with.
 type Options struct {
 	Rules     Rules
 	Authority *Authority
@@ -26,9 +26,9 @@ type Options struct {
 	Mask func(string) string
 }
 
-// Door is one session's way out while it has a machine. It is a guest.Outside.
-type Door struct {
-	gate      *Gate
+// Filter is one session's way out while it has a machine. It is a guest.Outside.
+type Filter struct {
+	dialer    *Dialer
 	authority *Authority
 	registry  Registry
 	record    func(protocol.AuditEvent)
@@ -41,11 +41,11 @@ type Door struct {
 	open map[*connection]struct{}
 }
 
-// connection is one call of [Door.Serve].
+// connection is one call of [Filter.Serve].
 type connection struct {
-	door  *Door
-	to    target
-	route route
+	filter *Filter
+	to     target
+	route  route
 	// end cuts the connection short. The first cause is what Serve returns.
 	end            context.CancelCauseFunc
 	sent, received atomic.Int64
@@ -55,25 +55,25 @@ type connection struct {
 	failure string // why the broker last could not pass a request on
 }
 
-// Open returns a door, which needs no closing.
-func (g *Gate) Open(options Options) *Door {
-	d := &Door{
-		gate: g, authority: options.Authority, registry: options.Registry, record: options.Record, mask: options.Mask,
+// Open returns a filter, which needs no closing.
+func (d *Dialer) Open(options Options) *Filter {
+	f := &Filter{
+		dialer: d, authority: options.Authority, registry: options.Registry, record: options.Record, mask: options.Mask,
 		meter: meter{sent: options.Sent, received: options.Received}, open: map[*connection]struct{}{},
 	}
-	d.Update(options.Rules)
-	return d
+	f.Update(options.Rules)
+	return f
 }
 
 // Update replaces the rules, and ends the connections that they no longer allow.
 // It also ends those to a host that has gained or lost its credential.
-func (d *Door) Update(rules Rules) {
-	p, now := newPolicy(rules, d.registry), time.Now()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.policy.Store(p)
-	d.meter.limit(rules.Bytes, rules.BytesPerSecond)
-	for c := range d.open {
+func (f *Filter) Update(rules Rules) {
+	p, now := newPolicy(rules, f.registry), time.Now()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.policy.Store(p)
+	f.meter.limit(rules.Bytes, rules.BytesPerSecond)
+	for c := range f.open {
 		if err := c.allowed(p, now); err != nil {
 			c.end(err)
 		}
@@ -92,81 +92,81 @@ func (c *connection) allowed(p *policy, now time.Time) error {
 }
 
 // Resolve returns nil if the guest may know the name. It looks nothing up.
-func (d *Door) Resolve(_ context.Context, name string) error {
+func (f *Filter) Resolve(_ context.Context, name string) error {
 	plain, ok := plainName(name)
 	if !ok {
 		quoted := fmt.Sprintf("%.80q", name)
-		return d.refuse(protocol.AuditLookup, quoted, protocol.ErrNetworkDenied.Errorf("%s is not a host name", quoted))
+		return f.refuse(protocol.AuditLookup, quoted, protocol.ErrNetworkDenied.Errorf("%s is not a host name", quoted))
 	}
-	if err := d.policy.Load().resolve(plain, time.Now()); err != nil {
-		return d.refuse(protocol.AuditLookup, plain, err)
+	if err := f.policy.Load().resolve(plain, time.Now()); err != nil {
+		return f.refuse(protocol.AuditLookup, plain, err)
 	}
 	return nil
 }
 
 // refuse records a problem with a name, and returns it as the guest may see it.
-func (d *Door) refuse(kind protocol.AuditKind, name string, why error) error {
+func (f *Filter) refuse(kind protocol.AuditKind, name string, why error) error {
 	detail := protocol.AsProblem(why).Detail
-	d.record(protocol.AuditEvent{Kind: kind, Name: name, Result: protocol.ResultRefused, Detail: detail})
-	return d.masked(why)
+	f.record(protocol.AuditEvent{Kind: kind, Name: name, Result: protocol.ResultRefused, Detail: detail})
+	return f.masked(why)
 }
 
-func (d *Door) masked(err error) error {
-	if problem, ok := errors.AsType[*protocol.Problem](err); ok && d.mask != nil {
-		return problem.Code.Errorf("%s", d.mask(problem.Detail))
+func (f *Filter) masked(err error) error {
+	if problem, ok := errors.AsType[*protocol.Problem](err); ok && f.mask != nil {
+		return problem.Code.Errorf("%s", f.mask(problem.Detail))
 	}
 	return err
 }
 
-// TurnedAway records a connection that was refused before it came to the door.
-func (d *Door) TurnedAway(host string, port int, why error) {
+// RecordRefusal records a connection that was refused before it came to the filter.
+func (f *Filter) RecordRefusal(host string, port int, why error) {
 	to, _ := parseTarget(host, port)
-	d.record((&connection{to: to, address: to.address}).event(why))
+	f.record((&connection{to: to, address: to.address}).event(why))
 }
 
 // Serve carries one connection, and returns when it has ended. It interrupts conn by its deadlines.
-func (d *Door) Serve(ctx context.Context, host string, port int, conn net.Conn) error {
+func (f *Filter) Serve(ctx context.Context, host string, port int, conn net.Conn) error {
 	to, ok := parseTarget(host, port)
 	if !ok || port < 1 || port > 65535 {
 		quoted := fmt.Sprintf("%.80q", host)
-		return d.refuse(protocol.AuditConnection, quoted, protocol.ErrNetworkDenied.Errorf(
+		return f.refuse(protocol.AuditConnection, quoted, protocol.ErrNetworkDenied.Errorf(
 			"%s, port %d, is not a host name or a plain address with a port", quoted, port))
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	c := &connection{door: d, to: to, address: to.address, end: end}
-	err := d.admit(c)
+	c := &connection{filter: f, to: to, address: to.address, end: end}
+	err := f.admit(c)
 	if err == nil {
-		defer d.release(c)
+		defer f.release(c)
 		err = c.carry(ctx, conn)
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
 	}
-	d.record(c.event(err))
-	return d.masked(err)
+	f.record(c.event(err))
+	return f.masked(err)
 }
 
-func (d *Door) admit(c *connection) (err error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	c.route, err = d.policy.Load().route(c.to, time.Now())
+func (f *Filter) admit(c *connection) (err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	c.route, err = f.policy.Load().route(c.to, time.Now())
 	if err != nil {
 		return err
 	}
-	if err := d.meter.spent(); err != nil && c.route != toRegistry {
+	if err := f.meter.spent(); err != nil && c.route != toRegistry {
 		return err
 	}
-	d.open[c] = struct{}{}
-	d.count.Add(1)
+	f.open[c] = struct{}{}
+	f.count.Add(1)
 	return nil
 }
 
-func (d *Door) release(c *connection) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.open, c)
-	d.count.Add(-1)
+func (f *Filter) release(c *connection) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.open, c)
+	f.count.Add(-1)
 }
 
 func (c *connection) carry(ctx context.Context, conn net.Conn) error {
@@ -174,9 +174,9 @@ func (c *connection) carry(ctx context.Context, conn net.Conn) error {
 	defer guest.detach()
 	defer context.AfterFunc(ctx, func() { guest.Close() })()
 	if c.route == toRegistry {
-		return c.serveHTTP(ctx, guest, c.door.registry)
+		return c.serveHTTP(ctx, guest, c.filter.registry)
 	}
-	path, closed, err := c.door.gate.find(ctx, c.to)
+	path, closed, err := c.filter.dialer.find(ctx, c.to)
 	if err != nil {
 		c.reached(closed)
 		return err
@@ -194,7 +194,7 @@ func (c *connection) carry(ctx context.Context, conn net.Conn) error {
 }
 
 func (c *connection) connect(ctx context.Context, p path) (net.Conn, error) {
-	server, address, err := c.door.gate.connect(ctx, p)
+	server, address, err := c.filter.dialer.connect(ctx, p)
 	c.reached(address)
 	return server, err
 }
@@ -234,7 +234,7 @@ func (c *connection) event(err error) protocol.AuditEvent {
 	return event
 }
 
-// Traffic is what has passed through a door.
+// Traffic is what has passed through a filter.
 type Traffic struct {
 	// Sent and Received include those of Options, and leave out what the Registry served.
 	Sent, Received int64
@@ -244,8 +244,8 @@ type Traffic struct {
 }
 
 // Traffic returns the traffic so far. It does not block.
-func (d *Door) Traffic() Traffic {
-	d.meter.mu.Lock()
-	defer d.meter.mu.Unlock()
-	return Traffic{Sent: d.meter.sent, Received: d.meter.received, Open: int(d.count.Load()), Last: d.meter.last}
+func (f *Filter) Traffic() Traffic {
+	f.meter.mu.Lock()
+	defer f.meter.mu.Unlock()
+	return Traffic{Sent: f.meter.sent, Received: f.meter.received, Open: int(f.count.Load()), Last: f.meter.last}
 }

@@ -39,8 +39,8 @@ type Options struct {
 	Record func(protocol.AuditEvent)
 }
 
-// Counter serves one session. It is an egress.Registry.
-type Counter struct {
+// Handler serves one session. It is an egress.Registry.
+type Handler struct {
 	cache   *Cache
 	options Options
 	rules   ruleSet
@@ -52,20 +52,20 @@ type Counter struct {
 	used int64
 }
 
-// Open returns a counter, which needs no closing.
-func (c *Cache) Open(options Options) *Counter {
-	counter := &Counter{cache: c, options: options, used: options.Used, slots: make(chan struct{}, requestsAtOnce)}
+// Open returns a handler, which needs no closing.
+func (c *Cache) Open(options Options) *Handler {
+	handler := &Handler{cache: c, options: options, used: options.Used, slots: make(chan struct{}, requestsAtOnce)}
 	own, err := parseLists("the session's", options.Policy.Allow, options.Policy.Deny)
 	if err != nil {
-		counter.unreadable = protocol.ErrPackageDenied.Errorf("packages are closed: %v", err)
+		handler.unreadable = protocol.ErrPackageDenied.Errorf("packages are closed: %v", err)
 	}
 	requireHashes := options.Policy.RequireHashes || c.config.RequireHashes
-	counter.rules = ruleSet{lists: []lists{c.lists, own}, requireHashes: requireHashes}
-	return counter
+	handler.rules = ruleSet{lists: []lists{c.lists, own}, requireHashes: requireHashes}
+	return handler
 }
 
 // Serves reports whether the name is a registry's, and if so why the session cannot use it.
-func (c *Counter) Serves(name string) (serves bool, closed error) {
+func (c *Handler) Serves(name string) (serves bool, closed error) {
 	registry, serves := registryByHost[plainHost(name)]
 	if !serves {
 		return false, nil
@@ -73,7 +73,7 @@ func (c *Counter) Serves(name string) (serves bool, closed error) {
 	return true, c.closed(registry)
 }
 
-func (c *Counter) closed(registry string) error {
+func (c *Handler) closed(registry string) error {
 	switch policy := c.options.Policy; {
 	case c.cache.config.Mode == protocol.PackagesOffline:
 		return errHostOffline
@@ -96,7 +96,7 @@ func plainHost(host string) string {
 	return strings.ToLower(strings.TrimSuffix(host, "."))
 }
 
-func (c *Counter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (c *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	registry, serves := registryByHost[plainHost(r.Host)]
 	if !serves {
 		http.Error(w, "Berth: that name is no package registry's", http.StatusMisdirectedRequest)
@@ -108,22 +108,22 @@ func (c *Counter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case <-r.Context().Done():
 		return
 	}
-	x := &exchange{Counter: c, w: w, r: r, ctx: r.Context(), registry: registry}
+	x := &exchange{Handler: c, w: w, r: r, ctx: r.Context(), registry: registry}
 	x.finish(x.serve())
 }
 
 // Used returns the bytes served so far, those of Options included.
-func (c *Counter) Used() int64 {
+func (c *Handler) Used() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.used
 }
 
 // checkRoom refuses a number of bytes that would take the session past its limit.
-func (c *Counter) checkRoom(bytes int64) error { return c.checkTotal(c.Used() + bytes) }
+func (c *Handler) checkRoom(bytes int64) error { return c.checkTotal(c.Used() + bytes) }
 
 // charge counts bytes, unless it refuses them.
-func (c *Counter) charge(bytes int64) error {
+func (c *Handler) charge(bytes int64) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.checkTotal(c.used + bytes); err != nil {
@@ -134,7 +134,7 @@ func (c *Counter) charge(bytes int64) error {
 }
 
 // chargeUnsent counts bytes that were fetched for the session and that it did not take, as far as its limit goes.
-func (c *Counter) chargeUnsent(bytes int64) {
+func (c *Handler) chargeUnsent(bytes int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.checkTotal(c.used+bytes) != nil {
@@ -143,7 +143,7 @@ func (c *Counter) chargeUnsent(bytes int64) {
 	c.used += bytes
 }
 
-func (c *Counter) checkTotal(total int64) error {
+func (c *Handler) checkTotal(total int64) error {
 	if limit := c.options.Limit; limit > 0 && total > limit {
 		const format = "that would take the session past its limit of %d MiB of packages (limits.packages_mib)"
 		return refused(format, limit>>20)

@@ -5,15 +5,15 @@ import (
 	"time"
 )
 
-// members is a tally: the deadline of each member. None is before first, or after last.
+// members is a counter: the deadline of each member. None is before first, or after last.
 type members struct {
 	deadlines   map[string]time.Time
 	first, last time.Time
 }
 
-// tally looks through the members only when one may have run out.
-func (m *memory) tally(key string) *members {
-	found, ok := m.tallies.get(key)
+// counter looks through the members only when one may have run out.
+func (m *memory) counter(key string) *members {
+	found, ok := m.counters.get(key)
 	if !ok {
 		return &members{deadlines: map[string]time.Time{}}
 	}
@@ -42,18 +42,18 @@ func (s *members) fits(names []string, limit int) bool {
 }
 
 func (m *memory) Take(
-	ctx context.Context, tenant string, tallies []Tally, ttl time.Duration, names ...string,
+	ctx context.Context, tenant string, counters []Counter, ttl time.Duration, names ...string,
 ) (full int, err error) {
 	full = -1
-	keys := tallyKeys(tenant, tallies...)
+	keys := counterKeys(tenant, counters...)
 	if err := checkTTL(ttl); err != nil {
 		return full, err
 	}
 	err = m.locked(ctx, func() {
 		found := make([]*members, len(keys))
 		for i, key := range keys {
-			found[i] = m.tally(key)
-			if !found[i].fits(names, tallies[i].Limit) {
+			found[i] = m.counter(key)
+			if !found[i].fits(names, counters[i].Limit) {
 				full = i
 				return
 			}
@@ -68,22 +68,22 @@ func (m *memory) Take(
 			}
 			if deadline.After(found[i].last) {
 				found[i].last = deadline
-				m.tallies.set(key, found[i], ttl)
+				m.counters.set(key, found[i], ttl)
 			}
 		}
 	})
 	return full, err
 }
 
-func (m *memory) Give(ctx context.Context, tenant string, tallies []Tally, member string) error {
+func (m *memory) Give(ctx context.Context, tenant string, counters []Counter, member string) error {
 	return m.locked(ctx, func() {
-		for _, key := range tallyKeys(tenant, tallies...) {
-			delete(m.tally(key).deadlines, member)
+		for _, key := range counterKeys(tenant, counters...) {
+			delete(m.counter(key).deadlines, member)
 		}
 	})
 }
 
-func (m *memory) Count(ctx context.Context, tenant, tally string) (n int, err error) {
-	err = m.locked(ctx, func() { n = len(m.tally(tallyKeys(tenant, Tally{Name: tally})[0]).deadlines) })
+func (m *memory) Count(ctx context.Context, tenant, counter string) (n int, err error) {
+	err = m.locked(ctx, func() { n = len(m.counter(counterKeys(tenant, Counter{Name: counter})[0]).deadlines) })
 	return n, err
 }
