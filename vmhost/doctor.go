@@ -9,11 +9,13 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
@@ -41,68 +43,87 @@ type Finding struct {
 	Fix     string  `json:"fix,omitempty"`
 }
 
+func ok(check, format string, args ...any) Finding {
+	return Finding{Check: check, Verdict: OK, Detail: fmt.Sprintf(format, args...)}
+}
+
 // Examine checks what a vmhost with these settings needs, trial boots included. It is safe beside a running one.
 // masterKey is empty where there is none yet.
 func Examine(ctx context.Context, config Config, data string, masterKey []byte, log *slog.Logger) []Finding {
-	kvm := Finding{Check: "kvm", Verdict: OK, Detail: "/dev/kvm opens; only a trial boot shows that it works"}
+	kvm := ok("kvm", "/dev/kvm opens; only a trial boot shows that it works")
 	if err := openKVM(); err != nil {
-		kvm = Finding{Check: "kvm", Verdict: Warn, Detail: "KVM cannot be used", Fix: err.Error()}
+		kvm = Finding{"kvm", Warn, "KVM cannot be used", err.Error()}
 	}
-	driver, drivers := examineDrivers(ctx, config, data, log)
-	findings := append([]Finding{kvm}, drivers...)
-	return append(findings, examineCgroups(driver), examineDisk("data disk", data), examineDisk("cache disk", config.Cache), examineBucket(ctx, config, data, masterKey))
+	rt, drivers := examineDrivers(ctx, config, data, log)
+	return slices.Concat([]Finding{kvm}, drivers, []Finding{
+		examineCgroups(rt), examineDisk("data disk", data), examineDisk("cache disk", config.Cache),
+		examineBucket(ctx, config, data, masterKey),
+	})
 }
 
 func examineDrivers(ctx context.Context, config Config, data string, log *slog.Logger) (runtime.Runtime, []Finding) {
-	img, err := template.BuildDefault(ctx, config.Cache, log)
-	if err == nil {
-		_, err = template.Agent()
-	}
-	var root, machines string
-	if err == nil {
-		root, err = template.LocalRoot(ctx, microvm.Roots{}, config.Cache, log)
-	}
-	if err == nil {
-		if err = os.MkdirAll(data, 0o700); err == nil {
-			machines, err = os.MkdirTemp(data, "doctor-")
-		}
-	}
+	c := chooser{config: config, log: slog.New(slog.DiscardHandler)}
+	info, err := c.prepareTrials(ctx, data, log)
 	if err != nil {
-		return nil, []Finding{{"template", Fail, err.Error(), "install what is named above; `make run` does so on Debian and Ubuntu"}}
+		const fix = "install what is named above; `make run` does so on Debian and Ubuntu"
+		return nil, []Finding{{"template", Fail, err.Error(), fix}}
 	}
-	defer os.RemoveAll(machines)
-	info, _ := img.Info() // BuildDefault has checked it
-	findings := []Finding{{Check: "template", Verdict: OK, Detail: fmt.Sprintf("Debian %s, kernel %s, %d packages", info.Suite, info.Kernel, len(info.Packages))}}
-
-	machines, _ = filepath.Abs(machines) // fails only with no working folder, and then so does the boot
-	driver, rejected, err := chooser{config: config, root: root, machines: machines, log: slog.New(slog.DiscardHandler)}.choose(ctx)
+	defer os.RemoveAll(c.machines)
+	built := ok("template", "Debian %s, kernel %s, %d packages", info.Suite, info.Kernel, len(info.Packages))
+	findings := []Finding{built}
+	rt, rejected, err := c.choose(ctx)
 	for _, r := range rejected {
 		findings = append(findings, Finding{r.String(), Warn, "cannot be used", r.why.Error()})
 	}
 	if err != nil {
-		return nil, append(findings, Finding{"driver", Fail, "nothing that the settings allow can run a machine", "mend one of the above, or set driver and accelerator to auto"})
+		const fix = "mend one of the above, or set driver and accelerator to auto"
+		return nil, append(findings, Finding{"driver", Fail, "nothing that the settings allow can run a machine", fix})
 	}
-	chosen := Finding{Check: "driver", Verdict: OK, Detail: driver.Platform().String()}
-	if driver.Platform().Accelerator == runtime.Emulated {
-		chosen = Finding{"driver", Warn, chosen.Detail + ": " + emulationWarning, "for untrusted code, use a host with working KVM, and Firecracker"}
+	chosen := ok("driver", "%s", rt.Platform())
+	if rt.Platform().Accelerator == runtime.Emulated {
+		const fix = "for untrusted code, use a host with working KVM, and Firecracker"
+		chosen = Finding{"driver", Warn, chosen.Detail + ": " + emulationWarning, fix}
 	}
-	return driver, append(findings, chosen)
+	return rt, append(findings, chosen)
 }
 
-// examineCgroups asks the driver, unless there is none.
-func examineCgroups(driver runtime.Runtime) Finding {
+// prepareTrials gives the chooser the default template's root, and a new folder under data for its machines.
+func (c *chooser) prepareTrials(ctx context.Context, data string, log *slog.Logger) (info image.Info, err error) {
+	img, err := template.BuildDefault(ctx, c.config.Cache, log)
+	if err != nil {
+		return info, err
+	}
+	if _, err := template.Agent(); err != nil {
+		return info, err
+	}
+	if c.root, err = template.LocalRoot(ctx, microvm.Roots{}, c.config.Cache, log); err != nil {
+		return info, err
+	}
+	data, _ = filepath.Abs(data) // fails only with no working folder, and then so does the next step
+	if err := os.MkdirAll(data, 0o700); err != nil {
+		return info, err
+	}
+	info, _ = img.Info() // BuildDefault has checked it
+	c.machines, err = os.MkdirTemp(data, "doctor-")
+	return info, err
+}
+
+// examineCgroups asks the runtime, unless there is none.
+func examineCgroups(rt runtime.Runtime) Finding {
 	tree := cgroup.Host()
 	err := tree.Check()
-	if driver != nil {
-		err = driver.Confined()
+	if rt != nil {
+		err = rt.Confined()
 	}
 	switch {
 	case err != nil:
-		return Finding{"cgroups", Warn, "VMMs are not confined on the host, and limits.cpu_percent is refused", err.Error()}
+		const detail = "VMMs are not confined on the host, and limits.cpu_percent is refused"
+		return Finding{"cgroups", Warn, detail, err.Error()}
 	case tree.Version == 1:
-		return Finding{"cgroups", Warn, "each VMM is confined, but by version 1, under which restores are slower", "boot with systemd.unified_cgroup_hierarchy=1"}
+		const detail = "each VMM is confined, but by version 1, under which restores are slower"
+		return Finding{"cgroups", Warn, detail, "boot with systemd.unified_cgroup_hierarchy=1"}
 	}
-	return Finding{Check: "cgroups", Verdict: OK, Detail: "each VMM is confined, by version 2"}
+	return ok("cgroups", "each VMM is confined, by version 2")
 }
 
 func examineDisk(check, path string) Finding {
@@ -112,7 +133,7 @@ func examineDisk(check, path string) Finding {
 		existing = filepath.Dir(existing)
 	}
 	free := disk.Bavail * uint64(disk.Bsize)
-	finding := Finding{Check: check, Verdict: OK, Detail: fmt.Sprintf("%.1f GiB free at %s", float64(free)/(1<<30), path)}
+	finding := ok(check, "%.1f GiB free at %s", float64(free)/(1<<30), path)
 	if free < comfortable {
 		finding.Verdict, finding.Fix = Warn, "free 10 GiB, or move it to a larger disk with the setting data or cache"
 	}
@@ -125,16 +146,19 @@ func examineDisk(check, path string) Finding {
 func examineBucket(ctx context.Context, config Config, data string, masterKey []byte) Finding {
 	b, err := openBucket(ctx, config, data)
 	if err != nil {
-		return Finding{"bucket", Fail, err.Error(), "check the setting bucket and its credentials; docs/buckets.md lists the stores that work"}
+		const fix = "check the setting bucket and its credentials; docs/reference/buckets.md lists the stores that work"
+		return Finding{"bucket", Fail, err.Error(), fix}
 	}
 	keys, err := existingKeys(ctx, b, masterKey)
 	if err != nil {
 		return Finding{"bucket", Fail, err.Error(), "give this host the master.key that the others have"}
 	}
 	if keys != nil && !keys.Tagged() {
-		return Finding{"bucket", Warn, "it is in the first release's format", "if you are upgrading a cluster or have restored a backup, stop every vmhost and run `berth migrate`"}
+		const fix = "if you are upgrading a cluster or have restored a backup, " +
+			"stop every vmhost and run `berth migrate`"
+		return Finding{"bucket", Warn, "it is in the first release's format", fix}
 	}
-	return Finding{Check: "bucket", Verdict: OK, Detail: "conditional writes work at " + bucket.Redact(bucketURL(config, data))}
+	return ok("bucket", "conditional writes work at %s", bucketName(config, data))
 }
 
 // existingKeys returns nil if there is no master key, or no vmhost has used the bucket.
@@ -164,27 +188,30 @@ func examinedRecords(ctx context.Context, config Config, data string, masterKey 
 
 // ExamineSnapshots has a finding for each stored session that a vmhost with these settings could not wake.
 func ExamineSnapshots(ctx context.Context, config Config, data string, masterKey []byte, log *slog.Logger) []Finding {
-	driver, findings := examineDrivers(ctx, config, data, log)
-	if driver == nil {
+	rt, findings := examineDrivers(ctx, config, data, log)
+	if rt == nil {
 		return findings
 	}
 	findings = nil
-	loadable := 0
+	total := 0
+	examine := func(r record.Record) {
+		total++
+		name := r.Tenant + "/" + r.ID
+		if r.Reason == protocol.ReasonUnreadable {
+			const fix = "use the release that wrote it, or restore it from a backup"
+			findings = append(findings, Finding{name, Fail, r.Detail, fix})
+		} else if err := r.Origin.LoadsOn(rt.Platform()); err != nil {
+			fix := fmt.Sprintf("keep a host with %s until the session is deleted", r.Origin.Platform)
+			findings = append(findings, Finding{name, Fail, protocol.AsProblem(err).Detail, fix})
+		}
+	}
 	records, err := examinedRecords(ctx, config, data, masterKey)
 	if err == nil {
-		err = records.Each(ctx, func(r record.Record) {
-			name := r.Tenant + "/" + r.ID
-			if r.Reason == protocol.ReasonUnreadable {
-				findings = append(findings, Finding{name, Fail, r.Detail, "use the release that wrote it, or restore it from a backup"})
-			} else if err := r.Origin.LoadsOn(driver.Platform()); err != nil {
-				findings = append(findings, Finding{name, Fail, protocol.AsProblem(err).Detail, "keep a host with " + r.Origin.Platform.String() + " until the session is deleted"})
-			} else {
-				loadable++
-			}
-		})
+		err = records.Each(ctx, examine)
 	}
 	if err != nil {
 		return append(findings, Finding{"bucket", Fail, err.Error(), "run `berth doctor`"})
 	}
-	return append(findings, Finding{Check: "snapshots", Verdict: OK, Detail: fmt.Sprintf("%d of %d sessions can be loaded by %s", loadable, loadable+len(findings), driver.Platform())})
+	loadable := total - len(findings)
+	return append(findings, ok("snapshots", "%d of %d sessions can be loaded by %s", loadable, total, rt.Platform()))
 }

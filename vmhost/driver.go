@@ -3,7 +3,6 @@
 package vmhost
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -67,34 +66,43 @@ func (c chooser) choose(ctx context.Context) (runtime.Runtime, []rejection, erro
 	var reasons []string
 	allowed := candidates(c.config.Driver, c.config.Accelerator)
 	for i, candidate := range allowed {
-		var rt runtime.Runtime
-		driver, err := c.open(ctx, candidate)
-		if err == nil {
-			rt = microvm.New(driver, agent)
-		}
-		// /dev/kvm can open, and make machines, where no guest will run.
-		if err == nil && candidate.accelerator == runtime.KVM {
-			err = c.trial(ctx, rt, i == len(allowed)-1)
-		}
+		rt, err := c.try(ctx, candidate, agent, i == len(allowed)-1)
 		if ctx.Err() != nil {
 			return nil, nil, context.Cause(ctx)
 		}
 		if err == nil {
-			c.report(driver.Platform(), reasons)
+			c.report(rt.Platform(), reasons)
 			return rt, rejected, nil
 		}
-		rejected, reasons = append(rejected, rejection{candidate, err}), append(reasons, fmt.Sprintf("%s: %v", candidate, err))
+		rejected = append(rejected, rejection{candidate, err})
+		reasons = append(reasons, fmt.Sprintf("%s: %v", candidate, err))
 	}
-	return nil, rejected, fmt.Errorf("no machine can run with driver %s and accelerator %s: %s", c.config.Driver, c.config.Accelerator, strings.Join(reasons, "; "))
+	return nil, rejected, fmt.Errorf("no machine can run with driver %s and accelerator %s: %s",
+		c.config.Driver, c.config.Accelerator, strings.Join(reasons, "; "))
 }
 
-const emulationWarning = "machines are emulated: that is slower, meant for development, and not a supported security boundary"
+func (c chooser) try(ctx context.Context, candidate candidate, agent []byte, last bool) (runtime.Runtime, error) {
+	driver, err := c.open(ctx, candidate)
+	if err != nil {
+		return nil, err
+	}
+	rt := microvm.New(driver, agent)
+	if candidate.accelerator != runtime.KVM {
+		return rt, nil
+	}
+	// /dev/kvm can open, and make machines, where no guest will run.
+	return rt, c.trial(ctx, rt, last)
+}
+
+const emulationWarning = "machines are emulated: that is slower, meant for development, " +
+	"and not a supported security boundary"
 
 func (c chooser) report(platform runtime.Platform, passedOver []string) {
 	for _, reason := range passedOver {
 		c.log.Info("not using " + reason)
 	}
-	c.log.Info("chose a driver", "driver", platform.Driver, "version", platform.Version, "accelerator", platform.Accelerator)
+	c.log.Info("chose a driver",
+		"driver", platform.Driver, "version", platform.Version, "accelerator", platform.Accelerator)
 	if platform.Accelerator == runtime.Emulated {
 		c.log.Warn(emulationWarning)
 	}
@@ -104,7 +112,7 @@ func (c chooser) open(ctx context.Context, candidate candidate) (microvm.Driver,
 	if candidate.driver == "qemu" {
 		driver, err := qemu.New(ctx, c.config.QEMU, candidate.accelerator)
 		if err == nil && candidate.accelerator == runtime.KVM {
-			err = cmp.Or(openKVM(), kvmOpenToMachines())
+			err = kvmOpenToMachines()
 		}
 		return driver, err
 	}
@@ -121,18 +129,26 @@ func openKVM() error {
 	case errors.Is(err, os.ErrPermission):
 		return errors.New("this user may not open /dev/kvm: run `sudo usermod -aG kvm $USER` and log in again")
 	case err != nil:
-		return fmt.Errorf("%w: turn on virtualisation in the firmware, or nested virtualisation in a cloud machine", err)
+		return fmt.Errorf(
+			"%w: turn on virtualisation in the firmware, or nested virtualisation in a cloud machine", err)
 	}
 	return device.Close()
 }
 
 // kvmOpenToMachines checks that QEMU can open KVM after it has given up root.
 func kvmOpenToMachines() error {
+	if err := openKVM(); err != nil {
+		return err
+	}
 	var device unix.Stat_t
-	if os.Geteuid() != 0 || unix.Stat("/dev/kvm", &device) != nil || device.Mode&0o006 == 0o006 || device.Gid != 0 && device.Mode&0o060 == 0o060 {
+	if os.Geteuid() != 0 || unix.Stat("/dev/kvm", &device) != nil {
 		return nil
 	}
-	return errors.New("only root may open /dev/kvm, and QEMU does not run as root: run `chgrp kvm /dev/kvm && chmod g+rw /dev/kvm`")
+	if device.Mode&0o006 == 0o006 || device.Gid != 0 && device.Mode&0o060 == 0o060 {
+		return nil
+	}
+	return errors.New("only root may open /dev/kvm, and QEMU does not run as root: " +
+		"run `chgrp kvm /dev/kvm && chmod g+rw /dev/kvm`")
 }
 
 // trial boots a machine. With nothing to fall back on, it waits longer and trusts no earlier failure.
@@ -144,24 +160,26 @@ func (c chooser) trial(ctx context.Context, driver runtime.Runtime, last bool) e
 	if failure, known := strings.CutPrefix(string(content), bootID+"\n"); known && bootID != "" && c.remember {
 		if failure == "" {
 			return nil
-		} else if !last {
+		}
+		if !last {
 			return errors.New(failure + " (`berth doctor` tries again)")
 		}
 	}
 
-	patience := trialTimeout
+	timeout := trialTimeout
 	if last {
-		patience = max(patience, c.config.HangTimeout.Std())
+		timeout = max(timeout, c.config.HangTimeout.Std())
 	}
-	c.log.Info("trying a boot with KVM", "driver", driver.Platform().Driver, "for_at_most", patience)
-	trialCtx, cancel := context.WithTimeout(ctx, patience)
+	c.log.Info("trying a boot with KVM", "driver", driver.Platform().Driver, "for_at_most", timeout)
+	trialCtx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	base := template.Base{Runtime: driver, Root: c.root, Shape: runtime.Shape{VCPUs: 1, MemoryMiB: 256, DiskMiB: 64}}
 	var failure string
 	err := base.Trial(trialCtx, c.machines)
 	if err != nil {
-		if failure = fmt.Sprintf("a trial boot failed: %v", err); trialCtx.Err() != nil {
-			failure = fmt.Sprintf("a trial boot gave no answer in %s, so KVM does not work here", patience)
+		failure = fmt.Sprintf("a trial boot failed: %v", err)
+		if trialCtx.Err() != nil {
+			failure = fmt.Sprintf("a trial boot gave no answer in %s, so KVM does not work here", timeout)
 		}
 		err = errors.New(failure)
 	}

@@ -44,8 +44,10 @@ func openHome(data string) (*home, error) {
 	if h.runs, err = os.OpenFile(filepath.Join(dir, "runs"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return nil, err
 	}
-	if err = unix.Flock(int(h.runs.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		err = fmt.Errorf("another berth is running on the data folder %s; stop it, or give this one another with --data", data)
+	err = unix.Flock(int(h.runs.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		err = fmt.Errorf("another berth is running on the data folder %s; "+
+			"stop it, or give this one another with --data", data)
 	}
 	if err == nil {
 		err = h.noteRun(data)
@@ -77,8 +79,13 @@ func (h *home) noteRun(data string) error {
 		h.pastIDs = words[max(1, len(words)-maxPastIDs):]
 	}
 	text := strings.Join(slices.Concat([]string{header}, h.pastIDs, []string{h.id}), "\n") + "\n"
-	_, err = h.runs.WriteAt([]byte(text), 0)
-	return errors.Join(err, h.runs.Truncate(int64(len(text))), h.runs.Sync())
+	if _, err := h.runs.WriteAt([]byte(text), 0); err != nil {
+		return err
+	}
+	if err := h.runs.Truncate(int64(len(text))); err != nil {
+		return err
+	}
+	return h.runs.Sync()
 }
 
 func (h *home) close() { _ = h.runs.Close() }

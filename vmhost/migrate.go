@@ -20,10 +20,12 @@ import (
 )
 
 // LegacyOwnersAdvice is for whoever has just migrated a bucket.
-const LegacyOwnersAdvice = "Records of the first release name no issuer. If the gateways trust several outside issuers, list those whose users own them in legacy_issuers."
+const LegacyOwnersAdvice = "Records of the first release name no issuer. " +
+	"If the gateways trust several outside issuers, list those whose users own them in legacy_issuers."
 
-var errUntagged = errors.New("its records have no tags. After an upgrade, or after restoring an old backup, stop every vmhost and run " +
-	"`berth migrate` with this one's settings. If you have done neither, someone has changed the bucket, and migrating would accept their changes")
+var errUntagged = errors.New("its records have no tags. After an upgrade, or after restoring an old backup, " +
+	"stop every vmhost and run `berth migrate` with this one's settings. If you have done neither, " +
+	"someone has changed the bucket, and migrating would accept their changes")
 
 // maxNamed bounds the records that an error names.
 const maxNamed = 20
@@ -46,7 +48,7 @@ func Migrate(ctx context.Context, config Config, data string, masterKey []byte, 
 	}
 	keys, err := snapshot.OpenUsed(ctx, b, masterKey)
 	if err != nil {
-		return Migration{}, fmt.Errorf("bucket %s: %w", bucket.Redact(bucketURL(config, data)), err)
+		return Migration{}, fmt.Errorf("bucket %s: %w", bucketName(config, data), err)
 	}
 	step := migrate
 	if keys.Tagged() && !force {
@@ -70,7 +72,8 @@ func migrate(ctx context.Context, b bucket.Bucket, keys *snapshot.Store) (Migrat
 		err = keys.MarkTagged(ctx)
 	}
 	if err != nil {
-		return Migration{}, fmt.Errorf("migrate the bucket: %w; nothing is lost, so make sure that no vmhost runs and try again", err)
+		const advice = "nothing is lost, so make sure that no vmhost runs and try again"
+		return Migration{}, fmt.Errorf("migrate the bucket: %w; %s", err, advice)
 	}
 	return migrationOf(found), nil
 }
@@ -81,7 +84,8 @@ func checkMigrated(ctx context.Context, b bucket.Bucket, keys *snapshot.Store) (
 		return Migration{}, fmt.Errorf("read the bucket's records: %w", err)
 	}
 	if count := len(found.Untagged); count > 0 {
-		return Migration{}, fmt.Errorf("the bucket was migrated before, yet %d of its records have no tag. If you restored them, run this again with --force. They include:\n%s",
+		return Migration{}, fmt.Errorf("the bucket was migrated before, yet %d of its records have no tag. "+
+			"If you restored them, run this again with --force. They include:\n%s",
 			count, strings.Join(found.Untagged[:min(count, maxNamed)], "\n"))
 	}
 	return migrationOf(found), nil

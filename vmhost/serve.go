@@ -33,7 +33,8 @@ func advertisedURL(advertise string, env Environment) (string, error) {
 // serve drains the host once working ends, as it does with ctx. A host that was only asked to drain stays
 // up, since whatever supervises it would start it again, and has all the time that storing takes.
 func serve(
-	ctx, working context.Context, h *host.Host, parts api.Parts, url string, drainTimeout time.Duration, env Environment,
+	ctx, working context.Context, h *host.Host, parts api.Parts, url string,
+	drainTimeout time.Duration, env Environment,
 ) error {
 	requests, endRequests := context.WithCancel(context.Background())
 	defer endRequests()

@@ -18,14 +18,16 @@ func bucketURL(config Config, data string) string {
 	return cmp.Or(config.Bucket, filepath.Join(data, "bucket"))
 }
 
+// bucketName is its URL with no secret in it.
+func bucketName(config Config, data string) string { return bucket.Redact(bucketURL(config, data)) }
+
 func openBucket(ctx context.Context, config Config, data string) (bucket.Bucket, error) {
-	url := bucketURL(config, data)
-	b, err := bucket.Open(ctx, url)
+	b, err := bucket.Open(ctx, bucketURL(config, data))
 	if err == nil {
 		err = bucket.Check(ctx, b)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("bucket %s: %w", bucket.Redact(url), err)
+		return nil, fmt.Errorf("bucket %s: %w", bucketName(config, data), err)
 	}
 	return b, nil
 }
@@ -44,7 +46,7 @@ func openStorage(ctx context.Context, config Config, env Environment) (bucket.Bu
 	if !keys.Tagged() {
 		// Nothing in the bucket may start a migration: whoever can edit it can make it look old.
 		if !env.Alone || !awaitsMigration(env.Data) {
-			return nil, nil, fmt.Errorf("bucket %s: %w", bucket.Redact(bucketURL(config, env.Data)), errUntagged)
+			return nil, nil, fmt.Errorf("bucket %s: %w", bucketName(config, env.Data), errUntagged)
 		}
 		if err := migrateAtStart(ctx, b, keys, env.Log); err != nil {
 			return nil, nil, err
@@ -54,4 +56,25 @@ func openStorage(ctx context.Context, config Config, env Environment) (bucket.Bu
 		return nil, nil, err
 	}
 	return collect.NoteHandovers(tagged.Bucket(b, keys.TagKey())), keys, nil
+}
+
+// Rekeyed says what [Rekey] did.
+type Rekeyed struct {
+	// Resealed of the bucket's Keys had been sealed with an older master key.
+	Resealed int `json:"resealed"`
+	Keys     int `json:"keys"`
+}
+
+// Rekey seals every key in the bucket with the first line of masterKey. It is
+// safe beside vmhosts that have that key, and safe to interrupt and to repeat.
+func Rekey(ctx context.Context, config Config, data string, masterKey []byte) (done Rekeyed, err error) {
+	b, err := openBucket(ctx, config, data)
+	if err != nil {
+		return done, err
+	}
+	if done.Resealed, done.Keys, err = snapshot.Rekey(ctx, b, masterKey); err != nil {
+		return done, fmt.Errorf(
+			"rekey %s: %w; keep every master key until this succeeds", bucketName(config, data), err)
+	}
+	return done, nil
 }

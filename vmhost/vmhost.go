@@ -89,13 +89,14 @@ func Run(ctx context.Context, config Config, env Environment) error {
 	defer closeLibrary()
 	services := session.Services{
 		ID: home.id, Name: config.Name, PastIDs: home.pastIDs, Runtime: env.Runtime, Log: env.Log,
-		Lease: config.Lease.Std(), HangTimeout: config.HangTimeout.Std(), CopyTimeout: config.Collection.Grace.Std() / 2,
-		Directory: forgiving{env.Directory},
-		Records:   record.Store{Bucket: b},
-		Snapshots: snapshots,
-		Templates: library,
-		Tenants:   tenant.NewStore(b),
-		Volumes:   volume.NewStore(b, snapshots, config.Cache),
+		Lease: config.Lease.Std(), HangTimeout: config.HangTimeout.Std(),
+		CopyTimeout: config.Collection.Grace.Std() / 2,
+		Directory:   optimistic{env.Directory},
+		Records:     record.Store{Bucket: b},
+		Snapshots:   snapshots,
+		Templates:   library,
+		Tenants:     tenant.NewStore(b),
+		Volumes:     volume.NewStore(b, snapshots, config.Cache),
 		Trail: audit.New(config.Audit, audit.Environment{
 			Bucket: b, Snapshots: snapshots, HostID: home.id, HostName: config.Name, Log: env.Log,
 		}),
@@ -104,7 +105,8 @@ func Run(ctx context.Context, config Config, env Environment) error {
 		return err
 	}
 	services.Packages, err = packages.New(config.Packages, packages.Environment{
-		Dir: filepath.Join(config.Cache, "packages-v1"), Embedded: env.Embedded, Proxy: config.Egress.Proxy, Log: env.Log,
+		Dir:      filepath.Join(config.Cache, "packages-v1"),
+		Embedded: env.Embedded, Proxy: config.Egress.Proxy, Log: env.Log,
 	})
 	if err != nil {
 		return err

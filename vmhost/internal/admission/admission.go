@@ -102,7 +102,8 @@ type refusal struct {
 }
 
 func (c *Counter) take(
-	ctx context.Context, tenant string, counters []directory.Counter, ttl time.Duration, full refusal, members ...string,
+	ctx context.Context, tenant string, counters []directory.Counter, ttl time.Duration,
+	full refusal, members ...string,
 ) error {
 	index, err := c.Directory.Take(ctx, tenant, counters, ttl, members...)
 	if err != nil && !unlimited(counters) {

@@ -92,7 +92,8 @@ func (p *Process) ensureStarted(c *guestconn.Conn) error {
 	_, err := c.Link.Call(c.Context(), guest.Request{Start: start})
 	stopWatchdog()
 	p.startWaited += time.Since(began)
-	if err != nil && (c.Context().Err() != nil || errors.Is(err, guest.ErrLinkLost) || errors.Is(err, guest.ErrGarbled)) {
+	linkFailed := errors.Is(err, guest.ErrLinkLost) || errors.Is(err, guest.ErrGarbled)
+	if linkFailed || err != nil && c.Context().Err() != nil {
 		c.Fail(err)
 		return err
 	}

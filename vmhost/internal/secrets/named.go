@@ -124,7 +124,8 @@ func (all Named) Check(now time.Time, ceiling []string) error {
 		}
 		if other := byHost[host]; other != "" {
 			return protocol.ErrInvalidRequest.Errorf(
-				"secrets %s and %s both name the host %s, and a request has one Authorization header", other, name, host)
+				"secrets %s and %s both name the host %s, and a request has one Authorization header",
+				other, name, host)
 		}
 		byHost[host] = name
 		if _, err := egress.Check([]string{host}, ceiling); err != nil {

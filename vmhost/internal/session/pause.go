@@ -121,9 +121,9 @@ func (s *Session) pause(reason protocol.Reason) (err error) {
 		if err != nil {
 			return err
 		}
-		took := time.Since(began)
-		telemetry.Observe("pause", took)
-		s.log.Info("session paused", "reason", reason, "stored_bytes", saved.Added, "took", took.Round(time.Millisecond))
+		telemetry.Observe("pause", time.Since(began))
+		took := time.Since(began).Round(time.Millisecond)
+		s.log.Info("session paused", "reason", reason, "stored_bytes", saved.Added, "took", took)
 		return nil
 	})
 }

@@ -5,6 +5,7 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/berth-sh/berth/protocol"
@@ -80,7 +81,8 @@ func (s *Session) seize(current record.Record) error {
 	next := current
 	next.Epoch++
 	next.Seized = !knownDead
-	next.Disown(protocol.StateCrashed, protocol.ReasonHostLost, "its host "+current.Host+" went away without storing it")
+	detail := fmt.Sprintf("its host %s went away without storing it", current.Host)
+	next.Disown(protocol.StateCrashed, protocol.ReasonHostLost, detail)
 	if current.Owner == h.ID && current.Machine != "" && current.Reason != protocol.ReasonRestored {
 		// A wake here failed though its write went through. The guest never ran.
 		next.Disown(protocol.StatePaused, protocol.ReasonIdle, "")
