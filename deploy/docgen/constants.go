@@ -19,9 +19,10 @@ import (
 
 // constants has what the product declares, exported or not, under names that survive a move:
 //
-//	PACKAGE.NAME        a constant
-//	PACKAGE.NAME.FIELD  a constant field of the struct that a variable starts as
-//	ts.NAME             a number that the page or the TypeScript SDK declares
+//	PACKAGE.NAME           a constant
+//	PACKAGE.FUNCTION.NAME  a constant inside a function or a method
+//	PACKAGE.VARIABLE.NAME  a constant field of the struct that a variable starts as
+//	ts.NAME                a number that the page or the TypeScript SDK declares
 //
 // A name has several values if packages share their name.
 type constants map[string][]types.TypeAndValue
@@ -172,7 +173,33 @@ func (l *loader) Import(path string) (*types.Package, error) {
 	for _, initializer := range info.InitOrder {
 		l.addFields(s.Name+"."+initializer.Lhs[0].Name(), initializer.Rhs, info)
 	}
+	for _, file := range files {
+		for _, declaration := range file.Decls {
+			if function, ok := declaration.(*ast.FuncDecl); ok {
+				l.addLocals(checked, function)
+			}
+		}
+	}
 	return checked, nil
+}
+
+// addLocals evaluates a function's constants as if they stood outside it, since its body is not checked.
+func (l *loader) addLocals(pkg *types.Package, function *ast.FuncDecl) {
+	for node := range ast.Preorder(function) {
+		declaration, ok := node.(*ast.GenDecl)
+		if !ok || declaration.Tok != token.CONST {
+			continue
+		}
+		for _, spec := range declaration.Specs {
+			spec := spec.(*ast.ValueSpec)
+			for i, value := range spec.Values {
+				info := &types.Info{Types: map[ast.Expr]types.TypeAndValue{}}
+				if types.CheckExpr(l.files, pkg, function.Name.Pos(), value, info) == nil {
+					l.found.add(pkg.Name()+"."+function.Name.Name+"."+spec.Names[i].Name, info.Types[value])
+				}
+			}
+		}
+	}
 }
 
 func (l *loader) addFields(variable string, value ast.Expr, info *types.Info) {

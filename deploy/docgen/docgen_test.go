@@ -21,7 +21,7 @@ type testSettings struct {
 const (
 	opening = "# Page\n<!-- make docs writes this from table.tmpl -->\n"
 	closing = "<!-- end -->\nThe rest.\n"
-	page    = "docs/reference/page.md"
+	page    = "docs/reference/limits.md"
 
 	protocolSource = `package protocol
 type Code string
@@ -32,7 +32,8 @@ const Frame = 64 << 10`
 import "time"
 import "example.com/product/protocol"
 const wait, frames = 90 * time.Second, 32 * protocol.Frame
-var least = struct{ cpus int }{cpus: 1500}`
+var least = struct{ cpus int }{cpus: 1500}
+func Grant() { const longest = 48 * time.Hour }`
 )
 
 // generate runs the generator in a small checkout, whose one page has a block from this template.
@@ -62,9 +63,9 @@ func generate(t *testing.T, table, block string) (map[string]string, error) {
 
 func TestABlockGetsItsValuesFromTheCode(t *testing.T) {
 	const table = `{{time "gateway.wait"}}; {{bytes "gateway.frames"}}; {{count "gateway.least.cpus"}}; ` +
-		`{{count "ts.shown"}}; {{code "disk_full"}} ` +
+		`{{time "gateway.Grant.longest"}}; {{count "ts.shown"}}; {{code "disk_full"}} ` +
 		`{{setting "lease"}} {{setting "quota.running"}} {{setting "tenants"}} {{alike "tenants.NAME" "quota"}}`
-	const want = "\n90 s; 2 MiB; 1,500; 2,000; | `disk_full` | 422 | " +
+	const want = "\n90 s; 2 MiB; 1,500; 2 days; 2,000; | `disk_full` | 422 | " +
 		"| `lease`<br>`LEASE` | `2m` (at least 1s) | " +
 		"| `quota.running`<br>`QUOTA.RUNNING` | none (0 to 9) | | `tenants` | none | `tenants.NAME`\n"
 	stale, err := generate(t, table, "old\n")
