@@ -1,6 +1,6 @@
 package protocol
 
-// Limits that are part of the protocol. docs/limits.md lists the error past each.
+// Limits that are part of the protocol. docs/reference/limits.md lists the error past each.
 const (
 	MaxBodyBytes       = 1 << 20   // a JSON request body
 	MaxClientFrame     = 256 << 10 // a frame sent by a client

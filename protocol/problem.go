@@ -15,7 +15,7 @@ type Code string
 
 func (c Code) Error() string { return string(c) }
 
-// The codes. docs/reference/api.md says when each occurs.
+// The codes. docs/reference/errors.md says when each occurs.
 const (
 	ErrInvalidRequest     Code = "invalid_request"
 	ErrInvalidFrame       Code = "invalid_frame"

@@ -1,4 +1,4 @@
-// The frames of berth.v1, as docs/protocol.md specifies them. An absent number is 0.
+// The frames of berth.v1, as docs/reference/protocol.md specifies them. An absent number is 0.
 
 import { BerthError } from "./errors.js";
 import type { Problem, Process, ProcessRequest, Session, Size, Stream } from "./types.js";

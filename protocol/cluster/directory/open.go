@@ -18,7 +18,7 @@ import (
 // silenceClient stops go-redis from printing the failures that it also returns.
 var silenceClient = sync.OnceFunc(logging.Disable)
 
-// Open connects to the Redis at a URL, and fails if it does not answer. docs/cluster.md has the forms.
+// Open connects to the Redis at a URL, and fails if it does not answer. docs/reference/cluster.md has the forms.
 func Open(ctx context.Context, url string) (Directory, error) {
 	return connect(ctx, url, callTimeout)
 }

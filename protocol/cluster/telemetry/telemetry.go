@@ -24,7 +24,7 @@ const (
 	stopTimeout = 3 * time.Second
 )
 
-// Config is the settings. docs/observability.md describes each.
+// Config is the settings. docs/reference/configuration.md describes each.
 type Config struct {
 	MetricsListen string            `yaml:"metrics_listen"`
 	Endpoint      Endpoint          `yaml:"otlp_endpoint" secret:"true"`

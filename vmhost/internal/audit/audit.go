@@ -3,7 +3,7 @@
 // An event is stored twice: first in its session's trail, where it sorts by
 // time, and then in its tenant's feed, where it sorts by arrival. So reading one
 // session costs nothing for the others, and a reader of the feed misses nothing
-// that comes late. docs/observability.md has the format.
+// that comes late. docs/internals/storage.md has the format.
 package audit
 
 import (

@@ -34,7 +34,7 @@ func Check(ctx context.Context, b Bucket) error {
 	if errors.Is(err, errUnfenced) {
 		return fmt.Errorf("%w; use a store that does, such as Amazon S3, R2, Google Cloud Storage at "+
 			"storage.googleapis.com, SeaweedFS from 4.18 or MinIO from RELEASE.2025-09-06, with no proxy that "+
-			"drops headers: docs/buckets.md has the limits of each", err)
+			"drops headers: docs/reference/buckets.md has the limits of each", err)
 	}
 	return fmt.Errorf("check the bucket: %w; make sure that it exists, can be reached, has room, "+
 		"and lets this user read, write and delete", err)

@@ -4,7 +4,7 @@
 //
 // Nothing waits for it and it locks nothing. It relies on one rule: whoever comes to refer to a
 // manifest does so within half a grace of reading a record that did, or of writing the manifest.
-// The exception is a session's owner, which may take any time. docs/storage.md has the rest.
+// The exception is a session's owner, which may take any time. docs/internals/storage.md has the rest.
 package collect
 
 import (

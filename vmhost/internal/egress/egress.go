@@ -19,7 +19,7 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/certs"
 )
 
-// Config is the setting egress. docs/network.md describes each key.
+// Config is the setting egress. docs/reference/configuration.md describes each key.
 type Config struct {
 	AllowInternal []string            `yaml:"allow_internal"`
 	Hosts         map[string][]string `yaml:"hosts"`

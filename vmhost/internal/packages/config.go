@@ -8,7 +8,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// Config is the setting packages. docs/packages.md describes each key.
+// Config is the setting packages. docs/reference/configuration.md describes each key.
 type Config struct {
 	Mode       string   `yaml:"mode" oneof:"offline allowed"`
 	Registries []string `yaml:"registries" oneof:"pypi npm apt"`

@@ -2,7 +2,7 @@
 // encrypted, and sharing what has not changed with the set before.
 //
 // Packs are written first and the manifest after them, so a [Ref] that someone
-// holds always names a complete snapshot. docs/storage.md has the format.
+// holds always names a complete snapshot. docs/internals/storage.md has the format.
 package snapshot
 
 import (

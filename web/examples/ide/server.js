@@ -1,5 +1,5 @@
 // The back end of a web IDE. It alone has BERTH_TOKEN: the page gets a short-lived token for one session.
-// docs/typescript.md says how to run it.
+// docs/guide/terminal-in-your-page.md says how to run it.
 
 import { readFile } from "node:fs/promises";
 import { createServer } from "node:http";

@@ -1,4 +1,4 @@
-"""The frames of berth.v1, as docs/protocol.md describes them."""
+"""The frames of berth.v1, as docs/reference/protocol.md describes them."""
 
 import json
 import struct

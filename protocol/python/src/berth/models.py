@@ -654,7 +654,7 @@ class TemplateList:
 
 @dataclass(frozen=True, kw_only=True)
 class AuditEvent:
-    """docs/observability.md says which fields each kind has."""
+    """docs/reference/observability.md says which fields each kind has."""
 
     id: str
     """Orders a session's events, and resumes its trail after this one.
