@@ -79,3 +79,15 @@ func TestTheIndexListsEveryPage(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryPageThatAFileNamesExists(t *testing.T) {
+	// That test reads the pages of a release, from the release's own tree.
+	const ofAnotherTree = ":!e2e/upgrade_clients_test.go"
+	for _, found := range words(t, "git", "grep", "-InoE", `docs/[A-Za-z0-9_/-]+\.md`, "--", ".", ofAnotherTree) {
+		at := strings.LastIndex(found, ":")
+		place, page := found[:at], found[at+1:]
+		if _, err := fs.Stat(checkout, page); err != nil {
+			t.Errorf("%s names %s, which does not exist", place, page)
+		}
+	}
+}
