@@ -15,7 +15,7 @@ type Settings struct {
 	// CheckpointInterval of zero is never.
 	CheckpointInterval Duration `json:"checkpoint_interval,omitempty" help:"how often to store it awake; 0 is never"`
 	// OnCrash is empty for OnCrashWait.
-	OnCrash   OnCrash `json:"on_crash,omitempty" help:"wait for a resume, or restore unasked"`
+	OnCrash   OnCrash `json:"on_crash,omitempty" help:"\x60wait\x60 for a resume, or restore unasked"`
 	Ephemeral bool    `json:"ephemeral,omitempty" help:"delete it when it would fall asleep"`
 
 	// Each of these is merged by a rule of its own.

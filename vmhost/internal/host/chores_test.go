@@ -4,6 +4,7 @@ package host
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
@@ -113,5 +115,27 @@ func TestDeleteThatFailedIsFinishedUnasked(t *testing.T) {
 		noFailure(t, h.followReminders(ctx))
 		ids, _, err = h.Records.IDs(ctx, s.Tenant, record.Everyone, "", 1)
 		noFailure(t, err)
+	}
+}
+
+func TestARequestThatFinishesARollbackWakesNothingOnTheOldSession(t *testing.T) {
+	b := &stubbornBucket{}
+	h, ctx := newStandInHost(t, b.install), t.Context()
+	s, err := h.newSession(ctx, script{}.serve)
+	noFailure(t, err)
+	defer s.Close()
+	_, err = h.TakeSnapshot(ctx, s, "before", "")
+	noFailure(t, err)
+	b.refusing.Store(true)
+	if err := s.Rollback(ctx, adminOf(s.Tenant), "before"); err == nil {
+		t.Error("the rollback succeeded without the bucket")
+	}
+	b.refusing.Store(false)
+	if _, err := s.Resume(ctx); !errors.Is(err, session.ErrStale) {
+		t.Errorf("a resume gave %v", err)
+	}
+	r, err := h.Records.Get(ctx, s.Tenant, s.ID)
+	if err != nil || r.Reason != protocol.ReasonRolledBack || h.Admission.Awake() != 0 {
+		t.Errorf("the session is %s (%s), with %d machines: %v", r.State, r.Reason, h.Admission.Awake(), err)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -93,7 +94,8 @@ func (h *Host) draftFork(ctx context.Context, s *session.Session, request protoc
 			Issuer: parent.Issuer, Subject: parent.Subject, Parent: parent.ID, CreatedAt: time.Now().UTC(),
 			Settings: parent.With(request), Rules: parent.Rules, Network: parent.Network, Unmasked: parent.Unmasked,
 		}
-		d.Record.Metadata = secrets.Merge(parent.Metadata, request.Metadata)
+		d.Record.Metadata = maps.Collect(maps.All(parent.Metadata))
+		maps.Copy(d.Record.Metadata, request.Metadata)
 		if d.Record.ExpiresAt, err = rules.Expiry(d.Record.CreatedAt, request.TTL); err != nil {
 			return err
 		}

@@ -164,8 +164,8 @@ func (p *Process) started(refusal error) {
 		p.end(protocol.StatusLost)
 		p.endSpan()
 		t.list.remove(p)
-		t.tidy()
 		code := protocol.AsProblem(refusal).Code
 		t.Audit.RecordOwn(protocol.AuditEvent{Kind: protocol.AuditEnded, Process: p.record.ID, Code: code})
+		t.tidy()
 	})
 }

@@ -25,6 +25,7 @@ type awake struct {
 	s           *Session
 	machine     *pool.Machine
 	releaseRoom func()
+	endTurn     func() // of its start; it can be called again
 	vault       *snapshot.Vault
 	authority   *egress.Authority
 	egress      network.Egress
@@ -147,6 +148,7 @@ func (a *awake) awaitNewsOfLease() bool {
 func (a *awake) stop() {
 	a.disconnect()
 	a.machine.Discard(a.s.log)
+	a.endTurn()
 	a.releaseRoom()
 	a.s.mu.Lock()
 	defer a.s.mu.Unlock()

@@ -13,8 +13,8 @@ import (
 type phase int
 
 const (
-	asleep        phase = iota // nothing: the record is the truth
-	starting                   // a machine is being made, and the record does not name this host yet
+	asleep        phase = iota // it has no lease, and the record is the truth
+	starting                   // it has the lease, and the record does not name this host yet
 	running                    // the record does, and the guest runs while the lease is valid
 	checkpointing              // the machine is being stored, and will run on
 	pausing                    // the machine is being stored, and the pause can still be called off
@@ -56,17 +56,13 @@ type shown struct {
 // move goes to the next phase, and tells those who watch the session.
 func (s *Session) move(next phase, as shown) { s.mu.Change(func() { s.enter(next, as) }) }
 
-// enter is move for a caller who has the lock. A Session that is gone stays so. By now the work
-// of a move has been done, so one that the table lacks is made all the same, and logged as a fault.
+// enter is move for a caller who has the lock. By now the work of a move has been
+// done, so one that the table lacks is made all the same, and logged as a fault.
 func (s *Session) enter(next phase, as shown) {
-	s.shown = as
-	if s.phase == next || s.phase == gone {
-		return
-	}
-	if !slices.Contains(moves[s.phase], next) {
+	if next != s.phase && !slices.Contains(moves[s.phase], next) {
 		s.log.Error(WrongMove, "from", s.phase, "to", next)
 	}
-	s.phase = next
+	s.phase, s.shown = next, as
 }
 
 // WrongMove is logged for a move that the table lacks.

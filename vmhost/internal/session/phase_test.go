@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func TestOnlyAWrongMoveIsLoggedAndNoneLeavesGone(t *testing.T) {
+func TestOnlyAWrongMoveIsLogged(t *testing.T) {
 	var log strings.Builder
 	s := &Session{log: slog.New(slog.NewTextHandler(&log, nil))}
 	for _, next := range []phase{starting, running, checkpointing, running, pausing, stopped, asleep} {
@@ -20,10 +20,5 @@ func TestOnlyAWrongMoveIsLoggedAndNoneLeavesGone(t *testing.T) {
 	s.move(running, shown{})
 	if !strings.Contains(log.String(), "from=asleep to=running") {
 		t.Errorf("running without a start logged %q", &log)
-	}
-	s.move(gone, shown{})
-	s.move(asleep, shown{})
-	if s.phase != gone {
-		t.Errorf("a Session that was gone is %s", s.phase)
 	}
 }

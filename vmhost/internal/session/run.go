@@ -61,14 +61,13 @@ func (s *Session) Run() (lost bool) {
 
 // leaveIfUnused reports whether the Session is gone, as it is once it sleeps with no user or on a host that drains.
 func (s *Session) leaveIfUnused() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.phase == asleep && (s.users == 0 || s.host.Draining()) {
-		s.enter(gone, s.shown)
-		s.why = cluster.ErrMoved
-		s.mu.Announce()
+	s.usersMu.Lock()
+	s.left = s.phase == gone || s.phase == asleep && (s.users == 0 || s.host.Draining())
+	s.usersMu.Unlock()
+	if s.left {
+		s.retire(cluster.ErrMoved)
 	}
-	return s.phase == gone
+	return s.left
 }
 
 // do has Run carry out a job. Once a job has begun, the caller waits for it
@@ -102,7 +101,9 @@ func (s *Session) doSettled(ctx context.Context, job func() error) error {
 
 func (s *Session) settle() error {
 	if s.phase == stopped {
-		return s.finishStoring()
+		if err := s.finishStoring(); err != nil {
+			return err
+		}
 	}
 	s.repair()
 	// A lapsed lease gets time to be confirmed or lost, so that a request to
@@ -169,6 +170,8 @@ func (s *Session) finishStoring() error {
 	case err != nil:
 		s.log.Error("cannot write the session's record; trying again", "error", err)
 		s.retry.failed(2 * time.Second)
+	case s.phase == gone: // a rollback retires the Session once it is stored
+		s.move(gone, shown{})
 	default:
 		s.unstored = nil
 		s.retry = backoff{}

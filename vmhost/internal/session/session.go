@@ -107,8 +107,11 @@ type Session struct {
 	record record.Record
 	lease  *lease.Lease // from the phase starting until asleep or gone
 	awake  *awake       // from running until then
-	// Written by anyone.
-	users int
+
+	// The host takes this lock under its own, so it is never held for long.
+	usersMu sync.Mutex
+	users   int
+	left    bool // Run has ended, or is about to
 }
 
 // New returns a Session with one user, whether or not it exists in the bucket. Its caller runs it.
@@ -133,19 +136,18 @@ func New(h *Host, tenant, id string) *Session {
 
 // Use adds a user, who must call Close. It reports false if the Session is done.
 func (s *Session) Use() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.phase == gone {
-		return false
+	s.usersMu.Lock()
+	defer s.usersMu.Unlock()
+	if !s.left {
+		s.users++
 	}
-	s.users++
-	return true
+	return !s.left
 }
 
 // Close gives the Session up. It stops nothing in the session.
 func (s *Session) Close() {
-	s.mu.Lock()
+	s.usersMu.Lock()
 	s.users--
-	s.mu.Unlock()
+	s.usersMu.Unlock()
 	stream.Signal(s.news)
 }

@@ -26,15 +26,14 @@ const rescueFolder = "rescue/"
 type start struct {
 	s          *Session
 	awake      *awake // as far as it has been made
-	endTurn    func()
 	startup    protocol.Startup
 	began, lap time.Time
 }
 
 func newStart(s *Session) *start {
 	now := time.Now()
-	a := &awake{s: s, releaseRoom: func() {}, frozen: true, polling: make(chan struct{}, 1)}
-	return &start{s: s, awake: a, endTurn: func() {}, began: now, lap: now}
+	a := &awake{s: s, releaseRoom: func() {}, endTurn: func() {}, frozen: true, polling: make(chan struct{}, 1)}
+	return &start{s: s, awake: a, began: now, lap: now}
 }
 
 // step notes how long the step that has just ended took.
@@ -114,7 +113,7 @@ func (st *start) getMachine(r record.Record) (err error) {
 	if err != nil {
 		return err
 	}
-	st.endTurn = endTurn
+	a.endTurn = endTurn
 
 	s.marker = r.Marker()
 	var marking errgroup.Group
@@ -135,9 +134,11 @@ func (st *start) undo() {
 	if st.awake.machine != nil {
 		st.awake.machine.Discard(st.s.log)
 	}
-	st.endTurn()
+	st.awake.endTurn()
 	st.awake.releaseRoom()
-	st.s.release(status{phase: asleep})
+	if st.s.phase == starting {
+		st.s.release(status{phase: asleep})
+	}
 }
 
 // finish lets the guest run, now that the record names this host.
@@ -160,7 +161,7 @@ func (st *start) finish(operation string, set secrets.Set) error {
 	s.mu.Unlock()
 
 	s.repair()
-	st.endTurn()
+	a.endTurn()
 	st.step("agent")
 	s.mu.Change(func() {
 		a.usage.Startup = st.startup

@@ -13,7 +13,6 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/record"
-	"github.com/berth-sh/berth/vmhost/internal/secrets"
 )
 
 // Update changes a session's settings, network and secrets, without waking it.
@@ -41,7 +40,7 @@ func (s *Session) Update(ctx context.Context, request protocol.UpdateRequest) (p
 func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now time.Time) (err error) {
 	policy := s.host.Policies.Of(s.Tenant)
 	r.Settings = r.Settings.With(request)
-	r.Metadata = secrets.Merge(r.Metadata)
+	r.Metadata = maps.Collect(maps.All(r.Metadata)) // a copy, which is never nil
 	for key, value := range request.Metadata {
 		delete(r.Metadata, key)
 		if value != nil {

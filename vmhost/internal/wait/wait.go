@@ -19,11 +19,6 @@ func (m *Monitor) Change(edit func()) {
 	m.Lock()
 	defer m.Unlock()
 	edit()
-	m.Announce()
-}
-
-// Announce tells those who wait of a change. It needs the lock.
-func (m *Monitor) Announce() {
 	m.version++
 	if m.changed != nil {
 		close(m.changed)
