@@ -3,6 +3,7 @@ package packages
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // lists are the operator's, or a session's.
@@ -20,7 +21,7 @@ func parseLists(whose string, allow, deny []string) (lists, error) {
 		if i == len(allow) {
 			which = "deny"
 		}
-		r, err := parseRule(trim(entry))
+		r, err := parseRule(strings.TrimSpace(entry))
 		if err != nil {
 			return lists{}, fmt.Errorf("%.80q in %s %s list: %w", entry, whose, which, err)
 		}

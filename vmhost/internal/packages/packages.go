@@ -106,7 +106,7 @@ func (c *Cache) Close() {
 	c.proxied.CloseIdleConnections()
 }
 
-// ResolvePolicy returns the policy of a session that asks for that, or for the default if it is nil. Its error is a problem.
+// ResolvePolicy returns the policy of a session that asked for that, or for nothing if nil. Its error is a problem.
 func (c *Cache) ResolvePolicy(tenant string, asked *protocol.Packages) (protocol.Packages, error) {
 	var policy protocol.Packages
 	if asked != nil {
@@ -114,7 +114,13 @@ func (c *Cache) ResolvePolicy(tenant string, asked *protocol.Packages) (protocol
 	}
 	policy.Mode = cmp.Or(policy.Mode, c.config.Mode)
 	policy.RequireHashes = policy.RequireHashes || c.config.RequireHashes
-	policy.Registries, policy.Allow, policy.Deny = unique(policy.Registries), unique(policy.Allow), unique(policy.Deny)
+	for _, list := range []*[]string{&policy.Registries, &policy.Allow, &policy.Deny} {
+		var trimmed []string
+		for _, entry := range *list { // which a client may have taken straight from a file
+			trimmed = append(trimmed, strings.TrimSpace(text.Decode(entry)))
+		}
+		*list = unique(trimmed)
+	}
 	if err := c.check(policy); err != nil {
 		return protocol.Packages{}, err
 	}
@@ -155,11 +161,10 @@ func errNotOffered(registry string) error {
 		"this server does not offer %s packages; its operator can add %[1]s to packages.registries", registry)
 }
 
-// unique trims entries and drops repeats.
+// unique drops repeats, and keeps the order.
 func unique(entries []string) (kept []string) {
 	seen := map[string]bool{}
 	for _, entry := range entries {
-		entry = trim(entry)
 		if !seen[entry] {
 			seen[entry] = true
 			kept = append(kept, entry)
@@ -167,9 +172,6 @@ func unique(entries []string) (kept []string) {
 	}
 	return kept
 }
-
-// trim cleans an entry, which a client may have taken straight from a file.
-func trim(entry string) string { return strings.TrimSpace(text.Decode(entry)) }
 
 // opens reports whether a session's own policy lets it use the registry.
 func opens(policy protocol.Packages, registry string) bool {

@@ -1,14 +1,18 @@
 package packages
 
 import (
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/berth-sh/berth/protocol"
 )
 
 func TestVersionsSortAsTheirRegistrySays(t *testing.T) {
 	for registry, ascending := range map[string]string{
 		pypi: "0.9 1.0.dev1 1.0a1.dev1 1.0a1 1.0a2.post1 1.0b1 1.0rc1 1.0 1.0.post1.dev1 1.0-1 1.0.1 1.10 " +
-			"20240101000000000000000 1!0.1",
+			"999999999999999999 1000000000000000000 18446744073709551615 18446744073709551616 " +
+			"20240101000000000000000 20240101000000000000000.1 020240101000000000000001 1!0.1",
 		npm: "1.0.0-alpha 1.0.0-alpha.2 1.0.0-alpha.10 1.0.0 1.2.0 1.10.0",
 		apt: "0:1.0~~-1 0:1.0~rc1-1 0:1.0-1 0:1.0-1+deb12u1 0:1.0-10 0:1.0a-1 0:1.0+dfsg-1 0:1.0.1-1 0:1.10-1 1:0.1-1",
 	} {
@@ -36,11 +40,12 @@ func verdict(t *testing.T, allow, deny []string, file string) error {
 
 func TestRulesMatchByRegistryNameVersionAndHash(t *testing.T) {
 	for _, test := range []struct{ rule, matches, misses string }{
-		{"\ufeff requests \r\n", "pypi requests 1,npm requests 1.0.0,apt requests 1", "pypi requests-mock 1"},
+		{" requests \r\n", "pypi requests 1,npm requests 1.0.0,apt requests 1", "pypi requests-mock 1"},
 		{"PyPI:Zope.Interface", "pypi zope-interface 1", "npm zope.interface 1.0.0"},
 		{"pypi:requests>=2,<3", "pypi requests 2,pypi requests 2.31.0", "pypi requests 1.9,pypi requests 3.0.0"},
 		{"pypi:requests >= 2 != 2.5", "pypi requests 2.4", "pypi requests 2.5.0"},
 		{"pypi:torch==2.1", "pypi torch 2.1.0+cpu", "pypi torch 2.1.1"},
+		{"pypi:a==100000000000000000001", "pypi a 100000000000000000001.0", "pypi a 100000000000000000002"},
 		{"pypi:a~=1.4.2", "pypi a 1.4.9", "pypi a 1.4.1,pypi a 1.5,pypi a 1.40"},
 		{"pypi:a==2.0.*", "pypi a 2,pypi a 2.0rc1,pypi a 2.0.7", "pypi a 2.01,pypi a 2.1"},
 		{"a!=2.*", "pypi a 20", "pypi a 2.1"},
@@ -62,6 +67,16 @@ func TestRulesMatchByRegistryNameVersionAndHash(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+// A program that reads its lists from a file sends the file's byte-order mark inside the first entry.
+func TestPastedEntriesOfARequestAreCleaned(t *testing.T) {
+	asked := protocol.Packages{Allow: []string{"\ufeff requests \r\n", "requests"}}
+	policy, err := newCache(t, Config{}).ResolvePolicy("", &asked)
+	must(t, err)
+	if !slices.Equal(policy.Allow, []string{"requests"}) {
+		t.Errorf("the list became %q", policy.Allow)
 	}
 }
 

@@ -1,8 +1,10 @@
 package packages
 
 import (
-	"math"
+	"cmp"
+	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,7 +17,7 @@ import (
 func compareVersions(registry, version, bound string) (order int, ok bool) {
 	switch registry {
 	case pypi:
-		return compareParsed(pythonVersion, version, bound)
+		return comparePython(version, bound)
 	case npm:
 		return compareParsed(semver.NewVersion, version, bound)
 	}
@@ -35,15 +37,21 @@ func compareParsed[V interface{ Compare(V) int }](parse func(string) (V, error),
 	return a.Compare(b), true
 }
 
-var hugeNumber = regexp.MustCompile(`[1-9]\d{19,}`)
+var longNumber = regexp.MustCompile(`[1-9]\d{18,}`)
 
-// pythonVersion leaves out the local part. A number too long for the library counts as the largest that it takes.
-func pythonVersion(text string) (pep440.Version, error) {
-	version, err := pep440.Parse(hugeNumber.ReplaceAllString(text, strconv.FormatUint(math.MaxUint64, 10)))
-	if err != nil || version.Local() == "" {
-		return version, err
-	}
-	return pep440.Parse(version.Public())
+// comparePython leaves out the local part. The library takes only numbers of 64 bits, so each long
+// number is replaced by one that fits and has the same place among the others.
+func comparePython(version, bound string) (int, bool) {
+	long := longNumber.FindAllString(version+" "+bound, -1)
+	slices.SortFunc(long, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
+	shorten := func(number string) string { return fmt.Sprint(1e18 + int64(slices.Index(long, number))) }
+	return compareParsed(func(text string) (pep440.Version, error) {
+		parsed, err := pep440.Parse(longNumber.ReplaceAllStringFunc(text, shorten))
+		if err != nil || parsed.Local() == "" {
+			return parsed, err
+		}
+		return pep440.Parse(parsed.Public())
+	}, version, bound)
 }
 
 var debianParts = regexp.MustCompile(`(?s)^(?:(\d+):)?(.*?)(?:-([^-]*))?$`)
