@@ -115,11 +115,10 @@ func (x *exchange) serveDeb(a archive, path, architecture string) error {
 	if err != nil {
 		return err
 	}
-	if err := rules.check(deb.version, deb.digest); err != nil {
+	if err := rules.check(deb.version, deb.sum); err != nil {
 		return err
 	}
-	what := deb.name + " " + deb.version
-	return x.sendFile(resource{what: what, url: a.file(path), digest: deb.digest, size: deb.size})
+	return x.sendFile(resource{what: deb.name + " " + deb.version, url: a.file(path), digest: deb.sum, size: deb.size})
 }
 
 // searchSuites returns the package from the first suite that lists it. One that fails hides no other.

@@ -25,7 +25,7 @@ const (
 // A deb is a package as a Packages file lists it.
 type deb struct {
 	name, version string
-	digest        digest
+	sum           digest
 	size          int64
 }
 
@@ -132,8 +132,8 @@ func (x *exchange) searchList(list resource, file string) (found deb, listed boo
 		if row, ok := bytes.CutPrefix(rows.Bytes(), prefix); ok {
 			var sum string
 			_, err := fmt.Sscan(string(row), &found.name, &found.version, &sum, &found.size)
-			found.digest = newDigest("sha256", sum)
-			if err == nil && !found.digest.none() {
+			found.sum = newDigest("sha256", sum)
+			if err == nil && !found.sum.none() {
 				return found, true, nil
 			}
 		}

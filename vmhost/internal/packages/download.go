@@ -50,13 +50,6 @@ func (d *download) Write(data []byte) (int, error) {
 	return n, err
 }
 
-func (d *download) end(err error) {
-	d.update(func(p *progress) {
-		p.done, p.err = true, err
-		d.cleanUp()
-	})
-}
-
 func (d *download) release() {
 	d.store.mu.Lock()
 	defer d.store.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 
 	"github.com/berth-sh/berth/protocol"
@@ -115,21 +116,16 @@ func (x *exchange) finish(err error) {
 }
 
 func (x *exchange) record(result, detail string) {
-	if x.options.Record != nil {
-		x.event.Kind, x.event.Registry = protocol.AuditPackage, x.registry
-		x.event.Result, x.event.Detail = result, detail
-		x.options.Record(x.event)
-	}
+	x.event.Kind, x.event.Registry = protocol.AuditPackage, x.registry
+	x.event.Result, x.event.Detail = result, detail
+	x.options.Record(x.event)
 }
+
+var unprintable = regexp.MustCompile(`[^ -~]`)
 
 // explain puts the words where each tool will show them.
 func (x *exchange) explain(d *denial) {
-	message := "Berth: " + strings.Map(func(r rune) rune {
-		if r < ' ' || r > '~' {
-			return '?'
-		}
-		return r
-	}, d.text)
+	message := "Berth: " + unprintable.ReplaceAllString(d.text, "?")
 	isPipIndex := plainHost(x.r.Host) == pypiHost && strings.HasPrefix(x.r.UserAgent(), "pip/")
 	header := x.w.Header()
 	header.Set("Cache-Control", "no-store")

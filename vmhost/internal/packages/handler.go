@@ -10,7 +10,6 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// The names that are answered for.
 const (
 	pypiHost      = "pypi.org"
 	pypiFilesHost = "files.pythonhosted.org"

@@ -10,8 +10,6 @@ import (
 type lists struct {
 	whose       string
 	allow, deny []rule
-	// exclusive is true if the allow list had entries.
-	exclusive bool
 }
 
 func parseLists(whose string, allow, deny []string) (lists, error) {
@@ -27,7 +25,7 @@ func parseLists(whose string, allow, deny []string) (lists, error) {
 		}
 		rules = append(rules, r)
 	}
-	return lists{whose: whose, allow: rules[:len(allow)], deny: rules[len(allow):], exclusive: len(allow) > 0}, nil
+	return lists{whose: whose, allow: rules[:len(allow)], deny: rules[len(allow):]}, nil
 }
 
 // A ruleSet is all that binds a session. A file must pass each of its lists.
@@ -36,7 +34,7 @@ type ruleSet struct {
 	requireHashes bool
 }
 
-// packageRules are the part of a ruleSet that bears on one package.
+// packageRules are the part of a ruleSet that bears on one package. An allow list that had entries still has some.
 type packageRules struct {
 	ruleSet
 	registry, name string
@@ -44,21 +42,17 @@ type packageRules struct {
 
 // forPackage refuses a package whose name is enough for that, so that no upstream hears of it.
 func (s ruleSet) forPackage(registry, name string) (packageRules, error) {
-	naming := func(rules []rule) (named []rule) {
-		for _, r := range rules {
-			if r.names(registry, name) {
-				named = append(named, r)
-			}
-		}
-		return named
+	naming := func(rules []rule) []rule {
+		return slices.DeleteFunc(slices.Clone(rules), func(r rule) bool { return !r.names(registry, name) })
 	}
 	found := packageRules{ruleSet{requireHashes: s.requireHashes}, registry, name}
 	for _, l := range s.lists {
+		exclusive := len(l.allow) > 0
 		l.allow, l.deny = naming(l.allow), naming(l.deny)
 		if i := slices.IndexFunc(l.deny, rule.whole); i >= 0 {
 			return packageRules{}, refused("%s is denied by '%s' in %s packages.deny", name, l.deny[i].text, l.whose)
 		}
-		if l.exclusive && l.allow == nil {
+		if exclusive && len(l.allow) == 0 {
 			return packageRules{}, refused("%s is not in %s packages.allow", name, l.whose)
 		}
 		found.lists = append(found.lists, l)
@@ -75,7 +69,7 @@ func (r packageRules) check(version string, sum digest) error {
 		if i := slices.IndexFunc(l.deny, denies); i >= 0 {
 			return refused("%s is denied by '%s' in %s packages.deny", file, l.deny[i].text, l.whose)
 		}
-		if l.exclusive && !slices.ContainsFunc(l.allow, allows) {
+		if len(l.allow) > 0 && !slices.ContainsFunc(l.allow, allows) {
 			return refused("%s does not match '%s' in %s packages.allow", file, l.allow[0].text, l.whose)
 		}
 	}

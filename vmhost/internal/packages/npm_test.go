@@ -101,6 +101,7 @@ func TestNPMShowsTheReason(t *testing.T) {
 	m.put("/npm/blobs/1.0.0", "tampered")
 	handler := newCache(t, m.config()).Open(Options{
 		Policy: protocol.Packages{Mode: "allowed", Deny: []string{"banned", "@scope/a>=2"}},
+		Record: func(protocol.AuditEvent) {},
 	})
 	registry := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.Host = npmHost

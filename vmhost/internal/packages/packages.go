@@ -19,7 +19,6 @@ import (
 	"github.com/berth-sh/berth/protocol/text"
 )
 
-// The registries.
 const (
 	pypi = "pypi"
 	npm  = "npm"
@@ -59,14 +58,11 @@ type Cache struct {
 	log         *slog.Logger
 }
 
-// New returns a cache.
 func New(config Config, env Environment) (*Cache, error) {
-	if config.Mode == "" {
-		config.Mode = protocol.PackagesOffline
-		if env.Embedded {
-			config.Mode = protocol.PackagesAllowed
-		}
+	if config.Mode == "" && env.Embedded {
+		config.Mode = protocol.PackagesAllowed
 	}
+	config.Mode = cmp.Or(config.Mode, protocol.PackagesOffline)
 	if len(config.Registries) == 0 {
 		config.Registries = registries
 	}
@@ -108,10 +104,7 @@ func (c *Cache) Close() {
 
 // ResolvePolicy returns the policy of a session that asked for that, or for nothing if nil. Its error is a problem.
 func (c *Cache) ResolvePolicy(tenant string, asked *protocol.Packages) (protocol.Packages, error) {
-	var policy protocol.Packages
-	if asked != nil {
-		policy = *asked
-	}
+	policy := *cmp.Or(asked, &protocol.Packages{})
 	policy.Mode = cmp.Or(policy.Mode, c.config.Mode)
 	policy.RequireHashes = policy.RequireHashes || c.config.RequireHashes
 	for _, list := range []*[]string{&policy.Registries, &policy.Allow, &policy.Deny} {
@@ -128,19 +121,19 @@ func (c *Cache) ResolvePolicy(tenant string, asked *protocol.Packages) (protocol
 }
 
 func (c *Cache) check(policy protocol.Packages) error {
+	invalid := protocol.ErrInvalidRequest
 	allowed := policy.Mode == protocol.PackagesAllowed
 	switch {
 	case !allowed && policy.Mode != protocol.PackagesOffline:
-		const format = `packages.mode is %.40q: expected "offline" or "allowed"`
-		return protocol.ErrInvalidRequest.Errorf(format, policy.Mode)
+		return invalid.Errorf(`packages.mode is %.40q: expected "offline" or "allowed"`, policy.Mode)
 	case allowed && c.config.Mode == protocol.PackagesOffline:
 		return errHostOffline
 	case len(policy.Allow) > maxRules || len(policy.Deny) > maxRules:
-		return protocol.ErrInvalidRequest.Errorf("packages.allow and packages.deny may have %d entries each", maxRules)
+		return invalid.Errorf("packages.allow and packages.deny may have %d entries each", maxRules)
 	}
 	for _, registry := range policy.Registries {
 		if !slices.Contains(registries, registry) {
-			return protocol.ErrInvalidRequest.Errorf("packages.registries has %.40q: expected some of %s",
+			return invalid.Errorf("packages.registries has %.40q: expected some of %s",
 				registry, strings.Join(registries, ", "))
 		}
 		if allowed && !slices.Contains(c.config.Registries, registry) {
@@ -148,7 +141,7 @@ func (c *Cache) check(policy protocol.Packages) error {
 		}
 	}
 	if _, err := parseLists("the session's", policy.Allow, policy.Deny); err != nil {
-		return protocol.ErrInvalidRequest.Errorf("packages: %v", err)
+		return invalid.Errorf("packages: %v", err)
 	}
 	return nil
 }

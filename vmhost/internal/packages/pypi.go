@@ -19,7 +19,6 @@ func pythonName(name string) string {
 	return pythonSeparators.ReplaceAllString(strings.ToLower(name), "-")
 }
 
-// A release is a project and a version.
 type release struct{ name, version string }
 
 // releasesOf returns what a file's name may stand for. A wheel's is plain, but old source archives
@@ -89,7 +88,7 @@ func (x *exchange) serveProject(name string) error {
 			for i, file := range files {
 				if err := rules.check(file.version, file.digest); err != nil {
 					refusal = err
-					files[i].yanked = "Berth: " + err.Error()
+					files[i].Yanked = "Berth: " + err.Error()
 				} else {
 					offered = true
 				}
@@ -110,12 +109,12 @@ func (x *exchange) servePythonFile(filename string) error {
 		return err
 	}
 	at := *file.url
-	want := resource{what: filename, url: at.String(), digest: file.digest, size: file.size, misnamed: file.misnamed}
+	want := resource{what: filename, url: at.String(), digest: file.digest, size: file.Size, misnamed: file.misnamed}
 	if !isMetadata {
 		x.isPackage = true
 		return x.sendFile(want)
 	}
-	if !file.hasMetadata {
+	if file.Metadata == nil {
 		return unserved("the registry has no separate metadata for " + stem)
 	}
 	at.Path, at.RawPath = at.Path+".metadata", at.EscapedPath()+".metadata"
@@ -128,14 +127,14 @@ func (x *exchange) findPythonFile(filename string) (found pythonFile, failure er
 	failure = errNoSuchPath
 	for n, candidate := range releasesOf(filename) {
 		err := x.readProject(candidate.name, func(rules packageRules, files []pythonFile) error {
-			i := slices.IndexFunc(files, func(file pythonFile) bool { return file.filename == filename })
+			i := slices.IndexFunc(files, func(file pythonFile) bool { return file.Filename == filename })
 			if i < 0 {
 				return missing("the registry does not have %s", filename)
 			}
 			found = files[i]
 			return rules.check(found.version, found.digest)
 		})
-		listed := found.filename != ""
+		listed := found.Filename != ""
 		if listed || n == 0 || isMissing(failure) && !isMissing(err) {
 			failure = err
 			x.event.Name, x.event.Version = candidate.name, candidate.version

@@ -1,6 +1,7 @@
 package packages
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/json"
@@ -21,18 +22,14 @@ const (
 	simpleHTML = "application/vnd.pypi.simple.v1+html"
 )
 
-// A pythonFile is a wheel or a source archive, as an upstream lists it.
+// A pythonFile is a wheel or a source archive.
 type pythonFile struct {
-	filename, version string
-	url               *url.URL
-	misnamed          bool // as in resource
-	digest            digest
-	size              int64
-	requiresPython    string
-	uploaded          string
-	yanked            string // why, if it is
-	hasMetadata       bool
-	metadata          digest
+	simpleFile // as a guest is to see it, with nothing of the upstream's own
+
+	version          string
+	url              *url.URL // at the upstream
+	misnamed         bool     // as in resource
+	digest, metadata digest
 }
 
 // A simpleFile is a file in the JSON form. Yanked and the metadata are booleans, or say more.
@@ -50,7 +47,7 @@ type simpleFile struct {
 }
 
 // parseProject reads a located index in either form. It leaves out files that are not the project's.
-func parseProject(name string, index []byte) (files []pythonFile, err error) {
+func parseProject(name string, index []byte) ([]pythonFile, error) {
 	location, index, _ := bytes.Cut(index, []byte("\n"))
 	base, err := url.Parse(string(location))
 	if err != nil {
@@ -63,6 +60,7 @@ func parseProject(name string, index []byte) (files []pythonFile, err error) {
 	} else if err := json.Unmarshal(index, &project); err != nil {
 		return nil, err
 	}
+	files := []pythonFile{}
 	for _, listed := range project.Files {
 		if file, ok := listed.resolve(name, base); ok {
 			files = append(files, file)
@@ -76,35 +74,39 @@ func (s simpleFile) resolve(project string, base *url.URL) (pythonFile, bool) {
 	if err != nil {
 		return pythonFile{}, false
 	}
-	file := pythonFile{
-		filename: cmp.Or(s.Filename, path.Base(at.Path)), url: at, size: s.Size, uploaded: s.UploadTime,
-		digest: cmp.Or(bestDigest(s.Hashes), parseDigest(at.Fragment)), requiresPython: s.RequiresPython,
+	file := pythonFile{url: at, digest: cmp.Or(bestDigest(s.Hashes), parseDigest(at.Fragment))}
+	file.simpleFile = simpleFile{
+		Filename: cmp.Or(s.Filename, path.Base(at.Path)), Hashes: file.digest.hashes(),
+		Size: s.Size, RequiresPython: s.RequiresPython, UploadTime: s.UploadTime,
 	}
 	at.Fragment = ""
-	file.misnamed = path.Base(at.Path) != file.filename
+	file.misnamed = path.Base(at.Path) != file.Filename
 	if reason, ok := s.Yanked.(string); ok || s.Yanked == true {
-		file.yanked = cmp.Or(reason, "no reason was given")
+		file.Yanked = cmp.Or(reason, "no reason was given")
 	}
-	metadata := s.Metadata
-	if metadata == nil {
-		metadata = s.OldMetadata
-	}
-	switch metadata := metadata.(type) {
+	var hasMetadata bool
+	switch metadata := cmp.Or(s.Metadata, s.OldMetadata).(type) {
 	case bool:
-		file.hasMetadata = metadata
+		hasMetadata = metadata
 	case string:
-		file.hasMetadata, file.metadata = metadata != "false", parseDigest(metadata)
+		hasMetadata, file.metadata = metadata != "false", parseDigest(metadata)
 	case map[string]any:
 		sum, _ := metadata["sha256"].(string)
-		file.hasMetadata, file.metadata = true, newDigest("sha256", sum)
+		hasMetadata, file.metadata = true, newDigest("sha256", sum)
 	}
-	releases := releasesOf(file.filename)
+	if !file.metadata.none() {
+		file.Metadata = file.metadata.hashes()
+	} else if hasMetadata {
+		file.Metadata = true
+	}
+	releases := releasesOf(file.Filename)
 	i := slices.IndexFunc(releases, func(r release) bool { return r.name == project })
 	// With no hash to check, a link under another name could fetch any page of the upstream's.
-	if i < 0 || file.misnamed && (file.digest.none() || file.hasMetadata && file.metadata.none()) {
+	if i < 0 || file.misnamed && (file.digest.none() || hasMetadata && file.metadata.none()) {
 		return pythonFile{}, false
 	}
 	file.version = releases[i].version
+	file.URL = file.publicURL(project)
 	return file, true
 }
 
@@ -155,10 +157,10 @@ func (f pythonFile) publicURL(project string) string {
 	folder := "source/" + project[:1] + "/" + project
 	if m := pypiPath.FindStringSubmatch(f.url.Path); m != nil {
 		folder = m[1]
-	} else if tags := strings.Split(f.filename, "-"); strings.HasSuffix(f.filename, ".whl") {
+	} else if tags := strings.Split(f.Filename, "-"); strings.HasSuffix(f.Filename, ".whl") {
 		folder = tags[len(tags)-3] + strings.TrimPrefix(folder, "source")
 	}
-	return "https://" + pypiFilesHost + "/packages/" + folder + "/" + f.filename
+	return "https://" + pypiFilesHost + "/packages/" + folder + "/" + f.Filename
 }
 
 func (d digest) hashes() map[string]string {
@@ -169,52 +171,37 @@ func (d digest) hashes() map[string]string {
 }
 
 func renderProjectJSON(w io.Writer, name string, files []pythonFile) error {
-	listed, versions := []simpleFile{}, []string{}
+	var versions []string
 	for _, file := range files {
-		s := simpleFile{
-			Filename: file.filename, URL: file.publicURL(name), Hashes: file.digest.hashes(),
-			Size: file.size, RequiresPython: file.requiresPython, UploadTime: file.uploaded,
-		}
-		if file.yanked != "" {
-			s.Yanked = file.yanked
-		}
-		if !file.metadata.none() {
-			s.Metadata = file.metadata.hashes()
-		} else if file.hasMetadata {
-			s.Metadata = true
-		}
-		listed = append(listed, s)
 		versions = append(versions, file.version)
 	}
 	return json.NewEncoder(w).Encode(map[string]any{
-		"meta": map[string]string{"api-version": "1.0"}, "name": name, "files": listed, "versions": unique(versions),
+		"meta": map[string]string{"api-version": "1.0"}, "name": name, "files": files, "versions": unique(versions),
 	})
 }
 
 func renderProjectHTML(w io.Writer, name string, files []pythonFile) error {
-	fmt.Fprintf(w, "<!DOCTYPE html>\n<html><head><title>Links for %s</title></head><body>\n", name)
+	page := bufio.NewWriter(w)
+	attribute := func(key string, value any) {
+		if value != nil && value != "" {
+			fmt.Fprintf(page, ` %s="%s"`, key, html.EscapeString(fmt.Sprint(value)))
+		}
+	}
+	fmt.Fprintf(page, "<!DOCTYPE html>\n<html><head><title>Links for %s</title></head><body>\n", name)
 	for _, file := range files {
-		href := file.publicURL(name)
-		var metadata string
 		if !file.digest.none() {
-			href += "#" + file.digest.String()
+			file.URL += "#" + file.digest.String()
 		}
 		if !file.metadata.none() {
-			metadata = file.metadata.String()
-		} else if file.hasMetadata {
-			metadata = "true"
+			file.Metadata = file.metadata.String()
 		}
-		fmt.Fprint(w, "<a")
-		for _, attribute := range [][2]string{
-			{"href", href}, {"data-requires-python", file.requiresPython},
-			{"data-yanked", file.yanked}, {"data-core-metadata", metadata},
-		} {
-			if attribute[1] != "" {
-				fmt.Fprintf(w, ` %s="%s"`, attribute[0], html.EscapeString(attribute[1]))
-			}
-		}
-		fmt.Fprintf(w, ">%s</a><br>\n", file.filename)
+		fmt.Fprint(page, "<a")
+		attribute("href", file.URL)
+		attribute("data-requires-python", file.RequiresPython)
+		attribute("data-yanked", file.Yanked)
+		attribute("data-core-metadata", file.Metadata)
+		fmt.Fprintf(page, ">%s</a><br>\n", file.Filename)
 	}
-	_, err := fmt.Fprintln(w, "</body></html>")
-	return err
+	fmt.Fprintln(page, "</body></html>")
+	return page.Flush()
 }

@@ -1,7 +1,6 @@
 package packages
 
 import (
-	"bufio"
 	"errors"
 	"io"
 	"net/http"
@@ -138,11 +137,7 @@ func (x *exchange) sendRendered(contentType string, render func(io.Writer) error
 	if err := os.Remove(file.Name()); err != nil {
 		return err
 	}
-	buffered := bufio.NewWriter(file)
-	if err := render(buffered); err != nil {
-		return err
-	}
-	if err := buffered.Flush(); err != nil {
+	if err := render(file); err != nil {
 		return err
 	}
 	size, err := file.Seek(0, io.SeekCurrent)

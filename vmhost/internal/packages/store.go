@@ -14,7 +14,6 @@ import (
 	"time"
 )
 
-// The folders of a store.
 const (
 	entriesFolder = "entries-v1"
 	draftsFolder  = "drafts"
@@ -81,7 +80,7 @@ func (s *store) open(key string, maxAge time.Duration) *download {
 		file.Close()
 		return nil
 	}
-	state := progress{size: info.Size(), written: info.Size(), done: true}
+	state := progress{written: info.Size(), done: true}
 	return &download{store: s, file: file, cached: true, holders: 1, cancel: func() {}, state: state}
 }
 
@@ -131,7 +130,10 @@ func (s *store) get(key string, maxAge time.Duration, fill filler) (*download, e
 		if err != nil {
 			_ = os.Remove(file.Name()) // or a later trim does
 		}
-		d.end(err)
+		d.update(func(p *progress) {
+			p.done, p.err = true, err
+			d.cleanUp()
+		})
 	})
 	return d, nil
 }

@@ -55,10 +55,9 @@ func (c *Cache) upstream(tenant, registry, fallback string) *upstream {
 	if config.Direct {
 		up.transport = c.direct
 	}
-	switch {
-	case config.Token != "":
+	if config.Token != "" {
 		up.authorization = "Bearer " + config.Token
-	case config.Username != "" || config.Password != "":
+	} else if config.Username != "" || config.Password != "" {
 		up.authorization = "Basic " + base64.StdEncoding.EncodeToString([]byte(config.Username+":"+config.Password))
 	}
 	for _, host := range config.FileHosts {
