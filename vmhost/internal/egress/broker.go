@@ -29,8 +29,7 @@ func (c *connection) broker(ctx context.Context, guest *guestConn, p path) error
 		DisableCompression: true, MaxResponseHeaderBytes: 4 * maxHeadBytes,
 	}
 	defer transport.CloseIdleConnections()
-	forward := func(w http.ResponseWriter, r *http.Request) { c.forward(w, r, transport) }
-	return c.serveHTTP(ctx, guest, http.HandlerFunc(forward))
+	return c.serveHTTP(ctx, guest, func(w http.ResponseWriter, r *http.Request) { c.forward(w, r, transport) })
 }
 
 func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper) {
@@ -55,7 +54,7 @@ func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport h
 		defer cancel()
 	}
 	r = r.WithContext(ctx)
-	r.Body = body
+	r.Body = io.NopCloser(body) // the server closes it, since that may wait for the guest
 	// What is left of a body could not be told from the next request.
 	closeIfUnread := func() {
 		if !body.ended.Load() {
@@ -88,7 +87,7 @@ func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport h
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			why := mask.Text(secrets, c.explain(err))
 			if r.Context().Err() == nil {
-				c.failed(why)
+				c.failure.Store(&why)
 			}
 			closeIfUnread()
 			http.Error(w, "berth: "+why, http.StatusBadGateway)
@@ -126,7 +125,7 @@ func basic(username, password string) string {
 	return base64.StdEncoding.EncodeToString([]byte(username + ":" + password))
 }
 
-// requestBody knows whether it was read to its end. The server closes it, since that may wait for the guest.
+// requestBody knows whether it was read to its end.
 type requestBody struct {
 	io.Reader
 	ended atomic.Bool
@@ -140,5 +139,3 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	b.ended.Store(errors.Is(err, io.EOF))
 	return n, err
 }
-
-func (b *requestBody) Close() error { return nil }

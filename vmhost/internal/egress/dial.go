@@ -2,9 +2,10 @@ package egress
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -43,7 +44,7 @@ func (d *Dialer) find(ctx context.Context, to target) (path, netip.Addr, error) 
 			return path{}, netip.Addr{}, protocol.ErrUnavailable.Errorf(format, to.name)
 		}
 	}
-	own, err := d.ownAddresses()
+	own, err := d.own()
 	if err != nil {
 		d.log.Error("cannot list the host's addresses, so no guest may connect", "error", err)
 		return path{}, netip.Addr{}, protocol.AsProblem(err)
@@ -64,7 +65,7 @@ func (d *Dialer) find(ctx context.Context, to target) (path, netip.Addr, error) 
 	// A proxy's own rules go by name. It may then pick any of the addresses.
 	byName := found.proxied && !fixed
 	if closed.IsValid() && (byName || len(found.hops) == 0) {
-		return path{}, closed, protocol.ErrNetworkDenied.Errorf(
+		return path{}, closed, denied(
 			"%s is at an internal address, which only the operator can open, with egress.allow_internal", to)
 	}
 	if byName {
@@ -88,20 +89,6 @@ func (d *Dialer) resolve(ctx context.Context, name string, proxied bool) ([]neti
 	return addresses, err
 }
 
-func (d *Dialer) ownAddresses() ([]netip.Addr, error) {
-	assigned, err := d.own()
-	if err != nil {
-		return nil, fmt.Errorf("list the host's addresses: %w", err)
-	}
-	var own []netip.Addr
-	for _, address := range assigned {
-		if prefix, err := netip.ParsePrefix(address.String()); err == nil {
-			own = append(own, prefix.Addr().Unmap())
-		}
-	}
-	return own, nil
-}
-
 // connect returns a connection to the first hop that answers, and the address last tried. Its error is a problem.
 func (d *Dialer) connect(ctx context.Context, p path) (conn net.Conn, address netip.Addr, err error) {
 	for _, hop := range p.hops {
@@ -120,6 +107,27 @@ func (d *Dialer) connect(ctx context.Context, p path) (conn net.Conn, address ne
 	return nil, address, protocol.ErrUnavailable.Errorf("%s is allowed, but cannot be reached: %s", p.to, reason(err))
 }
 
+// Transport is for requests that the host makes to an address that a tenant has named.
+// It reaches no more than a guest that may connect anywhere. The caller closes its idle connections.
+func (d *Dialer) Transport() *http.Transport {
+	return &http.Transport{
+		TLSClientConfig: &tls.Config{RootCAs: d.roots}, TLSHandshakeTimeout: dialTimeout,
+		ResponseHeaderTimeout: time.Minute, MaxResponseHeaderBytes: 256 << 10,
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			to, ok := parseAuthority(address)
+			if !ok {
+				return nil, denied("%.80q is not a host name or a plain address with a port", address)
+			}
+			found, _, err := d.find(ctx, to)
+			if err != nil {
+				return nil, err
+			}
+			conn, _, err := d.connect(ctx, found)
+			return conn, err
+		},
+	}
+}
+
 // reason says why a dial failed, without the addresses of the operator's network.
 func reason(err error) string {
 	if refusal, ok := errors.AsType[proxyError](err); ok {
@@ -129,4 +137,40 @@ func reason(err error) string {
 		return errno.Error()
 	}
 	return "no answer"
+}
+
+var (
+	// internalRanges are IANA's special-purpose ranges that the public internet does not reach.
+	internalRanges = prefixes(
+		"0.0.0.0/8", "127.0.0.0/8", // this host
+		"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", // private, and carriers' NAT
+		"169.254.0.0/16", "168.63.129.16/32", // link-local with most clouds' metadata, and Azure's
+		"192.0.0.0/24", "192.88.99.0/24", "198.18.0.0/15", // protocols, 6to4 relays, benchmarks
+		"192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "2001:db8::/32", "3fff::/20", // documentation
+		"224.0.0.0/3",            // multicast, reserved and broadcast
+		"2001::/23", "2002::/16", // Teredo among other protocols, and 6to4
+	)
+	globalIPv6 = netip.MustParsePrefix("2000::/3")
+	nat64      = netip.MustParsePrefix("64:ff9b::/96")
+)
+
+func prefixes(texts ...string) (list []netip.Prefix) {
+	for _, text := range texts {
+		list = append(list, netip.MustParsePrefix(text))
+	}
+	return list
+}
+
+// internal reports whether an address is anything but another host on the public internet.
+func internal(address netip.Addr, own []net.Addr) bool {
+	address = address.WithZone("").Unmap()
+	if nat64.Contains(address) {
+		address = netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
+	}
+	isOwn := func(assigned net.Addr) bool {
+		prefix, err := netip.ParsePrefix(assigned.String())
+		return err == nil && prefix.Addr().Unmap() == address
+	}
+	return !address.Is4() && !globalIPv6.Contains(address) || slices.ContainsFunc(own, isOwn) ||
+		slices.ContainsFunc(internalRanges, func(p netip.Prefix) bool { return p.Contains(address) })
 }

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,16 +14,15 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// Options is what a filter works with.
 type Options struct {
 	Rules     Rules
 	Authority *Authority
-	Registry  Registry // or nil
+	Registry  Registry
 	// Sent and Received are what the session has used before.
 	Sent, Received int64
 	// Record takes each refused lookup and each connection, without tenant, session or time. It does not block.
 	Record func(protocol.AuditEvent)
-	// Mask, unless nil, hides secrets in what the guest is told. A slip in a command line makes a host name of one.
+	// Mask hides secrets in what the guest is told. A slip in a command line makes a host name of one.
 	Mask func(string) string
 }
 
@@ -32,10 +32,9 @@ type Filter struct {
 	authority *Authority
 	registry  Registry
 	record    func(protocol.AuditEvent)
-	mask      func(string) string // or nil
+	mask      func(string) string
 	meter     meter
 	policy    atomic.Pointer[policy] // stored under mu
-	count     atomic.Int64           // of open
 
 	mu   sync.Mutex
 	open map[*connection]struct{}
@@ -49,10 +48,8 @@ type connection struct {
 	// end cuts the connection short. The first cause is what Serve returns.
 	end            context.CancelCauseFunc
 	sent, received atomic.Int64
-
-	mu      sync.Mutex
-	address netip.Addr
-	failure string // why the broker last could not pass a request on
+	address        atomic.Pointer[netip.Addr] // the last that its name led to
+	failure        atomic.Pointer[string]     // why the broker last could not pass a request on
 }
 
 // Open returns a filter, which needs no closing.
@@ -96,7 +93,7 @@ func (f *Filter) Resolve(_ context.Context, name string) error {
 	plain, ok := plainName(name)
 	if !ok {
 		quoted := fmt.Sprintf("%.80q", name)
-		return f.refuse(protocol.AuditLookup, quoted, protocol.ErrNetworkDenied.Errorf("%s is not a host name", quoted))
+		return f.refuse(protocol.AuditLookup, quoted, denied("%s is not a host name", quoted))
 	}
 	if err := f.policy.Load().resolve(plain, time.Now()); err != nil {
 		return f.refuse(protocol.AuditLookup, plain, err)
@@ -112,7 +109,7 @@ func (f *Filter) refuse(kind protocol.AuditKind, name string, why error) error {
 }
 
 func (f *Filter) masked(err error) error {
-	if problem, ok := errors.AsType[*protocol.Problem](err); ok && f.mask != nil {
+	if problem, ok := errors.AsType[*protocol.Problem](err); ok {
 		return problem.Code.Errorf("%s", f.mask(problem.Detail))
 	}
 	return err
@@ -121,7 +118,7 @@ func (f *Filter) masked(err error) error {
 // RecordRefusal records a connection that was refused before it came to the filter.
 func (f *Filter) RecordRefusal(host string, port int, why error) {
 	to, _ := parseTarget(host, port)
-	f.record((&connection{to: to, address: to.address}).event(why))
+	f.record((&connection{to: to}).event(why))
 }
 
 // Serve carries one connection, and returns when it has ended. It interrupts conn by its deadlines.
@@ -129,12 +126,12 @@ func (f *Filter) Serve(ctx context.Context, host string, port int, conn net.Conn
 	to, ok := parseTarget(host, port)
 	if !ok || port < 1 || port > 65535 {
 		quoted := fmt.Sprintf("%.80q", host)
-		return f.refuse(protocol.AuditConnection, quoted, protocol.ErrNetworkDenied.Errorf(
-			"%s, port %d, is not a host name or a plain address with a port", quoted, port))
+		why := denied("%s, port %d, is not a host name or a plain address with a port", quoted, port)
+		return f.refuse(protocol.AuditConnection, quoted, why)
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	c := &connection{filter: f, to: to, address: to.address, end: end}
+	c := &connection{filter: f, to: to, end: end}
 	err := f.admit(c)
 	if err == nil {
 		defer f.release(c)
@@ -158,7 +155,6 @@ func (f *Filter) admit(c *connection) (err error) {
 		return err
 	}
 	f.open[c] = struct{}{}
-	f.count.Add(1)
 	return nil
 }
 
@@ -166,7 +162,6 @@ func (f *Filter) release(c *connection) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.open, c)
-	f.count.Add(-1)
 }
 
 func (c *connection) carry(ctx context.Context, conn net.Conn) error {
@@ -174,7 +169,7 @@ func (c *connection) carry(ctx context.Context, conn net.Conn) error {
 	defer guest.detach()
 	defer context.AfterFunc(ctx, func() { guest.Close() })()
 	if c.route == toRegistry {
-		return c.serveHTTP(ctx, guest, c.filter.registry)
+		return c.serveHTTP(ctx, guest, c.filter.registry.ServeHTTP)
 	}
 	path, closed, err := c.filter.dialer.find(ctx, c.to)
 	if err != nil {
@@ -200,23 +195,19 @@ func (c *connection) connect(ctx context.Context, p path) (net.Conn, error) {
 }
 
 func (c *connection) reached(address netip.Addr) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if address.IsValid() {
-		c.address = address
+		c.address.Store(&address)
 	}
 }
 
 // event tells of a connection that has ended. One that either side broke off was still allowed.
 func (c *connection) event(err error) protocol.AuditEvent {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	event := protocol.AuditEvent{
 		Kind: protocol.AuditConnection, Name: c.to.name, Port: c.to.port, Result: protocol.ResultAllowed,
 		BytesSent: c.sent.Load(), BytesReceived: c.received.Load(),
 	}
-	if c.address.IsValid() {
-		event.Address = c.address.String()
+	if address := cmp.Or(c.address.Load(), &c.to.address); address.IsValid() {
+		event.Address = address.String()
 	}
 	problem, isProblem := errors.AsType[*protocol.Problem](err)
 	switch {
@@ -224,8 +215,8 @@ func (c *connection) event(err error) protocol.AuditEvent {
 		event.Result, event.Detail = protocol.ResultRefused, problem.Detail
 	case isProblem:
 		event.Result, event.Detail = protocol.ResultFailed, problem.Detail
-	case c.failure != "":
-		event.Result, event.Detail = protocol.ResultFailed, c.failure
+	case c.failure.Load() != nil:
+		event.Result, event.Detail = protocol.ResultFailed, *c.failure.Load()
 	case c.route == brokered:
 		event.Detail = "with a brokered secret"
 	case c.route == toRegistry:
@@ -234,7 +225,6 @@ func (c *connection) event(err error) protocol.AuditEvent {
 	return event
 }
 
-// Traffic is what has passed through a filter.
 type Traffic struct {
 	// Sent and Received include those of Options, and leave out what the Registry served.
 	Sent, Received int64
@@ -243,9 +233,11 @@ type Traffic struct {
 	Last time.Time
 }
 
-// Traffic returns the traffic so far. It does not block.
+// Traffic returns the traffic so far. It waits for no connection.
 func (f *Filter) Traffic() Traffic {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	f.meter.mu.Lock()
 	defer f.meter.mu.Unlock()
-	return Traffic{Sent: f.meter.sent, Received: f.meter.received, Open: int(f.count.Load()), Last: f.meter.last}
+	return Traffic{Sent: f.meter.sent, Received: f.meter.received, Open: len(f.open), Last: f.meter.last}
 }

@@ -66,6 +66,12 @@ func newFixture(t *testing.T, config Config, options Options) *fixture {
 			&net.IPNet{IP: net.ParseIP("2606:2800::1"), Mask: net.CIDRMask(64, 128)},
 		}, nil
 	}
+	if options.Registry == nil {
+		options.Registry = registries{}
+	}
+	if options.Mask == nil {
+		options.Mask = func(text string) string { return text }
+	}
 	options.Authority = testAuthority(1)
 	options.Record = func(event protocol.AuditEvent) { f.events <- event }
 	f.Filter = dialer.Open(options)

@@ -8,8 +8,6 @@ import (
 	"io"
 	"net"
 	"regexp"
-
-	"github.com/berth-sh/berth/protocol"
 )
 
 // maxHeadBytes bounds the head of an HTTP message.
@@ -26,11 +24,10 @@ type inspector struct {
 // What is neither TLS nor HTTP passes unread.
 func inspect(out io.Writer, guest io.Reader, port int, check func(what, name string) error) error {
 	i := &inspector{in: bufio.NewReaderSize(guest, 32<<10), out: out, check: check}
-	err := i.run(port)
-	if errors.Is(err, io.EOF) {
-		return nil
+	if err := i.run(port); !errors.Is(err, io.EOF) {
+		return err
 	}
-	return err
+	return nil
 }
 
 func (i *inspector) run(port int) error {
@@ -65,8 +62,7 @@ func (i *inspector) run(port int) error {
 }
 
 func unreadable(what string) error {
-	return protocol.ErrNetworkDenied.Errorf(
-		"the %s is malformed, ambiguous or too large, so the name in it cannot be checked", what)
+	return denied("the %s is malformed, ambiguous or too large, so the name in it cannot be checked", what)
 }
 
 // startsTLS tells a TLS record from the little-endian lengths with which MySQL and MongoDB begin.

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/textproto"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"golang.org/x/net/http/httpguts"
@@ -36,9 +37,6 @@ func (i *inspector) request(head []byte, passed int) (switches bool, err error) 
 		return false, unreadable("HTTP request")
 	}
 	for _, host := range hosts {
-		if host == "" {
-			continue
-		}
 		if err := i.check("HTTP host", host); err != nil {
 			return false, err
 		}
@@ -73,7 +71,8 @@ func parseHead(head []byte) (request *http.Request, hosts []string, ok bool) {
 			return nil, nil, false
 		}
 	}
-	return request, append(fields["Host"], request.URL.Host), true
+	hosts = append(fields["Host"], request.URL.Host)
+	return request, slices.DeleteFunc(hosts, func(host string) bool { return host == "" }), true
 }
 
 var (

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -14,11 +15,12 @@ import (
 
 // meter counts a session's bytes, and holds them to its total and its rate.
 type meter struct {
+	limiter atomic.Pointer[rate.Limiter] // or nil; replaced, so that its burst never changes under a waiter
+
 	mu             sync.Mutex
 	sent, received int64
 	last           time.Time
-	most           int64         // or zero
-	limiter        *rate.Limiter // or nil; replaced, so that its burst never changes under a waiter
+	most           int64 // or zero
 }
 
 func (m *meter) limit(most, perSecond int64) {
@@ -26,9 +28,9 @@ func (m *meter) limit(most, perSecond int64) {
 	defer m.mu.Unlock()
 	m.most = most
 	if perSecond <= 0 {
-		m.limiter = nil
-	} else if m.limiter == nil || m.limiter.Limit() != rate.Limit(perSecond) {
-		m.limiter = rate.NewLimiter(rate.Limit(perSecond), int(max(1, perSecond/4)))
+		m.limiter.Store(nil)
+	} else if old := m.limiter.Load(); old == nil || old.Limit() != rate.Limit(perSecond) {
+		m.limiter.Store(rate.NewLimiter(rate.Limit(perSecond), int(max(1, perSecond/4))))
 	}
 }
 
@@ -45,16 +47,6 @@ func (m *meter) spent() error {
 func (m *meter) exceeded() error {
 	const format = "this session has used all %s of its limits.network_mib; create one with a higher limit"
 	return protocol.ErrLimitExceeded.Errorf(format, humanize.IBytes(uint64(m.most)))
-}
-
-// step returns how many of n bytes to move at once, so that a slow rate is a steady one.
-func (m *meter) step(n int) (int, *rate.Limiter) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.limiter != nil {
-		n = min(n, m.limiter.Burst())
-	}
-	return n, m.limiter
 }
 
 // take counts as many of n bytes as the total has room for, with a problem if that is not all.
@@ -82,7 +74,8 @@ type metered struct {
 	ctx context.Context
 	of  *connection
 	// toServer says that writes leave the session. Otherwise reads do.
-	toServer bool
+	toServer    bool
+	writeFailed atomic.Bool // tells a copy's failure to write from its failure to read
 }
 
 func (m *metered) Read(p []byte) (int, error) {
@@ -109,17 +102,22 @@ func (m *metered) Write(p []byte) (written int, err error) {
 		}
 		if refused != nil {
 			m.of.end(refused)
-			return written, refused
+			err = refused
 		}
+	}
+	if err != nil {
+		m.writeFailed.Store(true)
 	}
 	return written, err
 }
 
+// step returns how many of n bytes to move at once, so that a slow rate is a steady one.
 func (m *metered) step(n int) (int, *rate.Limiter) {
-	if m.of.route == toRegistry {
+	limiter := m.of.filter.meter.limiter.Load()
+	if limiter == nil || m.of.route == toRegistry {
 		return n, nil
 	}
-	return m.of.filter.meter.step(n)
+	return min(n, limiter.Burst()), limiter
 }
 
 // pass waits until n bytes may move, and returns how many may.

@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -33,7 +32,7 @@ type Credential struct {
 type Registry interface {
 	http.Handler
 	// Serves reports whether it answers for the name, and if so whether it is open.
-	// A closed one says why, and is passed over if the session's rules allow the name.
+	// A closed one says why in a problem, and is passed over if the session's rules allow the name.
 	Serves(name string) (serves bool, closed error)
 }
 
@@ -50,7 +49,7 @@ const (
 type policy struct {
 	allow, ceiling entries
 	credentials    []credential
-	registry       Registry // or nil
+	registry       Registry
 }
 
 type credential struct {
@@ -79,30 +78,22 @@ func (p *policy) credential(to target, now time.Time) (Credential, bool) {
 	return Credential{}, false
 }
 
-func (p *policy) serves(name string) (serves bool, closed error) {
-	if p.registry == nil || name == "" {
-		return false, nil
-	}
-	return p.registry.Serves(name)
-}
-
 // route decides on a connection. Its error is a problem.
 func (p *policy) route(to target, now time.Time) (route, error) {
-	serves, closed := p.serves(to.name)
+	serves, closed := p.registry.Serves(to.name)
 	_, hasCredential := p.credential(to, now)
 	within := p.ceiling.contain(to.entry())
 	switch {
 	case serves && closed == nil && (to.port == 80 || to.port == 443):
 		return toRegistry, nil
 	case serves && closed == nil:
-		return 0, protocol.ErrNetworkDenied.Errorf(
-			"%s is a package registry, which is served only on ports 80 and 443", to.name)
+		return 0, denied("%s is a package registry, which is served only on ports 80 and 443", to.name)
 	case within && hasCredential:
 		return brokered, nil
 	case within && p.allow.contain(to.entry()):
 		return direct, nil
 	case serves:
-		return 0, closedRegistry(closed)
+		return 0, closed
 	}
 	return 0, notAllowed(to.entry(), within)
 }
@@ -126,24 +117,20 @@ func (p *policy) resolve(name string, now time.Time) error {
 		}
 		within = within || p.ceiling.contain(to.entry())
 	}
-	if serves, closed := p.serves(name); serves {
-		return closedRegistry(closed)
+	if _, closed := p.registry.Serves(name); closed != nil {
+		return closed
 	}
 	return notAllowed(entry{name: name}, within)
 }
 
-func notAllowed(what entry, withinCeiling bool) error {
-	if !withinCeiling {
-		return protocol.ErrNetworkDenied.Errorf(
-			"%s is beyond the tenant's max_network, so only the operator can allow it", what)
-	}
-	return protocol.ErrNetworkDenied.Errorf("%s is not in this session's allow-list; "+
-		"allow it with `berth create --allow %[1]s`, or with `berth update ID --allow %[1]s` while it runs", what)
+func denied(format string, args ...any) error {
+	return protocol.ErrNetworkDenied.Errorf(format, args...)
 }
 
-func closedRegistry(why error) error {
-	if problem, ok := errors.AsType[*protocol.Problem](why); ok {
-		return problem
+func notAllowed(what entry, withinCeiling bool) error {
+	if !withinCeiling {
+		return denied("%s is beyond the tenant's max_network, so only the operator can allow it", what)
 	}
-	return protocol.ErrPackageDenied.Errorf("%v", why)
+	return denied("%s is not in this session's allow-list; "+
+		"allow it with `berth create --allow %[1]s`, or with `berth update ID --allow %[1]s` while it runs", what)
 }

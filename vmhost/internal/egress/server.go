@@ -21,7 +21,7 @@ const (
 )
 
 // serveHTTP stands in for the server. It gives the handler each request whose host is the connection's.
-func (c *connection) serveHTTP(ctx context.Context, guest *guestConn, handler http.Handler) error {
+func (c *connection) serveHTTP(ctx context.Context, guest *guestConn, handler http.HandlerFunc) error {
 	var conn net.Conn = &metered{Conn: guest, ctx: ctx, of: c}
 	if c.route == brokered || c.to.port == 443 {
 		secured, err := c.handshake(ctx, conn)
@@ -47,7 +47,7 @@ func (c *connection) serveHTTP(ctx context.Context, guest *guestConn, handler ht
 				http.Error(w, "berth: "+protocol.AsProblem(refusal).Detail, http.StatusMisdirectedRequest)
 				return
 			}
-			handler.ServeHTTP(w, r)
+			handler(w, r)
 		}),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			hijacked = state == http.StateHijacked
@@ -85,25 +85,17 @@ func (c *connection) handshake(ctx context.Context, conn net.Conn) (net.Conn, er
 	defer cancel()
 	err := secured.HandshakeContext(ctx)
 	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
-		refusal = protocol.ErrNetworkDenied.Errorf(
-			"%s takes only HTTPS, since Berth answers for it to add a secret or to serve packages", c.to)
+		refusal = denied("%s takes only HTTPS, since Berth answers for it to add a secret or to serve packages", c.to)
 	}
 	if refusal != nil {
 		return nil, refusal
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
-		c.failed("the guest did not complete TLS; it may not trust Berth's authority")
+		c.failure.Store(new("the guest did not complete TLS; it may not trust Berth's authority"))
 	}
 	return secured, err
 }
 
-func (c *connection) failed(why string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.failure = why
-}
-
-// oneConnListener accepts one connection.
 type oneConnListener struct {
 	conn  net.Conn
 	taken bool

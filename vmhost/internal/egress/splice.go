@@ -25,15 +25,14 @@ func (c *connection) splice(ctx context.Context, guest *guestConn, server net.Co
 			c.end(err)
 		}
 	})
-	out := &watchedWriter{Writer: counted}
-	err := inspect(out, guest, c.to.port, c.checkName)
+	err := inspect(counted, guest, c.to.port, c.checkName)
 	_, refused := errors.AsType[*protocol.Problem](err)
 	switch {
 	case refused:
 		c.end(err)
 	case err == nil:
 		_ = closeWrite(server) // if the server has gone, reading says so
-	case !out.failed:
+	case !counted.writeFailed.Load():
 		c.end(err)
 	}
 	// A server that has stopped listening may still have said why.
@@ -46,15 +45,13 @@ func (c *connection) checkName(what, name string) error {
 	asked, ok := parseAuthority(name)
 	if c.to.name == "" && c.route == direct {
 		// The address is allowed, whatever it serves.
-		if serves, closed := c.filter.policy.Load().serves(asked.name); serves && closed == nil {
-			return protocol.ErrNetworkDenied.Errorf(
-				"%s is a package registry, which must be reached by its name", asked.name)
+		if serves, closed := c.filter.registry.Serves(asked.name); serves && closed == nil {
+			return denied("%s is a package registry, which must be reached by its name", asked.name)
 		}
 		return nil
 	}
 	if !ok || asked.host() != c.to.host() {
-		return protocol.ErrNetworkDenied.Errorf(
-			"the %s %.80q differs from %s, to which the connection was made", what, name, c.to.host())
+		return denied("the %s %.80q differs from %s, to which the connection was made", what, name, c.to.host())
 	}
 	return nil
 }
@@ -64,18 +61,6 @@ func closeWrite(conn net.Conn) error {
 		return half.CloseWrite()
 	}
 	return errors.ErrUnsupported
-}
-
-// watchedWriter tells a failure to write from a failure to read.
-type watchedWriter struct {
-	io.Writer
-	failed bool
-}
-
-func (w *watchedWriter) Write(p []byte) (int, error) {
-	n, err := w.Writer.Write(p)
-	w.failed = w.failed || err != nil
-	return n, err
 }
 
 // guestConn is the guest's end of a connection. Closing it only interrupts it
