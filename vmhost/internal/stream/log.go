@@ -32,7 +32,9 @@ type Log struct {
 	mostRetain int64 // the largest that retain has been
 	terminal   *terminal
 	readers    map[*Reader]struct{}
-	pace       pace
+
+	writer       chan<- struct{} // nil unless it waits for readers
+	stalledSince time.Time       // zero unless it has waited since a reader last moved
 }
 
 // segment is up to segmentBytes of the log. Bytes in it never change.
@@ -73,7 +75,7 @@ func (l *Log) Retain(bytes int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.retain, l.mostRetain = bytes, max(l.mostRetain, bytes)
-	l.pace.wakeWriter()
+	l.wakeWriter()
 }
 
 // Append adds output and trims the oldest. It never waits for a reader: see [Log.HasRoom].
@@ -145,10 +147,11 @@ func (l *Log) Discard() {
 	l.wakeReaders()
 }
 
-// bytesAt returns the bytes from offset to the end of its segment: none if it is not in the log.
-func (l *Log) bytesAt(ctx context.Context, offset int64) ([]byte, error) {
+// bytesAt returns up to limit bytes from offset, as far as its segment goes: none if it is not in the log.
+func (l *Log) bytesAt(ctx context.Context, offset, limit int64) ([]byte, error) {
 	l.mu.Lock()
-	if offset < l.start || offset >= l.end {
+	limit = min(limit, l.end-offset, segmentBytes-offset%segmentBytes)
+	if offset < l.start || limit <= 0 {
 		l.mu.Unlock()
 		return nil, nil
 	}
@@ -156,7 +159,7 @@ func (l *Log) bytesAt(ctx context.Context, offset int64) ([]byte, error) {
 	data, stored := s.data, s.stored
 	l.mu.Unlock()
 	if stored == nil {
-		return data[offset%segmentBytes:], nil
+		return data[offset%segmentBytes:][:limit], nil
 	}
 	data, err := stored.Read(ctx)
 	if err != nil {
@@ -167,7 +170,21 @@ func (l *Log) bytesAt(ctx context.Context, offset int64) ([]byte, error) {
 	if s.stored != nil {
 		s.data, s.stored = data, nil
 	}
-	return data[offset%segmentBytes:], nil
+	return data[offset%segmentBytes:][:limit], nil
+}
+
+// frozen returns a copy that shares the bytes, and that is neither appended to nor trimmed.
+func (l *Log) frozen() *Log {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	frozen := &Log{start: l.start, end: l.end}
+	if l.terminal != nil {
+		frozen.terminal = new(*l.terminal)
+	}
+	for _, s := range l.segments {
+		frozen.segments = append(frozen.segments, new(*s))
+	}
+	return frozen
 }
 
 func (l *Log) wakeReaders() {
@@ -182,4 +199,56 @@ func Signal(wake chan<- struct{}) {
 	case wake <- struct{}{}:
 	default:
 	}
+}
+
+// StoredLog describes a log whose bytes are a file of a snapshot.
+type StoredLog struct {
+	Start    int64     `json:"start"`
+	End      int64     `json:"end"`
+	Terminal *terminal `json:"terminal,omitempty"`
+}
+
+// Save adds the log to a snapshot as the named file. Nobody may be appending.
+func (l *Log) Save(ctx context.Context, to *snapshot.Writer, name string) (StoredLog, error) {
+	// With the screen up to date, a tab on the sleeping session fetches no output.
+	if l.terminal != nil {
+		if _, err := l.Screen(ctx); err != nil {
+			return StoredLog{}, err
+		}
+	}
+	l = l.frozen()
+	stored := StoredLog{Start: l.start, End: l.end, Terminal: l.terminal}
+	if len(l.segments) == 0 {
+		return stored, nil
+	}
+	file := to.File(name, stored.End, nil)
+	for i, s := range l.segments {
+		if s.stored != nil {
+			file.Keep(s.stored)
+		} else if err := file.Write(stored.Start+int64(i)*segmentBytes, s.data); err != nil {
+			return StoredLog{}, err
+		}
+	}
+	return stored, nil
+}
+
+// Open returns the log that Save stored. It fetches bytes only when they are
+// read, and takes no output before [Log.Reopen].
+func (s StoredLog) Open(from *snapshot.Manifest, name string, retain int64) *Log {
+	l := NewLog(nil, retain)
+	l.start, l.end = s.Start, s.End
+	if s.Terminal != nil {
+		l.terminal = new(*s.Terminal)
+		l.terminal.Stamps = slices.Clone(s.Terminal.Stamps)
+	}
+	for offset := s.Start; offset < s.End; offset += segmentBytes {
+		l.segments = append(l.segments, &segment{stored: from.Piece(name, offset/segmentBytes)})
+	}
+	return l
+}
+
+// Reopen fetches the log's last segment, so that Append can go on from it.
+func (l *Log) Reopen(ctx context.Context) error {
+	_, err := l.bytesAt(ctx, l.End()-1, 1)
+	return err
 }

@@ -2,9 +2,12 @@ package stream
 
 import (
 	"context"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/screen"
 )
 
 // Reader is one attachment's place in a log. While it is open it paces the writer.
@@ -36,7 +39,7 @@ func (l *Log) Follow(offset int64, wake chan<- struct{}) (*Reader, error) {
 	}
 	r := &Reader{log: l, wake: wake, next: offset}
 	l.readers[r] = struct{}{}
-	l.pace.readerMoved()
+	l.readerMoved()
 	return r, nil
 }
 
@@ -46,34 +49,31 @@ func (r *Reader) Read(ctx context.Context, limit int64) (Chunk, error) {
 	l.mu.Lock()
 	offset := r.next
 	l.mu.Unlock()
-	var data []byte
-	if limit > 0 {
-		var err error
-		data, err = l.bytesAt(ctx, offset)
-		if err != nil {
-			return Chunk{}, err
-		}
+	data, err := l.bytesAt(ctx, offset, limit)
+	if err != nil {
+		return Chunk{}, err
 	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	chunk := Chunk{Offset: offset}
+	chunk := Chunk{Offset: offset, Data: data}
 	// A reader without credit hears of its gap once, when it has credit again.
 	if offset < l.start && (limit > 0 || l.start == l.end) {
 		chunk = Chunk{Offset: l.start, Missed: l.start - offset}
-		data = nil
 	}
 	if t := l.terminal; t != nil {
 		chunk.Size = t.sizeAt(chunk.Offset)
-		limit = min(limit, t.nextResize(chunk.Offset)-chunk.Offset)
+		chunk.Data = chunk.Data[:min(int64(len(chunk.Data)), t.nextResize(chunk.Offset)-chunk.Offset)]
 		if chunk.Missed > 0 {
-			chunk.Size, chunk.Repaint = t.First.Size, t.First.repaint()
+			chunk.Size, chunk.Repaint = t.First.Size, t.First.Repaint
+			if chunk.Repaint == nil {
+				chunk.Repaint = screen.New(chunk.Size).Repaint()
+			}
 		}
 	}
-	chunk.Data = data[:min(int64(len(data)), limit)]
 	if next := chunk.Offset + int64(len(chunk.Data)); next != r.next {
 		r.next = next
-		l.pace.readerMoved()
+		l.readerMoved()
 	}
 	return chunk, nil
 }
@@ -90,7 +90,7 @@ func (r *Reader) Close() {
 	r.log.mu.Lock()
 	defer r.log.mu.Unlock()
 	delete(r.log.readers, r)
-	r.log.pace.wakeWriter()
+	r.log.wakeWriter()
 }
 
 const (
@@ -100,20 +100,14 @@ const (
 	StallTimeout = 5 * time.Second
 )
 
-// pace is the state of a writer that is waiting for readers.
-type pace struct {
-	writer       chan<- struct{} // nil unless it waits
-	stalledSince time.Time       // zero unless it has waited since a reader last moved
+func (l *Log) readerMoved() {
+	l.stalledSince = time.Time{}
+	l.wakeWriter()
 }
 
-func (p *pace) readerMoved() {
-	p.stalledSince = time.Time{}
-	p.wakeWriter()
-}
-
-func (p *pace) wakeWriter() {
-	Signal(p.writer)
-	p.writer = nil
+func (l *Log) wakeWriter() {
+	Signal(l.writer)
+	l.writer = nil
 }
 
 // HasRoom reports whether the guest may be given another window. If not, wake
@@ -132,15 +126,15 @@ func (l *Log) HasRoom(window int64, wake chan<- struct{}) bool {
 		if len(l.readers) == 0 || l.end-l.fastest() <= terminalLead {
 			return true
 		}
-		if l.pace.stalledSince.IsZero() {
-			l.pace.stalledSince = time.Now()
+		if l.stalledSince.IsZero() {
+			l.stalledSince = time.Now()
 			time.AfterFunc(StallTimeout, func() { Signal(wake) })
 		}
-		if time.Since(l.pace.stalledSince) >= StallTimeout {
+		if time.Since(l.stalledSince) >= StallTimeout {
 			return true
 		}
 	}
-	l.pace.writer = wake
+	l.writer = wake
 	return false
 }
 
@@ -157,4 +151,41 @@ func (l *Log) fastest() (fastest int64) {
 		fastest = max(fastest, r.next)
 	}
 	return fastest
+}
+
+// Between returns the retained bytes from one offset up to another. Those that were trimmed are missing from its start.
+func (l *Log) Between(ctx context.Context, from, to int64) (data []byte, err error) {
+	l.mu.Lock()
+	from = max(from, l.start)
+	l.mu.Unlock()
+	for from < to {
+		part, err := l.bytesAt(ctx, from, to-from)
+		if len(part) == 0 {
+			return nil, err
+		}
+		data = append(data, part...)
+		from += int64(len(part))
+	}
+	return data, nil
+}
+
+// WholeRunes returns the length of data without an unfinished character at its end.
+func WholeRunes(data []byte) int {
+	for i := len(data) - 1; i >= max(0, len(data)-utf8.UTFMax+1); i-- {
+		if utf8.RuneStart(data[i]) {
+			if !utf8.FullRune(data[i:]) {
+				return i
+			}
+			break
+		}
+	}
+	return len(data)
+}
+
+// Text returns data as text and, only if that had to change it, as it was.
+func Text(data []byte) (text string, exact []byte) {
+	if utf8.Valid(data) {
+		return string(data), nil
+	}
+	return strings.ToValidUTF8(string(data), "\uFFFD"), data
 }

@@ -24,13 +24,6 @@ type Screen struct {
 	Repaint []byte        `json:"repaint,omitempty"`
 }
 
-func (s Screen) repaint() []byte {
-	if s.Repaint == nil {
-		return screen.New(s.Size).Repaint()
-	}
-	return s.Repaint
-}
-
 // terminal is what a terminal's log has beside its bytes. Its slices are replaced, never edited in place.
 type terminal struct {
 	First   Screen   `json:"first"`  // at the log's start
@@ -150,23 +143,16 @@ func (l *Log) render(ctx context.Context, to int64) (Screen, error) {
 	if from.Offset == to && from.Size == t.sizeAt(to) && from.Repaint != nil {
 		return from, nil
 	}
-	emulator, size := screen.New(from.Size), from.Size
+	emulator := screen.New(from.Size)
 	_, _ = emulator.Write(from.Repaint) // never fails
-	follow := func(offset int64) {
-		if next := t.sizeAt(offset); next != size {
-			size = next
-			emulator.Resize(size)
-		}
-	}
 	var err error
 	for offset := from.Offset; offset < to && err == nil; {
-		follow(offset)
+		emulator.Resize(t.sizeAt(offset))
 		var data []byte
-		data, err = l.bytesAt(ctx, offset)
-		data = data[:min(int64(len(data)), min(to, t.nextResize(offset))-offset)]
+		data, err = l.bytesAt(ctx, offset, min(to, t.nextResize(offset))-offset)
 		_, _ = emulator.Write(data)
 		offset += int64(len(data))
 	}
-	follow(to)
-	return Screen{Offset: to, Size: size, Repaint: emulator.Repaint()}, err
+	emulator.Resize(t.sizeAt(to))
+	return Screen{Offset: to, Size: t.sizeAt(to), Repaint: emulator.Repaint()}, err
 }
