@@ -43,25 +43,24 @@ func (s *Screen) moveDown(n int) {
 	s.moveBy(0, n)
 }
 
+// nextRow moves down a row, or scrolls at the bottom of the region. It reports whether the cursor moved.
+func (s *Screen) nextRow() bool {
+	if s.y == s.bottom {
+		s.scroll(s.pen.erased())
+	} else if s.y < s.rows-1 {
+		s.y++
+		return true
+	}
+	return false
+}
+
 func (s *Screen) lineFeed() {
 	if s.newlineMode {
 		s.x = 0
 	}
 	s.x = min(s.x, s.cols-1)
-	if s.y == s.bottom {
-		s.scroll(s.pen.erased())
-	} else if s.y < s.rows-1 {
-		s.y++
+	if s.nextRow() {
 		s.row(s.y).wrapped = false
-	}
-}
-
-func (s *Screen) index() {
-	s.confine()
-	if s.y == s.bottom {
-		s.scroll(s.pen.erased())
-	} else {
-		s.y = min(s.y+1, s.rows-1)
 	}
 }
 

@@ -51,11 +51,12 @@ func (s *Screen) dispatchPlainEscape(final byte) {
 		s.saveCursor()
 	case '8':
 		s.restoreCursor()
-	case 'D':
-		s.index()
 	case 'E':
 		s.x = 0
-		s.index()
+		fallthrough
+	case 'D':
+		s.confine()
+		s.nextRow()
 	case 'H':
 		s.setTab(true)
 	case 'M':
@@ -78,7 +79,7 @@ func (s *Screen) dispatchCSI(final byte) {
 	first, n := p.values[0], min(p.positive(0), maxCount)
 	switch [3]byte{s.parser.prefix, s.parser.intermediate, final} {
 	case [3]byte{0, 0, final}:
-		s.dispatchPlainCSI(final, p)
+		s.dispatchPlainCSI(final, first, n)
 	case [3]byte{'?', 0, 'h'}, [3]byte{'?', 0, 'l'}:
 		for _, mode := range p.values[:p.count] {
 			s.setPrivateMode(mode, final)
@@ -116,8 +117,8 @@ func (s *Screen) dispatchCSI(final byte) {
 // maxCount exceeds every screen and every affordable repeat, and keeps sums from overflowing.
 const maxCount = 1 << 30
 
-func (s *Screen) dispatchPlainCSI(final byte, p *params) {
-	first, n := p.values[0], min(p.positive(0), maxCount)
+func (s *Screen) dispatchPlainCSI(final byte, first, n int) {
+	p := &s.parser.params
 	switch final {
 	case 'm': // SGR
 		s.pen.apply(p)
@@ -187,7 +188,12 @@ func (s *Screen) dispatchPlainCSI(final byte, p *params) {
 		s.repeat(n)
 	case 'h', 'l': // SM, RM
 		for _, mode := range p.values[:p.count] {
-			s.setMode(mode, final == 'h')
+			switch mode {
+			case 4:
+				s.modes.insert = final == 'h'
+			case 20:
+				s.newlineMode = final == 'h'
+			}
 		}
 	case 'r': // DECSTBM
 		bottom := s.rows
@@ -202,5 +208,68 @@ func (s *Screen) dispatchPlainCSI(final byte, p *params) {
 		s.saveCursor()
 	case 'u':
 		s.restoreCursor()
+	}
+}
+
+// An eraser fills the columns of a line from start to end.
+type eraser func(l *line, start, end, cols int, fill cell)
+
+// Which part of the line or the screen an erase takes.
+const (
+	fromCursor = iota
+	toCursor
+	everything
+	scrollbackOnly
+)
+
+func (s *Screen) eraseInLine(part int, erase eraser) {
+	s.confineRow()
+	l, fill := s.row(s.y), s.pen.erased()
+	switch part {
+	case fromCursor:
+		erase(l, s.x, s.cols, s.cols, fill)
+		l.wrapped = l.wrapped && s.x > 0
+	case toCursor:
+		erase(l, 0, s.x+1, s.cols, fill)
+	case everything:
+		erase(l, 0, s.cols, s.cols, fill)
+		l.wrapped = false
+	}
+}
+
+func (s *Screen) eraseInDisplay(part int, erase eraser) {
+	s.confineRow()
+	var whole []*line
+	switch rows := s.lines[s.base():]; part {
+	case fromCursor:
+		s.eraseInLine(part, erase)
+		whole = rows[s.y+1:]
+	case toCursor:
+		s.eraseInLine(part, erase)
+		rows[s.y].wrapped = false
+		if s.x+1 >= s.cols && s.y+1 < s.rows {
+			rows[s.y+1].wrapped = false
+		}
+		whole = rows[:s.y]
+	case everything:
+		whole = rows
+	case scrollbackOnly:
+		s.dropOldest(s.base())
+	}
+	fill := s.pen.erased()
+	for _, l := range whole {
+		erase(l, 0, s.cols, s.cols, fill)
+		l.wrapped = false
+	}
+}
+
+// shiftColumns inserts or deletes n columns at x, in every row of the region.
+func (s *Screen) shiftColumns(x, n int, shift func(l *line, x, n, cols int, fill cell)) {
+	if !s.inRegion() || !s.spendBudget(int64(s.cols*(s.bottom-s.top+1))) {
+		return
+	}
+	for y := s.top; y <= s.bottom; y++ {
+		shift(s.row(y), x, n, s.cols, s.pen.erased())
+		s.row(y).wrapped = false
 	}
 }

@@ -15,15 +15,6 @@ type modes struct {
 	cursorStyle    int // the parameter of DECSCUSR
 }
 
-func (s *Screen) setMode(mode int, on bool) {
-	switch mode {
-	case 4:
-		s.modes.insert = on
-	case 20:
-		s.newlineMode = on
-	}
-}
-
 func (s *Screen) setPrivateMode(mode int, final byte) {
 	on := final == 'h'
 	chosen := 0

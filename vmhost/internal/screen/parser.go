@@ -1,6 +1,7 @@
 package screen
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"strconv"
@@ -208,17 +209,15 @@ func (s *Screen) finishOSC() {
 
 // splitOSC returns the number that starts an OSC, or -1, and the text after it.
 func splitOSC(osc []byte) (command int, text []byte) {
+	digits, text, _ := bytes.Cut(osc, []byte(";"))
 	command = -1
-	for i, b := range osc {
-		if b == ';' {
-			return command, osc[i+1:]
-		}
+	for _, b := range digits {
 		if b < '0' || b > '9' {
 			return -1, nil
 		}
 		command = addDigit(command, b)
 	}
-	return command, nil
+	return command, text
 }
 
 // appendUnfinished appends bytes that put a parser in this one's state. A string

@@ -1,5 +1,7 @@
 package screen
 
+import "sort"
+
 // printASCII is print for a run of printable ASCII, a line at a time.
 func (s *Screen) printASCII(text []byte) {
 	if s.charsets.active != 0 || s.modes.insert || s.modes.noWrap {
@@ -72,11 +74,7 @@ func (s *Screen) overwrite(n int) []cell {
 func (s *Screen) wrap() {
 	s.row(s.y).erase(s.x, s.cols, s.cols, cell{style: s.pen})
 	s.x = 0
-	if s.y == s.bottom {
-		s.scroll(s.pen.erased())
-	} else if s.y < s.rows-1 {
-		s.y++
-	}
+	s.nextRow()
 	s.row(s.y).wrapped = true
 }
 
@@ -101,4 +99,70 @@ func (s *Screen) repeat(n int) {
 			s.printMark(r)
 		}
 	}
+}
+
+// A charset is named by the final byte that designates it. Zero is ASCII.
+type charset byte
+
+const (
+	lineDrawing charset = '0'
+	british     charset = 'A'
+)
+
+// lineDrawingRunes replace the characters from '`' to '~'.
+var lineDrawingRunes = []rune("◆▒␉␌␍␊°±␤␋┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·")
+
+func (c charset) translate(r rune) rune {
+	switch {
+	case c == lineDrawing && r >= '`' && r <= '~':
+		return lineDrawingRunes[r-'`']
+	case c == british && r == '#':
+		return '£'
+	}
+	return r
+}
+
+type charsets struct {
+	slots  [4]charset // G0 to G3
+	slot   int
+	active charset // slots[slot], unless restoring the cursor brought back another
+}
+
+func (c *charsets) shift(slot int) { c.slot, c.active = slot, c.slots[slot] }
+
+func (c *charsets) designate(slot int, set charset) {
+	if set != lineDrawing && set != british {
+		set = 0
+	}
+	c.slots[slot] = set
+	if slot == c.slot {
+		c.active = set
+	}
+}
+
+//go:generate sh -c "node testdata/xterm/widths.js | gofmt > width_table.go"
+
+// A widthRun gives the width of the characters from first up to the next run.
+type widthRun struct {
+	first rune
+	width uint8
+}
+
+var basicPlaneWidths = func() (widths [1 << 16]uint8) {
+	for i := 0; int(widthRuns[i].first) < len(widths); i++ {
+		for r := widthRuns[i].first; r < min(widthRuns[i+1].first, 1<<16); r++ {
+			widths[r] = widthRuns[i].width
+		}
+	}
+	return widths
+}()
+
+// runeWidth is the number of columns that xterm.js gives r under Unicode 11.
+// Width libraries follow later versions, and would put text in other columns than the page.
+func runeWidth(r rune) int {
+	if int(r) < len(basicPlaneWidths) {
+		return int(basicPlaneWidths[r])
+	}
+	next := sort.Search(len(widthRuns), func(i int) bool { return widthRuns[i].first > r })
+	return int(widthRuns[next-1].width)
 }
