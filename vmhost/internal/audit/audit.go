@@ -26,8 +26,6 @@ const (
 	// writeTimeout bounds one attempt to store, and stopTimeout the last attempts of all.
 	writeTimeout = 30 * time.Second
 	stopTimeout  = 10 * time.Second
-	// parallel is how many calls to the bucket one task has under way.
-	parallel = 16
 )
 
 // Config is the setting audit.
@@ -38,7 +36,6 @@ type Config struct {
 	Redact   []Pattern `yaml:"redact" secret:"true"`
 }
 
-// DefaultConfig returns the settings that apply unless others are given.
 func DefaultConfig() Config {
 	return Config{Retention: protocol.Duration(90 * 24 * time.Hour), Commands: true}
 }
@@ -64,9 +61,9 @@ type Trail struct {
 	mu       sync.Mutex
 	sessions map[sessionKey]*queue
 	feeds    map[string]*feedQueue // by tenant
-	streams  map[string]map[*Stream]bool
-	held     int   // bytes in all queues
-	clock    int64 // the time in the last id
+	streams  map[string][]*Stream  // by tenant
+	held     int                   // bytes in all queues
+	clock    int64                 // the time in the last id
 
 	sweep sweep // owned by Expire
 }
@@ -77,7 +74,7 @@ func New(config Config, env Environment) *Trail {
 	return &Trail{
 		config: config, env: env, redact: config.Redactor(), hostMark: fmt.Sprintf("%x", host[:markDigits/2]),
 		stored: make(chan struct{}, 1), stopped: make(chan struct{}),
-		sessions: map[sessionKey]*queue{}, feeds: map[string]*feedQueue{}, streams: map[string]map[*Stream]bool{},
+		sessions: map[sessionKey]*queue{}, feeds: map[string]*feedQueue{}, streams: map[string][]*Stream{},
 	}
 }
 

@@ -133,5 +133,5 @@ func (t *Trail) expireTrails(ctx context.Context, tenant, after string) (next st
 }
 
 func (t *Trail) remove(ctx context.Context, keys []string) error {
-	return each(keys, func(key string) error { return t.env.Bucket.Delete(ctx, key) })
+	return bucket.All(keys, func(key string) error { return t.env.Bucket.Delete(ctx, key) })
 }

@@ -30,7 +30,7 @@ func (t *Trail) feedAll(ctx context.Context) error {
 	t.mu.Lock()
 	tenants := slices.Collect(maps.Keys(t.feeds))
 	t.mu.Unlock()
-	return each(tenants, func(tenant string) error { return t.feed(ctx, tenant) })
+	return bucket.All(tenants, func(tenant string) error { return t.feed(ctx, tenant) })
 }
 
 // feed appends what is queued by now to the tenant's feed.
@@ -49,7 +49,7 @@ func (t *Trail) feed(ctx context.Context, tenant string) error {
 			t.sessions[sessionKey{tenant, e.Event.Session}].held -= e.size
 			t.held -= e.size
 		}
-		for stream := range t.streams[tenant] {
+		for _, stream := range t.streams[tenant] {
 			notify(stream.fed)
 		}
 		t.mu.Unlock()

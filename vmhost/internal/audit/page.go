@@ -64,8 +64,14 @@ func (t *Trail) Page(
 	// Two hosts' batches may overlap, so only what comes before the first unread one is sure.
 	sure := 0
 	for read := 0; ; {
-		group := spans[read:min(read+parallel, len(spans))]
-		batches, err := t.readAll(ctx, tenant, group)
+		group := spans[read:min(read+bucket.Parallel, len(spans))]
+		batches, err := bucket.Map(ctx, group, func(ctx context.Context, s span) (batch, error) {
+			b, err := t.read(ctx, tenant, s.key)
+			if errors.Is(err, bucket.ErrNotFound) {
+				return b, nil // it has expired since it was listed
+			}
+			return b, err
+		})
 		if err != nil {
 			return list, err
 		}
@@ -119,17 +125,4 @@ func (t *Trail) spans(ctx context.Context, key sessionKey, after string) ([]span
 	}
 	slices.SortFunc(spans, func(a, b span) int { return strings.Compare(a.first, b.first) })
 	return spans, err
-}
-
-// readAll passes over batches that have expired since they were listed.
-func (t *Trail) readAll(ctx context.Context, tenant string, spans []span) ([]batch, error) {
-	batches := make([]batch, len(spans))
-	return batches, each(spans, func(s span) error {
-		b, err := t.read(ctx, tenant, s.key)
-		if errors.Is(err, bucket.ErrNotFound) {
-			return nil
-		}
-		batches[slices.Index(spans, s)] = b
-		return err
-	})
 }

@@ -49,26 +49,22 @@ type Recorder struct {
 	refusals []protocol.Refusal
 }
 
-// NewRecorder returns a recorder that knows no owner and no secrets yet.
 func NewRecorder(sink Sink, tenant, session string) *Recorder {
 	return &Recorder{sink: sink, tenant: tenant, session: session}
 }
 
-// SetOwner says whose session it is.
 func (r *Recorder) SetOwner(owner cluster.Owner) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.owner = owner
 }
 
-// SetMasks says what to hide.
 func (r *Recorder) SetMasks(masks mask.Set) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.masks = masks
 }
 
-// Masks returns what is hidden.
 func (r *Recorder) Masks() mask.Set {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -28,7 +28,6 @@ type Pattern string
 // halfRepeat is what a variable, where commas separate patterns, leaves of a{2,5}. It would compile, and mask nothing.
 var halfRepeat = regexp.MustCompile(`[^\\]\{\d+$`)
 
-// Check returns what is wrong with the pattern.
 func (p Pattern) Check() error {
 	if halfRepeat.MatchString(string(p)) {
 		return errors.New("the pattern ends inside a repeat; one with a comma must be quoted, in the settings file")
@@ -51,9 +50,6 @@ func (c Config) Redactor() func(string) string {
 		var matches [][]int
 		for _, pattern := range patterns {
 			matches = append(matches, pattern.FindAllStringIndex(text, -1)...)
-		}
-		if matches == nil {
-			return text
 		}
 		slices.SortFunc(matches, func(a, b []int) int { return cmp.Compare(a[0], b[0]) })
 		var out strings.Builder

@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
 )
 
 // Flush returns once the session's events so far are in the bucket.
@@ -31,17 +30,7 @@ func (t *Trail) storeAll(ctx context.Context, last bool) error {
 	}
 	t.mu.Unlock()
 	defer notify(t.stored)
-	return each(waiting, func(key sessionKey) error { return t.store(ctx, key, last) })
-}
-
-// each does all the items, a few at once, and returns the first failure.
-func each[T any](items []T, do func(T) error) error {
-	var group errgroup.Group
-	group.SetLimit(parallel)
-	for _, item := range items {
-		group.Go(func() error { return do(item) })
-	}
-	return group.Wait()
+	return bucket.All(waiting, func(key sessionKey) error { return t.store(ctx, key, last) })
 }
 
 // store writes a session's queue to its trail. It waits for no other call that
@@ -59,7 +48,7 @@ func (t *Trail) store(ctx context.Context, key sessionKey, complete bool) error 
 		first, rest = cut(rest)
 		batches = append(batches, first)
 	}
-	err := each(batches, func(entries []entry) error { return t.put(ctx, key.tenant, key.batchKey(entries), entries) })
+	err := bucket.All(batches, func(b []entry) error { return t.put(ctx, key.tenant, key.batchKey(b), b) })
 
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -48,10 +49,7 @@ func (t *Trail) Follow(ctx context.Context, tenant string, filter Filter, cursor
 		const format = "the tenant already has %d event streams open on this host"
 		return nil, protocol.ErrRateLimited.Errorf(format, maxStreams)
 	}
-	if t.streams[tenant] == nil {
-		t.streams[tenant] = map[*Stream]bool{}
-	}
-	t.streams[tenant][s] = true
+	t.streams[tenant] = append(t.streams[tenant], s)
 	return s, nil
 }
 
@@ -151,7 +149,7 @@ func (s *Stream) Close() {
 	t := s.trail
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.streams[s.tenant], s)
+	t.streams[s.tenant] = slices.DeleteFunc(t.streams[s.tenant], func(other *Stream) bool { return other == s })
 	if len(t.streams[s.tenant]) == 0 {
 		delete(t.streams, s.tenant)
 	}

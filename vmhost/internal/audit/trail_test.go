@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
 )
 
 var ofOne = Filter{Session: "s_1"}
@@ -49,7 +50,7 @@ func TestPagesMergeOverlappingBatchesInOrder(t *testing.T) {
 		b := newBucket(t)
 		quick, slow := newHost(t, b, "quick", DefaultConfig()), newHost(t, b, "slow", DefaultConfig())
 		var names []string
-		for i := range 3 * parallel {
+		for i := range 3 * bucket.Parallel {
 			names = append(names, "quick"+strconv.Itoa(i), "slow"+strconv.Itoa(i))
 			quick.note("s_1", names[2*i])
 			slow.note("s_1", names[2*i+1])

@@ -5,6 +5,9 @@ package bucket
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"strings"
 )
 
 var (
@@ -36,4 +39,53 @@ type Bucket interface {
 	// List returns, in byte order, up to limit keys that sort after the key
 	// after and lie at any depth under prefix, which ends in '/'.
 	List(ctx context.Context, prefix, after string, limit int) ([]string, error)
+}
+
+// MaxObjectBytes is the size of the largest object that a Bucket writes or reads.
+const MaxObjectBytes = 64 << 20
+
+const (
+	maxKeyBytes     = 500 // a URL's prefix and a key together fit S3's 1,024
+	maxSegmentBytes = 255 // a file name
+)
+
+var errTooLarge = fmt.Errorf("an object may hold at most %d MiB", MaxObjectBytes>>20)
+
+func checkKey(key string) error {
+	if len(key) > maxKeyBytes {
+		return fmt.Errorf("invalid key: it is longer than %d bytes", maxKeyBytes)
+	}
+	for segment := range strings.SplitSeq(key, "/") {
+		switch {
+		case segment == "" || segment[0] == '.':
+			return errors.New("invalid key: a segment is empty or starts with '.'")
+		case len(segment) > maxSegmentBytes:
+			return fmt.Errorf("invalid key: a segment is longer than %d bytes", maxSegmentBytes)
+		case strings.ContainsFunc(segment, invalidInKey):
+			return errors.New("invalid key: only letters, digits, '_', '-', '.' and '/' are allowed")
+		}
+	}
+	return nil
+}
+
+func invalidInKey(r rune) bool {
+	alphanumeric := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
+	return !alphanumeric && r != '_' && r != '-' && r != '.'
+}
+
+// readObject reads an object of the given size, or of any allowed size if that is negative.
+func readObject(r io.Reader, size int64) ([]byte, error) {
+	if size > MaxObjectBytes {
+		return nil, errTooLarge
+	}
+	if size >= 0 {
+		data := make([]byte, size)
+		_, err := io.ReadFull(r, data)
+		return data, err
+	}
+	data, err := io.ReadAll(io.LimitReader(r, MaxObjectBytes+1))
+	if len(data) > MaxObjectBytes {
+		return nil, errTooLarge
+	}
+	return data, err
 }

@@ -3,7 +3,6 @@ package bucket
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -157,7 +156,7 @@ func (f *folder) List(ctx context.Context, prefix, after string, limit int) ([]s
 		return nil, err
 	}
 	if worthIndexing(names) {
-		f.index(ctx, prefix)
+		_ = f.index(ctx, prefix) // or the next listing tries again
 	}
 	var keys []string
 	for _, name := range names {
@@ -178,15 +177,6 @@ func (f *folder) List(ctx context.Context, prefix, after string, limit int) ([]s
 }
 
 func isFolder(name string) bool { return strings.HasSuffix(name, "/") }
-
-// index makes an index of dir, unless writers keep the lock for too long.
-func (f *folder) index(ctx context.Context, dir string) {
-	ctx, cancel := context.WithTimeout(ctx, indexLockTimeout)
-	defer cancel()
-	_ = f.locked(ctx, func() error { // or the next listing tries again
-		return f.indexes.add(f.path(dir), func() ([]string, error) { return f.children(dir) })
-	})
-}
 
 // children returns, in byte order, the keys in dir and its folders, which end in '/'.
 func (f *folder) children(dir string) ([]string, error) {
@@ -262,9 +252,7 @@ func absent(err error) bool {
 // collide, and large ones a hash that does not slow their reading.
 func tagOf(data []byte) ETag {
 	if len(data) > 1<<20 {
-		sum := xxh3.Hash128(data).Bytes()
-		return ETag(hex.EncodeToString(sum[:]))
+		return ETag(fmt.Sprintf("%x", xxh3.Hash128(data).Bytes()))
 	}
-	sum := sha256.Sum256(data)
-	return ETag(hex.EncodeToString(sum[:]))
+	return ETag(fmt.Sprintf("%x", sha256.Sum256(data)))
 }

@@ -1,6 +1,7 @@
 package bucket
 
 import (
+	"context"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -60,17 +61,25 @@ func worthIndexing(children []string) bool {
 	return len(children) >= indexFrom && !slices.ContainsFunc(children, isFolder)
 }
 
-// add indexes a folder with what read returns. The caller has the bucket's lock.
-func (all *indexes) add(folder string, read func() ([]string, error)) (err error) {
-	x := new(index)
-	x.restamp(folder)
-	if !x.valid(folder) {
-		return nil
-	}
-	x.keys, err = read()
-	if err != nil || !worthIndexing(x.keys) {
+// index makes an index of dir, unless writers keep the lock for too long.
+func (f *folder) index(ctx context.Context, dir string) error {
+	ctx, cancel := context.WithTimeout(ctx, indexLockTimeout)
+	defer cancel()
+	return f.locked(ctx, func() (err error) {
+		x := new(index)
+		x.restamp(f.path(dir))
+		if !x.valid(f.path(dir)) {
+			return nil
+		}
+		x.keys, err = f.children(dir)
+		if worthIndexing(x.keys) {
+			f.indexes.add(f.path(dir), x)
+		}
 		return err
-	}
+	})
+}
+
+func (all *indexes) add(folder string, x *index) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for other := range all.byFolder {
@@ -80,7 +89,6 @@ func (all *indexes) add(folder string, read func() ([]string, error)) (err error
 		delete(all.byFolder, other)
 	}
 	all.byFolder[folder] = x
-	return nil
 }
 
 // update runs a change that leaves key present in its folder, or not, and keeps that folder's index in step.

@@ -43,10 +43,13 @@ func (g googleTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if response.StatusCode != http.StatusOK || listing || r.Method == http.MethodDelete {
 		return response, nil
 	}
-	if err := translateObject(response.Header); err != nil {
+	generation := response.Header.Get("X-Goog-Generation")
+	if generation == "" {
 		_ = response.Body.Close()
-		return nil, err
+		return nil, errors.New("the answer from Google Cloud Storage has no x-goog-generation header")
 	}
+	response.Header.Set("ETag", generation)
+	renameHeaders(response.Header, "X-Goog-Meta-", "X-Amz-Meta-")
 	return response, nil
 }
 
@@ -61,16 +64,6 @@ func translateRequest(header http.Header) {
 	}
 	header.Del("If-Match")
 	header.Del("If-None-Match")
-}
-
-func translateObject(header http.Header) error {
-	generation := header.Get("X-Goog-Generation")
-	if generation == "" {
-		return errors.New("the answer from Google Cloud Storage has no x-goog-generation header")
-	}
-	header.Set("ETag", generation)
-	renameHeaders(header, "X-Goog-Meta-", "X-Amz-Meta-")
-	return nil
 }
 
 func renameHeaders(header http.Header, from, to string) {

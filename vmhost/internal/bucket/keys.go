@@ -7,6 +7,17 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+// Parallel is how many calls to the bucket [Map] and [All] have under way.
+const Parallel = 16
+
+// After returns where a listing of prefix goes on after a name in it. With no name, that is the start.
+func After(prefix, name string) string {
+	if name == "" {
+		return ""
+	}
+	return prefix + name
+}
+
 // Keys yields, in byte order, every key under prefix that sorts after the key after.
 // It holds one page of them at a time, and an error is the last thing that it yields.
 func Keys(ctx context.Context, b Bucket, prefix, after string) iter.Seq2[string, error] {
@@ -48,5 +59,32 @@ func Each(
 		}
 		return nil
 	})
+	return group.Wait()
+}
+
+// Map returns what read makes of each item, in order, and stops at the first failure.
+func Map[T, R any](ctx context.Context, items []T, read func(context.Context, T) (R, error)) ([]R, error) {
+	results := make([]R, len(items))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(Parallel)
+	for i, item := range items {
+		group.Go(func() (err error) {
+			results[i], err = read(ctx, item)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return results, nil
+}
+
+// All does every item, whatever fails, and returns the first failure.
+func All[T any](items []T, do func(T) error) error {
+	var group errgroup.Group
+	group.SetLimit(Parallel)
+	for _, item := range items {
+		group.Go(func() error { return do(item) })
+	}
 	return group.Wait()
 }

@@ -33,7 +33,6 @@ type s3 struct {
 	stallTimeout   time.Duration
 }
 
-// openS3 sends its requests through transport.
 func openS3(at location, transport http.RoundTripper) (*s3, error) {
 	creds, err := findCredentials(at)
 	if err != nil {
@@ -87,14 +86,14 @@ func (s *s3) Get(ctx context.Context, key string) ([]byte, ETag, error) {
 }
 
 func (s *s3) get(ctx context.Context, key string) (data []byte, info minio.ObjectInfo, err error) {
-	err = s.retry(ctx, func(ctx context.Context, watch *watchdog) error {
+	err = s.retry(ctx, func(ctx context.Context, progress func()) error {
 		body, found, _, err := s.client.GetObject(ctx, s.bucket, s.prefix+key, minio.GetObjectOptions{})
 		if err != nil {
 			return err
 		}
 		defer body.Close()
 		info = found
-		data, err = readObject(watch.reader(body), info.Size)
+		data, err = readObject(watchedReader{body, progress}, info.Size)
 		return err
 	})
 	// SeaweedFS answers for a folder as if it were an empty object without a tag.
@@ -110,8 +109,8 @@ func (s *s3) get(ctx context.Context, key string) (data []byte, info minio.Objec
 // Put leaves the body unsigned: what is large is authenticated by its reader,
 // and hashing it again would slow every pause.
 func (s *s3) Put(ctx context.Context, key string, data []byte) error {
-	return s.retry(ctx, func(ctx context.Context, watch *watchdog) error {
-		_, err := s.client.PutObject(ctx, s.bucket, s.prefix+key, watch.reader(bytes.NewReader(data)),
+	return s.retry(ctx, func(ctx context.Context, progress func()) error {
+		_, err := s.client.PutObject(ctx, s.bucket, s.prefix+key, watchedReader{bytes.NewReader(data), progress},
 			int64(len(data)), "", "", minio.PutObjectOptions{DisableContentSha256: true})
 		return err
 	})
@@ -131,8 +130,8 @@ func (s *s3) Swap(ctx context.Context, key string, old ETag, data []byte) (ETag,
 	}
 	var tag ETag
 	var ambiguous error // the failure of an attempt that may have been applied
-	err := s.retry(ctx, func(ctx context.Context, watch *watchdog) error {
-		info, err := s.client.PutObject(ctx, s.bucket, s.prefix+key, watch.reader(bytes.NewReader(data)),
+	err := s.retry(ctx, func(ctx context.Context, progress func()) error {
+		info, err := s.client.PutObject(ctx, s.bucket, s.prefix+key, watchedReader{bytes.NewReader(data), progress},
 			int64(len(data)), "", hex.EncodeToString(sum[:]), options)
 		if code := status(err); err != nil && (code < 400 || code >= 500) {
 			ambiguous = err
@@ -158,7 +157,7 @@ func (s *s3) Swap(ctx context.Context, key string, old ETag, data []byte) (ETag,
 }
 
 func (s *s3) Delete(ctx context.Context, key string) error {
-	err := s.retry(ctx, func(ctx context.Context, _ *watchdog) error {
+	err := s.retry(ctx, func(ctx context.Context, _ func()) error {
 		return s.client.RemoveObject(ctx, s.bucket, s.prefix+key, minio.RemoveObjectOptions{})
 	})
 	if noSuchKey(err) {
@@ -169,14 +168,13 @@ func (s *s3) Delete(ctx context.Context, key string) error {
 
 // status returns the HTTP status behind err, or 0 if the server did not answer.
 func status(err error) int {
-	var answer minio.ErrorResponse
-	errors.As(err, &answer)
+	answer, _ := errors.AsType[minio.ErrorResponse](err)
 	return answer.StatusCode
 }
 
 // noSuchKey believes only S3's own error document. A missing bucket, or a bare
 // 404 from a proxy, says nothing about the object.
 func noSuchKey(err error) bool {
-	var answer minio.ErrorResponse
-	return errors.As(err, &answer) && answer.Code == minio.NoSuchKey && answer.XMLName.Local != ""
+	answer, _ := errors.AsType[minio.ErrorResponse](err)
+	return answer.Code == minio.NoSuchKey && answer.XMLName.Local != ""
 }

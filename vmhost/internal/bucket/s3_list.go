@@ -73,13 +73,13 @@ func (s *s3) page(ctx context.Context, prefix, after string, limit int) (keys []
 	if after != "" {
 		options.StartAfter = s.prefix + after
 	}
-	err = s.retry(ctx, func(ctx context.Context, watch *watchdog) error {
+	err = s.retry(ctx, func(ctx context.Context, progress func()) error {
 		keys = nil
 		for object := range s.client.ListObjectsIter(ctx, s.bucket, options) {
 			if object.Err != nil {
 				return object.Err
 			}
-			watch.reset()
+			progress()
 			key, ours := strings.CutPrefix(object.Key, s.prefix)
 			if !ours || key <= after || checkKey(key) != nil {
 				continue

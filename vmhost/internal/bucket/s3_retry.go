@@ -26,19 +26,17 @@ const (
 	maxThrottleWait      = 30 * time.Second
 )
 
-// retry runs attempt until it succeeds, fails for good or has had its turns.
-// An attempt that moves no byte for the stall timeout is the last.
-func (s *s3) retry(ctx context.Context, attempt func(context.Context, *watchdog) error) error {
+// retry runs attempt until it succeeds, fails for good or has had its turns. An attempt that does
+// not call progress for the stall timeout is the last, however long one that moves may take.
+func (s *s3) retry(ctx context.Context, attempt func(ctx context.Context, progress func()) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watch := &watchdog{timeout: s.stallTimeout}
-	watch.timer = time.AfterFunc(watch.timeout, func() {
-		cancel(fmt.Errorf("the S3 server was silent for %v", watch.timeout))
-	})
-	defer watch.timer.Stop()
+	timeout := s.stallTimeout
+	watchdog := time.AfterFunc(timeout, func() { cancel(fmt.Errorf("the S3 server was silent for %v", timeout)) })
+	defer watchdog.Stop()
 	var delays backoff
 	for {
-		err := attempt(ctx, watch)
+		err := attempt(ctx, func() { watchdog.Reset(timeout) })
 		if err == nil {
 			return nil
 		}
@@ -46,22 +44,18 @@ func (s *s3) retry(ctx context.Context, attempt func(context.Context, *watchdog)
 			return context.Cause(ctx)
 		}
 		delay, again := delays.next(err)
-		if !again {
-			return withStatus(err)
+		if code := status(err); !again && code != 0 {
+			return fmt.Errorf("S3 answered %d: %w", code, err)
 		}
-		watch.timer.Stop()
+		if !again {
+			return err
+		}
+		watchdog.Stop()
 		if err := sleep.For(ctx, delay); err != nil {
 			return err
 		}
-		watch.reset()
+		watchdog.Reset(timeout)
 	}
-}
-
-func withStatus(err error) error {
-	if code := status(err); code != 0 {
-		return fmt.Errorf("S3 answered %d: %w", code, err)
-	}
-	return err
 }
 
 // backoff is what one call has spent of its retries.
@@ -109,23 +103,13 @@ func transient(err error) bool {
 	}
 }
 
-// watchdog ends a request that makes no progress, however long a moving one takes.
-type watchdog struct {
-	timer   *time.Timer
-	timeout time.Duration
-}
-
-func (w *watchdog) reset() { w.timer.Reset(w.timeout) }
-
-// reader counts each read of r as progress.
-func (w *watchdog) reader(r io.Reader) io.Reader { return watchedReader{r, w} }
-
+// watchedReader counts each read as progress.
 type watchedReader struct {
-	source io.Reader
-	watch  *watchdog
+	source   io.Reader
+	progress func()
 }
 
 func (r watchedReader) Read(p []byte) (int, error) {
-	r.watch.reset()
+	r.progress()
 	return r.source.Read(p)
 }

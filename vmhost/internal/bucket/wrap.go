@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -50,6 +51,26 @@ type request struct {
 	size      int    // of a write
 	after     string // of a list
 	limit     int    // of a list
+}
+
+func (r request) check() error {
+	if r.size > MaxObjectBytes {
+		return errTooLarge
+	}
+	if r.verb != "list" {
+		return checkKey(r.key)
+	}
+	folder, ok := strings.CutSuffix(r.key, "/")
+	if !ok {
+		return errors.New("invalid prefix: it must end in '/'")
+	}
+	if r.limit < 1 {
+		return errors.New("invalid limit: it must be at least 1")
+	}
+	if err := checkKey(folder); err != nil || r.after == "" {
+		return err
+	}
+	return checkKey(r.after)
 }
 
 // wrapped passes each call to a middleware, which may send it on to the store.

@@ -27,7 +27,6 @@ type Config struct {
 	Grace protocol.Duration `yaml:"grace" min:"1s"`
 }
 
-// DefaultConfig returns the settings that apply unless others are given.
 func DefaultConfig() Config { return Config{Grace: protocol.Duration(time.Hour)} }
 
 // Environment is what collection is given beside its settings.

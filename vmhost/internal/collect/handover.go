@@ -83,17 +83,9 @@ func (w handoverWriter) note(ctx context.Context, key string, data []byte, repla
 }
 
 func (s *scan) readHandover(ctx context.Context, key string) error {
-	data, _, err := s.Bucket.Get(ctx, key)
-	if err != nil {
-		return err
-	}
 	var h handover
-	err = json.Unmarshal(data, &h)
-	if h.Version > formatVersion {
-		return layout.LaterVersion(key, h.Version, formatVersion)
-	}
-	if err != nil {
-		return fmt.Errorf("the handover %s is damaged", key)
+	if _, err := layout.Read(ctx, s.Bucket, key, formatVersion, &h); err != nil {
+		return err
 	}
 	for _, ref := range h.Manifests {
 		// A manifest may be gone with good reason. If a record still names it, that stops the scan.

@@ -4,13 +4,13 @@ package collect
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/layout"
@@ -41,31 +41,22 @@ type findings struct {
 	tag bucket.ETag
 }
 
-func (c *collector) loadFindings(ctx context.Context, tenant string) (findings, error) {
-	key := ownPrefix(tenant) + "findings"
-	data, tag, err := c.Bucket.Get(ctx, key)
-	if err != nil && !errors.Is(err, bucket.ErrNotFound) {
-		return findings{}, err
+func (c *collector) loadFindings(ctx context.Context, tenant string) (f findings, err error) {
+	f.key = ownPrefix(tenant) + "findings"
+	f.tag, err = layout.Read(ctx, c.Bucket, f.key, formatVersion, &f)
+	if err != nil && !errors.Is(err, bucket.ErrNotFound) && !errors.Is(err, protocol.ErrSnapshotDamaged) {
+		return f, err
 	}
-	f := findings{key: key, tag: tag}
-	err = json.Unmarshal(data, &f)
-	switch {
-	case f.Version > formatVersion:
-		return f, layout.LaterVersion(key, f.Version, formatVersion)
-	case err != nil, f.ScannedAt.IsZero(), f.ScannedAt.After(c.now().Add(c.grace)):
+	if err != nil || f.ScannedAt.IsZero() || f.ScannedAt.After(c.now().Add(c.grace)) {
 		// Missing, damaged, or from a wrong clock. Forgetting only costs time.
-		return findings{key: key, tag: tag}, nil
+		return findings{key: f.key, tag: f.tag}, nil
 	}
 	return f, nil
 }
 
-func (c *collector) saveFindings(ctx context.Context, f *findings) error {
+func (c *collector) saveFindings(ctx context.Context, f *findings) (err error) {
 	f.Version = formatVersion
-	data, err := json.Marshal(f)
-	if err != nil {
-		return err
-	}
-	f.tag, err = c.Bucket.Swap(ctx, f.key, f.tag, data)
+	f.tag, err = layout.Swap(ctx, c.Bucket, f.key, f.tag, f)
 	return err
 }
 

@@ -100,7 +100,7 @@ func TestRemindersMarkersAndMoves(t *testing.T) {
 		for offset, wanted := range map[time.Duration]bool{-time.Second: false, time.Second: true} {
 			due, err := g.records().Due(t.Context(), expiry.Add(offset), "")
 			must(t, err)
-			isParents := func(r record.Reminder) bool { return r.ID == g.Parent && r.Tenant == Tenant }
+			isParents := func(r record.Marker) bool { return r.ID == g.Parent && r.Tenant == Tenant }
 			found := slices.ContainsFunc(due, isParents)
 			want(t, fmt.Sprint("whether a reminder is due ", offset, " after the ttl"), found, wanted)
 		}

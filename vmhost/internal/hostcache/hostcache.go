@@ -19,6 +19,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const (
@@ -84,8 +86,6 @@ func lockNamed(file *os.File, how int) (bool, error) {
 // Keep removes the least recently used entries of sets-v1, volumes-v1 and packs-v1 that
 // nobody holds, whenever together they take more than limitBytes of disk, until ctx ends.
 func Keep(ctx context.Context, cache string, limitBytes int64, log *slog.Logger) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
 	var wasOver, wasFailing bool
 	for {
 		used, err := trim(cache, limitBytes)
@@ -97,9 +97,7 @@ func Keep(ctx context.Context, cache string, limitBytes int64, log *slog.Logger)
 		}
 		wasOver = used > limitBytes
 		wasFailing = err != nil
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
+		if sleep.For(ctx, interval) != nil {
 			return
 		}
 	}

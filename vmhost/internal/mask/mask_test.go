@@ -37,7 +37,9 @@ func TestAnySplitAndAnyReconnectGiveTheSameBytes(t *testing.T) {
 				s, next = Stream{Covered: s.Covered}, len(got)
 			}
 		}
-		if got, want := append(got, s.Flush(values)...), plainly(values, text); !bytes.Equal(got, want) || Text(values, string(text)) != string(want) {
+		got = append(got, s.Flush(values)...)
+		want := plainly(values, text)
+		if !bytes.Equal(got, want) || Text(values, string(text)) != string(want) {
 			t.Fatalf("got %s and %s, want %s", got, Text(values, string(text)), want)
 		}
 	})

@@ -14,10 +14,9 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
 )
 
 // Everyone stands for all of a tenant's users.
@@ -42,65 +41,45 @@ func (r Record) entryKeys() []string {
 	return []string{listPrefix(r.Tenant, Everyone) + entry, listPrefix(r.Tenant, r.User()) + entry}
 }
 
-func (r Record) eachEntry(do func(key string) error) error {
-	var group errgroup.Group
-	for _, key := range r.entryKeys() {
-		group.Go(func() error { return do(key) })
-	}
-	return group.Wait()
-}
-
 // Enlist puts a session in its lists. It comes before the first Swap.
 func (s Store) Enlist(ctx context.Context, r Record) error {
-	return r.eachEntry(func(key string) error { return s.Bucket.Put(ctx, key, nil) })
+	return bucket.All(r.entryKeys(), func(key string) error { return s.Bucket.Put(ctx, key, nil) })
 }
 
-// Unlist takes a session out of its lists.
 func (s Store) Unlist(ctx context.Context, r Record) error {
-	return r.eachEntry(func(key string) error { return s.Bucket.Delete(ctx, key) })
+	return bucket.All(r.entryKeys(), func(key string) error { return s.Bucket.Delete(ctx, key) })
 }
 
 // Page returns up to limit of the users' records that follow cursor. The next cursor is empty at the end.
-func (s Store) Page(ctx context.Context, tenant string, users []cluster.Owner, cursor string, limit int) (records []Record, next string, err error) {
+func (s Store) Page(
+	ctx context.Context, tenant string, users []cluster.Owner, cursor string, limit int,
+) (records []Record, next string, err error) {
 	if cursor != "" && !entryPattern.MatchString(cursor) {
-		return nil, "", protocol.ErrInvalidRequest.Errorf("cursor %.80q is not a next_cursor from an earlier page", cursor)
+		const format = "cursor %.80q is not a next_cursor from an earlier page"
+		return nil, "", protocol.ErrInvalidRequest.Errorf(format, cursor)
 	}
-	keys, err := s.entries(ctx, tenant, users, cursor, limit+1)
+	lists, err := bucket.Map(ctx, users, func(ctx context.Context, user cluster.Owner) ([]string, error) {
+		prefix := listPrefix(tenant, user)
+		return s.Bucket.List(ctx, prefix, bucket.After(prefix, cursor), limit+1)
+	})
 	if err != nil {
 		return nil, "", err
 	}
+	keys := slices.Concat(lists...)
+	slices.SortFunc(keys, func(a, b string) int { return strings.Compare(path.Base(a), path.Base(b)) })
 	if len(keys) > limit {
-		keys, next = keys[:limit], path.Base(keys[limit-1])
+		keys = keys[:limit]
+		next = path.Base(keys[limit-1])
 	}
 	records, err = s.listed(ctx, keys)
 	return records, next, err
 }
 
-// entries returns the first limit keys after cursor of each user's list, merged newest first.
-func (s Store) entries(ctx context.Context, tenant string, users []cluster.Owner, cursor string, limit int) ([]string, error) {
-	lists := make([][]string, len(users))
-	var group errgroup.Group
-	for i, user := range users {
-		group.Go(func() (err error) {
-			prefix, after := listPrefix(tenant, user), ""
-			if cursor != "" {
-				after = prefix + cursor
-			}
-			lists[i], err = s.Bucket.List(ctx, prefix, after, limit)
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	keys := slices.Concat(lists...)
-	slices.SortFunc(keys, func(a, b string) int { return strings.Compare(path.Base(a), path.Base(b)) })
-	return keys, nil
-}
-
 // IDs returns the ids of up to limit of the user's sessions that follow cursor,
 // without reading their records. The next cursor is empty at the end.
-func (s Store) IDs(ctx context.Context, tenant string, user cluster.Owner, cursor string, limit int) (ids []string, next string, err error) {
+func (s Store) IDs(
+	ctx context.Context, tenant string, user cluster.Owner, cursor string, limit int,
+) (ids []string, next string, err error) {
 	keys, err := s.Bucket.List(ctx, listPrefix(tenant, user), cursor, limit)
 	for _, key := range keys {
 		_, id, _ := strings.Cut(path.Base(key), "-")
@@ -120,7 +99,8 @@ func (s Store) Each(ctx context.Context, visit func(Record)) error {
 			return err
 		}
 		after = keys[len(keys)-1]
-		records, err := s.listed(ctx, slices.DeleteFunc(keys, func(key string) bool { return path.Base(path.Dir(key)) != "all" }))
+		keys = slices.DeleteFunc(keys, func(key string) bool { return path.Base(path.Dir(key)) != "all" })
+		records, err := s.listed(ctx, keys)
 		if err != nil {
 			return err
 		}
@@ -134,31 +114,23 @@ func (s Store) Each(ctx context.Context, visit func(Record)) error {
 // create or delete left, or that someone put in another's list. It shows an
 // unreadable record as a crashed session, so that one does not hide the rest.
 func (s Store) listed(ctx context.Context, keys []string) ([]Record, error) {
-	records := make([]Record, len(keys))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(16)
-	for i, key := range keys {
-		group.Go(func() error {
-			tenant := strings.Split(key, "/")[1]
-			_, id, _ := strings.Cut(path.Base(key), "-")
-			r, err := s.Get(ctx, tenant, id)
-			switch {
-			case errors.Is(err, protocol.ErrSnapshotDamaged), errors.Is(err, protocol.ErrSnapshotMismatch):
-				records[i] = Record{ID: id, Tenant: tenant, State: protocol.StateCrashed, Reason: protocol.ReasonUnreadable, Detail: protocol.AsProblem(err).Detail}
-			case errors.Is(err, protocol.ErrSessionNotFound):
-			case err != nil:
-				return err
-			case slices.Contains(r.entryKeys(), key) && r.State != protocol.StateTerminated:
-				records[i] = r
-			}
-			records[i].Cursor = path.Base(key)
-			return nil
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(records, func(r Record) bool { return r.ID == "" }), nil
+	records, err := bucket.Map(ctx, keys, func(ctx context.Context, key string) (Record, error) {
+		tenant := strings.Split(key, "/")[1]
+		_, id, _ := strings.Cut(path.Base(key), "-")
+		r, err := s.Get(ctx, tenant, id)
+		switch {
+		case errors.Is(err, protocol.ErrSessionNotFound):
+			return Record{}, nil
+		case Unreadable(err):
+			r = Record{ID: id, Tenant: tenant}
+			r.Disown(protocol.StateCrashed, protocol.ReasonUnreadable, protocol.AsProblem(err).Detail)
+		case err != nil, !slices.Contains(r.entryKeys(), key), r.State == protocol.StateTerminated:
+			return Record{}, err
+		}
+		r.Cursor = path.Base(key)
+		return r, nil
+	})
+	return slices.DeleteFunc(records, func(r Record) bool { return r.ID == "" }), err
 }
 
 // Pages yields the ids of all of a tenant's sessions.

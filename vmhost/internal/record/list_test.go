@@ -41,7 +41,9 @@ func wantList(t *testing.T, s Store, subject string, want ...Record) {
 func TestPagesListEachSessionOnceNewestFirst(t *testing.T) {
 	const odd = "auth0|../é all"
 	s := newStore(t)
-	a, b, c := create(t, s, draft("acme", "all", 1)), create(t, s, draft("acme", odd, 2)), create(t, s, draft("acme", "all", 3))
+	a := create(t, s, draft("acme", "all", 1))
+	b := create(t, s, draft("acme", odd, 2))
+	c := create(t, s, draft("acme", "all", 3))
 	other := create(t, s, draft("all", "all", 4))
 	wantList(t, s, "", c, b, a)
 	wantList(t, s, "all", c, a)
@@ -58,7 +60,8 @@ func TestPagesListEachSessionOnceNewestFirst(t *testing.T) {
 	must(t, err)
 	must(t, s.Unlist(t.Context(), c))
 	wantList(t, s, "all", a)
-	if page, _, err := s.Page(t.Context(), "acme", []cluster.Owner{Everyone}, cursor, 10); !slices.Equal(ids(page...), ids(b, a)) {
+	page, _, err := s.Page(t.Context(), "acme", []cluster.Owner{Everyone}, cursor, 10)
+	if !slices.Equal(ids(page...), ids(b, a)) {
 		t.Errorf("after a session that has gone come %v, %v", ids(page...), err)
 	}
 }
@@ -91,14 +94,16 @@ func TestUnreadableRecordHidesNoOther(t *testing.T) {
 
 		page, _, err := s.Page(t.Context(), "acme", []cluster.Owner{Everyone}, "", 1)
 		must(t, err)
-		if shown := page[0].Session(); shown.State != protocol.StateCrashed || shown.Reason != protocol.ReasonUnreadable {
+		shown := page[0].Session()
+		if shown.State != protocol.StateCrashed || shown.Reason != protocol.ReasonUnreadable {
 			t.Errorf("%s is shown as %+v", content, shown)
 		}
 	}
 }
 
 func TestMadeUpCursorIsRefused(t *testing.T) {
-	if _, _, err := newStore(t).Page(t.Context(), "acme", []cluster.Owner{Everyone}, "../../other/all/0", 1); !errors.Is(err, protocol.ErrInvalidRequest) {
+	_, _, err := newStore(t).Page(t.Context(), "acme", []cluster.Owner{Everyone}, "../../other/all/0", 1)
+	if !errors.Is(err, protocol.ErrInvalidRequest) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -114,7 +119,8 @@ func (unreadableBucket) Get(context.Context, string) ([]byte, bucket.ETag, error
 func TestOutageIsNotAnEmptyList(t *testing.T) {
 	s := newStore(t)
 	create(t, s, draft("acme", "user", 1))
-	if _, _, err := (Store{unreadableBucket{s.Bucket}}).Page(t.Context(), "acme", []cluster.Owner{Everyone}, "", 1); !errors.Is(err, errOutage) {
+	_, _, err := (Store{unreadableBucket{s.Bucket}}).Page(t.Context(), "acme", []cluster.Owner{Everyone}, "", 1)
+	if !errors.Is(err, errOutage) {
 		t.Errorf("got %v", err)
 	}
 }

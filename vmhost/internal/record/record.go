@@ -10,7 +10,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base32"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -20,6 +19,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
@@ -110,7 +110,6 @@ func NewID(tenant string, user cluster.Owner, idempotencyKey string) string {
 	return "s_" + strings.ToLower(text[:20])
 }
 
-// User returns whose session it is.
 func (r Record) User() cluster.Owner { return cluster.Owner{Issuer: r.Issuer, Subject: r.Subject} }
 
 // Prefix returns where everything of the session lies in the bucket.
@@ -127,28 +126,25 @@ func Unreadable(err error) bool {
 		errors.Is(err, protocol.ErrSnapshotDamaged) || errors.Is(err, protocol.ErrSnapshotMismatch)
 }
 
-// Store reads and writes records.
 type Store struct{ Bucket bucket.Bucket }
 
-// Get returns the current record.
-// With [protocol.ErrSnapshotDamaged] it returns one that is good only for [Record.InPlaceOf].
+// Get returns, with [protocol.ErrSnapshotDamaged], a record that is good only for [Record.InPlaceOf].
 func (s Store) Get(ctx context.Context, tenant, id string) (Record, error) {
 	if !idPattern.MatchString(id) {
 		return Record{}, NotFound(id)
 	}
 	key := Record{Tenant: tenant, ID: id}.Prefix() + "record"
-	data, tag, err := s.Bucket.Get(ctx, key)
-	if errors.Is(err, bucket.ErrNotFound) {
+	var r Record
+	tag, err := layout.Read(ctx, s.Bucket, key, formatVersion, &r)
+	switch {
+	case errors.Is(err, bucket.ErrNotFound):
 		return Record{}, NotFound(id)
-	}
-	if err != nil {
-		return Record{tag: tag}, fmt.Errorf("fetch %s: %w", key, err)
-	}
-	r := Record{tag: tag}
-	err = json.Unmarshal(data, &r)
-	if err := checkFormat(key, r.Version, err == nil && r.ID == id && r.Tenant == tenant); err != nil {
+	case err != nil:
 		return Record{tag: tag}, err
+	case r.ID != id || r.Tenant != tenant:
+		return Record{tag: tag}, layout.Damaged(key)
 	}
+	r.tag = tag
 	return r, nil
 }
 
@@ -158,29 +154,16 @@ func (r Record) InPlaceOf(damaged Record) Record {
 	return r
 }
 
-func checkFormat(key string, version int, whole bool) error {
-	switch {
-	case version > formatVersion:
-		return protocol.ErrSnapshotMismatch.Errorf(
-			"%s has format version %d, and this release reads version %d", key, version, formatVersion)
-	case !whole:
-		return protocol.ErrSnapshotDamaged.Errorf("the record %s is damaged, and is left in place", key)
-	}
-	return nil
-}
-
 // Swap writes a changed copy of a record, or a new one, and returns it as
 // written. It reports [bucket.ErrConflict] if someone else wrote first.
 func (s Store) Swap(ctx context.Context, r Record) (Record, error) {
 	r.Version = formatVersion
 	r.Revision++
-	data, err := json.Marshal(r)
+	tag, err := layout.Swap(ctx, s.Bucket, r.Prefix()+"record", r.tag, r)
 	if err != nil {
-		return Record{}, err
-	}
-	if r.tag, err = s.Bucket.Swap(ctx, r.Prefix()+"record", r.tag, data); err != nil {
 		return Record{}, fmt.Errorf("write the record: %w", err)
 	}
+	r.tag = tag
 	return r, nil
 }
 

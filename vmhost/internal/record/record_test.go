@@ -34,8 +34,8 @@ func newStore(t *testing.T) Store {
 
 func draft(tenant, subject string, second int) Record {
 	return Record{
-		ID: NewID(tenant, cluster.Owner{Subject: subject}, ""), Tenant: tenant, Subject: subject, State: protocol.StatePaused,
-		CreatedAt: time.Date(2030, 1, 1, 0, 0, second, 123456789, time.UTC),
+		ID: NewID(tenant, cluster.Owner{Subject: subject}, ""), Tenant: tenant, Subject: subject,
+		State: protocol.StatePaused, CreatedAt: time.Date(2030, 1, 1, 0, 0, second, 123456789, time.UTC),
 	}
 }
 
@@ -59,7 +59,8 @@ func TestRecordIsReadAsWritten(t *testing.T) {
 
 func TestOneOfManyHostsWinsARecord(t *testing.T) {
 	s := newStore(t)
-	for name, r := range map[string]Record{"new": draft("acme", "user", 0), "stored": create(t, s, draft("acme", "user", 0))} {
+	records := map[string]Record{"new": draft("acme", "user", 0), "stored": create(t, s, draft("acme", "user", 0))}
+	for name, r := range records {
 		winners := make(chan string, 8)
 		var hosts sync.WaitGroup
 		for _, owner := range strings.Split("abcdefgh", "") {
@@ -128,9 +129,11 @@ func TestUnreadableRecordIsRefusedByName(t *testing.T) {
 
 func TestIDsRepeatOnlyForTheSameCallerAndKey(t *testing.T) {
 	seen := map[string]bool{}
-	for _, from := range [][3]string{{"a", "b", "c"}, {"a", "b c", "d"}, {"a", "b", "c d"}, {"x", "b", "c"}, {"a", "b", ""}} {
+	callers := [][3]string{{"a", "b", "c"}, {"a", "b c", "d"}, {"a", "b", "c d"}, {"x", "b", "c"}, {"a", "b", ""}}
+	for _, from := range callers {
 		id := NewID(from[0], cluster.Owner{Subject: from[1]}, from[2])
-		if repeats := id == NewID(from[0], cluster.Owner{Subject: from[1]}, from[2]); repeats != (from[2] != "") || seen[id] || !idPattern.MatchString(id) {
+		repeats := id == NewID(from[0], cluster.Owner{Subject: from[1]}, from[2])
+		if repeats != (from[2] != "") || seen[id] || !idPattern.MatchString(id) {
 			t.Errorf("%q gave %s: repeats %t, seen before %t", from, id, repeats, seen[id])
 		}
 		seen[id] = true

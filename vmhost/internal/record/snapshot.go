@@ -6,13 +6,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
@@ -49,10 +49,8 @@ type Snapshot struct {
 
 func snapshotPrefix(tenant string) string { return "tenants/" + tenant + "/snapshots/" }
 
-// Key returns where the snapshot lies in the bucket.
 func (s Snapshot) Key() string { return snapshotPrefix(s.Tenant) + s.Name + "/record" }
 
-// User returns whose snapshot it is.
 func (s Snapshot) User() cluster.Owner { return cluster.Owner{Issuer: s.Issuer, Subject: s.Subject} }
 
 // View returns the snapshot as the API shows it.
@@ -68,22 +66,20 @@ func SnapshotNotFound(name string) error {
 	return protocol.ErrSnapshotNotFound.Errorf("there is no snapshot %.80q", name)
 }
 
-// Snapshot returns a named snapshot.
 func (s Store) Snapshot(ctx context.Context, tenant, name string) (Snapshot, error) {
 	if !protocol.ValidName(name) {
 		return Snapshot{}, SnapshotNotFound(name)
 	}
 	key := Snapshot{Tenant: tenant, Name: name}.Key()
-	data, _, err := s.Bucket.Get(ctx, key)
+	var found Snapshot
+	_, err := layout.Read(ctx, s.Bucket, key, formatVersion, &found)
 	if errors.Is(err, bucket.ErrNotFound) {
 		return Snapshot{}, SnapshotNotFound(name)
 	}
-	if err != nil {
-		return Snapshot{}, fmt.Errorf("fetch %s: %w", key, err)
+	if err == nil && found.Key() != key {
+		return found, layout.Damaged(key)
 	}
-	var found Snapshot
-	err = json.Unmarshal(data, &found)
-	return found, checkFormat(key, found.Version, err == nil && found.Key() == key)
+	return found, err
 }
 
 // SnapshotOf returns a named snapshot if it is the principal's.
@@ -98,10 +94,7 @@ func (s Store) SnapshotOf(ctx context.Context, p cluster.Principal, name string)
 // AddSnapshot reports [bucket.ErrConflict] if the name is taken.
 func (s Store) AddSnapshot(ctx context.Context, added Snapshot) error {
 	added.Version = formatVersion
-	data, err := json.Marshal(added)
-	if err == nil {
-		_, err = s.Bucket.Swap(ctx, added.Key(), "", data)
-	}
+	_, err := layout.Swap(ctx, s.Bucket, added.Key(), "", added)
 	return err
 }
 

@@ -67,7 +67,6 @@ var (
 	decoder, _ = zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxManifestBytes))
 )
 
-// Load reads a manifest.
 func (v *Vault) Load(ctx context.Context, ref Ref) (*Manifest, error) {
 	sealed, err := v.fetch(ctx, string(ref))
 	if err != nil {
@@ -85,7 +84,6 @@ func (v *Vault) Load(ctx context.Context, ref Ref) (*Manifest, error) {
 	return m, nil
 }
 
-// Ref returns the manifest's key.
 func (m *Manifest) Ref() Ref { return m.ref }
 
 // ReadMeta decodes the value that was given to [Writer.Commit].
@@ -96,7 +94,6 @@ func (m *Manifest) ReadMeta(into any) error {
 	return nil
 }
 
-// Sizes returns the size of each file.
 func (m *Manifest) Sizes() map[string]int64 {
 	sizes := map[string]int64{}
 	for name, f := range m.Files {
@@ -106,8 +103,7 @@ func (m *Manifest) Sizes() map[string]int64 {
 }
 
 // Bytes returns the size of the packs that the snapshot uses, which others may use too.
-func (m *Manifest) Bytes() int64 {
-	var total int64
+func (m *Manifest) Bytes() (total int64) {
 	for _, size := range m.Packs {
 		total += int64(size)
 	}

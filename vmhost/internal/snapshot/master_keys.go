@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -15,6 +16,10 @@ const (
 	keysFolder = "keys/"
 	sharedKey  = keysFolder + "shared"
 	tenantKeys = keysFolder + "tenants/"
+
+	// taggedHeader starts the shared key of a bucket whose records all have tags. It is authenticated
+	// with the key, and a release that writes no tags cannot read it, and so stays off the bucket.
+	taggedHeader = "BERTH\x00\x00\x02"
 )
 
 // masterKeys are the keys that may seal what is under keys/. The first is the current one.
@@ -66,7 +71,7 @@ func Rekey(ctx context.Context, b bucket.Bucket, masterKey []byte) (resealed, to
 		return 0, 0, err
 	}
 	reseal := func(name string) error {
-		changed, err := s.reseal(ctx, name)
+		changed, err := s.reseal(ctx, name, "", s.masterKeys[0])
 		total++
 		if changed {
 			resealed++
@@ -86,18 +91,40 @@ func Rekey(ctx context.Context, b bucket.Bucket, masterKey []byte) (resealed, to
 	return resealed, total, err
 }
 
-func (s *Store) reseal(ctx context.Context, name string) (changed bool, err error) {
+// reseal gives a sealed key either another header or another master key, and keeps the one that is not given.
+func (s *Store) reseal(ctx context.Context, name, header string, master *Vault) (changed bool, err error) {
 	sealed, tag, err := s.bucket.Get(ctx, name)
 	if err != nil {
 		return false, err
 	}
-	key, master, err := s.masterKeys.unseal(name, sealed)
-	if err != nil || master == s.masterKeys[0] {
+	key, oldMaster, err := s.masterKeys.unseal(name, sealed)
+	oldHeader := keyHeader(name, sealed)
+	if err != nil || master == oldMaster || header == oldHeader {
 		return false, err
 	}
-	sealed = s.masterKeys[0].seal(keyHeader(name, sealed), name, key)
+	sealed = cmp.Or(master, oldMaster).seal(cmp.Or(header, oldHeader), name, key)
 	if _, err := s.bucket.Swap(ctx, name, tag, sealed); err != nil {
 		return false, fmt.Errorf("seal %s anew: %w", name, err)
 	}
 	return true, nil
+}
+
+// keyHeader returns the header that an object under keys/ must be opened with.
+func keyHeader(name string, sealed []byte) string {
+	if name == sharedKey && bytes.HasPrefix(sealed, []byte(taggedHeader)) {
+		return taggedHeader
+	}
+	return header
+}
+
+func (s *Store) TagKey() []byte { return s.shared.Derive("record tags") }
+
+// Tagged reports whether the bucket's records all had tags when it was opened.
+func (s *Store) Tagged() bool { return s.tagged }
+
+// MarkTagged notes in the bucket that its records all have tags.
+func (s *Store) MarkTagged(ctx context.Context) error {
+	// The key keeps its master key, which every host has even while a new one is being handed out.
+	_, err := s.reseal(ctx, sharedKey, taggedHeader, nil)
+	return err
 }

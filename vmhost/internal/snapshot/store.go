@@ -32,15 +32,13 @@ type Store struct {
 	shared     *Vault
 	tagged     bool
 	cache      packCache
-
-	mu      sync.Mutex
-	tenants map[string]*tenantKey
+	tenants    sync.Map // of *tenantKey, by name
 }
 
 // Open takes one master key, or several on lines of their own, of which the first seals
 // what is new. It fails if none of them is the one that the bucket's keys are sealed with.
 func Open(ctx context.Context, b bucket.Bucket, masterKey []byte) (*Store, error) {
-	s := &Store{bucket: b, masterKeys: parseMasterKeys(masterKey), tenants: map[string]*tenantKey{}}
+	s := &Store{bucket: b, masterKeys: parseMasterKeys(masterKey)}
 	sealed, err := s.fetchSharedKey(ctx)
 	if err != nil {
 		return nil, err
@@ -74,12 +72,8 @@ func (s *Store) Shared() *Vault { return s.shared }
 
 // Tenant returns the tenant's vault, and makes its key on first use.
 func (s *Store) Tenant(ctx context.Context, tenant string) (*Vault, error) {
-	s.mu.Lock()
-	if s.tenants[tenant] == nil {
-		s.tenants[tenant] = &tenantKey{fetching: make(chan struct{}, 1)}
-	}
-	key := s.tenants[tenant]
-	s.mu.Unlock()
+	entry, _ := s.tenants.LoadOrStore(tenant, &tenantKey{fetching: make(chan struct{}, 1)})
+	key := entry.(*tenantKey)
 	if vault := key.vault.Load(); vault != nil {
 		return vault, nil
 	}
@@ -185,7 +179,6 @@ func (v *Vault) seal(header, name string, plain []byte) []byte {
 	return v.cipher(name).Seal([]byte(header), nil, plain, []byte(header))
 }
 
-// Unseal reverses Seal.
 func (v *Vault) Unseal(name string, sealed []byte) ([]byte, error) {
 	if err := checkHeader(name, sealed); err != nil {
 		return nil, err

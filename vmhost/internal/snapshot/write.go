@@ -53,7 +53,6 @@ func (v *Vault) NewWriter(ctx context.Context, prefix string, parent *Manifest) 
 	return w
 }
 
-// FileWriter adds one file to a snapshot.
 type FileWriter struct {
 	writer  *Writer
 	file    *file
@@ -123,16 +122,13 @@ func (f *FileWriter) flush() {
 	}
 	f.current, f.pages = nil, nil
 	f.file.Blocks = append(f.file.Blocks, b)
-	if b.Pages != 0 {
-		f.writer.work(func() error { return f.writer.store(b, pages) })
+	if b.Pages == 0 {
+		return
 	}
-}
-
-func (w *Writer) work(task func() error) {
-	w.workers.Go(func() error {
-		err := task()
+	f.writer.workers.Go(func() error {
+		err := f.writer.store(b, pages)
 		if err != nil {
-			w.cancel(err)
+			f.writer.cancel(err)
 		}
 		return err
 	})

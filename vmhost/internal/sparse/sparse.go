@@ -31,7 +31,7 @@ func Walk(file *os.File, visit func(offset int64, data []byte) error, others ...
 	}
 	buffer := make([]byte, readSize)
 	files := append([]*os.File{file}, others...)
-	for offset := int64(0); ; {
+	for offset := int64(0); offset < info.Size(); {
 		start, end := info.Size(), info.Size()
 		for _, f := range files {
 			data, hole, err := nextExtent(f, offset)
@@ -55,10 +55,8 @@ func Walk(file *os.File, visit func(offset int64, data []byte) error, others ...
 			}
 			offset += int64(n)
 		}
-		if offset >= info.Size() {
-			return nil
-		}
 	}
+	return nil
 }
 
 // nextExtent returns the first run of data at or after offset, in whole pages. It is empty if there is none.

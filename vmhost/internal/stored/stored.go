@@ -27,6 +27,9 @@ type Origin struct {
 	Platform runtime.Platform `json:"platform"`
 }
 
+// References implements [snapshot.Referrer].
+func (o Origin) References() []snapshot.Ref { return []snapshot.Ref{o.Image.Manifest, o.Base.Manifest} }
+
 // LoadsOn returns nil if a host can load the base, and otherwise a problem that names each difference.
 func (o Origin) LoadsOn(host runtime.Platform) error {
 	var differences []string

@@ -17,83 +17,63 @@ const migrationsAtOnce = 16
 
 // Survey is the state of a bucket's records.
 type Survey struct {
-	Records int
-	// Untagged names the records that have no tag.
-	Untagged []string
-	// Refused names those that are damaged or have a wrong tag.
-	Refused []string
+	Records  int
+	Untagged []string // the names of those that have no tag
+	Refused  []string // and of those that are damaged or have a wrong one
 }
 
 // Inspect reads every record, and changes none.
 func Inspect(ctx context.Context, b bucket.Bucket, key []byte) (Survey, error) {
-	return (&migrator{tagging: tagging{b, key}}).run(ctx)
+	return tagging{b, key}.survey(ctx, false)
 }
 
 // Migrate tags every record that has no tag, and so vouches for it as it is now. Only the
 // operator may ask for that. It is safe to interrupt, and returns the state that it found.
 func Migrate(ctx context.Context, b bucket.Bucket, key []byte) (Survey, error) {
-	return (&migrator{tagging: tagging{b, key}, writes: true}).run(ctx)
+	return tagging{b, key}.survey(ctx, true)
 }
 
-type migrator struct {
-	tagging tagging
-	writes  bool
-
-	mu    sync.Mutex
-	found Survey
-}
-
-func (m *migrator) run(ctx context.Context) (Survey, error) {
-	for _, folder := range layout.Folders {
-		keys := bucket.Keys(ctx, m.tagging.Bucket, folder, "")
-		if err := bucket.Each(ctx, keys, migrationsAtOnce, m.migrate); err != nil {
-			return m.found, err
+func (t tagging) survey(ctx context.Context, migrate bool) (found Survey, err error) {
+	var mu sync.Mutex
+	visit := func(ctx context.Context, name string) error {
+		if !isRecord(name) {
+			return nil
 		}
-	}
-	slices.Sort(m.found.Untagged)
-	slices.Sort(m.found.Refused)
-	return m.found, nil
-}
-
-func (m *migrator) migrate(ctx context.Context, name string) error {
-	if !isRecord(name) {
-		return nil
-	}
-	stored, etag, err := m.tagging.Bucket.Get(ctx, name)
-	if errors.Is(err, bucket.ErrNotFound) {
-		return nil
-	}
-	if err != nil {
+		stored, etag, err := t.Bucket.Get(ctx, name)
+		if errors.Is(err, bucket.ErrNotFound) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		_, fault := t.check(name, stored)
+		record := bytes.TrimSpace(stored)
+		untagged := fault != nil && isUntagged(record)
+		if untagged && migrate {
+			_, err = t.Swap(ctx, name, etag, record)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		found.Records++
+		if untagged {
+			found.Untagged = append(found.Untagged, name)
+		} else if fault != nil {
+			found.Refused = append(found.Refused, name)
+		}
 		return err
 	}
-	if _, err := m.tagging.check(name, stored); err == nil {
-		m.count(name, nil)
-		return nil
+	for _, folder := range layout.Folders {
+		if err := bucket.Each(ctx, bucket.Keys(ctx, t.Bucket, folder, ""), migrationsAtOnce, visit); err != nil {
+			return found, err
+		}
 	}
-	record := bytes.TrimSpace(stored)
-	if !isUntagged(record) {
-		m.count(name, &m.found.Refused)
-		return nil
-	}
-	m.count(name, &m.found.Untagged)
-	if m.writes {
-		_, err = m.tagging.Swap(ctx, name, etag, record)
-	}
-	return err
+	slices.Sort(found.Untagged)
+	slices.Sort(found.Refused)
+	return found, nil
 }
 
 // isUntagged reports whether data is a JSON object with members, of which none is a tag.
 func isUntagged(data []byte) bool {
 	var members map[string]json.RawMessage
 	return json.Unmarshal(data, &members) == nil && len(members) > 0 && members["tag"] == nil
-}
-
-// count also adds the record to a list, unless that is nil.
-func (m *migrator) count(name string, list *[]string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.found.Records++
-	if list != nil {
-		*list = append(*list, name)
-	}
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package tenant keeps what operators have set for tenants, in the bucket.
+// Package tenant keeps what operators have set for tenants, in the bucket, and erases those that they delete.
 package tenant
 
 import (
@@ -13,16 +13,21 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
+	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const (
 	formatVersion = 1
 	prefix        = "settings/"
+	keyPrefix     = "keys/tenants/"
+	// An empty object under erasingPrefix names a tenant whose data may not all be gone.
+	erasingPrefix = "erasing/"
 	// Lag is how old a host's knowledge of a tenant may be while the bucket answers.
 	Lag = time.Second
 	// forgetAfter bounds the memory of tenants that are no longer used here.
@@ -49,7 +54,6 @@ type known struct {
 	at time.Time // when it was asked for
 }
 
-// NewStore returns a store that knows nothing yet.
 func NewStore(b bucket.Bucket) *Store { return &Store{bucket: b, known: map[string]known{}} }
 
 // Known returns the tenant as [Store.Current] last did, without waiting.
@@ -91,14 +95,16 @@ func (s *Store) Get(ctx context.Context, name string) (protocol.Tenant, error) {
 }
 
 func (s *Store) read(ctx context.Context, name string) (protocol.Tenant, bucket.ETag, error) {
-	asked, found := time.Now(), stored{Version: formatVersion, Tenant: protocol.Tenant{Name: name}}
+	asked := time.Now()
+	found := stored{Version: formatVersion, Tenant: protocol.Tenant{Name: name}}
 	data, tag, err := s.bucket.Get(ctx, prefix+name)
 	switch {
 	case errors.Is(err, bucket.ErrNotFound):
 	case err != nil:
 		return protocol.Tenant{}, "", err
 	case json.Unmarshal(data, &found) != nil || found.Version != formatVersion || found.Name != name:
-		return protocol.Tenant{}, "", protocol.ErrSnapshotDamaged.Errorf("%s%s is not a tenant's settings of version %d, and is left in place", prefix, name, formatVersion)
+		const format = "%s is not a tenant's settings of version %d, and is left in place"
+		return protocol.Tenant{}, "", protocol.ErrSnapshotDamaged.Errorf(format, prefix+name, formatVersion)
 	}
 	s.learn(known{found.Tenant, asked})
 	return found.Tenant, tag, nil
@@ -127,31 +133,22 @@ func (s *Store) Change(ctx context.Context, name string, edit func(*protocol.Ten
 			return t, err
 		}
 		t.UpdatedAt = time.Now().UTC()
-		data, _ := json.Marshal(stored{formatVersion, t}) // plain fields
-		if _, err = s.bucket.Swap(ctx, prefix+name, tag, data); errors.Is(err, bucket.ErrConflict) {
-			continue
-		} else if err != nil {
+		_, err = layout.Swap(ctx, s.bucket, prefix+name, tag, stored{formatVersion, t})
+		if err == nil {
+			s.learn(known{t, time.Now()})
+			_ = sleep.For(ctx, Lag) // the change is made, even if its caller has gone
+		}
+		if !errors.Is(err, bucket.ErrConflict) {
 			return t, err
 		}
-		s.learn(known{t, time.Now()})
-		select {
-		case <-time.After(Lag):
-		case <-ctx.Done():
-		}
-		return t, nil
 	}
 }
 
 // List returns a page of the tenants that have settings or a key, which every one that has stored anything does.
-func (s *Store) List(ctx context.Context, cursor string, limit int) (protocol.TenantList, error) {
-	list := protocol.TenantList{Tenants: []protocol.Tenant{}}
+func (s *Store) List(ctx context.Context, cursor string, limit int) (list protocol.TenantList, err error) {
 	var names []string
 	for _, folder := range []string{prefix, keyPrefix} {
-		after := ""
-		if cursor != "" {
-			after = folder + cursor
-		}
-		keys, err := s.bucket.List(ctx, folder, after, limit+1)
+		keys, err := s.bucket.List(ctx, folder, bucket.After(folder, cursor), limit+1)
 		if err != nil {
 			return list, err
 		}
@@ -160,19 +157,13 @@ func (s *Store) List(ctx context.Context, cursor string, limit int) (protocol.Te
 		}
 	}
 	slices.Sort(names)
-	if names = slices.Compact(names); len(names) > limit {
-		names, list.NextCursor = names[:limit], names[limit-1]
+	names = slices.Compact(names)
+	if len(names) > limit {
+		names = names[:limit]
+		list.NextCursor = names[limit-1]
 	}
-	list.Tenants = make([]protocol.Tenant, len(names))
-	var group errgroup.Group
-	group.SetLimit(16)
-	for i, name := range names {
-		group.Go(func() (err error) {
-			list.Tenants[i], err = s.Get(ctx, name)
-			return err
-		})
-	}
-	return list, group.Wait()
+	list.Tenants, err = bucket.Map(ctx, names, s.Get)
+	return list, err
 }
 
 // Deleted returns the problem of a tenant that has been deleted, and otherwise nil.
@@ -181,4 +172,49 @@ func Deleted(t protocol.Tenant) error {
 		return nil
 	}
 	return protocol.ErrTenantDeleted.Errorf("the tenant %s was deleted, and its name cannot be used again", t.Name)
+}
+
+// Condemn refuses the tenant from now on, and lists it as [Store.Erasing].
+func (s *Store) Condemn(ctx context.Context, name string) error {
+	if err := s.bucket.Put(ctx, erasingPrefix+name, nil); err != nil {
+		return err
+	}
+	_, err := s.Change(ctx, name, func(t *protocol.Tenant) error {
+		if t.DeletedAt.IsZero() {
+			*t = protocol.Tenant{Name: name, DeletedAt: time.Now().UTC()}
+		}
+		return nil
+	})
+	return err
+}
+
+// Erasing returns some of the tenants that are condemned and not yet forgotten. An unreadable one hides no other.
+func (s *Store) Erasing(ctx context.Context) (tenants []protocol.Tenant, err error) {
+	keys, err := s.bucket.List(ctx, erasingPrefix, "", 1000)
+	for _, key := range keys {
+		t, readErr := s.Get(ctx, path.Base(key))
+		if err == nil {
+			err = readErr
+		}
+		if !t.DeletedAt.IsZero() {
+			tenants = append(tenants, t)
+		}
+	}
+	return tenants, err
+}
+
+// Erase deletes all that a condemned tenant stored, and its key. No host may have a machine of the tenant's.
+func (s *Store) Erase(ctx context.Context, name string) error {
+	records := record.Store{Bucket: s.bucket}
+	for _, folder := range []string{"tenants/", "lists/", "collection/"} {
+		if err := records.Clear(ctx, folder+name+"/"); err != nil {
+			return err
+		}
+	}
+	return s.bucket.Delete(ctx, keyPrefix+name)
+}
+
+// Forget takes an erased tenant off the list, once no late write can come.
+func (s *Store) Forget(ctx context.Context, name string) error {
+	return s.bucket.Delete(ctx, erasingPrefix+name)
 }

@@ -4,9 +4,9 @@ package volume
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"path"
 	"time"
 
@@ -14,6 +14,7 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/layout"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
@@ -25,7 +26,6 @@ const (
 	ConfirmAfter = createTimeout / 3
 )
 
-// Mounted is a volume as a session's record holds it.
 type Mounted = stored.Mounted
 
 // GuestMounts returns the mounts for the agent's hello.
@@ -168,7 +168,7 @@ func (s *Store) dropEndedHolder(ctx context.Context, tenant string, r *record) e
 	return nil
 }
 
-// holder is what matters here of a session's record.
+// holder is what matters here of a session's record, of any version.
 type holder struct {
 	State   protocol.State `json:"state"`
 	Volumes []Mounted      `json:"volumes"`
@@ -176,17 +176,13 @@ type holder struct {
 
 // readHolder returns nil for a session that has no record.
 func (s *Store) readHolder(ctx context.Context, tenant, session string) (*holder, error) {
-	key := "tenants/" + tenant + "/sessions/" + session + "/record"
-	data, _, err := s.bucket.Get(ctx, key)
+	var h holder
+	_, err := layout.Read(ctx, s.bucket, "tenants/"+tenant+"/sessions/"+session+"/record", math.MaxInt, &h)
 	if errors.Is(err, bucket.ErrNotFound) {
 		return nil, nil
 	}
-	if err != nil && !unreadable(err) {
-		return nil, fmt.Errorf("fetch %s: %w", key, err)
+	if unreadable(err) {
+		return &holder{}, nil // it may be repaired, so it counts as alive
 	}
-	var h holder
-	if err != nil || json.Unmarshal(data, &h) != nil {
-		h = holder{} // it may be repaired, so it counts as alive
-	}
-	return &h, nil
+	return &h, err
 }

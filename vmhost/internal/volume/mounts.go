@@ -69,18 +69,16 @@ func (s *Store) download(ctx context.Context, tenant string, data snapshot.Ref, 
 
 // Save stores the writable volumes of a machine that is frozen or has ended, under the
 // session's prefix. It returns what the session's record is to hold, and the bytes added.
-func (s *Store) Save(
-	ctx context.Context, tenant, prefix string, mounted []Mounted, dir string,
-) ([]Mounted, int64, error) {
-	saved := slices.Clone(mounted)
+func (s *Store) Save(ctx context.Context, tenant, prefix string, all []Mounted, dir string) ([]Mounted, int64, error) {
+	saved := slices.Clone(all)
 	var total int64
-	for i, m := range mounted {
+	for i, m := range all {
 		if m.ReadOnly {
 			continue
 		}
 		data, added, err := s.upload(ctx, tenant, prefix+"volumes/", copyIn(m, dir), m.Data)
 		if err != nil {
-			return mounted, 0, fmt.Errorf("store volume %s: %w", m.Name, err)
+			return all, 0, fmt.Errorf("store volume %s: %w", m.Name, err)
 		}
 		saved[i].Data = data
 		total += added
@@ -88,18 +86,16 @@ func (s *Store) Save(
 	return saved, total, nil
 }
 
-// upload stores the file at path, but for the blocks that before has, unless that is empty.
-func (s *Store) upload(
-	ctx context.Context, tenant, prefix, path string, before snapshot.Ref,
-) (data snapshot.Ref, added int64, err error) {
+// upload stores the file at path under a prefix, but for the blocks that old has, unless that is empty.
+func (s *Store) upload(ctx context.Context, tenant, under, path string, old snapshot.Ref) (snapshot.Ref, int64, error) {
 	vault, err := s.snapshots.Tenant(ctx, tenant)
 	if err != nil {
 		return "", 0, err
 	}
 	var parent *snapshot.Manifest
-	if before != "" {
+	if old != "" {
 		// The file is whole, so it can stand in for a manifest that is not.
-		parent, err = vault.Load(ctx, before)
+		parent, err = vault.Load(ctx, old)
 		if err != nil && !errors.Is(err, protocol.ErrSnapshotDamaged) {
 			return "", 0, err
 		}
@@ -113,7 +109,7 @@ func (s *Store) upload(
 	if err != nil {
 		return "", 0, err
 	}
-	writer := vault.NewWriter(ctx, prefix, parent)
+	writer := vault.NewWriter(ctx, under, parent)
 	if err := sparse.Walk(file, writer.File(contentFile, info.Size(), nil).Write); err != nil {
 		writer.Abort()
 		return "", 0, err

@@ -4,9 +4,7 @@ package volume
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -41,6 +39,12 @@ type record struct {
 	tag bucket.ETag // of the object that this was read from or written to
 }
 
+// EmptyRecord returns a value into which a volume's record can be decoded.
+func EmptyRecord() snapshot.Referrer { return new(record) }
+
+// References implements [snapshot.Referrer].
+func (r record) References() []snapshot.Ref { return []snapshot.Ref{r.Data} }
+
 func folder(tenant string) string { return "tenants/" + tenant + "/volumes/" }
 
 func recordKey(tenant, name string) string { return folder(tenant) + name + "/record" }
@@ -60,23 +64,19 @@ func (s *Store) read(ctx context.Context, tenant, name string) (record, error) {
 	if !protocol.ValidName(name) {
 		return record{}, notFound(name)
 	}
-	key := recordKey(tenant, name)
-	data, tag, err := s.bucket.Get(ctx, key)
-	if errors.Is(err, bucket.ErrNotFound) {
+	r := record{key: recordKey(tenant, name)}
+	tag, err := layout.Read(ctx, s.bucket, r.key, formatVersion, &r)
+	switch {
+	case errors.Is(err, bucket.ErrNotFound):
 		return record{}, notFound(name)
-	}
-	if err != nil {
-		return record{}, fmt.Errorf("fetch %s: %w", key, err)
-	}
-	r := record{key: key, tag: tag}
-	switch err := json.Unmarshal(data, &r); {
-	case r.Version > formatVersion:
-		return record{}, layout.LaterVersion(key, r.Version, formatVersion)
-	case err == nil && !r.DeletedAt.IsZero():
+	case err != nil:
+		return record{}, err
+	case !r.DeletedAt.IsZero():
 		return record{DeletedAt: r.DeletedAt, tag: tag}, notFound(name)
-	case err != nil || r.Name != name || r.Data == "":
-		return record{}, protocol.ErrSnapshotDamaged.Errorf("the record %s is damaged, and is left in place", key)
+	case r.Name != name || r.Data == "":
+		return record{}, layout.Damaged(r.key)
 	}
+	r.tag = tag
 	return r, nil
 }
 
@@ -103,17 +103,10 @@ func (s *Store) current(ctx context.Context, tenant, name string) (r record, err
 }
 
 // write reports [bucket.ErrConflict] if someone else wrote first.
-func (s *Store) write(ctx context.Context, r *record) error {
+func (s *Store) write(ctx context.Context, r *record) (err error) {
 	r.Version = formatVersion
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
-	r.tag, err = s.bucket.Swap(ctx, r.key, r.tag, data)
-	if err != nil {
-		return fmt.Errorf("write %s: %w", r.key, err)
-	}
-	return nil
+	r.tag, err = layout.Swap(ctx, s.bucket, r.key, r.tag, r)
+	return err
 }
 
 // remove deletes a record that has not changed. A bucket cannot delete on that

@@ -14,7 +14,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/berth-sh/berth/protocol"
@@ -35,7 +34,6 @@ type Store struct {
 	recheck time.Duration
 }
 
-// NewStore returns a store that caches below the folder cache.
 func NewStore(b bucket.Bucket, snapshots *snapshot.Store, cache string) *Store {
 	cache = filepath.Join(cache, "volumes-v1")
 	return &Store{bucket: b, snapshots: snapshots, cache: cache, now: time.Now, recheck: 30 * time.Second}
@@ -51,8 +49,6 @@ func (r record) madeBy(p cluster.Principal) bool {
 }
 
 func (r record) ownedBy(p cluster.Principal) bool { return p.Has(protocol.ScopeAdmin) || r.madeBy(p) }
-
-func (r record) seenBy(p cluster.Principal) bool { return r.Shared || r.ownedBy(p) }
 
 // checkOwner refuses all but the volume's maker and the tenant's admins.
 func (r record) checkOwner(p cluster.Principal) error {
@@ -74,7 +70,7 @@ func (r record) inUse() error {
 // Get returns a volume that p may see.
 func (s *Store) Get(ctx context.Context, p cluster.Principal, name string) (protocol.Volume, error) {
 	r, err := s.current(ctx, p.Tenant, name)
-	if err == nil && (r.Filler != "" || !r.seenBy(p)) {
+	if err == nil && (r.Filler != "" || !r.Shared && !r.ownedBy(p)) {
 		return protocol.Volume{}, notFound(name)
 	}
 	return r.Volume, err
@@ -86,25 +82,17 @@ func (s *Store) List(ctx context.Context, p cluster.Principal) ([]protocol.Volum
 	if err != nil {
 		return nil, err
 	}
-	volumes := make([]protocol.Volume, len(keys))
-	var reading errgroup.Group
-	reading.SetLimit(16)
-	for i, key := range keys {
-		reading.Go(func() (err error) {
-			name, _, _ := strings.Cut(strings.TrimPrefix(key, folder(p.Tenant)), "/")
-			volumes[i], err = s.Get(ctx, p, name)
-			if errors.Is(err, protocol.ErrVolumeNotFound) || unreadable(err) {
-				return nil
-			}
-			return err
-		})
-	}
-	if err := reading.Wait(); err != nil {
-		return nil, err
-	}
+	volumes, err := bucket.Map(ctx, keys, func(ctx context.Context, key string) (protocol.Volume, error) {
+		name, _, _ := strings.Cut(strings.TrimPrefix(key, folder(p.Tenant)), "/")
+		found, err := s.Get(ctx, p, name)
+		if errors.Is(err, protocol.ErrVolumeNotFound) || unreadable(err) {
+			return found, nil
+		}
+		return found, err
+	})
 	volumes = slices.DeleteFunc(volumes, func(v protocol.Volume) bool { return v.Name == "" })
 	slices.SortFunc(volumes, func(a, b protocol.Volume) int { return strings.Compare(a.Name, b.Name) })
-	return volumes, nil
+	return volumes, err
 }
 
 // Delete removes a volume, unless a session holds it. Sessions that have it
