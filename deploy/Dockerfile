@@ -29,7 +29,9 @@ RUN apt-get update \
 FROM system AS template
 RUN apt-get update && apt-get install -y --no-install-recommends mmdebstrap
 COPY --from=program /src/bin/berth /usr/local/bin/berth
-RUN BERTH_CACHE=/built BERTH_ACCELERATOR=emulated berth doctor --data /tmp/data
+# A microVM needs only default-RECIPE-ext4, so the files that it was made of stay behind.
+RUN BERTH_CACHE=/built BERTH_ACCELERATOR=emulated berth doctor --data /tmp/data \
+	&& rm -r /built/images/default-????????????
 
 FROM system
 # A new volume takes its owner from the folder that it is mounted on. Those under /keys are for docker-compose.yml.

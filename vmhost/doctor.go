@@ -89,21 +89,18 @@ func examineDrivers(ctx context.Context, config Config, data string, log *slog.L
 
 // prepareTrials gives the chooser the default template's root, and a new folder under data for its machines.
 func (c *chooser) prepareTrials(ctx context.Context, data string, log *slog.Logger) (info image.Info, err error) {
-	img, err := template.BuildDefault(ctx, c.config.Cache, log)
+	c.root, err = template.LocalRoot(ctx, microvm.Roots{}, c.config.Cache, log)
 	if err != nil {
 		return info, err
 	}
 	if _, err := template.Agent(); err != nil {
 		return info, err
 	}
-	if c.root, err = template.LocalRoot(ctx, microvm.Roots{}, c.config.Cache, log); err != nil {
-		return info, err
-	}
 	data, _ = filepath.Abs(data) // fails only with no working folder, and then so does the next step
 	if err := os.MkdirAll(data, 0o700); err != nil {
 		return info, err
 	}
-	info, _ = img.Info() // BuildDefault has checked it
+	info, _ = image.Image{Dir: c.root}.Info() // LocalRoot has checked it
 	c.machines, err = os.MkdirTemp(data, "doctor-")
 	return info, err
 }

@@ -60,7 +60,8 @@ func (b *Build) tasks() (tasks []task) {
 // provision applies the recipe to the source's files.
 func (b *Build) provision(ctx context.Context) error {
 	// The parent's own base will do for the steps, unless it runs a start command or another kernel.
-	parentServes := b.parent != nil && b.info.Start.Command == "" && !b.bringsKernel()
+	parentServes := b.parent != nil && b.parent.RootMatchesFiles(b.host.Runtime.RootFormat()) &&
+		b.info.Start.Command == "" && !b.bringsKernel()
 	if err := b.takeDefaults(); err != nil {
 		return err
 	}

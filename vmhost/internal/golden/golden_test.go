@@ -18,6 +18,7 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
@@ -51,7 +52,7 @@ func TestSessionRecords(t *testing.T) {
 		want(t, "the owner", r.User(), g.Owner)
 		want(t, "mint", r.Mint, 2)
 		want(t, "shared", r.Shared, true)
-		want(t, "the shape", r.Origin.Shape, template.Shape{VCPUs: 1, MemoryMiB: 1024, DiskMiB: 10240})
+		want(t, "the shape", r.Origin.Shape, runtime.Shape{VCPUs: 1, MemoryMiB: 1024, DiskMiB: 10240})
 		want(t, "the machine's output", r.MachineOutput, r.Output)
 		want(t, "whether it has a machine", r.Machine != "", true)
 		want(t, "whether it has used a CPU", r.Seen.Usage.CPUSeconds > 0, true)

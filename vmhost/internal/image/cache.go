@@ -7,10 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 const (
@@ -23,14 +24,34 @@ const (
 // Default returns the default template's image from cacheDir, and builds it
 // first if it is not there. Concurrent callers, in any process, build it once.
 //
-// While it builds or waits, it calls progress (which may be nil) with each step
-// and at least every 15 seconds: one call at a time, and none after it returns.
+// While it builds or waits, it calls progress with each step and at least
+// every 15 seconds: one call at a time, and none after it returns.
 func Default(ctx context.Context, cacheDir string, progress func(step string)) (Image, error) {
-	image, err := cached(ctx, cacheDir, "default-"+Recipe(), progress, build)
+	image, err := cached(ctx, filepath.Join(cacheDir, "default-"+Recipe()), Files, progress, build)
 	if err != nil {
 		return Image{}, fmt.Errorf("build the default image: %w", err)
 	}
 	return image, nil
+}
+
+// DefaultRoot is [Default] for a runtime's root of that image. Once the root is there, it needs the image no more.
+func DefaultRoot(ctx context.Context, cacheDir string, maker runtime.RootMaker, progress func(string)) (Image, error) {
+	root := Image{Dir: filepath.Join(cacheDir, "default-"+Recipe()+"-"+maker.RootFormat())}
+	needed := []string{InfoFile}
+	if maker.RootFormat() == Ext4Format {
+		needed = append(needed, RootFile, KernelFile, ModulesFile)
+	}
+	if root.check(needed) == nil {
+		return root, nil
+	}
+	files, err := Default(ctx, cacheDir, progress)
+	if err != nil {
+		return Image{}, err
+	}
+	return cached(ctx, root.Dir, needed, progress, func(ctx context.Context, j job) error {
+		j.step("writing the root disk")
+		return files.MakeRoot(ctx, maker, j.image.Dir)
+	})
 }
 
 // A job is one run of a build.
@@ -41,19 +62,19 @@ type job struct {
 	step  func(string) // names what is happening now
 }
 
-// cached returns cacheDir/name, which appears only when fill has succeeded and
-// the files are on disk.
+// cached returns the folder dir, which appears only when fill has written the needed files and all are on disk.
 func cached(
-	ctx context.Context, cacheDir, name string, progress func(string), fill func(context.Context, job) error,
+	ctx context.Context, dir string, needed []string, progress func(string), fill func(context.Context, job) error,
 ) (Image, error) {
-	cacheDir, err := filepath.Abs(cacheDir)
+	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return Image{}, err
 	}
-	image := Image{Dir: filepath.Join(cacheDir, name)}
-	if image.check() == nil {
+	image := Image{Dir: dir}
+	if image.check(needed) == nil {
 		return image, nil
 	}
+	cacheDir := filepath.Dir(dir)
 	if err := os.MkdirAll(cacheDir, 0o700); err != nil {
 		return Image{}, err
 	}
@@ -71,9 +92,8 @@ func cached(
 	defer unix.Flock(int(lock.Fd()), unix.LOCK_UN) //nolint:errcheck // closing unlocks too, unless a child lingers
 
 	if _, err := os.Stat(image.Dir); !errors.Is(err, fs.ErrNotExist) {
-		if err := image.check(); err != nil {
-			return Image{}, fmt.Errorf("the cached image is damaged (remove %s to build it again): %w",
-				image.Dir, err)
+		if err := image.check(needed); err != nil {
+			return Image{}, fmt.Errorf("the cached image is damaged (remove %s to build it again): %w", dir, err)
 		}
 		return image, nil
 	}
@@ -87,7 +107,7 @@ func cached(
 	}
 	err = fill(ctx, job{image: building, lock: lock, log: filepath.Join(cacheDir, logFile), step: step})
 	if err == nil {
-		err = publish(building, image)
+		err = publish(building, image, needed)
 	}
 	if err != nil {
 		return Image{}, errors.Join(err, sweep(ctx, building.Dir))
@@ -121,14 +141,18 @@ func sweep(ctx context.Context, dir string) error {
 	return os.RemoveAll(dir)
 }
 
-func publish(from, to Image) error {
-	if err := from.check(); err != nil {
+func publish(from, to Image, needed []string) error {
+	if err := from.check(needed); err != nil {
 		return err
 	}
-	for _, name := range append(slices.Clone(Files), ".") {
-		if err := syncPath(from.path(name)); err != nil {
+	err := filepath.WalkDir(from.Dir, func(path string, _ fs.DirEntry, err error) error {
+		if err != nil {
 			return err
 		}
+		return syncPath(path)
+	})
+	if err != nil {
+		return err
 	}
 	if err := os.Rename(from.Dir, to.Dir); err != nil {
 		return err

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 func fillWithJSON(_ context.Context, j job) error {
@@ -19,6 +21,10 @@ func fillWithJSON(_ context.Context, j job) error {
 		}
 	}
 	return nil
+}
+
+func cachedImage(ctx context.Context, cache string, fill func(context.Context, job) error) (Image, error) {
+	return cached(ctx, filepath.Join(cache, "image"), Files, func(string) {}, fill)
 }
 
 func wantNames(t *testing.T, dir string, want ...string) {
@@ -46,7 +52,7 @@ func TestConcurrentCallersBuildOnce(t *testing.T) {
 		var callers sync.WaitGroup
 		for range cap(builds) {
 			callers.Go(func() {
-				if image, err := cached(t.Context(), cache, "image", nil, slow); err != nil || image.check() != nil {
+				if image, err := cachedImage(t.Context(), cache, slow); err != nil || image.check(Files) != nil {
 					t.Errorf("got %v, %v", image, err)
 				}
 			})
@@ -54,7 +60,7 @@ func TestConcurrentCallersBuildOnce(t *testing.T) {
 		synctest.Wait()
 		impatient, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		if _, err := cached(impatient, cache, "image", nil, slow); !errors.Is(err, context.DeadlineExceeded) {
+		if _, err := cachedImage(impatient, cache, slow); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("a caller that gave up got %v", err)
 		}
 		callers.Wait()
@@ -67,7 +73,7 @@ func TestConcurrentCallersBuildOnce(t *testing.T) {
 func TestFailedBuildLeavesNothing(t *testing.T) {
 	cache := t.TempDir()
 	var scratch string
-	_, err := cached(t.Context(), cache, "image", nil, func(_ context.Context, j job) (err error) {
+	_, err := cachedImage(t.Context(), cache, func(_ context.Context, j job) (err error) {
 		scratch, err = makeScratch(j.image.Dir)
 		return errors.Join(err, errors.New("no luck"))
 	})
@@ -85,7 +91,7 @@ func TestLeftoversOfAKilledBuildAreCleared(t *testing.T) {
 	scratch, err := makeScratch(building)
 	must(t, err)
 
-	image, err := cached(t.Context(), cache, "image", nil, fillWithJSON)
+	image, err := cachedImage(t.Context(), cache, fillWithJSON)
 	must(t, err)
 	wantNames(t, cache, lockFile, "image")
 	wantNames(t, image.Dir, slices.Sorted(slices.Values(Files))...)
@@ -104,10 +110,10 @@ func TestSweepRemovesOnlyScratchFolders(t *testing.T) {
 
 func TestDamagedImageIsNamedAndKept(t *testing.T) {
 	cache := t.TempDir()
-	image, err := cached(t.Context(), cache, "image", nil, fillWithJSON)
+	image, err := cachedImage(t.Context(), cache, fillWithJSON)
 	must(t, err)
 	must(t, os.Truncate(image.Kernel(), 0))
-	_, err = cached(t.Context(), cache, "image", nil, fillWithJSON)
+	_, err = cachedImage(t.Context(), cache, fillWithJSON)
 	wantError(t, err, image.Kernel()+" is empty")
 	wantNames(t, cache, lockFile, "image")
 }
@@ -139,4 +145,31 @@ func TestLongStepsAreRepeated(t *testing.T) {
 			t.Errorf("got %q", got)
 		}
 	})
+}
+
+// countedRoots makes roots that hold nothing of their own.
+type countedRoots struct{ made int }
+
+func (*countedRoots) RootFormat() string { return "counted" }
+
+func (c *countedRoots) MakeRoot(context.Context, runtime.Files, string) error {
+	c.made++
+	return nil
+}
+
+func TestRootMadeAheadOfTimeIsReusedWithoutItsImage(t *testing.T) {
+	cache := t.TempDir()
+	built := Image{Dir: filepath.Join(cache, "default-"+Recipe())}
+	must(t, os.Mkdir(built.Dir, 0o755))
+	must(t, treeOf(t).Save(t.Context(), built, Boot{kernel: fakeELF, modules: fakeELF}, Info{}))
+	var maker countedRoots
+	first, err := DefaultRoot(t.Context(), cache, &maker, func(string) {})
+	must(t, err)
+	must(t, os.RemoveAll(built.Dir))
+	cancelled, cancel := context.WithCancel(t.Context()) // so that no build can start
+	cancel()
+	again, err := DefaultRoot(cancelled, cache, &maker, func(string) {})
+	if err != nil || again != first || maker.made != 1 {
+		t.Errorf("got %v (%v) after making %d roots, want %v", again, err, maker.made, first)
+	}
 }

@@ -6,8 +6,11 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 // WriteFS fills an empty folder with an image of some files, which has the built-in defaults and an empty kernel.
@@ -68,4 +71,14 @@ func (i Image) ReadTar(ctx context.Context, use func(io.Reader) error) error {
 	}
 	defer unpacked.Close()
 	return use(unpacked)
+}
+
+// MakeRoot writes a runtime's root of the image into dir, with the description, so that a boot needs nothing else.
+func (i Image) MakeRoot(ctx context.Context, maker runtime.RootMaker, dir string) error {
+	if err := os.Link(i.path(InfoFile), filepath.Join(dir, InfoFile)); err != nil {
+		return err
+	}
+	return i.ReadTar(ctx, func(tar io.Reader) error {
+		return maker.MakeRoot(ctx, runtime.Files{Tar: tar, Dir: i.Dir}, dir)
+	})
 }

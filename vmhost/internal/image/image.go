@@ -101,9 +101,9 @@ func (i Image) describe(info Info, boot Boot) error {
 
 func (i Image) path(name string) string { return filepath.Join(i.Dir, name) }
 
-// check reports the first of the image's files that is missing or empty.
-func (i Image) check() error {
-	for _, name := range Files {
+// check reports the first of the needed files that is missing or empty.
+func (i Image) check(needed []string) error {
+	for _, name := range needed {
 		stat, err := os.Stat(i.path(name))
 		if err != nil {
 			return err

@@ -10,9 +10,6 @@ const reminderInterval = 10 * time.Second
 // reportSteps passes each new step to progress, and repeats a long one with its
 // age. Only its own goroutine calls progress; stop waits for it.
 func reportSteps(progress func(string)) (step func(string), stop func()) {
-	if progress == nil {
-		return func(string) {}, func() {}
-	}
 	steps, done := make(chan string), make(chan struct{})
 	go func() {
 		defer close(done)

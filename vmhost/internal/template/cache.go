@@ -3,7 +3,6 @@
 package template
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -16,7 +15,6 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/vmhost/internal/hostcache"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
@@ -45,23 +43,6 @@ func (s *setStore) cached(name string, build filler) (string, error) {
 	}
 	// A torn memo names no folder, and only costs another build.
 	return digest, writeNote(memo, digest)
-}
-
-// local is cached, but returns the set's folder, which it holds for as long as the store works.
-func (s *setStore) local(name string, build filler) (string, error) {
-	digest, err := s.cached(name, build)
-	if err != nil {
-		return "", err
-	}
-	release, err := hostcache.Hold(s.folder(digest))
-	if err != nil {
-		return "", err
-	}
-	context.AfterFunc(s.ctx, release)
-	if !s.intact(digest) {
-		return "", s.errChanged(digest)
-	}
-	return s.folder(digest), nil
 }
 
 func writeNote(path, text string) error {

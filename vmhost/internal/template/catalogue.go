@@ -15,7 +15,9 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 // Owner is the tenant whose templates are meant, or Shared.
@@ -63,17 +65,17 @@ type edition struct {
 	CreatedAt time.Time `json:"created_at"`
 	// Image is the template's files, and Roots what runtimes have made of them, by format. A version with no Roots
 	// was stored with no tar: its Image is a microVM's root.
-	Image Set            `json:"image"`
-	Roots map[string]Set `json:"roots,omitempty"`
+	Image stored.Set            `json:"image"`
+	Roots map[string]stored.Set `json:"roots,omitempty"`
 	// About is a manifest of no files, whose description is a [protocol.TemplateContents].
 	About snapshot.Ref `json:"about"`
 	Bases []storedBase `json:"bases"` // oldest first
 }
 
 type storedBase struct {
-	Family string `json:"family"`
-	Shape  Shape  `json:"shape"`
-	Set
+	Family string        `json:"family"`
+	Shape  runtime.Shape `json:"shape"`
+	stored.Set
 }
 
 // versions returns those of a name, oldest first.
@@ -116,7 +118,7 @@ func (c *catalogue) forgetOldNames() {
 	}
 }
 
-func (e *edition) root(format string) (Set, bool) {
+func (e *edition) root(format string) (stored.Set, bool) {
 	if e.Roots == nil && format == image.Ext4Format {
 		return e.Image, true
 	}
@@ -125,17 +127,17 @@ func (e *edition) root(format string) (Set, bool) {
 }
 
 // addRoot returns the root that the version has in a format, after adding ours if it has none.
-func (e *edition) addRoot(format string, ours Set) Set {
+func (e *edition) addRoot(format string, ours stored.Set) stored.Set {
 	if _, found := e.Roots[format]; !found {
 		e.Roots[format] = ours
 	}
 	return e.Roots[format]
 }
 
-func (e *edition) base(family string, shape Shape) (Set, bool) {
+func (e *edition) base(family string, shape runtime.Shape) (stored.Set, bool) {
 	i := slices.IndexFunc(e.Bases, func(b storedBase) bool { return b.Family == family && b.Shape == shape })
 	if i < 0 {
-		return Set{}, false
+		return stored.Set{}, false
 	}
 	return e.Bases[i].Set, true
 }
@@ -171,7 +173,7 @@ func (l *Library) read(ctx context.Context, owner Owner) (*catalogue, bucket.ETa
 
 // wellFormed also keeps a digest from leading out of the cache.
 func (c *catalogue) wellFormed() bool {
-	badDigest := func(set Set) bool { return !protocol.ValidName(set.Digest) }
+	badDigest := func(set stored.Set) bool { return !protocol.ValidName(set.Digest) }
 	bad := func(e *edition) bool { return e == nil || slices.ContainsFunc(e.sets(), badDigest) }
 	for _, s := range c.Templates {
 		if s == nil || slices.ContainsFunc(s.Versions, bad) {
@@ -182,8 +184,8 @@ func (c *catalogue) wellFormed() bool {
 }
 
 // sets returns the version's files, roots and bases.
-func (e *edition) sets() []Set {
-	sets := slices.AppendSeq([]Set{e.Image}, maps.Values(e.Roots))
+func (e *edition) sets() []stored.Set {
+	sets := slices.AppendSeq([]stored.Set{e.Image}, maps.Values(e.Roots))
 	for _, base := range e.Bases {
 		sets = append(sets, base.Set)
 	}

@@ -14,6 +14,8 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 func openLibrary(t *testing.T, b bucket.Bucket) *Library {
@@ -26,8 +28,8 @@ func publish(t *testing.T, l *Library, owner Owner, mark string) (protocol.Templ
 	if err != nil {
 		return protocol.Template{}, err
 	}
-	set := Set{Digest: digest}
-	draft := &Draft{runtime: &kvmHost{}, files: set, Origin: Origin{Image: set, Base: set}}
+	set := stored.Set{Digest: digest}
+	draft := &Draft{runtime: &kvmHost{}, files: set, Origin: stored.Origin{Image: set, Base: set}}
 	return l.Publish(t.Context(), owner, "app", draft, protocol.TemplateContents{Source: mark})
 }
 
@@ -132,8 +134,8 @@ func countObjects(t *testing.T, b bucket.Bucket) int {
 func TestABaseThatLosesARaceLeavesNothing(t *testing.T) {
 	b := newBucket(t)
 	winner, loser := openLibrary(t, b), openLibrary(t, b)
-	v, large := mustPublish(t, winner, "acme", "image"), storedBase{Shape: Shape{VCPUs: 8}}
-	var won Set
+	v, large := mustPublish(t, winner, "acme", "image"), storedBase{Shape: runtime.Shape{VCPUs: 8}}
+	var won stored.Set
 	var objects int
 	got, err := loser.addBase(t.Context(), v, large, func(ctx context.Context, dir string) (err error) {
 		won, err = winner.addBase(ctx, v, large, building("winner"))
@@ -147,7 +149,7 @@ func TestABaseThatLosesARaceLeavesNothing(t *testing.T) {
 	if got, err := loser.addBase(t.Context(), v, large, notBuilding); err != nil || got != won {
 		t.Errorf("asking again gave %v (%v)", got, err)
 	}
-	larger := storedBase{Shape: Shape{VCPUs: 9}}
+	larger := storedBase{Shape: runtime.Shape{VCPUs: 9}}
 	_, err = loser.addBase(t.Context(), v, larger, func(ctx context.Context, dir string) error {
 		return errors.Join(winner.Delete(ctx, "acme", "app", 0), building("late")(ctx, dir))
 	})
@@ -159,7 +161,7 @@ func TestABaseThatLosesARaceLeavesNothing(t *testing.T) {
 func TestCatalogueIsBounded(t *testing.T) {
 	e := &edition{Bases: []storedBase{{Family: "old"}}}
 	for i := range maxShapes {
-		must(t, e.addBase(storedBase{Family: "new", Shape: Shape{VCPUs: i}}))
+		must(t, e.addBase(storedBase{Family: "new", Shape: runtime.Shape{VCPUs: i}}))
 	}
 	err := e.addBase(storedBase{Family: "new"})
 	if !errors.Is(err, protocol.ErrLimitExceeded) || len(e.Bases) != maxShapes {
@@ -171,7 +173,8 @@ func TestCatalogueIsBounded(t *testing.T) {
 	must(t, l.update(t.Context(), "acme", func(c *catalogue) error {
 		c.Templates["full"] = &series{}
 		for range maxVersions {
-			c.Templates["full"].Versions = append(c.Templates["full"].Versions, &edition{Image: Set{Digest: "a"}})
+			version := &edition{Image: stored.Set{Digest: "a"}}
+			c.Templates["full"].Versions = append(c.Templates["full"].Versions, version)
 		}
 		return nil
 	}))

@@ -13,6 +13,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/hostcache"
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 // publishTimeout is well within the time for which collection spares what nothing names yet.
@@ -22,11 +23,11 @@ const publishTimeout = 30 * time.Minute
 type Draft struct {
 	// Files is the template itself. Origin has its root and, after Boot, its base.
 	Files  image.Image
-	Origin Origin
+	Origin stored.Origin
 
 	library  *Library
 	runtime  runtime.Runtime
-	files    Set
+	files    stored.Set
 	releases []func()
 }
 
@@ -35,13 +36,13 @@ func (l *Library) Scratch() (string, error) { return l.sets.scratch() }
 
 // Draft keeps the image that fill writes, and makes a runtime's root of it.
 func (l *Library) Draft(ctx context.Context, rt runtime.Runtime, fill func(image.Image) error) (_ *Draft, err error) {
-	d := &Draft{library: l, runtime: rt, Origin: Origin{Platform: rt.Platform()}}
+	d := &Draft{library: l, runtime: rt, Origin: stored.Origin{Platform: rt.Platform()}}
 	d.files, err = d.add(func(dir string) error { return fill(image.Image{Dir: dir}) })
 	if err != nil {
 		return nil, err
 	}
 	d.Files.Dir = l.sets.folder(d.files.Digest)
-	d.Origin.Image, err = d.add(func(dir string) error { return makeRoot(ctx, rt, d.Files, dir) })
+	d.Origin.Image, err = d.add(func(dir string) error { return d.Files.MakeRoot(ctx, rt, dir) })
 	if err != nil {
 		d.Release()
 		return nil, err
@@ -50,7 +51,7 @@ func (l *Library) Draft(ctx context.Context, rt runtime.Runtime, fill func(image
 }
 
 // Boot gives the draft a base. The name is for messages.
-func (d *Draft) Boot(ctx context.Context, name string, shape Shape) (err error) {
+func (d *Draft) Boot(ctx context.Context, name string, shape runtime.Shape) (err error) {
 	root := d.library.sets.folder(d.Origin.Image.Digest)
 	d.Origin.Shape = shape
 	d.Origin.Base, err = d.add(func(dir string) error {
@@ -60,17 +61,17 @@ func (d *Draft) Boot(ctx context.Context, name string, shape Shape) (err error) 
 }
 
 // add caches a set, and holds it.
-func (d *Draft) add(fill func(dir string) error) (Set, error) {
+func (d *Draft) add(fill func(dir string) error) (stored.Set, error) {
 	digest, err := d.library.sets.add(fill)
 	if err != nil {
-		return Set{}, err
+		return stored.Set{}, err
 	}
 	release, err := hostcache.Hold(d.library.sets.folder(digest))
 	if err != nil {
-		return Set{}, err
+		return stored.Set{}, err
 	}
 	d.releases = append(d.releases, release)
-	return Set{Digest: digest}, nil
+	return stored.Set{Digest: digest}, nil
 }
 
 // Release lets the cache remove the draft.
@@ -83,7 +84,7 @@ func (d *Draft) Release() {
 type alias struct{ tenant, name string }
 
 // Alias gives an origin a name of its own, by which the tenant can create sessions on this host until end is called.
-func (l *Library) Alias(tenant string, origin Origin) (name string, end func()) {
+func (l *Library) Alias(tenant string, origin stored.Origin) (name string, end func()) {
 	key := alias{tenant, "build-" + strings.ToLower(rand.Text())}
 	l.aliases.Store(key, origin)
 	return key.name, func() { l.aliases.Delete(key) }
@@ -115,7 +116,7 @@ func (l *Library) Publish(
 		}
 	}()
 	files, root, base := draft.files, draft.Origin.Image, draft.Origin.Base
-	for _, set := range []*Set{&files, &root, &base} {
+	for _, set := range []*stored.Set{&files, &root, &base} {
 		uploaded, remove, err := l.sets.store(ctx, string(owner), folder, set.Digest)
 		if err != nil {
 			return published, err
@@ -135,7 +136,7 @@ func (l *Library) Publish(
 	}
 	e := &edition{
 		CreatedAt: time.Now().UTC(), Image: files, About: about.Ref(),
-		Roots: map[string]Set{draft.runtime.RootFormat(): root},
+		Roots: map[string]stored.Set{draft.runtime.RootFormat(): root},
 		Bases: []storedBase{{familyOf(draft.runtime, root, allHosts), draft.Origin.Shape, base}},
 	}
 	var refusal error

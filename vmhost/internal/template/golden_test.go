@@ -13,19 +13,21 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/golden"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 func TestGoldenPointersNameWhatASessionStartedFrom(t *testing.T) {
 	golden.Each(t, func(t *testing.T, g golden.Bucket) {
 		data, _, err := g.Get(t.Context(), "tenants/"+golden.Tenant+"/sessions/"+g.Parent+"/record")
 		must(t, err)
-		var session struct{ Origin Origin }
+		var session struct{ Origin stored.Origin }
 		must(t, json.Unmarshal(data, &session))
 		s := newSetStore(t.Context(), g, g.Keys, t.TempDir(), slog.New(slog.DiscardHandler))
-		for folder, want := range map[string]Set{"images/": session.Origin.Image, "bases/": session.Origin.Base} {
+		used := map[string]stored.Set{"images/": session.Origin.Image, "bases/": session.Origin.Base}
+		for folder, want := range used {
 			keys, err := g.List(t.Context(), sharedPrefix+folder, "", 10)
 			must(t, err)
-			var named []Set
+			var named []stored.Set
 			for _, key := range keys {
 				set, err := s.lookUp(strings.TrimPrefix(key, sharedPrefix))
 				must(t, err)

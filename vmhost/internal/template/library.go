@@ -15,13 +15,9 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
-	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
-
-// Default is the name of the built-in template.
-const Default = "default"
 
 const bootTimeout = 5 * time.Minute
 
@@ -54,31 +50,6 @@ func NewLibrary(
 
 // Wait returns when the work that was under way has stopped, after the library's context has ended.
 func (l *Library) Wait() { l.sets.wait() }
-
-// BuildDefault returns the default template's image from the cache, building it if need be.
-func BuildDefault(ctx context.Context, cache string, log *slog.Logger) (image.Image, error) {
-	return image.Default(ctx, filepath.Join(cache, "images"), func(step string) {
-		log.Info("building the default template", "step", step)
-	})
-}
-
-// defaultImage returns the name of the built-in template's files, and the way to make them.
-func (l *Library) defaultImage() (name string, fill filler) {
-	if l.DefaultFiles != nil {
-		return "images/given", func(_ context.Context, dir string) error {
-			return image.Image{Dir: dir}.WriteFS(l.DefaultFiles)
-		}
-	}
-	return "images/" + Default + "-" + image.Recipe(), func(ctx context.Context, dir string) error {
-		built, err := BuildDefault(ctx, l.sets.cache, l.log)
-		if err != nil {
-			return err
-		}
-		return eachFile(built.Dir, func(name string, _ int64, file *os.File) error {
-			return os.Link(file.Name(), filepath.Join(dir, name))
-		})
-	}
-}
 
 // DefaultCache returns the cache folder of the user who runs this process.
 func DefaultCache() string {

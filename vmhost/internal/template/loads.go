@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 // hostGroup names hosts of one platform that share their bases.
@@ -49,7 +50,7 @@ func (t *loadTrials) note(digest string, loads bool) {
 }
 
 // loadsHere reports whether a clone of the base runs on this host, which it tries once. An error is no verdict.
-func (l *Library) loadsHere(ctx context.Context, rt runtime.Runtime, v Version, origin Origin) (bool, error) {
+func (l *Library) loadsHere(ctx context.Context, rt runtime.Runtime, v Version, origin stored.Origin) (bool, error) {
 	digest := origin.Base.Digest
 	if loads, known := l.trials.outcome(digest); known {
 		return loads, nil
@@ -57,7 +58,7 @@ func (l *Library) loadsHere(ctx context.Context, rt runtime.Runtime, v Version, 
 	return once(ctx, l.sets, "load "+digest, func() (bool, error) { return l.tryToLoad(l.sets.ctx, rt, v, origin) })
 }
 
-func (l *Library) tryToLoad(ctx context.Context, rt runtime.Runtime, v Version, origin Origin) (bool, error) {
+func (l *Library) tryToLoad(ctx context.Context, rt runtime.Runtime, v Version, origin stored.Origin) (bool, error) {
 	base, err := l.open(ctx, rt, string(v.Owner), origin)
 	if err != nil {
 		return false, err

@@ -21,9 +21,10 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
-var smallShape = Shape{VCPUs: 1, MemoryMiB: 1, DiskMiB: 16}
+var smallShape = runtime.Shape{VCPUs: 1, MemoryMiB: 1, DiskMiB: 16}
 
 // kvmHost is a library with a stand-in runtime. As Firecracker's docs warn, its snapshots
 // work only on the hardware and kernel that made them, though every host has one platform.
@@ -139,7 +140,7 @@ func (h *kvmHost) provide(name string) {
 }
 
 // create does for a template what a new session does, and checks how often the host has booted by then.
-func (h *kvmHost) create(name string, wantBoots int) Origin {
+func (h *kvmHost) create(name string, wantBoots int) stored.Origin {
 	h.t.Helper()
 	origin, err := h.library.Origin(h.t.Context(), h, "acme", name, smallShape)
 	must(h.t, err)
@@ -153,7 +154,7 @@ func (h *kvmHost) create(name string, wantBoots int) Origin {
 	return origin
 }
 
-func (h *kvmHost) wantRuns(origin Origin) {
+func (h *kvmHost) wantRuns(origin stored.Origin) {
 	h.t.Helper()
 	base, err := h.library.Open(h.t.Context(), h, "acme", origin)
 	must(h.t, err)

@@ -20,31 +20,26 @@ const maxShapes = 64
 var errTooManyShapes = protocol.ErrLimitExceeded.Errorf(
 	"the template already has %d combinations of vcpus, memory_mib and disk_mib; ask for one that is in use", maxShapes)
 
-// Origin, Set and Shape are what a base is known by.
-type (
-	Origin = stored.Origin
-	Set    = stored.Set
-	Shape  = runtime.Shape
-)
-
 // familyOf names the bases of a root that a group of hosts shares, and that differ only in shape.
-func familyOf(rt runtime.Runtime, root Set, hosts hostGroup) string {
+func familyOf(rt runtime.Runtime, root stored.Set, hosts hostGroup) string {
 	identity := sha256.Sum256(fmt.Appendf(nil, "%s %s%s", root.Digest, rt.Fingerprint(), hosts))
 	return fmt.Sprintf("%x", identity[:16])
 }
 
 // Origin returns the base for new sessions of a template, "name" or "name:3", and a shape. It is in the bucket.
-func (l *Library) Origin(ctx context.Context, rt runtime.Runtime, tenant, name string, shape Shape) (Origin, error) {
+func (l *Library) Origin(
+	ctx context.Context, rt runtime.Runtime, tenant, name string, shape runtime.Shape,
+) (stored.Origin, error) {
 	if origin, ok := l.aliases.Load(alias{tenant, name}); ok {
-		return origin.(Origin), nil
+		return origin.(stored.Origin), nil
 	}
 	name, number, err := protocol.ParseTemplate(name)
 	if err != nil {
-		return Origin{}, err
+		return stored.Origin{}, err
 	}
 	v, err := l.Find(ctx, Owner(tenant), name, number)
 	if err != nil {
-		return Origin{}, err
+		return stored.Origin{}, err
 	}
 	return l.OriginOf(ctx, rt, v, shape)
 }
@@ -53,12 +48,14 @@ func (l *Library) Origin(ctx context.Context, rt runtime.Runtime, tenant, name s
 //
 // On some platforms a base from another host may not load here. It stays as it
 // is for those who can use it, and this host turns to the base of a smaller group.
-func (l *Library) OriginOf(ctx context.Context, rt runtime.Runtime, v Version, shape Shape) (Origin, error) {
+func (l *Library) OriginOf(
+	ctx context.Context, rt runtime.Runtime, v Version, shape runtime.Shape,
+) (stored.Origin, error) {
 	root, err := l.rootOf(ctx, rt, v)
 	if err != nil {
-		return Origin{}, err
+		return stored.Origin{}, err
 	}
-	origin := Origin{Version: v.Number, Image: root, Shape: shape, Platform: rt.Platform()}
+	origin := stored.Origin{Version: v.Number, Image: root, Shape: shape, Platform: rt.Platform()}
 	for _, hosts := range []hostGroup{allHosts, l.sameKind} {
 		origin.Base, err = l.baseFor(ctx, rt, v, origin, hosts)
 		if err != nil || !origin.Platform.DependsOnHost() {
@@ -73,9 +70,41 @@ func (l *Library) OriginOf(ctx context.Context, rt runtime.Runtime, v Version, s
 	return origin, err
 }
 
+// rootOf returns a version's root in a runtime's format, and makes it if no host has. It is stored like a base,
+// and never made a second time: a saved guest needs the very bytes that it has seen.
+func (l *Library) rootOf(ctx context.Context, maker runtime.RootMaker, v Version) (stored.Set, error) {
+	if v.Name == Default {
+		return l.defaultRoot(ctx, maker)
+	}
+	format := maker.RootFormat()
+	fill := func(ctx context.Context, dir string) error {
+		files, release, err := l.Files(ctx, v)
+		if err != nil {
+			return err
+		}
+		defer release()
+		l.log.Info("making the template's root", "template", v.Name, "format", format)
+		return files.MakeRoot(ctx, maker, dir)
+	}
+	if root, found := v.stored.root(format); found {
+		return root, nil
+	}
+	if v.stored.Roots == nil {
+		const onlyExt4 = "template %q was built by an earlier release and runs only on microVMs; rebuild it"
+		return stored.Set{}, protocol.ErrSnapshotMismatch.Errorf(onlyExt4, v.Name)
+	}
+	return once(ctx, l.sets, fmt.Sprint(v.stored.About, " root ", format), func() (stored.Set, error) {
+		return l.addSet(l.sets.ctx, v, fill, func(e *edition, ours stored.Set) (stored.Set, error) {
+			return e.addRoot(format, ours), nil
+		})
+	})
+}
+
 // baseFor returns the base of an origin's root and shape that a group of hosts shares, and boots it if none has.
-func (l *Library) baseFor(ctx context.Context, rt runtime.Runtime, v Version, of Origin, hosts hostGroup) (Set, error) {
-	family := familyOf(rt, of.Image, hosts)
+func (l *Library) baseFor(
+	ctx context.Context, rt runtime.Runtime, v Version, of stored.Origin, hosts hostGroup,
+) (stored.Set, error) {
+	wanted := storedBase{Family: familyOf(rt, of.Image, hosts), Shape: of.Shape}
 	boot := func(ctx context.Context, dir string) error {
 		root, release, err := l.sets.fetch(ctx, string(v.Owner), of.Image)
 		if err != nil {
@@ -85,13 +114,13 @@ func (l *Library) baseFor(ctx context.Context, rt runtime.Runtime, v Version, of
 		return l.boot(ctx, v.Name, &Base{Runtime: rt, Root: root, Shape: of.Shape, Dir: dir})
 	}
 	if v.Name == Default {
-		return l.defaultBase(ctx, family, of.Shape, boot)
+		return l.defaultBase(ctx, wanted, boot)
 	}
-	if base, found := v.stored.base(family, of.Shape); found {
+	if base, found := v.stored.base(wanted.Family, wanted.Shape); found {
 		return base, nil
 	}
-	return once(ctx, l.sets, fmt.Sprint(v.stored.About, family, of.Shape), func() (Set, error) {
-		return l.addBase(l.sets.ctx, v, storedBase{Family: family, Shape: of.Shape}, boot)
+	return once(ctx, l.sets, fmt.Sprint(v.stored.About, wanted), func() (stored.Set, error) {
+		return l.addBase(l.sets.ctx, v, wanted, boot)
 	})
 }
 
@@ -117,24 +146,9 @@ func (l *Library) boot(ctx context.Context, name string, base *Base) error {
 
 var errSlowBoot = fmt.Errorf("the machine was not ready after %s", bootTimeout)
 
-func (l *Library) defaultBase(ctx context.Context, family string, shape Shape, boot filler) (Set, error) {
-	folder := "bases/" + family + "/"
-	name := fmt.Sprintf("%s%d-%d-%d", folder, shape.VCPUs, shape.MemoryMiB, shape.DiskMiB)
-	return l.sets.find(ctx, name, func(ctx context.Context, dir string) error {
-		shapes, err := l.sets.bucket.List(ctx, sharedPrefix+folder, "", maxShapes)
-		if err != nil {
-			return err
-		}
-		if len(shapes) == maxShapes {
-			return errTooManyShapes
-		}
-		return boot(ctx, dir)
-	})
-}
-
 // addBase boots and stores a base that a version lacks.
-func (l *Library) addBase(ctx context.Context, v Version, base storedBase, boot filler) (Set, error) {
-	return l.addSet(ctx, v, boot, func(e *edition, ours Set) (Set, error) {
+func (l *Library) addBase(ctx context.Context, v Version, base storedBase, boot filler) (stored.Set, error) {
+	return l.addSet(ctx, v, boot, func(e *edition, ours stored.Set) (stored.Set, error) {
 		if theirs, exists := e.base(base.Family, base.Shape); exists {
 			return theirs, nil
 		}
@@ -146,33 +160,33 @@ func (l *Library) addBase(ctx context.Context, v Version, base storedBase, boot 
 // addSet makes and stores a root or a base that a version lacks. The first host to store one wins.
 // add returns the one that the version has, after adding ours if it has none.
 func (l *Library) addSet(
-	ctx context.Context, v Version, fill filler, add func(e *edition, ours Set) (Set, error),
-) (Set, error) {
-	settle := func(c *catalogue, ours Set) (Set, error) {
+	ctx context.Context, v Version, fill filler, add func(e *edition, ours stored.Set) (stored.Set, error),
+) (stored.Set, error) {
+	settle := func(c *catalogue, ours stored.Set) (stored.Set, error) {
 		e := c.edition(v.Name, v.Number)
 		if e == nil || e.About != v.stored.About {
 			const deleted = "version %d of template %q has just been deleted"
-			return Set{}, protocol.ErrTemplateNotFound.Errorf(deleted, v.Number, v.Name)
+			return stored.Set{}, protocol.ErrTemplateNotFound.Errorf(deleted, v.Number, v.Name)
 		}
 		return add(e, ours)
 	}
 	// A trial on a copy that is never written spares the work if it would be refused, or has been done.
 	c, _, err := l.read(ctx, v.Owner)
 	if err != nil {
-		return Set{}, err
+		return stored.Set{}, err
 	}
-	if theirs, err := settle(c, Set{}); err != nil || theirs != (Set{}) {
+	if theirs, err := settle(c, stored.Set{}); err != nil || theirs != (stored.Set{}) {
 		return theirs, err
 	}
 	digest, err := l.sets.add(func(dir string) error { return fill(ctx, dir) })
 	if err != nil {
-		return Set{}, err
+		return stored.Set{}, err
 	}
 	ours, undo, err := l.sets.store(ctx, string(v.Owner), v.Owner.newFolder(), digest)
 	if err != nil {
-		return Set{}, err
+		return stored.Set{}, err
 	}
-	var winner Set
+	var winner stored.Set
 	var refusal error
 	err = l.update(ctx, v.Owner, func(c *catalogue) error {
 		winner, refusal = settle(c, ours)
@@ -186,14 +200,14 @@ func (l *Library) addSet(
 }
 
 // Open returns the base that origin names, unless the runtime cannot load it.
-func (l *Library) Open(ctx context.Context, rt runtime.Runtime, tenant string, origin Origin) (*Base, error) {
+func (l *Library) Open(ctx context.Context, rt runtime.Runtime, tenant string, origin stored.Origin) (*Base, error) {
 	if err := origin.LoadsOn(rt.Platform()); err != nil {
 		return nil, err
 	}
 	return l.open(ctx, rt, tenant, origin)
 }
 
-func (l *Library) open(ctx context.Context, rt runtime.Runtime, tenant string, origin Origin) (*Base, error) {
+func (l *Library) open(ctx context.Context, rt runtime.Runtime, tenant string, origin stored.Origin) (*Base, error) {
 	root, releaseRoot, err := l.sets.fetch(ctx, tenant, origin.Image)
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 // slowestMiBPerSecond gives a rescue time to fetch and copy a full disk.
@@ -21,11 +22,11 @@ const slowestMiBPerSecond = 10
 // It runs no program among those files, not even the template's start command: the
 // session's rules do not bind the machine yet, and its user may have changed any of them.
 func (l *Library) Rescue(
-	ctx context.Context, rt runtime.Runtime, tenant, prefix string, origin Origin, changes *snapshot.Manifest,
-) (Origin, error) {
+	ctx context.Context, rt runtime.Runtime, tenant, prefix string, origin stored.Origin, changes *snapshot.Manifest,
+) (stored.Origin, error) {
 	old, err := l.open(ctx, rt, tenant, origin)
 	if err != nil {
-		return Origin{}, err
+		return stored.Origin{}, err
 	}
 	defer old.Release()
 	digest, err := l.sets.add(func(into string) error {
@@ -39,12 +40,12 @@ func (l *Library) Rescue(
 		})
 	})
 	if err != nil {
-		return Origin{}, fmt.Errorf("boot the stored disk: %w", err)
+		return stored.Origin{}, fmt.Errorf("boot the stored disk: %w", err)
 	}
 	origin.Platform = rt.Platform()
 	origin.Base, _, err = l.sets.store(ctx, tenant, prefix, digest)
 	if err != nil {
-		return Origin{}, fmt.Errorf("store the rescued machine: %w", err)
+		return stored.Origin{}, fmt.Errorf("store the rescued machine: %w", err)
 	}
 	return origin, nil
 }

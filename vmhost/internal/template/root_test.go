@@ -70,7 +70,9 @@ func TestEachRuntimeMakesItsOwnRootOfAStoredTemplateOnce(t *testing.T) {
 
 			// Every host has a cache of its own, so all that they share comes through the bucket.
 			first := &listRuntime{kvmHost: newKVMHost(t, b, "kind", "a")}
-			first.library.DefaultFiles = fstest.MapFS{}
+			if name != Default {
+				first.library.DefaultFiles = fstest.MapFS{}
+			}
 			list := rootFile(t, first.library, first, name, "list")
 			if !strings.HasSuffix(list, " etc/motd=hello srv/data=kept") {
 				t.Errorf("the root lists %q", list)
@@ -98,5 +100,46 @@ func TestHostThatMakesARootTooLateUsesTheStoredOne(t *testing.T) {
 	must(t, err)
 	if got, err := late.library.rootOf(t.Context(), late, before); err != nil || got != want || late.roots > 0 {
 		t.Errorf("after making %d roots, it uses %v (%v), want %v", late.roots, got, err, want)
+	}
+}
+
+// motd returns a file of the built-in template as a build that starts from it gets it.
+func motd(t *testing.T, l *Library) string {
+	t.Helper()
+	v, err := l.Find(t.Context(), "acme", Default, 0)
+	must(t, err)
+	files, release, err := l.Files(t.Context(), v)
+	must(t, err)
+	defer release()
+	tree, err := image.NewTree(t.TempDir())
+	must(t, err)
+	defer tree.Close()
+	must(t, tree.Load(t.Context(), files))
+	text, err := tree.Text("/etc/motd")
+	must(t, err)
+	return text
+}
+
+func TestBuiltInTemplateIsStoredOnlyAsItsRoot(t *testing.T) {
+	b := newBucket(t)
+	later := newKVMHost(t, b, "kind", "a")
+	later.library.DefaultFiles = fstest.MapFS{"etc/motd": {Data: []byte("newer")}}
+	if got := motd(t, later.library); got != "newer" || len(storedKeys(t, b, "")) > 0 {
+		t.Errorf("with no stored root, a build starts from %q, and the bucket holds %v", got, storedKeys(t, b, ""))
+	}
+	newKVMHost(t, b, "kind", "a").provide(Default)
+	if got := motd(t, later.library); got != "hello" {
+		t.Errorf("a build starts from %q, which is not what its steps run on", got)
+	}
+	root, err := later.library.DefaultRoot(t.Context(), later)
+	must(t, err)
+	_, err = os.Stat(filepath.Join(root, image.TarFile))
+	if manifests := storedKeys(t, b, "manifests/"); len(manifests) != 1 || !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("the bucket holds %v, and looking for a tar in the root gives %v", manifests, err)
+	}
+	v, err := later.library.Find(t.Context(), "acme", Default, 0)
+	must(t, err)
+	if !v.RootMatchesFiles(image.Ext4Format) || v.RootMatchesFiles("list") {
+		t.Error("only a microVM's root is sure to have the files that a build starts from")
 	}
 }

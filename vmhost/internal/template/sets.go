@@ -20,12 +20,13 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/hostcache"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 // pointer is the object that gives a set a name.
 type pointer struct {
 	Version int `json:"version"`
-	Set
+	stored.Set
 }
 
 const (
@@ -80,11 +81,11 @@ type filler = func(ctx context.Context, dir string) error
 
 // find returns the set with the name. If the bucket has none, it publishes the
 // cache's or one that build writes into a folder; the first to publish wins.
-func (s *setStore) find(ctx context.Context, name string, build filler) (Set, error) {
+func (s *setStore) find(ctx context.Context, name string, build filler) (stored.Set, error) {
 	if set, ok := s.found.Load(name); ok {
-		return set.(Set), nil
+		return set.(stored.Set), nil
 	}
-	return once(ctx, s, name, func() (Set, error) {
+	return once(ctx, s, name, func() (stored.Set, error) {
 		set, err := s.lookUp(name)
 		if errors.Is(err, bucket.ErrNotFound) {
 			set, err = s.publish(name, build)
@@ -96,32 +97,32 @@ func (s *setStore) find(ctx context.Context, name string, build filler) (Set, er
 	})
 }
 
-func (s *setStore) lookUp(name string) (Set, error) {
+func (s *setStore) lookUp(name string) (stored.Set, error) {
 	data, _, err := s.bucket.Get(s.ctx, sharedPrefix+name)
 	if err != nil {
-		return Set{}, err
+		return stored.Set{}, err
 	}
 	var p pointer
 	if json.Unmarshal(data, &p) != nil || p.Version != pointerVersion || !protocol.ValidName(p.Digest) {
-		key := sharedPrefix + name
-		return Set{}, protocol.ErrSnapshotDamaged.Errorf("%s is not a pointer of version %d", key, pointerVersion)
+		const damaged = "%s is not a pointer of version %d"
+		return stored.Set{}, protocol.ErrSnapshotDamaged.Errorf(damaged, sharedPrefix+name, pointerVersion)
 	}
 	return p.Set, nil
 }
 
-func (s *setStore) publish(name string, build filler) (Set, error) {
+func (s *setStore) publish(name string, build filler) (stored.Set, error) {
 	digest, err := s.cached(name, build)
 	if err != nil {
-		return Set{}, err
+		return stored.Set{}, err
 	}
 	s.log.Info("storing a template's files in the bucket", "name", name)
 	set, undo, err := s.store(s.ctx, "", sharedPrefix, digest)
 	if err != nil {
-		return Set{}, fmt.Errorf("store %s: %w", name, err)
+		return stored.Set{}, fmt.Errorf("store %s: %w", name, err)
 	}
 	data, err := json.Marshal(pointer{pointerVersion, set})
 	if err != nil {
-		return Set{}, err
+		return stored.Set{}, err
 	}
 	_, err = s.bucket.Swap(s.ctx, sharedPrefix+name, "", data)
 	if errors.Is(err, bucket.ErrConflict) {
@@ -140,21 +141,22 @@ func (s *setStore) vault(ctx context.Context, tenant, key string) (*snapshot.Vau
 }
 
 // store uploads a set from the cache. undo removes it again, provided that nothing names it.
-func (s *setStore) store(ctx context.Context, tenant, prefix, digest string) (_ Set, undo func(), err error) {
+func (s *setStore) store(ctx context.Context, tenant, prefix, digest string) (_ stored.Set, undo func(), err error) {
 	vault, err := s.vault(ctx, tenant, prefix)
 	if err != nil {
-		return Set{}, nil, err
+		return stored.Set{}, nil, err
 	}
 	release, err := hostcache.Hold(s.folder(digest))
 	if err != nil {
-		return Set{}, nil, err
+		return stored.Set{}, nil, err
 	}
 	defer release()
 	writer := vault.NewWriter(ctx, prefix, nil)
 	uploaded, err := digestFolder(s.folder(digest), writer)
 	if err == nil && uploaded != digest {
 		// Building again could link to the same damaged files, and give them a digest of their own.
-		err = s.errChanged(digest)
+		const changed = "the files in %s have changed since they were cached: delete %s, and they are made again"
+		err = fmt.Errorf(changed, s.folder(digest), s.cache)
 	}
 	var manifest *snapshot.Manifest
 	if err == nil {
@@ -162,19 +164,14 @@ func (s *setStore) store(ctx context.Context, tenant, prefix, digest string) (_ 
 	}
 	if err != nil {
 		writer.Abort()
-		return Set{}, nil, err
+		return stored.Set{}, nil, err
 	}
-	return Set{Digest: digest, Manifest: manifest.Ref()}, writer.Abort, nil
-}
-
-func (s *setStore) errChanged(digest string) error {
-	const changed = "the files in %s have changed since they were cached: delete %s, and they are made again"
-	return fmt.Errorf(changed, s.folder(digest), s.cache)
+	return stored.Set{Digest: digest, Manifest: manifest.Ref()}, writer.Abort, nil
 }
 
 // fetch returns the folder that holds the set, which stays until release is
 // called. It downloads a set that the cache lacks, or has damaged.
-func (s *setStore) fetch(ctx context.Context, tenant string, set Set) (dir string, release func(), err error) {
+func (s *setStore) fetch(ctx context.Context, tenant string, set stored.Set) (dir string, release func(), err error) {
 	dir = s.folder(set.Digest)
 	release, err = hostcache.Hold(dir)
 	switch {

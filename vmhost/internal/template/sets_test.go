@@ -18,6 +18,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -64,7 +65,7 @@ func building(mark string) func(context.Context, string) error {
 
 func notBuilding(context.Context, string) error { return errors.New("the set was built again") }
 
-func find(t *testing.T, s *setStore, build func(context.Context, string) error) Set {
+func find(t *testing.T, s *setStore, build func(context.Context, string) error) stored.Set {
 	t.Helper()
 	set, err := s.find(t.Context(), setName, build)
 	must(t, err)
@@ -72,7 +73,7 @@ func find(t *testing.T, s *setStore, build func(context.Context, string) error) 
 }
 
 // wantFiles fetches a set, and checks that it is what building(mark) wrote, holes included.
-func wantFiles(t *testing.T, s *setStore, set Set, mark string) {
+func wantFiles(t *testing.T, s *setStore, set stored.Set, mark string) {
 	t.Helper()
 	dir, release, err := s.fetch(t.Context(), "acme", set)
 	must(t, err)
@@ -112,7 +113,7 @@ func TestSecondHostDownloadsTheSameSparseFiles(t *testing.T) {
 func TestFirstPublisherWins(t *testing.T) {
 	b := newBucket(t)
 	winner, loser := openSetStore(t, b, t.TempDir()), openSetStore(t, b, t.TempDir())
-	var won Set
+	var won stored.Set
 	got := find(t, loser, func(ctx context.Context, dir string) (err error) {
 		won, err = winner.find(ctx, setName, building("winner"))
 		return errors.Join(err, building("loser")(ctx, dir))
@@ -213,7 +214,7 @@ func TestBuildOutlivesTheCallerWhoAskedForIt(t *testing.T) {
 func TestDamagedSetIsRefusedAndNotCached(t *testing.T) {
 	b := newBucket(t)
 	set := find(t, openSetStore(t, b, t.TempDir()), building("mark"))
-	refused := func(set Set, name string) {
+	refused := func(set stored.Set, name string) {
 		t.Helper()
 		s := openSetStore(t, b, t.TempDir())
 		for range 2 {
@@ -223,7 +224,7 @@ func TestDamagedSetIsRefusedAndNotCached(t *testing.T) {
 			}
 		}
 	}
-	refused(Set{Digest: strings.Repeat("0", 64), Manifest: set.Manifest}, string(set.Manifest))
+	refused(stored.Set{Digest: strings.Repeat("0", 64), Manifest: set.Manifest}, string(set.Manifest))
 	pack := storedKeys(t, b, "packs/")[0]
 	must(t, b.Delete(t.Context(), pack))
 	refused(set, pack)

@@ -37,6 +37,12 @@ func (v Version) summary() protocol.Template {
 	}
 }
 
+// RootMatchesFiles reports whether the version's root in a format is sure to hold just what [Library.Files] gives.
+// With no stored tar only an ext4 is: another host may have made the others, of other package versions.
+func (v Version) RootMatchesFiles(format string) bool {
+	return v.stored.Roots != nil || format == image.Ext4Format
+}
+
 // owners returns whose templates an owner may use. The first to have a name wins.
 func (o Owner) owners() []Owner { return slices.Compact([]Owner{o, Shared}) }
 
@@ -46,9 +52,7 @@ func (l *Library) Find(ctx context.Context, owner Owner, name string, number int
 		if number != 0 {
 			return Version{}, protocol.ErrTemplateNotFound.Errorf("the template %q has no versions", Default)
 		}
-		name, fill := l.defaultImage()
-		set, err := l.sets.find(ctx, name, fill)
-		return Version{Name: Default, stored: &edition{Image: set}}, err
+		return Version{Name: Default, stored: &edition{}}, nil
 	}
 	for _, owner := range owner.owners() {
 		c, _, err := l.read(ctx, owner)
@@ -105,24 +109,6 @@ func (l *Library) Describe(ctx context.Context, v Version) (protocol.Template, e
 	return described, err
 }
 
-func (l *Library) describeDefault(ctx context.Context, v Version, into *protocol.TemplateContents) error {
-	img, release, err := l.Files(ctx, v)
-	if err != nil {
-		return err
-	}
-	defer release()
-	*into, err = Contents(img)
-	if err != nil {
-		return err
-	}
-	info, err := img.Info()
-	for _, name := range slices.Sorted(maps.Keys(info.Packages)) {
-		installed := protocol.InstalledPackage{Manager: "apt", Name: name, Version: info.Packages[name]}
-		into.Packages = append(into.Packages, installed)
-	}
-	return err
-}
-
 // Contents returns what an image says of itself: not how it was made, nor its packages.
 func Contents(img image.Image) (protocol.TemplateContents, error) {
 	info, err := img.Info()
@@ -138,6 +124,9 @@ func Contents(img image.Image) (protocol.TemplateContents, error) {
 
 // Files returns a version's image, which stays on this host's disk until release is called.
 func (l *Library) Files(ctx context.Context, v Version) (_ image.Image, release func(), err error) {
+	if v.Name == Default {
+		return l.defaultFiles(ctx)
+	}
 	dir, release, err := l.sets.fetch(ctx, string(v.Owner), v.stored.Image)
 	return image.Image{Dir: dir}, release, err
 }

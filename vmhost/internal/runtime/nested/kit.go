@@ -55,13 +55,13 @@ func (j *job) packKit(ctx context.Context, disk string) error {
 	return nil
 }
 
-// gatherImage makes a cache that holds the default image, which a guest could not build.
+// gatherImage makes a cache that holds the default template's root, which a guest could not build.
 func (j *job) gatherImage() error {
-	inCache, err := filepath.Rel(template.DefaultCache(), j.image.Dir)
+	inCache, err := filepath.Rel(template.DefaultCache(), j.root)
 	if err != nil {
 		return err
 	}
-	return os.CopyFS(filepath.Join(j.kit(), "cache", "berth", inCache), os.DirFS(j.image.Dir))
+	return os.CopyFS(filepath.Join(j.kit(), "cache", "berth", inCache), os.DirFS(j.root))
 }
 
 // gatherMke2fs lends the guest this host's mke2fs, with its loader and libraries.

@@ -19,7 +19,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/firecracker"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
@@ -37,8 +36,7 @@ type job struct {
 	programs map[string]string // paths, by the names that tests.sh knows
 	suite    string            // a -test.run pattern for the driver's tests
 	story    string            // and one for the end-to-end tests
-	image    image.Image       // the default template
-	root     string            // and its root
+	root     string            // the default template's
 	dir      string            // scratch space, on the image's file system
 }
 
@@ -76,10 +74,6 @@ func main() {
 func (j *job) run(ctx context.Context) (status int, err error) {
 	if j.programs["firecracker"] == "" || j.suite+j.story == "" {
 		return 0, errors.New("-firecracker is required, and -suite or -story")
-	}
-	j.image, err = template.BuildDefault(ctx, template.DefaultCache(), slog.Default())
-	if err != nil {
-		return 0, err
 	}
 	j.root, err = template.LocalRoot(ctx, microvm.Roots{}, template.DefaultCache(), slog.Default())
 	if err != nil {
