@@ -31,7 +31,7 @@ func (l *loader) decode(s Setting, n *yaml.Node) error {
 		return l.setText(s, origin, n.Value)
 	case n.Kind == yaml.SequenceNode && t.Kind() == reflect.Slice:
 		return l.decodeList(s, origin, n)
-	case n.Kind == yaml.MappingNode && (isStruct(t) || t.Kind() == reflect.Map):
+	case n.Kind == yaml.MappingNode && (s.isStruct() || t.Kind() == reflect.Map):
 		return l.decodeMapping(s, origin, n)
 	}
 	return s.errorf(origin, "expected %s, not %s", s.expected(), shapes[n.Kind])
@@ -58,30 +58,28 @@ func (l *loader) decodeMapping(s Setting, origin string, n *yaml.Node) error {
 		return l.explain(err)
 	}
 	l.origins[s.Key] = []string{origin}
-	decodeEntry := l.decodeField
 	if s.Value.Kind() == reflect.Map {
 		s.Value.Set(reflect.MakeMap(s.Value.Type()))
-		decodeEntry = l.decodeMapEntry
 	}
 	byLine := func(a, b string) int { return cmp.Or(entries[a].Line-entries[b].Line, cmp.Compare(a, b)) }
 	for _, key := range slices.SortedFunc(maps.Keys(entries), byLine) {
-		if err := decodeEntry(s, key, new(entries[key])); err != nil {
+		if err := l.decodeEntry(s, key, new(entries[key])); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *loader) decodeField(s Setting, key string, n *yaml.Node) error {
-	for _, member := range s.members() {
-		if member.name == key {
-			return l.decode(member, n)
+// decodeEntry stores one key's value in a struct or a map.
+func (l *loader) decodeEntry(s Setting, key string, n *yaml.Node) error {
+	if s.isStruct() {
+		for _, member := range s.members() {
+			if member.name == key {
+				return l.decode(member, n)
+			}
 		}
+		return s.errorf(l.at(n.Line), "%s", s.unknownKey(key))
 	}
-	return s.errorf(l.at(n.Line), "%s", s.unknownKey(key))
-}
-
-func (l *loader) decodeMapEntry(s Setting, key string, n *yaml.Node) error {
 	item := s.item(strconv.Quote(key))
 	if err := l.decodeItem(item, n); err != nil {
 		return err
@@ -92,7 +90,7 @@ func (l *loader) decodeMapEntry(s Setting, key string, n *yaml.Node) error {
 
 // decodeItem also checks a struct, since no variable or flag can add to an item.
 func (l *loader) decodeItem(item Setting, n *yaml.Node) error {
-	if err := l.decode(item, n); err != nil || !isStruct(item.Value.Type()) {
+	if err := l.decode(item, n); err != nil {
 		return err
 	}
 	l.origins[item.Key] = []string{l.at(n.Line)}

@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 const maxFileBytes = 1 << 20
@@ -25,9 +27,15 @@ var (
 	plainTags = []string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!seq", "!!map"}
 )
 
-// parse returns the one document in a file, or nil if the file says nothing. The library refuses bad
-// syntax, duplicate keys, deep nesting and excessive aliases. No error quotes a value: it may be a secret.
-func (l *loader) parse(content []byte) (*yaml.Node, error) {
+// applyFile stores the one document in a file, if it has one. The library refuses bad syntax, duplicate
+// keys, deep nesting and excessive aliases. No error of parsing quotes a value: it may be a secret.
+func (l *loader) applyFile(top Setting, content []byte) (err error) {
+	if content == nil && l.file != "" {
+		content, err = text.ReadFile(l.file, maxFileBytes)
+		if err != nil {
+			return fmt.Errorf("read settings: %w", err)
+		}
+	}
 	lines := lineEnd.Split(string(content), -1)
 	for i, line := range lines {
 		switch {
@@ -36,31 +44,31 @@ func (l *loader) parse(content []byte) (*yaml.Node, error) {
 		case strings.HasPrefix(strings.TrimSpace(line), "#"):
 			lines[i] = strings.ToValidUTF8(line, "?")
 		case !utf8.ValidString(line) || strings.ContainsRune(line, 0):
-			return nil, fmt.Errorf("%s: expected text; save the file as UTF-8", l.at(i+1))
+			return fmt.Errorf("%s: expected text; save the file as UTF-8", l.at(i+1))
 		default:
 			lines[i] = pastedSpace.ReplaceAllString(line, "$1 ")
 		}
 	}
 	var documents []yaml.Node
 	if err := yaml.Load([]byte(strings.Join(lines, "\n")), &documents, yaml.WithAllDocuments()); err != nil {
-		return nil, l.explain(err)
+		return l.explain(err)
 	}
 	documents = slices.DeleteFunc(documents, func(d yaml.Node) bool { return isNull(d.Content[0]) })
 	if len(documents) == 0 {
-		return nil, nil
+		return nil
 	}
 	if len(documents) > 1 {
 		second := l.at(documents[1].Content[0].Line)
-		return nil, fmt.Errorf(`%s: a second document starts here; remove the "---" before it`, second)
+		return fmt.Errorf(`%s: a second document starts here; remove the "---" before it`, second)
 	}
 	root := documents[0].Content[0]
 	if err := l.prepare(root); err != nil {
-		return nil, err
+		return err
 	}
 	if err := root.Decode(new(any)); err != nil {
-		return nil, l.explain(err)
+		return l.explain(err)
 	}
-	return root, nil
+	return l.decode(top, root)
 }
 
 // prepare refuses what YAML would silently read in another way than its writer meant. It makes each key

@@ -17,8 +17,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-
-	"github.com/berth-sh/berth/protocol/text"
 )
 
 // Sources are where settings come from. Flags beat variables, which beat the file.
@@ -85,20 +83,6 @@ func Load(into any, sources Sources) error {
 	return l.checkStruct(top)
 }
 
-func (l *loader) applyFile(top Setting, content []byte) (err error) {
-	if content == nil && l.file != "" {
-		content, err = text.ReadFile(l.file, maxFileBytes)
-		if err != nil {
-			return fmt.Errorf("read settings: %w", err)
-		}
-	}
-	document, err := l.parse(content)
-	if document == nil {
-		return err
-	}
-	return l.decode(top, document)
-}
-
 // override applies a variable or a flag.
 func (l *loader) override(s Setting, origin, value string) error {
 	if !s.takesText() {
@@ -111,13 +95,14 @@ func (l *loader) override(s Setting, origin, value string) error {
 	return l.setText(s, origin, value)
 }
 
-// checkStruct runs the Check methods of a struct and those inside it, innermost first.
+// checkStruct runs the Check methods of a struct and those inside it, innermost first. It passes over anything else.
 func (l *loader) checkStruct(s Setting) error {
-	for _, field := range s.fields() {
-		if isStruct(field.Value.Type()) {
-			if err := l.checkStruct(field); err != nil {
-				return err
-			}
+	if !s.isStruct() {
+		return nil
+	}
+	for _, field := range s.fields(nil) {
+		if err := l.checkStruct(field); err != nil {
+			return err
 		}
 	}
 	return l.check(s, strings.Join(l.origins[s.Key], ", "))

@@ -112,7 +112,7 @@ func (s Setting) expected() string {
 		bounds = " of at most " + high
 	}
 	switch t := s.Value.Type(); {
-	case isStruct(t) || t.Kind() == reflect.Map:
+	case s.isStruct() || t.Kind() == reflect.Map:
 		return `"key: value" lines`
 	case !isScalar(t):
 		return `a list, with "- " before each item`

@@ -29,9 +29,8 @@ func (s Setting) Variable() string {
 	return "BERTH_" + strings.ToUpper(strings.ReplaceAll(s.Key, ".", "_"))
 }
 
-// fields returns the fields of a struct as they are declared.
-func (s Setting) fields() []Setting {
-	var fields []Setting
+// fields returns the fields of a struct in their order, and in place of each that open accepts, its own.
+func (s Setting) fields(open func(Setting) bool) (fields []Setting) {
 	for declared, value := range s.Value.Fields() {
 		name, option, _ := strings.Cut(declared.Tag.Get("yaml"), ",")
 		if name == "-" || !declared.IsExported() && !declared.Anonymous {
@@ -43,36 +42,20 @@ func (s Setting) fields() []Setting {
 			field.name = cmp.Or(name, strings.ToLower(declared.Name))
 			field.Key = strings.TrimPrefix(s.Key+"."+field.name, ".")
 		}
-		fields = append(fields, field)
+		if open != nil && open(field) {
+			fields = append(fields, field.fields(open)...)
+		} else {
+			fields = append(fields, field)
+		}
 	}
 	return fields
 }
 
 // members returns the fields of a struct as a file spells them, with inlined structs opened.
-func (s Setting) members() []Setting {
-	var members []Setting
-	for _, field := range s.fields() {
-		if field.name == "" {
-			members = append(members, field.members()...)
-		} else {
-			members = append(members, field)
-		}
-	}
-	return members
-}
+func (s Setting) members() []Setting { return s.fields(func(f Setting) bool { return f.name == "" }) }
 
 // leaves returns everything under a struct that is not itself a struct.
-func (s Setting) leaves() []Setting {
-	var leaves []Setting
-	for _, member := range s.members() {
-		if isStruct(member.Value.Type()) {
-			leaves = append(leaves, member.leaves()...)
-		} else {
-			leaves = append(leaves, member)
-		}
-	}
-	return leaves
-}
+func (s Setting) leaves() []Setting { return s.fields(Setting.isStruct) }
 
 // item returns a new, empty item of a list or map, under the same rules.
 func (s Setting) item(index string) Setting {
@@ -109,4 +92,6 @@ func isScalar(t reflect.Type) bool {
 		reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
 }
 
-func isStruct(t reflect.Type) bool { return t.Kind() == reflect.Struct && !isScalar(t) }
+func (s Setting) isStruct() bool {
+	return s.Value.Kind() == reflect.Struct && !isScalar(s.Value.Type())
+}
