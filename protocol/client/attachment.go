@@ -89,7 +89,7 @@ func (s *Socket) Start(ctx context.Context, r protocol.ProcessRequest, o AttachO
 		return nil, protocol.ErrTooLarge.Errorf("the request is %d bytes of JSON; the limit on a socket is %d",
 			len(encoded), limit)
 	}
-	return s.open(ctx, r.ID, &r, o)
+	return s.add(ctx, r.ID, &r, o)
 }
 
 // Attach attaches to a process, running or ended. ctx bounds only this call.
@@ -97,12 +97,10 @@ func (s *Socket) Attach(ctx context.Context, processID string, o AttachOptions) 
 	if err := protocol.CheckName("process id", processID); err != nil {
 		return nil, err
 	}
-	return s.open(ctx, processID, nil, o)
+	return s.add(ctx, processID, nil, o)
 }
 
-func (s *Socket) open(
-	ctx context.Context, id string, r *protocol.ProcessRequest, o AttachOptions,
-) (*Attachment, error) {
+func (s *Socket) add(ctx context.Context, id string, r *protocol.ProcessRequest, o AttachOptions) (*Attachment, error) {
 	if o.Window < 0 || o.Window > protocol.MaxCredit {
 		return nil, protocol.ErrInvalidRequest.Errorf("a window is at most %d bytes, not %d",
 			protocol.MaxCredit, o.Window)

@@ -174,17 +174,9 @@ func (c *Client) Download(ctx context.Context, id, source, target string, o ...F
 	if err != nil {
 		return "", err
 	}
-	parent, name, err := openParent(source, target)
-	if err != nil {
-		return "", err
-	}
-	defer parent.Close()
-	written := filepath.Join(parent.Name(), name)
 	limit := int64(cmp.Or(session.Limits.FileMiB, defaultFileMiB)) << 20
-	if err := unpackAs(parent, name, content, limit); err != nil {
-		return "", fmt.Errorf("unpack into %s: %w", written, err)
-	}
-	return written, nil
+	unpack := func(parent *os.Root, name string) error { return unpackAs(parent, name, content, limit) }
+	return writeCopy(source, target, "unpack into", unpack)
 }
 
 func saveFile(file *File, source, target string) (string, error) {
@@ -201,32 +193,33 @@ func saveFile(file *File, source, target string) (string, error) {
 		_, err = io.Copy(device, file)
 		return target, err
 	}
-	parent, name, err := openParent(source, target)
+	return writeCopy(source, target, "save", func(parent *os.Root, name string) error {
+		create := func(temporary string) error { return archive.WriteNew(parent, temporary, file, file.Mode) }
+		return archive.Replace(parent, name, create)
+	})
+}
+
+// writeCopy has write make the copy of source in its folder, and returns the copy's path. It follows a link that
+// the caller named, but not one that only shares source's name, which an earlier download may have left.
+func writeCopy(source, target, action string, write func(parent *os.Root, name string) error) (string, error) {
+	if resolved, err := filepath.EvalSymlinks(target); err == nil {
+		target = resolved
+	}
+	folder, name := target, nameInside(source)
+	if info, err := os.Stat(target); err != nil || !info.IsDir() {
+		target = filepath.Clean(target)
+		folder, name = filepath.Dir(target), filepath.Base(target)
+	}
+	parent, err := os.OpenRoot(folder)
 	if err != nil {
 		return "", err
 	}
 	defer parent.Close()
-	written := filepath.Join(parent.Name(), name)
-	create := func(temporary string) error { return archive.WriteNew(parent, temporary, file, file.Mode) }
-	if err := archive.Replace(parent, name, create); err != nil {
-		return "", fmt.Errorf("save %s: %w", written, err)
+	written := filepath.Join(folder, name)
+	if err := write(parent, name); err != nil {
+		return "", fmt.Errorf("%s %s: %w", action, written, err)
 	}
 	return written, nil
-}
-
-// openParent returns the folder that a copy of source goes in, and its name there. It follows a link that
-// the caller named, but not one that only shares source's name, which an earlier download may have left.
-func openParent(source, target string) (*os.Root, string, error) {
-	if resolved, err := filepath.EvalSymlinks(target); err == nil {
-		target = resolved
-	}
-	if info, err := os.Stat(target); err == nil && info.IsDir() {
-		root, err := os.OpenRoot(target)
-		return root, nameInside(source), err
-	}
-	target = filepath.Clean(target)
-	root, err := os.OpenRoot(filepath.Dir(target))
-	return root, filepath.Base(target), err
 }
 
 // unpackAs adds a tar to the folder of that name, which gets the tar's mode if it is new.

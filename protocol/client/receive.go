@@ -43,6 +43,9 @@ func (l *link) receive(f *protocol.Frame) error {
 }
 
 func (a *Attachment) receive(f *protocol.Frame) error {
+	if (f.Type == protocol.FrameAttached || f.Type == protocol.FrameExit) && f.Process == nil {
+		return badFrame("sent %s with no process", f.Type)
+	}
 	switch f.Type {
 	case protocol.FrameAttached:
 		return a.receiveAttached(f)
@@ -71,9 +74,6 @@ func (a *Attachment) receive(f *protocol.Frame) error {
 	case protocol.FrameSignaled:
 		a.answerSignal(nil)
 	case protocol.FrameExit:
-		if f.Process == nil {
-			return badFrame("sent %s with no process", f.Type)
-		}
 		a.process = *f.Process
 		a.events.push(Event{Kind: EventExit, Process: f.Process})
 		a.end(io.EOF)
@@ -91,9 +91,6 @@ func badFrame(format string, args ...any) error {
 }
 
 func (a *Attachment) receiveAttached(f *protocol.Frame) error {
-	if f.Process == nil {
-		return badFrame("sent %s with no process", f.Type)
-	}
 	if !a.opened {
 		a.opened = true
 		a.position.Generation = f.Process.Generation

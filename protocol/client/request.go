@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"maps"
 	"net/http"
 	"net/url"
@@ -79,26 +80,7 @@ func (c *Client) exchange(ctx context.Context, r request, receive func(*http.Res
 		}
 		r.header.Set("Content-Type", "application/json")
 	}
-	attempts := 1
-	if r.op.Retry || r.upload != nil { // an upload knows whether it can be sent again
-		attempts = maxAttempts
-	}
-	return c.retry(ctx, attempts, func() (err error) {
-		req, err := http.NewRequestWithContext(ctx, r.op.Method, address, bytes.NewReader(body))
-		if err != nil {
-			return finalError{err}
-		}
-		req.Header, err = c.authorization(ctx)
-		if err != nil {
-			return err
-		}
-		maps.Copy(req.Header, r.header)
-		if r.upload != nil {
-			if err := r.upload.begin(req, r.progress); err != nil {
-				return err
-			}
-			defer func() { err = r.upload.end(err) }()
-		}
+	do := func(req *http.Request) error {
 		resp, err := c.http.Do(req)
 		if err != nil {
 			return err
@@ -112,6 +94,25 @@ func (c *Client) exchange(ctx context.Context, r request, receive func(*http.Res
 			return finalError{problem}
 		}
 		return problem
+	}
+	attempts := 1
+	if r.op.Retry || r.upload != nil { // an upload knows whether it can be sent again
+		attempts = maxAttempts
+	}
+	return c.retry(ctx, attempts, func() error {
+		req, err := http.NewRequestWithContext(ctx, r.op.Method, address, bytes.NewReader(body))
+		if err != nil {
+			return finalError{err}
+		}
+		req.Header, err = c.authorization(ctx)
+		if err != nil {
+			return err
+		}
+		maps.Copy(req.Header, r.header)
+		if r.upload != nil {
+			return r.upload.send(req, r.progress, do)
+		}
+		return do(req)
 	})
 }
 
@@ -202,4 +203,51 @@ func readProblem(resp *http.Response) *protocol.Problem {
 		p.RetryAfter = seconds
 	}
 	return p
+}
+
+// sequence yields what produce does, and then its error, if any. produce returns nil once yield reports false.
+func sequence[T any](produce func(yield func(T) bool) error) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		if err := produce(func(item T) bool { return yield(item, nil) }); err != nil {
+			var none T
+			yield(none, err)
+		}
+	}
+}
+
+// pages yields the items of the page that first asks for, and of all that follow.
+// open returns a page's items and the next cursor, which is empty on the last.
+func pages[P, T any](ctx context.Context, c *Client, first request, open func(*P) ([]T, string)) iter.Seq2[*T, error] {
+	return sequence(func(yield func(*T) bool) error {
+		r := first
+		r.query = maps.Clone(first.query)
+		for {
+			page, err := fetch[P](ctx, c, r)
+			if err != nil {
+				return err
+			}
+			items, next := open(page)
+			for i := range items {
+				if !yield(&items[i]) {
+					return nil
+				}
+			}
+			if next == "" {
+				return nil
+			}
+			r.query.Set("cursor", next)
+		}
+	})
+}
+
+// collect returns all the items. An empty list is not nil.
+func collect[T any](items iter.Seq2[*T, error]) ([]T, error) {
+	all := []T{}
+	for item, err := range items {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, *item)
+	}
+	return all, nil
 }

@@ -15,18 +15,7 @@ type upload struct {
 	content     io.Reader
 	seeker      io.Seeker // nil if content cannot seek
 	start, size int64     // size is zero when unknown
-
-	attempt *uploadAttempt // the latest
-	failure error          // of that attempt
-}
-
-// uploadAttempt puts a pipe between the content and the transport, which would
-// otherwise wait out a blocked read, and go on reading after it has answered.
-type uploadAttempt struct {
-	body    *io.PipeReader
-	release func() bool
-	copying sync.WaitGroup
-	broken  chan error // has the content's own error, before the transport sees it
+	failure     error     // of the latest attempt
 }
 
 func newUpload(content io.Reader) *upload {
@@ -47,31 +36,47 @@ func newUpload(content io.Reader) *upload {
 	return u
 }
 
-// begin gives req the content from its start. Unless it fails, end must follow.
-func (u *upload) begin(req *http.Request, progress *Progress) error {
+// send makes one attempt: it gives req the content from its start, has do send that, and returns what to
+// make of the result. It does not wait for content that cannot seek, whose read may never return.
+func (u *upload) send(req *http.Request, progress *Progress, do func(*http.Request) error) error {
 	if u.seeker != nil {
 		if _, err := u.seeker.Seek(u.start, io.SeekStart); err != nil {
 			return finalError{fmt.Errorf("rewind the content: %w", err)}
 		}
-	} else if u.attempt != nil {
+	} else if u.failure != nil {
 		return u.failure
 	}
+	// Without a pipe the transport would wait out a blocked read, and go on reading after it has answered.
 	body, fill := io.Pipe()
-	a := &uploadAttempt{body: body, broken: make(chan error, 1)}
-	a.release = context.AfterFunc(req.Context(), func() { fill.CloseWithError(req.Context().Err()) })
-	a.copying.Go(func() {
+	release := context.AfterFunc(req.Context(), func() { fill.CloseWithError(req.Context().Err()) })
+	broken := make(chan error, 1) // has the content's own error, before the transport sees it
+	var copying sync.WaitGroup
+	copying.Go(func() {
 		err := u.copyTo(fill)
 		if err != nil && !errors.Is(err, io.ErrClosedPipe) {
-			a.broken <- err
+			broken <- err
 		}
 		fill.CloseWithError(err)
 	})
-	u.attempt = a
 	req.Body = progress.count(body, u.size)
 	req.ContentLength = u.size
 	req.GetBody = nil
 	req.Header.Set("Content-Type", "application/octet-stream")
-	return nil
+	u.failure = do(req)
+
+	release()
+	_ = body.Close()
+	if u.seeker != nil {
+		copying.Wait()
+	}
+	switch {
+	case u.failure == nil:
+	case len(broken) > 0:
+		u.failure = finalError{fmt.Errorf("read the content: %w", <-broken)}
+	case u.seeker == nil:
+		u.failure = finalError{u.failure}
+	}
+	return u.failure
 }
 
 func (u *upload) copyTo(w io.Writer) error {
@@ -84,28 +89,4 @@ func (u *upload) copyTo(w io.Writer) error {
 		return fmt.Errorf("it ended after %d of its %d bytes", n, u.size)
 	}
 	return err
-}
-
-// end stops the attempt that had this result, and returns what to make of it.
-// It does not wait for content that cannot seek, whose read may never return.
-func (u *upload) end(result error) error {
-	a := u.attempt
-	a.release()
-	_ = a.body.Close()
-	if u.seeker != nil {
-		a.copying.Wait()
-	}
-	if result == nil {
-		return nil
-	}
-	select {
-	case err := <-a.broken:
-		result = finalError{fmt.Errorf("read the content: %w", err)}
-	default:
-		if u.seeker == nil {
-			result = finalError{result}
-		}
-	}
-	u.failure = result
-	return result
 }
