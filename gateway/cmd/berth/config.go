@@ -7,9 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"os/signal"
 	"slices"
@@ -69,7 +67,6 @@ func withConfig(cmd *cobra.Command, run serverVerb, flags ...serverFlag) *cobra.
 	for _, flag := range flags {
 		cmd.Flags().String(flag.name, "", flag.usage)
 	}
-	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		sources := settings.Sources{File: cmp.Or(*file, cli.Getenv("BERTH_CONFIG")), Environ: os.Environ()}
 		for _, flag := range flags {
@@ -139,33 +136,6 @@ func (c *config) ensureKeys(name string, log *slog.Logger) ([]byte, error) {
 	return c.keys(name)
 }
 
-// openTLS returns nil for a setting that is empty.
-func openTLS(setting string, files certs.Files, log *slog.Logger) (*certs.Store, error) {
-	if files == (certs.Files{}) {
-		return nil, nil
-	}
-	store, err := certs.Open(files, log)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", setting, err)
-	}
-	return store, nil
-}
-
-// clusterLink returns the cluster key, and the link between gateways and vmhosts.
-// Without Redis both are in this process, and the link is nil.
-func (c *config) clusterLink(log *slog.Logger) (key []byte, link certs.Link, err error) {
-	key, err = c.ensureKeys("cluster", log)
-	if err != nil || c.Redis == "" {
-		return key, nil, err
-	}
-	if c.ClusterTLS == (certs.Mutual{}) {
-		link, err = certs.FromKey(key)
-	} else {
-		link, err = openTLS("cluster_tls", c.ClusterTLS.Files, log)
-	}
-	return key, link, err
-}
-
 // sharedDirectory opens Redis, which separate processes cannot do without.
 func (c *config) sharedDirectory(ctx context.Context) (directory.Directory, error) {
 	if c.Redis == "" {
@@ -173,20 +143,4 @@ func (c *config) sharedDirectory(ctx context.Context) (directory.Directory, erro
 			"give --redis URL, or run both in one process with `berth up`")
 	}
 	return directory.Open(ctx, c.Redis)
-}
-
-func listen(address, setting string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%w; choose another address with --listen or the setting %s", err, setting)
-	}
-	return listener, nil
-}
-
-// unlessStopped hides the error of a start-up that a signal cut short.
-func unlessStopped(ctx context.Context, err error) error {
-	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
-		return nil
-	}
-	return err
 }

@@ -16,23 +16,19 @@ import (
 )
 
 func doctorCommand() *cobra.Command {
-	var snapshots, asJSON bool
-	cmd := &cobra.Command{
-		Use:   "doctor",
-		Short: "Check that this computer can run Berth, and say how to mend it",
-		Long: `Check KVM, the drivers, cgroups, disk, Redis and the bucket, with the settings
+	cmd := cli.NewCommand("doctor", cobra.NoArgs, "Check that this computer can run Berth, and say how to mend it")
+	cmd.Long = `Check KVM, the drivers, cgroups, disk, Redis and the bucket, with the settings
 that "berth up" would use. It makes trial boots, and builds the default template
-if need be. It exits with 1 if any check fails.`,
-		Example: `  berth doctor
-  berth doctor --snapshots    # with the new VMM installed: which sessions could it not wake?`,
-	}
-	cmd.Flags().BoolVar(&snapshots, "snapshots", false, "list the stored sessions that this host cannot load")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+if need be. It exits with 1 if any check fails.`
+	cmd.Example = `  berth doctor
+  berth doctor --snapshots    # with the new VMM installed: which sessions could it not wake?`
+	snapshots := cmd.Flags().Bool("snapshots", false, "list the stored sessions that this host cannot load")
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	return withConfig(cmd, func(cmd *cobra.Command, c *config, log *slog.Logger) error {
 		masterKey, _ := c.keys("master") // before the first start there is none
 		ctx := cmd.Context()
 		var findings []vmhost.Finding
-		if snapshots {
+		if *snapshots {
 			findings = vmhost.ExamineSnapshots(ctx, c.VMHost, c.Data, masterKey, log)
 		} else {
 			findings = append(vmhost.Examine(ctx, c.VMHost, c.Data, masterKey, log), examineRedis(ctx, c))
@@ -40,7 +36,7 @@ if need be. It exits with 1 if any check fails.`,
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		err := output.Result(cmd.OutOrStdout(), asJSON, findings, describeFindings(findings)...)
+		err := output.Result(cmd.OutOrStdout(), *asJSON, findings, describeFindings(findings)...)
 		if slices.ContainsFunc(findings, func(f vmhost.Finding) bool { return f.Verdict == vmhost.Fail }) {
 			return cli.ExitStatus(cli.ExitFailure)
 		}

@@ -19,19 +19,15 @@ import (
 )
 
 func auditCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "audit [ID]",
-		Short: "Show what a session did, or follow the events of all",
-		Long: `Show a session's audit trail, oldest first. It outlasts the session.
+	cmd := NewCommand("audit [ID]", cobra.MaximumNArgs(1), "Show what a session did, or follow the events of all")
+	cmd.Long = `Show a session's audit trail, oldest first. It outlasts the session.
 
 With --follow, go on to print events as they come: those of every session that
-you own, if no ID is given. With --json, each event is one line.`,
-		Example: `  berth audit ID
+you own, if no ID is given. With --json, each event is one line.`
+	cmd.Example = `  berth audit ID
   berth audit ID --kind process,network.connection
   berth audit --follow
-  berth audit --follow --after start --json >> audit.jsonl`,
-		Args: cobra.MaximumNArgs(1),
-	}
+  berth audit --follow --after start --json >> audit.jsonl`
 	var options client.EventOptions
 	follow := cmd.Flags().BoolP("follow", "f", false, "print new events until interrupted")
 	names := cmd.Flags().StringSlice("kind", nil, "only these kinds, each whole or the part before its dot")
@@ -42,48 +38,40 @@ you own, if no ID is given. With --json, each event is one line.`,
 		for _, name := range *names {
 			options.Kinds = append(options.Kinds, protocol.AuditKind(name))
 		}
-		out := &auditPrinter{to: c.stdout, json: c.json, sessions: options.Session == ""}
+		show := auditTable(c.stdout, options.Session == "")
+		if c.json {
+			show = func(e *protocol.AuditEvent) error { return output.JSONLine(c.stdout, e) }
+		}
 		switch {
 		case *follow:
-			return printAll(c.FollowAudit(ctx, options), out.print)
+			return printAll(c.FollowAudit(ctx, options), show)
 		case options.Session == "":
 			return usageErrorf("give a session's ID, or --follow for the events of all")
 		case options.After != "":
 			return usageErrorf("--after needs --follow")
 		}
 		page := client.AuditOptions{Kinds: options.Kinds, Limit: protocol.MaxAuditPageSize}
-		return printAll(c.AuditTrail(ctx, options.Session, page), out.print)
+		return printAll(c.AuditTrail(ctx, options.Session, page), show)
 	})
 }
 
-// auditPrinter has columns of fixed widths, since it cannot know the rows to come.
-type auditPrinter struct {
-	to             io.Writer
-	json, sessions bool
-	headed         bool
-}
-
-func (p *auditPrinter) print(e *protocol.AuditEvent) error {
-	if p.json {
-		return output.JSONLine(p.to, e)
-	}
-	if !p.headed {
-		p.headed = true
-		if err := p.row("TIME", "SESSION", "KIND", "WHO", "WHAT"); err != nil {
-			return err
+// auditTable returns what prints each event. Its columns have fixed widths, since it cannot know the rows to come.
+func auditTable(to io.Writer, withSessions bool) func(*protocol.AuditEvent) error {
+	row := func(at, session, kind, who, what string) string {
+		if withSessions {
+			at = fmt.Sprintf("%-19s  %-22s", at, output.Printable(session))
 		}
+		return fmt.Sprintf("%-19s  %-18s  %-12s  %s\n",
+			at, output.Printable(kind), output.Printable(who), output.Printable(what))
 	}
-	at := e.At.Local().Format(time.DateTime)
-	return p.row(at, e.Session, string(e.Kind), cmp.Or(e.Subject, "-"), cmp.Or(describeAuditEvent(e), "-"))
-}
-
-func (p *auditPrinter) row(at, session, kind, who, what string) error {
-	if p.sessions {
-		at = fmt.Sprintf("%-19s  %-22s", at, output.Printable(session))
+	heading := row("TIME", "SESSION", "KIND", "WHO", "WHAT")
+	return func(e *protocol.AuditEvent) error {
+		at := e.At.Local().Format(time.DateTime)
+		line := row(at, e.Session, string(e.Kind), cmp.Or(e.Subject, "-"), cmp.Or(describeAuditEvent(e), "-"))
+		_, err := io.WriteString(to, heading+line)
+		heading = ""
+		return err
 	}
-	_, err := fmt.Fprintf(p.to, "%-19s  %-18s  %-12s  %s\n",
-		at, output.Printable(kind), output.Printable(who), output.Printable(what))
-	return err
 }
 
 func describeAuditEvent(e *protocol.AuditEvent) string {

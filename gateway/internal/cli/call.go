@@ -47,11 +47,6 @@ func clientVerb(cmd *cobra.Command, run func(context.Context, *call) error) *cob
 	return cmd
 }
 
-// brief is a command that one line describes.
-func brief(use string, args cobra.PositionalArgs, short string) *cobra.Command {
-	return &cobra.Command{Use: use, Args: args, Short: short}
-}
-
 // arg returns an argument, or "" for one that was left out.
 func (c *call) arg(i int) string {
 	if i >= len(c.args) {

@@ -12,44 +12,36 @@ import (
 )
 
 func pauseCommand() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use:     "pause ID...",
-		Short:   "Put sessions to sleep now",
-		Long:    "Put sessions to sleep now, and return once they are stored. The next keystroke wakes one.",
-		Example: "  berth pause ID1 ID2",
-		Args:    cobra.MinimumNArgs(1),
-	}, func(ctx context.Context, c *call) error { return c.changeEach(ctx, c.args, c.PauseSession) })
+	cmd := NewCommand("pause ID...", cobra.MinimumNArgs(1), "Put sessions to sleep now")
+	cmd.Long = "Put sessions to sleep now, and return once they are stored. The next keystroke wakes one."
+	cmd.Example = "  berth pause ID1 ID2"
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		return c.changeEach(ctx, c.args, c.PauseSession)
+	})
 }
 
 func resumeCommand() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use:     "resume ID...",
-		Short:   "Wake sessions, or restore crashed ones",
-		Long:    "Wake sessions. A crashed session goes back to its last stored state.",
-		Example: "  berth resume ID1 ID2",
-		Args:    cobra.MinimumNArgs(1),
-	}, func(ctx context.Context, c *call) error { return c.changeEach(ctx, c.args, c.ResumeSession) })
+	cmd := NewCommand("resume ID...", cobra.MinimumNArgs(1), "Wake sessions, or restore crashed ones")
+	cmd.Long = "Wake sessions. A crashed session goes back to its last stored state."
+	cmd.Example = "  berth resume ID1 ID2"
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		return c.changeEach(ctx, c.args, c.ResumeSession)
+	})
 }
 
 func rescueCommand() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use:   "rescue ID...",
-		Short: "Boot the disks of sessions whose memory no host can load",
-		Long: `Boot the stored disk of a paused or crashed session, as after an upgrade of the VMM.
+	cmd := NewCommand("rescue ID...", cobra.MinimumNArgs(1), "Boot the disks of sessions whose memory no host can load")
+	cmd.Long = `Boot the stored disk of a paused or crashed session, as after an upgrade of the VMM.
 
-Its files come back. Its memory, and so its processes, are gone for good.`,
-		Example: "  berth rescue ID",
-		Args:    cobra.MinimumNArgs(1),
-	}, func(ctx context.Context, c *call) error { return c.changeEach(ctx, c.args, c.Rescue) })
+Its files come back. Its memory, and so its processes, are gone for good.`
+	cmd.Example = "  berth rescue ID"
+	return clientVerb(cmd, func(ctx context.Context, c *call) error { return c.changeEach(ctx, c.args, c.Rescue) })
 }
 
 func rmCommand() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use:     "rm ID...",
-		Short:   "Delete sessions and their files for good",
-		Example: "  berth rm ID1 ID2",
-		Args:    cobra.MinimumNArgs(1),
-	}, func(ctx context.Context, c *call) error {
+	cmd := NewCommand("rm ID...", cobra.MinimumNArgs(1), "Delete sessions and their files for good")
+	cmd.Example = "  berth rm ID1 ID2"
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
 		const state = string(protocol.StateTerminated)
 		return c.each(ctx, c.args, func(id string) (any, string, error) {
 			return map[string]string{"id": id, "state": state}, state, c.DeleteSession(ctx, id)
@@ -58,17 +50,14 @@ func rmCommand() *cobra.Command {
 }
 
 func updateCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "update ID...",
-		Short: "Change what sessions may reach, their secrets and their timeouts",
-		Long: `Change sessions, awake or asleep, without waking them.
+	cmd := NewCommand("update ID...", cobra.MinimumNArgs(1),
+		"Change what sessions may reach, their secrets and their timeouts")
+	cmd.Long = `Change sessions, awake or asleep, without waking them.
 
---allow adds to the allow-list and --deny takes from it. "--allow none" empties it first.`,
-		Example: `  berth update ID --allow pypi.example.com
+--allow adds to the allow-list and --deny takes from it. "--allow none" empties it first.`
+	cmd.Example = `  berth update ID --allow pypi.example.com
   berth update ID --secret GITHUB_TOKEN,host=api.github.com
-  berth update ID --remove-secret API_KEY --idle-timeout 5m`,
-		Args: cobra.MinimumNArgs(1),
-	}
+  berth update ID --remove-secret API_KEY --idle-timeout 5m`
 	request := new(protocol.UpdateRequest)
 	given := addSessionFlags(cmd.Flags(), request)
 	var deny []string

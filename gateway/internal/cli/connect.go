@@ -95,16 +95,11 @@ func trustAlso(transport *http.Transport, files ...string) error {
 	if len(files) == 0 {
 		return nil
 	}
-	pool, err := x509.SystemCertPool()
+	roots, err := certs.Roots(files...)
 	if err != nil {
-		pool = x509.NewCertPool()
+		return fmt.Errorf("read the certificates to trust: %w", err)
 	}
-	for _, file := range files {
-		if err := certs.Trust(pool, file); err != nil {
-			return fmt.Errorf("read the certificates to trust: %w", err)
-		}
-	}
-	transport.TLSClientConfig = &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: pool}
+	transport.TLSClientConfig = &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots}
 	return nil
 }
 

@@ -16,10 +16,8 @@ import (
 )
 
 func cpCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "cp SOURCE TARGET",
-		Short: "Copy a file or a folder to or from a session",
-		Long: `Copy a file or a folder to or from a session, as cp -r would.
+	cmd := NewCommand("cp SOURCE TARGET", cobra.ExactArgs(2), "Copy a file or a folder to or from a session")
+	cmd.Long = `Copy a file or a folder to or from a session, as cp -r would.
 
 One side is ID:PATH, where a relative PATH starts at /workspace. The other is on this
 computer; write ./a:b for a name with a colon, and - for standard input or output. A
@@ -27,13 +25,11 @@ folder sent to - is a tar.
 
 If TARGET is a folder, the copy goes inside it; SOURCE/. copies only what a folder
 holds. Files keep their permissions, and each is replaced whole or not at all. Links
-inside a folder are copied as links, and nothing is written through them.`,
-		Example: `  berth cp data.csv ID:
+inside a folder are copied as links, and nothing is written through them.`
+	cmd.Example = `  berth cp data.csv ID:
   berth cp ./site ID:/workspace/site
   berth cp ID:out/. ./results
-  berth cp ID:report.txt - | less`,
-		Args: cobra.ExactArgs(2),
-	}
+  berth cp ID:report.txt - | less`
 	user := cmd.Flags().String("user", "", "the user whose permissions apply in the session")
 	var from, to location
 	// Paths are read here because clientVerb trims them, and a name may end in a space.

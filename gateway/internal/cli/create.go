@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -12,16 +13,12 @@ import (
 )
 
 func createCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "create",
-		Short: "Create a session and print its id",
-		Example: `  berth shell $(berth create)
+	cmd := NewCommand("create", cobra.NoArgs, "Create a session and print its id")
+	cmd.Example = `  berth shell $(berth create)
   berth create --memory 2048 --idle-timeout 5m --env CI=1 --metadata project=site
   berth create --ephemeral --ttl 1h --read-only-root --exportable /workspace/out
   berth create --allow github.com --allow '*.githubusercontent.com' --secret API_KEY
-  berth create --template data --volume datasets:/data:ro`,
-		Args: cobra.NoArgs,
-	}
+  berth create --template data --volume datasets:/data:ro`
 	var request protocol.CreateRequest
 	flags := cmd.Flags()
 	given := addSessionFlags(flags, &request)
@@ -48,7 +45,7 @@ func createCommand() *cobra.Command {
 	flags.Var(pathsFlag(&request.Files.Exportable), "exportable",
 		"allow downloads only below this `PATH`; may be repeated, or \"none\"")
 
-	cmd.PreRunE = func(*cobra.Command, []string) error {
+	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
 		for _, name := range []string{"vcpus", "memory", "disk", "processes", "cpu-percent", "cpu-seconds"} {
 			if value, _ := flags.GetInt(name); value < 0 {
 				return usageErrorf("--%s cannot be negative", name)
@@ -63,7 +60,14 @@ func createCommand() *cobra.Command {
 		if *packages != "" {
 			request.Packages = &protocol.Packages{Mode: Trim(*packages)}
 		}
-		if err := given.applyTo(&request); err != nil {
+		if given.ttl != nil {
+			request.TTL = *given.ttl
+		}
+		if given.allow != nil {
+			request.Network = &protocol.Network{Allow: withoutNone(given.allow)}
+		}
+		request.Secrets, err = parseSecrets(*given.secrets)
+		if err != nil {
 			return err
 		}
 		return request.Validate()
@@ -92,13 +96,10 @@ func mountsFlag(into *[]protocol.Mount) pflag.Value {
 }
 
 func forkCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "fork ID",
-		Short: "Copy a session, with its running processes, and print the new ids",
-		Example: `  berth shell $(berth fork ID)
-  berth fork ID --count 10 --metadata run=42`,
-		Args: cobra.ExactArgs(1),
-	}
+	cmd := NewCommand("fork ID", cobra.ExactArgs(1),
+		"Copy a session, with its running processes, and print the new ids")
+	cmd.Example = `  berth shell $(berth fork ID)
+  berth fork ID --count 10 --metadata run=42`
 	var request protocol.ForkRequest
 	flags := cmd.Flags()
 	flags.IntVarP(&request.Count, "count", "n", 1, "how many forks to make")
@@ -124,5 +125,57 @@ func forkCommand() *cobra.Command {
 			ids = append(ids, fork.ID)
 		}
 		return c.print(forks, ids...)
+	})
+}
+
+func snapshotCommand() *cobra.Command {
+	cmd := NewCommand("snapshot", cobra.NoArgs, "Keep a session as it is now, to start others from or to go back to")
+	cmd.Example = `  berth snapshot create ID ready
+  berth create --snapshot ready
+  berth snapshot rollback ID ready`
+	cmd.RunE = showHelp
+	create := NewCommand("create ID [NAME]", cobra.RangeArgs(1, 2),
+		"Take a snapshot of a session, awake or asleep, and print its name")
+	ls := NewCommand("ls [ID]", cobra.MaximumNArgs(1), "List snapshots, or those of one session")
+	rm := NewCommand("rm NAME...", cobra.MinimumNArgs(1), "Delete snapshots")
+	rollback := NewCommand("rollback ID NAME", cobra.ExactArgs(2),
+		"Take a session back to one of its snapshots, losing what it did since")
+	cmd.AddCommand(clientVerb(create, createSnapshot), clientVerb(ls, listSnapshots),
+		clientVerb(rm, deleteSnapshots), clientVerb(rollback, rollBack))
+	return cmd
+}
+
+func createSnapshot(ctx context.Context, c *call) error {
+	stop := c.showWait("taking the snapshot")
+	taken, err := c.CreateSnapshot(ctx, c.args[0], c.arg(1))
+	stop()
+	if err != nil {
+		return err
+	}
+	return c.print(taken, taken.Name)
+}
+
+func listSnapshots(ctx context.Context, c *call) error {
+	snapshots, err := c.Snapshots(ctx, c.arg(0))
+	if err != nil {
+		return err
+	}
+	return printList(c, snapshots, "NAME,SESSION,TEMPLATE,TAKEN", func(s protocol.Snapshot) []string {
+		return []string{s.Name, s.Session, s.Template, humanize.Time(s.CreatedAt)}
+	})
+}
+
+func deleteSnapshots(ctx context.Context, c *call) error {
+	for _, name := range c.args {
+		if err := c.DeleteSnapshot(ctx, name); err != nil {
+			return err
+		}
+	}
+	return c.print(c.args)
+}
+
+func rollBack(ctx context.Context, c *call) error {
+	return c.changeEach(ctx, c.args[:1], func(ctx context.Context, id string) (*protocol.Session, error) {
+		return c.Rollback(ctx, id, c.args[1])
 	})
 }

@@ -20,10 +20,8 @@ import (
 )
 
 func execCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "exec ID [flags] -- PROGRAM [ARG...]",
-		Short: "Run a command in a session",
-		Long: `Run a command in a session, and pass on its output exactly, as it comes.
+	cmd := NewCommand("exec ID [flags] -- PROGRAM [ARG...]", nil, "Run a command in a session")
+	cmd.Long = `Run a command in a session, and pass on its output exactly, as it comes.
 
 What follows -- is the program and its arguments; with -c or --shell it is one string
 for the shell. Standard input is passed on if it is a pipe or a file, or with -i; with
@@ -31,13 +29,12 @@ for the shell. Standard input is passed on if it is a pipe or a file, or with -i
 
 The exit code is the command's, 128 plus the signal that ended it, 124 if it timed out,
 126 if it could not start and 127 if there is no such program. With --json, the result
-is printed in place of the output, with long output cut to its head and tail.`,
-		Example: `  berth exec ID -- python3 -V
+is printed in place of the output, with long output cut to its head and tail.`
+	cmd.Example = `  berth exec ID -- python3 -V
   berth exec ID -c -- 'make 2>&1 | tail'
   berth exec ID --shell work -- 'cd src && . venv/bin/activate'
   berth exec ID -- sort < names.txt
-  berth logs ID -f $(berth exec ID -d -- npm start)`,
-	}
+  berth logs ID -f $(berth exec ID -d -- npm start)`
 	var request protocol.ProcessRequest
 	flags := cmd.Flags()
 	script := flags.BoolP("command", "c", false, "run one string in a shell")

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -84,4 +85,38 @@ func entriesFlag(into *[]string) pflag.Value {
 // withoutNone never returns nil.
 func withoutNone(entries []string) []string {
 	return slices.DeleteFunc(append([]string{}, entries...), func(entry string) bool { return entry == "none" })
+}
+
+// sessionFlags are what both create and update take besides the settings.
+type sessionFlags struct {
+	ttl     *protocol.Duration
+	allow   []string
+	secrets *[]string
+}
+
+// addSessionFlags also adds a flag for each of [protocol.Settings] that the request, a pointer, has a field for.
+func addSessionFlags(flags *pflag.FlagSet, request any) *sessionFlags {
+	for setting := range reflect.TypeFor[protocol.Settings]().Fields() {
+		field := reflect.ValueOf(request).Elem().FieldByName(setting.Name)
+		name, _, _ := strings.Cut(strings.ReplaceAll(setting.Tag.Get("json"), "_", "-"), ",")
+		help := setting.Tag.Get("help")
+		if help == "" || !field.IsValid() {
+			continue
+		}
+		switch into := field.Addr().Interface().(type) {
+		case **protocol.Duration:
+			flags.Var(optionalDurationFlag(into), name, help)
+		case *bool:
+			flags.BoolVar(into, name, false, help)
+		case *int:
+			flags.IntVar(into, name, 0, help)
+		default:
+			flags.Var(trimmedFlag(field.Addr().Convert(reflect.TypeFor[*string]()).Interface().(*string)), name, help)
+		}
+	}
+	s := &sessionFlags{secrets: addSecretFlag(flags)}
+	flags.Var(optionalDurationFlag(&s.ttl), "ttl", "delete it this long after it is created, awake or not; 0 is never")
+	flags.Var(entriesFlag(&s.allow), "allow",
+		"let it connect to `NAME[:PORT]`, *.NAME, a range or '*'; may be repeated, or \"none\"")
+	return s
 }

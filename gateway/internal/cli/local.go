@@ -65,43 +65,35 @@ func urlFile(dir string) string { return filepath.Join(dir, "url") }
 // certFile links to the certificate of a "berth up" that serves TLS, which client verbs then trust.
 func certFile(dir string) string { return filepath.Join(dir, "gateway.crt") }
 
-// Local is a "berth up" that has begun to serve.
-type Local struct {
-	Data     string
-	Address  net.Addr
-	TokenKey []byte
-	TLS      *certs.Store // nil for plain HTTP
-	CertFile string
-}
-
-// Announce leaves the address in the data folder for client verbs, and prints a link to a terminal.
-func (l Local) Announce(out io.Writer) error {
-	host, port, _ := net.SplitHostPort(l.Address.String())
+// Announce leaves the address of a "berth up" in its data folder for client verbs, and prints a link to a
+// terminal. tls is nil for plain HTTP.
+func Announce(out io.Writer, dir string, address net.Addr, tokenKey []byte, tls *certs.Store, certPath string) error {
+	host, port, _ := net.SplitHostPort(address.String())
 	if net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"
 	}
 	url := "http://" + net.JoinHostPort(host, port)
-	_ = os.Remove(certFile(l.Data)) // of an earlier run, if there is one
-	if l.TLS != nil {
-		url = "https://" + net.JoinHostPort(certifiedName(l.TLS.Leaf(), host), port)
-		cert, err := filepath.Abs(l.CertFile)
+	_ = os.Remove(certFile(dir)) // of an earlier run, if there is one
+	if tls != nil {
+		url = "https://" + net.JoinHostPort(certifiedName(tls.Leaf(), host), port)
+		cert, err := filepath.Abs(certPath)
 		if err != nil {
 			return err
 		}
-		if err := os.Symlink(cert, certFile(l.Data)); err != nil {
+		if err := os.Symlink(cert, certFile(dir)); err != nil {
 			return err
 		}
 	}
-	if err := os.WriteFile(urlFile(l.Data), []byte(url+"\n"), 0o600); err != nil {
+	if err := os.WriteFile(urlFile(dir), []byte(url+"\n"), 0o600); err != nil {
 		return err
 	}
-	token, err := signLocal(l.TokenKey, localLinkTTL, protocol.ScopeAdmin)
+	token, err := signLocal(tokenKey, localLinkTTL, protocol.ScopeAdmin)
 	if err != nil {
 		return err
 	}
 	shell := os.Args[0] + " shell"
-	if l.Data != defaultDataDir() {
-		shell += " --data " + strconv.Quote(l.Data)
+	if dir != defaultDataDir() {
+		shell += " --data " + strconv.Quote(dir)
 	}
 	_, err = fmt.Fprintf(out, "\nBerth is up. Open a terminal in your browser:\n\n  %s/#token=%s\n\n"+
 		"or run: %s\nCtrl-C stores every session and stops.\n\n", url, token, shell)

@@ -17,15 +17,12 @@ import (
 )
 
 func lsCommand() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use:   "ls [ID]",
-		Short: "List sessions, or the processes of one",
-		Long:  "List sessions, newest first, or the processes of one. Listing wakes nothing.",
-		Example: `  berth ls
+	cmd := NewCommand("ls [ID]", cobra.MaximumNArgs(1), "List sessions, or the processes of one")
+	cmd.Long = "List sessions, newest first, or the processes of one. Listing wakes nothing."
+	cmd.Example = `  berth ls
   berth ls ID
-  berth ls --json | jq -r '.[] | select(.state == "paused") | .id'`,
-		Args: cobra.MaximumNArgs(1),
-	}, func(ctx context.Context, c *call) error {
+  berth ls --json | jq -r '.[] | select(.state == "paused") | .id'`
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
 		if len(c.args) == 1 {
 			processes, err := c.Processes(ctx, c.args[0])
 			if err != nil {
@@ -115,12 +112,9 @@ func ago(at time.Time) string {
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
 func usageCommand() *cobra.Command {
-	return clientVerb(&cobra.Command{
-		Use:     "usage ID",
-		Short:   "Show what a session has used",
-		Example: "  berth usage ID --json",
-		Args:    cobra.ExactArgs(1),
-	}, func(ctx context.Context, c *call) error {
+	cmd := NewCommand("usage ID", cobra.ExactArgs(1), "Show what a session has used")
+	cmd.Example = "  berth usage ID --json"
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
 		u, err := c.Usage(ctx, c.args[0])
 		if err != nil {
 			return err

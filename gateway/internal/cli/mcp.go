@@ -10,17 +10,13 @@ import (
 )
 
 func mcpCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "mcp",
-		Short: "Offer sessions to a model, as an MCP server on standard input and output",
-		Long: `Serve the Model Context Protocol on standard input and output, for an assistant to start.
+	cmd := NewCommand("mcp", cobra.NoArgs, "Offer sessions to a model, as an MCP server on standard input and output")
+	cmd.Long = `Serve the Model Context Protocol on standard input and output, for an assistant to start.
 
 Its tools create, fork and delete sessions, run commands, and read and write files. A gateway
-serves the same tools over HTTP at /mcp.`,
-		Example: `  # in the assistant's settings:
-  {"mcpServers": {"berth": {"command": "berth", "args": ["mcp"]}}}`,
-		Args: cobra.NoArgs,
-	}
+serves the same tools over HTTP at /mcp.`
+	cmd.Example = `  # in the assistant's settings:
+  {"mcpServers": {"berth": {"command": "berth", "args": ["mcp"]}}}`
 	return clientVerb(cmd, func(ctx context.Context, c *call) error {
 		return tools.NewServer(c.Client, cmd.Root().Version).Run(ctx, &mcp.StdioTransport{})
 	})

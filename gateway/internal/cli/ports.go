@@ -18,16 +18,12 @@ import (
 )
 
 func previewCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "preview ID PORT",
-		Short: "Print a link to a web server in a session",
-		Long: `Print a link that serves one port of a session over HTTP and WebSocket, in a
+	cmd := NewCommand("preview ID PORT", cobra.ExactArgs(2), "Print a link to a web server in a session")
+	cmd.Long = `Print a link that serves one port of a session over HTTP and WebSocket, in a
 browser, in an iframe or to curl. Anyone who has the link can use that port, and
-a request wakes the session.`,
-		Example: `  berth preview ID 5173
-  curl "$(berth preview ID 8000 --ttl 5m)"`,
-		Args: cobra.ExactArgs(2),
-	}
+a request wakes the session.`
+	cmd.Example = `  berth preview ID 5173
+  curl "$(berth preview ID 8000 --ttl 5m)"`
 	var request protocol.PreviewRequest
 	cmd.Flags().Var(durationFlag(&request.TTL), "ttl", "how long the link works (default 1h)")
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
@@ -52,16 +48,13 @@ type forwarding struct {
 }
 
 func forwardCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "forward ID [LOCAL:]PORT...",
-		Short: "Reach a session's TCP ports from this computer",
-		Long: `Listen on 127.0.0.1, and carry each connection to a port of the session, until
+	cmd := NewCommand("forward ID [LOCAL:]PORT...", cobra.MinimumNArgs(2),
+		"Reach a session's TCP ports from this computer")
+	cmd.Long = `Listen on 127.0.0.1, and carry each connection to a port of the session, until
 Ctrl-C. A connection wakes the session, and a pause ends it. LOCAL is PORT unless
-given, and 0 takes any free port.`,
-		Example: `  berth forward ID 5432
-  berth forward ID 8080:80 0:6379`,
-		Args: cobra.MinimumNArgs(2),
-	}
+given, and 0 takes any free port.`
+	cmd.Example = `  berth forward ID 5432
+  berth forward ID 8080:80 0:6379`
 	var forwardings []*forwarding
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		for _, arg := range args[1:] {

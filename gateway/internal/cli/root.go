@@ -10,11 +10,16 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"slices"
+	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/berth-sh/berth/gateway/internal/cli/output"
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
 )
 
 const (
@@ -110,13 +115,14 @@ func markBegun(cmd *cobra.Command, began *bool) {
 	}
 }
 
+// NewCommand returns a command with what its parent's help lists of it.
+func NewCommand(use string, args cobra.PositionalArgs, short string) *cobra.Command {
+	return &cobra.Command{Use: use, Args: args, Short: short}
+}
+
 func versionCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "version",
-		Short:   "Print the version",
-		Example: "  berth version --json",
-		Args:    cobra.NoArgs,
-	}
+	cmd := NewCommand("version", cobra.NoArgs, "Print the version")
+	cmd.Example = "  berth version --json"
 	asJSON := cmd.Flags().Bool("json", false, jsonFlagUsage)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		build := struct {
@@ -132,3 +138,43 @@ func versionCommand() *cobra.Command {
 
 // showHelp is the run of a command that only groups verbs.
 func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+
+// completionTimeout keeps a gateway that is away from hanging the user's shell.
+const completionTimeout = 2 * time.Second
+
+// completeSessions has the shell offer session ids to every verb whose usage starts with one.
+func completeSessions(cmd *cobra.Command) {
+	for _, child := range cmd.Commands() {
+		completeSessions(child)
+	}
+	words := strings.Fields(cmd.Use)
+	if len(words) < 2 || strings.Trim(words[1], "[].") != "ID" {
+		return
+	}
+	many := strings.Contains(words[1], "...")
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, ids []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(ids) > 0 && !many {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return sessionsLike(cmd, prefix, ids), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func sessionsLike(cmd *cobra.Command, prefix string, except []string) (ids []cobra.Completion) {
+	c, err := connect(cmd.Flags())
+	if err != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	defer cancel()
+	page, err := c.ListSessions(ctx, client.ListOptions{})
+	if err != nil {
+		return nil
+	}
+	for _, s := range page.Sessions {
+		if protocol.ValidName(s.ID) && strings.HasPrefix(s.ID, prefix) && !slices.Contains(except, s.ID) {
+			ids = append(ids, cobra.CompletionWithDesc(s.ID, output.Printable(string(s.State)+", "+s.Template)))
+		}
+	}
+	return ids
+}

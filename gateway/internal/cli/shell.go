@@ -35,23 +35,19 @@ type shell struct {
 }
 
 func shellCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "shell [ID]",
-		Short: "Open a terminal in a session",
-		Long: `Open a terminal in a session. With no ID, use the newest session, or create one.
+	cmd := NewCommand("shell [ID]", cobra.MaximumNArgs(1), "Open a terminal in a session")
+	cmd.Long = `Open a terminal in a session. With no ID, use the newest session, or create one.
 
 The terminal outlives this command: detach, and "berth shell" returns to it. A lost
 connection mends itself. The window's title says when the session is asleep, waking or
 out of reach. The exit code is the shell's. A watch token attaches read-only.
 
 When standard input is not a terminal, it is typed into a new 80x24 terminal and
-followed by Ctrl-D. With --json, how the visit ended goes to standard error as JSON.`,
-		Example: `  berth shell
+followed by Ctrl-D. With --json, how the visit ended goes to standard error as JSON.`
+	cmd.Example = `  berth shell
   berth shell ID --terminal build
   berth shell --new --detach-key ctrl-q
-  echo 'uname -a' | berth shell ID`,
-		Args: cobra.MaximumNArgs(1),
-	}
+  echo 'uname -a' | berth shell ID`
 	s := &shell{detach: terminal.DefaultDetachKey}
 	cmd.Flags().Var(trimmedFlag(&s.terminal), "terminal", "the `NAME` of the terminal to open or start (default main)")
 	cmd.Flags().BoolVar(&s.fresh, "new", false, "start another terminal")

@@ -14,17 +14,14 @@ import (
 )
 
 func templateCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "template",
-		Short: "Build, list and delete what sessions start from",
-		Long: `A template is the files, defaults and running programs that a session starts with.
-Each build of a name makes a new version, which never changes.`,
-		Example: `  berth template build data
-  berth create --template data`,
-		Args: cobra.NoArgs,
-		RunE: showHelp,
-	}
-	ls := &cobra.Command{Use: "ls", Short: "List templates", Example: "  berth template ls", Args: cobra.NoArgs}
+	cmd := NewCommand("template", cobra.NoArgs, "Build, list and delete what sessions start from")
+	cmd.Long = `A template is the files, defaults and running programs that a session starts with.
+Each build of a name makes a new version, which never changes.`
+	cmd.Example = `  berth template build data
+  berth create --template data`
+	cmd.RunE = showHelp
+	ls := NewCommand("ls", cobra.NoArgs, "List templates")
+	ls.Example = "  berth template ls"
 	cmd.AddCommand(templateBuildCommand(), templateRebuildCommand(), clientVerb(ls, listTemplates))
 	cmd.AddCommand(templateShowCommand(), templateRmCommand())
 	return cmd
@@ -67,13 +64,9 @@ func templateName(t protocol.Template) string {
 }
 
 func templateShowCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "show NAME[:VERSION]",
-		Short: "Show a template's defaults, kernel and packages",
-		Example: `  berth template show data
-  berth template show data:2 --json | jq .recipe`,
-		Args: cobra.ExactArgs(1),
-	}
+	cmd := NewCommand("show NAME[:VERSION]", cobra.ExactArgs(1), "Show a template's defaults, kernel and packages")
+	cmd.Example = `  berth template show data
+  berth template show data:2 --json | jq .recipe`
 	shared := cmd.Flags().Bool("shared", false, "the shared template, even if the tenant has one of that name")
 	return clientVerb(cmd, func(ctx context.Context, c *call) error {
 		t, err := c.Template(ctx, c.args[0], *shared)
@@ -111,14 +104,10 @@ func describeTemplate(t protocol.Template) (lines []string) {
 }
 
 func templateRmCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "rm NAME[:VERSION]",
-		Short: "Delete a version of a template, or all of them",
-		Long:  "Delete a version of a template, or all of them. Its sessions and snapshots go on working.",
-		Example: `  berth template rm data:1
-  berth template rm data`,
-		Args: cobra.ExactArgs(1),
-	}
+	cmd := NewCommand("rm NAME[:VERSION]", cobra.ExactArgs(1), "Delete a version of a template, or all of them")
+	cmd.Long = "Delete a version of a template, or all of them. Its sessions and snapshots go on working."
+	cmd.Example = `  berth template rm data:1
+  berth template rm data`
 	shared := cmd.Flags().Bool("shared", false, "the shared template of that name")
 	return clientVerb(cmd, func(ctx context.Context, c *call) error {
 		if err := c.DeleteTemplate(ctx, c.args[0], *shared); err != nil {

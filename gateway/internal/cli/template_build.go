@@ -24,20 +24,16 @@ A registry's credentials come from BERTH_REGISTRY_USERNAME and
 BERTH_REGISTRY_PASSWORD, and are not stored. Ctrl-C stops the build.`
 
 func templateBuildCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "build NAME [RECIPE]",
-		Short: "Build the next version of a template",
-		Long: `Build the next version of a template, and print it as NAME:VERSION.
+	cmd := NewCommand("build NAME [RECIPE]", cobra.RangeArgs(1, 2), "Build the next version of a template")
+	cmd.Long = `Build the next version of a template, and print it as NAME:VERSION.
 
 RECIPE is a YAML file, or one of minimal, data and browser. Flags add to it. With
-neither RECIPE nor a source, NAME must be one of those three.` + registryHelp,
-		Example: `  berth template build data
+neither RECIPE nor a source, NAME must be one of those three.` + registryHelp
+	cmd.Example = `  berth template build data
   berth template build api ./api.yaml
   berth template build tools --from default --apt jq --pip ruff
   berth template build alpine --image docker.io/library/alpine:3
-  docker save my-app | berth template build app --archive -`,
-		Args: cobra.RangeArgs(1, 2),
-	}
+  docker save my-app | berth template build app --archive -`
 	flags := cmd.Flags()
 	from := flags.String("from", "", "start from this `TEMPLATE`")
 	image := flags.String("image", "", "start from this `IMAGE` in a registry")
@@ -95,14 +91,10 @@ neither RECIPE nor a source, NAME must be one of those three.` + registryHelp,
 }
 
 func templateRebuildCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "rebuild NAME",
-		Short: "Build a template again, with security updates",
-		Long: "Build the next version of a template from the recipe of its latest, with security updates." +
-			registryHelp,
-		Example: "  berth template rebuild data",
-		Args:    cobra.ExactArgs(1),
-	}
+	cmd := NewCommand("rebuild NAME", cobra.ExactArgs(1), "Build a template again, with security updates")
+	cmd.Long = "Build the next version of a template from the recipe of its latest, with security updates." +
+		registryHelp
+	cmd.Example = "  berth template rebuild data"
 	shared := cmd.Flags().Bool("shared", false, "the shared template of that name")
 	return clientVerb(cmd, func(ctx context.Context, c *call) error {
 		return c.followBuild(*shared, func(options client.BuildOptions) (*protocol.Template, error) {

@@ -14,15 +14,11 @@ import (
 )
 
 func tokenCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "token",
-		Short: "Sign a token with a gateway's key",
-		Long:  "Sign a token with a gateway's key, and print it. The key is created if there is none.",
-		Example: `  export BERTH_TOKEN=$(berth token)
+	cmd := NewCommand("token", cobra.NoArgs, "Sign a token with a gateway's key")
+	cmd.Long = "Sign a token with a gateway's key, and print it. The key is created if there is none."
+	cmd.Example = `  export BERTH_TOKEN=$(berth token)
   berth token --sub ci --scope sessions --ttl 24h
-  berth token --scope watch --session ID`,
-		Args: cobra.NoArgs,
-	}
+  berth token --scope watch --session ID`
 	flags := cmd.Flags()
 	data := flags.String("data", "", dataFlagUsage)
 	keyFile := flags.String("key-file", "", "the signing key (default keys/token.key in the data folder)")

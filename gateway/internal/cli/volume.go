@@ -14,30 +14,18 @@ import (
 )
 
 func volumeCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "volume",
-		Short: "Make, list and delete disks that outlive sessions",
-		Long: `A volume is a disk that outlives sessions. Many sessions can mount one read-only,
-or one session writable.`,
-		Example: `  berth volume create dataset --from ./data
-  berth create --volume dataset:/data:ro`,
-		Args: cobra.NoArgs,
-		RunE: showHelp,
-	}
-	ls := &cobra.Command{
-		Use:   "ls",
-		Short: "List volumes",
-		Example: `  berth volume ls
-  berth volume ls --json | jq -r '.[] | select(.held_by) | .name'`,
-		Args: cobra.NoArgs,
-	}
-	rm := &cobra.Command{
-		Use:     "rm NAME...",
-		Short:   "Delete volumes for good",
-		Long:    "Delete volumes for good. Sessions that have one mounted read-only keep what they see.",
-		Example: "  berth volume rm dataset cache",
-		Args:    cobra.MinimumNArgs(1),
-	}
+	cmd := NewCommand("volume", cobra.NoArgs, "Make, list and delete disks that outlive sessions")
+	cmd.Long = `A volume is a disk that outlives sessions. Many sessions can mount one read-only,
+or one session writable.`
+	cmd.Example = `  berth volume create dataset --from ./data
+  berth create --volume dataset:/data:ro`
+	cmd.RunE = showHelp
+	ls := NewCommand("ls", cobra.NoArgs, "List volumes")
+	ls.Example = `  berth volume ls
+  berth volume ls --json | jq -r '.[] | select(.held_by) | .name'`
+	rm := NewCommand("rm NAME...", cobra.MinimumNArgs(1), "Delete volumes for good")
+	rm.Long = "Delete volumes for good. Sessions that have one mounted read-only keep what they see."
+	rm.Example = "  berth volume rm dataset cache"
 	cmd.AddCommand(volumeCreateCommand(), clientVerb(ls, listVolumes), clientVerb(rm, deleteVolumes))
 	return cmd
 }
@@ -64,14 +52,11 @@ func deleteVolumes(ctx context.Context, c *call) error {
 }
 
 func volumeCreateCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "create NAME",
-		Short: "Make a volume, empty or from a folder or a tar, and print its name",
-		Example: `  berth volume create cache --size 4G
+	cmd := NewCommand("create NAME", cobra.ExactArgs(1),
+		"Make a volume, empty or from a folder or a tar, and print its name")
+	cmd.Example = `  berth volume create cache --size 4G
   berth volume create dataset --from ./data --shared
-  git archive HEAD | berth volume create source --from -`,
-		Args: cobra.ExactArgs(1),
-	}
+  git archive HEAD | berth volume create source --from -`
 	var request protocol.VolumeRequest
 	flags := cmd.Flags()
 	size := flags.String("size", "1G", "its `SIZE` for good: a number of MiB, or one that ends in M or G")

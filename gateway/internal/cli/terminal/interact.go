@@ -95,12 +95,19 @@ func Interact(ctx context.Context, s *client.Socket, a *client.Attachment, size 
 // followWindow passes on each new size. If the terminal refuses one it has
 // ended, which its output reports.
 func followWindow(ctx context.Context, a *client.Attachment, size protocol.Size) {
-	watchWindow(ctx, func() {
+	changes, stop := watchWindow()
+	defer stop()
+	for {
 		if now := WindowSize(); now != size {
 			size = now
 			_ = a.Resize(size)
 		}
-	})
+		select {
+		case <-changes:
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // statusNotice is empty when there is nothing unusual to say.

@@ -81,11 +81,10 @@ func typeAll(ctx context.Context, terminal io.Writer, in io.Reader, printed *ato
 		return nil
 	}
 	printed.Store(true)
-	ticker := time.NewTicker(endOfInputEvery)
-	defer ticker.Stop()
+	ticks := time.Tick(endOfInputEvery)
 	for !printed.Swap(false) || send(ctrlD) {
 		select {
-		case <-ticker.C:
+		case <-ticks:
 		case <-ctx.Done():
 			return nil
 		}

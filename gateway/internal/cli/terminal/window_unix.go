@@ -3,25 +3,16 @@
 package terminal
 
 import (
-	"context"
 	"os"
 	"os/signal"
 	"syscall"
 )
 
-// watchWindow calls check now and whenever the window may have a new size, until ctx ends.
-func watchWindow(ctx context.Context, check func()) {
+// watchWindow reports each time that the window may have a new size, until stop is called.
+func watchWindow() (changes <-chan os.Signal, stop func()) {
 	resized := make(chan os.Signal, 1)
 	signal.Notify(resized, syscall.SIGWINCH)
-	defer signal.Stop(resized)
-	for {
-		check()
-		select {
-		case <-resized:
-		case <-ctx.Done():
-			return
-		}
-	}
+	return resized, func() { signal.Stop(resized) }
 }
 
 // enableEscapes has nothing to do where terminals always obey escape sequences.

@@ -1,26 +1,16 @@
 package terminal
 
 import (
-	"context"
 	"os"
 	"time"
 
 	"golang.org/x/sys/windows"
 )
 
-// watchWindow calls check now and whenever the window may have a new size, until
-// ctx ends. Windows has no signal for that, so it polls.
-func watchWindow(ctx context.Context, check func()) {
+// watchWindow polls, since Windows has no signal for a window's new size.
+func watchWindow() (changes <-chan time.Time, stop func()) {
 	ticker := time.NewTicker(200 * time.Millisecond)
-	defer ticker.Stop()
-	for {
-		check()
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		}
-	}
+	return ticker.C, ticker.Stop
 }
 
 // enableEscapes makes a console obey escape sequences as xterm does.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -16,23 +17,20 @@ import (
 )
 
 func tenantCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "tenant",
-		Short: "Set the quotas, ceilings and defaults of tenants, or delete one",
-		Long:  "Set the quotas, ceilings and defaults of tenants, or delete one. This takes the scope operator.",
-		Example: `  berth tenant set acme quotas.running=50 user_quotas.running=5 max_limits.memory_mib=4096
+	cmd := NewCommand("tenant", nil, "Set the quotas, ceilings and defaults of tenants, or delete one")
+	cmd.Long = "Set the quotas, ceilings and defaults of tenants, or delete one. This takes the scope operator."
+	cmd.Example = `  berth tenant set acme quotas.running=50 user_quotas.running=5 max_limits.memory_mib=4096
   berth tenant set acme 'max_network=["*.example.com"]' defaults.idle_timeout=5m
   berth tenant set acme quotas.running=     # back to the hosts' setting
-  berth tenant rm acme --yes`,
-	}
-	remove := brief("rm NAME --yes", cobra.ExactArgs(1), "Delete a tenant for good, with all its sessions and data")
-	sure := remove.Flags().Bool("yes", false, "confirm: nothing can be brought back, and the name cannot be used again")
+  berth tenant rm acme --yes`
+	rm := NewCommand("rm NAME --yes", cobra.ExactArgs(1), "Delete a tenant for good, with all its sessions and data")
+	sure := rm.Flags().Bool("yes", false, "confirm: nothing can be brought back, and the name cannot be used again")
 	cmd.AddCommand(
-		clientVerb(brief("ls", cobra.NoArgs, "List tenants"), listTenants),
-		clientVerb(brief("show NAME", cobra.ExactArgs(1), "Print a tenant's settings"), showTenant),
-		clientVerb(brief("set NAME KEY=VALUE...", cobra.MinimumNArgs(2),
+		clientVerb(NewCommand("ls", cobra.NoArgs, "List tenants"), listTenants),
+		clientVerb(NewCommand("show NAME", cobra.ExactArgs(1), "Print a tenant's settings"), showTenant),
+		clientVerb(NewCommand("set NAME KEY=VALUE...", cobra.MinimumNArgs(2),
 			"Change some of a tenant's settings"), setTenant),
-		clientVerb(remove, func(ctx context.Context, c *call) error {
+		clientVerb(rm, func(ctx context.Context, c *call) error {
 			if !*sure {
 				return usageErrorf("this deletes all of %s's sessions and data, "+
 					"and its name cannot be used again; add --yes", c.args[0])
@@ -125,4 +123,50 @@ func withSetting(settings protocol.TenantSettings, pair string) (next protocol.T
 		return next, fmt.Errorf(`that setting cannot be a %s; write a list as ["a", "b"]`, mistake.Value)
 	}
 	return next, err
+}
+
+func hostCommand() *cobra.Command {
+	cmd := NewCommand("host", nil, "List the vmhosts of a cluster, or drain one")
+	cmd.Long = "List the vmhosts of a cluster, or drain one. This takes the scope operator."
+	cmd.Example = `  berth host ls
+  berth host drain vm-3    # returns once it has no sessions`
+	drain := NewCommand("drain NAME", cobra.ExactArgs(1), "Move or store a vmhost's sessions")
+	drain.Long = `Have the vmhost of this name or id store its sessions, and wait until it has.
+Those that are at work wake on another host. Sockets stay open.
+
+The vmhost stays up, and takes no sessions until it is restarted.`
+	drain.Example = "  berth host drain vm-3 && ssh vm-3 sudo reboot"
+	noWait := drain.Flags().Bool("no-wait", false, "return once the drain has begun")
+	cmd.AddCommand(
+		clientVerb(NewCommand("ls", cobra.NoArgs, "List live vmhosts"), listHosts),
+		clientVerb(drain, func(ctx context.Context, c *call) error {
+			host, err := c.DrainHost(ctx, c.args[0])
+			if err == nil && !*noWait {
+				host, err = c.WaitDrained(ctx, host)
+			}
+			if err != nil {
+				return err
+			}
+			return c.print(host, fmt.Sprintf("%s is %s.", host.Name, host.State))
+		}),
+	)
+	return cmd
+}
+
+// listHosts cuts no cell short, since platforms may differ only at their ends.
+func listHosts(ctx context.Context, c *call) error {
+	hosts, err := c.Hosts(ctx)
+	if err != nil {
+		return err
+	}
+	if c.json {
+		return c.print(hosts)
+	}
+	table := tabwriter.NewWriter(c.stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NAME\tSTATE\tAWAKE\tFREE MIB\tCAPACITY MIB\tPLATFORM\tID")
+	for _, h := range hosts {
+		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%s\t%s\n", output.Printable(h.Name), output.Printable(string(h.State)),
+			h.Awake, h.FreeMiB, h.CapacityMiB, output.Printable(h.Platform), output.Printable(h.ID))
+	}
+	return table.Flush()
 }
