@@ -58,7 +58,9 @@ func list() ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the tests: %w: %s", err, output)
 	}
-	names := slices.DeleteFunc(strings.Fields(string(output)), func(name string) bool { return strings.HasPrefix(name, "Benchmark") })
+	names := slices.DeleteFunc(strings.Fields(string(output)), func(name string) bool {
+		return strings.HasPrefix(name, "Benchmark")
+	})
 	if len(names) == 0 {
 		return nil, fmt.Errorf("no top-level test matches %q", pattern)
 	}
@@ -72,7 +74,7 @@ func gist(output string) string {
 	return strings.Join(append(telling.FindAllString(output, -1), ""), "\n")
 }
 
-// spread fails unless every test says that it passed or was skipped.
+// spread fails unless every test says that it passed or, outside CI, was skipped.
 func spread() error {
 	names, err := list()
 	if err != nil {
@@ -100,12 +102,14 @@ func spread() error {
 	var cpu time.Duration
 	for range names {
 		o := <-outcomes
-		report := fmt.Sprintf("%-4s  %-60s %5.1f s, CPU %5.1f s\n", o.verdict, o.name, o.wall.Seconds(), o.cpu.Seconds())
+		const line = "%-4s  %-60s %5.1f s, CPU %5.1f s\n"
+		report := fmt.Sprintf(line, o.verdict, o.name, o.wall.Seconds(), o.cpu.Seconds())
 		if testing.Verbose() || o.verdict != passed {
 			report += o.output
 		}
 		fmt.Print(report)
-		if cpu += o.cpu; o.verdict != passed && o.verdict != skipped {
+		cpu += o.cpu
+		if o.verdict == broke || o.verdict == skipped && os.Getenv("CI") != "" {
 			failed = append(failed, o.name)
 			reminders.WriteString(gist(o.output))
 		}

@@ -22,6 +22,8 @@ func isSample(t *testing.T) bool {
 		t.Error("the reason")
 	case "skip":
 		t.Skip("the reason")
+	case "skip-part":
+		t.Run("part", func(t *testing.T) { t.Skip("the reason") })
 	case "panic":
 		panic("the reason")
 	case "exit":
@@ -53,12 +55,15 @@ func TestFailuresShowAndTheRestRun(t *testing.T) {
 	if isSample(t) {
 		return
 	}
-	for act, shown := range map[string]string{"fail": "the reason", "panic": "panic: the reason", "exit": "exit status 0", "hang": "timed out"} {
+	for act, shown := range map[string]string{
+		"fail": "the reason", "panic": "panic: the reason", "exit": "exit status 0", "hang": "timed out",
+	} {
 		limit := "-limit=1m"
 		if act == "hang" {
 			limit = "-limit=3s"
 		}
-		wantRun(t, t.Name()+"="+act, false, `^FAIL  `+t.Name()+`.*`+shown+`.*\nok    TestWorkersRunAtOnce.*FAIL: `+t.Name()+`\n$`, limit)
+		pattern := `^FAIL  ` + t.Name() + `.*` + shown + `.*\nok    TestWorkersRunAtOnce.*FAIL: ` + t.Name() + `\n$`
+		wantRun(t, t.Name()+"="+act, false, pattern, limit)
 	}
 }
 
@@ -76,7 +81,11 @@ func TestWorkersRunAtOnce(t *testing.T) {
 
 func TestNothingIsLeftOutSilently(t *testing.T) {
 	if !isSample(t) {
-		wantRun(t, t.Name()+"=skip", true, `\nskip  `+t.Name()+`.*the reason`)
+		for _, ci := range []string{"", "true"} {
+			t.Setenv("CI", ci)
+			wantRun(t, t.Name()+"=skip", ci == "", `\nskip  `+t.Name()+`.*the reason`)
+			wantRun(t, t.Name()+"=skip-part", ci == "", `\nskip  `+t.Name()+`.*the reason`)
+		}
 		wantRun(t, "", false, `no top-level test matches "Absent"`, "-test.run=Absent")
 	}
 }

@@ -102,10 +102,10 @@ func (w *worker) run(name string) outcome {
 	}
 	o.output, o.wall, o.cpu = output.String(), time.Since(began), cpuOf(w.cmd.Process.Pid)-spent
 	switch {
+	case code == "0\n" && strings.Contains(o.output, "--- SKIP: "+name): // itself, or a subtest
+		o.verdict = skipped
 	case code == "0\n" && strings.Contains(o.output, "--- PASS: "+name+" "):
 		o.verdict = passed
-	case code == "0\n" && strings.Contains(o.output, "--- SKIP: "+name+" "):
-		o.verdict = skipped
 	default:
 		w.stop()
 	}

@@ -16,21 +16,27 @@ func Require(t testing.TB, program string) string {
 	if path, err := exec.LookPath(program); err == nil {
 		return path
 	}
-	if root, ok := checkout(); ok {
+	if root, ok := Checkout(); ok {
 		if path, err := exec.LookPath(filepath.Join(root, ".tools", "bin", program)); err == nil {
 			return path
 		}
 	}
+	Lacking(t, "%s, which is neither on PATH nor in .tools/bin", program)
+	return ""
+}
+
+// Lacking says what the test needs and this machine lacks. It skips the test, or fails it when CI is set.
+func Lacking(t testing.TB, format string, args ...any) {
+	t.Helper()
 	stop := t.Skipf
 	if os.Getenv("CI") != "" {
 		stop = t.Fatalf
 	}
-	stop("this test needs %s, which is neither on PATH nor in .tools/bin", program)
-	return ""
+	stop("this test needs "+format, args...)
 }
 
-// checkout returns the nearest folder above the test that holds a go.mod.
-func checkout() (string, bool) {
+// Checkout returns the nearest folder above the test that holds a go.mod.
+func Checkout() (string, bool) {
 	dir, err := os.Getwd()
 	if err != nil {
 		return "", false
