@@ -1,5 +1,6 @@
 .DEFAULT_GOAL := help
 SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 MAKEFLAGS += --no-print-directory
 
 # Set-up puts Node.js there on a system whose own is too old.
@@ -26,14 +27,16 @@ XTERM_MODULES := vmhost/internal/screen/testdata/xterm/node_modules/.package-loc
 VENV_PYTHON := '$(CURDIR)/.tools/python/bin/python'
 
 DRIVER_EXAM := ./vmhost/internal/runtime/qemu
-UNIT_PACKAGES = $(filter-out $(shell go list -find ./e2e $(DRIVER_EXAM)),$(shell go list -e -find ./...))
+UNIT_PACKAGES = $(filter-out $(shell go list -find ./e2e ./e2e/fast $(DRIVER_EXAM)),$(shell go list -e -find ./...))
 # Only the compiler and the linker get room. go test must start the tests itself, with no -exec:
 # a program just linked can still be "busy", and it tries again only when it sees that error.
 GO_TEST := go test -toolexec 'env $(ROOMY)' -count=1 -vet=off
+# This shows what was skipped, and fails on it in CI. The workers of e2e do the same.
+REPORTED := -json | go run ./e2e/testreport
 # From its own folder, go test prints as it goes.
 E2E := cd e2e && BERTH_TEST_BINARY='$(CURDIR)/bin/berth' $(GO_TEST)
 
-.PHONY: help run build agent install lint ready test test-web test-python test-unit test-driver test-e2e bench chaos validate clean
+.PHONY: help run build agent install lint ready test test-web test-python test-unit test-fast test-driver test-e2e bench chaos validate clean
 .PHONY: setup-build setup-run setup-lint setup-test setup-dist
 
 help: ## List the targets
@@ -64,9 +67,10 @@ lint: setup-lint ## Run golangci-lint, which includes go vet, then ESLint, tsc, 
 ready: setup-build
 	@$(TIMED) $(MAKE) -j setup-test build $(XTERM_MODULES)
 
-# e2e fills every core by itself, so it comes last. A part that fails stops no other.
-test: ready ## Install what is missing, and run the five parts below
-	@$(MAKE) -o ready -k -j test-web test-python test-unit test-driver; earlier=$$?; $(MAKE) -o ready test-e2e && exit $$earlier
+# The last two fill every core by themselves, so each runs alone. A part that fails stops no other.
+test: ready ## Install what is missing, and run the six parts below
+	@$(MAKE) -o ready -k -j test-web test-python test-unit test-driver; earlier=$$?; \
+	$(MAKE) -o ready -o setup-test -k -j1 test-fast test-e2e && exit $$earlier
 
 test-web: ready ## Test the page and the TypeScript client
 	@$(TIMED) (cd web && npm test)
@@ -75,10 +79,14 @@ test-python: ready ## Test the Python SDK
 	@$(TIMED) (cd protocol/python && $(VENV_PYTHON) -m pytest -q)
 
 test-unit: ready ## Test the Go packages, under the race detector
-	@$(TIMED) CGO_ENABLED=1 $(GO_TEST) -race -p $(WORKERS) -timeout 10m $(UNIT_PACKAGES)
+	@$(TIMED) CGO_ENABLED=1 $(GO_TEST) -race -p $(WORKERS) -timeout 10m $(UNIT_PACKAGES) $(REPORTED)
+
+# It needs no bin/berth. Its tests mostly wait, so they all run at once.
+test-fast: setup-test $(WEB_MODULES) ## Test gateway, vmhost and agent in one process, under the race detector and with no VM
+	@$(TIMED) CGO_ENABLED=1 $(GO_TEST) -race -parallel 64 -timeout 10m ./e2e/fast $(REPORTED)
 
 test-driver: ready ## Give QEMU the driver exam, building the default image if need be
-	@$(TIMED) $(GO_TEST) -timeout 30m $(DRIVER_EXAM)
+	@$(TIMED) $(GO_TEST) -timeout 30m $(DRIVER_EXAM) $(REPORTED)
 
 test-e2e: ready ## Test bin/berth end to end, in WORKERS processes
 	@$(TIMED) ($(E2E) -timeout 0 -workers $(WORKERS))

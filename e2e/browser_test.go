@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/servers"
 	"github.com/berth-sh/berth/protocol"
 )
@@ -29,33 +30,34 @@ type browserScript struct {
 func requireBrowser(t *testing.T) (node, chromium string) {
 	t.Helper()
 	playwright, err := filepath.Abs("../web/node_modules/.bin/playwright-core")
-	must(t, err)
+	Must(t, err)
 	servers.Require(t, playwright) // `make build` installs it
 	return servers.Require(t, "node"), servers.Require(t, "chromium")
 }
 
-func (script browserScript) run(t *testing.T, s *site) {
+func (script browserScript) run(t *testing.T, s *Site) {
 	t.Helper()
 	node, chromium := requireBrowser(t)
 	screenshot := filepath.Join("artifacts", t.Name())
 	settings := map[string]any{
-		"chromium": chromium, "patience": patience.Milliseconds(), "screenshot": screenshot, "url": s.url, "token": s.admin,
+		"chromium": chromium, "patience": Patience.Milliseconds(), "screenshot": screenshot, "url": s.URL,
+		"token": s.Admin,
 	}
 	maps.Copy(settings, script.settings)
 	encoded, err := json.Marshal(settings)
-	must(t, err)
+	Must(t, err)
 
-	ctx, cancel := context.WithTimeout(t.Context(), 4*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 4*Patience)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, node, filepath.Join("../web/e2e", script.file), string(encoded))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // Chromium ends when its pipe to Node closes
-	var report transcript
+	var report Transcript
 	cmd.Stderr = &report
 	answers, err := cmd.StdinPipe()
-	must(t, err)
+	Must(t, err)
 	requests, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	Must(t, err)
+	Must(t, cmd.Start())
 
 	for lines := bufio.NewScanner(requests); lines.Scan(); {
 		favour := script.favours[lines.Text()]
@@ -64,7 +66,7 @@ func (script browserScript) run(t *testing.T, s *site) {
 		}
 		favour()
 		_, err := fmt.Fprintln(answers, "done")
-		must(t, err)
+		Must(t, err)
 	}
 	if err := cmd.Wait(); err != nil {
 		t.Fatalf("%s: %v (screenshots are in e2e/%s-*.png)\n%s", script.file, err, screenshot, &report)
@@ -76,38 +78,38 @@ func TestBrowserNewcomer(t *testing.T) {
 	data := t.TempDir()
 	roomForOne := []string{"BERTH_CAPACITY_MIB=1024", "BERTH_LIMITS_MEMORY_MIB=1024"}
 	server := startUp(t, data, roomForOne...)
-	sameAddress := append([]string{"--listen", strings.TrimPrefix(server.url, "http://")}, roomForOne...)
+	sameAddress := append([]string{"--listen", strings.TrimPrefix(server.URL, "http://")}, roomForOne...)
 	var vms []int
 	browserScript{
 		file:     "newcomer.js",
-		settings: map[string]any{"link": server.link},
+		settings: map[string]any{"link": server.Link},
 		favours: map[string]func(){
 			"find the VM": func() {
-				if vms = server.machines(); len(vms) != 1 {
+				if vms = server.Machines(); len(vms) != 1 {
 					t.Fatalf("an awake session has the processes %v", vms)
 				}
 			},
 			"see that the VM has ended": func() {
-				if alive(vms[0]) {
+				if Alive(vms[0]) {
 					t.Fatal("the page says asleep, but the VM's process is alive")
 				}
 			},
-			"stop berth up":  func() { server.interrupt(t) },
+			"stop berth up":  func() { server.Interrupt(t) },
 			"start berth up": func() { startUp(t, data, sameAddress...) },
 		},
-	}.run(t, server.site)
+	}.run(t, server.Site)
 }
 
 func TestBrowserPage(t *testing.T) {
 	requireBrowser(t)
-	s := sharedUp(t).site
-	browserScript{file: "page.js", settings: map[string]any{"session": s.create(t, protocol.CreateRequest{})}}.run(t, s)
+	s := sharedUp(t).Site
+	browserScript{file: "page.js", settings: map[string]any{"session": s.Create(t, protocol.CreateRequest{})}}.run(t, s)
 }
 
 func TestBrowserSecondOrigin(t *testing.T) {
 	holdPagePort(t)
 	requireBrowser(t)
-	s := sharedUp(t).site
-	settings := map[string]any{"session": s.create(t, protocol.CreateRequest{}), "scratch": t.TempDir()}
+	s := sharedUp(t).Site
+	settings := map[string]any{"session": s.Create(t, protocol.CreateRequest{}), "scratch": t.TempDir()}
 	browserScript{file: "second-origin.js", settings: settings}.run(t, s)
 }

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/e2e/chaos"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol/client"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 )
@@ -58,62 +59,64 @@ func (h *chaosHistory) records(id string) (stored []chaos.Event) {
 
 // chaosHost is a vmhost over all its runs. It has its own way to Redis and to the bucket, so it can be cut off.
 type chaosHost struct {
-	*daemon            // nil while it is down
+	*Daemon            // nil while it is down
 	name, data, bucket string
 	redis              *chaosWire
 	lease              time.Duration
 }
 
 type chaosGateway struct {
-	*daemon
+	*Daemon
 	data    string
 	address atomic.Pointer[string] // nil while it is down
 }
 
 // chaosCluster is two gateways and three vmhosts. Its site's client reaches any gateway that is up.
 type chaosCluster struct {
-	*cluster
-	*site
+	*Cluster
+	*Site
 	size      chaosSize
 	history   chaosHistory
 	bucket    *chaosBucket
 	directory directory.Directory
 	gateways  [2]chaosGateway
 	hosts     [3]*chaosHost
-	runs      []*daemon
+	runs      []*Daemon
 	// orphans has the command lines of the VMMs whose hosts were killed, by pid.
 	orphans map[int]string
 }
 
 func newChaosCluster(t *testing.T, size chaosSize) *chaosCluster {
-	c := &chaosCluster{cluster: newCluster(t), size: size, orphans: map[int]string{}}
-	c.bucket = newChaosBucket(t, c.cluster.bucket, &c.history)
+	c := &chaosCluster{Cluster: newCluster(t), size: size, orphans: map[int]string{}}
+	c.bucket = newChaosBucket(t, c.Cluster.Bucket, &c.history)
 	for i, name := range []string{"a", "b", "c"} {
-		h := &chaosHost{name: name, data: c.dataDir(t), redis: newChaosWire(t, strings.TrimPrefix(c.redis.URL, "redis://"))}
+		h := &chaosHost{
+			name: name, data: c.DataDir(t), redis: newChaosWire(t, strings.TrimPrefix(c.Redis.URL, "redis://")),
+		}
 		h.bucket, c.hosts[i] = c.bucket.proxy(t, h), h
 	}
 	for i := range c.gateways {
-		c.gateways[i].data = c.dataDir(t)
+		c.gateways[i].data = c.DataDir(t)
 	}
 	t.Cleanup(func() {
 		for _, d := range c.runs {
-			d.kill()
+			d.Kill()
 		}
 		if t.Failed() {
 			c.keepEvidence(t)
 		}
 	})
 	var err error
-	c.directory, err = directory.Open(t.Context(), c.redis.URL)
-	must(t, err)
+	c.directory, err = directory.Open(t.Context(), c.Redis.URL)
+	Must(t, err)
 	t.Cleanup(func() { _ = c.directory.Close() })
 
 	c.startGateways(t)
-	c.site = newSite(t, "http://"+*c.gateways[0].address.Load(), c.gateways[0].data)
+	c.Site = NewSite(t, "http://"+*c.gateways[0].address.Load(), c.gateways[0].data)
 	balancer := &http.Transport{DialContext: c.dialGateway, MaxIdleConnsPerHost: 8}
 	t.Cleanup(balancer.CloseIdleConnections)
-	c.client, err = client.New(c.url, c.admin, client.WithHTTPClient(&http.Client{Transport: balancer}))
-	must(t, err)
+	c.Client, err = client.New(c.URL, c.Admin, client.WithHTTPClient(&http.Client{Transport: balancer}))
+	Must(t, err)
 	return c
 }
 
@@ -126,7 +129,7 @@ func (c *chaosCluster) dialGateway(ctx context.Context, network, _ string) (net.
 	return nil, errors.New("no gateway is up")
 }
 
-func (c *chaosCluster) launch(t *testing.T, args ...string) *daemon {
+func (c *chaosCluster) launch(t *testing.T, args ...string) *Daemon {
 	d := launch(t, append(args, "--listen", "127.0.0.1:0")...)
 	c.runs = append(c.runs, d)
 	return d
@@ -136,8 +139,8 @@ func (c *chaosCluster) launch(t *testing.T, args ...string) *daemon {
 func (c *chaosCluster) startGateways(t *testing.T) {
 	for i := range c.gateways {
 		if g := &c.gateways[i]; g.address.Load() == nil {
-			g.daemon = c.launch(t, "gateway", "--data", g.data, "--redis", c.redis.URL)
-			g.address.Store(new(g.await(t, `gateway listening.* address=(\S+)\s`)))
+			g.Daemon = c.launch(t, "gateway", "--data", g.data, "--redis", c.Redis.URL)
+			g.address.Store(new(g.Await(t, `gateway listening.* address=(\S+)\s`)))
 		}
 	}
 }
@@ -145,18 +148,18 @@ func (c *chaosCluster) startGateways(t *testing.T) {
 // runHosts leaves just the first few hosts running, with that lease unless it is zero.
 func (c *chaosCluster) runHosts(t *testing.T, count int, lease time.Duration) {
 	for i, h := range c.hosts {
-		if h.daemon != nil && (i >= count || h.lease != lease) {
-			h.interrupt(t)
-			h.daemon = nil
+		if h.Daemon != nil && (i >= count || h.lease != lease) {
+			h.Interrupt(t)
+			h.Daemon = nil
 		}
 	}
 	for _, h := range c.hosts[:count] {
-		if h.daemon == nil {
+		if h.Daemon == nil {
 			h.lease = lease
 			c.startHost(t, h)
 		}
 	}
-	eventually(t, "the hosts are listed", func() bool {
+	Eventually(t, "the hosts are listed", func() bool {
 		listed, _ := c.directory.Hosts(t.Context())
 		return len(listed) == count
 	})
@@ -164,22 +167,24 @@ func (c *chaosCluster) runHosts(t *testing.T, count int, lease time.Duration) {
 
 func (c *chaosCluster) startHost(t *testing.T, h *chaosHost) {
 	args := []string{
-		"vmhost", "--data", h.data, "--redis", "redis://" + h.redis.Addr().String(), "--bucket", h.bucket, "--name", h.name,
-		fmt.Sprint("BERTH_CAPACITY_MIB=", c.size.slots*chaosMemoryMiB), fmt.Sprint("BERTH_LIMITS_MEMORY_MIB=", chaosMemoryMiB),
+		"vmhost", "--data", h.data, "--redis", "redis://" + h.redis.Addr().
+			String(), "--bucket", h.bucket, "--name", h.name,
+		fmt.Sprint("BERTH_CAPACITY_MIB=", c.size.slots*chaosMemoryMiB), fmt.Sprint("BERTH_LIMITS_MEMORY_MIB=",
+			chaosMemoryMiB),
 	}
 	if h.lease != 0 {
 		args = append(args, "BERTH_LEASE="+h.lease.String())
 	}
-	h.daemon = c.launch(t, args...)
-	h.await(t, `vmhost ready`)
+	h.Daemon = c.launch(t, args...)
+	h.Await(t, `vmhost ready`)
 }
 
 func (c *chaosCluster) killHost(h *chaosHost) {
-	for _, pid := range h.machines() {
+	for _, pid := range h.Machines() {
 		c.orphans[pid] = chaosCommandLine(pid)
 	}
-	h.kill()
-	h.daemon = nil
+	h.Kill()
+	h.Daemon = nil
 }
 
 // chaosCommandLine is empty for a process that has ended.
@@ -196,8 +201,8 @@ func (c *chaosCluster) vmms() (pids []int) {
 		}
 	}
 	for _, h := range c.hosts {
-		if h.daemon != nil {
-			pids = append(pids, h.machines()...)
+		if h.Daemon != nil {
+			pids = append(pids, h.Machines()...)
 		}
 	}
 	return pids
@@ -213,18 +218,19 @@ func (c *chaosCluster) machineFolders() (folders []string) {
 
 // keepEvidence saves what is too long to print.
 func (c *chaosCluster) keepEvidence(t *testing.T) {
-	must(t, os.MkdirAll("artifacts", 0o755))
+	Must(t, os.MkdirAll("artifacts", 0o755))
 	dir, err := os.MkdirTemp("artifacts", "chaos-")
-	must(t, err)
+	Must(t, err)
 	var history []byte
 	for _, e := range c.history.since(0) {
 		line, err := json.Marshal(e)
-		must(t, err)
+		Must(t, err)
 		history = append(append(history, line...), '\n')
 	}
-	must(t, os.WriteFile(filepath.Join(dir, "history.jsonl"), history, 0o600))
+	Must(t, os.WriteFile(filepath.Join(dir, "history.jsonl"), history, 0o600))
 	for i, d := range c.runs {
-		must(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%02d-%s.log", i, d.cmd.Args[1])), []byte(d.log.String()), 0o600))
+		Must(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%02d-%s.log", i, d.Cmd.Args[1])), []byte(d.Log.String()),
+			0o600))
 	}
 	t.Logf("the history and every log are in e2e/%s", dir)
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/e2e/chaos"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -29,7 +30,7 @@ func (c *chaosCluster) storm(t *testing.T, seed uint64, sessions int, plan []cha
 	for i := range sessions {
 		var request protocol.CreateRequest
 		if i%2 == 1 {
-			request.OnCrash, request.CheckpointInterval = protocol.OnCrashRestore, duration(c.size.awake)
+			request.OnCrash, request.CheckpointInterval = protocol.OnCrashRestore, Duration(c.size.awake)
 		}
 		w := c.newWorker(t, request, rand.New(rand.NewPCG(seed, uint64(1+i))))
 		s.workers, ids = append(s.workers, w), append(ids, w.id)
@@ -49,7 +50,7 @@ func (c *chaosCluster) storm(t *testing.T, seed uint64, sessions int, plan []cha
 	s.each((*chaosWorker).inspect)
 	c.history.note(chaos.Event{Kind: chaos.Counted, Count: int64(len(c.vmms()))})
 	s.each(func(w *chaosWorker, ctx context.Context) {
-		chaosAwait(func() bool { return c.client.DeleteSession(ctx, w.id) == nil })
+		chaosAwait(func() bool { return c.Client.DeleteSession(ctx, w.id) == nil })
 	})
 	s.sweep(ids)
 
@@ -59,7 +60,7 @@ func (c *chaosCluster) storm(t *testing.T, seed uint64, sessions int, plan []cha
 }
 
 func (s *chaosStorm) each(do func(*chaosWorker, context.Context)) {
-	ctx := bounded(s.t)
+	ctx := Bounded(s.t)
 	var group sync.WaitGroup
 	for _, w := range s.workers {
 		group.Go(func() { do(w, ctx) })
@@ -70,7 +71,9 @@ func (s *chaosStorm) each(do func(*chaosWorker, context.Context)) {
 // awaitWork reports whether every session has done every kind of work since that place in the history.
 func (s *chaosStorm) awaitWork(since int) bool {
 	return chaosAwait(func() bool {
-		return !slices.ContainsFunc(s.workers, func(w *chaosWorker) bool { return chaos.Lacks(w.id, s.history.since(since)) != nil })
+		return !slices.ContainsFunc(s.workers, func(w *chaosWorker) bool {
+			return chaos.Lacks(w.id, s.history.since(since)) != nil
+		})
 	})
 }
 
@@ -100,9 +103,11 @@ func (s *chaosStorm) run(step chaos.Step) bool {
 // hostOf waits until the worker's session is awake.
 func (s *chaosStorm) hostOf(w *chaosWorker) *chaosHost {
 	var at int
-	eventually(s.t, "a session is awake", func() bool {
+	Eventually(s.t, "a session is awake", func() bool {
 		records := s.history.records(w.id)
-		at = slices.IndexFunc(s.hosts[:], func(h *chaosHost) bool { return h.name == records[len(records)-1].Record.Host })
+		at = slices.IndexFunc(s.hosts[:], func(h *chaosHost) bool {
+			return h.name == records[len(records)-1].Record.Host
+		})
 		return at >= 0
 	})
 	return s.hosts[at]
@@ -116,18 +121,18 @@ func (s *chaosStorm) inflict(fault chaos.Fault, step chaos.Step, h *chaosHost) (
 	case chaos.FailBucket:
 		return s.harmBucket(chaosFailing)
 	case chaos.RestartRedis:
-		s.redis.Stop()
-		return s.redis.Start
+		s.Redis.Stop()
+		return s.Redis.Start
 	case chaos.WipeRedis:
-		s.redis.Flush()
-		return s.redis.Flush
+		s.Redis.Flush()
+		return s.Redis.Flush
 	case chaos.KillGateway:
 		gateway.address.Store(nil)
-		gateway.kill()
+		gateway.Kill()
 		return func() { s.startGateways(t) }
 	case chaos.StopGateway:
 		gateway.address.Store(nil)
-		stopped := s.terminate(gateway.daemon)
+		stopped := s.terminate(gateway.Daemon)
 		return func() {
 			stopped()
 			s.startGateways(t)
@@ -141,7 +146,7 @@ func (s *chaosStorm) inflict(fault chaos.Fault, step chaos.Step, h *chaosHost) (
 			s.startHost(t, h)
 		}
 	case chaos.StopHost:
-		stopped := s.terminate(h.daemon)
+		stopped := s.terminate(h.Daemon)
 		return func() {
 			stopped()
 			s.startHost(t, h)
@@ -163,34 +168,34 @@ func (s *chaosStorm) inflict(fault chaos.Fault, step chaos.Step, h *chaosHost) (
 	return nil
 }
 
-func (s *chaosStorm) harmBucket(fault interceptor) (cure func()) {
+func (s *chaosStorm) harmBucket(fault Interceptor) (cure func()) {
 	before := s.bucket.harmed.Load()
 	s.bucket.fault.Store(&fault)
 	return func() {
 		defer s.bucket.fault.Store(nil)
-		eventually(s.t, "a request has met the bucket's fault", func() bool { return s.bucket.harmed.Load() > before })
+		Eventually(s.t, "a request has met the bucket's fault", func() bool { return s.bucket.harmed.Load() > before })
 	}
 }
 
 // terminate sends SIGTERM. What it returns waits for a clean exit.
-func (s *chaosStorm) terminate(d *daemon) (stopped func()) {
-	must(s.t, d.cmd.Process.Signal(syscall.SIGTERM))
+func (s *chaosStorm) terminate(d *Daemon) (stopped func()) {
+	Must(s.t, d.Cmd.Process.Signal(syscall.SIGTERM))
 	return func() {
 		select {
-		case <-d.ended:
-		case <-time.After(2 * patience):
-			s.t.Fatalf("berth %s did not stop", d.cmd.Args[1])
+		case <-d.Ended:
+		case <-time.After(2 * Patience):
+			s.t.Fatalf("berth %s did not stop", d.Cmd.Args[1])
 		}
-		if !d.cmd.ProcessState.Success() {
-			s.t.Errorf("berth %s stopped with %s", d.cmd.Args[1], d.cmd.ProcessState)
+		if !d.Cmd.ProcessState.Success() {
+			s.t.Errorf("berth %s stopped with %s", d.Cmd.Args[1], d.Cmd.ProcessState)
 		}
 	}
 }
 
 // freeze stops a host together with its VMMs, as when the computer under them stalls.
 func (s *chaosStorm) freeze(h *chaosHost) (thaw func()) {
-	must(s.t, h.cmd.Process.Signal(syscall.SIGSTOP))
-	vmms := h.machines() // whose pids stay theirs while their parent cannot reap them
+	Must(s.t, h.Cmd.Process.Signal(syscall.SIGSTOP))
+	vmms := h.Machines() // whose pids stay theirs while their parent cannot reap them
 	signal := func(signal syscall.Signal) {
 		for _, pid := range vmms {
 			_ = syscall.Kill(pid, signal)
@@ -199,7 +204,7 @@ func (s *chaosStorm) freeze(h *chaosHost) (thaw func()) {
 	signal(syscall.SIGSTOP)
 	return func() {
 		signal(syscall.SIGCONT)
-		must(s.t, h.cmd.Process.Signal(syscall.SIGCONT))
+		Must(s.t, h.Cmd.Process.Signal(syscall.SIGCONT))
 	}
 }
 
@@ -207,8 +212,10 @@ func (s *chaosStorm) freeze(h *chaosHost) (thaw func()) {
 // and for a few more lines of input, which the old copy must not take.
 func (s *chaosStorm) awaitReplaced(h *chaosHost) {
 	for _, w := range s.workers {
-		eventually(s.t, w.id+" has left host "+h.name, func() bool {
-			owned := slices.DeleteFunc(s.history.records(w.id), func(e chaos.Event) bool { return e.Record.Owner == "" })
+		Eventually(s.t, w.id+" has left host "+h.name, func() bool {
+			owned := slices.DeleteFunc(s.history.records(w.id), func(e chaos.Event) bool {
+				return e.Record.Owner == ""
+			})
 			return owned[len(owned)-1].Record.Host != h.name
 		})
 	}
@@ -223,7 +230,7 @@ func (s *chaosStorm) killInMidPause() (land func()) {
 	s.t.Cleanup(release)
 	healed := s.strike("kill a host in mid-pause, and deliver its record late")
 	s.bucket.late.Store(late)
-	eventually(s.t, "a pause writes its record", func() bool { return late.from.Load() != nil })
+	Eventually(s.t, "a pause writes its record", func() bool { return late.from.Load() != nil })
 	s.killHost(late.from.Load())
 	s.bucket.late.Store(nil)
 	s.startHost(s.t, late.from.Load())
@@ -240,7 +247,7 @@ func (s *chaosStorm) sweep(deleted []string) {
 	chaosAwait(func() bool {
 		if deleted == nil {
 			// A request that its worker gave up on may still have woken a session after its last pause.
-			s.each(func(w *chaosWorker, ctx context.Context) { _, _ = s.client.PauseSession(ctx, w.id) })
+			s.each(func(w *chaosWorker, ctx context.Context) { _, _ = s.Client.PauseSession(ctx, w.id) })
 		}
 		left = s.machineFolders()
 		for _, pid := range s.vmms() {
@@ -266,6 +273,9 @@ func (s *chaosStorm) logFigures(history []chaos.Event) {
 			heard += len(e.Text)
 		}
 	}
-	s.t.Logf("%d sessions, %d strikes: %d lines typed, %d bytes heard, %d files written, %d pauses acknowledged, %d records stored, %d crashes told, %d gaps",
-		len(s.workers), counts[chaos.Struck], counts[chaos.Typed], heard, counts[chaos.Wrote], counts[chaos.Paused], counts[chaos.Stored], counts[chaos.Told], counts[chaos.Gap])
+	s.t.Logf(
+		"%d sessions, %d strikes: %d lines typed, %d bytes heard, %d files written, %d pauses acknowledged, "+
+			"%d records stored, %d crashes told, %d gaps",
+		len(s.workers), counts[chaos.Struck], counts[chaos.Typed], heard, counts[chaos.Wrote], counts[chaos.Paused],
+		counts[chaos.Stored], counts[chaos.Told], counts[chaos.Gap])
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/e2e/chaos"
+	. "github.com/berth-sh/berth/e2e/harness"
 )
 
 // chaosSize is how much each part of TestChaos does.
@@ -23,7 +24,7 @@ type chaosSize struct {
 	deathLease time.Duration
 }
 
-func chaosLease() time.Duration { return patience / 30 }
+func chaosLease() time.Duration { return Patience / 30 }
 
 func chaosSettings(t *testing.T) (size chaosSize, seed uint64) {
 	switch name := strings.TrimSpace(os.Getenv("BERTH_CHAOS")); name {

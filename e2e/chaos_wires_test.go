@@ -23,6 +23,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/signer"
 
 	"github.com/berth-sh/berth/e2e/chaos"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/servers"
 	"github.com/berth-sh/berth/protocol"
 )
@@ -35,7 +36,7 @@ type chaosWire struct {
 
 func newChaosWire(t *testing.T, server string) *chaosWire {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	Must(t, err)
 	wire := &chaosWire{Listener: listener}
 	var carrying sync.WaitGroup
 	carry := func(to, from net.Conn) {
@@ -74,7 +75,7 @@ func newChaosWire(t *testing.T, server string) *chaosWire {
 type chaosBucket struct {
 	url     *url.URL
 	history *chaosHistory
-	fault   atomic.Pointer[interceptor]
+	fault   atomic.Pointer[Interceptor]
 	harmed  atomic.Int64 // requests
 	late    atomic.Pointer[chaosLateWrite]
 	// unfenced takes the condition off the late write. Off every write, it would leave to chance
@@ -91,7 +92,7 @@ type chaosLateWrite struct {
 
 func newChaosBucket(t *testing.T, bucketURL string, history *chaosHistory) *chaosBucket {
 	parsed, err := url.Parse(bucketURL)
-	must(t, err)
+	Must(t, err)
 	return &chaosBucket{url: parsed, history: history}
 }
 
@@ -99,7 +100,8 @@ func newChaosBucket(t *testing.T, bucketURL string, history *chaosHistory) *chao
 func (b *chaosBucket) proxy(t *testing.T, h *chaosHost) string {
 	return servers.Proxy(t, b.url.String(), func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		next := server
-		if r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/sessions/") && path.Base(r.URL.Path) == "record" {
+		if r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/sessions/") &&
+			path.Base(r.URL.Path) == "record" {
 			// With the body in hand, the write can arrive after its host has given up or died.
 			body, err := io.ReadAll(r.Body)
 			var record chaos.Record
@@ -109,7 +111,9 @@ func (b *chaosBucket) proxy(t *testing.T, h *chaosHost) string {
 			}
 			r = r.WithContext(context.WithoutCancel(r.Context()))
 			r.Body = io.NopCloser(bytes.NewReader(body))
-			next = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { b.writeRecord(w, r, server, h, record) })
+			next = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				b.writeRecord(w, r, server, h, record)
+			})
 		}
 		if fault := b.fault.Load(); h.redis.cut.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
@@ -122,7 +126,9 @@ func (b *chaosBucket) proxy(t *testing.T, h *chaosHost) string {
 	})
 }
 
-func (b *chaosBucket) writeRecord(w http.ResponseWriter, r *http.Request, server http.Handler, from *chaosHost, record chaos.Record) {
+func (b *chaosBucket) writeRecord(
+	w http.ResponseWriter, r *http.Request, server http.Handler, from *chaosHost, record chaos.Record,
+) {
 	if late := b.late.Load(); late != nil && late.session == record.ID && record.State == protocol.StatePaused {
 		if !late.from.CompareAndSwap(nil, from) {
 			w.WriteHeader(http.StatusServiceUnavailable) // so that no second try overtakes it
@@ -132,7 +138,8 @@ func (b *chaosBucket) writeRecord(w http.ResponseWriter, r *http.Request, server
 		if <-late.release; b.unfenced.Load() {
 			r.Header.Del("If-Match")
 			secret, _ := b.url.User.Password()
-			r = signer.SignV4(*r, b.url.User.Username(), secret, "", b.url.Query().Get("region")) // the old signature covered it
+			// The old signature covered it.
+			r = signer.SignV4(*r, b.url.User.Username(), secret, "", b.url.Query().Get("region"))
 		}
 	}
 	answer := httptest.NewRecorder()
@@ -159,7 +166,7 @@ func chaosFailing(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		server.ServeHTTP(httptest.NewRecorder(), r)
 		w.WriteHeader(http.StatusInternalServerError)
 	default:
-		failMidUpload(w, r, server)
+		FailMidUpload(w, r, server)
 	}
 }
 
@@ -170,10 +177,11 @@ func (b *chaosBucket) keys(t *testing.T, prefix string) (keys []string) {
 		Creds: credentials.NewStaticV4(b.url.User.Username(), secret, ""), Region: b.url.Query().Get("region"),
 		Transport: &http.Transport{DisableKeepAlives: true},
 	})
-	must(t, err)
+	Must(t, err)
 	root := strings.Trim(b.url.Path, "/") + "/"
-	for object := range store.ListObjects(bounded(t), b.url.Host, minio.ListObjectsOptions{Prefix: root + prefix, Recursive: true}) {
-		must(t, object.Err)
+	for object := range store.ListObjects(Bounded(t), b.url.Host,
+		minio.ListObjectsOptions{Prefix: root + prefix, Recursive: true}) {
+		Must(t, object.Err)
 		keys = append(keys, strings.TrimPrefix(object.Key, root))
 	}
 	return keys

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth-sh/berth/e2e/chaos"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
@@ -52,7 +53,7 @@ func chaosNap(ctx context.Context, d time.Duration) bool {
 
 // chaosAwait is eventually, for a wait whose failure the checker reports.
 func chaosAwait(condition func() bool) bool {
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}
@@ -74,15 +75,15 @@ func chaosBackground(t *testing.T, work func(context.Context)) (stop func()) {
 
 // newWorker stores the session with its processes running, so that every later generation has them.
 func (c *chaosCluster) newWorker(t *testing.T, request protocol.CreateRequest, random *rand.Rand) *chaosWorker {
-	b := c.newBox(t, request)
+	b := c.NewBox(t, request)
 	for id, command := range map[string]string{
 		chaos.Counter: `while echo g0n$((++n)); do read -t 0.1; done`,
 		chaos.Echo:    `while read -r line; do echo $line >> ledger; echo $line; done`,
 	} {
-		b.begin(t, protocol.ProcessRequest{ID: id, Command: command, Stdin: true, Background: true})
+		b.Begin(t, protocol.ProcessRequest{ID: id, Command: command, Stdin: true, Background: true})
 	}
-	w := &chaosWorker{chaosCluster: c, id: b.id}
-	w.generation.Store(int64(c.site.pause(t, b.id).Generation))
+	w := &chaosWorker{chaosCluster: c, id: b.ID}
+	w.generation.Store(int64(c.Site.Pause(t, b.ID).Generation))
 	w.stopVisits = chaosBackground(t, w.visits)
 	w.stopChores = chaosBackground(t, func(ctx context.Context) { w.chores(ctx, random) })
 	return w
@@ -99,7 +100,7 @@ func (w *chaosWorker) chores(ctx context.Context, random *rand.Rand) {
 		for range writes/2 + random.IntN(writes+1) {
 			file++
 			name, generation := fmt.Sprint("f", file), int(w.generation.Load())
-			_, err := w.client.WriteFile(ctx, w.id, "files/"+name, strings.NewReader(name))
+			_, err := w.Client.WriteFile(ctx, w.id, "files/"+name, strings.NewReader(name))
 			if w.mend(ctx, err); err == nil {
 				w.note(chaos.Event{Kind: chaos.Wrote, Generation: generation, Text: name})
 			}
@@ -115,7 +116,7 @@ func (w *chaosWorker) chores(ctx context.Context, random *rand.Rand) {
 // pause returns the generation that was stored, or zero.
 func (w *chaosWorker) pause(ctx context.Context) int {
 	w.note(chaos.Event{Kind: chaos.Pausing})
-	session, err := w.client.PauseSession(ctx, w.id)
+	session, err := w.Client.PauseSession(ctx, w.id)
 	if w.mend(ctx, err); err != nil || session.State != protocol.StatePaused {
 		return 0
 	}
@@ -127,7 +128,7 @@ func (w *chaosWorker) pause(ctx context.Context) int {
 // mend resumes the session if err says that it has crashed.
 func (w *chaosWorker) mend(ctx context.Context, err error) {
 	if errors.Is(err, protocol.ErrSessionCrashed) {
-		if session, err := w.client.ResumeSession(ctx, w.id); err == nil {
+		if session, err := w.Client.ResumeSession(ctx, w.id); err == nil {
 			w.generation.Store(int64(session.Generation))
 		}
 	}
@@ -138,7 +139,7 @@ var errChaosLost = errors.New("the process was lost")
 // visits keeps one socket for each generation, for as long as the SDK does.
 func (w *chaosWorker) visits(ctx context.Context) {
 	for over := 0; chaosNap(ctx, chaosBeat); {
-		socket, err := w.client.Connect(ctx, w.id)
+		socket, err := w.Client.Connect(ctx, w.id)
 		if err != nil {
 			continue
 		}
@@ -150,7 +151,8 @@ func (w *chaosWorker) visits(ctx context.Context) {
 		_ = socket.Close()
 		switch {
 		case ctx.Err() != nil, w.visit.Load() != v:
-		case errors.Is(err, errChaosLost), errors.Is(err, protocol.ErrSessionCrashed), errors.Is(err, protocol.ErrGenerationChanged):
+		case errors.Is(err, errChaosLost), errors.Is(err, protocol.ErrSessionCrashed), errors.Is(err,
+			protocol.ErrGenerationChanged):
 			w.note(chaos.Event{Kind: chaos.Told, Generation: v.generation, Text: err.Error()})
 			over = v.generation
 		default:
@@ -200,7 +202,10 @@ func (w *chaosWorker) listen(ctx context.Context, a *client.Attachment, v *chaos
 		case e.Kind == client.EventExit, e.Stream != protocol.Stdout:
 			return fmt.Errorf("the %s gave %s %q, and is %s", process, e.Kind, e.Data, a.Process().Status)
 		}
-		seen := chaos.Event{Kind: chaos.Heard, Generation: v.generation, Process: process, Offset: e.Offset, Text: string(e.Data), Count: e.Missed}
+		seen := chaos.Event{
+			Kind: chaos.Heard, Generation: v.generation, Process: process, Offset: e.Offset, Text: string(e.Data),
+			Count: e.Missed,
+		}
 		if e.Kind == client.EventGap {
 			seen.Kind = chaos.Gap
 		}
@@ -233,14 +238,14 @@ func (w *chaosWorker) rest(ctx context.Context) {
 		answered := v.echoed.Load() >= int64(v.typed)
 		v.typing.Unlock()
 		if drained.Generation = v.generation; !answered {
-			_, err := w.client.StatFile(ctx, w.id, "ledger")
+			_, err := w.Client.StatFile(ctx, w.id, "ledger")
 			w.mend(ctx, err)
 			return false
 		}
 		if w.pause(ctx) != v.generation {
 			return false
 		}
-		counter, err := w.client.Process(ctx, w.id, chaos.Counter)
+		counter, err := w.Client.Process(ctx, w.id, chaos.Counter)
 		if err == nil {
 			drained.Offset = counter.StdoutBytes
 		}
@@ -255,7 +260,7 @@ func (w *chaosWorker) inspect(ctx context.Context) {
 	var err error
 	chaosAwait(func() bool {
 		request := protocol.ProcessRequest{Command: "cat ledger; cd files; grep -rH '' >&2"}
-		result, err = w.client.Run(ctx, w.id, request, client.WaitOptions{})
+		result, err = w.Client.Run(ctx, w.id, request, client.WaitOptions{})
 		w.mend(ctx, err)
 		return err == nil && result.Status == protocol.StatusExited || errors.Is(err, protocol.ErrSnapshotDamaged)
 	})

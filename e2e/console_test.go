@@ -1,9 +1,11 @@
 package e2e
 
-import "testing"
+import (
+	"testing"
+)
 
 func TestConsoleAndIDE(t *testing.T) {
 	holdPagePort(t)
 	requireBrowser(t)
-	browserScript{file: "console.js"}.run(t, sharedUp(t).site)
+	browserScript{file: "console.js"}.run(t, sharedUp(t).Site)
 }

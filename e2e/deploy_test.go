@@ -15,6 +15,7 @@ import (
 	"github.com/goccy/go-yaml"
 	"github.com/redis/go-redis/v9"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/servers"
 	"github.com/berth-sh/berth/protocol"
 )
@@ -22,7 +23,7 @@ import (
 func readDeployFile(t *testing.T, path string) string {
 	t.Helper()
 	content, err := os.ReadFile(path)
-	must(t, err)
+	Must(t, err)
 	return string(content)
 }
 
@@ -52,31 +53,35 @@ type composition struct {
 // newComposition runs the service keys, and gives a cluster's Redis the password that it makes.
 func newComposition(t *testing.T) *composition {
 	stores := newCluster(t)
-	c := &composition{volumes: map[string]string{}, bucket: stores.bucket}
+	c := &composition{volumes: map[string]string{}, bucket: stores.Bucket}
 	// This library takes a key that overrides a merged one for a duplicate.
-	must(t, yaml.UnmarshalWithOptions([]byte(readDeployFile(t, "../docker-compose.yml")), c, yaml.AllowDuplicateMapKey()))
+	Must(t,
+		yaml.UnmarshalWithOptions([]byte(readDeployFile(t, "../docker-compose.yml")), c, yaml.AllowDuplicateMapKey()))
 
 	root := t.TempDir()
 	for _, mount := range c.Services["keys"].Volumes {
 		if name, target, _ := strings.Cut(mount, ":"); !strings.HasPrefix(name, ".") {
 			c.volumes[name] = filepath.Join(root, target)
-			must(t, os.MkdirAll(c.volumes[name], 0o700))
+			Must(t, os.MkdirAll(c.volumes[name], 0o700))
 		}
 	}
 	// The bucket opens only if the script leaves this key alone.
 	copySeedKey(t, c.source(t, "vmhost-1", "/var/lib/berth/keys"))
-	if output, err := exec.Command("sh", c.source(t, "keys", "/keys.sh"), root+c.Services["keys"].Command[0]).CombinedOutput(); err != nil {
+	output, err := exec.Command("sh", c.source(t, "keys", "/keys.sh"), root+c.Services["keys"].Command[0]).
+		CombinedOutput()
+	if err != nil {
 		t.Fatalf("keys.sh: %v: %s", err, output)
 	}
 
-	address := strings.TrimPrefix(stores.redis.URL, "redis://")
+	address := strings.TrimPrefix(stores.Redis.URL, "redis://")
 	server := redis.NewClient(&redis.Options{Addr: address, Protocol: 2})
 	defer server.Close()
-	password := deployValue(t, filepath.Join(c.source(t, "redis", "/keys"), "redis.conf"), `requirepass ([0-9a-f]{64})\n`)
-	must(t, server.ConfigSet(bounded(t), "requirepass", password).Err())
+	password := deployValue(t, filepath.Join(c.source(t, "redis", "/keys"), "redis.conf"),
+		`requirepass ([0-9a-f]{64})\n`)
+	Must(t, server.ConfigSet(Bounded(t), "requirepass", password).Err())
 	for _, service := range []string{"gateway", "vmhost-1"} {
 		path := filepath.Join(c.source(t, service, "/var/lib/berth/keys"), "environment")
-		must(t, os.WriteFile(path, []byte(strings.ReplaceAll(readDeployFile(t, path), "redis:6379", address)), 0o600))
+		Must(t, os.WriteFile(path, []byte(strings.ReplaceAll(readDeployFile(t, path), "redis:6379", address)), 0o600))
 	}
 	return c
 }
@@ -102,18 +107,18 @@ func (c *composition) source(t *testing.T, service, target string) string {
 func reserveAddress(t *testing.T) string {
 	t.Helper()
 	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	must(t, err)
+	Must(t, err)
 	t.Cleanup(func() { _ = syscall.Close(fd) })
-	must(t, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
-	must(t, syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	Must(t, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
+	Must(t, syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
 	bound, err := syscall.Getsockname(fd)
-	must(t, err)
+	Must(t, err)
 	return fmt.Sprint("127.0.0.1:", bound.(*syscall.SockaddrInet4).Port)
 }
 
 // container is a service that has been started.
 type container struct {
-	*daemon
+	*Daemon
 	address, data string
 }
 
@@ -125,12 +130,12 @@ func (c *composition) up(t *testing.T, name, listen string) container {
 	config := c.source(t, name, service.Environment["BERTH_CONFIG"])
 	port := deployValue(t, config, `(?m)^`+listen+`: 0\.0\.0\.0:(\d+)$`)
 	started := container{address: reserveAddress(t), data: t.TempDir()}
-	must(t, os.Symlink(c.source(t, name, "/var/lib/berth/keys"), filepath.Join(started.data, "keys")))
+	Must(t, os.Symlink(c.source(t, name, "/var/lib/berth/keys"), filepath.Join(started.data, "keys")))
 	readdress := strings.NewReplacer(name+":"+port, started.address, "127.0.0.1:"+port, started.address).Replace
 
 	cache, err := os.UserCacheDir()
-	must(t, err)
-	cmd := berth(t, service.Command...)
+	Must(t, err)
+	cmd := Berth(t, service.Command...)
 	cmd.Env = slices.DeleteFunc(cmd.Env, func(pair string) bool { return strings.HasPrefix(pair, "BERTH_") })
 	for key, value := range service.Environment {
 		cmd.Env = append(cmd.Env, key+"="+readdress(value))
@@ -139,18 +144,12 @@ func (c *composition) up(t *testing.T, name, listen string) container {
 		"BERTH_CONFIG="+config, "BERTH_DATA="+started.data, "BERTH_CACHE="+filepath.Join(cache, "berth"),
 		"BERTH_BUCKET="+c.bucket, "BERTH_"+strings.ToUpper(listen)+"="+started.address)
 	cmd.Path = "../deploy/entrypoint.sh"
-	d := &daemon{cmd: cmd, ended: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr = &d.log, &d.log
-	must(t, cmd.Start())
-	go func() {
-		_ = cmd.Wait()
-		close(d.ended)
-	}()
-	d.showLogOnFailure(t)
-	t.Cleanup(d.kill)
-	started.daemon = d
+	d := launchCommand(t, cmd)
+	d.ShowLogOnFailure(t)
+	t.Cleanup(d.Kill)
+	started.Daemon = d
 
-	d.await(t, `vmhost ready|gateway listening`)
+	d.Await(t, `vmhost ready|gateway listening`)
 	check := service.Healthcheck.Test[1:]
 	for i := range check {
 		check[i] = readdress(check[i])
@@ -159,7 +158,9 @@ func (c *composition) up(t *testing.T, name, listen string) container {
 		t.Fatalf("the health check of %s, %q, is not for port %s", name, check, port)
 	}
 	program := servers.Require(t, check[0])
-	eventually(t, name+" is healthy", func() bool { return exec.CommandContext(bounded(t), program, check[1:]...).Run() == nil })
+	Eventually(t, name+" is healthy", func() bool {
+		return exec.CommandContext(Bounded(t), program, check[1:]...).Run() == nil
+	})
 	return started
 }
 
@@ -170,21 +171,21 @@ func TestComposeFileRunsASessionAcrossItsHosts(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(gateway.data, "keys/master.key")); err == nil {
 		t.Error("the gateway has the master key")
 	}
-	s := newSite(t, "http://"+gateway.address, gateway.data)
-	b := s.newBox(t, protocol.CreateRequest{})
-	b.want(t, "echo disk > note; echo memory > /dev/shm/note; whoami", "user")
-	if host := s.session(t, b.id).Host; host != "vmhost-1" {
+	s := NewSite(t, "http://"+gateway.address, gateway.data)
+	b := s.NewBox(t, protocol.CreateRequest{})
+	b.Want(t, "echo disk > note; echo memory > /dev/shm/note; whoami", "user")
+	if host := s.Session(t, b.ID).Host; host != "vmhost-1" {
 		t.Fatalf("the session runs on %q", host)
 	}
-	s.pause(t, b.id)
+	s.Pause(t, b.ID)
 
 	c.up(t, "vmhost-2", "vmhost_listen")
-	first.interrupt(t)
-	b.want(t, "cat note /dev/shm/note", "disk\nmemory")
-	if host := s.session(t, b.id).Host; host != "vmhost-2" {
+	first.Interrupt(t)
+	b.Want(t, "cat note /dev/shm/note", "disk\nmemory")
+	if host := s.Session(t, b.ID).Host; host != "vmhost-2" {
 		t.Fatalf("the session woke on %q", host)
 	}
-	s.cli(t, "rm", b.id)
+	s.CLI(t, "rm", b.ID)
 }
 
 // Every verb checks the whole file, so a gateway can vouch for a vmhost's.
@@ -193,7 +194,7 @@ func TestDeployedSettingsLoad(t *testing.T) {
 	for _, file := range []string{"systemd/gateway.yaml", "systemd/vmhost.yaml", "kubernetes/base/berth.yaml"} {
 		t.Run(file, func(t *testing.T) {
 			start(t, "gateway", "--config", "../deploy/"+file, "--data", t.TempDir(), "--redis", directory.URL,
-				"--listen", "127.0.0.1:0", "BERTH_METRICS_LISTEN=127.0.0.1:0").await(t, `"gateway listening"`)
+				"--listen", "127.0.0.1:0", "BERTH_METRICS_LISTEN=127.0.0.1:0").Await(t, `"gateway listening"`)
 		})
 	}
 }
@@ -205,9 +206,9 @@ func TestDeploymentsOutwaitADrain(t *testing.T) {
 		{"kubernetes/base/berth.yaml", "kubernetes/base/vmhost.yaml", `terminationGracePeriodSeconds: (\d+)`, "s"},
 	} {
 		drain, err := time.ParseDuration(deployValue(t, "../deploy/"+each.settings, `(?m)^drain_timeout: (\S+)`))
-		must(t, err)
+		Must(t, err)
 		grace, err := time.ParseDuration(deployValue(t, "../deploy/"+each.manifest, each.grace) + each.unit)
-		must(t, err)
+		Must(t, err)
 		if grace < drain+10*time.Second {
 			t.Errorf("%s kills a vmhost after %s, and its drain may take %s", each.manifest, grace, drain)
 		}

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/servers"
 	"github.com/berth-sh/berth/protocol/client"
 )
@@ -27,7 +28,7 @@ const (
 
 // docsReader is someone who follows the docs, beside a berth up with its default data folder.
 type docsReader struct {
-	*up
+	*Up
 	env     []string
 	prelude string
 }
@@ -51,16 +52,16 @@ func newDocsReader(t *testing.T, pages []docsPage) *docsReader {
 		servers.Require(t, program)
 	}
 	checkout, err := filepath.Abs("..")
-	must(t, err)
+	Must(t, err)
 	python := servers.Require(t, filepath.Join(checkout, ".tools/python/bin/python3"))
 	proxy, settings := startDocsOutside(t, pages)
 
 	home := t.TempDir()
 	data, config := filepath.Join(home, ".local/share/berth"), filepath.Join(home, "berth.yaml")
-	must(t, os.WriteFile(config, []byte(settings), 0o600))
+	Must(t, os.WriteFile(config, []byte(settings), 0o600))
 	// Without this, curl takes a refusal for a success.
-	must(t, os.WriteFile(filepath.Join(home, ".curlrc"), []byte("fail\nshow-error\n"), 0o600))
-	reader := &docsReader{up: startUp(t, data, "--config", config, "BERTH_PACKAGES_MODE=allowed")}
+	Must(t, os.WriteFile(filepath.Join(home, ".curlrc"), []byte("fail\nshow-error\n"), 0o600))
+	reader := &docsReader{Up: startUp(t, data, "--config", config, "BERTH_PACKAGES_MODE=allowed")}
 	reader.env = []string{
 		"HOME=" + home,
 		"PATH=" + filepath.Dir(python) + ":" + os.Getenv("PATH"),
@@ -78,11 +79,11 @@ func newDocsReader(t *testing.T, pages []docsPage) *docsReader {
 func (r *docsReader) follow(t *testing.T, page docsPage) {
 	r.deleteSessions(t) // those of the page before
 	dir := t.TempDir()
-	must(t, os.Mkdir(filepath.Join(dir, "bin"), 0o700))
-	must(t, os.Symlink(binary(t), filepath.Join(dir, "bin/berth")))
+	Must(t, os.Mkdir(filepath.Join(dir, "bin"), 0o700))
+	Must(t, os.Symlink(Binary(t), filepath.Join(dir, "bin/berth")))
 	for _, block := range page.blocks {
 		if block.mark == "file" {
-			must(t, os.WriteFile(filepath.Join(dir, block.note), []byte(block.code), 0o600))
+			Must(t, os.WriteFile(filepath.Join(dir, block.note), []byte(block.code), 0o600))
 		}
 	}
 	steps := page.steps()
@@ -90,7 +91,7 @@ func (r *docsReader) follow(t *testing.T, page docsPage) {
 	for _, step := range steps {
 		script += step.commands + "echo '" + endOfStep + "'\n"
 	}
-	port := r.url[strings.LastIndex(r.url, ":"):]
+	port := r.URL[strings.LastIndex(r.URL, ":"):]
 	output, err := r.runScript(t, dir, strings.ReplaceAll(script, docsPort, port))
 
 	printed := strings.Split(strings.ReplaceAll(output, port, docsPort), endOfStep+"\n")
@@ -108,7 +109,7 @@ func (r *docsReader) follow(t *testing.T, page docsPage) {
 
 // runScript stops at the first command that fails, and returns all that was printed.
 func (r *docsReader) runScript(t *testing.T, dir, script string) (string, error) {
-	ctx, cancel := context.WithTimeout(t.Context(), 8*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 8*Patience)
 	defer cancel()
 	shell := exec.CommandContext(ctx, "bash", "-euo", "pipefail", "-c", script)
 	shell.Dir = dir
@@ -120,8 +121,8 @@ func (r *docsReader) runScript(t *testing.T, dir, script string) (string, error)
 }
 
 func (r *docsReader) deleteSessions(t *testing.T) {
-	for session, err := range r.client.Sessions(bounded(t), client.ListOptions{}) {
-		must(t, err)
-		must(t, r.client.DeleteSession(bounded(t), session.ID))
+	for session, err := range r.Client.Sessions(Bounded(t), client.ListOptions{}) {
+		Must(t, err)
+		Must(t, r.Client.DeleteSession(Bounded(t), session.ID))
 	}
 }

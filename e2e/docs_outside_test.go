@@ -19,6 +19,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/servers"
 )
 
@@ -61,7 +62,7 @@ func startDocsOutside(t *testing.T, pages []docsPage) (proxyURL, settings string
 
 	authority := servers.NewAuthority(t)
 	certificate, err := tls.LoadX509KeyPair(authority.Issue(names...))
-	must(t, err)
+	Must(t, err)
 	secure := httptest.NewUnstartedServer(sites)
 	secure.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}}
 	secure.StartTLS()
@@ -116,7 +117,7 @@ func docsSites(t *testing.T, mirror string) http.Handler {
 	})
 
 	git, repositories := servers.Require(t, "git"), t.TempDir()
-	must(t, exec.Command(git, "init", "--quiet", "--bare", filepath.Join(repositories, "acme/private")).Run())
+	Must(t, exec.Command(git, "init", "--quiet", "--bare", filepath.Join(repositories, "acme/private")).Run())
 	backend := &cgi.Handler{
 		Path: git, Args: []string{"http-backend"},
 		Env: []string{"GIT_PROJECT_ROOT=" + repositories, "GIT_HTTP_EXPORT_ALL=1"},
@@ -147,9 +148,9 @@ func emptyRequestsWheel(t *testing.T) []byte {
 		"RECORD":   "",
 	} {
 		file, err := archive.Create("requests-1.0.dist-info/" + name)
-		must(t, err)
+		Must(t, err)
 		fmt.Fprint(file, content)
 	}
-	must(t, archive.Close())
+	Must(t, archive.Close())
 	return wheel.Bytes()
 }

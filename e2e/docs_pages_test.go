@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	. "github.com/berth-sh/berth/e2e/harness"
 )
 
 // docsPage is a page's examples. docs/internals/development.md describes how they are marked.
@@ -39,7 +41,7 @@ func readDocsPages(t *testing.T) (pages []docsPage) {
 	t.Helper()
 	checkout := os.DirFS("..")
 	paths := []string{"README.md"}
-	must(t, fs.WalkDir(checkout, "docs", func(path string, _ fs.DirEntry, err error) error {
+	Must(t, fs.WalkDir(checkout, "docs", func(path string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(path, ".md") {
 			paths = append(paths, path)
 		}
@@ -47,7 +49,7 @@ func readDocsPages(t *testing.T) (pages []docsPage) {
 	}))
 	for _, path := range paths {
 		content, err := fs.ReadFile(checkout, path)
-		must(t, err)
+		Must(t, err)
 		pages = append(pages, parseDocsPage(path, string(content)))
 	}
 	return pages

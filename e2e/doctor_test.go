@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost"
 )
@@ -16,7 +17,7 @@ import (
 // runDoctor returns the findings by check, having checked that the exit status and the fixes agree with them.
 func runDoctor(t *testing.T, args ...string) map[string]vmhost.Finding {
 	t.Helper()
-	cmd := berth(t, append([]string{"doctor", "--json"}, args...)...)
+	cmd := Berth(t, append([]string{"doctor", "--json"}, args...)...)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	output, err := cmd.Output()
@@ -39,32 +40,36 @@ func runDoctor(t *testing.T, args ...string) map[string]vmhost.Finding {
 
 func TestDoctor(t *testing.T) {
 	u := sharedUp(t)
-	id := u.create(t, protocol.CreateRequest{})
-	u.openShell(t, id, "main").run("KEPT=yes")
-	session := u.pause(t, id)
-	same := []string{"--data", u.data, "--driver", session.Driver, "BERTH_ACCELERATOR=" + session.Accelerator}
+	id := u.Create(t, protocol.CreateRequest{})
+	u.OpenShell(t, id, "main").Run("KEPT=yes")
+	session := u.Pause(t, id)
+	same := []string{"--data", u.Data, "--driver", session.Driver, "BERTH_ACCELERATOR=" + session.Accelerator}
 
 	t.Run("a host that works", func(t *testing.T) {
 		c := newCluster(t)
-		findings := runDoctor(t, append(same, "--redis", c.redis.URL, "--bucket", c.bucket)...)
-		for _, check := range []string{"kvm", "template", "driver", "cgroups", "data disk", "cache disk", "bucket", "redis"} {
+		findings := runDoctor(t, append(same, "--redis", c.Redis.URL, "--bucket", c.Bucket)...)
+		for _, check := range []string{
+			"kvm", "template", "driver", "cgroups", "data disk", "cache disk", "bucket", "redis",
+		} {
 			if f := findings[check]; f.Detail == "" || f.Verdict == vmhost.Fail {
 				t.Errorf("the check of %s found %+v", check, f)
 			}
 		}
 		driver := findings["driver"].Detail
-		if !strings.Contains(driver, session.Driver) || strings.Contains(driver, "security boundary") != (session.Accelerator == "emulated") {
+		if !strings.Contains(driver, session.Driver) ||
+			strings.Contains(driver, "security boundary") != (session.Accelerator == "emulated") {
 			t.Errorf("sessions run on %s (%s), and the doctor says %q", session.Driver, session.Accelerator, driver)
 		}
 	})
 
 	t.Run("a host that does not", func(t *testing.T) {
 		c := newCluster(t)
-		c.redis.Stop()
-		c.faultyBucket(t).onWrite("/checks/", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		c.Redis.Stop()
+		c.FaultyBucket(t).OnWrite("/checks/", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 			w.Header().Set("ETag", `"whatever-the-condition"`)
 		})
-		findings := runDoctor(t, "--data", t.TempDir(), "--redis", c.redis.URL, "--bucket", c.bucket, "--driver", "qemu", "BERTH_QEMU=no-such-qemu")
+		findings := runDoctor(t, "--data", t.TempDir(), "--redis", c.Redis.URL, "--bucket", c.Bucket, "--driver",
+			"qemu", "BERTH_QEMU=no-such-qemu")
 		for _, check := range []string{"driver", "bucket", "redis"} {
 			if findings[check].Verdict != vmhost.Fail {
 				t.Errorf("the check of %s found %+v", check, findings[check])
@@ -77,28 +82,31 @@ func TestDoctor(t *testing.T) {
 
 	t.Run("a driver that cannot work is no fallback", func(t *testing.T) {
 		missing := filepath.Join(t.TempDir(), "no-firecracker")
-		up := []string{"up", "--data", t.TempDir(), "--listen", "127.0.0.1:0", "--driver", "firecracker", "BERTH_FIRECRACKER=" + missing}
+		up := []string{"up", "--data", t.TempDir(), "--listen", "127.0.0.1:0", "--driver", "firecracker",
+			"BERTH_FIRECRACKER=" + missing}
 		wantRefusal(t, []string{"no machine can run with driver firecracker", missing}, up...)
 		wantRefusal(t, []string{"needs KVM"}, append(up, "BERTH_ACCELERATOR=emulated")...)
 	})
 
 	t.Run("a snapshot from another platform", func(t *testing.T) {
-		record := u.storedFiles(t, id, "record")[0]
+		record := u.StoredFiles(t, id, "record")[0]
 		own, err := os.ReadFile(record)
-		must(t, err)
-		foreign := u.storeOnPlatformVersion(t, id, "99.1")
-		u.ask(t, u.admin, "POST /v1/sessions/"+id+"/resume", "").wantProblem(t, protocol.ErrSnapshotMismatch, "99.1")
-		if f := runDoctor(t, append(same, "--snapshots")...)["default/"+id]; f.Verdict != vmhost.Fail || !strings.Contains(f.Detail, "99.1") {
+		Must(t, err)
+		foreign := storeOnPlatformVersion(t, u, id, "99.1")
+		u.Ask(t, u.Admin, "POST /v1/sessions/"+id+"/resume", "").WantProblem(t, protocol.ErrSnapshotMismatch, "99.1")
+		if f := runDoctor(t, append(same, "--snapshots")...)["default/"+id]; f.Verdict != vmhost.Fail ||
+			!strings.Contains(f.Detail, "99.1") {
 			t.Errorf("the doctor found %+v", f)
 		}
 		if kept, err := os.ReadFile(record); err != nil || !bytes.Equal(kept, foreign) {
 			t.Errorf("the record became %s: %v", kept, err)
 		}
 
-		must(t, os.WriteFile(record, own, 0o600))
-		if findings := runDoctor(t, append(same, "--snapshots")...); len(findings) != 1 || findings["snapshots"].Verdict != vmhost.OK {
+		Must(t, os.WriteFile(record, own, 0o600))
+		if findings := runDoctor(t, append(same, "--snapshots")...); len(findings) != 1 ||
+			findings["snapshots"].Verdict != vmhost.OK {
 			t.Errorf("the doctor found %+v", findings)
 		}
-		u.openShell(t, id, "main").want("echo $KEPT", "yes")
+		u.OpenShell(t, id, "main").Want("echo $KEPT", "yes")
 	})
 }

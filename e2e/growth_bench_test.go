@@ -9,14 +9,16 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth-sh/berth/e2e/figures"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
 
-// BenchmarkGrowth asks the same of two berth ups, whose tenant has 1,000 and 10,000 stored sessions and a quota on those.
+// BenchmarkGrowth asks the same of two berth ups, whose tenant has 1,000 and 10,000 stored sessions and a quota on
+// those.
 func BenchmarkGrowth(b *testing.B) {
 	type side struct {
-		*up
+		*Up
 		sleepers
 	}
 	var sides []side
@@ -32,8 +34,8 @@ func BenchmarkGrowth(b *testing.B) {
 	list := func(options client.ListOptions, want int) func(*side) []float64 {
 		return func(s *side) []float64 {
 			return timed(func() {
-				page, err := s.client.ListSessions(bounded(b), options)
-				if must(b, err); len(page.Sessions) != want {
+				page, err := s.Client.ListSessions(Bounded(b), options)
+				if Must(b, err); len(page.Sessions) != want {
 					b.Fatalf("the page has %d sessions, want %d", len(page.Sessions), want)
 				}
 			})
@@ -41,21 +43,22 @@ func BenchmarkGrowth(b *testing.B) {
 	}
 	create := func(s *side) []float64 {
 		var id string
-		defer func() { must(b, s.client.DeleteSession(bounded(b), id)) }()
-		return timed(func() { id = s.create(b, protocol.CreateRequest{}) })
+		defer func() { Must(b, s.Client.DeleteSession(Bounded(b), id)) }()
+		return timed(func() { id = s.Create(b, protocol.CreateRequest{}) })
 	}
 
 	compare("The first create, which counts for the quota", 1, create)
 	compare("Create", 15, create)
 	compare("List a page of 50", 100, list(client.ListOptions{Limit: 50}, 50))
-	compare("List with a filter that nothing matches", 20, list(client.ListOptions{Limit: 1, Metadata: map[string]string{"no": "such"}}, 0))
+	compare("List with a filter that nothing matches",
+		20, list(client.ListOptions{Limit: 1, Metadata: map[string]string{"no": "such"}}, 0))
 	compare("Wake", 15, func(s *side) []float64 {
 		id := s.ids[0]
 		s.ids = s.ids[1:]
-		defer s.pause(b, id)
+		defer s.Pause(b, id)
 		return timed(func() {
-			session, err := s.client.ResumeSession(bounded(b), id)
-			if must(b, err); session.State != protocol.StateRunning {
+			session, err := s.Client.ResumeSession(Bounded(b), id)
+			if Must(b, err); session.State != protocol.StateRunning {
 				b.Fatalf("after a resume the session is %s", session.State)
 			}
 		})
@@ -63,18 +66,21 @@ func BenchmarkGrowth(b *testing.B) {
 
 	// A host scans when it sees fit, so only one runs at a time.
 	for _, s := range sides {
-		s.interrupt(b)
+		s.Interrupt(b)
 	}
 	compare("A scan by collection", 2, func(s *side) []float64 {
 		const series = `berth_operation_duration_seconds_%s{operation="collection"}`
 		u := startUp(b, s.data, withMetrics, "BERTH_COLLECTION_GRACE=1s")
-		defer u.interrupt(b)
-		for deadline := time.Now().Add(patience); u.metric(b, fmt.Sprintf(series, "count")) == 0; time.Sleep(200 * time.Millisecond) {
+		defer u.Interrupt(b)
+		for deadline := time.Now().
+			Add(Patience); metric(b, u.Daemon, fmt.Sprintf(series, "count")) == 0; time.Sleep(200 * time.Millisecond) {
 			if time.Now().After(deadline) {
 				b.Fatal("no scan ended")
 			}
 		}
-		return []float64{1000 * u.metric(b, fmt.Sprintf(series, "sum")) / u.metric(b, fmt.Sprintf(series, "count"))}
+		return []float64{
+			1000 * metric(b, u.Daemon, fmt.Sprintf(series, "sum")) / metric(b, u.Daemon, fmt.Sprintf(series, "count")),
+		}
 	})
 }
 
@@ -85,26 +91,26 @@ func BenchmarkCreatesAtOnce(b *testing.B) {
 	burst := func(count int) []float64 {
 		ids, waits := make([]string, count), make([]float64, count)
 		var group errgroup.Group
-		ctx, began := bounded(b), time.Now()
+		ctx, began := Bounded(b), time.Now()
 		for i := range count {
 			group.Go(func() error {
-				session, err := u.client.CreateSession(ctx, protocol.CreateRequest{})
+				session, err := u.Client.CreateSession(ctx, protocol.CreateRequest{})
 				if waits[i] = milliseconds(time.Since(began)); err == nil {
 					ids[i] = session.ID
 				}
 				return err
 			})
 		}
-		must(b, group.Wait())
+		Must(b, group.Wait())
 		each[count] = append(each[count], slices.Max(waits)/float64(count))
-		if machines := len(u.machines()); machines != count {
+		if machines := len(u.Machines()); machines != count {
 			b.Fatalf("%d creates made %d machines", count, machines)
 		}
-		box{u.site, ids[count-1]}.want(b, "echo $((6*7))", "42")
+		Box{Site: u.Site, ID: ids[count-1]}.Want(b, "echo $((6*7))", "42")
 		for _, id := range ids {
-			group.Go(func() error { return u.client.DeleteSession(ctx, id) })
+			group.Go(func() error { return u.Client.DeleteSession(ctx, id) })
 		}
-		must(b, group.Wait())
+		Must(b, group.Wait())
 		return waits
 	}
 	burst(1)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/e2e/figures"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 	"github.com/berth-sh/berth/vmhost/floor"
@@ -21,42 +22,44 @@ import (
 
 // withBareLink gives use a session, and the link of a machine of the same image and size that has no agent.
 // A shell reads its commands straight from that link, and has a PTY's master and slave as descriptors 3 and 4.
-func withBareLink(b *testing.B, use func(session box, bare net.Conn)) {
+func withBareLink(b *testing.B, use func(session Box, bare net.Conn)) {
 	up := startUp(b, b.TempDir())
-	session := up.newBox(b, protocol.CreateRequest{})
-	like := up.session(b, session.id)
+	session := up.NewBox(b, protocol.CreateRequest{})
+	like := up.Session(b, session.ID)
 	if like.Driver != "qemu" {
 		b.Skip("the bare link is a serial port, which only QEMU's machines have")
 	}
-	base, err := floor.Open(b.Context(), up.data, like, b.TempDir())
-	must(b, err)
+	base, err := floor.Open(b.Context(), up.Data, like, b.TempDir())
+	Must(b, err)
 	init, err := os.ReadFile(benchProgram(b, "bench-agent"))
-	must(b, err)
-	ctx, cancel := context.WithTimeout(b.Context(), 4*patience)
+	Must(b, err)
+	ctx, cancel := context.WithTimeout(b.Context(), 4*Patience)
 	defer cancel()
-	must(b, base.BareLink(ctx, init, func(bare net.Conn) { use(session, bare) }))
+	Must(b, base.BareLink(ctx, init, func(bare net.Conn) { use(session, bare) }))
 }
 
 // BenchmarkGuestEcho times a keystroke in a session: beside cat alone between the link and a PTY, and beside a flood.
 func BenchmarkGuestEcho(b *testing.B) {
-	withBareLink(b, func(session box, bare net.Conn) {
-		must(b, failure(fmt.Fprintf(bare, "(%s) <&4 >&4 & cat <&3 & exec cat >&3\n", echoing)))
-		quiet := keystrokes(b, session.thinTerminal(b, echoing))
+	withBareLink(b, func(session Box, bare net.Conn) {
+		Must(b, Failure(fmt.Fprintf(bare, "(%s) <&4 >&4 & cat <&3 & exec cat >&3\n", echoing)))
+		quiet := keystrokes(b, thinTerminal(b, session, echoing))
 		samples := figures.Interleave(7, keystrokes(b, bare), quiet, func() []float64 {
 			defer flood(b, session)()
 			return quiet()
 		})
 		record(b,
-			figures.Of("Keystroke echo in a microVM", "ms", samples[1]).Versus("a bare byte through a guest's PTY", samples[0]).AtMost(2),
-			figures.Of("Keystroke echo while another terminal floods", "ms", samples[2]).Versus("itself when quiet", samples[1]).TailAtMost(10),
+			figures.Of("Keystroke echo in a microVM", "ms", samples[1]).Versus("a bare byte through a guest's PTY",
+				samples[0]).AtMost(2),
+			figures.Of("Keystroke echo while another terminal floods", "ms", samples[2]).Versus("itself when quiet",
+				samples[1]).TailAtMost(10),
 		)
 	})
 }
 
 // flood returns once a new terminal of the session is printing as fast as it can, to a client that keeps up.
-func flood(b *testing.B, session box) (stop func()) {
-	terminal := session.thinTerminal(b, "exec seq inf")
-	must(b, failure(io.CopyN(io.Discard, terminal, 256<<10)))
+func flood(b *testing.B, session Box) (stop func()) {
+	terminal := thinTerminal(b, session, "exec seq inf")
+	Must(b, Failure(io.CopyN(io.Discard, terminal, 256<<10)))
 	var ended atomic.Bool
 	read := make(chan int64)
 	go func() {
@@ -66,7 +69,7 @@ func flood(b *testing.B, session box) (stop func()) {
 	}()
 	return func() {
 		early := ended.Load()
-		must(b, failure(terminal.Write([]byte("\x03"))))
+		Must(b, Failure(terminal.Write([]byte("\x03"))))
 		if n := <-read; early || n == 0 {
 			b.Fatalf("the flood did not last: it ended after %d more bytes", n)
 		}
@@ -79,13 +82,16 @@ func BenchmarkGuestTransfer(b *testing.B) {
 	const size, block = 32 << 20, 128 << 10
 	content := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content) // never fails
-	withBareLink(b, func(session box, bare net.Conn) {
+	withBareLink(b, func(session Box, bare net.Conn) {
 		bareIn := func(file string) func() []float64 {
 			return func() []float64 {
-				must(b, failure(fmt.Fprintf(bare, "rm -f file; printf .; dd of=%s bs=%d count=%d iflag=fullblock status=none; printf .\n", file, block, size/block)))
+				Must(b,
+					Failure(fmt.Fprintf(bare,
+						"rm -f file; printf .; dd of=%s bs=%d count=%d iflag=fullblock status=none; printf .\n",
+						file, block, size/block)))
 				expect(b, bare, ".")
 				return rate(size, func() {
-					must(b, failure(bare.Write(content)))
+					Must(b, Failure(bare.Write(content)))
 					expect(b, bare, ".")
 				})
 			}
@@ -97,14 +103,14 @@ func BenchmarkGuestTransfer(b *testing.B) {
 		}
 		bareOut := func(command string) func() []float64 {
 			return func() []float64 {
-				must(b, failure(fmt.Fprintln(bare, command)))
+				Must(b, Failure(fmt.Fprintln(bare, command)))
 				return fromFirstByte(bare)
 			}
 		}
 		printFile := fmt.Sprintf("dd if=source bs=%d status=none", block)
 		upload := func(name string) []float64 {
 			return rate(size, func() {
-				must(b, failure(session.client.WriteFile(bounded(b), session.id, name, bytes.NewReader(content))))
+				Must(b, Failure(session.Client.WriteFile(Bounded(b), session.ID, name, bytes.NewReader(content))))
 			})
 		}
 		upload("source")
@@ -113,32 +119,35 @@ func BenchmarkGuestTransfer(b *testing.B) {
 		samples := figures.Interleave(7,
 			bareOut(printFile),
 			func() []float64 {
-				process := session.begin(b, protocol.ProcessRequest{Command: "read; " + printFile, Stdin: true})
-				output, err := session.client.Output(bounded(b), session.id, process, client.OutputOptions{Follow: true})
-				must(b, err)
+				process := session.Begin(b, protocol.ProcessRequest{Command: "read; " + printFile, Stdin: true})
+				output, err := session.Client.Output(Bounded(b), session.ID, process,
+					client.OutputOptions{Follow: true})
+				Must(b, err)
 				defer output.Close()
 				go func() {
-					_ = session.client.WriteStdin(b.Context(), session.id, process, []byte("\n"), client.StdinOptions{}) // or no output comes
+					// Or no output comes.
+					_ = session.Client.WriteStdin(b.Context(), session.ID, process, []byte("\n"), client.StdinOptions{})
 				}()
 				return fromFirstByte(output)
 			},
 			func() []float64 {
-				file, err := session.client.ReadFile(bounded(b), session.id, "source")
-				must(b, err)
+				file, err := session.Client.ReadFile(Bounded(b), session.ID, "source")
+				Must(b, err)
 				defer file.Close()
 				return fromFirstByte(file)
 			},
 			bareIn("/dev/null"),
 			bareIn("file"),
 			func() []float64 {
-				session.want(b, "rm -f file", "")
+				session.Want(b, "rm -f file", "")
 				return upload("file")
 			},
 			bareOut(printFile+" | cat"),
 		)
-		session.want(b, "md5sum <file", fmt.Sprintf("%x  -", md5.Sum(content)))
+		session.Want(b, "md5sum <file", fmt.Sprintf("%x  -", md5.Sum(content)))
 		record(b,
-			figures.Of("Command output", "MiB/s", samples[1]).Versus("the bare link, outwards", samples[0]).AtLeast(0.5),
+			figures.Of("Command output", "MiB/s", samples[1]).Versus("the bare link, outwards", samples[0]).
+				AtLeast(0.5),
 			figures.Of("Command output", "MiB/s", samples[1]).Versus("the bare link behind a pipe", samples[6]),
 			figures.Of("File download", "MiB/s", samples[2]).Versus("the bare link, outwards", samples[0]).AtLeast(0.5),
 			figures.Of("File upload", "MiB/s", samples[5]).Versus("the bare link, inwards", samples[3]).AtLeast(0.5),

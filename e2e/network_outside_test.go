@@ -23,17 +23,18 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/servers"
 )
 
 // outside is a berth up, and the servers on loopback that its guests take for the internet.
 type outside struct {
-	*up
+	*Up
 	// The ports of HTTP, of HTTPS, of a server that speaks first, and of one on an address that stays closed.
 	plain, secure, greeter, closed string
 	certificate                    string // of secure, in PEM
 	// requests has a line for each that arrived: its host without the port, its path and its Authorization.
-	requests transcript
+	requests Transcript
 }
 
 // Every name that a guest uses is here, so that not even a broken guard could lead off this machine.
@@ -62,16 +63,18 @@ func startOutside(t *testing.T) *outside {
 	handler := o.handler(t, dir)
 	plain, secure := httptest.NewServer(handler), httptest.NewUnstartedServer(handler)
 	t.Cleanup(plain.Close)
-	secure.TLS, secure.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{o.selfSign(t)}}, log.New(io.Discard, "", 0)
+	secure.TLS, secure.Config.ErrorLog = &tls.Config{
+		Certificates: []tls.Certificate{o.selfSign(t)},
+	}, log.New(io.Discard, "", 0)
 	secure.StartTLS()
 	t.Cleanup(secure.Close)
 	o.plain, o.secure = outsidePort(plain.Listener), outsidePort(secure.Listener)
 	o.greeter, o.closed = startGreeter(t, "127.0.0.1:0"), startGreeter(t, "127.0.0.2:0")
 
 	roots, settings := filepath.Join(dir, "roots.pem"), filepath.Join(dir, "berth.yaml")
-	must(t, os.WriteFile(roots, []byte(o.certificate), 0o600))
-	must(t, os.WriteFile(settings, fmt.Appendf(nil, outsideSettings, o.plain, roots), 0o600))
-	o.up = startUp(t, t.TempDir(), "--config", settings)
+	Must(t, os.WriteFile(roots, []byte(o.certificate), 0o600))
+	Must(t, os.WriteFile(settings, fmt.Appendf(nil, outsideSettings, o.plain, roots), 0o600))
+	o.Up = startUp(t, t.TempDir(), "--config", settings)
 	return o
 }
 
@@ -86,8 +89,11 @@ func (o *outside) env() map[string]string {
 
 func (o *outside) handler(t *testing.T, dir string) http.Handler {
 	git := servers.Require(t, "git")
-	must(t, exec.Command(git, "init", "--quiet", "--bare", "--initial-branch=main", filepath.Join(dir, "repo.git")).Run())
-	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=guest"}}
+	Must(t,
+		exec.Command(git, "init", "--quiet", "--bare", "--initial-branch=main", filepath.Join(dir, "repo.git")).Run())
+	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{
+		"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=guest",
+	}}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		host, _, _ := strings.Cut(r.Host, ":")
 		fmt.Fprintln(&o.requests, host, r.URL.Path, r.Header.Get("Authorization"))
@@ -120,13 +126,13 @@ func (o *outside) wantNoRequest(t *testing.T, text string) {
 
 func (o *outside) selfSign(t *testing.T) tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	Must(t, err)
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "outside"}, DNSNames: []string{"*.berth.test"},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
+	Must(t, err)
 	o.certificate = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
 }
@@ -134,7 +140,7 @@ func (o *outside) selfSign(t *testing.T) tls.Certificate {
 // startGreeter returns the port of a server that speaks first, and then repeats what it hears.
 func startGreeter(t *testing.T, address string) string {
 	listener, err := net.Listen("tcp", address)
-	must(t, err)
+	Must(t, err)
 	t.Cleanup(func() { listener.Close() })
 	go func() {
 		for {

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth-sh/berth/e2e/figures"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/servers"
 	"github.com/berth-sh/berth/protocol"
 )
@@ -23,19 +24,21 @@ import (
 type idleTab struct {
 	conn       *websocket.Conn
 	heartbeats atomic.Int32
-	output     transcript
+	output     Transcript
 	ended      atomic.Bool
 }
 
 // open sends what the page does, and returns once the screen has been painted.
-func (tab *idleTab) open(ctx context.Context, s *site, id string) (err error) {
-	offers := []string{protocol.Subprotocol, protocol.TokenSubprotocol + s.admin}
-	tab.conn, _, err = websocket.Dial(ctx, s.url+"/v1/sessions/"+id+"/socket", &websocket.DialOptions{Subprotocols: offers}) //nolint:bodyclose // Dial owns it
+func (tab *idleTab) open(ctx context.Context, s *Site, id string) (err error) {
+	offers := []string{protocol.Subprotocol, protocol.TokenSubprotocol + s.Admin}
+	// Olint:bodyclose // Dial owns it.
+	tab.conn, _, err = websocket.Dial(ctx, s.URL+"/v1/sessions/"+id+"/socket",
+		&websocket.DialOptions{Subprotocols: offers})
 	if err != nil {
 		return err
 	}
 	size := &protocol.Size{Cols: 200, Rows: 50}
-	frame := startFrame(1, protocol.ProcessRequest{ID: "main", PTY: size}, 256<<10)
+	frame := StartFrame(1, protocol.ProcessRequest{ID: "main", PTY: size}, 256<<10)
 	frame.Screen, frame.Size, frame.Writer = true, size, rand.Text()
 	if err := tab.send(ctx, frame); err != nil {
 		return err
@@ -72,7 +75,7 @@ func (tab *idleTab) readUntil(ctx context.Context, wanted protocol.FrameType) er
 	}
 }
 
-func (s *site) openIdleTabs(b *testing.B, ids []string) []idleTab {
+func openIdleTabs(b *testing.B, s *Site, ids []string) []idleTab {
 	tabs := make([]idleTab, len(ids))
 	var reading sync.WaitGroup
 	b.Cleanup(reading.Wait)
@@ -80,7 +83,7 @@ func (s *site) openIdleTabs(b *testing.B, ids []string) []idleTab {
 	opening.SetLimit(16)
 	for i, id := range ids {
 		opening.Go(func() error {
-			ctx, cancel := context.WithTimeout(b.Context(), patience)
+			ctx, cancel := context.WithTimeout(b.Context(), Patience)
 			defer cancel()
 			if err := tabs[i].open(ctx, s, id); err != nil {
 				return fmt.Errorf("socket %d: %w", i, err)
@@ -92,11 +95,12 @@ func (s *site) openIdleTabs(b *testing.B, ids []string) []idleTab {
 			return nil
 		})
 	}
-	must(b, opening.Wait())
+	Must(b, opening.Wait())
 	return tabs
 }
 
-// ttydKiBEach returns what ttyd's own process takes for each idle socket. It has a child for each too, so there are fewer.
+// ttydKiBEach returns what ttyd's own process takes for each idle socket.
+// It has a child for each too, so there are fewer.
 func ttydKiBEach(b *testing.B) []float64 {
 	const sockets = 300
 	ttyd := servers.TTYD(b)
@@ -113,29 +117,30 @@ func ttydKiBEach(b *testing.B) []float64 {
 	return []float64{(statusMiB(b, ttyd.Pid, "VmRSS") - one) * 1024 / sockets}
 }
 
-// BenchmarkParkedSockets holds a socket on each of 10,000 sleeping sessions, through one gateway with the default heartbeat.
+// BenchmarkParkedSockets holds a socket on each of 10,000 sleeping sessions, through one gateway with the default
+// heartbeat.
 func BenchmarkParkedSockets(b *testing.B) {
 	const heartbeat, periods = 20 * time.Second, 2
 	stored, redis := sleepersOf(b, manySleepers), servers.Redis(b)
 	common := []string{"--data", stored.data, "--redis", redis.URL, "--listen", "127.0.0.1:0", withMetrics}
 	vmhost := start(b, append([]string{"vmhost", "--bucket", filepath.Join(stored.data, "bucket")}, common...)...)
-	vmhost.await(b, `vmhost ready`)
+	vmhost.Await(b, `vmhost ready`)
 	gateway := start(b, append([]string{"gateway"}, common...)...)
-	s := newSite(b, "http://"+gateway.await(b, `gateway listening.* address=(\S+)\s`), stored.data)
+	s := NewSite(b, "http://"+gateway.Await(b, `gateway listening.* address=(\S+)\s`), stored.data)
 
-	empty := statusMiB(b, gateway.cmd.Process.Pid, "VmRSS")
-	tabs := s.openIdleTabs(b, stored.ids)
-	eventually(b, "every socket is parked", func() bool { return vmhost.metric(b, "berth_open_sockets") == 0 })
-	requests := vmhost.metric(b, "berth_requests_total")
-	began, used := time.Now(), gateway.metric(b, "process_cpu_seconds_total")
+	empty := statusMiB(b, gateway.Cmd.Process.Pid, "VmRSS")
+	tabs := openIdleTabs(b, s, stored.ids)
+	Eventually(b, "every socket is parked", func() bool { return metric(b, vmhost, "berth_open_sockets") == 0 })
+	requests := metric(b, vmhost, "berth_requests_total")
+	began, used := time.Now(), metric(b, gateway, "process_cpu_seconds_total")
 	var kib []float64
 	for time.Since(began) < periods*heartbeat {
 		time.Sleep(time.Second)
-		kib = append(kib, (statusMiB(b, gateway.cmd.Process.Pid, "VmRSS")-empty)*1024/manySleepers)
+		kib = append(kib, (statusMiB(b, gateway.Cmd.Process.Pid, "VmRSS")-empty)*1024/manySleepers)
 	}
-	cpu := 100 * (gateway.metric(b, "process_cpu_seconds_total") - used) / time.Since(began).Seconds()
-	requests = vmhost.metric(b, "berth_requests_total") + vmhost.metric(b, "berth_open_sockets") - requests
-	if machines := vmhost.machines(); len(machines) > 0 {
+	cpu := 100 * (metric(b, gateway, "process_cpu_seconds_total") - used) / time.Since(began).Seconds()
+	requests = metric(b, vmhost, "berth_requests_total") + metric(b, vmhost, "berth_open_sockets") - requests
+	if machines := vmhost.Machines(); len(machines) > 0 {
 		b.Fatalf("the sockets woke the machines %v", machines)
 	}
 	for i := range tabs {
@@ -145,14 +150,17 @@ func BenchmarkParkedSockets(b *testing.B) {
 	}
 
 	typist, answer := &tabs[len(tabs)/2], "yes-42"
-	must(b, typist.send(bounded(b), inputFrame(0, "echo $KEPT-$((6*7))\n")))
-	eventually(b, "a keystroke wakes its session", func() bool { return strings.Contains(typist.output.String(), answer) })
-	gateway.kill()
-	vmhost.interrupt(b)
+	Must(b, typist.send(Bounded(b), InputFrame(0, "echo $KEPT-$((6*7))\n")))
+	Eventually(b, "a keystroke wakes its session", func() bool {
+		return strings.Contains(typist.output.String(), answer)
+	})
+	gateway.Kill()
+	vmhost.Interrupt(b)
 
 	const name = "10,000 sockets on sleeping sessions: "
 	record(b,
-		figures.Of(name+"the gateway's memory for each", "KiB", kib).Versus("ttyd, without its children", ttydKiBEach(b)).Within(24),
+		figures.Of(name+"the gateway's memory for each", "KiB", kib).Versus("ttyd, without its children",
+			ttydKiBEach(b)).Within(24),
 		figures.Of(name+"the gateway's CPU", "% of a core", []float64{cpu}).Within(2),
 		figures.Of(name+"work for the vmhost", "requests", []float64{requests}).Within(0),
 	)

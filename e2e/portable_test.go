@@ -10,23 +10,26 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	. "github.com/berth-sh/berth/e2e/harness"
 )
 
 // The client verbs work on macOS and Windows. Checking types there takes seconds, where compiling takes minutes.
 func TestClientCompilesForOtherSystems(t *testing.T) {
 	for _, system := range []string{"darwin", "windows"} {
 		t.Run(system, func(t *testing.T) {
-			listing := listInCheckout(t, "env", "GOOS="+system, "CGO_ENABLED=0", "go", "list", "-buildvcs=false", "-deps", "-test",
+			listing := ListInCheckout(t, "env", "GOOS="+system, "CGO_ENABLED=0", "go", "list", "-buildvcs=false",
+				"-deps", "-test",
 				"-json=ImportPath,Dir,GoFiles,ImportMap", "./gateway/cmd/berth")
 			checked := checkedPackages{"unsafe": types.Unsafe}
 			for packages := json.NewDecoder(strings.NewReader(strings.Join(listing, "\n"))); packages.More(); {
 				var pkg listedPackage
-				must(t, packages.Decode(&pkg))
+				Must(t, packages.Decode(&pkg))
 				if pkg.ImportPath != "unsafe" && !strings.HasSuffix(pkg.ImportPath, ".test") {
 					checked.add(t, pkg)
 				}
 			}
-			if main := checked[modulePath+"gateway/cmd/berth"]; main == nil || main.Scope().Lookup("main") == nil {
+			if main := checked[ModulePath+"gateway/cmd/berth"]; main == nil || main.Scope().Lookup("main") == nil {
 				t.Error("there is no main function")
 			}
 		})
@@ -48,12 +51,12 @@ func (c checkedPackages) add(t *testing.T, pkg listedPackage) {
 	var files []*ast.File
 	for _, name := range pkg.GoFiles {
 		file, err := parser.ParseFile(checkedFiles, filepath.Join(pkg.Dir, name), nil, parser.SkipObjectResolution)
-		must(t, err)
+		Must(t, err)
 		files = append(files, file)
 	}
 	config := types.Config{
 		Importer:         importFrom{c, pkg.ImportMap},
-		IgnoreFuncBodies: !strings.HasPrefix(pkg.ImportPath, modulePath),
+		IgnoreFuncBodies: !strings.HasPrefix(pkg.ImportPath, ModulePath),
 		Error:            func(err error) { t.Error(err) },
 	}
 	path, _, _ := strings.Cut(pkg.ImportPath, " ") // a variant for tests has a suffix

@@ -9,13 +9,14 @@ import (
 	"testing"
 
 	"github.com/berth-sh/berth/e2e/figures"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/servers"
 	"github.com/berth-sh/berth/protocol"
 )
 
 // benchProgram returns the path of a program that `make bench` builds with the tag bench.
 func benchProgram(b *testing.B, name string) string {
-	return servers.Require(b, filepath.Join(filepath.Dir(binary(b)), "bench", name))
+	return servers.Require(b, filepath.Join(filepath.Dir(Binary(b)), "bench", name))
 }
 
 // withoutMachines makes the berth that the benchmark starts from here on run its agents as plain processes.
@@ -28,17 +29,19 @@ func withoutMachines(b *testing.B) {
 func BenchmarkRelayEcho(b *testing.B) {
 	withoutMachines(b)
 	c := newCluster(b)
-	gateway, _ := c.gateway(b)
-	c.vmhost(b, "host")
-	together, apart := startUp(b, b.TempDir()).newBox(b, protocol.CreateRequest{}), gateway.newBox(b, protocol.CreateRequest{})
+	gateway, _ := c.Gateway(b)
+	c.Vmhost(b, "host")
+	together := startUp(b, b.TempDir()).NewBox(b, protocol.CreateRequest{})
+	apart := gateway.NewBox(b, protocol.CreateRequest{})
 	samples := figures.Interleave(12,
 		keystrokes(b, ttydTerminal(b, servers.TTYD(b), echoing)),
-		keystrokes(b, together.thinTerminal(b, echoing)),
-		keystrokes(b, apart.thinTerminal(b, echoing)),
+		keystrokes(b, thinTerminal(b, together, echoing)),
+		keystrokes(b, thinTerminal(b, apart, echoing)),
 	)
 	record(b,
 		figures.Of("Keystroke echo, relay alone, in berth up", "ms", samples[1]).Versus("ttyd", samples[0]).AtMost(1.5),
-		figures.Of("Keystroke echo, relay alone, separate processes", "ms", samples[2]).Versus("ttyd", samples[0]).AtMost(2.5),
+		figures.Of("Keystroke echo, relay alone, separate processes", "ms", samples[2]).Versus("ttyd", samples[0]).
+			AtMost(2.5),
 	)
 }
 
@@ -46,8 +49,8 @@ func BenchmarkRelayEcho(b *testing.B) {
 // Output longer than the log is folded into the screen as it is trimmed, so that is a figure of its own.
 func BenchmarkRelayThroughput(b *testing.B) {
 	withoutMachines(b)
-	ttyd, session := servers.TTYD(b), startUp(b, b.TempDir()).newBox(b, protocol.CreateRequest{})
-	kept := session.session(b, session.id).Limits.OutputBytes
+	ttyd, session := servers.TTYD(b), startUp(b, b.TempDir()).NewBox(b, protocol.CreateRequest{})
+	kept := session.Session(b, session.ID).Limits.OutputBytes
 	for _, kind := range []struct {
 		name  string
 		print func(b *testing.B, size int) (command string, output []byte)
@@ -56,7 +59,7 @@ func BenchmarkRelayThroughput(b *testing.B) {
 			command, output := kind.print(b, size)
 			command = "stty -echo; printf .; read; " + command + "; read"
 			samples := figures.Interleave(rounds,
-				func() []float64 { return terminalRate(b, session.thinTerminal(b, command), output) },
+				func() []float64 { return terminalRate(b, thinTerminal(b, session, command), output) },
 				func() []float64 { return terminalRate(b, ttydTerminal(b, ttyd, command), output) },
 			)
 			return figures.Of("Terminal throughput, relay alone, "+name, "MiB/s", samples[0]).Versus("ttyd", samples[1])
@@ -69,9 +72,9 @@ func BenchmarkRelayThroughput(b *testing.B) {
 func terminalRate(b *testing.B, terminal *thinSocket, output []byte) []float64 {
 	defer terminal.hangUp()
 	expect(b, terminal, ".")
-	defer func() { must(b, failure(terminal.Write([]byte("\n")))) }()
+	defer func() { Must(b, Failure(terminal.Write([]byte("\n")))) }()
 	return rate(len(output), func() {
-		must(b, failure(terminal.Write([]byte("\n"))))
+		Must(b, Failure(terminal.Write([]byte("\n"))))
 		receiveAll(b, terminal, output)
 	})
 }
@@ -91,6 +94,6 @@ func printLongLines(b *testing.B, size int) (command string, output []byte) {
 		text = append(append(text, bytes.Repeat(fmt.Appendf(nil, "%9d ", len(text)), 100)...), '\n')
 	}
 	path := filepath.Join(b.TempDir(), "lines")
-	must(b, os.WriteFile(path, text, 0o600))
+	Must(b, os.WriteFile(path, text, 0o600))
 	return "cat " + path, bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n"))
 }

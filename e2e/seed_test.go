@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/queue"
 )
 
@@ -16,15 +17,15 @@ import (
 func seed(t testing.TB) string {
 	t.Helper()
 	lock, err := os.Create(filepath.Join(queue.Folder(), "seed.lock"))
-	must(t, err)
+	Must(t, err)
 	defer lock.Close()
-	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
+	Must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
 	data := filepath.Join(queue.Folder(), "seed")
 	if _, err := os.Stat(data); err != nil {
 		draft, err := os.MkdirTemp(queue.Folder(), "")
-		must(t, err)
-		startUnseeded(t, draft).interrupt(t)
-		must(t, os.Rename(draft, data))
+		Must(t, err)
+		startUnseeded(t, draft).Interrupt(t)
+		Must(t, os.Rename(draft, data))
 	}
 	return data
 }
@@ -33,9 +34,9 @@ func seed(t testing.TB) string {
 func copySeedKey(t testing.TB, keys string) {
 	t.Helper()
 	key, err := os.ReadFile(filepath.Join(seed(t), "keys/master.key"))
-	must(t, err)
-	must(t, os.MkdirAll(keys, 0o700))
-	must(t, os.WriteFile(filepath.Join(keys, "master.key"), key, 0o600))
+	Must(t, err)
+	Must(t, os.MkdirAll(keys, 0o700))
+	Must(t, os.WriteFile(filepath.Join(keys, "master.key"), key, 0o600))
 }
 
 // sow gives a data folder the seed's bucket and master key, unless it or the arguments already have either.
@@ -55,5 +56,5 @@ func sow(t testing.TB, data string, args ...string) {
 		}
 	}
 	copySeedKey(t, filepath.Join(data, "keys"))
-	must(t, os.CopyFS(filepath.Join(data, "bucket"), os.DirFS(filepath.Join(seed(t), "bucket"))))
+	Must(t, os.CopyFS(filepath.Join(data, "bucket"), os.DirFS(filepath.Join(seed(t), "bucket"))))
 }

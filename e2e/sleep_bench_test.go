@@ -8,119 +8,124 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/e2e/figures"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/floor"
 )
 
 // sleeper is a new session in whose shell someone has typed a command.
 type sleeper struct {
-	box
-	shell *shell
+	Box
+	shell *Shell
 }
 
 var sleeperChore = chore{command: "KEPT=yes; ls -d /workspace | cat", prints: "/workspace"}
 
-func newSleeper(b *testing.B, s *site, memoryMiB int) sleeper {
-	session := s.newBox(b, protocol.CreateRequest{Limits: protocol.Limits{MemoryMiB: memoryMiB}})
-	sh := s.openShell(b, session.id, "main")
-	sh.want(sleeperChore.command, sleeperChore.prints)
-	sh.expect(`\$ $`)
+func newSleeper(b *testing.B, s *Site, memoryMiB int) sleeper {
+	session := s.NewBox(b, protocol.CreateRequest{Limits: protocol.Limits{MemoryMiB: memoryMiB}})
+	sh := s.OpenShell(b, session.ID, "main")
+	sh.Want(sleeperChore.command, sleeperChore.prints)
+	sh.Expect(`\$ $`)
 	return sleeper{session, sh}
 }
 
 // sleep returns the milliseconds of a pause, and the megabytes that it stored.
 func (s sleeper) sleep(b *testing.B) (took, megabytes float64) {
 	var paused *protocol.Session
-	took = timed(func() { paused = s.pause(b, s.id) })[0]
-	s.shell.awaitState(protocol.StatePaused)
+	took = timed(func() { paused = s.Pause(b, s.ID) })[0]
+	s.shell.AwaitState(protocol.StatePaused)
 	return took, float64(paused.StoredBytes) / 1e6
 }
 
 // wake times a keystroke to its echo, checks that the shell is the same, and deletes the session.
 func (s sleeper) wake(b *testing.B) []float64 {
 	took := timed(func() {
-		s.shell.send("%")
-		s.shell.expect("%")
+		s.shell.Send("%")
+		s.shell.Expect("%")
 	})
-	s.shell.send("\b")
-	s.shell.want("echo $KEPT", "yes")
-	s.shell.wantSameSocket()
-	s.startup(b, "bucket")
-	s.remove(b)
+	s.shell.Send("\b")
+	s.shell.Want("echo $KEPT", "yes")
+	s.shell.WantSameSocket()
+	startup(b, s.Box, "bucket")
+	remove(b, s.Box)
 	return took
 }
 
 // naps is the samples of sleepers of one size.
 type naps struct{ pause, stored, wake []float64 }
 
-func (n *naps) side(b *testing.B, s *site, memoryMiB int) func() []float64 {
+func (n *naps) side(b *testing.B, s *Site, memoryMiB int) func() []float64 {
 	return func() []float64 {
 		session := newSleeper(b, s, memoryMiB)
 		took, megabytes := session.sleep(b)
-		n.pause, n.stored, n.wake = append(n.pause, took), append(n.stored, megabytes), append(n.wake, session.wake(b)...)
+		n.pause, n.stored, n.wake = append(n.pause, took), append(n.stored, megabytes), append(n.wake,
+			session.wake(b)...)
 		return nil
 	}
 }
 
 // dumpBare times a dump of a bare machine that has run a sleeper's command.
 func dumpBare(b *testing.B, base *floor.Base, memoryMiB int) []float64 {
-	machine, err := base.Restore(bounded(b))
-	must(b, err)
+	machine, err := base.Restore(Bounded(b))
+	Must(b, err)
 	defer machine.Close()
-	guest, err := machine.Guest(bounded(b))
-	must(b, err)
+	guest, err := machine.Guest(Bounded(b))
+	Must(b, err)
 	sleeperChore.inBare(b, guest)
 	return timed(func() {
-		memory, stored, err := machine.Dump(bounded(b))
-		if must(b, err); memory != int64(memoryMiB)<<20 || stored == 0 {
+		memory, stored, err := machine.Dump(Bounded(b))
+		if Must(b, err); memory != int64(memoryMiB)<<20 || stored == 0 {
 			b.Fatalf("a dump of %d MiB took %d bytes, and wrote %d", memoryMiB, memory, stored)
 		}
 	})
 }
 
 // createByRestore times a create alone, and deletes the session.
-func createByRestore(b *testing.B, s *site) []float64 {
-	var session box
-	took := timed(func() { session = s.newBox(b, protocol.CreateRequest{}) })
-	session.startup(b, "restore")
-	session.remove(b)
+func createByRestore(b *testing.B, s *Site) []float64 {
+	var session Box
+	took := timed(func() { session = s.NewBox(b, protocol.CreateRequest{}) })
+	startup(b, session, "restore")
+	remove(b, session)
 	return took
 }
 
-// BenchmarkSleep pauses and wakes shell sessions in berth up. Each sample is a session's first pause, which can reuse nothing.
+// BenchmarkSleep pauses and wakes shell sessions in berth up.
+// Each sample is a session's first pause, which can reuse nothing.
 func BenchmarkSleep(b *testing.B) {
 	const rounds, smallMiB, largeMiB = 5, 512, 4096
 	u := startUp(b, b.TempDir())
 	for _, memoryMiB := range []int{smallMiB, largeMiB} {
-		u.newBox(b, protocol.CreateRequest{Limits: protocol.Limits{MemoryMiB: memoryMiB}}).remove(b) // boots the base
+		remove(b, u.NewBox(b, protocol.CreateRequest{Limits: protocol.Limits{MemoryMiB: memoryMiB}})) // boots the base
 	}
-	first := u.newBox(b, protocol.CreateRequest{})
-	base, usualMiB := bareBase(b, first), u.session(b, first.id).Limits.MemoryMiB
-	first.remove(b)
+	first := u.NewBox(b, protocol.CreateRequest{})
+	base, usualMiB := bareBase(b, first), u.Session(b, first.ID).Limits.MemoryMiB
+	remove(b, first)
 
 	var usual, small, large naps
 	samples := figures.Interleave(rounds,
 		func() []float64 { return dumpBare(b, base, usualMiB) },
-		func() []float64 { return createByRestore(b, u.site) },
-		usual.side(b, u.site, usualMiB), small.side(b, u.site, smallMiB), large.side(b, u.site, largeMiB),
+		func() []float64 { return createByRestore(b, u.Site) },
+		usual.side(b, u.Site, usualMiB), small.side(b, u.Site, smallMiB), large.side(b, u.Site, largeMiB),
 	)
 	record(b,
-		figures.Of("Pause of a shell session, until stored", "ms", usual.pause).Versus("dumping and compressing all its memory", samples[0]).AtMost(0.2),
+		figures.Of("Pause of a shell session, until stored", "ms", usual.pause).
+			Versus("dumping and compressing all its memory", samples[0]).AtMost(0.2),
 		figures.Of("What that pause stores", "MB", usual.stored).Within(3),
 		figures.Of("Pause with 4 GiB", "ms", large.pause).Versus("with 512 MiB", small.pause).AtMost(1.5),
 		figures.Of("Wake with 4 GiB", "ms", large.wake).Versus("with 512 MiB", small.wake).AtMost(1.5),
-		figures.Of("Keystroke to echo on a sleeping session, on the same host", "ms", usual.wake).Versus("create by restore", samples[1]).AtMost(1.2),
+		figures.Of("Keystroke to echo on a sleeping session, on the same host", "ms", usual.wake).
+			Versus("create by restore", samples[1]).AtMost(1.2),
 	)
 }
 
 // cacheOfTemplatesOnly returns a cache folder that shares all with the usual one but its packs.
 func cacheOfTemplatesOnly(b *testing.B) string {
 	usual, err := os.UserCacheDir()
-	must(b, err)
+	Must(b, err)
 	cache := b.TempDir()
 	for _, folder := range []string{"sets-v1", "checked-v1", "trials-v1"} {
-		if shared := filepath.Join(usual, "berth", folder); failure(os.Stat(shared)) == nil {
-			must(b, os.Symlink(shared, filepath.Join(cache, folder)))
+		if shared := filepath.Join(usual, "berth", folder); Failure(os.Stat(shared)) == nil {
+			Must(b, os.Symlink(shared, filepath.Join(cache, folder)))
 		}
 	}
 	return cache
@@ -130,16 +135,16 @@ func cacheOfTemplatesOnly(b *testing.B) string {
 func BenchmarkWakeElsewhere(b *testing.B) {
 	const rounds = 5
 	c := newCluster(b)
-	s, _ := c.gateway(b)
-	first := c.vmhost(b, "first", "BERTH_CACHE="+cacheOfTemplatesOnly(b))
+	s, _ := c.Gateway(b)
+	first := c.Vmhost(b, "first", "BERTH_CACHE="+cacheOfTemplatesOnly(b))
 	var sleepers []sleeper
 	for range rounds {
 		session := newSleeper(b, s, 0)
 		session.sleep(b)
 		sleepers = append(sleepers, session)
 	}
-	first.interrupt(b)
-	c.vmhost(b, "second")
+	first.Interrupt(b)
+	c.Vmhost(b, "second")
 	createByRestore(b, s)
 
 	samples := figures.Interleave(rounds,
@@ -150,7 +155,8 @@ func BenchmarkWakeElsewhere(b *testing.B) {
 		},
 		func() []float64 { return createByRestore(b, s) },
 	)
-	record(b, figures.Of("Keystroke to echo on a sleeping session, on another host, from S3", "ms", samples[0]).Versus("create by restore", samples[1]).AtMost(2))
+	record(b, figures.Of("Keystroke to echo on a sleeping session, on another host, from S3", "ms",
+		samples[0]).Versus("create by restore", samples[1]).AtMost(2))
 }
 
 // BenchmarkThinkAndRun is an agent that pauses its session whenever it starts to think, beside one that never does.
@@ -158,15 +164,15 @@ func BenchmarkWakeElsewhere(b *testing.B) {
 func BenchmarkThinkAndRun(b *testing.B) {
 	const turns, thinking = 20, time.Second / 2
 	u := startUp(b, b.TempDir())
-	sleepy, wakeful := u.newBox(b, protocol.CreateRequest{}), u.newBox(b, protocol.CreateRequest{})
-	u.pause(b, sleepy.id)
+	sleepy, wakeful := u.NewBox(b, protocol.CreateRequest{}), u.NewBox(b, protocol.CreateRequest{})
+	u.Pause(b, sleepy.ID)
 	var woken, awake, held []float64
 	began := time.Now()
 	for turn := 1; turn <= turns; turn++ {
 		work := chore{command: "echo line >> notes; wc -l < notes", prints: strconv.Itoa(turn)}
 		run := work.inSession(b, sleepy)[0]
 		thought := time.After(thinking)
-		pause := timed(func() { u.pause(b, sleepy.id) })[0]
+		pause := timed(func() { u.Pause(b, sleepy.ID) })[0]
 		woken, awake, held = append(woken, run), append(awake, work.inSession(b, wakeful)...), append(held, run+pause)
 		<-thought
 	}

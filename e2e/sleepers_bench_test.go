@@ -12,12 +12,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 )
 
 const fewSleepers, manySleepers = 1000, 10_000
 
-// sleepers is a data folder whose bucket holds paused sessions. They are forks of one, whose shell "main" has set KEPT=yes.
+// sleepers is a data folder whose bucket holds paused sessions.
+// They are forks of one, whose shell "main" has set KEPT=yes.
 type sleepers struct {
 	data string
 	ids  []string
@@ -32,38 +34,38 @@ func sleepersOf(b *testing.B, count int) sleepers {
 	}
 	data := sharedDir(b)
 	u := startUp(b, data)
-	parent, err := u.client.CreateSession(bounded(b), protocol.CreateRequest{})
-	must(b, err)
-	sh := u.openShell(b, parent.ID, "main")
-	sh.run("KEPT=yes")
-	must(b, sh.socket.Close())
-	u.pause(b, parent.ID)
-	few := append(u.forkAsleep(b, parent.ID, fewSleepers-1), parent.ID)
-	u.interrupt(b)
+	parent, err := u.Client.CreateSession(Bounded(b), protocol.CreateRequest{})
+	Must(b, err)
+	sh := u.OpenShell(b, parent.ID, "main")
+	sh.Run("KEPT=yes")
+	Must(b, sh.Socket.Close())
+	u.Pause(b, parent.ID)
+	few := append(forkAsleep(b, u.Site, parent.ID, fewSleepers-1), parent.ID)
+	u.Interrupt(b)
 
 	larger := sharedDir(b)
 	for _, folder := range []string{"bucket", "keys"} {
-		must(b, os.CopyFS(filepath.Join(larger, folder), os.DirFS(filepath.Join(data, folder))))
+		Must(b, os.CopyFS(filepath.Join(larger, folder), os.DirFS(filepath.Join(data, folder))))
 	}
 	keys, _ := filepath.Glob(filepath.Join(larger, "keys", "*"))
 	for _, key := range keys {
-		must(b, os.Chmod(key, 0o600))
+		Must(b, os.Chmod(key, 0o600))
 	}
 	u = startUp(b, larger)
-	many := slices.Concat(few, u.forkAsleep(b, parent.ID, manySleepers-fewSleepers))
-	u.interrupt(b)
+	many := slices.Concat(few, forkAsleep(b, u.Site, parent.ID, manySleepers-fewSleepers))
+	u.Interrupt(b)
 	storedSleepers[fewSleepers], storedSleepers[manySleepers] = sleepers{data, few}, sleepers{larger, many}
 	return storedSleepers[count]
 }
 
-func (s *site) forkAsleep(b *testing.B, parent string, count int) (ids []string) {
+func forkAsleep(b *testing.B, s *Site, parent string, count int) (ids []string) {
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(8)
 	for ; count > 0; count -= protocol.MaxForks {
 		request := protocol.ForkRequest{Count: min(count, protocol.MaxForks), Paused: true}
 		group.Go(func() error {
-			forks, err := s.client.Forks(b.Context(), parent, request)
+			forks, err := s.Client.Forks(b.Context(), parent, request)
 			mu.Lock()
 			defer mu.Unlock()
 			for _, fork := range forks {
@@ -72,20 +74,20 @@ func (s *site) forkAsleep(b *testing.B, parent string, count int) (ids []string)
 			return err
 		})
 	}
-	must(b, group.Wait())
+	Must(b, group.Wait())
 	return ids
 }
 
 const withMetrics = "BERTH_METRICS_LISTEN=127.0.0.1:0"
 
 // metric returns the sum of the series that start with the text. The daemon was started withMetrics.
-func (d *daemon) metric(b *testing.B, start string) (sum float64) {
-	response, err := http.Get(d.await(b, `serving metrics.* url=(\S+)\s`))
-	must(b, err)
-	for line := range strings.Lines(readWhole(b, response.Body, nil)) {
+func metric(b *testing.B, d *Daemon, start string) (sum float64) {
+	response, err := http.Get(d.Await(b, `serving metrics.* url=(\S+)\s`))
+	Must(b, err)
+	for line := range strings.Lines(ReadWhole(b, response.Body, nil)) {
 		if strings.HasPrefix(line, start) {
 			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-			must(b, err)
+			Must(b, err)
 			sum += value
 		}
 	}

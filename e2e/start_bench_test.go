@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/e2e/figures"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/floor"
 )
@@ -19,34 +20,34 @@ type chore struct{ name, command, prints string }
 
 var firstCommand = chore{command: "echo $((6 * 7))", prints: "42"}
 
-func (c chore) inSession(b *testing.B, session box) []float64 {
-	return timed(func() { session.want(b, c.command, c.prints) })
+func (c chore) inSession(b *testing.B, session Box) []float64 {
+	return timed(func() { session.Want(b, c.command, c.prints) })
 }
 
 func (c chore) inBare(b *testing.B, guest *floor.Guest) []float64 {
 	return timed(func() {
-		output, err := guest.Run(bounded(b), c.command)
-		if must(b, err); strings.TrimSpace(output) != c.prints {
+		output, err := guest.Run(Bounded(b), c.command)
+		if Must(b, err); strings.TrimSpace(output) != c.prints {
 			b.Fatalf("in a bare machine %s printed %q, want %q", c.command, output, c.prints)
 		}
 	})
 }
 
 // afterCreate times a create and the chore together, and then deletes the session.
-func (c chore) afterCreate(b *testing.B, s *site, source string) []float64 {
-	var session box
+func (c chore) afterCreate(b *testing.B, s *Site, source string) []float64 {
+	var session Box
 	took := timed(func() {
-		session = s.newBox(b, protocol.CreateRequest{})
+		session = s.NewBox(b, protocol.CreateRequest{})
 		c.inSession(b, session)
 	})
-	session.startup(b, source)
-	session.remove(b)
+	startup(b, session, source)
+	remove(b, session)
 	return took
 }
 
 // afterBoot returns the milliseconds until a bare machine's agent answers, and then those of each chore.
 func afterBoot(b *testing.B, base *floor.Base, chores ...chore) (boot float64, commands []float64) {
-	must(b, base.Boot(bounded(b), func(guest *floor.Guest, took time.Duration) {
+	Must(b, base.Boot(Bounded(b), func(guest *floor.Guest, took time.Duration) {
 		boot = milliseconds(took)
 		for _, c := range chores {
 			commands = append(commands, c.inBare(b, guest)...)
@@ -56,36 +57,36 @@ func afterBoot(b *testing.B, base *floor.Base, chores ...chore) (boot float64, c
 }
 
 // startup returns the steps of the session's last start, which must have been from the source.
-func (b box) startup(t testing.TB, source string) []protocol.Step {
+func startup(t testing.TB, b Box, source string) []protocol.Step {
 	t.Helper()
-	startup := b.session(t, b.id).Startup
+	startup := b.Session(t, b.ID).Startup
 	if startup.Source != source {
 		t.Fatalf("the machine came from %q, want %q", startup.Source, source)
 	}
 	return startup.Steps
 }
 
-func (b box) remove(t testing.TB) {
+func remove(t testing.TB, b Box) {
 	t.Helper()
-	must(t, b.client.DeleteSession(bounded(t), b.id))
+	Must(t, b.Client.DeleteSession(Bounded(t), b.ID))
 }
 
 // bareBase returns the base of a session of a berth up, for bare machines.
-func bareBase(b *testing.B, session box) *floor.Base {
-	base, err := floor.Open(b.Context(), session.data, session.session(b, session.id), b.TempDir())
-	must(b, err)
+func bareBase(b *testing.B, session Box) *floor.Base {
+	base, err := floor.Open(b.Context(), session.Data, session.Session(b, session.ID), b.TempDir())
+	Must(b, err)
 	report.Driver = base.Platform()
 	return base
 }
 
 // pooledUp is a berth up with a pool.
 type pooledUp struct {
-	*up
+	*Up
 	made int // machines that its pools have been seen to get
 }
 
 func startPooledUp(b *testing.B, data string) *pooledUp {
-	u := &pooledUp{up: startUp(b, data, "BERTH_POOL_SIZE=1", "BERTH_LOG_LEVEL=debug")}
+	u := &pooledUp{Up: startUp(b, data, "BERTH_POOL_SIZE=1", "BERTH_LOG_LEVEL=debug")}
 	u.awaitRefill(b)
 	return u
 }
@@ -93,42 +94,44 @@ func startPooledUp(b *testing.B, data string) *pooledUp {
 // awaitRefill follows every create, so that the refill slows no other measurement.
 func (u *pooledUp) awaitRefill(b *testing.B) {
 	u.made++
-	eventually(b, "the pool is refilled", func() bool { return strings.Count(u.log.String(), "a machine waits in the pool") >= u.made })
+	Eventually(b, "the pool is refilled", func() bool {
+		return strings.Count(u.Log.String(), "a machine waits in the pool") >= u.made
+	})
 }
 
 // BenchmarkCreate times a create with its first command.
 func BenchmarkCreate(b *testing.B) {
 	const rounds, roundsPerBoot = 10, 5
 	pooled, plain := startPooledUp(b, b.TempDir()), startUp(b, b.TempDir())
-	running := pooled.newBox(b, protocol.CreateRequest{})
+	running := pooled.NewBox(b, protocol.CreateRequest{})
 	pooled.awaitRefill(b)
 	base := bareBase(b, running)
 	bareRestore := func() []float64 {
 		var bare *floor.Machine
 		took := timed(func() {
 			var err error
-			bare, err = base.Restore(bounded(b))
-			must(b, err)
-			guest, err := bare.Guest(bounded(b))
-			must(b, err)
+			bare, err = base.Restore(Bounded(b))
+			Must(b, err)
+			guest, err := bare.Guest(Bounded(b))
+			Must(b, err)
 			firstCommand.inBare(b, guest)
 		})
-		must(b, bare.Close())
+		Must(b, bare.Close())
 		return took
 	}
 	// The first of each loads the base, or the command's code.
 	bareRestore()
-	firstCommand.afterCreate(b, plain.site, "restore")
+	firstCommand.afterCreate(b, plain.Site, "restore")
 	firstCommand.inSession(b, running)
 
 	round := 0
 	samples := figures.Interleave(rounds,
 		func() []float64 {
 			defer pooled.awaitRefill(b)
-			return firstCommand.afterCreate(b, pooled.site, "pool")
+			return firstCommand.afterCreate(b, pooled.Site, "pool")
 		},
 		func() []float64 { return firstCommand.inSession(b, running) },
-		func() []float64 { return firstCommand.afterCreate(b, plain.site, "restore") },
+		func() []float64 { return firstCommand.afterCreate(b, plain.Site, "restore") },
 		bareRestore,
 		func() []float64 {
 			if round++; round%roundsPerBoot != 0 {
@@ -140,7 +143,8 @@ func BenchmarkCreate(b *testing.B) {
 	)
 	restored := figures.Of("Create to first command's result, by restore", "ms", samples[2])
 	record(b,
-		figures.Of("Create to first command's result, from the pool", "ms", samples[0]).Versus("that command in a running session", samples[1]).AtMost(2),
+		figures.Of("Create to first command's result, from the pool", "ms", samples[0]).
+			Versus("that command in a running session", samples[1]).AtMost(2),
 		restored.Versus("a bare restore and the command", samples[3]).AtMost(1.3),
 		restored.Versus("a bare boot and the command", samples[4]).AtMost(1.0/15),
 	)
@@ -149,8 +153,9 @@ func BenchmarkCreate(b *testing.B) {
 // anonymousMiB returns all of a process's anonymous memory, and the part of it that is executable.
 func anonymousMiB(b *testing.B, pid int) (all, code float64) {
 	mappings, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", pid))
-	must(b, err)
-	for _, mapping := range regexp.MustCompile(`(?ms)^[0-9a-f]+-[0-9a-f]+ ..(.). .*?^Anonymous: +(\d+)`).FindAllSubmatch(mappings, -1) {
+	Must(b, err)
+	for _, mapping := range regexp.MustCompile(`(?ms)^[0-9a-f]+-[0-9a-f]+ ..(.). .*?^Anonymous: +(\d+)`).
+		FindAllSubmatch(mappings, -1) {
 		kib, _ := strconv.ParseFloat(string(mapping[2]), 64)
 		if all += kib / 1024; mapping[1][0] == 'x' {
 			code += kib / 1024
@@ -164,23 +169,23 @@ func anonymousMiB(b *testing.B, pid int) (all, code float64) {
 func BenchmarkIdleMemory(b *testing.B) {
 	const count, settling = 3, 5 * time.Second
 	u := startUp(b, b.TempDir())
-	first := u.newBox(b, protocol.CreateRequest{})
+	first := u.NewBox(b, protocol.CreateRequest{})
 	base := bareBase(b, first)
-	first.remove(b)
-	before := statusMiB(b, u.cmd.Process.Pid, "RssAnon")
+	remove(b, first)
+	before := statusMiB(b, u.Cmd.Process.Pid, "RssAnon")
 	var machines []*floor.Machine
-	var sessions []box
+	var sessions []Box
 	for range count {
-		machine, err := base.Restore(bounded(b))
-		must(b, err)
+		machine, err := base.Restore(Bounded(b))
+		Must(b, err)
 		defer machine.Close()
-		machines, sessions = append(machines, machine), append(sessions, u.newBox(b, protocol.CreateRequest{}))
+		machines, sessions = append(machines, machine), append(sessions, u.NewBox(b, protocol.CreateRequest{}))
 	}
 	time.Sleep(settling)
 
 	var awake, bare, awakeData, bareData []float64
-	share := max(0, statusMiB(b, u.cmd.Process.Pid, "RssAnon")-before) / count
-	for _, pid := range u.machines() {
+	share := max(0, statusMiB(b, u.Cmd.Process.Pid, "RssAnon")-before) / count
+	for _, pid := range u.Machines() {
 		all, code := anonymousMiB(b, pid)
 		awake, awakeData = append(awake, all+share), append(awakeData, all-code+share)
 	}
@@ -192,13 +197,15 @@ func BenchmarkIdleMemory(b *testing.B) {
 		bare, bareData = append(bare, all), append(bareData, all-code)
 	}
 	for i, machine := range machines {
-		guest, err := machine.Guest(bounded(b))
-		must(b, err)
+		guest, err := machine.Guest(Bounded(b))
+		Must(b, err)
 		firstCommand.inBare(b, guest)
 		firstCommand.inSession(b, sessions[i])
 	}
 	record(b,
-		figures.Of("An awake, idle session", "MiB", awake).Versus("the bare VMM's private memory", bare).ExceedsByAtMost(8),
-		figures.Of("The same, less the code that an emulator has translated", "MiB", awakeData).Versus("the bare VMM's, less that", bareData).ExceedsByAtMost(8),
+		figures.Of("An awake, idle session", "MiB", awake).Versus("the bare VMM's private memory", bare).
+			ExceedsByAtMost(8),
+		figures.Of("The same, less the code that an emulator has translated", "MiB", awakeData).
+			Versus("the bare VMM's, less that", bareData).ExceedsByAtMost(8),
 	)
 }

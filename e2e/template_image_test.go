@@ -25,6 +25,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -33,27 +34,31 @@ func imageLayer(t testing.TB, files map[string]string) v1.Layer {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
 	for _, path := range slices.Sorted(maps.Keys(files)) {
-		must(t, w.WriteHeader(&tar.Header{Name: path, Mode: 0o755, Size: int64(len(files[path]))}))
+		Must(t, w.WriteHeader(&tar.Header{Name: path, Mode: 0o755, Size: int64(len(files[path]))}))
 		_, err := io.WriteString(w, files[path])
-		must(t, err)
+		Must(t, err)
 	}
-	must(t, w.Close())
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive.Bytes())), nil })
-	must(t, err)
+	Must(t, w.Close())
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+		return io.NopCloser(bytes.NewReader(archive.Bytes())), nil
+	})
+	Must(t, err)
 	return layer
 }
 
 // tinyImage has a few of this computer's programs with their libraries, and no /etc/passwd.
 func tinyImage(t testing.TB) v1.Image {
-	files := map[string]string{"/srv/old/kept": "kept\n", "/srv/remade/old": "", "/srv/doomed": "", "/srv/whited-out": ""}
+	files := map[string]string{
+		"/srv/old/kept": "kept\n", "/srv/remade/old": "", "/srv/doomed": "", "/srv/whited-out": "",
+	}
 	add := func(to, from string) {
 		content, err := os.ReadFile(from)
-		must(t, err)
+		Must(t, err)
 		files[to] = string(content)
 	}
 	for _, program := range []string{"sh", "cat", "id", "ln", "mkdir", "mv", "rm", "sleep"} {
 		path, err := exec.LookPath(program)
-		must(t, err)
+		Must(t, err)
 		add("/bin/"+program, path)
 		needed, _ := exec.Command("ldd", path).Output() // it fails on a static program
 		for _, library := range regexp.MustCompile(`/\S+`).FindAllString(string(needed), -1) {
@@ -63,12 +68,12 @@ func tinyImage(t testing.TB) v1.Image {
 	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "amd64", Config: v1.Config{
 		User: "1234:5678", WorkingDir: "/app", Env: []string{"PATH=/opt/tools:/bin", "GREETING=hello"},
 	}})
-	must(t, err)
+	Must(t, err)
 	img, err = mutate.AppendLayers(img, imageLayer(t, files), imageLayer(t, map[string]string{
 		"/srv/.wh.whited-out": "", "/opt/tools/greet": "#!/bin/sh\necho $GREETING\n",
 		"/var/lib/dpkg/status": "Package: greet\nStatus: install ok installed\nVersion: 1.0\n",
 	}))
-	must(t, err)
+	Must(t, err)
 	return img
 }
 
@@ -84,7 +89,8 @@ func startImageRegistry(t testing.TB) *imageRegistry {
 	r, open := &imageRegistry{}, registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		r.requests.Add(1)
-		if user, password, _ := request.BasicAuth(); user != registryLogin.Username || password != registryLogin.Password {
+		user, password, _ := request.BasicAuth()
+		if user != registryLogin.Username || password != registryLogin.Password {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
 			w.WriteHeader(http.StatusUnauthorized)
 			return
@@ -99,14 +105,15 @@ func startImageRegistry(t testing.TB) *imageRegistry {
 // push returns the image's reference.
 func (r *imageRegistry) push(t testing.TB, img v1.Image) string {
 	reference, err := name.ParseReference(r.address + "/tiny:1")
-	must(t, err)
-	must(t, remote.Write(reference, img, remote.WithAuth(&authn.Basic{Username: registryLogin.Username, Password: registryLogin.Password})))
+	Must(t, err)
+	Must(t, remote.Write(reference, img,
+		remote.WithAuth(&authn.Basic{Username: registryLogin.Username, Password: registryLogin.Password})))
 	return reference.String()
 }
 
 func dockerSave(t testing.TB, img v1.Image) io.Reader {
 	var archive bytes.Buffer
-	must(t, tarball.Write(name.MustParseReference("tiny:1"), img, &archive))
+	Must(t, tarball.Write(name.MustParseReference("tiny:1"), img, &archive))
 	return &archive
 }
 
@@ -114,13 +121,13 @@ func dockerSave(t testing.TB, img v1.Image) io.Reader {
 // a root and a base, which in a catalogue follow the template's files.
 func cachedSets(t testing.TB, data, record string) (folders []string) {
 	cache, err := os.UserCacheDir()
-	must(t, err)
+	Must(t, err)
 	text, err := os.ReadFile(filepath.Join(data, "bucket/tenants/default", record))
-	must(t, err)
+	Must(t, err)
 	for _, match := range regexp.MustCompile(`"digest":"([0-9a-f]{64})"`).FindAllSubmatch(text, -1) {
 		folders = append(folders, filepath.Join(cache, "berth/sets-v1", string(match[1])))
 		_, err := os.Stat(folders[len(folders)-1])
-		must(t, err)
+		Must(t, err)
 	}
 	want := 2
 	if record == "templates/record" {

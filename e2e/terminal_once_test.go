@@ -17,30 +17,20 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
 
-// numberedBytes returns part of an endless stream of numbered lines.
-func numberedBytes(offset int64, length int) []byte {
-	const width = 10
-	var lines []byte
-	skip := int(offset % width)
-	for n := offset / width; len(lines) < skip+length; n++ {
-		lines = append(strconv.AppendInt(lines, 100_000_000+n, 10), '\n')
-	}
-	return lines[skip : skip+length]
-}
-
 // cutGuestLink shuts down the VMM's end of the link of the daemon's machine, and reports whether there was one.
-func cutGuestLink(t testing.TB, host *daemon) (cut bool) {
+func cutGuestLink(t testing.TB, host *Daemon) (cut bool) {
 	t.Helper()
-	for _, pid := range host.machines() {
+	for _, pid := range host.Machines() {
 		process, err := unix.PidfdOpen(pid, 0)
 		if errors.Is(err, unix.ESRCH) {
 			continue
 		}
-		must(t, err)
+		Must(t, err)
 		paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 		for _, path := range paths {
 			if target, _ := os.Readlink(path); !strings.HasPrefix(target, "socket:") {
@@ -56,7 +46,8 @@ func cutGuestLink(t testing.TB, host *daemon) (cut bool) {
 			}
 			name, _ := unix.Getsockname(fd)
 			_, unconnected := unix.Getpeername(fd)
-			if address, ok := name.(*unix.SockaddrUnix); ok && unconnected == nil && filepath.Base(address.Name) == "link.sock" {
+			address, ok := name.(*unix.SockaddrUnix)
+			if ok && unconnected == nil && filepath.Base(address.Name) == "link.sock" {
 				cut = unix.Shutdown(fd, unix.SHUT_RDWR) == nil || cut
 			}
 			_ = unix.Close(fd)
@@ -79,7 +70,7 @@ type echoFlow struct {
 
 func (f *echoFlow) feed(ctx context.Context, random *rand.Rand, gate *sync.RWMutex) error {
 	for ctx.Err() == nil {
-		chunk := numberedBytes(f.written.Load(), 1+random.IntN(1<<random.IntN(16)))
+		chunk := NumberedBytes(f.written.Load(), 1+random.IntN(1<<random.IntN(16)))
 		if f.types && f.written.Load()-f.echoed.Load() > protocol.InputWindow {
 			time.Sleep(10 * time.Millisecond)
 			chunk = chunk[:1]
@@ -109,8 +100,9 @@ func (f *echoFlow) check(ctx context.Context) error {
 			return fmt.Errorf("%d bytes went in and %v came out", f.written.Load(), reached)
 		case event.Kind == client.EventExit:
 			return nil
-		case !bytes.Equal(event.Data, numberedBytes(reached[event.Stream], len(event.Data))):
-			return fmt.Errorf("%s of %s is wrong after byte %d: %.200q", event.Stream, f.attachment.Process().ID, reached[event.Stream], event.Data)
+		case !bytes.Equal(event.Data, NumberedBytes(reached[event.Stream], len(event.Data))):
+			return fmt.Errorf("%s of %s is wrong after byte %d: %.200q", event.Stream, f.attachment.Process().ID,
+				reached[event.Stream], event.Data)
 		}
 		reached[event.Stream] += int64(len(event.Data))
 		f.echoed.Add(int64(len(event.Data)))
@@ -119,24 +111,28 @@ func (f *echoFlow) check(ctx context.Context) error {
 
 func (f *echoFlow) drained() bool { return f.echoed.Load() >= f.streams*f.written.Load() }
 
-// everyByteOnce makes faults, each kind as often as the others, while data flows. Each cut moves the client to the next gateway.
-func everyByteOnce(t *testing.T, host *daemon, rounds int, gateways ...*site) {
+// everyByteOnce makes faults, each kind as often as the others, while data flows.
+// Each cut moves the client to the next gateway.
+func everyByteOnce(t *testing.T, host *Daemon, rounds int, gateways ...*Site) {
 	seed := rand.Uint64()
 	if text := os.Getenv("BERTH_TEST_SEED"); text != "" {
 		var err error
 		seed, err = strconv.ParseUint(strings.TrimSpace(text), 10, 64)
-		must(t, err)
+		Must(t, err)
 	}
 	t.Logf("BERTH_TEST_SEED=%d", seed)
 	random, s := rand.New(rand.NewPCG(seed, 0)), gateways[0]
-	id := s.create(t, protocol.CreateRequest{})
-	network := newSocketProxy(t, s, patience)
-	socket := connect(t, network.client, id)
+	id := s.Create(t, protocol.CreateRequest{})
+	network := NewSocketProxy(t, s, Patience)
+	socket := Connect(t, network.Client, id)
 	window := func() client.AttachOptions { return client.AttachOptions{Window: 4 << 10 << random.IntN(8)} }
-	terminal := startOn(t, socket, inTerminal("raw", "stty raw -echo; echo ready; exec cat"), window())
-	terminal.expect("ready\n")
-	command := startOn(t, socket, protocol.ProcessRequest{ID: "pipes", Command: "exec tee /dev/stderr", Stdin: true}, window())
-	flows := []*echoFlow{{attachment: terminal.attachment, streams: 1, types: true}, {attachment: command.attachment, streams: 2}}
+	terminal := StartOn(t, socket, InTerminal("raw", "stty raw -echo; echo ready; exec cat"), window())
+	terminal.Expect("ready\n")
+	command := StartOn(t, socket, protocol.ProcessRequest{ID: "pipes", Command: "exec tee /dev/stderr", Stdin: true},
+		window())
+	flows := []*echoFlow{
+		{attachment: terminal.Attachment, streams: 1, types: true}, {attachment: command.Attachment, streams: 2},
+	}
 
 	failed, fail := context.WithCancelCause(t.Context())
 	feeding, stopFeeding := context.WithCancel(failed)
@@ -160,8 +156,8 @@ func everyByteOnce(t *testing.T, host *daemon, rounds int, gateways ...*site) {
 	}
 	await := func(what string, condition func() bool) {
 		t.Helper()
-		eventually(t, what, func() bool { return failed.Err() != nil || condition() })
-		must(t, context.Cause(failed))
+		Eventually(t, what, func() bool { return failed.Err() != nil || condition() })
+		Must(t, context.Cause(failed))
 	}
 
 	awake := func() {
@@ -173,11 +169,11 @@ func everyByteOnce(t *testing.T, host *daemon, rounds int, gateways ...*site) {
 	cuts := 0
 	cutSocket := func() {
 		cuts++
-		network.route(gateways[cuts%len(gateways)])
+		network.Route(gateways[cuts%len(gateways)])
 	}
 	pause := func() {
 		// A pause that is slow gives way to the input that waits for it.
-		if _, err := s.client.PauseSession(bounded(t), id); !errors.Is(err, protocol.ErrInterrupted) {
+		if _, err := s.Client.PauseSession(Bounded(t), id); !errors.Is(err, protocol.ErrInterrupted) {
 			report(err)
 		}
 	}
@@ -192,7 +188,7 @@ func everyByteOnce(t *testing.T, host *daemon, rounds int, gateways ...*site) {
 			pausing.Go(pause)
 			select {
 			case <-changed:
-			case <-bounded(t).Done():
+			case <-Bounded(t).Done():
 			}
 			cutSocket()
 		},
@@ -215,12 +211,13 @@ func everyByteOnce(t *testing.T, host *daemon, rounds int, gateways ...*site) {
 	stopFeeding()
 	feeders.Wait()
 	await("all input has come back", func() bool { return flows[0].drained() && flows[1].drained() })
-	must(t, terminal.attachment.Signal(bounded(t), "TERM"))
-	must(t, command.attachment.CloseInput())
+	Must(t, terminal.Attachment.Signal(Bounded(t), "TERM"))
+	Must(t, command.Attachment.CloseInput())
 	checkers.Wait()
-	must(t, context.Cause(failed))
+	Must(t, context.Cause(failed))
 	status, _ := socket.Status()
-	t.Logf("%d and %d bytes came back across %d reconnects", flows[0].echoed.Load(), flows[1].echoed.Load(), status.Reconnects)
+	t.Logf("%d and %d bytes came back across %d reconnects", flows[0].echoed.Load(), flows[1].echoed.Load(),
+		status.Reconnects)
 	if status.Reconnects == 0 || flows[0].echoed.Load() == 0 || flows[1].echoed.Load() == 0 {
 		t.Error("the faults or the data did not reach the socket")
 	}
@@ -228,51 +225,44 @@ func everyByteOnce(t *testing.T, host *daemon, rounds int, gateways ...*site) {
 
 func TestEveryByteOnce(t *testing.T) {
 	u := sharedUp(t)
-	everyByteOnce(t, u.daemon, 3, u.site)
+	everyByteOnce(t, u.Daemon, 3, u.Site)
 }
 
 func TestEveryByteOnceThroughTwoGateways(t *testing.T) {
 	c := newCluster(t)
-	first, _ := c.gateway(t)
-	second, _ := c.gateway(t)
-	host := c.vmhost(t, "a")
+	first, _ := c.Gateway(t)
+	second, _ := c.Gateway(t)
+	host := c.Vmhost(t, "a")
 	// A subtest deletes its session while there is a host to do that.
 	t.Run("Faults", func(t *testing.T) { everyByteOnce(t, host, 2, first, second) })
 
-	id := first.create(t, protocol.CreateRequest{})
-	first.pause(t, id) // or the next cluster on this bucket would wake it
-	host.interrupt(t)
-	second.dialRaw(t, second.admin, id, "socket").wantClose(protocol.CloseUnavailable, "")
+	id := first.Create(t, protocol.CreateRequest{})
+	first.Pause(t, id) // or the next cluster on this bucket would wake it
+	host.Interrupt(t)
+	second.DialRaw(t, second.Admin, id, "socket").WantClose(protocol.CloseUnavailable, "")
 }
 
 func TestFiftyPausesLeaveNoGap(t *testing.T) {
 	u := sharedUp(t)
-	id := u.create(t, protocol.CreateRequest{})
-	socket := connect(t, u.client, id)
-	counter := startOn(t, socket, inTerminal("count", `perl -e '$|=1; for (1..1e9) { print "$_\n"; select undef, undef, undef, 0.005 }'`), client.AttachOptions{})
+	id := u.Create(t, protocol.CreateRequest{})
+	socket := Connect(t, u.Client, id)
+	counter := StartOn(t, socket, InTerminal("count",
+		`perl -e '$|=1; for (1..1e9) { print "$_\n"; select undef, undef, undef, 0.005 }'`), client.AttachOptions{})
 	line := 0
 	for round := range 50 {
-		u.pause(t, id)
-		command := startOn(t, socket, protocol.ProcessRequest{Argv: []string{"echo", strconv.Itoa(round)}}, client.AttachOptions{})
-		if output, _ := command.toExit(); output != fmt.Sprintln(round) {
+		u.Pause(t, id)
+		command := StartOn(t, socket, protocol.ProcessRequest{Argv: []string{"echo", strconv.Itoa(round)}},
+			client.AttachOptions{})
+		if output, _ := command.ToExit(); output != fmt.Sprintln(round) {
 			t.Fatalf("command %d printed %q", round, output)
 		}
 		// Read up to a line that was printed after the wake.
-		process, err := u.client.Process(bounded(t), id, "count")
-		must(t, err)
-		for read := len(countedLines(line)); read <= int(process.StdoutBytes); {
+		process, err := u.Client.Process(Bounded(t), id, "count")
+		Must(t, err)
+		for read := len(CountedLines(line)); read <= int(process.StdoutBytes); {
 			line++
-			read += len(counter.expect(fmt.Sprintf(`^%d\r\n`, line))[0])
+			read += len(counter.Expect(fmt.Sprintf(`^%d\r\n`, line))[0])
 		}
 	}
-	counter.wantSameSocket()
-}
-
-// countedLines is what a terminal shows of seq.
-func countedLines(last int) string {
-	var lines strings.Builder
-	for n := range last {
-		fmt.Fprintf(&lines, "%d\r\n", n+1)
-	}
-	return lines.String()
+	counter.WantSameSocket()
 }

@@ -14,13 +14,14 @@ import (
 	"testing"
 
 	"github.com/berth-sh/berth/e2e/figures"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 )
 
 // statusMiB reads a size from a process's status, such as VmRSS or its high-water mark VmHWM.
 func statusMiB(b *testing.B, pid int, field string) float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	must(b, err)
+	Must(b, err)
 	kib, _ := strconv.Atoi(string(regexp.MustCompile(field + `:\s+(\d+)`).FindSubmatch(status)[1]))
 	return float64(kib) / 1024
 }
@@ -29,38 +30,41 @@ func statusMiB(b *testing.B, pid int, field string) float64 {
 func BenchmarkLargeFile(b *testing.B) {
 	const size, mostGrowthMiB = 1 << 30, 64
 	c := newCluster(b)
-	s, gateway := c.gateway(b)
+	s, gateway := c.Gateway(b)
 	// A first run stores the template, whose freed memory would hide growth in the second.
-	c.vmhost(b, "first").interrupt(b)
-	daemons := map[string]*daemon{"gateway": gateway, "vmhost": c.vmhost(b, "second")}
-	box := s.newBox(b, protocol.CreateRequest{})
+	c.Vmhost(b, "first").Interrupt(b)
+	daemons := map[string]*Daemon{"gateway": gateway, "vmhost": c.Vmhost(b, "second")}
+	box := s.NewBox(b, protocol.CreateRequest{})
 	before := map[string]float64{}
 	for name, d := range daemons {
 		const resetHighWaterMark = "5"
-		must(b, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", d.cmd.Process.Pid), []byte(resetHighWaterMark), 0))
-		before[name] = statusMiB(b, d.cmd.Process.Pid, "VmRSS")
+		Must(b, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", d.Cmd.Process.Pid), []byte(resetHighWaterMark), 0))
+		before[name] = statusMiB(b, d.Cmd.Process.Pid, "VmRSS")
 	}
 	sent, received := sha256.New(), sha256.New()
 	up := rate(size, func() {
 		content := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent)
-		must(b, failure(s.client.WriteFile(b.Context(), box.id, "large", content)))
+		Must(b, Failure(s.Client.WriteFile(b.Context(), box.ID, "large", content)))
 	})
 	down := rate(size, func() {
-		file, err := s.client.ReadFile(b.Context(), box.id, "large")
-		must(b, err)
-		must(b, failure(io.Copy(received, file)))
-		must(b, file.Close())
+		file, err := s.Client.ReadFile(b.Context(), box.ID, "large")
+		Must(b, err)
+		Must(b, Failure(io.Copy(received, file)))
+		Must(b, file.Close())
 	})
 	if !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
 		b.Fatal("the file came back different")
 	}
-	measured := []figures.Figure{figures.Of("Upload of 1 GiB", "MiB/s", up), figures.Of("Download of 1 GiB", "MiB/s", down)}
+	measured := []figures.Figure{
+		figures.Of("Upload of 1 GiB", "MiB/s", up), figures.Of("Download of 1 GiB", "MiB/s", down),
+	}
 	for _, name := range slices.Sorted(maps.Keys(daemons)) {
-		growth := statusMiB(b, daemons[name].cmd.Process.Pid, "VmHWM") - before[name]
+		growth := statusMiB(b, daemons[name].Cmd.Process.Pid, "VmHWM") - before[name]
 		if growth >= mostGrowthMiB {
 			b.Errorf("the %s grew by %.0f MiB", name, growth)
 		}
-		measured = append(measured, figures.Of("Growth of the "+name+" over 1 GiB each way", "MiB", []float64{growth}).Within(mostGrowthMiB))
+		measured = append(measured,
+			figures.Of("Growth of the "+name+" over 1 GiB each way", "MiB", []float64{growth}).Within(mostGrowthMiB))
 	}
 	record(b, measured...)
 }

@@ -11,23 +11,24 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
 
 type estateCheck struct {
 	name  string
-	check func(*testing.T, *site)
+	check func(*testing.T, *Site)
 }
 
-func runChecks(t *testing.T, s *site, checks ...estateCheck) {
+func runChecks(t *testing.T, s *Site, checks ...estateCheck) {
 	for _, c := range checks {
 		t.Run(c.name, func(t *testing.T) { c.check(t, s) })
 	}
 }
 
 // checkAll is for the first server after the upgrade. It leaves every session asleep.
-func (e *estate) checkAll(t *testing.T, s *site) {
+func (e *estate) checkAll(t *testing.T, s *Site) {
 	runChecks(t, s,
 		estateCheck{"AnswersAreTheSame", e.checkAnswers},
 		estateCheck{"ASessionAtWorkWakesUnasked", e.checkAtWork},
@@ -46,7 +47,7 @@ func (e *estate) checkAll(t *testing.T, s *site) {
 }
 
 // checkContents reads what lies in packs. It may be repeated.
-func (e *estate) checkContents(t *testing.T, s *site) {
+func (e *estate) checkContents(t *testing.T, s *Site) {
 	runChecks(t, s,
 		estateCheck{"Output", e.checkOutput},
 		estateCheck{"Shell", e.checkShell},
@@ -58,18 +59,19 @@ func (e *estate) checkContents(t *testing.T, s *site) {
 	)
 }
 
-func (e *estate) checkAnswers(t *testing.T, s *site) {
+func (e *estate) checkAnswers(t *testing.T, s *Site) {
 	for path, body := range e.answers {
 		var then, now any
-		must(t, json.Unmarshal(body, &then))
-		must(t, json.Unmarshal(s.ask(t, s.admin, "GET "+path, "").wantStatus(t, http.StatusOK).body, &now))
+		Must(t, json.Unmarshal(body, &then))
+		Must(t, json.Unmarshal(s.Ask(t, s.Admin, "GET "+path, "").WantStatus(t, http.StatusOK).Body, &now))
 		for _, loss := range losses(path, then, now) {
 			t.Error(loss)
 		}
 	}
 }
 
-// losses says where a decoded answer lacks what an earlier one had. Objects may have gained fields, and lists may have grown.
+// losses says where a decoded answer lacks what an earlier one had.
+// Objects may have gained fields, and lists may have grown.
 func losses(where string, then, now any) []string {
 	var found []string
 	switch then := then.(type) {
@@ -94,21 +96,21 @@ func losses(where string, then, now any) []string {
 	return found
 }
 
-func (e *estate) checkAtWork(t *testing.T, s *site) {
-	s.awaitState(t, e.atWork, protocol.StateRunning)
-	s.openShell(t, e.atWork, "main").want("echo $STILL", "working")
-	s.pause(t, e.atWork)
+func (e *estate) checkAtWork(t *testing.T, s *Site) {
+	s.AwaitState(t, e.atWork, protocol.StateRunning)
+	s.OpenShell(t, e.atWork, "main").Want("echo $STILL", "working")
+	s.Pause(t, e.atWork)
 }
 
-func (e *estate) checkTokens(t *testing.T, s *site) {
+func (e *estate) checkTokens(t *testing.T, s *Site) {
 	route := "GET /v1/sessions/" + e.shell
-	s.ask(t, e.adminToken, route, "").wantStatus(t, http.StatusOK)
-	s.ask(t, e.attachToken, route, "").wantStatus(t, http.StatusOK)
-	s.ask(t, e.revokedToken, route, "").wantProblem(t, protocol.ErrTokenRevoked)
+	s.Ask(t, e.adminToken, route, "").WantStatus(t, http.StatusOK)
+	s.Ask(t, e.attachToken, route, "").WantStatus(t, http.StatusOK)
+	s.Ask(t, e.revokedToken, route, "").WantProblem(t, protocol.ErrTokenRevoked)
 }
 
-func (e *estate) checkAudit(t *testing.T, s *site) {
-	trail := s.cli(t, "audit", e.shell)
+func (e *estate) checkAudit(t *testing.T, s *Site) {
+	trail := s.CLI(t, "audit", e.shell)
 	for _, want := range []string{"session.created", "echo the key is $VARIABLE", "drafted", "upload"} {
 		if !strings.Contains(trail, want) {
 			t.Errorf("the trail lacks %q:\n%s", want, trail)
@@ -120,18 +122,18 @@ func (e *estate) checkAudit(t *testing.T, s *site) {
 }
 
 // checkOutsider is for a gateway that has just the one outside issuer.
-func (e *estate) checkOutsider(t *testing.T, s *site) {
-	ann := s.signedInAs(t, firstIssuer, outsider)
+func (e *estate) checkOutsider(t *testing.T, s *Site) {
+	ann := signedInAs(t, s, firstIssuer, outsider)
 	e.wantOwner(t, ann)
-	e.wantStranger(t, s.signedInAs(t, firstIssuer, "bob"))
-	box{ann, e.outsiders}.want(t, "cat /tmp/note; echo $TOKEN", "ann's file\n"+starsFor("anns-token"))
-	ann.pause(t, e.outsiders)
+	e.wantStranger(t, signedInAs(t, s, firstIssuer, "bob"))
+	Box{Site: ann, ID: e.outsiders}.Want(t, "cat /tmp/note; echo $TOKEN", "ann's file\n"+starsFor("anns-token"))
+	ann.Pause(t, e.outsiders)
 	// Today's build has now written the record.
 	e.wantOwner(t, ann)
 }
 
 // outsidersThings returns what s lists and reads of all that the outsider stored.
-func (e *estate) outsidersThings(t *testing.T, s *site) []string {
+func (e *estate) outsidersThings(t *testing.T, s *Site) []string {
 	t.Helper()
 	var seen []string
 	for route, mark := range map[string]string{
@@ -143,11 +145,11 @@ func (e *estate) outsidersThings(t *testing.T, s *site) []string {
 		"/v1/volumes":                            `"anns"`,
 		"/v1/volumes/anns":                       `"subject":"ann"`,
 	} {
-		reply := s.ask(t, s.admin, "GET "+route, "")
-		if reply.status != http.StatusOK && reply.status != http.StatusNotFound {
-			t.Errorf("%s answered %d %s", route, reply.status, reply.body)
+		reply := s.Ask(t, s.Admin, "GET "+route, "")
+		if reply.Status != http.StatusOK && reply.Status != http.StatusNotFound {
+			t.Errorf("%s answered %d %s", route, reply.Status, reply.Body)
 		}
-		if reply.status == http.StatusOK && strings.Contains(string(reply.body), mark) {
+		if reply.Status == http.StatusOK && strings.Contains(string(reply.Body), mark) {
 			seen = append(seen, route)
 		}
 	}
@@ -155,7 +157,7 @@ func (e *estate) outsidersThings(t *testing.T, s *site) []string {
 	return seen
 }
 
-func (e *estate) wantOwner(t *testing.T, s *site) {
+func (e *estate) wantOwner(t *testing.T, s *Site) {
 	t.Helper()
 	if seen := e.outsidersThings(t, s); len(seen) != 7 {
 		t.Fatalf("the owner finds their own only at %q", seen)
@@ -170,137 +172,146 @@ func (e *estate) wantOwner(t *testing.T, s *site) {
 	}
 }
 
-func (e *estate) wantStranger(t *testing.T, s *site) {
+func (e *estate) wantStranger(t *testing.T, s *Site) {
 	t.Helper()
 	if seen := e.outsidersThings(t, s); len(seen) > 0 {
 		t.Errorf("a stranger finds the outsider's at %q", seen)
 	}
-	wantCode(t, failure(s.client.CreateSession(bounded(t), protocol.CreateRequest{Snapshot: "anns"})), protocol.ErrSnapshotNotFound, "anns")
-	wantCode(t, failure(s.client.CreateSession(bounded(t), mountingVolumes(protocol.Mount{Name: "anns", Path: "/data"}))), protocol.ErrVolumeNotFound, "anns")
+	WantCode(t, Failure(s.Client.CreateSession(Bounded(t), protocol.CreateRequest{Snapshot: "anns"})),
+		protocol.ErrSnapshotNotFound, "anns")
+	WantCode(t, Failure(s.Client.CreateSession(Bounded(t),
+		mountingVolumes(protocol.Mount{Name: "anns", Path: "/data"}))), protocol.ErrVolumeNotFound, "anns")
 	made := e.calls[0].send(t, s)
 	if made == e.outsiders {
 		t.Fatal("the outsider's idempotency key gave a stranger the outsider's session")
 	}
-	s.pause(t, made)
+	s.Pause(t, made)
 	if first := firstEvents(t, s, protocol.EventsStart, 1)[0]; first.Session != made {
 		t.Errorf("a stranger's events start with %+v", first)
 	}
 }
 
-func (e *estate) checkOutput(t *testing.T, s *site) {
+func (e *estate) checkOutput(t *testing.T, s *Site) {
 	for _, c := range []struct{ id, process, want string }{
 		{e.shell, "report", "the key is " + starsFor(storedVariable) + "\n"},
 		{e.shell, "main", e.pids + "\r\n"},
 		{e.deleted, "fill", "written once\n"},
 	} {
-		if got := (box{s, c.id}).output(t, c.process, client.OutputOptions{}); !strings.Contains(got, c.want) {
+		got := (Box{Site: s, ID: c.id}).Output(t, c.process, client.OutputOptions{})
+		if !strings.Contains(got, c.want) {
 			t.Errorf("the output of %s is %q, which lacks %q", c.process, got, c.want)
 		}
 	}
 }
 
 // wantShell finds the release's shell, with its variable and its job, in a session or a copy of it.
-func (e *estate) wantShell(t *testing.T, b box) *shell {
+func (e *estate) wantShell(t *testing.T, b Box) *Shell {
 	t.Helper()
-	terminal := b.openShell(t, b.id, "main")
+	terminal := b.OpenShell(t, b.ID, "main")
 	// A new terminal's marks would repeat those that the output has already.
-	terminal.commands = len(b.output(t, "main", client.OutputOptions{}))
-	terminal.want(`echo "$GREETING $$ $(jobs -rp)"`, "héllo € "+e.pids)
+	terminal.Commands = len(b.Output(t, "main", client.OutputOptions{}))
+	terminal.Want(`echo "$GREETING $$ $(jobs -rp)"`, "héllo € "+e.pids)
 	return terminal
 }
 
-func (e *estate) checkShell(t *testing.T, s *site) {
-	if state := s.session(t, e.shell).State; state != protocol.StatePaused {
+func (e *estate) checkShell(t *testing.T, s *Site) {
+	if state := s.Session(t, e.shell).State; state != protocol.StatePaused {
 		t.Fatalf("before anyone typed, the session is %s", state)
 	}
-	b := box{s, e.shell}
+	b := Box{Site: s, ID: e.shell}
 	e.wantShell(t, b)
-	b.prints(t, protocol.ProcessRequest{Shell: "kept", Command: "echo $MINE $PWD $PLAIN"}, "mine /workspace/docs from the create")
+	b.Prints(t, protocol.ProcessRequest{Shell: "kept", Command: "echo $MINE $PWD $PLAIN"},
+		"mine /workspace/docs from the create")
 }
 
-func (e *estate) wantFiles(t *testing.T, b box, draft string) {
+func (e *estate) wantFiles(t *testing.T, b Box, draft string) {
 	t.Helper()
-	b.prints(t, protocol.ProcessRequest{User: "root", Command: "sync; echo 3 >/proc/sys/vm/drop_caches"}, "")
-	b.want(t, "cat link /data/text; stat -c '%a %U' docs", draft+" draft\nwritten once\n750 user")
-	file, err := b.client.ReadFile(bounded(t), b.id, "upload")
-	if got := readWhole(t, file, err); got != e.upload {
+	b.Prints(t, protocol.ProcessRequest{User: "root", Command: "sync; echo 3 >/proc/sys/vm/drop_caches"}, "")
+	b.Want(t, "cat link /data/text; stat -c '%a %U' docs", draft+" draft\nwritten once\n750 user")
+	file, err := b.Client.ReadFile(Bounded(t), b.ID, "upload")
+	if got := ReadWhole(t, file, err); got != e.upload {
 		t.Errorf("the upload of %d bytes has changed, and has %d", len(e.upload), len(got))
 	}
 }
 
-func (e *estate) checkFiles(t *testing.T, s *site) { e.wantFiles(t, box{s, e.shell}, "second") }
+func (e *estate) checkFiles(t *testing.T, s *Site) {
+	e.wantFiles(t, Box{Site: s, ID: e.shell}, "second")
+}
 
-func (e *estate) checkSecrets(t *testing.T, s *site) {
-	b := box{s, e.shell}
+func (e *estate) checkSecrets(t *testing.T, s *Site) {
+	b := Box{Site: s, ID: e.shell}
 	// Capitals get past the mask, and so show what the guest has.
-	b.want(t, `key=$(<$KEY_FILE); echo ${VARIABLE^^} ${key^^} ${RETIRED-unset}`, strings.ToUpper(storedVariable+" "+storedFile)+" unset")
-	b.want(t, `echo $VARIABLE $(<$KEY_FILE)`, starsFor(storedVariable)+" "+starsFor(storedFile))
-	e.wantShell(t, b).want("echo $RETIRED", starsFor(storedRetired))
+	b.Want(t, `key=$(<$KEY_FILE); echo ${VARIABLE^^} ${key^^} ${RETIRED-unset}`,
+		strings.ToUpper(storedVariable+" "+storedFile)+" unset")
+	b.Want(t, `echo $VARIABLE $(<$KEY_FILE)`, starsFor(storedVariable)+" "+starsFor(storedFile))
+	e.wantShell(t, b).Want("echo $RETIRED", starsFor(storedRetired))
 	path := "/" + rand.Text()
-	b.want(t, "curl -sS https://"+e.world.apiHost()+path, "api.berth.test Bearer "+starsFor(storedBrokered))
+	b.Want(t, "curl -sS https://"+e.world.apiHost()+path, "api.berth.test Bearer "+starsFor(storedBrokered))
 	e.world.api.wantRequests(t, "api.berth.test "+path+" Bearer "+storedBrokered)
 }
 
-func (e *estate) checkShellAfterPause(t *testing.T, s *site) {
-	b, mark := box{s, e.shell}, rand.Text()
+func (e *estate) checkShellAfterPause(t *testing.T, s *Site) {
+	b, mark := Box{Site: s, ID: e.shell}, rand.Text()
 	terminal := e.wantShell(t, b)
-	terminal.run("LATER=" + mark)
-	s.pause(t, e.shell)
-	terminal.want("echo $LATER $$ $!", mark+" "+e.pids)
-	s.pause(t, e.shell)
+	terminal.Run("LATER=" + mark)
+	s.Pause(t, e.shell)
+	terminal.Want("echo $LATER $$ $!", mark+" "+e.pids)
+	s.Pause(t, e.shell)
 }
 
-// wantCopy checks a fork, or a session from the snapshot. It was given no secret, though its shell has some in its memory.
-func (e *estate) wantCopy(t *testing.T, b box, draft string) {
+// wantCopy checks a fork, or a session from the snapshot.
+// It was given no secret, though its shell has some in its memory.
+func (e *estate) wantCopy(t *testing.T, b Box, draft string) {
 	t.Helper()
 	terminal := e.wantShell(t, b)
 	e.wantFiles(t, b, draft)
-	b.want(t, "echo $PLAIN ${VARIABLE-unset} ${KEY_FILE-unset} ${API-unset}", "from the create unset unset unset")
-	terminal.want("echo ${VARIABLE^^}", strings.ToUpper(storedVariable))
-	terminal.want("echo $VARIABLE $RETIRED", starsFor(storedVariable)+" "+starsFor(storedRetired))
-	b.want(t, "echo "+storedFile, starsFor(storedFile))
+	b.Want(t, "echo $PLAIN ${VARIABLE-unset} ${KEY_FILE-unset} ${API-unset}", "from the create unset unset unset")
+	terminal.Want("echo ${VARIABLE^^}", strings.ToUpper(storedVariable))
+	terminal.Want("echo $VARIABLE $RETIRED", starsFor(storedVariable)+" "+starsFor(storedRetired))
+	b.Want(t, "echo "+storedFile, starsFor(storedFile))
 }
 
-func (e *estate) checkSnapshot(t *testing.T, s *site) {
-	e.wantCopy(t, s.newBox(t, protocol.CreateRequest{Snapshot: "drafted"}), "first")
+func (e *estate) checkSnapshot(t *testing.T, s *Site) {
+	e.wantCopy(t, s.NewBox(t, protocol.CreateRequest{Snapshot: "drafted"}), "first")
 }
 
-func (e *estate) checkFork(t *testing.T, s *site) {
-	fork, err := s.client.Fork(bounded(t), e.shell, protocol.ForkRequest{})
-	must(t, err)
-	e.wantCopy(t, box{s, e.shell}.adopt(t, *fork), "second")
+func (e *estate) checkFork(t *testing.T, s *Site) {
+	fork, err := s.Client.Fork(Bounded(t), e.shell, protocol.ForkRequest{})
+	Must(t, err)
+	e.wantCopy(t, adopt(t, Box{Site: s, ID: e.shell}, *fork), "second")
 }
 
 // checkRescue boots the release's image and disk under today's agent.
-func (e *estate) checkRescue(t *testing.T, s *site) {
-	e.wantFiles(t, s.newBox(t, protocol.CreateRequest{Snapshot: "drafted", Rescue: true}), "first")
+func (e *estate) checkRescue(t *testing.T, s *Site) {
+	e.wantFiles(t, s.NewBox(t, protocol.CreateRequest{Snapshot: "drafted", Rescue: true}), "first")
 }
 
-func (e *estate) checkRollback(t *testing.T, s *site) {
-	ann := box{s.signedInAs(t, firstIssuer, outsider), e.outsiders}
-	ann.want(t, "rm /tmp/note", "")
-	must(t, failure(ann.client.Rollback(bounded(t), e.outsiders, "anns")))
-	ann.want(t, "cat /tmp/note", "ann's file")
-	ann.pause(t, e.outsiders)
+func (e *estate) checkRollback(t *testing.T, s *Site) {
+	ann := Box{Site: signedInAs(t, s, firstIssuer, outsider), ID: e.outsiders}
+	ann.Want(t, "rm /tmp/note", "")
+	Must(t, Failure(ann.Client.Rollback(Bounded(t), e.outsiders, "anns")))
+	ann.Want(t, "cat /tmp/note", "ann's file")
+	ann.Pause(t, e.outsiders)
 }
 
-func checkTemplate(t *testing.T, s *site) {
-	s.newBox(t, protocol.CreateRequest{Template: "app"}).want(t,
+func checkTemplate(t *testing.T, s *Site) {
+	s.NewBox(t, protocol.CreateRequest{Template: "app"}).Want(t,
 		`greet; cat /srv/built; read -r pid </tmp/started; cat /proc/$pid/comm`, "howdy\nbuilt by a step\nsleep")
 }
 
-func checkTenantSettings(t *testing.T, s *site) {
+func checkTenantSettings(t *testing.T, s *Site) {
 	tooMany := protocol.CreateRequest{Limits: protocol.Limits{Processes: 301}}
-	wantCode(t, failure(s.client.CreateSession(bounded(t), tooMany)), protocol.ErrLimitExceeded, "300")
-	if got := s.session(t, s.create(t, protocol.CreateRequest{})).JobTimeout.Std().String(); got != "7m0s" {
+	WantCode(t, Failure(s.Client.CreateSession(Bounded(t), tooMany)), protocol.ErrLimitExceeded, "300")
+	if got := s.Session(t, s.Create(t, protocol.CreateRequest{})).JobTimeout.Std().String(); got != "7m0s" {
 		t.Errorf("a new session has the job timeout %s", got)
 	}
 }
 
-func (e *estate) checkHeldVolume(t *testing.T, s *site) {
-	both := mountingVolumes(protocol.Mount{Name: "scratch", Path: "/scratch"}, protocol.Mount{Name: "dataset", Path: "/data"})
-	wantCode(t, failure(s.client.CreateSession(bounded(t), both)), protocol.ErrVolumeInUse, e.holder)
-	box{s, e.holder}.want(t, "echo and handed over >>/scratch/text", "")
-	s.cli(t, "rm", e.holder)
-	s.newBox(t, both).want(t, "cat /scratch/text /data/text", "still held\nand handed over\nwritten once")
+func (e *estate) checkHeldVolume(t *testing.T, s *Site) {
+	both := mountingVolumes(protocol.Mount{Name: "scratch", Path: "/scratch"},
+		protocol.Mount{Name: "dataset", Path: "/data"})
+	WantCode(t, Failure(s.Client.CreateSession(Bounded(t), both)), protocol.ErrVolumeInUse, e.holder)
+	Box{Site: s, ID: e.holder}.Want(t, "echo and handed over >>/scratch/text", "")
+	s.CLI(t, "rm", e.holder)
+	s.NewBox(t, both).Want(t, "cat /scratch/text /data/text", "still held\nand handed over\nwritten once")
 }

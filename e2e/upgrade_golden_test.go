@@ -16,6 +16,7 @@ import (
 	"testing"
 	"unicode"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -32,7 +33,7 @@ const (
 // release's, if one is named. The unit tests of vmhost/internal/golden expect what it stores.
 func TestWriteGoldenBucket(t *testing.T) {
 	if *goldenFile == "" {
-		t.Skip("this test needs the name of a file: run make golden")
+		t.Fatal("this test needs the name of a file: run make golden")
 	}
 	writer := "a build between releases"
 	for _, r := range releases(t) {
@@ -40,43 +41,44 @@ func TestWriteGoldenBucket(t *testing.T) {
 		writer = "the release " + r.commit
 	}
 	data := t.TempDir()
-	must(t, os.Mkdir(filepath.Join(data, "keys"), 0o700))
-	must(t, os.WriteFile(filepath.Join(data, "keys/master.key"), []byte(goldenMasterKey), 0o600))
+	Must(t, os.Mkdir(filepath.Join(data, "keys"), 0o700))
+	Must(t, os.WriteFile(filepath.Join(data, "keys/master.key"), []byte(goldenMasterKey), 0o600))
 	bucket := filepath.Join(data, "bucket")
 	settings := []string{"--config", newWorld(t).settings(t, firstIssuer), "BERTH_VMHOST_NAME=golden"}
 
 	first := startUnseeded(t, data, settings...)
-	parent := storeGoldenSessions(t, first.signedInAs(t, firstIssuer, outsider))
-	storeTemplate(t, first.site)
-	first.holding(t, first.token(t, "--scope", "operator")).cli(t, "tenant", "set", "default", "quotas.stored=50", "defaults.job_timeout=7m")
-	first.interrupt(t)
+	parent := storeGoldenSessions(t, signedInAs(t, first.Site, firstIssuer, outsider))
+	storeTemplate(t, first.Site)
+	holding(t, first.Site, first.Token(t, "--scope", "operator")).CLI(t, "tenant", "set", "default", "quotas.stored=50",
+		"defaults.job_timeout=7m")
+	first.Interrupt(t)
 
 	// A host that finds no findings scans at once, and then not for an hour. So the fork's handover stays.
-	must(t, os.RemoveAll(filepath.Join(bucket, "collection")))
+	Must(t, os.RemoveAll(filepath.Join(bucket, "collection")))
 	second := startUnseeded(t, data, settings...)
-	eventually(t, "the tenant is scanned", func() bool {
+	Eventually(t, "the tenant is scanned", func() bool {
 		_, err := os.Stat(filepath.Join(bucket, "collection/default/findings"))
 		return err == nil
 	})
-	ann := second.signedInAs(t, firstIssuer, outsider)
-	fork := ann.cli(t, "fork", parent, "--metadata", "role=fork")
-	box{ann, fork}.want(t, "echo $PLAIN", "plain")
+	ann := signedInAs(t, second.Site, firstIssuer, outsider)
+	fork := ann.CLI(t, "fork", parent, "--metadata", "role=fork")
+	Box{Site: ann, ID: fork}.Want(t, "echo $PLAIN", "plain")
 	objects := readGoldenObjects(t, bucket, "awake")
-	second.holding(t, second.token(t, "--scope", "operator")).cli(t, "tenant", "rm", "gone", "--yes")
-	second.interrupt(t) // under the fork, which leaves a move
+	holding(t, second.Site, second.Token(t, "--scope", "operator")).CLI(t, "tenant", "rm", "gone", "--yes")
+	second.Interrupt(t) // under the fork, which leaves a move
 
 	maps.Copy(objects, readGoldenObjects(t, bucket, "."))
-	must(t, os.WriteFile(*goldenFile, goldenText(writer, objects), 0o644))
+	Must(t, os.WriteFile(*goldenFile, goldenText(writer, objects), 0o644))
 }
 
 // storeGoldenSessions returns the id of a paused session. It also leaves a volume, a snapshot and a deleted session.
-func storeGoldenSessions(t *testing.T, ann *site) string {
+func storeGoldenSessions(t *testing.T, ann *Site) string {
 	keyedCall{route: "POST /v1/volumes", body: `{"name": "notes", "size_mib": 16, "shared": true}`}.send(t, ann)
-	writer := ann.cli(t, "create", "--volume", "notes:/notes", "--metadata", "role=deleted")
-	ann.cli(t, "exec", writer, "--id", "fill", "-c", "--", "echo kept in a volume | tee /notes/text")
-	ann.cli(t, "rm", writer)
+	writer := ann.CLI(t, "create", "--volume", "notes:/notes", "--metadata", "role=deleted")
+	ann.CLI(t, "exec", writer, "--id", "fill", "-c", "--", "echo kept in a volume | tee /notes/text")
+	ann.CLI(t, "rm", writer)
 
-	parent := box{ann, keyedCall{route: "POST /v1/sessions", body: `{
+	parent := Box{Site: ann, ID: keyedCall{route: "POST /v1/sessions", body: `{
 		"idle_timeout": 0, "ttl": "800000h", "on_crash": "restore", "sudo": false,
 		"env": {"PLAIN": "plain"}, "metadata": {"role": "parent"}, "network": {"allow": ["web.berth.test"]},
 		"volumes": [{"name": "notes", "path": "/notes", "read_only": true}],
@@ -84,20 +86,21 @@ func storeGoldenSessions(t *testing.T, ann *site) string {
 			"VARIABLE": "a-variable", "RETIRED": "a-retired-one",
 			"KEY": {"value": "a-file", "file": true, "mode": "440"},
 			"API": {"value": "a-brokered-one", "host": "api.berth.test", "username": "me"}}}`}.send(t, ann)}
-	parent.result(t, protocol.ProcessRequest{ID: "report", Command: "echo out $VARIABLE; echo err >&2; exit 3"})
-	parent.awaitOutput(t, parent.begin(t, protocol.ProcessRequest{
-		ID: "terminal", Command: "echo on the screen; exec cat", PTY: &protocol.Size{Cols: 40, Rows: 5}, Secrets: secretsByName{"OWN": {Value: "of-a-process"}},
+	parent.Result(t, protocol.ProcessRequest{ID: "report", Command: "echo out $VARIABLE; echo err >&2; exit 3"})
+	parent.AwaitOutput(t, parent.Begin(t, protocol.ProcessRequest{
+		ID: "terminal", Command: "echo on the screen; exec cat", PTY: &protocol.Size{Cols: 40,
+			Rows: 5}, Secrets: secretsByName{"OWN": {Value: "of-a-process"}},
 	}), "on the screen")
-	parent.setSecret(t, "RETIRED", nil)
-	must(t, ann.client.RevokeTokens(bounded(t), parent.id))
-	ann.pause(t, parent.id)
-	keyedCall{route: "POST /v1/sessions/" + parent.id + "/snapshots", body: `{"name": "ready"}`}.send(t, ann)
-	return parent.id
+	setSecret(t, parent, "RETIRED", nil)
+	Must(t, ann.Client.RevokeTokens(Bounded(t), parent.ID))
+	ann.Pause(t, parent.ID)
+	keyedCall{route: "POST /v1/sessions/" + parent.ID + "/snapshots", body: `{"name": "ready"}`}.send(t, ann)
+	return parent.ID
 }
 
 func readGoldenObjects(t *testing.T, bucket, folder string) map[string][]byte {
 	objects := map[string][]byte{}
-	must(t, fs.WalkDir(os.DirFS(bucket), folder, func(key string, entry fs.DirEntry, err error) error {
+	Must(t, fs.WalkDir(os.DirFS(bucket), folder, func(key string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() || strings.HasPrefix(key, ".") {
 			return err
 		}
@@ -114,7 +117,8 @@ func readGoldenObjects(t *testing.T, bucket, folder string) map[string][]byte {
 func goldenText(writer string, objects map[string][]byte) []byte {
 	var text bytes.Buffer
 	fmt.Fprintf(&text, "# The bucket of %s, written by `make golden`. Do not edit it.\n", writer)
-	fmt.Fprintf(&text, "# TestWriteGoldenBucket in e2e says what was stored. Objects of over %d bytes are left out.\n", maxGoldenBytes)
+	fmt.Fprintf(&text, "# TestWriteGoldenBucket in e2e says what was stored. Objects of over %d bytes are left out.\n",
+		maxGoldenBytes)
 	unprintable := func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsPrint(r) }
 	for _, key := range slices.Sorted(maps.Keys(objects)) {
 		switch content := objects[key]; {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -29,8 +30,8 @@ func wantRefusedStart(t *testing.T, text string, args ...string) {
 // runMigration returns how many records berth migrate tagged, of how many. It must refuse none.
 func runMigration(t *testing.T, flags ...string) (tagged, records int) {
 	t.Helper()
-	var stderr transcript
-	cmd := berth(t, append([]string{"migrate", "--json"}, flags...)...)
+	var stderr Transcript
+	cmd := Berth(t, append([]string{"migrate", "--json"}, flags...)...)
 	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	if err != nil {
@@ -40,16 +41,16 @@ func runMigration(t *testing.T, flags ...string) (tagged, records int) {
 		Tagged, Records int
 		Refused         []string
 	}
-	must(t, json.Unmarshal(output, &done))
+	Must(t, json.Unmarshal(output, &done))
 	if done.Records == 0 || len(done.Refused) > 0 {
 		t.Fatalf("berth migrate printed %s", output)
 	}
 	return done.Tagged, done.Records
 }
 
-func testClusterMigration(t *testing.T, r release, c *cluster) {
-	storage := []string{"--data", c.dataDir(t), "--bucket", c.bucket}
-	vmhost := append([]string{"vmhost", "--redis", c.redis.URL}, storage...)
+func testClusterMigration(t *testing.T, r release, c *Cluster) {
+	storage := []string{"--data", c.DataDir(t), "--bucket", c.Bucket}
+	vmhost := append([]string{"vmhost", "--redis", c.Redis.URL}, storage...)
 	stage(t, "TodayWaitsForTheMigration", func(t *testing.T) {
 		wantRefusedStart(t, asksForMigration, vmhost...)
 	})
@@ -83,44 +84,46 @@ func (e *estate) testMigrationHappensOnce(t *testing.T, r release, data, backup,
 		}
 		for key := range routes {
 			old, err := os.ReadFile(filepath.Join(backup, key))
-			must(t, err)
-			must(t, os.WriteFile(filepath.Join(bucket, key), old, 0o600))
+			Must(t, err)
+			Must(t, os.WriteFile(filepath.Join(bucket, key), old, 0o600))
 		}
 		u := startUnseeded(t, data, "--config", settings)
 		for key, route := range routes {
-			u.ask(t, u.admin, "GET "+route, "").wantProblem(t, protocol.ErrSnapshotDamaged, key)
+			u.Ask(t, u.Admin, "GET "+route, "").WantProblem(t, protocol.ErrSnapshotDamaged, key)
 		}
-		u.interrupt(t)
-		output, err := berth(t, "migrate", "--data", data).CombinedOutput()
+		u.Interrupt(t)
+		output, err := Berth(t, "migrate", "--data", data).CombinedOutput()
 		if err == nil || !strings.Contains(string(output), "--force") {
 			t.Errorf("a second migration gave %v: %s", err, output)
 		}
 	})
 	stage(t, "AnOldBackupWaitsForTheMigration", func(t *testing.T) {
-		must(t, os.RemoveAll(bucket))
-		must(t, os.Rename(backup, bucket))
+		Must(t, os.RemoveAll(bucket))
+		Must(t, os.Rename(backup, bucket))
 		wantRefusedStart(t, asksForMigration, "up", "--data", data)
 		runMigration(t, "--data", data)
 		u := startUnseeded(t, data, "--config", settings)
-		e.checkAnswers(t, u.site)
-		e.checkShell(t, u.site)
-		e.checkFiles(t, u.site)
-		u.interrupt(t)
+		e.checkAnswers(t, u.Site)
+		e.checkShell(t, u.Site)
+		e.checkFiles(t, u.Site)
+		u.Interrupt(t)
 	})
 }
 
 // checkLegacyIssuers starts gateways that trust two outside issuers, both of which sign the outsider's subject.
-func (e *estate) checkLegacyIssuers(t *testing.T, c *cluster) {
+func (e *estate) checkLegacyIssuers(t *testing.T, c *Cluster) {
 	settings := e.world.settings(t, firstIssuer, secondIssuer)
-	for name, legacy := range map[string]string{"NoneIsNamed": "", "TheFirstIsNamed": firstIssuer, "TheSecondIsNamed": secondIssuer} {
+	for name, legacy := range map[string]string{
+		"NoneIsNamed": "", "TheFirstIsNamed": firstIssuer, "TheSecondIsNamed": secondIssuer,
+	} {
 		t.Run(name, func(t *testing.T) {
-			s, _ := c.gateway(t, "--config", settings, "BERTH_LEGACY_ISSUERS="+legacy)
-			e.wantOwner(t, s.holding(t, s.token(t, "--sub", outsider, "--scope", "sessions")))
+			s, _ := c.Gateway(t, "--config", settings, "BERTH_LEGACY_ISSUERS="+legacy)
+			e.wantOwner(t, holding(t, s, s.Token(t, "--sub", outsider, "--scope", "sessions")))
 			for _, issuer := range []string{firstIssuer, secondIssuer} {
 				if issuer == legacy {
-					e.wantOwner(t, s.signedInAs(t, issuer, outsider))
+					e.wantOwner(t, signedInAs(t, s, issuer, outsider))
 				} else {
-					e.wantStranger(t, s.signedInAs(t, issuer, outsider))
+					e.wantStranger(t, signedInAs(t, s, issuer, outsider))
 				}
 			}
 		})

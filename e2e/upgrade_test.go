@@ -10,13 +10,14 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/servers"
 )
 
 var releaseCommits = flag.String("releases", "", "the commits that make has built under .tools/releases")
 
 // The first session of an old template waits while today's agent boots it.
-func init() { patience = 5 * time.Minute }
+func init() { Patience = 5 * time.Minute }
 
 // release is a released commit's tree, as deploy/upgrade.sh has built it.
 type release struct{ commit, tree string }
@@ -25,7 +26,7 @@ func releases(t *testing.T) []release {
 	var all []release
 	for commit := range strings.FieldsSeq(*releaseCommits) {
 		tree, err := filepath.Abs(filepath.Join("../.tools/releases", commit))
-		must(t, err)
+		Must(t, err)
 		all = append(all, release{commit, tree})
 	}
 	return all
@@ -47,14 +48,6 @@ func (r release) path(name string) string { return filepath.Join(r.tree, name) }
 // use makes the release's berth the one that the helpers run, until the test ends.
 func (r release) use(t *testing.T) { t.Setenv("BERTH_TEST_BINARY", r.path("bin/berth")) }
 
-// stage runs a subtest that those after it build on.
-func stage(t *testing.T, name string, test func(*testing.T)) {
-	t.Helper()
-	if !t.Run(name, test) {
-		t.FailNow()
-	}
-}
-
 func TestUpgradeOfOneComputer(t *testing.T) {
 	forEachRelease(t, func(t *testing.T, r release) {
 		data, w := t.TempDir(), newWorld(t)
@@ -63,21 +56,21 @@ func TestUpgradeOfOneComputer(t *testing.T) {
 		stage(t, "TheReleaseStores", func(t *testing.T) {
 			r.use(t)
 			u := startUnseeded(t, data, "--config", settings)
-			stored = storeEstate(t, u.site, w)
-			u.interrupt(t)
+			stored = storeEstate(t, u.Site, w)
+			u.Interrupt(t)
 		})
 		backup := filepath.Join(t.TempDir(), "bucket")
-		must(t, os.CopyFS(backup, os.DirFS(filepath.Join(data, "bucket"))))
+		Must(t, os.CopyFS(backup, os.DirFS(filepath.Join(data, "bucket"))))
 		stage(t, "TodayOpens", func(t *testing.T) {
 			u := startUnseeded(t, data, "--config", settings)
-			stored.checkAll(t, u.site)
-			u.interrupt(t)
+			stored.checkAll(t, u.Site)
+			u.Interrupt(t)
 		})
 		stage(t, "CollectionLosesNothing", func(t *testing.T) {
 			u := startUnseeded(t, data, "--config", settings, eagerCollection)
-			awaitCollection(t, u.site, u.daemon)
-			stored.checkContents(t, u.site)
-			u.interrupt(t)
+			awaitCollection(t, u.Site, u.Daemon)
+			stored.checkContents(t, u.Site)
+			u.Interrupt(t)
 		})
 		if r.commit == firstRelease {
 			stored.testMigrationHappensOnce(t, r, data, backup, settings)
@@ -92,37 +85,37 @@ func TestUpgradeOfACluster(t *testing.T) {
 		var stored *estate
 		stage(t, "TheReleaseStores", func(t *testing.T) {
 			r.use(t)
-			s, gateway := c.gateway(t, "--config", settings)
-			host := c.vmhost(t, "old", "--config", settings)
+			s, gateway := c.Gateway(t, "--config", settings)
+			host := c.Vmhost(t, "old", "--config", settings)
 			stored = storeEstate(t, s, w)
-			host.interrupt(t)
-			gateway.interrupt(t)
+			host.Interrupt(t)
+			gateway.Interrupt(t)
 		})
 		if r.commit == firstRelease {
 			testClusterMigration(t, r, c)
 		}
 		stage(t, "TodayOpens", func(t *testing.T) {
-			s, _ := c.gateway(t, "--config", settings)
-			host := c.vmhost(t, "new", "--config", settings)
+			s, _ := c.Gateway(t, "--config", settings)
+			host := c.Vmhost(t, "new", "--config", settings)
 			stored.checkAll(t, s)
 			if r.commit == firstRelease {
 				t.Run("SeveralIssuers", func(t *testing.T) { stored.checkLegacyIssuers(t, c) })
 			}
-			host.interrupt(t)
+			host.Interrupt(t)
 		})
 		stage(t, "CollectionLosesNothing", func(t *testing.T) {
-			s, _ := c.gateway(t, "--config", settings)
+			s, _ := c.Gateway(t, "--config", settings)
 			// With an empty cache, nothing can stand in for what the bucket has lost.
-			host := c.vmhost(t, "collector", "--config", settings, eagerCollection, "BERTH_CACHE="+t.TempDir())
+			host := c.Vmhost(t, "collector", "--config", settings, eagerCollection, "BERTH_CACHE="+t.TempDir())
 			awaitCollection(t, s, host)
 			stored.checkContents(t, s)
-			host.interrupt(t)
+			host.Interrupt(t)
 		})
 	})
 }
 
 // newEmptyCluster is newCluster with a bucket and keys that today's build has never touched.
-func newEmptyCluster(t *testing.T) *cluster {
+func newEmptyCluster(t *testing.T) *Cluster {
 	bucketBefore, keysBefore := sharedBucket, sharedKeys
 	t.Cleanup(func() { sharedBucket, sharedKeys = bucketBefore, keysBefore })
 	sharedBucket, sharedKeys = servers.S3(t), t.TempDir()
@@ -132,16 +125,16 @@ func newEmptyCluster(t *testing.T) *cluster {
 const eagerCollection = "BERTH_COLLECTION_GRACE=1s"
 
 // awaitCollection returns when two scans have each deleted something. That is as many as it takes to lose an object.
-func awaitCollection(t *testing.T, s *site, host *daemon) {
+func awaitCollection(t *testing.T, s *Site, host *Daemon) {
 	for _, name := range []string{"garbage-1", "garbage-2"} {
-		s.cli(t, "volume", "create", name, "--size", "16M")
-		from := len(host.log.String())
-		s.cli(t, "volume", "rm", name)
-		eventually(t, "something is collected", func() bool {
-			return strings.Contains(host.log.String()[from:], "collected what nothing uses")
+		s.CLI(t, "volume", "create", name, "--size", "16M")
+		from := len(host.Log.String())
+		s.CLI(t, "volume", "rm", name)
+		Eventually(t, "something is collected", func() bool {
+			return strings.Contains(host.Log.String()[from:], "collected what nothing uses")
 		})
 	}
-	if strings.Contains(host.log.String(), "cannot collect") {
+	if strings.Contains(host.Log.String(), "cannot collect") {
 		t.Error("collection met something that it cannot read")
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	. "github.com/berth-sh/berth/e2e/harness"
 )
 
 const (
@@ -19,7 +21,8 @@ const (
 	secondIssuer = "https://second.berth.test"
 )
 
-// world is what stays the same around Berth while it is upgraded: an HTTPS server on loopback, and the issuers of tokens.
+// world is what stays the same around Berth while it is upgraded: an HTTPS server on loopback, and the issuers of
+// tokens.
 type world struct {
 	api   *outside
 	roots string // the file that has the server's certificate
@@ -33,7 +36,7 @@ func newWorld(t *testing.T) *world {
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	w.api.secure = outsidePort(server.Listener)
-	must(t, os.WriteFile(w.roots, []byte(w.api.certificate), 0o600))
+	Must(t, os.WriteFile(w.roots, []byte(w.api.certificate), 0o600))
 	return w
 }
 
@@ -60,23 +63,23 @@ func (w *world) settings(t *testing.T, issuers ...string) string {
 	text := fmt.Sprintf(worldSettings, w.roots)
 	for n, name := range issuers {
 		secret := filepath.Join(dir, fmt.Sprint("secret-", n))
-		must(t, os.WriteFile(secret, issuerKey(name), 0o600))
+		Must(t, os.WriteFile(secret, issuerKey(name), 0o600))
 		text += fmt.Sprintf(issuerSettings, name, secret)
 	}
 	path := filepath.Join(dir, "berth.yaml")
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	Must(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
 func issuerKey(name string) []byte { return []byte(strings.Repeat(name, 2)) }
 
 // signedInAs returns the site as a subject of an outside issuer sees it.
-func (s *site) signedInAs(t *testing.T, issuerName, subject string) *site {
+func signedInAs(t *testing.T, s *Site, issuerName, subject string) *Site {
 	claims := jwt.MapClaims{"iss": issuerName, "aud": "terminals", "sub": subject, "tenant": nil, "scope": nil}
-	return s.holding(t, signedToken(t, jwt.SigningMethodHS256, issuerKey(issuerName), claims))
+	return holding(t, s, SignedToken(t, jwt.SigningMethodHS256, issuerKey(issuerName), claims))
 }
 
 // holding returns the site as the holder of a token sees it.
-func (s *site) holding(t *testing.T, token string) *site {
-	return &site{url: s.url, data: s.data, admin: token, client: s.clientFor(t, token)}
+func holding(t *testing.T, s *Site, token string) *Site {
+	return &Site{URL: s.URL, Data: s.Data, Admin: token, Client: s.ClientFor(t, token)}
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
@@ -19,18 +20,19 @@ func mountingVolumes(mounts ...protocol.Mount) protocol.CreateRequest {
 }
 
 func TestVolumes(t *testing.T) {
-	s := sharedUp(t).site
+	s := sharedUp(t).Site
 	folder := t.TempDir()
-	must(t, os.Mkdir(filepath.Join(folder, "inner"), 0o755))
-	must(t, os.WriteFile(filepath.Join(folder, "inner", "text"), []byte("from the tar\n"), 0o644))
-	s.cli(t, "volume", "create", "dataset", "--size", "32M", "--from", folder, "--shared")
-	s.cli(t, "volume", "create", "scratch", "--size", "16M")
-	t.Cleanup(func() { s.cli(t, "volume", "rm", "scratch") })
+	Must(t, os.Mkdir(filepath.Join(folder, "inner"), 0o755))
+	Must(t, os.WriteFile(filepath.Join(folder, "inner", "text"), []byte("from the tar\n"), 0o644))
+	s.CLI(t, "volume", "create", "dataset", "--size", "32M", "--from", folder, "--shared")
+	s.CLI(t, "volume", "create", "scratch", "--size", "16M")
+	t.Cleanup(func() { s.CLI(t, "volume", "rm", "scratch") })
 	dataset := protocol.Mount{Name: "dataset", Path: "/data", ReadOnly: true}
-	first := s.newBox(t, mountingVolumes(dataset))
+	first := s.NewBox(t, mountingVolumes(dataset))
 
 	t.Run("RootCannotChangeOneThatIsReadOnly", func(t *testing.T) {
-		first.prints(t, protocol.ProcessRequest{User: "root", Command: `cat /data/inner/text; device=$(findmnt -no SOURCE /data); echo $device
+		first.Prints(t, protocol.ProcessRequest{User: "root",
+			Command: `cat /data/inner/text; device=$(findmnt -no SOURCE /data); echo $device
 blockdev --setrw $device; mount -o remount,rw /data
 echo changed > /data/inner/text || echo refused
 dd if=/dev/zero of=$device bs=4k count=1 oflag=direct || echo refused`}, "from the tar\n/dev/vdc\nrefused\nrefused")
@@ -38,35 +40,37 @@ dd if=/dev/zero of=$device bs=4k count=1 oflag=direct || echo refused`}, "from t
 
 	t.Run("AWritableOneIsHeldAndOutlivesItsSession", func(t *testing.T) {
 		scratch := protocol.Mount{Name: "scratch", Path: "/workspace/deep/scratch"}
-		writer := s.newBox(t, mountingVolumes(scratch, dataset))
-		writer.want(t, "cp /data/inner/text deep/scratch/ && touch deep/beside && ls deep/scratch", "text")
+		writer := s.NewBox(t, mountingVolumes(scratch, dataset))
+		writer.Want(t, "cp /data/inner/text deep/scratch/ && touch deep/beside && ls deep/scratch", "text")
 		for route, body := range map[string]string{"/fork": "{}", "/snapshots": `{"name": "with-a-volume"}`} {
-			response := writer.open(t, http.MethodPost, route, strings.NewReader(body))
-			if answer := readWhole(t, response.Body, nil); !strings.Contains(answer, string(protocol.ErrVolumeInUse)) {
+			response := writer.Open(t, http.MethodPost, route, strings.NewReader(body))
+			if answer := ReadWhole(t, response.Body, nil); !strings.Contains(answer, string(protocol.ErrVolumeInUse)) {
 				t.Errorf("%s answered %s: %s", route, response.Status, answer)
 			}
 		}
 
-		s.pause(t, writer.id)
-		wantCode(t, failure(s.client.CreateSession(bounded(t), mountingVolumes(scratch))), protocol.ErrVolumeInUse, writer.id)
-		wantCode(t, s.client.DeleteVolume(bounded(t), "scratch"), protocol.ErrVolumeInUse, writer.id)
-		if table := s.cli(t, "volume", "ls"); !strings.Contains(table, writer.id) {
+		s.Pause(t, writer.ID)
+		WantCode(t, Failure(s.Client.CreateSession(Bounded(t), mountingVolumes(scratch))), protocol.ErrVolumeInUse,
+			writer.ID)
+		WantCode(t, s.Client.DeleteVolume(Bounded(t), "scratch"), protocol.ErrVolumeInUse, writer.ID)
+		if table := s.CLI(t, "volume", "ls"); !strings.Contains(table, writer.ID) {
 			t.Errorf("the list does not name the holder:\n%s", table)
 		}
 
 		// Nothing syncs or unmounts, and a writer is busy to the end.
-		writer.want(t, `cd deep/scratch; echo after the wake >> text; mkdir busy
+		writer.Want(t, `cd deep/scratch; echo after the wake >> text; mkdir busy
 while :; do : > busy/$((RANDOM % 200)); done > /dev/null 2>&1 &`, "")
-		must(t, s.client.DeleteSession(bounded(t), writer.id))
+		Must(t, s.Client.DeleteSession(Bounded(t), writer.ID))
 		scratch.ReadOnly = true
 		sealed := mountingVolumes(scratch)
 		sealed.ReadOnlyRoot = true
-		s.newBox(t, sealed).want(t, "cat deep/scratch/text && ls -l deep/scratch/busy > /dev/null", "from the tar\nafter the wake")
+		s.NewBox(t, sealed).Want(t, "cat deep/scratch/text && ls -l deep/scratch/busy > /dev/null",
+			"from the tar\nafter the wake")
 	})
 
 	t.Run("OthersOnlyReadWhatIsShared", func(t *testing.T) {
-		other := s.clientFor(t, s.token(t, "--sub", "other", "--scope", "sessions"))
-		if seen, err := other.Volumes(bounded(t)); err != nil || len(seen) != 1 || seen[0].Name != "dataset" {
+		other := s.ClientFor(t, s.Token(t, "--sub", "other", "--scope", "sessions"))
+		if seen, err := other.Volumes(Bounded(t)); err != nil || len(seen) != 1 || seen[0].Name != "dataset" {
 			t.Errorf("another user lists %+v, %v", seen, err)
 		}
 		for mount, code := range map[protocol.Mount]protocol.Code{
@@ -74,31 +78,36 @@ while :; do : > busy/$((RANDOM % 200)); done > /dev/null 2>&1 &`, "")
 			{Name: "dataset", Path: "/data"}:                 protocol.ErrForbidden,
 			{Name: "dataset", Path: "/etc", ReadOnly: true}:  protocol.ErrInvalidRequest,
 		} {
-			wantCode(t, failure(other.CreateSession(bounded(t), mountingVolumes(mount))), code, mount.Name)
+			WantCode(t, Failure(other.CreateSession(Bounded(t), mountingVolumes(mount))), code, mount.Name)
 		}
-		attached := s.clientFor(t, s.token(t, "--scope", "attach", "--session", first.id))
-		wantCode(t, failure(attached.Volumes(bounded(t))), protocol.ErrForbidden, "scope")
+		attached := s.ClientFor(t, s.Token(t, "--scope", "attach", "--session", first.ID))
+		WantCode(t, Failure(attached.Volumes(Bounded(t))), protocol.ErrForbidden, "scope")
 	})
 
 	t.Run("AReaderKeepsWhatItFirstSaw", func(t *testing.T) {
-		s.pause(t, first.id)
-		s.cli(t, "volume", "rm", "dataset")
-		first.prints(t, protocol.ProcessRequest{User: "root", Command: "echo 3 > /proc/sys/vm/drop_caches; cat /data/inner/text"}, "from the tar")
+		s.Pause(t, first.ID)
+		s.CLI(t, "volume", "rm", "dataset")
+		first.Prints(t, protocol.ProcessRequest{
+			User: "root", Command: "echo 3 > /proc/sys/vm/drop_caches; cat /data/inner/text",
+		}, "from the tar")
 	})
 
 	t.Run("AnArchiveThatDoesNotFitLeavesNothing", func(t *testing.T) {
 		const size = protocol.MinVolumeMiB << 20
 		var archive bytes.Buffer
 		files := tar.NewWriter(&archive)
-		must(t, files.WriteHeader(&tar.Header{Name: "large", Mode: 0o644, Size: size}))
-		must(t, failure(files.Write(make([]byte, size))))
-		must(t, files.Close())
+		Must(t, files.WriteHeader(&tar.Header{Name: "large", Mode: 0o644, Size: size}))
+		Must(t, Failure(files.Write(make([]byte, size))))
+		Must(t, files.Close())
 		request := protocol.VolumeRequest{Name: "small", SizeMiB: protocol.MinVolumeMiB}
-		wantCode(t, failure(s.client.CreateVolumeFromArchive(bounded(t), request, &archive)), protocol.ErrDiskFull, "larger size")
-		wantCode(t, s.client.DeleteVolume(bounded(t), "small"), protocol.ErrVolumeNotFound, "small")
-		list, err := s.client.ListSessions(bounded(t), client.ListOptions{})
-		must(t, err)
-		if slices.ContainsFunc(list.Sessions, func(s protocol.Session) bool { return s.Metadata["filling_volume"] != "" }) {
+		WantCode(t, Failure(s.Client.CreateVolumeFromArchive(Bounded(t), request, &archive)), protocol.ErrDiskFull,
+			"larger size")
+		WantCode(t, s.Client.DeleteVolume(Bounded(t), "small"), protocol.ErrVolumeNotFound, "small")
+		list, err := s.Client.ListSessions(Bounded(t), client.ListOptions{})
+		Must(t, err)
+		if slices.ContainsFunc(list.Sessions, func(s protocol.Session) bool {
+			return s.Metadata["filling_volume"] != ""
+		}) {
 			t.Errorf("a session that filled a volume is left among %+v", list.Sessions)
 		}
 	})

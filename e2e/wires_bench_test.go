@@ -12,6 +12,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/servers"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
@@ -28,13 +29,13 @@ type thinSocket struct {
 }
 
 func dialThin(b *testing.B, address, subprotocol, authorization string) *thinSocket {
-	conn, _, err := websocket.Dial(bounded(b), address, &websocket.DialOptions{
+	conn, _, err := websocket.Dial(Bounded(b), address, &websocket.DialOptions{
 		Subprotocols: []string{subprotocol}, HTTPHeader: http.Header{"Authorization": {authorization}},
 	})
-	must(b, err)
+	Must(b, err)
 	conn.SetReadLimit(protocol.MaxServerFrame)
 	s := &thinSocket{Conn: conn}
-	watchdog := time.AfterFunc(2*patience, s.hangUp)
+	watchdog := time.AfterFunc(2*Patience, s.hangUp)
 	b.Cleanup(func() {
 		watchdog.Stop()
 		s.hangUp()
@@ -77,13 +78,14 @@ func ttydTerminal(b *testing.B, ttyd *servers.TTYDServer, command string) *thinS
 		}
 		return nil, nil
 	}
-	must(b, s.Conn.Write(bounded(b), websocket.MessageText, fmt.Appendf(nil, `{"AuthToken":%q,"columns":80,"rows":24}`, ttyd.Token)))
+	Must(b, s.Conn.Write(Bounded(b), websocket.MessageText,
+		fmt.Appendf(nil, `{"AuthToken":%q,"columns":80,"rows":24}`, ttyd.Token)))
 	return s
 }
 
 // thinTerminal runs a command in a new terminal, over berth.v1 and with the page's window.
-func (x box) thinTerminal(b *testing.B, command string) *thinSocket {
-	s := dialThin(b, x.url+"/v1/sessions/"+x.id+"/socket", protocol.Subprotocol, "Bearer "+x.admin)
+func thinTerminal(b *testing.B, x Box, command string) *thinSocket {
+	s := dialThin(b, x.URL+"/v1/sessions/"+x.ID+"/socket", protocol.Subprotocol, "Bearer "+x.Admin)
 	control := func(frame protocol.Frame) error {
 		frame.Channel = 1
 		message, _, _ := frame.Encode()
@@ -109,7 +111,7 @@ func (x box) thinTerminal(b *testing.B, command string) *thinSocket {
 		return frame.Data, err
 	}
 	request := &protocol.ProcessRequest{Command: command, PTY: &protocol.Size{Cols: 80, Rows: 24}}
-	must(b, control(protocol.Frame{Type: protocol.FrameStart, Request: request, Credit: client.DefaultWindow}))
+	Must(b, control(protocol.Frame{Type: protocol.FrameStart, Request: request, Credit: client.DefaultWindow}))
 	return s
 }
 
@@ -133,7 +135,7 @@ func keystrokes(b *testing.B, terminal io.ReadWriter) func() []float64 {
 		for _, key := range "the quick brown fox jumps over the lazy dog" {
 			time.Sleep(25 * time.Millisecond) // longer than an acknowledgement waits
 			samples = append(samples, timed(func() {
-				must(b, failure(terminal.Write([]byte{byte(key)})))
+				Must(b, Failure(terminal.Write([]byte{byte(key)})))
 				expect(b, terminal, string(key))
 			})...)
 		}

@@ -5,13 +5,15 @@ import (
 	"net"
 	"sync"
 	"testing"
+
+	. "github.com/berth-sh/berth/e2e/harness"
 )
 
 // wiretap forwards TCP connections on loopback, and keeps all that crosses them.
 type wiretap struct {
 	listener net.Listener
 	copying  sync.WaitGroup
-	crossed  transcript
+	crossed  Transcript
 
 	mu    sync.Mutex
 	conns []net.Conn
@@ -19,7 +21,7 @@ type wiretap struct {
 
 func newWiretap(t *testing.T) *wiretap {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	Must(t, err)
 	w := &wiretap{listener: listener}
 	t.Cleanup(func() {
 		_ = listener.Close()

@@ -9,12 +9,14 @@ import (
 	"testing"
 
 	"github.com/berth-sh/berth/e2e/figures"
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/servers"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
 
-// realWork is, by template, what people start a machine for. Each makes its own input, with the shell alone where it can.
+// realWork is, by template, what people start a machine for.
+// Each makes its own input, with the shell alone where it can.
 var realWork = []struct {
 	template string
 	chores   []chore
@@ -22,10 +24,17 @@ var realWork = []struct {
 	{"default", []chore{
 		{"node -e", `node -e 'console.log(6 * 7)'`, "42"},
 		{"git status", `git init -q repo && cd repo && echo > new && git status --short`, "?? new"},
-		{"Compile and run C", `printf '#include <stdio.h>\nint main(void) { printf("%%d", 6 * 7); }' > a.c && gcc a.c && ./a.out`, "42"},
+		{
+			"Compile and run C",
+			`printf '#include <stdio.h>\nint main(void) { printf("%%d", 6 * 7); }' > a.c && gcc a.c && ./a.out`, "42",
+		},
 	}},
 	{"pandas", []chore{
-		{"pandas describes a CSV", `printf '%s\n' n {1..999} > a.csv && python3 -c 'import pandas; print(pandas.read_csv("a.csv").describe().n["mean"])'`, "500.0"},
+		{
+			"pandas describes a CSV",
+			`printf '%s\n' n {1..999} > a.csv && python3 -c 'import pandas; ` +
+				`print(pandas.read_csv("a.csv").describe().n["mean"])'`, "500.0",
+		},
 	}},
 }
 
@@ -33,11 +42,12 @@ var realWork = []struct {
 // a fraction of the time that an emulated guest needs to install pandas.
 func pandasImage(b *testing.B) string {
 	cache, err := os.UserCacheDir()
-	must(b, err)
+	Must(b, err)
 	path := filepath.Join(cache, "berth-bench", "pandas.tar")
 	if _, err := os.Stat(path); err != nil {
 		servers.Require(b, "mmdebstrap")
-		if output, err := exec.CommandContext(b.Context(), "sh", "testdata/pandas_image.sh", path).CombinedOutput(); err != nil {
+		output, err := exec.CommandContext(b.Context(), "sh", "testdata/pandas_image.sh", path).CombinedOutput()
+		if err != nil {
 			b.Fatalf("make an image with pandas: %v: %s", err, output)
 		}
 	}
@@ -52,7 +62,8 @@ func bySteps(work chore, source string, steps []protocol.Step, whole, command fl
 	for _, step := range steps {
 		parts, rest = append(parts, fmt.Sprintf("%s %.0f", step.Name, 1000*step.Seconds)), rest-1000*step.Seconds
 	}
-	name := fmt.Sprintf("%s, from %s (%s, requests %.0f, command %.0f)", work.name, source, strings.Join(parts, ", "), rest, command)
+	name := fmt.Sprintf("%s, from %s (%s, requests %.0f, command %.0f)", work.name, source, strings.Join(parts, ", "),
+		rest, command)
 	return figures.Of(name, "ms", []float64{whole})
 }
 
@@ -60,43 +71,45 @@ func bySteps(work chore, source string, steps []protocol.Step, whole, command fl
 // from the bucket was paused before it had run anything. The boot is a bare one, which a template's chores share.
 func BenchmarkRealWork(b *testing.B) {
 	archive, err := os.Open(pandasImage(b))
-	must(b, err)
+	Must(b, err)
 	defer archive.Close()
 	data := b.TempDir()
 	builder := startUp(b, data)
-	must(b, failure(builder.client.BuildTemplate(b.Context(), "pandas", protocol.Recipe{}, client.BuildOptions{Image: archive})))
-	builder.interrupt(b)
+	Must(b, Failure(builder.Client.BuildTemplate(b.Context(), "pandas",
+		protocol.Recipe{}, client.BuildOptions{Image: archive})))
+	builder.Interrupt(b)
 	// The two need the same template, and a folder has one berth up.
 	twin := b.TempDir()
 	copySeedKey(b, filepath.Join(twin, "keys"))
-	must(b, os.CopyFS(filepath.Join(twin, "bucket"), os.DirFS(filepath.Join(data, "bucket"))))
+	Must(b, os.CopyFS(filepath.Join(twin, "bucket"), os.DirFS(filepath.Join(data, "bucket"))))
 	pooled, plain := startPooledUp(b, twin), startUp(b, data)
 
 	for _, work := range realWork {
 		request := protocol.CreateRequest{Template: work.template}
 		// The first create of a template starts its pool.
-		pooled.newBox(b, request).remove(b)
+		remove(b, pooled.NewBox(b, request))
 		pooled.awaitRefill(b)
-		first := plain.newBox(b, request)
+		first := plain.NewBox(b, request)
 		base := bareBase(b, first)
-		first.remove(b)
+		remove(b, first)
 		boot, commands := afterBoot(b, base, work.chores...)
 		for i, c := range work.chores {
-			var session box
+			var session Box
 			booted := fmt.Sprintf("from boot (boot %.0f, command %.0f)", boot, commands[i])
 			measure := func(source string, start func()) {
 				started, command := timed(start)[0], c.inSession(b, session)[0]
-				record(b, bySteps(c, source, session.startup(b, source), started+command, command).Versus(booted, []float64{boot + commands[i]}))
+				record(b, bySteps(c, source, startup(b, session, source), started+command, command).Versus(booted,
+					[]float64{boot + commands[i]}))
 			}
-			measure("pool", func() { session = pooled.newBox(b, request) })
-			session.remove(b)
+			measure("pool", func() { session = pooled.NewBox(b, request) })
+			remove(b, session)
 			pooled.awaitRefill(b)
-			measure("restore", func() { session = plain.newBox(b, request) })
-			session.remove(b)
-			session = plain.newBox(b, request)
-			plain.pause(b, session.id)
-			measure("bucket", func() { must(b, failure(plain.client.ResumeSession(bounded(b), session.id))) })
-			session.remove(b)
+			measure("restore", func() { session = plain.NewBox(b, request) })
+			remove(b, session)
+			session = plain.NewBox(b, request)
+			plain.Pause(b, session.ID)
+			measure("bucket", func() { Must(b, Failure(plain.Client.ResumeSession(Bounded(b), session.ID))) })
+			remove(b, session)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// The scenario that every SDK runs for e2e/sdk_test.go, which sets BERTH_URL, BERTH_TOKEN and CUT_URL.
+// The scenario that every SDK runs for e2e/fast/sdk_test.go, which sets BERTH_URL, BERTH_TOKEN and CUT_URL.
 // Node 20 cannot parse `await using`, so `within` does by hand what that does.
 
 import assert from "node:assert/strict";

@@ -1,4 +1,4 @@
-package e2e
+package fast
 
 import (
 	"bufio"
@@ -17,6 +17,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3filter"
 	"github.com/getkin/kin-openapi/routers"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -36,15 +37,15 @@ type specCall struct {
 	headers     []string
 }
 
-func newSpecCaller(t *testing.T, s *site) *specCaller {
-	spec, err := openapi3.NewLoader().LoadFromFile("../protocol/openapi.yaml")
-	must(t, err)
+func newSpecCaller(t *testing.T, s *Site) *specCaller {
+	spec, err := openapi3.NewLoader().LoadFromFile("../../protocol/openapi.yaml")
+	Must(t, err)
 	for _, raw := range []string{
 		"application/x-tar", "application/x-asciicast", "application/x-ndjson", "text/event-stream",
 	} {
 		openapi3filter.RegisterBodyDecoder(raw, openapi3filter.FileBodyDecoder)
 	}
-	c := &specCaller{t, spec, s.url, s.admin, map[string]*routers.Route{}, map[string]string{}, map[string]bool{}}
+	c := &specCaller{t, spec, s.URL, s.Admin, map[string]*routers.Route{}, map[string]string{}, map[string]bool{}}
 	for path, item := range spec.Paths.Map() {
 		for method, operation := range item.Operations() {
 			c.routes[operation.OperationID] = &routers.Route{
@@ -65,9 +66,9 @@ func (c *specCaller) request(route *routers.Route, call specCall) *http.Request 
 	for name, value := range c.ids {
 		path = strings.ReplaceAll(path, "{"+name+"}", value)
 	}
-	request, err := http.NewRequestWithContext(bounded(c.t), route.Method, c.url+path+"?"+call.query,
+	request, err := http.NewRequestWithContext(Bounded(c.t), route.Method, c.url+path+"?"+call.query,
 		strings.NewReader(call.body))
-	must(c.t, err)
+	Must(c.t, err)
 	request.Header.Set("Authorization", "Bearer "+c.token)
 	if body := route.Operation.RequestBody; body != nil {
 		request.Header.Set("Content-Type", slices.Max(slices.Collect(maps.Keys(body.Value.Content))))
@@ -83,16 +84,16 @@ func (c *specCaller) exchange(operation string, call specCall) (status int, body
 	c.t.Helper()
 	route := c.routes[operation]
 	response, err := http.DefaultClient.Do(c.request(route, call))
-	must(c.t, err)
+	Must(c.t, err)
 	defer response.Body.Close()
 	// It never ends, so its first event stands for it.
 	if operation == "followAudit" && response.StatusCode == http.StatusOK {
-		for lines := bufio.NewReader(response.Body); !bytes.HasPrefix(body, []byte("data: ")); must(c.t, err) {
+		for lines := bufio.NewReader(response.Body); !bytes.HasPrefix(body, []byte("data: ")); Must(c.t, err) {
 			body, err = lines.ReadBytes('\n')
 		}
 	} else if response.StatusCode != http.StatusSwitchingProtocols {
 		body, err = io.ReadAll(response.Body)
-		must(c.t, err)
+		Must(c.t, err)
 	}
 	options := &openapi3filter.Options{
 		IncludeResponseStatus: true, AuthenticationFunc: openapi3filter.NoopAuthenticationFunc,
@@ -151,28 +152,29 @@ func (c *specCaller) fail(operation string, want protocol.Code, call specCall) {
 func (c *specCaller) conform(schema, text string) {
 	c.t.Helper()
 	var value any
-	must(c.t, json.Unmarshal([]byte(text), &value))
+	Must(c.t, json.Unmarshal([]byte(text), &value))
 	if err := c.spec.Components.Schemas[schema].Value.VisitJSON(value); err != nil {
 		c.t.Errorf("%s is no %s: %v", text, schema, err)
 	}
 }
 
 func TestEveryOperationAnswersAsTheSpecSays(t *testing.T) {
-	s := sharedUp(t)
-	c := newSpecCaller(t, s.site)
+	t.Parallel()
+	s := newUp(t)
+	c := newSpecCaller(t, s.Site)
 	c.succeed("health", 200, specCall{})
 	c.succeed("readiness", 200, specCall{})
 	c.fail("createSession", protocol.ErrInvalidRequest, specCall{body: `{"colour": "red"}`})
 	c.fail("createSession", protocol.ErrLimitExceeded, specCall{body: `{"limits": {"memory_mib": 1}}`})
 	var session protocol.Session
-	must(t, json.Unmarshal([]byte(c.succeed("createSession", 201, specCall{body: `{
+	Must(t, json.Unmarshal([]byte(c.succeed("createSession", 201, specCall{body: `{
 		"idle_timeout": 3600, "ttl": "2h", "env": {"A": "b"}, "metadata": {"k": "v"},
 		"limits": {"file_mib": 1}, "files": {"writable": ["/workspace"]},
 		"network": {"allow": ["example.test"]}, "packages": "offline", "mask_secrets": true, "queue": "1m",
 		"secrets": {"PLAIN": "first value", "KEY": {"value": "second value", "file": true, "mode": "440", "ttl": "1h"}},
 		"checkpoint_interval": 0, "on_crash": "wait"
 	}`})), &session))
-	t.Cleanup(func() { _ = s.client.DeleteSession(bounded(t), session.ID) })
+	t.Cleanup(func() { _ = s.Client.DeleteSession(Bounded(t), session.ID) })
 	c.ids["id"] = session.ID
 
 	c.callCommands()
@@ -182,7 +184,7 @@ func TestEveryOperationAnswersAsTheSpecSays(t *testing.T) {
 	c.callVolumes()
 	c.callSessions()
 	c.callTemplates()
-	c.token = s.token(t, "--scope", "operator")
+	c.token = s.Token(t, "--scope", "operator")
 	c.callOperators()
 
 	c.token = "not-a-token"
@@ -245,7 +247,7 @@ func (c *specCaller) callCommands() {
 	c.ids["pid"] = "watch"
 	c.succeed("startProcess", 201, specCall{body: `{"id": "watch", "watch": {"path": ".", "recursive": true}}`})
 	var change string
-	eventually(c.t, "the watch is ready", func() bool {
+	Eventually(c.t, "the watch is ready", func() bool {
 		change = c.succeed("readOutput", 200, specCall{})
 		return strings.HasSuffix(change, "\n")
 	})
@@ -320,7 +322,7 @@ func (c *specCaller) callSessions() {
 	c.fail("listSessions", protocol.ErrInvalidRequest, specCall{query: "limit=0"})
 
 	var minted protocol.Token
-	must(c.t,
+	Must(c.t,
 		json.Unmarshal([]byte(c.succeed("mintToken", 201, specCall{body: `{"scope": "watch", "ttl": "1h"}`})), &minted))
 	asViewer := specCall{query: "path=a", headers: []string{"Authorization", "Bearer " + minted.Token}}
 	c.fail("statFile", protocol.ErrForbidden, asViewer)

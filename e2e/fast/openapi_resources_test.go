@@ -1,4 +1,4 @@
-package e2e
+package fast
 
 import (
 	"archive/tar"
@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -32,7 +33,7 @@ func (c *specCaller) callPorts() {
 		"gethostbyname 'refused.test'; socket S, PF_INET, SOCK_STREAM, 0;` +
 		` bind S, pack_sockaddr_in(8000, INADDR_LOOPBACK); listen S, 1; sleep"
 	]}`})
-	eventually(c.t, "the session shows its port and its refusal", func() bool {
+	Eventually(c.t, "the session shows its port and its refusal", func() bool {
 		session := c.succeed("getSession", 200, specCall{})
 		return strings.Contains(session, `"ports":[8000]`) && strings.Contains(session, `"refusals"`)
 	})
@@ -42,8 +43,8 @@ func (c *specCaller) callPorts() {
 func (c *specCaller) callVolumes() {
 	var archive bytes.Buffer
 	files := tar.NewWriter(&archive)
-	must(c.t, files.WriteHeader(&tar.Header{Name: "empty", Mode: 0o644}))
-	must(c.t, files.Close())
+	Must(c.t, files.WriteHeader(&tar.Header{Name: "empty", Mode: 0o644}))
+	Must(c.t, files.Close())
 	c.ids["name"] = "spec-filled"
 	c.succeed("createVolumeFromArchive", 201, specCall{query: "size_mib=16&shared=true", body: archive.String()})
 	c.succeed("deleteVolume", 204, specCall{})
@@ -64,11 +65,11 @@ func (c *specCaller) callVolumes() {
 func (c *specCaller) callSnapshots() {
 	var one protocol.Session
 	var many protocol.SessionList
-	must(c.t, json.Unmarshal([]byte(c.succeed("forkSession", 201, specCall{
+	Must(c.t, json.Unmarshal([]byte(c.succeed("forkSession", 201, specCall{
 		query: "queue=1m",
 		body:  `{"paused": true, "secrets": true, "metadata": {"m": "x"}, "idle_timeout": 0, "ttl": "1h"}`,
 	})), &one))
-	must(c.t,
+	Must(c.t,
 		json.Unmarshal([]byte(c.succeed("forkSessions", 201, specCall{body: `{"paused": true, "count": 2}`})), &many))
 	c.fail("forkSessions", protocol.ErrLimitExceeded, specCall{body: `{"count": 65}`})
 	parent := c.ids["id"]
@@ -108,7 +109,7 @@ func (c *specCaller) callTemplates() {
 	for line := range strings.Lines(c.succeed("buildTemplate", 200,
 		c.uploadOfEmptyImage(`{"user": "no-such-user", "env": {"A": "b"}}`))) {
 		c.conform("BuildEvent", line)
-		must(c.t, json.Unmarshal([]byte(line), &last))
+		Must(c.t, json.Unmarshal([]byte(line), &last))
 	}
 	if last.Problem == nil || last.Problem.Code != protocol.ErrBuildFailed {
 		c.t.Errorf("a build for a user that does not exist ended with %+v", last)
@@ -122,19 +123,19 @@ func (c *specCaller) uploadOfEmptyImage(recipe string) specCall {
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS: "linux", Architecture: "amd64", RootFS: v1.RootFS{Type: "layers"},
 	})
-	must(c.t, err)
+	Must(c.t, err)
 	var body bytes.Buffer
 	form := multipart.NewWriter(&body)
 	part, err := form.CreatePart(textproto.MIMEHeader{
 		"Content-Disposition": {`form-data; name="recipe"`}, "Content-Type": {"application/json"},
 	})
-	must(c.t, err)
+	Must(c.t, err)
 	_, err = io.WriteString(part, recipe)
-	must(c.t, err)
+	Must(c.t, err)
 	part, err = form.CreateFormFile("image", "image.tar")
-	must(c.t, err)
-	must(c.t, tarball.Write(name.MustParseReference("spec.test/empty"), image, part))
-	must(c.t, form.Close())
+	Must(c.t, err)
+	Must(c.t, tarball.Write(name.MustParseReference("spec.test/empty"), image, part))
+	Must(c.t, form.Close())
 	return specCall{body: body.String(), headers: []string{"Content-Type", form.FormDataContentType()}}
 }
 

@@ -1,15 +1,17 @@
-package e2e
+package fast
 
 import (
 	"io"
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/creack/pty"
 	"golang.org/x/term"
 
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -19,21 +21,24 @@ type shellWindow struct {
 	cmd      *exec.Cmd
 	keyboard *os.File
 	before   term.State
-	shown    transcript
+	shown    Transcript
 	seen     int
 }
 
-func openShellWindow(t *testing.T, s *site, id string) *shellWindow {
+func openShellWindow(t *testing.T, s *Site, id string) *shellWindow {
 	t.Helper()
 	keyboard, tty, err := pty.Open()
-	must(t, err)
-	must(t, pty.Setsize(keyboard, &pty.Winsize{Cols: 137, Rows: 43}))
+	Must(t, err)
+	Must(t, pty.Setsize(keyboard, &pty.Winsize{Cols: 137, Rows: 43}))
 	before, err := term.GetState(int(tty.Fd()))
-	must(t, err)
-	w := &shellWindow{t: t, keyboard: keyboard, before: *before, cmd: berth(t, "BERTH_URL="+s.url, "BERTH_TOKEN="+s.admin, "shell", id)}
+	Must(t, err)
+	w := &shellWindow{
+		t: t, keyboard: keyboard, before: *before, cmd: Berth(t, "BERTH_URL="+s.URL, "BERTH_TOKEN="+s.Admin, "shell",
+			id),
+	}
 	w.cmd.Stdin, w.cmd.Stdout, w.cmd.Stderr = tty, tty, tty
-	w.cmd.SysProcAttr.Setsid, w.cmd.SysProcAttr.Setctty = true, true
-	must(t, w.cmd.Start())
+	w.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	Must(t, w.cmd.Start())
 	go func() { _, _ = io.Copy(&w.shown, keyboard) }()
 	t.Cleanup(func() {
 		_ = w.cmd.Process.Kill()
@@ -48,12 +53,12 @@ func openShellWindow(t *testing.T, s *site, id string) *shellWindow {
 func (w *shellWindow) press(keys string) {
 	w.t.Helper()
 	_, err := w.keyboard.WriteString(keys)
-	must(w.t, err)
+	Must(w.t, err)
 }
 
 func (w *shellWindow) see(text string) {
 	w.t.Helper()
-	eventually(w.t, "the window shows "+text, func() bool {
+	Eventually(w.t, "the window shows "+text, func() bool {
 		at := strings.Index(w.shown.String()[w.seen:], text)
 		if at >= 0 {
 			w.seen += at + len(text)
@@ -65,37 +70,38 @@ func (w *shellWindow) see(text string) {
 // wantExit also checks that the window's terminal has its old settings.
 func (w *shellWindow) wantExit(code int) {
 	w.t.Helper()
-	eventually(w.t, "berth shell ends", func() bool { return !alive(w.cmd.Process.Pid) })
+	Eventually(w.t, "berth shell ends", func() bool { return !Alive(w.cmd.Process.Pid) })
 	_ = w.cmd.Wait()
 	after, err := term.GetState(int(w.keyboard.Fd()))
-	must(w.t, err)
+	Must(w.t, err)
 	if got := w.cmd.ProcessState.ExitCode(); got != code || *after != w.before {
 		w.t.Fatalf("it exited with %d, want %d; the settings went from %v to %v", got, code, w.before, after)
 	}
 }
 
 func TestShellCommand(t *testing.T) {
-	u := sharedUp(t)
-	id := u.create(t, protocol.CreateRequest{})
+	t.Parallel()
+	u := newUp(t)
+	id := u.Create(t, protocol.CreateRequest{})
 
 	t.Run("on a terminal", func(t *testing.T) {
-		network := newSocketProxy(t, u.site, patience)
-		w := openShellWindow(t, network.site, id)
+		network := NewSocketProxy(t, u.Site, Patience)
+		w := openShellWindow(t, network.Site, id)
 		w.see("/workspace")
 		w.press("stty size; N=0\r")
 		w.see("43 137")
-		must(t, pty.Setsize(w.keyboard, &pty.Winsize{Cols: 200, Rows: 50}))
-		u.awaitProcess(t, id, "main", "is resized", func(p *protocol.Process) bool { return p.PTY.Cols == 200 })
+		Must(t, pty.Setsize(w.keyboard, &pty.Winsize{Cols: 200, Rows: 50}))
+		u.AwaitProcess(t, id, "main", "is resized", func(p *protocol.Process) bool { return p.PTY.Cols == 200 })
 
-		u.pause(t, id)
+		u.Pause(t, id)
 		w.see("berth: asleep")
 		w.press("echo count=$((++N)) $(stty size)\r")
 		w.see("count=1 50 200")
 
-		network.route(nil)
+		network.Route(nil)
 		w.see("berth: reconnecting")
 		w.press("echo count=$((++N))\r")
-		network.route(u.site)
+		network.Route(u.Site)
 		w.see("count=2")
 
 		w.press(`printf '\e[?1049h\e[?1000h'; echo count=$((++N))` + "\r")
@@ -106,7 +112,7 @@ func TestShellCommand(t *testing.T) {
 		w.see("berth: detached")
 		w.wantExit(0)
 
-		again := openShellWindow(t, u.site, id)
+		again := openShellWindow(t, u.Site, id)
 		again.see("count=3")
 		again.press("exit $((N+4))\r")
 		again.wantExit(7)
@@ -114,11 +120,11 @@ func TestShellCommand(t *testing.T) {
 
 	t.Run("with piped input", func(t *testing.T) {
 		for input, code := range map[string]int{"echo $((6*7))": 0, "echo $((6*7))\r\nexit 3\r\n": 3} {
-			cmd := berth(t, "BERTH_URL="+u.url, "BERTH_TOKEN="+u.admin, "shell", id)
-			var output transcript
+			cmd := Berth(t, "BERTH_URL="+u.URL, "BERTH_TOKEN="+u.Admin, "shell", id)
+			var output Transcript
 			cmd.Stdin, cmd.Stdout = strings.NewReader(input), &output
-			must(t, cmd.Start())
-			eventually(t, "berth shell ends", func() bool { return !alive(cmd.Process.Pid) })
+			Must(t, cmd.Start())
+			Eventually(t, "berth shell ends", func() bool { return !Alive(cmd.Process.Pid) })
 			if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != code || !strings.Contains(output.String(), "42\r\n") {
 				t.Errorf("for %q it printed %q and ended with %s", input, &output, cmd.ProcessState)
 			}
@@ -126,9 +132,9 @@ func TestShellCommand(t *testing.T) {
 	})
 
 	t.Run("when the session is deleted", func(t *testing.T) {
-		w := openShellWindow(t, u.site, id)
+		w := openShellWindow(t, u.Site, id)
 		w.see("/workspace")
-		must(t, u.client.DeleteSession(bounded(t), id))
+		Must(t, u.Client.DeleteSession(Bounded(t), id))
 		w.see("deleted")
 		w.wantExit(1)
 	})

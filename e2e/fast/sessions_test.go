@@ -1,8 +1,7 @@
-package e2e
+package fast
 
 import (
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -11,66 +10,16 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 )
 
-func onlyMachine(t testing.TB, d *daemon) int {
-	t.Helper()
-	vms := d.machines()
-	if len(vms) != 1 {
-		t.Fatalf("the host has the VMs %v, want one", vms)
-	}
-	return vms[0]
-}
-
-func wantMachines(t testing.TB, count int, hosts ...*daemon) {
-	t.Helper()
-	var vms []int
-	for _, d := range hosts {
-		vms = append(vms, d.machines()...)
-	}
-	if len(vms) != count {
-		t.Fatalf("there are the VMs %v, want %d", vms, count)
-	}
-}
-
-// atOnce sends one request several times together, and returns the distinct locations of the answers, which must all succeed.
-func (s *site) atOnce(t testing.TB, times int, route string, header http.Header) []string {
-	t.Helper()
-	method, path, _ := strings.Cut(route, " ")
-	ctx, locations := bounded(t), make([]string, times)
-	var group errgroup.Group
-	for i := range times {
-		request, err := http.NewRequestWithContext(ctx, method, s.url+path, http.NoBody)
-		must(t, err)
-		request.Header.Set("Authorization", "Bearer "+s.admin)
-		for name := range header {
-			request.Header.Set(name, header.Get(name))
-		}
-		group.Go(func() error {
-			response, err := http.DefaultClient.Do(request)
-			if err != nil {
-				return err
-			}
-			defer response.Body.Close()
-			if body, _ := io.ReadAll(response.Body); response.StatusCode >= 300 {
-				return fmt.Errorf("%s answered %s", route, body)
-			}
-			locations[i] = response.Header.Get("Location")
-			return nil
-		})
-	}
-	must(t, group.Wait())
-	return slices.Compact(locations)
-}
-
 func TestSessionsRefuseBadRequests(t *testing.T) {
-	u := sharedUp(t)
-	id := u.create(t, protocol.CreateRequest{})
-	sh, path := u.openShell(t, id, "main"), "/v1/sessions/"+id
+	t.Parallel()
+	u := newUp(t)
+	id := u.Create(t, protocol.CreateRequest{})
+	sh, path := u.OpenShell(t, id, "main"), "/v1/sessions/"+id
 	const create, invalid, limit = "POST /v1/sessions", protocol.ErrInvalidRequest, protocol.ErrLimitExceeded
 	for _, c := range []struct {
 		route, body string
@@ -94,7 +43,10 @@ func TestSessionsRefuseBadRequests(t *testing.T) {
 		{"PATCH " + path, `{"metadata": {"a b": "c"}}`, invalid, "a b"},
 		{"PATCH " + path, `{"idle_timeout": 1, "metadata": {"a": "` + strings.Repeat("x", 513) + `"}}`, limit, "512"},
 		{"POST " + path + "/processes", `{}`, invalid, "command"},
-		{"POST " + path + "/processes", `{"argv": ["no-such-program"]}`, protocol.ErrProgramNotFound, "no-such-program"},
+		{
+			"POST " + path +
+				"/processes", `{"argv": ["no-such-program"]}`, protocol.ErrProgramNotFound, "no-such-program",
+		},
 		{"POST " + path + "/processes", `{"argv": ["true"], "cwd": "/no/where"}`, protocol.ErrCwdNotFound, "/no/where"},
 		{"POST " + path + "/processes", `{"argv": ["true"], "user": "noone"}`, protocol.ErrUserNotFound, "noone"},
 		{"POST " + path + "/processes/main/resize", `{"cols": 0, "rows": 0}`, invalid, "cols"},
@@ -110,82 +62,89 @@ func TestSessionsRefuseBadRequests(t *testing.T) {
 		{"PUT " + path, "", protocol.ErrMethodNotAllowed, "PUT"},
 		{"GET /v2/sessions", "", protocol.ErrRouteNotFound, "/v2/sessions"},
 	} {
-		problem := u.ask(t, u.admin, c.route, c.body).wantProblem(t, c.code, c.mention)
+		problem := u.Ask(t, u.Admin, c.route, c.body).WantProblem(t, c.code, c.mention)
 		if strings.Contains(c.route, path) && c.code != protocol.ErrMethodNotAllowed && problem.SessionID != id {
 			t.Errorf("%s: the problem names the session %q", c.route, problem.SessionID)
 		}
 	}
-	u.ask(t, u.admin, create, "", "Idempotency-Key", strings.Repeat("k", 257)).wantProblem(t, invalid, "256")
-	u.ask(t, u.admin, "PATCH "+path, "\uFEFF {\"job_timeout\": 90}\r\n").wantStatus(t, http.StatusOK)
+	u.Ask(t, u.Admin, create, "", "Idempotency-Key", strings.Repeat("k", 257)).WantProblem(t, invalid, "256")
+	u.Ask(t, u.Admin, "PATCH "+path, "\uFEFF {\"job_timeout\": 90}\r\n").WantStatus(t, http.StatusOK)
 
-	if got := u.session(t, id); got.IdleTimeout != 0 || got.JobTimeout.Std() != 90*time.Second || len(got.Metadata) > 0 {
+	got := u.Session(t, id)
+	if got.IdleTimeout != 0 || got.JobTimeout.Std() != 90*time.Second || len(got.Metadata) > 0 {
 		t.Errorf("the session is now %+v", got)
 	}
-	wantMachines(t, 1, u.daemon)
-	sh.want("echo undisturbed", "undisturbed")
-	sh.wantSameSocket()
+	WantMachines(t, 1, u.Daemon)
+	sh.Want("echo undisturbed", "undisturbed")
+	sh.WantSameSocket()
 }
 
 func TestSessionsCreateAndDeleteOnce(t *testing.T) {
-	u := sharedUp(t)
+	t.Parallel()
+	u := newUp(t)
 	key := fmt.Sprint("key ", time.Now().UnixNano())
-	locations := u.atOnce(t, 6, "POST /v1/sessions", http.Header{"Idempotency-Key": {key}})
+	locations := u.AtOnce(t, 6, "POST /v1/sessions", http.Header{"Idempotency-Key": {key}})
 	if len(locations) != 1 {
 		t.Fatalf("one key made %v", locations)
 	}
 	path := locations[0]
-	wantMachines(t, 1, u.daemon)
-	again := func(token, body string) apiReply {
-		return u.ask(t, token, "POST /v1/sessions", body, "Idempotency-Key", key)
+	WantMachines(t, 1, u.Daemon)
+	again := func(token, body string) APIReply {
+		return u.Ask(t, token, "POST /v1/sessions", body, "Idempotency-Key", key)
 	}
-	again(u.admin, `{"idle_timeout": 5}`).wantProblem(t, protocol.ErrConflict)
+	again(u.Admin, `{"idle_timeout": 5}`).WantProblem(t, protocol.ErrConflict)
 
-	u.atOnce(t, 3, "POST "+path+"/pause", nil)
-	if got := again(u.admin, "{}").wantStatus(t, http.StatusCreated).header.Get("Location"); got != path {
+	u.AtOnce(t, 3, "POST "+path+"/pause", nil)
+	if got := again(u.Admin, "{}").WantStatus(t, http.StatusCreated).Header.Get("Location"); got != path {
 		t.Errorf("asleep, the key gives %s, not %s", got, path)
 	}
-	wantMachines(t, 0, u.daemon)
+	WantMachines(t, 0, u.Daemon)
 
-	others := again(u.token(t, "--sub", "other"), "").wantStatus(t, http.StatusCreated).header.Get("Location")
+	others := again(u.Token(t, "--sub", "other"), "").WantStatus(t, http.StatusCreated).Header.Get("Location")
 	if others == path {
 		t.Error("another subject's key found this session")
 	}
 	for _, path := range []string{path, others} {
-		u.atOnce(t, 4, "DELETE "+path, nil)
-		u.ask(t, u.admin, "DELETE "+path, "").wantStatus(t, http.StatusNoContent)
-		if got := u.session(t, strings.TrimPrefix(path, "/v1/sessions/")); got.State != protocol.StateTerminated || got.Reason != protocol.ReasonDeleted {
+		u.AtOnce(t, 4, "DELETE "+path, nil)
+		u.Ask(t, u.Admin, "DELETE "+path, "").WantStatus(t, http.StatusNoContent)
+		if got := u.Session(t, strings.TrimPrefix(path, "/v1/sessions/")); got.State != protocol.StateTerminated ||
+			got.Reason != protocol.ReasonDeleted {
 			t.Errorf("a deleted session is %s (%s)", got.State, got.Reason)
 		}
-		for _, route := range []string{"PATCH " + path, "POST " + path + "/pause", "POST " + path + "/resume", "POST " + path + "/tokens"} {
-			u.ask(t, u.admin, route, "").wantProblem(t, protocol.ErrSessionDeleted)
+		for _, route := range []string{
+			"PATCH " + path, "POST " + path + "/pause", "POST " + path + "/resume", "POST " + path + "/tokens",
+		} {
+			u.Ask(t, u.Admin, route, "").WantProblem(t, protocol.ErrSessionDeleted)
 		}
-		u.ask(t, u.admin, "POST "+path+"/processes", `{"command": "true"}`).wantProblem(t, protocol.ErrSessionDeleted)
+		u.Ask(t, u.Admin, "POST "+path+"/processes", `{"command": "true"}`).WantProblem(t, protocol.ErrSessionDeleted)
 	}
-	again(u.admin, "").wantProblem(t, protocol.ErrSessionDeleted)
-	wantMachines(t, 0, u.daemon)
-	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", u.cmd.Process.Pid))
+	again(u.Admin, "").WantProblem(t, protocol.ErrSessionDeleted)
+	WantMachines(t, 0, u.Daemon)
+	descriptors, _ := filepath.Glob("/proc/self/fd/*")
 	for _, descriptor := range descriptors {
-		if file, _ := os.Readlink(descriptor); strings.Contains(file, "/vmhost/machines/") || strings.Contains(file, "berth-state") {
+		if file, _ := os.Readlink(descriptor); strings.HasPrefix(file, u.Data+"/vmhost/machines/") {
 			t.Errorf("with no machine, the host still has %s open", file)
 		}
 	}
 }
 
 func TestSessionsListAndChangeWhileAsleep(t *testing.T) {
-	u := sharedUp(t)
-	s := *u.site
-	s.client = u.clientFor(t, u.token(t, "--tenant", "lister"))
+	t.Parallel()
+	u := newUp(t)
+	s := *u.Site
+	s.Client = u.ClientFor(t, u.Token(t, "--tenant", "lister"))
 	var ids []string // newest first
 	for _, team := range []string{"red", "blue", "red"} {
-		ids = slices.Insert(ids, 0, s.create(t, protocol.CreateRequest{Metadata: map[string]string{"team": team, "old": "yes"}}))
+		ids = slices.Insert(ids, 0,
+			s.Create(t, protocol.CreateRequest{Metadata: map[string]string{"team": team, "old": "yes"}}))
 	}
-	s.pause(t, ids[2])
+	s.Pause(t, ids[2])
 	want := func(options client.ListOptions, want ...string) {
 		t.Helper()
 		var got []string
 		for more := true; more; more = options.Cursor != "" {
-			page, err := s.client.ListSessions(bounded(t), options)
-			must(t, err)
+			page, err := s.Client.ListSessions(Bounded(t), options)
+			Must(t, err)
 			if options.Cursor = page.NextCursor; options.Limit > 0 && len(page.Sessions) > options.Limit {
 				t.Errorf("a page has %d sessions, over the limit of %d", len(page.Sessions), options.Limit)
 			}
@@ -204,17 +163,17 @@ func TestSessionsListAndChangeWhileAsleep(t *testing.T) {
 	want(client.ListOptions{State: protocol.StatePaused}, ids[2])
 	want(client.ListOptions{State: protocol.StateRunning, Metadata: red}, ids[0])
 
-	_, err := s.client.UpdateSession(bounded(t), ids[2], protocol.UpdateRequest{
-		IdleTimeout: duration(time.Hour), Metadata: map[string]*string{"team": new("blue"), "old": nil},
+	_, err := s.Client.UpdateSession(Bounded(t), ids[2], protocol.UpdateRequest{
+		IdleTimeout: Duration(time.Hour), Metadata: map[string]*string{"team": new("blue"), "old": nil},
 	})
-	must(t, err)
+	Must(t, err)
 	want(client.ListOptions{State: protocol.StatePaused, Metadata: map[string]string{"team": "blue"}}, ids[2])
-	wantMachines(t, 2, u.daemon)
-	woken, err := s.client.ResumeSession(bounded(t), ids[2])
-	must(t, err)
+	WantMachines(t, 2, u.Daemon)
+	woken, err := s.Client.ResumeSession(Bounded(t), ids[2])
+	Must(t, err)
 	if woken.IdleTimeout.Std() != time.Hour || fmt.Sprint(woken.Metadata) != "map[team:blue]" {
 		t.Errorf("awake again, the session is %+v", woken)
 	}
-	must(t, s.client.DeleteSession(bounded(t), ids[1]))
+	Must(t, s.Client.DeleteSession(Bounded(t), ids[1]))
 	want(client.ListOptions{Limit: 1}, ids[0], ids[2])
 }

@@ -1,17 +1,18 @@
-package e2e
+package fast
 
 import (
 	"os"
-	"os/exec"
 	"path"
 	"slices"
 	"strings"
 	"testing"
+
+	. "github.com/berth-sh/berth/e2e/harness"
+	"github.com/berth-sh/berth/e2e/servers"
 )
 
-const modulePath = "github.com/berth-sh/berth/"
-
 func TestImportRules(t *testing.T) {
+	t.Parallel()
 	dependencies := linuxDependencies(t)
 	services := []string{"gateway", "vmhost"}
 	serverLibraries := []string{
@@ -70,20 +71,22 @@ func TestImportRules(t *testing.T) {
 }
 
 func TestWireTypesNeedOnlyTheStandardLibrary(t *testing.T) {
-	got := listInCheckout(t, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "./protocol")
-	if !slices.Equal(got, []string{modulePath + "protocol"}) {
+	t.Parallel()
+	got := ListInCheckout(t, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "./protocol")
+	if !slices.Equal(got, []string{ModulePath + "protocol"}) {
 		t.Errorf("outside the standard library, protocol is built from %v", got)
 	}
 }
 
 func TestTopLevelLayout(t *testing.T) {
-	if _, err := os.Stat("../.git"); err != nil {
-		t.Skip("this test needs a git checkout, to tell the project's files from the user's")
+	t.Parallel()
+	if _, err := os.Stat("../../.git"); err != nil {
+		servers.Lacking(t, "a git checkout, to tell the project's files from the user's")
 	}
 	allowed := strings.Fields("gateway vmhost web protocol configs deploy e2e docs " +
 		"go.mod go.sum Makefile docker-compose.yml README.md LICENSE")
 	var strays []string
-	for _, file := range listInCheckout(t, "git", "ls-files") {
+	for _, file := range ListInCheckout(t, "git", "ls-files") {
 		if top, _, _ := strings.Cut(file, "/"); !strings.HasPrefix(top, ".") && !slices.Contains(allowed, top) {
 			strays = append(strays, top)
 		}
@@ -96,9 +99,9 @@ func TestTopLevelLayout(t *testing.T) {
 // linuxDependencies returns all that each package is built from, with the module's own path left off.
 func linuxDependencies(t *testing.T) map[string][]string {
 	dependencies := map[string][]string{}
-	for _, line := range listInCheckout(t, "go", "list", "-deps", "-f",
+	for _, line := range ListInCheckout(t, "go", "list", "-deps", "-f",
 		`{{if not .DepOnly}}{{.ImportPath}} {{join .Deps " "}}{{end}}`, "./...") {
-		paths := strings.Fields(strings.ReplaceAll(line, modulePath, ""))
+		paths := strings.Fields(strings.ReplaceAll(line, ModulePath, ""))
 		dependencies[paths[0]] = paths[1:]
 	}
 	return dependencies
@@ -106,17 +109,4 @@ func linuxDependencies(t *testing.T) map[string][]string {
 
 func underAny(pkg string, roots []string) bool {
 	return slices.ContainsFunc(roots, func(root string) bool { return strings.HasPrefix(pkg+"/", root+"/") })
-}
-
-// listInCheckout returns the lines that a program prints at the top of the checkout.
-func listInCheckout(t *testing.T, program string, args ...string) []string {
-	t.Helper()
-	var stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), program, args...)
-	cmd.Dir, cmd.Env, cmd.Stderr = "..", append(os.Environ(), "GOOS=linux"), &stderr
-	output, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", cmd, err, &stderr)
-	}
-	return strings.FieldsFunc(string(output), func(r rune) bool { return r == '\n' })
 }
