@@ -40,7 +40,7 @@ func TestAuthInACluster(t *testing.T) {
 	t.Setenv("HOST_SECRET", secret)
 	c := newCluster(t)
 	wire := newWiretap(t)
-	host := c.Vmhost(t, "a", "--advertise", wire.address())
+	host := c.VMHost(t, "a", "--advertise", wire.address())
 	wire.forwardTo(host.Await(t, `vmhost ready.* address=(\S+)\s`))
 	s, _ := c.Gateway(t)
 	id := s.Create(t, protocol.CreateRequest{Env: map[string]string{"GIVEN": "by-the-caller"}})

@@ -277,7 +277,7 @@ func TestCommandIsLostWithItsMachine(t *testing.T) {
 func TestWaitAlwaysComesBack(t *testing.T) {
 	c := newCluster(t)
 	s, _ := c.Gateway(t, "BERTH_HEARTBEAT=200ms")
-	first := c.Vmhost(t, "first", "BERTH_LEASE=3s")
+	first := c.VMHost(t, "first", "BERTH_LEASE=3s")
 	b := s.NewBox(t, protocol.CreateRequest{})
 	waitFor := func(id string) *json.Decoder {
 		body := `{"id": "` + id + `", "command": "echo before; read; echo after", "stdin": true}`
@@ -289,7 +289,7 @@ func TestWaitAlwaysComesBack(t *testing.T) {
 	}
 	var result protocol.Result
 	moving := waitFor("moving")
-	second := c.Vmhost(t, "second", "BERTH_LEASE=3s")
+	second := c.VMHost(t, "second", "BERTH_LEASE=3s")
 	first.Interrupt(t)
 	b.AwaitState(t, b.ID, protocol.StateRunning)
 	Must(t, b.Client.WriteStdin(Bounded(t), b.ID, "moving", []byte("\n"), client.StdinOptions{}))
@@ -298,7 +298,7 @@ func TestWaitAlwaysComesBack(t *testing.T) {
 	}
 
 	dying := waitFor("dying")
-	c.Vmhost(t, "third", "BERTH_LEASE=3s")
+	c.VMHost(t, "third", "BERTH_LEASE=3s")
 	second.Kill()
 	if Must(t, dying.Decode(&result)); result.ID != "dying" || result.Status != protocol.StatusLost || !result.Partial {
 		t.Errorf("after its host died, got %+v", result)

@@ -30,7 +30,7 @@ func BenchmarkRelayEcho(b *testing.B) {
 	withoutMachines(b)
 	c := newCluster(b)
 	gateway, _ := c.Gateway(b)
-	c.Vmhost(b, "host")
+	c.VMHost(b, "host")
 	together := startUp(b, b.TempDir()).NewBox(b, protocol.CreateRequest{})
 	apart := gateway.NewBox(b, protocol.CreateRequest{})
 	samples := figures.Interleave(12,

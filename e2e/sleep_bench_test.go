@@ -136,7 +136,7 @@ func BenchmarkWakeElsewhere(b *testing.B) {
 	const rounds = 5
 	c := newCluster(b)
 	s, _ := c.Gateway(b)
-	first := c.Vmhost(b, "first", "BERTH_CACHE="+cacheOfTemplatesOnly(b))
+	first := c.VMHost(b, "first", "BERTH_CACHE="+cacheOfTemplatesOnly(b))
 	var sleepers []sleeper
 	for range rounds {
 		session := newSleeper(b, s, 0)
@@ -144,7 +144,7 @@ func BenchmarkWakeElsewhere(b *testing.B) {
 		sleepers = append(sleepers, session)
 	}
 	first.Interrupt(b)
-	c.Vmhost(b, "second")
+	c.VMHost(b, "second")
 	createByRestore(b, s)
 
 	samples := figures.Interleave(rounds,

@@ -183,12 +183,12 @@ func closeTheWindow(t *testing.T, p *person, data string) {
 func TestStoryAcrossHosts(t *testing.T) {
 	c := newCluster(t)
 	s, _ := c.Gateway(t)
-	a := c.Vmhost(t, "a")
+	a := c.VMHost(t, "a")
 	p := arrive(t, s)
 	p.walkAway(t, a)
 
 	// The second host has never seen the template, and Redis forgets everything.
-	b := c.Vmhost(t, "b", "BERTH_CACHE="+t.TempDir())
+	b := c.VMHost(t, "b", "BERTH_CACHE="+t.TempDir())
 	a.Interrupt(t)
 	c.Redis.Flush()
 	p.comeBack(t)
@@ -198,7 +198,7 @@ func TestStoryAcrossHosts(t *testing.T) {
 	p.writeAndPause(t, 3)
 
 	// A host that is stopped under an awake session hands it over too.
-	c.Vmhost(t, "c")
+	c.VMHost(t, "c")
 	b.Interrupt(t)
 	p.catchUp(t)
 	if host := s.Session(t, p.id).Host; host != "c" {

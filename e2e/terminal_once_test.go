@@ -232,7 +232,7 @@ func TestEveryByteOnceThroughTwoGateways(t *testing.T) {
 	c := newCluster(t)
 	first, _ := c.Gateway(t)
 	second, _ := c.Gateway(t)
-	host := c.Vmhost(t, "a")
+	host := c.VMHost(t, "a")
 	// A subtest deletes its session while there is a host to do that.
 	t.Run("Faults", func(t *testing.T) { everyByteOnce(t, host, 2, first, second) })
 

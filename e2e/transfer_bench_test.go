@@ -32,8 +32,8 @@ func BenchmarkLargeFile(b *testing.B) {
 	c := newCluster(b)
 	s, gateway := c.Gateway(b)
 	// A first run stores the template, whose freed memory would hide growth in the second.
-	c.Vmhost(b, "first").Interrupt(b)
-	daemons := map[string]*Daemon{"gateway": gateway, "vmhost": c.Vmhost(b, "second")}
+	c.VMHost(b, "first").Interrupt(b)
+	daemons := map[string]*Daemon{"gateway": gateway, "vmhost": c.VMHost(b, "second")}
 	box := s.NewBox(b, protocol.CreateRequest{})
 	before := map[string]float64{}
 	for name, d := range daemons {

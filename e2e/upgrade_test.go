@@ -86,7 +86,7 @@ func TestUpgradeOfACluster(t *testing.T) {
 		stage(t, "TheReleaseStores", func(t *testing.T) {
 			r.use(t)
 			s, gateway := c.Gateway(t, "--config", settings)
-			host := c.Vmhost(t, "old", "--config", settings)
+			host := c.VMHost(t, "old", "--config", settings)
 			stored = storeEstate(t, s, w)
 			host.Interrupt(t)
 			gateway.Interrupt(t)
@@ -96,7 +96,7 @@ func TestUpgradeOfACluster(t *testing.T) {
 		}
 		stage(t, "TodayOpens", func(t *testing.T) {
 			s, _ := c.Gateway(t, "--config", settings)
-			host := c.Vmhost(t, "new", "--config", settings)
+			host := c.VMHost(t, "new", "--config", settings)
 			stored.checkAll(t, s)
 			if r.commit == firstRelease {
 				t.Run("SeveralIssuers", func(t *testing.T) { stored.checkLegacyIssuers(t, c) })
@@ -106,7 +106,7 @@ func TestUpgradeOfACluster(t *testing.T) {
 		stage(t, "CollectionLosesNothing", func(t *testing.T) {
 			s, _ := c.Gateway(t, "--config", settings)
 			// With an empty cache, nothing can stand in for what the bucket has lost.
-			host := c.Vmhost(t, "collector", "--config", settings, eagerCollection, "BERTH_CACHE="+t.TempDir())
+			host := c.VMHost(t, "collector", "--config", settings, eagerCollection, "BERTH_CACHE="+t.TempDir())
 			awaitCollection(t, s, host)
 			stored.checkContents(t, s)
 			host.Interrupt(t)

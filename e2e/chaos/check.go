@@ -133,7 +133,8 @@ func (s *session) checkContents(e Event) {
 		}
 	}
 	if first := slices.IndexFunc(s.confirmed, func(c confirmation) bool { return missing[c.fact] }); first >= 0 {
-		s.report(PauseLost, "lacks %d lines and files that a pause had stored, of which the first is %s", len(missing), s.confirmed[first].name)
+		s.report(PauseLost, "lacks %d lines and files that a pause had stored, of which the first is %s",
+			len(missing), s.confirmed[first].name)
 	}
 }
 
@@ -143,14 +144,16 @@ func (s *session) checkRecords() {
 	for i := 1; i < len(s.records); i++ {
 		switch a, b := s.records[i-1], s.records[i]; {
 		case a.Revision == b.Revision:
-			s.report(LiveTwice, "was stored twice at revision %d: as %s (%s) and as %s (%s)", a.Revision, a.State, a.Reason, b.State, b.Reason)
+			s.report(LiveTwice, "was stored twice at revision %d: as %s (%s) and as %s (%s)",
+				a.Revision, a.State, a.Reason, b.State, b.Reason)
 		case a.Owner != "" && b.Owner != "" && a.Owner != b.Owner:
 			s.report(LiveTwice, "went to %s at revision %d, while %s had it", b.Host, b.Revision, a.Host)
 		}
 	}
 	for _, pause := range s.pauses {
 		if !slices.ContainsFunc(s.records, func(r Record) bool {
-			return r.State == protocol.StatePaused && r.Generation == pause.Generation && r.StoredAt.Equal(pause.StoredAt)
+			return r.State == protocol.StatePaused && r.Generation == pause.Generation &&
+				r.StoredAt.Equal(pause.StoredAt)
 		}) {
 			s.report(PauseLost, "was said to be stored at %s, and no record says so", pause.StoredAt)
 		}
@@ -162,14 +165,16 @@ func checkMachines(sessions int, history []Event) (findings []Finding) {
 	for _, e := range history {
 		counted, swept = counted || e.Kind == Counted, swept || e.Kind == Swept
 		if e.Kind == Counted && e.Count > int64(sessions) {
-			findings = append(findings, Finding{Breach: LiveTwice, Detail: fmt.Sprintf("%d sessions have %d VMMs", sessions, e.Count)})
+			findings = append(findings,
+				Finding{Breach: LiveTwice, Detail: fmt.Sprintf("%d sessions have %d VMMs", sessions, e.Count)})
 		}
 		for _, left := range e.Left {
 			findings = append(findings, Finding{Breach: LeftBehind, Detail: left})
 		}
 	}
 	if !counted || !swept {
-		findings = append(findings, Finding{Breach: NoProgress, Detail: "the machines were not counted and swept after the storm"})
+		findings = append(findings,
+			Finding{Breach: NoProgress, Detail: "the machines were not counted and swept after the storm"})
 	}
 	return findings
 }

@@ -24,7 +24,9 @@ func typed(generation, number int) Event {
 }
 
 func stored(revision int64, generation int, state protocol.State, owner string) Event {
-	return Event{Kind: Stored, Record: Record{Revision: revision, Generation: generation, State: state, Owner: owner, StoredAt: time.Unix(revision, 0)}}
+	return Event{Kind: Stored, Record: Record{
+		Revision: revision, Generation: generation, State: state, Owner: owner, StoredAt: time.Unix(revision, 0),
+	}}
 }
 
 func found(ledger string, files ...string) Event {
@@ -81,21 +83,27 @@ func TestCheck(t *testing.T) {
 		want          Breach
 	}{
 		{"a crash with notice", "nothing", nil, ""},
-		{"a crash that kept more than it had to", "contents", []Event{found("g1n1 g1n2 g2n1 g2n2", "f1", "f2", "f3")}, ""},
+		{"a crash that kept more than it had to", "contents", []Event{
+			found("g1n1 g1n2 g2n1 g2n2", "f1", "f2", "f3"),
+		}, ""},
 		{"a gap with notice", "more count", []Event{gap(1), heard(Counter, 2, 8, "2\ng0n3\n")}, ""},
 
 		{"a stored line is gone", "contents", []Event{found("g2n1 g2n2", "f1", "f3")}, PauseLost},
 		{"a stored file is gone", "contents", []Event{found("g1n1 g2n1 g2n2", "f3")}, PauseLost},
 		{"the last pause is gone", "contents", []Event{found("g1n1", "f1")}, PauseLost},
 		{"the snapshot is damaged", "contents", []Event{{Kind: Unreadable}}, PauseLost},
-		{"a pause has no record", "first record of a pause", []Event{stored(2, 1, protocol.StateCrashed, "")}, PauseLost},
+		{"a pause has no record", "first record of a pause", []Event{
+			stored(2, 1, protocol.StateCrashed, ""),
+		}, PauseLost},
 
 		{"a late write is accepted", "notice", []Event{stored(4, 1, protocol.StatePaused, "")}, LiveTwice},
 		{"a host takes what another has", "seizure", nil, LiveTwice},
 		{"a replaced machine answers", "notice", []Event{heard(Echo, 1, 10, "g1n3\n")}, LiveTwice},
 		{"a VMM too many", "census", []Event{{Kind: Counted, Count: 2}}, LiveTwice},
 
-		{"output at a wrong offset", "count", []Event{heard(Counter, 2, 0, "g0n1\n"), heard(Counter, 2, 3, "g0")}, WrongBytes},
+		{"output at a wrong offset", "count", []Event{
+			heard(Counter, 2, 0, "g0n1\n"), heard(Counter, 2, 3, "g0"),
+		}, WrongBytes},
 		{"output is repeated", "more count", []Event{heard(Counter, 2, 7, "n2\ng0n2\n")}, WrongBytes},
 		{"output is skipped", "more count", []Event{heard(Counter, 2, 7, "n3\ng0n4\n")}, WrongBytes},
 		{"output is garbled", "more count", []Event{heard(Counter, 2, 7, "n2x\ng0n3")}, WrongBytes},
@@ -112,7 +120,9 @@ func TestCheck(t *testing.T) {
 
 		{"no file after a fault", "file", nil, NoProgress},
 		{"no pause after a fault", "last pause", nil, NoProgress},
-		{"the work came only after the next fault", "healing", []Event{{Kind: Healed}, {Kind: Struck}, {Kind: Healed}}, NoProgress},
+		{"the work came only after the next fault", "healing", []Event{
+			{Kind: Healed}, {Kind: Struck}, {Kind: Healed},
+		}, NoProgress},
 		{"no fault", "healing", nil, NoProgress},
 		{"nobody read the session", "contents", nil, NoProgress},
 		{"nobody swept", "sweep", nil, NoProgress},
@@ -130,7 +140,9 @@ func TestCheck(t *testing.T) {
 				history[i].Session = "s"
 			}
 			findings := Check([]string{"s"}, history)
-			if c.want != "" && findings == nil || slices.ContainsFunc(findings, func(f Finding) bool { return f.Breach != c.want }) {
+			if c.want != "" && findings == nil || slices.ContainsFunc(findings, func(f Finding) bool {
+				return f.Breach != c.want
+			}) {
 				t.Errorf("got %q, want only %q", findings, c.want)
 			}
 		})

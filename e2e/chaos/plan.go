@@ -24,7 +24,9 @@ const (
 
 // parts has the faults of each part of a cluster. A host comes last, since it needs the others to recover.
 var parts = [][]Fault{
-	{SlowBucket, FailBucket}, {RestartRedis, WipeRedis}, {KillGateway, StopGateway}, {KillHost, StopHost, FreezeHost, CutOffHost},
+	{SlowBucket, FailBucket}, {RestartRedis, WipeRedis}, {KillGateway, StopGateway}, {
+		KillHost, StopHost, FreezeHost, CutOffHost,
+	},
 }
 
 // FewestSteps is how many steps it takes to have every fault.

@@ -16,7 +16,8 @@ func TestPlanHasEveryFaultAndFollowsItsSeed(t *testing.T) {
 		if !slices.Equal(slices.Sorted(slices.Values(faults)), slices.Sorted(slices.Values(slices.Concat(parts...)))) {
 			t.Errorf("seed %d has the faults %q", seed, faults)
 		}
-		if !reflect.DeepEqual(plan, Plan(seed, 1, FewestSteps)) || reflect.DeepEqual(plan, Plan(seed+1, 1, FewestSteps)) {
+		if !reflect.DeepEqual(plan, Plan(seed, 1, FewestSteps)) ||
+			reflect.DeepEqual(plan, Plan(seed+1, 1, FewestSteps)) {
 			t.Errorf("seed %d does not decide the plan", seed)
 		}
 	}

@@ -46,7 +46,8 @@ func checkProgress(sessions []string, history []Event) (findings []Finding) {
 		}
 		for _, id := range sessions {
 			if work := Lacks(id, calm); work != nil {
-				findings = append(findings, Finding{NoProgress, id, "had no " + strings.Join(work, ", ") + " after " + e.Text})
+				findings = append(findings,
+					Finding{NoProgress, id, "had no " + strings.Join(work, ", ") + " after " + e.Text})
 			}
 		}
 	}

@@ -86,7 +86,8 @@ func (s *session) drain(e Event) {
 		s.report(WrongBytes, "got %d bytes of %s, which printed %d", counter.end, counter.name, e.Offset)
 	}
 	echo := s.stream(Echo, e.Generation)
-	if last := Line(echo.generation, echo.number); s.last.Generation == e.Generation && last != s.last.Text && !echo.adrift {
+	last := Line(echo.generation, echo.number)
+	if s.last.Generation == e.Generation && last != s.last.Text && !echo.adrift {
 		s.report(WrongBytes, "has %s last in %s, though %s was typed", last, echo.name, s.last.Text)
 	}
 }

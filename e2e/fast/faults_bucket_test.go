@@ -18,7 +18,7 @@ func TestFaultsOfTheBucket(t *testing.T) {
 	c := newCluster(t)
 	bucket := c.FaultyBucket(t)
 	s, _ := c.Gateway(t)
-	host := c.Vmhost(t, "a")
+	host := c.VMHost(t, "a")
 	id := s.Create(t, protocol.CreateRequest{})
 	t.Cleanup(bucket.Heal)
 	sh, path := s.OpenShell(t, id, "main"), "/v1/sessions/"+id
@@ -107,7 +107,7 @@ func TestFaultsOfTheBucket(t *testing.T) {
 	host.Await(t, `(?s)stopping: .*cannot pause the session`)
 	bucket.Heal()
 	host.Await(t, `session paused.* reason=shutdown`)
-	c.Vmhost(t, "b")
+	c.VMHost(t, "b")
 	step("g")
 	s.CLI(t, "rm", id)
 }

@@ -91,7 +91,8 @@ func (f Figure) Within(limit float64) Figure {
 	return f.judge(f.Result <= limit, "≤ "+number(limit)+" "+f.Unit)
 }
 
-// ratio leaves a baseline of zero without a result that JSON could not hold, and with one that misses any bound from above.
+// ratio leaves a baseline of zero without a result that JSON could not hold, and with one that misses any bound from
+// above.
 func (f Figure) ratio(measured, baseline float64) Figure {
 	if f.Result, f.result = math.MaxFloat64, ""; baseline != 0 {
 		f.Result = measured / baseline

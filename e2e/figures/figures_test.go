@@ -14,7 +14,9 @@ func TestPercentilesAreByNearestRank(t *testing.T) {
 	for n := 200; n > 0; n-- {
 		descending = append(descending, float64(n))
 	}
-	for want, samples := range map[Summary][]float64{{200, 100, 198}: descending, {3, 2, 9}: {9, 1, 2}, {1, 7, 7}: {7}} {
+	for want, samples := range map[Summary][]float64{
+		{200, 100, 198}: descending, {3, 2, 9}: {9, 1, 2}, {1, 7, 7}: {7},
+	} {
 		if got := Summarise(samples); got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
@@ -27,7 +29,8 @@ func TestSidesTakeTurnsAtGoingFirst(t *testing.T) {
 		clock++
 		return []float64{clock}
 	}
-	if got := Interleave(3, side, side); !slices.Equal(got[0], []float64{1, 4, 5}) || !slices.Equal(got[1], []float64{2, 3, 6}) {
+	got := Interleave(3, side, side)
+	if !slices.Equal(got[0], []float64{1, 4, 5}) || !slices.Equal(got[1], []float64{2, 3, 6}) {
 		t.Errorf("got %v", got)
 	}
 }
@@ -36,7 +39,8 @@ func TestReportSaysWhichTargetsAreMissed(t *testing.T) {
 	echo := Of("echo", "ms", []float64{3, 3, 40}).Versus("peer", []float64{2, 2, 4})
 	report := Report{CPU: "a CPU", Cores: 2, Driver: "a driver", Figures: []Figure{
 		echo.AtMost(1.5), echo.AtMost(1.4), echo.AtLeast(2), echo.TailAtMost(9), echo.ExceedsByAtMost(1),
-		Of("size", "MB", []float64{1234.5}).Within(3), Of("work", "ms", []float64{1}).Versus("nothing", []float64{0}).AtMost(2),
+		Of("size", "MB", []float64{1234.5}).Within(3), Of("work", "ms", []float64{1}).Versus("nothing", []float64{0}).
+			AtMost(2),
 	}}
 	want := `| echo | 3 / 40 ms | peer | 2 / 4 ms | 1.5× | ≤ 1.5× |
 | echo | 3 / 40 ms | peer | 2 / 4 ms | 1.5× | ≤ 1.4× **missed** |

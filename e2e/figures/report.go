@@ -26,7 +26,8 @@ func (r *Report) Table() string {
 		if f.Met != nil && !*f.Met {
 			target += " **missed**"
 		}
-		fmt.Fprintf(&table, "| %s | %s | %s | %s | %s | %s |\n", f.Name, f.Measured.in(f.Unit), f.Against, f.Baseline.in(f.Unit), f.result, target)
+		fmt.Fprintf(&table, "| %s | %s | %s | %s | %s | %s |\n", f.Name, f.Measured.in(f.Unit), f.Against,
+			f.Baseline.in(f.Unit), f.result, target)
 	}
 	return table.String()
 }

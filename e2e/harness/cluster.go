@@ -14,6 +14,43 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 )
 
+// Cluster is a Redis and a bucket, for which a test starts gateways and vmhosts.
+type Cluster struct {
+	Redis *servers.RedisServer
+	// Bucket may be replaced with a proxy for it, before a vmhost starts.
+	Bucket string
+	// Keys is a folder that all its servers share.
+	Keys string
+	// Start runs berth with the arguments until the test ends.
+	Start func(t testing.TB, args ...string) *Daemon
+}
+
+// DataDir returns a new data folder with the cluster's keys.
+func (c *Cluster) DataDir(t testing.TB) string {
+	dir := t.TempDir()
+	Must(t, os.Symlink(c.Keys, filepath.Join(dir, "keys")))
+	return dir
+}
+
+func (c *Cluster) Gateway(t testing.TB, args ...string) (*Site, *Daemon) {
+	t.Helper()
+	data := c.DataDir(t)
+	usual := []string{"gateway", "--data", data, "--redis", c.Redis.URL, "--listen", "127.0.0.1:0"}
+	d := c.Start(t, append(usual, args...)...)
+	return NewSite(t, "http://"+d.Await(t, `gateway listening.* address=(\S+)\s`), data), d
+}
+
+func (c *Cluster) VMHost(t testing.TB, name string, args ...string) *Daemon {
+	t.Helper()
+	usual := []string{
+		"vmhost", "--data", c.DataDir(t), "--redis", c.Redis.URL, "--bucket", c.Bucket,
+		"--listen", "127.0.0.1:0", "--name", name,
+	}
+	d := c.Start(t, append(usual, args...)...)
+	d.Await(t, `vmhost ready`)
+	return d
+}
+
 type Interceptor = func(w http.ResponseWriter, r *http.Request, server http.Handler)
 
 // FaultyBucket stands between a cluster's later vmhosts and their bucket.
@@ -71,7 +108,7 @@ func NewFencedPair(t *testing.T, c *Cluster) *FencedPair {
 		"BERTH_LEASE=" + FencingLease().String(), "BERTH_CAPACITY_MIB=1024", "BERTH_LIMITS_MEMORY_MIB=1024",
 	}
 	for _, name := range []string{"a", "b"} {
-		p.Hosts[name] = p.Vmhost(t, name, settings...)
+		p.Hosts[name] = p.VMHost(t, name, settings...)
 	}
 	var err error
 	p.Directory, err = directory.Open(t.Context(), p.Redis.URL)
@@ -86,41 +123,4 @@ func (p *FencedPair) Holder(t *testing.T, id string) string {
 		return ""
 	}
 	return routes[0].Holder
-}
-
-// Cluster is a Redis and a bucket, for which a test starts gateways and vmhosts.
-type Cluster struct {
-	Redis *servers.RedisServer
-	// Bucket may be replaced with a proxy for it, before a vmhost starts.
-	Bucket string
-	// Keys is a folder that all its servers share.
-	Keys string
-	// Start runs berth with the arguments until the test ends.
-	Start func(t testing.TB, args ...string) *Daemon
-}
-
-// DataDir returns a new data folder with the cluster's keys.
-func (c *Cluster) DataDir(t testing.TB) string {
-	dir := t.TempDir()
-	Must(t, os.Symlink(c.Keys, filepath.Join(dir, "keys")))
-	return dir
-}
-
-func (c *Cluster) Gateway(t testing.TB, args ...string) (*Site, *Daemon) {
-	t.Helper()
-	data := c.DataDir(t)
-	usual := []string{"gateway", "--data", data, "--redis", c.Redis.URL, "--listen", "127.0.0.1:0"}
-	d := c.Start(t, append(usual, args...)...)
-	return NewSite(t, "http://"+d.Await(t, `gateway listening.* address=(\S+)\s`), data), d
-}
-
-func (c *Cluster) Vmhost(t testing.TB, name string, args ...string) *Daemon {
-	t.Helper()
-	usual := []string{
-		"vmhost", "--data", c.DataDir(t), "--redis", c.Redis.URL, "--bucket", c.Bucket,
-		"--listen", "127.0.0.1:0", "--name", name,
-	}
-	d := c.Start(t, append(usual, args...)...)
-	d.Await(t, `vmhost ready`)
-	return d
 }

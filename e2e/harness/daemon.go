@@ -8,14 +8,6 @@ import (
 	"time"
 )
 
-// StoredFiles returns the objects of a session of berth up that match the pattern.
-func (u *Up) StoredFiles(t testing.TB, id, pattern string) []string {
-	t.Helper()
-	files, err := filepath.Glob(filepath.Join(u.Data, "bucket/tenants/default/sessions", id, pattern))
-	Must(t, err)
-	return files
-}
-
 // Daemon is a running berth up, gateway or vmhost.
 type Daemon struct {
 	Verb string
@@ -115,4 +107,12 @@ type Up struct {
 
 func (u *Up) RecordFile(id string) string {
 	return filepath.Join(u.Data, "bucket", "tenants", "default", "sessions", id, "record")
+}
+
+// StoredFiles returns the objects of a session of berth up that match the pattern.
+func (u *Up) StoredFiles(t testing.TB, id, pattern string) []string {
+	t.Helper()
+	files, err := filepath.Glob(filepath.Join(u.Data, "bucket/tenants/default/sessions", id, pattern))
+	Must(t, err)
+	return files
 }

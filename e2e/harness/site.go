@@ -10,34 +10,6 @@ import (
 	"github.com/berth-sh/berth/protocol/client"
 )
 
-func (s *Site) NewBox(t testing.TB, request protocol.CreateRequest) Box {
-	t.Helper()
-	return Box{s, s.Create(t, request)}
-}
-
-// StoreThenChange returns a session that was stored with STATE=stored, and is awake with something else.
-func (s *Site) StoreThenChange(t *testing.T) string {
-	t.Helper()
-	id := s.Create(t, protocol.CreateRequest{})
-	sh := s.OpenShell(t, id, "main")
-	sh.Run("STATE=stored; echo stored > state")
-	s.Pause(t, id)
-	sh.Run("STATE=later; echo later > state; sync")
-	Must(t, sh.Socket.Close())
-	return id
-}
-
-// OpenShell starts the named terminal on a new socket, or returns to it.
-func (s *Site) OpenShell(t testing.TB, id, name string) *Shell {
-	t.Helper()
-	sh := &Shell{T: t, Socket: Connect(t, s.Client, id)}
-	var err error
-	request := protocol.ProcessRequest{ID: name, PTY: &protocol.Size{Cols: 200, Rows: 50}}
-	sh.Attachment, err = sh.Socket.Start(Bounded(t), request, client.AttachOptions{Screen: true})
-	Must(t, err)
-	return sh
-}
-
 // Site is a gateway, as its users know it.
 type Site struct {
 	URL  string
@@ -80,6 +52,34 @@ func (s *Site) CLI(t testing.TB, args ...string) string {
 		t.Fatalf("berth %s: %v: %s", strings.Join(args, " "), err, &stderr)
 	}
 	return strings.TrimSpace(string(output))
+}
+
+func (s *Site) NewBox(t testing.TB, request protocol.CreateRequest) Box {
+	t.Helper()
+	return Box{s, s.Create(t, request)}
+}
+
+// StoreThenChange returns a session that was stored with STATE=stored, and is awake with something else.
+func (s *Site) StoreThenChange(t *testing.T) string {
+	t.Helper()
+	id := s.Create(t, protocol.CreateRequest{})
+	sh := s.OpenShell(t, id, "main")
+	sh.Run("STATE=stored; echo stored > state")
+	s.Pause(t, id)
+	sh.Run("STATE=later; echo later > state; sync")
+	Must(t, sh.Socket.Close())
+	return id
+}
+
+// OpenShell starts the named terminal on a new socket, or returns to it.
+func (s *Site) OpenShell(t testing.TB, id, name string) *Shell {
+	t.Helper()
+	sh := &Shell{T: t, Socket: Connect(t, s.Client, id)}
+	var err error
+	request := protocol.ProcessRequest{ID: name, PTY: &protocol.Size{Cols: 200, Rows: 50}}
+	sh.Attachment, err = sh.Socket.Start(Bounded(t), request, client.AttachOptions{Screen: true})
+	Must(t, err)
+	return sh
 }
 
 // Create returns the id of a new session, which never sleeps unless the request says so. It is deleted with the test.

@@ -13,20 +13,6 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// OpenBriefly returns a socket whose token is about to lapse, and that token. A slow machine gets longer ones.
-func (s *Site) OpenBriefly(t testing.TB, id string) (*RawSocket, string) {
-	t.Helper()
-	for ttl := 3 * time.Second; ttl < Patience; ttl *= 2 {
-		token := s.MintFor(t, id, protocol.ScopeAttach, ttl)
-		r := s.DialRaw(t, token, id, "socket")
-		if r.Hello = r.Next(); time.Until(r.Hello.ExpiresAt) > ttl/2 {
-			return r, token
-		}
-	}
-	t.Fatal("no token lasted until the socket was open")
-	return nil, ""
-}
-
 // RawSocket is a WebSocket with no SDK behind it. It reads, and answers pings, only when asked for a frame.
 type RawSocket struct {
 	t     testing.TB
@@ -60,6 +46,20 @@ func (s *Site) OpenRaw(t testing.TB, token, id string) *RawSocket {
 		t.Fatalf("the first frame is %+v (%v)", r.Hello, r.Hello.Problem)
 	}
 	return r
+}
+
+// OpenBriefly returns a socket whose token is about to lapse, and that token. A slow machine gets longer ones.
+func (s *Site) OpenBriefly(t testing.TB, id string) (*RawSocket, string) {
+	t.Helper()
+	for ttl := 3 * time.Second; ttl < Patience; ttl *= 2 {
+		token := s.MintFor(t, id, protocol.ScopeAttach, ttl)
+		r := s.DialRaw(t, token, id, "socket")
+		if r.Hello = r.Next(); time.Until(r.Hello.ExpiresAt) > ttl/2 {
+			return r, token
+		}
+	}
+	t.Fatal("no token lasted until the socket was open")
+	return nil, ""
 }
 
 func (r *RawSocket) Write(kind websocket.MessageType, message []byte) {

@@ -28,7 +28,11 @@ type Authority struct {
 // NewAuthority returns one whose files last as long as the test.
 func NewAuthority(t testing.TB) *Authority {
 	a := &Authority{t: t}
-	a.cert, a.key = a.sign(&x509.Certificate{Subject: pkix.Name{CommonName: rand.Text()}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
+	a.cert, a.key = a.sign(&x509.Certificate{
+		Subject: pkix.Name{
+			CommonName: rand.Text(),
+		}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	})
 	a.File = a.write("CERTIFICATE", a.cert.Raw)
 	return a
 }

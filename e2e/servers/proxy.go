@@ -12,7 +12,9 @@ import (
 // Proxy puts a reverse proxy in front of the S3 server that bucketURL names,
 // and returns the URL of the same objects through it. Every request goes to
 // intercept, which may fail it, hold it or pass it on to the server.
-func Proxy(t testing.TB, bucketURL string, intercept func(w http.ResponseWriter, r *http.Request, server http.Handler)) string {
+func Proxy(
+	t testing.TB, bucketURL string, intercept func(w http.ResponseWriter, r *http.Request, server http.Handler),
+) string {
 	t.Helper()
 	bucket, err := url.Parse(bucketURL)
 	if err != nil {

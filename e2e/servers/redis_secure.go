@@ -65,11 +65,14 @@ func RedisSentinel(t testing.TB) *SecureRedis {
 	r := newSecureRedis(t)
 	master := r.start(RedisPassword, "repl-diskless-sync-delay 0")
 	r.data = []*redisNode{master}
-	r.replica = r.start(RedisPassword, fmt.Sprintf("replicaof %s %s\nmasterauth %s", loopback, master.port, RedisPassword))
+	r.replica = r.start(RedisPassword,
+		fmt.Sprintf("replicaof %s %s\nmasterauth %s", loopback, master.port, RedisPassword))
 	r.await(r.replica, "master_link_status:up", "INFO", "replication")
-	r.sentinel = r.start(SentinelPassword, fmt.Sprintf("sentinel monitor berth %s %s 1\nsentinel auth-pass berth %s", loopback, master.port, RedisPassword), "--sentinel")
+	r.sentinel = r.start(SentinelPassword, fmt.Sprintf("sentinel monitor berth %s %s 1\nsentinel auth-pass berth %s",
+		loopback, master.port, RedisPassword), "--sentinel")
 	r.await(r.sentinel, "master-link-status ok", "SENTINEL", "REPLICAS", "berth")
-	r.setURL("rediss+sentinel", r.sentinel.Options().Addr, "/berth/2", url.Values{"sentinel_password": {SentinelPassword}})
+	r.setURL("rediss+sentinel", r.sentinel.Options().Addr, "/berth/2",
+		url.Values{"sentinel_password": {SentinelPassword}})
 	return r
 }
 
@@ -130,8 +133,10 @@ func (r *SecureRedis) start(password, settings string, flags ...string) *redisNo
 		dir := t.TempDir()
 		file := filepath.Join(dir, "redis.conf")
 		must(t, os.WriteFile(file, fmt.Appendf(nil,
-			"bind %s\nport 0\ntls-port %s\ntls-cert-file %q\ntls-key-file %q\ntls-ca-cert-file %q\ntls-replication yes\nrequirepass %q\ndir %q\nsave \"\"\n%s\n",
-			loopback, node.port, r.certFile, r.keyFile, r.authority.File, password, dir, strings.ReplaceAll(settings, "BUS", node.busPort)), 0o600))
+			"bind %s\nport 0\ntls-port %s\ntls-cert-file %q\ntls-key-file %q\ntls-ca-cert-file %q\n"+
+				"tls-replication yes\nrequirepass %q\ndir %q\nsave \"\"\n%s\n",
+			loopback, node.port, r.certFile, r.keyFile, r.authority.File, password, dir, strings.ReplaceAll(settings,
+				"BUS", node.busPort)), 0o600))
 		node.child, err = startChild(exec.Command(program, append([]string{file}, flags...)...), log, func() bool {
 			return log.contains("Ready to accept connections") || log.contains("+monitor")
 		})
@@ -142,7 +147,9 @@ func (r *SecureRedis) start(password, settings string, flags ...string) *redisNo
 	must(t, err)
 	config := r.authority.Trust()
 	config.Certificates = []tls.Certificate{own}
-	node.Client = redis.NewClient(&redis.Options{Addr: net.JoinHostPort(loopback, node.port), Password: password, TLSConfig: config, Protocol: 2})
+	node.Client = redis.NewClient(&redis.Options{
+		Addr: net.JoinHostPort(loopback, node.port), Password: password, TLSConfig: config, Protocol: 2,
+	})
 	t.Cleanup(func() { _ = node.Close() })
 	return node
 }

@@ -24,7 +24,8 @@ func TTYD(t testing.TB) *TTYDServer {
 	log.showOnFailure(t, "ttyd")
 	server := &TTYDServer{Token: base64.StdEncoding.EncodeToString([]byte(credential))}
 	err := onFreePorts(1, func(ports []string) error {
-		cmd := exec.Command(program, "--interface", loopback, "--port", ports[0], "--credential", credential, "--writable", "--url-arg", "/bin/bash", "-c")
+		cmd := exec.Command(program, "--interface", loopback, "--port", ports[0], "--credential",
+			credential, "--writable", "--url-arg", "/bin/bash", "-c")
 		c, err := startChild(cmd, log, func() bool { return log.contains("Listening on port") })
 		if err == nil {
 			t.Cleanup(c.kill)

@@ -15,6 +15,35 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
+// Patience bounds every wait. Tests wait for events, so it costs nothing unless one fails.
+var Patience = 90 * time.Second
+
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Eventually waits until condition holds.
+func Eventually(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(25 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited in vain until %s", what)
+		}
+	}
+}
+
+// Bounded returns the context for one step of a test.
+func Bounded(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func Duration(d time.Duration) *protocol.Duration { return new(protocol.Duration(d)) }
+
 func ReadWhole(t testing.TB, body io.ReadCloser, err error) string {
 	t.Helper()
 	Must(t, err)
@@ -45,32 +74,3 @@ func BytesBelow(t *testing.T, folder string) (total int64) {
 	}))
 	return total
 }
-
-// Patience bounds every wait. Tests wait for events, so it costs nothing unless one fails.
-var Patience = 90 * time.Second
-
-func Must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// Eventually waits until condition holds.
-func Eventually(t testing.TB, what string, condition func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(25 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited in vain until %s", what)
-		}
-	}
-}
-
-// Bounded returns the context for one step of a test.
-func Bounded(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-func Duration(d time.Duration) *protocol.Duration { return new(protocol.Duration(d)) }
