@@ -14,7 +14,7 @@ import (
 // Config is a gateway's settings.
 type Config struct {
 	Listen         string            `yaml:"listen"`
-	AllowedOrigins []Origin          `yaml:"allowed_origins"`
+	AllowedOrigins []frontend.Origin `yaml:"allowed_origins"`
 	Heartbeat      protocol.Duration `yaml:"heartbeat" min:"100ms" max:"10m"`
 	auth.Trust     `yaml:",inline"`
 	Previews       preview.Config `yaml:"previews"`
@@ -41,6 +41,3 @@ func (c Config) Check() error {
 	}
 	return nil
 }
-
-// Origin is an entry of allowed_origins.
-type Origin = frontend.Origin

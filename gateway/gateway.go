@@ -5,7 +5,6 @@ package gateway
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net"
 	"net/http"
 	"sync"
@@ -22,8 +21,8 @@ import (
 	"github.com/berth-sh/berth/gateway/internal/preview"
 	"github.com/berth-sh/berth/gateway/internal/sockets"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/certs"
-	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/web"
 )
 
@@ -35,35 +34,14 @@ const (
 )
 
 // Environment is what a gateway is given beside its settings.
-type Environment struct {
-	Listener  net.Listener
-	Directory directory.Directory
-	// TokenKey signs Berth's own tokens, and ClusterKey the gateway's requests to vmhosts. Each is a ring.
-	TokenKey, ClusterKey []byte
-	// TLS, unless nil, is for clients.
-	TLS *certs.Store
-	// ClusterTLS is the link to vmhosts. It is nil only where the one vmhost is in this process.
-	ClusterTLS certs.Link
-	Log        *slog.Logger
-	// Redact, unless nil, masks what the operator wants kept out of errors.
-	Redact func(string) string
-	// Embedded is set where the gateway is part of berth up, whose log is somebody's terminal.
-	Embedded bool
-}
+type Environment = backend.Environment
 
 // Run serves until told ends. Then it fails /readyz for shutdown_delay, and tells the clients of open sockets to
 // connect again.
 func Run(told context.Context, config Config, env Environment) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(told))
 	defer cancel()
-	level := slog.LevelInfo
-	if env.Embedded {
-		level = slog.LevelDebug
-	}
-	b, err := backend.New(ctx, backend.Config{
-		Trust: config.Trust, Directory: env.Directory, TokenKey: env.TokenKey, ClusterKey: env.ClusterKey,
-		ClusterTLS: env.ClusterTLS, Log: env.Log, RequestLevel: level, Redact: env.Redact,
-	})
+	b, err := backend.New(ctx, config.Trust, env)
 	if err != nil {
 		return err
 	}
@@ -113,7 +91,7 @@ func routes(told context.Context, config Config, b *backend.Backend) *frontend.R
 		if told.Err() != nil {
 			return backend.ErrShuttingDown
 		}
-		if err := b.Ready(c.Request().Context()); err != nil {
+		if err := b.Hosts.Ready(c.Request().Context()); err != nil {
 			return err
 		}
 		return c.String(http.StatusOK, "ready\n")
@@ -125,10 +103,7 @@ func routes(told context.Context, config Config, b *backend.Backend) *frontend.R
 func linger(told, serving context.Context, delay time.Duration) {
 	select {
 	case <-told.Done():
-	case <-serving.Done():
-	}
-	select {
-	case <-time.After(delay):
+		_ = cluster.Sleep(serving, delay)
 	case <-serving.Done():
 	}
 }

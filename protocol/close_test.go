@@ -1,7 +1,9 @@
 package protocol
 
 import (
+	"maps"
 	"regexp"
+	"slices"
 	"strconv"
 	"testing"
 )
@@ -16,7 +18,7 @@ func TestCloseCodesMatchTheSpecification(t *testing.T) {
 		}
 		retry[CloseCode(code)] = cells[2] == "yes"
 	}
-	for code := range statuses {
+	for _, code := range slices.Concat(slices.Collect(maps.Values(codesByStatus))...) {
 		closeCode := code.Errorf("").CloseCode()
 		if _, listed := retry[closeCode]; !listed {
 			t.Errorf("%s closes with %d, which the specification lacks", code, closeCode)

@@ -16,15 +16,16 @@ type Duration time.Duration
 // ParseDuration reads "90s", "1h30m" or a bare number of seconds.
 func ParseDuration(text string) (Duration, error) {
 	text = strings.TrimSpace(text)
-	if seconds, err := strconv.ParseFloat(text, 64); err == nil {
-		if nanos := math.Round(seconds * float64(time.Second)); seconds >= 0 && nanos < math.MaxInt64 {
-			if seconds > 0 {
-				nanos = max(nanos, 1) // zero often means never
-			}
-			return Duration(nanos), nil
-		}
-	} else if d, err := time.ParseDuration(text); err == nil && d >= 0 {
+	if d, err := time.ParseDuration(text); err == nil && d >= 0 {
 		return Duration(d), nil
+	}
+	seconds, err := strconv.ParseFloat(text, 64)
+	nanos := math.Round(seconds * float64(time.Second))
+	if seconds > 0 {
+		nanos = max(nanos, 1) // zero often means never
+	}
+	if err == nil && seconds >= 0 && nanos < math.MaxInt64 {
+		return Duration(nanos), nil
 	}
 	return 0, fmt.Errorf(`%.40q is not a duration: expected a value such as "90s" or "15m", or a number of seconds`,
 		text)

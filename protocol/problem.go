@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 )
 
 // ProblemContentType is the media type of a [Problem].
@@ -103,75 +104,45 @@ type Problem struct {
 	RetryAfter int `json:"retry_after,omitempty"`
 }
 
-var statuses = map[Code]int{
-	ErrInvalidRequest:     http.StatusBadRequest,
-	ErrInvalidFrame:       http.StatusBadRequest,
-	ErrUnknownFrame:       http.StatusBadRequest,
-	ErrTokenMissing:       http.StatusUnauthorized,
-	ErrTokenInvalid:       http.StatusUnauthorized,
-	ErrTokenExpired:       http.StatusUnauthorized,
-	ErrTokenRevoked:       http.StatusUnauthorized,
-	ErrForbidden:          http.StatusForbidden,
-	ErrOriginNotAllowed:   http.StatusForbidden,
-	ErrRouteNotFound:      http.StatusNotFound,
-	ErrSessionNotFound:    http.StatusNotFound,
-	ErrProcessNotFound:    http.StatusNotFound,
-	ErrTemplateNotFound:   http.StatusNotFound,
-	ErrMethodNotAllowed:   http.StatusMethodNotAllowed,
-	ErrHeartbeatTimeout:   http.StatusRequestTimeout,
-	ErrConflict:           http.StatusConflict,
-	ErrGenerationChanged:  http.StatusConflict,
-	ErrSessionCrashed:     http.StatusConflict,
-	ErrProcessEnded:       http.StatusConflict,
-	ErrInputClosed:        http.StatusConflict,
-	ErrInputGap:           http.StatusConflict,
-	ErrSessionDeleted:     http.StatusGone,
-	ErrTooLarge:           http.StatusRequestEntityTooLarge,
-	ErrOutputTrimmed:      http.StatusRequestedRangeNotSatisfiable,
-	ErrProgramNotFound:    http.StatusUnprocessableEntity,
-	ErrCwdNotFound:        http.StatusUnprocessableEntity,
-	ErrUserNotFound:       http.StatusUnprocessableEntity,
-	ErrStartFailed:        http.StatusUnprocessableEntity,
-	ErrLimitExceeded:      http.StatusUnprocessableEntity,
-	ErrFileNotFound:       http.StatusNotFound,
-	ErrFileExists:         http.StatusConflict,
-	ErrNotAFile:           http.StatusConflict,
-	ErrNotAFolder:         http.StatusConflict,
-	ErrFolderNotEmpty:     http.StatusConflict,
-	ErrPermissionDenied:   http.StatusForbidden,
-	ErrPathNotAllowed:     http.StatusForbidden,
-	ErrDiskFull:           http.StatusUnprocessableEntity,
-	ErrInvalidArchive:     http.StatusBadRequest,
-	ErrInvalidRange:       http.StatusRequestedRangeNotSatisfiable,
-	ErrNetworkDenied:      http.StatusForbidden,
-	ErrPackageDenied:      http.StatusForbidden,
-	ErrPortClosed:         http.StatusConflict,
-	ErrSnapshotNotFound:   http.StatusNotFound,
-	ErrVolumeNotFound:     http.StatusNotFound,
-	ErrVolumeInUse:        http.StatusConflict,
-	ErrNameTaken:          http.StatusConflict,
-	ErrBuildFailed:        http.StatusUnprocessableEntity,
-	ErrTenantDeleted:      http.StatusForbidden,
-	ErrHostNotFound:       http.StatusNotFound,
-	ErrRunningQuota:       http.StatusTooManyRequests,
-	ErrStoredQuota:        http.StatusTooManyRequests,
-	ErrSocketQuota:        http.StatusTooManyRequests,
-	ErrRateLimited:        http.StatusTooManyRequests,
-	ErrInternal:           http.StatusInternalServerError,
-	ErrSnapshotDamaged:    http.StatusInternalServerError,
-	ErrSnapshotMismatch:   http.StatusNotImplemented,
-	ErrInterrupted:        http.StatusBadGateway,
-	ErrUnavailable:        http.StatusServiceUnavailable,
-	ErrStorageUnavailable: http.StatusServiceUnavailable,
-	ErrNoCapacity:         http.StatusServiceUnavailable,
-	ErrShuttingDown:       http.StatusServiceUnavailable,
+// codesByStatus has each code once.
+var codesByStatus = map[int][]Code{
+	http.StatusBadRequest:   {ErrInvalidRequest, ErrInvalidFrame, ErrUnknownFrame, ErrInvalidArchive},
+	http.StatusUnauthorized: {ErrTokenMissing, ErrTokenInvalid, ErrTokenExpired, ErrTokenRevoked},
+	http.StatusForbidden: {
+		ErrForbidden, ErrOriginNotAllowed, ErrPermissionDenied, ErrPathNotAllowed, ErrNetworkDenied, ErrPackageDenied,
+		ErrTenantDeleted,
+	},
+	http.StatusNotFound: {
+		ErrRouteNotFound, ErrSessionNotFound, ErrProcessNotFound, ErrTemplateNotFound, ErrFileNotFound,
+		ErrSnapshotNotFound, ErrVolumeNotFound, ErrHostNotFound,
+	},
+	http.StatusMethodNotAllowed: {ErrMethodNotAllowed},
+	http.StatusRequestTimeout:   {ErrHeartbeatTimeout},
+	http.StatusConflict: {
+		ErrConflict, ErrGenerationChanged, ErrSessionCrashed, ErrProcessEnded, ErrInputClosed, ErrInputGap,
+		ErrFileExists, ErrNotAFile, ErrNotAFolder, ErrFolderNotEmpty, ErrPortClosed, ErrVolumeInUse, ErrNameTaken,
+	},
+	http.StatusGone:                         {ErrSessionDeleted},
+	http.StatusRequestEntityTooLarge:        {ErrTooLarge},
+	http.StatusRequestedRangeNotSatisfiable: {ErrOutputTrimmed, ErrInvalidRange},
+	http.StatusUnprocessableEntity: {
+		ErrProgramNotFound, ErrCwdNotFound, ErrUserNotFound, ErrStartFailed, ErrLimitExceeded, ErrDiskFull,
+		ErrBuildFailed,
+	},
+	http.StatusTooManyRequests:     {ErrRunningQuota, ErrStoredQuota, ErrSocketQuota, ErrRateLimited},
+	http.StatusInternalServerError: {ErrInternal, ErrSnapshotDamaged},
+	http.StatusNotImplemented:      {ErrSnapshotMismatch},
+	http.StatusBadGateway:          {ErrInterrupted},
+	http.StatusServiceUnavailable:  {ErrUnavailable, ErrStorageUnavailable, ErrNoCapacity, ErrShuttingDown},
 }
 
 // Errorf returns a problem of this kind with the given detail.
 func (c Code) Errorf(format string, args ...any) *Problem {
-	status, known := statuses[c]
-	if !known {
-		status = http.StatusInternalServerError
+	status := http.StatusInternalServerError
+	for listed, codes := range codesByStatus {
+		if slices.Contains(codes, c) {
+			status = listed
+		}
 	}
 	p := &Problem{
 		Type:   "urn:berth:error:" + string(c),

@@ -55,6 +55,15 @@ func TestProblems(t *testing.T) {
 }
 
 func TestEveryCodeHasAStatus(t *testing.T) {
+	statuses := map[Code]int{}
+	for status, codes := range codesByStatus {
+		for _, code := range codes {
+			if statuses[code] != 0 {
+				t.Errorf("%s is listed twice", code)
+			}
+			statuses[code] = status
+		}
+	}
 	source, err := os.ReadFile("problem.go")
 	if err != nil {
 		t.Fatal(err)

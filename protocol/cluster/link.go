@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/coder/websocket"
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/berth-sh/berth/protocol"
@@ -101,4 +103,18 @@ type Quotas struct {
 // Grant is a host's answer to a request for a token: the gateway signs it.
 type Grant struct {
 	Mint int `json:"mint"`
+}
+
+// WriteFrame sends a frame on a socket. message is its encoding, or nil.
+func WriteFrame(ctx context.Context, conn *websocket.Conn, frame *protocol.Frame, message []byte) (err error) {
+	if message == nil {
+		message, _, err = frame.Encode()
+		if err != nil {
+			return err
+		}
+	}
+	if frame.IsBinary() {
+		return conn.Write(ctx, websocket.MessageBinary, message)
+	}
+	return conn.Write(ctx, websocket.MessageText, message)
 }

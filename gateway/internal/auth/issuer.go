@@ -146,19 +146,12 @@ func trust(ctx context.Context, issuer Issuer, log *slog.Logger) (*trustedIssuer
 		}
 		return withKey(issuer, method, key), nil
 	}
-	return &trustedIssuer{
-		Issuer:     issuer,
-		algorithms: []string{"RS256", "ES256", "EdDSA"},
-		key:        newKeySet(ctx, issuer, log).key,
-	}, nil
+	return &trustedIssuer{issuer, []string{"RS256", "ES256", "EdDSA"}, newKeySet(ctx, issuer, log).key}, nil
 }
 
 func withKey(issuer Issuer, method jwt.SigningMethod, key any) *trustedIssuer {
-	return &trustedIssuer{
-		Issuer:     issuer,
-		algorithms: []string{method.Alg()},
-		key:        func(context.Context, *jwt.Token) (any, error) { return key, nil },
-	}
+	fixed := func(context.Context, *jwt.Token) (any, error) { return key, nil }
+	return &trustedIssuer{issuer, []string{method.Alg()}, fixed}
 }
 
 // parsePublicKey reads the first PEM block, however its lines are indented or ended.

@@ -16,12 +16,6 @@ type publishedKey struct {
 	key    any
 }
 
-// mayHaveSigned allows for keys of different types that share a kid, and for tokens that have none.
-func (k publishedKey) mayHaveSigned(token *jwt.Token) bool {
-	id, named := token.Header["kid"]
-	return k.method == token.Method && (!named || id == k.id)
-}
-
 // parseKeySet returns the signing keys of a set, and why each that Berth cannot use was left out.
 // One such key does not cost an issuer the rest.
 func parseKeySet(body []byte) (keys []publishedKey, unusable []error, err error) {
@@ -61,8 +55,8 @@ func parseKey(listed jwkset.JWKMarshal) (publishedKey, error) {
 		return publishedKey{}, errKeyKind
 	}
 	if listed.ALG != "" && listed.ALG.String() != method.Alg() {
-		return publishedKey{}, fmt.Errorf("its alg is %.20q, and Berth uses such a key only for %s", listed.ALG,
-			method.Alg())
+		return publishedKey{}, fmt.Errorf("its alg is %.20q, and Berth uses such a key only for %s",
+			listed.ALG, method.Alg())
 	}
 	return publishedKey{id: listed.KID, method: method, key: parsed.Key()}, nil
 }

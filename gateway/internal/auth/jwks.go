@@ -28,10 +28,10 @@ const (
 // old or lacking fetches them, so start-up never waits on an identity provider.
 // While fetches fail, the last keys stay in use.
 type keySet struct {
-	lifetime    context.Context // one caller's cancellation must not spoil a fetch that others await
-	issuer, url string
-	now         func() time.Time
-	log         *slog.Logger
+	lifetime context.Context // one caller's cancellation must not spoil a fetch that others await
+	issuer   Issuer
+	now      func() time.Time
+	log      *slog.Logger
 
 	current atomic.Pointer[fetchedKeys]
 
@@ -46,14 +46,7 @@ type fetchedKeys struct {
 }
 
 func newKeySet(lifetime context.Context, issuer Issuer, log *slog.Logger) *keySet {
-	return &keySet{
-		lifetime: lifetime,
-		issuer:   issuer.Issuer,
-		url:      issuer.JWKSURL,
-		now:      time.Now,
-		log:      log,
-		turn:     make(chan struct{}, 1),
-	}
+	return &keySet{lifetime: lifetime, issuer: issuer, now: time.Now, log: log, turn: make(chan struct{}, 1)}
 }
 
 // key returns the keys that may have signed token. Once they are known, it
@@ -87,12 +80,14 @@ func (s *keySet) key(ctx context.Context, token *jwt.Token) (any, error) {
 	return found, nil
 }
 
+// matching allows for keys of different types that share a kid, and for tokens that have none.
 func (f *fetchedKeys) matching(token *jwt.Token) (found jwt.VerificationKeySet) {
 	if f == nil {
 		return found
 	}
+	id, named := token.Header["kid"]
 	for _, candidate := range f.keys {
-		if candidate.mayHaveSigned(token) {
+		if candidate.method == token.Method && (!named || id == candidate.id) {
 			found.Keys = append(found.Keys, candidate.key)
 		}
 	}
@@ -105,7 +100,7 @@ func (s *keySet) refresh() {
 		return
 	}
 	if err := s.replaceKeys(); err != nil {
-		s.log.Warn("cannot fetch an issuer's keys", "issuer", s.issuer, "error", err)
+		s.log.Warn("cannot fetch an issuer's keys", "issuer", s.issuer.Issuer, "error", err)
 	}
 	s.nextFetch = s.now().Add(jwksCooldown)
 }
@@ -122,7 +117,7 @@ func (s *keySet) replaceKeys() error {
 	}
 	if !bytes.Equal(body, s.lastBody) {
 		for _, why := range unusable[:min(len(unusable), maxLoggedKeys)] {
-			s.log.Warn("cannot use one of an issuer's keys", "issuer", s.issuer, "error", why)
+			s.log.Warn("cannot use one of an issuer's keys", "issuer", s.issuer.Issuer, "error", why)
 		}
 	}
 	s.lastBody = body
@@ -133,7 +128,7 @@ func (s *keySet) replaceKeys() error {
 func (s *keySet) fetch() ([]byte, error) {
 	ctx, cancel := context.WithTimeout(s.lifetime, jwksTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.issuer.JWKSURL, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ package backend
 import (
 	"context"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -20,25 +21,29 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 )
 
-// Config is what a [Backend] is made from.
-type Config struct {
-	Trust     auth.Trust
+// Environment is what a gateway is given beside its settings.
+type Environment struct {
+	// Listener, and TLS unless it is nil, are for clients.
+	Listener  net.Listener
+	TLS       *certs.Store
 	Directory directory.Directory
-	// TokenKey signs Berth's own tokens, and ClusterKey the requests to vmhosts. Each is a ring.
+	// TokenKey signs Berth's own tokens, and ClusterKey the gateway's requests to vmhosts. Each is a ring.
 	TokenKey, ClusterKey []byte
-	ClusterTLS           certs.Link
-	Log                  *slog.Logger
-	// RequestLevel is the level of the line that each request with a valid token gets in the log.
-	RequestLevel slog.Level
+	// ClusterTLS is the link to vmhosts. It is nil only where the one vmhost is in this process.
+	ClusterTLS certs.Link
+	Log        *slog.Logger
 	// Redact, unless nil, masks what the operator wants kept out of errors.
 	Redact func(string) string
+	// Embedded is set where the gateway is part of berth up, whose log is somebody's terminal.
+	Embedded bool
 }
 
 // Backend is safe for concurrent use.
 type Backend struct {
-	Config
-	verifier *auth.Verifier
-	hosts    *hosts.Hosts
+	Environment
+	*auth.Verifier
+	Trust    auth.Trust
+	Hosts    *hosts.Hosts
 	parking  *relay.Parking
 	stopping context.Context
 
@@ -51,15 +56,15 @@ type Backend struct {
 var ErrShuttingDown = protocol.ErrShuttingDown.Errorf("this gateway is shutting down; connect again")
 
 // New returns a back end that works until ctx ends. Run must follow.
-func New(ctx context.Context, config Config) (*Backend, error) {
-	verifier, err := auth.New(ctx, config.TokenKey, config.Trust, config.Log)
+func New(ctx context.Context, trust auth.Trust, env Environment) (*Backend, error) {
+	verifier, err := auth.New(ctx, env.TokenKey, trust, env.Log)
 	if err != nil {
 		return nil, err
 	}
 	return &Backend{
-		Config: config, verifier: verifier, stopping: ctx,
-		hosts:   hosts.New(config.Directory, config.ClusterKey, config.ClusterTLS, config.Log),
-		parking: relay.NewParking(config.Directory, config.Log),
+		Environment: env, Verifier: verifier, Trust: trust, stopping: ctx,
+		Hosts:   hosts.New(env.Directory, env.ClusterKey, env.ClusterTLS, env.Log),
+		parking: relay.NewParking(env.Directory, env.Log),
 	}, nil
 }
 
@@ -67,22 +72,23 @@ func New(ctx context.Context, config Config) (*Backend, error) {
 func (b *Backend) Run() {
 	var parking sync.WaitGroup
 	parking.Go(func() { b.parking.Run(b.stopping) })
-	b.hosts.Run(b.stopping)
+	b.Hosts.Run(b.stopping)
 	parking.Wait()
 }
 
 // Close follows Run, and returns once every [Hold] has been released.
 func (b *Backend) Close() {
 	b.holds.Lock() // for good
-	b.hosts.Close()
+	b.Hosts.Close()
 }
 
-// Ready returns nil if some host takes new sessions.
-func (b *Backend) Ready(ctx context.Context) error { return b.hosts.Ready(ctx) }
-
-// Verify returns who a token speaks for.
-func (b *Backend) Verify(ctx context.Context, token string) (auth.Identity, error) {
-	return b.verifier.Verify(ctx, token)
+// RequestLevel is the level of a request's line in the log. It leaves out what showed no token, and so has no
+// tenant, such as health checks, with which anyone could fill the log.
+func (b *Backend) RequestLevel(tenant string) slog.Level {
+	if b.Embedded || tenant == "" {
+		return slog.LevelDebug
+	}
+	return slog.LevelInfo
 }
 
 // Explain returns what a caller is told of err.
@@ -98,18 +104,13 @@ func (b *Backend) Explain(err error, requestID string) *protocol.Problem {
 // Caller is the back end as one identity may use it, during one request of a client.
 // Each call is authorised by the vmhost that serves it.
 type Caller struct {
-	Identity  auth.Identity
-	RequestID string
-	backend   *Backend
-	trace     string
+	Identity auth.Identity
+	backend  *Backend
+	sender   hosts.Caller
 }
 
-// As returns the caller for an identity that has been verified. Its calls are traced under the span of ctx.
-func (b *Backend) As(ctx context.Context, identity auth.Identity, requestID string) *Caller {
-	return &Caller{Identity: identity, RequestID: requestID, backend: b, trace: telemetry.Parent(ctx)}
-}
-
-// on returns the caller as hosts see it. The session, if any, decides which host is asked first.
-func (c *Caller) on(session string) hosts.Caller {
-	return hosts.Caller{Principal: c.Identity.Principal, RequestID: c.RequestID, Session: session, Trace: c.trace}
+// As returns the caller for a verified identity and a request's id. Its calls are traced under the span of ctx.
+func (b *Backend) As(ctx context.Context, identity auth.Identity, id string) *Caller {
+	sender := hosts.Caller{Hosts: b.Hosts, Principal: identity.Principal, RequestID: id, Trace: telemetry.Parent(ctx)}
+	return &Caller{Identity: identity, backend: b, sender: sender}
 }

@@ -45,7 +45,7 @@ func (c *Caller) open(ctx context.Context, r Request) (opened *http.Response, er
 // also its idempotency key; further attempts where they may help; and an error that is fit for the client to see.
 func (c *Caller) call(ctx context.Context, r Request, receive func(*http.Response) error) error {
 	own := *c
-	own.RequestID = cluster.NewRequestID()
+	own.sender.RequestID = cluster.NewRequestID()
 	for attempt := 1; ; attempt++ {
 		began := time.Now()
 		status, err := own.attempt(ctx, r, receive)
@@ -53,7 +53,7 @@ func (c *Caller) call(ctx context.Context, r Request, receive func(*http.Respons
 		if err == nil {
 			return nil
 		}
-		problem := c.backend.Explain(err, own.RequestID)
+		problem := c.backend.Explain(err, own.sender.RequestID)
 		if attempt == maxAttempts || !mayRetry(r, problem) {
 			return problem
 		}
@@ -94,7 +94,7 @@ func mayRetry(r Request, problem *protocol.Problem) bool {
 // record counts and logs an attempt under its operation's route.
 func (c *Caller) record(ctx context.Context, r Request, status int, err error, took time.Duration) {
 	route := Route(r.Op)
-	log := c.on(r.Session()).Log(c.backend.Log)
+	log := c.sender.Log(r.Session())
 	if err != nil && ctx.Err() == nil {
 		status = protocol.AsProblem(err).Status
 		if IsGatewayFailure(err) {
@@ -103,7 +103,7 @@ func (c *Caller) record(ctx context.Context, r Request, status int, err error, t
 	}
 	status = cmp.Or(status, http.StatusOK) // a caller who stops waiting has met no failure
 	telemetry.Count("gateway", r.Op.Method, route, status, took)
-	log.Log(ctx, c.backend.RequestLevel, "request",
+	log.Log(ctx, c.backend.RequestLevel(c.Identity.Tenant), "request",
 		"method", r.Op.Method, "route", route, "status", status, "took", took)
 }
 

@@ -27,7 +27,7 @@ func (c *Caller) Forward(ctx context.Context, r Request) (*http.Response, error)
 		return nil, err
 	}
 	deadline := time.Now().Add(patience)
-	response, err := c.send(ctx, r)
+	response, err := c.sender.Do(ctx, r.Session(), r)
 	if patience == 0 || !lacksRoom(err) {
 		return response, err
 	}
@@ -41,18 +41,14 @@ func (c *Caller) Forward(ctx context.Context, r Request) (*http.Response, error)
 			return nil, err
 		}
 		delay = min(2*delay, time.Second)
-		response, err = c.send(ctx, r)
+		response, err = c.sender.Do(ctx, r.Session(), r)
 	}
 	return response, err
 }
 
 // Fetch decodes the JSON of a host's answer. It does not queue.
 func (c *Caller) Fetch(ctx context.Context, r Request, into any) error {
-	return c.backend.hosts.Fetch(ctx, c.on(r.Session()), r, into)
-}
-
-func (c *Caller) send(ctx context.Context, r Request) (*http.Response, error) {
-	return c.backend.hosts.Do(ctx, c.on(r.Session()), r)
+	return c.sender.Fetch(ctx, r.Session(), r, into)
 }
 
 // queueTime returns how long a request asks to wait for room: in its query or, for a create, in its body.

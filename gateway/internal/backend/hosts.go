@@ -37,7 +37,7 @@ func (c *Caller) DrainHost(ctx context.Context, name string) (*protocol.Host, er
 	host := named[0]
 	// By id, so that a later run at the same address is not drained by mistake.
 	r := Request{Op: protocol.OpDrainHost, IDs: []string{host.ID}}
-	if err := c.backend.hosts.Tell(ctx, host, c.on(""), r); err != nil {
+	if err := c.sender.Tell(ctx, host, r); err != nil {
 		return nil, err
 	}
 	host.Draining = true
@@ -48,7 +48,7 @@ func (c *Caller) hostsFor(ctx context.Context, op *protocol.Operation) ([]direct
 	if err := c.Identity.CheckScope(op.Scope); err != nil {
 		return nil, err
 	}
-	return c.backend.hosts.List(ctx)
+	return c.backend.Hosts.List(ctx)
 }
 
 func viewOf(host directory.Host) protocol.Host {

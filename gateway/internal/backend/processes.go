@@ -12,10 +12,8 @@ import (
 )
 
 // StartProcess starts a terminal or a command, and returns at once.
-func (c *Caller) StartProcess(
-	ctx context.Context, session string, r protocol.ProcessRequest,
-) (*protocol.Process, error) {
-	return fetch[protocol.Process](ctx, c, Request{Op: protocol.OpStartProcess, IDs: []string{session}}, r)
+func (c *Caller) StartProcess(ctx context.Context, id string, r protocol.ProcessRequest) (*protocol.Process, error) {
+	return fetch[protocol.Process](ctx, c, Request{Op: protocol.OpStartProcess, IDs: []string{id}}, r)
 }
 
 // Process returns the record of one process.
@@ -28,11 +26,9 @@ func (c *Caller) KillProcess(ctx context.Context, session, id string) (*protocol
 	return fetch[protocol.Process](ctx, c, Request{Op: protocol.OpKillProcess, IDs: []string{session, id}}, nil)
 }
 
-// Output returns what one stream has from offset on. The caller closes it.
-func (c *Caller) Output(
-	ctx context.Context, session, id string, stream protocol.Stream, offset int64,
-) (io.ReadCloser, error) {
-	query := url.Values{"stream": {string(stream)}, "offset": {strconv.FormatInt(offset, 10)}}
+// Output returns what one stream has from offset at on. The caller closes it.
+func (c *Caller) Output(ctx context.Context, session, id string, of protocol.Stream, at int64) (io.ReadCloser, error) {
+	query := url.Values{"stream": {string(of)}, "offset": {strconv.FormatInt(at, 10)}}
 	response, err := c.open(ctx, Request{Op: protocol.OpReadOutput, IDs: []string{session, id}, Query: query})
 	if err != nil {
 		return nil, err
@@ -52,11 +48,10 @@ func (c *Caller) Wait(ctx context.Context, session, id string, most int) (*proto
 }
 
 // Result is [Caller.Wait] as a part of a request that has already found the process.
-func (c *Caller) Result(
-	ctx context.Context, session string, process *protocol.Process, most int,
-) (result *protocol.Result, err error) {
-	err = c.Fetch(ctx, resultRequest(session, process, most), &result)
-	return orLost(process, result, err)
+func (c *Caller) Result(ctx context.Context, id string, seen *protocol.Process, most int) (*protocol.Result, error) {
+	result := new(protocol.Result)
+	err := c.Fetch(ctx, resultRequest(id, seen, most), result)
+	return orLost(seen, result, err)
 }
 
 func resultRequest(session string, process *protocol.Process, most int) Request {

@@ -42,9 +42,7 @@ type Grant struct {
 }
 
 // Grant has a session's host agree that the caller may hand out access, by op, for ttl or else an hour.
-func (c *Caller) Grant(
-	ctx context.Context, op *protocol.Operation, session string, ttl protocol.Duration,
-) (Grant, error) {
+func (c *Caller) Grant(ctx context.Context, op *protocol.Operation, id string, ttl protocol.Duration) (Grant, error) {
 	const longest = 7 * 24 * time.Hour
 	grant := Grant{TTL: cmp.Or(ttl.Std(), time.Hour)}
 	if grant.TTL < time.Second {
@@ -53,7 +51,7 @@ func (c *Caller) Grant(
 	if grant.TTL > longest {
 		return grant, protocol.ErrLimitExceeded.Errorf("ttl may be at most %s", longest)
 	}
-	err := c.Fetch(ctx, Request{Op: op, IDs: []string{session}}, &grant.Grant)
+	err := c.Fetch(ctx, Request{Op: op, IDs: []string{id}}, &grant.Grant)
 	return grant, err
 }
 
@@ -71,8 +69,5 @@ func (c *Caller) MintToken(ctx context.Context, session string, r protocol.Token
 		Tenant: c.Identity.Tenant, Owner: c.Identity.Owner,
 		Scopes: []protocol.Scope{scope}, Session: session, Mint: grant.Mint,
 	}, grant.TTL)
-	if err != nil {
-		return nil, err
-	}
-	return &protocol.Token{Token: token, Scope: scope, Session: session, ExpiresAt: expires}, nil
+	return &protocol.Token{Token: token, Scope: scope, Session: session, ExpiresAt: expires}, err
 }

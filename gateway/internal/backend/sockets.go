@@ -2,10 +2,8 @@ package backend
 
 import (
 	"context"
-	"fmt"
 	"time"
 
-	"github.com/berth-sh/berth/gateway/internal/hosts"
 	"github.com/berth-sh/berth/gateway/internal/relay"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
@@ -62,15 +60,15 @@ func (c *Caller) CountSocket(ctx context.Context, session string, h *Hold) error
 	d := c.backend.Directory
 	tenant := c.Identity.Tenant
 	counts := directory.Counters("sockets", c.Identity.Key(), quotas.Tenant.Sockets, quotas.User.Sockets)
-	full, err := d.Take(ctx, tenant, counts, socketLease, c.RequestID)
+	full, err := d.Take(ctx, tenant, counts, socketLease, c.sender.RequestID)
 	if err != nil {
-		return fmt.Errorf("%w: %w", hosts.ErrNoDirectory, err)
+		return directory.Down(err)
 	}
 	if full >= 0 {
 		const advice = "sockets open; close one, or share one between processes"
 		return directory.Exceeded(protocol.ErrSocketQuota, counts, full, advice)
 	}
-	h.uncount = directory.Keep(d, tenant, counts, socketLease, c.RequestID)
+	h.uncount = directory.Keep(d, tenant, counts, socketLease, c.sender.RequestID)
 	return nil
 }
 
@@ -81,7 +79,7 @@ func (c *Caller) quotas(ctx context.Context, session string) (quotas cluster.Quo
 		return known.(cluster.Quotas), nil
 	}
 	asked := time.Now()
-	if err := b.hosts.Fetch(ctx, c.on(session), Request{Op: cluster.OpGetQuotas}, &quotas); err != nil {
+	if err := c.sender.Fetch(ctx, session, Request{Op: cluster.OpGetQuotas}, &quotas); err != nil {
 		return quotas, err
 	}
 	b.quotas.Store(tenant, quotas)
@@ -89,14 +87,12 @@ func (c *Caller) quotas(ctx context.Context, session string) (quotas cluster.Quo
 	return quotas, nil
 }
 
-// OpenRelay joins the caller to a session's processes, for as long as ctx lasts. It is [relay.Open].
-func (c *Caller) OpenRelay(
-	ctx context.Context, session string, send relay.Sender,
-) (*relay.Relay, *protocol.Frame, error) {
-	return relay.Open(ctx, c.backend.hosts, c.backend.parking, c.on(session), send)
+// OpenRelay joins the caller to the processes of session id, for as long as ctx lasts. It is [relay.Open].
+func (c *Caller) OpenRelay(ctx context.Context, id string, send relay.Sender) (*relay.Relay, *protocol.Frame, error) {
+	return relay.Open(ctx, c.backend.parking, c.sender, id, send)
 }
 
 // DialPort connects to a port of a session, and wakes it for that. ctx bounds only the connecting.
 func (c *Caller) DialPort(ctx context.Context, session string, port int) (*portconn.Conn, error) {
-	return c.backend.hosts.DialPort(ctx, c.on(session), port)
+	return c.sender.DialPort(ctx, session, port)
 }

@@ -1,7 +1,6 @@
 package frontend
 
 import (
-	"log/slog"
 	"net/http"
 	"strconv"
 	"strings"
@@ -29,7 +28,8 @@ func (r *Router) observe(next echo.HandlerFunc) echo.HandlerFunc {
 		defer func() { // since a response is broken off by a panic
 			name, status := exchange.Done(c.Path())
 			request, tenant, session := RequestID(c), tenantOf(c), sessionOf(c)
-			r.Backend.Log.Log(ctx, r.levelOf(c), "request", "request", request, "tenant", tenant, "session", session,
+			level := r.Backend.RequestLevel(tenant)
+			r.Backend.Log.Log(ctx, level, "request", "request", request, "tenant", tenant, "session", session,
 				"method", c.Request().Method, "route", c.Path(), "status", status, "took", time.Since(began))
 			telemetry.Rename(ctx, name)
 			telemetry.Annotate(ctx, "berth.request", request)
@@ -47,14 +47,6 @@ func (r *Router) observe(next echo.HandlerFunc) echo.HandlerFunc {
 		}
 		return nil
 	}
-}
-
-// levelOf leaves out of the log what showed no token, such as health checks, with which anyone could fill it.
-func (r *Router) levelOf(c echo.Context) slog.Level {
-	if tenantOf(c) == "" {
-		return slog.LevelDebug
-	}
-	return r.Backend.RequestLevel
 }
 
 // KeepSocket has the request's hijacked connection counted as open until closed is called.

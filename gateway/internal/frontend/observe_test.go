@@ -14,13 +14,13 @@ import (
 
 func TestAClusterLogsRequestsThatShowedAToken(t *testing.T) {
 	for _, c := range []struct {
-		tenant string
-		level  slog.Level
-		logged bool
-	}{{"acme", slog.LevelInfo, true}, {"", slog.LevelInfo, false}, {"acme", slog.LevelDebug, false}} {
+		tenant   string
+		embedded bool
+		logged   bool
+	}{{"acme", false, true}, {"", false, false}, {"acme", true, false}} {
 		var log strings.Builder
-		config := backend.Config{Log: slog.New(slog.NewTextHandler(&log, nil)), RequestLevel: c.level}
-		e := &Router{Echo: echo.New(), Backend: &backend.Backend{Config: config}}
+		env := backend.Environment{Log: slog.New(slog.NewTextHandler(&log, nil)), Embedded: c.embedded}
+		e := &Router{Echo: echo.New(), Backend: &backend.Backend{Environment: env}}
 		e.Pre(e.observe, identify)
 		e.GET("/v1/sessions/:id", func(request echo.Context) error {
 			request.Set(tenantKey, c.tenant)

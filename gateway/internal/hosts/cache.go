@@ -2,7 +2,6 @@ package hosts
 
 import (
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/berth-sh/berth/gateway/internal/placement"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 )
 
@@ -34,24 +34,17 @@ type hostCache struct {
 
 // Run keeps the last known hosts fresh, and notices when the directory is back, until ctx ends.
 func (h *Hosts) Run(ctx context.Context) {
-	for {
+	for ctx.Err() == nil {
 		_, _ = h.List(ctx) // logged
-		select {
-		case <-time.After(refreshEvery):
-		case <-ctx.Done():
-			return
-		}
+		_ = cluster.Sleep(ctx, refreshEvery)
 	}
 }
-
-// ErrNoDirectory is what a caller is told when the directory fails.
-var ErrNoDirectory = protocol.ErrUnavailable.Errorf("the session directory cannot be reached")
 
 // List returns the hosts that the directory has now.
 func (h *Hosts) List(ctx context.Context) ([]directory.Host, error) {
 	hosts, err := h.directory.Hosts(ctx)
 	if err != nil {
-		err = fmt.Errorf("%w: %w", ErrNoDirectory, err)
+		err = directory.Down(err)
 	}
 	r := &h.cache
 	r.mu.Lock()
@@ -60,9 +53,9 @@ func (h *Hosts) List(ctx context.Context) ([]directory.Host, error) {
 	case ctx.Err() != nil:
 		return hosts, err
 	case err != nil && r.away == nil:
-		h.Log.Error("cannot reach the directory; going by the hosts last known", "error", err)
+		h.log.Error("cannot reach the directory; going by the hosts last known", "error", err)
 	case err == nil && r.away != nil:
-		h.Log.Info("the directory is back")
+		h.log.Info("the directory is back")
 	}
 	r.away = err
 	if err == nil {

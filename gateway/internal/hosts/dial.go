@@ -12,12 +12,12 @@ import (
 	"github.com/berth-sh/berth/protocol/portconn"
 )
 
-// Dial opens a socket to whichever host has the caller's session.
-func (h *Hosts) Dial(ctx context.Context, c Caller) (conn *websocket.Conn, err error) {
-	err = h.route(ctx, c.Session, func(host directory.Host) (err error) {
-		listed, cancel := h.whileListed(ctx, host.ID)
+// Dial opens a socket to whichever host has the session.
+func (c Caller) Dial(ctx context.Context, session string) (conn *websocket.Conn, err error) {
+	err = c.route(ctx, session, func(host directory.Host) (err error) {
+		listed, cancel := c.whileListed(ctx, host.ID)
 		defer cancel()
-		conn, err = h.dial(ctx, listed, host, c, Request{Op: protocol.OpOpenSocket, IDs: []string{c.Session}})
+		conn, err = c.dial(ctx, listed, host, Request{Op: protocol.OpOpenSocket, IDs: []string{session}})
 		return err
 	})
 	if err == nil {
@@ -28,12 +28,12 @@ func (h *Hosts) Dial(ctx context.Context, c Caller) (conn *websocket.Conn, err e
 
 // DialPort connects to a port of the caller's session, and wakes it for that.
 // ctx bounds only the connecting. The connection ends if its host leaves the directory.
-func (h *Hosts) DialPort(ctx context.Context, c Caller, port int) (conn *portconn.Conn, err error) {
-	r := Request{Op: protocol.OpOpenPort, IDs: []string{c.Session, strconv.Itoa(port)}}
-	err = h.route(ctx, c.Session, func(host directory.Host) error {
-		listed, cancel := h.whileListed(context.WithoutCancel(ctx), host.ID)
+func (c Caller) DialPort(ctx context.Context, session string, port int) (conn *portconn.Conn, err error) {
+	r := Request{Op: protocol.OpOpenPort, IDs: []string{session, strconv.Itoa(port)}}
+	err = c.route(ctx, session, func(host directory.Host) error {
+		listed, cancel := c.whileListed(context.WithoutCancel(ctx), host.ID)
 		defer context.AfterFunc(ctx, cancel)()
-		socket, err := h.dial(ctx, listed, host, c, r)
+		socket, err := c.dial(ctx, listed, host, r)
 		if err != nil {
 			cancel()
 			return err
@@ -52,13 +52,13 @@ func (h *Hosts) DialPort(ctx context.Context, c Caller, port int) (conn *portcon
 
 // dial makes a handshake that lasts no longer than listed. It reads a refusal itself, since the library keeps
 // only the start of one.
-func (h *Hosts) dial(ctx, listed context.Context, host directory.Host, c Caller, r Request) (*websocket.Conn, error) {
+func (c Caller) dial(ctx, listed context.Context, host directory.Host, r Request) (*websocket.Conn, error) {
 	path, err := r.Op.Path(r.IDs...)
 	if err != nil {
 		return nil, err
 	}
 	transport := roundTripper(func(request *http.Request) (*http.Response, error) {
-		return h.roundTrip(ctx, host, c, r.Op, request.Clone(request.Context()))
+		return c.roundTrip(ctx, host, r.Op.Retry, request.Clone(request.Context()))
 	})
 	options := &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}}
 	conn, _, err := websocket.Dial(listed, host.URL+path, options)

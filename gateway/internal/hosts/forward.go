@@ -41,21 +41,21 @@ func (r Request) Session() string {
 	return r.IDs[0]
 }
 
-// Do returns the response of whichever host has the caller's session if it is a success, and otherwise its problem.
-func (h *Hosts) Do(ctx context.Context, c Caller, r Request) (response *http.Response, err error) {
+// Do returns the response of whichever host has the session if it is a success, and otherwise its problem.
+func (c Caller) Do(ctx context.Context, session string, r Request) (response *http.Response, err error) {
 	if _, err := r.Op.Path(r.IDs...); err != nil { // before the directory is asked about them
 		return nil, err
 	}
-	err = h.route(ctx, c.Session, func(host directory.Host) (err error) {
-		response, err = h.send(ctx, host, c, r)
+	err = c.route(ctx, session, func(host directory.Host) (err error) {
+		response, err = c.send(ctx, host, r)
 		return err
 	})
 	return response, err
 }
 
-// Fetch decodes the JSON that [Hosts.Do] returns.
-func (h *Hosts) Fetch(ctx context.Context, c Caller, r Request, into any) error {
-	response, err := h.Do(ctx, c, r)
+// Fetch decodes the JSON that [Caller.Do] returns.
+func (c Caller) Fetch(ctx context.Context, session string, r Request, into any) error {
+	response, err := c.Do(ctx, session, r)
 	if err != nil {
 		return err
 	}
@@ -73,8 +73,8 @@ func Decode(response *http.Response, into any) error {
 }
 
 // Tell sends a request to one host, once.
-func (h *Hosts) Tell(ctx context.Context, host directory.Host, c Caller, r Request) error {
-	response, err := h.send(ctx, host, c, r)
+func (c Caller) Tell(ctx context.Context, host directory.Host, r Request) error {
+	response, err := c.send(ctx, host, r)
 	if errors.Is(err, errUnanswered) {
 		return fmt.Errorf("%w: %w", protocol.ErrUnavailable.Errorf("vmhost %s did not answer", host.Name), err)
 	}
@@ -84,7 +84,7 @@ func (h *Hosts) Tell(ctx context.Context, host directory.Host, c Caller, r Reque
 	return response.Body.Close()
 }
 
-func (h *Hosts) send(ctx context.Context, host directory.Host, c Caller, r Request) (*http.Response, error) {
+func (c Caller) send(ctx context.Context, host directory.Host, r Request) (*http.Response, error) {
 	path, err := r.Op.Path(r.IDs...)
 	if err != nil {
 		return nil, err
@@ -102,8 +102,8 @@ func (h *Hosts) send(ctx context.Context, host directory.Host, c Caller, r Reque
 		request.Body, request.GetBody, request.ContentLength = io.NopCloser(r.Upload), nil, r.UploadLength
 		request.Header.Set("Expect", "100-continue")
 	}
-	listed, cancel := h.whileListed(ctx, host.ID)
-	response, err := h.roundTrip(ctx, host, c, r.Op, request.WithContext(listed))
+	listed, cancel := c.whileListed(ctx, host.ID)
+	response, err := c.roundTrip(ctx, host, r.Op.Retry, request.WithContext(listed))
 	if err != nil {
 		cancel()
 		return nil, err
@@ -113,10 +113,8 @@ func (h *Hosts) send(ctx context.Context, host directory.Host, c Caller, r Reque
 }
 
 // roundTrip signs a request and sends it, and turns a refusal into an error. ctx is the caller's own.
-func (h *Hosts) roundTrip(
-	ctx context.Context, host directory.Host, c Caller, op *protocol.Operation, r *http.Request,
-) (*http.Response, error) {
-	ticket, err := cluster.Ticket(h.key, c.Principal, r.Method, r.URL.Path)
+func (c Caller) roundTrip(ctx context.Context, to directory.Host, retry bool, r *http.Request) (*http.Response, error) {
+	ticket, err := cluster.Ticket(c.key, c.Principal, r.Method, r.URL.Path)
 	if err != nil {
 		return nil, err
 	}
@@ -125,39 +123,39 @@ func (h *Hosts) roundTrip(
 	if c.Trace != "" {
 		r.Header.Set(telemetry.ParentHeader, c.Trace)
 	}
-	response, err := h.transport.RoundTrip(r)
+	response, err := c.transport.RoundTrip(r)
 	if err != nil {
-		return nil, h.unanswered(ctx, host, err, op.Retry)
+		return nil, c.unanswered(ctx, to, err, retry)
 	}
 	if response.StatusCode < http.StatusBadRequest {
 		return response, nil
 	}
 	defer response.Body.Close()
-	return nil, h.refusal(host, response)
+	return nil, c.refusal(to, response)
 }
 
-func (h *Hosts) unanswered(ctx context.Context, host directory.Host, err error, retry bool) error {
+func (c Caller) unanswered(ctx context.Context, host directory.Host, err error, retry bool) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	if distrusted(err) {
-		h.Log.Error("cannot talk to a vmhost: both need the same cluster key file and, if either sets cluster_tls, "+
+		c.log.Error("cannot talk to a vmhost: both need the same cluster key file and, if either sets cluster_tls, "+
 			"certificates that the other's ca_file vouches for", "host", host.Name, "error", err)
 		return errDistrust
 	}
-	h.Log.Debug("a vmhost did not answer", "host", host.Name, "error", err)
+	c.log.Debug("a vmhost did not answer", "host", host.Name, "error", err)
 	if failure, ok := errors.AsType[*net.OpError](err); retry || ok && failure.Op == "dial" {
 		return fmt.Errorf("%w: %s: %w", errUnanswered, host.Name, err)
 	}
 	return fmt.Errorf("%w: %w", errInterrupted, err)
 }
 
-func (h *Hosts) refusal(host directory.Host, response *http.Response) error {
+func (c Caller) refusal(host directory.Host, response *http.Response) error {
 	switch response.StatusCode {
 	case http.StatusMisdirectedRequest:
 		return cluster.ErrMoved
 	case cluster.StatusRefusedTicket:
-		h.Log.Error("a vmhost refused this gateway: both need the same cluster key file, "+
+		c.log.Error("a vmhost refused this gateway: both need the same cluster key file, "+
 			"and clocks within a minute of each other", "host", host.Name)
 		return errDistrust
 	}

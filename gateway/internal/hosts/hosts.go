@@ -20,32 +20,31 @@ type Hosts struct {
 	directory directory.Directory
 	key       []byte
 	transport *http.Transport
-	Log       *slog.Logger
+	log       *slog.Logger
 	cache     hostCache
 }
 
 // New returns a way to the hosts that hold the cluster key, over mutual TLS unless link is nil.
 // Run must follow.
 func New(d directory.Directory, key []byte, link certs.Link, log *slog.Logger) *Hosts {
-	return &Hosts{directory: d, key: key, Log: log, transport: newTransport(link)}
+	return &Hosts{directory: d, key: key, log: log, transport: newTransport(link)}
 }
 
 // Close frees idle connections.
 func (h *Hosts) Close() { h.transport.CloseIdleConnections() }
 
-// Caller is who a request to a host is for.
+// Caller sends requests to hosts for one principal. The session of a call, if any, decides which host is asked first.
 type Caller struct {
+	*Hosts
 	Principal cluster.Principal
 	RequestID string
-	// Session is empty for a request that concerns no one session.
-	Session string
 	// Trace, unless empty, names the span that the host's spans go under.
 	Trace string
 }
 
 // Log returns a log whose lines name the caller.
-func (c Caller) Log(log *slog.Logger) *slog.Logger {
-	return log.With("request", c.RequestID, "tenant", c.Principal.Tenant, "session", c.Session)
+func (c Caller) Log(session string) *slog.Logger {
+	return c.log.With("request", c.RequestID, "tenant", c.Principal.Tenant, "session", session)
 }
 
 // Ready returns nil if some host takes new sessions.

@@ -100,11 +100,9 @@ func (h *Hosts) route(ctx context.Context, session string, offer func(directory.
 		case late:
 			return fmt.Errorf("%w: %w", protocol.ErrUnavailable.Errorf("no vmhost could serve the request"), err)
 		}
-		select {
-		case <-time.After(delay):
-			delay = min(2*delay, 500*time.Millisecond)
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := cluster.Sleep(ctx, delay); err != nil {
+			return err
 		}
+		delay = min(2*delay, 500*time.Millisecond)
 	}
 }

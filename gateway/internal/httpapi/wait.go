@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
-	"time"
 
 	"github.com/labstack/echo/v4"
 
@@ -35,41 +34,22 @@ func (r route) forwardOrWait(c echo.Context, caller *backend.Caller) error {
 	if err := caller.Fetch(ctx, request, &process); err != nil {
 		return err
 	}
-	return r.answerWithHeartbeats(c.Response(), func() (any, error) {
-		return caller.Result(ctx, request.Session(), &process, most)
-	})
-}
-
-// answerWithHeartbeats sends what produce returns as JSON, and newlines until then, so
-// that no proxy takes the connection for dead. After the first of those the
-// status is fixed, and a failure can only break the connection.
-func (r route) answerWithHeartbeats(w *echo.Response, produce func() (any, error)) error {
-	var value any
-	var err error
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		value, err = produce()
-	}()
-
+	w := c.Response()
 	body := func(flushes bool) io.Writer {
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Accel-Buffering", "no")
 		return deadlineWriter{w, flushes}
 	}
-	for heartbeats := time.Tick(r.heartbeat); ; {
-		select {
-		case <-heartbeats:
-			_, _ = io.WriteString(body(true), "\n") // a caller who has gone ends produce
-		case <-done:
-			if err == nil {
-				return json.NewEncoder(body(false)).Encode(value)
-			}
-			if w.Committed {
-				panic(http.ErrAbortHandler)
-			}
-			return err
-		}
+	// Newlines keep proxies from taking the connection for dead. A caller who has gone ends ctx.
+	stop := cluster.Heartbeat(r.heartbeat, func() { _, _ = io.WriteString(body(true), "\n") })
+	result, err := caller.Result(ctx, request.Session(), &process, most)
+	stop()
+	if err == nil {
+		return json.NewEncoder(body(false)).Encode(result)
 	}
+	if w.Committed { // a newline has fixed the status, so a failure can only break the connection
+		panic(http.ErrAbortHandler)
+	}
+	return err
 }

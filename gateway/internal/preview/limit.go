@@ -17,9 +17,6 @@ func (t *requestLimiter) enter(session string) bool {
 	if t.open[session] >= t.limit {
 		return false
 	}
-	if t.open == nil {
-		t.open = map[string]int{}
-	}
 	t.open[session]++
 	return true
 }

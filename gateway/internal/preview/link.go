@@ -28,14 +28,6 @@ type Link struct {
 	ExpiresAt time.Time `json:"-"`
 }
 
-// Principal is who a vmhost is told that the link's holder is.
-func (l Link) Principal() cluster.Principal {
-	return cluster.Principal{
-		Tenant: l.Tenant, Owner: cluster.Owner{Issuer: l.Issuer, Subject: l.Subject},
-		Session: l.Session, Mint: l.Mint, Scopes: []protocol.Scope{protocol.ScopeAttach},
-	}
-}
-
 type claims struct {
 	Link
 	jwt.RegisteredClaims

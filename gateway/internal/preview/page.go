@@ -62,12 +62,6 @@ func (v *visit) refuse(w http.ResponseWriter, err error) {
 	page{Headline: headline, Detail: string(detail), Problem: problem}.write(w, problem.Status)
 }
 
-// enter sends a frame on to the guest's page.
-func (v *visit) enter(w http.ResponseWriter) {
-	w.Header().Set("Cache-Control", "no-store")
-	page{Headline: "Opening the preview", Next: v.address(v.query)}.write(w, http.StatusOK)
-}
-
 func (p page) write(w http.ResponseWriter, status int) {
 	p.Nonce = rand.Text()
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")

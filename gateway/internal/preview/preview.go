@@ -18,6 +18,7 @@ import (
 	"github.com/berth-sh/berth/gateway/internal/backend"
 	"github.com/berth-sh/berth/gateway/internal/listener"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 const (
@@ -33,14 +34,13 @@ type Proxy struct {
 	config    Config
 	backend   *backend.Backend
 	transport http.RoundTripper
-	requests  requestLimiter
+	requests  *requestLimiter
 }
 
 // New returns a proxy for the previews under the configured domain.
 func New(config Config, b *backend.Backend) *Proxy {
-	return &Proxy{
-		config: config, backend: b, transport: newTransport(dialGuest), requests: requestLimiter{limit: maxRequests},
-	}
+	requests := &requestLimiter{limit: maxRequests, open: map[string]int{}}
+	return &Proxy{config: config, backend: b, transport: newTransport(dialGuest), requests: requests}
 }
 
 // visit is one request for a preview.
@@ -62,8 +62,12 @@ type visit struct {
 
 // caller is whoever asked for the link, with no more than the link allows.
 func (v *visit) caller() *backend.Caller {
-	identity := auth.Identity{Principal: v.link.Principal(), ExpiresAt: v.link.ExpiresAt}
-	return v.proxy.backend.As(context.Background(), identity, v.id)
+	l := v.link
+	holder := cluster.Principal{
+		Tenant: l.Tenant, Owner: cluster.Owner{Issuer: l.Issuer, Subject: l.Subject},
+		Session: l.Session, Mint: l.Mint, Scopes: []protocol.Scope{protocol.ScopeAttach},
+	}
+	return v.proxy.backend.As(context.Background(), auth.Identity{Principal: holder, ExpiresAt: l.ExpiresAt}, v.id)
 }
 
 // serve returns an error only if it has not begun to answer.
@@ -86,8 +90,9 @@ func (v *visit) serve(x *exchange) error {
 	case r.Header.Get("Service-Worker") != "" && !p.config.ServiceWorkers:
 		return protocol.ErrForbidden.Errorf(
 			"a service worker would see this preview's links; previews.service_workers allows it")
-	case v.entering:
-		v.enter(x)
+	case v.entering: // sends a frame on to the guest's page
+		x.Header().Set("Cache-Control", "no-store")
+		page{Headline: "Opening the preview", Next: v.address(v.query)}.write(x, http.StatusOK)
 		return nil
 	case v.byLink && navigates(r):
 		v.redirectWithCookie(x)

@@ -19,8 +19,8 @@ import (
 
 func TestSilentGuestIsBoundedInTimeAndRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		config := backend.Config{TokenKey: []byte("key"), Log: slog.New(slog.DiscardHandler)}
-		p := New(DefaultConfig(), &backend.Backend{Config: config})
+		env := backend.Environment{TokenKey: []byte("key"), Log: slog.New(slog.DiscardHandler)}
+		p := New(DefaultConfig(), &backend.Backend{Environment: env})
 		p.transport = newTransport(func(context.Context, string, string) (net.Conn, error) {
 			ours, guests := net.Pipe()
 			go func() { _, _ = io.Copy(io.Discard, guests) }()

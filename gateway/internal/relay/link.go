@@ -39,7 +39,7 @@ type link struct {
 }
 
 func (r *Relay) dial(ctx context.Context) (*link, *protocol.Frame, error) {
-	conn, err := r.hosts.Dial(ctx, r.caller)
+	conn, err := r.caller.Dial(ctx, r.session)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -69,28 +69,14 @@ func (l *link) read(ctx context.Context) (*protocol.Frame, []byte, error) {
 // dead; and what a dead link loses, the next one sends again.
 func (l *link) write(frame *protocol.Frame) {
 	l.sent++
-	if Write(context.Background(), l.conn, frame, nil) != nil {
+	if cluster.WriteFrame(context.Background(), l.conn, frame, nil) != nil {
 		l.close()
 	}
 }
 
-// Write sends a frame on a socket. message is its encoding, or nil.
-func Write(ctx context.Context, conn *websocket.Conn, frame *protocol.Frame, message []byte) (err error) {
-	if message == nil {
-		message, _, err = frame.Encode()
-		if err != nil {
-			return err
-		}
-	}
-	if frame.IsBinary() {
-		return conn.Write(ctx, websocket.MessageBinary, message)
-	}
-	return conn.Write(ctx, websocket.MessageText, message)
-}
-
 func (l *link) keepAlive(ctx context.Context) {
 	defer l.close()
-	for sleep(ctx, linkPingEvery) == nil {
+	for cluster.Sleep(ctx, linkPingEvery) == nil {
 		before := l.forwarded.Load()
 		if before%2 == 1 {
 			continue

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 )
 
@@ -37,14 +38,8 @@ type Parking struct {
 
 // parkedSession is a session that relays wait for.
 type parkedSession struct {
-	waiting []waiter
-	unsure  bool // the directory could not be asked about it
-}
-
-// waiter is whom to wake, past which revision.
-type waiter struct {
-	trigger  *trigger
-	revision int64
+	waiting map[*trigger]int64 // whom to wake, past which revision
+	unsure  bool               // the directory could not be asked about it
 }
 
 // NewParking returns a parking place that works while Run does.
@@ -57,13 +52,12 @@ func (p *Parking) Run(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { p.directory.Watch(ctx, p.changed) })
-	ticker := time.NewTicker(recheckEvery)
-	defer ticker.Stop()
+	ticks := time.Tick(recheckEvery)
 	for due := []string(nil); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-ticks:
 		}
 		if len(due) == 0 {
 			due = p.sessions()
@@ -79,7 +73,7 @@ func (p *Parking) Run(ctx context.Context) {
 func (p *Parking) sessions() []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.AppendSeq(make([]string, 0, len(p.parked)), maps.Keys(p.parked))
+	return slices.Collect(maps.Keys(p.parked))
 }
 
 func (p *Parking) recheck(ctx context.Context, sessions []string) {
@@ -93,7 +87,7 @@ func (p *Parking) recheck(ctx context.Context, sessions []string) {
 		case !parked:
 		case !unsure && route.Change.Revision > 0:
 			p.changed(route.Change)
-		case sleep(ctx, relinkEvery) == nil:
+		case cluster.Sleep(ctx, relinkEvery) == nil:
 			p.changed(anyChange(sessions[i]))
 		}
 	}
@@ -142,28 +136,28 @@ func (p *Parking) changed(change directory.Change) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if s := p.parked[change.Session]; s != nil {
-		for _, w := range s.waiting {
-			if change.Revision > w.revision {
-				w.trigger.fire()
+		for wake, revision := range s.waiting {
+			if change.Revision > revision {
+				wake.fire()
 			}
 		}
 	}
 }
 
 // park fires the trigger once the session's record is past revision, until leave is called.
-func (p *Parking) park(ctx context.Context, session string, revision int64, b *trigger) (leave func()) {
+func (p *Parking) park(ctx context.Context, session string, revision int64, wake *trigger) (leave func()) {
 	p.mu.Lock()
 	if p.parked[session] == nil {
-		p.parked[session] = &parkedSession{}
+		p.parked[session] = &parkedSession{waiting: map[*trigger]int64{}}
 	}
 	s := p.parked[session]
-	s.waiting = append(s.waiting, waiter{b, revision})
+	s.waiting[wake] = revision
 	p.mu.Unlock()
 	p.checkSince(ctx, directory.Change{Session: session, Revision: revision})
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		s.waiting = slices.DeleteFunc(s.waiting, func(w waiter) bool { return w.trigger == b })
+		delete(s.waiting, wake)
 		if len(s.waiting) == 0 {
 			delete(p.parked, session)
 		}

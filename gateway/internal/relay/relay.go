@@ -17,8 +17,12 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 )
 
-// relinkTimeout is how long a client waits for some host before its socket is closed.
-const relinkTimeout = time.Minute
+const (
+	// relinkTimeout is how long a client waits for some host before its socket is closed.
+	relinkTimeout = time.Minute
+	// relinkDelay keeps a relay whose links fail at once from spinning.
+	relinkDelay = 50 * time.Millisecond
+)
 
 // Sender delivers a frame to the client, and may block while the client is
 // slow. message is the frame's encoding, or nil. It is called concurrently.
@@ -27,9 +31,9 @@ type Sender func(frame *protocol.Frame, message []byte) error
 // Relay joins one client to one session.
 type Relay struct {
 	// Fixed once Open has returned.
-	hosts      *hosts.Hosts
 	parking    *Parking
 	caller     hosts.Caller
+	session    string
 	send       Sender
 	generation int
 	readOnly   bool
@@ -55,11 +59,9 @@ type status struct {
 
 func statusOf(s *protocol.Session) status { return status{s.State, s.Reason} }
 
-// Open links to the session's host, and returns the hello to give the client. Start must follow.
-func Open(
-	ctx context.Context, h *hosts.Hosts, p *Parking, c hosts.Caller, send Sender,
-) (*Relay, *protocol.Frame, error) {
-	r := &Relay{hosts: h, parking: p, caller: c, send: send, channels: map[uint32]*channel{}}
+// Open links to the host of session id, and returns the hello to give the client. Start must follow.
+func Open(ctx context.Context, p *Parking, c hosts.Caller, id string, send Sender) (*Relay, *protocol.Frame, error) {
+	r := &Relay{parking: p, caller: c, session: id, send: send, channels: map[uint32]*channel{}}
 	first, hello, err := r.dial(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -94,7 +96,7 @@ func (r *Relay) run(ctx context.Context, l *link, end func(error)) {
 		r.running.Done()
 		return
 	}
-	leave := r.parking.park(ctx, r.caller.Session, revision, &r.wanted)
+	leave := r.parking.park(ctx, r.session, revision, &r.wanted)
 	r.wanted.await(func() {
 		leave()
 		r.run(ctx, nil, end)
@@ -116,18 +118,15 @@ func (r *Relay) carryToRest(ctx context.Context, l *link) (revision int64, err e
 		case !errors.Is(err, errLinkLost):
 			return revision, err
 		}
-		r.caller.Log(r.hosts.Log).Debug("linking again", "error", err)
+		r.caller.Log(r.session).Debug("linking again", "error", err)
 		if err := r.reportLostSignals(); err != nil {
 			return 0, err
 		}
-		if time.Since(l.opened) < relinkDelay && sleep(ctx, relinkDelay) != nil {
+		if time.Since(l.opened) < relinkDelay && cluster.Sleep(ctx, relinkDelay) != nil {
 			return 0, context.Cause(ctx)
 		}
 	}
 }
-
-// relinkDelay keeps a relay whose links fail at once from spinning.
-const relinkDelay = 50 * time.Millisecond
 
 func (r *Relay) relink(ctx context.Context) (*link, error) {
 	for began := time.Now(); ctx.Err() == nil; {
@@ -142,7 +141,7 @@ func (r *Relay) relink(ctx context.Context) (*link, error) {
 		if protocol.AsProblem(err).RetryAfter == 0 || time.Since(began) > relinkTimeout {
 			return nil, err
 		}
-		if err := sleep(ctx, time.Second); err != nil {
+		if err := cluster.Sleep(ctx, time.Second); err != nil {
 			return nil, err
 		}
 	}
@@ -164,15 +163,6 @@ func (r *Relay) onHello(session protocol.Session) error {
 // refusal returns the frame that tells a client of an error. On a closed channel it is the last.
 func (r *Relay) refusal(channel uint32, err error, closed bool) *protocol.Frame {
 	problem := protocol.AsProblem(err)
-	problem.SessionID, problem.RequestID = r.caller.Session, r.caller.RequestID
+	problem.SessionID, problem.RequestID = r.session, r.caller.RequestID
 	return &protocol.Frame{Type: protocol.FrameError, Channel: channel, Problem: problem, Closed: closed}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

@@ -27,6 +27,7 @@ const (
 type client struct {
 	*socket
 	server *server
+	relay  *relay.Relay // nil until the session is found
 
 	aliveAt    atomic.Int64 // when the client last showed life, as the server's uptime
 	notReading atomic.Bool  // we have stopped reading, so its pongs cannot be heard
@@ -43,8 +44,8 @@ type codec interface {
 	// send gives the client a frame of the session, in whatever form it takes.
 	send(frame *protocol.Frame, message []byte) error
 	// begin comes once the session is found, and read then takes the client's messages.
-	begin(r *relay.Relay, hello *protocol.Frame) error
-	read(r *relay.Relay) error
+	begin(hello *protocol.Frame) error
+	read() error
 	// notify sends a frame about the socket itself, if the client takes those.
 	notify(ctx context.Context, frame *protocol.Frame)
 	// beat sends a ping, which also keeps proxies from cutting a silent socket.
@@ -77,15 +78,14 @@ func (s *server) upgrade(c echo.Context, subprotocol string, newCodec func(*clie
 
 // serve returns once the socket is at work or refused. It calls done when nothing is left of it.
 func (p *client) serve(d codec, done func()) {
-	var r *relay.Relay
 	defer context.AfterFunc(p.hold, func() {
 		defer p.release()
 		defer done()
 		why := context.Cause(p.hold)
 		p.server.Backend.Log.Debug("socket ended", "request", p.requestID, "session", p.session, "why", why)
 		p.close(d, why)
-		if r != nil {
-			r.Wait()
+		if p.relay != nil {
+			p.relay.Wait()
 			p.reading.Wait()
 			p.stopBeating()
 		}
@@ -98,12 +98,13 @@ func (p *client) serve(d codec, done func()) {
 		p.hold.End(err)
 		return
 	}
-	if err := d.begin(r, hello); err != nil {
+	p.relay = r
+	if err := d.begin(hello); err != nil {
 		p.hold.End(err)
 	}
 	p.noteAlive()
 	r.Start(p.hold, p.hold.End)
-	p.startReading(d, r)
+	p.startReading(d)
 	p.startBeating(d)
 }
 
@@ -111,10 +112,10 @@ func (p *client) serve(d codec, done func()) {
 // One that has decoded JSON would keep twice the stack for good.
 var errDeepStack = errors.New("the stack has grown")
 
-func (p *client) startReading(d codec, r *relay.Relay) {
+func (p *client) startReading(d codec) {
 	p.reading.Go(func() {
-		if err := d.read(r); errors.Is(err, errDeepStack) {
-			p.startReading(d, r)
+		if err := d.read(); errors.Is(err, errDeepStack) {
+			p.startReading(d)
 		} else {
 			p.hold.End(err)
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/berth-sh/berth/gateway/internal/auth"
-	"github.com/berth-sh/berth/gateway/internal/relay"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 // frameCodec speaks berth.v1.
@@ -21,11 +21,11 @@ func (s *server) serveFrames(c echo.Context) error {
 }
 
 func (f *frameCodec) send(frame *protocol.Frame, message []byte) error {
-	return relay.Write(context.Background(), f.conn, frame, message)
+	return cluster.WriteFrame(context.Background(), f.conn, frame, message)
 }
 
 func (f *frameCodec) notify(ctx context.Context, frame *protocol.Frame) {
-	_ = relay.Write(ctx, f.conn, frame, nil) // a broken connection also fails read
+	_ = cluster.WriteFrame(ctx, f.conn, frame, nil) // a broken connection also fails read
 }
 
 var heartbeatMessage, _, _ = (&protocol.Frame{Type: protocol.FrameHeartbeat}).Encode()
@@ -36,14 +36,14 @@ func (f *frameCodec) beat() {
 	_ = f.conn.Write(context.Background(), websocket.MessageText, heartbeatMessage)
 }
 
-func (f *frameCodec) begin(_ *relay.Relay, hello *protocol.Frame) error {
+func (f *frameCodec) begin(hello *protocol.Frame) error {
 	hello.Heartbeat = protocol.Duration(f.server.heartbeat)
 	hello.ExpiresAt = f.caller.Identity.ExpiresAt.UTC()
 	return f.send(hello, nil)
 }
 
 // read hands the relay each frame that is about a process, such as a keystroke.
-func (f *frameCodec) read(r *relay.Relay) error {
+func (f *frameCodec) read() error {
 	for {
 		kind, message, err := f.conn.Read(context.Background())
 		if err != nil {
@@ -60,7 +60,7 @@ func (f *frameCodec) read(r *relay.Relay) error {
 		case frame.Type == protocol.FrameToken:
 			err = f.send(f.renew(frame.Token), nil)
 		default:
-			err = r.Handle(frame)
+			err = f.relay.Handle(frame)
 		}
 		if err != nil {
 			return err

@@ -14,7 +14,6 @@ import (
 	"github.com/coder/websocket"
 	"github.com/labstack/echo/v4"
 
-	"github.com/berth-sh/berth/gateway/internal/relay"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -27,7 +26,6 @@ const (
 type terminal struct {
 	*client
 	opening  protocol.Frame
-	relay    *relay.Relay
 	readOnly bool
 	written  int64 // output not yet given back as credit; owned by the relay's goroutine
 	acked    atomic.Int64
@@ -69,10 +67,9 @@ func terminalOpening(process, cols, rows string) (protocol.Frame, error) {
 	return frame, size.Validate()
 }
 
-func (p *terminal) begin(r *relay.Relay, hello *protocol.Frame) error {
-	p.relay = r
+func (p *terminal) begin(hello *protocol.Frame) error {
 	p.readOnly = hello.ReadOnly
-	return r.Handle(&p.opening)
+	return p.relay.Handle(&p.opening)
 }
 
 func (p *terminal) notify(context.Context, *protocol.Frame) {}
@@ -138,7 +135,7 @@ func (p *terminal) output(data []byte) error {
 	return p.relay.Handle(&protocol.Frame{Type: protocol.FrameCredit, Channel: terminalChannel, Credit: credit})
 }
 
-func (p *terminal) read(r *relay.Relay) error {
+func (p *terminal) read() error {
 	var sent int64
 	for buffer := make([]byte, 4<<10); ; {
 		_, message, err := p.conn.Reader(context.Background())
@@ -153,7 +150,7 @@ func (p *terminal) read(r *relay.Relay) error {
 				return nil
 			}
 			input := protocol.Frame{Type: protocol.FrameInput, Channel: terminalChannel, Offset: sent, Data: buffer[:n]}
-			if err := r.Handle(&input); err != nil {
+			if err := p.relay.Handle(&input); err != nil {
 				return err
 			}
 			sent += int64(n)

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 const resubscribeDelay = 250 * time.Millisecond
@@ -17,10 +19,7 @@ func (r *redisDirectory) Watch(ctx context.Context, seen func(Change)) {
 	defer context.AfterFunc(r.open, cancel)()
 	for ctx.Err() == nil {
 		r.subscribe(ctx, seen)
-		select {
-		case <-time.After(resubscribeDelay):
-		case <-ctx.Done():
-		}
+		_ = cluster.Sleep(ctx, resubscribeDelay)
 	}
 }
 

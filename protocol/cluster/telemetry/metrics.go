@@ -11,14 +11,13 @@ import (
 const prefix = "berth_"
 
 var (
-	registry   = newRegistry()
+	registry   = prometheus.NewRegistry()
 	operations = histogram("operation_duration_seconds", "How long creates, pauses and wakes took.", "operation")
 )
 
-func newRegistry() *prometheus.Registry {
-	r := prometheus.NewRegistry()
-	r.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return r
+func init() {
+	process := collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})
+	registry.MustRegister(collectors.NewGoCollector(), process, sockets)
 }
 
 func fullName(name string) string { return prefix + strings.TrimPrefix(name, prefix) }

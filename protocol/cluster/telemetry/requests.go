@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -23,8 +22,6 @@ var (
 
 	methods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 )
-
-func init() { registry.MustRegister(sockets) }
 
 // other stands for any method or route that a caller made up.
 const other = "other"
@@ -67,8 +64,7 @@ func (x *Exchange) Done(route string) (name string, status int) {
 		x.sockets.Dec()
 	}
 	route = cmp.Or(route, other)
-	requests.Add(1, x.service, x.method, route, strconv.Itoa(x.status))
-	latencies.WithLabelValues(x.service, x.method, route).Observe(x.waited.Seconds())
+	Count(x.service, x.method, route, x.status, x.waited)
 	return x.method + " " + route, x.status
 }
 

@@ -8,7 +8,6 @@ package api
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -49,27 +48,14 @@ type Server struct {
 // request is one call from a gateway. Its session and process are set where the route names them.
 type request struct {
 	*http.Request
+	*Server
 	w         http.ResponseWriter
 	log       *slog.Logger
-	server    *Server
 	op        *protocol.Operation
 	principal cluster.Principal
 	access    protocol.Access
 	session   *session.Session
 	process   *process.Process
-}
-
-// A handler is called once the caller is known to have what its operation needs.
-type handler func(*request) error
-
-// handlers is filled by the init function of each file that has some.
-var handlers = map[*protocol.Operation]handler{}
-
-func register(op *protocol.Operation, handle handler) {
-	if op.GatewayOnly || handlers[op] != nil {
-		panic(fmt.Sprintf("operation %s has a handler too many", op.Name))
-	}
-	handlers[op] = handle
 }
 
 // New returns a server for gateways that hold the cluster key.
@@ -104,7 +90,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, op *protocol.Oper
 	ctx, endSpan := telemetry.Start(telemetry.Extract(r.Context(), r.Header), "vmhost "+r.Pattern)
 	defer func() { endSpan(err) }()
 	ctx = audit.WithCaller(ctx, principal.Owner, requestID)
-	call := &request{Request: r.WithContext(ctx), w: w, log: log, server: s, op: op, principal: principal}
+	call := &request{Request: r.WithContext(ctx), w: w, log: log, Server: s, op: op, principal: principal}
 	err = call.dispatch()
 	switch {
 	case err == nil:
@@ -141,7 +127,7 @@ func (r *request) redact(text string) string {
 	if r.session != nil {
 		text = r.session.Audit.Mask(text)
 	}
-	return r.server.Trail.Redact(text)
+	return r.Trail.Redact(text)
 }
 
 // dispatch checks what the operation needs, opens the session and the process that it names, and runs its handler.
@@ -152,7 +138,7 @@ func (r *request) dispatch() (err error) {
 	need := r.op.Access
 	// An audit trail outlasts its session, so its handler checks the access against the record.
 	if need != protocol.AccessNone && r.op != protocol.OpListAudit {
-		r.session, err = r.server.host.Open(r.Context(), r.principal, r.PathValue("id"), need)
+		r.session, err = r.host.Open(r.Context(), r.principal, r.PathValue("id"), need)
 		if err != nil {
 			return err
 		}

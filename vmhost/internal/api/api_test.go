@@ -10,8 +10,8 @@ import (
 
 func TestEveryOperationHasAHandler(t *testing.T) {
 	for _, op := range protocol.Operations {
-		if !op.GatewayOnly && handlers[op] == nil {
-			t.Errorf("no file registers a handler for %s", op.Name)
+		if handled := handlers[op] != nil; handled == op.GatewayOnly {
+			t.Errorf("%s has a handler: %t; is the gateway's alone: %t", op.Name, handled, op.GatewayOnly)
 		}
 	}
 }

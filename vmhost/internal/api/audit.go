@@ -18,15 +18,10 @@ import (
 
 const defaultAuditPageSize = 100
 
-func init() {
-	register(protocol.OpListAudit, auditPage)
-	register(protocol.OpFollowAudit, auditStream)
-}
-
 // auditPage asks only the record, which outlasts the session, so any host can answer.
 func auditPage(r *request) error {
 	id := r.PathValue("id")
-	stored, err := r.server.host.Records.Get(r.Context(), r.principal.Tenant, id)
+	stored, err := r.host.Records.Get(r.Context(), r.principal.Tenant, id)
 	if err != nil {
 		return err
 	}
@@ -47,8 +42,7 @@ func auditPage(r *request) error {
 	}
 	filter := audit.Filter{Session: id, Kinds: kinds}
 	cursor := strings.TrimSpace(r.URL.Query().Get("cursor"))
-	list, err := r.server.Trail.Page(r.Context(), r.principal.Tenant, filter, cursor, limit)
-	return r.answer(http.StatusOK, list, err)
+	return r.ok(r.Trail.Page(r.Context(), r.principal.Tenant, filter, cursor, limit))
 }
 
 // auditKinds returns the kinds that the query names, each whole or by what comes before its dot.
@@ -83,7 +77,7 @@ func auditStream(r *request) error {
 	}
 	// A browser that reconnects sends the header beside its first URL.
 	cursor := strings.TrimSpace(cmp.Or(r.Header.Get("Last-Event-ID"), r.URL.Query().Get("after")))
-	stream, err := r.server.Trail.Follow(r.Context(), r.principal.Tenant, filter, cursor)
+	stream, err := r.Trail.Follow(r.Context(), r.principal.Tenant, filter, cursor)
 	if err != nil {
 		return err
 	}

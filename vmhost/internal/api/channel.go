@@ -11,6 +11,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/process"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
@@ -64,7 +65,7 @@ func (s *socket) open(frame *protocol.Frame) {
 	s.channels[frame.Channel] = c
 	s.workers.Go(func() {
 		if err := c.serve(); err != nil {
-			c.refuse(err, true)
+			c.refuse(err, protocol.Frame{Closed: true})
 		}
 		c.close()
 		s.mu.Lock()
@@ -123,13 +124,14 @@ func (c *channel) send(frame protocol.Frame) {
 	c.socket.send(c.ctx, &frame)
 }
 
-// refuse tells the client of an error, unless the gateway should simply try again elsewhere.
-func (c *channel) refuse(err error, closed bool) {
+// refuse sends frame as an error, unless the gateway should simply try again elsewhere.
+func (c *channel) refuse(err error, frame protocol.Frame) {
 	switch {
 	case errors.Is(err, cluster.ErrMoved):
 		c.socket.end(cluster.ErrMoved)
 	case c.ctx.Err() == nil:
-		c.send(protocol.Frame{Type: protocol.FrameError, Problem: c.socket.explain(err), Closed: closed})
+		frame.Type, frame.Problem = protocol.FrameError, c.socket.explain(err)
+		c.send(frame)
 	}
 }
 
@@ -149,20 +151,13 @@ func (c *channel) signalAll() {
 	for len(c.signals) > 0 && c.ctx.Err() == nil {
 		name := c.signals[0]
 		s.mu.Unlock()
-		c.signal(name)
+		if err := c.process.Signal(c.ctx, name); err != nil {
+			c.refuse(err, protocol.Frame{Signal: name})
+		} else {
+			c.send(protocol.Frame{Type: protocol.FrameSignaled, Signal: name})
+		}
 		s.mu.Lock()
 		c.signals = c.signals[1:]
-	}
-}
-
-func (c *channel) signal(name string) {
-	switch err := c.process.Signal(c.ctx, name); {
-	case err == nil:
-		c.send(protocol.Frame{Type: protocol.FrameSignaled, Signal: name})
-	case errors.Is(err, cluster.ErrMoved):
-		c.socket.end(cluster.ErrMoved)
-	case c.ctx.Err() == nil:
-		c.send(protocol.Frame{Type: protocol.FrameError, Problem: c.socket.explain(err), Signal: name})
 	}
 }
 
@@ -207,7 +202,7 @@ func (c *channel) feed() {
 			if err := c.deliver(frame); err != nil {
 				acknowledge()
 				closed := !errors.Is(err, protocol.ErrInputClosed) && !errors.Is(err, protocol.ErrProcessEnded)
-				c.refuse(err, closed)
+				c.refuse(err, protocol.Frame{Closed: closed})
 				if closed {
 					c.close()
 				}
@@ -275,12 +270,10 @@ func (c *channel) deliver(frame *protocol.Frame) error {
 			return cluster.ErrMoved // another host may have room
 		}
 		if !told {
-			c.refuse(err, false)
+			c.refuse(err, protocol.Frame{})
 		}
-		select {
-		case <-time.After(inputRetryDelay):
-		case <-c.ctx.Done():
-			return context.Cause(c.ctx)
+		if err := sleep.For(c.ctx, inputRetryDelay); err != nil {
+			return err
 		}
 	}
 }

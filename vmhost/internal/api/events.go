@@ -24,10 +24,6 @@ type eventStream struct {
 	partial    [2][]byte // read past those: the start of a character
 }
 
-func init() {
-	register(protocol.OpFollowEvents, events)
-}
-
 func events(r *request) error {
 	e := &eventStream{request: r, generation: r.session.Now().Generation}
 	if last := r.Header.Get("Last-Event-ID"); last != "" {

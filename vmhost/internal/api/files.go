@@ -15,18 +15,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-func init() {
-	register(protocol.OpDownloadFile, onFile(guest.OpRead, download))
-	register(protocol.OpUploadFile, onFile(guest.OpWrite, upload))
-	register(protocol.OpRemoveFile, onFile(guest.OpRemove, operate))
-	register(protocol.OpStatFile, onFile(guest.OpStat, operate))
-	register(protocol.OpListFolder, onFile(guest.OpList, operate))
-	register(protocol.OpMakeFolder, onFile(guest.OpMkdir, operate))
-	register(protocol.OpMoveFile, onFile(guest.OpMove, operate))
-	register(protocol.OpDownloadArchive, onFile(guest.OpPack, download))
-	register(protocol.OpUploadArchive, onFile(guest.OpUnpack, upload))
-}
-
 func onFile(op guest.FileOp, handle func(*request, guest.File) error) handler {
 	return func(r *request) error {
 		file, err := r.readFile(op)
@@ -75,21 +63,19 @@ func parseMode(text string) (*uint32, error) {
 }
 
 func operate(r *request, file guest.File) error {
-	reply, err := r.session.Files.Do(r.Context(), file)
-	return r.answerFile(reply, err)
+	return r.answerFile(r.session.Files.Do(r.Context(), file))
 }
 
 func upload(r *request, file guest.File) error {
-	reply, err := r.session.Files.Upload(r.Context(), file, r.Body, r.ContentLength)
-	return r.answerFile(reply, err)
+	return r.answerFile(r.session.Files.Upload(r.Context(), file, r.Body, r.ContentLength))
 }
 
 func (r *request) answerFile(reply guest.Reply, err error) error {
 	switch {
 	case reply.List != nil:
-		return r.answer(http.StatusOK, reply.List, err)
+		return r.ok(reply.List, err)
 	case reply.Info != nil:
-		return r.answer(http.StatusOK, reply.Info, err)
+		return r.ok(reply.Info, err)
 	}
 	return r.done(err)
 }
@@ -127,7 +113,11 @@ func download(r *request, file guest.File) error {
 		header.Set("Content-Disposition", "attachment")
 		header.Set("Content-Type", "application/x-tar")
 		if file.Op == guest.OpRead {
-			describeFile(header, reply)
+			header.Set("Content-Type", "application/octet-stream")
+			header.Set("Content-Length", strconv.FormatInt(reply.Length, 10))
+			header.Set("Accept-Ranges", "bytes")
+			header.Set("Last-Modified", reply.Info.ModifiedAt.UTC().Format(http.TimeFormat))
+			header.Set(protocol.FileModeHeader, reply.Info.Mode) // known to be a number
 		}
 		if file.Range != nil {
 			status = http.StatusPartialContent
@@ -141,12 +131,4 @@ func download(r *request, file guest.File) error {
 		r.breakOff(err)
 	}
 	return err
-}
-
-func describeFile(header http.Header, reply guest.Reply) {
-	header.Set("Content-Type", "application/octet-stream")
-	header.Set("Content-Length", strconv.FormatInt(reply.Length, 10))
-	header.Set("Accept-Ranges", "bytes")
-	header.Set("Last-Modified", reply.Info.ModifiedAt.UTC().Format(http.TimeFormat))
-	header.Set(protocol.FileModeHeader, reply.Info.Mode) // known to be a number
 }

@@ -14,10 +14,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/session"
 )
 
-func init() {
-	register(protocol.OpReadOutput, output)
-}
-
 // output sends one stream's raw bytes. Without an offset it starts at the oldest that is retained.
 func output(r *request) error {
 	index := slices.Index(process.Streams[:], protocol.Stream(cmp.Or(r.URL.Query().Get("stream"), "stdout")))

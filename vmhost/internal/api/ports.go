@@ -6,30 +6,13 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/http"
 	"sync"
 
 	"github.com/coder/websocket"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/portconn"
 )
-
-func init() {
-	register(protocol.OpCreatePreview, grantPreview)
-	register(protocol.OpOpenPort, servePort)
-}
-
-func grantPreview(r *request) error {
-	now := r.session.Now()
-	if err := now.Deleted(); err != nil {
-		return err
-	}
-	// A token that was revoked just now must not get the new number.
-	_, err := r.session.Authorize(r.principal, protocol.AccessAttach)
-	return r.answer(http.StatusOK, cluster.Grant{Mint: now.Mint}, err)
-}
 
 func servePort(r *request) error {
 	port, err := protocol.ParsePort(r.PathValue("port"))

@@ -5,29 +5,13 @@ package api
 import (
 	"cmp"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 )
 
-func init() {
-	register(protocol.OpStartProcess, start)
-	register(protocol.OpListProcesses, listProcesses)
-	register(protocol.OpGetProcess, getProcess)
-	register(protocol.OpGetRecording, recording)
-	register(protocol.OpKillProcess, kill)
-	register(protocol.OpSignalProcess, signal)
-	register(protocol.OpResizeTerminal, resize)
-	register(protocol.OpWriteInput, stdin)
-}
-
-func start(r *request) error {
-	var body protocol.ProcessRequest
-	if err := cluster.ReadJSON(r.Request, &body); err != nil {
-		return err
-	}
+func start(r *request, body protocol.ProcessRequest) error {
 	// The gateway names a process that the caller did not, so that routing the request again starts no second one.
 	if body.ID == "" {
 		body.ID = cluster.ProcessID(r.Header.Get(cluster.RequestIDHeader))
@@ -36,7 +20,7 @@ func start(r *request) error {
 	if err != nil {
 		return err
 	}
-	return r.answer(http.StatusCreated, p.Record(), nil)
+	return r.created("", p.Record(), nil)
 }
 
 func listProcesses(r *request) error {
@@ -44,13 +28,13 @@ func listProcesses(r *request) error {
 	if r.access == protocol.AccessWatch {
 		records = slices.DeleteFunc(records, func(p protocol.Process) bool { return p.PTY == nil })
 	}
-	return r.answer(http.StatusOK, protocol.ProcessList{Processes: records}, err)
+	return r.ok(protocol.ProcessList{Processes: records}, err)
 }
 
 func getProcess(r *request) error {
 	wait, most, err := cluster.ReadWait(r.URL.Query())
 	if err != nil || !wait {
-		return r.answer(http.StatusOK, r.process.Record(), err)
+		return r.ok(r.process.Record(), err)
 	}
 	if _, err := r.session.Authorize(r.principal, protocol.AccessAttach); err != nil {
 		return err
@@ -60,7 +44,7 @@ func getProcess(r *request) error {
 		return err
 	}
 	_, err = r.session.Authorize(r.principal, protocol.AccessAttach) // the token may have been revoked meanwhile
-	return r.answer(http.StatusOK, result, err)
+	return r.ok(result, err)
 }
 
 // stdin takes input. A caller who names no writer gets one for this request alone.
@@ -97,22 +81,14 @@ func stdin(r *request) error {
 
 func kill(r *request) error {
 	err := r.process.Kill(r.Context())
-	return r.answer(http.StatusOK, r.process.Record(), err)
+	return r.ok(r.process.Record(), err)
 }
 
-func signal(r *request) error {
-	var body protocol.SignalRequest
-	if err := cluster.ReadJSON(r.Request, &body); err != nil {
-		return err
-	}
+func signal(r *request, body protocol.SignalRequest) error {
 	return r.done(r.process.Signal(r.Context(), body.Signal))
 }
 
-func resize(r *request) error {
-	var size protocol.Size
-	if err := cluster.ReadJSON(r.Request, &size); err != nil {
-		return err
-	}
+func resize(r *request, size protocol.Size) error {
 	return r.done(r.process.Resize(r.Context(), size, true))
 }
 

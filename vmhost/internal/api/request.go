@@ -55,12 +55,24 @@ func (r *request) flag(name string) (bool, error) {
 	return value, nil
 }
 
-// answer sends value with the status, unless there is an error.
-func (r *request) answer(status int, value any, err error) error {
+// ok answers with value, unless there is an error.
+func (r *request) ok(value any, err error) error {
 	if err == nil {
-		cluster.WriteJSON(r.w, status, value)
+		cluster.WriteJSON(r.w, http.StatusOK, value)
 	}
 	return err
+}
+
+// created is ok for something new. Its location may be empty.
+func (r *request) created(location string, value any, err error) error {
+	if err != nil {
+		return err
+	}
+	if location != "" {
+		r.w.Header().Set("Location", location)
+	}
+	cluster.WriteJSON(r.w, http.StatusCreated, value)
+	return nil
 }
 
 // done answers with no content, unless there is an error.

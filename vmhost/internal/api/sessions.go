@@ -3,7 +3,6 @@
 package api
 
 import (
-	"net/http"
 	"slices"
 	"strings"
 
@@ -17,39 +16,9 @@ const (
 	maxIdempotencyKey = 256
 )
 
-func init() {
-	register(protocol.OpCreateSession, create)
-	register(protocol.OpListSessions, list)
-	register(protocol.OpGetSession, getSession)
-	register(protocol.OpUpdateSession, updateSession)
-	register(protocol.OpDeleteSession, deleteSession)
-	register(protocol.OpPauseSession, pause)
-	register(protocol.OpResumeSession, resume)
-	register(protocol.OpGetUsage, usage)
-	register(protocol.OpMintToken, grant)
-	register(protocol.OpRevokeTokens, revoke)
-}
-
-func create(r *request) error {
-	var body protocol.CreateRequest
-	key, err := r.idempotent(&body)
-	if err != nil {
-		return err
-	}
-	view, err := r.server.host.Create(r.Context(), r.principal, body, key)
-	if err == nil {
-		r.w.Header().Set("Location", "/v1/sessions/"+view.ID)
-	}
-	return r.answer(http.StatusCreated, view, err)
-}
-
-// idempotent reads the body of a request that makes something, and returns its idempotency key.
-func (r *request) idempotent(body any) (string, error) {
-	key := r.Header.Get("Idempotency-Key")
-	if len(key) > maxIdempotencyKey {
-		return "", protocol.ErrInvalidRequest.Errorf("Idempotency-Key may have at most %d bytes", maxIdempotencyKey)
-	}
-	return key, cluster.ReadJSON(r.Request, body)
+func create(r *request, body protocol.CreateRequest) error {
+	view, err := r.host.Create(r.Context(), r.principal, body, r.idempotencyKey())
+	return r.created("/v1/sessions/"+view.ID, view, err)
 }
 
 var listedStates = []protocol.State{
@@ -74,38 +43,20 @@ func list(r *request) error {
 			query.Metadata[key] = values.Get(name)
 		}
 	}
-	list, err := r.server.host.List(r.Context(), r.principal, query)
-	return r.answer(http.StatusOK, list, err)
+	return r.ok(r.host.List(r.Context(), r.principal, query))
 }
 
-func getSession(r *request) error { return r.answer(http.StatusOK, r.session.View(), nil) }
-
-func usage(r *request) error { return r.answer(http.StatusOK, r.session.Usage(r.Context()), nil) }
-
-func updateSession(r *request) error {
-	var body protocol.UpdateRequest
-	if err := cluster.ReadJSON(r.Request, &body); err != nil {
-		return err
-	}
-	view, err := r.session.Update(r.Context(), body)
-	return r.answer(http.StatusOK, view, err)
+func update(r *request, body protocol.UpdateRequest) error {
+	return r.ok(r.session.Update(r.Context(), body))
 }
 
-func deleteSession(r *request) error { return r.done(r.session.Delete(r.Context())) }
-
-func pause(r *request) error {
-	view, err := r.session.Pause(r.Context())
-	return r.answer(http.StatusOK, view, err)
-}
-
-func resume(r *request) error {
-	view, err := r.session.Resume(r.Context())
-	return r.answer(http.StatusOK, view, err)
-}
-
+// grant lets the gateway sign a token or a link.
 func grant(r *request) error {
 	now := r.session.Now()
-	return r.answer(http.StatusOK, cluster.Grant{Mint: now.Mint}, now.Deleted())
+	if err := now.Deleted(); err != nil {
+		return err
+	}
+	// A token that was revoked just now must not get the new number.
+	_, err := r.session.Authorize(r.principal, r.op.Access)
+	return r.ok(cluster.Grant{Mint: now.Mint}, err)
 }
-
-func revoke(r *request) error { return r.done(r.session.Revoke(r.Context())) }

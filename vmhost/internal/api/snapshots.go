@@ -4,83 +4,42 @@ package api
 
 import (
 	"cmp"
-	"net/http"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
 )
 
-func init() {
-	register(protocol.OpForkSession, fork)
-	register(protocol.OpForkSessions, forks)
-	register(protocol.OpCreateSnapshot, takeSnapshot)
-	register(protocol.OpRollbackSession, rollback)
-	register(protocol.OpRescueSession, rescue)
-	register(protocol.OpListSnapshots, listSnapshots)
-	register(protocol.OpGetSnapshot, getSnapshot)
-	register(protocol.OpDeleteSnapshot, deleteSnapshot)
-}
-
-func fork(r *request) error {
-	made, err := makeForks(r, 1)
-	if err != nil {
-		return err
-	}
-	r.w.Header().Set("Location", "/v1/sessions/"+made[0].ID)
-	return r.answer(http.StatusCreated, made[0], nil)
-}
-
-func forks(r *request) error {
-	made, err := makeForks(r, protocol.MaxForks)
-	return r.answer(http.StatusCreated, protocol.SessionList{Sessions: made}, err)
-}
-
-func makeForks(r *request, most int) ([]protocol.Session, error) {
-	var body protocol.ForkRequest
-	key, err := r.idempotent(&body)
-	if err != nil {
-		return nil, err
-	}
+func fork(r *request, body protocol.ForkRequest) error {
+	single := r.op == protocol.OpForkSession
 	count := cmp.Or(body.Count, 1)
-	if count < 1 || count > most {
-		return nil, protocol.ErrLimitExceeded.Errorf(
+	if count < 1 || count > protocol.MaxForks || single && count > 1 {
+		return protocol.ErrLimitExceeded.Errorf(
 			"count must be 1 for .../fork, and from 1 to %d for .../forks", protocol.MaxForks)
 	}
-	return r.server.host.Fork(r.Context(), r.session, body, count, key)
+	made, err := r.host.Fork(r.Context(), r.session, body, count, r.idempotencyKey())
+	if err == nil && single {
+		return r.created("/v1/sessions/"+made[0].ID, made[0], nil)
+	}
+	return r.created("", protocol.SessionList{Sessions: made}, err)
 }
 
-func takeSnapshot(r *request) error {
-	var body protocol.SnapshotRequest
-	key, err := r.idempotent(&body)
-	if err != nil {
-		return err
-	}
-	taken, err := r.server.host.TakeSnapshot(r.Context(), r.session, body.Name, key)
-	return r.answer(http.StatusCreated, taken, err)
+func takeSnapshot(r *request, body protocol.SnapshotRequest) error {
+	taken, err := r.host.TakeSnapshot(r.Context(), r.session, body.Name, r.idempotencyKey())
+	return r.created("", taken, err)
 }
 
 // rollback answers with the session paused if it cannot be woken here: it has gone back all the same.
-func rollback(r *request) error {
-	var body protocol.RollbackRequest
-	if err := cluster.ReadJSON(r.Request, &body); err != nil {
-		return err
-	}
+func rollback(r *request, body protocol.RollbackRequest) error {
 	if err := r.session.Rollback(r.Context(), r.principal, body.Snapshot); err != nil {
 		return err
 	}
 	view := r.session.View()
-	if again, err := r.server.host.Open(r.Context(), r.principal, view.ID, protocol.AccessOwn); err == nil {
+	if again, err := r.host.Open(r.Context(), r.principal, view.ID, protocol.AccessOwn); err == nil {
 		defer again.Close()
 		if awake, err := again.Resume(r.Context()); err == nil {
 			view = awake
 		}
 	}
-	return r.answer(http.StatusOK, view, nil)
-}
-
-func rescue(r *request) error {
-	view, err := r.session.Rescue(r.Context())
-	return r.answer(http.StatusOK, view, err)
+	return r.ok(view, nil)
 }
 
 func listSnapshots(r *request) error {
@@ -88,15 +47,14 @@ func listSnapshots(r *request) error {
 	if err != nil {
 		return err
 	}
-	list, err := r.server.host.ListSnapshots(r.Context(), r.principal, r.URL.Query().Get("session"), cursor, limit)
-	return r.answer(http.StatusOK, list, err)
+	return r.ok(r.host.ListSnapshots(r.Context(), r.principal, r.URL.Query().Get("session"), cursor, limit))
 }
 
 func getSnapshot(r *request) error {
-	found, err := r.server.host.Records.SnapshotOf(r.Context(), r.principal, r.PathValue("name"))
-	return r.answer(http.StatusOK, found.View(), err)
+	found, err := r.host.Records.SnapshotOf(r.Context(), r.principal, r.PathValue("name"))
+	return r.ok(found.View(), err)
 }
 
 func deleteSnapshot(r *request) error {
-	return r.done(r.server.host.DeleteSnapshot(r.Context(), r.principal, r.PathValue("name")))
+	return r.done(r.host.DeleteSnapshot(r.Context(), r.principal, r.PathValue("name")))
 }

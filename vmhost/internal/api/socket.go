@@ -42,10 +42,6 @@ type socket struct {
 	busy     int   // frames that still await their answer
 }
 
-func init() {
-	register(protocol.OpOpenSocket, serveSocket)
-}
-
 func serveSocket(r *request) error {
 	if err := r.session.Attachable(r.Context()); err != nil {
 		return err
@@ -93,15 +89,7 @@ func (s *socket) send(ctx context.Context, frame *protocol.Frame) {
 	if ctx.Err() != nil {
 		return
 	}
-	message, isBinary, err := frame.Encode()
-	kind := websocket.MessageText
-	if isBinary {
-		kind = websocket.MessageBinary
-	}
-	if err == nil {
-		err = s.conn.Write(context.Background(), kind, message)
-	}
-	if err != nil {
+	if err := cluster.WriteFrame(context.Background(), s.conn, frame, nil); err != nil {
 		s.end(err)
 	}
 }

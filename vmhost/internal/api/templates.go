@@ -22,14 +22,6 @@ import (
 // buildHeartbeat keeps proxies from taking a quiet build for a dead one.
 const buildHeartbeat = 15 * time.Second
 
-func init() {
-	register(protocol.OpListTemplates, listTemplates)
-	register(protocol.OpGetTemplate, getTemplate)
-	register(protocol.OpDeleteTemplate, deleteTemplate)
-	register(protocol.OpBuildTemplate, building(readBuild))
-	register(protocol.OpRebuildTemplate, building(readRebuild))
-}
-
 // templateOwner returns whose templates the request is about. Only an operator may change the shared ones.
 func (r *request) templateOwner() (template.Owner, error) {
 	shared, err := r.flag("shared")
@@ -43,13 +35,15 @@ func (r *request) templateOwner() (template.Owner, error) {
 	return template.Shared, nil
 }
 
-// templateVersion returns zero if the request names none. A version of 0 must not pass for that: it would delete all.
-func (r *request) templateVersion() (int, error) {
-	if !r.URL.Query().Has("version") {
-		return 0, nil
+// templateVersion returns the owner too, and zero if the request names no version.
+// A version of 0 must not pass for that: it would delete all.
+func (r *request) templateVersion() (template.Owner, int, error) {
+	owner, err := r.templateOwner()
+	if err != nil || !r.URL.Query().Has("version") {
+		return owner, 0, err
 	}
 	_, version, err := protocol.ParseTemplate(r.PathValue("name") + ":" + r.URL.Query().Get("version"))
-	return version, err
+	return owner, version, err
 }
 
 func listTemplates(r *request) error {
@@ -57,37 +51,28 @@ func listTemplates(r *request) error {
 	if err != nil {
 		return err
 	}
-	list, err := r.server.Templates.List(r.Context(), owner)
-	return r.answer(http.StatusOK, protocol.TemplateList{Templates: list}, err)
+	list, err := r.Templates.List(r.Context(), owner)
+	return r.ok(protocol.TemplateList{Templates: list}, err)
 }
 
 func getTemplate(r *request) error {
-	owner, err := r.templateOwner()
+	owner, number, err := r.templateVersion()
 	if err != nil {
 		return err
 	}
-	number, err := r.templateVersion()
+	version, err := r.Templates.Find(r.Context(), owner, r.PathValue("name"), number)
 	if err != nil {
 		return err
 	}
-	version, err := r.server.Templates.Find(r.Context(), owner, r.PathValue("name"), number)
-	if err != nil {
-		return err
-	}
-	described, err := r.server.Templates.Describe(r.Context(), version)
-	return r.answer(http.StatusOK, described, err)
+	return r.ok(r.Templates.Describe(r.Context(), version))
 }
 
 func deleteTemplate(r *request) error {
-	owner, err := r.templateOwner()
+	owner, number, err := r.templateVersion()
 	if err != nil {
 		return err
 	}
-	number, err := r.templateVersion()
-	if err != nil {
-		return err
-	}
-	return r.done(r.server.Templates.Delete(r.Context(), owner, r.PathValue("name"), number))
+	return r.done(r.Templates.Delete(r.Context(), owner, r.PathValue("name"), number))
 }
 
 // building answers with the events of a build, once read has taken all of the request. Hanging up stops the build.
@@ -99,7 +84,7 @@ func building(read func(context.Context, *request, *build.Build) error) handler 
 		}
 		ctx, cancel := context.WithTimeoutCause(r.Context(), build.Timeout, build.ErrTimeout)
 		defer cancel()
-		b, err := r.server.builder.Begin(ctx, r.principal, owner, r.PathValue("name"))
+		b, err := r.builder.Begin(ctx, r.principal, owner, r.PathValue("name"))
 		if err != nil {
 			return err
 		}
@@ -137,22 +122,7 @@ func (r *request) streamBuild() (report func(protocol.BuildEvent), stop func()) 
 		_ = json.NewEncoder(r.w).Encode(event)
 		_ = http.NewResponseController(r.w).Flush()
 	}
-	done := make(chan struct{})
-	var beating sync.WaitGroup
-	beating.Go(func() {
-		for beats := time.Tick(buildHeartbeat); ; {
-			select {
-			case <-beats:
-				report(protocol.BuildEvent{})
-			case <-done:
-				return
-			}
-		}
-	})
-	return report, func() {
-		close(done)
-		beating.Wait()
-	}
+	return report, cluster.Heartbeat(buildHeartbeat, func() { report(protocol.BuildEvent{}) })
 }
 
 func readRebuild(ctx context.Context, r *request, b *build.Build) error {

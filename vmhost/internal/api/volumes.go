@@ -7,7 +7,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -17,42 +16,22 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
-func init() {
-	register(protocol.OpCreateVolume, createVolume)
-	register(protocol.OpListVolumes, listVolumes)
-	register(protocol.OpCreateVolumeFromArchive, createVolumeFromArchive)
-	register(protocol.OpGetVolume, getVolume)
-	register(protocol.OpDeleteVolume, deleteVolume)
-}
-
-func createVolume(r *request) error {
-	var body protocol.VolumeRequest
-	if err := cluster.ReadJSON(r.Request, &body); err != nil {
-		return err
-	}
-	key := r.Header.Get("Idempotency-Key")
-	return r.answerNewVolume(r.server.Volumes.Create(r.Context(), r.principal, body, key))
-}
-
-func (r *request) answerNewVolume(made protocol.Volume, err error) error {
-	if err == nil {
-		r.w.Header().Set("Location", "/v1/volumes/"+made.Name)
-	}
-	return r.answer(http.StatusCreated, made, err)
+func createVolume(r *request, body protocol.VolumeRequest) error {
+	made, err := r.Volumes.Create(r.Context(), r.principal, body, r.idempotencyKey())
+	return r.created("/v1/volumes/"+made.Name, made, err)
 }
 
 func listVolumes(r *request) error {
-	volumes, err := r.server.Volumes.List(r.Context(), r.principal)
-	return r.answer(http.StatusOK, protocol.VolumeList{Volumes: volumes}, err)
+	volumes, err := r.Volumes.List(r.Context(), r.principal)
+	return r.ok(protocol.VolumeList{Volumes: volumes}, err)
 }
 
 func getVolume(r *request) error {
-	found, err := r.server.Volumes.Get(r.Context(), r.principal, r.PathValue("name"))
-	return r.answer(http.StatusOK, found, err)
+	return r.ok(r.Volumes.Get(r.Context(), r.principal, r.PathValue("name")))
 }
 
 func deleteVolume(r *request) error {
-	return r.done(r.server.Volumes.Delete(r.Context(), r.principal, r.PathValue("name")))
+	return r.done(r.Volumes.Delete(r.Context(), r.principal, r.PathValue("name")))
 }
 
 func createVolumeFromArchive(r *request) error {
@@ -68,17 +47,18 @@ func createVolumeFromArchive(r *request) error {
 	key := rand.Text()
 	filler := record.NewID(r.principal.Tenant, r.principal.Owner, key)
 	fill := func(ctx context.Context) error { return r.unpackInto(ctx, asked.Name, key) }
-	return r.answerNewVolume(r.server.Volumes.CreateFilled(r.Context(), r.principal, asked, filler, fill))
+	made, err := r.Volumes.CreateFilled(r.Context(), r.principal, asked, filler, fill)
+	return r.created("/v1/volumes/"+made.Name, made, err)
 }
 
 // unpackInto has a session of its own unpack the request's body, so the host parses neither the archive nor
 // the file system.
 func (r *request) unpackInto(ctx context.Context, name, idempotencyKey string) error {
 	const path = "/volume"
-	policy := r.server.host.Policies.Of(r.principal.Tenant)
+	policy := r.host.Policies.Of(r.principal.Tenant)
 	// The timeouts end the session if nothing here gets to.
 	ttl := protocol.Duration(volume.FillTimeout)
-	view, err := r.server.host.Create(ctx, r.principal, protocol.CreateRequest{
+	view, err := r.host.Create(ctx, r.principal, protocol.CreateRequest{
 		Ephemeral: true, IdleTimeout: new(protocol.Duration(time.Minute)), TTL: min(ttl, cmp.Or(policy.MaxTTL, ttl)),
 		// So that a crash cannot leave part of the archive stored.
 		CheckpointInterval: new(protocol.Duration(0)),
@@ -89,7 +69,7 @@ func (r *request) unpackInto(ctx context.Context, name, idempotencyKey string) e
 	if err != nil {
 		return err
 	}
-	filler, err := r.server.host.Open(ctx, r.principal, view.ID, protocol.AccessOwn)
+	filler, err := r.host.Open(ctx, r.principal, view.ID, protocol.AccessOwn)
 	if err != nil {
 		return err
 	}
