@@ -62,7 +62,6 @@ func ReadJSON(r *http.Request, into any) error {
 	return nil
 }
 
-// WriteJSON answers with value.
 func WriteJSON(w http.ResponseWriter, status int, value any) {
 	if w.Header().Get("Content-Type") == "" {
 		w.Header().Set("Content-Type", "application/json")
@@ -77,7 +76,6 @@ func WriteJSON(w http.ResponseWriter, status int, value any) {
 	_, _ = body.WriteTo(w) // fails only if the caller has gone
 }
 
-// WriteProblem answers with a problem document.
 func WriteProblem(w http.ResponseWriter, problem *protocol.Problem) {
 	w.Header().Set("Content-Type", protocol.ProblemContentType)
 	if problem.RetryAfter > 0 {

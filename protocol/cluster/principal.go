@@ -22,7 +22,6 @@ type Principal struct {
 	Mint int `json:"mint,omitempty"`
 }
 
-// Has reports whether p has the scope.
 func (p Principal) Has(scope protocol.Scope) bool { return slices.Contains(p.Scopes, scope) }
 
 // Owners returns the owners whose things are p's. The first is the owner of what p makes.

@@ -16,7 +16,6 @@ func (c *Caller) StartProcess(ctx context.Context, id string, r protocol.Process
 	return fetch[protocol.Process](ctx, c, Request{Op: protocol.OpStartProcess, IDs: []string{id}}, r)
 }
 
-// Process returns the record of one process.
 func (c *Caller) Process(ctx context.Context, session, id string) (*protocol.Process, error) {
 	return fetch[protocol.Process](ctx, c, Request{Op: protocol.OpGetProcess, IDs: []string{session, id}}, nil)
 }

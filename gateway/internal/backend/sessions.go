@@ -24,7 +24,6 @@ func (c *Caller) ListSessions(ctx context.Context, limit int) (*protocol.Session
 	return fetch[protocol.SessionList](ctx, c, Request{Op: protocol.OpListSessions, Query: query}, nil)
 }
 
-// Fork returns a copy of a session.
 func (c *Caller) Fork(ctx context.Context, session string, r protocol.ForkRequest) (*protocol.Session, error) {
 	return fetch[protocol.Session](ctx, c, Request{Op: protocol.OpForkSession, IDs: []string{session}}, r)
 }

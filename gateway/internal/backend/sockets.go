@@ -40,7 +40,6 @@ func (b *Backend) Hold(parent context.Context) (*Hold, error) {
 	return h, nil
 }
 
-// Release ends the hold.
 func (h *Hold) Release() {
 	h.ignoreStop()
 	h.End(nil)

@@ -14,7 +14,6 @@ import (
 // "https://app.example.com", "https://*.example.com" or "*".
 type Origin string
 
-// Check returns what is wrong with the origin.
 func (o Origin) Check() error {
 	if o == "*" {
 		return nil

@@ -16,7 +16,6 @@ import (
 	"github.com/berth-sh/berth/protocol/text"
 )
 
-// MinBytes is the length of the shortest key.
 const MinBytes = 32
 
 const (

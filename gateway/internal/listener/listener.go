@@ -16,7 +16,6 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// Listener is a [net.Listener] with bounds.
 type Listener struct {
 	net.Listener
 	maxAdmitted, maxAnonymous int

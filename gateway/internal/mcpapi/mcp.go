@@ -17,7 +17,6 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// Path is where the protocol is served.
 const Path = "/mcp"
 
 type callerKey struct{}

@@ -27,7 +27,6 @@ type Domain string
 
 var domainPattern = regexp.MustCompile(`^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z]([a-z0-9-]{0,61}[a-z0-9])?$`)
 
-// Check returns what is wrong with the domain.
 func (d Domain) Check() error {
 	const longest = 253 - 64 // leaves room for a label
 	if !domainPattern.MatchString(d.bare()) || len(d.bare()) > longest {

@@ -37,7 +37,6 @@ type Proxy struct {
 	requests  *requestLimiter
 }
 
-// New returns a proxy for the previews under the configured domain.
 func New(config Config, b *backend.Backend) *Proxy {
 	requests := &requestLimiter{limit: maxRequests, open: map[string]int{}}
 	return &Proxy{config: config, backend: b, transport: newTransport(dialGuest), requests: requests}

@@ -150,7 +150,6 @@ func (s *Store) Listen(plain net.Listener) net.Listener {
 	}})
 }
 
-// Dial connects and shakes hands.
 func (s *Store) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	m := s.current()
 	return dial(ctx, network, address, &tls.Config{

@@ -63,7 +63,6 @@ func FromKey(ring []byte) (*Keyed, error) {
 // Listen offers only HTTP/1.1, which WebSockets need.
 func (k *Keyed) Listen(plain net.Listener) net.Listener { return tls.NewListener(plain, k.config()) }
 
-// Dial connects and shakes hands.
 func (k *Keyed) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	return dial(ctx, network, address, k.config())
 }

@@ -38,7 +38,6 @@ func DefaultConfig() Config { return Config{TracePercent: 100} }
 // Endpoint is the URL of a collector that takes OTLP over HTTP.
 type Endpoint string
 
-// Check returns what is wrong with the URL.
 func (e Endpoint) Check() error {
 	u, err := url.Parse(string(e))
 	if e != "" && (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "") {
