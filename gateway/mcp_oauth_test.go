@@ -19,6 +19,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 
 	"github.com/berth-sh/berth/gateway/internal/auth"
+	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 )
@@ -193,7 +194,7 @@ func TestPagesCanDiscoverMCPSignIn(t *testing.T) {
 	const allowed, other = "https://app.test", "https://other.test"
 	s := newPreviewSite(t, http.NotFound, func(c *Config) {
 		c.Issuers = []auth.Issuer{outsideIssuer(t, loginServer, publicMCP)}
-		c.AllowedOrigins = []Origin{allowed}
+		c.AllowedOrigins = []frontend.Origin{allowed}
 	})
 	for _, method := range []string{http.MethodOptions, http.MethodGet} {
 		header := s.open(method, s.url+wellKnown+"/mcp", nil, "Origin", other,

@@ -1,6 +1,12 @@
 package protocol
 
-import "time"
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"time"
+)
 
 // Network is where a session may connect to. The zero value is nowhere.
 type Network struct {
@@ -19,4 +25,74 @@ type Refusal struct {
 	Target string `json:"target"`
 	// Detail says why, and how to allow it.
 	Detail string `json:"detail"`
+}
+
+// Packages is what a session may install. In JSON, a mode alone stands for the whole.
+type Packages struct {
+	// Mode is "offline" or "allowed".
+	Mode string `json:"mode"`
+	// Registries is some of "pypi", "npm" and "apt". Empty is all that the operator offers.
+	Registries []string `json:"registries,omitempty"`
+	// Allow, unless empty, lists the only packages that may be installed. Deny wins over it.
+	Allow []string `json:"allow,omitempty"`
+	Deny  []string `json:"deny,omitempty"`
+	// RequireHashes refuses what is not pinned by hash.
+	RequireHashes bool `json:"require_hashes,omitempty"`
+}
+
+// The modes of [Packages].
+const (
+	PackagesOffline = "offline"
+	PackagesAllowed = "allowed"
+)
+
+// UnmarshalJSON implements [json.Unmarshaler]. It refuses unknown fields: a misspelt deny would allow everything.
+func (p *Packages) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	var mode string
+	if json.Unmarshal(data, &mode) == nil {
+		if mode != PackagesOffline && mode != PackagesAllowed {
+			return fmt.Errorf(`packages is %.40q: expected "offline", "allowed" or an object`, mode)
+		}
+		*p = Packages{Mode: mode}
+		return nil
+	}
+	type fields Packages
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode((*fields)(p)); err != nil {
+		return fmt.Errorf("packages: %w", err)
+	}
+	return nil
+}
+
+// PortSubprotocol may be offered on GET /v1/sessions/{id}/ports/{port}. A
+// browser that sends its token as a subprotocol must offer it too.
+const PortSubprotocol = "berth.port"
+
+// PreviewParameter is the query parameter of a preview's link that holds its signature.
+const PreviewParameter = "berth_preview"
+
+// PreviewRequest is the body of POST /v1/sessions/{id}/previews.
+type PreviewRequest struct {
+	Port int `json:"port"`
+	// TTL defaults to an hour.
+	TTL Duration `json:"ttl,omitempty"`
+}
+
+// Preview is a link to one port of one session. Whoever has it can use that port.
+type Preview struct {
+	URL       string    `json:"url"`
+	ExpiresAt time.Time `json:"expires_at"`
+}
+
+// ParsePort reads a TCP port, written in decimal with no sign and no leading zero.
+func ParsePort(text string) (int, error) {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || text[0] == '0' {
+		return 0, ErrInvalidRequest.Errorf("a port is a number from 1 to 65535, not %.40q", text)
+	}
+	return int(port), nil
 }

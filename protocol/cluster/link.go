@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -94,6 +95,9 @@ func ProcessID(requestID string) string { return "p_" + strings.TrimPrefix(reque
 // QuotasPath is where a gateway asks a host for the [Quotas] of the caller's tenant.
 const QuotasPath = "/internal/quotas"
 
+// OpGetQuotas asks a host for the [Quotas] of the caller's tenant. Only a gateway sends it, for any caller.
+var OpGetQuotas = &protocol.Operation{Name: "getQuotas", Method: http.MethodGet, Pattern: QuotasPath, Retry: true}
+
 // Quotas are those in force for a tenant, and for each of its users.
 type Quotas struct {
 	Tenant protocol.Quotas `json:"tenant"`
@@ -117,4 +121,23 @@ func WriteFrame(ctx context.Context, conn *websocket.Conn, frame *protocol.Frame
 		return conn.Write(ctx, websocket.MessageBinary, message)
 	}
 	return conn.Write(ctx, websocket.MessageText, message)
+}
+
+// A ring is one or more keys, each on a line of its own. The first signs and all
+// are accepted, so a key can be replaced while what it signed is still in use.
+
+// Keys returns a ring's keys.
+func Keys(ring []byte) [][]byte { return bytes.Split(bytes.TrimSpace(ring), []byte("\n")) }
+
+// SigningKey returns a ring's first key.
+func SigningKey(ring []byte) []byte { return Keys(ring)[0] }
+
+// AcceptedKeys returns a ring's keys as the JWT library takes them.
+func AcceptedKeys(ring []byte) (set jwt.VerificationKeySet) {
+	for _, key := range Keys(ring) {
+		if len(key) > 0 {
+			set.Keys = append(set.Keys, key)
+		}
+	}
+	return set
 }

@@ -3,7 +3,11 @@
 package httpapi
 
 import (
+	"context"
+	"encoding/json"
+	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -11,6 +15,7 @@ import (
 	"github.com/berth-sh/berth/gateway/internal/backend"
 	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 // Register adds the operations that are neither sockets nor another front end's.
@@ -59,4 +64,138 @@ func listHosts(c echo.Context, caller *backend.Caller) error {
 func drainHost(c echo.Context, caller *backend.Caller) error {
 	host, err := caller.DrainHost(c.Request().Context(), c.Param("name"))
 	return frontend.Answer(c, http.StatusAccepted, host, err)
+}
+
+// stallTimeout ends an upload or a download in which no byte moves.
+const stallTimeout = time.Minute
+
+// requestHeaders are the only ones that pass from a caller to a host.
+var requestHeaders = []string{"Idempotency-Key", "Range", "Last-Event-ID"}
+
+// forward hands a request to a host, and streams its answer back.
+func (r route) forward(c echo.Context, caller *backend.Caller) (err error) {
+	request := r.request(c)
+	request.Body, err = frontend.ReadBody(c)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(c.Request().Context())
+	defer cancel()
+	// This stream never ends by itself, and its reader can resume at another gateway.
+	if r.op == protocol.OpFollowAudit {
+		hold, err := r.backend.Hold(ctx)
+		if err != nil {
+			return err
+		}
+		defer hold.Release()
+		ctx = hold
+	}
+	response, err := caller.Forward(ctx, request)
+	if err != nil {
+		return err
+	}
+	if request.Query.Has("follow") || r.op.Body == protocol.BodyEvents {
+		defer time.AfterFunc(time.Until(caller.Identity.ExpiresAt), cancel).Stop()
+	}
+	copyResponse(c.Response(), response)
+	return nil
+}
+
+// request returns all of the request but its body.
+func (r route) request(c echo.Context) backend.Request {
+	request := backend.Request{Op: r.op, IDs: c.ParamValues(), Query: c.QueryParams(), Header: http.Header{}}
+	copyHeaders(request.Header, c.Request().Header, requestHeaders)
+	return request
+}
+
+func copyHeaders(to, from http.Header, names []string) {
+	for _, name := range names {
+		if value := from.Get(name); value != "" {
+			to.Set(name, value)
+		}
+	}
+}
+
+// copyResponse sends a response on as it comes, and closes it. One that the host breaks off is broken off here too.
+func copyResponse(w *echo.Response, response *http.Response) {
+	defer response.Body.Close()
+	copyHeaders(w.Header(), response.Header, frontend.PassedHeaders)
+	w.Header().Set("Cache-Control", "no-store")
+	// What a guest wrote must never run as a page of this origin.
+	w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
+	streaming := response.ContentLength < 0
+	if streaming {
+		w.Header().Set("X-Accel-Buffering", "no")
+	}
+	w.WriteHeader(response.StatusCode)
+	if streaming {
+		w.Flush()
+	}
+	if _, err := io.Copy(deadlineWriter{w, streaming}, response.Body); err != nil {
+		_, _ = deadlineWriter{w, true}.Write(nil) // sends what has been written, if the caller is still there
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// deadlineWriter gives up on a caller who stalls.
+type deadlineWriter struct {
+	response *echo.Response
+	flushes  bool
+}
+
+func (w deadlineWriter) Write(data []byte) (int, error) {
+	control := http.NewResponseController(w.response.Writer)
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
+	for part := range slices.Chunk(data, 32<<10) {
+		_ = control.SetWriteDeadline(time.Now().Add(stallTimeout)) // our server supports it
+		if _, err := w.response.Write(part); err != nil {
+			return 0, err
+		}
+	}
+	if !w.flushes {
+		return len(data), nil
+	}
+	_ = control.SetWriteDeadline(time.Now().Add(stallTimeout))
+	return len(data), control.Flush()
+}
+
+// forwardOrWait answers a request that has wait=true with the result of its process.
+func (r route) forwardOrWait(c echo.Context, caller *backend.Caller) error {
+	wait, most, err := cluster.ReadWait(c.QueryParams())
+	if err != nil {
+		return err
+	}
+	if !wait {
+		return r.forward(c, caller)
+	}
+	// First the start, or a look at the process, so that a refusal has its own status.
+	request := r.request(c)
+	request.Query.Del("wait")
+	request.Body, err = frontend.ReadBody(c)
+	if err != nil {
+		return err
+	}
+	ctx := c.Request().Context()
+	var process protocol.Process
+	if err := caller.Fetch(ctx, request, &process); err != nil {
+		return err
+	}
+	w := c.Response()
+	body := func(flushes bool) io.Writer {
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Cache-Control", "no-store")
+		w.Header().Set("X-Accel-Buffering", "no")
+		return deadlineWriter{w, flushes}
+	}
+	// Newlines keep proxies from taking the connection for dead. A caller who has gone ends ctx.
+	stop := cluster.Heartbeat(r.heartbeat, func() { _, _ = io.WriteString(body(true), "\n") })
+	result, err := caller.Result(ctx, request.Session(), &process, most)
+	stop()
+	if err == nil {
+		return json.NewEncoder(body(false)).Encode(result)
+	}
+	if w.Committed { // a newline has fixed the status, so a failure can only break the connection
+		panic(http.ErrAbortHandler)
+	}
+	return err
 }

@@ -7,7 +7,10 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+	"github.com/labstack/echo/v4"
 
+	"github.com/berth-sh/berth/gateway/internal/backend"
+	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 )
@@ -70,4 +73,33 @@ func (p *Proxy) verify(token string, t target) (Link, error) {
 		return Link{}, protocol.ErrTokenInvalid.Errorf("this link is for another port or another session")
 	}
 	return link, err
+}
+
+// Register adds the operation that makes links.
+func (p *Proxy) Register(r *frontend.Router) { r.Handle(protocol.OpCreatePreview, p.createLink) }
+
+// createLink signs a link to one port, once the session's host agrees that the caller may use it.
+func (p *Proxy) createLink(c echo.Context, caller *backend.Caller) error {
+	var body protocol.PreviewRequest
+	if err := frontend.ReadJSON(c, &body); err != nil {
+		return err
+	}
+	if _, err := protocol.ParsePort(strconv.Itoa(body.Port)); err != nil {
+		return err
+	}
+	grant, err := caller.Grant(c.Request().Context(), protocol.OpCreatePreview, c.Param("id"), body.TTL)
+	if err != nil {
+		return err
+	}
+	by := caller.Identity
+	link := Link{
+		Tenant: by.Tenant, Issuer: by.Issuer, Subject: by.Subject, Session: c.Param("id"), Port: body.Port,
+		Mint: grant.Mint, ExpiresAt: time.Now().Add(grant.TTL).Truncate(time.Second).UTC(),
+	}
+	// A token that was handed out for one session cannot stretch its own time.
+	if by.Session != "" && by.ExpiresAt.Before(link.ExpiresAt) {
+		link.ExpiresAt = by.ExpiresAt
+	}
+	address, err := p.URL(c.Request(), link)
+	return frontend.Answer(c, http.StatusCreated, protocol.Preview{URL: address, ExpiresAt: link.ExpiresAt}, err)
 }

@@ -12,7 +12,10 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"sync"
 	"time"
+
+	"github.com/labstack/echo/v4"
 
 	"github.com/berth-sh/berth/gateway/internal/auth"
 	"github.com/berth-sh/berth/gateway/internal/backend"
@@ -40,6 +43,34 @@ type Proxy struct {
 func New(config Config, b *backend.Backend) *Proxy {
 	requests := &requestLimiter{limit: maxRequests, open: map[string]int{}}
 	return &Proxy{config: config, backend: b, transport: newTransport(dialGuest), requests: requests}
+}
+
+// Divert serves every request for a preview's origin, so that none reaches the API or the page.
+func (p *Proxy) Divert(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) (err error) {
+		r := c.Request()
+		target, ok := p.config.target(r.Host)
+		if !ok {
+			return next(c)
+		}
+		v := &visit{proxy: p, request: r, id: cluster.NewRequestID(), target: target}
+		v.origin = p.config.origin(r, hostname(r.Host))
+		if r.Header.Get("Upgrade") != "" {
+			v.hold, err = p.backend.Hold(r.Context())
+			if err != nil {
+				return err
+			}
+			defer v.hold.Release()
+			v.request = r.WithContext(v.hold)
+		}
+		x := newExchange(c.Response().Writer, v.request)
+		defer x.close()
+		err = v.serve(x)
+		if err != nil && !errors.Is(context.Cause(v.request.Context()), context.Canceled) {
+			v.refuse(x, err)
+		}
+		return nil
+	}
 }
 
 // visit is one request for a preview.
@@ -133,4 +164,33 @@ func (v *visit) relay(x *exchange) (failure error) {
 	}
 	return fmt.Errorf("%w: %w", protocol.ErrInterrupted.Errorf(
 		"port %d gave no HTTP answer, or one with over %d bytes of headers", v.link.Port, maxHeaderBytes), failure)
+}
+
+// requestLimiter counts what each session has open, up to a limit. It is safe for concurrent use.
+type requestLimiter struct {
+	limit int
+
+	mu   sync.Mutex
+	open map[string]int
+}
+
+// enter counts one more, unless the session is at the limit.
+func (t *requestLimiter) enter(session string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.open[session] >= t.limit {
+		return false
+	}
+	t.open[session]++
+	return true
+}
+
+// leave undoes an enter that succeeded.
+func (t *requestLimiter) leave(session string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.open[session]--
+	if t.open[session] == 0 {
+		delete(t.open, session)
+	}
 }

@@ -2,12 +2,14 @@
 package certs
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log"
 	"log/slog"
 	"net"
 	"strings"
@@ -207,4 +209,19 @@ func readPEM(path string) (string, error) {
 		lines[i] = strings.TrimFunc(line, func(r rune) bool { return r <= ' ' || r > '~' })
 	}
 	return strings.Join(lines, "\n") + "\n", nil
+}
+
+// ServerLog returns the error log for an HTTP server that serves TLS. Failed
+// handshakes are only for debugging, since every probe and port scan makes one.
+func ServerLog(to *slog.Logger) *log.Logger { return log.New(serverLog{to}, "", 0) }
+
+type serverLog struct{ log *slog.Logger }
+
+func (l serverLog) Write(line []byte) (int, error) {
+	level := slog.LevelWarn
+	if bytes.HasPrefix(line, []byte("http: TLS handshake error")) {
+		level = slog.LevelDebug
+	}
+	l.log.Log(context.Background(), level, string(bytes.TrimSpace(line)))
+	return len(line), nil
 }

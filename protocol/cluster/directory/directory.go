@@ -4,7 +4,11 @@ package directory
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
+
+	"github.com/berth-sh/berth/protocol"
 )
 
 // Host is one run of a vmhost.
@@ -86,4 +90,40 @@ type Directory interface {
 
 	// Close frees the directory's connections.
 	Close() error
+}
+
+// Down returns the problem of a request that cannot go on because a call to the directory failed with err.
+func Down(err error) error {
+	return fmt.Errorf("%w: %w", protocol.ErrUnavailable.Errorf("the session directory cannot be reached"), err)
+}
+
+const maxIDBytes = 128
+
+func checkID(kind, id string) error {
+	if id == "" || len(id) > maxIDBytes {
+		return fmt.Errorf("a %s id must have 1 to %d bytes, not %d", kind, maxIDBytes, len(id))
+	}
+	return nil
+}
+
+func checkTTL(ttl time.Duration) error {
+	if ttl < time.Millisecond {
+		return fmt.Errorf("a ttl must be at least 1ms, not %v", ttl)
+	}
+	return nil
+}
+
+func checkHost(host Host, ttl time.Duration) error {
+	return errors.Join(checkID("host", host.ID), checkTTL(ttl))
+}
+
+func checkLease(session, host string, ttl time.Duration) error {
+	return errors.Join(checkID("session", session), checkID("host", host), checkTTL(ttl))
+}
+
+func checkChange(change Change) error {
+	if change.Revision < 0 {
+		return fmt.Errorf("a revision must not be negative, as %d is", change.Revision)
+	}
+	return checkID("session", change.Session)
 }

@@ -6,11 +6,9 @@
 package api
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"net/http"
-	"slices"
 	"sync"
 
 	"github.com/berth-sh/berth/protocol"
@@ -18,9 +16,8 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/build"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/host"
-	"github.com/berth-sh/berth/vmhost/internal/process"
-	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
@@ -43,19 +40,6 @@ type Server struct {
 	log      *slog.Logger
 	routes   *http.ServeMux
 	handling sync.WaitGroup
-}
-
-// request is one call from a gateway. Its session and process are set where the route names them.
-type request struct {
-	*http.Request
-	*Server
-	w         http.ResponseWriter
-	log       *slog.Logger
-	op        *protocol.Operation
-	principal cluster.Principal
-	access    protocol.Access
-	session   *session.Session
-	process   *process.Process
 }
 
 // New returns a server for gateways that hold the cluster key.
@@ -101,82 +85,74 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, op *protocol.Oper
 	}
 }
 
-// explain returns what the caller is told of err, and logs what it is not told.
-func (r *request) explain(err error) *protocol.Problem {
-	problem := protocol.AsProblem(err)
-	problem.SessionID, problem.RequestID = r.PathValue("id"), r.Header.Get(cluster.RequestIDHeader)
-	expected := problem.Code == protocol.ErrNoCapacity || errors.Is(err, context.Canceled)
-	if problem.Status >= http.StatusInternalServerError && !expected {
-		r.log.Error("request failed", "route", r.Pattern, "error", r.redact(err.Error()))
-	}
-	problem.Detail = r.redact(problem.Detail)
-	if r.session != nil && slices.Contains(policyRefusals, problem.Code) {
-		event := protocol.AuditEvent{Kind: protocol.AuditRefused, Code: problem.Code, Detail: problem.Detail}
-		r.session.Audit.Record(r.Context(), event)
-	}
-	return problem
-}
+// A handler is called once the caller is known to have what its operation needs.
+type handler func(*request) error
 
-// policyRefusals are the problems that the audit trail shows.
-var policyRefusals = []protocol.Code{
-	protocol.ErrForbidden, protocol.ErrLimitExceeded, protocol.ErrTooLarge, protocol.ErrNetworkDenied,
-	protocol.ErrPathNotAllowed, protocol.ErrRunningQuota, protocol.ErrStoredQuota,
-}
+var handlers = map[*protocol.Operation]handler{
+	protocol.OpCreateSession: idempotent(withBody(create)),
+	protocol.OpListSessions:  list,
+	protocol.OpGetSession:    func(r *request) error { return r.ok(r.session.View(), nil) },
+	protocol.OpUpdateSession: withBody(update),
+	protocol.OpDeleteSession: func(r *request) error { return r.done(r.session.Delete(r.Context())) },
+	protocol.OpPauseSession:  func(r *request) error { return r.ok(r.session.Pause(r.Context())) },
+	protocol.OpResumeSession: func(r *request) error { return r.ok(r.session.Resume(r.Context())) },
+	protocol.OpRescueSession: func(r *request) error { return r.ok(r.session.Rescue(r.Context())) },
+	protocol.OpGetUsage:      func(r *request) error { return r.ok(r.session.Usage(r.Context()), nil) },
+	protocol.OpMintToken:     grant,
+	protocol.OpRevokeTokens:  func(r *request) error { return r.done(r.session.Revoke(r.Context())) },
 
-func (r *request) redact(text string) string {
-	if r.session != nil {
-		text = r.session.Audit.Mask(text)
-	}
-	return r.Trail.Redact(text)
-}
+	protocol.OpOpenSocket:    serveSocket,
+	protocol.OpOpenPort:      servePort,
+	protocol.OpCreatePreview: grant,
 
-// dispatch checks what the operation needs, opens the session and the process that it names, and runs its handler.
-func (r *request) dispatch() (err error) {
-	if err := r.checkTenant(); err != nil {
-		return err
-	}
-	need := r.op.Access
-	// An audit trail outlasts its session, so its handler checks the access against the record.
-	if need != protocol.AccessNone && r.op != protocol.OpListAudit {
-		r.session, err = r.host.Open(r.Context(), r.principal, r.PathValue("id"), need)
-		if err != nil {
-			return err
-		}
-		defer r.session.Close()
-		r.access, err = r.session.Authorize(r.principal, need)
-		if err != nil {
-			return err
-		}
-	}
-	if err := r.principal.CheckScope(r.scopeNeeded()); err != nil {
-		return err
-	}
-	if id := r.PathValue("pid"); id != "" {
-		generation, err := r.number("generation", 0)
-		if err != nil {
-			return err
-		}
-		r.process, err = r.findProcess(r.Context(), id, int(generation))
-		if err != nil {
-			return err
-		}
-	}
-	return handlers[r.op](r)
-}
+	protocol.OpStartProcess:   withBody(start),
+	protocol.OpListProcesses:  listProcesses,
+	protocol.OpGetProcess:     getProcess,
+	protocol.OpReadOutput:     output,
+	protocol.OpFollowEvents:   events,
+	protocol.OpGetRecording:   recording,
+	protocol.OpKillProcess:    kill,
+	protocol.OpSignalProcess:  withBody(signal),
+	protocol.OpResizeTerminal: withBody(resize),
+	protocol.OpWriteInput:     stdin,
 
-// scopeNeeded is the table's, except that an admin may read the settings of its own tenant.
-func (r *request) scopeNeeded() protocol.Scope {
-	ownTenant := r.op == protocol.OpGetTenant && r.PathValue("tenant") == r.principal.Tenant
-	if ownTenant && r.principal.Has(protocol.ScopeAdmin) {
-		return protocol.ScopeAdmin
-	}
-	return r.op.Scope
-}
+	protocol.OpDownloadFile:    onFile(guest.OpRead, download),
+	protocol.OpUploadFile:      onFile(guest.OpWrite, upload),
+	protocol.OpRemoveFile:      onFile(guest.OpRemove, operate),
+	protocol.OpStatFile:        onFile(guest.OpStat, operate),
+	protocol.OpListFolder:      onFile(guest.OpList, operate),
+	protocol.OpMakeFolder:      onFile(guest.OpMkdir, operate),
+	protocol.OpMoveFile:        onFile(guest.OpMove, operate),
+	protocol.OpDownloadArchive: onFile(guest.OpPack, download),
+	protocol.OpUploadArchive:   onFile(guest.OpUnpack, upload),
 
-func (r *request) findProcess(ctx context.Context, id string, generation int) (*process.Process, error) {
-	p, err := r.session.Processes.Find(ctx, id, generation)
-	if err == nil && r.access == protocol.AccessWatch && !p.IsTerminal() {
-		return nil, protocol.ErrForbidden.Errorf("a watch token reads terminals only")
-	}
-	return p, err
+	protocol.OpForkSession:     idempotent(withBody(fork)),
+	protocol.OpForkSessions:    idempotent(withBody(fork)),
+	protocol.OpCreateSnapshot:  idempotent(withBody(takeSnapshot)),
+	protocol.OpRollbackSession: withBody(rollback),
+	protocol.OpListSnapshots:   listSnapshots,
+	protocol.OpGetSnapshot:     getSnapshot,
+	protocol.OpDeleteSnapshot:  deleteSnapshot,
+
+	protocol.OpCreateVolume:            withBody(createVolume),
+	protocol.OpListVolumes:             listVolumes,
+	protocol.OpCreateVolumeFromArchive: createVolumeFromArchive,
+	protocol.OpGetVolume:               getVolume,
+	protocol.OpDeleteVolume:            deleteVolume,
+
+	protocol.OpListTemplates:   listTemplates,
+	protocol.OpGetTemplate:     getTemplate,
+	protocol.OpBuildTemplate:   building(readBuild),
+	protocol.OpDeleteTemplate:  deleteTemplate,
+	protocol.OpRebuildTemplate: building(readRebuild),
+
+	protocol.OpListAudit:   auditPage,
+	protocol.OpFollowAudit: auditStream,
+
+	protocol.OpListTenants:  listTenants,
+	protocol.OpGetTenant:    getTenant,
+	protocol.OpSetTenant:    withBody(setTenant),
+	protocol.OpDeleteTenant: deleteTenant,
+	protocol.OpDrainHost:    drain,
+	cluster.OpGetQuotas:     func(r *request) error { return r.ok(r.host.Policies.Of(r.principal.Tenant).Quotas, nil) },
 }

@@ -43,3 +43,12 @@ func setTenant(r *request, body protocol.TenantSettings) error {
 func deleteTenant(r *request) error {
 	return r.done(r.host.DeleteTenant(r.Context(), r.PathValue("tenant")))
 }
+
+func drain(r *request) error {
+	if r.PathValue("name") != r.host.ID {
+		return protocol.ErrHostNotFound.Errorf("that vmhost has stopped, and another has its address")
+	}
+	r.log.Info("an operator has asked for a drain", "by", r.principal.Subject, "issuer", r.principal.Issuer)
+	r.Drain()
+	return r.done(nil)
+}
