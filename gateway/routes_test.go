@@ -184,7 +184,7 @@ func TestSpecHasEveryCodeAndConstant(t *testing.T) {
 		{"process.go", "Status", "Process", "status"},
 		{"process.go", "Stream", "OutputEvent", "stream"},
 		{"file.go", "FileType", "FileInfo", "type"},
-		{"session.go", "OnCrash", "Session", "on_crash"},
+		{"settings.go", "OnCrash", "Session", "on_crash"},
 		{"audit.go", "AuditKind", "AuditEvent", "kind"},
 		{"host.go", "HostState", "Host", "state"},
 	} {
