@@ -110,3 +110,59 @@ type Exit struct {
 }
 
 func (e *Exit) Error() string { return fmt.Sprintf("machine ended (%s): %s", e.Reason, e.Detail) }
+
+// Platform is what must be the same for saved parts to load.
+type Platform struct {
+	// Driver names the runtime, such as "firecracker" or "qemu".
+	Driver      string `json:"driver"`
+	Accelerator string `json:"accelerator"`
+	// Version is the runtime's major and minor version.
+	Version string `json:"version"`
+	// CPU names the processor that the guest sees.
+	CPU string `json:"cpu"`
+}
+
+// The accelerators.
+const (
+	KVM      = "kvm"
+	Emulated = "emulated"
+)
+
+func (p Platform) String() string {
+	return fmt.Sprintf("%s %s (%s, %s)", p.Driver, p.Version, p.Accelerator, p.CPU)
+}
+
+// DependsOnHost reports whether parts may fail to load on another host although its platform is the same.
+func (p Platform) DependsOnHost() bool { return p.Accelerator == KVM }
+
+// Saved is an instance at rest.
+type Saved struct {
+	// Base is a folder with a file for each part that a booted instance saved. Many instances share it, and none
+	// may change it.
+	Base string
+	// Changes, unless nil, is what an instance that was started from Base saved.
+	Changes PartReader
+}
+
+// PartAlignment is the unit in which a part is written.
+const PartAlignment = 4096
+
+// PartWriter takes the parts of one instance, from one goroutine.
+type PartWriter interface {
+	// Part adds a part under a name that suits a file. What is not written to it is as in base, or zero if base is
+	// nil. The writer reads base only during a write.
+	Part(name string, size int64, base io.ReaderAt) WriteFunc
+}
+
+// WriteFunc says that a part holds data at offset. Calls come in order of offset and cover whole units of
+// [PartAlignment], but for the part's last. The data is valid only during the call.
+type WriteFunc = func(offset int64, data []byte) error
+
+// PartReader gives back what a [PartWriter] took.
+type PartReader interface {
+	// Sizes returns the size of each part, by name.
+	Sizes() map[string]int64
+	// Extract writes the named parts over their targets, which already hold their bases. It may call WriteAt from
+	// several goroutines.
+	Extract(ctx context.Context, targets map[string]io.WriterAt) error
+}

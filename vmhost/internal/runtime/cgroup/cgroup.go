@@ -17,8 +17,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 )
 
 const (
@@ -103,30 +101,33 @@ func (t Tree) Prepare() error {
 	return nil
 }
 
+// Size is what a machine's limits follow from. CPUPercent, unless zero, is a cap, where 100 is one core.
+type Size struct{ VCPUs, MemoryMiB, CPUPercent int }
+
 // Limits returns a machine's limits, as FILE=VALUE. Memory counts twice, because
 // the base and each capture pass through the page cache.
-func (t Tree) Limits(spec microvm.Spec) []string {
+func (t Tree) Limits(size Size) []string {
 	memory, quota := "memory.max", "cpu.max"
 	if t.Version == 1 {
 		memory, quota = "memory.limit_in_bytes", "cpu.cfs_quota_us"
 	}
 	limits := []string{
-		fmt.Sprintf("%s=%d", memory, int64(2*spec.MemoryMiB+spareMiB)<<20),
-		fmt.Sprintf("pids.max=%d", spec.VCPUs+spareThreads),
+		fmt.Sprintf("%s=%d", memory, int64(2*size.MemoryMiB+spareMiB)<<20),
+		fmt.Sprintf("pids.max=%d", size.VCPUs+spareThreads),
 	}
-	if spec.CPUPercent > 0 {
-		limits = append(limits, fmt.Sprintf("%s=%d", quota, spec.CPUPercent*1000)) // microseconds of the usual 100 ms
+	if size.CPUPercent > 0 {
+		limits = append(limits, fmt.Sprintf("%s=%d", quota, size.CPUPercent*1000)) // microseconds of the usual 100 ms
 	}
 	return limits
 }
 
-// Confine puts a machine's process within its limits, after Prepare.
-func (t Tree) Confine(spec microvm.Spec, pid int) error {
+// Confine puts the process of the machine with that folder within its limits, after Prepare.
+func (t Tree) Confine(dir string, size Size, pid int) error {
 	var folders []string
-	for _, limit := range t.Limits(spec) {
+	for _, limit := range t.Limits(size) {
 		file, value, _ := strings.Cut(limit, "=")
 		controller, _, _ := strings.Cut(file, ".")
-		folder := t.Folder(controller, spec.Dir)
+		folder := t.Folder(controller, dir)
 		if err := os.MkdirAll(folder, 0o755); err != nil {
 			return err
 		}

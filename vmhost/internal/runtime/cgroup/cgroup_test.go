@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 )
 
 func TestMissingControllerIsNamed(t *testing.T) {
@@ -33,19 +31,20 @@ func TestMissingControllerIsNamed(t *testing.T) {
 
 // Plain folders stand in for the version that the host does not have.
 func TestConfineWritesEachVersionsFiles(t *testing.T) {
-	spec := microvm.Spec{Dir: "/data/machine-1", VCPUs: 2, MemoryMiB: 320, CPUPercent: 50}
+	const dir = "/data/machine-1"
+	size := Size{VCPUs: 2, MemoryMiB: 320, CPUPercent: 50}
 	for version, want := range map[int]map[string]string{
 		1: {"memory.limit_in_bytes": "1073741824", "pids.max": "98", "cpu.cfs_quota_us": "50000"},
 		2: {"memory.max": "1073741824", "pids.max": "98", "cpu.max": "50000"},
 	} {
 		tree := Tree{t.TempDir(), version}
-		if err := tree.Confine(spec, 42); err != nil {
+		if err := tree.Confine(dir, size, 42); err != nil {
 			t.Fatal(err)
 		}
 		for file, value := range want {
 			controller, _, _ := strings.Cut(file, ".")
-			limit, _ := os.ReadFile(filepath.Join(tree.Folder(controller, spec.Dir), file))
-			members, _ := os.ReadFile(filepath.Join(tree.Folder(controller, spec.Dir), "cgroup.procs"))
+			limit, _ := os.ReadFile(filepath.Join(tree.Folder(controller, dir), file))
+			members, _ := os.ReadFile(filepath.Join(tree.Folder(controller, dir), "cgroup.procs"))
 			if string(limit) != value || string(members) != "42" {
 				t.Errorf("version %d: %s is %q, with the members %q", version, file, limit, members)
 			}

@@ -17,8 +17,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
 
-const maxRunBytes = 1 << 20
-
 // Capture implements [microvm.Machine].
 func (m *Machine) Capture(ctx context.Context, changed func(offset int64, pages []byte) error) ([]byte, error) {
 	if m.phase != saved {
@@ -33,16 +31,12 @@ func (m *Machine) Capture(ctx context.Context, changed func(offset int64, pages 
 	if len(state) > microvm.MaxStateBytes {
 		return nil, fmt.Errorf("the device state is larger than %d MiB", microvm.MaxStateBytes>>20)
 	}
-	err = m.walkChanged(func(offset int64, pages []byte) error {
+	return state, m.walkChanged(func(offset int64, pages []byte) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		return changed(offset, pages)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return state, nil
 }
 
 // save has Firecracker write the device state, and add the pages dirtied since the last save to the earlier ones.
@@ -67,12 +61,10 @@ func (m *Machine) walkChanged(visit func(offset int64, pages []byte) error) erro
 	if info, err := m.dirty.Stat(); err != nil || info.Size() != size {
 		return errors.Join(wrongSize, err)
 	}
-	buffer := make([]byte, maxRunBytes)
+	buffer := make([]byte, microvm.MaxRunBytes)
+	patched := func(page int64) bool { return m.patched != nil && m.patched.written[page] }
 	visitPatched := func(start, end int64) error {
-		if m.patched == nil {
-			return nil
-		}
-		return m.patched.eachRun(start, end, true, func(start, end int64) error {
+		return microvm.EachRun(start, end, patched, func(start, end int64) error {
 			if _, err := m.patched.file.ReadAt(buffer[:end-start], start); err != nil {
 				return err
 			}

@@ -147,11 +147,6 @@ func checkKVM(path string) error {
 // Platform implements [microvm.Driver].
 func (d *Driver) Platform() runtime.Platform { return d.platform }
 
-// Sweep implements [microvm.Driver]. Only a jail's cgroup lies outside a machine's folder.
-func (d *Driver) Sweep(dir string) error {
-	return cgroup.Host().Remove(dir)
-}
-
 // Confined implements [microvm.Driver].
 func (d *Driver) Confined() error {
 	if d.jailer == "" {

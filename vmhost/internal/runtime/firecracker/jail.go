@@ -39,7 +39,7 @@ func (j *jail) args() []string {
 		"--uid", strconv.Itoa(j.uid), "--gid", strconv.Itoa(j.uid),
 		"--cgroup-version", strconv.Itoa(j.cgroups.Version), "--parent-cgroup", cgroup.Parent,
 	}
-	for _, limit := range j.cgroups.Limits(j.spec) {
+	for _, limit := range j.cgroups.Limits(j.spec.Size()) {
 		args = append(args, "--cgroup", limit)
 	}
 	return append(append(args, "--"), programArgs...)

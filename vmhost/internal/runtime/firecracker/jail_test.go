@@ -177,7 +177,7 @@ func TestRealJailDiesWithItsParent(t *testing.T) {
 	t.Cleanup(func() {
 		_ = stdin.Close()
 		_ = parent.Wait()
-		must(t, driver.Sweep(dir))
+		must(t, microvm.New(driver, nil).Sweep(dir))
 	})
 	var pid int
 	output := bufio.NewReader(stdout)
@@ -199,6 +199,6 @@ func TestRealJailDiesWithItsParent(t *testing.T) {
 	}
 	wantNoMounts(t, dir)
 	wantCgroup(t, dir, true)
-	must(t, driver.Sweep(dir))
+	must(t, microvm.New(driver, nil).Sweep(dir))
 	wantCgroup(t, dir, false)
 }

@@ -38,8 +38,8 @@ type sharedFile struct {
 	writable   bool
 }
 
-// newMachine makes a machine's files. The caller closes it, even if it never starts.
-func (d *Driver) newMachine(spec microvm.Spec) (*Machine, error) {
+// launch makes a machine's files and has start run it. It closes a machine that fails to start.
+func (d *Driver) launch(spec microvm.Spec, start func(*Machine) error) (microvm.Machine, error) {
 	dir, err := filepath.Abs(spec.Dir)
 	if err != nil {
 		return nil, err
@@ -59,6 +59,9 @@ func (d *Driver) newMachine(spec microvm.Spec) (*Machine, error) {
 	}
 	if err == nil {
 		err = os.MkdirAll(m.home, 0o700)
+	}
+	if err == nil {
+		err = start(m)
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.Close())

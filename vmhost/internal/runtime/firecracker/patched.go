@@ -27,10 +27,6 @@ type patchedMemory struct {
 	written []bool     // by page
 }
 
-func newPatchedMemory(file *os.File, size int64) *patchedMemory {
-	return &patchedMemory{file: file, size: size, written: make([]bool, size/microvm.PageSize)}
-}
-
 // fill shares the base's blocks where the file system can. Elsewhere it copies
 // those of the base's pages that are neither zero nor replaced by the patch.
 func (p *patchedMemory) fill(ctx context.Context, from microvm.Snapshot) error {
@@ -58,7 +54,8 @@ func (p *patchedMemory) fill(ctx context.Context, from microvm.Snapshot) error {
 		if end > p.size {
 			return errors.New("the base's memory is larger than the machine's")
 		}
-		return p.eachRun(offset, end, false, func(start, end int64) error {
+		unwritten := func(page int64) bool { return !p.written[page] }
+		return microvm.EachRun(offset, end, unwritten, func(start, end int64) error {
 			return sparse.Write(p.file, start, data[start-offset:end-offset])
 		})
 	})
@@ -87,23 +84,4 @@ func (p *patchedMemory) WriteAt(pages []byte, offset int64) (int, error) {
 		return 0, err
 	}
 	return len(pages), nil
-}
-
-// eachRun visits the runs of pages from start to end that the patch wrote, or those that it did not.
-func (p *patchedMemory) eachRun(start, end int64, written bool, visit func(start, end int64) error) error {
-	for start < end {
-		next := start
-		for next < end && next-start < maxRunBytes && p.written[next/microvm.PageSize] == written {
-			next += microvm.PageSize
-		}
-		if next == start {
-			start += microvm.PageSize
-			continue
-		}
-		if err := visit(start, min(next, end)); err != nil {
-			return err
-		}
-		start = next
-	}
-	return nil
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 )
 
 const (
@@ -231,6 +232,6 @@ func TestLinkInPlaceOfASocketIsNotFollowed(t *testing.T) {
 	s := newStandIn(t)
 	path := filepath.Join(s.home, linkSocket)
 	must(t, os.Symlink(apiSocket, path))
-	_, err := dialSocket(t.Context(), path)
+	_, err := vmm.Dial(t.Context(), path)
 	wantError(t, err, "is not a socket")
 }

@@ -56,11 +56,8 @@ func newStandIn(t *testing.T) *standIn {
 }
 
 func (s *standIn) listen(name string) net.Listener {
-	listener, err := vmm.WithShortPath(filepath.Join(s.home, name), func(short string) (*net.UnixListener, error) {
-		return net.ListenUnix("unix", &net.UnixAddr{Name: short})
-	})
+	listener, err := vmm.Listen(filepath.Join(s.home, name))
 	must(s.t, err)
-	listener.SetUnlinkOnClose(false)
 	s.t.Cleanup(func() { _ = listener.Close() })
 	return listener
 }

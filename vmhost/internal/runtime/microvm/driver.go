@@ -8,9 +8,10 @@ import (
 	"net"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
 )
 
-// Driver starts machines with one VMM.
+// Driver starts machines with one VMM. Outside a machine's folder it makes nothing but a cgroup.
 type Driver interface {
 	// Platform says what this driver's snapshots need in order to load.
 	Platform() runtime.Platform
@@ -20,9 +21,6 @@ type Driver interface {
 	Restore(ctx context.Context, spec Spec, from Snapshot) (Machine, error)
 	// Confined returns nil if each machine gets a cgroup on the host, and otherwise why not.
 	Confined() error
-	// Sweep removes whatever a machine whose Spec.Dir was dir left outside it,
-	// after the vmhost that ran it was killed.
-	Sweep(dir string) error
 }
 
 // Machine is one microVM. It never outlives this process.
@@ -46,6 +44,28 @@ type Machine interface {
 // PageSize is the unit in which memory is captured.
 const PageSize = runtime.PartAlignment
 
+// MaxRunBytes bounds a run of pages that [EachRun] visits.
+const MaxRunBytes = 1 << 20
+
+// EachRun visits, in order, the runs of pages between two offsets whose numbers are wanted.
+func EachRun(start, end int64, wanted func(page int64) bool, visit func(start, end int64) error) error {
+	for start < end {
+		next := start
+		for next < end && next-start < MaxRunBytes && wanted(next/PageSize) {
+			next += PageSize
+		}
+		if next == start {
+			start += PageSize
+			continue
+		}
+		if err := visit(start, min(next, end)); err != nil {
+			return err
+		}
+		start = next
+	}
+	return nil
+}
+
 // MaxStateBytes is far more than the devices of a microVM need.
 const MaxStateBytes = 16 << 20
 
@@ -61,6 +81,11 @@ type Spec struct {
 	CPUPercent int
 	// Drives appear in the guest in this order, from /dev/vda on.
 	Drives []Drive
+}
+
+// Size returns what the machine's cgroup must allow for.
+func (s Spec) Size() cgroup.Size {
+	return cgroup.Size{VCPUs: s.VCPUs, MemoryMiB: s.MemoryMiB, CPUPercent: s.CPUPercent}
 }
 
 // Drive is a file that the guest sees as a disk. A writable one lies in

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
@@ -44,6 +45,9 @@ func New(driver Driver, agent []byte) *Runtime {
 
 // Fingerprint implements [runtime.Runtime].
 func (r *Runtime) Fingerprint() string { return r.fingerprint }
+
+// Sweep implements [runtime.Runtime].
+func (r *Runtime) Sweep(dir string) error { return cgroup.Host().Remove(dir) }
 
 // Boot implements [runtime.Runtime]. Mounting replays the journal of a saved disk, which was never unmounted.
 func (r *Runtime) Boot(ctx context.Context, spec runtime.Spec, files *runtime.Saved) (runtime.Instance, error) {
@@ -156,4 +160,74 @@ func writeReadable(path string, data []byte) error {
 		return err
 	}
 	return os.Chmod(path, 0o644)
+}
+
+// Roots is the [runtime.RootMaker] of every microVM, whatever its driver. A root is a read-only ext4, a kernel and
+// its modules.
+type Roots struct{}
+
+// RootFormat implements [runtime.RootMaker].
+func (Roots) RootFormat() string { return image.Ext4Format }
+
+// MakeRoot implements [runtime.RootMaker].
+func (Roots) MakeRoot(_ context.Context, from runtime.Files, dir string) error {
+	for _, name := range []string{image.KernelFile, image.ModulesFile} {
+		if err := os.Link(filepath.Join(from.Dir, name), filepath.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	return image.WriteExt4(image.Image{Dir: dir}.Root(), from.Tar)
+}
+
+// PrepareKernel returns the kernel of a root, with an initramfs that it writes in dir and whose first program is agent.
+func PrepareKernel(root, dir string, agent []byte) (Kernel, error) {
+	files := image.Image{Dir: root}
+	initramfs, err := files.Initramfs(agent)
+	if err != nil {
+		return Kernel{}, fmt.Errorf("write initramfs: %w", err)
+	}
+	kernel := Kernel{Path: files.Kernel(), Initramfs: filepath.Join(dir, "initramfs")}
+	return kernel, writeReadable(kernel.Initramfs, initramfs)
+}
+
+// Instance is a [runtime.Instance].
+type Instance struct {
+	Machine
+	spec runtime.Spec
+	base string // the folder that it was started from, or empty if it was booted
+}
+
+// Save implements [runtime.Instance].
+func (i *Instance) Save(ctx context.Context, to runtime.PartWriter) error {
+	disk, err := os.Open(filepath.Join(i.spec.Dir, DiskPart))
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	var baseMemory, baseDisk io.ReaderAt
+	var alsoWalked []*os.File // a hole in the disk is a change where the base has data
+	if i.base != "" {
+		memoryFile, err := os.Open(filepath.Join(i.base, MemoryPart))
+		if err != nil {
+			return err
+		}
+		defer memoryFile.Close()
+		diskFile, err := os.Open(filepath.Join(i.base, DiskPart))
+		if err != nil {
+			return err
+		}
+		defer diskFile.Close()
+		baseMemory, baseDisk = memoryFile, diskFile
+		alsoWalked = append(alsoWalked, diskFile)
+	}
+
+	shape := i.spec.Shape
+	state, err := i.Capture(ctx, to.Part(MemoryPart, int64(shape.MemoryMiB)<<20, baseMemory))
+	if err != nil {
+		return fmt.Errorf("capture memory: %w", err)
+	}
+	if err := sparse.Walk(disk, to.Part(DiskPart, int64(shape.DiskMiB)<<20, baseDisk), alsoWalked...); err != nil {
+		return fmt.Errorf("capture the disk: %w", err)
+	}
+	return to.Part(StatePart, int64(len(state)), nil)(0, state)
 }

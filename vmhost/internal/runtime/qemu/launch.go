@@ -3,9 +3,9 @@
 package qemu
 
 import (
+	"bufio"
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -29,6 +29,7 @@ type launch struct {
 	files       []*os.File // closed once QEMU has them
 	uid         int        // zero when we are not root, and QEMU runs as we do
 	memoryInode uint64     // of the file that is the guest's memory
+	releaseBase func()     // gives back its sealed copy, or nil; start leaves that to the machine
 	err         error      // the first failure to hand something over, which start reports
 }
 
@@ -82,8 +83,23 @@ func (l *launch) close() {
 	}
 }
 
-// start runs QEMU, and waits for its monitor.
-func (d *Driver) start(ctx context.Context, l *launch, spec microvm.Spec) (*Machine, error) {
+// start runs QEMU, waits for its monitor, and has load finish the machine. It closes one that fails.
+func (d *Driver) start(
+	ctx context.Context, l *launch, spec microvm.Spec, load func(*Machine) error,
+) (microvm.Machine, error) {
+	m := &Machine{dir: spec.Dir, memoryInode: l.memoryInode, releaseBase: l.releaseBase}
+	if err := d.run(ctx, l, spec, m); err != nil {
+		_ = m.Close()
+		return nil, fmt.Errorf("start QEMU: %w", err)
+	}
+	if err := load(m); err != nil {
+		_ = m.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+func (d *Driver) run(ctx context.Context, l *launch, spec microvm.Spec, m *Machine) (err error) {
 	accel, cpu := "tcg,tb-size=64", "max"
 	if d.platform.Accelerator == runtime.KVM {
 		accel, cpu = "kvm", "host"
@@ -96,50 +112,34 @@ func (d *Driver) start(ctx context.Context, l *launch, spec microvm.Spec) (*Mach
 		"-global", "migration.send-configuration=off",
 		"-name", "berth-"+filepath.Base(spec.Dir),
 	)
-	l.addDrives(spec.Drives)
-	if l.err != nil {
-		return nil, l.err
-	}
-	m := &Machine{dir: spec.Dir, linkPath: filepath.Join(spec.Dir, "link.sock"), memoryInode: l.memoryInode}
-	err := m.openFiles(l)
-	if err == nil {
-		m.Process, err = vmm.Start(l.command(d))
-	}
-	if err != nil {
-		m.closeFiles()
-		return nil, fmt.Errorf("start QEMU: %w", err)
-	}
-	l.close() // or the monitor would not notice QEMU's end
-	if d.unconfined == nil {
-		err = m.Explain(cgroup.Host().Confine(spec, m.Pid()))
-	}
-	if err == nil {
-		err = m.call(ctx, "qmp_capabilities", nil, nil)
-	}
-	if err != nil {
-		_ = m.Close()
-		return nil, fmt.Errorf("start QEMU: %w", err)
-	}
-	return m, nil
-}
-
-func (l *launch) addDrives(drives []microvm.Drive) {
 	// A writable drive does not outlive its machine, so flushing it protects nothing.
 	const options = "if=none,id=drive%d,format=raw,cache=unsafe,file.locking=off,readonly=%t,file=%s"
-	for i, drive := range drives {
+	for i, drive := range spec.Drives {
 		l.add("-drive", fmt.Sprintf(options, i, drive.ReadOnly, l.open(drive.Path, !drive.ReadOnly)))
 		l.add("-device", fmt.Sprintf("virtio-blk-device,drive=drive%d", i))
 	}
-}
-
-func (l *launch) addLink(path string) error {
-	listener, err := vmm.WithShortPath(path, func(short string) (*net.UnixListener, error) {
-		return net.ListenUnix("unix", &net.UnixAddr{Name: short})
-	})
+	if err := m.openFiles(l); err != nil {
+		return err
+	}
+	m.Process, err = vmm.Start(l.command(d))
 	if err != nil {
 		return err
 	}
-	listener.SetUnlinkOnClose(false)
+	l.close() // or the monitor would not notice QEMU's end
+	if d.unconfined == nil {
+		if err := cgroup.Host().Confine(spec.Dir, spec.Size(), m.Pid()); err != nil {
+			return m.Explain(err)
+		}
+	}
+	return m.call(ctx, "qmp_capabilities", nil, nil)
+}
+
+// openFiles makes the link's socket, the file that QEMU saves its device state to, and the monitor.
+func (m *Machine) openFiles(l *launch) error {
+	listener, err := vmm.Listen(filepath.Join(m.dir, linkSocket))
+	if err != nil {
+		return err
+	}
 	defer listener.Close()
 	file, err := listener.File()
 	if err != nil {
@@ -150,14 +150,6 @@ func (l *launch) addLink(path string) error {
 		"-device", "virtio-serial-device,max_ports=2",
 		"-device", "virtserialport,chardev=link,name="+devices.SerialPort,
 	)
-	return nil
-}
-
-// openFiles makes the link's socket, the file that QEMU saves its device state to, and the monitor.
-func (m *Machine) openFiles(l *launch) error {
-	if err := l.addLink(m.linkPath); err != nil {
-		return err
-	}
 	fd, err := unix.MemfdCreate("berth-state", unix.MFD_CLOEXEC)
 	if err != nil {
 		return err
@@ -168,7 +160,8 @@ func (m *Machine) openFiles(l *launch) error {
 	if err != nil {
 		return err
 	}
-	m.monitor = newMonitor(os.NewFile(uintptr(pair[0]), "monitor"))
+	m.monitor.socket = os.NewFile(uintptr(pair[0]), "monitor")
+	m.monitor.replies = bufio.NewReaderSize(m.monitor.socket, 16<<10)
 	theirs := l.pass(os.NewFile(uintptr(pair[1]), "monitor"))
 	l.add("-chardev", fmt.Sprintf("socket,id=monitor,fd=%d", theirs), "-mon", "monitor,mode=control")
 	return l.err

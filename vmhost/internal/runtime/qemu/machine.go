@@ -3,30 +3,36 @@
 package qemu
 
 import (
+	"bufio"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
+
+const linkSocket = "link.sock"
 
 // Machine is a [microvm.Machine].
 type Machine struct {
 	*vmm.Process
 	dir         string
-	monitor     *monitor
-	linkPath    string
+	monitor     monitor
 	memoryInode uint64
 	state       *os.File
 	statePath   string // QEMU's name for state
-	release     func() // gives back the base, or nil
+	releaseBase func() // or nil
 	closeOnce   sync.Once
 }
 
@@ -42,9 +48,7 @@ func (m *Machine) call(ctx context.Context, command string, arguments map[string
 
 // Dial implements [microvm.Machine].
 func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
-	conn, err := vmm.WithShortPath(m.linkPath, func(short string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", short)
-	})
+	conn, err := vmm.Dial(ctx, filepath.Join(m.dir, linkSocket))
 	return conn, m.Explain(err)
 }
 
@@ -94,18 +98,75 @@ func (m *Machine) Capture(ctx context.Context, changed func(offset int64, pages 
 // Close implements [microvm.Machine].
 func (m *Machine) Close() error {
 	m.closeOnce.Do(func() {
-		m.Kill()
-		m.closeFiles()
-		if m.release != nil {
-			m.release()
+		if m.Process != nil {
+			m.Kill()
+		}
+		_ = m.state.Close()
+		_ = m.monitor.socket.Close()
+		if m.releaseBase != nil {
+			m.releaseBase()
 		}
 	})
 	return cgroup.Host().Remove(m.dir)
 }
 
-func (m *Machine) closeFiles() {
-	_ = m.state.Close()
-	if m.monitor != nil {
-		_ = m.monitor.socket.Close()
+// monitorTimeout bounds one command. None of ours does real work.
+const monitorTimeout = 30 * time.Second
+
+// monitor speaks QMP, one command at a time.
+type monitor struct {
+	socket  *os.File
+	replies *bufio.Reader
+	lastID  int
+}
+
+// execute runs a command and reads its result. It is not interrupted half-way,
+// which would leave the machine's state unknown.
+func (m *monitor) execute(command string, arguments map[string]any, result any) error {
+	m.lastID++
+	request := map[string]any{"execute": command, "id": m.lastID}
+	if arguments != nil {
+		request["arguments"] = arguments
+	}
+	if err := m.socket.SetDeadline(time.Now().Add(monitorTimeout)); err != nil {
+		return err
+	}
+	if err := json.NewEncoder(m.socket).Encode(request); err != nil {
+		return err
+	}
+	for {
+		line, err := m.replies.ReadSlice('\n')
+		if err != nil {
+			return err
+		}
+		var reply struct {
+			ID     int
+			Return json.RawMessage
+			Error  *struct{ Desc string }
+		}
+		switch err := json.Unmarshal(line, &reply); {
+		case err != nil:
+			return err
+		case reply.ID != m.lastID: // the greeting, or an event
+		case reply.Error != nil:
+			return fmt.Errorf("QEMU says: %s", reply.Error.Desc)
+		case result == nil:
+			return nil
+		default:
+			return json.Unmarshal(reply.Return, result)
+		}
+	}
+}
+
+func poll(ctx context.Context, done func() (bool, error)) error {
+	ctx, cancel := context.WithTimeout(ctx, monitorTimeout)
+	defer cancel()
+	for {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if err := sleep.For(ctx, time.Millisecond); err != nil {
+			return err
+		}
 	}
 }

@@ -71,40 +71,32 @@ func (m *memory) WriteAt(data []byte, offset int64) (int, error) {
 
 func (m *memory) walkWritten(ctx context.Context, visit func(offset int64, pages []byte) error) error {
 	const (
-		entryBytes, batchPages, runPages = 8, 16 << 10, 256
-		present, swapped, fileBacked     = 1 << 63, 1 << 62, 1 << 61
+		entryBytes, batchBytes       = 8, 64 << 20
+		present, swapped, fileBacked = 1 << 63, 1 << 62, 1 << 61
 	)
-	entries := make([]byte, batchPages*entryBytes)
-	run := make([]byte, runPages*microvm.PageSize)
-	written := func(i int64) bool {
-		entry := binary.LittleEndian.Uint64(entries[i*entryBytes:])
+	entries := make([]byte, batchBytes/microvm.PageSize*entryBytes)
+	run := make([]byte, microvm.MaxRunBytes)
+	written := func(page int64) bool {
+		entry := binary.LittleEndian.Uint64(entries[page*entryBytes:])
 		return entry&(present|swapped) != 0 && entry&fileBacked == 0
 	}
-	for first, total := int64(0), m.size/microvm.PageSize; first < total; first += batchPages {
-		count := min(batchPages, total-first)
-		at := (m.address/microvm.PageSize + first) * entryBytes
-		if _, err := m.pagemap.ReadAt(entries[:count*entryBytes], at); err != nil {
+	for batch := int64(0); batch < m.size; batch += batchBytes {
+		size := min(batchBytes, m.size-batch)
+		at := (m.address + batch) / microvm.PageSize * entryBytes
+		if _, err := m.pagemap.ReadAt(entries[:size/microvm.PageSize*entryBytes], at); err != nil {
 			return fmt.Errorf("read the page map: %w", err)
 		}
-		for i := int64(0); i < count; {
-			start := i
-			for i < count && i-start < runPages && written(i) {
-				i++
-			}
-			if i == start {
-				i++
-				continue
-			}
-			offset, pages := (first+start)*microvm.PageSize, run[:(i-start)*microvm.PageSize]
-			if _, err := m.mem.ReadAt(pages, m.address+offset); err != nil {
+		err := microvm.EachRun(0, size, written, func(start, end int64) error {
+			if _, err := m.mem.ReadAt(run[:end-start], m.address+batch+start); err != nil {
 				return fmt.Errorf("read the guest's memory: %w", err)
 			}
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			if err := visit(offset, pages); err != nil {
-				return err
-			}
+			return visit(batch+start, run[:end-start])
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return nil

@@ -8,8 +8,7 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
-
-	"github.com/Masterminds/semver/v3"
+	"strconv"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
@@ -28,7 +27,7 @@ type Driver struct {
 	unconfined error
 }
 
-var versionPattern = regexp.MustCompile(`version (\d+\.\d+)`)
+var versionPattern = regexp.MustCompile(`version ((\d+)\.\d+)`)
 
 // New returns a driver for the program, a name on PATH or a path. Whether KVM
 // really works, only a boot can tell.
@@ -42,7 +41,7 @@ func New(ctx context.Context, program, accelerator string) (*Driver, error) {
 	if err != nil || version == nil {
 		return nil, fmt.Errorf("%s -version did not print QEMU's version", path)
 	}
-	if release, err := semver.NewVersion(string(version[1])); err != nil || release.Major() < 6 {
+	if major, _ := strconv.Atoi(string(version[2])); major < 6 {
 		return nil, fmt.Errorf("%s is QEMU %s: install version 6 or later", path, version[1])
 	}
 	platform := runtime.Platform{Driver: "qemu", Accelerator: accelerator, Version: string(version[1]), CPU: "max"}
@@ -57,6 +56,3 @@ func (d *Driver) Platform() runtime.Platform { return d.platform }
 
 // Confined implements [microvm.Driver].
 func (d *Driver) Confined() error { return d.unconfined }
-
-// Sweep implements [microvm.Driver]. Only a machine's cgroup lies outside its folder.
-func (d *Driver) Sweep(dir string) error { return cgroup.Host().Remove(dir) }

@@ -4,11 +4,15 @@ package vmm
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // CPUInfo returns a field of the first processor in /proc/cpuinfo.
@@ -51,13 +55,32 @@ func NewUID() int {
 	return first + rand.IntN(count)
 }
 
-// WithShortPath calls use with another name for path that fits a Unix socket's 107 bytes.
-func WithShortPath[T any](path string, use func(short string) (T, error)) (T, error) {
+// Listen makes a socket whose path may be longer than a socket's name can be. Closing it leaves the file.
+func Listen(path string) (*net.UnixListener, error) {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
-		var none T
-		return none, err
+		return nil, err
 	}
 	defer dir.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
+	short := fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: short})
+	if err == nil {
+		listener.SetUnlinkOnClose(false)
+	}
+	return listener, err
+}
+
+// Dial connects to a socket whose path may be long. It follows no link
+// there: a jailed VMM owns the folder, and could point us at a socket of the host's.
+func Dial(ctx context.Context, path string) (net.Conn, error) {
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFSOCK {
+		return nil, fmt.Errorf("%s is not a socket", path)
+	}
+	return new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d", fd))
 }

@@ -6,11 +6,11 @@ package vmm
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"os/exec"
 	"regexp"
 	goruntime "runtime"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -20,10 +20,9 @@ import (
 
 // Process is a running VMM. It supplies a machine's Done and Err.
 type Process struct {
-	cmd     *exec.Cmd
-	console console
-	done    chan struct{}
-	exit    *runtime.Exit // set before done is closed
+	cmd  *exec.Cmd
+	done chan struct{}
+	exit *runtime.Exit // set before done is closed
 }
 
 // Start runs cmd with an empty environment, out of reach of the terminal's
@@ -36,7 +35,8 @@ func Start(cmd *exec.Cmd) (*Process, error) { return StartPrepared(cmd, func() e
 func StartPrepared(cmd *exec.Cmd, prepare func() error) (*Process, error) {
 	p := &Process{cmd: cmd, done: make(chan struct{})}
 	cmd.Env = []string{}
-	cmd.Stdout, cmd.Stderr = &p.console, &p.console
+	var printed console
+	cmd.Stdout, cmd.Stderr = &printed, &printed
 	cmd.WaitDelay = time.Second
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
@@ -53,7 +53,7 @@ func StartPrepared(cmd *exec.Cmd, prepare func() error) (*Process, error) {
 		started <- err
 		if err == nil {
 			_ = cmd.Wait() // ProcessState has the outcome
-			p.exit = exitOf(cmd.ProcessState.Success(), cmd.ProcessState.String(), p.console.String())
+			p.exit = exitOf(cmd.ProcessState, string(printed.tail))
 			close(p.done)
 		}
 	})
@@ -80,40 +80,35 @@ func onOwnThread(work func()) {
 	<-moved
 }
 
-func exitOf(success bool, status, console string) *runtime.Exit {
-	if _, after, found := strings.Cut(console, "Kernel panic - "); found && success {
-		line, _, _ := strings.Cut(after, "\n")
-		detail := fmt.Sprintf("the guest's kernel panicked: %.200q", strings.TrimSpace(line))
-		return &runtime.Exit{Reason: protocol.ReasonKernelPanic, Detail: detail + oops(console) + agentFailure(console)}
-	}
-	if success {
-		return &runtime.Exit{Reason: protocol.ReasonGuestExited, Detail: "the guest powered off or rebooted"}
-	}
-	detail := "the VMM's process ended (" + status + ")"
-	if tail := strings.TrimSpace(console[max(0, len(console)-500):]); tail != "" {
-		detail += fmt.Sprintf(" after printing %q", tail)
-	}
-	return &runtime.Exit{Reason: protocol.ReasonVMMKilled, Detail: detail}
-}
-
+// oopsLines matches what the kernel says went wrong, and where.
 var oopsLines = regexp.MustCompile(`(?m)(Oops: |BUG: |RIP: |RSP: |CR2: )[^\r\n]{1,120}`)
 
-// oops quotes what the kernel said went wrong, and where.
-func oops(console string) string {
-	lines := oopsLines.FindAllString(console, 5)
-	if lines == nil {
-		return ""
+func exitOf(state *os.ProcessState, console string) *runtime.Exit {
+	if !state.Success() {
+		detail := "the VMM's process ended (" + state.String() + ")"
+		if tail := strings.TrimSpace(console[max(0, len(console)-500):]); tail != "" {
+			detail += fmt.Sprintf(" after printing %q", tail)
+		}
+		return &runtime.Exit{Reason: protocol.ReasonVMMKilled, Detail: detail}
 	}
-	return fmt.Sprintf(", after %q", lines)
+	cause, panicked := restOfLine(console, "Kernel panic - ")
+	if !panicked {
+		return &runtime.Exit{Reason: protocol.ReasonGuestExited, Detail: "the guest powered off or rebooted"}
+	}
+	detail := fmt.Sprintf("the guest's kernel panicked: %.200q", cause)
+	if lines := oopsLines.FindAllString(console, 5); lines != nil {
+		detail += fmt.Sprintf(", after %q", lines)
+	}
+	if failure, found := restOfLine(console, "berth-agent: "); found {
+		detail += fmt.Sprintf(", after its agent said %.200q", failure)
+	}
+	return &runtime.Exit{Reason: protocol.ReasonKernelPanic, Detail: detail}
 }
 
-func agentFailure(console string) string {
-	_, after, found := strings.Cut(console, "berth-agent: ")
-	if !found {
-		return ""
-	}
-	line, _, _ := strings.Cut(after, "\n")
-	return fmt.Sprintf(", after its agent said %.200q", strings.TrimSpace(line))
+func restOfLine(text, start string) (rest string, found bool) {
+	_, after, found := strings.Cut(text, start)
+	rest, _, _ = strings.Cut(after, "\n")
+	return strings.TrimSpace(rest), found
 }
 
 // Pid returns the process's id.
@@ -151,26 +146,15 @@ func (p *Process) Kill() {
 	<-p.done
 }
 
-// console keeps the end of what is written to it.
-type console struct {
-	mu   sync.Mutex
-	tail []byte
-}
+// console keeps the end of what is written to it. One goroutine of the command's writes, until Wait returns.
+type console struct{ tail []byte }
 
 const consoleBytes = 32 << 10
 
 func (c *console) Write(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.tail = append(c.tail, p...)
 	if len(c.tail) > 2*consoleBytes {
 		c.tail = bytes.Clone(c.tail[len(c.tail)-consoleBytes:])
 	}
 	return len(p), nil
-}
-
-func (c *console) String() string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return string(c.tail)
 }

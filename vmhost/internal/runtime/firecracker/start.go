@@ -5,10 +5,15 @@ package firecracker
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+	"github.com/go-openapi/runtime"
+	"github.com/go-openapi/strfmt"
 
+	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 )
 
@@ -21,23 +26,15 @@ const guestCID = 3
 
 // Boot implements [microvm.Driver].
 func (d *Driver) Boot(ctx context.Context, spec microvm.Spec, kernel microvm.Kernel) (microvm.Machine, error) {
-	m, err := d.newMachine(spec)
-	if err != nil {
-		return nil, err
-	}
-	err = m.start(d.program,
-		sharedFile{name: kernelName, path: kernel.Path}, sharedFile{name: initramfsName, path: kernel.Initramfs})
-	if err == nil {
-		err = m.boot(ctx)
-	}
-	if err != nil {
-		return nil, errors.Join(err, m.Close())
-	}
-	return m, nil
+	return d.launch(spec, func(m *Machine) error { return m.boot(ctx, d.program, kernel) })
 }
 
-func (m *Machine) boot(ctx context.Context) error {
-	var err error
+func (m *Machine) boot(ctx context.Context, program string, kernel microvm.Kernel) error {
+	err := m.start(program,
+		sharedFile{name: kernelName, path: kernel.Path}, sharedFile{name: initramfsName, path: kernel.Initramfs})
+	if err != nil {
+		return err
+	}
 	step := func(what string, request func(context.Context) error) {
 		if err == nil {
 			err = m.api.call(ctx, what, requestTimeout, request)
@@ -72,4 +69,59 @@ func (m *Machine) boot(ctx context.Context) error {
 		return outcome(send.CreateSyncAction(&operations.CreateSyncActionParams{Context: ctx, Info: start}))
 	})
 	return err
+}
+
+// Restore implements [microvm.Driver].
+func (d *Driver) Restore(ctx context.Context, spec microvm.Spec, from microvm.Snapshot) (microvm.Machine, error) {
+	return d.launch(spec, func(m *Machine) error { return m.restore(ctx, d.program, from) })
+}
+
+func (m *Machine) restore(ctx context.Context, program string, from microvm.Snapshot) error {
+	memory := from.Memory
+	if from.Patch != nil {
+		file, err := m.create(memoryName)
+		if err != nil {
+			return err
+		}
+		size := int64(m.spec.MemoryMiB) << 20
+		m.patched = &patchedMemory{file: file, size: size, written: make([]bool, size/microvm.PageSize)}
+		memory = file.Name()
+		if err := m.patched.fill(ctx, from); err != nil {
+			return fmt.Errorf("put memory together: %w", err)
+		}
+	}
+	if _, err := m.state.WriteAt(from.State, 0); err != nil {
+		return err
+	}
+	if err := m.start(program, sharedFile{name: memoryName, path: memory}); err != nil {
+		return err
+	}
+	m.phase = loaded
+	err := m.api.call(ctx, "load the snapshot", requestTimeout, m.load)
+	if fault, refused := errors.AsType[faultMessage](err); refused {
+		// A host with another kernel or stepping may load it, and this code has the gateway ask the others.
+		return protocol.ErrSnapshotMismatch.Errorf("the snapshot cannot be loaded here, and is kept: %s", fault)
+	}
+	return err
+}
+
+// load writes the request itself: the SDK's model has only the deprecated forms of these fields.
+func (m *Machine) load(ctx context.Context) error {
+	body := map[string]any{
+		"snapshot_path":     stateName,
+		"mem_backend":       map[string]string{"backend_type": "File", "backend_path": memoryName},
+		"track_dirty_pages": true,
+		"resume_vm":         false,
+	}
+	return outcome(m.api.Transport.Submit(&runtime.ClientOperation{
+		Context:            ctx,
+		Method:             http.MethodPut,
+		PathPattern:        "/snapshot/load",
+		ProducesMediaTypes: []string{runtime.JSONMime},
+		ConsumesMediaTypes: []string{runtime.JSONMime},
+		Reader:             &operations.LoadSnapshotReader{},
+		Params: runtime.ClientRequestWriterFunc(func(request runtime.ClientRequest, _ strfmt.Registry) error {
+			return request.SetBodyParam(body)
+		}),
+	}))
 }
