@@ -3,7 +3,6 @@ package image
 import (
 	"archive/tar"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -52,21 +51,14 @@ func build(ctx context.Context, j job) error {
 // stay out of it, and are returned by their paths within that folder.
 func writeFiles(image Image, tree io.Reader) (handoff map[string][]byte, size int64, err error) {
 	handoff = map[string][]byte{}
-	size, err = image.writeTar(func(out *tar.Writer) error { return splitHandoff(tar.NewReader(tree), out, handoff) })
+	size, err = image.writeTar(func(out *tar.Writer) error { return splitHandoff(tree, out, handoff) })
 	return handoff, size, err
 }
 
-func splitHandoff(in *tar.Reader, out *tar.Writer, handoff map[string][]byte) error {
+func splitHandoff(tree io.Reader, out *tar.Writer, handoff map[string][]byte) error {
 	var held int64
 	buffer := make([]byte, 256<<10)
-	for {
-		header, err := in.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
+	return eachEntry(tree, func(header *tar.Header, content io.Reader) (err error) {
 		name := path.Join("/", header.Name)
 		if strings.HasPrefix(name+"/", handoffDir) {
 			held += header.Size
@@ -74,22 +66,18 @@ func splitHandoff(in *tar.Reader, out *tar.Writer, handoff map[string][]byte) er
 				return fmt.Errorf("the kernel's files exceed %d MiB", maxHandoffBytes>>20)
 			}
 			if header.Typeflag == tar.TypeReg {
-				handoff[strings.TrimPrefix(name, handoffDir)], err = io.ReadAll(in)
+				handoff[strings.TrimPrefix(name, handoffDir)], err = io.ReadAll(content)
 			}
-			if err != nil {
-				return err
-			}
-			continue
+			return err
 		}
 		delete(header.PAXRecords, "SCHILY.xattr.security.selinux") // the build host's labels
 		delete(header.Xattrs, "security.selinux")                  //nolint:staticcheck // the reader fills both
 		if err := out.WriteHeader(header); err != nil {
 			return err
 		}
-		if _, err := io.CopyBuffer(out, in, buffer); err != nil {
-			return err
-		}
-	}
+		_, err = io.CopyBuffer(out, content, buffer)
+		return err
+	})
 }
 
 // writeBootFiles makes all but the tar, which has size bytes, from what setup.sh handed off.

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const (
@@ -118,17 +119,11 @@ func cached(
 func waitForLock(ctx context.Context, lock *os.File, step func(string)) error {
 	for ctx.Err() == nil {
 		err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		if err == nil {
-			return nil
-		}
 		if !errors.Is(err, unix.EWOULDBLOCK) {
-			return fmt.Errorf("lock %s: %w", lock.Name(), err)
+			return os.NewSyscallError("lock "+lock.Name(), err)
 		}
 		step("waiting for another build of the image")
-		select {
-		case <-ctx.Done():
-		case <-time.After(lockRetry):
-		}
+		_ = sleep.For(ctx, lockRetry) // the loop's condition has its error
 	}
 	return ctx.Err()
 }
@@ -167,4 +162,39 @@ func syncPath(path string) error {
 	}
 	defer file.Close()
 	return file.Sync()
+}
+
+const reminderInterval = 10 * time.Second
+
+// reportSteps passes each new step to progress, and repeats a long one with its
+// age. Only its own goroutine calls progress; stop waits for it.
+func reportSteps(progress func(string)) (step func(string), stop func()) {
+	steps, done := make(chan string), make(chan struct{})
+	go func() {
+		defer close(done)
+		var current string
+		var since time.Time
+		var reminder <-chan time.Time
+		for {
+			select {
+			case next, ok := <-steps:
+				if !ok {
+					return
+				}
+				if next == current {
+					continue
+				}
+				current, since = next, time.Now()
+				progress(current)
+			case <-reminder:
+				progress(fmt.Sprintf("%s (%s)", current, time.Since(since).Round(time.Second)))
+			}
+			reminder = time.After(reminderInterval)
+		}
+	}()
+	stop = func() {
+		close(steps)
+		<-done
+	}
+	return func(name string) { steps <- name }, stop
 }

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"slices"
+	"strings"
 
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
@@ -42,11 +44,19 @@ func (i Image) Initramfs(agent []byte) ([]byte, error) {
 	if !bytes.HasSuffix(modules, cpioTrailer.header()) {
 		return nil, fmt.Errorf("%s is not a whole cpio archive", i.path(ModulesFile))
 	}
-	defaults, err := i.defaultsEntry()
+	info, err := i.Info()
 	if err != nil {
 		return nil, err
 	}
-	archive := packCPIO(append(defaults,
+	var entries []cpioEntry
+	if !info.BuiltIn() { // or the agent knows the defaults
+		defaults, err := json.Marshal(info.Defaults)
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, cpioEntry{name: guest.DefaultsFile, mode: cpioFile, data: defaults})
+	}
+	archive := packCPIO(append(entries,
 		cpioEntry{name: "dev", mode: cpioDir},
 		cpioEntry{name: "dev/console", mode: cpioDevice, major: 5, minor: 1},
 		cpioEntry{name: "proc", mode: cpioDir},
@@ -54,16 +64,6 @@ func (i Image) Initramfs(agent []byte) ([]byte, error) {
 		cpioEntry{name: "init", mode: cpioProgram, data: agent},
 	))
 	return append(archive, modules...), nil // their trailer ends the whole archive
-}
-
-// defaultsEntry returns none for the built-in image, whose defaults the agent knows.
-func (i Image) defaultsEntry() ([]cpioEntry, error) {
-	info, err := i.Info()
-	if err != nil || info.BuiltIn() {
-		return nil, err
-	}
-	data, err := json.Marshal(info.Defaults)
-	return []cpioEntry{{name: guest.DefaultsFile, mode: cpioFile, data: data}}, err
 }
 
 func packCPIO(entries []cpioEntry) (archive []byte) {
@@ -87,3 +87,60 @@ func (e cpioEntry) header() []byte {
 
 // cpioPadding returns the zeros that bring length to a multiple of four.
 func cpioPadding(length int) []byte { return make([]byte, -length&3) }
+
+type wantedModule struct {
+	name     string
+	optional bool // a kernel may lack it
+}
+
+// packModules returns a cpio archive of bootModules, named in load order.
+func packModules(handoff map[string][]byte) ([]byte, error) {
+	dep, builtin := handoff["modules/modules.dep"], handoff["modules/modules.builtin"]
+	files, err := loadOrder(bootModules, string(dep), string(builtin))
+	if err != nil {
+		return nil, err
+	}
+	entries := []cpioEntry{{name: "modules", mode: cpioDir}}
+	for n, file := range files {
+		elf, err := unpackELF(handoff["modules/"+file])
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file, err)
+		}
+		name := fmt.Sprintf("modules/%02d-%s.ko", n+1, moduleName(file))
+		entries = append(entries, cpioEntry{name: name, mode: cpioFile, data: elf})
+	}
+	return packCPIO(append(entries, cpioTrailer)), nil
+}
+
+// loadOrder returns the files of the wanted modules, each once and after all it
+// needs, given a kernel's modules.dep and modules.builtin.
+func loadOrder(wanted []wantedModule, dep, builtin string) ([]string, error) {
+	// A line of modules.dep lists a module and all it needs, in reverse load order.
+	chains := map[string][]string{}
+	for line := range strings.Lines(dep) {
+		if chain := strings.Fields(strings.Replace(line, ":", " ", 1)); len(chain) > 0 {
+			chains[moduleName(chain[0])] = chain
+		}
+	}
+	for file := range strings.FieldsSeq(builtin) {
+		chains[moduleName(file)] = nil
+	}
+	var order []string
+	for _, module := range wanted {
+		chain, ok := chains[module.name]
+		if !ok && !module.optional {
+			return nil, fmt.Errorf("the kernel has no %s, built in or as a module", module.name)
+		}
+		for _, file := range slices.Backward(chain) {
+			if !slices.Contains(order, file) {
+				order = append(order, file)
+			}
+		}
+	}
+	return order, nil
+}
+
+func moduleName(file string) string {
+	name, _, _ := strings.Cut(path.Base(file), ".ko")
+	return strings.ReplaceAll(name, "-", "_")
+}

@@ -22,8 +22,8 @@ func (t *Tree) Packages() ([]protocol.InstalledPackage, error) {
 	if err != nil {
 		return nil, err
 	}
-	for fields := range paragraphs(dpkg) {
-		if strings.HasSuffix(fields["Status"], " installed") {
+	for paragraph := range strings.SplitSeq(dpkg, "\n\n") {
+		if fields := fieldsOf(paragraph); strings.HasSuffix(fields["Status"], " installed") {
 			found.add("apt", fields["Package"], fields["Version"])
 		}
 	}
@@ -31,7 +31,8 @@ func (t *Tree) Packages() ([]protocol.InstalledPackage, error) {
 	if err != nil {
 		return nil, err
 	}
-	for fields := range paragraphs(apk) {
+	for paragraph := range strings.SplitSeq(apk, "\n\n") {
+		fields := fieldsOf(paragraph)
 		found.add("apk", fields["P"], fields["V"])
 	}
 	found.addPython(t.root)
@@ -57,21 +58,15 @@ func (found inventory) add(manager, name, version string) {
 	}
 }
 
-// paragraphs yields the "key: value" lines between empty ones.
-func paragraphs(text string) func(func(map[string]string) bool) {
-	return func(yield func(map[string]string) bool) {
-		for paragraph := range strings.SplitSeq(text, "\n\n") {
-			fields := map[string]string{}
-			for line := range strings.Lines(paragraph) {
-				if key, value, ok := strings.Cut(line, ":"); ok {
-					fields[key] = strings.TrimSpace(value)
-				}
-			}
-			if !yield(fields) {
-				return
-			}
+// fieldsOf returns the values of a paragraph's "key: value" lines.
+func fieldsOf(paragraph string) map[string]string {
+	fields := map[string]string{}
+	for line := range strings.Lines(paragraph) {
+		if key, value, ok := strings.Cut(line, ":"); ok {
+			fields[key] = strings.TrimSpace(value)
 		}
 	}
+	return fields
 }
 
 func (found inventory) addPython(folder *entry) {

@@ -7,14 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"regexp"
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 	"github.com/therootcompany/xz" // has the x86 branch filter, which kernels are packed with
 )
 
-// maxELFBytes bounds an uncompressed kernel or module.
-const maxELFBytes = 256 << 20
+// MaxKernelBytes bounds a kernel or a module, packed or not.
+const MaxKernelBytes = 256 << 20
 
 const (
 	elfMagic  = "\x7fELF"
@@ -31,6 +33,50 @@ const (
 	payloadOffsetAt = 0x248
 	payloadLengthAt = 0x24c
 )
+
+// Boot is a kernel and its modules.
+type Boot struct {
+	Release string
+	// Own is true unless the kernel is the default template's.
+	Own             bool
+	kernel, modules []byte
+}
+
+// Boot returns what the image boots.
+func (i Image) Boot() (Boot, error) {
+	info, err := i.Info()
+	if err != nil {
+		return Boot{}, err
+	}
+	kernel, err := os.ReadFile(i.Kernel())
+	if err != nil {
+		return Boot{}, err
+	}
+	modules, err := os.ReadFile(i.path(ModulesFile))
+	return Boot{Release: info.Kernel, Own: info.OwnKernel, kernel: kernel, modules: modules}, err
+}
+
+var banner = regexp.MustCompile(`Linux version ([0-9][!-~]{0,63}) `)
+
+// WithKernel replaces the kernel with a bzImage or an ELF file. The modules stay only if it is of the same release.
+func (b Boot) WithKernel(file []byte) (Boot, error) {
+	unpack := unpackELF
+	if len(file) > headerMagicAt && hasMagic(file[headerMagicAt:], "HdrS") {
+		unpack = extractELF
+	}
+	kernel, err := unpack(file)
+	if err != nil {
+		return Boot{}, fmt.Errorf("the kernel must be a bzImage or a vmlinux: %w", err)
+	}
+	match := banner.FindSubmatch(kernel)
+	if match == nil {
+		return Boot{}, errors.New("the kernel does not say which version of Linux it is")
+	}
+	if string(match[1]) != b.Release {
+		b.modules = cpioTrailer.header()
+	}
+	return Boot{Release: string(match[1]), Own: true, kernel: kernel, modules: b.modules}, nil
+}
 
 // extractELF returns the kernel inside a bzImage, so that a guest need not unpack it.
 func extractELF(vmlinuz []byte) ([]byte, error) {
@@ -67,19 +113,19 @@ func unpackELF(data []byte) ([]byte, error) {
 	case hasMagic(data, lz4Magic):
 		r = lz4.NewReader(r)
 	case hasMagic(data, xzMagic):
-		r, err = xz.NewReader(r, maxELFBytes)
+		r, err = xz.NewReader(r, MaxKernelBytes)
 	case hasMagic(data, zstdMagic):
 		r, err = zstd.NewReader(r, zstd.WithDecoderConcurrency(1)) // starts no goroutine
 	}
 	if err != nil {
 		return nil, err
 	}
-	elf, err := io.ReadAll(io.LimitReader(r, maxELFBytes+1))
+	elf, err := io.ReadAll(io.LimitReader(r, MaxKernelBytes+1))
 	switch {
 	case err != nil:
 		return nil, err
-	case len(elf) > maxELFBytes:
-		return nil, fmt.Errorf("it unpacks to over %d MiB", maxELFBytes>>20)
+	case len(elf) > MaxKernelBytes:
+		return nil, fmt.Errorf("it unpacks to over %d MiB", MaxKernelBytes>>20)
 	case !hasMagic(elf, elfMagic):
 		return nil, errors.New("not an ELF file, plain or packed with gzip, lz4, xz or zstd")
 	}

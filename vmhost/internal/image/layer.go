@@ -16,11 +16,9 @@ const (
 	attributePrefix = "SCHILY.xattr."
 )
 
-// Apply lays an OCI layer, an uncompressed tar, over the tree. It stops reading at the tar's end.
-func (t *Tree) Apply(layer io.Reader) error {
-	t.layer++
-	in := tar.NewReader(layer)
-	buffer := make([]byte, 256<<10)
+// eachEntry visits the entries of a tar, and stops reading at its end.
+func eachEntry(from io.Reader, visit func(header *tar.Header, content io.Reader) error) error {
+	in := tar.NewReader(from)
 	for {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
@@ -29,10 +27,22 @@ func (t *Tree) Apply(layer io.Reader) error {
 		if err != nil {
 			return err
 		}
-		if err := t.apply(header, in, buffer); err != nil {
-			return fmt.Errorf("%.200q: %w", header.Name, err)
+		if err := visit(header, in); err != nil {
+			return err
 		}
 	}
+}
+
+// Apply lays an OCI layer, an uncompressed tar, over the tree. It stops reading at the tar's end.
+func (t *Tree) Apply(layer io.Reader) error {
+	t.layer++
+	buffer := make([]byte, 256<<10)
+	return eachEntry(layer, func(header *tar.Header, content io.Reader) error {
+		if err := t.apply(header, content, buffer); err != nil {
+			return fmt.Errorf("%.200q: %w", header.Name, err)
+		}
+		return nil
+	})
 }
 
 func (t *Tree) apply(header *tar.Header, content io.Reader, buffer []byte) error {

@@ -3,11 +3,14 @@ package image
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"time"
 )
@@ -194,4 +197,66 @@ func (e *entry) start(most int64) (string, error) {
 	var text bytes.Buffer
 	_, err := text.ReadFrom(io.NewSectionReader(e.content, e.offset, min(e.size, most)))
 	return text.String(), err
+}
+
+// Save writes the tree into an empty folder, as an image that has the Defaults and Start of info.
+func (t *Tree) Save(ctx context.Context, to Image, boot Boot, info Info) error {
+	size, err := to.writeTar(func(out *tar.Writer) error {
+		s := saver{ctx: ctx, out: out, names: map[*inode]string{}, buffer: make([]byte, 256<<10)}
+		return s.save(".", t.root)
+	})
+	if err != nil {
+		return err
+	}
+	return to.describe(Info{Defaults: info.Defaults, Start: info.Start, Bytes: size}, boot)
+}
+
+// Load fills an empty tree with an image's files.
+func (t *Tree) Load(ctx context.Context, from Image) error {
+	if _, err := os.Stat(from.Root()); err == nil {
+		return t.loadExt4(from.Root())
+	}
+	return from.ReadTar(ctx, t.Apply)
+}
+
+type saver struct {
+	ctx    context.Context
+	out    *tar.Writer
+	names  map[*inode]string // the first of each file that has several
+	buffer []byte
+}
+
+func (s *saver) save(name string, e *entry) error {
+	if err := context.Cause(s.ctx); err != nil {
+		return err
+	}
+	if first, shared := s.names[e.inode]; shared {
+		return s.out.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeLink, Linkname: first})
+	}
+	header := &tar.Header{
+		Name: name, Typeflag: e.kind, Mode: int64(e.mode), Uid: int(e.uid), Gid: int(e.gid),
+		ModTime: time.Unix(e.modified, 0), Linkname: e.target, Devmajor: int64(e.major), Devminor: int64(e.minor),
+		PAXRecords: map[string]string{},
+	}
+	for key, value := range e.attributes {
+		header.PAXRecords[attributePrefix+key] = value
+	}
+	if e.kind == tar.TypeReg {
+		header.Size = e.size
+	}
+	if e.linked {
+		s.names[e.inode] = name
+	}
+	if err := s.out.WriteHeader(header); err != nil {
+		return fmt.Errorf("%.200q: %w", name, err)
+	}
+	if _, err := io.CopyBuffer(s.out, io.NewSectionReader(e.content, e.offset, header.Size), s.buffer); err != nil {
+		return err
+	}
+	for _, child := range slices.Sorted(maps.Keys(e.children)) {
+		if err := s.save(name+"/"+child, e.children[child]); err != nil {
+			return err
+		}
+	}
+	return nil
 }

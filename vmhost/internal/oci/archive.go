@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"slices"
 
@@ -20,12 +21,6 @@ const (
 	maxIndirection = 4 // of links, and of indexes within indexes
 )
 
-// Spool is where an archive is kept while its image is read.
-type Spool interface {
-	io.Writer
-	io.ReaderAt
-}
-
 // archive is the files of a tar.
 type archive struct {
 	files map[string]*io.SectionReader
@@ -34,7 +29,7 @@ type archive struct {
 
 // ReadArchive returns the one image in a tar, plain or packed with gzip or zstd, of an
 // OCI layout or from `docker save`. It copies the tar's files into the empty spool.
-func ReadArchive(ctx context.Context, from io.Reader, spool Spool) (*Image, error) {
+func ReadArchive(ctx context.Context, from io.Reader, spool *os.File) (*Image, error) {
 	a, err := spoolArchive(ctx, from, spool)
 	switch {
 	case err != nil:
@@ -48,7 +43,7 @@ func ReadArchive(ctx context.Context, from io.Reader, spool Spool) (*Image, erro
 		"it has neither the index.json of an OCI layout nor the manifest.json of docker save at its top")
 }
 
-func spoolArchive(ctx context.Context, from io.Reader, spool Spool) (archive, error) {
+func spoolArchive(ctx context.Context, from io.Reader, spool *os.File) (archive, error) {
 	a := archive{files: map[string]*io.SectionReader{}, links: map[string]string{}}
 	packedLeft, plainLeft := int64(MaxBytes), int64(MaxBytes)
 	plain, err := unpack(&bounded{ctx, from, &packedLeft})
@@ -130,7 +125,7 @@ func (a archive) image(configFile string, layerFiles []string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	var blobs []func() (io.ReadCloser, error)
+	var blobs []blob
 	for _, name := range layerFiles {
 		blobs = append(blobs, func() (io.ReadCloser, error) {
 			file, err := a.open(name)

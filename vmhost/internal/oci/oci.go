@@ -11,11 +11,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/http"
 	"strings"
 
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/berth-sh/berth/protocol"
 )
 
 const (
@@ -35,16 +41,15 @@ type Image struct {
 	Env           map[string]string
 	User, Workdir string
 
-	layers []layer
-	left   int64 // of MaxBytes, unpacked
+	blobs   []blob
+	digests []v1.Hash // of the layers, once unpacked
+	left    int64     // of MaxBytes, unpacked
 }
 
-type layer struct {
-	open   func() (io.ReadCloser, error) // as it is stored
-	digest v1.Hash                       // once unpacked
-}
+// A blob opens a layer as it is stored.
+type blob = func() (io.ReadCloser, error)
 
-func newImage(rawConfig []byte, blobs []func() (io.ReadCloser, error)) (*Image, error) {
+func newImage(rawConfig []byte, blobs []blob) (*Image, error) {
 	var config v1.ConfigFile
 	if err := json.Unmarshal(rawConfig, &config); err != nil {
 		return nil, fmt.Errorf("the image's configuration cannot be read: %w", err)
@@ -61,26 +66,23 @@ func newImage(rawConfig []byte, blobs []func() (io.ReadCloser, error)) (*Image, 
 	}
 	img := &Image{
 		Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(rawConfig)), Env: map[string]string{},
-		User: config.Config.User, Workdir: config.Config.WorkingDir, left: MaxBytes,
+		User: config.Config.User, Workdir: config.Config.WorkingDir, blobs: blobs, digests: digests, left: MaxBytes,
 	}
 	for _, pair := range config.Config.Env {
 		if name, value, ok := strings.Cut(pair, "="); ok {
 			img.Env[name] = value
 		}
 	}
-	for i, open := range blobs {
-		img.layers = append(img.layers, layer{open, digests[i]})
-	}
 	return img, nil
 }
 
 // Layers returns how many layers the image has.
-func (img *Image) Layers() int { return len(img.layers) }
+func (img *Image) Layers() int { return len(img.blobs) }
 
 // ReadLayer gives apply a layer as a tar, counting from the lowest at zero.
 // If it fails, nothing that apply has read may be kept.
 func (img *Image) ReadLayer(ctx context.Context, n int, apply func(io.Reader) error) error {
-	stored, err := img.layers[n].open()
+	stored, err := img.blobs[n]()
 	if err != nil {
 		return err
 	}
@@ -98,7 +100,7 @@ func (img *Image) ReadLayer(ctx context.Context, n int, apply func(io.Reader) er
 	if _, err := io.Copy(io.Discard, layer); err != nil {
 		return err
 	}
-	if want := img.layers[n].digest; hex.EncodeToString(hash.Sum(nil)) != want.Hex {
+	if want := img.digests[n]; hex.EncodeToString(hash.Sum(nil)) != want.Hex {
 		return fmt.Errorf("it is damaged: its digest is not %s", want)
 	}
 	return nil
@@ -140,4 +142,61 @@ func (b *bounded) Read(p []byte) (int, error) {
 		return 0, errTooLarge
 	}
 	return n, err
+}
+
+// CheckReference returns a problem unless the text can name an image in a registry.
+func CheckReference(text string) error {
+	if _, err := name.ParseReference(text); err != nil {
+		return protocol.ErrInvalidRequest.Errorf(
+			`image %.200q is not a reference such as "docker.io/library/alpine:3"`, text)
+	}
+	return nil
+}
+
+// Pull returns an image in a registry, whose layers can be read while ctx lasts. Every request,
+// for tokens and after redirects too, goes through transport. The host's own credentials are never used.
+func Pull(
+	ctx context.Context, transport http.RoundTripper, reference string, credentials protocol.RegistryCredentials,
+) (*Image, error) {
+	ref, err := name.ParseReference(reference)
+	if err != nil {
+		return nil, err
+	}
+	auth := authn.Anonymous
+	if credentials != (protocol.RegistryCredentials{}) {
+		auth = &authn.Basic{Username: credentials.Username, Password: credentials.Password}
+	}
+	pulled, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(transport), remote.WithAuth(auth),
+		remote.WithPlatform(platform), remote.WithUserAgent("berth"))
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := pulled.Manifest()
+	if err != nil {
+		return nil, err
+	}
+	// The library reads no more of a blob than the manifest gives as its size, unless that is negative.
+	if size := manifest.Config.Size; size < 0 || size > maxJSONBytes {
+		return nil, fmt.Errorf("the image's configuration may have at most %d MiB", maxJSONBytes>>20)
+	}
+	var blobs []blob
+	left := int64(MaxBytes)
+	for _, described := range manifest.Layers {
+		left -= described.Size
+		if described.Size < 0 || left < 0 {
+			return nil, errTooLarge
+		}
+		blobs = append(blobs, func() (io.ReadCloser, error) {
+			layer, err := pulled.LayerByDigest(described.Digest)
+			if err != nil {
+				return nil, err
+			}
+			return layer.Compressed()
+		})
+	}
+	config, err := pulled.RawConfigFile()
+	if err != nil {
+		return nil, err
+	}
+	return newImage(config, blobs)
 }

@@ -7,11 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 // The keys of a base's own processes are out of the way of sessions'.
@@ -104,4 +107,41 @@ func (b *Base) save(ctx context.Context, instance runtime.Instance, link *guest.
 	parts := &folderParts{dir: b.Dir}
 	err := instance.Save(ctx, parts)
 	return errors.Join(err, parts.close())
+}
+
+// slowestMiBPerSecond gives a rescue time to fetch and copy a full disk.
+const slowestMiBPerSecond = 10
+
+// Rescue boots the files of a saved instance that may not load here, and
+// returns a base of those alone, stored under prefix. Nil changes means the base's files.
+//
+// It runs no program among those files, not even the template's start command: the
+// session's rules do not bind the machine yet, and its user may have changed any of them.
+func (l *Library) Rescue(
+	ctx context.Context, rt runtime.Runtime, tenant, prefix string, origin stored.Origin, changes *snapshot.Manifest,
+) (stored.Origin, error) {
+	old, err := l.open(ctx, rt, tenant, origin)
+	if err != nil {
+		return stored.Origin{}, err
+	}
+	defer old.Release()
+	digest, err := l.sets.add(func(into string) error {
+		copyTime := time.Duration(origin.Shape.DiskMiB) * time.Second / slowestMiBPerSecond
+		ctx, cancel := context.WithTimeout(ctx, bootTimeout+copyTime)
+		defer cancel()
+		fresh := &Base{Runtime: rt, Root: old.Root, Shape: origin.Shape, Dir: into}
+		files := old.with(changes)
+		return fresh.Booted(ctx, l.machines, &files, func(instance runtime.Instance, link *guest.Link) error {
+			return fresh.save(ctx, instance, link)
+		})
+	})
+	if err != nil {
+		return stored.Origin{}, fmt.Errorf("boot the stored disk: %w", err)
+	}
+	origin.Platform = rt.Platform()
+	origin.Base, _, err = l.sets.store(ctx, tenant, prefix, digest)
+	if err != nil {
+		return stored.Origin{}, fmt.Errorf("store the rescued machine: %w", err)
+	}
+	return origin, nil
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
-	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
@@ -118,22 +117,6 @@ func (c *catalogue) forgetOldNames() {
 	}
 }
 
-func (e *edition) root(format string) (stored.Set, bool) {
-	if e.Roots == nil && format == image.Ext4Format {
-		return e.Image, true
-	}
-	root, found := e.Roots[format]
-	return root, found
-}
-
-// addRoot returns the root that the version has in a format, after adding ours if it has none.
-func (e *edition) addRoot(format string, ours stored.Set) stored.Set {
-	if _, found := e.Roots[format]; !found {
-		e.Roots[format] = ours
-	}
-	return e.Roots[format]
-}
-
 func (e *edition) base(family string, shape runtime.Shape) (stored.Set, bool) {
 	i := slices.IndexFunc(e.Bases, func(b storedBase) bool { return b.Family == family && b.Shape == shape })
 	if i < 0 {
@@ -211,4 +194,23 @@ func (l *Library) update(ctx context.Context, owner Owner, change func(*catalogu
 			return err
 		}
 	}
+}
+
+// EmptyCatalogue returns a value into which a catalogue can be decoded.
+func EmptyCatalogue() snapshot.Referrer { return new(catalogue) }
+
+// References implements [snapshot.Referrer].
+func (c *catalogue) References() (refs []snapshot.Ref) {
+	for name := range c.Templates {
+		for _, version := range c.versions(name) {
+			if version == nil {
+				continue // the catalogue is damaged, which its readers report
+			}
+			refs = append(refs, version.About)
+			for _, set := range version.sets() {
+				refs = append(refs, set.Manifest)
+			}
+		}
+	}
+	return refs
 }

@@ -22,7 +22,7 @@ func TestGoldenPointersNameWhatASessionStartedFrom(t *testing.T) {
 		must(t, err)
 		var session struct{ Origin stored.Origin }
 		must(t, json.Unmarshal(data, &session))
-		s := newSetStore(t.Context(), g, g.Keys, t.TempDir(), slog.New(slog.DiscardHandler))
+		s := NewLibrary(t.Context(), g, g.Keys, t.TempDir(), "", slog.New(slog.DiscardHandler)).sets
 		used := map[string]stored.Set{"images/": session.Origin.Image, "bases/": session.Origin.Base}
 		for folder, want := range used {
 			keys, err := g.List(t.Context(), sharedPrefix+folder, "", 10)

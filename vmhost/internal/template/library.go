@@ -7,11 +7,14 @@ package template
 
 import (
 	"context"
+	"embed"
+	"errors"
 	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
@@ -33,7 +36,8 @@ type Library struct {
 	aliases  sync.Map // alias to Origin
 
 	sameKind, thisHost hostGroup
-	trials             loadTrials
+	loads              sync.Map     // whether a base loads on this host, by digest
+	trials             atomic.Int64 // counts what has been put in loads
 }
 
 // NewLibrary returns a library that caches in the folder cache, which hosts may
@@ -43,7 +47,7 @@ func NewLibrary(
 	ctx context.Context, b bucket.Bucket, store *snapshot.Store, cache, machines string, log *slog.Logger,
 ) *Library {
 	return &Library{
-		sets: newSetStore(ctx, b, store, cache, log), machines: machines, log: log,
+		sets: &setStore{ctx: ctx, bucket: b, keys: store, cache: cache, log: log}, machines: machines, log: log,
 		sameKind: hostGroup(vmm.HostKind()), thisHost: hostGroup(vmm.BootID()),
 	}
 }
@@ -59,3 +63,15 @@ func DefaultCache() string {
 	}
 	return filepath.Join(dir, "berth")
 }
+
+//go:embed all:agent
+var agentFolder embed.FS
+
+// Agent returns the guest's init program, which the Makefile builds into this one.
+var Agent = sync.OnceValues(func() ([]byte, error) {
+	program, err := agentFolder.ReadFile("agent/berth-agent")
+	if err != nil {
+		return nil, errors.New("this berth was built without its guest agent: build it with `make build`")
+	}
+	return program, nil
+})

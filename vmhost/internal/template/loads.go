@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"sync"
 	"syscall"
 	"time"
 
@@ -27,33 +26,11 @@ const (
 	maxLoadTrials = 4096
 )
 
-// loadTrials remembers which bases load on this host, by digest.
-type loadTrials struct {
-	mu    sync.Mutex
-	loads map[string]bool
-}
-
-func (t *loadTrials) outcome(digest string) (loads, known bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	loads, known = t.loads[digest]
-	return loads, known
-}
-
-func (t *loadTrials) note(digest string, loads bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.loads == nil || len(t.loads) >= maxLoadTrials {
-		t.loads = map[string]bool{}
-	}
-	t.loads[digest] = loads
-}
-
 // loadsHere reports whether a clone of the base runs on this host, which it tries once. An error is no verdict.
 func (l *Library) loadsHere(ctx context.Context, rt runtime.Runtime, v Version, origin stored.Origin) (bool, error) {
 	digest := origin.Base.Digest
-	if loads, known := l.trials.outcome(digest); known {
-		return loads, nil
+	if loads, known := l.loads.Load(digest); known {
+		return loads.(bool), nil
 	}
 	return once(ctx, l.sets, "load "+digest, func() (bool, error) { return l.tryToLoad(l.sets.ctx, rt, v, origin) })
 }
@@ -81,7 +58,10 @@ func (l *Library) tryToLoad(ctx context.Context, rt runtime.Runtime, v Version, 
 		l.log.Warn("a base does not load on this host, which will use one of its own",
 			"template", v.Name, "digest", origin.Base.Digest, "error", failure)
 	}
-	l.trials.note(origin.Base.Digest, failure == nil)
+	if l.trials.Add(1)%maxLoadTrials == 0 {
+		l.loads.Clear()
+	}
+	l.loads.Store(origin.Base.Digest, failure == nil)
 	return failure == nil, nil
 }
 

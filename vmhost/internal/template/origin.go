@@ -3,6 +3,7 @@
 package template
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -86,8 +87,11 @@ func (l *Library) rootOf(ctx context.Context, maker runtime.RootMaker, v Version
 		l.log.Info("making the template's root", "template", v.Name, "format", format)
 		return files.MakeRoot(ctx, maker, dir)
 	}
-	if root, found := v.stored.root(format); found {
+	if root, found := v.stored.Roots[format]; found {
 		return root, nil
+	}
+	if v.stored.Roots == nil && format == image.Ext4Format {
+		return v.stored.Image, nil
 	}
 	if v.stored.Roots == nil {
 		const onlyExt4 = "template %q was built by an earlier release and runs only on microVMs; rebuild it"
@@ -95,7 +99,8 @@ func (l *Library) rootOf(ctx context.Context, maker runtime.RootMaker, v Version
 	}
 	return once(ctx, l.sets, fmt.Sprint(v.stored.About, " root ", format), func() (stored.Set, error) {
 		return l.addSet(l.sets.ctx, v, fill, func(e *edition, ours stored.Set) (stored.Set, error) {
-			return e.addRoot(format, ours), nil
+			e.Roots[format] = cmp.Or(e.Roots[format], ours)
+			return e.Roots[format], nil
 		})
 	})
 }

@@ -48,10 +48,6 @@ type setStore struct {
 	found   sync.Map     // name to Set
 }
 
-func newSetStore(ctx context.Context, b bucket.Bucket, keys *snapshot.Store, cache string, log *slog.Logger) *setStore {
-	return &setStore{ctx: ctx, bucket: b, keys: keys, cache: cache, log: log}
-}
-
 func (s *setStore) wait() {
 	s.working.Lock()
 	defer s.working.Unlock()

@@ -46,7 +46,7 @@ func newBucket(t *testing.T) bucket.Bucket {
 func openSetStore(t *testing.T, b bucket.Bucket, cache string) *setStore {
 	store, err := snapshot.Open(t.Context(), b, []byte("a master key for these tests only"))
 	must(t, err)
-	s := newSetStore(t.Context(), b, store, cache, slog.New(slog.DiscardHandler))
+	s := NewLibrary(t.Context(), b, store, cache, "", slog.New(slog.DiscardHandler)).sets
 	t.Cleanup(s.wait)
 	return s
 }

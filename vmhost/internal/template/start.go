@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const (
@@ -84,10 +85,8 @@ func awaitReady(ctx context.Context, link *guest.Link, command protocol.StartCom
 		wait = startGrace
 	}
 	for key := firstReadyKey; ; key++ {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(wait):
+		if err := sleep.For(ctx, wait); err != nil {
+			return err
 		}
 		if ready, err := isReady(ctx, link, command, key); ready || err != nil {
 			return err
