@@ -154,16 +154,13 @@ func nameOf(v template.Version) string {
 }
 
 // Run makes and publishes the version. It calls report from one goroutine at a time.
-func (b *Build) Run(ctx context.Context, report func(protocol.BuildEvent)) (protocol.Template, error) {
+func (b *Build) Run(ctx context.Context, report func(protocol.BuildEvent)) (none protocol.Template, err error) {
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+	}()
 	b.report = report
-	published, err := b.run(ctx)
-	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	return published, err
-}
-
-func (b *Build) run(ctx context.Context) (none protocol.Template, err error) {
 	b.tree, err = image.NewTree(b.scratch)
 	if err != nil {
 		return none, err
@@ -179,7 +176,7 @@ func (b *Build) run(ctx context.Context) (none protocol.Template, err error) {
 		return none, err
 	}
 	defer draft.Release()
-	contents, err := template.Contents(draft.Files)
+	contents, err := template.Contents(image.Image{Dir: draft.Root})
 	if err != nil {
 		return none, err
 	}

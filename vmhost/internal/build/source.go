@@ -118,12 +118,8 @@ func (b *Build) checkDefaults() error {
 func (b *Build) bringsKernel() bool { return b.kernel != nil || b.keepsKernel }
 
 // chooseKernel prefers the recipe's own, then the parent's own, then the default template's as it is now.
-func (b *Build) chooseKernel(ctx context.Context) error {
-	builtIn, err := b.library.Find(ctx, template.Shared, template.Default, 0)
-	if err != nil {
-		return err
-	}
-	candidates := []*template.Version{b.parent, &builtIn}
+func (b *Build) chooseKernel(ctx context.Context) (err error) {
+	candidates := []*template.Version{b.parent, new(template.BuiltIn())}
 	if b.keepsKernel {
 		candidates[0] = b.previous
 	}

@@ -115,11 +115,11 @@ func taskFailed(title string, err error) error {
 }
 
 func describeEnding(p protocol.Process) error {
-	switch {
+	switch code := *cmp.Or(p.ExitCode, new(-1)); {
 	case p.Status != protocol.StatusExited:
 		return protocol.ErrBuildFailed.Errorf("it ended as %s", strings.TrimSpace(string(p.Status)+" "+p.Signal))
-	case *cmp.Or(p.ExitCode, new(-1)) != 0:
-		return protocol.ErrBuildFailed.Errorf("it ended with code %d", *cmp.Or(p.ExitCode, new(-1)))
+	case code != 0:
+		return protocol.ErrBuildFailed.Errorf("it ended with code %d", code)
 	}
 	return nil
 }

@@ -31,30 +31,21 @@ func build(ctx context.Context, j job) error {
 	if err := writeKeyring(ctx, os.DirFS("/"), installer.archive, scratch); err != nil {
 		return err
 	}
-	var handoff map[string][]byte
-	var size int64
-	err = installer.run(ctx, j, scratch, func(tree io.Reader) (err error) {
-		handoff, size, err = writeFiles(j.image, tree)
-		return err
+	handoff := map[string][]byte{}
+	err = installer.run(ctx, j, scratch, func(tree io.Reader) error {
+		return j.image.writeTar(func(out *tar.Writer) error { return splitHandoff(tree, out, handoff) })
 	})
 	if err != nil {
 		return err
 	}
 	j.step("unpacking the kernel")
-	if err := writeBootFiles(j.image, handoff, size); err != nil {
+	if err := writeBootFiles(j.image, handoff); err != nil {
 		return err
 	}
 	return removeScratch(ctx, j.image.Dir)
 }
 
-// writeFiles makes the image's tar of mmdebstrap's. The files under handoffDir
-// stay out of it, and are returned by their paths within that folder.
-func writeFiles(image Image, tree io.Reader) (handoff map[string][]byte, size int64, err error) {
-	handoff = map[string][]byte{}
-	size, err = image.writeTar(func(out *tar.Writer) error { return splitHandoff(tree, out, handoff) })
-	return handoff, size, err
-}
-
+// splitHandoff copies mmdebstrap's tar. The files under handoffDir go to handoff instead, by their paths within it.
 func splitHandoff(tree io.Reader, out *tar.Writer, handoff map[string][]byte) error {
 	var held int64
 	buffer := make([]byte, 256<<10)
@@ -80,8 +71,8 @@ func splitHandoff(tree io.Reader, out *tar.Writer, handoff map[string][]byte) er
 	})
 }
 
-// writeBootFiles makes all but the tar, which has size bytes, from what setup.sh handed off.
-func writeBootFiles(image Image, handoff map[string][]byte, size int64) error {
+// writeBootFiles makes all but the tar from what setup.sh handed off.
+func writeBootFiles(image Image, handoff map[string][]byte) error {
 	kernel, err := extractELF(handoff["vmlinuz"])
 	if err != nil {
 		return fmt.Errorf("unpack the kernel: %w", err)
@@ -90,7 +81,7 @@ func writeBootFiles(image Image, handoff map[string][]byte, size int64) error {
 	if err != nil {
 		return fmt.Errorf("collect kernel modules: %w", err)
 	}
-	info := Info{Suite: strings.TrimSpace(string(handoff["suite"])), Packages: map[string]string{}, Bytes: size}
+	info := Info{Suite: strings.TrimSpace(string(handoff["suite"])), Packages: map[string]string{}}
 	for line := range strings.Lines(string(handoff["packages"])) {
 		name, version, _ := strings.Cut(strings.TrimSpace(line), " ")
 		info.Packages[name] = version

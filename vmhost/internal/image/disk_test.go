@@ -73,6 +73,12 @@ func sampleTree(t *testing.T) []byte {
 	return tree.Bytes()
 }
 
+func writeFiles(image Image, tree []byte) (handoff map[string][]byte, err error) {
+	handoff = map[string][]byte{}
+	err = image.writeTar(func(out *tar.Writer) error { return splitHandoff(bytes.NewReader(tree), out, handoff) })
+	return handoff, err
+}
+
 // rootOf returns an image that has only a sound ext4 of another's files.
 func rootOf(t *testing.T, image Image) Image {
 	t.Helper()
@@ -84,14 +90,8 @@ func rootOf(t *testing.T, image Image) Image {
 
 func TestRootDiskKeepsOwnersModesAndLinks(t *testing.T) {
 	image := Image{Dir: t.TempDir()}
-	handoff, size, err := writeFiles(image, bytes.NewReader(sampleTree(t)))
+	handoff, err := writeFiles(image, sampleTree(t))
 	must(t, err)
-	must(t, image.ReadTar(t.Context(), func(files io.Reader) error {
-		if read, err := io.Copy(io.Discard, files); read != size {
-			t.Errorf("the tar has %d bytes (%v), and is said to have %d", read, err, size)
-		}
-		return nil
-	}))
 	path := rootOf(t, image).Root()
 	if len(handoff) != 1 || string(handoff["modules/a.ko"]) != "xxx" {
 		t.Errorf("handed off %q", handoff)
@@ -109,7 +109,7 @@ func TestRootDiskKeepsOwnersModesAndLinks(t *testing.T) {
 
 func TestRootDiskRefusesATornTar(t *testing.T) {
 	torn := sampleTree(t)[:6000]
-	_, _, err := writeFiles(Image{Dir: t.TempDir()}, bytes.NewReader(torn))
+	_, err := writeFiles(Image{Dir: t.TempDir()}, torn)
 	wantError(t, err, "unexpected EOF")
 	err = WriteExt4(filepath.Join(t.TempDir(), RootFile), bytes.NewReader(torn))
 	wantError(t, err, "unexpected EOF")

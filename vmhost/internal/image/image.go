@@ -45,8 +45,6 @@ type Info struct {
 	Kernel   string            `json:"kernel"`   // the release, as uname -r prints it
 	Suite    string            `json:"suite"`    // Debian's code name
 	Packages map[string]string `json:"packages"` // versions by name
-	// Bytes is the unpacked size of TarFile, and zero if there is none.
-	Bytes int64 `json:"bytes,omitempty"`
 
 	// Only an image that was made from a [Tree] has these, and it has no Suite or Packages.
 	Defaults  guest.Defaults        `json:"defaults,omitzero"`
@@ -125,46 +123,34 @@ func (i Image) check(needed []string) error {
 
 // WriteFS fills an empty folder with an image of some files, which has the built-in defaults and an empty kernel.
 func (i Image) WriteFS(files fs.FS) error {
-	size, err := i.writeTar(func(out *tar.Writer) error { return out.AddFS(files) })
-	if err != nil {
+	if err := i.writeTar(func(out *tar.Writer) error { return out.AddFS(files) }); err != nil {
 		return err
 	}
-	return i.describe(Info{Bytes: size}, Boot{})
+	return i.describe(Info{}, Boot{})
 }
 
-// writeTar makes TarFile of what write writes, and returns its unpacked size.
-func (i Image) writeTar(write func(*tar.Writer) error) (int64, error) {
+// writeTar makes TarFile of what write writes.
+func (i Image) writeTar(write func(*tar.Writer) error) error {
 	file, err := os.Create(i.path(TarFile))
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer file.Close()
 	packer, err := zstd.NewWriter(file, zstd.WithEncoderLevel(zstd.SpeedFastest))
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer packer.Close()
-	counted := &countingWriter{to: packer}
-	out := tar.NewWriter(counted)
+	out := tar.NewWriter(packer)
 	if err := write(out); err != nil {
-		return 0, err
+		return err
 	}
 	for _, layer := range []io.Closer{out, packer, file} {
 		if err := layer.Close(); err != nil {
-			return 0, err
+			return err
 		}
 	}
-	return counted.bytes, nil
-}
-
-type countingWriter struct {
-	to    io.Writer
-	bytes int64
-}
-
-func (w *countingWriter) Write(p []byte) (int, error) {
-	w.bytes += int64(len(p))
-	return w.to.Write(p)
+	return nil
 }
 
 // ReadTar gives use the image's file system as a plain tar, whose reads fail once ctx has ended.

@@ -54,7 +54,7 @@ func bootFiles(t *testing.T) Image {
 		handoff["modules/"+file] = module
 	}
 	image := Image{Dir: t.TempDir()}
-	must(t, writeBootFiles(image, handoff, 0))
+	must(t, writeBootFiles(image, handoff))
 	return image
 }
 

@@ -201,14 +201,14 @@ func (e *entry) start(most int64) (string, error) {
 
 // Save writes the tree into an empty folder, as an image that has the Defaults and Start of info.
 func (t *Tree) Save(ctx context.Context, to Image, boot Boot, info Info) error {
-	size, err := to.writeTar(func(out *tar.Writer) error {
+	err := to.writeTar(func(out *tar.Writer) error {
 		s := saver{ctx: ctx, out: out, names: map[*inode]string{}, buffer: make([]byte, 256<<10)}
 		return s.save(".", t.root)
 	})
 	if err != nil {
 		return err
 	}
-	return to.describe(Info{Defaults: info.Defaults, Start: info.Start, Bytes: size}, boot)
+	return to.describe(Info{Defaults: info.Defaults, Start: info.Start}, boot)
 }
 
 // Load fills an empty tree with an image's files.

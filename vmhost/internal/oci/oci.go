@@ -76,7 +76,6 @@ func newImage(rawConfig []byte, blobs []blob) (*Image, error) {
 	return img, nil
 }
 
-// Layers returns how many layers the image has.
 func (img *Image) Layers() int { return len(img.blobs) }
 
 // ReadLayer gives apply a layer as a tar, counting from the lowest at zero.

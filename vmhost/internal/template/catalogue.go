@@ -199,7 +199,6 @@ func (l *Library) update(ctx context.Context, owner Owner, change func(*catalogu
 // EmptyCatalogue returns a value into which a catalogue can be decoded.
 func EmptyCatalogue() snapshot.Referrer { return new(catalogue) }
 
-// References implements [snapshot.Referrer].
 func (c *catalogue) References() (refs []snapshot.Ref) {
 	for name := range c.Templates {
 		for _, version := range c.versions(name) {

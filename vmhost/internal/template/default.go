@@ -22,6 +22,9 @@ import (
 // Default is the name of the built-in template. Every host can build its files, so the bucket has only its roots.
 const Default = "default"
 
+// BuiltIn returns the one version of the built-in template.
+func BuiltIn() Version { return Version{Name: Default, stored: &edition{}} }
+
 func logSteps(log *slog.Logger) func(string) {
 	return func(step string) { log.Info("building the default template", "step", step) }
 }

@@ -21,8 +21,8 @@ const publishTimeout = 30 * time.Minute
 
 // Draft is a template that only this host's cache has, until Release. None of its sets names a manifest.
 type Draft struct {
-	// Files is the template itself. Origin has its root and, after Boot, its base.
-	Files  image.Image
+	// Origin has the root, which is in the folder Root, and after Boot the base.
+	Root   string
 	Origin stored.Origin
 
 	library  *Library
@@ -41,21 +41,21 @@ func (l *Library) Draft(ctx context.Context, rt runtime.Runtime, fill func(image
 	if err != nil {
 		return nil, err
 	}
-	d.Files.Dir = l.sets.folder(d.files.Digest)
-	d.Origin.Image, err = d.add(func(dir string) error { return d.Files.MakeRoot(ctx, rt, dir) })
+	files := image.Image{Dir: l.sets.folder(d.files.Digest)}
+	d.Origin.Image, err = d.add(func(dir string) error { return files.MakeRoot(ctx, rt, dir) })
 	if err != nil {
 		d.Release()
 		return nil, err
 	}
+	d.Root = l.sets.folder(d.Origin.Image.Digest)
 	return d, nil
 }
 
 // Boot gives the draft a base. The name is for messages.
 func (d *Draft) Boot(ctx context.Context, name string, shape runtime.Shape) (err error) {
-	root := d.library.sets.folder(d.Origin.Image.Digest)
 	d.Origin.Shape = shape
 	d.Origin.Base, err = d.add(func(dir string) error {
-		return d.library.boot(ctx, name, &Base{Runtime: d.runtime, Root: root, Shape: shape, Dir: dir})
+		return d.library.boot(ctx, name, &Base{Runtime: d.runtime, Root: d.Root, Shape: shape, Dir: dir})
 	})
 	return err
 }

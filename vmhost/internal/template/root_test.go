@@ -143,3 +143,13 @@ func TestBuiltInTemplateIsStoredOnlyAsItsRoot(t *testing.T) {
 		t.Error("only a microVM's root is sure to have the files that a build starts from")
 	}
 }
+
+func TestSizeOfATemplateIsThatOfItsRootDisk(t *testing.T) {
+	h := newKVMHost(t, newBucket(t), "kind", "a")
+	disk := rootFile(t, h.library, h, Default, image.RootFile)
+	v, err := h.library.Find(t.Context(), "acme", Default, 0)
+	must(t, err)
+	if described, err := h.library.Describe(t.Context(), v); err != nil || described.Bytes != int64(len(disk)) {
+		t.Errorf("it is said to have %d bytes (%v), and its disk has %d", described.Bytes, err, len(disk))
+	}
+}

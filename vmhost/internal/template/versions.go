@@ -5,6 +5,7 @@ package template
 import (
 	"context"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
@@ -52,7 +53,7 @@ func (l *Library) Find(ctx context.Context, owner Owner, name string, number int
 		if number != 0 {
 			return Version{}, protocol.ErrTemplateNotFound.Errorf("the template %q has no versions", Default)
 		}
-		return Version{Name: Default, stored: &edition{}}, nil
+		return BuiltIn(), nil
 	}
 	for _, owner := range owner.owners() {
 		c, _, err := l.read(ctx, owner)
@@ -109,17 +110,23 @@ func (l *Library) Describe(ctx context.Context, v Version) (protocol.Template, e
 	return described, err
 }
 
-// Contents returns what an image says of itself: not how it was made, nor its packages.
+// Contents returns what a root or an image says of itself: not how it was made, nor its packages.
 func Contents(img image.Image) (protocol.TemplateContents, error) {
 	info, err := img.Info()
 	if err != nil {
 		return protocol.TemplateContents{}, err
 	}
 	defaults := info.InForce()
-	return protocol.TemplateContents{
-		Kernel: info.Kernel, Bytes: info.Bytes,
-		Env: defaults.Env, User: defaults.User, Workdir: defaults.Workdir, Start: info.Start,
-	}, nil
+	contents := protocol.TemplateContents{
+		Kernel: info.Kernel, Env: defaults.Env, User: defaults.User, Workdir: defaults.Workdir, Start: info.Start,
+	}
+	err = eachFile(img.Dir, func(name string, size int64, _ *os.File) error {
+		if name != image.KernelFile && name != image.ModulesFile && name != image.InfoFile {
+			contents.Bytes += size
+		}
+		return nil
+	})
+	return contents, err
 }
 
 // Files returns a version's image, which stays on this host's disk until release is called.

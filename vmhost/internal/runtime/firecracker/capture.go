@@ -17,7 +17,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
 
-// Capture implements [microvm.Machine].
 func (m *Machine) Capture(ctx context.Context, changed func(offset int64, pages []byte) error) ([]byte, error) {
 	if m.phase != saved {
 		if err := m.save(ctx); err != nil {

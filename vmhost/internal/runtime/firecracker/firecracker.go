@@ -144,10 +144,8 @@ func checkKVM(path string) error {
 	return device.Close()
 }
 
-// Platform implements [microvm.Driver].
 func (d *Driver) Platform() runtime.Platform { return d.platform }
 
-// Confined implements [microvm.Driver].
 func (d *Driver) Confined() error {
 	if d.jailer == "" {
 		return errors.New("only the jailer gives Firecracker a cgroup: run as root, with the jailer")

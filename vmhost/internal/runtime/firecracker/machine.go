@@ -42,7 +42,6 @@ type Machine struct {
 	closeErr  error
 }
 
-// Freeze implements [microvm.Machine].
 func (m *Machine) Freeze(ctx context.Context) error {
 	if m.phase != running {
 		return nil
@@ -50,7 +49,6 @@ func (m *Machine) Freeze(ctx context.Context) error {
 	return m.switchTo(ctx, paused, "freeze", models.VMStatePaused)
 }
 
-// Thaw implements [microvm.Machine].
 func (m *Machine) Thaw(ctx context.Context) error {
 	switch m.phase {
 	case running:
@@ -74,7 +72,6 @@ func (m *Machine) switchTo(ctx context.Context, next phase, what, state string) 
 	return err
 }
 
-// Close implements [microvm.Machine].
 func (m *Machine) Close() error {
 	m.closeOnce.Do(func() {
 		if m.Process != nil {

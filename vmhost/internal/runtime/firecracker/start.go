@@ -24,7 +24,6 @@ const kernelArgs = microvm.KernelArgs + " reboot=k i8042.noaux i8042.nomux i8042
 // guestCID can be the same for all, since each machine has a socket of its own.
 const guestCID = 3
 
-// Boot implements [microvm.Driver].
 func (d *Driver) Boot(ctx context.Context, spec microvm.Spec, kernel microvm.Kernel) (microvm.Machine, error) {
 	return d.launch(spec, func(m *Machine) error { return m.boot(ctx, d.program, kernel) })
 }
@@ -71,7 +70,6 @@ func (m *Machine) boot(ctx context.Context, program string, kernel microvm.Kerne
 	return err
 }
 
-// Restore implements [microvm.Driver].
 func (d *Driver) Restore(ctx context.Context, spec microvm.Spec, from microvm.Snapshot) (microvm.Machine, error) {
 	return d.launch(spec, func(m *Machine) error { return m.restore(ctx, d.program, from) })
 }

@@ -43,10 +43,8 @@ func New(driver Driver, agent []byte) *Runtime {
 	return &Runtime{Driver: driver, agent: agent, fingerprint: fingerprint}
 }
 
-// Fingerprint implements [runtime.Runtime].
 func (r *Runtime) Fingerprint() string { return r.fingerprint }
 
-// Sweep implements [runtime.Runtime].
 func (r *Runtime) Sweep(dir string) error { return cgroup.Host().Remove(dir) }
 
 // Boot implements [runtime.Runtime]. Mounting replays the journal of a saved disk, which was never unmounted.
@@ -74,7 +72,6 @@ func (r *Runtime) Boot(ctx context.Context, spec runtime.Spec, files *runtime.Sa
 	return &Instance{Machine: m, spec: spec}, nil
 }
 
-// Start implements [runtime.Runtime].
 func (r *Runtime) Start(ctx context.Context, spec runtime.Spec, from runtime.Saved) (runtime.Instance, error) {
 	hardware, err := machineSpec(spec, 0)
 	if err != nil {
@@ -166,10 +163,8 @@ func writeReadable(path string, data []byte) error {
 // its modules.
 type Roots struct{}
 
-// RootFormat implements [runtime.RootMaker].
 func (Roots) RootFormat() string { return image.Ext4Format }
 
-// MakeRoot implements [runtime.RootMaker].
 func (Roots) MakeRoot(_ context.Context, from runtime.Files, dir string) error {
 	for _, name := range []string{image.KernelFile, image.ModulesFile} {
 		if err := os.Link(filepath.Join(from.Dir, name), filepath.Join(dir, name)); err != nil {
@@ -197,7 +192,6 @@ type Instance struct {
 	base string // the folder that it was started from, or empty if it was booted
 }
 
-// Save implements [runtime.Instance].
 func (i *Instance) Save(ctx context.Context, to runtime.PartWriter) error {
 	disk, err := os.Open(filepath.Join(i.spec.Dir, DiskPart))
 	if err != nil {

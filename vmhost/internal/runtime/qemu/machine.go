@@ -46,7 +46,6 @@ func (m *Machine) call(ctx context.Context, command string, arguments map[string
 	return nil
 }
 
-// Dial implements [microvm.Machine].
 func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
 	conn, err := vmm.Dial(ctx, filepath.Join(m.dir, linkSocket))
 	return conn, m.Explain(err)
@@ -69,10 +68,8 @@ func (m *Machine) Freeze(ctx context.Context) error {
 	return m.call(ctx, "stop", nil, nil)
 }
 
-// Thaw implements [microvm.Machine].
 func (m *Machine) Thaw(ctx context.Context) error { return m.call(ctx, "cont", nil, nil) }
 
-// Capture implements [microvm.Machine].
 func (m *Machine) Capture(ctx context.Context, changed func(offset int64, pages []byte) error) ([]byte, error) {
 	// Despite its name this needs no Xen. It is the one command that saves devices without memory.
 	arguments := map[string]any{"filename": m.statePath, "live": false}
@@ -95,7 +92,6 @@ func (m *Machine) Capture(ctx context.Context, changed func(offset int64, pages 
 	return state, m.call(ctx, "query-status", nil, nil)
 }
 
-// Close implements [microvm.Machine].
 func (m *Machine) Close() error {
 	m.closeOnce.Do(func() {
 		if m.Process != nil {

@@ -51,8 +51,6 @@ func New(ctx context.Context, program, accelerator string) (*Driver, error) {
 	return &Driver{program: path, platform: platform, unconfined: cgroup.Host().Prepare()}, nil
 }
 
-// Platform implements [microvm.Driver].
 func (d *Driver) Platform() runtime.Platform { return d.platform }
 
-// Confined implements [microvm.Driver].
 func (d *Driver) Confined() error { return d.unconfined }

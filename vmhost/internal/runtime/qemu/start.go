@@ -14,7 +14,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 )
 
-// Boot implements [microvm.Driver].
 func (d *Driver) Boot(ctx context.Context, spec microvm.Spec, kernel microvm.Kernel) (microvm.Machine, error) {
 	l := newLaunch()
 	defer l.close()
@@ -43,7 +42,6 @@ func (d *Driver) Boot(ctx context.Context, spec microvm.Spec, kernel microvm.Ker
 	return d.start(ctx, l, spec, func(*Machine) error { return nil })
 }
 
-// Restore implements [microvm.Driver].
 func (d *Driver) Restore(ctx context.Context, spec microvm.Spec, from microvm.Snapshot) (microvm.Machine, error) {
 	l := newLaunch()
 	defer l.close()

@@ -111,7 +111,6 @@ func restOfLine(text, start string) (rest string, found bool) {
 	return strings.TrimSpace(rest), found
 }
 
-// Pid returns the process's id.
 func (p *Process) Pid() int { return p.cmd.Process.Pid }
 
 // Done is closed when the process has ended.
