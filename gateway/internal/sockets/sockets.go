@@ -50,9 +50,6 @@ func (s *server) admit(parent context.Context, c echo.Context, subprotocol strin
 	if refusal != nil && !inBrowser(c) {
 		return nil, refusal
 	}
-	if err := s.checkHandshake(c.Request(), subprotocol); err != nil {
-		return nil, err
-	}
 	hold, err := s.Backend.Hold(parent)
 	if err != nil {
 		return nil, err
@@ -60,6 +57,14 @@ func (s *server) admit(parent context.Context, c echo.Context, subprotocol strin
 	k := &socket{hold: hold, caller: caller, requestID: frontend.RequestID(c), session: c.Param("id")}
 	if refusal == nil {
 		refusal = caller.CountSocket(c.Request().Context(), k.session, hold)
+	}
+	err = s.checkHandshake(c.Request(), subprotocol)
+	if refusal != nil && !inBrowser(c) {
+		err = refusal
+	}
+	if err != nil {
+		k.release()
+		return nil, err
 	}
 	if refusal != nil {
 		hold.End(refusal)
