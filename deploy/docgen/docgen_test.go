@@ -1,8 +1,11 @@
 package docgen
 
 import (
+	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -97,6 +100,23 @@ func TestEveryMistakeIsNamed(t *testing.T) {
 	} {
 		if !strings.Contains(err.Error(), want) {
 			t.Errorf("it does not say %q:\n%v", want, err)
+		}
+	}
+}
+
+func TestTheTourNamesFunctionsThatExist(t *testing.T) {
+	tour, err := os.ReadFile("../../docs/internals/tour.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	steps := regexp.MustCompile("(?m)^\\| \\d+ \\| \\[.*?\\]\\((.*?)\\) \\| `(\\w+)`").FindAllSubmatch(tour, -1)
+	if len(steps) == 0 {
+		t.Fatal("the tour has no steps")
+	}
+	for _, step := range steps {
+		source, err := os.ReadFile(string(step[1])) // this folder is as deep as the tour's
+		if !bytes.Contains(source, fmt.Appendf(nil, ") %s(", step[2])) {
+			t.Errorf("%s has no method %s: %v", step[1], step[2], err)
 		}
 	}
 }
