@@ -18,5 +18,6 @@ formatters:
 run:
   build-tags:
     - bench
+    - firecracker
     - upgrade
   allow-parallel-runners: true
