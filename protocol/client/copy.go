@@ -238,8 +238,9 @@ func unpackAs(parent *os.Root, name string, tar *File, limit int64) error {
 		return err
 	}
 	defer root.Close()
-	if err := archive.Unpack(root, tar, limit); err != nil || !isNew {
-		return err
+	err = archive.Unpack(root, tar, limit)
+	if isNew { // even after a failure, since the next try finds the folder there
+		err = errors.Join(err, parent.Chmod(name, tar.Mode.Perm()))
 	}
-	return parent.Chmod(name, tar.Mode.Perm())
+	return err
 }

@@ -51,13 +51,15 @@ func optionalDurationFlag(into **protocol.Duration) pflag.Value {
 	}}
 }
 
+var errNotAPair = errors.New("expected KEY=VALUE")
+
 // pairsFlag adds each KEY=VALUE to a new map. Values are kept exactly.
 func pairsFlag(into *map[string]string) pflag.Value {
 	*into = map[string]string{}
 	return parsedFlag{"stringArray", func(pair string) error {
 		key, value, ok := strings.Cut(pair, "=")
 		if !ok || Trim(key) == "" {
-			return errors.New("expected KEY=VALUE")
+			return errNotAPair
 		}
 		(*into)[Trim(key)] = value
 		return nil

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
@@ -90,6 +91,9 @@ func Execute(ctx context.Context, root *cobra.Command) int {
 	}
 	if status, ok := errors.AsType[ExitStatus](err); ok {
 		return int(status)
+	}
+	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok && errors.Is(err, errNotAPair) {
+		err = fmt.Errorf("--%s: %w", bad.GetFlag().Name, errNotAPair) // the value may be a secret
 	}
 	if _, usage := errors.AsType[usageError](err); usage || !began {
 		output.Notef(root.ErrOrStderr(), "%v (see %q)", err, cmd.CommandPath()+" --help")

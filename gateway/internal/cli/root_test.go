@@ -144,3 +144,14 @@ func TestCutDownloadKeepsTheOldFile(t *testing.T) {
 		t.Fatalf("%v; kept %q among %d files", err, kept, len(files))
 	}
 }
+
+func TestAValueWithoutItsKeyIsNotPrinted(t *testing.T) {
+	var said strings.Builder
+	root := Root("")
+	root.SetErr(&said)
+	root.SetArgs([]string{"create", "--env", "hunter2"})
+	status := Execute(t.Context(), root)
+	if got := said.String(); status != exitUsage || !strings.Contains(got, "--env") || strings.Contains(got, "hunter2") {
+		t.Errorf("it said %q, and ended with %d", got, status)
+	}
+}

@@ -17,6 +17,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 // Sources are where settings come from. Flags beat variables, which beat the file.
@@ -59,7 +61,7 @@ func Load(into any, sources Sources) error {
 	variables := map[string]string{}
 	for _, entry := range sources.Environ {
 		name, value, _ := strings.Cut(entry, "=")
-		variables[name] = strings.TrimSpace(value)
+		variables[name] = strings.TrimSpace(text.Decode(value)) // it may have been set from a file
 	}
 	all := List(into)
 	for _, s := range all {

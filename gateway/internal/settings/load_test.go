@@ -223,3 +223,11 @@ func TestUnusableArguments(t *testing.T) {
 		}
 	}
 }
+
+func TestAVariableThatWasSetFromAFileReadsLikeACleanOne(t *testing.T) {
+	var got config
+	err := settings.Load(&got, settings.Sources{Environ: []string{"BERTH_REDIS=\ufeff redis://host\r\n"}})
+	if err != nil || got.Redis != "redis://host" {
+		t.Errorf("got %q, %v", got.Redis, err)
+	}
+}

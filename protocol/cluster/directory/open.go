@@ -17,7 +17,6 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/berth-sh/berth/protocol/cluster/certs"
-	"github.com/berth-sh/berth/protocol/text"
 )
 
 // silenceClient stops go-redis from printing the failures that it also returns.
@@ -103,7 +102,7 @@ type target struct {
 }
 
 func parseURL(given string) (t target, err error) {
-	scheme, rest, _ := strings.Cut(strings.TrimSpace(text.Decode(given)), "://")
+	scheme, rest, _ := strings.Cut(strings.TrimSpace(given), "://")
 	mode, isRedis := strings.CutPrefix(strings.ToLower(scheme), "redis")
 	mode, secure := strings.CutPrefix(mode, "s")
 	rest, rawQuery, _ := strings.Cut(rest, "?")

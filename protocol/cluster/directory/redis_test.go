@@ -154,7 +154,7 @@ func TestPasswordIsUsedAndNeverShown(t *testing.T) {
 	url := servers.Redis(t).URL
 	must(t, clientOf(open(t, url)).ConfigSet(t.Context(), "requirepass", "right/one").Err())
 	address := strings.TrimPrefix(url, "redis://")
-	wantClaim(t, open(t, "\ufeff redis://:right%2Fone@"+address+"\r\n"), "s", "a", long, "a")
+	wantClaim(t, open(t, " redis://:right%2Fone@"+address+"\r\n"), "s", "a", long, "a")
 
 	_, err := Open(t.Context(), "redis://:hunter2@"+address)
 	if shown := fmt.Sprint(err); !strings.Contains(shown, "WRONGPASS") || strings.Contains(shown, "hunter2") {

@@ -10,8 +10,6 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
-
-	"github.com/berth-sh/berth/protocol/text"
 )
 
 const s3Form = "s3://[KEY:SECRET@]bucket[/prefix][?endpoint=http://host:port&region=r]"
@@ -96,7 +94,7 @@ var startsWithScheme = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*:|^[^/]*://`)
 
 // parseURL never quotes the URL in an error.
 func parseURL(raw string) (location, error) {
-	raw = strings.Trim(text.Decode(raw), " \t\r\n")
+	raw = strings.Trim(raw, " \t\r\n")
 	scheme, rest, ok := strings.Cut(raw, "://")
 	switch {
 	case ok && strings.EqualFold(scheme, "s3"):

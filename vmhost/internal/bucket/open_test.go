@@ -13,7 +13,7 @@ import (
 func TestRedactKeepsAllButTheCredentials(t *testing.T) {
 	for text, want := range map[string]string{
 		"data/bucket":                "data/bucket",
-		"\ufeff /srv/my bucket\r\n":  "/srv/my bucket",
+		" /srv/my bucket\r\n":        "/srv/my bucket",
 		"file:///srv/my%20bucket":    "/srv/my bucket",
 		"s3://store":                 "s3://store",
 		"S3://key:se/cr+et@store/a/": "s3://store/a",
