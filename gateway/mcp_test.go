@@ -81,3 +81,14 @@ func TestAToolsErrorIsFitForTheClient(t *testing.T) {
 		}
 	}
 }
+
+func TestAToolAsksForOnlyThePartOfAFileThatItReads(t *testing.T) {
+	s := newPreviewSite(t, http.NotFound)
+	s.hostRoutes.HandleFunc("GET /v1/sessions/s_1/files", func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header.Get("Range"))
+	})
+	answer := s.callTool("read_file", `{"session": "s_1", "path": "/log", "offset": 10}`)
+	if !strings.Contains(answer, "bytes=10-32777") {
+		t.Errorf("got %s", answer)
+	}
+}

@@ -118,6 +118,9 @@ func (c *Caller) open(ctx context.Context, r Request) (opened *http.Response, er
 func (c *Caller) call(ctx context.Context, r Request, receive func(*http.Response) error) error {
 	own := *c
 	own.sender.RequestID = cluster.NewRequestID()
+	if _, err := r.Op.Path(r.IDs...); err != nil { // so that what is no id stays out of the log
+		return c.backend.Explain(err, own.sender.RequestID)
+	}
 	for attempt := 1; ; attempt++ {
 		began := time.Now()
 		status, err := own.attempt(ctx, r, receive)

@@ -3,10 +3,12 @@ package backend
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -108,14 +110,20 @@ func (c *Caller) Wait(ctx context.Context, session, id string, most int) (*proto
 		return nil, err
 	}
 	result, err := fetch[protocol.Result](ctx, c, resultRequest(session, process, most), nil)
-	return orLost(process, result, err)
+	if isLost(err) {
+		return lostResult(process), nil
+	}
+	return result, err
 }
 
-// Result is [Caller.Wait] as a part of a request that has already found the process.
-func (c *Caller) Result(ctx context.Context, id string, seen *protocol.Process, most int) (*protocol.Result, error) {
-	result := new(protocol.Result)
-	err := c.Fetch(ctx, resultRequest(id, seen, most), result)
-	return orLost(seen, result, err)
+// Result is [Caller.Wait] as a part of a request that has already found the process. It returns the host's own JSON.
+func (c *Caller) Result(ctx context.Context, id string, seen *protocol.Process, most int) (json.RawMessage, error) {
+	var result json.RawMessage
+	err := c.Fetch(ctx, resultRequest(id, seen, most), &result)
+	if isLost(err) {
+		return json.Marshal(lostResult(seen))
+	}
+	return result, err
 }
 
 func resultRequest(session string, process *protocol.Process, most int) Request {
@@ -124,11 +132,12 @@ func resultRequest(session string, process *protocol.Process, most int) Request 
 	}}
 }
 
-// orLost makes up the result of a process whose host died before storing it. An ending that was seen still stands.
-func orLost(seen *protocol.Process, result *protocol.Result, err error) (*protocol.Result, error) {
-	if !errors.Is(err, protocol.ErrProcessNotFound) && !errors.Is(err, protocol.ErrGenerationChanged) {
-		return result, err
-	}
+func isLost(err error) bool {
+	return errors.Is(err, protocol.ErrProcessNotFound) || errors.Is(err, protocol.ErrGenerationChanged)
+}
+
+// lostResult makes up the result of a process whose host died before storing it. An ending that was seen still stands.
+func lostResult(seen *protocol.Process) *protocol.Result {
 	lost := &protocol.Result{
 		Process: *seen, Truncated: seen.StdoutBytes+seen.StderrBytes > 0,
 		StdoutOmitted: seen.StdoutBytes, StderrOmitted: seen.StderrBytes,
@@ -137,7 +146,7 @@ func orLost(seen *protocol.Process, result *protocol.Result, err error) (*protoc
 	if lost.Status == protocol.StatusRunning {
 		lost.Status, lost.EndedAt = protocol.StatusLost, time.Now().UTC()
 	}
-	return lost, nil
+	return lost
 }
 
 func fileRequest(op *protocol.Operation, session, path string) Request {
@@ -145,11 +154,11 @@ func fileRequest(op *protocol.Operation, session, path string) Request {
 }
 
 // ReadFile returns a file from offset on, and the size of all of it. A negative offset counts from the end.
-// The caller closes the stream, and need not read it to its end.
-func (c *Caller) ReadFile(ctx context.Context, session, path string, offset int64) (io.ReadCloser, int64, error) {
-	r := fileRequest(protocol.OpDownloadFile, session, path)
+// From a positive one it has up to most bytes. The caller closes the stream, and need not read it to its end.
+func (c *Caller) ReadFile(ctx context.Context, id, path string, offset, most int64) (io.ReadCloser, int64, error) {
+	r := fileRequest(protocol.OpDownloadFile, id, path)
 	if offset > 0 {
-		r.Header = http.Header{"Range": {fmt.Sprintf("bytes=%d-", offset)}}
+		r.Header = http.Header{"Range": {fmt.Sprintf("bytes=%d-%d", offset, offset+min(most-1, math.MaxInt64-offset))}}
 	} else if offset < 0 {
 		r.Header = http.Header{"Range": {fmt.Sprintf("bytes=%d", offset)}}
 	}

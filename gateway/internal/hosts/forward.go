@@ -156,6 +156,8 @@ func (c Caller) unanswered(ctx context.Context, host directory.Host, err error, 
 
 func (c Caller) refusal(host directory.Host, response *http.Response) error {
 	switch response.StatusCode {
+	case http.StatusRequestHeaderFieldsTooLarge:
+		return protocol.ErrTooLarge.Errorf("the request's query is too long")
 	case http.StatusMisdirectedRequest:
 		return cluster.ErrMoved
 	case cluster.StatusRefusedTicket:

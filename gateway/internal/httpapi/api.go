@@ -4,7 +4,6 @@ package httpapi
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"net/http"
 	"slices"
@@ -192,7 +191,8 @@ func (r route) forwardOrWait(c echo.Context, caller *backend.Caller) error {
 	result, err := caller.Result(ctx, request.Session(), &process, most)
 	stop()
 	if err == nil {
-		return json.NewEncoder(body(false)).Encode(result)
+		_, err = body(false).Write(append(result, '\n'))
+		return err
 	}
 	if w.Committed { // a newline has fixed the status, so a failure can only break the connection
 		panic(http.ErrAbortHandler)

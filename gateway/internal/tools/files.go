@@ -40,7 +40,7 @@ type writeInput struct {
 }
 
 func (t tools) fetch(ctx context.Context, in pathInput, offset, most int64) (data []byte, size int64, err error) {
-	file, size, err := t.ReadFile(ctx, in.Session, in.Path, offset)
+	file, size, err := t.ReadFile(ctx, in.Session, in.Path, offset, most)
 	if err != nil {
 		return nil, 0, err
 	}

@@ -30,7 +30,7 @@ type API interface {
 	KillProcess(ctx context.Context, session, id string) (*protocol.Process, error)
 	Wait(ctx context.Context, session, id string, most int) (*protocol.Result, error)
 	Output(ctx context.Context, session, id string, stream protocol.Stream, offset int64) (io.ReadCloser, error)
-	ReadFile(ctx context.Context, session, path string, offset int64) (content io.ReadCloser, size int64, err error)
+	ReadFile(ctx context.Context, session, path string, offset, most int64) (_ io.ReadCloser, size int64, _ error)
 	WriteFile(ctx context.Context, session, path string, content []byte, mode fs.FileMode) (*protocol.FileInfo, error)
 	ListFolder(ctx context.Context, session, path string) (*protocol.FileList, error)
 }
@@ -102,8 +102,11 @@ func (s sdk) Output(ctx context.Context, session, id string, of protocol.Stream,
 	return s.Client.Output(ctx, session, id, client.OutputOptions{Stream: of, Offset: from})
 }
 
-func (s sdk) ReadFile(ctx context.Context, session, path string, offset int64) (io.ReadCloser, int64, error) {
-	file, err := s.Client.ReadFile(ctx, session, path, client.WithRange(offset, 0))
+func (s sdk) ReadFile(ctx context.Context, session, path string, offset, most int64) (io.ReadCloser, int64, error) {
+	if offset == 0 { // no range fits an empty file
+		most = 0
+	}
+	file, err := s.Client.ReadFile(ctx, session, path, client.WithRange(offset, most))
 	if err != nil {
 		return nil, 0, err
 	}
