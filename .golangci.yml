@@ -17,7 +17,6 @@ formatters:
     - gofmt
 run:
   build-tags:
-    - bench
     - firecracker
     - upgrade
   allow-parallel-runners: true

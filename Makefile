@@ -26,6 +26,9 @@ XTERM_MODULES := vmhost/internal/screen/testdata/xterm/node_modules/.package-loc
 
 VENV_PYTHON := '$(CURDIR)/.tools/python/bin/python'
 
+# The programs that benchmarks run are a module of their own, which ./... does not reach.
+BENCH_MODULE := e2e/bench
+
 DRIVER_EXAM := ./vmhost/internal/runtime/qemu
 UNIT_PACKAGES = $(filter-out $(shell go list -find ./e2e ./e2e/fast $(DRIVER_EXAM)),$(shell go list -e -find ./...))
 # Only the compiler and the linker get room. go test must start the tests itself, with no -exec:
@@ -35,6 +38,8 @@ GO_TEST := go test -toolexec 'env $(ROOMY)' -count=1 -vet=off
 REPORTED := -json | go run ./e2e/testreport
 # From its own folder, go test prints as it goes.
 E2E := cd e2e && BERTH_TEST_BINARY='$(CURDIR)/bin/berth' $(GO_TEST)
+# golangci-lint would take results from its shared cache that name the files of another checkout.
+GO_LINT := $(ROOMY) GOMEMLIMIT=3GiB GOLANGCI_LINT_CACHE='$(CURDIR)/.tools/lint-cache' golangci-lint run ./...
 
 .PHONY: help run build agent install lint ready test test-web test-python test-unit test-fast test-driver test-e2e bench chaos validate clean
 .PHONY: setup-build setup-run setup-lint setup-test setup-dist
@@ -56,10 +61,10 @@ install: setup-build build ## Copy berth to PREFIX/bin: ~/.local, or /usr/local 
 	install -d '$(DESTDIR)$(PREFIX)/bin'
 	install -m 755 bin/berth '$(DESTDIR)$(PREFIX)/bin/berth'
 
-# golangci-lint would take results from its shared cache that name the files of another checkout.
 lint: setup-lint ## Run golangci-lint, which includes go vet, then ESLint, tsc, ruff and mypy
 	@$(MAKE) $(WEB_MODULES)
-	@$(TIMED) $(ROOMY) GOMEMLIMIT=3GiB GOLANGCI_LINT_CACHE="$(CURDIR)/.tools/lint-cache" golangci-lint run ./...
+	@$(TIMED) $(GO_LINT)
+	@$(TIMED) (cd $(BENCH_MODULE) && $(GO_LINT))
 	cd web && npm run lint && npm run check
 	cd protocol/python && $(VENV_PYTHON) -m ruff check . && $(VENV_PYTHON) -m mypy
 
@@ -91,10 +96,9 @@ test-driver: ready ## Give QEMU the driver exam, building the default image if n
 test-e2e: ready ## Test bin/berth end to end, in WORKERS processes
 	@$(TIMED) ($(E2E) -timeout 0 -workers $(WORKERS))
 
-# The tag bench gives sessions no isolation, so what has it stays in a folder of its own.
 bench: ready ## Run the benchmarks, which check their own results
 	@deploy/setup.sh bench
-	$(ROOMY) go build -buildvcs=false -tags bench -o bin/bench/ ./gateway/cmd/berth ./vmhost/cmd/bench-agent
+	$(ROOMY) go build -C $(BENCH_MODULE) -buildvcs=false -o ../../bin/bench/ ./...
 	$(E2E) -run '^$$' -bench . -benchtime 1x -timeout 40m
 
 chaos: ready ## Run the chaos tests at their full size

@@ -2,13 +2,11 @@ package e2e
 
 import (
 	"bytes"
-	"context"
 	"crypto/md5"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
-	"os"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -17,7 +15,6 @@ import (
 	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
-	"github.com/berth-sh/berth/vmhost/floor"
 )
 
 // withBareLink gives use a session, and the link of a machine of the same image and size that has no agent.
@@ -25,17 +22,10 @@ import (
 func withBareLink(b *testing.B, use func(session Box, bare net.Conn)) {
 	up := startUp(b, b.TempDir())
 	session := up.NewBox(b, protocol.CreateRequest{})
-	like := up.Session(b, session.ID)
-	if like.Driver != "qemu" {
+	if up.Session(b, session.ID).Driver != "qemu" {
 		b.Skip("the bare link is a serial port, which only QEMU's machines have")
 	}
-	base, err := floor.Open(b.Context(), up.Data, like, b.TempDir())
-	Must(b, err)
-	init, err := os.ReadFile(benchProgram(b, "bench-agent"))
-	Must(b, err)
-	ctx, cancel := context.WithTimeout(b.Context(), 4*Patience)
-	defer cancel()
-	Must(b, base.BareLink(ctx, init, func(bare net.Conn) { use(session, bare) }))
+	use(session, bareBase(b, session).link(b))
 }
 
 // BenchmarkGuestEcho times a keystroke in a session: beside cat alone between the link and a PTY, and beside a flood.

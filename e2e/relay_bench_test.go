@@ -14,24 +14,31 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// benchProgram returns the path of a program that `make bench` builds with the tag bench.
-func benchProgram(b *testing.B, name string) string {
-	return servers.Require(b, filepath.Join(filepath.Dir(Binary(b)), "bench", name))
+// startUnisolated is [start] for a berth up or vmhost that runs its agents as plain processes.
+func startUnisolated(b *testing.B, args ...string) *Daemon {
+	cmd := Berth(b, args...)
+	cmd.Path = benchProgram(b, "unisolated-berth")
+	d := launchCommand(b, cmd)
+	d.ShowLogOnFailure(b)
+	b.Cleanup(d.Kill)
+	return d
 }
 
-// withoutMachines makes the berth that the benchmark starts from here on run its agents as plain processes.
-func withoutMachines(b *testing.B) {
-	seed(b)
-	b.Setenv("BERTH_TEST_BINARY", benchProgram(b, "berth"))
+// unisolatedUp is [startUp] without machines.
+func unisolatedUp(b *testing.B) *Site {
+	data := b.TempDir()
+	sow(b, data)
+	d := startUnisolated(b, "up", "--data", data)
+	return NewSite(b, "http://"+d.Await(b, `ready address=(\S+)\s`), data)
 }
 
 // BenchmarkRelayEcho times a keystroke through all of Berth but the machine, and through ttyd.
 func BenchmarkRelayEcho(b *testing.B) {
-	withoutMachines(b)
 	c := newCluster(b)
 	gateway, _ := c.Gateway(b)
+	c.Start = func(_ testing.TB, args ...string) *Daemon { return startUnisolated(b, args...) }
 	c.VMHost(b, "host")
-	together := startUp(b, b.TempDir()).NewBox(b, protocol.CreateRequest{})
+	together := unisolatedUp(b).NewBox(b, protocol.CreateRequest{})
 	apart := gateway.NewBox(b, protocol.CreateRequest{})
 	samples := figures.Interleave(12,
 		keystrokes(b, ttydTerminal(b, servers.TTYD(b), echoing)),
@@ -48,8 +55,7 @@ func BenchmarkRelayEcho(b *testing.B) {
 // BenchmarkRelayThroughput times output through a terminal of berth up without its machine, and through ttyd.
 // Output longer than the log is folded into the screen as it is trimmed, so that is a figure of its own.
 func BenchmarkRelayThroughput(b *testing.B) {
-	withoutMachines(b)
-	ttyd, session := servers.TTYD(b), startUp(b, b.TempDir()).NewBox(b, protocol.CreateRequest{})
+	ttyd, session := servers.TTYD(b), unisolatedUp(b).NewBox(b, protocol.CreateRequest{})
 	kept := session.Session(b, session.ID).Limits.OutputBytes
 	for _, kind := range []struct {
 		name  string

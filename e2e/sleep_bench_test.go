@@ -10,7 +10,6 @@ import (
 	"github.com/berth-sh/berth/e2e/figures"
 	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/vmhost/floor"
 )
 
 // sleeper is a new session in whose shell someone has typed a command.
@@ -65,19 +64,15 @@ func (n *naps) side(b *testing.B, s *Site, memoryMiB int) func() []float64 {
 }
 
 // dumpBare times a dump of a bare machine that has run a sleeper's command.
-func dumpBare(b *testing.B, base *floor.Base, memoryMiB int) []float64 {
-	machine, err := base.Restore(Bounded(b))
-	Must(b, err)
-	defer machine.Close()
-	guest, err := machine.Guest(Bounded(b))
-	Must(b, err)
-	sleeperChore.inBare(b, guest)
-	return timed(func() {
-		memory, stored, err := machine.Dump(Bounded(b))
-		if Must(b, err); memory != int64(memoryMiB)<<20 || stored == 0 {
-			b.Fatalf("a dump of %d MiB took %d bytes, and wrote %d", memoryMiB, memory, stored)
-		}
-	})
+func dumpBare(b *testing.B, base *bareMachines, memoryMiB int) []float64 {
+	machine := base.restore(b)
+	defer base.remove(b, machine)
+	base.run(b, machine, sleeperChore)
+	dump := base.dump(b, machine)
+	if dump.MemoryBytes != int64(memoryMiB)<<20 || dump.StoredBytes == 0 {
+		b.Fatalf("a dump of %d MiB took %d bytes, and wrote %d", memoryMiB, dump.MemoryBytes, dump.StoredBytes)
+	}
+	return []float64{milliseconds(dump.Took)}
 }
 
 // createByRestore times a create alone, and deletes the session.

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/e2e/figures"
+	"github.com/berth-sh/berth/e2e/floor"
 	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/vmhost/floor"
 )
 
 // chore is a command, and what it prints.
@@ -24,13 +24,12 @@ func (c chore) inSession(b *testing.B, session Box) []float64 {
 	return timed(func() { session.Want(b, c.command, c.prints) })
 }
 
-func (c chore) inBare(b *testing.B, guest *floor.Guest) []float64 {
-	return timed(func() {
-		output, err := guest.Run(Bounded(b), c.command)
-		if Must(b, err); strings.TrimSpace(output) != c.prints {
-			b.Fatalf("in a bare machine %s printed %q, want %q", c.command, output, c.prints)
-		}
-	})
+// check returns the milliseconds that the chore took in a bare machine.
+func (c chore) check(b *testing.B, result floor.Result) float64 {
+	if strings.TrimSpace(result.Output) != c.prints {
+		b.Fatalf("in a bare machine %s printed %q, want %q", c.command, result.Output, c.prints)
+	}
+	return milliseconds(result.Took)
 }
 
 // afterCreate times a create and the chore together, and then deletes the session.
@@ -43,17 +42,6 @@ func (c chore) afterCreate(b *testing.B, s *Site, source string) []float64 {
 	startup(b, session, source)
 	remove(b, session)
 	return took
-}
-
-// afterBoot returns the milliseconds until a bare machine's agent answers, and then those of each chore.
-func afterBoot(b *testing.B, base *floor.Base, chores ...chore) (boot float64, commands []float64) {
-	Must(b, base.Boot(Bounded(b), func(guest *floor.Guest, took time.Duration) {
-		boot = milliseconds(took)
-		for _, c := range chores {
-			commands = append(commands, c.inBare(b, guest)...)
-		}
-	}))
-	return boot, commands
 }
 
 // startup returns the steps of the session's last start, which must have been from the source.
@@ -69,14 +57,6 @@ func startup(t testing.TB, b Box, source string) []protocol.Step {
 func remove(t testing.TB, b Box) {
 	t.Helper()
 	Must(t, b.Client.DeleteSession(Bounded(t), b.ID))
-}
-
-// bareBase returns the base of a session of a berth up, for bare machines.
-func bareBase(b *testing.B, session Box) *floor.Base {
-	base, err := floor.Open(b.Context(), session.Data, session.Session(b, session.ID), b.TempDir())
-	Must(b, err)
-	report.Driver = base.Platform()
-	return base
 }
 
 // pooledUp is a berth up with a pool.
@@ -107,17 +87,9 @@ func BenchmarkCreate(b *testing.B) {
 	pooled.awaitRefill(b)
 	base := bareBase(b, running)
 	bareRestore := func() []float64 {
-		var bare *floor.Machine
-		took := timed(func() {
-			var err error
-			bare, err = base.Restore(Bounded(b))
-			Must(b, err)
-			guest, err := bare.Guest(Bounded(b))
-			Must(b, err)
-			firstCommand.inBare(b, guest)
-		})
-		Must(b, bare.Close())
-		return took
+		bare := base.restore(b)
+		defer base.remove(b, bare)
+		return []float64{milliseconds(bare.Took) + base.run(b, bare, firstCommand)}
 	}
 	// The first of each loads the base, or the command's code.
 	bareRestore()
@@ -173,13 +145,11 @@ func BenchmarkIdleMemory(b *testing.B) {
 	base := bareBase(b, first)
 	remove(b, first)
 	before := statusMiB(b, u.Cmd.Process.Pid, "RssAnon")
-	var machines []*floor.Machine
+	var machines []floor.Machine
 	var sessions []Box
 	for range count {
-		machine, err := base.Restore(Bounded(b))
-		Must(b, err)
-		defer machine.Close()
-		machines, sessions = append(machines, machine), append(sessions, u.NewBox(b, protocol.CreateRequest{}))
+		machines = append(machines, base.restore(b))
+		sessions = append(sessions, u.NewBox(b, protocol.CreateRequest{}))
 	}
 	time.Sleep(settling)
 
@@ -193,13 +163,11 @@ func BenchmarkIdleMemory(b *testing.B) {
 		b.Fatalf("%d sessions have %d machines", count, len(awake))
 	}
 	for _, machine := range machines {
-		all, code := anonymousMiB(b, machine.Pid())
+		all, code := anonymousMiB(b, machine.PID)
 		bare, bareData = append(bare, all), append(bareData, all-code)
 	}
 	for i, machine := range machines {
-		guest, err := machine.Guest(Bounded(b))
-		Must(b, err)
-		firstCommand.inBare(b, guest)
+		base.run(b, machine, firstCommand)
 		firstCommand.inSession(b, sessions[i])
 	}
 	record(b,

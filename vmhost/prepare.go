@@ -67,8 +67,5 @@ func chooseRuntime(
 		return nil, fmt.Errorf("make the default template: %w", err)
 	}
 	rt, _, err := chooser{config: config, root: root, machines: home.machines, log: log, remember: true}.choose(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return forSessions(rt), nil
+	return rt, err
 }

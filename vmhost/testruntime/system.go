@@ -5,20 +5,26 @@ package testruntime
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/vmhost/internal/agent"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/testruntime/unisolated"
 )
 
 // system is the [agent.System] of a sandbox. Each call comes on a thread inside it, which ends with its request.
-type system struct {
-	unisolated.System
-	sandbox *sandbox
-}
+type system struct{ sandbox *sandbox }
+
+func (system) CorrectClock(time.Time) error   { return nil }
+func (system) Sync()                          {}
+func (system) Flush() error                   { return nil }
+func (system) Export(io.Writer) error         { return errors.New("a test guest has no root to export") }
+func (system) Environment() map[string]string { return nil }
+func (system) Prune(func(guest.Key) bool)     {}
 
 // Hello finds the volumes mounted already.
 func (system) Hello(hello guest.Hello) error {
@@ -72,7 +78,20 @@ func (s system) Start(program agent.Program) (agent.Child, error) {
 	if err != nil {
 		return agent.Child{}, err
 	}
-	child, err := s.System.Start(program)
-	child.Tree = newTree("cgroup", mark)
-	return child, err
+	pid, err := syscall.ForkExec(program.Path, program.Argv, program.Attributes)
+	if err != nil {
+		return agent.Child{}, err
+	}
+	exited := make(chan syscall.WaitStatus, 1)
+	go func() { exited <- waitFor(pid) }()
+	return agent.Child{PID: pid, Exited: exited, Tree: newTree("cgroup", mark)}, nil
+}
+
+// waitFor waits for one child alone, since the tests have children too.
+func waitFor(pid int) (status syscall.WaitStatus) {
+	for {
+		if _, err := syscall.Wait4(pid, &status, 0, nil); !errors.Is(err, syscall.EINTR) {
+			return status
+		}
+	}
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/agent"
 	"github.com/berth-sh/berth/vmhost/internal/agent/microvm"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/testruntime/unisolated"
 )
 
 func main() {
@@ -41,7 +40,7 @@ func runUnisolated() error {
 		return err
 	}
 	a, err := agent.New(agent.Setup{
-		System: unisolated.System{}, Defaults: guest.Defaults{Workdir: "/"}, Workspace: folder, Secrets: folder,
+		System: unisolated{}, Defaults: guest.Defaults{Workdir: "/"}, Workspace: folder, Secrets: folder,
 	})
 	_ = os.Remove(folder)
 	if err != nil {

@@ -1,11 +1,10 @@
-//go:build linux && bench
+//go:build linux
 
-package vmhost
+package main
 
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net"
 	"os"
 	"os/exec"
@@ -14,13 +13,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/qemu"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
+	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
-// forSessions lets a build with the tag bench measure the relay alone. Its sessions have no machine and NO ISOLATION.
-func forSessions(chosen runtime.Runtime) runtime.Runtime {
-	slog.Warn("this berth was built for benchmarks: sessions run on this computer itself, with no isolation")
-	return unisolated{chosen}
+// newRuntime emulates, which works on every host: no machine runs but to make a base.
+func newRuntime(ctx context.Context) (runtime.Runtime, error) {
+	driver, err := qemu.New(ctx, qemu.Program, runtime.Emulated)
+	if err != nil {
+		return nil, err
+	}
+	agent, err := template.Agent()
+	if err != nil {
+		return nil, err
+	}
+	return unisolated{microvm.New(driver, agent)}, nil
 }
 
 // unisolated makes bases as its runtime does, but runs the bench-agent beside this program in place of each clone.
