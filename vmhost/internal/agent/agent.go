@@ -137,9 +137,7 @@ func (a *Agent) hello(hello guest.Hello) error {
 	a.rules.NoRoot = a.rules.NoRoot || hello.Rules.NoRoot
 	a.rules.Files = hello.Rules.Files
 	a.mu.Unlock()
-	if err := a.system.Hello(hello); err != nil {
-		return err
-	}
+	err := a.system.Hello(hello) // even if it fails, a secret that was withdrawn must go
 	// Root can fill or break the folder, and that must not keep a session from waking.
 	if err := a.secrets.replace(hello.Secrets, a.defaultAccount); err != nil {
 		fmt.Fprintln(os.Stderr, "berth-agent: write secrets:", err)
@@ -148,7 +146,7 @@ func (a *Agent) hello(hello guest.Hello) error {
 	if hello.Processes > 0 {
 		a.journal.begin(hello.Mounts)
 	}
-	return nil
+	return err
 }
 
 func (a *Agent) status(clock guest.Clock) (guest.Reply, error) {

@@ -31,6 +31,7 @@ const InterceptPort = 1
 type System interface {
 	// Hello repairs what a restore leaves stale, mounts the volumes, and puts the rules and the limit on
 	// processes in force. What a rule has taken away is never given back.
+	// The guest runs meanwhile, so a step that fails must not keep the others from being taken.
 	Hello(hello guest.Hello) error
 	// CorrectClock undoes drift from the host's time.
 	CorrectClock(now time.Time) error

@@ -3,6 +3,7 @@
 package microvm
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -17,26 +18,15 @@ func (s *system) Hello(hello guest.Hello) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.trust.adopt(hello.Authority, s.readOnlyRoot)
-	if err := setClock(hello.Now); err != nil {
-		return err
+	errs := []error{setClock(hello.Now)}
+	errs = append(errs, reseed(hello.Seed)) // clones would otherwise share their randomness
+	errs = append(errs, setHostname(hello.Hostname))
+	errs = append(errs, s.mountVolumes(hello.Mounts))
+	errs = append(errs, s.enforce(hello.Rules))
+	if hello.Processes > 0 { // only a session has a limit
+		errs = append(errs, workload.write("pids.max", strconv.Itoa(hello.Processes)))
 	}
-	// Clones would otherwise share their randomness.
-	if err := reseed(hello.Seed); err != nil {
-		return err
-	}
-	if err := setHostname(hello.Hostname); err != nil {
-		return err
-	}
-	if err := s.mountVolumes(hello.Mounts); err != nil {
-		return err
-	}
-	if err := s.enforce(hello.Rules); err != nil {
-		return err
-	}
-	if hello.Processes == 0 { // only a session has a limit
-		return nil
-	}
-	return workload.write("pids.max", strconv.Itoa(hello.Processes))
+	return errors.Join(errs...)
 }
 
 func setClock(now time.Time) error {
