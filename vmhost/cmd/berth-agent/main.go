@@ -14,19 +14,6 @@ import (
 
 func main() {
 	agent.WatchIfAsked()
-	fmt.Fprintln(os.Stderr, "berth-agent:", run())
+	fmt.Fprintln(os.Stderr, "berth-agent:", microvm.Run())
 	os.Exit(1)
-}
-
-func run() error {
-	agent.TuneRuntime()
-	setup, err := microvm.SetUp()
-	if err != nil {
-		return err
-	}
-	a, err := agent.New(setup)
-	if err != nil {
-		return err
-	}
-	return microvm.Listen(a.Handle)
 }

@@ -78,10 +78,10 @@ func (a *Agent) Handle(request guest.Request, stream *guest.Stream) {
 	switch {
 	case request.Follow != nil:
 		a.follow(*request.Follow, stream)
-	case request.File != nil:
-		a.file(*request.File, stream)
-	case request.Export != nil:
-		a.export(stream)
+	case request.File != nil || request.Export != nil:
+		transfer := guest.NewTransfer(stream, 0)
+		defer transfer.Close()
+		_ = transfer.SendReply(orRefusal(a.transfer(request, transfer))) // or the host reports it as interrupted
 	case request.Egress != nil:
 		a.network.use(stream)
 	case request.Port != 0:
@@ -89,6 +89,16 @@ func (a *Agent) Handle(request guest.Request, stream *guest.Stream) {
 	default:
 		_ = stream.SendJSON(guest.KindJSON, orRefusal(a.call(request))) // the host asks again on its next link
 	}
+}
+
+// transfer answers the requests that have data, and returns their last reply.
+func (a *Agent) transfer(request guest.Request, transfer *guest.Transfer) (guest.Reply, error) {
+	if request.File != nil {
+		return a.file(*request.File, transfer)
+	}
+	err := a.system.Export(transfer)
+	_ = transfer.End() // or the host reports it as interrupted
+	return guest.Reply{}, err
 }
 
 // call answers the requests that are one reply and no stream.
@@ -188,14 +198,6 @@ func (a *Agent) signal(request guest.Signal) error {
 		return ended
 	}
 	return err
-}
-
-func (a *Agent) export(stream *guest.Stream) {
-	transfer := guest.NewTransfer(stream, 0)
-	defer transfer.Close()
-	err := a.system.Export(transfer)
-	_ = transfer.End() // or the host reports it as interrupted
-	_ = transfer.SendReply(orRefusal(guest.Reply{}, err))
 }
 
 func (a *Agent) defaultAccount() (guest.Account, error) { return a.system.Account(a.defaults.User) }

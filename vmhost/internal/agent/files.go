@@ -38,13 +38,7 @@ var fileOps = map[guest.FileOp]func(fileRequest) (guest.Reply, error){
 	guest.OpWrite: fileRequest.write, guest.OpUnpack: fileRequest.unpack,
 }
 
-func (a *Agent) file(request guest.File, stream *guest.Stream) {
-	transfer := guest.NewTransfer(stream, 0)
-	defer transfer.Close()
-	_ = transfer.SendReply(orRefusal(a.runFileOp(request, transfer))) // or the host reports it as interrupted
-}
-
-func (a *Agent) runFileOp(request guest.File, transfer *guest.Transfer) (reply guest.Reply, err error) {
+func (a *Agent) file(request guest.File, transfer *guest.Transfer) (reply guest.Reply, err error) {
 	op := fileOps[request.Op]
 	if op == nil {
 		return reply, errors.New("this agent does not know that operation")

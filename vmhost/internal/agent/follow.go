@@ -4,6 +4,7 @@ package agent
 
 import (
 	"encoding/json"
+	"sync"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -22,11 +23,8 @@ func (a *Agent) follow(request guest.Follow, stream *guest.Stream) {
 		p.outputs[0].drop(request.Acked[0])
 		p.outputs[1].drop(request.Acked[1])
 	})
-	sent := make(chan struct{})
-	go func() {
-		defer close(sent)
-		p.send(stream, request.Offsets)
-	}()
+	var sending sync.WaitGroup
+	sending.Go(func() { p.send(stream, request.Offsets) })
 	if p.receive(stream) {
 		a.mu.Lock()
 		delete(a.processes, request.Key)
@@ -39,7 +37,7 @@ func (a *Agent) follow(request guest.Follow, stream *guest.Stream) {
 		}
 	})
 	stream.Close()
-	<-sent
+	sending.Wait()
 }
 
 // receive applies the host's messages, and reports whether the process can be forgotten.

@@ -5,12 +5,12 @@ package agent
 import (
 	"errors"
 	"net"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/wait"
 )
 
 // linkTimeout is how long a lookup or a new connection waits for a link, as after a snapshot.
@@ -22,14 +22,13 @@ type network struct {
 	explain func(client socket, err error)
 	names   *aliases
 
-	mu      sync.Mutex
-	host    *guest.Host   // nil between links
-	changed chan struct{} // closed and replaced when host changes
+	mu   wait.Monitor
+	host *guest.Host // nil between links
 }
 
 // startNetwork serves whichever sockets the setup has. A guest without a network is still of use.
 func startNetwork(setup Setup, explain func(socket, error)) *network {
-	n := &network{explain: explain, names: newAliases(), changed: make(chan struct{})}
+	n := &network{explain: explain, names: newAliases()}
 	// The host refuses those past its limit, and says why. This only bounds the agent's memory.
 	var connections errgroup.Group
 	connections.SetLimit(2 * guest.MaxConnections)
@@ -45,28 +44,20 @@ func startNetwork(setup Setup, explain func(socket, error)) *network {
 // use sends everything over the link of a stream, until that stream ends.
 func (n *network) use(offer *guest.Stream) {
 	host := offer.Host()
-	n.mu.Lock()
-	n.setHost(host)
-	n.mu.Unlock()
+	n.mu.Change(func() { n.host = host })
 	_, _ = offer.Receive() // the host sends nothing more
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.host == host {
-		n.setHost(nil)
-	}
-}
-
-func (n *network) setHost(host *guest.Host) {
-	close(n.changed)
-	n.host = host
-	n.changed = make(chan struct{})
+	n.mu.Change(func() {
+		if n.host == host {
+			n.host = nil
+		}
+	})
 }
 
 // withHost calls ask, and again on the next link if this one turns out to be lost.
 func (n *network) withHost(ask func(*guest.Host) error) error {
 	for {
 		n.mu.Lock()
-		host, changed := n.host, n.changed
+		host, changed := n.host, n.mu.Changed()
 		n.mu.Unlock()
 		if host != nil {
 			if err := ask(host); !errors.Is(err, guest.ErrLinkLost) {

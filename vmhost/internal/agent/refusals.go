@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"os"
@@ -89,26 +90,22 @@ func hasOpen(tree Tree, links []string, budget *int) bool {
 func (p *process) writeStderr(line string) error {
 	const flags = unix.O_WRONLY | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
 	var writer int
-	var err error
-	if p.terminal == nil {
-		err = withDescriptor(p.stderr, func(fd int) (err error) {
+	err := withDescriptor(cmp.Or(p.terminal, p.stderr), func(fd int) (err error) {
+		if p.terminal == nil {
 			writer, err = unix.Open("/proc/self/fd/"+strconv.Itoa(fd), flags, 0)
 			return err
-		})
-	} else {
-		err = withDescriptor(p.terminal, func(fd int) error {
-			const cooked = unix.OPOST | unix.ONLCR
-			if modes, err := unix.IoctlGetTermios(fd, unix.TCGETS); err == nil && modes.Oflag&cooked != cooked {
-				line += "\r"
-			}
-			peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.TIOCGPTPEER, flags)
-			if errno != 0 {
-				return errno
-			}
-			writer = int(peer)
-			return nil
-		})
-	}
+		}
+		const cooked = unix.OPOST | unix.ONLCR
+		if modes, err := unix.IoctlGetTermios(fd, unix.TCGETS); err == nil && modes.Oflag&cooked != cooked {
+			line += "\r"
+		}
+		peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.TIOCGPTPEER, flags)
+		if errno != 0 {
+			return errno
+		}
+		writer = int(peer)
+		return nil
+	})
 	if err != nil {
 		return err
 	}

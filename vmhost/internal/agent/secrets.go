@@ -3,7 +3,7 @@
 package agent
 
 import (
-	"crypto/rand"
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"io/fs"
@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/archive"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
@@ -120,23 +121,16 @@ func (s *secrets) write(holder string, f guest.SecretFile, owner ownerLookup) er
 	if err != nil {
 		return err
 	}
-	draft := path.Join(holder, ".berth-"+rand.Text())
-	defer func() { _ = s.root.Remove(draft) }() // it is gone if all went well
-	file, err := s.root.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if _, err := file.Write(f.Data); err != nil {
-		return err
-	}
-	if err := file.Chown(int(user.UID), int(user.GID)); err != nil {
-		return err
-	}
-	if err := file.Chmod(fs.FileMode(f.Mode).Perm()); err != nil {
-		return err
-	}
-	return s.root.Rename(draft, path.Join(holder, f.Name))
+	return archive.Replace(s.root, path.Join(holder, f.Name), func(draft string) error {
+		// Nobody but root can read it until it has its owner.
+		if err := archive.WriteNew(s.root, draft, bytes.NewReader(f.Data), 0); err != nil {
+			return err
+		}
+		if err := s.root.Lchown(draft, int(user.UID), int(user.GID)); err != nil {
+			return err
+		}
+		return s.root.Chmod(draft, fs.FileMode(f.Mode).Perm())
+	})
 }
 
 func (s *secrets) remove(holder, name string) {

@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/fsnotify/fsnotify"
 
@@ -39,66 +39,55 @@ func (a *Agent) planWatch(l *launch, request protocol.Watch) error {
 // WatchIfAsked does not return if this process was started as a watch. A program with an agent calls it first.
 func WatchIfAsked() {
 	if len(os.Args) == 3 && os.Args[0] == watchProgram {
-		fmt.Fprintln(os.Stderr, "berth-agent:", watch(os.Args[1], os.Args[2] == "true", os.Stdout))
+		fmt.Fprintln(os.Stderr, "berth-agent:", watch(os.Args[1], os.Args[2] == "true"))
 		os.Exit(1)
 	}
 }
 
-var changeNames = []struct {
-	op   fsnotify.Op
-	name string
-}{
-	{fsnotify.Create, "create"}, {fsnotify.Write, "write"}, {fsnotify.Chmod, "chmod"},
-	{fsnotify.Rename, "rename"}, {fsnotify.Remove, "remove"},
-}
+// reportedOps are in the order in which those of one event are reported.
+var reportedOps = []fsnotify.Op{fsnotify.Create, fsnotify.Write, fsnotify.Chmod, fsnotify.Rename, fsnotify.Remove}
 
-type watcher struct {
-	*fsnotify.Watcher
-	lines *json.Encoder
-}
-
-// watch reports changes under path until it fails.
-func watch(path string, recursive bool, to io.Writer) error {
-	inner, err := fsnotify.NewWatcher()
+// watch prints the changes under path until it fails.
+func watch(path string, recursive bool) error {
+	w, err := fsnotify.NewWatcher()
 	if err != nil {
 		return err
 	}
-	w := watcher{inner, json.NewEncoder(to)}
 	defer w.Close()
 	err = w.Add(path)
 	if err == nil && recursive {
-		err = w.addTree(path, false)
+		err = addTree(w, path, false)
 	}
-	err = errors.Join(err, w.report("ready", path))
+	err = errors.Join(err, printChange("ready", path))
 	for err == nil {
 		select {
 		case event := <-w.Events:
-			for _, change := range changeNames {
-				if event.Has(change.op) {
-					err = errors.Join(err, w.report(change.name, event.Name))
+			for _, op := range reportedOps {
+				if event.Has(op) {
+					err = errors.Join(err, printChange(strings.ToLower(op.String()), event.Name))
 				}
 			}
 			if recursive && event.Has(fsnotify.Create) {
-				err = errors.Join(err, w.addTree(event.Name, true))
+				err = errors.Join(err, addTree(w, event.Name, true))
 			}
 		case err = <-w.Errors:
 			if errors.Is(err, fsnotify.ErrEventOverflow) {
-				err = w.report("overflow", path)
+				err = printChange("overflow", path)
 			}
 		}
 	}
 	return err
 }
 
-func (w watcher) report(op, path string) error {
-	return w.lines.Encode(protocol.FileChange{Op: op, Path: path})
+func printChange(op, path string) error {
+	return json.NewEncoder(os.Stdout).Encode(protocol.FileChange{Op: op, Path: path})
 }
 
 // addTree watches the folders under top. What a new folder got before its watch began is reported as created.
-func (w watcher) addTree(top string, isNew bool) error {
+func addTree(w *fsnotify.Watcher, top string, isNew bool) error {
 	return filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && isNew && path != top {
-			err = w.report("create", path)
+			err = printChange("create", path)
 		}
 		if err == nil && entry.IsDir() {
 			err = w.Add(path)

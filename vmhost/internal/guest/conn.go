@@ -1,11 +1,13 @@
 package guest
 
 import (
+	"context"
 	"io"
 	"net"
-	"os"
 	"sync"
 	"time"
+
+	"github.com/berth-sh/berth/protocol"
 )
 
 const (
@@ -22,10 +24,6 @@ type Conn struct {
 	transfer *Transfer
 	locks    [2]sync.Mutex // one reader and one writer at a time
 	ended    bool          // guarded by the writer's lock
-
-	// Guarded by the transfer's lock.
-	deadlines [2]*time.Timer
-	closed    bool
 }
 
 // NewConn takes over a stream whose request has been answered.
@@ -81,15 +79,7 @@ func (c *Conn) finish(sendLast func() error) {
 }
 
 // halt fails reads and writes for good, and tells the other end nothing.
-func (c *Conn) halt() {
-	c.change(func() {
-		c.closed = true
-		for direction := range c.deadlines {
-			c.stopDeadline(direction)
-			c.transfer.halts[direction] = net.ErrClosed
-		}
-	})
-}
+func (c *Conn) halt() { c.transfer.change(func() { c.transfer.halted = true }) }
 
 // Wait returns once either end has closed the connection, perhaps with data left to read. It
 // returns nil if the other end finished writing, and gave no reason for closing.
@@ -107,61 +97,40 @@ func (c *Conn) Wait() error {
 	return t.err
 }
 
-func (c *Conn) change(do func()) {
-	c.transfer.mu.Lock()
-	defer c.transfer.mu.Unlock()
-	do()
-	c.transfer.changed.Broadcast()
-}
-
-func (c *Conn) stopDeadline(direction int) {
-	if timer := c.deadlines[direction]; timer != nil {
-		timer.Stop()
-	}
-	c.deadlines[direction] = nil
-	c.transfer.halts[direction] = nil
-}
-
 func (c *Conn) setDeadline(at time.Time, directions ...int) error {
-	c.change(func() {
-		if c.closed {
-			return
-		}
-		for _, direction := range directions {
-			c.stopDeadline(direction)
-			if wait := time.Until(at); wait > 0 {
-				c.haltAfter(wait, direction)
-			} else if !at.IsZero() {
-				c.transfer.halts[direction] = os.ErrDeadlineExceeded
-			}
-		}
-	})
+	for _, direction := range directions {
+		c.transfer.change(func() { c.transfer.deadlines[direction] = at })
+	}
 	return nil
 }
 
-func (c *Conn) haltAfter(wait time.Duration, direction int) {
-	var timer *time.Timer
-	timer = time.AfterFunc(wait, func() {
-		c.change(func() {
-			if c.deadlines[direction] == timer {
-				c.transfer.halts[direction] = os.ErrDeadlineExceeded
-			}
-		})
-	})
-	c.deadlines[direction] = timer
-}
-
-// SetDeadline implements [net.Conn].
-func (c *Conn) SetDeadline(at time.Time) error { return c.setDeadline(at, reading, writing) }
-
-// SetReadDeadline implements [net.Conn].
-func (c *Conn) SetReadDeadline(at time.Time) error { return c.setDeadline(at, reading) }
-
-// SetWriteDeadline implements [net.Conn].
+func (c *Conn) SetDeadline(at time.Time) error      { return c.setDeadline(at, reading, writing) }
+func (c *Conn) SetReadDeadline(at time.Time) error  { return c.setDeadline(at, reading) }
 func (c *Conn) SetWriteDeadline(at time.Time) error { return c.setDeadline(at, writing) }
 
-// LocalAddr implements [net.Conn]. The link has no addresses.
-func (c *Conn) LocalAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero} }
-
-// RemoteAddr implements [net.Conn].
+// LocalAddr and RemoteAddr say nothing, since the link has no addresses.
+func (c *Conn) LocalAddr() net.Addr  { return &net.TCPAddr{IP: net.IPv4zero} }
 func (c *Conn) RemoteAddr() net.Addr { return c.LocalAddr() }
+
+// DialPort connects to a port in the guest. The connection has a CloseWrite method, and ends with the link.
+// If nothing listens, the error is [protocol.ErrPortClosed].
+func (l *Link) DialPort(ctx context.Context, port int) (net.Conn, error) {
+	if impossiblePort(port) {
+		return nil, protocol.ErrInvalidRequest.Errorf("%d is not a port", port)
+	}
+	stream, err := l.Open(Request{Port: port})
+	if err != nil {
+		return nil, cause(ctx, err)
+	}
+	stream.limit = MaxData
+	stop := context.AfterFunc(ctx, stream.Close)
+	_, err = stream.Reply()
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		stream.Close()
+		return nil, err
+	}
+	return NewConn(stream), nil
+}

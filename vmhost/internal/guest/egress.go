@@ -62,16 +62,16 @@ func (e egressRequest) possible() bool {
 
 // egressServer is one call of ServeEgress.
 type egressServer struct {
-	egress                        Egress
-	streams, connections, lookups *semaphore.Weighted
-	arrivals                      chan *Stream
-	stopped                       <-chan struct{}
+	egress               Egress
+	connections, lookups *semaphore.Weighted
+	arrivals             chan *Stream
+	stopped              <-chan struct{}
 }
 
 // accept takes the agent's streams until the link fails, or the agent has opened too many that nobody asked for.
 func (l *Link) accept() {
 	for unasked := 0; unasked <= maxEgressStreams; {
-		conn, ok := l.mux.accept()
+		conn, ok := <-l.mux.arrivals
 		if !ok {
 			return
 		}
@@ -96,10 +96,9 @@ func (l *Link) ServeEgress(ctx context.Context, egress Egress) {
 	defer cancel()
 	e := &egressServer{
 		egress: egress, arrivals: make(chan *Stream), stopped: ctx.Done(),
-		streams:     semaphore.NewWeighted(maxEgressStreams),
-		connections: semaphore.NewWeighted(MaxConnections),
-		lookups:     semaphore.NewWeighted(MaxLookups),
+		connections: semaphore.NewWeighted(MaxConnections), lookups: semaphore.NewWeighted(MaxLookups),
 	}
+	streams := semaphore.NewWeighted(maxEgressStreams)
 	l.egressServer.Store(e)
 	offer, err := l.Open(Request{Egress: &struct{}{}})
 	if err != nil {
@@ -117,12 +116,12 @@ func (l *Link) ServeEgress(ctx context.Context, egress Egress) {
 		case <-l.done:
 			return
 		case stream := <-e.arrivals:
-			if !e.streams.TryAcquire(1) {
+			if !streams.TryAcquire(1) {
 				stream.Close()
 				continue
 			}
 			running.Go(func() {
-				defer e.streams.Release(1)
+				defer streams.Release(1)
 				defer stream.Close()
 				defer context.AfterFunc(ctx, stream.Close)()
 				e.run(ctx, stream)
@@ -139,8 +138,11 @@ func (e *egressServer) run(ctx context.Context, stream *Stream) {
 		return
 	case !asked.possible():
 		err = protocol.ErrInvalidRequest.Errorf("%.100q is not a host name", asked.Host)
+	case asked.Port == 0 && !e.lookups.TryAcquire(1):
+		err = fmt.Errorf("more than %d lookups at once", MaxLookups)
 	case asked.Port == 0:
-		err = e.resolve(ctx, asked.Host)
+		err = e.egress.Resolve(ctx, asked.Host)
+		e.lookups.Release(1)
 	case !e.connections.TryAcquire(1):
 		err = protocol.ErrLimitExceeded.Errorf("the session already has %d connections to the outside", MaxConnections)
 		e.egress.RecordRefusal(asked.Host, asked.Port, err)
@@ -153,14 +155,6 @@ func (e *egressServer) run(ctx context.Context, stream *Stream) {
 	if ctx.Err() == nil {
 		_ = stream.SendJSON(KindJSON, replyFor(err))
 	}
-}
-
-func (e *egressServer) resolve(ctx context.Context, name string) error {
-	if !e.lookups.TryAcquire(1) {
-		return fmt.Errorf("more than %d lookups at once", MaxLookups)
-	}
-	defer e.lookups.Release(1)
-	return e.egress.Resolve(ctx, name)
 }
 
 func (e *egressServer) connect(ctx context.Context, asked egressRequest, stream *Stream) {
@@ -204,28 +198,59 @@ func replyFor(err error) Reply {
 	return Reply{}
 }
 
-// DialPort connects to a port in the guest. The connection has a CloseWrite method, and ends with the link.
-// If nothing listens, the error is [protocol.ErrPortClosed].
-func (l *Link) DialPort(ctx context.Context, port int) (net.Conn, error) {
-	if impossiblePort(port) {
-		return nil, protocol.ErrInvalidRequest.Errorf("%d is not a port", port)
-	}
-	stream, err := l.Open(Request{Port: port})
-	if err != nil {
-		return nil, cause(ctx, err)
-	}
-	stream.limit = MaxData
-	stop := context.AfterFunc(ctx, stream.Close)
-	_, err = stream.Reply()
-	if !stop() {
-		err = context.Cause(ctx)
-	}
-	if err != nil {
+// Host is the agent's way to its [Egress], over one link. What that refuses
+// is a [*protocol.Problem]. After [ErrLinkLost], a call may be repeated on the next link.
+type Host struct{ mux *mux }
+
+// Host returns the link that a request came on.
+func (s *Stream) Host() *Host { return &Host{s.mux} }
+
+// Resolve returns nil if the guest may know the name.
+func (h *Host) Resolve(name string) error {
+	stream, err := h.ask(egressRequest{Host: name})
+	if err == nil {
 		stream.Close()
+	}
+	return err
+}
+
+// Dial opens a connection to a name or an address. Most refusals come later, from [Conn.Wait].
+func (h *Host) Dial(host string, port int) (*Conn, error) {
+	stream, err := h.ask(egressRequest{Host: host, Port: port})
+	if err != nil {
 		return nil, err
 	}
 	return NewConn(stream), nil
 }
 
-// ServeOutside is [Link.ServeEgress].
-func (l *Link) ServeOutside(ctx context.Context, egress Egress) { l.ServeEgress(ctx, egress) }
+func (h *Host) ask(asked egressRequest) (*Stream, error) {
+	conn, err := h.mux.open()
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrLinkLost, err)
+	}
+	stream := &Stream{conn: conn}
+	var reply Reply
+	err = stream.SendJSON(KindJSON, asked)
+	if err == nil {
+		err = stream.ReceiveJSON(&reply)
+	}
+	if err == nil {
+		err = reply.asError()
+	}
+	if err != nil {
+		stream.Close()
+		return nil, err
+	}
+	return stream, nil
+}
+
+// asError undoes replyFor.
+func (reply Reply) asError() error {
+	switch {
+	case reply.Code == "":
+		return nil
+	case reply.Detail == "":
+		return errors.New("the other end of the link failed")
+	}
+	return reply.Code.Errorf("%s", reply.Detail)
+}

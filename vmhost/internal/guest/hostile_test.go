@@ -93,11 +93,11 @@ func usurped(t *testing.T, act func(*mux, net.Conn)) *Link {
 		conn, _ := shared.open()
 		m := newMux(conn, firstAgentStream)
 		defer m.close()
-		if accepted, ok := m.accept(); ok {
+		if accepted, ok := <-m.arrivals; ok {
 			replying(Reply{Version: Version})(Request{}, &Stream{conn: accepted})
 			<-connected
 			act(m, port)
-			_, _ = m.accept()
+			<-m.arrivals
 		}
 	}), Hello{})
 	must(t, err)

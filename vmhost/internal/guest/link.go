@@ -1,23 +1,17 @@
 package guest
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"net"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
 )
-
-// maxStaleBytes bounds what is discarded while looking for the agent's echo.
-const maxStaleBytes = 16 << 20
 
 // Link is the host's end of one link.
 type Link struct {
@@ -32,6 +26,50 @@ type Link struct {
 	done chan struct{}
 	// egressServer is where the agent's streams go, while its egress is served.
 	egressServer atomic.Pointer[egressServer]
+}
+
+// firstDialTimeout is how long the first attempt waits for the agent. Each later one waits twice as long.
+const firstDialTimeout = 3 * time.Second
+
+// Instance is what [Dial] needs of a runtime's instance.
+type Instance interface {
+	Dial(ctx context.Context) (net.Conn, error)
+	Done() <-chan struct{}
+	Err() error
+}
+
+// Dial opens a link to a running machine's agent. If the machine dies first, the error is its exit.
+//
+// An attempt that gets no answer is followed by a fresh one. A serial port that
+// was hung up on in mid-write can stay stalled until it is hung up on again, and
+// that must not pass for a hung guest, whose memory would be given up.
+func Dial(ctx context.Context, m Instance, hello Hello) (*Link, error) {
+	for attempts := 1; ; attempts++ {
+		conn, err := m.Dial(ctx)
+		if err != nil {
+			return nil, err
+		}
+		attempt, cancel := context.WithTimeout(ctx, firstDialTimeout<<(attempts-1))
+		link, err := Connect(attempt, conn, hello)
+		unanswered := attempt.Err() != nil
+		cancel()
+		switch {
+		case err == nil:
+			link.Attempts = attempts
+			return link, nil
+		case ctx.Err() != nil:
+			return nil, err
+		case unanswered:
+			continue
+		}
+		// A dying VMM closes its sockets a moment before it is seen to end.
+		select {
+		case <-m.Done():
+			return nil, m.Err()
+		case <-time.After(100 * time.Millisecond):
+			return nil, err
+		}
+	}
 }
 
 // Connect opens a link over conn, which it then owns, and says hello. It fills
@@ -71,59 +109,6 @@ func Connect(ctx context.Context, conn net.Conn, hello Hello) (*Link, error) {
 	return link, nil
 }
 
-func handshake(conn net.Conn) (io.Reader, error) {
-	nonce := []byte(rand.Text())
-	// The guest may be stuck writing old output, so read while writing.
-	written := make(chan error, 1)
-	go func() {
-		_, err := conn.Write(appendRecord(make([]byte, paddingBytes), recordOpen, nonce))
-		written <- err
-	}()
-	incoming := bufio.NewReaderSize(conn, 64<<10)
-	err := discardThrough(incoming, nonce)
-	if err != nil {
-		_ = conn.Close()
-		<-written
-		return nil, err
-	}
-	return incoming, <-written
-}
-
-func discardThrough(r *bufio.Reader, marker []byte) error {
-	for range maxStaleBytes {
-		head, err := r.Peek(len(marker))
-		if err != nil {
-			return err
-		}
-		if bytes.Equal(head, marker) {
-			_, err := r.Discard(len(marker))
-			return err
-		}
-		_, _ = r.Discard(1) // cannot fail after Peek
-	}
-	return ErrGarbled
-}
-
-// hostConn wraps what the multiplexer writes in records.
-type hostConn struct {
-	io.Reader
-	conn   net.Conn
-	buffer []byte
-}
-
-func (c *hostConn) Write(p []byte) (int, error) {
-	c.buffer = c.buffer[:0]
-	for part := range slices.Chunk(p, maxRecordData) {
-		c.buffer = appendRecord(c.buffer, recordData, part)
-	}
-	if _, err := c.conn.Write(c.buffer); err != nil {
-		return 0, err
-	}
-	return len(p), nil
-}
-
-func (c *hostConn) Close() error { return c.conn.Close() }
-
 // Open sends a request on a new stream, which the caller closes.
 func (l *Link) Open(request Request) (*Stream, error) {
 	conn, err := l.mux.open()
@@ -153,35 +138,6 @@ func (l *Link) Call(ctx context.Context, request Request) (Reply, error) {
 	return reply, cause(ctx, err)
 }
 
-// refusals are the codes that an agent may use. It cannot, for instance, declare its session deleted.
-var refusals = []protocol.Code{
-	protocol.ErrProgramNotFound, protocol.ErrCwdNotFound, protocol.ErrUserNotFound,
-	protocol.ErrStartFailed, protocol.ErrProcessEnded, protocol.ErrLimitExceeded, protocol.ErrTooLarge,
-	protocol.ErrFileNotFound, protocol.ErrFileExists, protocol.ErrNotAFile, protocol.ErrNotAFolder,
-	protocol.ErrFolderNotEmpty, protocol.ErrPermissionDenied, protocol.ErrPathNotAllowed, protocol.ErrDiskFull,
-	protocol.ErrInvalidArchive, protocol.ErrInvalidRange, protocol.ErrInvalidRequest, protocol.ErrConflict,
-	protocol.ErrPortClosed,
-}
-
-// Reply reads the agent's reply.
-func (s *Stream) Reply() (Reply, error) {
-	var reply Reply
-	if err := s.ReceiveJSON(&reply); err != nil {
-		return Reply{}, err
-	}
-	return reply.checked()
-}
-
-func (reply Reply) checked() (Reply, error) {
-	switch {
-	case reply.Code == "":
-		return reply, reply.checkReports()
-	case slices.Contains(refusals, reply.Code):
-		return Reply{}, reply.Code.Errorf("%.1000s", strings.ToValidUTF8(reply.Detail, "?"))
-	}
-	return Reply{}, fmt.Errorf("the agent failed: %.1000q", reply.Detail)
-}
-
 // Done is closed when the link has ended.
 func (l *Link) Done() <-chan struct{} { return l.done }
 
@@ -197,4 +153,51 @@ func cause(ctx context.Context, err error) error {
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+// ErrHung means that the guest has stopped answering.
+var ErrHung = errors.New("the guest stopped answering")
+
+// Status asks the agent how busy the guest is. If no answer comes within
+// timeout it closes the link, which frees every caller that waits on it, and reports ErrHung.
+func (l *Link) Status(ctx context.Context, timeout time.Duration) (Status, error) {
+	watchdog := time.AfterFunc(timeout, l.Close)
+	reply, err := l.Call(ctx, Request{Status: &Clock{Now: time.Now()}})
+	switch {
+	case !watchdog.Stop():
+		return Status{}, ErrHung
+	case err != nil:
+		return Status{}, err
+	case reply.Status == nil:
+		return Status{}, ErrGarbled
+	}
+	return *reply.Status, nil
+}
+
+// Run starts a process of Berth's own, and returns how it ended and its
+// output, both streams together. The output must fit in one TerminalWindow.
+func (l *Link) Run(ctx context.Context, start Start) (output []byte, exit Exit, err error) {
+	if _, err := l.Call(ctx, Request{Start: &start}); err != nil {
+		return nil, exit, err
+	}
+	stream, err := l.Open(Request{Follow: &Follow{Key: start.Key}})
+	if err != nil {
+		return nil, exit, err
+	}
+	defer stream.Close()
+	defer context.AfterFunc(ctx, stream.Close)()
+	for len(output) < TerminalWindow {
+		m, err := stream.Receive()
+		if err != nil {
+			return output, exit, cause(ctx, err)
+		}
+		if m.Kind == KindExit {
+			if err := json.Unmarshal(m.Data, &exit); err != nil {
+				return output, exit, ErrGarbled
+			}
+			return output, exit, stream.Send(Message{Kind: KindForget})
+		}
+		output = append(output, m.Data...)
+	}
+	return output, exit, fmt.Errorf("the process wrote more than %d bytes", TerminalWindow)
 }

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -36,7 +37,7 @@ const firstHostStream, firstAgentStream = 3, 2
 // that sends it: handing it to another is much of a keystroke's time in a guest.
 type mux struct {
 	conn     io.ReadWriteCloser
-	arrivals chan *muxStream // closed when receive has returned
+	arrivals chan *muxStream // the streams that the other end opens; closed when receive has returned
 	closed   chan struct{}
 	closing  sync.Once
 
@@ -62,12 +63,6 @@ func newMux(conn io.ReadWriteCloser, firstStream uint32) *mux {
 		m.fail(m.receive())
 	}()
 	return m
-}
-
-// accept returns the next stream that the other end opens, and false once the connection is no longer read.
-func (m *mux) accept() (*muxStream, bool) {
-	s, ok := <-m.arrivals
-	return s, ok
 }
 
 func (m *mux) open() (*muxStream, error) {
@@ -178,9 +173,7 @@ func possibleFrame(command byte, size int) bool {
 func (m *mux) fail(err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.err == nil {
-		m.err = err
-	}
+	m.err = cmp.Or(m.err, err)
 	for _, s := range m.streams {
 		s.readable.Broadcast()
 		s.writable.Broadcast()

@@ -46,8 +46,7 @@ func muxPair(t *testing.T) (host, agent *mux) {
 func streamPair(t *testing.T, host, agent *mux) (opened, accepted *muxStream) {
 	opened, err := host.open()
 	must(t, err)
-	accepted, _ = agent.accept()
-	return opened, accepted
+	return opened, <-agent.arrivals
 }
 
 func TestPeerThatTakesOneOfOurIDsEndsTheLink(t *testing.T) {

@@ -17,7 +17,6 @@ import (
 // of empty list entries would decode to a hundred times its size.
 const maxReplyTokens = 24 * protocol.MaxListedFiles
 
-// UnmarshalJSON implements [json.Unmarshaler].
 func (reply *Reply) UnmarshalJSON(data []byte) error {
 	tokens := json.NewDecoder(bytes.NewReader(data))
 	tokens.UseNumber()
@@ -31,6 +30,35 @@ func (reply *Reply) UnmarshalJSON(data []byte) error {
 	}
 	type fields Reply
 	return json.Unmarshal(data, (*fields)(reply))
+}
+
+// refusals are the codes that an agent may use. It cannot, for instance, declare its session deleted.
+var refusals = []protocol.Code{
+	protocol.ErrProgramNotFound, protocol.ErrCwdNotFound, protocol.ErrUserNotFound,
+	protocol.ErrStartFailed, protocol.ErrProcessEnded, protocol.ErrLimitExceeded, protocol.ErrTooLarge,
+	protocol.ErrFileNotFound, protocol.ErrFileExists, protocol.ErrNotAFile, protocol.ErrNotAFolder,
+	protocol.ErrFolderNotEmpty, protocol.ErrPermissionDenied, protocol.ErrPathNotAllowed, protocol.ErrDiskFull,
+	protocol.ErrInvalidArchive, protocol.ErrInvalidRange, protocol.ErrInvalidRequest, protocol.ErrConflict,
+	protocol.ErrPortClosed,
+}
+
+// Reply reads the agent's reply.
+func (s *Stream) Reply() (Reply, error) {
+	var reply Reply
+	if err := s.ReceiveJSON(&reply); err != nil {
+		return Reply{}, err
+	}
+	return reply.checked()
+}
+
+func (reply Reply) checked() (Reply, error) {
+	switch {
+	case reply.Code == "":
+		return reply, reply.checkReports()
+	case slices.Contains(refusals, reply.Code):
+		return Reply{}, reply.Code.Errorf("%.1000s", strings.ToValidUTF8(reply.Detail, "?"))
+	}
+	return Reply{}, fmt.Errorf("the agent failed: %.1000q", reply.Detail)
 }
 
 // checkReports reports [ErrGarbled] for a status or a list of changes that no guest could have.

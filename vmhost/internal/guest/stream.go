@@ -55,7 +55,6 @@ type Stream struct {
 	incoming []byte // owned by the receiver
 }
 
-// Send writes one message.
 func (s *Stream) Send(m Message) error {
 	s.outgoing = append(s.outgoing[:0], byte(m.Kind))
 	s.outgoing = binary.BigEndian.AppendUint64(s.outgoing, uint64(m.Offset))

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
+	"os"
 	"sync"
 	"time"
 )
@@ -38,10 +40,12 @@ type Transfer struct {
 	sent      int64
 	sentAcked int64
 	err       error
-	halts     [2]error // fail reads and writes, even those that need not wait
+	// A [Conn] sets these to fail reads and writes, even those that need not wait.
+	halted    bool
+	deadlines [2]time.Time
 }
 
-// The indexes of Transfer.halts.
+// The indexes of Transfer.deadlines.
 const (
 	reading = iota
 	writing
@@ -94,11 +98,15 @@ func (t *Transfer) receive() error {
 
 // Abort fails every call that would have to wait.
 func (t *Transfer) Abort(err error) {
-	t.mu.Lock()
-	t.err = cmp.Or(t.err, err)
-	t.changed.Broadcast()
-	t.mu.Unlock()
+	t.change(func() { t.err = cmp.Or(t.err, err) })
 	t.stream.Close()
+}
+
+func (t *Transfer) change(edit func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	edit()
+	t.changed.Broadcast()
 }
 
 // Close ends the transfer. The other side takes data that has not been ended as cut short.
@@ -116,21 +124,26 @@ func (t *Transfer) watchdog(factor time.Duration) (stop func() bool) {
 }
 
 // await returns with the lock held.
-func (t *Transfer) await(ready func() bool) error {
+func (t *Transfer) await(direction int, ready func() bool) error {
 	t.mu.Lock()
-	for !ready() {
-		if t.err != nil {
+	for {
+		switch deadline := t.deadlines[direction]; {
+		case t.halted:
+			return net.ErrClosed
+		case !deadline.IsZero() && time.Until(deadline) <= 0:
+			return os.ErrDeadlineExceeded
+		case ready():
+			return nil
+		case t.err != nil:
 			return t.err
+		case deadline.IsZero():
+			t.changed.Wait()
+		default:
+			wake := time.AfterFunc(time.Until(deadline), func() { t.change(func() {}) })
+			t.changed.Wait()
+			wake.Stop()
 		}
-		t.changed.Wait()
 	}
-	return nil
-}
-
-// awaitUnlessHalted is await for a read or a write.
-func (t *Transfer) awaitUnlessHalted(direction int, ready func() bool) error {
-	err := t.await(func() bool { return t.halts[direction] != nil || ready() })
-	return cmp.Or(t.halts[direction], err)
 }
 
 func (t *Transfer) readable() bool { return t.inbox.Len() > 0 || t.ended }
@@ -144,7 +157,7 @@ func (t *Transfer) send(m Message) error {
 // Read returns the other side's data. It ends with [io.EOF] only if that side ended it.
 func (t *Transfer) Read(p []byte) (n int, err error) {
 	defer t.watchdog(1)()
-	err = t.awaitUnlessHalted(reading, t.readable)
+	err = t.await(reading, t.readable)
 	if err == nil {
 		n, err = t.inbox.Read(p)
 	}
@@ -157,7 +170,7 @@ func (t *Transfer) Read(p []byte) (n int, err error) {
 func (t *Transfer) WriteTo(w io.Writer) (written int64, err error) {
 	for spare := new(bytes.Buffer); err == nil; spare.Reset() {
 		stop := t.watchdog(1)
-		err = t.awaitUnlessHalted(reading, t.readable)
+		err = t.await(reading, t.readable)
 		if err == nil {
 			t.inbox, *spare = *spare, t.inbox
 		}
@@ -186,7 +199,7 @@ func (t *Transfer) Write(p []byte) (n int, err error) {
 	for n < len(p) && err == nil {
 		part := p[n:min(n+BestData, len(p))]
 		stop := t.watchdog(1)
-		err = t.awaitUnlessHalted(writing, func() bool { return t.sent+int64(len(part))-t.sentAcked <= t.window })
+		err = t.await(writing, func() bool { return t.sent+int64(len(part))-t.sentAcked <= t.window })
 		if err == nil {
 			t.sent += int64(len(part)) // before its acknowledgement can come
 		}
@@ -218,7 +231,7 @@ func (t *Transfer) SendReply(reply Reply) error {
 // Reply returns the agent's next reply, even if the stream has failed since it came.
 func (t *Transfer) Reply() (Reply, error) {
 	defer t.watchdog(replyTimeoutFactor)()
-	err := t.await(func() bool { return len(t.replies) > 0 })
+	err := t.await(reading, func() bool { return len(t.replies) > 0 })
 	defer t.mu.Unlock()
 	if err != nil {
 		return Reply{}, err

@@ -68,10 +68,7 @@ func mountKernel() error {
 
 // loadModules loads the initramfs's modules, whose names sort in the order they need.
 func loadModules() error {
-	paths, err := filepath.Glob("/modules/*.ko")
-	if err != nil {
-		return err
-	}
+	paths, _ := filepath.Glob("/modules/*.ko") // fails only for a bad pattern
 	for _, path := range paths {
 		module, err := os.ReadFile(path)
 		if err != nil {

@@ -17,7 +17,7 @@ import (
 func (s *system) Hello(hello guest.Hello) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.trust.adopt(hello.Authority, s.readOnlyRoot)
+	s.trust(hello.Authority)
 	errs := []error{setClock(hello.Now)}
 	errs = append(errs, reseed(hello.Seed)) // clones would otherwise share their randomness
 	errs = append(errs, setHostname(hello.Hostname))

@@ -74,11 +74,11 @@ func (f family) intercept() (*net.TCPListener, link.Link, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("add an address: %w", err)
 	}
-	listener, err := f.listen()
+	listener, fd, err := f.listen()
 	if err != nil {
 		return nil, nil, err
 	}
-	attachment, err := f.attach(listener)
+	attachment, err := f.attach(fd)
 	if err == nil {
 		err = f.routeToLoopback(kernel)
 	}
@@ -105,34 +105,29 @@ func (f family) routeToLoopback(kernel *rtnetlink.Conn) error {
 	})
 }
 
-func (f family) listen() (*net.TCPListener, error) {
+// listen also returns the listener's descriptor, which is valid for as long as that is open.
+func (f family) listen() (_ *net.TCPListener, fd int, _ error) {
 	config := net.ListenConfig{KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) error {
-		return control(raw, func(fd int) error { return unix.SetsockoptInt(fd, f.level, f.transparent, 1) })
+		if err := raw.Control(func(socket uintptr) { fd = int(socket) }); err != nil {
+			return err
+		}
+		return unix.SetsockoptInt(fd, f.level, f.transparent, 1)
 	}}
 	config.SetMultipathTCP(false) // a socket map takes plain TCP only
-	address := netip.AddrPortFrom(f.own, agent.InterceptPort)
-	listener, err := config.Listen(context.Background(), "tcp", address.String())
+	listener, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(f.own, agent.InterceptPort).String())
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	return listener.(*net.TCPListener), nil
+	return listener.(*net.TCPListener), fd, nil
 }
 
-func control(raw syscall.RawConn, use func(fd int) error) (useErr error) {
-	if err := raw.Control(func(fd uintptr) { useErr = use(int(fd)) }); err != nil {
-		return err
-	}
-	return useErr
-}
-
-func (f family) attach(listener *net.TCPListener) (link.Link, error) {
+func (f family) attach(listener int) (link.Link, error) {
 	sockets, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.SockMap, KeySize: 4, ValueSize: 8, MaxEntries: 1})
 	if err != nil {
 		return nil, err
 	}
 	defer sockets.Close()
-	raw, _ := listener.SyscallConn() // fails only for a closed one
-	if err := control(raw, func(fd int) error { return sockets.Put(uint32(0), uint64(fd)) }); err != nil {
+	if err := sockets.Put(uint32(0), uint64(listener)); err != nil {
 		return nil, err
 	}
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{

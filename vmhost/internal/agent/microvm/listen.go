@@ -16,11 +16,9 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
 )
 
-type handler = func(guest.Request, *guest.Stream)
-
-// Listen serves the host over vsock if the machine has that device, and otherwise over its serial port.
+// listen serves the host over vsock if the machine has that device, and otherwise over its serial port.
 // It returns only on failure.
-func Listen(handle handler) error {
+func listen(handle func(guest.Request, *guest.Stream)) error {
 	const vsockDevice = "0x0013"
 	if findAttribute("/sys/bus/virtio/devices/*/device", vsockDevice) != "" {
 		return listenVsock(handle)
@@ -59,7 +57,7 @@ func findAttribute(pattern, value string) string {
 	return ""
 }
 
-func listenVsock(handle handler) error {
+func listenVsock(handle func(guest.Request, *guest.Stream)) error {
 	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, devices.AgentPort, nil)
 	if err != nil {
 		return err

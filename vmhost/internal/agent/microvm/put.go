@@ -7,6 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+
+	"github.com/berth-sh/berth/protocol/archive"
 )
 
 // readPlain returns nothing of a file that could block or never end.
@@ -27,19 +30,14 @@ func putFile(path, content string, mode fs.FileMode) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".berth-")
+	folder, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name()) // it is gone if all went well
-	defer file.Close()
-	if _, err := file.WriteString(content); err != nil {
-		return err
-	}
-	if err := file.Chmod(mode); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
+	defer folder.Close()
+	return archive.Replace(folder, filepath.Base(path), func(draft string) error {
+		return archive.WriteNew(folder, draft, strings.NewReader(content), mode)
+	})
 }
 
 // overwrite is [os.WriteFile] without its truncation, unless the file shrinks. Once

@@ -51,17 +51,17 @@ func (r *reaper) reapOne() (more bool) {
 	return pid > 0 || errors.Is(err, syscall.EINTR)
 }
 
-// spawn starts a program, and returns a channel that gets its status.
-func (r *reaper) spawn(program agent.Program) (pid int, _ <-chan syscall.WaitStatus, err error) {
+func (r *reaper) spawn(program agent.Program, tree agent.Tree) (_ agent.Child, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	var pid int
 	r.fork(func() { pid, err = syscall.ForkExec(program.Path, program.Argv, program.Attributes) })
 	if err != nil {
-		return 0, nil, err
+		return agent.Child{}, err
 	}
 	exited := make(chan syscall.WaitStatus, 1)
 	r.waiting[pid] = exited
-	return pid, exited, nil
+	return agent.Child{PID: pid, Exited: exited, Tree: tree}, nil
 }
 
 // forbidRoot forks every later child from a thread that can pass on no

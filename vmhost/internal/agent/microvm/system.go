@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/cilium/ebpf/link"
@@ -29,21 +30,23 @@ type system struct {
 	children    *reaper
 	attachments []link.Link // kept from the garbage collector, which would close them
 
-	volumes volumes
+	volumes        volumes
+	trustVariables atomic.Value // those that make programs trust the authority
 
 	mu                   sync.Mutex // held through a hello
-	trust                trust
+	authority            string     // the one of Berth's that the guest believes
 	readOnlyRoot, noRoot bool
 }
 
-// SetUp boots the guest, and prepares all that its agent needs.
-func SetUp() (agent.Setup, error) {
+// Run boots the guest, and serves the host with an agent. It returns only on failure.
+func Run() error {
+	agent.TuneRuntime()
 	defaults, err := readDefaults()
 	if err != nil {
-		return agent.Setup{}, fmt.Errorf("read the image's defaults: %w", err)
+		return fmt.Errorf("read the image's defaults: %w", err)
 	}
 	if err := Boot(); err != nil {
-		return agent.Setup{}, err
+		return err
 	}
 	prepareTrust()
 	s := &system{defaultUser: defaults.User, children: startReaper()}
@@ -65,7 +68,11 @@ func SetUp() (agent.Setup, error) {
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "berth-agent: no DNS: %v\n", err)
 	}
-	return setup, nil
+	a, err := agent.New(setup)
+	if err != nil {
+		return err
+	}
+	return listen(a.Handle)
 }
 
 // readDefaults runs while the root is still the initramfs, which nothing in a session can have changed.
@@ -125,8 +132,7 @@ func (s *system) Start(program agent.Program) (agent.Child, error) {
 	program.Attributes.Sys.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups}
 	program.Attributes.Sys.UseCgroupFD = true
 	program.Attributes.Sys.CgroupFD = int(folder.Fd())
-	pid, exited, err := s.children.spawn(program)
-	return agent.Child{PID: pid, Exited: exited, Tree: group}, err
+	return s.children.spawn(program, group)
 }
 
 func (*system) Sync() { unix.Sync() }

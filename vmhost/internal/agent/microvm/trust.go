@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -44,14 +43,8 @@ func variablesFor(bundle string) map[string]string {
 	}
 }
 
-// trust is the one authority of Berth's that the guest believes.
-type trust struct {
-	current   string       // guarded by the system's lock
-	variables atomic.Value // those that make programs trust it
-}
-
 func (s *system) Environment() map[string]string {
-	env, _ := s.trust.variables.Load().(map[string]string)
+	env, _ := s.trustVariables.Load().(map[string]string)
 	return env
 }
 
@@ -73,13 +66,13 @@ func prepareTrust() {
 	}
 }
 
-// adopt replaces the authority. If that fails, the next hello tries again.
-func (t *trust) adopt(authority string, readOnlyRoot bool) {
-	if authority == "" || authority == t.current {
+// trust replaces the authority. If that fails, the next hello tries again. It needs the lock.
+func (s *system) trust(authority string) {
+	if authority == "" || authority == s.authority {
 		return
 	}
 	var root trustRoot
-	if readOnlyRoot {
+	if s.readOnlyRoot {
 		// A mount of the same files that only the agent can reach.
 		fd, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 		if err != nil {
@@ -93,8 +86,8 @@ func (t *trust) adopt(authority string, readOnlyRoot bool) {
 		return
 	}
 	if bundle, err := root.add(strings.TrimSpace(authority) + "\n"); err == nil {
-		t.current = authority
-		t.variables.Store(variablesFor(bundle))
+		s.authority = authority
+		s.trustVariables.Store(variablesFor(bundle))
 	}
 }
 
