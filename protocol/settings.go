@@ -38,24 +38,25 @@ func (s Settings) With(from any) Settings {
 }
 
 // Limits bounds a session. In a request, zero asks for the default.
+// The tags give the least that works, and the most that any ceiling may be.
 type Limits struct {
-	VCPUs     int `json:"vcpus,omitempty"`
-	MemoryMiB int `json:"memory_mib,omitempty"`
-	DiskMiB   int `json:"disk_mib,omitempty"`
-	Processes int `json:"processes,omitempty"`
+	VCPUs     int `json:"vcpus,omitempty" min:"1" max:"32"`
+	MemoryMiB int `json:"memory_mib,omitempty" min:"192" max:"262144"`
+	DiskMiB   int `json:"disk_mib,omitempty" min:"64" max:"1048576"`
+	Processes int `json:"processes,omitempty" min:"16" max:"32768"`
 	// OutputBytes is how much of each stream is retained.
-	OutputBytes int `json:"output_bytes,omitempty"`
+	OutputBytes int `json:"output_bytes,omitempty" min:"1048576" max:"134217728"`
 	// CPUPercent is the machine's share of the host, where 100 is one core. On a session, zero is all of its vCPUs.
-	CPUPercent int `json:"cpu_percent,omitempty"`
+	CPUPercent int `json:"cpu_percent,omitempty" min:"10" max:"3200"`
 	// CPUSeconds is how much CPU each command may use. On a session, zero is no limit.
-	CPUSeconds int `json:"cpu_seconds,omitempty"`
+	CPUSeconds int `json:"cpu_seconds,omitempty" min:"1" max:"1000000"`
 	// FileMiB bounds each file or archive that goes through the file routes.
-	FileMiB int `json:"file_mib,omitempty"`
+	FileMiB int `json:"file_mib,omitempty" min:"1" max:"1048576"`
 	// NetworkMiB bounds all that the session ever sends and receives, and NetworkKiBPerSecond how fast.
-	NetworkMiB          int `json:"network_mib,omitempty"`
-	NetworkKiBPerSecond int `json:"network_kib_per_second,omitempty"`
+	NetworkMiB          int `json:"network_mib,omitempty" min:"1" max:"1000000"`
+	NetworkKiBPerSecond int `json:"network_kib_per_second,omitempty" min:"1" max:"1000000"`
 	// PackagesMiB bounds all that it ever downloads from package registries.
-	PackagesMiB int `json:"packages_mib,omitempty"`
+	PackagesMiB int `json:"packages_mib,omitempty" min:"1" max:"1000000"`
 }
 
 // CreateRequest is the body of POST /v1/sessions. Every field is optional.

@@ -5,10 +5,10 @@ import "time"
 // Quotas bounds how much a tenant, or one of its users, has at once. Zero is no limit.
 type Quotas struct {
 	// Running counts sessions that have a machine, and Stored all that are not deleted.
-	Running          int `json:"running,omitempty"`
-	Stored           int `json:"stored,omitempty"`
-	Sockets          int `json:"sockets,omitempty"`
-	CreatesPerSecond int `json:"creates_per_second,omitempty"`
+	Running          int `json:"running,omitempty" min:"0" max:"1000000"`
+	Stored           int `json:"stored,omitempty" min:"0" max:"1000000"`
+	Sockets          int `json:"sockets,omitempty" min:"0" max:"1000000"`
+	CreatesPerSecond int `json:"creates_per_second,omitempty" min:"0" max:"1000000"`
 }
 
 // MaxQuota is the greatest value of any quota.

@@ -45,8 +45,8 @@ type Config struct {
 
 	IdleTimeout     protocol.Duration `yaml:"idle_timeout"`
 	JobTimeout      protocol.Duration `yaml:"job_timeout"`
-	Limits          Limits            `yaml:"limits"`
-	MaxLimits       Limits            `yaml:"max_limits"`
+	Limits          protocol.Limits   `yaml:"limits"`
+	MaxLimits       protocol.Limits   `yaml:"max_limits"`
 	MaxTTL          protocol.Duration `yaml:"max_ttl"`
 	Tenants         map[string]Tenant `yaml:"tenants"`
 	OutputRetention protocol.Duration `yaml:"output_retention"`
@@ -55,8 +55,8 @@ type Config struct {
 	CheckpointInterval protocol.Duration `yaml:"checkpoint_interval"`
 	Network            []string          `yaml:"network"`
 	MaxNetwork         []string          `yaml:"max_network"`
-	Quotas             Quotas            `yaml:"quotas"`
-	UserQuotas         Quotas            `yaml:"user_quotas"`
+	Quotas             protocol.Quotas   `yaml:"quotas"`
+	UserQuotas         protocol.Quotas   `yaml:"user_quotas"`
 	CacheMiB           int               `yaml:"cache_mib" min:"1"`
 	PoolSize           int               `yaml:"pool_size" min:"0" max:"64"`
 	Egress             egress.Config     `yaml:"egress"`
@@ -67,32 +67,9 @@ type Config struct {
 
 // Tenant replaces, for one tenant, those of the ceilings that it sets.
 type Tenant struct {
-	MaxLimits  Limits            `yaml:"max_limits"`
+	MaxLimits  protocol.Limits   `yaml:"max_limits"`
 	MaxTTL     protocol.Duration `yaml:"max_ttl"`
 	MaxNetwork []string          `yaml:"max_network"`
-}
-
-// Quotas is [protocol.Quotas] as a setting.
-type Quotas struct {
-	Running          int `yaml:"running" min:"0" max:"1000000"`
-	Stored           int `yaml:"stored" min:"0" max:"1000000"`
-	Sockets          int `yaml:"sockets" min:"0" max:"1000000"`
-	CreatesPerSecond int `yaml:"creates_per_second" min:"0" max:"1000000"`
-}
-
-// Limits is [protocol.Limits] as a setting.
-type Limits struct {
-	VCPUs               int `yaml:"vcpus" min:"1" max:"32"`
-	MemoryMiB           int `yaml:"memory_mib" min:"192" max:"262144"`
-	DiskMiB             int `yaml:"disk_mib" min:"64" max:"1048576"`
-	Processes           int `yaml:"processes" min:"16" max:"32768"`
-	OutputBytes         int `yaml:"output_bytes" min:"1048576" max:"134217728"`
-	CPUPercent          int `yaml:"cpu_percent" min:"10" max:"3200"`
-	CPUSeconds          int `yaml:"cpu_seconds" min:"1" max:"1000000"`
-	FileMiB             int `yaml:"file_mib" min:"1" max:"1048576"`
-	NetworkMiB          int `yaml:"network_mib" min:"1" max:"1000000"`
-	NetworkKiBPerSecond int `yaml:"network_kib_per_second" min:"1" max:"1000000"`
-	PackagesMiB         int `yaml:"packages_mib" min:"1" max:"1000000"`
 }
 
 const (
@@ -116,11 +93,11 @@ func DefaultConfig() Config {
 		IdleTimeout:  protocol.Duration(time.Minute),
 		JobTimeout:   protocol.Duration(15 * time.Minute),
 		// The default of vcpus depends on the accelerator.
-		Limits: Limits{
+		Limits: protocol.Limits{
 			MemoryMiB: 1024, DiskMiB: 10 << 10, Processes: 1024, OutputBytes: 16 << 20, FileMiB: 10 << 10,
 			NetworkMiB: 10 << 10, NetworkKiBPerSecond: 50 << 10, PackagesMiB: 10 << 10,
 		},
-		MaxLimits: Limits{
+		MaxLimits: protocol.Limits{
 			VCPUs: 8, MemoryMiB: 8 << 10, DiskMiB: 100 << 10, Processes: 16 << 10, OutputBytes: 64 << 20,
 			FileMiB: 100 << 10,
 		},
@@ -155,7 +132,7 @@ func (c Config) Check() error {
 }
 
 func (c Config) policies(accelerator string) *policy.Source {
-	defaults := protocol.Settings{Limits: protocol.Limits(c.Limits)}.With(c)
+	defaults := protocol.Settings{Limits: c.Limits}.With(c)
 	// A second emulated CPU costs more than it gives.
 	vcpus := min(2, c.MaxLimits.VCPUs)
 	if accelerator == runtime.Emulated {
@@ -164,14 +141,14 @@ func (c Config) policies(accelerator string) *policy.Source {
 	defaults.Limits.VCPUs = cmp.Or(c.Limits.VCPUs, vcpus)
 	source := &policy.Source{Configured: map[string]protocol.TenantSettings{}}
 	source.Host = policy.Policy{
-		Defaults: defaults, Most: protocol.Limits(c.MaxLimits), MaxTTL: c.MaxTTL,
+		Defaults: defaults, Most: c.MaxLimits, MaxTTL: c.MaxTTL,
 		Network: c.Network, MaxNetwork: c.MaxNetwork,
 		Retention: c.OutputRetention.Std(), PausedRetention: c.PausedRetention.Std(),
-		Quotas: cluster.Quotas{Tenant: protocol.Quotas(c.Quotas), User: protocol.Quotas(c.UserQuotas)},
+		Quotas: cluster.Quotas{Tenant: c.Quotas, User: c.UserQuotas},
 	}
 	for name, t := range c.Tenants {
 		source.Configured[name] = protocol.TenantSettings{
-			MaxLimits: protocol.Limits(t.MaxLimits), MaxTTL: t.MaxTTL, MaxNetwork: t.MaxNetwork,
+			MaxLimits: t.MaxLimits, MaxTTL: t.MaxTTL, MaxNetwork: t.MaxNetwork,
 		}
 	}
 	return source

@@ -87,7 +87,8 @@ func (g *generator) render(source string) (string, error) {
 		"hostSetting": g.settings.hostRow,
 		"alike":       g.settings.alike,
 		"default":     g.settings.defaultOf,
-		"most":        g.settings.most,
+		"most":        g.settings.bound("max"),
+		"least":       g.settings.bound("min"),
 		"code":        g.codes.row,
 	}
 	functions := template.FuncMap{}

@@ -1,6 +1,7 @@
 package docgen
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -31,7 +32,7 @@ func newSettings(defaults any, variable func(string) string) *settings {
 
 func (s *settings) addFields(prefix string, parent reflect.Value, fileOnly bool) {
 	for field, value := range parent.Fields() {
-		name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		name, options, _ := strings.Cut(cmp.Or(field.Tag.Get("yaml"), field.Tag.Get("json")), ",")
 		switch {
 		case strings.Contains(options, "inline"):
 			s.addFields(prefix, value, fileOnly)
@@ -130,13 +131,15 @@ func (s *settings) defaultOf(key string, unset ...string) (string, error) {
 	return fmt.Sprintf("`%v`", value), nil
 }
 
-// most returns the greatest value that a setting may be given.
-func (s *settings) most(key string, _ ...string) (string, error) {
-	most := s.byKey[key].tag.Get("max")
-	if most == "" {
-		return "", fmt.Errorf("there is no setting %s with a greatest value", key)
+// bound returns a function that gives the least or the greatest value of a setting, for the tag min or max.
+func (s *settings) bound(tag string) func(string, ...string) (string, error) {
+	return func(key string, _ ...string) (string, error) {
+		value := s.byKey[key].tag.Get(tag)
+		if value == "" {
+			return "", fmt.Errorf("there is no setting %s with a %s", key, tag)
+		}
+		return "`" + value + "`", nil
 	}
-	return "`" + most + "`", nil
 }
 
 // alike returns the name of a group, whose keys need no rows since they are those of another.

@@ -1,6 +1,7 @@
 // Package settings fills a struct from a YAML file, BERTH_* variables and flags.
 //
-// A field's key is its yaml tag; `yaml:",inline"` lifts a struct's keys into its
+// A field's key is its yaml tag, or else its json tag;
+// `yaml:",inline"` lifts a struct's keys into its
 // parent and `yaml:"-"` hides a field. Strings, integers, booleans,
 // [encoding.TextUnmarshaler] types and lists of those come from any source; maps
 // and lists of structs come from the file only. A list or a map replaces its default.

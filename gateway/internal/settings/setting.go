@@ -32,7 +32,7 @@ func (s Setting) Variable() string {
 // fields returns the fields of a struct in their order, and in place of each that open accepts, its own.
 func (s Setting) fields(open func(Setting) bool) (fields []Setting) {
 	for declared, value := range s.Value.Fields() {
-		name, option, _ := strings.Cut(declared.Tag.Get("yaml"), ",")
+		name, option, _ := strings.Cut(cmp.Or(declared.Tag.Get("yaml"), declared.Tag.Get("json")), ",")
 		if name == "-" || !declared.IsExported() && !declared.Anonymous {
 			continue
 		}

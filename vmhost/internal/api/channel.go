@@ -11,7 +11,6 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/process"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
@@ -272,7 +271,7 @@ func (c *channel) deliver(frame *protocol.Frame) error {
 		if !told {
 			c.refuse(err, protocol.Frame{})
 		}
-		if err := sleep.For(c.ctx, inputRetryDelay); err != nil {
+		if err := cluster.Sleep(c.ctx, inputRetryDelay); err != nil {
 			return err
 		}
 	}

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
@@ -123,7 +123,7 @@ func (t *Trail) storeLast(ctx context.Context) {
 		if err == nil {
 			return
 		}
-		if sleep.For(ctx, storeEvery) != nil {
+		if cluster.Sleep(ctx, storeEvery) != nil {
 			t.env.Log.Error("stopping with audit events that could not be stored", "error", err)
 			return
 		}

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 // conflictDelay is the longest wait after another host has taken a feed's next number.
@@ -98,7 +98,7 @@ func (t *Trail) send(ctx context.Context, tenant string, f *feedQueue) error {
 		if _, err := t.env.Bucket.Swap(ctx, key, "", sealed); !errors.Is(err, bucket.ErrConflict) {
 			return err
 		}
-		if err := sleep.For(ctx, rand.N(conflictDelay)); err != nil {
+		if err := cluster.Sleep(ctx, rand.N(conflictDelay)); err != nil {
 			return err
 		}
 	}

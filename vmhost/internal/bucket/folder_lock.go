@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 const lockTimeout = 10 * time.Second
@@ -33,7 +33,7 @@ func (f *folder) locked(ctx context.Context, change func() error) error {
 	defer file.Close()
 	// A blocking flock could not be cancelled.
 	for err = tryLock(file); errors.Is(err, syscall.EWOULDBLOCK); err = tryLock(file) {
-		if err := sleep.For(ctx, time.Millisecond); err != nil {
+		if err := cluster.Sleep(ctx, time.Millisecond); err != nil {
 			return err
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 const (
@@ -51,7 +51,7 @@ func (s *s3) retry(ctx context.Context, attempt func(ctx context.Context, progre
 			return err
 		}
 		watchdog.Stop()
-		if err := sleep.For(ctx, delay); err != nil {
+		if err := cluster.Sleep(ctx, delay); err != nil {
 			return err
 		}
 		watchdog.Reset(timeout)

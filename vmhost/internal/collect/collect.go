@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
@@ -54,7 +54,7 @@ type collector struct {
 // Run collects until ctx ends.
 func Run(ctx context.Context, config Config, env Environment) {
 	c := &collector{Environment: env, grace: config.Grace.Std(), now: time.Now, window: 100_000}
-	for sleep.For(ctx, min(env.Lease, c.grace)/4) == nil {
+	for cluster.Sleep(ctx, min(env.Lease, c.grace)/4) == nil {
 		if c.elected(ctx) {
 			c.lead(ctx)
 		}
@@ -73,14 +73,14 @@ func (c *collector) lead(ctx context.Context) {
 	defer renewing.Wait()
 	renewing.Go(func() {
 		defer resign()
-		for sleep.For(ctx, c.Lease/4) == nil {
+		for cluster.Sleep(ctx, c.Lease/4) == nil {
 			if !c.elected(ctx) {
 				return
 			}
 		}
 	})
 	c.round(ctx)
-	for sleep.For(ctx, c.grace/8) == nil {
+	for cluster.Sleep(ctx, c.grace/8) == nil {
 		c.round(ctx)
 	}
 }

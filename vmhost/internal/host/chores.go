@@ -12,7 +12,6 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/session"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 // choresLease is claimed as a session's is, and elects the one host that does the chores.
@@ -26,7 +25,7 @@ func (h *Host) DoChores(ctx context.Context) {
 	defer chores.Wait()
 	whileElected := func(every time.Duration, what string, do func(context.Context) error) {
 		chores.Go(func() {
-			for sleep.For(ctx, every) == nil {
+			for cluster.Sleep(ctx, every) == nil {
 				if !elected.Load() {
 					continue
 				}
@@ -41,7 +40,7 @@ func (h *Host) DoChores(ctx context.Context) {
 	whileElected(h.Lease/2, "expire audit trails", h.Trail.Expire)
 	whileElected(h.Lease/16, "look for the sessions of dead hosts", (&orphans{host: h}).find)
 	chores.Go(func() { h.takeOver(ctx) })
-	for sleep.For(ctx, h.Lease/16) == nil {
+	for cluster.Sleep(ctx, h.Lease/16) == nil {
 		holder, err := h.Directory.Claim(ctx, choresLease, h.ID, h.Lease)
 		elected.Store(err == nil && holder == h.ID)
 	}

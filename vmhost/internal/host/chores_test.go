@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/session"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 // pausedRecord returns the record of a new session, once the host has let go of it.
@@ -111,7 +111,7 @@ func TestDeleteThatFailedIsFinishedUnasked(t *testing.T) {
 	b.refusing.Store(false)
 	s.Close()
 	for ids := []string{s.ID}; len(ids) > 0; {
-		noFailure(t, sleep.For(ctx, 50*time.Millisecond))
+		noFailure(t, cluster.Sleep(ctx, 50*time.Millisecond))
 		noFailure(t, h.followReminders(ctx))
 		ids, _, err = h.Records.IDs(ctx, s.Tenant, record.Everyone, "", 1)
 		noFailure(t, err)

@@ -18,7 +18,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/admission"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/session"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const (
@@ -33,7 +32,7 @@ func (h *Host) takeOver(ctx context.Context) {
 	var last []string
 	var due time.Time
 	interval := moveSweep
-	for sleep.For(ctx, h.Lease/8) == nil {
+	for cluster.Sleep(ctx, h.Lease/8) == nil {
 		hosts, err := h.Directory.Hosts(ctx)
 		if err != nil {
 			continue // the listing reports that

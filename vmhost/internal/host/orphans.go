@@ -14,7 +14,6 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/session"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const (
@@ -59,7 +58,7 @@ func (o *orphans) find(ctx context.Context) error {
 		}
 	}
 	if err := errors.Join(err, group.Wait()); err != nil {
-		_ = sleep.For(ctx, h.Lease) // before the next try
+		_ = cluster.Sleep(ctx, h.Lease) // before the next try
 		return err
 	}
 	if !found {

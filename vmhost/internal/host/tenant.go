@@ -13,7 +13,6 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/session"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
 )
 
@@ -47,7 +46,7 @@ func (h *Host) DeleteTenant(ctx context.Context, name string) error {
 		return err
 	}
 	// Hosts store their last audit events a moment after the sessions have ended.
-	if err := sleep.For(ctx, 2*time.Second); err != nil {
+	if err := cluster.Sleep(ctx, 2*time.Second); err != nil {
 		return err
 	}
 	return h.Tenants.Erase(ctx, name)
@@ -80,7 +79,7 @@ func (h *Host) awaitEnd(ctx context.Context, tenant, id string) error {
 		if !errors.Is(err, cluster.ErrMoved) || h.Draining() {
 			return err
 		}
-		if err := sleep.For(ctx, 200*time.Millisecond); err != nil {
+		if err := cluster.Sleep(ctx, 200*time.Millisecond); err != nil {
 			return err
 		}
 	}

@@ -20,7 +20,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 const (
@@ -97,7 +97,7 @@ func Keep(ctx context.Context, cache string, limitBytes int64, log *slog.Logger)
 		}
 		wasOver = used > limitBytes
 		wasFailing = err != nil
-		if sleep.For(ctx, interval) != nil {
+		if cluster.Sleep(ctx, interval) != nil {
 			return
 		}
 	}

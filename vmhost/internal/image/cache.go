@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const (
@@ -123,7 +123,7 @@ func waitForLock(ctx context.Context, lock *os.File, step func(string)) error {
 			return os.NewSyscallError("lock "+lock.Name(), err)
 		}
 		step("waiting for another build of the image")
-		_ = sleep.For(ctx, lockRetry) // the loop's condition has its error
+		_ = cluster.Sleep(ctx, lockRetry) // the loop's condition has its error
 	}
 	return ctx.Err()
 }

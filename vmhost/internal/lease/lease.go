@@ -13,7 +13,6 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/vmhost/internal/record"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 // ErrLapsed is why the context of a lease ends.
@@ -192,7 +191,7 @@ func (k Keeper) AwaitSilence(ctx context.Context, id, hostID string) error {
 		if routes[0].Holder != "" {
 			return cluster.ErrMoved
 		}
-		if err := sleep.For(ctx, k.Term/32); err != nil {
+		if err := cluster.Sleep(ctx, k.Term/32); err != nil {
 			return err
 		}
 	}
@@ -210,5 +209,5 @@ func (l *Lease) OutwaitLastHolder() error {
 	if !held {
 		return cluster.ErrMoved
 	}
-	return sleep.For(l.parent, k.Term)
+	return cluster.Sleep(l.parent, k.Term)
 }

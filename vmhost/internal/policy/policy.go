@@ -42,13 +42,9 @@ func (s *Source) Of(tenant string) Policy {
 
 // With returns the policy with what is set in t replaced.
 func (p Policy) With(t protocol.TenantSettings) Policy {
-	for _, field := range limitFields {
-		most, usual := field.of(&p.Most), field.of(&p.Defaults.Limits)
-		if own := *field.of(&t.MaxLimits); own != 0 {
-			*most = own
-			*usual = min(*usual, own)
-		}
-	}
+	p.Most = FillLimits(t.MaxLimits, p.Most)
+	capped := func(usual, ceiling int64) int64 { return min(usual, cmp.Or(ceiling, usual)) }
+	p.Defaults.Limits = combine(p.Defaults.Limits, t.MaxLimits, capped)
 	p.Defaults = p.Defaults.With(t.Defaults)
 	p.Defaults.Limits = FillLimits(t.Defaults.Limits, p.Defaults.Limits)
 	p.Quotas.Tenant = withQuotas(p.Quotas.Tenant, t.Quotas)

@@ -17,7 +17,7 @@ func TestLimits(t *testing.T) {
 	lessMemory := usual
 	lessMemory.MemoryMiB = 256
 	for asked, want := range map[protocol.Limits]protocol.Limits{
-		{}: usual, {MemoryMiB: 256}: lessMemory, Least: Least, policy.Most: policy.Most,
+		{}: usual, {MemoryMiB: 256}: lessMemory, least: least, policy.Most: policy.Most,
 	} {
 		if got, err := policy.Limits(asked); err != nil || got != want {
 			t.Errorf("asking for %+v gives %+v, %v", asked, got, err)

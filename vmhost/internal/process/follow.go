@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/guestconn"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
@@ -125,7 +125,7 @@ func (p *Process) enforce(ctx context.Context) (ignored bool) {
 		p.mu.Unlock()
 	}
 	began := time.Now()
-	ignored = sleep.For(ctx, min(killGrace, p.table.HangTimeout)-p.killWaited) == nil
+	ignored = cluster.Sleep(ctx, min(killGrace, p.table.HangTimeout)-p.killWaited) == nil
 	p.killWaited += time.Since(began)
 	return ignored
 }

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/guestconn"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
@@ -58,7 +58,7 @@ func (a *awake) reconnect() error {
 	}
 	ctx := a.s.host.Context
 	for a.conn == nil && a.s.lease.Valid() {
-		_ = sleep.For(ctx, time.Duration(min(a.shortLinks, 5))*relinkDelay)
+		_ = cluster.Sleep(ctx, time.Duration(min(a.shortLinks, 5))*relinkDelay)
 		err := a.connect()
 		switch {
 		case ctx.Err() != nil:
@@ -151,7 +151,7 @@ func (a *awake) watch(conn *guestconn.Conn, reported bool) error {
 
 // watchTenant keeps what an operator sets for the tenant in view. It ends once watch has failed the connection.
 func (a *awake) watchTenant(conn *guestconn.Conn) {
-	for sleep.For(conn.Context(), 2*tenant.Lag) == nil {
+	for cluster.Sleep(conn.Context(), 2*tenant.Lag) == nil {
 		if _, err := a.s.host.Tenants.Current(conn.Context(), a.s.Tenant); err == nil {
 			stream.Signal(a.s.news)
 		}

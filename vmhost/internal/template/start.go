@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const (
@@ -85,7 +85,7 @@ func awaitReady(ctx context.Context, link *guest.Link, command protocol.StartCom
 		wait = startGrace
 	}
 	for key := firstReadyKey; ; key++ {
-		if err := sleep.For(ctx, wait); err != nil {
+		if err := cluster.Sleep(ctx, wait); err != nil {
 			return err
 		}
 		if ready, err := isReady(ctx, link, command, key); ready || err != nil {

@@ -16,10 +16,10 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/layout"
 	"github.com/berth-sh/berth/vmhost/internal/record"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const (
@@ -136,7 +136,7 @@ func (s *Store) Change(ctx context.Context, name string, edit func(*protocol.Ten
 		_, err = layout.Swap(ctx, s.bucket, prefix+name, tag, stored{formatVersion, t})
 		if err == nil {
 			s.learn(known{t, time.Now()})
-			_ = sleep.For(ctx, Lag) // the change is made, even if its caller has gone
+			_ = cluster.Sleep(ctx, Lag) // the change is made, even if its caller has gone
 		}
 		if !errors.Is(err, bucket.ErrConflict) {
 			return t, err

@@ -16,10 +16,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
-	"github.com/berth-sh/berth/vmhost/internal/sleep"
 )
 
 const linkSocket = "link.sock"
@@ -161,7 +161,7 @@ func poll(ctx context.Context, done func() (bool, error)) error {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		if err := sleep.For(ctx, time.Millisecond); err != nil {
+		if err := cluster.Sleep(ctx, time.Millisecond); err != nil {
 			return err
 		}
 	}
