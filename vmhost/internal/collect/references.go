@@ -73,7 +73,7 @@ func parseRoot(key string, data []byte) (root, error) {
 			return root{}, damaged(key)
 		}
 		r.session = *v
-		if v.State == protocol.StatePaused && v.Owner == "" {
+		if v.State == protocol.StatePaused && v.HostID == "" {
 			r.rewritable = v.Machine
 		}
 	}

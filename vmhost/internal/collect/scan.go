@@ -185,7 +185,7 @@ func (s *scan) follow(ctx context.Context, r root) error {
 			return err
 		}
 	}
-	if r.session.Owner != "" {
+	if r.session.HostID != "" {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.awake[r.prefix()] = "after " + path.Base(string(r.session.Machine))

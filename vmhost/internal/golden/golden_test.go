@@ -107,11 +107,11 @@ func TestRemindersMarkersAndMoves(t *testing.T) {
 		}
 
 		awake := g.record(t, g.Fork)
-		awake.Owner = awake.LastOwner
+		awake.HostID = awake.LastHostID
 		hosts, err := g.records().MarkedHosts(t.Context())
 		must(t, err)
-		want(t, "the hosts with markers", hosts, []string{awake.Owner})
-		markers, err := g.records().Markers(t.Context(), awake.Owner, 10)
+		want(t, "the hosts with markers", hosts, []string{awake.HostID})
+		markers, err := g.records().Markers(t.Context(), awake.HostID, 10)
 		must(t, err)
 		want(t, "the markers", markers, []record.Marker{awake.Marker()})
 

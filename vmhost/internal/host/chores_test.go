@@ -34,7 +34,7 @@ func TestDeadHostsSessionIsRestoredWhereThereIsRoom(t *testing.T) {
 	h, ctx := newStandInHost(t), t.Context()
 	h.PastIDs = []string{"dead"}
 	r := pausedRecord(t, h)
-	r.Owner, r.State, r.OnCrash = "dead", protocol.StateRunning, protocol.OnCrashRestore
+	r.HostID, r.State, r.OnCrash = "dead", protocol.StateRunning, protocol.OnCrashRestore
 	r, err := h.Records.Swap(ctx, r)
 	noFailure(t, err)
 	noFailure(t, h.Records.Mark(ctx, r.Marker()))

@@ -78,7 +78,7 @@ func (h *Host) views(ctx context.Context, p cluster.Principal, records []record.
 	group.SetLimit(32)
 	for i, r := range records {
 		views[i] = r.Session()
-		if r.Owner == "" {
+		if r.HostID == "" {
 			continue
 		}
 		group.Go(func() error {

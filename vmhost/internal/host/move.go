@@ -87,7 +87,7 @@ func (h *Host) takeMove(ctx context.Context, move record.Move) error {
 		return nil
 	case err != nil:
 		return err
-	case r.Epoch == move.Epoch && r.Owner != "": // it is still being stored
+	case r.Epoch == move.Epoch && r.HostID != "": // it is still being stored
 		return cluster.ErrMoved
 	case !r.AwaitsHost(move.Epoch):
 		return nil

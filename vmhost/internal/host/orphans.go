@@ -72,7 +72,7 @@ func (o *orphans) find(ctx context.Context) error {
 func (o *orphans) adopt(ctx context.Context, from string, marker record.Marker) error {
 	h := o.host
 	current, err := h.Records.Get(ctx, marker.Tenant, marker.ID)
-	if err == nil && current.Owner == from {
+	if err == nil && current.HostID == from {
 		err = h.withSession(ctx, marker.Tenant, marker.ID, func(*session.Session) error { return nil })
 		if errors.Is(err, cluster.ErrMoved) {
 			return nil

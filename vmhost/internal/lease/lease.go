@@ -138,7 +138,7 @@ func (l *Lease) confirm(ctx context.Context) {
 	case !recorded:
 	case err != nil && !errors.Is(err, protocol.ErrSessionNotFound): // as when its tenant has been erased
 		return
-	case current.Owner != k.HostID:
+	case current.HostID != k.HostID:
 		l.lost.Store(true)
 		l.changed()
 		return

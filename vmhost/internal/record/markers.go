@@ -50,7 +50,7 @@ func (s Store) markers(ctx context.Context, prefix, after string, limit int) (ma
 
 // Marker returns what says that the record's owner runs the session.
 func (r Record) Marker() Marker {
-	return marker(fmt.Sprintf("%s%s/%d", awakePrefix, r.Owner, r.Epoch), r.Tenant, r.ID)
+	return marker(fmt.Sprintf("%s%s/%d", awakePrefix, r.HostID, r.Epoch), r.Tenant, r.ID)
 }
 
 // Mark comes before the write of the record that names the owner.

@@ -33,18 +33,18 @@ type Record struct {
 	Tenant  string `json:"tenant"`
 	Issuer  string `json:"issuer,omitempty"`
 	Subject string `json:"subject"`
-	// Revision counts writes. Epoch counts owners. Generation counts times that the machine went back.
+	// Revision counts writes. Epoch counts hosts. Generation counts times that the machine went back.
 	Revision   int64 `json:"revision"`
 	Epoch      int64 `json:"epoch"`
 	Generation int   `json:"generation"`
 	// Mint is the number that minted tokens must carry.
 	Mint int `json:"mint"`
 
-	// Owner is the id of the host that runs the machine, and Host its name. Both are empty when none does.
-	Owner string `json:"owner,omitempty"`
-	Host  string `json:"host,omitempty"`
-	// LastOwner is likely to have the base in its cache.
-	LastOwner string `json:"last_owner,omitempty"`
+	// HostID is the host that runs the machine, and Host its name. Both are empty when none does.
+	HostID string `json:"owner,omitempty"`
+	Host   string `json:"host,omitempty"`
+	// LastHostID is likely to have the base in its cache.
+	LastHostID string `json:"last_owner,omitempty"`
 	// Seized means that the last owner never let go, and may run on for one lease.
 	Seized bool `json:"seized,omitempty"`
 

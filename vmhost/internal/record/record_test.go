@@ -66,7 +66,7 @@ func TestOneOfManyHostsWinsARecord(t *testing.T) {
 		for _, owner := range strings.Split("abcdefgh", "") {
 			hosts.Go(func() {
 				claim := r
-				claim.Owner = owner
+				claim.HostID = owner
 				if _, err := s.Swap(t.Context(), claim); err == nil {
 					winners <- owner
 				} else if !errors.Is(err, bucket.ErrConflict) {
@@ -76,8 +76,8 @@ func TestOneOfManyHostsWinsARecord(t *testing.T) {
 		}
 		hosts.Wait()
 		got, err := s.Get(t.Context(), "acme", r.ID)
-		if n := len(winners); err != nil || n != 1 || got.Owner != <-winners {
-			t.Errorf("a %s record has %d winners and the owner %q: %v", name, n, got.Owner, err)
+		if n := len(winners); err != nil || n != 1 || got.HostID != <-winners {
+			t.Errorf("a %s record has %d winners and the owner %q: %v", name, n, got.HostID, err)
 		}
 	}
 }

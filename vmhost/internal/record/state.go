@@ -12,7 +12,7 @@ import (
 
 // Own makes the record name the host that runs the session, from that epoch on.
 func (r *Record) Own(hostID, hostName string, epoch int64) {
-	r.Owner, r.LastOwner, r.Host = hostID, hostID, hostName
+	r.HostID, r.LastHostID, r.Host = hostID, hostID, hostName
 	r.Epoch = epoch
 	r.Seized = false
 	r.State = protocol.StateRunning
@@ -20,7 +20,7 @@ func (r *Record) Own(hostID, hostName string, epoch int64) {
 
 // Disown makes the record name no host.
 func (r *Record) Disown(state protocol.State, reason protocol.Reason, detail string) {
-	r.Owner, r.Host = "", ""
+	r.HostID, r.Host = "", ""
 	r.State, r.Reason, r.Detail = state, reason, detail
 }
 
@@ -80,6 +80,6 @@ func (r Record) SameMachine(later Record) bool {
 // OvertakenBy reports whether a later record shows that another host has woken, deleted or rolled back the session.
 func (r Record) OvertakenBy(later Record) bool {
 	deleted := later.State == protocol.StateTerminated && r.State != protocol.StateTerminated
-	rolledBack := r.Owner == "" && later.Generation != r.Generation
+	rolledBack := r.HostID == "" && later.Generation != r.Generation
 	return later.Epoch != r.Epoch || deleted || rolledBack
 }

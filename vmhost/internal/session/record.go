@@ -48,7 +48,7 @@ func (s *Session) refresh() error {
 		s.retire(ErrStale)
 		return ErrStale
 	}
-	if current.Owner != "" {
+	if current.HostID != "" {
 		return s.seize(current)
 	}
 	s.adopt(current)
@@ -72,10 +72,10 @@ func (s *Session) recheck() {
 // seize takes a record from a host that no longer runs it.
 func (s *Session) seize(current record.Record) error {
 	h := s.host
-	knownDead := current.Owner == h.ID || slices.Contains(h.PastIDs, current.Owner)
+	knownDead := current.HostID == h.ID || slices.Contains(h.PastIDs, current.HostID)
 	if knownDead {
-		_ = h.Directory.Release(h.Context, s.ID, current.Owner) // or it runs out
-	} else if err := h.Leases.AwaitSilence(h.Context, s.ID, current.Owner); err != nil {
+		_ = h.Directory.Release(h.Context, s.ID, current.HostID) // or it runs out
+	} else if err := h.Leases.AwaitSilence(h.Context, s.ID, current.HostID); err != nil {
 		return err
 	}
 	next := current
@@ -83,7 +83,7 @@ func (s *Session) seize(current record.Record) error {
 	next.Seized = !knownDead
 	detail := fmt.Sprintf("its host %s went away without storing it", current.Host)
 	next.Disown(protocol.StateCrashed, protocol.ReasonHostLost, detail)
-	if current.Owner == h.ID && current.Machine != "" && current.Reason != protocol.ReasonRestored {
+	if current.HostID == h.ID && current.Machine != "" && current.Reason != protocol.ReasonRestored {
 		// A wake here failed though its write went through. The guest never ran.
 		next.Disown(protocol.StatePaused, protocol.ReasonIdle, "")
 	}
@@ -124,7 +124,7 @@ func (s *Session) write(edit func(*record.Record) error) error {
 		}
 		// Either an earlier write of ours went through unseen, or someone else has written.
 		current, err = h.Records.Get(ctx, s.Tenant, s.ID)
-		holdsLease := s.record.Owner == h.ID && s.lease != nil && s.lease.Valid()
+		holdsLease := s.record.HostID == h.ID && s.lease != nil && s.lease.Valid()
 		if errors.Is(err, protocol.ErrSnapshotDamaged) && holdsLease {
 			// No other host can have taken over, so the truth is here, and so is the newest copy of the user's files.
 			s.log.Error("replacing the record of a session that runs here", "error", err)
@@ -135,7 +135,7 @@ func (s *Session) write(edit func(*record.Record) error) error {
 		if err != nil && !erased {
 			return err
 		}
-		if erased || current.Owner != h.ID && s.record.OvertakenBy(current) {
+		if erased || current.HostID != h.ID && s.record.OvertakenBy(current) {
 			s.retire(ErrStale)
 			return ErrStale
 		}
@@ -158,12 +158,14 @@ func (s *Session) publish(before, r record.Record) {
 		s.Audit.Record(s.caller, event)
 	}
 	s.adopt(r)
-	change := directory.Change{Session: r.ID, Revision: r.Revision, Host: r.LastOwner, Kind: r.Origin.Platform.String()}
+	change := directory.Change{
+		Session: r.ID, Revision: r.Revision, Host: r.LastHostID, Kind: r.Origin.Platform.String(),
+	}
 	if err := h.Directory.Publish(s.work(), change); err != nil {
 		s.log.Warn("cannot publish a change", "error", err)
 	}
 	// A marker that cannot be removed goes when the host does.
-	if marker := s.marker; r.Owner == "" && marker.Key != "" {
+	if marker := s.marker; r.HostID == "" && marker.Key != "" {
 		s.marker = record.Marker{}
 		s.unmarking.Go(func() { _ = h.Records.Unmark(h.Context, marker) })
 	}
