@@ -3,10 +3,14 @@ linters:
   default: standard
   enable:
     - errorlint
+    - lll
     - misspell
     - unconvert
     - unparam
     - usestdlibvars
+  settings:
+    lll:
+      tab-width: 4
   exclusions:
     presets:
       - std-error-handling

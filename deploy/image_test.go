@@ -105,14 +105,16 @@ func wantInputs(t *testing.T, stage string, files []string) {
 }
 
 func TestPageStageHasWhatMakeBuildsThePageFrom(t *testing.T) {
-	wantInputs(t, "page", words(t, "make", "--no-print-directory", "--eval", "inputs: ; @echo $(PAGE_INPUTS)", "inputs"))
+	wantInputs(t, "page", words(t, "make", "--no-print-directory", "--eval", "inputs: ; @echo $(PAGE_INPUTS)",
+		"inputs"))
 }
 
 func TestProgramStageHasWhatGoCompiles(t *testing.T) {
 	const format = `{{if and .Module .Module.Main}}{{range .GoFiles}}{{$.ImportPath}}/{{.}} {{end}}` +
 		`{{range .EmbedFiles}}{{$.ImportPath}}/{{.}} {{end}}{{end}}`
 	var sources []string
-	for _, file := range words(t, "go", "list", "-buildvcs=false", "-deps", "-f", format, "./gateway/cmd/berth", "./vmhost/cmd/berth-agent") {
+	for _, file := range words(t, "go", "list", "-buildvcs=false", "-deps", "-f", format, "./gateway/cmd/berth",
+		"./vmhost/cmd/berth-agent") {
 		file = strings.TrimPrefix(file, "github.com/berth-sh/berth/")
 		builtInImage := strings.HasPrefix(file, "web/dist/") || path.Base(file) == "berth-agent"
 		if !builtInImage {

@@ -16,7 +16,8 @@ var (
 		After AssertFileNotEmpty Description WantedBy Wants
 		ExecStart ExecStartPre KillMode OOMPolicy Restart RestartSec SyslogIdentifier TasksMax TimeoutStopSec Type
 		CacheDirectory CacheDirectoryMode LoadCredential RuntimeDirectory StateDirectory StateDirectoryMode
-		CapabilityBoundingSet DynamicUser LockPersonality MemoryDenyWriteExecute NoNewPrivileges PrivateDevices PrivateTmp
+		CapabilityBoundingSet DynamicUser LockPersonality MemoryDenyWriteExecute NoNewPrivileges
+		PrivateDevices PrivateTmp
 		ProtectClock ProtectControlGroups ProtectHome ProtectHostname ProtectKernelLogs ProtectKernelModules
 		ProtectKernelTunables ProtectProc ProtectSystem RestrictAddressFamilies RestrictNamespaces RestrictRealtime
 		SystemCallArchitectures SystemCallErrorNumber SystemCallFilter UMask`)

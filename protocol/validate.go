@@ -57,7 +57,8 @@ func CheckMetadata(metadata map[string]string) error {
 			return err
 		}
 		if len(value) > MaxMetadataText {
-			return ErrLimitExceeded.Errorf("metadata %q has %d bytes; the limit is %d", key, len(value), MaxMetadataText)
+			return ErrLimitExceeded.Errorf(
+				"metadata %q has %d bytes; the limit is %d", key, len(value), MaxMetadataText)
 		}
 	}
 	return nil

@@ -56,7 +56,10 @@ func TestValidate(t *testing.T) {
 		{"too tall", Size{80, MaxRows + 1}, invalid},
 
 		{"plain session", &CreateRequest{}, nil},
-		{"fullest session", &CreateRequest{Metadata: metadata(MaxMetadata), Env: table{"A": textOf(MaxEnvBytes - 1)}}, nil},
+		{
+			"fullest session", &CreateRequest{Metadata: metadata(MaxMetadata),
+				Env: table{"A": textOf(MaxEnvBytes - 1)}}, nil,
+		},
 		{"too much metadata", &CreateRequest{Metadata: metadata(MaxMetadata + 1)}, exceeded},
 		{"long metadata", &CreateRequest{Metadata: table{"a": textOf(MaxMetadataText + 1)}}, exceeded},
 		{"bad metadata key", &CreateRequest{Metadata: table{"a b": ""}}, invalid},
@@ -86,8 +89,14 @@ func TestValidate(t *testing.T) {
 		{"long user", &ProcessRequest{Command: "ls", User: textOf(MaxNameBytes + 1)}, exceeded},
 		{"NUL in argv", &ProcessRequest{Argv: []string{"echo", "\x00"}}, invalid},
 		{"NUL in cwd", &ProcessRequest{Command: "ls", Cwd: "\x00"}, invalid},
-		{"own secret", &ProcessRequest{Command: "ls", Secrets: map[string]Secret{"A": {Value: "value", File: true}}}, nil},
-		{"own secret with a bad name", &ProcessRequest{Command: "ls", Secrets: map[string]Secret{"1": {Value: "value"}}}, invalid},
+		{
+			"own secret", &ProcessRequest{Command: "ls", Secrets: map[string]Secret{"A": {Value: "value", File: true}}},
+			nil,
+		},
+		{
+			"own secret with a bad name", &ProcessRequest{Command: "ls",
+				Secrets: map[string]Secret{"1": {Value: "value"}}}, invalid,
+		},
 		{"own brokered secret", &ProcessRequest{Command: "ls", Secrets: brokered}, invalid},
 		{"NUL in env", &ProcessRequest{Command: "ls", Env: table{"A": "\x00"}}, invalid},
 	} {

@@ -19,8 +19,10 @@ const (
 	testSettings = `{"version":1,"name":"acme"}`
 	// untaggedSharedKey is keys/shared as the first release seals it with testMaster.
 	untaggedSharedKey = "BERTH\x00\x00\x01" +
-		"\xb4\x22\x86\x8a\x5d\x53\x3e\x5e\x68\x14\x84\x1f\xa3\x02\xcb\x83\x47\x5d\xac\xaf\xb1\xb1\x7f\x7a\xcd\x3f\x05\xfb\x22\xcb" +
-		"\x76\x42\x95\x05\x47\xe4\xdc\x50\xd1\xce\x60\xec\x61\x00\x7c\x75\xde\xf2\x96\x1e\x71\x5b\x3b\x8f\x3a\x11\xc3\x03\xd6\x9e"
+		"\xb4\x22\x86\x8a\x5d\x53\x3e\x5e\x68\x14\x84\x1f\xa3\x02\xcb" +
+		"\x83\x47\x5d\xac\xaf\xb1\xb1\x7f\x7a\xcd\x3f\x05\xfb\x22\xcb" +
+		"\x76\x42\x95\x05\x47\xe4\xdc\x50\xd1\xce\x60\xec\x61\x00\x7c" +
+		"\x75\xde\xf2\x96\x1e\x71\x5b\x3b\x8f\x3a\x11\xc3\x03\xd6\x9e"
 )
 
 // dataFolder is a data folder with a folder bucket.
@@ -32,7 +34,8 @@ type dataFolder struct {
 func (d dataFolder) write(name, content string) {
 	d.t.Helper()
 	path := filepath.Join(d.path, name)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+	err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600))
+	if err != nil {
 		d.t.Fatal(err)
 	}
 }
@@ -71,7 +74,8 @@ func (d dataFolder) wantStart(alone bool, want error) {
 
 func (d dataFolder) migrate() {
 	d.t.Helper()
-	if done, err := Migrate(d.t.Context(), Config{}, d.path, []byte(testMaster), false); err != nil || done.Tagged != 1 {
+	done, err := Migrate(d.t.Context(), Config{}, d.path, []byte(testMaster), false)
+	if err != nil || done.Tagged != 1 {
 		d.t.Fatalf("the migration gave %+v, %v", done, err)
 	}
 }
@@ -113,11 +117,13 @@ func TestTheCommandUsesUpAFoldersUnaskedMigration(t *testing.T) {
 func TestRepeatingTheCommandVouchesForNothingUnlessForced(t *testing.T) {
 	d := firstReleaseFolder(t)
 	d.migrate()
-	if done, err := Migrate(t.Context(), Config{}, d.path, []byte(testMaster), false); err != nil || done.Tagged != 0 || done.Records != 1 {
+	done, err := Migrate(t.Context(), Config{}, d.path, []byte(testMaster), false)
+	if err != nil || done.Tagged != 0 || done.Records != 1 {
 		t.Errorf("a repeat gave %+v, %v", done, err)
 	}
 	d.write("bucket/settings/acme", testSettings)
-	if _, err := Migrate(t.Context(), Config{}, d.path, []byte(testMaster), false); err == nil || !strings.Contains(err.Error(), "settings/acme") {
+	_, err = Migrate(t.Context(), Config{}, d.path, []byte(testMaster), false)
+	if err == nil || !strings.Contains(err.Error(), "settings/acme") {
 		t.Errorf("a repeat with a planted record gave %v", err)
 	}
 	d.wantStart(true, protocol.ErrSnapshotDamaged)

@@ -44,8 +44,11 @@ func newSystem(t *testing.T, offeredNode string) *system {
 	script, err := os.ReadFile("../setup.sh")
 	must(t, err)
 	s := &system{dir: t.TempDir(), script: script}
-	must(t, os.CopyFS(s.dir, fstest.MapFS{"go.mod": {Data: []byte("go 1.26.0\n")}, "deploy/setup.sh": {}, "path/.keep": {}}))
-	for name := range strings.FieldsSeq("awk bash curl cut dirname env grep gzip ln mkdir rm seq sha256sum sort tail tar tee uname") {
+	must(t, os.CopyFS(s.dir, fstest.MapFS{
+		"go.mod": {Data: []byte("go 1.26.0\n")}, "deploy/setup.sh": {}, "path/.keep": {},
+	}))
+	const programs = "awk bash curl cut dirname env grep gzip ln mkdir rm seq sha256sum sort tail tar tee uname"
+	for name := range strings.FieldsSeq(programs) {
 		path, err := exec.LookPath(name)
 		if err != nil && os.Getenv("CI") == "" {
 			t.Skip(err)

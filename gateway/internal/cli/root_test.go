@@ -151,7 +151,8 @@ func TestAValueWithoutItsKeyIsNotPrinted(t *testing.T) {
 	root.SetErr(&said)
 	root.SetArgs([]string{"create", "--env", "hunter2"})
 	status := Execute(t.Context(), root)
-	if got := said.String(); status != exitUsage || !strings.Contains(got, "--env") || strings.Contains(got, "hunter2") {
+	got := said.String()
+	if status != exitUsage || !strings.Contains(got, "--env") || strings.Contains(got, "hunter2") {
 		t.Errorf("it said %q, and ended with %d", got, status)
 	}
 }

@@ -25,13 +25,15 @@ func TestGoldenProcessTable(t *testing.T) {
 		noFailure(t, err)
 		result, err := report.Result(t.Context(), 1024)
 		noFailure(t, err)
-		if result.Status != protocol.StatusExited || *result.ExitCode != 3 || result.Stdout != "out **********\n" || result.Stderr != "err\n" {
+		if result.Status != protocol.StatusExited || *result.ExitCode != 3 || result.Stdout != "out **********\n" ||
+			result.Stderr != "err\n" {
 			t.Errorf("the command's result is %+v", result)
 		}
 
 		terminal, err := s.Processes.Find(t.Context(), "terminal", 0)
 		noFailure(t, err)
-		if got := terminal.Record(); got.Status != protocol.StatusRunning || *got.PTY != (protocol.Size{Cols: 40, Rows: 5}) {
+		got := terminal.Record()
+		if got.Status != protocol.StatusRunning || *got.PTY != (protocol.Size{Cols: 40, Rows: 5}) {
 			t.Errorf("the terminal is %+v", got)
 		}
 		screen, err := terminal.Logs()[0].Screen(t.Context())

@@ -29,7 +29,8 @@ func fileCall(op guest.FileOp) func(context.Context, *session.Session) (string, 
 		case guest.OpRead:
 			err = s.Files.Download(ctx, request, func(r guest.Reply) io.Writer { return &cappedSink{int(r.Length)} })
 		case guest.OpPack:
-			err = s.Files.Download(ctx, request, func(guest.Reply) io.Writer { return &cappedSink{int(s.Files.Limit())} })
+			err = s.Files.Download(ctx, request,
+				func(guest.Reply) io.Writer { return &cappedSink{int(s.Files.Limit())} })
 		case guest.OpWrite:
 			_, err = s.Files.Upload(ctx, request, bytes.NewReader(make([]byte, 1<<20)), -1)
 		default:
@@ -48,8 +49,11 @@ func fileLies() []lie {
 	}
 	file := func(act func(*guest.Stream)) standInAgent { return script{file: act}.serve }
 	// A later field replaces an earlier one of the same name.
-	described := func(fields string) standInAgent { return file(sending(jsonMessage(`{"info":{%s,%s}}`, plain, fields))) }
-	stat, list, read, pack, write := fileCall(guest.OpStat), fileCall(guest.OpList), fileCall(guest.OpRead), fileCall(guest.OpPack), fileCall(guest.OpWrite)
+	described := func(fields string) standInAgent {
+		return file(sending(jsonMessage(`{"info":{%s,%s}}`, plain, fields)))
+	}
+	stat, list := fileCall(guest.OpStat), fileCall(guest.OpList)
+	read, pack, write := fileCall(guest.OpRead), fileCall(guest.OpPack), fileCall(guest.OpWrite)
 	return []lie{
 		{"HonestStat", described(`"size":1`), stat, "done"},
 		{"HonestRead", file(sending(announce(1000, 1000), data, end, agreed)), read, "done"},
@@ -58,7 +62,10 @@ func fileLies() []lie {
 		{"HeaderForAMode", described(`"mode":"7\r\nSet-Cookie: a=b"`), stat, "interrupted"},
 		{"TimeThatCannotBeWritten", described(`"modified_at":"2030-01-01T00:00:00+24:00"`), stat, "interrupted"},
 		{"StatWithNoFile", file(sending(agreed)), stat, "interrupted"},
-		{"ListsItsParent", file(sending(jsonMessage(`{"list":{"files":[{%s,"name":".."}]}}`, plain))), list, "interrupted"},
+		{
+			"ListsItsParent", file(sending(jsonMessage(`{"list":{"files":[{%s,"name":".."}]}}`, plain))), list,
+			"interrupted",
+		},
 		{"SilentAtStat", file(staySilent), stat, "interrupted"},
 		{"HugeFile", file(sending(announce(math.MaxInt64, math.MaxInt64))), read, "too_large"},
 		{"LengthBeyondTheFile", file(sending(announce(1, math.MaxInt64))), read, "interrupted"},
@@ -74,7 +81,10 @@ func fileLies() []lie {
 		}), pack, "too_large"},
 		{"EndlessTarPastItsWindow", file(endlessly(agreed, data)), pack, "too_large interrupted"},
 		{"EndlessEmptyData", file(endlessly(agreed, guest.Message{Kind: guest.KindData})), pack, "interrupted"},
-		{"EndlessDataAcks", file(endlessly(agreed, guest.Message{Kind: guest.KindDataAck, Offset: math.MaxInt64})), write, "interrupted"},
+		{
+			"EndlessDataAcks", file(endlessly(agreed, guest.Message{Kind: guest.KindDataAck, Offset: math.MaxInt64})),
+			write, "interrupted",
+		},
 		{"EndlessReplies", file(endlessly(agreed)), write, "interrupted"},
 		{"NeverAcknowledgesAnUpload", file(sending(agreed)), write, "interrupted"},
 		{"NeverReadsAnUpload", deafAfter(func(deafen func()) script {

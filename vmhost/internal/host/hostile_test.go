@@ -92,13 +92,17 @@ func runToEnd(ctx context.Context, s *session.Session, request protocol.ProcessR
 
 func commandWithin(timeout time.Duration) func(context.Context, *session.Session) (string, error) {
 	return func(ctx context.Context, s *session.Session) (string, error) {
-		result, err := runToEnd(ctx, s, protocol.ProcessRequest{ID: "p", Command: "x", Timeout: new(protocol.Duration(timeout))})
+		result, err := runToEnd(ctx, s, protocol.ProcessRequest{
+			ID: "p", Command: "x", Timeout: new(protocol.Duration(timeout)),
+		})
 		return string(result.Status), err
 	}
 }
 
 // onCommand starts a command that has no timeout, and returns its status after act.
-func onCommand(act func(context.Context, *process.Process) error) func(context.Context, *session.Session) (string, error) {
+func onCommand(
+	act func(context.Context, *process.Process) error,
+) func(context.Context, *session.Session) (string, error) {
 	return func(ctx context.Context, s *session.Session) (string, error) {
 		p, err := s.Processes.Start(ctx, protocol.ProcessRequest{ID: "p", Command: "x", Stdin: true, Background: true})
 		if err != nil {
@@ -241,7 +245,8 @@ func waitingLies() []lie {
 	run := commandWithin(0)
 	kill := onCommand(func(ctx context.Context, p *process.Process) error { return p.Kill(ctx) })
 	output := func(offset int64, size int) standInAgent {
-		return script{follow: sending(guest.Message{Kind: guest.KindOutput, Offset: offset, Data: make([]byte, size)})}.serve
+		return script{follow: sending(guest.Message{Kind: guest.KindOutput, Offset: offset,
+			Data: make([]byte, size)})}.serve
 	}
 	exiting := func(exit guest.Exit) standInAgent { return script{follow: exitWith(exit)}.serve }
 	// A start that the host has given up on is a lost process, or a crashed session if that is seen first.
@@ -254,10 +259,17 @@ func waitingLies() []lie {
 		{"SilentAtKill", script{follow: staySilent}.serve, kill, "killed"},
 		{"SilentAtTimeout", script{follow: staySilent}.serve, commandWithin(time.Millisecond), "timed_out"},
 		{"SilentAtSignal", script{follow: staySilent, signal: staySilent}.serve,
-			onCommand(func(ctx context.Context, p *process.Process) error { return p.Signal(ctx, "INT") }), "interrupted"},
+			onCommand(func(ctx context.Context, p *process.Process) error { return p.Signal(ctx, "INT") }),
+			"interrupted"},
 		{"HangsUpAtOnce", func(net.Conn) {}, run, "session_crashed"},
-		{"BreaksEachLinkBeforeAStartIsOverdue", breakingEvery(standInHangTimeout*3/4, script{start: staySilent}), run, givenUp},
-		{"BreaksEachLinkBeforeAKillIsOverdue", breakingEvery(standInHangTimeout*3/4, script{follow: staySilent}), kill, "killed"},
+		{
+			"BreaksEachLinkBeforeAStartIsOverdue", breakingEvery(standInHangTimeout*3/4, script{start: staySilent}),
+			run, givenUp,
+		},
+		{
+			"BreaksEachLinkBeforeAKillIsOverdue", breakingEvery(standInHangTimeout*3/4, script{follow: staySilent}),
+			kill, "killed",
+		},
 		{"NeverReads", deafAfter(func(deafen func()) script {
 			return script{follow: func(s *guest.Stream) {
 				deafen()
@@ -287,9 +299,13 @@ func waitingLies() []lie {
 		{"NegativeUsage", exiting(guest.Exit{CPU: -1, PeakMemory: math.MinInt64}), run, "lost"},
 		{"MarkupForASignal", exiting(guest.Exit{Signal: "<b>\r\n"}), run, "lost"},
 		{"AcknowledgesInputNeverSent", script{follow: sending(
-			guest.Message{Kind: guest.KindInputAck, Offset: math.MaxInt64}, guest.Message{Kind: guest.KindInputAck, Offset: math.MinInt64},
+			guest.Message{Kind: guest.KindInputAck, Offset: math.MaxInt64},
+			guest.Message{Kind: guest.KindInputAck, Offset: math.MinInt64},
 		)}.serve, kill, "killed"},
-		{"DeclaresItsSessionDeleted", script{start: replyWith(guest.Reply{Code: protocol.ErrSessionDeleted})}.serve, run, "start_failed"},
+		{
+			"DeclaresItsSessionDeleted", script{start: replyWith(guest.Reply{Code: protocol.ErrSessionDeleted})}.serve,
+			run, "start_failed",
+		},
 	}
 }
 

@@ -46,7 +46,8 @@ func TestCopiesMaskWhatTheyWereNotGiven(t *testing.T) {
 	wantMasks := func(what, id string) {
 		t.Helper()
 		p := storedPrivate(t, h, id)
-		if !masksOutput(p, "withdrawn") || !masksOutput(p, "current") || len(p.Secrets) > 0 || strings.Contains(fmt.Sprint(p), "brokered") {
+		if !masksOutput(p, "withdrawn") || !masksOutput(p, "current") || len(p.Secrets) > 0 ||
+			strings.Contains(fmt.Sprint(p), "brokered") {
 			t.Errorf("%s holds %+v", what, p)
 		}
 	}

@@ -16,8 +16,10 @@ func TestFilteredPagesThatReadAheadSkipNothing(t *testing.T) {
 	var want, got []string
 	for age, team := range []string{"blue", "red", "red", "blue", "blue", "red", "red"} {
 		r := record.Record{
-			Tenant: "tenant", Subject: "owner", ID: record.NewID("tenant", standInOwner, ""), State: protocol.StatePaused,
-			CreatedAt: time.Unix(int64(1000-age), 0), Settings: protocol.Settings{Metadata: map[string]string{"team": team}},
+			Tenant: "tenant", Subject: "owner", ID: record.NewID("tenant", standInOwner, ""),
+			State:     protocol.StatePaused,
+			CreatedAt: time.Unix(int64(1000-age), 0),
+			Settings:  protocol.Settings{Metadata: map[string]string{"team": team}},
 		}
 		noFailure(t, h.Records.Enlist(t.Context(), r))
 		_, err := h.Records.Swap(t.Context(), r)

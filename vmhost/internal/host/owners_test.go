@@ -13,7 +13,9 @@ import (
 
 func annOf(issuer string, ownsLegacy bool) cluster.Principal {
 	owner := cluster.Owner{Issuer: issuer, Subject: "ann"}
-	return cluster.Principal{Tenant: "tenant", Owner: owner, OwnsLegacy: ownsLegacy, Scopes: []protocol.Scope{protocol.ScopeSessions}}
+	return cluster.Principal{
+		Tenant: "tenant", Owner: owner, OwnsLegacy: ownsLegacy, Scopes: []protocol.Scope{protocol.ScopeSessions},
+	}
 }
 
 func (h *standInHost) createAs(t *testing.T, p cluster.Principal, idempotencyKey string) (string, error) {
@@ -49,7 +51,8 @@ func TestALegacyOwnersSessionsAreOneIssuersToo(t *testing.T) {
 	if again, err := h.createAs(t, heir, "a"); err != nil || again != made[0] {
 		t.Errorf("an old idempotency key gave %s, %v; want %s", again, err, made[0])
 	}
-	if _, err := h.Open(t.Context(), stranger, made[0], protocol.AccessWatch); !errors.Is(err, protocol.ErrSessionNotFound) {
+	_, err := h.Open(t.Context(), stranger, made[0], protocol.AccessWatch)
+	if !errors.Is(err, protocol.ErrSessionNotFound) {
 		t.Errorf("another issuer's user got %v", err)
 	}
 	slices.Reverse(made)

@@ -38,7 +38,9 @@ func TestCreateThatOnlySeemedToFailStaysCounted(t *testing.T) {
 func TestCreateThatWasCutShortIsNotCounted(t *testing.T) {
 	h := newStandInHost(t)
 	h.Policies.Host.Quotas.User.Stored = 1
-	noFailure(t, h.Records.Enlist(t.Context(), record.Record{Tenant: "tenant", Subject: "owner", ID: record.NewID("tenant", standInOwner, ""), CreatedAt: time.Now()}))
+	noFailure(t, h.Records.Enlist(t.Context(), record.Record{
+		Tenant: "tenant", Subject: "owner", ID: record.NewID("tenant", standInOwner, ""), CreatedAt: time.Now(),
+	}))
 	wantRoomToStore(t, h, true)
 	wantRoomToStore(t, h, false)
 }

@@ -67,11 +67,15 @@ type standInTemplates struct {
 	pool.Templates // nil: nothing is rescued
 }
 
-func (standInTemplates) Origin(_ context.Context, rt runtime.Runtime, _, _ string, shape runtime.Shape) (stored.Origin, error) {
+func (standInTemplates) Origin(
+	_ context.Context, rt runtime.Runtime, _, _ string, shape runtime.Shape,
+) (stored.Origin, error) {
 	return stored.Origin{Shape: shape, Platform: rt.Platform()}, nil
 }
 
-func (standInTemplates) Open(_ context.Context, rt runtime.Runtime, _ string, origin stored.Origin) (*template.Base, error) {
+func (standInTemplates) Open(
+	_ context.Context, rt runtime.Runtime, _ string, origin stored.Origin,
+) (*template.Base, error) {
 	return &template.Base{Runtime: rt, Shape: origin.Shape}, nil
 }
 

@@ -32,7 +32,8 @@ func TestLimits(t *testing.T) {
 		{Processes: 201}:         "limits.processes",
 		{OutputBytes: 4<<20 + 1}: "limits.output_bytes",
 	} {
-		if _, err := policy.Limits(asked); !errors.Is(err, protocol.ErrLimitExceeded) || !strings.Contains(err.Error(), want) {
+		_, err := policy.Limits(asked)
+		if !errors.Is(err, protocol.ErrLimitExceeded) || !strings.Contains(err.Error(), want) {
 			t.Errorf("asking for %+v gives %v, want %q", asked, err, want)
 		}
 	}

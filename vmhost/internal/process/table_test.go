@@ -50,7 +50,9 @@ func (c *cat) serve(request guest.Request, stream *guest.Stream) {
 		switch m.Kind {
 		case guest.KindInput:
 			c.mu.Lock()
-			fresh := guest.Message{Kind: guest.KindOutput, Offset: c.printed[key], Data: m.Data[c.printed[key]-m.Offset:]}
+			fresh := guest.Message{
+				Kind: guest.KindOutput, Offset: c.printed[key], Data: m.Data[c.printed[key]-m.Offset:],
+			}
 			c.printed[key] += int64(len(fresh.Data))
 			c.mu.Unlock()
 			if len(fresh.Data) > 0 {

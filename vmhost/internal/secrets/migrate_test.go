@@ -55,7 +55,8 @@ func TestOldCopiesLearnTheValuesOfTheirWholeLine(t *testing.T) {
 	for range 2 {
 		must(t, MigrateMasks(ctx, records, keys))
 	}
-	for id, want := range map[string][]string{first: nil, fork: {"first\nvalue"}, started: {"first\nvalue", "fork's"}, unrelated: nil, orphan: nil} {
+	for id, want := range map[string][]string{first: nil, fork: {"first\nvalue"}, started: {"first\nvalue", "fork's"},
+		unrelated: nil, orphan: nil} {
 		if p := stored(id); !slices.Equal(p.Inherited.Unsure, want) || len(p.Secrets) != 1 {
 			t.Errorf("got %+v, want %q inherited", p, want)
 		}

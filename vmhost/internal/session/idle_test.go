@@ -28,19 +28,35 @@ func TestWhatHoldsASession(t *testing.T) {
 		requests         int
 		want             string
 	}{
-		"nothing":                  {idle: minute, usedAgo: minute, busyAgo: never},
-		"no idle timeout":          {usedAgo: never, busyAgo: never, want: "no_idle_timeout"},
-		"recent use":               {idle: minute, usedAgo: 59 * time.Second, busyAgo: never, want: "activity+1s"},
-		"a recently busy CPU":      {idle: minute, usedAgo: never, busyAgo: 10 * time.Second, want: "cpu+50s"},
-		"a request under way":      {idle: minute, usedAgo: never, busyAgo: never, requests: 1, want: "request"},
-		"a quiet command":          {idle: minute, job: minute, usedAgo: never, busyAgo: never, process: command, want: "command(p)"},
-		"a background command":     {idle: minute, usedAgo: never, busyAgo: never, process: background, inForeground: true},
-		"a shell at its prompt":    {idle: minute, job: 15 * minute, usedAgo: 2 * minute, busyAgo: never, process: terminal},
-		"a quiet job":              {idle: minute, job: 15 * minute, usedAgo: 2 * minute, busyAgo: never, process: terminal, inForeground: true, want: "job(p)+13m0s"},
-		"a job that has worked":    {idle: minute, job: 15 * minute, usedAgo: never, busyAgo: 5 * minute, process: terminal, inForeground: true, want: "job(p)+10m0s"},
-		"a job quiet for too long": {idle: minute, job: 15 * minute, usedAgo: 15 * minute, busyAgo: never, process: terminal, inForeground: true},
-		"no job timeout":           {idle: minute, usedAgo: never, busyAgo: never, process: terminal, inForeground: true, want: "job(p)"},
-		"several":                  {idle: minute, process: command, want: "command(p) cpu+1m0s activity+1m0s"},
+		"nothing":             {idle: minute, usedAgo: minute, busyAgo: never},
+		"no idle timeout":     {usedAgo: never, busyAgo: never, want: "no_idle_timeout"},
+		"recent use":          {idle: minute, usedAgo: 59 * time.Second, busyAgo: never, want: "activity+1s"},
+		"a recently busy CPU": {idle: minute, usedAgo: never, busyAgo: 10 * time.Second, want: "cpu+50s"},
+		"a request under way": {idle: minute, usedAgo: never, busyAgo: never, requests: 1, want: "request"},
+		"a quiet command": {
+			idle: minute, job: minute, usedAgo: never, busyAgo: never, process: command, want: "command(p)",
+		},
+		"a background command": {
+			idle: minute, usedAgo: never, busyAgo: never, process: background, inForeground: true,
+		},
+		"a shell at its prompt": {
+			idle: minute, job: 15 * minute, usedAgo: 2 * minute, busyAgo: never, process: terminal,
+		},
+		"a quiet job": {
+			idle: minute, job: 15 * minute, usedAgo: 2 * minute, busyAgo: never, process: terminal, inForeground: true,
+			want: "job(p)+13m0s",
+		},
+		"a job that has worked": {
+			idle: minute, job: 15 * minute, usedAgo: never, busyAgo: 5 * minute, process: terminal, inForeground: true,
+			want: "job(p)+10m0s",
+		},
+		"a job quiet for too long": {
+			idle: minute, job: 15 * minute, usedAgo: 15 * minute, busyAgo: never, process: terminal, inForeground: true,
+		},
+		"no job timeout": {
+			idle: minute, usedAgo: never, busyAgo: never, process: terminal, inForeground: true, want: "job(p)",
+		},
+		"several": {idle: minute, process: command, want: "command(p) cpu+1m0s activity+1m0s"},
 	} {
 		rule := idleRule{
 			idleTimeout: c.idle, jobTimeout: c.job, requests: c.requests,
