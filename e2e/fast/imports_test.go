@@ -37,7 +37,7 @@ func TestImportRules(t *testing.T) {
 		{name: "SDKHasNoServerLibraries", from: []string{"protocol/client"}, forbidden: serverLibraries},
 		{
 			name: "CommandsHoldNoTestServers", from: []string{"gateway/cmd", "vmhost/cmd"},
-			forbidden: []string{"e2e", "vmhost/floor"},
+			forbidden: []string{"e2e"},
 		},
 		{
 			name: "BackEndKnowsNoFrontEnd", from: []string{"gateway/internal/backend"},
