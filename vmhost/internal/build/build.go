@@ -221,9 +221,10 @@ func (b *Build) step(format string, args ...any) {
 
 // failed blames the recipe or its image for an error, unless that is about the host's own files or is a problem.
 func failed(doing string, err error) error {
-	_, ofHost := errors.AsType[*fs.PathError](err)
+	_, ofLink := errors.AsType[*os.LinkError](err)
+	_, ofFile := errors.AsType[*fs.PathError](err)
 	_, explained := errors.AsType[*protocol.Problem](err)
-	if err == nil || ofHost || explained {
+	if err == nil || ofLink || ofFile || explained {
 		return err
 	}
 	detail := strings.TrimPrefix(doing+": "+err.Error(), ": ")

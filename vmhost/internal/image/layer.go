@@ -34,19 +34,23 @@ func eachEntry(from io.Reader, visit func(header *tar.Header, content io.Reader)
 }
 
 // Apply lays an OCI layer, an uncompressed tar, over the tree. It stops reading at the tar's end.
-func (t *Tree) Apply(layer io.Reader) error {
+func (t *Tree) Apply(layer io.Reader) error { return t.addTar(layer, true) }
+
+// addTar adds a layer, or else what Save wrote. That has no whiteouts, and its paths
+// may be longer, as they are after a write through a symbolic link.
+func (t *Tree) addTar(from io.Reader, isLayer bool) error {
 	t.layer++
 	buffer := make([]byte, 256<<10)
-	return eachEntry(layer, func(header *tar.Header, content io.Reader) error {
-		if err := t.apply(header, content, buffer); err != nil {
+	return eachEntry(from, func(header *tar.Header, content io.Reader) error {
+		if err := t.addEntry(header, content, isLayer, buffer); err != nil {
 			return fmt.Errorf("%.200q: %w", header.Name, err)
 		}
 		return nil
 	})
 }
 
-func (t *Tree) apply(header *tar.Header, content io.Reader, buffer []byte) error {
-	if len(header.Name) > maxPathBytes || len(header.Linkname) > maxPathBytes {
+func (t *Tree) addEntry(header *tar.Header, content io.Reader, isLayer bool, buffer []byte) error {
+	if isLayer && max(len(header.Name), len(header.Linkname)) > maxPathBytes {
 		return fmt.Errorf("a path may have at most %d bytes", maxPathBytes)
 	}
 	if err := t.count(0, header.Size, 0); err != nil {
@@ -56,7 +60,7 @@ func (t *Tree) apply(header *tar.Header, content io.Reader, buffer []byte) error
 	if header.Typeflag == tar.TypeXGlobalHeader || name == "" {
 		return t.count(1, 0, 0) // the overlay's root is not the template's
 	}
-	if strings.HasPrefix(name, whiteoutPrefix) {
+	if isLayer && strings.HasPrefix(name, whiteoutPrefix) {
 		return t.whiteOut(dir, name)
 	}
 	file, err := t.describe(header)

@@ -216,7 +216,7 @@ func (t *Tree) Load(ctx context.Context, from Image) error {
 	if _, err := os.Stat(from.Root()); err == nil {
 		return t.loadExt4(from.Root())
 	}
-	return from.ReadTar(ctx, t.Apply)
+	return from.ReadTar(ctx, func(saved io.Reader) error { return t.addTar(saved, false) })
 }
 
 type saver struct {

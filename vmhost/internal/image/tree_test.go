@@ -234,3 +234,15 @@ func TestOwnKernelKeepsOnlyModulesThatFit(t *testing.T) {
 	_, err = usual.WithKernel([]byte(elfMagic))
 	wantError(t, err, "which version of Linux")
 }
+
+func TestASavedTreeIsNotReadAsALayer(t *testing.T) {
+	inEachForm(t, func(t *testing.T, reload func(*Tree) (Image, *Tree)) {
+		long := strings.Repeat(strings.Repeat("d", 99)+"/", 40) + strings.Repeat("f", maxPathBytes-4001)
+		tree := treeOf(t, []any{long + "=text"})
+		must(t, tree.MakeFolder(".wh.kept", 0o755, 0, 0))
+		_, loaded := reload(tree)
+		if got := listing(t, "", loaded.root); !slices.Contains(got, ".wh.kept/") || !loaded.Has(long) {
+			t.Errorf("the tree has %.40q", got)
+		}
+	})
+}

@@ -16,7 +16,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
-// publishTimeout is well within the time for which collection spares what nothing names yet.
+// publishTimeout is for each of the uploads, and for the rest. Collection spares their folder while it grows.
 const publishTimeout = 30 * time.Minute
 
 // Draft is a template that only this host's cache has, until Release. None of its sets names a manifest.
@@ -106,8 +106,6 @@ func (l *Library) CheckRoom(ctx context.Context, owner Owner, name string) error
 func (l *Library) Publish(
 	ctx context.Context, owner Owner, name string, draft *Draft, contents protocol.TemplateContents,
 ) (published protocol.Template, err error) {
-	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
-	defer cancel()
 	folder := owner.newFolder()
 	var undo []func()
 	defer func() {
@@ -117,13 +115,17 @@ func (l *Library) Publish(
 	}()
 	files, root, base := draft.files, draft.Origin.Image, draft.Origin.Base
 	for _, set := range []*stored.Set{&files, &root, &base} {
+		ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 		uploaded, remove, err := l.sets.store(ctx, string(owner), folder, set.Digest)
+		cancel()
 		if err != nil {
 			return published, err
 		}
 		*set = uploaded
 		undo = append(undo, remove)
 	}
+	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
+	defer cancel()
 	vault, err := l.sets.vault(ctx, string(owner), folder)
 	if err != nil {
 		return published, err
