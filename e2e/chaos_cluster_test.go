@@ -88,7 +88,7 @@ type chaosCluster struct {
 
 func newChaosCluster(t *testing.T, size chaosSize) *chaosCluster {
 	c := &chaosCluster{Cluster: newCluster(t), size: size, orphans: map[int]string{}}
-	c.bucket = newChaosBucket(t, c.Cluster.Bucket, &c.history)
+	c.bucket = newChaosBucket(t, c.Bucket, &c.history)
 	for i, name := range []string{"a", "b", "c"} {
 		h := &chaosHost{
 			name: name, data: c.DataDir(t), redis: newChaosWire(t, strings.TrimPrefix(c.Redis.URL, "redis://")),

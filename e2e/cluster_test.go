@@ -70,7 +70,7 @@ func (c *secureCluster) clientOf(t *testing.T, s *Site, token string) *client.Cl
 }
 
 func (c *secureCluster) vmhost(t *testing.T, name string) *Daemon {
-	return c.Cluster.VMHost(t, name,
+	return c.VMHost(t, name,
 		append([]string{"--data", c.folder(t, clusterOldKey, clusterNewKey)}, c.mutual...)...)
 }
 

@@ -3,6 +3,7 @@ package gateway
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"os"
 	"reflect"
 	"regexp"
@@ -68,7 +69,7 @@ func TestSpecAgreesWithTheTableOfOperations(t *testing.T) {
 			continue
 		}
 		described := item.GetOperation(op.Method)
-		upload := op.Method == "PUT" && !takesOnlyJSON(described)
+		upload := op.Method == http.MethodPut && !takesOnlyJSON(described)
 		answer := described.Responses.Status(200)
 		events := answer != nil && answer.Value.Content["text/event-stream"] != nil
 		for what, agrees := range map[string]bool{

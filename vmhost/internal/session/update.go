@@ -39,7 +39,7 @@ func (s *Session) Update(ctx context.Context, request protocol.UpdateRequest) (p
 
 func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now time.Time) (err error) {
 	policy := s.host.Policies.Of(s.Tenant)
-	r.Settings = r.Settings.With(request)
+	r.Settings = r.With(request)
 	r.Metadata = maps.Collect(maps.All(r.Metadata)) // a copy, which is never nil
 	for key, value := range request.Metadata {
 		delete(r.Metadata, key)
