@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
 	"reflect"
@@ -102,18 +103,8 @@ func addSessionFlags(flags *pflag.FlagSet, request any) *sessionFlags {
 		field := reflect.ValueOf(request).Elem().FieldByName(setting.Name)
 		name, _, _ := strings.Cut(strings.ReplaceAll(setting.Tag.Get("json"), "_", "-"), ",")
 		help := setting.Tag.Get("help")
-		if help == "" || !field.IsValid() {
-			continue
-		}
-		switch into := field.Addr().Interface().(type) {
-		case **protocol.Duration:
-			flags.Var(optionalDurationFlag(into), name, help)
-		case *bool:
-			flags.BoolVar(into, name, false, help)
-		case *int:
-			flags.IntVar(into, name, 0, help)
-		default:
-			flags.Var(trimmedFlag(field.Addr().Convert(reflect.TypeFor[*string]()).Interface().(*string)), name, help)
+		if help != "" && field.IsValid() {
+			addSettingFlag(flags, field, name, help)
 		}
 	}
 	s := &sessionFlags{secrets: addSecretFlag(flags)}
@@ -121,4 +112,28 @@ func addSessionFlags(flags *pflag.FlagSet, request any) *sessionFlags {
 	flags.Var(entriesFlag(&s.allow), "allow",
 		"let it connect to `NAME[:PORT]`, *.NAME, a range or '*'; may be repeated, or \"none\"")
 	return s
+}
+
+// addSettingFlag reads a value into a field of any plain type, or a pointer to one, as the API would.
+func addSettingFlag(flags *pflag.FlagSet, field reflect.Value, name, help string) {
+	into := field.Addr().Interface()
+	if plain, isBool := into.(*bool); isBool {
+		flags.BoolVar(plain, name, false, help)
+		return
+	}
+	of := field.Type()
+	if of.Kind() == reflect.Pointer {
+		of = of.Elem()
+	}
+	kind := of.Kind().String()
+	if of == reflect.TypeFor[protocol.Duration]() {
+		kind = "duration"
+	}
+	flags.Var(parsedFlag{kind, func(value string) error {
+		given := []byte(Trim(value))
+		if kind == "string" || kind == "duration" {
+			given, _ = json.Marshal(string(given)) // any text can be quoted
+		}
+		return json.Unmarshal(given, into)
+	}}, name, help)
 }

@@ -9,10 +9,14 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/iotest"
+	"time"
+
+	"github.com/spf13/pflag"
 
 	"github.com/berth-sh/berth/protocol"
 )
@@ -154,5 +158,23 @@ func TestAValueWithoutItsKeyIsNotPrinted(t *testing.T) {
 	got := said.String()
 	if status != exitUsage || !strings.Contains(got, "--env") || strings.Contains(got, "hunter2") {
 		t.Errorf("it said %q, and ended with %d", got, status)
+	}
+}
+
+func TestASettingOfAnyPlainTypeHasAFlag(t *testing.T) {
+	var request struct {
+		Count   *int
+		Mode    protocol.OnCrash
+		Timeout *protocol.Duration
+	}
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	for field, value := range reflect.ValueOf(&request).Elem().Fields() {
+		addSettingFlag(flags, value, field.Name, "")
+	}
+	if err := flags.Parse([]string{"--Count=0", "--Mode", " wait ", "--Timeout=90"}); err != nil {
+		t.Fatal(err)
+	}
+	if *request.Count != 0 || request.Mode != protocol.OnCrashWait || request.Timeout.Std() != 90*time.Second {
+		t.Errorf("got %d, %q and %s", *request.Count, request.Mode, request.Timeout)
 	}
 }
