@@ -28,13 +28,13 @@ type Request = hosts.Request
 // is offered to the hosts until there is room for it, or its time is up. Those that wait are served in no order.
 func (c *Caller) Forward(ctx context.Context, r Request) (*http.Response, error) {
 	b := c.backend
-	patience, err := queueTime(r)
+	timeout, err := queueTime(r)
 	if err != nil {
 		return nil, err
 	}
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(timeout)
 	response, err := c.sender.Do(ctx, r.Session(), r)
-	if patience == 0 || !lacksRoom(err) {
+	if timeout == 0 || !lacksRoom(err) {
 		return response, err
 	}
 	defer b.queued.Add(-1)

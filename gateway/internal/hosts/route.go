@@ -67,9 +67,9 @@ func (h *Hosts) route(ctx context.Context, session string, offer func(directory.
 	delay := 10 * time.Millisecond
 	for {
 		ranked, guessing, err := h.rank(ctx, session)
-		patience := routeTimeout
+		timeout := routeTimeout
 		if err != nil {
-			patience = noHostTimeout
+			timeout = noHostTimeout
 		}
 		var r round
 		for _, host := range ranked {
@@ -89,7 +89,7 @@ func (h *Hosts) route(ctx context.Context, session string, offer func(directory.
 				return err
 			}
 		}
-		late := time.Since(began) > patience
+		late := time.Since(began) > timeout
 		switch {
 		case r.refusal != nil && (!r.moved || late):
 			return r.refusal

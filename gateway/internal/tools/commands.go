@@ -65,11 +65,11 @@ func (t tools) run(ctx context.Context, in runInput) (mcp.Content, error) {
 }
 
 func (t tools) wait(ctx context.Context, in waitInput) (mcp.Content, error) {
-	patience := usualWait
+	timeout := usualWait
 	if in.WaitSeconds > 0 {
-		patience = time.Duration(min(in.WaitSeconds, int(longestWait.Seconds()))) * time.Second
+		timeout = time.Duration(min(in.WaitSeconds, int(longestWait.Seconds()))) * time.Second
 	}
-	waitCtx, cancel := context.WithTimeout(ctx, patience)
+	waitCtx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	result, err := t.Wait(waitCtx, in.Session, in.Process, outputBytes)
 	if err != nil && waitCtx.Err() != nil && ctx.Err() == nil {

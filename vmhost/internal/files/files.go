@@ -88,7 +88,8 @@ func (f *Files) Upload(ctx context.Context, request guest.File, body io.Reader, 
 	err = f.request(ctx, request, func(t *guest.Transfer, _ guest.Reply) (err error) {
 		data := &limitedReader{body, request.Limit, tooLarge(request.Limit)}
 		var sendErr error
-		if n, sendErr = io.CopyBuffer(t, data, make([]byte, 4*guest.BestData)); sendErr == nil {
+		n, sendErr = io.CopyBuffer(t, data, make([]byte, 4*guest.BestData))
+		if sendErr == nil {
 			sendErr = t.End()
 		}
 		if sendErr != nil && !errors.Is(sendErr, guest.ErrLinkLost) {

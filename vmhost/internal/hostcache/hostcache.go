@@ -131,7 +131,8 @@ func trim(cache string, limitBytes int64) (total int64, err error) {
 	// This also finishes the work of a process that was killed.
 	leftovers, _ := os.ReadDir(removed)
 	for _, leftover := range leftovers {
-		err = cmp.Or(err, os.RemoveAll(filepath.Join(removed, leftover.Name())))
+		failure := os.RemoveAll(filepath.Join(removed, leftover.Name()))
+		err = cmp.Or(err, failure)
 	}
 	return total, err
 }

@@ -72,16 +72,16 @@ func (s *Store) Current(ctx context.Context, name string) (protocol.Tenant, erro
 	if have && time.Since(last.at) < Lag {
 		return last.Tenant, nil
 	}
-	var patience <-chan time.Time
+	var timeout <-chan time.Time
 	if have {
-		patience = time.After(Lag)
+		timeout = time.After(Lag)
 	}
 	select {
 	case result := <-s.flights.DoChan(name, func() (any, error) { return s.Get(context.WithoutCancel(ctx), name) }):
 		if result.Err == nil || !have {
 			return result.Val.(protocol.Tenant), result.Err
 		}
-	case <-patience:
+	case <-timeout:
 	case <-ctx.Done():
 		return last.Tenant, context.Cause(ctx)
 	}
