@@ -40,13 +40,18 @@ func TestGoldenPointersNameWhatASessionStartedFrom(t *testing.T) {
 	})
 }
 
-func TestGoldenTemplateWithNoTarRunsOnlyOnMicroVMs(t *testing.T) {
+func TestGoldenTemplateHasARootAndFromVersion2ItsFiles(t *testing.T) {
 	golden.Each(t, func(t *testing.T, g golden.Bucket) {
 		l := NewLibrary(t.Context(), g, g.Keys, t.TempDir(), t.TempDir(), slog.New(slog.DiscardHandler))
 		v, err := l.Find(t.Context(), golden.Tenant, "app", 0)
 		must(t, err)
-		if root, err := l.rootOf(t.Context(), microvm.Roots{}, v); err != nil || root != v.stored.Image {
-			t.Errorf("a microVM's root is %v (%v), want the stored image", root, err)
+		root, err := l.rootOf(t.Context(), microvm.Roots{}, v)
+		must(t, err)
+		if isImage := root == v.stored.Image; root.Manifest == "" || isImage != (g.Version == 1) {
+			t.Errorf("a microVM's root is %v, and the image %v", root, v.stored.Image)
+		}
+		if g.Version > 1 {
+			return // a golden bucket leaves large files out, so no other root can be made of them
 		}
 		if _, err := l.rootOf(t.Context(), &listRuntime{}, v); !errors.Is(err, protocol.ErrSnapshotMismatch) {
 			t.Errorf("another runtime got %v", err)
