@@ -3,14 +3,14 @@ import { BerthError } from "./errors.js";
 /** Returns a fresh token, for example from the application's own back end. */
 export type TokenProvider = () => string | Promise<string>;
 
-const maxTokenLength = 16 << 10;
+const maxTokenLength = 32 << 10;
 
 /** Returns a token without the spaces, line breaks and "Bearer" that pasting adds. */
 export function cleanToken(text: string): string {
   const token = text.replace(/^\s*Bearer\s/i, "").replace(/\s/g, "");
   if (token === "") throw new BerthError("token_missing", "no token was given");
   if (token.length > maxTokenLength || !/^[\w.-]+$/.test(token)) {
-    throw new BerthError("token_invalid", "a token is at most 16 KiB of letters, digits, '.', '_' and '-'");
+    throw new BerthError("token_invalid", "a token is at most 32 KiB of letters, digits, '.', '_' and '-'");
   }
   return token;
 }

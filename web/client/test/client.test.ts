@@ -184,3 +184,8 @@ test.each([
 ])("the token %j is refused", (token, code) => {
   expect(() => answering([], { token })).toThrow(expect.objectContaining({ code }));
 });
+
+test("a token may be as long as the server takes", () => {
+  expect(() => answering([], { token: "a".repeat(32 << 10) })).not.toThrow();
+  expect(() => answering([], { token: "a".repeat((32 << 10) + 1) })).toThrow(/at most 32 KiB/);
+});
