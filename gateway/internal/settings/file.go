@@ -75,7 +75,7 @@ func (l *loader) applyFile(top Setting, content []byte) (err error) {
 // plain text, and puts its value on the key's line, which is the one that errors name.
 func (l *loader) prepare(n *yaml.Node) error {
 	if n.Style&yaml.TaggedStyle != 0 && !slices.Contains(plainTags, n.Tag) {
-		return fmt.Errorf("%s: YAML tags are not supported; put quotes around a value that has ! at its start", l.at(n.Line))
+		return fmt.Errorf(`%s: YAML tags are not supported; put quotes around a value with a leading "!"`, l.at(n.Line))
 	}
 	if n.Style == 0 && strings.IndexAny(n.Value, "“”‘’„") == 0 {
 		return fmt.Errorf(`%s: expected straight quotes ("), not curly ones`, l.at(n.Line))
