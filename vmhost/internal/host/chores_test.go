@@ -139,3 +139,46 @@ func TestARequestThatFinishesARollbackWakesNothingOnTheOldSession(t *testing.T) 
 		t.Errorf("the session is %s (%s), with %d machines: %v", r.State, r.Reason, h.Admission.Awake(), err)
 	}
 }
+
+// watchedBucket calls onGet before each read.
+type watchedBucket struct {
+	bucket.Bucket
+	onGet atomic.Pointer[func(key string)]
+}
+
+func (b *watchedBucket) Get(ctx context.Context, key string) ([]byte, bucket.ETag, error) {
+	if onGet := b.onGet.Load(); onGet != nil {
+		(*onGet)(key)
+	}
+	return b.Bucket.Get(ctx, key)
+}
+
+func TestAFailedRestoreTellsOfNoCrashBeforeItHasReadTheRecordAgain(t *testing.T) {
+	b := &watchedBucket{}
+	h := newStandInHost(t, func(o *Options) { b.Bucket, o.Records.Bucket = o.Records.Bucket, b })
+	ctx := t.Context()
+	r := pausedRecord(t, h)
+	r.State = protocol.StateCrashed
+	r, err := h.Records.Swap(ctx, r)
+	noFailure(t, err)
+	s, err := h.Open(ctx, adminOf(r.Tenant), r.ID, protocol.AccessOwn)
+	noFailure(t, err)
+	defer s.Close()
+
+	// Another host restores and pauses it, which deletes the machine that this one knows of.
+	noFailure(t, b.Delete(ctx, string(r.Machine)))
+	r.State, r.Epoch, r.Generation = protocol.StatePaused, r.Epoch+1, r.Generation+1
+	_, err = h.Records.Swap(ctx, r)
+	noFailure(t, err)
+	wantNoCrash := func(string) {
+		if err := s.Now().Ended; err != nil {
+			t.Errorf("its users are told %v", err)
+		}
+	}
+	b.onGet.Store(&wantNoCrash)
+	if _, err := s.Resume(ctx); !errors.Is(err, session.ErrStale) {
+		t.Errorf("the resume gave %v", err)
+	}
+	wantNoCrash("")
+	b.onGet.Store(nil)
+}

@@ -137,7 +137,7 @@ func (st *start) undo() {
 	st.awake.endTurn()
 	st.awake.releaseRoom()
 	if st.s.phase == starting {
-		st.s.release(status{phase: asleep})
+		st.s.release(status{phase: asleep, shown: st.s.shown})
 	}
 }
 

@@ -4,10 +4,12 @@ package session
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/secrets"
@@ -77,9 +79,16 @@ func (st *start) wake(reason protocol.Reason) (err error) {
 		return st.finish("wake", set)
 	}
 	st.undo()
-	// A pause on another host deletes the packs that an old record names.
-	if err := s.refresh(); err != nil {
-		return err
+	// A pause on another host deletes the packs that an old record names. Until that is
+	// ruled out the session shows as resuming, so that nobody is told of a crash that is past.
+	refreshErr := s.refresh()
+	if errors.Is(refreshErr, cluster.ErrMoved) {
+		s.retire(ErrStale)
+	} else {
+		s.move(asleep, shown{})
+	}
+	if refreshErr != nil {
+		return refreshErr
 	}
 	return fmt.Errorf("wake session %s: %w", s.ID, err)
 }
