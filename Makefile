@@ -24,6 +24,10 @@ PAGE_INPUTS := $(shell find web/app web/client \( -name test -o -name dist -o -n
 WEB_MODULES := web/node_modules/.package-lock.json
 XTERM_MODULES := vmhost/internal/screen/testdata/xterm/node_modules/.package-lock.json
 
+# gVisor runs the guests' programs on this CPU, so only x86-64 Linux has a use for it.
+GVISOR := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),bin/gvisor/runsc)
+GVISOR_COMPILED := .tools/gvisor/compiled
+
 VENV_PYTHON := '$(CURDIR)/.tools/python/bin/python'
 
 # The programs that benchmarks run are a module of their own, which ./... does not reach.
@@ -41,7 +45,7 @@ E2E := cd e2e && BERTH_TEST_BINARY='$(CURDIR)/bin/berth' $(GO_TEST)
 # golangci-lint would take results from its shared cache that name the files of another checkout.
 GO_LINT := $(ROOMY) GOMEMLIMIT=3GiB GOLANGCI_LINT_CACHE='$(CURDIR)/.tools/lint-cache' golangci-lint run ./...
 
-.PHONY: help run build agent install lint ready test test-web test-python test-unit test-fast test-driver test-e2e bench chaos validate clean
+.PHONY: help run build berth agent install lint ready test test-web test-python test-unit test-fast test-driver test-e2e bench chaos validate clean
 .PHONY: setup-build setup-run setup-lint setup-test setup-dist
 
 help: ## List the targets
@@ -51,7 +55,9 @@ run: setup-run ## Install what is missing, build, and start `berth up $(ARGS)`
 	@$(MAKE) build
 	bin/berth up $(ARGS)
 
-build: agent $(PAGE) ## Write bin/berth, with the guest agent and the page inside
+build: berth $(GVISOR) ## Write bin/berth, with the guest agent and the page inside, and bin/gvisor
+
+berth: agent $(PAGE)
 	$(ROOMY) go build -buildvcs=false -ldflags '-X main.version=$(VERSION)' -o bin/berth ./gateway/cmd/berth
 
 agent:
@@ -112,6 +118,12 @@ clean: ## Remove what was built; sessions, cached templates, Firecracker and .to
 
 setup-build setup-run setup-lint setup-test setup-dist:
 	@deploy/setup.sh $(@:setup-%=%)
+
+$(GVISOR_COMPILED): $(addprefix deploy/gvisor/,compile.sh env.sh go.mod go.sum) $(wildcard deploy/gvisor/sentry/*.go)
+	nice deploy/gvisor/compile.sh $(@D)
+
+bin/gvisor/runsc: $(GVISOR_COMPILED) deploy/gvisor/assemble.sh
+	deploy/gvisor/assemble.sh $(<D) $(@D)
 
 $(PAGE): $(WEB_MODULES) $(PAGE_INPUTS)
 	cd web && npm run build

@@ -79,6 +79,13 @@ want_python() {
 	python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
 }
 
+# want_c_compiler is for gVisor's three C programs, which use no C library.
+want_c_compiler() {
+	[[ $(uname -sm) == 'Linux x86_64' ]] || return 0
+	want gcc gcc
+	gcc -E -include asm/unistd.h - </dev/null &>/dev/null || packages+=(linux-libc-dev)
+}
+
 want_machines() {
 	[[ $(uname -s) == Linux ]] || die "Berth's machines run on Linux only. \`make build\` gives this system the client."
 	want qemu-system-x86_64 qemu-system-x86
@@ -155,6 +162,7 @@ install_node() {
 
 # install_packages installs what has been wanted, and Node.js.
 install_packages() {
+	want_c_compiler
 	want_node
 	((${#packages[@]} == 0)) || install_with_apt "${packages[@]}"
 	[[ -z $node_wanted ]] || install_node

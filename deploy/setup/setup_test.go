@@ -57,6 +57,7 @@ func newSystem(t *testing.T, offeredNode string) *system {
 		must(t, os.Symlink(path, filepath.Join(s.dir, "path", name)))
 	}
 	s.program(t, "go", "echo go1.26.0")
+	s.program(t, "gcc", "")
 	s.program(t, "sudo", `exec "$@"`)
 	s.program(t, "apt-cache", "echo '  Candidate: "+offeredNode+"'")
 	s.program(t, "apt-get", `echo "$*" >>apt-calls`)
