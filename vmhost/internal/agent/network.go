@@ -5,6 +5,7 @@ package agent
 import (
 	"errors"
 	"net"
+	"net/netip"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,8 +20,9 @@ const linkTimeout = 10 * time.Second
 // network carries the guest's lookups and connections to the host.
 type network struct {
 	// explain shows the owner of a socket why the host refused it, if err says.
-	explain func(client socket, err error)
-	names   *aliases
+	explain     func(client socket, err error)
+	names       *aliases
+	destination func(*net.TCPConn) (netip.AddrPort, error)
 
 	mu   wait.Monitor
 	host *guest.Host // nil between links
@@ -28,7 +30,10 @@ type network struct {
 
 // startNetwork serves whichever sockets the setup has. A guest without a network is still of use.
 func startNetwork(setup Setup, explain func(socket, error)) *network {
-	n := &network{explain: explain, names: newAliases()}
+	n := &network{explain: explain, names: newAliases(), destination: setup.Destination}
+	if n.destination == nil {
+		n.destination = localAddress
+	}
 	// The host refuses those past its limit, and says why. This only bounds the agent's memory.
 	var connections errgroup.Group
 	connections.SetLimit(2 * guest.MaxConnections)
@@ -89,16 +94,25 @@ func (n *network) accept(listener *net.TCPListener, connections *errgroup.Group)
 	}
 }
 
+func localAddress(conn *net.TCPConn) (netip.AddrPort, error) {
+	return conn.LocalAddr().(*net.TCPAddr).AddrPort(), nil
+}
+
 func (n *network) carry(client *net.TCPConn) {
-	to, from := client.LocalAddr().(*net.TCPAddr), client.RemoteAddr().(*net.TCPAddr)
+	to, err := n.destination(client)
+	if err != nil {
+		closeTCP(client, err)
+		return
+	}
 	var conn *guest.Conn
-	err := n.withHost(func(host *guest.Host) (err error) {
-		conn, err = host.Dial(n.names.nameOf(to.AddrPort().Addr().Unmap()), to.Port)
+	err = n.withHost(func(host *guest.Host) (err error) {
+		conn, err = host.Dial(n.names.nameOf(to.Addr().Unmap()), int(to.Port()))
 		return err
 	})
 	if err == nil {
 		err = relay(client, conn)
 	}
-	n.explain(socket{protocol: "tcp", port: from.Port, peerPort: to.Port}, err)
+	from := client.RemoteAddr().(*net.TCPAddr)
+	n.explain(socket{protocol: "tcp", port: from.Port, peerPort: int(to.Port())}, err)
 	closeTCP(client, err)
 }

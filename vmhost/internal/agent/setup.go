@@ -5,6 +5,7 @@ package agent
 import (
 	"io"
 	"net"
+	"net/netip"
 	"syscall"
 	"time"
 
@@ -18,8 +19,9 @@ type Setup struct {
 	// Workspace is the folder whose changes are reported. Secrets is an empty one that reaches no disk.
 	Workspace, Secrets string
 	// Intercepted listen on [InterceptPort], and accept the guest's TCP connections to other hosts.
-	// A connection's local address is where it was going.
 	Intercepted []*net.TCPListener
+	// Destination returns where such a connection was going. If it is nil, that is the connection's local address.
+	Destination func(*net.TCPConn) (netip.AddrPort, error)
 	// NameServer, unless nil, gets the guest's DNS queries.
 	NameServer *net.UDPConn
 }

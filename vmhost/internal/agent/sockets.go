@@ -21,8 +21,8 @@ type socket struct {
 	port, peerPort int
 }
 
-// eachSocket visits a protocol's sockets of both families, or only those that listen.
-func eachSocket(protocol string, onlyListening bool, visit func(s socket, inode string)) {
+// eachSocket visits a protocol's sockets of both families, and leaves a family when visit returns false.
+func eachSocket(protocol string, visit func(s socket, listens bool, inode string) (more bool)) {
 	for _, table := range []string{protocol, protocol + "6"} {
 		file, err := os.Open(socketTables + table)
 		if err != nil {
@@ -33,10 +33,9 @@ func eachSocket(protocol string, onlyListening bool, visit func(s socket, inode 
 			if len(fields) < 10 || fields[0] == "sl" {
 				continue
 			}
-			if onlyListening && fields[3] != "0A" {
-				break // listeners come first
+			if !visit(socket{protocol, portOf(fields[1]), portOf(fields[2])}, fields[3] == "0A", fields[9]) {
+				break
 			}
-			visit(socket{protocol, portOf(fields[1]), portOf(fields[2])}, fields[9])
 		}
 		_ = file.Close()
 	}
@@ -50,13 +49,15 @@ func portOf(address string) int {
 
 // listeningPorts returns the lowest of the ports on which the guest's programs listen. own counts the agent's.
 func listeningPorts(own int) (ports []int) {
-	if tcpSocketCount() == own {
+	count, isLinux := tcpSocketCount()
+	if isLinux && count == own {
 		return nil
 	}
-	eachSocket("tcp", true, func(s socket, _ string) {
-		if s.port != InterceptPort {
+	eachSocket("tcp", func(s socket, listens bool, _ string) bool {
+		if listens && s.port != InterceptPort {
 			ports = append(ports, s.port)
 		}
+		return listens || !isLinux // Linux lists them first
 	})
 	slices.Sort(ports)
 	ports = slices.Compact(ports)
@@ -66,23 +67,26 @@ func listeningPorts(own int) (ports []int) {
 var tcpInUse = regexp.MustCompile(`(?m)^TCP6?: inuse (\d+)`)
 
 // tcpSocketCount reads two counters, where listing sockets walks a table that grows with the guest's memory.
-func tcpSocketCount() (count int) {
+// gVisor has no such counters.
+func tcpSocketCount() (count int, counted bool) {
 	for _, table := range []string{"sockstat", "sockstat6"} {
 		content, _ := os.ReadFile(socketTables + table)
 		if found := tcpInUse.FindSubmatch(content); found != nil {
 			n, _ := strconv.Atoi(string(found[1]))
 			count += n
+			counted = true
 		}
 	}
-	return count
+	return count, counted
 }
 
 // links returns what a descriptor of the socket reads as in /proc. A socket with no peer port matches any.
 func (s socket) links() (links []string) {
-	eachSocket(s.protocol, false, func(row socket, inode string) {
+	eachSocket(s.protocol, func(row socket, _ bool, inode string) bool {
 		if row.port == s.port && (s.peerPort == 0 || row.peerPort == s.peerPort) {
 			links = append(links, "socket:["+inode+"]")
 		}
+		return true
 	})
 	return links
 }

@@ -112,8 +112,8 @@ func resize(master *os.File, size protocol.Size) error {
 // that then polls every 20 µs, and in a guest with one processor that costs more than the keystroke itself.
 type Polled struct {
 	raw syscall.RawConn
-	// OutlastEOF waits out an end of file, which a serial port reports while the host is away.
-	OutlastEOF bool
+	// OutlastHost waits out an end of file or a broken pipe, which the link reports while the host is away.
+	OutlastHost bool
 }
 
 // Poll wraps a file that is in non-blocking mode.
@@ -138,7 +138,7 @@ func (p Polled) Read(buffer []byte) (n int, err error) {
 	var errno syscall.Errno
 	err = p.raw.Read(func(fd uintptr) bool {
 		n, errno = rawTransfer(unix.SYS_READ, fd, buffer)
-		return errno != unix.EAGAIN && (n > 0 || errno != 0 || !p.OutlastEOF)
+		return errno != unix.EAGAIN && (n > 0 || errno != 0 || !p.OutlastHost)
 	})
 	switch {
 	case err != nil:
@@ -162,7 +162,7 @@ func (p Polled) Write(data []byte) (written int, err error) {
 			}
 			written += n
 		}
-		return errno != unix.EAGAIN
+		return errno != unix.EAGAIN && (errno != unix.EPIPE || !p.OutlastHost)
 	})
 	if err == nil && errno != 0 {
 		err = errno

@@ -30,6 +30,13 @@ type Runtime interface {
 	Sweep(dir string) error
 }
 
+// Versioned is a runtime that can read the files of a saved instance only with the programs that saved it. So those
+// are stored too, once for each version of its platform.
+type Versioned interface {
+	// Programs returns their paths.
+	Programs() []string
+}
+
 // RootMaker puts a template's files in the form that a runtime's guests run on.
 type RootMaker interface {
 	// RootFormat names that form, in lower-case letters, digits and hyphens. Runtimes of one format share roots.
@@ -126,6 +133,8 @@ type Platform struct {
 const (
 	KVM      = "kvm"
 	Emulated = "emulated"
+	// Systrap is gVisor's way of running guest code on the host's processor, with no KVM.
+	Systrap = "systrap"
 )
 
 func (p Platform) String() string {
@@ -133,7 +142,7 @@ func (p Platform) String() string {
 }
 
 // DependsOnHost reports whether parts may fail to load on another host although its platform is the same.
-func (p Platform) DependsOnHost() bool { return p.Accelerator == KVM }
+func (p Platform) DependsOnHost() bool { return p.Accelerator == KVM || p.Accelerator == Systrap }
 
 // Saved is an instance at rest.
 type Saved struct {
@@ -142,6 +151,9 @@ type Saved struct {
 	Base string
 	// Changes, unless nil, is what an instance that was started from Base saved.
 	Changes PartReader
+	// Programs is set only for Boot, if another version of a [Versioned] runtime saved the instance. It is a folder
+	// with that version's programs.
+	Programs string
 }
 
 // PartAlignment is the unit in which a part is written.
@@ -166,3 +178,8 @@ type PartReader interface {
 	// several goroutines.
 	Extract(ctx context.Context, targets map[string]io.WriterAt) error
 }
+
+// Buffer is a target for [PartReader.Extract] in memory, as long as the part.
+type Buffer []byte
+
+func (b Buffer) WriteAt(data []byte, offset int64) (int, error) { return copy(b[offset:], data), nil }

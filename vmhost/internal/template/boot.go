@@ -125,12 +125,18 @@ func (l *Library) Rescue(
 		return stored.Origin{}, err
 	}
 	defer old.Release()
+	files := old.with(changes)
+	programs, releasePrograms, err := l.programsFor(ctx, rt, origin.Platform)
+	if err != nil {
+		return stored.Origin{}, err
+	}
+	defer releasePrograms()
+	files.Programs = programs
 	digest, err := l.sets.add(func(into string) error {
 		copyTime := time.Duration(origin.Shape.DiskMiB) * time.Second / slowestMiBPerSecond
 		ctx, cancel := context.WithTimeout(ctx, bootTimeout+copyTime)
 		defer cancel()
 		fresh := &Base{Runtime: rt, Root: old.Root, Shape: origin.Shape, Dir: into}
-		files := old.with(changes)
 		return fresh.Booted(ctx, l.machines, &files, func(instance runtime.Instance, link *guest.Link) error {
 			return fresh.save(ctx, instance, link)
 		})

@@ -213,6 +213,9 @@ func (l *Library) Open(ctx context.Context, rt runtime.Runtime, tenant string, o
 }
 
 func (l *Library) open(ctx context.Context, rt runtime.Runtime, tenant string, origin stored.Origin) (*Base, error) {
+	if err := l.keepPrograms(ctx, rt); err != nil {
+		return nil, err
+	}
 	root, releaseRoot, err := l.sets.fetch(ctx, tenant, origin.Image)
 	if err != nil {
 		return nil, err

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package microvm sets the agent up as the first process of a microVM. It mounts the root file system, finds the
-// link, intercepts the network, keeps process trees in cgroups, and reaps orphans.
+// link, and intercepts the network.
 package microvm
 
 import (
@@ -9,22 +9,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"time"
+	"strconv"
+
+	"github.com/berth-sh/berth/vmhost/internal/agent/system"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-type mount struct {
-	source, target, kind string
-	flags                uintptr
-	options              string
-}
-
 const (
-	noSUIDOrDevices = unix.MS_NOSUID | unix.MS_NODEV
-	newRoot         = "/root"
+	newRoot = "/root"
 	// sessionDisk holds the overlay's upper folder.
 	sessionDisk = "/dev/vdb"
 	// sparseDisk is the options for a disk whose unwritten parts read as zeros already.
@@ -37,7 +30,9 @@ func Boot() error {
 	if os.Getpid() != 1 {
 		return errors.New("this program is the init process of a Berth guest, and runs nowhere else")
 	}
-	steps := []func() error{mountKernel, loadModules, mountRoot, switchRoot, mountRuntime, raiseLoopback, makeWorkload}
+	steps := []func() error{
+		mountKernel, loadModules, mountRoot, switchRoot, mountDevices, system.Prepare, limitMemory,
+	}
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return fmt.Errorf("boot: %w", err)
@@ -46,24 +41,14 @@ func Boot() error {
 	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20})
 }
 
-func mountAll(mounts ...mount) error {
-	for _, m := range mounts {
-		if err := os.MkdirAll(m.target, 0o755); err != nil {
-			return err
-		}
-		if err := unix.Mount(m.source, m.target, m.kind, m.flags, m.options); err != nil {
-			return fmt.Errorf("mount %s: %w", m.target, err)
-		}
-	}
-	return nil
-}
-
 func mountKernel() error {
-	return mountAll(
-		mount{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, "mode=0755"},
-		mount{"proc", "/proc", "proc", noSUIDOrDevices | unix.MS_NOEXEC, ""},
-		mount{"sysfs", "/sys", "sysfs", noSUIDOrDevices | unix.MS_NOEXEC, ""},
-	)
+	if err := system.Mount("devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, "mode=0755"); err != nil {
+		return err
+	}
+	if err := system.Mount("proc", "/proc", "proc", system.NoSUIDOrDevices|unix.MS_NOEXEC, ""); err != nil {
+		return err
+	}
+	return system.Mount("sysfs", "/sys", "sysfs", system.NoSUIDOrDevices|unix.MS_NOEXEC, "")
 }
 
 // loadModules loads the initramfs's modules, whose names sort in the order they need.
@@ -83,30 +68,14 @@ func loadModules() error {
 	return os.RemoveAll("/modules")
 }
 
-// await waits for a minute at most. Devices appear a moment after their drivers.
-func await(what string, there func() bool) error {
-	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
-		if there() {
-			return nil
-		}
-	}
-	return fmt.Errorf("%s did not appear", what)
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
 func mountRoot() error {
-	if err := await("the writable disk", func() bool { return exists(sessionDisk) }); err != nil {
+	if err := system.Await("the writable disk", func() bool { return system.Exists(sessionDisk) }); err != nil {
 		return err
 	}
-	err := mountAll(
-		mount{"/dev/vda", "/template", "ext4", unix.MS_RDONLY, ""},
-		mount{sessionDisk, "/session", "ext4", unix.MS_NOATIME, sparseDisk},
-	)
-	if err != nil {
+	if err := system.Mount("/dev/vda", "/template", "ext4", unix.MS_RDONLY, ""); err != nil {
+		return err
+	}
+	if err := system.Mount(sessionDisk, "/session", "ext4", unix.MS_NOATIME, sparseDisk); err != nil {
 		return err
 	}
 	for _, folder := range []string{"/session/upper", "/session/work"} {
@@ -115,12 +84,12 @@ func mountRoot() error {
 		}
 	}
 	const layers = "lowerdir=/template,upperdir=/session/upper,workdir=/session/work,redirect_dir=on"
-	return mountAll(mount{"overlay", newRoot, "overlay", unix.MS_NOATIME, layers})
+	return system.Mount("overlay", newRoot, "overlay", unix.MS_NOATIME, layers)
 }
 
 func switchRoot() error {
 	for _, path := range []string{"/dev", "/proc", "/sys"} {
-		if err := mountAll(mount{source: path, target: newRoot + path, flags: unix.MS_MOVE}); err != nil {
+		if err := system.Mount(path, newRoot+path, "", unix.MS_MOVE, ""); err != nil {
 			return err
 		}
 	}
@@ -136,19 +105,25 @@ func switchRoot() error {
 	return os.Chdir("/")
 }
 
-func mountRuntime() error {
+func mountDevices() error {
 	for name, target := range map[string]string{"fd": "fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2"} {
 		if err := os.Symlink("/proc/self/"+target, "/dev/"+name); err != nil {
 			return err
 		}
 	}
-	return mountAll(
-		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=0620,ptmxmode=0666"},
-		mount{"tmpfs", "/dev/shm", "tmpfs", noSUIDOrDevices, "mode=1777,size=40%"},
-		mount{"tmpfs", "/run", "tmpfs", noSUIDOrDevices, "mode=0755,size=10%"},
-		mount{"tmpfs", "/run/lock", "tmpfs", noSUIDOrDevices, "mode=1777,size=4m"},
-		mount{"cgroup2", cgroupRoot, "cgroup2", noSUIDOrDevices | unix.MS_NOEXEC, ""},
-		// Secrets reach no disk, and stay writable when the root does not.
-		mount{"tmpfs", guest.SecretsFolder, "tmpfs", noSUIDOrDevices, "mode=0755,size=32m"},
-	)
+	return system.Mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "gid=5,mode=0620,ptmxmode=0666")
+}
+
+// limitMemory keeps some for the agent, whatever the workload does.
+func limitMemory() error {
+	var info unix.Sysinfo_t
+	if err := unix.Sysinfo(&info); err != nil {
+		return err
+	}
+	// One huge request then ends as many small ones do, as out of memory, and not in a way of the program's own.
+	if err := os.WriteFile("/proc/sys/vm/overcommit_memory", []byte("1"), 0); err != nil {
+		return err
+	}
+	free := info.Freeram * uint64(info.Unit)
+	return system.Workload.Write("memory.max", strconv.FormatUint(free-system.AgentReserve, 10))
 }

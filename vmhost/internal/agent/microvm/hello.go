@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,19 +13,10 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-func (s *system) Hello(hello guest.Hello) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.trust(hello.Authority)
-	errs := []error{setClock(hello.Now)}
-	errs = append(errs, reseed(hello.Seed)) // clones would otherwise share their randomness
-	errs = append(errs, setHostname(hello.Hostname))
-	errs = append(errs, s.mountVolumes(hello.Mounts))
-	errs = append(errs, s.enforce(hello.Rules))
-	if hello.Processes > 0 { // only a session has a limit
-		errs = append(errs, workload.write("pids.max", strconv.Itoa(hello.Processes)))
-	}
-	return errors.Join(errs...)
+func (s *machine) Hello(hello guest.Hello) error {
+	clockErr := setClock(hello.Now)
+	seedErr := reseed(hello.Seed) // clones would otherwise share their randomness
+	return errors.Join(clockErr, seedErr, s.Greet(hello, s.mountVolumes))
 }
 
 func setClock(now time.Time) error {
@@ -35,7 +25,7 @@ func setClock(now time.Time) error {
 }
 
 // CorrectClock matters most when an emulated guest has moved to a processor with another frequency.
-func (*system) CorrectClock(now time.Time) error {
+func (*machine) CorrectClock(now time.Time) error {
 	if time.Since(now).Abs() < time.Second {
 		return nil
 	}
@@ -59,48 +49,6 @@ func reseed(seed []byte) error {
 	}
 	if err := unix.IoctlSetInt(fd, unix.RNDRESEEDCRNG, 0); err != nil {
 		return fmt.Errorf("reseed: %w", err)
-	}
-	return nil
-}
-
-func setHostname(hostname string) error {
-	if current, _ := os.Hostname(); current == hostname {
-		return nil
-	}
-	// A full or read-only disk must not keep a session from waking.
-	_ = overwrite("/etc/hostname", hostname+"\n")
-	_ = overwrite("/etc/hosts", "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t"+hostname+"\n")
-	return unix.Sethostname([]byte(hostname))
-}
-
-func (s *system) enforce(rules guest.Rules) error {
-	if rules.ReadOnlyRoot && !s.readOnlyRoot {
-		if err := makeRootReadOnly(); err != nil {
-			return fmt.Errorf("make the root read-only: %w", err)
-		}
-		s.readOnlyRoot = true
-	}
-	if rules.NoRoot && !s.noRoot {
-		if err := s.children.forbidRoot(); err != nil {
-			return fmt.Errorf("drop root: %w", err)
-		}
-		s.noRoot = true
-	}
-	return nil
-}
-
-func makeRootReadOnly() error {
-	for _, path := range []string{guest.Workspace, "/tmp"} {
-		if err := mountAll(mount{source: path, target: path, flags: unix.MS_BIND | unix.MS_REC}); err != nil {
-			return err
-		}
-	}
-	// Devices still take writes on a read-only mount. /dev/shm stays writable, since semaphores live there.
-	readOnly := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}
-	for _, path := range []string{"/", "/dev", "/run", "/run/lock"} {
-		if err := unix.MountSetattr(unix.AT_FDCWD, path, 0, readOnly); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
 	}
 	return nil
 }

@@ -11,6 +11,8 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/berth-sh/berth/vmhost/internal/agent/system"
+
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
@@ -36,27 +38,15 @@ type family struct {
 }
 
 var (
-	ipv4 = family{unix.AF_INET, netip.MustParseAddr("198.18.0.1"), unix.SOL_IP, unix.IP_TRANSPARENT, 16, 40}
-	ipv6 = family{unix.AF_INET6, netip.MustParseAddr("fdbe:4274::1"), unix.SOL_IPV6, unix.IPV6_TRANSPARENT, 20, 44}
+	ipv4 = family{unix.AF_INET, system.OwnIPv4, unix.SOL_IP, unix.IP_TRANSPARENT, 16, 40}
+	ipv6 = family{unix.AF_INET6, system.OwnIPv6, unix.SOL_IPV6, unix.IPV6_TRANSPARENT, 20, 44}
 )
 
 const (
-	nameServer    = "127.0.0.53"
-	loopbackIndex = 1
-	egressTable   = 198
+	egressTable = 198
 	// afterMainTable lets routes that the guest adds come first.
 	afterMainTable = 40000
 )
-
-// raiseLoopback brings up the guest's only network interface.
-func raiseLoopback() error {
-	kernel, err := rtnetlink.Dial(nil)
-	if err != nil {
-		return err
-	}
-	defer kernel.Close()
-	return kernel.Link.Set(&rtnetlink.LinkMessage{Index: loopbackIndex, Flags: unix.IFF_UP, Change: unix.IFF_UP})
-}
 
 // intercept returns a listener for all TCP to other hosts. That lasts while the attachment is open.
 func (f family) intercept() (*net.TCPListener, link.Link, error) {
@@ -65,14 +55,8 @@ func (f family) intercept() (*net.TCPListener, link.Link, error) {
 		return nil, nil, err
 	}
 	defer kernel.Close()
-	err = kernel.Address.New(&rtnetlink.AddressMessage{
-		Family: f.number, PrefixLength: uint8(f.own.BitLen()), Index: loopbackIndex,
-		Attributes: &rtnetlink.AddressAttributes{
-			Address: f.own.AsSlice(), Local: f.own.AsSlice(), Flags: unix.IFA_F_NODAD,
-		},
-	})
-	if err != nil {
-		return nil, nil, fmt.Errorf("add an address: %w", err)
+	if err := system.AddAddress(kernel, f.own); err != nil {
+		return nil, nil, err
 	}
 	listener, fd, err := f.listen()
 	if err != nil {
@@ -92,7 +76,8 @@ func (f family) intercept() (*net.TCPListener, link.Link, error) {
 func (f family) routeToLoopback(kernel *rtnetlink.Conn) error {
 	err := kernel.Route.Add(&rtnetlink.RouteMessage{
 		Family: f.number, Table: egressTable, Protocol: unix.RTPROT_BOOT, Scope: unix.RT_SCOPE_HOST,
-		Type: unix.RTN_LOCAL, Attributes: rtnetlink.RouteAttributes{OutIface: loopbackIndex, Src: f.own.AsSlice()},
+		Type:       unix.RTN_LOCAL,
+		Attributes: rtnetlink.RouteAttributes{OutIface: system.LoopbackIndex, Src: f.own.AsSlice()},
 	})
 	if err != nil {
 		return err

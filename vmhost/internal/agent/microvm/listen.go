@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/berth-sh/berth/vmhost/internal/agent/system"
+
 	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
 
@@ -32,16 +34,16 @@ func listen(handle func(guest.Request, *guest.Stream)) error {
 		return err
 	}
 	link := agent.Poll(port)
-	link.OutlastEOF = true
+	link.OutlastHost = true
 	return guest.Serve(link, handle)
 }
 
 // AwaitSerialPort returns the path of the port that leads to the host.
 func AwaitSerialPort() (string, error) {
 	var name string
-	err := await("the serial port", func() bool {
+	err := system.Await("the serial port", func() bool {
 		name = findAttribute("/sys/class/virtio-ports/*/name", devices.SerialPort)
-		return name != "" && exists("/dev/"+name)
+		return name != "" && system.Exists("/dev/"+name)
 	})
 	return "/dev/" + name, err
 }

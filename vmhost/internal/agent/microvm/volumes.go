@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"time"
+
+	"github.com/berth-sh/berth/vmhost/internal/agent/system"
 
 	"golang.org/x/sys/unix"
 
@@ -37,7 +40,7 @@ type volumes struct {
 }
 
 // mountVolumes mounts those that are not mounted yet.
-func (s *system) mountVolumes(mounts []guest.Mount) error {
+func (s *machine) mountVolumes(mounts []guest.Mount) error {
 	v := &s.volumes
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -55,24 +58,24 @@ func (s *system) mountVolumes(mounts []guest.Mount) error {
 	return nil
 }
 
-func (s *system) mountVolume(device string, m guest.Mount) (*os.File, error) {
+func (s *machine) mountVolume(device string, m guest.Mount) (*os.File, error) {
 	if err := forgetBlocks(device); err != nil {
 		return nil, err
 	}
-	user, err := s.Account(s.defaultUser)
+	user, err := s.Account(s.DefaultUser)
 	known := err == nil
 	if known {
 		// The folders above are the user's where the user could make them. Root makes the rest.
 		_ = s.As(user, func() error { return os.MkdirAll(m.Path, 0o755) })
 	}
 	// Root in another session may have left devices and setuid programs there.
-	how := mount{device, m.Path, "ext4", noSUIDOrDevices | unix.MS_NOATIME, sparseDisk}
+	flags, options := uintptr(system.NoSUIDOrDevices|unix.MS_NOATIME), sparseDisk
 	if m.ReadOnly {
 		// No volume is ever unmounted, so its journal may be marked as in use. A flush has emptied it.
-		how.flags |= unix.MS_RDONLY
-		how.options += ",noload"
+		flags |= unix.MS_RDONLY
+		options += ",noload"
 	}
-	if err := mountAll(how); err != nil {
+	if err := system.Mount(device, m.Path, "ext4", flags, options); err != nil {
 		return nil, err
 	}
 	root, err := os.Open(m.Path)
@@ -105,9 +108,9 @@ func giveToUser(root *os.File, user guest.Account) error {
 // Flush makes every disk whole by itself. The session's disk may need its
 // journal for that. A volume must not, since a read-only drive cannot replay
 // one: freezing it empties the journal, and keeps it empty until it is thawed.
-func (s *system) Flush() (err error) {
+func (s *machine) Flush() (err error) {
 	unix.Sync()
-	workload.dropCache()
+	dropCache()
 	v := &s.volumes
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -142,4 +145,13 @@ func (v *volumes) thaw() {
 		_ = unix.IoctlSetInt(int(root.Fd()), thawFileSystem, 0) // a process may have thawed it
 	}
 	v.frozen = nil
+}
+
+// dropCache drops most of a large cache of files that were used only once. They are
+// on a disk, and a snapshot would otherwise hold them a second time as memory.
+func dropCache() {
+	const large, kept = 32 << 20, 8 << 20
+	if cached := system.Workload.Number("memory.stat", "inactive_file "); cached > large {
+		_ = system.Workload.Write("memory.reclaim", strconv.FormatInt(cached-kept, 10)) // it fails if it got less
+	}
 }

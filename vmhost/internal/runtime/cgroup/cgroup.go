@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package cgroup confines each VMM's process on the host, under version 1 or 2.
+// Package cgroup confines each machine's processes on the host, under version 1 or 2.
 package cgroup
 
 import (
@@ -102,7 +102,8 @@ func (t Tree) Prepare() error {
 }
 
 // Size is what a machine's limits follow from. CPUPercent, unless zero, is a cap, where 100 is one core.
-type Size struct{ VCPUs, MemoryMiB, CPUPercent int }
+// Threads is how many it may have on the host beyond those of a VMM.
+type Size struct{ VCPUs, MemoryMiB, CPUPercent, Threads int }
 
 // Limits returns a machine's limits, as FILE=VALUE. Memory counts twice, because
 // the base and each capture pass through the page cache.
@@ -113,7 +114,7 @@ func (t Tree) Limits(size Size) []string {
 	}
 	limits := []string{
 		fmt.Sprintf("%s=%d", memory, int64(2*size.MemoryMiB+spareMiB)<<20),
-		fmt.Sprintf("pids.max=%d", size.VCPUs+spareThreads),
+		fmt.Sprintf("pids.max=%d", size.VCPUs+spareThreads+size.Threads),
 	}
 	if size.CPUPercent > 0 {
 		limits = append(limits, fmt.Sprintf("%s=%d", quota, size.CPUPercent*1000)) // microseconds of the usual 100 ms
@@ -146,6 +147,17 @@ func (t Tree) Confine(dir string, size Size, pid int) error {
 
 func write(folder, file, value string) error {
 	return os.WriteFile(filepath.Join(folder, file), []byte(value), 0o644)
+}
+
+// OutOfMemory reports whether a process of the machine with that folder was killed for passing its limit.
+func (t Tree) OutOfMemory(dir string) bool {
+	file := "memory.events"
+	if t.Version == 1 {
+		file = "memory.oom_control"
+	}
+	counts, _ := os.ReadFile(filepath.Join(t.Folder("memory", dir), file)) // a machine may have no cgroup
+	_, kills, found := strings.Cut(string(counts), "\noom_kill ")
+	return found && !strings.HasPrefix(kills, "0")
 }
 
 // Remove deletes the cgroup of the machine with that folder, if there is one, and kills what is still in it.

@@ -89,7 +89,8 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec, from runtime.Sav
 	if err != nil {
 		return nil, err
 	}
-	if err := restoreDisk(ctx, spec.Dir, from, map[string]io.WriterAt{StatePart: buffer(atRest.State)}); err != nil {
+	state := map[string]io.WriterAt{StatePart: runtime.Buffer(atRest.State)}
+	if err := restoreDisk(ctx, spec.Dir, from, state); err != nil {
 		return nil, err
 	}
 	m, err := r.Restore(ctx, hardware, atRest)
@@ -98,11 +99,6 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec, from runtime.Sav
 	}
 	return &Instance{Machine: m, spec: spec, base: from.Base}, nil
 }
-
-// buffer takes a part in memory, and is as long as the part.
-type buffer []byte
-
-func (b buffer) WriteAt(data []byte, offset int64) (int, error) { return copy(b[offset:], data), nil }
 
 // restoreDisk makes a saved machine's disk in dir. The same pass over any changes fills the other targets.
 func restoreDisk(ctx context.Context, dir string, from runtime.Saved, targets map[string]io.WriterAt) error {

@@ -1,6 +1,6 @@
 //go:build linux
 
-package microvm
+package system
 
 import (
 	"errors"
@@ -18,13 +18,13 @@ import (
 // reaper is the only caller of wait, for the agent's children and for the orphans that init inherits.
 type reaper struct {
 	mu      sync.Mutex
-	waiting map[int]chan<- syscall.WaitStatus
+	waiting map[int]func(syscall.WaitStatus, *syscall.Rusage)
 	// fork runs a function on the thread whose privileges children inherit.
 	fork func(func())
 }
 
 func startReaper() *reaper {
-	r := &reaper{waiting: map[int]chan<- syscall.WaitStatus{}, fork: func(do func()) { do() }}
+	r := &reaper{waiting: map[int]func(syscall.WaitStatus, *syscall.Rusage){}, fork: func(do func()) { do() }}
 	// These would end the agent, and the kernel with it. Ignoring them would be inherited.
 	unread := make(chan os.Signal, 1)
 	signal.Notify(unread, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT)
@@ -43,15 +43,16 @@ func (r *reaper) reapOne() (more bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var status syscall.WaitStatus
-	pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+	var usage syscall.Rusage
+	pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, &usage)
 	if exited, ours := r.waiting[pid]; ours {
 		delete(r.waiting, pid)
-		exited <- status
+		exited(status, &usage)
 	}
 	return pid > 0 || errors.Is(err, syscall.EINTR)
 }
 
-func (r *reaper) spawn(program agent.Program, tree agent.Tree) (_ agent.Child, err error) {
+func (r *reaper) spawn(program agent.Program, reaped func(*syscall.Rusage)) (_ agent.Child, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var pid int
@@ -60,8 +61,11 @@ func (r *reaper) spawn(program agent.Program, tree agent.Tree) (_ agent.Child, e
 		return agent.Child{}, err
 	}
 	exited := make(chan syscall.WaitStatus, 1)
-	r.waiting[pid] = exited
-	return agent.Child{PID: pid, Exited: exited, Tree: tree}, nil
+	r.waiting[pid] = func(status syscall.WaitStatus, usage *syscall.Rusage) {
+		reaped(usage)
+		exited <- status
+	}
+	return agent.Child{PID: pid, Exited: exited}, nil
 }
 
 // forbidRoot forks every later child from a thread that can pass on no

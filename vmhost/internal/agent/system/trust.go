@@ -1,6 +1,6 @@
 //go:build linux
 
-package microvm
+package system
 
 import (
 	"errors"
@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -43,7 +41,7 @@ func variablesFor(bundle string) map[string]string {
 	}
 }
 
-func (s *system) Environment() map[string]string {
+func (s *System) Environment() map[string]string {
 	env, _ := s.trustVariables.Load().(map[string]string)
 	return env
 }
@@ -67,20 +65,13 @@ func prepareTrust() {
 }
 
 // trust replaces the authority. If that fails, the next hello tries again. It needs the lock.
-func (s *system) trust(authority string) {
+func (s *System) trust(authority string) {
 	if authority == "" || authority == s.authority {
 		return
 	}
 	var root trustRoot
-	if s.readOnlyRoot {
-		// A mount of the same files that only the agent can reach.
-		fd, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-		if err != nil {
-			return
-		}
-		defer unix.Close(fd)
-		_ = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
-		root = trustRoot("/proc/self/fd/" + strconv.Itoa(fd))
+	if s.writableRoot != nil {
+		root = trustRoot("/proc/self/fd/" + strconv.Itoa(int(s.writableRoot.Fd())))
 	}
 	if root.forget() != nil {
 		return
@@ -112,7 +103,7 @@ func (r trustRoot) anchor(folder string) string { return string(r) + folder + "/
 func (r trustRoot) ownFiles() []string {
 	paths := []string{string(r) + authorityFile}
 	for i, folder := range anchorFolders {
-		if i == 0 || exists(folder) {
+		if i == 0 || Exists(folder) {
 			paths = append(paths, r.anchor(folder))
 		}
 	}

@@ -1,6 +1,6 @@
 //go:build linux
 
-package microvm
+package system
 
 import (
 	"os"

@@ -1,0 +1,165 @@
+//go:build linux
+
+// Package gvisor sets the agent up as the first process of a gVisor sandbox. It intercepts the network, and does
+// what gVisor's kernel leaves undone: it holds the workload to the session's memory.
+package gvisor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/vmhost/internal/agent"
+	"github.com/berth-sh/berth/vmhost/internal/agent/system"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
+)
+
+// sandbox is the [agent.System] of a gVisor sandbox.
+type sandbox struct {
+	*system.System
+	// template is the root without its writable layer.
+	template *os.Root
+	memory   *memoryLimit
+	disk     diskGrowth
+}
+
+// inOwnNetwork follows the agent's first argument once it has a network namespace of its own.
+const inOwnNetwork = "serving"
+
+// Run serves the host with an agent. It returns only on failure.
+func Run() error {
+	if os.Getpid() != 1 {
+		return errors.New("this program is the init process of a Berth guest, and runs nowhere else")
+	}
+	if os.Args[len(os.Args)-1] != inOwnNetwork {
+		return restartInOwnNetwork()
+	}
+	agent.TuneRuntime()
+	defaults, err := system.ReadDefaults(devices.AgentMount)
+	if err != nil {
+		return fmt.Errorf("read the image's defaults: %w", err)
+	}
+	s := &sandbox{}
+	if s.template, err = os.OpenRoot(devices.TemplateMount); err != nil {
+		return err
+	}
+	if err := boot(); err != nil {
+		return fmt.Errorf("boot: %w", err)
+	}
+	s.System = system.New(defaults)
+	s.memory = watchMemory()
+	a, err := agent.New(agent.Setup{
+		System: s, Defaults: defaults, Workspace: guest.Workspace, Secrets: guest.SecretsFolder,
+		Intercepted: intercept(), Destination: originalDestination, NameServer: system.ListenForDNS(),
+	})
+	if err != nil {
+		return err
+	}
+	link, err := openLink()
+	if err != nil {
+		return err
+	}
+	return guest.Serve(link, a.Handle)
+}
+
+// Idle does not return.
+func Idle() {
+	for {
+		time.Sleep(time.Hour)
+	}
+}
+
+// restartInOwnNetwork leaves the sandbox's first network namespace, whose addresses, routes and rules a restore
+// wipes. Any other is saved whole. Only an exec takes all of a process's threads there.
+func restartInOwnNetwork() error {
+	runtime.LockOSThread()
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return os.NewSyscallError("unshare", err)
+	}
+	return syscall.Exec("/proc/self/exe", append(os.Args, inOwnNetwork), nil)
+}
+
+func boot() error {
+	for _, path := range []string{devices.AgentMount, devices.TemplateMount, devices.EmptyMount} {
+		if err := unix.Unmount(path, unix.MNT_DETACH); err != nil {
+			return fmt.Errorf("unmount %s: %w", path, err)
+		}
+	}
+	if err := os.RemoveAll(devices.SandboxMounts); err != nil {
+		return err
+	}
+	// runsc hides an empty /tmp under one in memory, which the disk's limit would not cover.
+	if err := unix.Unmount("/tmp", 0); err != nil && !errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("unmount /tmp: %w", err)
+	}
+	return system.Prepare()
+}
+
+// link is the two pipes to the host.
+type link struct{ from, to agent.Polled }
+
+func (l link) Read(p []byte) (int, error)  { return l.from.Read(p) }
+func (l link) Write(p []byte) (int, error) { return l.to.Write(p) }
+
+func openLink() (link, error) {
+	var ends []agent.Polled
+	for _, fd := range []int{devices.LinkInput, devices.LinkOutput} {
+		unix.CloseOnExec(fd)
+		if err := unix.SetNonblock(fd, true); err != nil {
+			return link{}, fmt.Errorf("open the link: %w", err)
+		}
+		end := agent.Poll(os.NewFile(uintptr(fd), "link"))
+		// The files would go with the agent, and the keeper has yet to save them when the host has died.
+		end.OutlastHost = true
+		ends = append(ends, end)
+	}
+	return link{ends[0], ends[1]}, nil
+}
+
+func (s *sandbox) Hello(hello guest.Hello) error { return s.Greet(hello, s.mountVolumes) }
+
+// CorrectClock has nothing to do: the clock is the host's, as randomness is.
+func (*sandbox) CorrectClock(time.Time) error { return nil }
+
+// Flush has nothing to do: no cache stands between a write and the files that a checkpoint holds.
+func (*sandbox) Flush() error { return nil }
+
+func (s *sandbox) Start(program agent.Program) (agent.Child, error) {
+	tree := s.memory.newTree(program.Key)
+	child, err := s.Spawn(program, func(usage *syscall.Rusage) { s.memory.notePeak(tree, usage.Maxrss<<10) })
+	child.Tree = tree
+	return child, err
+}
+
+func (s *sandbox) Prune(wanted func(guest.Key) bool) {
+	s.System.Prune(wanted)
+	s.memory.forget(wanted)
+}
+
+func (s *sandbox) Usage() guest.Status {
+	used := system.DiskUsed()
+	return guest.Status{
+		CPU: system.Workload.CPU(), PeakMemory: s.memory.peak(), DiskUsed: used, DiskWritten: s.disk.observe(used),
+	}
+}
+
+// diskGrowth adds up how far the files have grown from one report to the next. gVisor counts no reads or writes.
+type diskGrowth struct {
+	mu          sync.Mutex
+	used, total int64
+}
+
+func (d *diskGrowth) observe(used int64) (total int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.total += max(0, used-d.used)
+	d.used = used
+	return d.total
+}

@@ -1,0 +1,144 @@
+//go:build linux
+
+package gvisor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/gvisor/pages"
+	"github.com/berth-sh/berth/vmhost/internal/sparse"
+)
+
+// rootFiles asks for the writable layer as files of its own in a checkpoint, which load without the rest.
+const rootFiles = "fs=/"
+
+// checkpoint is a folder with what runsc writes and reads.
+type checkpoint struct {
+	dir       string
+	temporary bool
+}
+
+func (i *Instance) newCheckpoint() (checkpoint, error) {
+	dir, err := os.MkdirTemp(i.spec.Dir, "checkpoint-")
+	if err != nil {
+		return checkpoint{}, err
+	}
+	dir, err = filepath.Abs(dir)
+	return checkpoint{dir: dir, temporary: true}, err
+}
+
+func (c checkpoint) remove() {
+	if c.temporary {
+		_ = os.RemoveAll(c.dir) // or it goes with the instance's folder
+	}
+}
+
+// dictionaryOf returns the files of a base that hold pages.
+func dictionaryOf(base string) (pages.Dictionary, error) {
+	entries, err := os.ReadDir(base)
+	dictionary := pages.Dictionary{}
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), "pages.img") {
+			dictionary["base/"+entry.Name()] = filepath.Join(base, entry.Name())
+		}
+	}
+	return dictionary, err
+}
+
+// unpack returns the checkpoint of a saved instance. A base is one as it lies.
+func (i *Instance) unpack(ctx context.Context, from runtime.Saved) (checkpoint, error) {
+	if from.Changes == nil {
+		dir, err := filepath.Abs(from.Base)
+		return checkpoint{dir: dir}, err
+	}
+	dictionary, err := dictionaryOf(from.Base)
+	if err != nil {
+		return checkpoint{}, err
+	}
+	c, err := i.newCheckpoint()
+	if err != nil {
+		return checkpoint{}, err
+	}
+	if err := i.slots.Restore(ctx, from.Changes, dictionary, c.dir); err != nil {
+		c.remove()
+		return checkpoint{}, err
+	}
+	return c, nil
+}
+
+// Save implements [runtime.Instance].
+func (i *Instance) Save(ctx context.Context, to runtime.PartWriter) error {
+	c, err := i.newCheckpoint()
+	if err != nil {
+		return err
+	}
+	defer c.remove()
+	if err := i.writeCheckpoint(ctx, c); err != nil {
+		return err
+	}
+	if i.base == "" {
+		return i.saveBase(c, to)
+	}
+	dictionary, err := dictionaryOf(i.base)
+	if err != nil {
+		return err
+	}
+	return i.slots.Save(ctx, c.dir, dictionary, to)
+}
+
+func (i *Instance) writeCheckpoint(ctx context.Context, c checkpoint) error {
+	// Without --leave-running, a checkpoint that fails ends the sandbox. A frozen one stays frozen.
+	err := i.run(ctx, "checkpoint", "--leave-running", "--compression=none",
+		"--image-path="+c.dir, "--fs-checkpoint-paths="+rootFiles)
+	if err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(c.dir)
+	if err != nil {
+		return err
+	}
+	// The sandbox chose the sizes. Its kernel's own state is within its memory on the host.
+	left := int64(8*i.shape.MemoryMiB+2*i.shape.DiskMiB+4096) << 20
+	for _, entry := range entries {
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		if left -= info.Size(); left < 0 {
+			return fmt.Errorf("the checkpoint is far larger than the sandbox: %s has %d bytes", info.Name(), info.Size())
+		}
+	}
+	return nil
+}
+
+// saveBase makes a part of each file, so that clones restore straight from the base's folder.
+func (i *Instance) saveBase(c checkpoint, to runtime.PartWriter) error {
+	entries, err := os.ReadDir(c.dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := savePart(filepath.Join(c.dir, entry.Name()), to); err != nil {
+			return err
+		}
+	}
+	return savePart(i.agentImage, to)
+}
+
+func savePart(path string, to runtime.PartWriter) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	return sparse.Walk(file, to.Part(info.Name(), info.Size(), nil))
+}

@@ -1,0 +1,201 @@
+//go:build linux
+
+// Package keeper is the process that stands between a vmhost and one sandbox. It starts the sandbox, reaps all that
+// runsc leaves behind, and outlives a vmhost that is killed: a sandbox's files go with it, so the keeper then freezes
+// it, saves them and ends it. An orphan is only ever salvaged. Nothing can reach it, and it never runs again.
+package keeper
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Program is the name under which the agent's binary is a keeper. Its one argument is the sandbox's folder.
+const Program = "berth-keeper"
+
+// Files in the sandbox's folder, which is also where the plan's commands run.
+const (
+	PIDFile = "pid"
+	// SavingFolder is where the salvage commands write. It becomes SalvageFolder once all have succeeded.
+	SavingFolder  = "salvaging"
+	SalvageFolder = "salvage"
+)
+
+const (
+	// salvageTimeout is for each command, and allows for a full disk of the largest size.
+	salvageTimeout = 30 * time.Minute
+	// stragglerTimeout is how long runsc's other processes get to follow the sandbox by themselves.
+	stragglerTimeout = 200 * time.Millisecond
+)
+
+// Plan is what a keeper reads first on its standard input. Any further value ends the sandbox.
+// The end of input means that the vmhost has gone.
+type Plan struct {
+	// Start leaves a sandbox running, and its pid in PIDFile. It gets the keeper's descriptors from 3 on, Files of them.
+	Start []string
+	Files int
+	// Salvage is commands that freeze the sandbox and save its files.
+	Salvage [][]string
+}
+
+// Report is what a keeper writes on its standard output: once if the sandbox has started, and once when it has ended.
+type Report struct {
+	// Status is that of the sandbox or, if there never was one, of the plan's Start.
+	Status *syscall.WaitStatus
+}
+
+// RunIfAsked does not return if this process was started as a keeper.
+func RunIfAsked() {
+	if os.Args[0] != Program {
+		return
+	}
+	// Its output breaks when the vmhost dies, and whatever stops the vmhost may signal every process of its service.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
+	k := &keeper{exits: make(chan os.Signal, 1), reports: json.NewEncoder(os.Stdout)}
+	signal.Notify(k.exits, syscall.SIGCHLD)
+	err := k.run()
+	k.endAll()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, Program+":", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+type keeper struct {
+	exits   chan os.Signal
+	reports *json.Encoder
+	sandbox int // its pid, until it has been reaped
+	ended   map[int]syscall.WaitStatus
+}
+
+func (k *keeper) run() error {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	input := json.NewDecoder(os.Stdin)
+	var plan Plan
+	if err := input.Decode(&plan); err != nil {
+		return err
+	}
+	dismissed := make(chan struct{})
+	var orphaned bool
+	go func() {
+		orphaned = input.Decode(new(any)) != nil
+		close(dismissed)
+	}()
+
+	status, done, err := k.command(plan.Start, plan.Files, dismissed)
+	if err != nil || !done {
+		return err
+	}
+	if status != 0 {
+		return k.reports.Encode(Report{Status: &status})
+	}
+	pid, err := os.ReadFile(PIDFile)
+	if err != nil {
+		return err
+	}
+	if k.sandbox, err = strconv.Atoi(string(pid)); err != nil {
+		return err
+	}
+	_ = k.reports.Encode(Report{}) // if the vmhost has gone, the input says so too
+	if status, done := k.await(k.sandbox, dismissed); done {
+		return k.reports.Encode(Report{Status: &status})
+	}
+	if orphaned {
+		return k.salvage(plan.Salvage)
+	}
+	return nil
+}
+
+// command runs a program until it ends, which done reports, or until stop is closed.
+func (k *keeper) command(argv []string, files int, stop <-chan struct{}) (_ syscall.WaitStatus, done bool, _ error) {
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return 0, false, err
+	}
+	defer null.Close()
+	const stderr = 2
+	descriptors := []uintptr{null.Fd(), stderr, stderr}
+	for fd := 3; fd < 3+files; fd++ {
+		descriptors = append(descriptors, uintptr(fd))
+		defer unix.Close(fd) // so that their other ends notice the end of the sandbox
+	}
+	pid, err := syscall.ForkExec(argv[0], argv, &syscall.ProcAttr{Env: os.Environ(), Files: descriptors})
+	if err != nil {
+		return 0, false, fmt.Errorf("start %s: %w", argv[0], err)
+	}
+	status, done := k.await(pid, stop)
+	return status, done, nil
+}
+
+func (k *keeper) salvage(commands [][]string) error {
+	for _, argv := range commands {
+		late := make(chan struct{})
+		time.AfterFunc(salvageTimeout, func() { close(late) })
+		status, done, err := k.command(argv, 0, late)
+		if err != nil {
+			return err
+		}
+		if !done || status != 0 {
+			return errors.New("the sandbox's files could not be saved")
+		}
+	}
+	unix.Sync()
+	return os.Rename(SavingFolder, SalvageFolder)
+}
+
+// await waits for a child, unless stop is closed first.
+func (k *keeper) await(pid int, stop <-chan struct{}) (_ syscall.WaitStatus, done bool) {
+	for {
+		k.reap()
+		if status, done := k.ended[pid]; done {
+			return status, true
+		}
+		select {
+		case <-k.exits:
+		case <-stop:
+			return 0, false
+		}
+	}
+}
+
+// reap notes the children that have ended, and reports whether any are left.
+func (k *keeper) reap() (more bool) {
+	if k.ended == nil {
+		k.ended = map[int]syscall.WaitStatus{}
+	}
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		if pid <= 0 {
+			return !errors.Is(err, syscall.ECHILD)
+		}
+		k.ended[pid] = status
+	}
+}
+
+// endAll returns once the keeper has no children.
+func (k *keeper) endAll() {
+	if _, reaped := k.ended[k.sandbox]; k.sandbox > 0 && !reaped {
+		_ = unix.Kill(k.sandbox, unix.SIGKILL) // a child that has not been reaped can always be signalled
+	}
+	for k.reap() {
+		select {
+		case <-k.exits:
+		case <-time.After(stragglerTimeout):
+			for _, pid := range children() {
+				_ = unix.Kill(pid, unix.SIGKILL)
+			}
+		}
+	}
+}
