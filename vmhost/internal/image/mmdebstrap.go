@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/berth-sh/berth/vmhost/internal/userns"
 )
 
 // supervisor runs its arguments, and answers SIGTERM by killing its own process
@@ -158,11 +160,12 @@ func checkUserNamespaces(ctx context.Context, mmdebstrap string) error {
 	}
 	subuid, _ := os.ReadFile("/etc/subuid") // a missing file grants no range
 	subgid, _ := os.ReadFile("/etc/subgid")
-	return fmt.Errorf("%s: %w", namespaceAdvice(me.Username, subuid, subgid), err)
+	advice := namespaceAdvice(me.Username, subuid, subgid, userns.Diagnose(os.DirFS("/"), mmdebstrap))
+	return fmt.Errorf("%s: %w", advice, err)
 }
 
 // namespaceAdvice says how to let a user into a user namespace.
-func namespaceAdvice(name string, subuid, subgid []byte) string {
+func namespaceAdvice(name string, subuid, subgid []byte, restriction *userns.Restriction) string {
 	var flags string
 	for _, file := range []struct {
 		flag   string
@@ -175,9 +178,10 @@ func namespaceAdvice(name string, subuid, subgid []byte) string {
 	if flags != "" {
 		return fmt.Sprintf("%s has no subordinate ids: run `sudo usermod%s %s`", name, flags, name)
 	}
-	return "user namespaces are not allowed here: build as root, or use sysctl to set " +
-		"user.max_user_namespaces=15000, kernel.unprivileged_userns_clone=1 (Debian) or " +
-		"kernel.apparmor_restrict_unprivileged_userns=0 (Ubuntu)"
+	if restriction != nil {
+		return restriction.Error()
+	}
+	return "user namespaces are not allowed here: build as root"
 }
 
 // findRange reports whether a subuid or subgid file grants name a range, and
