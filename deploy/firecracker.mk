@@ -4,10 +4,13 @@ STORY ?= ^TestStoryEmbedded$$
 
 FIRECRACKER_TESTS := bin/firecracker-tests
 
-.PHONY: firecracker install-firecracker test-firecracker firecracker-given
+.PHONY: firecracker firecracker-if-useful install-firecracker test-firecracker firecracker-given
 
 firecracker: ## Download the pinned release of Firecracker into bin, where berth finds it
 	go run ./deploy/firecracker bin
+
+firecracker-if-useful: | $(PREBUILD)
+	@go run ./deploy/firecracker -if-useful bin
 
 install: install-firecracker
 

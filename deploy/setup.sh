@@ -96,7 +96,6 @@ want_machines() {
 }
 
 want_test_programs() {
-	want gcc gcc
 	[[ -e /usr/include/stdlib.h ]] || packages+=(libc6-dev)
 	want curl curl
 	want xz xz-utils
@@ -120,11 +119,19 @@ run_apt() {
 	return 1
 }
 
+# get_root PACKAGE... ends set-up unless it can install them. sudo remembers the password for a while.
+get_root() {
+	have apt-get || die "there is no apt here. Install what Debian calls $*, then try again."
+	((EUID != 0)) || return 0
+	have sudo || die "there is no sudo here. As root, run: apt-get install --no-install-recommends $*"
+	sudo --prompt "setup: to install $*, sudo needs the password of %p: " env true ||
+		die "sudo refused. As root, run: apt-get install --no-install-recommends $*"
+}
+
 # update_apt PACKAGE... fetches the package lists, once. A source that fails may not be one that matters.
 update_apt() {
 	[[ -z $apt_updated ]] || return 0
-	have apt-get || die "there is no apt here. Install what Debian calls $*, then try again."
-	((EUID == 0)) || have sudo || die "there is no sudo here. As root, run: apt-get install --no-install-recommends $*"
+	get_root "$@"
 	mkdir -p "$tools"
 	: >"$log"
 	say "updating apt's lists, to install: $*"
@@ -203,16 +210,23 @@ install_ttyd() {
 		do_without ttyd "Put micromamba, mamba or conda on PATH, or ttyd $ttyd_version or later."
 }
 
-[[ $# == 1 && $1 =~ ^(build|run|lint|test|bench|dist|fresh|upgrade)$ ]] || die "usage: deploy/setup.sh build|run|lint|test|bench|dist|fresh|upgrade"
+readonly steps='first|build|run|lint|test|bench|dist|fresh|upgrade'
+[[ $# == 1 && $1 =~ ^($steps)$ ]] || die "usage: deploy/setup.sh $steps"
 check_go
 case $1 in
+first)
+	want_machines
+	want_c_compiler
+	want node nodejs
+	want npm npm
+	((${#packages[@]} == 0)) || get_root "${packages[@]}"
+	;;
 build)
 	install_packages
 	;;
 run)
 	want_machines
 	install_packages
-	go run ./deploy/firecracker -if-useful bin
 	;;
 fresh)
 	have mmdebstrap || install_with_apt mmdebstrap

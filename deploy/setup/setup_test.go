@@ -47,7 +47,8 @@ func newSystem(t *testing.T, offeredNode string) *system {
 	must(t, os.CopyFS(s.dir, fstest.MapFS{
 		"go.mod": {Data: []byte("go 1.26.0\n")}, "deploy/setup.sh": {}, "path/.keep": {},
 	}))
-	const programs = "awk bash curl cut dirname env grep gzip ln mkdir rm seq sha256sum sort tail tar tee uname"
+	const programs = "awk bash curl cut dirname env grep gzip ln mkdir realpath rm seq sha256sum sort tail tar tee " +
+		"tr true uname"
 	for name := range strings.FieldsSeq(programs) {
 		path, err := exec.LookPath(name)
 		if err != nil && os.Getenv("CI") == "" {
@@ -58,7 +59,7 @@ func newSystem(t *testing.T, offeredNode string) *system {
 	}
 	s.program(t, "go", "echo go1.26.0")
 	s.program(t, "gcc", "")
-	s.program(t, "sudo", `exec "$@"`)
+	s.program(t, "sudo", `[ "$1" != --prompt ] || shift 2; exec "$@"`)
 	s.program(t, "apt-cache", "echo '  Candidate: "+offeredNode+"'")
 	s.program(t, "apt-get", `echo "$*" >>apt-calls`)
 	s.serveNode(t, http.NotFoundHandler())
@@ -134,6 +135,15 @@ func TestNodeComesFromAptWhereThatIsNewEnough(t *testing.T) {
 	s := newSystem(t, "18.19.1+dfsg-6ubuntu5")
 	output, err := s.setUp(t)
 	if calls := s.read("apt-calls"); err != nil || !strings.HasSuffix(calls, " nodejs npm\n") {
+		t.Errorf("got %v, after %q and the calls %q", err, output, calls)
+	}
+}
+
+func TestCompilerAndKernelHeadersComeFromApt(t *testing.T) {
+	s := newSystem(t, "18.19.1+dfsg-6ubuntu5")
+	must(t, os.Remove(filepath.Join(s.dir, "path/gcc")))
+	output, err := s.setUp(t)
+	if calls := s.read("apt-calls"); err != nil || !strings.Contains(calls, " gcc linux-libc-dev ") {
 		t.Errorf("got %v, after %q and the calls %q", err, output, calls)
 	}
 }
