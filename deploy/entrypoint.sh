@@ -18,7 +18,7 @@ case ${1:-} in up | vmhost | doctor)
 			mkdir -p "$BERTH_CACHE/images"
 			# Those of earlier releases, and any that was cut short.
 			rm -rf "$BERTH_CACHE"/images/default-*
-			cp -R --sparse=always "$built" "$copy.part"
+			cp -R "$built" "$copy.part"
 			sync "$copy.part"/*
 			mv "$copy.part" "$copy"
 		fi

@@ -114,7 +114,7 @@ func TestProgramStageHasWhatGoCompiles(t *testing.T) {
 		`{{range .EmbedFiles}}{{$.ImportPath}}/{{.}} {{end}}{{end}}`
 	var sources []string
 	for _, file := range words(t, "go", "list", "-buildvcs=false", "-deps", "-f", format, "./gateway/cmd/berth",
-		"./vmhost/cmd/berth-agent") {
+		"./vmhost/cmd/berth-agent", "./vmhost/cmd/prebuild") {
 		file = strings.TrimPrefix(file, "github.com/berth-sh/berth/")
 		builtInImage := strings.HasPrefix(file, "web/dist/") || path.Base(file) == "berth-agent"
 		if !builtInImage {
@@ -122,6 +122,10 @@ func TestProgramStageHasWhatGoCompiles(t *testing.T) {
 		}
 	}
 	wantInputs(t, "program", append(sources, "Makefile", "go.mod", "go.sum"))
+}
+
+func TestGVisorStageHasItsModule(t *testing.T) {
+	wantInputs(t, "gvisor", words(t, "git", "ls-files", "deploy/gvisor"))
 }
 
 func TestEveryCopyIsFromTheContext(t *testing.T) {
