@@ -18,13 +18,30 @@ type Host struct {
 	State HostState `json:"state"`
 	// URL is where gateways reach it.
 	URL string `json:"url"`
-	// Platform is equal for hosts that can wake each other's sessions.
-	Platform    string `json:"platform"`
-	CapacityMiB int    `json:"capacity_mib"`
-	FreeMiB     int    `json:"free_mib"`
+	// Runtimes are those that it offers, best first, and Platform is that of the first.
+	Runtimes    []HostRuntime `json:"runtimes,omitempty"`
+	Platform    string        `json:"platform"`
+	CapacityMiB int           `json:"capacity_mib"`
+	FreeMiB     int           `json:"free_mib"`
 	// Awake is how many sessions have a machine on it.
 	Awake int `json:"awake"`
 }
+
+// HostRuntime is one way in which a vmhost runs sessions.
+type HostRuntime struct {
+	// Platform is equal for runtimes that can wake each other's sessions.
+	Platform    string    `json:"platform"`
+	Isolation   Isolation `json:"isolation"`
+	Accelerator string    `json:"accelerator"`
+	// WakeOnly is set on one that takes no new sessions: emulation that the operator has not agreed to.
+	WakeOnly bool `json:"wake_only,omitempty"`
+}
+
+// The accelerators of microVMs.
+const (
+	AcceleratorKVM      = "kvm"
+	AcceleratorEmulated = "emulated"
+)
 
 // HostList is every live vmhost, ordered by name.
 type HostList struct {

@@ -704,6 +704,8 @@ paths:
     put:
       operationId: buildTemplate
       summary: Build the next version of a name
+      parameters:
+        - $ref: "#/components/parameters/BuildIsolation"
       requestBody:
         required: true
         content:
@@ -735,6 +737,8 @@ paths:
     post:
       operationId: rebuildTemplate
       summary: Build the next version from the recipe of the latest, with security updates
+      parameters:
+        - $ref: "#/components/parameters/BuildIsolation"
       requestBody:
         content:
           application/json:
@@ -863,6 +867,11 @@ components:
       schema: {type: string}
     Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 200, default: 50}}
     Shared: {name: shared, in: query, description: Mean the templates that every tenant may use., schema: {type: boolean}}
+    BuildIsolation:
+      name: isolation
+      in: query
+      description: That of the machines that build it. Its sessions may have either.
+      schema: {$ref: "#/components/schemas/Isolation"}
     Version: {name: version, in: query, schema: {type: integer, minimum: 1}}
     Kind:
       name: kind
@@ -979,7 +988,7 @@ components:
         path_not_allowed, disk_full, invalid_archive, invalid_range, network_denied, package_denied, port_closed,
         snapshot_not_found, volume_not_found, volume_in_use, name_taken, build_failed, tenant_deleted, host_not_found,
         running_quota, stored_quota, socket_quota, rate_limited, internal, snapshot_damaged, snapshot_incompatible, interrupted,
-        unavailable, storage_unavailable, no_capacity, shutting_down]
+        unavailable, storage_unavailable, no_capacity, shutting_down, isolation_unavailable]
 
     Problem:
       type: object
@@ -997,6 +1006,13 @@ components:
         request_id: {type: string}
         retry_after: {type: integer, description: In seconds.}
 
+    Isolation:
+      type: string
+      description: >-
+        What stands between a session and its host. A request that gives none gets the best on offer,
+        or that of its snapshot.
+      enum: [microvm, gvisor]
+
     Session:
       type: object
       additionalProperties: false
@@ -1007,8 +1023,9 @@ components:
         reason: {$ref: "#/components/schemas/Reason"}
         detail: {type: string, description: The reason in words.}
         host: {type: string, description: Empty while the session is on no host.}
-        driver: {type: string, description: firecracker or qemu.}
-        accelerator: {type: string, description: kvm or emulated.}
+        isolation: {$ref: "#/components/schemas/Isolation"}
+        driver: {type: string, description: "firecracker, qemu or gvisor."}
+        accelerator: {type: string, description: "kvm or emulated, or systrap for gVisor."}
         generation: {type: integer, description: "Changes when the machine goes back in time, as after a crash."}
         tenant: {type: string}
         subject: {type: string}
@@ -1171,6 +1188,7 @@ components:
         template: {type: string, description: "A name, or a name and a version as in data:3."}
         snapshot: {type: string, description: "A snapshot to start from, in place of a template and volumes."}
         rescue: {type: boolean, description: Boot the snapshot's disk and leave its memory behind.}
+        isolation: {$ref: "#/components/schemas/Isolation"}
         idle_timeout: {$ref: "#/components/schemas/Duration"}
         job_timeout: {$ref: "#/components/schemas/Duration"}
         env: {$ref: "#/components/schemas/Strings"}
@@ -1426,6 +1444,7 @@ components:
         issuer: {type: string, description: The issuer of that subject. Absent for a legacy owner.}
         template: {type: string}
         limits: {$ref: "#/components/schemas/Limits"}
+        isolation: {$ref: "#/components/schemas/Isolation"}
         driver: {type: string}
         created_at: {$ref: "#/components/schemas/Time"}
     SnapshotList:
@@ -1665,6 +1684,12 @@ components:
         user_quotas: {$ref: "#/components/schemas/Quotas"}
         max_limits: {$ref: "#/components/schemas/Limits"}
         max_ttl: {$ref: "#/components/schemas/Duration"}
+        isolations:
+          type: array
+          description: Those that a new session may have.
+          minItems: 1
+          maxItems: 2
+          items: {$ref: "#/components/schemas/Isolation"}
         max_network: {$ref: "#/components/schemas/AllowList"}
         paused_retention: {$ref: "#/components/schemas/Duration"}
         defaults: {$ref: "#/components/schemas/Defaults"}
@@ -1684,6 +1709,15 @@ components:
       properties:
         tenants: {type: array, items: {$ref: "#/components/schemas/Tenant"}}
         next_cursor: {type: string, description: Absent on the last page.}
+    HostRuntime:
+      type: object
+      additionalProperties: false
+      required: [platform, isolation, accelerator]
+      properties:
+        platform: {type: string, description: Equal for runtimes that can wake each other's sessions.}
+        isolation: {$ref: "#/components/schemas/Isolation"}
+        accelerator: {type: string}
+        wake_only: {type: boolean, description: "It takes no new sessions, since the operator has not agreed to emulation."}
     Host:
       type: object
       additionalProperties: false
@@ -1693,7 +1727,8 @@ components:
         name: {type: string, description: What its sessions show as their host.}
         state: {type: string, enum: [ready, draining, drained]}
         url: {type: string, description: Where gateways reach it.}
-        platform: {type: string, description: Equal for hosts that can wake each other's sessions.}
+        runtimes: {type: array, description: "Those that it offers, best first.", items: {$ref: "#/components/schemas/HostRuntime"}}
+        platform: {type: string, description: That of its first runtime.}
         capacity_mib: {type: integer}
         free_mib: {type: integer}
         awake: {type: integer, description: How many sessions have a machine on it.}

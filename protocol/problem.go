@@ -79,6 +79,8 @@ const (
 	ErrStorageUnavailable Code = "storage_unavailable"
 	ErrNoCapacity         Code = "no_capacity"
 	ErrShuttingDown       Code = "shutting_down"
+
+	ErrIsolationUnavailable Code = "isolation_unavailable"
 )
 
 // Fault says whose mistake a [Problem] is.
@@ -127,7 +129,7 @@ var codesByStatus = map[int][]Code{
 	http.StatusRequestedRangeNotSatisfiable: {ErrOutputTrimmed, ErrInvalidRange},
 	http.StatusUnprocessableEntity: {
 		ErrProgramNotFound, ErrCwdNotFound, ErrUserNotFound, ErrStartFailed, ErrLimitExceeded, ErrDiskFull,
-		ErrBuildFailed,
+		ErrBuildFailed, ErrIsolationUnavailable,
 	},
 	http.StatusTooManyRequests:     {ErrRunningQuota, ErrStoredQuota, ErrSocketQuota, ErrRateLimited},
 	http.StatusInternalServerError: {ErrInternal, ErrSnapshotDamaged},

@@ -59,7 +59,9 @@ type Session struct {
 	Detail string `json:"detail,omitempty"`
 	// Host is empty while the session is on no host.
 	Host string `json:"host"`
-	// Driver is "firecracker" or "qemu"; Accelerator is "kvm" or "emulated".
+	// Isolation is empty only if its record cannot be read.
+	Isolation Isolation `json:"isolation,omitempty"`
+	// Driver is "firecracker", "qemu" or "gvisor"; Accelerator is "kvm", "emulated" or gVisor's "systrap".
 	Driver      string `json:"driver"`
 	Accelerator string `json:"accelerator"`
 	// Generation changes when the machine goes back in time, as after a crash.

@@ -67,6 +67,8 @@ type CreateRequest struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	// Rescue boots the snapshot's disk and leaves its memory behind.
 	Rescue bool `json:"rescue,omitempty"`
+	// Isolation is empty for the best on offer, or for the snapshot's, which cannot be changed.
+	Isolation Isolation `json:"isolation,omitempty"`
 	// IdleTimeout of zero never pauses; nil asks for the default.
 	IdleTimeout *Duration         `json:"idle_timeout,omitempty"`
 	JobTimeout  *Duration         `json:"job_timeout,omitempty"`
@@ -148,6 +150,9 @@ type Defaults struct {
 // Validate returns a problem that names the first thing wrong with r.
 func (r *CreateRequest) Validate() error {
 	if err := checkEnv(r.Env); err != nil {
+		return err
+	}
+	if err := r.Isolation.Validate(); err != nil {
 		return err
 	}
 	if err := r.Files.Validate(); err != nil {

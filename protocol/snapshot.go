@@ -14,6 +14,7 @@ type Snapshot struct {
 	Subject   string    `json:"subject"`
 	Template  string    `json:"template"`
 	Limits    Limits    `json:"limits"`
+	Isolation Isolation `json:"isolation,omitempty"`
 	Driver    string    `json:"driver"`
 	CreatedAt time.Time `json:"created_at"`
 }

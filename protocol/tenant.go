@@ -24,6 +24,8 @@ type TenantSettings struct {
 	UserQuotas Quotas   `json:"user_quotas,omitzero"`
 	MaxLimits  Limits   `json:"max_limits,omitzero"`
 	MaxTTL     Duration `json:"max_ttl,omitempty"`
+	// Isolations are those that a new session may have.
+	Isolations []Isolation `json:"isolations,omitzero"`
 	// MaxNetwork is the most that a session may be allowed. An empty list is nothing.
 	MaxNetwork      []string `json:"max_network,omitzero"`
 	PausedRetention Duration `json:"paused_retention,omitempty"`

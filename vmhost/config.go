@@ -32,11 +32,12 @@ type Config struct {
 	Advertise string `yaml:"vmhost_advertise"`
 	Name      string `yaml:"vmhost_name"`
 
-	Driver      string `yaml:"driver" oneof:"auto firecracker qemu"`
+	Driver      string `yaml:"driver" oneof:"auto firecracker qemu gvisor"`
 	Accelerator string `yaml:"accelerator" oneof:"auto kvm emulated"`
 	Firecracker string `yaml:"firecracker"`
 	Jailer      string `yaml:"jailer"`
 	QEMU        string `yaml:"qemu"`
+	GVisor      string `yaml:"gvisor"`
 
 	CapacityMiB  int               `yaml:"capacity_mib" min:"1"`
 	Lease        protocol.Duration `yaml:"lease" min:"1s" max:"5m"`
@@ -50,6 +51,8 @@ type Config struct {
 	MaxTTL          protocol.Duration `yaml:"max_ttl"`
 	Tenants         map[string]Tenant `yaml:"tenants"`
 	OutputRetention protocol.Duration `yaml:"output_retention"`
+
+	Isolations []protocol.Isolation `yaml:"isolations"`
 
 	PausedRetention    protocol.Duration `yaml:"paused_retention"`
 	CheckpointInterval protocol.Duration `yaml:"checkpoint_interval"`
@@ -67,9 +70,10 @@ type Config struct {
 
 // Tenant replaces, for one tenant, those of the ceilings that it sets.
 type Tenant struct {
-	MaxLimits  protocol.Limits   `yaml:"max_limits"`
-	MaxTTL     protocol.Duration `yaml:"max_ttl"`
-	MaxNetwork []string          `yaml:"max_network"`
+	MaxLimits  protocol.Limits      `yaml:"max_limits"`
+	MaxTTL     protocol.Duration    `yaml:"max_ttl"`
+	MaxNetwork []string             `yaml:"max_network"`
+	Isolations []protocol.Isolation `yaml:"isolations"`
 }
 
 const (
@@ -112,12 +116,21 @@ func (c Config) Check() error {
 	if c.Driver == "firecracker" && c.Accelerator == runtime.Emulated {
 		return errors.New("driver firecracker needs KVM, so accelerator cannot be emulated")
 	}
-	if _, err := c.policies(runtime.Emulated).Host.Limits(protocol.Limits{}); err != nil {
+	if c.Driver == "gvisor" && c.Accelerator != auto {
+		return errors.New("driver gvisor neither uses KVM nor emulates, so accelerator must be auto")
+	}
+	if err := protocol.CheckIsolations(c.Isolations); err != nil {
+		return errors.New(protocol.AsProblem(err).Detail)
+	}
+	if _, err := c.policies().Host.Limits(protocol.Limits{}); err != nil {
 		return fmt.Errorf("max_limits is below the default: %s", protocol.AsProblem(err).Detail)
 	}
 	lists := map[string][]string{"network": c.Network, "max_network": c.MaxNetwork}
 	for name, tenant := range c.Tenants {
 		lists["tenants."+name+".max_network"] = tenant.MaxNetwork
+		if err := protocol.CheckIsolations(tenant.Isolations); err != nil {
+			return fmt.Errorf("tenants.%s.%s", name, protocol.AsProblem(err).Detail)
+		}
 	}
 	for name, list := range lists {
 		if _, err := egress.Check(list, nil); err != nil {
@@ -131,24 +144,20 @@ func (c Config) Check() error {
 	return nil
 }
 
-func (c Config) policies(accelerator string) *policy.Source {
+func (c Config) policies() *policy.Source {
 	defaults := protocol.Settings{Limits: c.Limits}.With(c)
-	// A second emulated CPU costs more than it gives.
-	vcpus := min(2, c.MaxLimits.VCPUs)
-	if accelerator == runtime.Emulated {
-		vcpus = 1
-	}
-	defaults.Limits.VCPUs = cmp.Or(c.Limits.VCPUs, vcpus)
+	defaults.Limits.VCPUs = cmp.Or(c.Limits.VCPUs, min(2, c.MaxLimits.VCPUs))
 	source := &policy.Source{Configured: map[string]protocol.TenantSettings{}}
 	source.Host = policy.Policy{
 		Defaults: defaults, Most: c.MaxLimits, MaxTTL: c.MaxTTL,
+		VCPUsFollowRuntime: c.Limits.VCPUs == 0, Isolations: c.Isolations,
 		Network: c.Network, MaxNetwork: c.MaxNetwork,
 		Retention: c.OutputRetention.Std(), PausedRetention: c.PausedRetention.Std(),
 		Quotas: cluster.Quotas{Tenant: c.Quotas, User: c.UserQuotas},
 	}
 	for name, t := range c.Tenants {
 		source.Configured[name] = protocol.TenantSettings{
-			MaxLimits: t.MaxLimits, MaxTTL: t.MaxTTL, MaxNetwork: t.MaxNetwork,
+			MaxLimits: t.MaxLimits, MaxTTL: t.MaxTTL, MaxNetwork: t.MaxNetwork, Isolations: t.Isolations,
 		}
 	}
 	return source

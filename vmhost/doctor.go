@@ -16,10 +16,10 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
-	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/tagged"
 	"github.com/berth-sh/berth/vmhost/internal/template"
@@ -49,68 +49,103 @@ func ok(check, format string, args ...any) Finding {
 
 // Examine checks what a vmhost with these settings needs, trial boots included. It is safe beside a running one.
 // masterKey is empty where there is none yet.
-func Examine(ctx context.Context, config Config, data string, masterKey []byte, log *slog.Logger) []Finding {
+// loopback is as in [Environment].
+func Examine(
+	ctx context.Context, config Config, data string, masterKey []byte, loopback bool, log *slog.Logger,
+) []Finding {
 	kvm := ok("kvm", "/dev/kvm opens; only a trial boot shows that it works")
 	if err := openKVM(); err != nil {
 		kvm = Finding{"kvm", Warn, "KVM cannot be used", err.Error()}
 	}
-	rt, drivers := examineDrivers(ctx, config, data, log)
+	offers, drivers := examineDrivers(ctx, config, data, loopback, log)
 	return slices.Concat([]Finding{kvm}, drivers, []Finding{
-		examineCgroups(rt), examineDisk("data disk", data), examineDisk("cache disk", config.Cache),
+		examineCgroups(offers), examineDisk("data disk", data), examineDisk("cache disk", config.Cache),
 		examineBucket(ctx, config, data, masterKey),
 	})
 }
 
-func examineDrivers(ctx context.Context, config Config, data string, log *slog.Logger) (runtime.Runtime, []Finding) {
-	c := chooser{config: config, log: slog.New(slog.DiscardHandler)}
-	info, err := c.prepareTrials(ctx, data, log)
-	if err != nil {
+// examineDrivers has a finding for each runtime that the settings allow. The default one's is "driver".
+func examineDrivers(
+	ctx context.Context, config Config, data string, loopback bool, log *slog.Logger,
+) (offer.List, []Finding) {
+	noTemplate := func(err error) []Finding {
 		const fix = "install what is named above; `make run` does so on Debian and Ubuntu"
-		return nil, []Finding{{"template", Fail, err.Error(), fix}}
+		return []Finding{{"template", Fail, err.Error(), fix}}
 	}
-	defer os.RemoveAll(c.machines)
-	built := ok("template", "Debian %s, kernel %s, %d packages", info.Suite, info.Kernel, len(info.Packages))
-	findings := []Finding{built}
-	rt, rejected, err := c.choose(ctx)
-	for _, r := range rejected {
-		findings = append(findings, Finding{r.String(), Warn, "cannot be used", r.why.Error()})
-	}
+	machines, err := trialFolder(data)
 	if err != nil {
-		const fix = "mend one of the above, or set driver and accelerator to auto"
-		return nil, append(findings, Finding{"driver", Fail, "nothing that the settings allow can run a machine", fix})
+		return nil, noTemplate(err)
 	}
-	chosen := ok("driver", "%s", rt.Platform())
-	if rt.Platform().Accelerator == runtime.Emulated {
-		const fix = "for untrusted code, use a host with working KVM, and Firecracker"
-		chosen = Finding{"driver", Warn, chosen.Detail + ": " + emulationWarning, fix}
+	defer os.RemoveAll(machines)
+	root := func(ctx context.Context, maker runtime.RootMaker) (string, error) {
+		return template.LocalRoot(ctx, maker, config.Cache, log)
 	}
-	return rt, append(findings, chosen)
+	quiet := slog.New(slog.DiscardHandler)
+	trials := trials{config: config, root: root, machines: machines, log: quiet}
+	offers, rejected, err := chooser{config: config, loopback: loopback, trials: trials, tryAll: true}.choose(ctx)
+	if err != nil {
+		return nil, noTemplate(err)
+	}
+	var findings []Finding
+	if len(offers) > 0 {
+		dir, err := root(ctx, offers[0])
+		if err != nil {
+			return nil, noTemplate(err)
+		}
+		info, _ := image.Image{Dir: dir}.Info() // LocalRoot has checked it
+		built := ok("template", "Debian %s, kernel %s, %d packages", info.Suite, info.Kernel, len(info.Packages))
+		findings = append(findings, built)
+	}
+	for _, r := range rejected {
+		findings = append(findings, Finding{r.String(), Warn, "cannot be used", r.why})
+	}
+	return offers, append(findings, examineOffers(ctx, offers, config.Isolations)...)
 }
 
-// prepareTrials gives the chooser the default template's root, and a new folder under data for its machines.
-func (c *chooser) prepareTrials(ctx context.Context, data string, log *slog.Logger) (info image.Info, err error) {
-	c.root, err = template.LocalRoot(ctx, microvm.Roots{}, c.config.Cache, log)
+func examineOffers(ctx context.Context, offers offer.List, allowed []protocol.Isolation) (findings []Finding) {
+	if len(offers) == 0 {
+		const fix = "mend one of the above, or set driver and accelerator to auto"
+		return []Finding{{"driver", Fail, "nothing that the settings allow can run a machine", fix}}
+	}
+	usual, err := offers.ForNew(ctx, offer.Need{Allowed: allowed})
+	for _, o := range offers {
+		p := o.Platform()
+		name := candidate{p.Driver, p.Accelerator}.String()
+		switch {
+		case usual != nil && p == usual.Platform():
+		case o.WakeOnly:
+			findings = append(findings, ok(name, "%s only wakes the sessions that it stored", p))
+		default:
+			findings = append(findings, ok(name, "%s is also on offer", p))
+		}
+	}
 	if err != nil {
-		return info, err
+		detail := "stored sessions wake, but new ones are refused: " + protocol.AsProblem(err).Detail
+		return append(findings, Finding{"driver", Fail, detail, "mend one of the above"})
 	}
-	if _, err := template.Agent(); err != nil {
-		return info, err
+	chosen := ok("driver", "%s", usual.Platform())
+	if usual.Platform().Accelerator == runtime.Emulated {
+		const fix = "for untrusted code, use gVisor, or Firecracker on a host with working KVM"
+		chosen = Finding{"driver", Warn, chosen.Detail + ": " + offer.EmulationWarning, fix}
 	}
+	return append(findings, chosen)
+}
+
+// trialFolder makes a folder under data for the machines of trials.
+func trialFolder(data string) (string, error) {
 	data, _ = filepath.Abs(data) // fails only with no working folder, and then so does the next step
 	if err := os.MkdirAll(data, 0o700); err != nil {
-		return info, err
+		return "", err
 	}
-	info, _ = image.Image{Dir: c.root}.Info() // LocalRoot has checked it
-	c.machines, err = os.MkdirTemp(data, "doctor-")
-	return info, err
+	return os.MkdirTemp(data, "doctor-")
 }
 
-// examineCgroups asks the runtime, unless there is none.
-func examineCgroups(rt runtime.Runtime) Finding {
+// examineCgroups asks the best runtime, unless there is none.
+func examineCgroups(offers offer.List) Finding {
 	tree := cgroup.Host()
 	err := tree.Check()
-	if rt != nil {
-		err = rt.Confined()
+	if len(offers) > 0 {
+		err = offers[0].Confined()
 	}
 	switch {
 	case err != nil:
@@ -185,8 +220,8 @@ func examinedRecords(ctx context.Context, config Config, data string, masterKey 
 
 // ExamineSnapshots has a finding for each stored session that a vmhost with these settings could not wake.
 func ExamineSnapshots(ctx context.Context, config Config, data string, masterKey []byte, log *slog.Logger) []Finding {
-	rt, findings := examineDrivers(ctx, config, data, log)
-	if rt == nil {
+	offers, findings := examineDrivers(ctx, config, data, false, log)
+	if len(offers) == 0 {
 		return findings
 	}
 	findings = nil
@@ -197,7 +232,7 @@ func ExamineSnapshots(ctx context.Context, config Config, data string, masterKey
 		if r.Reason == protocol.ReasonUnreadable {
 			const fix = "use the release that wrote it, or restore it from a backup"
 			findings = append(findings, Finding{name, Fail, r.Detail, fix})
-		} else if err := r.Origin.LoadsOn(rt.Platform()); err != nil {
+		} else if _, err := offers.Loading(ctx, r.Origin); err != nil {
 			fix := fmt.Sprintf("keep a host with %s until the session is deleted", r.Origin.Platform)
 			findings = append(findings, Finding{name, Fail, protocol.AsProblem(err).Detail, fix})
 		}
@@ -210,5 +245,5 @@ func ExamineSnapshots(ctx context.Context, config Config, data string, masterKey
 		return append(findings, Finding{"bucket", Fail, err.Error(), "run `berth doctor`"})
 	}
 	loadable := total - len(findings)
-	return append(findings, ok("snapshots", "%d of %d sessions can be loaded by %s", loadable, total, rt.Platform()))
+	return append(findings, ok("snapshots", "%d of %d sessions can be loaded by this host", loadable, total))
 }

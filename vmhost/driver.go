@@ -4,111 +4,146 @@ package vmhost
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/firecracker"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/gvisor"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/qemu"
-	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
-
-// trialTimeout is several times what a boot takes under working KVM.
-const trialTimeout = 10 * time.Second
 
 // candidate is one way to run machines.
 type candidate struct{ driver, accelerator string }
 
 func (c candidate) String() string { return c.driver + " (" + c.accelerator + ")" }
 
-// candidates returns the ways that the settings allow, best first.
+// candidates returns the ways that the settings allow, best first. The accelerator emulated rules out KVM, but not
+// gVisor, which is better than emulation wherever it works.
 func candidates(driver, accelerator string) (allowed []candidate) {
-	for _, c := range []candidate{{"firecracker", runtime.KVM}, {"qemu", runtime.KVM}, {"qemu", runtime.Emulated}} {
-		if (driver == auto || driver == c.driver) && (accelerator == auto || accelerator == c.accelerator) {
+	for _, c := range []candidate{
+		{"firecracker", runtime.KVM}, {"qemu", runtime.KVM}, {"gvisor", runtime.Systrap}, {"qemu", runtime.Emulated},
+	} {
+		named := driver == auto || driver == c.driver
+		accelerated := accelerator == auto || (accelerator == runtime.KVM) == (c.accelerator == runtime.KVM)
+		if named && accelerated {
 			allowed = append(allowed, c)
 		}
 	}
 	return allowed
 }
 
+// wakesOnly reports whether a runtime must take no new sessions. Emulation needs the operator's consent, except
+// where only this computer can connect.
+func wakesOnly(platform runtime.Platform, accelerator string, loopback bool) bool {
+	return platform.Accelerator == runtime.Emulated && accelerator != runtime.Emulated && !loopback
+}
+
 // rejection is why a candidate was passed over.
 type rejection struct {
 	candidate
-	why error
+	why string
 }
 
-// chooser finds the best driver that works on this host.
+// chooser finds the runtimes that work on this host.
 type chooser struct {
 	config   Config
-	root     string // of the default template, for trial boots
-	machines string
-	log      *slog.Logger
-	// remember trusts a trial made since this host booted. One made now is kept either way.
-	remember bool
+	loopback bool
+	trials   trials
+	// tryAll gives every runtime its trial at once. Otherwise all but the best wait for their first use.
+	tryAll bool
+	log    *slog.Logger
 }
 
-func (c chooser) choose(ctx context.Context) (runtime.Runtime, []rejection, error) {
+// choose returns an empty list if nothing works. An error is no verdict.
+func (c chooser) choose(ctx context.Context) (offers offer.List, rejected []rejection, err error) {
 	agent, err := template.Agent()
 	if err != nil {
 		return nil, nil, err
 	}
-	var rejected []rejection
-	var reasons []string
 	allowed := candidates(c.config.Driver, c.config.Accelerator)
 	for i, candidate := range allowed {
-		rt, err := c.try(ctx, candidate, agent, i == len(allowed)-1)
+		rt, err := c.open(ctx, candidate, agent)
 		if ctx.Err() != nil {
 			return nil, nil, context.Cause(ctx)
 		}
-		if err == nil {
-			c.report(rt.Platform(), reasons)
-			return rt, rejected, nil
+		if err != nil {
+			rejected = append(rejected, rejection{candidate, err.Error()})
+			continue
 		}
-		rejected = append(rejected, rejection{candidate, err})
-		reasons = append(reasons, fmt.Sprintf("%s: %v", candidate, err))
+		o := &offer.Offer{Runtime: rt, WakeOnly: wakesOnly(rt.Platform(), c.config.Accelerator, c.loopback)}
+		var failure string
+		switch {
+		case candidate.accelerator == runtime.Emulated: // it needs nothing of the host
+		case len(offers) > 0 && !c.tryAll:
+			o.Trial = c.laterTrial(candidate, rt)
+		default:
+			// KVM that does not work may hang, so its trial is cut short while there is more to try.
+			patient := candidate.accelerator != runtime.KVM || i == len(allowed)-1
+			failure, err = c.trials.run(ctx, rt, patient)
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		if failure != "" {
+			rejected = append(rejected, rejection{candidate, failure})
+			continue
+		}
+		offers = append(offers, o)
 	}
-	return nil, rejected, fmt.Errorf("no machine can run with driver %s and accelerator %s: %s",
-		c.config.Driver, c.config.Accelerator, strings.Join(reasons, "; "))
+	return offers, rejected, nil
 }
 
-func (c chooser) try(ctx context.Context, candidate candidate, agent []byte, last bool) (runtime.Runtime, error) {
-	driver, err := c.open(ctx, candidate)
+func (c chooser) laterTrial(candidate candidate, rt runtime.Runtime) func(context.Context) (string, error) {
+	return func(ctx context.Context) (string, error) {
+		failure, err := c.trials.run(ctx, rt, true)
+		if failure != "" {
+			c.log.Warn(fmt.Sprintf("not using %s: %s", candidate, failure))
+		}
+		return failure, err
+	}
+}
+
+// chooseAndLog fails if nothing works.
+func (c chooser) chooseAndLog(ctx context.Context) (offer.List, error) {
+	offers, rejected, err := c.choose(ctx)
 	if err != nil {
 		return nil, err
 	}
-	rt := microvm.New(driver, agent)
-	if candidate.accelerator != runtime.KVM {
-		return rt, nil
+	var reasons []string
+	for _, r := range rejected {
+		reasons = append(reasons, fmt.Sprintf("%s: %s", r.candidate, r.why))
 	}
-	// /dev/kvm can open, and make machines, where no guest will run.
-	return rt, c.trial(ctx, rt, last)
-}
-
-const emulationWarning = "machines are emulated: that is slower, meant for development, " +
-	"and not a supported security boundary"
-
-func (c chooser) report(platform runtime.Platform, passedOver []string) {
-	for _, reason := range passedOver {
+	if len(offers) == 0 {
+		return nil, fmt.Errorf("no machine can run with driver %s and accelerator %s: %s",
+			c.config.Driver, c.config.Accelerator, strings.Join(reasons, "; "))
+	}
+	for _, reason := range reasons {
 		c.log.Info("not using " + reason)
 	}
-	c.log.Info("chose a driver",
-		"driver", platform.Driver, "version", platform.Version, "accelerator", platform.Accelerator)
-	if platform.Accelerator == runtime.Emulated {
-		c.log.Warn(emulationWarning)
-	}
+	return offers, nil
 }
 
-func (c chooser) open(ctx context.Context, candidate candidate) (microvm.Driver, error) {
+func (c chooser) open(ctx context.Context, candidate candidate, agent []byte) (runtime.Runtime, error) {
+	if candidate.driver == "gvisor" {
+		return gvisor.New(ctx, gvisor.Options{Programs: c.config.GVisor, Agent: agent})
+	}
+	driver, err := c.openVMM(ctx, candidate)
+	if err != nil {
+		return nil, err
+	}
+	return microvm.New(driver, agent), nil
+}
+
+func (c chooser) openVMM(ctx context.Context, candidate candidate) (microvm.Driver, error) {
 	if candidate.driver == "qemu" {
 		driver, err := qemu.New(ctx, c.config.QEMU, candidate.accelerator)
 		if err == nil && candidate.accelerator == runtime.KVM {
@@ -149,42 +184,4 @@ func kvmOpenToMachines() error {
 	}
 	return errors.New("only root may open /dev/kvm, and QEMU does not run as root: " +
 		"run `chgrp kvm /dev/kvm && chmod g+rw /dev/kvm`")
-}
-
-// trial boots a machine. With nothing to fall back on, it waits longer and trusts no earlier failure.
-func (c chooser) trial(ctx context.Context, driver runtime.Runtime, last bool) error {
-	bootID := vmm.BootID()
-	identity := sha256.Sum256(fmt.Appendf(nil, "%d %s %s", os.Geteuid(), driver.Platform(), c.config.Jailer))
-	memo := filepath.Join(c.config.Cache, "trials-v1", fmt.Sprintf("%x", identity[:8]))
-	content, _ := os.ReadFile(memo)
-	if failure, known := strings.CutPrefix(string(content), bootID+"\n"); known && bootID != "" && c.remember {
-		if failure == "" {
-			return nil
-		}
-		if !last {
-			return errors.New(failure + " (`berth doctor` tries again)")
-		}
-	}
-
-	timeout := trialTimeout
-	if last {
-		timeout = max(timeout, c.config.HangTimeout.Std())
-	}
-	c.log.Info("trying a boot with KVM", "driver", driver.Platform().Driver, "for_at_most", timeout)
-	trialCtx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	base := template.Base{Runtime: driver, Root: c.root, Shape: runtime.Shape{VCPUs: 1, MemoryMiB: 256, DiskMiB: 64}}
-	var failure string
-	err := base.Trial(trialCtx, c.machines)
-	if err != nil {
-		failure = fmt.Sprintf("a trial boot failed: %v", err)
-		if trialCtx.Err() != nil {
-			failure = fmt.Sprintf("a trial boot gave no answer in %s, so KVM does not work here", timeout)
-		}
-		err = errors.New(failure)
-	}
-	if ctx.Err() == nil && os.MkdirAll(filepath.Dir(memo), 0o700) == nil {
-		_ = os.WriteFile(memo, []byte(bootID+"\n"+failure), 0o600) // or the next start tries again
-	}
-	return err
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/vmhost/internal/host"
 )
@@ -23,15 +24,22 @@ type listing struct {
 func (l *listing) entry() directory.Host {
 	h := l.host
 	free := h.Admission.FreeMiB()
+	var runtimes []protocol.HostRuntime
+	for _, o := range h.Runtimes.Standing() {
+		p := o.Platform()
+		runtimes = append(runtimes, protocol.HostRuntime{
+			Platform: p.String(), Isolation: p.Isolation(), Accelerator: p.Accelerator, WakeOnly: o.WakeOnly,
+		})
+	}
 	return directory.Host{
-		ID: h.ID, Name: h.Name, URL: l.url, Kind: h.Runtime.Platform().String(),
+		ID: h.ID, Name: h.Name, URL: l.url, Runtimes: runtimes,
 		FreeMiB: free, CapacityMiB: h.Admission.CapacityMiB, Awake: h.Admission.Awake(),
 		Full:     free < h.Policies.Host.Defaults.Limits.MemoryMiB,
 		Draining: l.draining == nil || l.drained == nil, Drained: l.drained == nil,
 	}
 }
 
-// keep announces the host until stopped is closed. It calls ready, unless that is nil, after the first success.
+// keep announces the host until stopped is closed. It calls ready after the first success.
 func (l *listing) keep(stopped <-chan struct{}, ready func()) {
 	h, lasting := l.host, context.Background()
 	ticker := time.NewTicker(h.Lease / 8)

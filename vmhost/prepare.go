@@ -5,67 +5,136 @@ package vmhost
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
 
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/host"
+	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
-	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/gvisor"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
-// prepare chooses a runtime unless services has one, clears what an earlier run left, and gets the default base onto
-// this host, where it stays until release is called.
-func prepare(
-	ctx context.Context, config Config, home *home, library *template.Library, services *session.Services,
-) (origin stored.Origin, release func(), err error) {
-	log := services.Log
-	leftovers, err := os.ReadDir(home.machines)
-	if err != nil {
-		return origin, nil, err
+// sweep clears what an earlier run left in machines, whichever runtime made it and whether or not that is on offer.
+func sweep(machines string, env Environment) error {
+	sweepers := []func(dir string) error{gvisor.Sweep, cgroup.Host().Remove}
+	for _, rt := range env.Runtimes {
+		sweepers = append(sweepers, rt.Sweep)
 	}
-	if services.Runtime == nil {
-		services.Runtime, err = chooseRuntime(ctx, config, home, library, log)
-	}
+	leftovers, err := os.ReadDir(machines)
 	if err != nil {
-		return origin, nil, err
+		return err
 	}
 	for _, entry := range leftovers {
-		dir := filepath.Join(home.machines, entry.Name())
-		log.Info("clearing what an earlier run left", "folder", dir)
-		if err := errors.Join(services.Runtime.Sweep(dir), os.RemoveAll(dir)); err != nil {
-			return origin, nil, err
+		dir := filepath.Join(machines, entry.Name())
+		env.Log.Info("clearing what an earlier run left", "folder", dir)
+		for _, sweeper := range sweepers {
+			err = errors.Join(err, sweeper(dir))
+		}
+		if err := errors.Join(err, os.RemoveAll(dir)); err != nil {
+			return err
 		}
 	}
-	services.Policies = config.policies(services.Runtime.Platform().Accelerator)
-	services.Policies.Stored = services.Tenants.Known
-	shape := policy.Shape(services.Policies.Host.Defaults.Limits)
-	if origin, err = library.Origin(ctx, services.Runtime, "", template.Default, shape); err != nil {
-		return origin, nil, err
-	}
-	base, err := library.Open(ctx, services.Runtime, "", origin)
-	if err != nil {
-		return origin, nil, err
-	}
-	return origin, func() {
-		if base.Release != nil {
-			base.Release()
-		}
-	}, nil
+	return nil
 }
 
-// chooseRuntime returns the best runtime that the settings allow and that works on this host.
-func chooseRuntime(
-	ctx context.Context, config Config, home *home, library *template.Library, log *slog.Logger,
-) (runtime.Runtime, error) {
-	root, err := library.DefaultRoot(ctx, microvm.Roots{})
-	if err != nil {
-		return nil, fmt.Errorf("make the default template: %w", err)
+// findRuntimes returns those of the environment, or else those that the settings allow and that work on this host.
+func findRuntimes(
+	ctx context.Context, config Config, env Environment, machines string, library *template.Library,
+) (offers offer.List, err error) {
+	for _, rt := range env.Runtimes {
+		wakeOnly := wakesOnly(rt.Platform(), config.Accelerator, env.Loopback)
+		offers = append(offers, &offer.Offer{Runtime: rt, WakeOnly: wakeOnly})
 	}
-	rt, _, err := chooser{config: config, root: root, machines: home.machines, log: log, remember: true}.choose(ctx)
-	return rt, err
+	if offers != nil {
+		return offers, nil
+	}
+	trials := trials{config: config, root: library.TrialRoot, machines: machines, log: env.Log, remember: true}
+	return chooser{config: config, loopback: env.Loopback, trials: trials, log: env.Log}.chooseAndLog(ctx)
+}
+
+// warmStart is what a host has ready before it takes sessions. Its other runtimes are prepared at their first use.
+type warmStart struct {
+	// runtime is that of a session which asks for nothing. It is nil on a host that refuses such a session.
+	runtime runtime.Runtime
+	// base is the default template's on it, which stays on this host until release.
+	base   *template.Base
+	origin stored.Origin
+}
+
+func prepare(ctx context.Context, library *template.Library, services session.Services) (w warmStart, err error) {
+	rules := services.Policies.Host
+	w.runtime, err = services.Runtimes.ForNew(ctx, offer.Need{Allowed: rules.Isolations})
+	logRuntimes(services.Log, services.Runtimes, w.runtime)
+	if errors.Is(err, protocol.ErrIsolationUnavailable) {
+		why := protocol.AsProblem(err).Detail
+		services.Log.Error("this vmhost wakes stored sessions, but refuses new ones", "why", why)
+		return w, nil
+	}
+	if err != nil {
+		return w, err
+	}
+	shape := policy.Shape(rules.On(w.runtime.Platform()).Defaults.Limits)
+	if w.origin, err = library.Origin(ctx, w.runtime, "", template.Default, shape); err != nil {
+		return w, err
+	}
+	w.base, err = library.Open(ctx, w.runtime, "", w.origin)
+	return w, err
+}
+
+func (w warmStart) fillPool(h *host.Host) {
+	if w.base != nil {
+		h.Pool.KeepWarm(w.origin)
+	}
+}
+
+func (w warmStart) release() {
+	if w.base != nil {
+		w.base.Release()
+	}
+}
+
+func logRuntimes(log *slog.Logger, offers offer.List, usual runtime.Runtime) {
+	for _, o := range offers.Standing() {
+		p := o.Platform()
+		log := log.With("driver", p.Driver, "version", p.Version, "accelerator", p.Accelerator)
+		switch {
+		case o.WakeOnly:
+			log.Info("keeping a driver only to wake the sessions that it stored")
+		case usual == nil || p != usual.Platform():
+			log.Info("also offering a driver")
+		default:
+			log.Info("chose a driver")
+		}
+	}
+	if usual != nil && usual.Platform().Accelerator == runtime.Emulated {
+		log.Warn(offer.EmulationWarning)
+	}
+}
+
+// notice tells the user of berth up what sessions run on, and whether any would be emulated.
+func notice(offers offer.List, usual runtime.Runtime) string {
+	if usual == nil {
+		return "New sessions are refused, and the log says why. Stored ones still wake."
+	}
+	platform := usual.Platform()
+	if platform.Accelerator == runtime.Emulated {
+		return "Warning: " + offer.EmulationWarning + "."
+	}
+	if platform.Isolation() == protocol.IsolationMicroVM {
+		return "Sessions run in microVMs, on " + platform.Driver + "."
+	}
+	for _, o := range offers {
+		if o.Platform().Accelerator == runtime.Emulated && !o.WakeOnly {
+			return "Sessions run in gVisor. One that needs a microVM is emulated: " +
+				"slower, and not a supported security boundary."
+		}
+	}
+	return "Sessions run in gVisor."
 }

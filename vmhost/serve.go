@@ -33,7 +33,7 @@ func advertisedURL(advertise string, env Environment) (string, error) {
 // serve drains the host once working ends, as it does with ctx. A host that was only asked to drain stays
 // up, since whatever supervises it would start it again, and has all the time that storing takes.
 func serve(
-	ctx, working context.Context, h *host.Host, parts api.Parts, url string,
+	ctx, working context.Context, h *host.Host, parts api.Parts, url, notice string,
 	drainTimeout time.Duration, env Environment,
 ) error {
 	requests, endRequests := context.WithCancel(context.Background())
@@ -61,7 +61,12 @@ func serve(
 	})
 	drained, stopped := make(chan struct{}), make(chan struct{})
 	listing := &listing{host: h, url: url, directory: env.Directory, draining: working.Done(), drained: drained}
-	background.Go(func() { listing.keep(stopped, env.Ready) })
+	ready := func() {
+		if env.Ready != nil {
+			env.Ready(notice)
+		}
+	}
+	background.Go(func() { listing.keep(stopped, ready) })
 
 	<-working.Done()
 	if ctx.Err() != nil {

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package vmhost runs sessions' microVMs, and stores them in the bucket while they sleep.
+// Package vmhost runs sessions' machines, and stores them in the bucket while they sleep.
 package vmhost
 
 import (
@@ -50,12 +50,15 @@ type Environment struct {
 	Embedded bool
 	// Alone is set where there is no cluster: no other vmhost, and no gateway outside this process.
 	Alone bool
-	// Runtime, unless nil, runs the sessions in place of the one that the settings choose.
-	Runtime runtime.Runtime
+	// Loopback is set where the vmhost is part of a berth up that only this computer can connect to.
+	// It may then emulate without being told to.
+	Loopback bool
+	// Runtimes, unless nil, are offered in place of those that the settings choose, best first.
+	Runtimes []runtime.Runtime
 	// DefaultFiles, unless nil, is the built-in template in place of Debian, so that no image is built.
 	DefaultFiles fs.FS
-	// Ready, unless nil, is called once sessions can be created.
-	Ready func()
+	// Ready, unless nil, is called once sessions can be created, with a line that says what they run on.
+	Ready func(notice string)
 }
 
 // Run serves until ctx ends, and then stores every session before it returns.
@@ -82,13 +85,16 @@ func Run(ctx context.Context, config Config, env Environment) error {
 		snapshots.CachePacks(config.Cache)
 	}
 
+	if err := sweep(home.machines, env); err != nil {
+		return err
+	}
 	libraryCtx, closeLibrary := context.WithCancel(ctx)
 	library := template.NewLibrary(libraryCtx, b, snapshots, config.Cache, home.machines, env.Log)
 	library.DefaultFiles = env.DefaultFiles
 	defer library.Wait()
 	defer closeLibrary()
 	services := session.Services{
-		ID: home.id, Name: config.Name, PastIDs: home.pastIDs, Runtime: env.Runtime, Log: env.Log,
+		ID: home.id, Name: config.Name, PastIDs: home.pastIDs, Log: env.Log,
 		Lease: config.Lease.Std(), HangTimeout: config.HangTimeout.Std(),
 		CopyTimeout: config.Collection.Grace.Std() / 2,
 		Directory:   optimistic{env.Directory},
@@ -112,23 +118,28 @@ func Run(ctx context.Context, config Config, env Environment) error {
 		return err
 	}
 	defer services.Packages.Close()
-	origin, release, err := prepare(ctx, config, home, library, &services)
+	services.Policies = config.policies()
+	services.Policies.Stored = services.Tenants.Known
+	if services.Runtimes, err = findRuntimes(ctx, config, env, home.machines, library); err != nil {
+		return err
+	}
+	warm, err := prepare(ctx, library, services)
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer warm.release()
 
 	h := host.New(host.Options{
 		Services: services, Machines: home.machines, CapacityMiB: config.CapacityMiB, PoolSize: config.PoolSize,
 	})
-	h.Pool.KeepWarm(origin)
+	warm.fillPool(h)
 	addGauges(h)
 	working, drain := context.WithCancel(ctx)
 	defer drain()
 	stopChores := startChores(working, config, h)
 	defer stopChores()
 	parts := api.Parts{Drain: drain, Templates: library, Volumes: services.Volumes, Trail: services.Trail}
-	return serve(ctx, working, h, parts, url, config.DrainTimeout.Std(), env)
+	return serve(ctx, working, h, parts, url, notice(h.Runtimes, warm.runtime), config.DrainTimeout.Std(), env)
 }
 
 func addGauges(h *host.Host) {

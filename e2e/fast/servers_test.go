@@ -40,8 +40,10 @@ func newCluster(t testing.TB) *Cluster {
 }
 
 type settings struct {
-	Data    string         `yaml:"data"`
-	Redis   string         `yaml:"redis"`
+	Data  string `yaml:"data"`
+	Redis string `yaml:"redis"`
+	// Offers are the platforms that the test runtime poses as: see [testruntime.Runtime.Offer].
+	Offers  []string       `yaml:"test_offers"`
 	Gateway gateway.Config `yaml:",inline"`
 	VMHost  vmhost.Config  `yaml:",inline"`
 }
@@ -113,7 +115,8 @@ func start(t testing.TB, guests *testruntime.Runtime, args ...string) *Daemon {
 		env := vmhost.Environment{
 			Listener: listen(t), Directory: routes, ClusterTLS: link, Log: log, Embedded: d.Verb == "up",
 			Data: s.Data, ClusterKey: s.key(t, "cluster"), MasterKey: s.key(t, "master"), Alone: s.Redis == "",
-			Runtime: guests, DefaultFiles: testruntime.Files(), Ready: func() { log.Info("vmhost ready") },
+			Runtimes: guests.Offer(s.Offers...), DefaultFiles: testruntime.Files(), Loopback: d.Verb == "up",
+			Ready: func(notice string) { log.Info("vmhost ready", "notice", notice) },
 		}
 		group.Go(func() error { return vmhost.Run(hostCtx, s.VMHost, env) })
 	}

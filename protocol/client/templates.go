@@ -16,6 +16,8 @@ type BuildOptions struct {
 	// Shared is for a template that every tenant may use.
 	Shared      bool
 	Credentials protocol.RegistryCredentials
+	// Isolation is that of the machines that build it. Its sessions may have either.
+	Isolation protocol.Isolation
 	// Image is a tar of an OCI layout or from `docker save`, for a recipe that names no source.
 	// Kernel is a bzImage or a vmlinux. A rebuild takes neither.
 	Image, Kernel io.Reader
@@ -100,6 +102,7 @@ func (c *Client) build(ctx context.Context, r request, o BuildOptions) (*protoco
 		return nil, err
 	}
 	setQuery(r, "shared", o.Shared)
+	setQuery(r, "isolation", o.Isolation)
 	resp, err := c.stream(ctx, r)
 	if err != nil {
 		return nil, err

@@ -98,7 +98,7 @@ func (r *Runtime) PIDs(dir string) (pids []int) {
 }
 
 func (*Runtime) Platform() runtime.Platform {
-	return runtime.Platform{Driver: "test", Accelerator: runtime.Emulated, Version: "1.0", CPU: "host"}
+	return runtime.Platform{Driver: "test", Accelerator: "none", Version: "1.0", CPU: "host"}
 }
 
 func (r *Runtime) Fingerprint() string { return r.Platform().String() }

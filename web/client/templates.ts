@@ -1,7 +1,9 @@
 import { BerthError } from "./errors.js";
 import { Lines, parseLine } from "./lines.js";
 import { type Call, route, type Transport } from "./transport.js";
-import type { Abortable, BuildEvent, BuildRequest, RebuildRequest, Template, TemplateList } from "./types.js";
+import type {
+  Abortable, BuildEvent, BuildRequest, Isolation, RebuildRequest, Template, TemplateList,
+} from "./types.js";
 
 interface Selection {
   /** Mean the templates that every tenant may use. */
@@ -11,6 +13,8 @@ interface Selection {
 
 /** Aborting stops the build. */
 export interface BuildOptions extends Abortable, Pick<Selection, "shared"> {
+  /** That of the machines that build it. Its sessions may have either. */
+  isolation?: Isolation;
   /** Gets each step and its output. */
   onProgress?: (event: BuildEvent) => void;
 }
@@ -65,9 +69,9 @@ export class Templates {
     return this.#build({ method: "POST", path: route("templates", name, "rebuild"), json: request }, options);
   }
 
-  async #build(call: Call, { shared, signal, onProgress }: BuildOptions): Promise<Template> {
+  async #build(call: Call, { shared, isolation, signal, onProgress }: BuildOptions): Promise<Template> {
     const response = await this.#transport.exchange(
-      { ...call, query: { shared }, signal, once: true },
+      { ...call, query: { shared, isolation }, signal, once: true },
       (response) => response,
     );
     const lines = new Lines();

@@ -71,7 +71,7 @@ func (s *settings) up(ctx context.Context) error {
 	if front.Listener, err = listen(); err != nil {
 		return err
 	}
-	back.Ready = func() { slog.Info("ready", "address", front.Listener.Addr().String()) }
+	back.Ready = func(string) { slog.Info("ready", "address", front.Listener.Addr().String()) }
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return gateway.Run(ctx, s.Gateway, front) })
 	group.Go(func() error { return vmhost.Run(ctx, s.VMHost, back) })
@@ -90,15 +90,17 @@ func (s *settings) vmhost(ctx context.Context) error {
 	if env.ClusterTLS, err = certs.FromKey(env.ClusterKey); err != nil {
 		return err
 	}
-	env.Ready = func() { slog.Info("vmhost ready") }
+	env.Ready = func(string) { slog.Info("vmhost ready") }
 	return vmhost.Run(ctx, s.VMHost, env)
 }
 
 func (s *settings) vmhostEnvironment(ctx context.Context, d directory.Directory) (env vmhost.Environment, err error) {
-	env = vmhost.Environment{Data: s.Data, Directory: d, Log: slog.Default()}
-	if env.Runtime, err = newRuntime(ctx); err != nil {
+	env = vmhost.Environment{Data: s.Data, Directory: d, Log: slog.Default(), Loopback: true}
+	rt, err := newRuntime(ctx)
+	if err != nil {
 		return env, err
 	}
+	env.Runtimes = append(env.Runtimes, rt)
 	if env.ClusterKey, err = gatewaytest.Key(s.Data, "cluster"); err != nil {
 		return env, err
 	}

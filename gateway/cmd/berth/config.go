@@ -50,7 +50,7 @@ var (
 	redisFlag  = serverFlag{"redis", "redis", "the URL of Redis, such as redis://127.0.0.1:6379"}
 	bucketFlag = serverFlag{"bucket", "bucket",
 		"a folder, or s3://BUCKET[/PREFIX][?endpoint=URL] (default DATA/bucket)"}
-	driverFlag = serverFlag{"driver", "driver", "auto, firecracker or qemu (default auto)"}
+	driverFlag = serverFlag{"driver", "driver", "auto, firecracker, qemu or gvisor (default auto)"}
 	idleFlag   = serverFlag{"idle-timeout", "idle_timeout",
 		"how long a session stays awake unused, unless it asks otherwise (default 60s)"}
 )

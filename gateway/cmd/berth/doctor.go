@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -31,7 +32,8 @@ if need be. It exits with 1 if any check fails.`
 		if *snapshots {
 			findings = vmhost.ExamineSnapshots(ctx, c.VMHost, c.Data, masterKey, log)
 		} else {
-			findings = append(vmhost.Examine(ctx, c.VMHost, c.Data, masterKey, log), examineRedis(ctx, c))
+			findings = vmhost.Examine(ctx, c.VMHost, c.Data, masterKey, staysOnLoopback(c), log)
+			findings = append(findings, examineRedis(ctx, c))
 		}
 		if err := ctx.Err(); err != nil {
 			return err
@@ -42,6 +44,13 @@ if need be. It exits with 1 if any check fails.`
 		}
 		return err
 	}, dataFlag, redisFlag, bucketFlag, driverFlag)
+}
+
+// staysOnLoopback reports whether the settings are those of a berth up that only this computer can reach.
+// With Redis they may be a vmhost's.
+func staysOnLoopback(c *config) bool {
+	address, err := net.ResolveTCPAddr("tcp", c.Gateway.Listen)
+	return err == nil && isLoopback(address) && c.Redis == ""
 }
 
 func examineRedis(ctx context.Context, c *config) vmhost.Finding {

@@ -61,9 +61,10 @@ func runUp(cmd *cobra.Command, c *config, log *slog.Logger) (err error) {
 		return err
 	}
 	front.Embedded, back.Embedded = true, true
-	back.Ready = func() {
-		address := front.Listener.Addr()
-		err := cli.Announce(cmd.OutOrStdout(), c.Data, address, front.TokenKey, front.TLS, c.Gateway.TLS.CertFile)
+	back.Loopback = isLoopback(front.Listener.Addr()) && isLoopback(back.Listener.Addr())
+	back.Ready = func(notice string) {
+		address, cert := front.Listener.Addr(), c.Gateway.TLS.CertFile
+		err := cli.Announce(cmd.OutOrStdout(), c.Data, address, front.TokenKey, front.TLS, cert, notice)
 		if err != nil {
 			log.Error("cannot make the link", "error", err)
 		}
@@ -119,7 +120,7 @@ func (c *config) gatewayEnvironment(d directory.Directory, log *slog.Logger) (en
 
 func vmhostCommand() *cobra.Command {
 	cmd := cli.NewCommand("vmhost", cobra.NoArgs, "Run a vmhost of a cluster")
-	cmd.Long = `Run a vmhost, which runs microVMs and stores them in the bucket while they sleep.
+	cmd.Long = `Run a vmhost, which runs sessions and stores them in the bucket while they sleep.
 
 Every vmhost needs the same cluster.key and master.key in DATA/keys, and a data
 folder of its own. On SIGINT or SIGTERM it stores its sessions before it exits,
@@ -142,7 +143,9 @@ func runVMHost(cmd *cobra.Command, c *config, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	env.Ready = func() { log.Info("vmhost ready", "name", c.VMHost.Name, "address", env.Listener.Addr().String()) }
+	env.Ready = func(string) {
+		log.Info("vmhost ready", "name", c.VMHost.Name, "address", env.Listener.Addr().String())
+	}
 	return unlessStopped(cmd.Context(), vmhost.Run(cmd.Context(), c.VMHost, env))
 }
 
@@ -192,6 +195,11 @@ func listen(address, setting string) (net.Listener, error) {
 		return nil, fmt.Errorf("%w; choose another address with --listen or the setting %s", err, setting)
 	}
 	return listener, nil
+}
+
+func isLoopback(address net.Addr) bool {
+	tcp, ok := address.(*net.TCPAddr)
+	return ok && tcp.IP.IsLoopback()
 }
 
 // unlessStopped hides the error of a start-up that a signal cut short.

@@ -53,8 +53,11 @@ func (c *Caller) hostsFor(ctx context.Context, op *protocol.Operation) ([]direct
 
 func viewOf(host directory.Host) protocol.Host {
 	view := protocol.Host{
-		ID: host.ID, Name: host.Name, State: protocol.HostReady, URL: host.URL, Platform: host.Kind,
+		ID: host.ID, Name: host.Name, State: protocol.HostReady, URL: host.URL, Runtimes: host.Runtimes,
 		CapacityMiB: host.CapacityMiB, FreeMiB: host.FreeMiB, Awake: host.Awake,
+	}
+	if len(host.Runtimes) > 0 {
+		view.Platform = host.Runtimes[0].Platform
 	}
 	if host.Drained {
 		view.State = protocol.HostDrained

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -25,6 +26,7 @@ func createCommand() *cobra.Command {
 	flags.Var(trimmedFlag(&request.Template), "template", "the template to start from, as `NAME` or NAME:VERSION")
 	flags.Var(trimmedFlag(&request.Snapshot), "snapshot", "the named snapshot to start from")
 	flags.BoolVar(&request.Rescue, "rescue", false, "boot the snapshot's disk, without its memory")
+	flags.Var(trimmedFlag(&request.Isolation), "isolation", "`microvm` or gvisor (default the best on offer)")
 	packages := flags.String("packages", "", "`offline` or allowed: whether pip, npm and apt can install")
 	noMask := flags.Bool("no-mask", false, "leave the values of secrets in output")
 	flags.Var(mountsFlag(&request.Volumes), "volume", "mount `NAME:PATH`, or NAME:PATH:ro; may be repeated")
@@ -78,6 +80,9 @@ func createCommand() *cobra.Command {
 		stop()
 		if err != nil {
 			return err
+		}
+		if request.Isolation != "" && session.Accelerator == protocol.AcceleratorEmulated {
+			output.Notef(c.stderr, "its microVM is emulated: that is slower, and not a supported security boundary")
 		}
 		return c.print(session, session.ID)
 	})

@@ -66,8 +66,10 @@ func urlFile(dir string) string { return filepath.Join(dir, "url") }
 func certFile(dir string) string { return filepath.Join(dir, "gateway.crt") }
 
 // Announce leaves the address of a "berth up" in its data folder for client verbs, and prints a link to a
-// terminal. tls is nil for plain HTTP.
-func Announce(out io.Writer, dir string, address net.Addr, tokenKey []byte, tls *certs.Store, certPath string) error {
+// terminal, with the vmhost's notice. tls is nil for plain HTTP.
+func Announce(
+	out io.Writer, dir string, address net.Addr, tokenKey []byte, tls *certs.Store, certPath, notice string,
+) error {
 	host, port, _ := net.SplitHostPort(address.String())
 	if net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"
@@ -96,7 +98,7 @@ func Announce(out io.Writer, dir string, address net.Addr, tokenKey []byte, tls 
 		shell += " --data " + strconv.Quote(dir)
 	}
 	_, err = fmt.Fprintf(out, "\nBerth is up. Open a terminal in your browser:\n\n  %s/#token=%s\n\n"+
-		"or run: %s\nCtrl-C stores every session and stops.\n\n", url, token, shell)
+		"or run: %s\nCtrl-C stores every session and stops.\n\n%s\n\n", url, token, shell, notice)
 	return err
 }
 

@@ -21,6 +21,7 @@ func tenantCommand() *cobra.Command {
 	cmd.Long = "Set the quotas, ceilings and defaults of tenants, or delete one. This takes the scope operator."
 	cmd.Example = `  berth tenant set acme quotas.running=50 user_quotas.running=5 max_limits.memory_mib=4096
   berth tenant set acme 'max_network=["*.example.com"]' defaults.idle_timeout=5m
+  berth tenant set acme 'isolations=["microvm"]'
   berth tenant set acme quotas.running=     # back to the hosts' setting
   berth tenant rm acme --yes`
 	rm := NewCommand("rm NAME --yes", cobra.ExactArgs(1), "Delete a tenant for good, with all its sessions and data")
@@ -153,6 +154,17 @@ The vmhost stays up, and takes no sessions until it is restarted.`
 	return cmd
 }
 
+func platformsOf(h protocol.Host) string {
+	var platforms []string
+	for _, r := range h.Runtimes {
+		if r.WakeOnly {
+			r.Platform += " to wake only"
+		}
+		platforms = append(platforms, r.Platform)
+	}
+	return strings.Join(platforms, "; ")
+}
+
 // listHosts cuts no cell short, since platforms may differ only at their ends.
 func listHosts(ctx context.Context, c *call) error {
 	hosts, err := c.Hosts(ctx)
@@ -166,7 +178,7 @@ func listHosts(ctx context.Context, c *call) error {
 	fmt.Fprintln(table, "NAME\tSTATE\tAWAKE\tFREE MIB\tCAPACITY MIB\tPLATFORM\tID")
 	for _, h := range hosts {
 		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%s\t%s\n", output.Printable(h.Name), output.Printable(string(h.State)),
-			h.Awake, h.FreeMiB, h.CapacityMiB, output.Printable(h.Platform), output.Printable(h.ID))
+			h.Awake, h.FreeMiB, h.CapacityMiB, output.Printable(platformsOf(h)), output.Printable(h.ID))
 	}
 	return table.Flush()
 }

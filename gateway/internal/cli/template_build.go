@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/berth-sh/berth/configs/templates"
 	"github.com/berth-sh/berth/gateway/internal/cli/output"
@@ -44,7 +45,7 @@ neither RECIPE nor a source, NAME must be one of those three.` + registryHelp
 	pip := flags.StringArray("pip", nil, "install this `PACKAGE` with pip; may be repeated")
 	npm := flags.StringArray("npm", nil, "install this `PACKAGE` with npm; may be repeated")
 	steps := flags.StringArray("step", nil, "run this `COMMAND` as root; may be repeated")
-	shared := flags.Bool("shared", false, "let every tenant use it; takes the scope operator too")
+	given := addBuildFlags(flags, "let every tenant use it; takes the scope operator too")
 
 	var recipe protocol.Recipe
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
@@ -68,7 +69,7 @@ neither RECIPE nor a source, NAME must be one of those three.` + registryHelp
 		return recipe.Validate()
 	}
 	return clientVerb(cmd, func(ctx context.Context, c *call) error {
-		return c.followBuild(*shared, func(options client.BuildOptions) (*protocol.Template, error) {
+		return c.followBuild(*given, func(options client.BuildOptions) (*protocol.Template, error) {
 			files := map[*io.Reader]string{&options.Image: *archive, &options.Kernel: *kernel}
 			if *archive == "-" {
 				options.Image = c.stdin
@@ -95,18 +96,29 @@ func templateRebuildCommand() *cobra.Command {
 	cmd.Long = "Build the next version of a template from the recipe of its latest, with security updates." +
 		registryHelp
 	cmd.Example = "  berth template rebuild data"
-	shared := cmd.Flags().Bool("shared", false, "the shared template of that name")
+	given := addBuildFlags(cmd.Flags(), "the shared template of that name")
 	return clientVerb(cmd, func(ctx context.Context, c *call) error {
-		return c.followBuild(*shared, func(options client.BuildOptions) (*protocol.Template, error) {
+		return c.followBuild(*given, func(options client.BuildOptions) (*protocol.Template, error) {
 			return c.RebuildTemplate(ctx, c.args[0], options)
 		})
 	})
 }
 
+// addBuildFlags adds those that both build and rebuild take.
+func addBuildFlags(flags *pflag.FlagSet, sharedHelp string) *client.BuildOptions {
+	var options client.BuildOptions
+	flags.BoolVar(&options.Shared, "shared", false, sharedHelp)
+	flags.Var(trimmedFlag(&options.Isolation), "isolation",
+		"build it in `microvm` or gvisor (default the best on offer); its sessions may have either")
+	return &options
+}
+
 // followBuild shows progress on stderr, and the result on stdout.
-func (c *call) followBuild(shared bool, build func(client.BuildOptions) (*protocol.Template, error)) error {
+func (c *call) followBuild(
+	options client.BuildOptions, build func(client.BuildOptions) (*protocol.Template, error),
+) error {
 	progress := &buildProgress{to: c.stderr}
-	options := client.BuildOptions{Shared: shared, Progress: progress.show}
+	options.Progress = progress.show
 	options.Credentials.Username = Getenv("BERTH_REGISTRY_USERNAME")
 	options.Credentials.Password = Getenv("BERTH_REGISTRY_PASSWORD")
 	built, err := build(options)

@@ -69,7 +69,9 @@ var errNoHost = protocol.ErrUnavailable.Errorf(
 	"no vmhost is ready; one may be draining, or still building its template")
 
 // rank returns the hosts to try. It is guessing if the directory has not said which has the session.
-func (h *Hosts) rank(ctx context.Context, session string) (ranked []directory.Host, guessing bool, err error) {
+func (h *Hosts) rank(
+	ctx context.Context, session string, want placement.Want,
+) (ranked []directory.Host, guessing bool, err error) {
 	r := &h.cache
 	r.mu.Lock()
 	err = r.away // so that no request waits for a directory that is silent
@@ -80,7 +82,7 @@ func (h *Hosts) rank(ctx context.Context, session string) (ranked []directory.Ho
 	}
 	r.mu.Lock()
 	known, at := r.hosts, r.at
-	route := directory.Route{Holder: r.served[session]}
+	want.Route = directory.Route{Holder: r.served[session]}
 	r.mu.Unlock()
 	if err != nil && time.Since(at) > cacheLife {
 		return nil, true, err
@@ -89,11 +91,11 @@ func (h *Hosts) rank(ctx context.Context, session string) (ranked []directory.Ho
 		var routes []directory.Route
 		routes, err = h.directory.Lookup(ctx, session)
 		if err == nil {
-			route = routes[0]
+			want.Route = routes[0]
 		}
 	}
 	guessing = err != nil
-	ranked = placement.Rank(known, route, rand.ExpFloat64)
+	ranked = placement.Rank(known, want, rand.ExpFloat64)
 	if len(ranked) == 0 {
 		return nil, guessing, errNoHost
 	}

@@ -16,11 +16,13 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/berth-sh/berth/gateway/internal/placement"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/protocol/portconn"
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 // Request is a call of one operation.
@@ -45,12 +47,27 @@ func (r Request) Session() string {
 	return r.IDs[0]
 }
 
+// want returns what a create or a build asks of its host. The host judges whether that is well formed.
+func (r Request) want() placement.Want {
+	switch r.Op {
+	case protocol.OpCreateSession:
+		var asked struct {
+			Isolation protocol.Isolation `json:"isolation"`
+		}
+		_ = json.Unmarshal(text.Decode(r.Body), &asked)
+		return placement.Want{New: true, Isolation: asked.Isolation}
+	case protocol.OpBuildTemplate, protocol.OpRebuildTemplate:
+		return placement.Want{New: true, Isolation: protocol.Isolation(r.Query.Get("isolation"))}
+	}
+	return placement.Want{}
+}
+
 // Do returns the response of whichever host has the session if it is a success, and otherwise its problem.
 func (c Caller) Do(ctx context.Context, session string, r Request) (response *http.Response, err error) {
 	if _, err := r.Op.Path(r.IDs...); err != nil { // before the directory is asked about them
 		return nil, err
 	}
-	err = c.route(ctx, session, func(host directory.Host) (err error) {
+	err = c.route(ctx, session, r.want(), func(host directory.Host) (err error) {
 		response, err = c.send(ctx, host, r)
 		return err
 	})
@@ -194,7 +211,7 @@ func (b responseBody) Close() error {
 
 // Dial opens a socket to whichever host has the session.
 func (c Caller) Dial(ctx context.Context, session string) (conn *websocket.Conn, err error) {
-	err = c.route(ctx, session, func(host directory.Host) (err error) {
+	err = c.route(ctx, session, placement.Want{}, func(host directory.Host) (err error) {
 		listed, cancel := c.whileListed(ctx, host.ID)
 		defer cancel()
 		conn, err = c.dial(ctx, listed, host, Request{Op: protocol.OpOpenSocket, IDs: []string{session}})
@@ -210,7 +227,7 @@ func (c Caller) Dial(ctx context.Context, session string) (conn *websocket.Conn,
 // ctx bounds only the connecting. The connection ends if its host leaves the directory.
 func (c Caller) DialPort(ctx context.Context, session string, port int) (conn *portconn.Conn, err error) {
 	r := Request{Op: protocol.OpOpenPort, IDs: []string{session, strconv.Itoa(port)}}
-	err = c.route(ctx, session, func(host directory.Host) error {
+	err = c.route(ctx, session, placement.Want{}, func(host directory.Host) error {
 		listed, cancel := c.whileListed(context.WithoutCancel(ctx), host.ID)
 		defer context.AfterFunc(ctx, cancel)()
 		socket, err := c.dial(ctx, listed, host, r)

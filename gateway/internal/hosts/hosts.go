@@ -13,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-sh/berth/gateway/internal/placement"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/certs"
@@ -53,7 +54,7 @@ func (c Caller) Log(session string) *slog.Logger {
 
 // Ready returns nil if some host takes new sessions.
 func (h *Hosts) Ready(ctx context.Context) error {
-	ranked, _, err := h.rank(ctx, "")
+	ranked, _, err := h.rank(ctx, "", placement.Want{})
 	if err == nil && !slices.ContainsFunc(ranked, func(host directory.Host) bool { return host.FreeMiB > 0 }) {
 		return protocol.ErrNoCapacity.Errorf("every vmhost is full")
 	}

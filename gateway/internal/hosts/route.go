@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/berth-sh/berth/gateway/internal/placement"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
@@ -35,6 +36,8 @@ var (
 type round struct {
 	refusal   error // of a host that might not be every host's
 	lasting   error // which asking again soon would not mend
+	unoffered error // of the best host that lacks the isolation
+	silent    bool  // a host that did not answer may have it
 	moved     bool  // a host that sent the request on may take it next time
 	fullAsked int
 }
@@ -49,9 +52,12 @@ func (r *round) note(host directory.Host, err error, guessing bool) (final bool)
 		}
 	case errors.Is(err, protocol.ErrSnapshotMismatch):
 		r.refusal = cmp.Or(r.refusal, err)
+	case errors.Is(err, protocol.ErrIsolationUnavailable):
+		r.unoffered = cmp.Or(r.unoffered, err)
 	case errors.Is(err, cluster.ErrMoved):
 		r.moved = true
 	case errors.Is(err, errUnanswered):
+		r.silent = true
 	// Without the directory, that is also what a host says of another's session.
 	case errors.Is(err, errDistrust), guessing && errors.Is(err, protocol.ErrUnavailable):
 		r.lasting = err
@@ -62,11 +68,13 @@ func (r *round) note(host directory.Host, err error, guessing bool) (final bool)
 }
 
 // route offers a request to one host after another, until one deals with it.
-func (h *Hosts) route(ctx context.Context, session string, offer func(directory.Host) error) error {
+func (h *Hosts) route(
+	ctx context.Context, session string, want placement.Want, offer func(directory.Host) error,
+) error {
 	began := time.Now()
 	delay := 10 * time.Millisecond
 	for {
-		ranked, guessing, err := h.rank(ctx, session)
+		ranked, guessing, err := h.rank(ctx, session, want)
 		timeout := routeTimeout
 		if err != nil {
 			timeout = noHostTimeout
@@ -95,6 +103,8 @@ func (h *Hosts) route(ctx context.Context, session string, offer func(directory.
 			return r.refusal
 		case r.lasting != nil:
 			return r.lasting
+		case r.unoffered != nil && (!r.silent || late):
+			return r.unoffered
 		case late && len(ranked) == 0:
 			return err
 		case late:

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/berth-sh/berth/gateway/internal/placement"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
@@ -47,7 +48,7 @@ func listed(t *testing.T, names string) (*Hosts, *flakyDirectory) {
 
 // ask routes a request that only the owner takes, and returns the hosts that were asked.
 func ask(t *testing.T, h *Hosts, session, owner string, others error) (asked string, err error) {
-	err = h.route(t.Context(), session, func(host directory.Host) error {
+	err = h.route(t.Context(), session, placement.Want{}, func(host directory.Host) error {
 		asked += host.ID
 		if host.ID == owner {
 			return nil

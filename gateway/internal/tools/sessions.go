@@ -18,16 +18,18 @@ type sessionInput struct {
 }
 
 type createInput struct {
-	Template string    `json:"template,omitempty" jsonschema:"the template to start from"`
-	Snapshot string    `json:"snapshot,omitempty" jsonschema:"a named snapshot to start from instead"`
-	Allow    []string  `json:"allow,omitempty" jsonschema:"hosts it may reach, such as github.com or *.example.com"`
-	Env      variables `json:"env,omitempty" jsonschema:"variables for every command, each as NAME=value"`
-	TTL      string    `json:"ttl,omitempty" jsonschema:"delete it after this long, such as 2h"`
+	Template  string    `json:"template,omitempty" jsonschema:"the template to start from"`
+	Snapshot  string    `json:"snapshot,omitempty" jsonschema:"a named snapshot to start from instead"`
+	Isolation string    `json:"isolation,omitempty" jsonschema:"microvm or gvisor; the best on offer by default"`
+	Allow     []string  `json:"allow,omitempty" jsonschema:"hosts it may reach, such as github.com or *.example.com"`
+	Env       variables `json:"env,omitempty" jsonschema:"variables for every command, each as NAME=value"`
+	TTL       string    `json:"ttl,omitempty" jsonschema:"delete it after this long, such as 2h"`
 }
 
 func (t tools) create(ctx context.Context, in createInput) (mcp.Content, error) {
 	request := protocol.CreateRequest{
 		Template: in.Template, Snapshot: in.Snapshot, Env: in.Env, Metadata: map[string]string{"created_by": "mcp"},
+		Isolation: protocol.Isolation(in.Isolation),
 	}
 	if in.Allow != nil {
 		request.Network = &protocol.Network{Allow: in.Allow}

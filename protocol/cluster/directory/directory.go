@@ -25,8 +25,8 @@ type Host struct {
 	Full bool `json:"full,omitempty"`
 	// Awake is how many sessions have a machine on it.
 	Awake int `json:"awake"`
-	// Kind is equal for hosts that can load each other's snapshots.
-	Kind string `json:"kind"`
+	// Runtimes are those that it offers, best first.
+	Runtimes []protocol.HostRuntime `json:"runtimes"`
 	// Draining hosts take no more sessions. Once they have none they are Drained as well.
 	Draining bool `json:"draining,omitempty"`
 	Drained  bool `json:"drained,omitempty"`
@@ -45,7 +45,7 @@ type Change struct {
 	Session string `json:"session"`
 	// Revision is the record's, and only grows.
 	Revision int64 `json:"revision"`
-	// Host is the id of the host that last ran the session, and Kind that host's kind.
+	// Host is the id of the host that last ran the session, and Kind the platform that it was stored on.
 	Host string `json:"host"`
 	Kind string `json:"kind"`
 }

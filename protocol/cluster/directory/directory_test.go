@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +14,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/berth-sh/berth/protocol"
 )
 
 const (
@@ -131,17 +134,18 @@ func (w *watcher) await(t *testing.T, d Directory, session string) {
 }
 
 func testListsHostsByID(t *testing.T, d Directory) {
-	a := Host{ID: "a", Name: "é \"one\"", URL: "http://127.0.0.1:1", FreeMiB: 512, Kind: "qemu"}
+	a := Host{ID: "a", Name: "é \"one\"", URL: "http://127.0.0.1:1", FreeMiB: 512}
+	a.Runtimes = []protocol.HostRuntime{{Platform: "qemu", Isolation: protocol.IsolationMicroVM, WakeOnly: true}}
 	b, c := Host{ID: "b"}, Host{ID: "c", Draining: true}
 	for _, host := range []Host{c, {ID: "a", Name: "outdated"}, b, a, a} {
 		must(t, d.Announce(t.Context(), host, long))
 	}
-	if got := hosts(t, d); !slices.Equal(got, []Host{a, b, c}) {
+	if got := hosts(t, d); !reflect.DeepEqual(got, []Host{a, b, c}) {
 		t.Errorf("got %v", got)
 	}
 	must(t, d.Withdraw(t.Context(), "b"))
 	must(t, d.Withdraw(t.Context(), "b"))
-	if got := hosts(t, d); !slices.Equal(got, []Host{a, c}) {
+	if got := hosts(t, d); !reflect.DeepEqual(got, []Host{a, c}) {
 		t.Errorf("after a withdrawal, got %v", got)
 	}
 }
@@ -151,7 +155,7 @@ func testHostsExpire(t *testing.T, d Directory) {
 	must(t, d.Announce(t.Context(), Host{ID: "alive"}, long))
 	must(t, d.Announce(t.Context(), Host{ID: "dead"}, 30*brief))
 	eventually(t, "only the live host is listed", func() bool {
-		return slices.Equal(hosts(t, d), []Host{{ID: "alive"}})
+		return reflect.DeepEqual(hosts(t, d), []Host{{ID: "alive"}})
 	})
 }
 

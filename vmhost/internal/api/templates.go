@@ -84,7 +84,8 @@ func building(read func(context.Context, *request, *build.Build) error) handler 
 		}
 		ctx, cancel := context.WithTimeoutCause(r.Context(), build.Timeout, build.ErrTimeout)
 		defer cancel()
-		b, err := r.builder.Begin(ctx, r.principal, owner, r.PathValue("name"))
+		isolation := protocol.Isolation(r.URL.Query().Get("isolation"))
+		b, err := r.builder.Begin(ctx, r.principal, owner, r.PathValue("name"), isolation)
 		if err != nil {
 			return err
 		}

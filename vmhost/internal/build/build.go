@@ -18,7 +18,9 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/host"
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/oci"
+	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/policy"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
@@ -59,6 +61,8 @@ type Build struct {
 	kernel      []byte            // or nil
 	previous    *template.Version // that a rebuild follows, or nil
 	keepsKernel bool              // of previous, which was uploaded with its recipe
+	need        offer.Need
+	runtime     runtime.Runtime
 	limits      protocol.Limits
 	report      func(protocol.BuildEvent)
 
@@ -71,11 +75,21 @@ type Build struct {
 }
 
 // Begin takes one of the host's slots. Its error leaves the request free to go to another host.
-func (b *Builder) Begin(ctx context.Context, p cluster.Principal, owner template.Owner, name string) (*Build, error) {
+func (b *Builder) Begin(
+	ctx context.Context, p cluster.Principal, owner template.Owner, name string, isolation protocol.Isolation,
+) (*Build, error) {
+	if err := isolation.Validate(); err != nil {
+		return nil, err
+	}
 	if err := protocol.CheckName("template", name); err != nil {
 		return nil, err
 	}
 	if err := b.library.CheckRoom(ctx, owner, name); err != nil {
+		return nil, err
+	}
+	need := offer.Need{Asked: isolation, Allowed: b.host.Policies.Of(p.Tenant).Isolations}
+	rt, err := b.host.Runtimes.ForNew(b.host.Context, need)
+	if err != nil {
 		return nil, err
 	}
 	select {
@@ -89,7 +103,7 @@ func (b *Builder) Begin(ctx context.Context, p cluster.Principal, owner template
 		<-b.slots
 		return nil, err
 	}
-	return &Build{Builder: b, principal: p, owner: owner, name: name, scratch: scratch}, nil
+	return &Build{Builder: b, principal: p, owner: owner, name: name, scratch: scratch, need: need, runtime: rt}, nil
 }
 
 // Close leaves nothing of the build on the host, but for what the cache may drop.
@@ -122,11 +136,34 @@ func (b *Build) Check(ctx context.Context) (err error) {
 	if err := b.Validate(); err != nil {
 		return err
 	}
-	size := protocol.Limits{VCPUs: b.Limits.VCPUs, MemoryMiB: b.Limits.MemoryMiB, DiskMiB: b.Limits.DiskMiB}
-	b.limits, err = b.host.Policies.Of(b.principal.Tenant).Limits(size)
-	if err != nil {
+	if err := b.findSource(ctx); err != nil {
 		return err
 	}
+	if err := b.suitKernel(ctx); err != nil {
+		return err
+	}
+	size := protocol.Limits{VCPUs: b.Limits.VCPUs, MemoryMiB: b.Limits.MemoryMiB, DiskMiB: b.Limits.DiskMiB}
+	b.limits, err = b.host.Policies.Of(b.principal.Tenant).On(b.runtime.Platform()).Limits(size)
+	return err
+}
+
+// suitKernel turns to a microVM if the template will have a kernel of its own. Its refusal is final: the request
+// has been read, so it cannot go to another host.
+func (b *Build) suitKernel(ctx context.Context) (err error) {
+	b.need.OwnKernel = b.bringsKernel()
+	if !b.need.OwnKernel && b.parent != nil {
+		if b.need.OwnKernel, err = b.library.VersionHasOwnKernel(ctx, *b.parent); err != nil {
+			return err
+		}
+	}
+	b.runtime, err = b.host.Runtimes.ForNew(b.host.Context, b.need)
+	if errors.Is(err, protocol.ErrIsolationUnavailable) {
+		return protocol.ErrBuildFailed.Errorf("%s", protocol.AsProblem(err).Detail)
+	}
+	return err
+}
+
+func (b *Build) findSource(ctx context.Context) error {
 	switch named := b.From != "" || b.Image != ""; {
 	case named == (b.uploaded != nil) && b.previous == nil:
 		return protocol.ErrInvalidRequest.Errorf("give one source: from, image, or an uploaded image")
@@ -161,6 +198,9 @@ func (b *Build) Run(ctx context.Context, report func(protocol.BuildEvent)) (none
 		}
 	}()
 	b.report = report
+	if b.runtime.Platform().Accelerator == runtime.Emulated {
+		b.step("%s", offer.EmulationWarning)
+	}
 	b.tree, err = image.NewTree(b.scratch)
 	if err != nil {
 		return none, err
@@ -199,7 +239,7 @@ func (b *Build) draft(ctx context.Context, info image.Info) (*template.Draft, er
 	}
 	b.step("writing the root disk")
 	save := func(to image.Image) error { return b.tree.Save(ctx, to, b.boot, info) }
-	draft, err := b.library.Draft(ctx, b.host.Runtime, save)
+	draft, err := b.library.Draft(ctx, b.runtime, save)
 	if err != nil {
 		return nil, failed("", err)
 	}

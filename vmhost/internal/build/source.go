@@ -67,7 +67,7 @@ func (b *Build) fill(ctx context.Context) error {
 func (b *Build) fillFromParent(ctx context.Context) error {
 	b.source = nameOf(*b.parent)
 	b.step("reading template %s", b.source)
-	img, release, err := b.library.Files(ctx, *b.parent)
+	img, release, err := b.library.FilesFor(ctx, b.runtime, *b.parent)
 	if err != nil {
 		return err
 	}

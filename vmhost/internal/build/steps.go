@@ -68,7 +68,7 @@ func (b *Build) tasks() (tasks []task) {
 // provision applies the recipe to the source's files.
 func (b *Build) provision(ctx context.Context) error {
 	// The parent's own base will do for the steps, unless it runs a start command or another kernel.
-	parentServes := b.parent != nil && b.parent.RootMatchesFiles(b.host.Runtime.RootFormat()) &&
+	parentServes := b.parent != nil && b.parent.RootMatchesFiles(b.runtime.RootFormat()) &&
 		b.info.Start.Command == "" && !b.bringsKernel()
 	if err := b.takeDefaults(); err != nil {
 		return err
@@ -130,7 +130,7 @@ type buildSession struct{ *session.Session }
 func (b *Build) openSession(ctx context.Context, fromParent bool) (_ buildSession, err error) {
 	var origin stored.Origin
 	if fromParent {
-		origin, err = b.library.OriginOf(ctx, b.host.Runtime, *b.parent, policy.Shape(b.limits))
+		origin, err = b.library.OriginOf(ctx, b.runtime, *b.parent, policy.Shape(b.limits))
 		if err != nil {
 			return buildSession{}, err
 		}
@@ -154,6 +154,7 @@ func (b *Build) openSession(ctx context.Context, fromParent bool) (_ buildSessio
 	ttl := protocol.Duration(Timeout)
 	request := protocol.CreateRequest{
 		Template: name, Limits: b.limits, Env: env, Metadata: map[string]string{"builds": b.name},
+		Isolation: origin.Platform.Isolation(),
 		// If this host dies, the ttl deletes what is left.
 		Ephemeral: true, IdleTimeout: never, CheckpointInterval: never,
 		TTL: min(ttl, cmp.Or(b.host.Policies.Of(b.principal.Tenant).MaxTTL, ttl)),

@@ -10,8 +10,10 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/secrets"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
@@ -87,7 +89,16 @@ func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d ses
 			return d, err
 		}
 	}
-	if r.Limits, err = rules.Limits(r.Limits); err != nil {
+	need := offer.Need{Asked: request.Isolation, Allowed: rules.Isolations}
+	if d.From == nil {
+		d.Runtime, err = h.runtimeForTemplate(p.Tenant, r.Template, need)
+	} else {
+		d.Runtime, err = h.runtimeForSnapshot(d.From.Origin, d.Rescue, need)
+	}
+	if err != nil {
+		return d, err
+	}
+	if r.Limits, err = rules.On(d.Runtime.Platform()).Limits(r.Limits); err != nil {
 		return d, err
 	}
 	if r.ExpiresAt, err = rules.Expiry(now, request.TTL); err != nil {
@@ -105,7 +116,42 @@ func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d ses
 	if err := d.Secrets.Secrets.Check(now, rules.MaxNetwork); err != nil {
 		return d, err
 	}
-	return d, h.checkConfinable(r.Limits)
+	return d, checkConfinable(d.Runtime, r.Limits)
+}
+
+// runtimeForTemplate returns the best runtime that meets the need, and can boot the template's kernel if it has one.
+func (h *Host) runtimeForTemplate(tenant, name string, need offer.Need) (runtime.Runtime, error) {
+	best, err := h.Runtimes.ForNew(h.Context, need)
+	if err != nil || best.Platform().Isolation() == protocol.IsolationMicroVM {
+		return best, err
+	}
+	need.OwnKernel, err = h.Templates.HasOwnKernel(h.Context, tenant, name)
+	if err != nil {
+		return nil, err
+	}
+	return h.Runtimes.ForNew(h.Context, need)
+}
+
+// runtimeForSnapshot returns the runtime of a session from a snapshot, whose isolation it keeps.
+func (h *Host) runtimeForSnapshot(from stored.Origin, rescue bool, need offer.Need) (runtime.Runtime, error) {
+	kept := from.Platform.Isolation()
+	if need.Asked != "" && need.Asked != kept {
+		return nil, protocol.ErrInvalidRequest.Errorf(
+			"a session has the isolation of its snapshot: %s, not %s", kept, need.Asked)
+	}
+	need.Asked = kept
+	if err := need.Check(); err != nil {
+		return nil, err
+	}
+	find := h.Runtimes.Loading
+	if rescue {
+		find = h.Runtimes.ForRescue
+	}
+	rt, err := find(h.Context, from)
+	if err != nil {
+		return nil, err
+	}
+	return rt, h.Runtimes.CheckCopy(rt.Platform())
 }
 
 // draftFromSnapshot gives a draft what a restored machine cannot
@@ -137,11 +183,11 @@ func (h *Host) draftFromSnapshot(p cluster.Principal, d *session.Draft) error {
 }
 
 // checkConfinable refuses a limit that this host would only pretend to keep.
-func (h *Host) checkConfinable(limits protocol.Limits) error {
+func checkConfinable(rt runtime.Runtime, limits protocol.Limits) error {
 	if limits.CPUPercent == 0 {
 		return nil
 	}
-	if err := h.Runtime.Confined(); err != nil {
+	if err := rt.Confined(); err != nil {
 		return protocol.ErrLimitExceeded.Errorf("limits.cpu_percent cannot be enforced on this host: %v", err)
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/secrets"
 	"github.com/berth-sh/berth/vmhost/internal/session"
@@ -100,6 +101,13 @@ func (h *Host) draftFork(ctx context.Context, s *session.Session, request protoc
 			return err
 		}
 		if _, err := rules.Limits(parent.Limits); err != nil { // the ceiling may have come down
+			return err
+		}
+		need := offer.Need{Asked: parent.Origin.Platform.Isolation(), Allowed: rules.Isolations}
+		if err := need.Check(); err != nil {
+			return err
+		}
+		if err := h.Runtimes.CheckCopy(parent.Origin.Platform); err != nil {
 			return err
 		}
 		return protocol.CheckMetadata(d.Record.Metadata)

@@ -55,7 +55,7 @@ func New(o Options) *Host {
 		Directory: o.Directory, Records: o.Records, Policies: o.Policies, CapacityMiB: o.CapacityMiB, Lease: o.Lease,
 	}
 	h.Pool = pool.New(pool.Options{
-		Runtime: o.Runtime, Templates: o.Templates, Volumes: o.Volumes, Log: o.Log,
+		Runtimes: o.Runtimes, Templates: o.Templates, Volumes: o.Volumes, Log: o.Log,
 		Dir: o.Machines, Size: o.PoolSize, HangTimeout: o.HangTimeout, FreeMiB: h.Admission.FreeMiB,
 	})
 	h.running.Go(func() { h.Pool.Run(h.Context, h.Serving.Done()) })

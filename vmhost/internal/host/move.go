@@ -91,7 +91,10 @@ func (h *Host) takeMove(ctx context.Context, move record.Move) error {
 		return cluster.ErrMoved
 	case !r.AwaitsHost(move.Epoch):
 		return nil
-	case r.Limits.MemoryMiB > h.Admission.FreeMiB() || r.Origin.LoadsOn(h.Runtime.Platform()) != nil:
+	case r.Limits.MemoryMiB > h.Admission.FreeMiB():
+		return cluster.ErrMoved
+	}
+	if _, err := h.Runtimes.Loading(h.Context, r.Origin); err != nil {
 		return cluster.ErrMoved
 	}
 	if routes, err := h.Directory.Lookup(ctx, r.ID); err == nil && routes[0].Holder != "" {

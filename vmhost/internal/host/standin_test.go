@@ -22,6 +22,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/pool"
@@ -136,7 +137,8 @@ func newStandInHost(t *testing.T, edits ...func(*Options)) *standInHost {
 		ID: "host", Name: "host", Directory: leases, Records: record.Store{Bucket: b}, Snapshots: snapshots,
 		Tenants: tenants, Policies: policies, Egress: gate, Packages: registries,
 		Volumes: volume.NewStore(b, snapshots, t.TempDir()), Trail: audit.New(audit.DefaultConfig(), trail),
-		Templates: standInTemplates{}, Runtime: h, Log: slog.New(slog.NewTextHandler(moveChecker{t}, nil)),
+		Templates: standInTemplates{}, Runtimes: offer.List{{Runtime: h}},
+		Log:         slog.New(slog.NewTextHandler(moveChecker{t}, nil)),
 		CopyTimeout: time.Hour, Lease: time.Hour, HangTimeout: standInPatience,
 	}}
 	for _, edit := range edits {

@@ -6,6 +6,7 @@ import (
 	"archive/tar"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -173,6 +174,9 @@ func (i Image) ReadTar(ctx context.Context, use func(io.Reader) error) error {
 func (i Image) MakeRoot(ctx context.Context, maker runtime.RootMaker, dir string) error {
 	if err := os.Link(i.path(InfoFile), filepath.Join(dir, InfoFile)); err != nil {
 		return err
+	}
+	if _, err := os.Stat(i.path(TarFile)); errors.Is(err, fs.ErrNotExist) {
+		return maker.MakeRoot(ctx, runtime.Files{Dir: i.Dir}, dir) // it has RootFile instead
 	}
 	return i.ReadTar(ctx, func(tar io.Reader) error {
 		return maker.MakeRoot(ctx, runtime.Files{Tar: tar, Dir: i.Dir}, dir)

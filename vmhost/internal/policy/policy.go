@@ -9,6 +9,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 // Policy is the rules for the sessions of a host, or of one of its tenants.
@@ -17,6 +18,10 @@ type Policy struct {
 	Quotas   cluster.Quotas
 	Defaults protocol.Settings
 	Most     protocol.Limits
+	// VCPUsFollowRuntime is set while nobody has chosen the default of vcpus: see [Policy.On].
+	VCPUsFollowRuntime bool
+	// Isolations are those that a new session may have. Nil is any.
+	Isolations []protocol.Isolation
 	// Network is the allow-list of a session that gives none. A nil MaxNetwork is no ceiling.
 	Network, MaxNetwork []string
 	// MaxTTL, unless zero, is also the ttl of a session that asks for none.
@@ -52,11 +57,25 @@ func (p Policy) With(t protocol.TenantSettings) Policy {
 	p.Template = cmp.Or(t.Defaults.Template, p.Template)
 	p.MaxTTL = cmp.Or(t.MaxTTL, p.MaxTTL)
 	p.PausedRetention = cmp.Or(t.PausedRetention.Std(), p.PausedRetention)
+	if t.Defaults.Limits.VCPUs != 0 {
+		p.VCPUsFollowRuntime = false
+	}
+	if t.Isolations != nil {
+		p.Isolations = t.Isolations
+	}
 	if t.MaxNetwork != nil {
 		p.MaxNetwork = t.MaxNetwork
 	}
 	if t.Defaults.Network != nil {
 		p.Network = t.Defaults.Network
+	}
+	return p
+}
+
+// On returns the policy for a session on a platform. A second emulated CPU costs more than it gives.
+func (p Policy) On(platform runtime.Platform) Policy {
+	if p.VCPUsFollowRuntime && platform.Accelerator == runtime.Emulated {
+		p.Defaults.Limits.VCPUs = 1
 	}
 	return p
 }
@@ -100,6 +119,9 @@ func (s *Source) CheckTenant(name string, t *protocol.TenantSettings) (err error
 		if slices.Min(all) < 0 || slices.Max(all) > protocol.MaxQuota {
 			return protocol.ErrLimitExceeded.Errorf("a quota must be from 0, which is none, to %d", protocol.MaxQuota)
 		}
+	}
+	if err := protocol.CheckIsolations(t.Isolations); err != nil {
+		return err
 	}
 	if t.PausedRetention != 0 && t.PausedRetention.Std() < time.Second {
 		return protocol.ErrLimitExceeded.Errorf("paused_retention must be at least 1s")

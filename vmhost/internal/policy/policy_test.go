@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 func TestLimits(t *testing.T) {
@@ -35,6 +36,21 @@ func TestLimits(t *testing.T) {
 		_, err := policy.Limits(asked)
 		if !errors.Is(err, protocol.ErrLimitExceeded) || !strings.Contains(err.Error(), want) {
 			t.Errorf("asking for %+v gives %v, want %q", asked, err, want)
+		}
+	}
+}
+
+func TestEmulatedSessionHasOneCPUUnlessSomeoneChose(t *testing.T) {
+	host := Policy{Defaults: protocol.Settings{Limits: protocol.Limits{VCPUs: 2}}, VCPUsFollowRuntime: true}
+	chosen := host.With(protocol.TenantSettings{Defaults: protocol.Defaults{Limits: protocol.Limits{VCPUs: 3}}})
+	for _, test := range []struct {
+		policy      Policy
+		accelerator string
+		want        int
+	}{{host, runtime.KVM, 2}, {host, runtime.Systrap, 2}, {host, runtime.Emulated, 1}, {chosen, runtime.Emulated, 3}} {
+		got, err := test.policy.On(runtime.Platform{Accelerator: test.accelerator}).Limits(protocol.Limits{})
+		if err != nil || got.VCPUs != test.want {
+			t.Errorf("on %s it has %d (%v), want %d", test.accelerator, got.VCPUs, err, test.want)
 		}
 	}
 }

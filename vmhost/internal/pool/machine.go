@@ -43,7 +43,11 @@ func (m *Machine) Discard(log *slog.Logger) {
 func (p *Pool) restore(ctx context.Context, r record.Record, changes *snapshot.Manifest, fetched func()) (
 	_ *Machine, err error,
 ) {
-	base, err := p.Templates.Open(ctx, p.Runtime, r.Tenant, r.Origin)
+	rt, err := p.Runtimes.Loading(ctx, r.Origin)
+	if err != nil {
+		return nil, err
+	}
+	base, err := p.Templates.Open(ctx, rt, r.Tenant, r.Origin)
 	if err != nil {
 		return nil, err
 	}

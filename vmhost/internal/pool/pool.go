@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
@@ -31,6 +32,7 @@ const (
 
 // Templates finds the bases that sessions are clones of. It is a [*template.Library].
 type Templates interface {
+	HasOwnKernel(ctx context.Context, tenant, name string) (bool, error)
 	Origin(ctx context.Context, rt runtime.Runtime, tenant, name string, shape runtime.Shape) (stored.Origin, error)
 	Open(ctx context.Context, rt runtime.Runtime, tenant string, origin stored.Origin) (*template.Base, error)
 	Rescue(
@@ -40,7 +42,7 @@ type Templates interface {
 
 // Options is what a pool works with.
 type Options struct {
-	Runtime   runtime.Runtime
+	Runtimes  offer.List
 	Templates Templates
 	Volumes   *volume.Store
 	Log       *slog.Logger

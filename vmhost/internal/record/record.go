@@ -180,6 +180,9 @@ func (r Record) Session() protocol.Session {
 		CreatedAt: r.CreatedAt, ExpiresAt: r.ExpiresAt, EndedAt: r.EndedAt,
 		StoredAt: r.StoredAt, StoredBytes: r.StoredBytes,
 	}
+	if view.Driver != "" {
+		view.Isolation = r.Origin.Platform.Isolation()
+	}
 	for _, secret := range r.Secrets {
 		if secret.ExpiresAt.IsZero() || time.Now().Before(secret.ExpiresAt) {
 			view.Secrets = append(view.Secrets, secret)

@@ -57,7 +57,8 @@ func (s Snapshot) User() cluster.Owner { return cluster.Owner{Issuer: s.Issuer, 
 func (s Snapshot) View() protocol.Snapshot {
 	return protocol.Snapshot{
 		Name: s.Name, Session: s.Session, Issuer: s.Issuer, Subject: s.Subject, Template: s.Template,
-		Limits: s.Limits, Driver: s.Origin.Platform.Driver, CreatedAt: s.CreatedAt,
+		Limits: s.Limits, CreatedAt: s.CreatedAt,
+		Isolation: s.Origin.Platform.Isolation(), Driver: s.Origin.Platform.Driver,
 	}
 }
 

@@ -141,6 +141,14 @@ func (p Platform) String() string {
 	return fmt.Sprintf("%s %s (%s, %s)", p.Driver, p.Version, p.Accelerator, p.CPU)
 }
 
+// Isolation says what stands between the platform's guests and their host.
+func (p Platform) Isolation() protocol.Isolation {
+	if p.Accelerator == Systrap {
+		return protocol.IsolationGVisor
+	}
+	return protocol.IsolationMicroVM
+}
+
 // DependsOnHost reports whether parts may fail to load on another host although its platform is the same.
 func (p Platform) DependsOnHost() bool { return p.Accelerator == KVM || p.Accelerator == Systrap }
 

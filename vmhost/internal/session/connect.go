@@ -182,7 +182,7 @@ func (a *awake) poll(ctx context.Context, conn *guestconn.Conn) error {
 // observe needs the lock.
 func (a *awake) observe(at time.Time, status guest.Status) {
 	window := min(max(a.s.record.IdleTimeout.Std(), time.Second), 5*time.Second)
-	a.activity.observe(at, status, window, busyShare(a.s.host.Runtime.Platform()))
+	a.activity.observe(at, status, window, busyShare(a.s.record.Origin.Platform))
 	a.usage.observe(status)
 	stream.Signal(a.s.news)
 }

@@ -114,7 +114,7 @@ func (s *Session) planRollback(to record.Snapshot) (edit func(*record.Record) er
 			return nil, err
 		}
 	}
-	if err := to.Origin.LoadsOn(h.Runtime.Platform()); err != nil {
+	if _, err := h.Runtimes.Loading(h.Context, to.Origin); err != nil {
 		return nil, err
 	}
 	vault, err := s.checkpoints.Vault(h.Context)

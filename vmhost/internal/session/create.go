@@ -21,6 +21,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/secrets"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
@@ -33,6 +34,8 @@ type Draft struct {
 	// Volumes are mounted on the authority of By.
 	Volumes []protocol.Mount
 	By      cluster.Principal
+	// Runtime runs one that starts from a template.
+	Runtime runtime.Runtime
 	// From, unless nil, is what it starts from in place of a template. It was read at ReadAt.
 	From   *record.Snapshot
 	ReadAt time.Time
@@ -234,7 +237,7 @@ func (st *start) insert(d Draft, first *record.Record, prepare func() error) err
 }
 
 func (h *Host) originOf(tenant string, d Draft) (stored.Origin, error) {
-	return h.Templates.Origin(h.Context, h.Runtime, tenant, d.Record.Template, policy.Shape(d.Record.Limits))
+	return h.Templates.Origin(h.Context, d.Runtime, tenant, d.Record.Template, policy.Shape(d.Record.Limits))
 }
 
 func (h *Host) holdVolumes(d Draft, first *record.Record) (err error) {

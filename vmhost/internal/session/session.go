@@ -23,12 +23,12 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/files"
 	"github.com/berth-sh/berth/vmhost/internal/lease"
 	"github.com/berth-sh/berth/vmhost/internal/network"
+	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/pool"
 	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/record"
-	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
@@ -55,7 +55,7 @@ type Services struct {
 	Tenants   *tenant.Store
 	Policies  *policy.Source
 	Trail     *audit.Trail
-	Runtime   runtime.Runtime
+	Runtimes  offer.List
 	Log       *slog.Logger
 
 	Lease, HangTimeout time.Duration

@@ -14,7 +14,9 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/checkpoint"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/network"
+	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/secrets"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
@@ -78,11 +80,15 @@ func (st *start) own(r *record.Record, reason protocol.Reason, detail string) {
 // rescue gives the record a base of its own, booted from the files that it names.
 func (st *start) rescue(r *record.Record) error {
 	h := st.s.host
+	rt, err := h.Runtimes.ForRescue(h.Context, r.Origin)
+	if err != nil {
+		return err
+	}
 	changes, err := st.s.checkpoints.Manifest(h.Context, r.Machine)
 	if err != nil {
 		return err
 	}
-	r.Origin, err = h.Templates.Rescue(h.Context, h.Runtime, r.Tenant, r.Prefix()+rescueFolder, r.Origin, changes)
+	r.Origin, err = h.Templates.Rescue(h.Context, rt, r.Tenant, r.Prefix()+rescueFolder, r.Origin, changes)
 	if err != nil {
 		return err
 	}
@@ -102,7 +108,7 @@ func (st *start) getMachine(r record.Record) (err error) {
 	if a.authority, err = egress.NewAuthority(a.vault.Derive("authority")); err != nil {
 		return err
 	}
-	if err := r.Origin.LoadsOn(h.Runtime.Platform()); err != nil {
+	if _, err := h.Runtimes.Loading(h.Context, r.Origin); err != nil {
 		return err
 	}
 	changes, err := s.checkpoints.Manifest(h.Context, r.Machine)
@@ -171,6 +177,10 @@ func (st *start) finish(operation string, set secrets.Set) error {
 	})
 	if s.phase != running {
 		return s.unavailable()
+	}
+	chosenNow := operation == "create" || st.startup.Source == "boot"
+	if chosenNow && s.record.Origin.Platform.Accelerator == runtime.Emulated {
+		s.log.Warn(offer.EmulationWarning)
 	}
 	took := time.Since(st.began)
 	telemetry.Observe(operation, took)

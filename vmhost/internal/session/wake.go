@@ -165,7 +165,8 @@ func (st *start) plan(reason protocol.Reason) (record.Record, error) {
 	default:
 		st.own(&next, reason, "")
 	}
-	return next, next.Origin.LoadsOn(st.s.host.Runtime.Platform())
+	_, err := st.s.host.Runtimes.Loading(st.s.host.Context, next.Origin)
+	return next, err
 }
 
 // processesOf returns the processes that the machine of the next record has, ready for more output.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
@@ -63,9 +64,10 @@ type edition struct {
 	Number    int       `json:"number"`
 	CreatedAt time.Time `json:"created_at"`
 	// Image is the template's files, and Roots what runtimes have made of them, by format. A version with no Roots
-	// was stored with no tar: its Image is a microVM's root.
-	Image stored.Set            `json:"image"`
-	Roots map[string]stored.Set `json:"roots,omitempty"`
+	// was stored with no tar: its Image is a microVM's root, and Converted has what other runtimes have made of that.
+	Image     stored.Set            `json:"image"`
+	Roots     map[string]stored.Set `json:"roots,omitempty"`
+	Converted map[string]stored.Set `json:"converted,omitempty"`
 	// About is a manifest of no files, whose description is a [protocol.TemplateContents].
 	About snapshot.Ref `json:"about"`
 	Bases []storedBase `json:"bases"` // oldest first
@@ -115,6 +117,34 @@ func (c *catalogue) forgetOldNames() {
 	for _, name := range deleted[min(len(deleted), maxDeletedNames):] {
 		delete(c.Templates, name)
 	}
+}
+
+func (e *edition) root(format string) (root stored.Set, found bool) {
+	switch {
+	case e.Roots != nil:
+		root, found = e.Roots[format]
+	case format == image.Ext4Format:
+		root, found = e.Image, true
+	default:
+		root, found = e.Converted[format]
+	}
+	return root, found
+}
+
+// addRoot returns the version's root in a format, which is ours unless it had one.
+func (e *edition) addRoot(format string, ours stored.Set) stored.Set {
+	if theirs, found := e.root(format); found {
+		return theirs
+	}
+	switch {
+	case e.Roots != nil:
+		e.Roots[format] = ours
+	case e.Converted != nil:
+		e.Converted[format] = ours
+	default:
+		e.Converted = map[string]stored.Set{format: ours}
+	}
+	return ours
 }
 
 func (e *edition) base(family string, shape runtime.Shape) (stored.Set, bool) {
@@ -169,6 +199,7 @@ func (c *catalogue) wellFormed() bool {
 // sets returns the version's files, roots and bases.
 func (e *edition) sets() []stored.Set {
 	sets := slices.AppendSeq([]stored.Set{e.Image}, maps.Values(e.Roots))
+	sets = slices.AppendSeq(sets, maps.Values(e.Converted))
 	for _, base := range e.Bases {
 		sets = append(sets, base.Set)
 	}

@@ -38,9 +38,13 @@ func LocalRoot(ctx context.Context, maker runtime.RootMaker, cache string, log *
 	return root.Dir, eachFile(root.Dir, finishFile)
 }
 
-// DefaultRoot returns the folder of the built-in template's stored root, which stays for as long as the library works.
-func (l *Library) DefaultRoot(ctx context.Context, maker runtime.RootMaker) (string, error) {
-	root, err := l.defaultRoot(ctx, maker)
+// TrialRoot returns the folder of a root of the built-in template, which stays for as long as the library works.
+// It is the bucket's, or else this host's, which it does not store: the runtime may turn out not to work.
+func (l *Library) TrialRoot(ctx context.Context, maker runtime.RootMaker) (string, error) {
+	root, err := l.sets.lookUp(l.defaultRootName(maker.RootFormat()))
+	if errors.Is(err, bucket.ErrNotFound) {
+		return LocalRoot(ctx, maker, l.sets.cache, l.log)
+	}
 	if err != nil {
 		return "", err
 	}
@@ -61,7 +65,7 @@ func (l *Library) defaultRootName(format string) string {
 
 // defaultRoot returns the root that the bucket has, after storing this host's if it has none.
 func (l *Library) defaultRoot(ctx context.Context, maker runtime.RootMaker) (stored.Set, error) {
-	return l.sets.find(ctx, l.defaultRootName(maker.RootFormat()), func(ctx context.Context, dir string) error {
+	set, err := l.sets.find(ctx, l.defaultRootName(maker.RootFormat()), func(ctx context.Context, dir string) error {
 		if l.DefaultFiles != nil {
 			files, release, err := l.localFiles(ctx)
 			if err != nil {
@@ -78,6 +82,10 @@ func (l *Library) defaultRoot(ctx context.Context, maker runtime.RootMaker) (sto
 			return os.Link(file.Name(), filepath.Join(dir, name))
 		})
 	})
+	if err == nil {
+		l.usedRoot.CompareAndSwap(nil, &set)
+	}
+	return set, err
 }
 
 // defaultFiles prefers the microVMs' stored root, which can be read as an image: that has the package versions that
@@ -123,8 +131,18 @@ func (l *Library) defaultBase(ctx context.Context, base storedBase, boot filler)
 	})
 }
 
-func (l *Library) describeDefault(ctx context.Context, v Version, into *protocol.TemplateContents) error {
-	img, release, err := l.Files(ctx, v)
+// anyDefaultRoot prefers a root that this host runs, which spares it a build of the files.
+func (l *Library) anyDefaultRoot(ctx context.Context) (_ image.Image, release func(), err error) {
+	root := l.usedRoot.Load()
+	if root == nil {
+		return l.defaultFiles(ctx)
+	}
+	dir, release, err := l.sets.fetch(ctx, "", *root)
+	return image.Image{Dir: dir}, release, err
+}
+
+func (l *Library) describeDefault(ctx context.Context, into *protocol.TemplateContents) error {
+	img, release, err := l.anyDefaultRoot(ctx)
 	if err != nil {
 		return err
 	}

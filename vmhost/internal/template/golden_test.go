@@ -4,13 +4,11 @@ package template
 
 import (
 	"encoding/json"
-	"errors"
 	"log/slog"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/golden"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/microvm"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
@@ -49,12 +47,6 @@ func TestGoldenTemplateHasARootAndFromVersion2ItsFiles(t *testing.T) {
 		must(t, err)
 		if isImage := root == v.stored.Image; root.Manifest == "" || isImage != (g.Version == 1) {
 			t.Errorf("a microVM's root is %v, and the image %v", root, v.stored.Image)
-		}
-		if g.Version > 1 {
-			return // a golden bucket leaves large files out, so no other root can be made of them
-		}
-		if _, err := l.rootOf(t.Context(), &listRuntime{}, v); !errors.Is(err, protocol.ErrSnapshotMismatch) {
-			t.Errorf("another runtime got %v", err)
 		}
 	})
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 const bootTimeout = 5 * time.Minute
@@ -38,6 +39,10 @@ type Library struct {
 	sameKind, thisHost hostGroup
 	loads              sync.Map     // whether a base loads on this host, by digest
 	trials             atomic.Int64 // counts what has been put in loads
+
+	ownKernels    sync.Map                   // whether an image has a kernel of its own, by digest
+	kernelAnswers atomic.Int64               // counts what has been put in ownKernels
+	usedRoot      atomic.Pointer[stored.Set] // the first of the built-in template's that this host has used
 }
 
 // NewLibrary returns a library that caches in the folder cache, which hosts may

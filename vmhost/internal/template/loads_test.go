@@ -127,7 +127,7 @@ var sampleFiles = fstest.MapFS{"etc/motd": {Data: []byte("hello")}, "srv/data": 
 func (h *kvmHost) provide(name string) {
 	ctx, l := h.t.Context(), h.library
 	if name == Default {
-		_, err := l.DefaultRoot(ctx, h)
+		_, err := l.defaultRoot(ctx, h)
 		must(h.t, err)
 		return
 	}

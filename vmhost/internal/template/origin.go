@@ -3,7 +3,6 @@
 package template
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -34,15 +33,19 @@ func (l *Library) Origin(
 	if origin, ok := l.aliases.Load(alias{tenant, name}); ok {
 		return origin.(stored.Origin), nil
 	}
-	name, number, err := protocol.ParseTemplate(name)
-	if err != nil {
-		return stored.Origin{}, err
-	}
-	v, err := l.Find(ctx, Owner(tenant), name, number)
+	v, err := l.findNamed(ctx, tenant, name)
 	if err != nil {
 		return stored.Origin{}, err
 	}
 	return l.OriginOf(ctx, rt, v, shape)
+}
+
+func (l *Library) findNamed(ctx context.Context, tenant, name string) (Version, error) {
+	name, number, err := protocol.ParseTemplate(name)
+	if err != nil {
+		return Version{}, err
+	}
+	return l.Find(ctx, Owner(tenant), name, number)
 }
 
 // OriginOf is Origin for a version that has been found.
@@ -52,6 +55,9 @@ func (l *Library) Origin(
 func (l *Library) OriginOf(
 	ctx context.Context, rt runtime.Runtime, v Version, shape runtime.Shape,
 ) (stored.Origin, error) {
+	if err := l.checkKernel(ctx, v, rt.Platform().Isolation()); err != nil {
+		return stored.Origin{}, err
+	}
 	root, err := l.rootOf(ctx, rt, v)
 	if err != nil {
 		return stored.Origin{}, err
@@ -87,20 +93,12 @@ func (l *Library) rootOf(ctx context.Context, maker runtime.RootMaker, v Version
 		l.log.Info("making the template's root", "template", v.Name, "format", format)
 		return files.MakeRoot(ctx, maker, dir)
 	}
-	if root, found := v.stored.Roots[format]; found {
+	if root, found := v.stored.root(format); found {
 		return root, nil
-	}
-	if v.stored.Roots == nil && format == image.Ext4Format {
-		return v.stored.Image, nil
-	}
-	if v.stored.Roots == nil {
-		const onlyExt4 = "template %q was built by an earlier release and runs only on microVMs; rebuild it"
-		return stored.Set{}, protocol.ErrSnapshotMismatch.Errorf(onlyExt4, v.Name)
 	}
 	return once(ctx, l.sets, fmt.Sprint(v.stored.About, " root ", format), func() (stored.Set, error) {
 		return l.addSet(l.sets.ctx, v, fill, func(e *edition, ours stored.Set) (stored.Set, error) {
-			e.Roots[format] = cmp.Or(e.Roots[format], ours)
-			return e.Roots[format], nil
+			return e.addRoot(format, ours), nil
 		})
 	})
 }

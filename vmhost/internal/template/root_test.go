@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -32,6 +33,11 @@ func (r *listRuntime) RootFormat() string         { return "list" }
 func (r *listRuntime) MakeRoot(_ context.Context, from runtime.Files, dir string) error {
 	r.roots++
 	list := rand.Text()
+	if from.Tar == nil {
+		disk, err := os.ReadFile(filepath.Join(from.Dir, image.RootFile))
+		must(r.t, err)
+		return os.WriteFile(filepath.Join(dir, "list"), append([]byte(list), disk...), 0o600)
+	}
 	files := tar.NewReader(from.Tar)
 	for {
 		header, err := files.Next()
@@ -103,6 +109,52 @@ func TestHostThatMakesARootTooLateUsesTheStoredOne(t *testing.T) {
 	}
 }
 
+func TestTemplateWithNoTarIsConvertedOnceAndKeepsItsExt4(t *testing.T) {
+	b := newBucket(t)
+	builder := newKVMHost(t, b, "kind", "a")
+	builder.provide("app")
+	must(t, builder.library.update(t.Context(), "acme", func(c *catalogue) error {
+		e := c.edition("app", 0)
+		e.Image, e.Roots = e.Roots[image.Ext4Format], nil
+		return nil
+	}))
+	ext4 := rootFile(t, builder.library, builder, "app", image.RootFile)
+
+	first := &listRuntime{kvmHost: newKVMHost(t, b, "kind", "a")}
+	list := rootFile(t, first.library, first, "app", "list")
+	second := &listRuntime{kvmHost: newKVMHost(t, b, "kind", "a")}
+	again := rootFile(t, second.library, second, "app", "list")
+	if !strings.HasSuffix(list, ext4) || again != list || second.roots > 0 {
+		t.Errorf("the root is not made of the ext4, or another host made %d of its own", second.roots)
+	}
+	third := newKVMHost(t, b, "kind", "a")
+	if rootFile(t, third.library, third, "app", image.RootFile) != ext4 {
+		t.Error("a microVM's root has changed")
+	}
+	c, _, err := third.library.read(t.Context(), "acme")
+	must(t, err)
+	root, _ := c.edition("app", 0).root("list")
+	if root.Manifest == "" || !slices.Contains(c.References(), root.Manifest) {
+		t.Errorf("collection would not keep the converted root %v", root)
+	}
+}
+
+func TestBuildOnAMicroVMStartsFromTheFilesOfTheRootThatItRunsOn(t *testing.T) {
+	b := newBucket(t)
+	h := newKVMHost(t, b, "kind", "a")
+	for _, test := range []struct {
+		maker    runtime.RootMaker
+		wantFile string
+	}{{&listRuntime{kvmHost: h}, image.TarFile}, {h, image.RootFile}} {
+		files, release, err := h.library.FilesFor(t.Context(), test.maker, BuiltIn())
+		must(t, err)
+		if _, err := os.Stat(filepath.Join(files.Dir, test.wantFile)); err != nil {
+			t.Errorf("for the format %s: %v", test.maker.RootFormat(), err)
+		}
+		release()
+	}
+}
+
 // motd returns a file of the built-in template as a build that starts from it gets it.
 func motd(t *testing.T, l *Library) string {
 	t.Helper()
@@ -131,7 +183,7 @@ func TestBuiltInTemplateIsStoredOnlyAsItsRoot(t *testing.T) {
 	if got := motd(t, later.library); got != "hello" {
 		t.Errorf("a build starts from %q, which is not what its steps run on", got)
 	}
-	root, err := later.library.DefaultRoot(t.Context(), later)
+	root, err := later.library.TrialRoot(t.Context(), later)
 	must(t, err)
 	_, err = os.Stat(filepath.Join(root, image.TarFile))
 	if manifests := storedKeys(t, b, "manifests/"); len(manifests) != 1 || !errors.Is(err, os.ErrNotExist) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
 // Version is one version of a template, as the bucket had it when it was found.
@@ -38,10 +39,10 @@ func (v Version) summary() protocol.Template {
 	}
 }
 
-// RootMatchesFiles reports whether the version's root in a format is sure to hold just what [Library.Files] gives.
-// With no stored tar only an ext4 is: another host may have made the others, of other package versions.
+// RootMatchesFiles reports whether the version's root in a format is sure to hold just what [Library.FilesFor] gives.
+// Of the built-in template only an ext4 is: another host may have made the others, of other package versions.
 func (v Version) RootMatchesFiles(format string) bool {
-	return v.stored.Roots != nil || format == image.Ext4Format
+	return v.Name != Default || format == image.Ext4Format
 }
 
 // owners returns whose templates an owner may use. The first to have a name wins.
@@ -97,7 +98,7 @@ func (l *Library) List(ctx context.Context, owner Owner) ([]protocol.Template, e
 func (l *Library) Describe(ctx context.Context, v Version) (protocol.Template, error) {
 	described := v.summary()
 	if v.Name == Default {
-		return described, l.describeDefault(ctx, v, &described.TemplateContents)
+		return described, l.describeDefault(ctx, &described.TemplateContents)
 	}
 	vault, err := l.sets.vault(ctx, string(v.Owner), v.Owner.prefix())
 	if err != nil {
@@ -136,6 +137,19 @@ func (l *Library) Files(ctx context.Context, v Version) (_ image.Image, release 
 	}
 	dir, release, err := l.sets.fetch(ctx, string(v.Owner), v.stored.Image)
 	return image.Image{Dir: dir}, release, err
+}
+
+// FilesFor is Files for a build on a runtime. The built-in template's are read from its ext4 root only once that
+// is stored, so it is stored first where the build will run on it.
+func (l *Library) FilesFor(
+	ctx context.Context, maker runtime.RootMaker, v Version,
+) (_ image.Image, release func(), err error) {
+	if v.Name == Default && maker.RootFormat() == image.Ext4Format {
+		if _, err := l.defaultRoot(ctx, maker); err != nil {
+			return image.Image{}, nil, err
+		}
+	}
+	return l.Files(ctx, v)
 }
 
 // Delete removes a version of the owner's own template, or all for zero. Sessions that were made of it go on working.

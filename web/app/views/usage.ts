@@ -71,6 +71,7 @@ function describeMachine(session: Session): Record<string, string | undefined> {
     vCPUs: String(limits.vcpus),
     Memory: describeBytes((limits.memory_mib ?? 0) * mebibyte),
     Disk: describeBytes((limits.disk_mib ?? 0) * mebibyte),
+    Isolation: session.isolation && { microvm: "microVM", gvisor: "gVisor" }[session.isolation],
     Driver: `${session.driver}, ${session.accelerator}`,
     Host: session.host,
     Owner: session.subject,

@@ -63,8 +63,8 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
   ["GET /v1/templates", (_, c) => c.templates.list()],
   ["GET /v1/templates/n?version=2", (_, c) => c.templates.get("n", { version: 2 })],
   [
-    "PUT /v1/templates/n?shared=true",
-    (_, c) => c.templates.build("n", { from: "a" }, { shared: true }),
+    "PUT /v1/templates/n?shared=true&isolation=gvisor",
+    (_, c) => c.templates.build("n", { from: "a" }, { shared: true, isolation: "gvisor" }),
     '{"from":"a"}',
   ],
   ["POST /v1/templates/n/rebuild", (_, c) => c.templates.rebuild("n"), "{}"],

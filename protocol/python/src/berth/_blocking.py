@@ -628,6 +628,7 @@ class Templates:
         name: str,
         *,
         shared: bool = False,
+        isolation: models.Isolation | None = None,
         credentials: params.RegistryCredentials | None = None,
         image_tar: Content | None = None,
         kernel: Content | None = None,
@@ -637,12 +638,13 @@ class Templates:
         """Builds the next version of a name. Progress is called with each step and its output.
 
         The image_tar is an OCI layout or from docker save, for a recipe with neither from_ nor image.
-        The kernel is a bzImage or a vmlinux.
+        The kernel is a bzImage or a vmlinux. The isolation is that of the build: its sessions may have either.
         """
         return _loop.call(
             self._inner.build(
                 name,
                 shared=shared,
+                isolation=isolation,
                 credentials=credentials,
                 image_tar=image_tar,
                 kernel=kernel,
@@ -656,11 +658,14 @@ class Templates:
         name: str,
         *,
         shared: bool = False,
+        isolation: models.Isolation | None = None,
         credentials: params.RegistryCredentials | None = None,
         progress: Progress | None = None,
     ) -> models.Template:
         """Builds the next version from the recipe of the latest, with security updates."""
-        return _loop.call(self._inner.rebuild(name, shared=shared, credentials=credentials, progress=progress))
+        return _loop.call(
+            self._inner.rebuild(name, shared=shared, isolation=isolation, credentials=credentials, progress=progress)
+        )
 
 
 class Watcher:

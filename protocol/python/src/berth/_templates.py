@@ -49,6 +49,7 @@ class AsyncTemplates(Collection):
         name: str,
         *,
         shared: bool = False,
+        isolation: models.Isolation | None = None,
         credentials: params.RegistryCredentials | None = None,
         image_tar: Content | None = None,
         kernel: Content | None = None,
@@ -58,10 +59,10 @@ class AsyncTemplates(Collection):
         """Builds the next version of a name. Progress is called with each step and its output.
 
         The image_tar is an OCI layout or from docker save, for a recipe with neither from_ nor image.
-        The kernel is a bzImage or a vmlinux.
+        The kernel is a bzImage or a vmlinux. The isolation is that of the build: its sessions may have either.
         """
         body = _codec.options(params.RecipeOptions, recipe) | _codec.fields(credentials=credentials)
-        request = Request("PUT", route("templates", name), {"shared": shared}, once=True)
+        request = Request("PUT", route("templates", name), {"shared": shared, "isolation": isolation}, once=True)
         if image_tar is None and kernel is None:
             request.body = body
         else:
@@ -75,12 +76,14 @@ class AsyncTemplates(Collection):
         name: str,
         *,
         shared: bool = False,
+        isolation: models.Isolation | None = None,
         credentials: params.RegistryCredentials | None = None,
         progress: Progress | None = None,
     ) -> models.Template:
         """Builds the next version from the recipe of the latest, with security updates."""
         body = _codec.fields(credentials=credentials)
-        request = Request("POST", route("templates", name, "rebuild"), {"shared": shared}, body=body, once=True)
+        query = {"shared": shared, "isolation": isolation}
+        request = Request("POST", route("templates", name, "rebuild"), query, body=body, once=True)
         return await self._built(request, progress)
 
     async def _built(self, request: Request, progress: Progress | None) -> models.Template:

@@ -92,7 +92,9 @@ Code = Literal[
     "storage_unavailable",
     "no_capacity",
     "shutting_down",
+    "isolation_unavailable",
 ]
+Isolation = Literal["microvm", "gvisor"]
 PackageMode = Literal["offline", "allowed"]
 AuditKind = Literal[
     "session.created",
@@ -144,11 +146,12 @@ class Session:
     host: str
     """Empty while the session is on no host.
     """
+    isolation: Isolation | None = None
     driver: str
-    """firecracker or qemu.
+    """firecracker, qemu or gvisor.
     """
     accelerator: str
-    """kvm or emulated.
+    """kvm or emulated, or systrap for gVisor.
     """
     generation: int
     """Changes when the machine goes back in time, as after a crash.
@@ -503,6 +506,7 @@ class Snapshot:
     """
     template: str
     limits: Limits
+    isolation: Isolation | None = None
     driver: str
     created_at: datetime
 
@@ -750,6 +754,9 @@ class TenantSettings:
     user_quotas: Quotas | None = None
     max_limits: Limits | None = None
     max_ttl: timedelta | None = None
+    isolations: list[Isolation] = field(default_factory=list)
+    """Those that a new session may have.
+    """
     max_network: list[str] | None = None
     paused_retention: timedelta | None = None
     defaults: Defaults | None = None
@@ -761,6 +768,9 @@ class Tenant:
     user_quotas: Quotas | None = None
     max_limits: Limits | None = None
     max_ttl: timedelta | None = None
+    isolations: list[Isolation] = field(default_factory=list)
+    """Those that a new session may have.
+    """
     max_network: list[str] | None = None
     paused_retention: timedelta | None = None
     defaults: Defaults | None = None
@@ -778,6 +788,18 @@ class TenantList:
 
 
 @dataclass(frozen=True, kw_only=True)
+class HostRuntime:
+    platform: str
+    """Equal for runtimes that can wake each other's sessions.
+    """
+    isolation: Isolation
+    accelerator: str
+    wake_only: bool = False
+    """It takes no new sessions, since the operator has not agreed to emulation.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
 class Host:
     id: str
     """New at every start.
@@ -789,8 +811,11 @@ class Host:
     url: str
     """Where gateways reach it.
     """
+    runtimes: list[HostRuntime] = field(default_factory=list)
+    """Those that it offers, best first.
+    """
     platform: str
-    """Equal for hosts that can wake each other's sessions.
+    """That of its first runtime.
     """
     capacity_mib: int
     free_mib: int

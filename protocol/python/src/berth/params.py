@@ -183,6 +183,7 @@ class CreateOptions(TypedDict, total=False):
     rescue: bool
     """Boot the snapshot's disk and leave its memory behind.
     """
+    isolation: models.Isolation
     idle_timeout: Duration
     job_timeout: Duration
     env: Mapping[str, str]
@@ -287,6 +288,9 @@ class TenantOptions(TypedDict, total=False):
     user_quotas: Quotas | models.Quotas
     max_limits: Limits | models.Limits
     max_ttl: Duration
+    isolations: Sequence[models.Isolation]
+    """Those that a new session may have.
+    """
     max_network: Sequence[str]
     paused_retention: Duration
     defaults: Defaults | models.Defaults
