@@ -5,6 +5,7 @@ package gvisor
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -26,6 +27,13 @@ const (
 	programsFolder = "programs"
 	stateFolder    = "state"
 	emptyFolder    = "empty"
+	checkpointLink = "checkpoint"
+)
+
+// Flags that load all of a bundle's checkpoint, or only its files.
+const (
+	restoreAll   = "--image-path=" + here + "/" + checkpointLink
+	restoreFiles = "--fs-restore-image-path=" + here + "/" + checkpointLink
 )
 
 var runscFlags = []string{
@@ -61,6 +69,8 @@ type bundle struct {
 	cpuPercent int
 	// root and agentImage are the paths of two EROFS images.
 	root, agentImage string
+	// checkpoint, unless empty, is the folder that the sandbox is loaded from.
+	checkpoint string
 	// args follow the agent's own name.
 	args []string
 	// mounts and annotations come on top of those that every sandbox has.
@@ -94,6 +104,11 @@ func (b bundle) write() error {
 	if err := b.programs.linkInto(b.path(programsFolder)); err != nil {
 		return err
 	}
+	if b.checkpoint != "" {
+		if err := os.Symlink(b.checkpoint, b.path(checkpointLink)); err != nil {
+			return err
+		}
+	}
 	config, err := json.Marshal(b.spec())
 	if err != nil {
 		return err
@@ -108,9 +123,7 @@ func (b bundle) spec() specs.Spec {
 		// This says only that the writable layer is a file. The flag says where.
 		rootfs + "overlay": "dir=/tmp", rootfs + "options": fmt.Sprintf("size=%dm", b.shape.DiskMiB),
 	}
-	for name, value := range b.annotations {
-		annotations[name] = value
-	}
+	maps.Copy(annotations, b.annotations)
 	readOnly := []string{"ro"}
 	mounts := []specs.Mount{
 		{Destination: devices.AgentMount, Type: "erofs", Source: b.agentImage, Options: readOnly},

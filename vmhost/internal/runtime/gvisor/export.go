@@ -14,24 +14,23 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
 
-// exportFiles has the build of gVisor that made a checkpoint write its files as a tar, and returns the annotations
-// that give them to the bundle b. The only program that this older build runs is today's agent, which waits.
-func (r *Runtime) exportFiles(ctx context.Context, b bundle, older programs, c checkpoint) (map[string]string, error) {
+// exportFiles has the build of gVisor that made a bundle's checkpoint write its files as a tar, and returns the path
+// of that. The only program that this older build runs is today's agent, which waits.
+func (r *Runtime) exportFiles(ctx context.Context, b bundle, older programs) (path string, err error) {
 	dir := filepath.Dir(b.dir)
-	var err error
 	if b.programs, err = older.copyInto(filepath.Join(dir, "older-programs")); err != nil {
-		return nil, err
+		return "", err
 	}
 	defer os.RemoveAll(string(b.programs))
 	b.dir = filepath.Join(dir, "older-sandbox")
 	b.args = []string{devices.IdleArgument}
-	s, err := r.launch(ctx, b, launch{verb: []string{"run", "--fs-restore-image-path=" + c.dir}})
+	s, err := r.launch(ctx, b, launch{verb: []string{"run", restoreFiles}})
 	if err != nil {
-		return nil, fmt.Errorf("load the files with the gVisor that stored them: %w", err)
+		return "", fmt.Errorf("load the files with the gVisor that stored them: %w", err)
 	}
-	path := filepath.Join(dir, "files.tar")
+	path = filepath.Join(dir, "files.tar")
 	err = s.writeTar(ctx, path)
-	return map[string]string{"dev.gvisor.tar.rootfs.upper": path}, errors.Join(err, s.Close())
+	return path, errors.Join(err, s.Close())
 }
 
 // writeTar writes the writable layer. A tar spells out the holes of files, so it is bounded here.

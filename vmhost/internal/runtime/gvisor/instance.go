@@ -64,11 +64,19 @@ func (r *Runtime) Boot(ctx context.Context, spec runtime.Spec, files *runtime.Sa
 			return nil, err
 		}
 		defer checkpoint.remove()
-		if files.Programs == "" {
-			verb = append(verb, "--fs-restore-image-path="+checkpoint.dir)
-		} else if b.annotations, err = r.exportFiles(ctx, b, programs(files.Programs), checkpoint); err != nil {
+		b.checkpoint = checkpoint.dir
+	}
+	switch {
+	case files == nil:
+	case files.Programs == "":
+		verb = append(verb, restoreFiles)
+	default:
+		archive, err := r.exportFiles(ctx, b, programs(files.Programs))
+		if err != nil {
 			return nil, err
 		}
+		defer os.Remove(archive)
+		b.annotations = map[string]string{"dev.gvisor.tar.rootfs.upper": archive}
 	}
 	if err := i.open(ctx, r, b, verb); err != nil {
 		return nil, err
@@ -92,7 +100,8 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec, from runtime.Sav
 		return nil, err
 	}
 	defer checkpoint.remove() // the sandbox has opened what it is still loading
-	if err := i.open(ctx, r, b, []string{"restore", "--image-path=" + checkpoint.dir}); err != nil {
+	b.checkpoint = checkpoint.dir
+	if err := i.open(ctx, r, b, []string{"restore", restoreAll}); err != nil {
 		return nil, err
 	}
 	if err := i.Freeze(ctx); err != nil {

@@ -22,6 +22,7 @@ type clone struct {
 	machine runtime.Instance
 	link    *guest.Link
 	stored  *snapshot.Manifest
+	added   int64 // by the last save
 	lastKey guest.Key
 	volumes []volume
 }
@@ -80,7 +81,8 @@ func (c *clone) save() {
 	var err error
 	c.stored, err = writer.Commit(nil)
 	must(c.t, err)
-	c.t.Logf("stored %d KiB", writer.Added()>>10)
+	c.added = writer.Added()
+	c.t.Logf("stored %d KiB", c.added>>10)
 }
 
 func (c *clone) stop() {

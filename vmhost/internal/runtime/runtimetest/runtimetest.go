@@ -46,6 +46,8 @@ func (e *exam) run(t *testing.T) {
 	t.Run("ChecksumsHoldOverPausesUnderLoad", e.checksumsHold)
 	t.Run("LinkComesBackAfterPausesUnderTraffic", e.linkComesBack)
 	t.Run("SnapshotOfAMachineThatKeepsRunning", e.keepsRunning)
+	t.Run("SavesStoreWhatChanged", e.savesStoreChanges)
+	t.Run("GuestHasItsSize", e.hasItsSize)
 	t.Run("SavedFilesBootAfresh", e.savedFilesBoot)
 	t.Run("VolumesOutlastTheirInstances", e.volumesOutlast)
 	t.Run("KilledInstanceIsReported", e.killedInstance)
@@ -150,21 +152,54 @@ func (e *exam) keepsRunning(t *testing.T) {
 	}
 }
 
+func (e *exam) savesStoreChanges(t *testing.T) {
+	c := e.start(t, nil)
+	c.run("head -c 1M /dev/urandom > early; head -c 24M /dev/urandom > data; sync; " + e.dropCaches)
+	c.pauseAndWake()
+	first := c.added
+	// Whatever lay after the early file in a checkpoint now moves.
+	c.run("truncate -s 4k early; sync")
+	c.save()
+	if first < 24<<20 || c.added > first/8 {
+		t.Errorf("a save stored %d KiB, and one after a small change %d KiB", first>>10, c.added>>10)
+	}
+}
+
+func (e *exam) hasItsSize(t *testing.T) {
+	c := e.start(t, nil)
+	var cpus, memoryMiB, tmpMiB int
+	sizes := c.run("nproc; free -m | awk '/^Mem/ { print $2 }'; df -m --output=size /tmp | tail -1")
+	_, err := fmt.Sscan(sizes, &cpus, &memoryMiB, &tmpMiB)
+	must(t, err)
+	// A kernel and a file system keep some for themselves.
+	near := func(got, want int) bool { return got <= want && got > want*3/4 }
+	if want := e.base.Shape; cpus != want.VCPUs || !near(memoryMiB, want.MemoryMiB) || !near(tmpMiB, want.DiskMiB) {
+		t.Errorf("a guest of %+v sees %q", want, sizes)
+	}
+}
+
 func (e *exam) savedFilesBoot(t *testing.T) {
 	c := e.start(t, nil)
 	c.run("echo disk > /workspace/mark; echo memory > /dev/shm/mark; sync")
 	c.save()
 	c.stop()
+	files := &runtime.Saved{Base: e.base.Dir, Changes: c.stored}
+	if seen := c.runAfterBoot(e.base, files, "cat /workspace/mark /dev/shm/mark 2>/dev/null; true"); seen != "disk" {
+		t.Errorf("the fresh boot sees %q", seen)
+	}
+}
+
+// runAfterBoot is run in a guest that the base's runtime boots on the files.
+func (c *clone) runAfterBoot(base *template.Base, files *runtime.Saved, script string) (output string) {
+	c.t.Helper()
 	ctx, cancel := c.bounded()
 	defer cancel()
-	files := &runtime.Saved{Base: e.base.Dir, Changes: c.stored}
-	must(t, e.base.Booted(ctx, e.machines, files, func(_ runtime.Instance, link *guest.Link) error {
+	must(c.t, base.Booted(ctx, c.exam.machines, files, func(_ runtime.Instance, link *guest.Link) error {
 		c.link = link
-		if seen := c.run("cat /workspace/mark /dev/shm/mark 2>/dev/null; true"); seen != "disk" {
-			t.Errorf("the fresh boot sees %q", seen)
-		}
+		output = c.run(script)
 		return nil
 	}))
+	return output
 }
 
 func (e *exam) killedInstance(t *testing.T) {
@@ -194,6 +229,9 @@ func (c *clone) wantExit(reason protocol.Reason) {
 func (e *exam) nothingIsLeft(t *testing.T) {
 	if pids := children(t); len(pids) > 0 {
 		t.Errorf("processes are left: %v", pids)
+	}
+	if count := processesUnder(t, e.machines); count > 0 {
+		t.Errorf("%d processes have outlived their parents", count)
 	}
 	if entries, _ := os.ReadDir(e.machines); len(entries) > 0 {
 		t.Errorf("files are left: %v", entries)
