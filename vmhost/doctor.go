@@ -97,7 +97,7 @@ func examineDrivers(
 		findings = append(findings, built)
 	}
 	for _, r := range rejected {
-		findings = append(findings, Finding{r.String(), Warn, "cannot be used", r.why})
+		findings = append(findings, r.finding())
 	}
 	return offers, append(findings, examineOffers(ctx, offers, config.Isolations)...)
 }
@@ -149,13 +149,13 @@ func examineCgroups(offers offer.List) Finding {
 	}
 	switch {
 	case err != nil:
-		const detail = "VMMs are not confined on the host, and limits.cpu_percent is refused"
+		const detail = "nothing limits what a machine takes of the host, and limits.cpu_percent is refused"
 		return Finding{"cgroups", Warn, detail, err.Error()}
 	case tree.Version == 1:
-		const detail = "each VMM is confined, but by version 1, under which restores are slower"
+		const detail = "each machine is confined, but by version 1, under which restores are slower"
 		return Finding{"cgroups", Warn, detail, "boot with systemd.unified_cgroup_hierarchy=1"}
 	}
-	return ok("cgroups", "each VMM is confined, by version 2")
+	return ok("cgroups", "each machine is confined, by version 2")
 }
 
 func examineDisk(check, path string) Finding {

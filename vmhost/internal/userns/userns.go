@@ -41,7 +41,7 @@ func Diagnose(host fs.FS, program string) *Restriction {
 	}
 	if status(host, "Seccomp") == "2" {
 		return &Restriction{
-			Cause: "a seccomp filter may refuse user namespaces, as a container's does by default",
+			Cause: "a seccomp filter may refuse user namespaces or mounts, as a container's does by default",
 			Fix: "in a container, use the profile deploy/seccomp.json; " +
 				"under systemd, the options of deploy/systemd/berth-vmhost.service",
 		}
