@@ -1,9 +1,9 @@
-# A cluster on one computer, with no privileges and no KVM. docs/guide/hosting.md has the rest.
+# A cluster on one computer, with no root, no capabilities and no KVM. docs/guide/hosting.md has the rest.
 #
 #   docker compose up --build --wait
 #   docker compose exec gateway berth token
 #
-# Its machines are emulated, which is slow and no security boundary: see deploy/compose/firecracker.yml.
+# Its sessions run in gVisor. For microVMs, see deploy/compose/firecracker.yml.
 name: berth
 
 x-confined: &confined
@@ -11,7 +11,7 @@ x-confined: &confined
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
-  security_opt: ["no-new-privileges:true"]
+  security_opt: [no-new-privileges]
   restart: unless-stopped
 
 x-berth: &berth
@@ -23,6 +23,15 @@ x-berth: &berth
 x-vmhost: &vmhost
   <<: *berth
   command: [vmhost]
+  # gVisor makes a user namespace and mounts in it, which Docker's own two profiles refuse.
+  # A host that restricts user namespaces needs one step more, which `berth doctor` in a vmhost names.
+  security_opt:
+    - no-new-privileges
+    - seccomp=./deploy/seccomp.json
+    - apparmor=unconfined
+  # Only root could give each session a cgroup, so these hold them all together. Keep the memory above capacity_mib.
+  mem_limit: 10g
+  pids_limit: 32768
   networks: [default, directory, storage]
   stop_grace_period: 2m30s
   healthcheck:

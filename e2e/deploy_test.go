@@ -177,7 +177,9 @@ func TestComposeFileRunsASessionAcrossItsHosts(t *testing.T) {
 	if host := s.Session(t, b.ID).Host; host != "vmhost-1" {
 		t.Fatalf("the session runs on %q", host)
 	}
-	s.Pause(t, b.ID)
+	if paused := s.Pause(t, b.ID); paused.Accelerator == "emulated" {
+		t.Errorf("the session ran on %s, emulated", paused.Driver)
+	}
 
 	c.up(t, "vmhost-2", "vmhost_listen")
 	first.Interrupt(t)

@@ -6,10 +6,9 @@ listen: 0.0.0.0:7681
 vmhost_listen: 0.0.0.0:7682
 bucket: s3://berth?endpoint=http://seaweedfs:8333&region=us-east-1
 
-driver: qemu
-accelerator: emulated
+# No driver is named: new sessions get gVisor, and those that QEMU stored still wake.
 
-# For each vmhost. The default would give each twice the whole computer's memory.
+# For each vmhost. The default would give each twice the whole computer's memory. Keep mem_limit above it.
 capacity_mib: 8192
 cache_mib: 8192
 

@@ -30,10 +30,12 @@ services:
   vmhost-1:
     <<: *jailing
     cap_drop: !reset []
+    security_opt: !override [no-new-privileges]
     volumes: [*firecracker, *jailer, "firecracker-1:/var/lib/berth"]
   vmhost-2:
     <<: *jailing
     cap_drop: !reset []
+    security_opt: !override [no-new-privileges]
     volumes: [*firecracker, *jailer, "firecracker-2:/var/lib/berth"]
 
 # Apart from the others, whose user could not clear what root leaves.

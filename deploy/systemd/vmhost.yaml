@@ -12,8 +12,8 @@ vmhost_listen: 10.0.0.5:7682
 data: /var/lib/berth
 cache: /var/cache/berth
 
-# A host without working KVM fails, rather than emulate.
-driver: firecracker
+# The host offers every runtime that works on it, and never emulates a new session. To allow only one:
+# driver: firecracker
 
 # Keep TimeoutStopSec longer than this.
 drain_timeout: 5m

@@ -1,4 +1,5 @@
-# Gateways and emulating vmhosts, with no privileges. docs/guide/hosting.md names the three Secrets that they need.
+# Gateways, and vmhosts on gVisor, with no root and no capabilities, for Kubernetes 1.30 or later.
+# docs/guide/hosting.md names the three Secrets that they need.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: berth

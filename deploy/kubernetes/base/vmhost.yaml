@@ -28,7 +28,10 @@ spec:
         runAsUser: 1000
         runAsGroup: 1000
         fsGroup: 1000
-        seccompProfile: { type: RuntimeDefault }
+        # gVisor makes a user namespace and mounts in it, which both default profiles refuse. ../seccomp has one that
+        # fits. A node that restricts user namespaces needs one step more, which `berth doctor` in a pod names.
+        seccompProfile: { type: Unconfined }
+        appArmorProfile: { type: Unconfined }
       containers:
         - name: vmhost
           image: berth
@@ -51,6 +54,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: { cpu: "2", memory: 8Gi, ephemeral-storage: 50Gi }
+            # Only root could give each session a cgroup, so this holds them all together.
             limits: { memory: 8Gi }
           securityContext:
             allowPrivilegeEscalation: false

@@ -9,7 +9,8 @@ spec:
   template:
     spec:
       nodeSelector: { berth/firecracker: "true" }
-      securityContext: { runAsNonRoot: false, runAsUser: 0, runAsGroup: 0, fsGroup: null, seccompProfile: null }
+      securityContext:
+        { runAsNonRoot: false, runAsUser: 0, runAsGroup: 0, fsGroup: null, seccompProfile: null, appArmorProfile: null }
       containers:
         - name: vmhost
           env:
