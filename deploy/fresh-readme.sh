@@ -35,11 +35,12 @@ done
 echo "The link came after $SECONDS s."
 
 # shellcheck disable=SC2016 # the guest expands it
-typed='. /etc/os-release; echo "$((6 * 7)) on $ID $VERSION_ID"'
+typed='. /etc/os-release; echo "$((6 * 7)) on $ID $VERSION_ID"; sudo dmesg | head -n 1'
 screen=$(bash -ec "$(block 1 | sed 1d)" <<<"$typed") || die "the shell failed"
 echo "$screen"
 expect 'user@.*/workspace.*\$ ' "$screen" "the shell showed no prompt"
 expect '42 on debian 13' "$screen" "the shell did not answer from Debian 13"
+expect 'Starting gVisor' "$screen" "the session's kernel is not gVisor"
 
 answer=$(bash -ec "$(block 2)") || die "the second block failed"
 echo "$answer"

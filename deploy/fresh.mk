@@ -4,6 +4,7 @@ USERS ?= root sudo
 
 .PHONY: test-fresh
 
-test-fresh: ## As root, follow the README on new SYSTEMS, as each of USERS
+# Each system gets this host's build cache, so gVisor is compiled once for all.
+test-fresh: $(GVISOR_COMPILED) ## As root, follow the README on new SYSTEMS, as each of USERS
 	@deploy/setup.sh fresh
 	@deploy/fresh.sh '$(SYSTEMS)' '$(USERS)'

@@ -1,4 +1,4 @@
 .PHONY: test-image
 
-test-image: ## Build deploy/Dockerfile with buildah, and serve a session from it (as root)
+test-image: ## Build deploy/Dockerfile with buildah, and serve a session from it with podman (as root)
 	deploy/test-image.sh

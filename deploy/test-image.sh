@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds deploy/Dockerfile from the tracked files, and runs a session in the result. It needs root, buildah
-# and mmdebstrap, but no daemon and no registry: the base images are stand-ins made from Debian's packages.
+# Builds deploy/Dockerfile from the tracked files, and runs a session in the result. It needs root, buildah,
+# podman and mmdebstrap, but no daemon and no registry: the base images are stand-ins made from Debian's packages.
 #
 #   deploy/test-image.sh [FOLDER]
 #
@@ -40,7 +40,7 @@ make_stand_ins() {
 	printf '%s\n' "GOPROXY=$(go env GOPROXY | sed 's/[,|]direct$//')" "GOFLAGS=$(go env GOFLAGS)" \
 		GOTOOLCHAIN=local GOMODCACHE=/mnt/modules GOCACHE=/mnt/compiled >"$work/go.env"
 	# shellcheck disable=SC2016
-	stand_in golang:1.26-bookworm ca-certificates,git,make "$trust" \
+	stand_in golang:1.26-bookworm ca-certificates,gcc,git,linux-libc-dev,make "$trust" \
 		--customize-hook="cp -RL '$(go env GOROOT)' \"\$1/usr/local/go\"" \
 		--customize-hook='mkdir -p "$1/root/.config/go"' --customize-hook="upload '$work/go.env' /root/.config/go/env"
 }
@@ -55,28 +55,41 @@ build() {
 		--volume "$(go env GOMODCACHE):/mnt/modules" --volume "$(go env GOCACHE):/mnt/compiled" "$work/clone"
 }
 
-# serve runs the image's own command as its own user, with no capabilities and only a loopback network.
+# runc is what Docker and Kubernetes use. systemd could not see this stage's processes.
+podman() { command podman --runtime runc --cgroup-manager cgroupfs --events-backend none --tmpdir "$work/podman" "$@"; }
+
+inside() { podman exec berth "$@"; }
+
+# vmhost_options prints the privileges of a vmhost in docker-compose.yml, as options.
+vmhost_options() {
+	printf '%s\n' --cap-drop=ALL --read-only --read-only-tmpfs=false --tmpfs=/tmp
+	sed -En '/^x-vmhost:/,/^$/ { s/^    - /--security-opt=/p; s/^  mem_limit: /--memory=/p; s/^  pids_limit: /--pids-limit=/p }' docker-compose.yml
+}
+
+# serve runs the image's own command as its own user, with those privileges and only a loopback network.
 serve() {
-	local container start server session answer
-	ip link set lo up
-	container=$(buildah from --pull-never berth)
-	local inside=(buildah run --cap-drop ALL "$container" --)
-	read -ra start <<<"$(buildah inspect --type image \
-		--format '{{range .OCIv1.Config.Entrypoint}}{{.}} {{end}}{{range .OCIv1.Config.Cmd}}{{.}} {{end}}' berth)"
-	say "starting ${start[*]}"
-	"${inside[@]}" "${start[@]}" </dev/null >&2 &
-	server=$!
+	local options session answer
+	mapfile -t options < <(vmhost_options)
+	say "starting the image with ${options[*]}"
+	trap 'podman logs berth >&2; podman rm --force --volumes berth >/dev/null' EXIT
+	# podman would raise these two limits, which not every root may.
+	podman run --detach --pull never --name berth --network none --volume /var/lib/berth "${options[@]}" \
+		--ulimit "nofile=$(ulimit -Hn)" --ulimit "nproc=$(ulimit -Hu | sed s/unlimited/-1/)" berth >/dev/null
 	local deadline=$((SECONDS + 900))
-	until "${inside[@]}" curl -fs -o /dev/null --noproxy '*' http://127.0.0.1:7681/readyz 2>/dev/null; do
-		kill -0 "$server" 2>/dev/null || die "the server has ended"
+	until inside curl -fs -o /dev/null --noproxy '*' http://127.0.0.1:7681/readyz 2>/dev/null; do
+		inside true || die "the server has ended"
 		((SECONDS < deadline)) || die "the server is not ready after 15 minutes"
 		sleep 3
 	done
-	[[ $("${inside[@]}" curl -fsS --noproxy '*' http://127.0.0.1:7681/) == *'/assets/'* ]] || die "the image does not serve the console"
-	session=$("${inside[@]}" berth create)
-	answer=$("${inside[@]}" berth exec "$session" -- python3 -c 'print(6 * 7)')
-	[[ $answer == 42 ]] || die "the session answered '$answer', not 42"
-	say "a session in the image answered $answer"
+	[[ $(inside curl -fsS --noproxy '*' http://127.0.0.1:7681/) == *'/assets/'* ]] || die "the image does not serve the console"
+	inside grep -q 'Apache License' /usr/local/lib/berth/gvisor/LICENSE || die "the image lacks gVisor's licence"
+	session=$(inside berth create)
+	[[ $(inside berth exec "$session" -- sudo dmesg) == *'Starting gVisor'* ]] || die "the session's kernel is not gVisor"
+	inside berth exec "$session" -- sh -c 'echo "print(6 * 7)" >answer.py'
+	inside berth pause "$session" >/dev/null
+	answer=$(inside berth exec "$session" -- python3 answer.py)
+	[[ $answer == 42 ]] || die "after a pause, the session answered '$answer', not 42"
+	say "after a pause, a gVisor session in the image answered $answer"
 }
 
 # A stage has mounts and processes of its own, so none outlives it.
@@ -93,8 +106,8 @@ if [[ ${1:-} == --stage ]]; then
 fi
 
 ((EUID == 0)) || die "this needs root"
-for program in buildah mmdebstrap ip git go; do
-	command -v $program >/dev/null || die "$program is missing. It needs Go, and: apt-get install buildah mmdebstrap iproute2 git"
+for program in buildah podman runc mmdebstrap git go; do
+	type -P $program >/dev/null || die "$program is missing. It needs Go, and: apt-get install buildah podman runc mmdebstrap git"
 done
 if (($# > 0)); then
 	work=$(realpath "$1")
@@ -110,4 +123,4 @@ printf '[storage]\ndriver = "%s"\ngraphroot = "%s"\nrunroot = "%s"\n' $driver "$
 
 stage "$self" --stage make_stand_ins "$work"
 stage "$self" --stage build "$work"
-stage --net "$self" --stage serve "$work"
+stage "$self" --stage serve "$work"
