@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -30,16 +29,10 @@ type sandbox struct {
 	disk     diskGrowth
 }
 
-// inOwnNetwork follows the agent's first argument once it has a network namespace of its own.
-const inOwnNetwork = "serving"
-
 // Run serves the host with an agent. It returns only on failure.
 func Run() error {
 	if os.Getpid() != 1 {
 		return errors.New("this program is the init process of a Berth guest, and runs nowhere else")
-	}
-	if os.Args[len(os.Args)-1] != inOwnNetwork {
-		return restartInOwnNetwork()
 	}
 	agent.TuneRuntime()
 	defaults, err := system.ReadDefaults(devices.AgentMount)
@@ -57,7 +50,7 @@ func Run() error {
 	s.memory = watchMemory()
 	a, err := agent.New(agent.Setup{
 		System: s, Defaults: defaults, Workspace: guest.Workspace, Secrets: guest.SecretsFolder,
-		Intercepted: intercept(), Destination: originalDestination, NameServer: system.ListenForDNS(),
+		Intercepted: listenForDiverted(), Destination: originalDestination, NameServer: system.ListenForDNS(),
 	})
 	if err != nil {
 		return err
@@ -74,16 +67,6 @@ func Idle() {
 	for {
 		time.Sleep(time.Hour)
 	}
-}
-
-// restartInOwnNetwork leaves the sandbox's first network namespace, whose addresses, routes and rules a restore
-// wipes. Any other is saved whole. Only an exec takes all of a process's threads there.
-func restartInOwnNetwork() error {
-	runtime.LockOSThread()
-	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-		return os.NewSyscallError("unshare", err)
-	}
-	return syscall.Exec("/proc/self/exe", append(os.Args, inOwnNetwork), nil)
 }
 
 func boot() error {
@@ -123,7 +106,10 @@ func openLink() (link, error) {
 	return link{ends[0], ends[1]}, nil
 }
 
-func (s *sandbox) Hello(hello guest.Hello) error { return s.Greet(hello, s.mountVolumes) }
+func (s *sandbox) Hello(hello guest.Hello) error {
+	intercept()
+	return s.Greet(hello, s.mountVolumes)
+}
 
 // CorrectClock has nothing to do: the clock is the host's, as randomness is.
 func (*sandbox) CorrectClock(time.Time) error { return nil }

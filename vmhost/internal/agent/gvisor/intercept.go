@@ -35,46 +35,59 @@ var (
 	ipv6 = family{unix.AF_INET6, unix.SOL_IPV6, system.OwnIPv6, netip.MustParsePrefix("::1/128")}
 )
 
-// intercept returns listeners for all TCP to other hosts. A guest without a network is still of use.
-func intercept() (listeners []*net.TCPListener) {
-	for _, f := range []family{ipv4, ipv6} {
-		listener, err := f.intercept()
+var families = []family{ipv4, ipv6}
+
+// complain is all that a failure of the network leads to, since a guest without one is still of use.
+func (f family) complain(err error) {
+	fmt.Fprintf(os.Stderr, "berth-agent: no network from %s: %v\n", f.own, err)
+}
+
+// listenForDiverted returns the listeners that [intercept] sends connections to.
+func listenForDiverted() (listeners []*net.TCPListener) {
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false)
+	for _, f := range families {
+		address := netip.AddrPortFrom(f.loopback.Addr(), agent.InterceptPort)
+		listener, err := config.Listen(context.Background(), "tcp", address.String())
 		if err != nil {
-			fmt.Fprintf(os.Stderr, "berth-agent: no network from %s: %v\n", f.own, err)
+			f.complain(err)
 			continue
 		}
-		listeners = append(listeners, listener)
+		listeners = append(listeners, listener.(*net.TCPListener))
 	}
 	return listeners
 }
 
-func (f family) intercept() (*net.TCPListener, error) {
+// intercept adds the guest's addresses, routes and rules unless it has them. Every restore wipes them.
+func intercept() {
 	kernel, err := rtnetlink.Dial(nil)
 	if err != nil {
-		return nil, err
+		ipv4.complain(err)
+		return
 	}
 	defer kernel.Close()
+	for _, f := range families {
+		err := f.intercept(kernel)
+		if errors.Is(err, unix.EEXIST) {
+			return
+		}
+		if err != nil {
+			f.complain(err)
+		}
+	}
+}
+
+func (f family) intercept(kernel *rtnetlink.Conn) error {
 	if err := system.AddAddress(kernel, f.own); err != nil {
-		return nil, err
+		return err
 	}
 	if err := f.redirect(); err != nil {
-		return nil, fmt.Errorf("divert connections: %w", err)
+		return fmt.Errorf("divert connections: %w", err)
 	}
-	err = kernel.Route.Add(&rtnetlink.RouteMessage{
+	return kernel.Route.Add(&rtnetlink.RouteMessage{
 		Family: f.number, Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_BOOT, Type: unix.RTN_UNICAST,
 		Attributes: rtnetlink.RouteAttributes{OutIface: system.LoopbackIndex},
 	})
-	if err != nil {
-		return nil, fmt.Errorf("add the default route: %w", err)
-	}
-	config := net.ListenConfig{KeepAlive: -1}
-	config.SetMultipathTCP(false)
-	address := netip.AddrPortFrom(f.loopback.Addr(), agent.InterceptPort)
-	listener, err := config.Listen(context.Background(), "tcp", address.String())
-	if err != nil {
-		return nil, err
-	}
-	return listener.(*net.TCPListener), nil
 }
 
 func (f family) redirect() error {

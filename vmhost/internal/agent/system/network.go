@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"os"
 
+	"github.com/mdlayher/netlink"
+
 	"github.com/jsimonetti/rtnetlink/v2"
 	"golang.org/x/sys/unix"
 )
@@ -33,20 +35,35 @@ func raiseLoopback() error {
 	return kernel.Link.Set(&rtnetlink.LinkMessage{Index: LoopbackIndex, Flags: unix.IFF_UP, Change: unix.IFF_UP})
 }
 
-// AddAddress gives the guest one of its own addresses.
+// AddAddress gives the guest one of its own addresses, or reports EEXIST.
 func AddAddress(kernel *rtnetlink.Conn, own netip.Addr) error {
 	family := uint8(unix.AF_INET6)
 	if own.Is4() {
 		family = unix.AF_INET
 	}
-	err := kernel.Address.New(&rtnetlink.AddressMessage{
-		Family: family, PrefixLength: uint8(own.BitLen()), Index: LoopbackIndex,
-		Attributes: &rtnetlink.AddressAttributes{Address: own.AsSlice(), Local: own.AsSlice(), Flags: unix.IFA_F_NODAD},
-	})
-	if err != nil {
+	message := &localAddress{own: own, AddressMessage: rtnetlink.AddressMessage{
+		Family: family, PrefixLength: uint8(own.BitLen()), Flags: unix.IFA_F_NODAD, Index: LoopbackIndex,
+	}}
+	const flags = netlink.Request | netlink.Create | netlink.Excl | netlink.Acknowledge
+	if _, err := kernel.Execute(message, unix.RTM_NEWADDR, flags); err != nil {
 		return fmt.Errorf("add an address: %w", err)
 	}
 	return nil
+}
+
+// localAddress has only the one attribute. gVisor refuses those that the library always adds.
+type localAddress struct {
+	rtnetlink.AddressMessage
+	own netip.Addr
+}
+
+func (m *localAddress) MarshalBinary() ([]byte, error) {
+	header, err := m.AddressMessage.MarshalBinary()
+	if err != nil {
+		return nil, err
+	}
+	attributes, err := netlink.MarshalAttributes([]netlink.Attribute{{Type: unix.IFA_LOCAL, Data: m.own.AsSlice()}})
+	return append(header, attributes...), err
 }
 
 // ListenForDNS returns the socket that the guest's queries come to. A guest without one is still of use.
