@@ -87,16 +87,19 @@ func (i *instance) Dial(context.Context) (conn net.Conn, err error) {
 	return conn, err
 }
 
-// Freeze also completes the volumes' files, since a session that is deleted stores those without a save.
-func (i *instance) Freeze(ctx context.Context) error {
+func (i *instance) Freeze(context.Context) error {
 	return i.whileAlive(func() error {
 		if i.frozen {
 			return nil
 		}
 		i.frozen = true
 		i.sandbox.freeze()
-		return i.sandbox.saveVolumes(ctx, i.spec.Mounts)
+		return nil
 	})
+}
+
+func (i *instance) SaveMounts(ctx context.Context) error {
+	return i.whileAlive(func() error { return i.sandbox.saveVolumes(ctx, i.spec.Mounts) })
 }
 
 func (i *instance) Thaw(context.Context) error {
@@ -108,12 +111,15 @@ func (i *instance) Thaw(context.Context) error {
 	})
 }
 
-func (i *instance) Save(_ context.Context, to runtime.PartWriter) error {
+func (i *instance) Save(ctx context.Context, to runtime.PartWriter) error {
 	var files bytes.Buffer
 	var hadProcesses bool
 	err := i.whileAlive(func() error {
 		if !i.frozen {
 			return errors.New("a running instance was saved")
+		}
+		if err := i.sandbox.saveVolumes(ctx, i.spec.Mounts); err != nil {
+			return err
 		}
 		hadProcesses = len(i.sandbox.all.Members()) > 0
 		return archive.Pack(i.sandbox.files.Root, &files)

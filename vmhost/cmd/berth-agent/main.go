@@ -26,6 +26,8 @@ func main() {
 // run returns only on failure.
 func run() error {
 	switch {
+	case slices.Contains(os.Args, devices.ConvertArgument):
+		gvisor.Convert(os.Args[len(os.Args)-1])
 	case slices.Contains(os.Args, devices.IdleArgument):
 		gvisor.Idle()
 	case slices.Contains(os.Args, devices.SandboxArgument):

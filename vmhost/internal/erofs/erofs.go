@@ -169,11 +169,21 @@ func (w *Writer) linked(target string) (*inode, error) {
 	return folder.children[name], nil
 }
 
+// Sparse is content that knows its holes, so that they need not be read.
+type Sparse interface {
+	io.Reader
+	// SkipHole passes over the zeros that come next, if it knows of any, and returns their number.
+	SkipHole() int64
+}
+
 // write gives a file the next free blocks, and fills them.
 func (w *Writer) write(file *inode, content io.Reader) error {
 	file.address = uint32(w.blocks)
 	start := w.blocks * blockSize
 	for {
+		if sparse, ok := content.(Sparse); ok {
+			file.size += sparse.SkipHole()
+		}
 		n, err := fill(content, w.buffer)
 		if err != nil {
 			return err

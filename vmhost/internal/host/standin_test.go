@@ -99,6 +99,8 @@ func (m *standInMachine) Save(_ context.Context, to runtime.PartWriter) error {
 	return to.Part("state", 5, nil)(0, []byte("state"))
 }
 
+func (m *standInMachine) SaveMounts(context.Context) error { return nil }
+
 func (m *standInMachine) Freeze(context.Context) error { return nil }
 func (m *standInMachine) Thaw(context.Context) error   { return nil }
 func (m *standInMachine) Done() <-chan struct{}        { return m.done }

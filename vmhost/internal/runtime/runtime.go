@@ -37,6 +37,13 @@ type Versioned interface {
 	Programs() []string
 }
 
+// FixedMounts is a runtime whose Start takes only the mounts that the saved instance had, and so none for a base.
+type FixedMounts interface {
+	// BootWithMounts is Boot for an instance that has mounts, and saves itself as if started from the base in that
+	// folder. The guest has the base's files if keepFiles is set, and otherwise those of its root.
+	BootWithMounts(ctx context.Context, spec Spec, base string, keepFiles bool) (Instance, error)
+}
+
 // RootMaker puts a template's files in the form that a runtime's guests run on.
 type RootMaker interface {
 	// RootFormat names that form, in lower-case letters, digits and hyphens. Runtimes of one format share roots.
@@ -68,6 +75,8 @@ type Instance interface {
 	// its base. The files of its mounts are complete when Save returns. The instance can be thawed afterwards, even
 	// if Save fails or ctx ends.
 	Save(ctx context.Context, to PartWriter) error
+	// SaveMounts completes the files of a frozen instance's mounts, as Save does, and saves nothing else.
+	SaveMounts(ctx context.Context) error
 	// Done is closed when the instance has ended.
 	Done() <-chan struct{}
 	// Err is nil until Done is closed, and then an [*Exit].
@@ -100,8 +109,9 @@ type Shape struct {
 
 // Mount is a volume in a guest.
 type Mount struct {
-	// Path is the volume's file on the host. A writable one lies in Spec.Dir. A read-only one may be shared, and
-	// lie on any file system.
+	// Path is the volume's file on the host, an ext4. A writable one lies in Spec.Dir, and a save may replace it. A
+	// saved instance starts only with the bytes that it had then. A read-only one never changes, may be shared, and
+	// may lie on any file system. A runtime may keep a copy beside it, by the rules of package hostcache.
 	Path string
 	// Target is the folder at which the guest sees it.
 	Target   string

@@ -100,6 +100,14 @@ func (a *awake) saveVolumes() ([]stored.Mounted, error) {
 		a.s.log.Warn("cannot freeze the machine, so its volumes stay as they were last stored", "error", err)
 		return r.Volumes, nil
 	}
+	err := a.machine.SaveMounts(h.Context)
+	if err != nil && a.machine.Err() != nil {
+		a.s.log.Warn("the machine has ended, so its volumes stay as they were last stored", "error", err)
+		return r.Volumes, nil
+	}
+	if err != nil {
+		return nil, err
+	}
 	volumes, _, err := h.Volumes.Save(h.Context, r.Tenant, r.Prefix(), r.Volumes, a.machine.Dir)
 	return volumes, err
 }

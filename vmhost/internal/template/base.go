@@ -32,6 +32,9 @@ func (b *Base) Restore(
 	ctx context.Context, dir string, changes *snapshot.Manifest, mounts ...runtime.Mount,
 ) (runtime.Instance, error) {
 	spec := runtime.Spec{Dir: dir, Root: b.Root, Shape: b.Shape, CPUPercent: b.CPUPercent, Mounts: mounts}
+	if fixed, ok := b.Runtime.(runtime.FixedMounts); ok && changes == nil && len(mounts) > 0 {
+		return b.bootWithMounts(ctx, fixed, spec)
+	}
 	return b.Runtime.Start(ctx, spec, b.with(changes))
 }
 

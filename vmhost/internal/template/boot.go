@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -136,6 +137,9 @@ func (l *Library) Rescue(
 		copyTime := time.Duration(origin.Shape.DiskMiB) * time.Second / slowestMiBPerSecond
 		ctx, cancel := context.WithTimeout(ctx, bootTimeout+copyTime)
 		defer cancel()
+		if err := os.WriteFile(filepath.Join(into, RescuedFile), nil, readable); err != nil {
+			return err
+		}
 		fresh := &Base{Runtime: rt, Root: old.Root, Shape: origin.Shape, Dir: into}
 		return fresh.Booted(ctx, l.machines, &files, func(instance runtime.Instance, link *guest.Link) error {
 			return fresh.save(ctx, instance, link)

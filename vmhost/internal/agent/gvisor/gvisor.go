@@ -27,6 +27,7 @@ type sandbox struct {
 	template *os.Root
 	memory   *memoryLimit
 	disk     diskGrowth
+	volumes  volumes
 }
 
 // Run serves the host with an agent. It returns only on failure.
@@ -45,6 +46,9 @@ func Run() error {
 	}
 	if err := boot(); err != nil {
 		return fmt.Errorf("boot: %w", err)
+	}
+	if s.volumes, err = fillVolumes(); err != nil {
+		return err
 	}
 	s.System = system.New(defaults)
 	s.memory = watchMemory()

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"sync"
 	"time"
@@ -62,27 +61,13 @@ func (s *machine) mountVolume(device string, m guest.Mount) (*os.File, error) {
 	if err := forgetBlocks(device); err != nil {
 		return nil, err
 	}
-	user, err := s.Account(s.DefaultUser)
-	known := err == nil
-	if known {
-		// The folders above are the user's where the user could make them. Root makes the rest.
-		_ = s.As(user, func() error { return os.MkdirAll(m.Path, 0o755) })
-	}
-	// Root in another session may have left devices and setuid programs there.
-	flags, options := uintptr(system.NoSUIDOrDevices|unix.MS_NOATIME), sparseDisk
+	options := sparseDisk
 	if m.ReadOnly {
 		// No volume is ever unmounted, so its journal may be marked as in use. A flush has emptied it.
-		flags |= unix.MS_RDONLY
 		options += ",noload"
 	}
-	if err := system.Mount(device, m.Path, "ext4", flags, options); err != nil {
-		return nil, err
-	}
-	root, err := os.Open(m.Path)
-	if err == nil && known && !m.ReadOnly {
-		err = giveToUser(root, user)
-	}
-	return root, err
+	flags := system.VolumeFlags(m)
+	return s.MountVolume(m, func() error { return system.Mount(device, m.Path, "ext4", flags, options) })
 }
 
 // forgetBlocks drops what the kernel may have read from a slot while it was vacant.
@@ -93,16 +78,6 @@ func forgetBlocks(device string) error {
 	}
 	defer file.Close()
 	return unix.IoctlSetInt(int(file.Fd()), unix.BLKFLSBUF, 0)
-}
-
-// giveToUser empties a volume that is just as mke2fs left it, and gives it to the user.
-func giveToUser(root *os.File, user guest.Account) error {
-	const leftover = "lost+found"
-	names, _ := root.Readdirnames(2) // it fails on an empty folder
-	if len(names) != 1 || names[0] != leftover || unix.Rmdir(filepath.Join(root.Name(), leftover)) != nil {
-		return nil //nolint:nilerr // whatever is there stays
-	}
-	return root.Chown(int(user.UID), int(user.GID))
 }
 
 // Flush makes every disk whole by itself. The session's disk may need its

@@ -76,6 +76,8 @@ type bundle struct {
 	// mounts and annotations come on top of those that every sandbox has.
 	mounts      []specs.Mount
 	annotations map[string]string
+	// folders are empty ones in dir, for those mounts.
+	folders []string
 }
 
 func (b bundle) path(name string) string { return filepath.Join(b.dir, name) }
@@ -98,6 +100,11 @@ func environment() []string {
 func (b bundle) write() error {
 	for _, dir := range []string{b.dir, b.path(emptyFolder)} {
 		if err := makeOpenFolder(dir); err != nil {
+			return err
+		}
+	}
+	for _, name := range b.folders {
+		if err := makeOpenFolder(b.path(name)); err != nil {
 			return err
 		}
 	}

@@ -68,6 +68,10 @@ func (i *Instance) unpack(ctx context.Context, from runtime.Saved) (checkpoint, 
 		c.remove()
 		return checkpoint{}, err
 	}
+	if err := i.volumes.restore(ctx, from.Changes, c); err != nil {
+		c.remove()
+		return checkpoint{}, err
+	}
 	return c, nil
 }
 
@@ -84,6 +88,9 @@ func (i *Instance) Save(ctx context.Context, to runtime.PartWriter) error {
 	if i.base == "" {
 		return i.saveBase(c, to)
 	}
+	if err := i.volumes.save(ctx, c, i.shape, to); err != nil {
+		return err
+	}
 	dictionary, err := dictionaryOf(i.base)
 	if err != nil {
 		return err
@@ -93,9 +100,11 @@ func (i *Instance) Save(ctx context.Context, to runtime.PartWriter) error {
 
 func (i *Instance) writeCheckpoint(ctx context.Context, c checkpoint) error {
 	// Without --leave-running, a checkpoint that fails ends the sandbox. A frozen one stays frozen.
-	err := i.run(ctx, "checkpoint", "--leave-running", "--compression=none",
-		"--image-path="+c.dir, "--fs-checkpoint-paths="+rootFiles)
-	if err != nil {
+	verb := []string{
+		"checkpoint", "--leave-running", "--compression=none",
+		"--image-path=" + c.dir, "--fs-checkpoint-paths=" + rootFiles,
+	}
+	if err := i.run(ctx, append(verb, i.volumes.checkpointFlags("--fs-checkpoint-paths")...)...); err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(c.dir)

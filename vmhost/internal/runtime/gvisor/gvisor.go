@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
@@ -44,6 +45,7 @@ type Runtime struct {
 	keeper      *os.File
 	fingerprint string
 	unconfined  error
+	copying     singleflight.Group // read-only volumes, by cache entry
 }
 
 // New finds gVisor's programs. Only a boot shows whether the host lets them work.

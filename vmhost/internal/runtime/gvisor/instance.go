@@ -29,8 +29,9 @@ type Instance struct {
 	link   link
 	frozen bool
 	// base is the folder that it was started from, or empty if it was booted.
-	base  string
-	slots pages.Slots
+	base    string
+	slots   pages.Slots
+	volumes volumes
 }
 
 // describe returns the bundle of an instance, but for its agent.
@@ -94,7 +95,7 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec, from runtime.Sav
 	if b.agentImage, err = realPath(filepath.Join(from.Base, agentImage)); err != nil {
 		return nil, err
 	}
-	i := &Instance{spec: spec, base: from.Base}
+	i := &Instance{spec: spec, base: from.Base, volumes: r.newVolumes(spec)}
 	checkpoint, err := i.unpack(ctx, from)
 	if err != nil {
 		return nil, err
@@ -110,8 +111,16 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec, from runtime.Sav
 	return i, nil
 }
 
-// open gives the instance its sandbox and its link.
-func (i *Instance) open(ctx context.Context, r *Runtime, b bundle, verb []string) error {
+// open gives the instance its sandbox and its link. The guest's descriptors for more follow those of the link.
+func (i *Instance) open(ctx context.Context, r *Runtime, b bundle, verb []string, more ...*os.File) (err error) {
+	defer func() {
+		if err != nil {
+			i.volumes.release()
+		}
+	}()
+	if err := i.volumes.declare(ctx, &b, i.spec.Mounts); err != nil {
+		return err
+	}
 	link, guestEnds, err := openLink()
 	if err != nil {
 		return err
@@ -121,7 +130,7 @@ func (i *Instance) open(ctx context.Context, r *Runtime, b bundle, verb []string
 		b.runsc("pause"),
 		b.runsc("fscheckpoint", "--leave-running", "--image-path="+keeper.SavingFolder, "--path="+rootFiles),
 	}
-	i.sandbox, err = r.launch(ctx, b, launch{verb: verb, files: guestEnds, salvage: salvage})
+	i.sandbox, err = r.launch(ctx, b, launch{verb: verb, files: append(guestEnds, more...), salvage: salvage})
 	if err != nil {
 		link.close()
 		return err
@@ -161,6 +170,7 @@ func (i *Instance) setFrozen(ctx context.Context, frozen bool, method string) er
 }
 
 func (i *Instance) Close() error {
+	defer i.volumes.release()
 	defer i.link.close()
 	return i.sandbox.Close()
 }

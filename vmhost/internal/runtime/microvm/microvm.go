@@ -188,6 +188,9 @@ type Instance struct {
 	base string // the folder that it was started from, or empty if it was booted
 }
 
+// SaveMounts has nothing to do: the guest writes to their files itself.
+func (*Instance) SaveMounts(context.Context) error { return nil }
+
 func (i *Instance) Save(ctx context.Context, to runtime.PartWriter) error {
 	disk, err := os.Open(filepath.Join(i.spec.Dir, DiskPart))
 	if err != nil {

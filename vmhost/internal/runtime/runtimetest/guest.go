@@ -93,6 +93,7 @@ func (c *clone) stop() {
 		if err := c.machine.Close(); err != nil {
 			c.t.Errorf("close: %v", err)
 		}
+		c.keepVolumes()
 	}
 	c.link, c.machine = nil, nil
 	must(c.t, os.RemoveAll(c.dir))

@@ -40,6 +40,7 @@ func RunGVisor(t *testing.T, programs string) {
 	})
 	t.Run("AnotherBuildBootsTheFiles", func(t *testing.T) { e.anotherBuild(t, programs) })
 	t.Run("OrphanIsSalvaged", e.orphanIsSalvaged)
+	e.runConversions(t)
 	e.run(t)
 }
 

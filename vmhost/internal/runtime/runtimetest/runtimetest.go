@@ -50,6 +50,7 @@ func (e *exam) run(t *testing.T) {
 	t.Run("GuestHasItsSize", e.hasItsSize)
 	t.Run("SavedFilesBootAfresh", e.savedFilesBoot)
 	t.Run("VolumesOutlastTheirInstances", e.volumesOutlast)
+	t.Run("SavedFilesNeedNoVolume", e.savedFilesNeedNoVolume)
 	t.Run("KilledInstanceIsReported", e.killedInstance)
 	t.Run("NothingIsLeftBehind", e.nothingIsLeft)
 }

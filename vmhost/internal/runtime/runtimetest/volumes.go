@@ -20,17 +20,49 @@ type volume struct {
 	file string
 }
 
+func newVolume(t *testing.T, target string, mib int) volume {
+	file := filepath.Join(t.TempDir(), "volume")
+	must(t, image.MakeDisk(t.Context(), file, mib))
+	must(t, os.Chmod(file, 0o644))
+	return volume{guest.Mount{Path: target}, file}
+}
+
 // volumeFiles links the writable volumes into the machine's folder, where runtimes want them.
 func (c *clone) volumeFiles() (files []runtime.Mount) {
 	for i, v := range c.volumes {
 		file := runtime.Mount{Path: v.file, Target: v.Path, ReadOnly: v.ReadOnly}
 		if !v.ReadOnly {
-			file.Path = filepath.Join(c.dir, "volume"+strconv.Itoa(i))
+			file.Path = c.volumePath(i)
 			must(c.t, os.Link(v.file, file.Path))
 		}
 		files = append(files, file)
 	}
 	return files
+}
+
+func (c *clone) volumePath(index int) string { return filepath.Join(c.dir, "disk"+strconv.Itoa(index)) }
+
+// keepVolumes takes the writable volumes out of the machine's folder, since a save may have replaced them there.
+func (c *clone) keepVolumes() {
+	for i, v := range c.volumes {
+		if !v.ReadOnly {
+			must(c.t, os.Remove(v.file))
+			must(c.t, os.Link(c.volumePath(i), v.file))
+		}
+	}
+}
+
+// end does what the delete of a session does.
+func (c *clone) end() {
+	c.t.Helper()
+	ctx, cancel := c.bounded()
+	defer cancel()
+	_, err := c.link.Call(ctx, guest.Request{Flush: &struct{}{}})
+	must(c.t, err)
+	c.link.Close()
+	must(c.t, c.machine.Freeze(ctx))
+	must(c.t, c.machine.SaveMounts(ctx))
+	c.stop()
 }
 
 func (c *clone) mounts() (mounts []guest.Mount) {
@@ -42,22 +74,15 @@ func (c *clone) mounts() (mounts []guest.Mount) {
 
 func (e *exam) volumesOutlast(t *testing.T) {
 	const mib = 16
-	one, two := filepath.Join(t.TempDir(), "one"), filepath.Join(t.TempDir(), "two")
-	for _, file := range []string{one, two} {
-		must(t, image.MakeDisk(t.Context(), file, mib))
-		must(t, os.Chmod(file, 0o644))
-	}
-
-	writer := e.start(t, nil, volume{guest.Mount{Path: "/one"}, one}, volume{guest.Mount{Path: "/mnt/two"}, two})
+	writer := e.start(t, nil, newVolume(t, "/one", mib), newVolume(t, "/mnt/two", mib))
+	one, two := writer.volumes[0].file, writer.volumes[1].file
 	writer.run("echo 1 > /one/mark; echo 2 > /mnt/two/mark")
 	writer.pauseAndWake()
 	got := writer.run("echo 3 >> /one/mark; stat -c %U /one; ls /one; grep -c ' /one ' /proc/mounts")
 	if got != "user\nmark\n1" {
 		t.Errorf("a new volume's owner, files and number of mounts are %q", got)
 	}
-	_, err := writer.link.Call(t.Context(), guest.Request{Flush: &struct{}{}})
-	must(t, err)
-	writer.stop()
+	writer.end()
 
 	before, err := os.ReadFile(one)
 	must(t, err)
@@ -67,10 +92,33 @@ func (e *exam) volumesOutlast(t *testing.T) {
 	if got := reader.run("(" + scribble + ") 2> /dev/null; cat /one/mark /two/mark"); got != "1\n3\n2" {
 		t.Errorf("the next machine reads %q", got)
 	}
+	reader.pauseAndWake()
+	if got := reader.run("cat /one/mark /two/mark"); got != "1\n3\n2" {
+		t.Errorf("after a pause it reads %q", got)
+	}
+	reader.end()
 	if after, err := os.ReadFile(one); err != nil || !bytes.Equal(before, after) {
 		t.Errorf("the read-only volume has changed (%v)", err)
 	}
 	wantSize(t, two, mib<<20)
+}
+
+// savedFilesNeedNoVolume also has a file open that the volume no longer names.
+func (e *exam) savedFilesNeedNoVolume(t *testing.T) {
+	c := e.start(t, nil, newVolume(t, "/data", 32))
+	before := c.run("head -c 1M /dev/urandom | tee /data/copy /data/gone > /workspace/original; md5sum < /data/copy")
+	holder := c.run("exec 3>> /data/gone; echo more >&3; rm /data/gone; sleep 1000 > /dev/null 2>&1 & echo $!")
+	c.run("sync")
+	c.pauseAndWake()
+	gone := "/proc/" + holder + "/fd/3"
+	if got := c.run("head -c 1M " + gone + " | md5sum; tail -c 5 " + gone); got != before+"\nmore" {
+		t.Errorf("the removed file has %q", got)
+	}
+	c.stop()
+	files := &runtime.Saved{Base: e.base.Dir, Changes: c.stored}
+	if got := c.runAfterBoot(e.base, files, "md5sum < /workspace/original; ls /data"); got != before {
+		t.Errorf("a boot with no volume sees %q", got)
+	}
 }
 
 func wantSize(t *testing.T, file string, want int64) {

@@ -1,0 +1,140 @@
+//go:build linux
+
+package gvisor
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/berth-sh/berth/vmhost/internal/erofs"
+	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
+)
+
+// What a conversion may take. It holds a description of every file in memory, but none of their data.
+const (
+	convertTimeout      = 2 * time.Minute
+	slowestMiBPerSecond = 10
+	convertMemoryMiB    = 512
+	inputMiBPerMemory   = 4
+	maxOutcomeBytes     = 1 << 10
+)
+
+// conversionError is why the agent could not convert a disk, as opposed to what went wrong around it.
+type conversionError string
+
+func (e conversionError) Error() string { return fmt.Sprintf("%q", string(e)) }
+
+// convert has the agent write a new file from disks that a guest made, which the host must not parse. It runs alone
+// in a sandbox, which has descriptors for those files and a folder under dir for as long as it lasts.
+func (r *Runtime) convert(ctx context.Context, dir, conversion, output string, inputs ...string) error {
+	outcome, outcomeEnd, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer outcome.Close()
+	files := []*os.File{outcomeEnd}
+	defer func() { closeAll(files...) }()
+	out, err := os.OpenFile(output, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
+	}
+	files = append(files, out)
+	var inputMiB int
+	for _, path := range inputs {
+		in, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		files = append(files, in)
+		info, err := in.Stat()
+		if err != nil {
+			return err
+		}
+		inputMiB += int(info.Size() >> 20)
+	}
+
+	timeout := convertTimeout + time.Duration(inputMiB)*time.Second/slowestMiBPerSecond
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the conversion took more than %s", timeout))
+	defer cancel()
+	b, err := r.describeConverter(dir, conversion, convertMemoryMiB+inputMiB/inputMiBPerMemory)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(b.agentImage)
+	defer os.RemoveAll(b.dir)
+	if err := writeProgramImage(b.agentImage, r.agent); err != nil {
+		return err
+	}
+	s, err := r.launch(ctx, b, launch{verb: []string{"run"}, files: files})
+	if err != nil {
+		return err
+	}
+	closeAll(outcomeEnd)
+	err = s.awaitOutcome(ctx, outcome)
+	return errors.Join(err, s.Close())
+}
+
+func (r *Runtime) describeConverter(dir, conversion string, memoryMiB int) (bundle, error) {
+	dir, err := realPath(dir)
+	program := filepath.Join(dir, "converter.erofs")
+	return bundle{
+		dir: filepath.Join(dir, "converter"), programs: r.programs, root: program, agentImage: program,
+		shape: runtime.Shape{VCPUs: 1, MemoryMiB: memoryMiB, DiskMiB: 1},
+		args:  []string{devices.ConvertArgument, conversion},
+	}, err
+}
+
+// writeProgramImage makes a file system that has only the agent.
+func writeProgramImage(path string, agent []byte) error {
+	out, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	defer out.Close()
+	w := erofs.NewWriter(out)
+	program := &tar.Header{Typeflag: tar.TypeReg, Name: devices.AgentProgram, Mode: 0o755}
+	if err := w.Add(program, bytes.NewReader(agent)); err != nil {
+		return err
+	}
+	if err := w.Close(); err != nil {
+		return err
+	}
+	return out.Close()
+}
+
+func (s *sandbox) awaitOutcome(ctx context.Context, outcome *os.File) error {
+	defer context.AfterFunc(ctx, func() { _ = outcome.Close() })()
+	line, err := bufio.NewReader(io.LimitReader(outcome, maxOutcomeBytes)).ReadString('\n')
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case line == "\n":
+		return nil
+	case line == "":
+		// Its Exit must not pass for that of the instance.
+		return errors.New("the converter ended: " + s.orExit(err).Error())
+	}
+	return conversionError(bytes.TrimSpace([]byte(line)))
+}
+
+// MakeRoot implements [runtime.RootMaker]. Unlike [Roots], it also takes a template that has only an ext4.
+func (r *Runtime) MakeRoot(ctx context.Context, from runtime.Files, dir string) error {
+	if from.Tar != nil {
+		return r.Roots.MakeRoot(ctx, from, dir)
+	}
+	err := r.convert(ctx, dir, devices.ToEROFS, filepath.Join(dir, rootFile), image.Image{Dir: from.Dir}.Root())
+	if err != nil {
+		return fmt.Errorf("convert the root disk: %w", err)
+	}
+	return nil
+}
