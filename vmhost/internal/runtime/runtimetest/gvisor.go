@@ -87,7 +87,7 @@ func (e *exam) anotherBuild(t *testing.T, programs string) {
 	c.stop()
 
 	older := e.base.Runtime.(*gvisor.Runtime)
-	version, _, _ := strings.Cut(older.Platform().Version, "+")
+	version := strings.TrimSuffix(older.Platform().Version, filepath.Ext(older.Platform().Version))
 	newer := t.TempDir()
 	for _, path := range older.Programs() {
 		program, err := os.ReadFile(path)
