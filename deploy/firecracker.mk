@@ -19,7 +19,7 @@ install-firecracker:
 	@to='$(DESTDIR)$(PREFIX)/bin'; \
 	if [[ -x bin/firecracker && ! -e $$to/firecracker ]]; then install -v -D -m 755 -t "$$to" bin/jailer bin/firecracker; fi
 
-test-firecracker: firecracker-given setup-run build ## Test on a real Firecracker: FIRECRACKER=path [JAILER=path]
+test-firecracker: firecracker-given setup-run berth ## Test on a real Firecracker: FIRECRACKER=path [JAILER=path]
 	CGO_ENABLED=0 go test -c -tags firecracker -o $(FIRECRACKER_TESTS)/suite.test ./vmhost/internal/runtime/firecracker
 	CGO_ENABLED=0 go test -c -o $(FIRECRACKER_TESTS)/story.test ./e2e
 	CGO_ENABLED=0 go build -o $(FIRECRACKER_TESTS)/nested ./vmhost/internal/runtime/nested

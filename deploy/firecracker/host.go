@@ -1,13 +1,11 @@
 package main
 
 import (
-	"bytes"
-	"cmp"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 )
 
 // kvm is the files that tell whether a host has KVM.
@@ -32,8 +30,8 @@ func (k kvm) works() bool {
 
 // settingsExcludeIt reports whether berth's variables choose another driver, or a Firecracker of the user's.
 func settingsExcludeIt() bool {
-	return os.Getenv("BERTH_DRIVER") == "qemu" || os.Getenv("BERTH_ACCELERATOR") == "emulated" ||
-		os.Getenv("BERTH_FIRECRACKER") != ""
+	anotherDriver := slices.Contains([]string{"qemu", "gvisor"}, os.Getenv("BERTH_DRIVER"))
+	return anotherDriver || os.Getenv("BERTH_ACCELERATOR") == "emulated" || os.Getenv("BERTH_FIRECRACKER") != ""
 }
 
 // installed reports whether a berth in the folder would find a Firecracker.
@@ -44,29 +42,4 @@ func installed(folder string) bool {
 	}
 	_, err := os.Stat(filepath.Join(folder, "firecracker"))
 	return err == nil
-}
-
-// dataFolder returns the one that berth up uses when it is given no flag.
-func dataFolder() string {
-	shared := os.Getenv("XDG_DATA_HOME")
-	if !filepath.IsAbs(shared) {
-		shared = filepath.Join(os.Getenv("HOME"), ".local", "share")
-	}
-	return cmp.Or(os.Getenv("BERTH_DATA"), filepath.Join(shared, "berth"))
-}
-
-// hasQEMUSessions reports whether the data folder's own bucket has a named snapshot, or a session
-// that is not deleted, that only QEMU can load.
-func hasQEMUSessions(data string) bool {
-	bucket := os.DirFS(filepath.Join(data, "bucket"))
-	sessions, _ := fs.Glob(bucket, "tenants/*/sessions/*/record") // the patterns are valid
-	snapshots, _ := fs.Glob(bucket, "tenants/*/snapshots/*/record")
-	for _, name := range append(sessions, snapshots...) {
-		record, _ := fs.ReadFile(bucket, name)
-		deleted := bytes.Contains(record, []byte(`"state":"terminated"`))
-		if bytes.Contains(record, []byte(`"driver":"qemu"`)) && !deleted {
-			return true
-		}
-	}
-	return false
 }

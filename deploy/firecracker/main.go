@@ -58,11 +58,6 @@ func (s setup) installIfUseful(ctx context.Context) {
 	if !s.kvm.works() || settingsExcludeIt() || installed(s.folder) {
 		return
 	}
-	if data := dataFolder(); hasQEMUSessions(data) {
-		s.say("not downloading Firecracker, which could not load the sessions or snapshots that QEMU stored in %s. "+
-			"`make firecracker` downloads it all the same.", data)
-		return
-	}
 	if err := s.install(ctx); err != nil {
 		s.say("cannot install Firecracker: %v", err)
 		s.say("machines will run on QEMU. `make firecracker` tries again.")

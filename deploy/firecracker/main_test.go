@@ -61,11 +61,8 @@ type firstRun struct {
 
 func newFirstRun(t *testing.T) *firstRun {
 	home := t.TempDir()
-	t.Setenv("HOME", home)
 	t.Setenv("PATH", filepath.Join(home, "path"))
-	for _, name := range []string{
-		"XDG_DATA_HOME", "BERTH_DATA", "BERTH_DRIVER", "BERTH_ACCELERATOR", "BERTH_FIRECRACKER",
-	} {
+	for _, name := range []string{"BERTH_DRIVER", "BERTH_ACCELERATOR", "BERTH_FIRECRACKER"} {
 		t.Setenv(name, "")
 	}
 	r := &firstRun{archive: newArchive(t, "LICENSE", firecrackerMember+".debug", firecrackerMember, jailerMember)}
@@ -163,6 +160,7 @@ func TestNothingIsDownloadedWhereItWouldNotBeUsed(t *testing.T) {
 		"beside berth":   func(t *testing.T, r *firstRun) { write(t, filepath.Join(r.folder, "firecracker"), "") },
 		"named":          func(t *testing.T, _ *firstRun) { t.Setenv("BERTH_FIRECRACKER", "/opt/firecracker") },
 		"another driver": func(t *testing.T, _ *firstRun) { t.Setenv("BERTH_DRIVER", "qemu") },
+		"gVisor":         func(t *testing.T, _ *firstRun) { t.Setenv("BERTH_DRIVER", "gvisor") },
 		"emulated":       func(t *testing.T, _ *firstRun) { t.Setenv("BERTH_ACCELERATOR", "emulated") },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -173,25 +171,6 @@ func TestNothingIsDownloadedWhereItWouldNotBeUsed(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestSessionsThatQEMUStoredKeepTheirDriver(t *testing.T) {
-	r := newFirstRun(t)
-	record := filepath.Join(os.Getenv("HOME"), ".local/share/berth/bucket/tenants/default/sessions/s_1/record")
-	const format = `{"state":%q,"origin":{"platform":{"driver":"qemu","accelerator":"kvm"}}}`
-	write(t, record, fmt.Sprintf(format, "paused"))
-	if said := r.run(t); !strings.Contains(said, "make firecracker") || r.requests.Load() > 0 {
-		t.Errorf("set-up said %q, and made %d requests", said, r.requests.Load())
-	}
-	write(t, record, fmt.Sprintf(format, "terminated"))
-	snapshot := strings.Replace(record, "sessions/s_1", "snapshots/ready", 1)
-	write(t, snapshot, `{"origin":{"platform":{"driver":"qemu"}}}`)
-	if said := r.run(t); r.requests.Load() > 0 {
-		t.Errorf("with a named snapshot left, set-up said %q", said)
-	}
-	must(t, os.Remove(snapshot))
-	r.run(t)
-	wantPrograms(t, r.folder)
 }
 
 func TestMakeInstallBringsFirecrackerAndReplacesNone(t *testing.T) {
