@@ -30,10 +30,8 @@ func withoutUserNamespaces(t *testing.T, args ...string) string {
 
 func TestSystemWithoutUserNamespacesIsToldTheFix(t *testing.T) {
 	sharedUp(t) // which builds the default template, as nothing in that namespace could
-	for _, args := range [][]string{{"doctor"}} {
-		output := withoutUserNamespaces(t, args...)
-		if !strings.Contains(output, "`sudo sysctl -w user.max_user_namespaces=15000`") {
-			t.Errorf("berth %s printed: %s", args[0], output)
-		}
+	const fix = "`sudo sysctl -w user.max_user_namespaces=15000`"
+	if output := withoutUserNamespaces(t, "doctor"); !strings.Contains(output, fix) {
+		t.Errorf("berth doctor printed: %s", output)
 	}
 }
