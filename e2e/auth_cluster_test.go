@@ -128,15 +128,28 @@ func TestAuthInACluster(t *testing.T) {
 		if !strings.Contains(inGuest, "GIVEN=by-the-caller") || strings.Contains(inGuest, secret) {
 			t.Errorf("the guest has %s", inGuest)
 		}
-		vm := OnlyMachine(t, host)
-		if environment, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", vm)); err != nil || len(environment) > 0 {
-			t.Errorf("the VMM has %d bytes of environment: %v", len(environment), err)
-		}
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", vm))
-		Must(t, err)
-		if os.Getenv("BERTH_TEST_FIRECRACKER") == "" &&
-			!regexp.MustCompile(`(?s)\nUid:(\t[1-9]\d*){4}\n.*\nCapEff:\t0+\n.*\nSeccomp:\t2\n`).Match(status) {
-			t.Errorf("the VMM is not confined:\n%s", status)
-		}
+		wantConfined(t, OnlyMachine(t, host))
 	})
 }
+
+// wantConfined checks that a machine has none of its host's environment, and that its guest runs without privileges.
+func wantConfined(t *testing.T, machine int) {
+	t.Helper()
+	for _, pid := range processesOf(machine) {
+		environment, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+		Must(t, err)
+		if !gVisorsOwnVariables.Match(environment) {
+			t.Errorf("%s has the environment %q", programOf(pid), environment)
+		}
+	}
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", vmmOf(t, machine)))
+	Must(t, err)
+	if Driver() != Firecracker && !confinedStatus.Match(status) {
+		t.Errorf("the VMM is not confined:\n%s", status)
+	}
+}
+
+var (
+	gVisorsOwnVariables = regexp.MustCompile(`^((GVISOR_\w+|RUNSC_\w+|GODEBUG|GOMAXPROCS)=[^\x00]*\x00)*$`)
+	confinedStatus      = regexp.MustCompile(`(?s)\nUid:(\t[1-9]\d*){4}\n.*\nCapEff:\t0+\n.*\nSeccomp:\t2\n`)
+)

@@ -181,22 +181,16 @@ func (c *chaosCluster) startHost(t *testing.T, h *chaosHost) {
 
 func (c *chaosCluster) killHost(h *chaosHost) {
 	for _, pid := range h.Machines() {
-		c.orphans[pid] = chaosCommandLine(pid)
+		c.orphans[pid] = commandLineOf(pid)
 	}
 	h.Kill()
 	h.Daemon = nil
 }
 
-// chaosCommandLine is empty for a process that has ended.
-func chaosCommandLine(pid int) string {
-	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	return string(line)
-}
-
 // vmms returns the pids of the hosts' VMMs, and of any that outlived a host.
 func (c *chaosCluster) vmms() (pids []int) {
 	for pid, line := range c.orphans {
-		if line != "" && chaosCommandLine(pid) == line {
+		if line != "" && commandLineOf(pid) == line {
 			pids = append(pids, pid)
 		}
 	}

@@ -71,7 +71,7 @@ func (c *chaosCluster) wantMachines(t *testing.T, count int) {
 	if vmms, folders := c.vmms(), c.machineFolders(); len(vmms) != count || len(folders) != count {
 		var lines []string
 		for _, pid := range vmms {
-			lines = append(lines, fmt.Sprintf("%d %.60s", pid, chaosCommandLine(pid)))
+			lines = append(lines, fmt.Sprintf("%d %.60s", pid, commandLineOf(pid)))
 		}
 		t.Errorf("there are %d VMMs and %d machine folders, want %d: %q and %q", len(vmms), len(folders), count, lines,
 			folders)

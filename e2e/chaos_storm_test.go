@@ -195,7 +195,11 @@ func (s *chaosStorm) terminate(d *Daemon) (stopped func()) {
 // freeze stops a host together with its VMMs, as when the computer under them stalls.
 func (s *chaosStorm) freeze(h *chaosHost) (thaw func()) {
 	Must(s.t, h.Cmd.Process.Signal(syscall.SIGSTOP))
-	vmms := h.Machines() // whose pids stay theirs while their parent cannot reap them
+	var vmms []int // whose pids stay theirs while their parents cannot reap them
+	for _, machine := range h.Machines() {
+		_ = syscall.Kill(machine, syscall.SIGSTOP)
+		vmms = append(vmms, processesOf(machine)...)
+	}
 	signal := func(signal syscall.Signal) {
 		for _, pid := range vmms {
 			_ = syscall.Kill(pid, signal)

@@ -264,7 +264,11 @@ func namedShells(t *testing.T, b Box) {
 
 func TestCommandIsLostWithItsMachine(t *testing.T) {
 	b := sharedUp(t).NewBox(t, protocol.CreateRequest{})
-	doomed := b.Begin(t, Job{Command: "echo so far; read; echo c > /proc/sysrq-trigger", User: "root", Stdin: true})
+	crash := panicLinux
+	if b.Session(t, b.ID).Isolation == protocol.IsolationGVisor {
+		crash = endAgent
+	}
+	doomed := b.Begin(t, Job{Command: "echo so far; read; " + crash + "; sleep 1000", Stdin: true})
 	b.AwaitOutput(t, doomed, "so far")
 	Must(t, b.Client.WriteStdin(Bounded(t), b.ID, doomed, []byte("\n"), client.StdinOptions{}))
 	result := b.Wait(t, doomed)

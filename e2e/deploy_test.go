@@ -166,6 +166,7 @@ func (c *composition) up(t *testing.T, name, listen string) container {
 
 func TestComposeFileRunsASessionAcrossItsHosts(t *testing.T) {
 	c := newComposition(t)
+	UseDriver(t, DefaultDriver)
 	first := c.up(t, "vmhost-1", "vmhost_listen")
 	gateway := c.up(t, "gateway", "listen")
 	if _, err := os.Stat(filepath.Join(gateway.data, "keys/master.key")); err == nil {

@@ -43,7 +43,7 @@ func TestDoctor(t *testing.T) {
 	id := u.Create(t, protocol.CreateRequest{})
 	u.OpenShell(t, id, "main").Run("KEPT=yes")
 	session := u.Pause(t, id)
-	same := []string{"--data", u.Data, "--driver", session.Driver, "BERTH_ACCELERATOR=" + session.Accelerator}
+	same := []string{"--data", u.Data}
 
 	t.Run("a host that works", func(t *testing.T) {
 		c := newCluster(t)
@@ -69,7 +69,7 @@ func TestDoctor(t *testing.T) {
 			w.Header().Set("ETag", `"whatever-the-condition"`)
 		})
 		findings := runDoctor(t, "--data", t.TempDir(), "--redis", c.Redis.URL, "--bucket", c.Bucket, "--driver",
-			"qemu", "BERTH_QEMU=no-such-qemu")
+			"qemu", "BERTH_ACCELERATOR=emulated", "BERTH_QEMU=no-such-qemu")
 		for _, check := range []string{"driver", "bucket", "redis"} {
 			if findings[check].Verdict != vmhost.Fail {
 				t.Errorf("the check of %s found %+v", check, findings[check])
@@ -83,7 +83,7 @@ func TestDoctor(t *testing.T) {
 	t.Run("a driver that cannot work is no fallback", func(t *testing.T) {
 		missing := filepath.Join(t.TempDir(), "no-firecracker")
 		up := []string{"up", "--data", t.TempDir(), "--listen", "127.0.0.1:0", "--driver", "firecracker",
-			"BERTH_FIRECRACKER=" + missing}
+			"BERTH_ACCELERATOR=auto", "BERTH_FIRECRACKER=" + missing}
 		wantRefusal(t, []string{"no machine can run with driver firecracker", missing}, up...)
 		wantRefusal(t, []string{"needs KVM"}, append(up, "BERTH_ACCELERATOR=emulated")...)
 	})

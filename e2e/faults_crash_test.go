@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -34,15 +35,11 @@ func wantCrashAndRestore(t *testing.T, s *Site, id string, reason protocol.Reaso
 	Must(t, sh.Socket.Close())
 }
 
-func TestFaultsCrashTheMachine(t *testing.T) {
-	u := sharedUp(t)
-	id := u.StoreThenChange(t)
-	Must(t, syscall.Kill(OnlyMachine(t, u.Daemon), syscall.SIGKILL))
-	wantCrashAndRestore(t, u.Site, id, protocol.ReasonVMMKilled)
-
-	sh := u.OpenShell(t, id, "main")
-	sh.Send("echo c | sudo tee /proc/sysrq-trigger\r")
-	wantCrashAndRestore(t, u.Site, id, protocol.ReasonKernelPanic)
+// wantCrashFromWithin has root type a command that ends the machine of a session of StoreThenChange.
+func wantCrashFromWithin(t *testing.T, s *Site, id, command string, reason protocol.Reason) {
+	sh := s.OpenShell(t, id, "main")
+	sh.Send(command + "\r")
+	wantCrashAndRestore(t, s, id, reason)
 	for ctx := Bounded(t); ; {
 		event, err := sh.Attachment.Next(ctx)
 		if ctx.Err() != nil {
@@ -50,6 +47,32 @@ func TestFaultsCrashTheMachine(t *testing.T) {
 		} else if err != nil || event.Kind == client.EventExit {
 			break
 		}
+	}
+}
+
+// These end a microVM, and a sandbox.
+const (
+	panicLinux = "echo c | sudo tee /proc/sysrq-trigger > /dev/null"
+	endAgent   = "sudo kill -SEGV 1"
+)
+
+func TestFaultsCrashTheMachine(t *testing.T) {
+	u := sharedUp(t)
+	id := u.StoreThenChange(t)
+	Must(t, syscall.Kill(vmmOf(t, OnlyMachine(t, u.Daemon)), syscall.SIGKILL))
+	wantCrashAndRestore(t, u.Site, id, protocol.ReasonVMMKilled)
+
+	if u.Session(t, id).Isolation == protocol.IsolationGVisor {
+		keeper := OnlyMachine(t, u.Daemon)
+		processes := processesOf(keeper)
+		Must(t, syscall.Kill(keeper, syscall.SIGKILL))
+		wantCrashAndRestore(t, u.Site, id, protocol.ReasonVMMKilled)
+		if slices.ContainsFunc(processes, Alive) {
+			t.Error("a sandbox outlived its keeper")
+		}
+		wantCrashFromWithin(t, u.Site, id, endAgent, protocol.ReasonGuestExited)
+	} else {
+		wantCrashFromWithin(t, u.Site, id, panicLinux, protocol.ReasonKernelPanic)
 	}
 
 	// What a restored session does is stored like anything else.
@@ -63,8 +86,9 @@ func TestFaultsKillBerthUp(t *testing.T) {
 	id := first.StoreThenChange(t)
 	unstored := first.Create(t, protocol.CreateRequest{})
 	vms := first.Machines()
+	processes := slices.Concat(processesOf(vms[0]), processesOf(vms[1]))
 	first.Kill()
-	Eventually(t, "the VMs have ended with their host", func() bool { return !Alive(vms[0]) && !Alive(vms[1]) })
+	Eventually(t, "the VMs have ended with their host", func() bool { return !slices.ContainsFunc(processes, Alive) })
 	machines := filepath.Join(data, "vmhost/machines")
 	if left, _ := os.ReadDir(machines); len(left) != 2 {
 		t.Fatalf("two machines left %v", left)
@@ -81,7 +105,7 @@ func TestFaultsKillBerthUp(t *testing.T) {
 	}
 	wantCrashAndRestore(t, second.Site, id, protocol.ReasonHostLost)
 
-	vm := OnlyMachine(t, second.Daemon)
+	vm := vmmOf(t, OnlyMachine(t, second.Daemon))
 	Must(t, syscall.Kill(vm, syscall.SIGSTOP))
 	second.CLI(t, "resume", unstored)
 	second.OpenShell(t, unstored, "main").Want("echo afresh", "afresh")

@@ -180,7 +180,7 @@ func TestPoolCheckpointsAndRetention(t *testing.T) {
 		})
 	}
 	awaitRefills(1)
-	machine := OnlyMachine(t, u.Daemon) // once a session has it, the refill makes a second
+	machine := vmmOf(t, OnlyMachine(t, u.Daemon)) // once a session has it, the refill makes a second
 	first := u.NewBox(t, protocol.CreateRequest{
 		OnCrash: protocol.OnCrashRestore, CheckpointInterval: Duration(time.Second),
 	})

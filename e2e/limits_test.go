@@ -114,7 +114,7 @@ func TestCPUShareIsKeptByAHostCgroup(t *testing.T) {
 	Must(t, err)
 	u.Pause(t, session.ID)
 	Box{Site: u.Site, ID: session.ID}.Want(t, "echo awake", "awake")
-	memberships, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", u.Machines()[0]))
+	memberships, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", vmmOf(t, u.Machines()[0])))
 	Must(t, err)
 	_, group, _ := strings.Cut(string(memberships), "/berth-machines/")
 	group, _, _ = strings.Cut(group, "\n")

@@ -1,16 +1,13 @@
-// Package e2e drives the built berth binary on real microVMs, with real Redis, S3 and Chromium.
-// A test that needs neither belongs in package fast.
+// Package e2e drives the built berth binary on real guests, with real Redis, S3 and Chromium. The guests are
+// gVisor's unless BERTH_TEST_DRIVER says otherwise. A test that needs neither belongs in package fast.
 package e2e
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -53,10 +50,13 @@ func launchCommand(t testing.TB, cmd *exec.Cmd) *Daemon {
 	d := &Daemon{
 		Verb: cmd.Args[1], Cmd: cmd, Ended: make(chan struct{}),
 		AskToStop: func() { _ = cmd.Process.Signal(os.Interrupt) },
-		Machines:  func() []int { return childrenOf(cmd.Process.Pid) },
+		Machines:  func() []int { return machinesOf(cmd.Process.Pid) },
 	}
 	cmd.Stdout, cmd.Stderr = &d.Log, &d.Log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	started := make(chan error)
 	go func() {
 		// The daemon dies with the thread that starts it, and a bare machine ends whichever thread it is given.
@@ -77,16 +77,4 @@ func start(t testing.TB, args ...string) *Daemon {
 	d.ShowLogOnFailure(t)
 	t.Cleanup(d.Kill)
 	return d
-}
-
-func childrenOf(parent int) (pids []int) {
-	statuses, _ := filepath.Glob("/proc/[0-9]*/status")
-	for _, path := range statuses {
-		status, _ := os.ReadFile(path)
-		if bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", parent)) {
-			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			pids = append(pids, pid)
-		}
-	}
-	return pids
 }

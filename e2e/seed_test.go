@@ -16,11 +16,11 @@ import (
 // else. Storing it takes many seconds, so one process of a run does that, and all copy the result.
 func seed(t testing.TB) string {
 	t.Helper()
-	lock, err := os.Create(filepath.Join(queue.Folder(), "seed.lock"))
+	lock, err := os.Create(filepath.Join(queue.Folder(), "seed-"+Driver()+".lock"))
 	Must(t, err)
 	defer lock.Close()
 	Must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
-	data := filepath.Join(queue.Folder(), "seed")
+	data := filepath.Join(queue.Folder(), "seed-"+Driver())
 	if _, err := os.Stat(data); err != nil {
 		draft, err := os.MkdirTemp(queue.Folder(), "")
 		Must(t, err)

@@ -101,7 +101,10 @@ func (p *person) writeAndPause(t *testing.T, rounds int) {
 	p.Want(`echo $ROUNDS $$`, "0123456789"[:rounds]+" "+p.pid)
 }
 
-func TestStoryEmbedded(t *testing.T) {
+func TestStoryEmbedded(t *testing.T) { embeddedStory(t, 10) }
+
+// embeddedStory is a session's life under berth up, with that many pauses in the middle.
+func embeddedStory(t *testing.T, pauses int) {
 	data := t.TempDir()
 	first := startUnseeded(t, data)
 	for _, name := range []string{"token", "cluster", "master"} {
@@ -115,12 +118,12 @@ func TestStoryEmbedded(t *testing.T) {
 	if first.Await(t, said) == "" || session.Driver == "" {
 		t.Errorf("the session does not show its driver: %+v", session)
 	}
-	if os.Getenv("BERTH_TEST_FIRECRACKER") != "" && session.Driver != "firecracker" {
+	if Driver() != DefaultDriver && session.Driver != strings.TrimSuffix(Driver(), "-kvm") {
 		t.Fatalf("the session runs on %s", session.Driver)
 	}
 	p.walkAway(t, first.Daemon)
 	p.comeBack(t)
-	p.writeAndPause(t, 10)
+	p.writeAndPause(t, pauses)
 	p.WantSameSocket()
 
 	vms := first.Machines()

@@ -111,9 +111,9 @@ func (f *echoFlow) check(ctx context.Context) error {
 
 func (f *echoFlow) drained() bool { return f.echoed.Load() >= f.streams*f.written.Load() }
 
-// everyByteOnce makes faults, each kind as often as the others, while data flows.
+// everyByteOnce makes faults, each kind as often as the others, while data flows through the host's only session.
 // Each cut moves the client to the next gateway.
-func everyByteOnce(t *testing.T, host *Daemon, rounds int, gateways ...*Site) {
+func everyByteOnce(t *testing.T, host *Daemon, id string, rounds int, gateways ...*Site) {
 	seed := rand.Uint64()
 	if text := os.Getenv("BERTH_TEST_SEED"); text != "" {
 		var err error
@@ -122,7 +122,6 @@ func everyByteOnce(t *testing.T, host *Daemon, rounds int, gateways ...*Site) {
 	}
 	t.Logf("BERTH_TEST_SEED=%d", seed)
 	random, s := rand.New(rand.NewPCG(seed, 0)), gateways[0]
-	id := s.Create(t, protocol.CreateRequest{})
 	network := NewSocketProxy(t, s, Patience)
 	socket := Connect(t, network.Client, id)
 	window := func() client.AttachOptions { return client.AttachOptions{Window: 4 << 10 << random.IntN(8)} }
@@ -177,10 +176,20 @@ func everyByteOnce(t *testing.T, host *Daemon, rounds int, gateways ...*Site) {
 			report(err)
 		}
 	}
+	cutLink := func() { await("the guest link is cut", func() bool { return cutGuestLink(t, host) }) }
+	if s.Session(t, id).Isolation == protocol.IsolationGVisor {
+		// Its link is two pipes, which only the host can leave and take up again. It does so for a snapshot.
+		cutLink = func() {
+			awake()
+			snapshot, err := s.Client.CreateSnapshot(Bounded(t), id, "")
+			Must(t, err)
+			Must(t, s.Client.DeleteSnapshot(Bounded(t), snapshot.Name))
+		}
+	}
 	faults := []func(){
 		cutSocket,
 		pause,
-		func() { await("the guest link is cut", func() bool { return cutGuestLink(t, host) }) },
+		cutLink,
 		func() { // a cut in the middle of a pause or the wake after it
 			var pausing sync.WaitGroup
 			defer pausing.Wait()
@@ -225,7 +234,7 @@ func everyByteOnce(t *testing.T, host *Daemon, rounds int, gateways ...*Site) {
 
 func TestEveryByteOnce(t *testing.T) {
 	u := sharedUp(t)
-	everyByteOnce(t, u.Daemon, 3, u.Site)
+	everyByteOnce(t, u.Daemon, u.Create(t, protocol.CreateRequest{}), 3, u.Site)
 }
 
 func TestEveryByteOnceThroughTwoGateways(t *testing.T) {
@@ -234,7 +243,9 @@ func TestEveryByteOnceThroughTwoGateways(t *testing.T) {
 	second, _ := c.Gateway(t)
 	host := c.VMHost(t, "a")
 	// A subtest deletes its session while there is a host to do that.
-	t.Run("Faults", func(t *testing.T) { everyByteOnce(t, host, 2, first, second) })
+	t.Run("Faults", func(t *testing.T) {
+		everyByteOnce(t, host, first.Create(t, protocol.CreateRequest{}), 2, first, second)
+	})
 
 	id := first.Create(t, protocol.CreateRequest{})
 	first.Pause(t, id) // or the next cluster on this bucket would wake it

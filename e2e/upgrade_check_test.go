@@ -38,11 +38,9 @@ func (e *estate) checkAll(t *testing.T, s *Site) {
 	)
 	e.checkContents(t, s)
 	runChecks(t, s,
-		estateCheck{"Fork", e.checkFork},
-		estateCheck{"Rescue", e.checkRescue},
 		estateCheck{"Rollback", e.checkRollback},
 		estateCheck{"TenantSettingsApply", checkTenantSettings},
-		estateCheck{"AHeldVolumeIsHandedOver", e.checkHeldVolume},
+		estateCheck{"AHeldVolumeIsHandedOverToGVisor", e.checkHeldVolume},
 	)
 }
 
@@ -54,9 +52,31 @@ func (e *estate) checkContents(t *testing.T, s *Site) {
 		estateCheck{"Files", e.checkFiles},
 		estateCheck{"Secrets", e.checkSecrets},
 		estateCheck{"ShellAfterAnotherPause", e.checkShellAfterPause},
-		estateCheck{"Snapshot", e.checkSnapshot},
-		estateCheck{"Template", checkTemplate},
+		estateCheck{"TemplateOnGVisor", checkTemplateOnGVisor},
 	)
+}
+
+// checkCopies makes new sessions on the runtime that the release used.
+func (e *estate) checkCopies(t *testing.T, s *Site) {
+	runChecks(t, s,
+		estateCheck{"Snapshot", e.checkSnapshot},
+		estateCheck{"Fork", e.checkFork},
+		estateCheck{"Rescue", e.checkRescue},
+		estateCheck{"TemplateOnAMicroVM", checkTemplateOnMicroVM},
+	)
+}
+
+// checkConsent is for a vmhost with the default settings, which emulates no new session.
+func (e *estate) checkConsent(t *testing.T, s *Site) {
+	if !e.emulated {
+		e.checkFork(t, s)
+		return
+	}
+	const fix = "accelerator: emulated"
+	WantCode(t, Failure(s.Client.Fork(Bounded(t), e.shell, protocol.ForkRequest{})),
+		protocol.ErrIsolationUnavailable, fix)
+	WantCode(t, Failure(s.Client.CreateSession(Bounded(t), protocol.CreateRequest{Snapshot: "drafted"})),
+		protocol.ErrIsolationUnavailable, fix)
 }
 
 func (e *estate) checkAnswers(t *testing.T, s *Site) {
@@ -294,9 +314,20 @@ func (e *estate) checkRollback(t *testing.T, s *Site) {
 	ann.Pause(t, e.outsiders)
 }
 
-func checkTemplate(t *testing.T, s *Site) {
-	s.NewBox(t, protocol.CreateRequest{Template: "app"}).Want(t,
-		`greet; cat /srv/built; read -r pid </tmp/started; cat /proc/$pid/comm`, "howdy\nbuilt by a step\nsleep")
+const (
+	templateFacts = `greet; cat /srv/built; read -r pid </tmp/started; cat /proc/$pid/comm`
+	templateShows = "howdy\nbuilt by a step\nsleep"
+)
+
+func checkTemplateOnGVisor(t *testing.T, s *Site) {
+	s.NewBox(t, protocol.CreateRequest{Template: "app", Isolation: protocol.IsolationGVisor}).Want(t,
+		templateFacts, templateShows)
+}
+
+// checkTemplateOnMicroVM boots the release's own image.
+func checkTemplateOnMicroVM(t *testing.T, s *Site) {
+	s.NewBox(t, protocol.CreateRequest{Template: "app", Isolation: protocol.IsolationMicroVM}).Want(t,
+		templateFacts, templateShows)
 }
 
 func checkTenantSettings(t *testing.T, s *Site) {
@@ -310,6 +341,7 @@ func checkTenantSettings(t *testing.T, s *Site) {
 func (e *estate) checkHeldVolume(t *testing.T, s *Site) {
 	both := mountingVolumes(protocol.Mount{Name: "scratch", Path: "/scratch"},
 		protocol.Mount{Name: "dataset", Path: "/data"})
+	both.Isolation = protocol.IsolationGVisor
 	WantCode(t, Failure(s.Client.CreateSession(Bounded(t), both)), protocol.ErrVolumeInUse, e.holder)
 	Box{Site: s, ID: e.holder}.Want(t, "echo and handed over >>/scratch/text", "")
 	s.CLI(t, "rm", e.holder)

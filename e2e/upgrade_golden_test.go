@@ -35,6 +35,7 @@ func TestWriteGoldenBucket(t *testing.T) {
 	if *goldenFile == "" {
 		t.Fatal("this test needs the name of a file: run make golden")
 	}
+	UseDriver(t, EmulatedQEMU) // which every release has
 	writer := "a build between releases"
 	for _, r := range releases(t) {
 		r.use(t)

@@ -30,6 +30,8 @@ type estate struct {
 	world *world
 	// The ids of sessions. The host was stopped under atWork. The others are asleep, but for deleted.
 	shell, holder, atWork, deleted, outsiders string
+	// emulated is set unless the release had KVM.
+	emulated bool
 	// pids are those of the sleeping shell, and of its job.
 	pids string
 	// upload is the content of a file that no compression shortens.
@@ -102,6 +104,7 @@ func (e *estate) storeShell(t *testing.T, s *Site) {
 	})
 	Must(t, err)
 	e.shell = session.ID
+	e.emulated = session.Accelerator == "emulated"
 	b := Box{Site: s, ID: e.shell}
 
 	for len(e.upload) < 300_000 {

@@ -34,6 +34,7 @@ func releases(t *testing.T) []release {
 
 func forEachRelease(t *testing.T, test func(*testing.T, release)) {
 	t.Setenv("CI", "true") // so that a missing program fails the test, and skips nothing
+	UseDriver(t, DefaultDriver)
 	all := releases(t)
 	if len(all) == 0 {
 		t.Fatal("no release is named: run make test-upgrade")
@@ -64,12 +65,14 @@ func TestUpgradeOfOneComputer(t *testing.T) {
 		stage(t, "TodayOpens", func(t *testing.T) {
 			u := startUnseeded(t, data, "--config", settings)
 			stored.checkAll(t, u.Site)
+			stored.checkCopies(t, u.Site)
 			u.Interrupt(t)
 		})
 		stage(t, "CollectionLosesNothing", func(t *testing.T) {
 			u := startUnseeded(t, data, "--config", settings, eagerCollection)
 			awaitCollection(t, u.Site, u.Daemon)
 			stored.checkContents(t, u.Site)
+			t.Run("Snapshot", func(t *testing.T) { stored.checkSnapshot(t, u.Site) })
 			u.Interrupt(t)
 		})
 		if r.commit == firstRelease {
@@ -98,6 +101,7 @@ func TestUpgradeOfACluster(t *testing.T) {
 			s, _ := c.Gateway(t, "--config", settings)
 			host := c.VMHost(t, "new", "--config", settings)
 			stored.checkAll(t, s)
+			t.Run("EmulatedCopiesNeedConsent", func(t *testing.T) { stored.checkConsent(t, s) })
 			if r.commit == firstRelease {
 				t.Run("SeveralIssuers", func(t *testing.T) { stored.checkLegacyIssuers(t, c) })
 			}
@@ -106,9 +110,14 @@ func TestUpgradeOfACluster(t *testing.T) {
 		stage(t, "CollectionLosesNothing", func(t *testing.T) {
 			s, _ := c.Gateway(t, "--config", settings)
 			// With an empty cache, nothing can stand in for what the bucket has lost.
-			host := c.VMHost(t, "collector", "--config", settings, eagerCollection, "BERTH_CACHE="+t.TempDir())
+			args := []string{"--config", settings, eagerCollection, "BERTH_CACHE=" + t.TempDir()}
+			if stored.emulated {
+				args = append(args, "BERTH_ACCELERATOR=emulated")
+			}
+			host := c.VMHost(t, "collector", args...)
 			awaitCollection(t, s, host)
 			stored.checkContents(t, s)
+			stored.checkCopies(t, s)
 			host.Interrupt(t)
 		})
 	})
@@ -120,21 +129,4 @@ func newEmptyCluster(t *testing.T) *Cluster {
 	t.Cleanup(func() { sharedBucket, sharedKeys = bucketBefore, keysBefore })
 	sharedBucket, sharedKeys = servers.S3(t), t.TempDir()
 	return newCluster(t)
-}
-
-const eagerCollection = "BERTH_COLLECTION_GRACE=1s"
-
-// awaitCollection returns when two scans have each deleted something. That is as many as it takes to lose an object.
-func awaitCollection(t *testing.T, s *Site, host *Daemon) {
-	for _, name := range []string{"garbage-1", "garbage-2"} {
-		s.CLI(t, "volume", "create", name, "--size", "16M")
-		from := len(host.Log.String())
-		s.CLI(t, "volume", "rm", name)
-		Eventually(t, "something is collected", func() bool {
-			return strings.Contains(host.Log.String()[from:], "collected what nothing uses")
-		})
-	}
-	if strings.Contains(host.Log.String(), "cannot collect") {
-		t.Error("collection met something that it cannot read")
-	}
 }

@@ -30,12 +30,7 @@ func Berth(t testing.TB, args ...string) *exec.Cmd {
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, "BERTH_") })
 	cmd.Env = append(cmd.Env, "BERTH_POOL_SIZE=0")           // so that every machine is a session's
 	cmd.Env = append(cmd.Env, "BERTH_PACKAGES_MODE=offline") // so that nothing reaches a real registry
-	if firecracker := os.Getenv("BERTH_TEST_FIRECRACKER"); firecracker != "" {
-		cmd.Env = append(cmd.Env, "BERTH_DRIVER=firecracker",
-			"BERTH_FIRECRACKER="+firecracker, "BERTH_JAILER="+cmp.Or(os.Getenv("BERTH_TEST_JAILER"), "none"))
-	} else {
-		cmd.Env = append(cmd.Env, "BERTH_FIRECRACKER=no-firecracker") // set-up may have put one beside berth
-	}
+	cmd.Env = append(cmd.Env, driverSettings(t)...)
 	if os.Getenv("BERTH_TEST_SLOW") != "" {
 		cmd.Env = append(cmd.Env, "BERTH_HANG_TIMEOUT=10m", "BERTH_LEASE=2m", "BERTH_DRAIN_TIMEOUT=10m",
 			"BERTH_LIMITS_VCPUS=1", "BERTH_LIMITS_MEMORY_MIB=256")

@@ -15,7 +15,7 @@ type Daemon struct {
 	Log  Transcript
 	// AskToStop is Ctrl-C.
 	AskToStop func()
-	// Machines returns the pids of its VMMs.
+	// Machines returns a pid for each of its machines: that of a VMM, or of a sandbox's keeper.
 	Machines func() []int
 
 	Ended   chan struct{}
