@@ -30,10 +30,10 @@ const (
 	checkpointLink = "checkpoint"
 )
 
-// Flags that load all of a bundle's checkpoint, or only its files.
+// Flags that load all of a bundle's checkpoint, or only its root's files.
 const (
 	restoreAll   = "--image-path=" + here + "/" + checkpointLink
-	restoreFiles = "--fs-restore-image-path=" + here + "/" + checkpointLink
+	restoreFiles = "--fs-restore-image-path=" + here + "/" + checkpointLink + "/" + rootPrefix
 )
 
 var runscFlags = []string{

@@ -15,7 +15,10 @@ import (
 )
 
 // rootFiles asks for the writable layer as files of its own in a checkpoint, which load without the rest.
-const rootFiles = "fs=/"
+const (
+	rootPrefix = "fs"
+	rootFiles  = rootPrefix + "=/"
+)
 
 // checkpoint is a folder with what runsc writes and reads.
 type checkpoint struct {

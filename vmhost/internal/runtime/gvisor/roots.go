@@ -44,6 +44,10 @@ func writeAgentImage(path string, agent []byte, root string) error {
 	if err != nil {
 		return err
 	}
+	return writeImageWith(path, agent, defaults)
+}
+
+func writeImageWith(path string, agent, defaults []byte) error {
 	out, err := os.Create(path)
 	if err != nil {
 		return err

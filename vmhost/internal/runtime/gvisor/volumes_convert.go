@@ -3,18 +3,16 @@
 package gvisor
 
 import (
-	"archive/tar"
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
-	"github.com/berth-sh/berth/vmhost/internal/erofs"
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
@@ -72,7 +70,7 @@ func (r *Runtime) convert(ctx context.Context, dir, conversion, output string, i
 	}
 	defer os.Remove(b.agentImage)
 	defer os.RemoveAll(b.dir)
-	if err := writeProgramImage(b.agentImage, r.agent); err != nil {
+	if err := writeImageWith(b.agentImage, r.agent, nil); err != nil {
 		return err
 	}
 	s, err := r.launch(ctx, b, launch{verb: []string{"run"}, files: files})
@@ -94,24 +92,6 @@ func (r *Runtime) describeConverter(dir, conversion string, memoryMiB int) (bund
 	}, err
 }
 
-// writeProgramImage makes a file system that has only the agent.
-func writeProgramImage(path string, agent []byte) error {
-	out, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	defer out.Close()
-	w := erofs.NewWriter(out)
-	program := &tar.Header{Typeflag: tar.TypeReg, Name: devices.AgentProgram, Mode: 0o755}
-	if err := w.Add(program, bytes.NewReader(agent)); err != nil {
-		return err
-	}
-	if err := w.Close(); err != nil {
-		return err
-	}
-	return out.Close()
-}
-
 func (s *sandbox) awaitOutcome(ctx context.Context, outcome *os.File) error {
 	defer context.AfterFunc(ctx, func() { _ = outcome.Close() })()
 	line, err := bufio.NewReader(io.LimitReader(outcome, maxOutcomeBytes)).ReadString('\n')
@@ -124,7 +104,7 @@ func (s *sandbox) awaitOutcome(ctx context.Context, outcome *os.File) error {
 		// Its Exit must not pass for that of the instance.
 		return errors.New("the converter ended: " + s.orExit(err).Error())
 	}
-	return conversionError(bytes.TrimSpace([]byte(line)))
+	return conversionError(strings.TrimSpace(line))
 }
 
 // MakeRoot implements [runtime.RootMaker]. Unlike [Roots], it also takes a template that has only an ext4.

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/gvisor"
 	"github.com/berth-sh/berth/vmhost/internal/template"
@@ -111,16 +112,16 @@ func (e *exam) anotherBuild(t *testing.T, programs string) {
 const doomedVariable = "BERTH_TEST_DOOMED_HOST"
 
 type doomedHost struct {
-	Root, Base, Machines string
-	Shape                runtime.Shape
+	Root, Base, Machines, Volume string
+	Shape                        runtime.Shape
 }
 
 func beDoomedHost(t *testing.T, rt runtime.Runtime, given string) {
 	var host doomedHost
 	must(t, json.Unmarshal([]byte(given), &host))
 	base := &template.Base{Runtime: rt, Root: host.Root, Dir: host.Base, Shape: host.Shape}
-	c := (&exam{base: base, machines: host.Machines}).start(t, nil)
-	c.run("echo saved > mark")
+	c := (&exam{base: base, machines: host.Machines}).start(t, nil, volume{guest.Mount{Path: "/data"}, host.Volume})
+	c.run("echo saved > mark; echo in the volume > /data/mark")
 	// The agent is left in the middle of writing to its host.
 	c.provoke("yes")
 	fmt.Println(c.dir)
@@ -128,7 +129,8 @@ func beDoomedHost(t *testing.T, rt runtime.Runtime, given string) {
 }
 
 func (e *exam) orphanIsSalvaged(t *testing.T) {
-	given, err := json.Marshal(doomedHost{e.base.Root, e.base.Dir, t.TempDir(), e.base.Shape})
+	data := newVolume(t, "/data", 16)
+	given, err := json.Marshal(doomedHost{e.base.Root, e.base.Dir, t.TempDir(), data.file, e.base.Shape})
 	must(t, err)
 	test, _, _ := strings.Cut(t.Name(), "/")
 	host := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+test+"$")
@@ -159,6 +161,10 @@ func (e *exam) orphanIsSalvaged(t *testing.T) {
 	c := &clone{t: t, exam: e}
 	if got := c.runAfterBoot(e.base, files, "cat mark"); got != "saved" {
 		t.Errorf("the salvaged file holds %q", got)
+	}
+	pages, err := os.ReadFile(filepath.Join(files.Base, "volume0", "pages.img"))
+	if err != nil || !bytes.Contains(pages, []byte("in the volume")) {
+		t.Errorf("the volume was not salvaged (%v)", err)
 	}
 }
 
