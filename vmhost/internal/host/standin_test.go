@@ -52,6 +52,7 @@ type standInHost struct {
 	runtime.Runtime          // nil: a host calls only the methods below
 	agents          sync.Map // by the template's number, which travels as the shape's vCPUs
 	goroutines      sync.WaitGroup
+	mountsErr       error // what saving mounts gives
 
 	mu   sync.Mutex
 	last int
@@ -99,7 +100,7 @@ func (m *standInMachine) Save(_ context.Context, to runtime.PartWriter) error {
 	return to.Part("state", 5, nil)(0, []byte("state"))
 }
 
-func (m *standInMachine) SaveMounts(context.Context) error { return nil }
+func (m *standInMachine) SaveMounts(context.Context) error { return m.host.mountsErr }
 
 func (m *standInMachine) Freeze(context.Context) error { return nil }
 func (m *standInMachine) Thaw(context.Context) error   { return nil }

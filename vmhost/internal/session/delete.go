@@ -89,6 +89,10 @@ func (s *Session) writeTombstone(reason protocol.Reason) error {
 	})
 }
 
+// unsavableGrace is how long a delete is refused for volumes that the runtime cannot save. That is time to put
+// them right, and it must end: a guest can make them so on purpose.
+const unsavableGrace = 10 * time.Minute
+
 // saveVolumes hears the guest's last report, and stores the volumes that it wrote.
 func (a *awake) saveVolumes() ([]stored.Mounted, error) {
 	h, r := a.s.host, a.s.record
@@ -100,13 +104,15 @@ func (a *awake) saveVolumes() ([]stored.Mounted, error) {
 		a.s.log.Warn("cannot freeze the machine, so its volumes stay as they were last stored", "error", err)
 		return r.Volumes, nil
 	}
-	err := a.machine.SaveMounts(h.Context)
-	if err != nil && a.machine.Err() != nil {
-		a.s.log.Warn("the machine has ended, so its volumes stay as they were last stored", "error", err)
+	if err := a.machine.SaveMounts(h.Context); err != nil {
+		if a.unsavableAt.IsZero() {
+			a.unsavableAt = time.Now()
+		}
+		if a.machine.Err() == nil && time.Since(a.unsavableAt) < unsavableGrace {
+			return nil, err
+		}
+		a.s.log.Warn("cannot save the machine's volumes, so they stay as they were last stored", "error", err)
 		return r.Volumes, nil
-	}
-	if err != nil {
-		return nil, err
 	}
 	volumes, _, err := h.Volumes.Save(h.Context, r.Tenant, r.Prefix(), r.Volumes, a.machine.Dir)
 	return volumes, err
