@@ -3,12 +3,14 @@
 package agent
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -204,16 +206,32 @@ func (p *process) feed(file *os.File) {
 
 // foreground returns the process group that a signal should reach.
 func (p *process) foreground() int {
+	if p.terminal == nil {
+		return p.pid
+	}
 	var group int
-	if p.terminal != nil {
-		_ = withDescriptor(p.terminal, func(fd int) (err error) {
-			group, err = unix.IoctlGetInt(fd, unix.TIOCGPGRP)
-			return err
-		})
+	err := withDescriptor(p.terminal, func(fd int) (err error) {
+		group, err = unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+		return err
+	})
+	if errors.Is(err, unix.ENOTTY) { // gVisor answers only the terminal's own processes
+		group = foregroundInProc(p.pid)
 	}
 	if group <= 1 {
 		return p.pid
 	}
+	return group
+}
+
+// foregroundInProc returns the foreground group of a process's terminal, or zero.
+func foregroundInProc(pid int) int {
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat") // it may have ended
+	// The name before these may hold anything: state, parent, group, session, terminal, foreground group.
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) < 6 {
+		return 0
+	}
+	group, _ := strconv.Atoi(fields[5])
 	return group
 }
 
