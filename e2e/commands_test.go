@@ -44,8 +44,17 @@ func TestCommands(t *testing.T) {
 		if raw := b.Output(t, result.ID, client.OutputOptions{Offset: 1}); raw != "\x00\xfeok" {
 			t.Errorf("the raw output from offset 1 is %q", raw)
 		}
+	})
+	t.Run("a result has times and usage", func(t *testing.T) {
+		// gVisor counts CPU time in ticks of 10 ms, so this takes several.
+		result := b.Result(t, Job{Command: "for ((i = 0; i < 100000; i++)); do :; done"})
 		if result.EndedAt.Before(result.StartedAt) || result.CPUSeconds <= 0 || result.PeakMemoryBytes <= 0 {
 			t.Errorf("no times or usage in %+v", result.Process)
+		}
+		b.Want(t, "true", "") // by which time the guest has forgotten the first
+		b.Pause(t, b.ID)
+		if usage, err := b.Client.Usage(Bounded(t), b.ID); err != nil || usage.CPUSeconds < result.CPUSeconds {
+			t.Errorf("after a command of %g CPU seconds, the usage is %+v: %v", result.CPUSeconds, usage, err)
 		}
 	})
 	t.Run("cwd, env, user and argv", func(t *testing.T) {

@@ -26,6 +26,7 @@ type sandbox struct {
 	// template is the root without its writable layer.
 	template *os.Root
 	memory   *memoryLimit
+	cpu      cpuTime
 	disk     diskGrowth
 	volumes  volumes
 }
@@ -86,7 +87,11 @@ func boot() error {
 	if err := unix.Unmount("/tmp", 0); err != nil && !errors.Is(err, unix.EINVAL) {
 		return fmt.Errorf("unmount /tmp: %w", err)
 	}
-	return system.Prepare()
+	if err := system.Prepare(); err != nil {
+		return err
+	}
+	// Linux counts the CPU time of every cgroup, and gVisor only of those that have the controller.
+	return system.Workload.Write("cgroup.subtree_control", "+cpu")
 }
 
 // link is the two pipes to the host.
@@ -129,15 +134,35 @@ func (s *sandbox) Start(program agent.Program) (agent.Child, error) {
 }
 
 func (s *sandbox) Prune(wanted func(guest.Key) bool) {
-	s.System.Prune(wanted)
+	s.cpu.keepAcross(func() { s.System.Prune(wanted) })
 	s.memory.forget(wanted)
 }
 
 func (s *sandbox) Usage() guest.Status {
 	used := system.DiskUsed()
 	return guest.Status{
-		CPU: system.Workload.CPU(), PeakMemory: s.memory.peak(), DiskUsed: used, DiskWritten: s.disk.observe(used),
+		CPU: s.cpu.total(), PeakMemory: s.memory.peak(), DiskUsed: used, DiskWritten: s.disk.observe(used),
 	}
+}
+
+// cpuTime is what the workload has used. gVisor forgets the share of a cgroup that is removed.
+type cpuTime struct {
+	mu        sync.Mutex
+	forgotten time.Duration
+}
+
+func (c *cpuTime) keepAcross(removeCgroups func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := system.Workload.CPU()
+	removeCgroups()
+	c.forgotten += max(0, before-system.Workload.CPU())
+}
+
+func (c *cpuTime) total() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.forgotten + system.Workload.CPU()
 }
 
 // diskGrowth adds up how far the files have grown from one report to the next. gVisor counts no reads or writes.
