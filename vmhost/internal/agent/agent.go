@@ -164,6 +164,7 @@ func (a *Agent) status(clock guest.Clock) (guest.Reply, error) {
 		return guest.Reply{}, err
 	}
 	a.secrets.expire()
+	a.journal.trim()
 	return guest.Reply{Status: a.measure()}, nil
 }
 

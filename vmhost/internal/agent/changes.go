@@ -23,6 +23,8 @@ const (
 	maxWatched = 4096
 	// maxEvents is as many as the kernel queues.
 	maxEvents = 16384
+	// maxQueued is the bytes of that many events with short names.
+	maxQueued = maxEvents * 2 * unix.SizeofInotifyEvent
 	// How long folders may be searched for. The next report goes on from there.
 	bootSearch   = 10 * time.Second
 	helloSearch  = 100 * time.Millisecond
@@ -88,8 +90,34 @@ func (j *journal) begin(mounts []guest.Mount) {
 	j.truncated = false
 }
 
+// trim drops the events of a queue that has grown too long, and the next report says so. Linux would do that itself,
+// but gVisor's queue has no end, and lies in the sandbox's memory on the host.
+func (j *journal) trim() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.queuedBytes() <= maxQueued {
+		return
+	}
+	j.drain()
+	buffer := make([]byte, 64<<10)
+	for left := j.queuedBytes(); left > 0; {
+		n, _ := unix.Read(j.fd, buffer)
+		if n <= 0 {
+			break
+		}
+		left -= n
+	}
+	j.restart()
+}
+
+func (j *journal) queuedBytes() int {
+	n, _ := unix.IoctlGetUint32(j.fd, unix.TIOCINQ) // without inotify there are none
+	return int(n)
+}
+
 // report returns the changes since the last one. It is truncated whenever some may have been missed.
 func (j *journal) report() *guest.Changes {
+	j.trim()
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	// What happened in a folder before it was watched is unknown.
@@ -139,12 +167,17 @@ func (j *journal) drain() {
 		}
 	}
 	if restart {
-		j.unwatch(j.top)
-		j.pending = nil
-		j.overfull = false
-		j.truncated = true
-		j.queue(j.top, false)
+		j.restart()
 	}
+}
+
+// restart forgets every watch, so that the next search finds the folders as they are.
+func (j *journal) restart() {
+	j.unwatch(j.top)
+	j.pending = nil
+	j.overfull = false
+	j.truncated = true
+	j.queue(j.top, false)
 }
 
 func (j *journal) apply(watch int, mask uint32, name string) {

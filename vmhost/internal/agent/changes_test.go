@@ -71,3 +71,24 @@ func TestJournalSaysWhenItLeavesChangesOut(t *testing.T) {
 		t.Errorf("the next report is %+v", report)
 	}
 }
+
+func TestJournalKeepsItsQueueShort(t *testing.T) {
+	top := t.TempDir()
+	j := journalOf(t, top)
+	churned := filepath.Join(top, strings.Repeat("n", 240))
+	for range maxQueued / 256 {
+		succeed(t, os.WriteFile(churned, nil, 0o600))
+		succeed(t, os.Remove(churned))
+	}
+	j.trim()
+	if queued := j.queuedBytes(); queued > 1024 {
+		t.Errorf("%d bytes are still queued", queued)
+	}
+	if report := j.report(); !report.Truncated {
+		t.Errorf("the report is %+v", report)
+	}
+	succeed(t, os.WriteFile(filepath.Join(top, "later"), nil, 0o600))
+	if report := j.report(); len(report.Paths) != 1 || report.Truncated {
+		t.Errorf("the next report is %+v", report)
+	}
+}
