@@ -92,7 +92,7 @@ func TestDoctor(t *testing.T) {
 		record := u.StoredFiles(t, id, "record")[0]
 		own, err := os.ReadFile(record)
 		Must(t, err)
-		foreign := storeOnPlatformVersion(t, u, id, "99.1")
+		foreign := storeOnPlatform(t, u, id, "version", "99.1")
 		u.Ask(t, u.Admin, "POST /v1/sessions/"+id+"/resume", "").WantProblem(t, protocol.ErrSnapshotMismatch, "99.1")
 		if f := runDoctor(t, append(same, "--snapshots")...)["default/"+id]; f.Verdict != vmhost.Fail ||
 			!strings.Contains(f.Detail, "99.1") {

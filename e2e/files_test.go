@@ -27,8 +27,8 @@ func TestFiles(t *testing.T) {
 		Must(t, b.Put(t, "/workspace/new/link", "#!/bin/sh\necho two\n"))
 		b.Want(t, "new/bin/script; echo echo three >> new/bin/script", "two")
 		Must(t, b.Put(t, "new/bin/script", b.Get(t, "new/link"), client.AsUser("root")))
-		b.Want(t, "new/link; stat -c '%a %U %F' new/bin/script new/bin new/link",
-			"two\nthree\n755 user regular file\n755 user directory\n777 user symbolic link")
+		b.Want(t, "new/link; stat -c '%A %U' new/bin/script new/bin new/link",
+			"two\nthree\n-rwxr-xr-x user\ndrwxr-xr-x user\nlrwxrwxrwx user")
 	})
 	t.Run("bytes and ranges", func(t *testing.T) {
 		data := make([]byte, 6<<20+7)

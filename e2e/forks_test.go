@@ -154,9 +154,12 @@ func TestRescueBootsTheDiskOfASnapshotThatCannotBeLoaded(t *testing.T) {
 		Command: "echo just written >f; echo ready; sleep 1000", Background: true,
 	})
 	b.AwaitOutput(t, job, "ready")
-	u.Pause(t, b.ID)
+	differing := "version"
+	if u.Pause(t, b.ID).Isolation == protocol.IsolationGVisor {
+		differing = "cpu" // another version would have to be in the bucket, which has a test of its own
+	}
 
-	storeOnPlatformVersion(t, u, b.ID, "0.1")
+	storeOnPlatform(t, u, b.ID, differing, "0.1")
 	WantCode(t, Failure(u.Client.ResumeSession(Bounded(t), b.ID)), protocol.ErrSnapshotMismatch, "0.1")
 
 	u.CLI(t, "rescue", b.ID)

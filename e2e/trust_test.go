@@ -8,14 +8,14 @@ import (
 	. "github.com/berth-sh/berth/e2e/harness"
 )
 
-// storeOnPlatformVersion makes a paused session one that another version of the VMM stored, and returns its record.
-func storeOnPlatformVersion(t *testing.T, u *Up, id, version string) []byte {
+// storeOnPlatform makes a paused session one from a platform that differs in one field, and returns its record.
+func storeOnPlatform(t *testing.T, u *Up, id, field, value string) []byte {
 	t.Helper()
 	stored, err := os.ReadFile(u.RecordFile(id))
 	Must(t, err)
 	var record map[string]any
 	Must(t, json.Unmarshal(stored, &record))
-	record["origin"].(map[string]any)["platform"].(map[string]any)["version"] = version
+	record["origin"].(map[string]any)["platform"].(map[string]any)[field] = value
 	delete(record, "tag")
 	stored, err = json.Marshal(record)
 	Must(t, err)

@@ -31,6 +31,12 @@ func TestVolumes(t *testing.T) {
 	first := s.NewBox(t, mountingVolumes(dataset))
 
 	t.Run("RootCannotChangeOneThatIsReadOnly", func(t *testing.T) {
+		if s.Session(t, first.ID).Isolation == protocol.IsolationGVisor { // which shows it as no device
+			first.Prints(t, protocol.ProcessRequest{User: "root", Command: `mount -o remount,rw /data
+mount -o remount,bind,rw /data; echo changed > /data/inner/text || echo refused; cat /data/inner/text`},
+				"refused\nfrom the tar")
+			return
+		}
 		first.Prints(t, protocol.ProcessRequest{User: "root",
 			Command: `cat /data/inner/text; device=$(findmnt -no SOURCE /data); echo $device
 blockdev --setrw $device; mount -o remount,rw /data
