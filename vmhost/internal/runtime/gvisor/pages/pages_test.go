@@ -83,10 +83,10 @@ func TestPagesThatMoveAreStoredOnce(t *testing.T) {
 		t.Errorf("1,200 distinct pages took %d KiB", stored)
 	}
 	order := rand.New(h.random)
-	for range 20 {
+	for range 6 { // after more, the store gathers its small packs into one
 		order.Shuffle(len(pages), func(i, j int) { pages[i], pages[j] = pages[j], pages[i] })
 		pages[0] = h.newPages(1)[0]
-		if stored := h.save(files()); stored > 300 {
+		if stored := h.save(files()); stored > 150 {
 			t.Errorf("one new page among shuffled ones took %d KiB", stored)
 		}
 	}
