@@ -88,10 +88,12 @@ func (s *sandbox) start(ctx context.Context, how launch, keeperPID int, confined
 	for i := range how.files {
 		verb = append(verb, fmt.Sprintf("--pass-fd=%d:%d", 3+i, 3+i))
 	}
-	// A keeper that does not take this has ended, which says why.
-	_ = json.NewEncoder(s.lifeline).Encode(keeper.Plan{
-		Start: s.runsc(verb...), Files: len(how.files), Salvage: how.salvage,
-	})
+	plan := keeper.Plan{Start: s.runsc(verb...), Files: len(how.files), Salvage: how.salvage}
+	// The agent has unmounted the host's folder before any checkpoint. At a boot, that ends the gofer.
+	if how.verb[0] == "restore" {
+		plan.State = fmt.Sprintf("%s/%s_sandbox:%s.state", stateFolder, s.id(), s.id())
+	}
+	_ = json.NewEncoder(s.lifeline).Encode(plan) // a keeper that does not take it has ended, which says why
 	select {
 	case <-s.started:
 		return nil

@@ -39,9 +39,11 @@ const (
 // Plan is what a keeper reads first on its standard input. Any further value ends the sandbox.
 // The end of input means that the vmhost has gone.
 type Plan struct {
-	// Start leaves a sandbox running, and its pid in PIDFile. It gets the keeper's descriptors from 3 on, Files of them.
+	// Start leaves a sandbox running, and its pid in PIDFile. It gets Files descriptors of the keeper's, from 3 on.
 	Start []string
 	Files int
+	// State, unless empty, is runsc's record of a sandbox that has no use for its gofer once it runs.
+	State string
 	// Salvage is commands that freeze the sandbox and save its files.
 	Salvage [][]string
 }
@@ -59,7 +61,9 @@ func RunIfAsked() {
 	}
 	// Its output breaks when the vmhost dies, and whatever stops the vmhost may signal every process of its service.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
-	k := &keeper{exits: make(chan os.Signal, 1), reports: json.NewEncoder(os.Stdout)}
+	k := &keeper{
+		exits: make(chan os.Signal, 1), reports: json.NewEncoder(os.Stdout), ended: map[int]syscall.WaitStatus{},
+	}
 	signal.Notify(k.exits, syscall.SIGCHLD)
 	err := k.run()
 	k.endAll()
@@ -73,7 +77,7 @@ func RunIfAsked() {
 type keeper struct {
 	exits   chan os.Signal
 	reports *json.Encoder
-	sandbox int // its pid, until it has been reaped
+	sandbox int // its pid
 	ended   map[int]syscall.WaitStatus
 }
 
@@ -108,6 +112,7 @@ func (k *keeper) run() error {
 		return err
 	}
 	_ = k.reports.Encode(Report{}) // if the vmhost has gone, the input says so too
+	k.endGofer(plan.State)
 	if status, done := k.await(k.sandbox, dismissed); done {
 		return k.reports.Encode(Report{Status: &status})
 	}
@@ -136,6 +141,21 @@ func (k *keeper) command(argv []string, files int, stop <-chan struct{}) (_ sysc
 	}
 	status, done := k.await(pid, stop)
 	return status, done, nil
+}
+
+// endGofer takes away the sandbox's only way to ask for files of the host's, and frees the memory of that process.
+func (k *keeper) endGofer(stateFile string) {
+	var state struct{ GoferPID int }
+	content, _ := os.ReadFile(stateFile)
+	_ = json.Unmarshal(content, &state) // the gofer then stays, and serves an empty folder
+	k.kill(state.GoferPID)
+}
+
+// kill signals a child, unless it has been reaped and its pid may be another's.
+func (k *keeper) kill(pid int) {
+	if _, reaped := k.ended[pid]; pid > 0 && !reaped {
+		_ = unix.Kill(pid, unix.SIGKILL)
+	}
 }
 
 func (k *keeper) salvage(commands [][]string) error {
@@ -171,9 +191,6 @@ func (k *keeper) await(pid int, stop <-chan struct{}) (_ syscall.WaitStatus, don
 
 // reap notes the children that have ended, and reports whether any are left.
 func (k *keeper) reap() (more bool) {
-	if k.ended == nil {
-		k.ended = map[int]syscall.WaitStatus{}
-	}
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
@@ -186,9 +203,7 @@ func (k *keeper) reap() (more bool) {
 
 // endAll returns once the keeper has no children.
 func (k *keeper) endAll() {
-	if _, reaped := k.ended[k.sandbox]; k.sandbox > 0 && !reaped {
-		_ = unix.Kill(k.sandbox, unix.SIGKILL) // a child that has not been reaped can always be signalled
-	}
+	k.kill(k.sandbox)
 	for k.reap() {
 		select {
 		case <-k.exits:
