@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/e2e/figures"
+	. "github.com/berth-sh/berth/e2e/harness"
 )
 
 // report collects the figures of this run's benchmarks.
@@ -17,8 +18,23 @@ var report figures.Report
 // record adds figures to the report. A missed target fails nothing: only a wrong result does.
 func record(b *testing.B, measured ...figures.Figure) {
 	b.Helper()
-	if !b.Failed() {
-		report.Figures = append(report.Figures, measured...)
+	recordOn(b, Driver(), measured...)
+}
+
+func recordOn(b *testing.B, driver string, measured ...figures.Figure) {
+	if b.Failed() {
+		return
+	}
+	for _, figure := range measured {
+		figure.Runtime = driver
+		report.Figures = append(report.Figures, figure)
+	}
+}
+
+// useMicroVM gives a benchmark of microVMs emulated QEMU, unless the run has named another of their drivers.
+func useMicroVM(b *testing.B) {
+	if Driver() == GVisor {
+		UseDriver(b, EmulatedQEMU)
 	}
 }
 

@@ -27,7 +27,7 @@ type bareMachines struct {
 	kill     func()
 }
 
-// bareBase opens the base of a session of a berth up.
+// bareBase opens the base of a session of a berth up, which must be a microVM.
 func bareBase(b *testing.B, session Box) *bareMachines {
 	like := session.Session(b, session.ID)
 	request := floor.Open{
@@ -49,7 +49,9 @@ func bareBase(b *testing.B, session Box) *bareMachines {
 		_ = base.calls.Close()
 		Must(b, cmd.Wait())
 	})
-	base.call(b, "Open", request, &report.Driver)
+	var platform string
+	base.call(b, "Open", request, &platform)
+	report.AddPlatform(platform)
 	return base
 }
 

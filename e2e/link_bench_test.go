@@ -20,6 +20,7 @@ import (
 // withBareLink gives use a session, and the link of a machine of the same image and size that has no agent.
 // A shell reads its commands straight from that link, and has a PTY's master and slave as descriptors 3 and 4.
 func withBareLink(b *testing.B, use func(session Box, bare net.Conn)) {
+	useMicroVM(b)
 	up := startUp(b, b.TempDir())
 	session := up.NewBox(b, protocol.CreateRequest{})
 	if up.Session(b, session.ID).Driver != "qemu" {

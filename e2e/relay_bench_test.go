@@ -14,6 +14,9 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
+// noRuntime stands in the report for sessions that have no machine. Their base is still that of emulated QEMU.
+const noRuntime = "none"
+
 // startUnisolated is [start] for a berth up or vmhost that runs its agents as plain processes.
 func startUnisolated(b *testing.B, args ...string) *Daemon {
 	cmd := Berth(b, args...)
@@ -34,6 +37,7 @@ func unisolatedUp(b *testing.B) *Site {
 
 // BenchmarkRelayEcho times a keystroke through all of Berth but the machine, and through ttyd.
 func BenchmarkRelayEcho(b *testing.B) {
+	UseDriver(b, EmulatedQEMU)
 	c := newCluster(b)
 	gateway, _ := c.Gateway(b)
 	c.Start = func(_ testing.TB, args ...string) *Daemon { return startUnisolated(b, args...) }
@@ -45,7 +49,7 @@ func BenchmarkRelayEcho(b *testing.B) {
 		keystrokes(b, thinTerminal(b, together, echoing)),
 		keystrokes(b, thinTerminal(b, apart, echoing)),
 	)
-	record(b,
+	recordOn(b, noRuntime,
 		figures.Of("Keystroke echo, relay alone, in berth up", "ms", samples[1]).Versus("ttyd", samples[0]).AtMost(1.5),
 		figures.Of("Keystroke echo, relay alone, separate processes", "ms", samples[2]).Versus("ttyd", samples[0]).
 			AtMost(2.5),
@@ -55,6 +59,7 @@ func BenchmarkRelayEcho(b *testing.B) {
 // BenchmarkRelayThroughput times output through a terminal of berth up without its machine, and through ttyd.
 // Output longer than the log is folded into the screen as it is trimmed, so that is a figure of its own.
 func BenchmarkRelayThroughput(b *testing.B) {
+	UseDriver(b, EmulatedQEMU)
 	ttyd, session := servers.TTYD(b), unisolatedUp(b).NewBox(b, protocol.CreateRequest{})
 	kept := session.Session(b, session.ID).Limits.OutputBytes
 	for _, kind := range []struct {
@@ -70,7 +75,7 @@ func BenchmarkRelayThroughput(b *testing.B) {
 			)
 			return figures.Of("Terminal throughput, relay alone, "+name, "MiB/s", samples[0]).Versus("ttyd", samples[1])
 		}
-		record(b, compare(kind.name, 7, kept/2).AtLeast(1), compare(kind.name+", 3× the log", 3, 3*kept))
+		recordOn(b, noRuntime, compare(kind.name, 7, kept/2).AtLeast(1), compare(kind.name+", 3× the log", 3, 3*kept))
 	}
 }
 

@@ -37,7 +37,7 @@ func (s sleeper) sleep(b *testing.B) (took, megabytes float64) {
 }
 
 // wake times a keystroke to its echo, checks that the shell is the same, and deletes the session.
-func (s sleeper) wake(b *testing.B) []float64 {
+func (s sleeper) wake(b *testing.B) ([]float64, []protocol.Step) {
 	took := timed(func() {
 		s.shell.Send("%")
 		s.shell.Expect("%")
@@ -45,20 +45,23 @@ func (s sleeper) wake(b *testing.B) []float64 {
 	s.shell.Send("\b")
 	s.shell.Want("echo $KEPT", "yes")
 	s.shell.WantSameSocket()
-	startup(b, s.Box, "bucket")
-	remove(b, s.Box)
-	return took
+	defer remove(b, s.Box)
+	return took, startup(b, s.Box, "bucket")
 }
 
 // naps is the samples of sleepers of one size.
-type naps struct{ pause, stored, wake []float64 }
+type naps struct {
+	pause, stored []float64
+	wake          starts
+}
 
 func (n *naps) side(b *testing.B, s *Site, memoryMiB int) func() []float64 {
 	return func() []float64 {
 		session := newSleeper(b, s, memoryMiB)
 		took, megabytes := session.sleep(b)
-		n.pause, n.stored, n.wake = append(n.pause, took), append(n.stored, megabytes), append(n.wake,
-			session.wake(b)...)
+		n.pause = append(n.pause, took)
+		n.stored = append(n.stored, megabytes)
+		n.wake.add(session.wake(b))
 		return nil
 	}
 }
@@ -84,10 +87,11 @@ func createByRestore(b *testing.B, s *Site) []float64 {
 	return took
 }
 
-// BenchmarkSleep pauses and wakes shell sessions in berth up.
+// BenchmarkSleep pauses and wakes shell sessions on microVMs in berth up.
 // Each sample is a session's first pause, which can reuse nothing.
 func BenchmarkSleep(b *testing.B) {
 	const rounds, smallMiB, largeMiB = 5, 512, 4096
+	useMicroVM(b)
 	u := startUp(b, b.TempDir())
 	for _, memoryMiB := range []int{smallMiB, largeMiB} {
 		remove(b, u.NewBox(b, protocol.CreateRequest{Limits: protocol.Limits{MemoryMiB: memoryMiB}})) // boots the base
@@ -107,8 +111,8 @@ func BenchmarkSleep(b *testing.B) {
 			Versus("dumping and compressing all its memory", samples[0]).AtMost(0.2),
 		figures.Of("What that pause stores", "MB", usual.stored).Within(3),
 		figures.Of("Pause with 4 GiB", "ms", large.pause).Versus("with 512 MiB", small.pause).AtMost(1.5),
-		figures.Of("Wake with 4 GiB", "ms", large.wake).Versus("with 512 MiB", small.wake).AtMost(1.5),
-		figures.Of("Keystroke to echo on a sleeping session, on the same host", "ms", usual.wake).
+		figures.Of("Wake with 4 GiB", "ms", large.wake.whole).Versus("with 512 MiB", small.wake.whole).AtMost(1.5),
+		usual.wake.figure("Keystroke to echo on a sleeping session, on the same host").
 			Versus("create by restore", samples[1]).AtMost(1.2),
 	)
 }
@@ -142,16 +146,17 @@ func BenchmarkWakeElsewhere(b *testing.B) {
 	c.VMHost(b, "second")
 	createByRestore(b, s)
 
+	var wakes starts
 	samples := figures.Interleave(rounds,
 		func() []float64 {
 			next := sleepers[0]
 			sleepers = sleepers[1:]
-			return next.wake(b)
+			return wakes.add(next.wake(b))
 		},
 		func() []float64 { return createByRestore(b, s) },
 	)
-	record(b, figures.Of("Keystroke to echo on a sleeping session, on another host, from S3", "ms",
-		samples[0]).Versus("create by restore", samples[1]).AtMost(2))
+	record(b, wakes.figure("Keystroke to echo on a sleeping session, on another host, from S3").
+		Versus("create by restore", samples[1]).AtMost(2))
 }
 
 // BenchmarkThinkAndRun is an agent that pauses its session whenever it starts to think, beside one that never does.
@@ -179,7 +184,7 @@ func BenchmarkThinkAndRun(b *testing.B) {
 	record(b,
 		figures.Of("A turn of a think-and-run loop, asleep while it thinks", "ms", woken).Versus("never asleep", awake),
 		figures.Of("The latency that sleep adds to a turn", "ms", added),
-		figures.Of("How long the VM holds memory in a turn", "ms", held),
+		figures.Of("How long the machine holds memory in a turn", "ms", held),
 		figures.Of("That as a share of the loop, with 0.5 s of thinking a turn", "%", []float64{share}),
 	)
 }

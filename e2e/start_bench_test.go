@@ -33,15 +33,48 @@ func (c chore) check(b *testing.B, result floor.Result) float64 {
 }
 
 // afterCreate times a create and the chore together, and then deletes the session.
-func (c chore) afterCreate(b *testing.B, s *Site, source string) []float64 {
+func (c chore) afterCreate(b *testing.B, s *Site, source string) ([]float64, []protocol.Step) {
 	var session Box
 	took := timed(func() {
 		session = s.NewBox(b, protocol.CreateRequest{})
 		c.inSession(b, session)
 	})
-	startup(b, session, source)
-	remove(b, session)
+	defer remove(b, session)
+	return took, startup(b, session, source)
+}
+
+// starts is the samples of something that starts a machine, and of each step that the host has timed in it.
+type starts struct {
+	whole, rest []float64
+	names       []string // in the order of the steps
+	steps       map[string][]float64
+}
+
+// add notes one sample, and returns it.
+func (s *starts) add(took []float64, steps []protocol.Step) []float64 {
+	if s.steps == nil {
+		s.steps = map[string][]float64{}
+	}
+	rest := took[0]
+	for _, step := range steps {
+		if s.steps[step.Name] == nil {
+			s.names = append(s.names, step.Name)
+		}
+		s.steps[step.Name] = append(s.steps[step.Name], 1000*step.Seconds)
+		rest -= 1000 * step.Seconds
+	}
+	s.whole = append(s.whole, took[0])
+	s.rest = append(s.rest, rest)
 	return took
+}
+
+// figure has the median of each step in its name. The rest is the requests' way, and the command or the echo.
+func (s *starts) figure(name string) figures.Figure {
+	var parts string
+	for _, step := range s.names {
+		parts += fmt.Sprintf("%s %.1f, ", step, figures.Summarise(s.steps[step]).P50)
+	}
+	return figures.Of(fmt.Sprintf("%s (%srest %.1f)", name, parts, figures.Summarise(s.rest).P50), "ms", s.whole)
 }
 
 // startup returns the steps of the session's last start, which must have been from the source.
@@ -79,9 +112,10 @@ func (u *pooledUp) awaitRefill(b *testing.B) {
 	})
 }
 
-// BenchmarkCreate times a create with its first command.
+// BenchmarkCreate times a create of a microVM with its first command.
 func BenchmarkCreate(b *testing.B) {
 	const rounds, roundsPerBoot = 10, 5
+	useMicroVM(b)
 	pooled, plain := startPooledUp(b, b.TempDir()), startUp(b, b.TempDir())
 	running := pooled.NewBox(b, protocol.CreateRequest{})
 	pooled.awaitRefill(b)
@@ -96,26 +130,23 @@ func BenchmarkCreate(b *testing.B) {
 	firstCommand.afterCreate(b, plain.Site, "restore")
 	firstCommand.inSession(b, running)
 
-	round := 0
+	var fromPool, byRestore starts
 	samples := figures.Interleave(rounds,
 		func() []float64 {
 			defer pooled.awaitRefill(b)
-			return firstCommand.afterCreate(b, pooled.Site, "pool")
+			return fromPool.add(firstCommand.afterCreate(b, pooled.Site, "pool"))
 		},
 		func() []float64 { return firstCommand.inSession(b, running) },
-		func() []float64 { return firstCommand.afterCreate(b, plain.Site, "restore") },
+		func() []float64 { return byRestore.add(firstCommand.afterCreate(b, plain.Site, "restore")) },
 		bareRestore,
-		func() []float64 {
-			if round++; round%roundsPerBoot != 0 {
-				return nil
-			}
+		figures.Every(roundsPerBoot, func() []float64 {
 			boot, commands := afterBoot(b, base, firstCommand)
 			return []float64{boot + commands[0]}
-		},
+		}),
 	)
-	restored := figures.Of("Create to first command's result, by restore", "ms", samples[2])
+	restored := byRestore.figure("Create to first command's result, by restore")
 	record(b,
-		figures.Of("Create to first command's result, from the pool", "ms", samples[0]).
+		fromPool.figure("Create to first command's result, from the pool").
 			Versus("that command in a running session", samples[1]).AtMost(2),
 		restored.Versus("a bare restore and the command", samples[3]).AtMost(1.3),
 		restored.Versus("a bare boot and the command", samples[4]).AtMost(1.0/15),
@@ -140,6 +171,7 @@ func anonymousMiB(b *testing.B, pid int) (all, code float64) {
 // has its VMM's and a part of what berth up grows by. A bare machine's agent has never been woken.
 func BenchmarkIdleMemory(b *testing.B) {
 	const count, settling = 3, 5 * time.Second
+	useMicroVM(b)
 	u := startUp(b, b.TempDir())
 	first := u.NewBox(b, protocol.CreateRequest{})
 	base := bareBase(b, first)

@@ -15,27 +15,28 @@ import (
 	"github.com/berth-sh/berth/protocol/client"
 )
 
-// realWork is, by template, what people start a machine for.
-// Each makes its own input, with the shell alone where it can.
+// What people start a machine for. Each makes its own input, with the shell alone where it can.
+var (
+	nodeChore    = chore{"node -e", `node -e 'console.log(6 * 7)'`, "42"}
+	gitChore     = chore{"git status", `git init -q repo && cd repo && echo > new && git status --short`, "?? new"}
+	compileChore = chore{
+		"Compile and run C",
+		`printf '#include <stdio.h>\nint main(void) { printf("%%d", 6 * 7); }' > a.c && gcc a.c && ./a.out`, "42",
+	}
+	pandasChore = chore{
+		"pandas describes a CSV",
+		`printf '%s\n' n {1..999} > a.csv && python3 -c 'import pandas; ` +
+			`print(pandas.read_csv("a.csv").describe().n["mean"])'`, "500.0",
+	}
+)
+
+// realWork is those by template.
 var realWork = []struct {
 	template string
 	chores   []chore
 }{
-	{"default", []chore{
-		{"node -e", `node -e 'console.log(6 * 7)'`, "42"},
-		{"git status", `git init -q repo && cd repo && echo > new && git status --short`, "?? new"},
-		{
-			"Compile and run C",
-			`printf '#include <stdio.h>\nint main(void) { printf("%%d", 6 * 7); }' > a.c && gcc a.c && ./a.out`, "42",
-		},
-	}},
-	{"pandas", []chore{
-		{
-			"pandas describes a CSV",
-			`printf '%s\n' n {1..999} > a.csv && python3 -c 'import pandas; ` +
-				`print(pandas.read_csv("a.csv").describe().n["mean"])'`, "500.0",
-		},
-	}},
+	{"default", []chore{nodeChore, gitChore, compileChore}},
+	{"pandas", []chore{pandasChore}},
 }
 
 // pandasImage returns the path of an image as docker save writes it. It is made once, on the host, which takes
@@ -54,6 +55,15 @@ func pandasImage(b *testing.B) string {
 	return path
 }
 
+// buildPandas makes the template pandas of that image.
+func buildPandas(b *testing.B, s *Site) {
+	archive, err := os.Open(pandasImage(b))
+	Must(b, err)
+	defer archive.Close()
+	options := client.BuildOptions{Image: archive}
+	Must(b, Failure(s.Client.BuildTemplate(b.Context(), "pandas", protocol.Recipe{}, options)))
+}
+
 // bySteps is a figure for a start and a chore that took whole milliseconds together, of which the chore took command.
 // What the host's steps leave of the start is the requests' way there and back.
 func bySteps(work chore, source string, steps []protocol.Step, whole, command float64) figures.Figure {
@@ -67,16 +77,13 @@ func bySteps(work chore, source string, steps []protocol.Step, whole, command fl
 	return figures.Of(name, "ms", []float64{whole})
 }
 
-// BenchmarkRealWork times a request to its first result, once from each source of a machine. The session
+// BenchmarkRealWork times a request to its first result, once from each source of a microVM. The session
 // from the bucket was paused before it had run anything. The boot is a bare one, which a template's chores share.
 func BenchmarkRealWork(b *testing.B) {
-	archive, err := os.Open(pandasImage(b))
-	Must(b, err)
-	defer archive.Close()
+	useMicroVM(b)
 	data := b.TempDir()
 	builder := startUp(b, data)
-	Must(b, Failure(builder.Client.BuildTemplate(b.Context(), "pandas",
-		protocol.Recipe{}, client.BuildOptions{Image: archive})))
+	buildPandas(b, builder.Site)
 	builder.Interrupt(b)
 	// The two need the same template, and a folder has one berth up.
 	twin := b.TempDir()

@@ -35,11 +35,25 @@ func Interleave(rounds int, sides ...func() []float64) [][]float64 {
 	return samples
 }
 
+// Every returns a side that runs only in the first of each so many rounds, for one that is slow.
+func Every(rounds int, side func() []float64) func() []float64 {
+	round := -1
+	return func() []float64 {
+		round++
+		if round%rounds != 0 {
+			return nil
+		}
+		return side()
+	}
+}
+
 // Figure is one measurement, and what it is held against.
 type Figure struct {
 	Name     string  `json:"name"`
 	Unit     string  `json:"unit"`
 	Measured Summary `json:"measured"`
+	// Runtime is what ran the sessions.
+	Runtime string `json:"runtime"`
 	// Against names the peer or the floor, and Baseline is its measurement.
 	Against  string  `json:"against,omitzero"`
 	Baseline Summary `json:"baseline,omitzero"`
@@ -70,6 +84,13 @@ func (f Figure) AtMost(ratio float64) Figure {
 // AtLeast bounds the ratio of the medians from below.
 func (f Figure) AtLeast(ratio float64) Figure {
 	return f.judge(f.Result >= ratio, "≥ "+number(ratio)+"×")
+}
+
+// FasterByAtLeast bounds from below how many times the median goes into that of the baseline.
+func (f Figure) FasterByAtLeast(ratio float64) Figure {
+	f = f.ratio(f.Baseline.P50, f.Measured.P50)
+	f.result += " faster"
+	return f.AtLeast(ratio)
 }
 
 // TailAtMost bounds the ratio of the two p99s.

@@ -35,20 +35,37 @@ func TestSidesTakeTurnsAtGoingFirst(t *testing.T) {
 	}
 }
 
+func TestASlowSideSitsRoundsOut(t *testing.T) {
+	round := 0.0
+	count := func() []float64 {
+		round++
+		return nil
+	}
+	got := Interleave(5, count, Every(4, func() []float64 { return []float64{round} }))
+	if !slices.Equal(got[1], []float64{1, 5}) {
+		t.Errorf("it ran in the rounds %v", got[1])
+	}
+}
+
 func TestReportSaysWhichTargetsAreMissed(t *testing.T) {
 	echo := Of("echo", "ms", []float64{3, 3, 40}).Versus("peer", []float64{2, 2, 4})
-	report := Report{CPU: "a CPU", Cores: 2, Driver: "a driver", Figures: []Figure{
+	echo.Runtime = "gvisor"
+	report := Report{CPU: "a CPU", Cores: 2, Figures: []Figure{
 		echo.AtMost(1.5), echo.AtMost(1.4), echo.AtLeast(2), echo.TailAtMost(9), echo.ExceedsByAtMost(1),
 		Of("size", "MB", []float64{1234.5}).Within(3), Of("work", "ms", []float64{1}).Versus("nothing", []float64{0}).
 			AtMost(2),
+		Of("build", "ms", []float64{2}).Versus("slow", []float64{14}).FasterByAtLeast(6),
+		Of("build", "ms", []float64{2}).Versus("slow", []float64{10}).FasterByAtLeast(6),
 	}}
-	want := `| echo | 3 / 40 ms | peer | 2 / 4 ms | 1.5× | ≤ 1.5× |
-| echo | 3 / 40 ms | peer | 2 / 4 ms | 1.5× | ≤ 1.4× **missed** |
-| echo | 3 / 40 ms | peer | 2 / 4 ms | 1.5× | ≥ 2× **missed** |
-| echo | 3 / 40 ms | peer | 2 / 4 ms | 10× | p99 ≤ 9× **missed** |
-| echo | 3 / 40 ms | peer | 2 / 4 ms | +1.0 ms | ≤ +1 ms |
-| size | 1234 MB |  |  |  | ≤ 3 MB **missed** |
-| work | 1 ms | nothing | 0 ms |  | ≤ 2× **missed** |
+	want := `| echo | gvisor | 3 / 40 ms | peer | 2 / 4 ms | 1.5× | ≤ 1.5× |
+| echo | gvisor | 3 / 40 ms | peer | 2 / 4 ms | 1.5× | ≤ 1.4× **missed** |
+| echo | gvisor | 3 / 40 ms | peer | 2 / 4 ms | 1.5× | ≥ 2× **missed** |
+| echo | gvisor | 3 / 40 ms | peer | 2 / 4 ms | 10× | p99 ≤ 9× **missed** |
+| echo | gvisor | 3 / 40 ms | peer | 2 / 4 ms | +1.0 ms | ≤ +1 ms |
+| size |  | 1234 MB |  |  |  | ≤ 3 MB **missed** |
+| work |  | 1 ms | nothing | 0 ms |  | ≤ 2× **missed** |
+| build |  | 2 ms | slow | 14 ms | 7× faster | ≥ 6× |
+| build |  | 2 ms | slow | 10 ms | 5× faster | ≥ 6× **missed** |
 `
 	if got := report.Table(); !strings.HasSuffix(got, want) {
 		t.Errorf("the table is\n%s", got)

@@ -5,29 +5,39 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
 // Report is the figures of one run, with what they were measured on.
 type Report struct {
-	CPU     string   `json:"cpu"`
-	Cores   int      `json:"cores"`
-	Driver  string   `json:"driver"`
-	Figures []Figure `json:"figures"`
+	CPU   string `json:"cpu"`
+	Cores int    `json:"cores"`
+	// Platforms names the programs that ran machines, with their versions.
+	Platforms []string `json:"platforms"`
+	Figures   []Figure `json:"figures"`
+}
+
+// AddPlatform notes a platform once.
+func (r *Report) AddPlatform(name string) {
+	if !slices.Contains(r.Platforms, name) {
+		r.Platforms = append(r.Platforms, name)
+	}
 }
 
 // Table returns the report in Markdown.
 func (r *Report) Table() string {
 	var table strings.Builder
-	fmt.Fprintf(&table, "%d cores of %s; %s\n\n", r.Cores, r.CPU, r.Driver)
-	table.WriteString("| What | p50 / p99 | Against | p50 / p99 | Result | Target |\n|---|---|---|---|---|---|\n")
+	fmt.Fprintf(&table, "%d cores of %s; %s\n\n", r.Cores, r.CPU, strings.Join(r.Platforms, "; "))
+	table.WriteString("| What | Runtime | p50 / p99 | Against | p50 / p99 | Result | Target |\n")
+	table.WriteString("|---|---|---|---|---|---|---|\n")
 	for _, f := range r.Figures {
 		target := f.Target
 		if f.Met != nil && !*f.Met {
 			target += " **missed**"
 		}
-		fmt.Fprintf(&table, "| %s | %s | %s | %s | %s | %s |\n", f.Name, f.Measured.in(f.Unit), f.Against,
-			f.Baseline.in(f.Unit), f.result, target)
+		fmt.Fprintf(&table, "| %s | %s | %s | %s | %s | %s | %s |\n",
+			f.Name, f.Runtime, f.Measured.in(f.Unit), f.Against, f.Baseline.in(f.Unit), f.result, target)
 	}
 	return table.String()
 }
