@@ -66,6 +66,7 @@ var errNoMachine = errors.New("a plain process cannot be paused")
 func (p plainProcess) Dial(context.Context) (net.Conn, error) { return net.FileConn(p.link) }
 func (p plainProcess) Freeze(context.Context) error           { return errNoMachine }
 func (p plainProcess) Thaw(context.Context) error             { return nil }
+func (p plainProcess) SaveMounts(context.Context) error       { return errNoMachine }
 
 func (p plainProcess) Save(context.Context, runtime.PartWriter) error { return errNoMachine }
 
