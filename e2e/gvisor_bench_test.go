@@ -145,9 +145,9 @@ func BenchmarkGvisorIdleMemory(b *testing.B) {
 	share := max(0, statusMiB(b, u.Cmd.Process.Pid, "RssAnon")-before) / count
 	var awake, keepers, bare []float64
 	for i, keeper := range u.Machines() {
-		awake = append(awake, proportionalMiB(b, withDescendants(keeper)...)+share)
+		awake = append(awake, sandboxMiB(b, withDescendants(keeper))+share)
 		keepers = append(keepers, proportionalMiB(b, keeper))
-		bare = append(bare, proportionalMiB(b, sandboxes[i].processes()...))
+		bare = append(bare, sandboxMiB(b, sandboxes[i].processes()))
 	}
 	for i := range count {
 		sandboxes[i].run(b, firstCommand)
@@ -186,6 +186,16 @@ func allProcesses() (pids []int) {
 	return pids
 }
 
+// sandboxMiB fails unless the processes have both of those that hold most of a sandbox's memory.
+func sandboxMiB(b *testing.B, pids []int) float64 {
+	for _, program := range []string{"runsc-sandbox", "runsc-gofer"} {
+		if !slices.ContainsFunc(pids, func(pid int) bool { return programOf(pid) == program }) {
+			b.Fatalf("none of the processes %v is %s", pids, program)
+		}
+	}
+	return proportionalMiB(b, pids...)
+}
+
 var proportionalKiB = regexp.MustCompile(`(?m)^Pss: +(\d+)`)
 
 // proportionalMiB counts each address space once: the threads that run a guest's program are processes to the host.
@@ -199,9 +209,6 @@ func proportionalMiB(b *testing.B, pids ...int) (sum float64) {
 		kib, err := strconv.ParseFloat(string(proportionalKiB.FindSubmatch(rollup)[1]), 64)
 		Must(b, err)
 		sum += kib / 1024
-	}
-	if sum == 0 {
-		b.Fatalf("the processes %v have no memory", pids)
 	}
 	return sum
 }

@@ -216,7 +216,8 @@ func (s *bareSandbox) run(b *testing.B, c chore) []float64 {
 func (s *bareSandbox) processes() (pids []int) {
 	for _, pid := range allProcesses() {
 		cwd, _ := os.Readlink(fmt.Sprintf("/proc/%d/cwd", pid))
-		if cwd == s.dir || slices.Contains(argumentsOf(pid), "--bundle="+s.dir) {
+		// The sandbox and its gofer have left the folder, and name it as their bundle.
+		if cwd == s.dir || strings.Contains(commandLineOf(pid), s.dir+"\x00") {
 			pids = append(pids, pid)
 		}
 	}
