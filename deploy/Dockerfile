@@ -28,7 +28,7 @@ RUN make -o web/dist/index.html berth .tools/prebuild VERSION="$VERSION"
 # Stored sessions load only on the QEMU version that stored them, and a new Debian release changes it.
 FROM debian:bookworm-slim AS system
 RUN apt-get update \
-	&& apt-get install -y --no-install-recommends ca-certificates curl e2fsprogs qemu-system-x86 \
+	&& apt-get install -y --no-install-recommends ca-certificates curl e2fsprogs qemu-system-x86 tini \
 	&& rm -rf /var/lib/apt/lists/*
 
 # Building the default template takes root, which a vmhost in this image does not have.
@@ -50,5 +50,6 @@ COPY --from=program /src/bin/berth /usr/local/bin/berth
 ENV BERTH_DATA=/var/lib/berth BERTH_CACHE=/var/lib/berth/cache
 USER 1000:1000
 EXPOSE 7681 7682
-ENTRYPOINT ["berth-entrypoint"]
+# The processes of a sandbox whose keeper is killed pass to the first process, which must reap them.
+ENTRYPOINT ["tini", "--", "berth-entrypoint"]
 CMD ["up", "--listen", "0.0.0.0:7681"]
