@@ -122,22 +122,30 @@ func (t Tree) Limits(size Size) []string {
 	return limits
 }
 
-// Confine puts the process of the machine with that folder within its limits, after Prepare.
-func (t Tree) Confine(dir string, size Size, pid int) error {
-	var folders []string
+// Make makes the cgroup of the machine with that folder, after Prepare, and returns its folder in each hierarchy.
+func (t Tree) Make(dir string, size Size) (folders []string, err error) {
 	for _, limit := range t.Limits(size) {
 		file, value, _ := strings.Cut(limit, "=")
 		controller, _, _ := strings.Cut(file, ".")
 		folder := t.Folder(controller, dir)
 		if err := os.MkdirAll(folder, 0o755); err != nil {
-			return err
+			return nil, err
 		}
 		if err := write(folder, file, value); err != nil {
-			return err
+			return nil, err
 		}
 		folders = append(folders, folder)
 	}
-	for _, folder := range slices.Compact(folders) {
+	return slices.Compact(folders), nil
+}
+
+// Confine is Make, and moves the machine's process there. That makes the kernel wait some 10 ms.
+func (t Tree) Confine(dir string, size Size, pid int) error {
+	folders, err := t.Make(dir, size)
+	if err != nil {
+		return err
+	}
+	for _, folder := range folders {
 		if err := write(folder, "cgroup.procs", strconv.Itoa(pid)); err != nil {
 			return err
 		}

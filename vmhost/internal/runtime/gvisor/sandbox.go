@@ -3,6 +3,7 @@
 package gvisor
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	goruntime "runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,7 +62,34 @@ func (r *Runtime) launch(ctx context.Context, b bundle, how launch) (*sandbox, e
 		Dir: b.dir, Env: environment(), ExtraFiles: slices.Concat(how.files, []*os.File{r.keeper}),
 		Stderr: &s.console, WaitDelay: time.Second, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
-	var err error
+	join, err := s.startKeeper(cmd, r.unconfined == nil)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("start the sandbox's keeper: %w", err), cgroup.Host().Remove(b.dir))
+	}
+	if err := s.start(ctx, how, join); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// startKeeper returns the cgroups that the keeper has yet to join. It starts in one of version 2.
+func (s *sandbox) startKeeper(cmd *exec.Cmd, confined bool) (join []string, err error) {
+	tree := cgroup.Host()
+	if confined {
+		if join, err = tree.Make(s.dir, s.size()); err != nil {
+			return nil, err
+		}
+	}
+	if confined && tree.Version == 2 {
+		folder, err := os.Open(join[0])
+		if err != nil {
+			return nil, err
+		}
+		defer folder.Close()
+		cmd.SysProcAttr.UseCgroupFD = true
+		cmd.SysProcAttr.CgroupFD = int(folder.Fd())
+		join = nil
+	}
 	if s.lifeline, err = cmd.StdinPipe(); err != nil {
 		return nil, err
 	}
@@ -69,26 +98,18 @@ func (r *Runtime) launch(ctx context.Context, b bundle, how launch) (*sandbox, e
 		return nil, err
 	}
 	if err := cmd.Start(); err != nil {
-		return nil, fmt.Errorf("start the sandbox's keeper: %w", err)
+		return nil, err
 	}
 	go s.follow(cmd, reports)
-	if err := s.start(ctx, how, cmd.Process.Pid, r.unconfined == nil); err != nil {
-		return nil, errors.Join(err, s.Close())
-	}
-	return s, nil
+	return join, nil
 }
 
-func (s *sandbox) start(ctx context.Context, how launch, keeperPID int, confined bool) error {
-	if confined {
-		if err := cgroup.Host().Confine(s.dir, s.size(), keeperPID); err != nil {
-			return fmt.Errorf("confine the sandbox: %w", err)
-		}
-	}
+func (s *sandbox) start(ctx context.Context, how launch, join []string) error {
 	verb := slices.Concat(how.verb, []string{"--detach", "--bundle=" + s.dir, "--pid-file=" + keeper.PIDFile})
 	for i := range how.files {
 		verb = append(verb, fmt.Sprintf("--pass-fd=%d:%d", 3+i, 3+i))
 	}
-	plan := keeper.Plan{Start: s.runsc(verb...), Files: len(how.files), Salvage: how.salvage}
+	plan := keeper.Plan{Join: join, Start: s.runsc(verb...), Files: len(how.files), Salvage: how.salvage}
 	// The agent has unmounted the host's folder before any checkpoint. At a boot, that ends the gofer.
 	if how.verb[0] == "restore" {
 		plan.State = fmt.Sprintf("%s/%s_sandbox:%s.state", stateFolder, s.id(), s.id())
@@ -113,9 +134,9 @@ func (s *sandbox) start(ctx context.Context, how launch, keeperPID int, confined
 // Each also has threads there, which cost the host memory that the guest does not see.
 func (b bundle) size() cgroup.Size {
 	const threadsPerMiB, leastThreads = 8, 8192
-	size := cgroup.Size{VCPUs: b.shape.VCPUs, MemoryMiB: b.shape.MemoryMiB, CPUPercent: 100 * b.shape.VCPUs}
-	if b.cpuPercent > 0 {
-		size.CPUPercent = min(size.CPUPercent, b.cpuPercent)
+	size := cgroup.Size{VCPUs: b.shape.VCPUs, MemoryMiB: b.shape.MemoryMiB, CPUPercent: b.cpuPercent}
+	if all := 100 * b.shape.VCPUs; b.shape.VCPUs < goruntime.NumCPU() {
+		size.CPUPercent = min(all, cmp.Or(b.cpuPercent, all))
 	}
 	size.Threads = min(max(leastThreads, threadsPerMiB*b.shape.MemoryMiB), hostThreads()/4)
 	return size

@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"runtime"
 	"strconv"
 	"syscall"
 	"time"
@@ -39,6 +41,8 @@ const (
 // Plan is what a keeper reads first on its standard input. Any further value ends the sandbox.
 // The end of input means that the vmhost has gone.
 type Plan struct {
+	// Join is folders of version 1 cgroups, which all that the keeper starts is to be in.
+	Join []string
 	// Start leaves a sandbox running, and its pid in PIDFile. It gets Files descriptors of the keeper's, from 3 on.
 	Start []string
 	Files int
@@ -89,6 +93,13 @@ func (k *keeper) run() error {
 	var plan Plan
 	if err := input.Decode(&plan); err != nil {
 		return err
+	}
+	// Children start in the cgroups of the thread that forks, and a thread can move itself with no wait.
+	runtime.LockOSThread()
+	for _, cgroup := range plan.Join {
+		if err := os.WriteFile(filepath.Join(cgroup, "tasks"), []byte("0"), 0); err != nil {
+			return err
+		}
 	}
 	dismissed := make(chan struct{})
 	var orphaned bool
