@@ -66,7 +66,7 @@ func TestFilesOutliveTheGVisorThatStoredThem(t *testing.T) {
 
 	after := startUp(t, data, "BERTH_CACHE="+t.TempDir(), eagerCollection)
 	b.Site = after.Site
-	WantCode(t, Failure(b.Client.ResumeSession(Bounded(t), b.ID)), protocol.ErrSnapshotMismatch, "rescue")
+	WantCode(t, Failure(b.Client.ResumeSession(Bounded(t), b.ID)), protocol.ErrSnapshotMismatch, `version "u`)
 	b.WantStillAsleep(t, b.ID)
 	awaitCollection(t, after.Site, after.Daemon)
 

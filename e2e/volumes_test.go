@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
@@ -31,17 +33,19 @@ func TestVolumes(t *testing.T) {
 	first := s.NewBox(t, mountingVolumes(dataset))
 
 	t.Run("RootCannotChangeOneThatIsReadOnly", func(t *testing.T) {
-		if s.Session(t, first.ID).Isolation == protocol.IsolationGVisor { // which shows it as no device
-			first.Prints(t, protocol.ProcessRequest{User: "root", Command: `mount -o remount,rw /data
-mount -o remount,bind,rw /data; echo changed > /data/inner/text || echo refused; cat /data/inner/text`},
-				"refused\nfrom the tar")
-			return
+		attempt := func(command string) {
+			t.Helper()
+			first.Prints(t, Job{User: "root", Command: command + " || echo refused"}, "refused")
 		}
-		first.Prints(t, protocol.ProcessRequest{User: "root",
-			Command: `cat /data/inner/text; device=$(findmnt -no SOURCE /data); echo $device
-blockdev --setrw $device; mount -o remount,rw /data
-echo changed > /data/inner/text || echo refused
-dd if=/dev/zero of=$device bs=4k count=1 oflag=direct || echo refused`}, "from the tar\n/dev/vdc\nrefused\nrefused")
+		if s.Session(t, first.ID).Isolation == protocol.IsolationMicroVM {
+			first.Want(t, "findmnt -no SOURCE /data; sudo blockdev --setrw /dev/vdc", "/dev/vdc")
+			attempt("dd if=/dev/zero of=/dev/vdc bs=4k count=1 oflag=direct")
+		}
+		const change = "echo changed > /data/inner/text"
+		attempt(change)
+		attempt(mountCommand("", "/data", "", unix.MS_REMOUNT, "") + change)
+		attempt(mountCommand("", "/data", "", unix.MS_REMOUNT|unix.MS_BIND, "") + change)
+		first.Want(t, "cat /data/inner/text", "from the tar")
 	})
 
 	t.Run("AWritableOneIsHeldAndOutlivesItsSession", func(t *testing.T) {
