@@ -104,6 +104,22 @@ func (o *outside) testAllowList(t *testing.T) {
 			t.Errorf("got %+v", result)
 		}
 	})
+	t.Run("a pause ends a connection, and the next one works", func(t *testing.T) {
+		allow(t, b, "other.berth.test", "web.berth.test")
+		talk := b.Begin(t, Job{Command: "cat < /dev/tcp/other.berth.test/$GREETER; echo ended"})
+		b.AwaitOutput(t, talk, "welcome")
+		b.Pause(t, b.ID)
+		b.Want(t, "head -1 < /dev/tcp/other.berth.test/$GREETER", "welcome")
+		if result := b.Wait(t, talk); result.Stdout != "welcome\nended\n" {
+			t.Errorf("got %+v", result)
+		}
+	})
+	t.Run("a terminal is told of a refusal too", func(t *testing.T) {
+		said := b.OpenShell(t, b.ID, "main").Run("curl -sS http://api.berth.test:$PLAIN/denied")
+		if !strings.Contains(said, "--allow api.berth.test") {
+			t.Errorf("the terminal shows %q", said)
+		}
+	})
 	t.Run("the cap on bytes outlasts a pause, as does the list", func(t *testing.T) {
 		wantNetworkRefusal(t, b, "curl -sS -o /dev/null http://web.berth.test:$PLAIN/large", "limits.network_mib")
 		b.Pause(t, b.ID)

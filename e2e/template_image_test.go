@@ -46,17 +46,15 @@ func imageLayer(t testing.TB, files map[string]string) v1.Layer {
 	return layer
 }
 
-// tinyImage has a few of this computer's programs with their libraries, and no /etc/passwd.
-func tinyImage(t testing.TB) v1.Image {
-	files := map[string]string{
-		"/srv/old/kept": "kept\n", "/srv/remade/old": "", "/srv/doomed": "", "/srv/whited-out": "",
-	}
+// hostPrograms returns some of this computer's programs, as files in /bin, and their libraries.
+func hostPrograms(t testing.TB, programs ...string) map[string]string {
+	files := map[string]string{}
 	add := func(to, from string) {
 		content, err := os.ReadFile(from)
 		Must(t, err)
 		files[to] = string(content)
 	}
-	for _, program := range []string{"sh", "cat", "id", "ln", "mkdir", "mv", "rm", "sleep"} {
+	for _, program := range programs {
 		path, err := exec.LookPath(program)
 		Must(t, err)
 		add("/bin/"+program, path)
@@ -65,6 +63,15 @@ func tinyImage(t testing.TB) v1.Image {
 			add(library, library)
 		}
 	}
+	return files
+}
+
+// tinyImage has a few programs, and no /etc/passwd.
+func tinyImage(t testing.TB) v1.Image {
+	files := hostPrograms(t, "sh", "cat", "id", "ln", "mkdir", "mv", "rm", "sleep")
+	maps.Copy(files, map[string]string{
+		"/srv/old/kept": "kept\n", "/srv/remade/old": "", "/srv/doomed": "", "/srv/whited-out": "",
+	})
 	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "amd64", Config: v1.Config{
 		User: "1234:5678", WorkingDir: "/app", Env: []string{"PATH=/opt/tools:/bin", "GREETING=hello"},
 	}})

@@ -91,7 +91,9 @@ func TestTemplates(t *testing.T) {
 		const want = "1234:5678 /app /opt/tools:/bin hello /srv/doomed /srv/old /srv/remade"
 		b.Want(t, facts, want)
 		b.Prints(t, protocol.ProcessRequest{Command: facts, PTY: &protocol.Size{Cols: 200, Rows: 5}}, want)
-		b.Want(t, "cat /proc/sys/kernel/osrelease", shown.Kernel)
+		if b.Session(t, b.ID).Isolation == protocol.IsolationMicroVM {
+			b.Want(t, "cat /proc/sys/kernel/osrelease", shown.Kernel)
+		}
 		response := b.Open(t, "PUT", "/files?path=note", strings.NewReader("uploaded"))
 		var info protocol.FileInfo
 		Must(t, json.NewDecoder(response.Body).Decode(&info))
@@ -140,7 +142,11 @@ func TestTemplates(t *testing.T) {
 			"42:43 /home/app /opt/more:/opt/tools:/bin howdy /bin/sh\n"+
 				"/srv/link /srv/moved /srv/remade /srv/trusted /srv/moved/kept /srv/remade/new /tmp/start.log\n"+
 				"0 /home/app howdy\nkept\n-----BEGIN CERTIFICATE-----\nsleep")
-		root, err := os.ReadFile(filepath.Join(cachedSets(t, u.Data, "templates/record")[1], "root.ext4"))
+		image := "root.ext4"
+		if u.Session(t, first.ID).Isolation == protocol.IsolationGVisor {
+			image = "root.erofs"
+		}
+		root, err := os.ReadFile(filepath.Join(cachedSets(t, u.Data, "templates/record")[1], image))
 		if Must(t, err); strings.Contains(string(root), "END CERTIFICATE") {
 			t.Error("the template holds the certificate authority of the session that built it")
 		}
