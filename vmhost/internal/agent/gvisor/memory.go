@@ -29,6 +29,8 @@ const (
 // memoryLimit does the work of Linux's killer of processes. gVisor shows the session's size, and lets the guest
 // pass it. A guest that outruns or disables this meets the limit of the host's cgroup, which ends the sandbox.
 type memoryLimit struct {
+	total int64 // fixed at construction
+
 	mu       sync.Mutex
 	trees    map[guest.Key]*tree
 	mostUsed int64
@@ -47,7 +49,9 @@ func (t *tree) OutOfMemory() bool { return t.killed.Load() }
 
 // watchMemory watches for as long as the guest lives.
 func watchMemory() *memoryLimit {
-	m := &memoryLimit{trees: map[guest.Key]*tree{}}
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info) // cannot fail
+	m := &memoryLimit{total: int64(info.Totalram), trees: map[guest.Key]*tree{}}
 	go func() {
 		for {
 			time.Sleep(m.check())
@@ -75,6 +79,7 @@ func (m *memoryLimit) forget(wanted func(guest.Key) bool) {
 
 // notePeak takes in what a tree, unless nil, has had at some time.
 func (m *memoryLimit) notePeak(t *tree, bytes int64) {
+	bytes = min(bytes, m.total) // gVisor calls the untouched pages around a used one resident too
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.mostUsed = max(m.mostUsed, bytes)
