@@ -55,7 +55,7 @@ packages:
 # Machines that wait, ready, for each template and size in use.
 pool_size: 4
 
-# Naming the driver makes a host without working KVM fail, rather than offer gVisor alone.
+# Offer only this runtime, and fail without working KVM. Leave it out to offer each that works, gVisor included.
 driver: firecracker
 
 # Give the vmhost at least this long to stop: it is storing its sessions.

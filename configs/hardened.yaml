@@ -1,10 +1,10 @@
 # A vmhost for untrusted code from several tenants. Add the addresses from cluster.yaml.
-# Run it as root: only then does each Firecracker get the jailer and a cgroup.
+# Run it as root: only then does each machine get a cgroup, and each Firecracker the jailer.
 #
 # No setting takes root away inside a guest. Ask for that when creating each session:
 #   berth create --read-only-root --exportable /workspace/out
 
-# Never fall back to QEMU, or to emulation.
+# Offer no other runtime. On a host without KVM, name gvisor.
 driver: firecracker
 
 # The sum of memory_mib over the sessions that are awake. The default is twice the host's memory.
