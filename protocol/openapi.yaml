@@ -3,7 +3,7 @@ info:
   title: Berth
   version: "1"
   description: >-
-    Linux microVMs behind HTTP and one WebSocket. A request that needs the guest wakes a sleeping session:
+    Linux machines behind HTTP and one WebSocket. A request that needs the guest wakes a sleeping session:
     x-wakes marks the operations that may.
     Every response has an X-Request-Id, and every failure is a problem document. A response that fails after it
     has begun breaks its connection. docs/reference/protocol.md describes the sockets, and

@@ -56,13 +56,13 @@ func Root(version string) *cobra.Command {
 	}
 	root := &cobra.Command{
 		Use:   "berth",
-		Short: "Linux microVMs that sleep when idle and wake on a keystroke",
-		Long: `Berth runs Linux microVMs that sleep when idle and wake on a keystroke.
+		Short: "Linux machines that sleep when idle and wake on a keystroke",
+		Long: `Berth runs Linux machines that sleep when idle and wake on a keystroke.
 
 Client commands use the gateway at BERTH_URL with the token in BERTH_TOKEN.
 Without those, they use the "berth up" on this computer.`,
 		Example: `  berth up       # run Berth on this computer
-  berth shell    # from another terminal, open a shell in a microVM
+  berth shell    # from another terminal, open a shell in a session
   berth ls       # see which sessions are awake, and why`,
 		Version:       cmp.Or(version, stamped, "(devel)"),
 		SilenceErrors: true,

@@ -1,4 +1,4 @@
-"""Berth's Python SDK: Linux microVMs that sleep in object storage.
+"""Berth's Python SDK: Linux machines that sleep in object storage.
 
     with berth.Client().create() as box:
         print(box.run("python3 -c 'print(6 * 7)'").stdout)
