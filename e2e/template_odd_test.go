@@ -17,7 +17,8 @@ import (
 
 // shellLessImage has cp and cat, and the entries.
 func shellLessImage(t *testing.T, entries ...tar.Header) v1.Image {
-	top, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(TarOf(t, entries...)), nil })
+	open := func() (io.ReadCloser, error) { return io.NopCloser(TarOf(t, entries...)), nil }
+	top, err := tarball.LayerFromOpener(open)
 	Must(t, err)
 	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "amd64"})
 	Must(t, err)
