@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package erofs writes the read-only file system that gVisor mounts. It keeps hard links, leaves zeros as holes, and
 // gives the same bytes for the same entries, which a saved sandbox depends on. It drops extended attributes, since
 // gVisor refuses a file that has any.
@@ -5,7 +7,6 @@ package erofs
 
 import (
 	"archive/tar"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,8 @@ import (
 	"path"
 	"strings"
 	"time"
+
+	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
 
 const (
@@ -181,8 +184,8 @@ func (w *Writer) write(file *inode, content io.Reader) error {
 	file.address = uint32(w.blocks)
 	start := w.blocks * blockSize
 	for {
-		if sparse, ok := content.(Sparse); ok {
-			file.size += sparse.SkipHole()
+		if holey, ok := content.(Sparse); ok {
+			file.size += holey.SkipHole()
 		}
 		n, err := fill(content, w.buffer)
 		if err != nil {
@@ -191,10 +194,8 @@ func (w *Writer) write(file *inode, content io.Reader) error {
 		if n == 0 {
 			break
 		}
-		if data := w.buffer[:n]; bytes.Count(data, []byte{0}) < n {
-			if _, err := w.out.WriteAt(data, start+file.size); err != nil {
-				return err
-			}
+		if err := sparse.Write(w.out, start+file.size, w.buffer[:n]); err != nil {
+			return err
 		}
 		file.size += int64(n)
 	}

@@ -4,6 +4,7 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -84,6 +85,10 @@ type Instance interface {
 	// Close kills the instance, waits for it, and removes all that the runtime made for it outside Spec.Dir.
 	Close() error
 }
+
+// ErrUnstorable is among the errors of a save that failed for what the guest has put in a mount, and not for a
+// fault of the host's. Trying again does not help, unless the guest changes that.
+var ErrUnstorable = errors.New("the volume's files cannot be stored as they are")
 
 // Spec describes an instance.
 type Spec struct {

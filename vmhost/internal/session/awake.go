@@ -38,7 +38,7 @@ type awake struct {
 	shortLinks   int       // in a row
 	agentVersion int
 	ceilingAt    time.Time // when the tenant's settings that egress goes by were made
-	unsavableAt  time.Time // when a delete first failed to save the volumes
+	unsavableAt  time.Time // when a delete first failed to save the volumes, since they were last saved
 	schedule     checkpoint.Schedule
 
 	// Guarded by the session's lock. Only Run writes conn, and so may read it without.

@@ -4,12 +4,14 @@ package session
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/checkpoint"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
@@ -105,17 +107,26 @@ func (a *awake) saveVolumes() ([]stored.Mounted, error) {
 		return r.Volumes, nil
 	}
 	if err := a.machine.SaveMounts(h.Context); err != nil {
-		if a.unsavableAt.IsZero() {
-			a.unsavableAt = time.Now()
-		}
-		if a.machine.Err() == nil && time.Since(a.unsavableAt) < unsavableGrace {
+		if a.machine.Err() == nil && !a.givesUpVolumes(err) {
 			return nil, err
 		}
 		a.s.log.Warn("cannot save the machine's volumes, so they stay as they were last stored", "error", err)
 		return r.Volumes, nil
 	}
+	a.unsavableAt = time.Time{}
 	volumes, _, err := h.Volumes.Save(h.Context, r.Tenant, r.Prefix(), r.Volumes, a.machine.Dir)
 	return volumes, err
+}
+
+// givesUpVolumes reports whether the guest has kept its volumes from being saved for all of unsavableGrace.
+func (a *awake) givesUpVolumes(failure error) bool {
+	if !errors.Is(failure, runtime.ErrUnstorable) {
+		return false
+	}
+	if a.unsavableAt.IsZero() {
+		a.unsavableAt = time.Now()
+	}
+	return time.Since(a.unsavableAt) >= unsavableGrace
 }
 
 // clearMachine removes what a tombstone no longer needs. It is safe to repeat.

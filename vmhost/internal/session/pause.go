@@ -196,6 +196,7 @@ func (s *Session) checkpoint(grace time.Duration, edit func(*record.Record)) err
 		return fmt.Errorf("store session %s: %w", s.ID, err)
 	}
 	s.awake.schedule = checkpoint.Schedule{Last: began}
+	s.awake.unsavableAt = time.Time{}
 	telemetry.Observe("checkpoint", time.Since(began))
 	s.Audit.Record(s.caller, protocol.AuditEvent{Kind: protocol.AuditCheckpoint, Bytes: saved.Added})
 	return nil

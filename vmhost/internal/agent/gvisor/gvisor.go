@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/agent/system"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/gvisor/largefiles"
 )
 
 // sandbox is the [agent.System] of a gVisor sandbox.
@@ -47,6 +49,11 @@ func Run() error {
 	}
 	if err := boot(); err != nil {
 		return fmt.Errorf("boot: %w", err)
+	}
+	if slices.Contains(os.Args, devices.LargeFilesArgument) {
+		if err := fillLargeFiles(); err != nil {
+			return err
+		}
 	}
 	if s.volumes, err = fillVolumes(); err != nil {
 		return err
@@ -92,6 +99,23 @@ func boot() error {
 	}
 	// Linux counts the CPU time of every cgroup, and gVisor only of those that have the controller.
 	return system.Workload.Write("cgroup.subtree_control", "+cpu")
+}
+
+// fillLargeFiles writes through a mount of the root on which nothing hides a file.
+func fillLargeFiles() error {
+	data := os.NewFile(devices.LargeFiles, "large files")
+	defer data.Close()
+	fd, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("open_tree", err)
+	}
+	defer unix.Close(fd)
+	root, err := os.OpenRoot(fmt.Sprintf("/proc/self/fd/%d", fd))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return largefiles.Fill(root, data)
 }
 
 // link is the two pipes to the host.

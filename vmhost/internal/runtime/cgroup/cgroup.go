@@ -87,9 +87,55 @@ func (t Tree) Check() error {
 
 // Prepare makes Parent, with every controller on for its children.
 func (t Tree) Prepare() error {
-	if err := t.Check(); err != nil || t.Version == 1 {
+	if err := t.Check(); err != nil {
 		return err
 	}
+	if t.Version == 2 {
+		if err := t.delegate(); err != nil {
+			return err
+		}
+	}
+	var host unix.Sysinfo_t
+	_ = unix.Sysinfo(&host) // cannot fail
+	return t.limitParent(int64(host.Totalram)*int64(host.Unit), HostThreads())
+}
+
+// HostThreads returns how many threads the host can number.
+func HostThreads() int {
+	const usual = 32768
+	content, _ := os.ReadFile("/proc/sys/kernel/pid_max")
+	most, _ := strconv.Atoi(strings.TrimSpace(string(content)))
+	return max(most, usual)
+}
+
+// limitParent keeps a tenth of the memory and a quarter of the threads from all machines together, whose own
+// limits may add up to more than there is. A lower limit that an operator has set stays.
+func (t Tree) limitParent(memory int64, threads int) error {
+	for file, most := range map[string]int64{t.memoryFile(): memory / 10 * 9, "pids.max": int64(threads) / 4 * 3} {
+		controller, _, _ := strings.Cut(file, ".")
+		folder := filepath.Join(t.hierarchy(controller), Parent)
+		if err := os.MkdirAll(folder, 0o755); err != nil {
+			return err
+		}
+		content, _ := os.ReadFile(filepath.Join(folder, file))
+		if limit, err := strconv.ParseInt(strings.TrimSpace(string(content)), 10, 64); err == nil && limit <= most {
+			continue
+		}
+		if err := write(folder, file, strconv.FormatInt(most, 10)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t Tree) memoryFile() string {
+	if t.Version == 1 {
+		return "memory.limit_in_bytes"
+	}
+	return "memory.max"
+}
+
+func (t Tree) delegate() error {
 	for _, dir := range []string{t.Root, filepath.Join(t.Root, Parent)} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
@@ -108,12 +154,12 @@ type Size struct{ VCPUs, MemoryMiB, CPUPercent, Threads int }
 // Limits returns a machine's limits, as FILE=VALUE. Memory counts twice, because
 // the base and each capture pass through the page cache.
 func (t Tree) Limits(size Size) []string {
-	memory, quota := "memory.max", "cpu.max"
+	quota := "cpu.max"
 	if t.Version == 1 {
-		memory, quota = "memory.limit_in_bytes", "cpu.cfs_quota_us"
+		quota = "cpu.cfs_quota_us"
 	}
 	limits := []string{
-		fmt.Sprintf("%s=%d", memory, int64(2*size.MemoryMiB+spareMiB)<<20),
+		fmt.Sprintf("%s=%d", t.memoryFile(), int64(2*size.MemoryMiB+spareMiB)<<20),
 		fmt.Sprintf("pids.max=%d", size.VCPUs+spareThreads+size.Threads),
 	}
 	if size.CPUPercent > 0 {

@@ -3,6 +3,7 @@
 package cgroup
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -48,6 +49,28 @@ func TestConfineWritesEachVersionsFiles(t *testing.T) {
 			if string(limit) != value || string(members) != "42" {
 				t.Errorf("version %d: %s is %q, with the members %q", version, file, limit, members)
 			}
+		}
+	}
+}
+
+func TestAllMachinesTogetherLeaveTheHostRoom(t *testing.T) {
+	tree := Tree{t.TempDir(), 2}
+	parent := filepath.Join(tree.Root, Parent)
+	if err := os.Mkdir(parent, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	for _, set := range []struct{ memory, threads, want string }{
+		{"max\n", "max\n", "9000 300"}, {"5000", "1000", "5000 300"},
+	} {
+		err := errors.Join(write(parent, "memory.max", set.memory), write(parent, "pids.max", set.threads))
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = tree.limitParent(10_000, 400)
+		memory, _ := os.ReadFile(filepath.Join(parent, "memory.max"))
+		threads, _ := os.ReadFile(filepath.Join(parent, "pids.max"))
+		if got := string(memory) + " " + string(threads); err != nil || got != set.want {
+			t.Errorf("%+v: got %q, %v", set, got, err)
 		}
 	}
 }

@@ -12,6 +12,12 @@ const (
 	LinkOutput = 4
 )
 
+// After LargeFilesArgument, the descriptor LargeFiles has data for the root's files: see package largefiles.
+const (
+	LargeFilesArgument = "large-files"
+	LargeFiles         = 5
+)
+
 // A sandbox starts with these mounts, which the agent hides.
 const (
 	SandboxMounts = "/dev/.berth"

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -65,6 +66,8 @@ type bundle struct {
 	dir      string
 	programs programs
 	shape    runtime.Shape
+	// volumeMiB is the size of its writable volumes.
+	volumeMiB int
 	// cpuPercent is as in [runtime.Spec].
 	cpuPercent int
 	// root and agentImage are the paths of two EROFS images.
@@ -81,6 +84,19 @@ type bundle struct {
 }
 
 func (b bundle) path(name string) string { return filepath.Join(b.dir, name) }
+
+// mostSavedBytes bounds what is taken from the sandbox, which chooses the sizes. Its kernel's own state is
+// within its memory on the host, and takes more room when it is written out.
+func (b bundle) mostSavedBytes() int64 {
+	const stateTimes, spareMiB = 8, 4096
+	return int64(stateTimes*b.shape.MemoryMiB+2*(b.shape.DiskMiB+b.volumeMiB)+spareMiB) << 20
+}
+
+// timeout bounds the wait for the sandbox to load or write all that it may hold.
+func (b bundle) timeout() time.Duration {
+	mostMiB := b.shape.MemoryMiB + b.shape.DiskMiB + b.volumeMiB
+	return controlTimeout + time.Duration(mostMiB)*time.Second/slowestMiBPerSecond
+}
 
 // id is read by our main of gVisor's kernel, for the size that the guest sees.
 func (b bundle) id() string {

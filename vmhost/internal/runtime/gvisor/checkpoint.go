@@ -4,10 +4,11 @@ package gvisor
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/gvisor/pages"
@@ -91,6 +92,11 @@ func (i *Instance) Save(ctx context.Context, to runtime.PartWriter) error {
 	if i.base == "" {
 		return i.saveBase(c, to)
 	}
+	release, err := c.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
 	if err := i.volumes.save(ctx, c, i.shape, to); err != nil {
 		return err
 	}
@@ -110,22 +116,22 @@ func (i *Instance) writeCheckpoint(ctx context.Context, c checkpoint) error {
 	if err := i.run(ctx, append(verb, i.volumes.checkpointFlags("--fs-checkpoint-paths")...)...); err != nil {
 		return err
 	}
-	entries, err := os.ReadDir(c.dir)
-	if err != nil {
-		return err
+	return checkSize(c.dir, i.mostSavedBytes())
+}
+
+// largeSaves bounds the vmhost's memory: a save takes about 130 bytes of it for each page, until it is stored.
+var largeSaves = semaphore.NewWeighted(2)
+
+// takeTurn makes a large checkpoint wait for others.
+func (c checkpoint) takeTurn(ctx context.Context) (release func(), err error) {
+	const largeBytes = 512 << 20
+	if checkSize(c.dir, largeBytes) == nil {
+		return func() {}, nil
 	}
-	// The sandbox chose the sizes. Its kernel's own state is within its memory on the host.
-	left := int64(8*i.shape.MemoryMiB+2*i.shape.DiskMiB+4096) << 20
-	for _, entry := range entries {
-		info, err := entry.Info()
-		if err != nil {
-			return err
-		}
-		if left -= info.Size(); left < 0 {
-			return fmt.Errorf("the checkpoint is far larger than the sandbox: %s has %d bytes", info.Name(), info.Size())
-		}
+	if largeSaves.Acquire(ctx, 1) != nil {
+		return nil, context.Cause(ctx)
 	}
-	return nil
+	return func() { largeSaves.Release(1) }, nil
 }
 
 // saveBase makes a part of each file, so that clones restore straight from the base's folder.

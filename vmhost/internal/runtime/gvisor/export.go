@@ -3,6 +3,7 @@
 package gvisor
 
 import (
+	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
@@ -11,77 +12,84 @@ import (
 	"path/filepath"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
-	"github.com/berth-sh/berth/vmhost/internal/sparse"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/gvisor/largefiles"
 )
 
-// exportFiles has the build of gVisor that made a bundle's checkpoint write its files as a tar, and returns the path
-// of that. The only program that this older build runs is today's agent, which waits.
-func (r *Runtime) exportFiles(ctx context.Context, b bundle, older programs) (path string, err error) {
+// export is a writable layer in a form that no build of gVisor owns.
+type export struct {
+	// layer is a tar, in which the files that large has are empty.
+	layer, large *os.File
+}
+
+func (e export) remove() {
+	for _, file := range []*os.File{e.layer, e.large} {
+		if file != nil {
+			closeAll(file)
+			_ = os.Remove(file.Name()) // or it goes with the instance's folder
+		}
+	}
+}
+
+// giveTo makes a bundle boot on the files. The guest is to get e.large as [devices.LargeFiles].
+func (e export) giveTo(b *bundle) {
+	b.annotations = map[string]string{"dev.gvisor.tar.rootfs.upper": e.layer.Name()}
+	b.args = append(b.args, devices.LargeFilesArgument)
+}
+
+// exportFiles has the build of gVisor that made a bundle's checkpoint write out its files. The only program
+// that this older build runs is today's agent, which waits. The caller removes the export, even after a failure.
+func (r *Runtime) exportFiles(ctx context.Context, b bundle, older programs) (e export, err error) {
 	dir := filepath.Dir(b.dir)
+	if e.layer, err = os.Create(filepath.Join(dir, "layer.tar")); err != nil {
+		return e, err
+	}
+	if e.large, err = os.Create(filepath.Join(dir, "large.tar")); err != nil {
+		return e, err
+	}
 	if b.programs, err = older.copyInto(filepath.Join(dir, "older-programs")); err != nil {
-		return "", err
+		return e, err
 	}
 	defer os.RemoveAll(string(b.programs))
 	b.dir = filepath.Join(dir, "older-sandbox")
 	b.args = []string{devices.IdleArgument}
 	s, err := r.launch(ctx, b, launch{verb: []string{"run", restoreFiles}})
 	if err != nil {
-		return "", fmt.Errorf("load the files with the gVisor that stored them: %w", err)
+		return e, fmt.Errorf("load the files with the gVisor that stored them: %w", err)
 	}
-	path = filepath.Join(dir, "files.tar")
-	err = s.writeTar(ctx, path)
-	return path, errors.Join(err, s.Close())
+	err = s.readLayer(ctx, func(layer *tar.Reader) error {
+		return largefiles.Split(layer, e.layer, e.large, b.mostSavedBytes())
+	})
+	if err := errors.Join(err, s.Close()); err != nil {
+		return e, fmt.Errorf("read the files with the gVisor that stored them: %w", err)
+	}
+	_, err = e.large.Seek(0, io.SeekStart)
+	return e, err
 }
 
-// writeTar writes the writable layer. A tar spells out the holes of files, so it is bounded here.
-func (s *sandbox) writeTar(ctx context.Context, path string) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	out, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	defer out.Close()
-	var printed console
-	cmd := s.command(ctx, "tar", "rootfs-upper", "--file=/proc/self/fd/3")
-	cmd.Stderr = &printed
+// readLayer gives use the writable layer.
+func (s *sandbox) readLayer(ctx context.Context, use func(*tar.Reader) error) error {
 	from, to, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer from.Close()
-	defer context.AfterFunc(ctx, func() { _ = from.Close() })()
+	var printed console
+	cmd := s.command(ctx, "tar", "rootfs-upper", "--file=/proc/self/fd/3")
+	cmd.Stderr = &printed
 	cmd.ExtraFiles = []*os.File{to}
 	err = cmd.Start()
 	closeAll(to)
 	if err != nil {
 		return err
 	}
-	if err := copySparse(out, from, int64(4*s.shape.DiskMiB)<<20); err != nil {
-		cancel()
-		_ = cmd.Wait() // it has been killed
-		return err
+	defer context.AfterFunc(ctx, func() { closeAll(from) })()
+	if err := use(tar.NewReader(from)); err != nil {
+		_ = cmd.Process.Kill() // it may have ended
+		_ = cmd.Wait()
+		return errors.Join(context.Cause(ctx), err)
 	}
 	if err := cmd.Wait(); err != nil {
 		return fmt.Errorf("runsc tar: %w: %q", err, printed.summary())
 	}
-	return out.Close()
-}
-
-func copySparse(to *os.File, from io.Reader, most int64) error {
-	buffer := make([]byte, 1<<20)
-	for offset := int64(0); offset <= most; offset += int64(len(buffer)) {
-		n, err := io.ReadFull(from, buffer)
-		ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
-		if err != nil && !ended {
-			return err
-		}
-		if err := sparse.Write(to, offset, buffer[:n]); err != nil {
-			return err
-		}
-		if ended {
-			return to.Truncate(offset + int64(n))
-		}
-	}
-	return fmt.Errorf("the files, with their holes, have more than %d MiB", most>>20)
+	return nil
 }

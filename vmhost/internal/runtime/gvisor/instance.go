@@ -67,19 +67,21 @@ func (r *Runtime) Boot(ctx context.Context, spec runtime.Spec, files *runtime.Sa
 		defer checkpoint.remove()
 		b.checkpoint = checkpoint.dir
 	}
+	var more []*os.File
 	switch {
 	case files == nil:
 	case files.Programs == "":
 		verb = append(verb, restoreFiles)
 	default:
-		archive, err := r.exportFiles(ctx, b, programs(files.Programs))
+		exported, err := r.exportFiles(ctx, b, programs(files.Programs))
+		defer exported.remove()
 		if err != nil {
 			return nil, err
 		}
-		defer os.Remove(archive)
-		b.annotations = map[string]string{"dev.gvisor.tar.rootfs.upper": archive}
+		exported.giveTo(&b)
+		more = append(more, exported.large)
 	}
-	if err := i.open(ctx, r, b, verb); err != nil {
+	if err := i.open(ctx, r, b, verb, more...); err != nil {
 		return nil, err
 	}
 	return i, nil

@@ -14,7 +14,6 @@ import (
 	"regexp"
 	goruntime "runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -25,6 +24,11 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/runtime/gvisor/keeper"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 )
+
+// controlTimeout is how long a sandbox may take over a call that moves no data.
+const controlTimeout = time.Minute
+
+var errNoAnswer = errors.New("the sandbox did not answer in time")
 
 // sandbox is the processes of one bundle, under their keeper.
 type sandbox struct {
@@ -105,6 +109,8 @@ func (s *sandbox) startKeeper(cmd *exec.Cmd, confined bool) (join []string, err 
 }
 
 func (s *sandbox) start(ctx context.Context, how launch, join []string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, s.timeout(), errNoAnswer)
+	defer cancel()
 	verb := slices.Concat(how.verb, []string{"--detach", "--bundle=" + s.dir, "--pid-file=" + keeper.PIDFile})
 	for i := range how.files {
 		verb = append(verb, fmt.Sprintf("--pass-fd=%d:%d", 3+i, 3+i))
@@ -138,16 +144,8 @@ func (b bundle) size() cgroup.Size {
 	if all := 100 * b.shape.VCPUs; b.shape.VCPUs < goruntime.NumCPU() {
 		size.CPUPercent = min(all, cmp.Or(b.cpuPercent, all))
 	}
-	size.Threads = min(max(leastThreads, threadsPerMiB*b.shape.MemoryMiB), hostThreads()/4)
+	size.Threads = min(max(leastThreads, threadsPerMiB*b.shape.MemoryMiB), cgroup.HostThreads()/4)
 	return size
-}
-
-// hostThreads returns how many threads the host can number.
-func hostThreads() int {
-	const usual = 32768
-	content, _ := os.ReadFile("/proc/sys/kernel/pid_max")
-	most, _ := strconv.Atoi(strings.TrimSpace(string(content)))
-	return max(most, usual)
 }
 
 // follow reads the keeper's reports, and clears up once it has ended.
@@ -230,12 +228,18 @@ func (s *sandbox) command(ctx context.Context, verb ...string) *exec.Cmd {
 	return cmd
 }
 
-// run waits for a verb of runsc.
+// run waits for a verb of runsc even if ctx ends, since the sandbox would go on with it and take no other call.
+// One that never finishes is ended.
 func (s *sandbox) run(ctx context.Context, verb ...string) error {
+	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.timeout())
+	defer cancel()
 	var printed console
-	cmd := s.command(ctx, verb...)
+	cmd := s.command(bounded, verb...)
 	cmd.Stderr = &printed
 	err := cmd.Run()
+	if err != nil && bounded.Err() != nil {
+		return errors.Join(errNoAnswer, s.Close())
+	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -248,6 +252,8 @@ func (s *sandbox) run(ctx context.Context, verb ...string) error {
 // control calls a method of the sandbox that takes and returns nothing, as runsc would. Starting runsc
 // for it takes longer than all else in a create from the pool.
 func (s *sandbox) control(ctx context.Context, method string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, controlTimeout, errNoAnswer)
+	defer cancel()
 	conn, err := vmm.Dial(ctx, s.path(stateFolder+"/runsc-"+s.id()+".sock"))
 	if err != nil {
 		return s.orExit(err)

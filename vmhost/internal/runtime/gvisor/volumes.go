@@ -121,6 +121,7 @@ func declareWritable(b *bundle, index int, m runtime.Mount) error {
 	if err != nil {
 		return err
 	}
+	b.volumeMiB += int(info.Size() >> 20)
 	name := volumeName(index)
 	b.folders = append(b.folders, name)
 	b.mounts = append(b.mounts, specs.Mount{

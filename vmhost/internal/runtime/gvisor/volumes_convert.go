@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/berth-sh/berth/vmhost/internal/image"
@@ -31,6 +32,11 @@ const (
 type conversionError string
 
 func (e conversionError) Error() string { return fmt.Sprintf("%q", string(e)) }
+
+// Is blames the disk for all but a host that has no room for the output.
+func (e conversionError) Is(target error) bool {
+	return target == runtime.ErrUnstorable && !strings.HasSuffix(string(e), syscall.ENOSPC.Error())
+}
 
 // convert has the agent write a new file from disks that a guest made, which the host must not parse. It runs alone
 // in a sandbox, which has descriptors for those files and a folder under dir for as long as it lasts.
@@ -102,7 +108,7 @@ func (s *sandbox) awaitOutcome(ctx context.Context, outcome *os.File) error {
 		return nil
 	case line == "":
 		// Its Exit must not pass for that of the instance.
-		return errors.New("the converter ended: " + s.orExit(err).Error())
+		return conversionError("the converter ended: " + s.orExit(err).Error())
 	}
 	return conversionError(strings.TrimSpace(line))
 }

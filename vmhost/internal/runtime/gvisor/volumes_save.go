@@ -81,7 +81,8 @@ func checkSize(path string, most int64) error {
 		}
 		most -= info.Size()
 		if most < 0 {
-			return fmt.Errorf("the sandbox wrote far more than it can hold: %s has %d bytes", info.Name(), info.Size())
+			const why = "the sandbox wrote far more than it can hold: %s has %d bytes"
+			return conversionError(fmt.Sprintf(why, info.Name(), info.Size()))
 		}
 		return nil
 	})

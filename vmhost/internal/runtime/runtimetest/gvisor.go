@@ -70,13 +70,15 @@ func (e *exam) memoryOveruse(t *testing.T) {
 	c.run(`kill -0 "$(cat bystander)"; python3 -c 'b"x" * (128 * 2**20)'`)
 }
 
-// manyKinds changes the root in each way that a writable layer records, and listKinds shows all of that.
+// manyKinds changes the root in each way that a writable layer records, with one file that is longer than the
+// disk. listKinds shows all of that.
 const (
 	manyKinds = `mkdir -m 750 kept; cd kept; head -c 3M /dev/urandom > data; ln data hard; ln -s data soft; mkfifo pipe
-truncate -s 64M holes; echo end >> holes; chown 12:34 data; chmod 4711 data
+truncate -s 1025M holes; echo end >> holes; truncate -s 1M empty; echo small > small
+chown 12:34 data; chmod 4711 data
 rm /usr/bin/yes; rm -r /usr/share/git-core; mkdir /usr/share/git-core; echo changed >> /etc/passwd`
-	listKinds = `stat -c '%N %F %a %u:%g %h %s %y' kept/*; stat -c %a kept; md5sum kept/data kept/holes /etc/passwd
-ls -A /usr/share/git-core /usr/bin/yes 2>&1; true`
+	listKinds = `stat -c '%N %F %a %u:%g %h %s %y' kept/*; stat -c %a kept; tail -c 5000 kept/holes | md5sum
+md5sum kept/data kept/empty kept/small /etc/passwd; ls -A /usr/share/git-core /usr/bin/yes 2>&1; true`
 )
 
 // anotherBuild makes the second build by stamping the first with another version, which is all that gVisor goes by.
