@@ -34,4 +34,7 @@ func TestSystemWithoutUserNamespacesIsToldTheFix(t *testing.T) {
 	if output := withoutUserNamespaces(t, "doctor"); !strings.Contains(output, fix) {
 		t.Errorf("berth doctor printed: %s", output)
 	}
+	if output := withoutUserNamespaces(t, "up", "--listen", "127.0.0.1:0"); !strings.Contains(output, fix) {
+		t.Errorf("berth up printed: %s", output)
+	}
 }

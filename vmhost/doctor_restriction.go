@@ -15,6 +15,11 @@ func (r rejection) restriction() *userns.Restriction {
 	if r.driver != gvisor.Driver || !strings.HasPrefix(r.why, "a trial boot") {
 		return nil
 	}
+	return systemRestriction()
+}
+
+// systemRestriction returns what may keep this process from running gVisor, or nil.
+func systemRestriction() *userns.Restriction {
 	self, err := os.Executable()
 	if err != nil {
 		return nil

@@ -53,6 +53,13 @@ type rejection struct {
 	why string
 }
 
+func (r rejection) reason() string {
+	if restriction := r.restriction(); restriction != nil {
+		return fmt.Sprintf("%s: %s (%s)", r.candidate, restriction, r.why)
+	}
+	return fmt.Sprintf("%s: %s", r.candidate, r.why)
+}
+
 // chooser finds the runtimes that work on this host.
 type chooser struct {
 	config   Config
@@ -106,7 +113,7 @@ func (c chooser) laterTrial(candidate candidate, rt runtime.Runtime) func(contex
 	return func(ctx context.Context) (string, error) {
 		failure, err := c.trials.run(ctx, rt, true)
 		if failure != "" {
-			c.log.Warn(fmt.Sprintf("not using %s: %s", candidate, failure))
+			c.log.Warn("not using " + rejection{candidate, failure}.reason())
 		}
 		return failure, err
 	}
@@ -120,7 +127,7 @@ func (c chooser) chooseAndLog(ctx context.Context) (offer.List, error) {
 	}
 	var reasons []string
 	for _, r := range rejected {
-		reasons = append(reasons, fmt.Sprintf("%s: %s", r.candidate, r.why))
+		reasons = append(reasons, r.reason())
 	}
 	if len(offers) == 0 {
 		return nil, fmt.Errorf("no machine can run with driver %s and accelerator %s: %s",

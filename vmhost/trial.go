@@ -36,7 +36,9 @@ type trials struct {
 // A patient trial waits longer, and trusts no earlier failure.
 func (t trials) run(ctx context.Context, rt runtime.Runtime, patient bool) (failure string, err error) {
 	bootID := vmm.BootID()
-	identity := sha256.Sum256(fmt.Appendf(nil, "%d %s %s", os.Geteuid(), rt.Platform(), t.config.Jailer))
+	restriction := systemRestriction() // a trial says nothing of a process that is restricted differently
+	conditions := fmt.Appendf(nil, "%d %s %s %v", os.Geteuid(), rt.Platform(), t.config.Jailer, restriction)
+	identity := sha256.Sum256(conditions)
 	memo := filepath.Join(t.config.Cache, "trials-v1", fmt.Sprintf("%x", identity[:8]))
 	content, _ := os.ReadFile(memo)
 	if failure, known := strings.CutPrefix(string(content), bootID+"\n"); known && bootID != "" && t.remember {
