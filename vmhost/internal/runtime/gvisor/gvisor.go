@@ -60,7 +60,8 @@ func New(ctx context.Context, options Options) (*Runtime, error) {
 	}
 	r := &Runtime{programs: found, agent: options.Agent, unconfined: cgroup.Host().Prepare()}
 	r.platform = runtime.Platform{
-		Driver: Driver, Accelerator: runtime.Systrap, Version: fmt.Sprintf("%s.%d", version, layout), CPU: vmm.HostCPU(),
+		Driver: Driver, Accelerator: runtime.Systrap, CPU: vmm.HostCPU(),
+		Version: fmt.Sprintf("%s.%d", version, layout),
 	}
 	r.fingerprint = fmt.Sprintf("%x %v %q", sha256.Sum256(options.Agent), r.platform, runscFlags)
 	r.keeper, err = inMemory(keeper.Program, options.Agent)
