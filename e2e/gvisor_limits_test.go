@@ -52,7 +52,7 @@ func TestSandboxKeepsToItsSize(t *testing.T) {
 	})
 
 	t.Run("root that hides its overuse ends only its session", func(t *testing.T) {
-		needCgroup(t, OnlyMachine(t, u.Daemon))
+		needCgroup(t, vmmOf(t, OnlyMachine(t, u.Daemon)))
 		b := u.NewBox(t, size)
 		b.Want(t, "echo stored > state", "")
 		u.Pause(t, b.ID)
@@ -88,8 +88,8 @@ func mountCommand(source, target, kind string, flags int, options string) string
 	return fmt.Sprintf(call, source, target, kind, flags, options)
 }
 
-func needCgroup(t *testing.T, machine int) {
-	memberships, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", machine))
+func needCgroup(t *testing.T, pid int) {
+	memberships, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	Must(t, err)
 	if !strings.Contains(string(memberships), "/berth-machines/") {
 		servers.Lacking(t, "a user who can make cgroups")
