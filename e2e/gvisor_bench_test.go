@@ -186,12 +186,10 @@ func allProcesses() (pids []int) {
 	return pids
 }
 
-// sandboxMiB fails unless the processes have both of those that hold most of a sandbox's memory.
+// sandboxMiB fails unless the processes have the one that holds most of a sandbox's memory.
 func sandboxMiB(b *testing.B, pids []int) float64 {
-	for _, program := range []string{"runsc-sandbox", "runsc-gofer"} {
-		if !slices.ContainsFunc(pids, func(pid int) bool { return programOf(pid) == program }) {
-			b.Fatalf("none of the processes %v is %s", pids, program)
-		}
+	if !slices.ContainsFunc(pids, func(pid int) bool { return programOf(pid) == "runsc-sandbox" }) {
+		b.Fatalf("none of the processes %v is gVisor's kernel", pids)
 	}
 	return proportionalMiB(b, pids...)
 }

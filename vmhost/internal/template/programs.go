@@ -4,10 +4,13 @@ package template
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 )
 
@@ -43,6 +46,10 @@ func (l *Library) programsFor(
 		return "", func() {}, nil
 	}
 	set, err := l.sets.lookUp(programsName(saved))
+	if errors.Is(err, bucket.ErrNotFound) {
+		const missing = "the files can be read only with %s, which is missing from the bucket"
+		return "", nil, protocol.ErrSnapshotDamaged.Errorf(missing, sharedPrefix+programsName(saved))
+	}
 	if err != nil {
 		return "", nil, fmt.Errorf("find the programs of %s: %w", saved, err)
 	}

@@ -185,6 +185,19 @@ func (t Tree) Make(dir string, size Size) (folders []string, err error) {
 	return slices.Compact(folders), nil
 }
 
+// ForbidSwap comes after Make, for a guest that has no fixed memory and would otherwise go on growing there.
+func (t Tree) ForbidSwap(dir string) error {
+	folder := t.Folder("memory", dir)
+	file := "memory.swap.max"
+	if t.Version == 1 {
+		file = "memory.swappiness"
+	}
+	if _, err := os.Stat(filepath.Join(folder, file)); errors.Is(err, fs.ErrNotExist) {
+		return nil // the kernel has no swap
+	}
+	return write(folder, file, "0")
+}
+
 // Confine is Make, and moves the machine's process there. That makes the kernel wait some 10 ms.
 func (t Tree) Confine(dir string, size Size, pid int) error {
 	folders, err := t.Make(dir, size)

@@ -83,6 +83,9 @@ func (s *sandbox) startKeeper(cmd *exec.Cmd, confined bool) (join []string, err 
 		if join, err = tree.Make(s.dir, s.size()); err != nil {
 			return nil, err
 		}
+		if err := tree.ForbidSwap(s.dir); err != nil {
+			return nil, err
+		}
 	}
 	if confined && tree.Version == 2 {
 		folder, err := os.Open(join[0])
