@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jsimonetti/rtnetlink/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/vmhost/internal/agent"
@@ -27,10 +28,12 @@ type sandbox struct {
 	*system.System
 	// template is the root without its writable layer.
 	template *os.Root
-	memory   *memoryLimit
-	cpu      cpuTime
-	disk     diskGrowth
-	volumes  volumes
+	// routes stays open, since every hello needs it.
+	routes  *rtnetlink.Conn
+	memory  *memoryLimit
+	cpu     cpuTime
+	disk    diskGrowth
+	volumes volumes
 }
 
 // Run serves the host with an agent. It returns only on failure.
@@ -56,6 +59,9 @@ func Run() error {
 		}
 	}
 	if s.volumes, err = fillVolumes(); err != nil {
+		return err
+	}
+	if s.routes, err = rtnetlink.Dial(nil); err != nil {
 		return err
 	}
 	s.System = system.New(defaults)
@@ -140,7 +146,7 @@ func openLink() (link, error) {
 }
 
 func (s *sandbox) Hello(hello guest.Hello) error {
-	intercept()
+	intercept(s.routes)
 	return s.Greet(hello, s.mountVolumes)
 }
 

@@ -59,13 +59,7 @@ func listenForDiverted() (listeners []*net.TCPListener) {
 }
 
 // intercept adds the guest's addresses, routes and rules unless it has them. Every restore wipes them.
-func intercept() {
-	kernel, err := rtnetlink.Dial(nil)
-	if err != nil {
-		ipv4.complain(err)
-		return
-	}
-	defer kernel.Close()
+func intercept(kernel *rtnetlink.Conn) {
 	for _, f := range families {
 		err := f.intercept(kernel)
 		if errors.Is(err, unix.EEXIST) {

@@ -47,7 +47,13 @@ func makeWorkload() error {
 
 // Write sets one of the group's files.
 func (c Cgroup) Write(file, value string) error {
-	return os.WriteFile(filepath.Join(string(c), file), []byte(value), 0)
+	setting, err := open(filepath.Join(string(c), file), os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	defer setting.Close()
+	_, err = setting.WriteString(value)
+	return err
 }
 
 // Number returns the number that follows label in a file, or zero.

@@ -3,22 +3,46 @@
 package system
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth-sh/berth/protocol/archive"
 )
 
+// open is [os.OpenFile] with two system calls in place of five. Each costs a guest of gVisor's about 0.1 ms,
+// and a hello opens many files.
+func open(path string, flags int) (*os.File, error) {
+	for {
+		fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0o644)
+		if err == nil {
+			return os.NewFile(uintptr(fd), path), nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		}
+	}
+}
+
 // readPlain returns nothing of a file that could block or never end.
 func readPlain(path string) string {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > 4<<20 {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 || info.Size() > 4<<20 {
 		return ""
 	}
-	content, _ := os.ReadFile(path)
-	return string(content)
+	file, err := open(path, os.O_RDONLY)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	content := make([]byte, info.Size())
+	n, _ := io.ReadFull(file, content)
+	return string(content[:n])
 }
 
 // putFile makes path a file with the content, unless it reads so already. It
@@ -43,7 +67,7 @@ func putFile(path, content string, mode fs.FileMode) error {
 // overwrite is [os.WriteFile] without its truncation, unless the file shrinks. Once
 // a file has been truncated, ext4 allocates its blocks and writes them when it is closed.
 func overwrite(path, content string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
+	file, err := open(path, os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err
 	}
@@ -67,7 +91,7 @@ func fillFile(path, content string) error {
 
 // appendTo adds all of the text or none, since half a certificate would spoil a whole bundle.
 func appendTo(path, text string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	file, err := open(path, os.O_WRONLY|os.O_APPEND)
 	if err != nil {
 		return err
 	}

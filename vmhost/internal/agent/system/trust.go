@@ -88,9 +88,11 @@ type trustRoot string
 // bundles returns the real paths of those that exist.
 func (r trustRoot) bundles() (paths []string) {
 	for _, path := range bundlePaths {
-		path, _ = filepath.EvalSymlinks(path)
-		info, err := os.Stat(path)
-		if err == nil && info.Mode().IsRegular() && !slices.Contains(paths, string(r)+path) {
+		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		path, err := filepath.EvalSymlinks(path)
+		if err == nil && !slices.Contains(paths, string(r)+path) {
 			paths = append(paths, string(r)+path)
 		}
 	}
