@@ -31,6 +31,7 @@ func TestBinariesAreChecked(t *testing.T) {
 }
 
 func TestBinariesAreFoundOnPathAndThenBesideBerth(t *testing.T) {
+	const program, jailer = "stand-in-firecracker", "stand-in-jailer" // the real ones may lie beside this test
 	self, err := os.Executable()
 	must(t, err)
 	put := func(dir, name, line string) {
@@ -40,7 +41,7 @@ func TestBinariesAreFoundOnPathAndThenBesideBerth(t *testing.T) {
 	}
 	wantVersion := func(want string) {
 		t.Helper()
-		driver, err := findBinaries(t.Context(), Options{Program: "firecracker", Jailer: "jailer"})
+		driver, err := findBinaries(t.Context(), Options{Program: program, Jailer: jailer})
 		must(t, err)
 		if got := driver.Platform().Version; got != want {
 			t.Errorf("found version %s, want %s", got, want)
@@ -48,11 +49,11 @@ func TestBinariesAreFoundOnPathAndThenBesideBerth(t *testing.T) {
 	}
 	onPath := t.TempDir()
 	t.Setenv("PATH", onPath)
-	put(filepath.Dir(self), "firecracker", "Firecracker v1.16.1")
-	put(filepath.Dir(self), "jailer", "Jailer v1.16.1")
+	put(filepath.Dir(self), program, "Firecracker v1.16.1")
+	put(filepath.Dir(self), jailer, "Jailer v1.16.1")
 	wantVersion("1.16")
-	put(onPath, "firecracker", "Firecracker v1.17.0")
-	put(onPath, "jailer", "Jailer v1.17.0")
+	put(onPath, program, "Firecracker v1.17.0")
+	put(onPath, jailer, "Jailer v1.17.0")
 	wantVersion("1.17")
 }
 
