@@ -23,6 +23,8 @@ type Host struct {
 	Platform    string        `json:"platform"`
 	CapacityMiB int           `json:"capacity_mib"`
 	FreeMiB     int           `json:"free_mib"`
+	// DiskFull is set while it takes no sessions for want of room on its disk.
+	DiskFull bool `json:"disk_full,omitempty"`
 	// Awake is how many sessions have a machine on it.
 	Awake int `json:"awake"`
 }

@@ -78,6 +78,7 @@ const (
 	ErrUnavailable        Code = "unavailable"
 	ErrStorageUnavailable Code = "storage_unavailable"
 	ErrNoCapacity         Code = "no_capacity"
+	ErrHostDiskFull       Code = "host_disk_full"
 	ErrShuttingDown       Code = "shutting_down"
 
 	ErrIsolationUnavailable Code = "isolation_unavailable"
@@ -135,7 +136,9 @@ var codesByStatus = map[int][]Code{
 	http.StatusInternalServerError: {ErrInternal, ErrSnapshotDamaged},
 	http.StatusNotImplemented:      {ErrSnapshotMismatch},
 	http.StatusBadGateway:          {ErrInterrupted},
-	http.StatusServiceUnavailable:  {ErrUnavailable, ErrStorageUnavailable, ErrNoCapacity, ErrShuttingDown},
+	http.StatusServiceUnavailable: {
+		ErrUnavailable, ErrStorageUnavailable, ErrNoCapacity, ErrHostDiskFull, ErrShuttingDown,
+	},
 }
 
 // Errorf returns a problem of this kind with the given detail.
@@ -170,7 +173,7 @@ func (p *Problem) Unwrap() error { return p.Code }
 
 // LacksRoom reports whether the refusal is one that a request can queue to get past.
 func (p *Problem) LacksRoom() bool {
-	return p.Code == ErrNoCapacity || p.Status == http.StatusTooManyRequests
+	return p.Code == ErrNoCapacity || p.Code == ErrHostDiskFull || p.Status == http.StatusTooManyRequests
 }
 
 // AsProblem returns a copy of the problem inside err. Any other error becomes

@@ -21,24 +21,28 @@ type Reason string
 
 // The reasons.
 const (
-	ReasonCreated     Reason = "created"
-	ReasonRequested   Reason = "requested" // someone called pause or resume
-	ReasonIdle        Reason = "idle"
-	ReasonShutdown    Reason = "shutdown" // its host was stopped
-	ReasonWoken       Reason = "woken"    // by input, or a request that needs the guest
-	ReasonPauseFailed Reason = "pause_failed"
-	ReasonRestored    Reason = "restored" // from the last stored state, after a crash
-	ReasonKernelPanic Reason = "kernel_panic"
-	ReasonGuestHung   Reason = "guest_hung"
-	ReasonGuestExited Reason = "guest_exited" // it powered off or rebooted
-	ReasonVMMKilled   Reason = "vmm_killed"
-	ReasonHostLost    Reason = "host_lost"
-	ReasonUnreadable  Reason = "unreadable"  // its record is damaged, or from a later release
-	ReasonRolledBack  Reason = "rolled_back" // to a named snapshot
-	ReasonRescued     Reason = "rescued"     // booted from its disk alone
-	ReasonRetention   Reason = "retention"   // it slept for longer than paused sessions are kept
-	ReasonDeleted     Reason = "deleted"
-	ReasonExpired     Reason = "expired" // its ttl ran out
+	ReasonCreated      Reason = "created"
+	ReasonRequested    Reason = "requested" // someone called pause or resume
+	ReasonIdle         Reason = "idle"
+	ReasonShutdown     Reason = "shutdown" // its host was stopped
+	ReasonWoken        Reason = "woken"    // by input, or a request that needs the guest
+	ReasonPauseFailed  Reason = "pause_failed"
+	ReasonStoreFailed  Reason = "store_failed"   // it runs, and its checkpoint is not reaching the bucket
+	ReasonHostDiskFull Reason = "host_disk_full" // its guest stands still until there is room
+	ReasonRestored     Reason = "restored"       // from its newest files or its last checkpoint, after a crash
+	ReasonRestarted    Reason = "restarted"      // by a request, or by a reboot from within
+	ReasonIncompatible Reason = "incompatible"   // booted from its files, since no host could load its memory
+	ReasonKernelPanic  Reason = "kernel_panic"
+	ReasonGuestHung    Reason = "guest_hung"
+	ReasonGuestExited  Reason = "guest_exited" // it powered off, or its agent ended
+	ReasonVMMKilled    Reason = "vmm_killed"
+	ReasonHostLost     Reason = "host_lost"
+	ReasonUnreadable   Reason = "unreadable"  // its record is damaged, or from a later release
+	ReasonRolledBack   Reason = "rolled_back" // to a named snapshot
+	ReasonRescued      Reason = "rescued"     // booted from its disk alone
+	ReasonRetention    Reason = "retention"   // it slept for longer than paused sessions are kept
+	ReasonDeleted      Reason = "deleted"
+	ReasonExpired      Reason = "expired" // its ttl ran out
 )
 
 // Hold is something that keeps a session awake.
@@ -96,12 +100,38 @@ type Session struct {
 	// StoredAt is when the machine was last stored, and StoredBytes what that added to the bucket.
 	StoredAt    time.Time `json:"stored_at,omitzero"`
 	StoredBytes int64     `json:"stored_bytes,omitempty"`
-	AwakeFor    []Hold    `json:"awake_for,omitempty"`
+	// UnstoredSince, while it runs, is when it was first seen to write files that the bucket lacks.
+	UnstoredSince time.Time `json:"unstored_since,omitzero"`
+	// KeptSnapshot names the last snapshot that Berth made unasked, of a state that the session did not go on from.
+	KeptSnapshot string `json:"kept_snapshot,omitempty"`
+	AwakeFor     []Hold `json:"awake_for,omitempty"`
+}
+
+// ResumeFrom is the state from which a crashed session goes on.
+type ResumeFrom string
+
+// The choices. Empty is FromFiles.
+const (
+	FromFiles      ResumeFrom = "files"      // its newest files, with processes only if they are the checkpoint's
+	FromCheckpoint ResumeFrom = "checkpoint" // its last pause or checkpoint, with the processes that it had then
+)
+
+// ResumeRequest is the body of POST .../resume, which may be left out.
+type ResumeRequest struct {
+	From ResumeFrom `json:"from,omitempty"`
+}
+
+// Validate returns a problem that names what is wrong with r.
+func (r ResumeRequest) Validate() error {
+	if r.From != "" && r.From != FromFiles && r.From != FromCheckpoint {
+		return ErrInvalidRequest.Errorf("from must be %s or %s, not %.40q", FromFiles, FromCheckpoint, r.From)
+	}
+	return nil
 }
 
 // Startup says where a machine came from, and how long that took.
 type Startup struct {
-	// Source is "pool", "restore" (of a template), "bucket" (a pause, a snapshot or a fork) or "boot" (a rescue).
+	// Source is "pool", "restore" (of a template), "bucket" (a pause, a snapshot or a fork) or "boot" (of its files).
 	Source string `json:"source"`
 	Steps  []Step `json:"steps"`
 }

@@ -15,8 +15,10 @@ type Settings struct {
 	// CheckpointInterval of zero is never.
 	CheckpointInterval Duration `json:"checkpoint_interval,omitempty" help:"how often to store it awake; 0 is never"`
 	// OnCrash is empty for OnCrashWait.
-	OnCrash   OnCrash `json:"on_crash,omitempty" help:"\x60wait\x60 for a resume, or restore unasked"`
-	Ephemeral bool    `json:"ephemeral,omitempty" help:"delete it when it would fall asleep"`
+	OnCrash OnCrash `json:"on_crash,omitempty" help:"\x60wait\x60 for a resume, or restore unasked"`
+	// OnIncompatible is empty for OnIncompatibleBoot.
+	OnIncompatible OnIncompatible `json:"on_incompatible,omitempty" help:"\x60boot\x60 files if memory cannot load, or wait"`
+	Ephemeral      bool           `json:"ephemeral,omitempty" help:"delete it when it would fall asleep"`
 
 	// Each of these is merged by a rule of its own.
 	Limits   Limits            `json:"limits"`
@@ -93,8 +95,9 @@ type CreateRequest struct {
 	Volumes     []Mount `json:"volumes,omitempty"`
 	// CheckpointInterval is how often a session that stays awake is stored.
 	// Zero is never; nil asks for the default.
-	CheckpointInterval *Duration `json:"checkpoint_interval,omitempty"`
-	OnCrash            OnCrash   `json:"on_crash,omitempty"`
+	CheckpointInterval *Duration      `json:"checkpoint_interval,omitempty"`
+	OnCrash            OnCrash        `json:"on_crash,omitempty"`
+	OnIncompatible     OnIncompatible `json:"on_incompatible,omitempty"`
 	// Queue is how long to wait for room under a quota or in the cluster, rather than be refused.
 	Queue Duration `json:"queue,omitempty"`
 }
@@ -105,7 +108,16 @@ type OnCrash string
 // The choices. Empty is OnCrashWait.
 const (
 	OnCrashWait    OnCrash = "wait"    // until someone resumes it
-	OnCrashRestore OnCrash = "restore" // its last stored state, unasked
+	OnCrashRestore OnCrash = "restore" // as a resume would, unasked
+)
+
+// OnIncompatible is what becomes of a session whose memory no host can load.
+type OnIncompatible string
+
+// The choices. Empty is OnIncompatibleBoot.
+const (
+	OnIncompatibleBoot OnIncompatible = "boot" // its files, and keep the old state as a snapshot
+	OnIncompatibleWait OnIncompatible = "wait" // for a host that can, or for a restart
 )
 
 // UpdateRequest is the body of PATCH /v1/sessions/{id}. Absent fields stay as
@@ -121,6 +133,9 @@ type UpdateRequest struct {
 	Secrets            map[string]*Secret `json:"secrets,omitempty"`
 	CheckpointInterval *Duration          `json:"checkpoint_interval,omitempty"`
 	OnCrash            OnCrash            `json:"on_crash,omitempty"`
+	OnIncompatible     OnIncompatible     `json:"on_incompatible,omitempty"`
+	// Limits replaces those of network_mib, network_kib_per_second and packages_mib that it gives.
+	Limits Limits `json:"limits,omitzero"`
 }
 
 // ForkRequest is the body of POST .../fork and .../forks. What it leaves out is as the parent has it.
@@ -177,12 +192,23 @@ func (r *CreateRequest) Validate() error {
 }
 
 // Validate returns a problem that names the first thing wrong with r by itself.
-func (r *UpdateRequest) Validate() error { return Settings{}.With(*r).validate() }
+func (r *UpdateRequest) Validate() error {
+	fixed := r.Limits
+	fixed.NetworkMiB, fixed.NetworkKiBPerSecond, fixed.PackagesMiB = 0, 0, 0
+	if fixed != (Limits{}) {
+		return ErrInvalidRequest.Errorf(
+			"of a session's limits, only network_mib, network_kib_per_second and packages_mib can be changed")
+	}
+	return Settings{}.With(*r).validate()
+}
 
 func (s Settings) validate() error {
 	switch {
 	case s.OnCrash != "" && s.OnCrash != OnCrashWait && s.OnCrash != OnCrashRestore:
 		return ErrInvalidRequest.Errorf("on_crash must be %s or %s, not %.40q", OnCrashWait, OnCrashRestore, s.OnCrash)
+	case s.OnIncompatible != "" && s.OnIncompatible != OnIncompatibleBoot && s.OnIncompatible != OnIncompatibleWait:
+		return ErrInvalidRequest.Errorf(
+			"on_incompatible must be %s or %s, not %.40q", OnIncompatibleBoot, OnIncompatibleWait, s.OnIncompatible)
 	case s.CheckpointInterval != 0 && s.CheckpointInterval.Std() < time.Second:
 		return ErrLimitExceeded.Errorf("checkpoint_interval must be 0, which is never, or at least 1s")
 	}

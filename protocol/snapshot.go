@@ -16,6 +16,8 @@ type Snapshot struct {
 	Limits    Limits    `json:"limits"`
 	Isolation Isolation `json:"isolation,omitempty"`
 	Driver    string    `json:"driver"`
+	// FilesOnly is set on one that has no memory, so that a session from it is booted.
+	FilesOnly bool      `json:"files_only,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
 }
 

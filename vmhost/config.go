@@ -44,6 +44,11 @@ type Config struct {
 	HangTimeout  protocol.Duration `yaml:"hang_timeout" min:"1s"`
 	DrainTimeout protocol.Duration `yaml:"drain_timeout" min:"1s"`
 
+	SaveWithin       protocol.Duration `yaml:"save_within"`
+	IncompatibleWait protocol.Duration `yaml:"incompatible_wait"`
+	DiskReserveMiB   int               `yaml:"disk_reserve_mib" min:"16"`
+	DiskSharePercent int               `yaml:"disk_share_percent" min:"1" max:"100"`
+
 	IdleTimeout     protocol.Duration `yaml:"idle_timeout"`
 	JobTimeout      protocol.Duration `yaml:"job_timeout"`
 	Limits          protocol.Limits   `yaml:"limits"`
@@ -94,12 +99,14 @@ func DefaultConfig() Config {
 		Lease:        protocol.Duration(8 * time.Second),
 		HangTimeout:  protocol.Duration(time.Minute),
 		DrainTimeout: protocol.Duration(2 * time.Minute),
-		IdleTimeout:  protocol.Duration(time.Minute),
-		JobTimeout:   protocol.Duration(15 * time.Minute),
+		SaveWithin:   protocol.Duration(15 * time.Second), IncompatibleWait: protocol.Duration(2 * time.Minute),
+		DiskReserveMiB: 1024, DiskSharePercent: 50,
+		IdleTimeout: protocol.Duration(time.Minute),
+		JobTimeout:  protocol.Duration(15 * time.Minute),
 		// The default of vcpus depends on the accelerator.
 		Limits: protocol.Limits{
 			MemoryMiB: 1024, DiskMiB: 10 << 10, Processes: 1024, OutputBytes: 16 << 20, FileMiB: 10 << 10,
-			NetworkMiB: 10 << 10, NetworkKiBPerSecond: 50 << 10, PackagesMiB: 10 << 10,
+			NetworkKiBPerSecond: 50 << 10,
 		},
 		MaxLimits: protocol.Limits{
 			VCPUs: 8, MemoryMiB: 8 << 10, DiskMiB: 100 << 10, Processes: 16 << 10, OutputBytes: 64 << 20,
@@ -138,8 +145,9 @@ func (c Config) Check() error {
 		}
 	}
 	tooShort := func(d protocol.Duration) bool { return d != 0 && d.Std() < time.Second }
-	if tooShort(c.PausedRetention) || tooShort(c.CheckpointInterval) {
-		return errors.New("paused_retention and checkpoint_interval must each be 0, which is never, or at least 1s")
+	if tooShort(c.PausedRetention) || tooShort(c.CheckpointInterval) || tooShort(c.SaveWithin) {
+		return errors.New(
+			"paused_retention, checkpoint_interval and save_within must each be 0, which is never, or at least 1s")
 	}
 	return nil
 }

@@ -54,7 +54,7 @@ func (c *Caller) hostsFor(ctx context.Context, op *protocol.Operation) ([]direct
 func viewOf(host directory.Host) protocol.Host {
 	view := protocol.Host{
 		ID: host.ID, Name: host.Name, State: protocol.HostReady, URL: host.URL, Runtimes: host.Runtimes,
-		CapacityMiB: host.CapacityMiB, FreeMiB: host.FreeMiB, Awake: host.Awake,
+		CapacityMiB: host.CapacityMiB, FreeMiB: host.FreeMiB, Awake: host.Awake, DiskFull: host.DiskFull,
 	}
 	if len(host.Runtimes) > 0 {
 		view.Platform = host.Runtimes[0].Platform

@@ -55,10 +55,17 @@ func (c Caller) Log(session string) *slog.Logger {
 // Ready returns nil if some host takes new sessions.
 func (h *Hosts) Ready(ctx context.Context) error {
 	ranked, _, err := h.rank(ctx, "", placement.Want{})
-	if err == nil && !slices.ContainsFunc(ranked, func(host directory.Host) bool { return host.FreeMiB > 0 }) {
+	if err != nil {
+		return err
+	}
+	ranked = slices.DeleteFunc(ranked, func(host directory.Host) bool { return host.DiskFull })
+	if len(ranked) == 0 {
+		return protocol.ErrHostDiskFull.Errorf("the disk of every vmhost is full")
+	}
+	if !slices.ContainsFunc(ranked, func(host directory.Host) bool { return host.FreeMiB > 0 }) {
 		return protocol.ErrNoCapacity.Errorf("every vmhost is full")
 	}
-	return err
+	return nil
 }
 
 const dialTimeout = 3 * time.Second

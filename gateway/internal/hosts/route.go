@@ -45,7 +45,7 @@ type round struct {
 // note takes in a host's answer, and reports whether it is the request's.
 func (r *round) note(host directory.Host, err error, guessing bool) (final bool) {
 	switch {
-	case errors.Is(err, protocol.ErrNoCapacity):
+	case errors.Is(err, protocol.ErrNoCapacity), errors.Is(err, protocol.ErrHostDiskFull):
 		r.refusal = err
 		if host.Full {
 			r.fullAsked++

@@ -23,6 +23,8 @@ type Host struct {
 	CapacityMiB int `json:"capacity_mib"`
 	// Full hosts have no room for a session of the default size.
 	Full bool `json:"full,omitempty"`
+	// DiskFull hosts have no room on their disk for any.
+	DiskFull bool `json:"disk_full,omitempty"`
 	// Awake is how many sessions have a machine on it.
 	Awake int `json:"awake"`
 	// Runtimes are those that it offers, best first.
