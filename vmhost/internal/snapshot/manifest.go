@@ -6,10 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth-sh/berth/vmhost/internal/bucket"
 )
 
 const (
@@ -25,10 +29,17 @@ type Manifest struct {
 	ref   Ref
 	vault *Vault
 	index
+	partial *partial // nil, unless [Writer.Suspend] has made it
 
 	mu       sync.Mutex // reading piece after piece fetches each pack once
 	lastName string
 	lastPack []byte
+}
+
+// partial is what a suspended writer has left in the bucket.
+type partial struct {
+	written []string         // every object that may have been put
+	chunks  map[string]chunk // of the packs that surely have been, by sum
 }
 
 type index struct {
@@ -110,20 +121,71 @@ func (m *Manifest) Bytes() (total int64) {
 	return total
 }
 
+// objects returns the names of all that the snapshot consists of, the manifest last.
+func (m *Manifest) objects() []string {
+	if m.partial != nil {
+		return slices.Clone(m.partial.written)
+	}
+	return append(slices.Collect(maps.Keys(m.Packs)), string(m.ref))
+}
+
+// Whole reports whether the manifest and all its packs are in the bucket. It reads none of them.
+func (m *Manifest) Whole(ctx context.Context) (bool, error) {
+	missing, err := m.vault.missing(ctx, m.objects())
+	if err != nil {
+		return false, err
+	}
+	return len(missing) == 0, nil
+}
+
+// missing returns those of the named objects that the bucket lacks. It lists each of their folders once.
+func (v *Vault) missing(ctx context.Context, names []string) (map[string]bool, error) {
+	missing, folders := map[string]bool{}, map[string]bool{}
+	for _, name := range names {
+		missing[name] = true
+		folders[path.Dir(name)+"/"] = true
+	}
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(bucket.Parallel)
+	for folder := range folders {
+		group.Go(func() error {
+			for name, err := range bucket.Keys(ctx, v.bucket, folder, "") {
+				if err != nil {
+					return fmt.Errorf("list %s: %w", folder, err)
+				}
+				mu.Lock()
+				delete(missing, name)
+				mu.Unlock()
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return missing, nil
+}
+
 // Retire deletes the manifest and those of its packs that no survivor uses.
 // Every other snapshot that could use them must be among the survivors, which may include nil.
 func (m *Manifest) Retire(ctx context.Context, survivors ...*Manifest) error {
-	unused := maps.Clone(m.Packs)
+	return m.RetireOnly(ctx, func(string) bool { return true }, survivors...)
+}
+
+// RetireOnly is Retire for only those objects, the manifest among them, for which mine is true.
+func (m *Manifest) RetireOnly(ctx context.Context, mine func(object string) bool, survivors ...*Manifest) error {
+	used := map[string]bool{}
 	for _, survivor := range survivors {
 		if survivor == nil {
 			continue
 		}
-		if survivor.ref == m.ref {
-			return nil
+		for _, name := range survivor.objects() {
+			used[name] = true
 		}
-		maps.DeleteFunc(unused, func(name string, _ int) bool { return survivor.Packs[name] > 0 })
 	}
-	return m.vault.remove(ctx, append(slices.Collect(maps.Keys(unused)), string(m.ref)))
+	stays := func(name string) bool { return used[name] || !mine(name) }
+	return m.vault.remove(ctx, slices.DeleteFunc(m.objects(), stays))
 }
 
 func (v *Vault) remove(ctx context.Context, names []string) error {

@@ -8,6 +8,31 @@ import (
 	"strings"
 )
 
+// inherit makes known those of the parents' reusable chunks whose packs are in the bucket.
+func (w *Writer) inherit(parents []*Manifest) error {
+	sizes := map[string]int{}
+	for _, parent := range parents {
+		maps.Copy(sizes, parent.Packs)
+	}
+	missing, err := w.vault.missing(w.ctx, slices.Collect(maps.Keys(sizes)))
+	if err != nil {
+		return err
+	}
+	known := map[string]chunk{}
+	for _, parent := range slices.Backward(parents) { // so that the first to have a chunk gives it
+		for sum, c := range parent.reusable(w.prefix) {
+			if !missing[c.Pack] {
+				known[sum] = c
+			}
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.known = known
+	maps.Copy(w.sizes, sizes)
+	return nil
+}
+
 // reusable returns, by their sums, the chunks that a successor under prefix may point at.
 //
 // Of the packs under prefix it leaves out those that are mostly dead, and small ones once there
@@ -15,6 +40,9 @@ import (
 // lie elsewhere are shared, and every fork would make its own copy of what is left out. So
 // those are kept, unless a long line of forks has gathered very many poor ones.
 func (m *Manifest) reusable(prefix string) map[string]chunk {
+	if m.partial != nil {
+		return m.partial.chunks
+	}
 	const smallPack, manySmall, manyInherited = packBytes / 4, 8, 24
 	live := m.Live()
 	skipped := map[string]bool{}
@@ -49,7 +77,7 @@ func (m *Manifest) reusable(prefix string) map[string]chunk {
 
 // Rewrite stores, under prefix, an equal snapshot that does without the given packs.
 func (m *Manifest) Rewrite(ctx context.Context, prefix string, without []string) (*Manifest, error) {
-	w := m.vault.NewWriter(ctx, prefix, nil)
+	w := m.vault.NewWriter(ctx, prefix)
 	maps.Copy(w.sizes, m.Packs)
 	byPack := map[string][]*block{}
 	for name, f := range m.Files {

@@ -8,8 +8,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -20,7 +20,7 @@ import (
 // packBytes is where a pack is closed.
 const packBytes = 16 << 20
 
-// Writer makes one snapshot. One goroutine uses it, and ends with Commit or Abort.
+// Writer makes one snapshot. One goroutine uses it, and ends with Commit, Abort or Suspend.
 type Writer struct {
 	vault   *Vault
 	prefix  string
@@ -29,27 +29,41 @@ type Writer struct {
 	workers errgroup.Group // compress, and upload the packs that they fill
 	index   index
 	open    []*FileWriter
+	// inherited is closed when known has what the parents offer, or ctx has ended because that failed.
+	inherited chan struct{}
 
 	mu       sync.Mutex
 	known    map[string]chunk // by sum
-	sizes    map[string]int   // of packs, the parent's included
+	sizes    map[string]int   // of packs, the parents' included
 	packName string
 	pack     []byte
-	written  []string // every object that may have been put
+	written  []string       // every object that may have been put
+	uploaded map[string]int // the sizes of the packs that surely have been
 	added    int64
 }
 
-// NewWriter starts a snapshot whose objects go under prefix. It reuses what it
-// can of parent, which may be nil.
-func (v *Vault) NewWriter(ctx context.Context, prefix string, parent *Manifest) *Writer {
-	w := &Writer{vault: v, prefix: prefix, known: map[string]chunk{}, sizes: map[string]int{}}
+// NewWriter starts a snapshot whose objects go under prefix. It reuses what it can of the parents,
+// but only packs that are still in the bucket. A parent that is nil, or of another vault, is ignored.
+func (v *Vault) NewWriter(ctx context.Context, prefix string, parents ...*Manifest) *Writer {
+	w := &Writer{
+		vault: v, prefix: prefix, inherited: make(chan struct{}),
+		known: map[string]chunk{}, sizes: map[string]int{}, uploaded: map[string]int{},
+	}
 	w.index = index{Packs: map[string]int{}, Files: map[string]*file{}}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.workers.SetLimit(min(runtime.GOMAXPROCS(0)+1, packsInFlight))
-	if parent != nil {
-		w.known = parent.reusable(prefix)
-		maps.Copy(w.sizes, parent.Packs)
+	foreign := func(m *Manifest) bool { return m == nil || !bytes.Equal(m.vault.key, v.key) }
+	parents = slices.DeleteFunc(slices.Clone(parents), foreign)
+	if len(parents) == 0 {
+		close(w.inherited)
+		return w
 	}
+	go func() {
+		defer close(w.inherited)
+		if err := w.inherit(parents); err != nil {
+			w.cancel(err)
+		}
+	}()
 	return w
 }
 
@@ -137,6 +151,10 @@ func (f *FileWriter) flush() {
 // store gives b a chunk that holds pages.
 func (w *Writer) store(b *block, pages []byte) error {
 	sum := sha256.Sum256(pages)
+	<-w.inherited
+	if w.ctx.Err() != nil {
+		return context.Cause(w.ctx)
+	}
 	w.mu.Lock()
 	known, ok := w.known[string(sum[:])]
 	w.mu.Unlock()
@@ -174,11 +192,14 @@ func (w *Writer) newName(folder string) string {
 }
 
 func (w *Writer) putPack(name string, pack []byte) error {
-	err := w.put(name, pack)
-	if err == nil {
-		w.vault.cache.add(name, pack)
+	if err := w.put(name, pack); err != nil {
+		return err
 	}
-	return err
+	w.vault.cache.add(name, pack)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.uploaded[name] = len(pack)
+	return nil
 }
 
 func (w *Writer) put(name string, object []byte) error {
@@ -200,6 +221,7 @@ func (w *Writer) Commit(meta any) (*Manifest, error) {
 	for _, f := range w.open {
 		f.flush()
 	}
+	<-w.inherited
 	if err := w.workers.Wait(); err != nil {
 		return nil, err
 	}
@@ -234,9 +256,40 @@ func (w *Writer) Added() int64 { return w.added }
 // Abort removes what was written, as far as the bucket allows. It may follow
 // Commit, provided that nothing can have come to refer to the manifest.
 func (w *Writer) Abort() {
-	w.cancel(nil)
-	_ = w.workers.Wait() // their failure is why we are here, or does not matter
+	w.stop()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), 10*time.Second)
 	defer cancel()
 	_ = w.vault.remove(ctx, w.written) // what stays is unreferenced, and is collected
+}
+
+// Suspend ends a writer as Abort does, but deletes nothing and makes no call to the bucket. It returns a partial
+// manifest, or nil if nothing can have been written, which is good for two things only. As a parent it offers
+// all the packs that this writer has put. [Manifest.Retire] deletes all that this writer may have written,
+// a committed manifest included. Neither takes in what the writer only reused.
+func (w *Writer) Suspend() *Manifest {
+	w.stop()
+	if len(w.written) == 0 {
+		return nil
+	}
+	left := &partial{written: w.written, chunks: map[string]chunk{}}
+	for sum, c := range w.known {
+		if w.uploaded[c.Pack] > 0 {
+			left.chunks[sum] = c
+		}
+	}
+	return &Manifest{vault: w.vault, index: index{Packs: w.uploaded}, partial: left}
+}
+
+// Written returns the names of the objects that the writer has put, or may have.
+func (w *Writer) Written() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.written)
+}
+
+// stop returns when the writer has no goroutine left.
+func (w *Writer) stop() {
+	w.cancel(nil)
+	<-w.inherited
+	_ = w.workers.Wait() // their failure is why we are here, or does not matter
 }
