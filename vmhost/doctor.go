@@ -181,6 +181,14 @@ func examineBucket(ctx context.Context, config Config, data string, masterKey []
 		const fix = "check the setting bucket and its credentials; docs/reference/buckets.md lists the stores that work"
 		return Finding{"bucket", Fail, err.Error(), fix}
 	}
+	err = snapshot.CheckKeys(ctx, b)
+	if errors.Is(err, snapshot.ErrMissingKey) {
+		const fix = "copy what is missing back into the bucket; if a tenant's key is lost for good, delete that tenant"
+		return Finding{"bucket", Fail, err.Error(), fix}
+	}
+	if err != nil {
+		return Finding{"bucket", Fail, err.Error(), "check that the bucket's credentials allow listing and reading"}
+	}
 	keys, err := existingKeys(ctx, b, masterKey)
 	if err != nil {
 		return Finding{"bucket", Fail, err.Error(), "give this host the master.key that the others have"}

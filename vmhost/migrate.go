@@ -47,6 +47,9 @@ func Migrate(ctx context.Context, config Config, data string, masterKey []byte, 
 		return Migration{}, err
 	}
 	keys, err := snapshot.OpenUsed(ctx, b, masterKey)
+	if err == nil {
+		err = snapshot.CheckKeys(ctx, b)
+	}
 	if err != nil {
 		return Migration{}, fmt.Errorf("bucket %s: %w", bucketName(config, data), err)
 	}
@@ -96,6 +99,10 @@ func migrationOf(found tagged.Survey) Migration {
 }
 
 func migrateAtStart(ctx context.Context, b bucket.Bucket, keys *snapshot.Store, log *slog.Logger) error {
+	// A migration happens once, and would pass over the secrets of a tenant whose key is restored later.
+	if err := snapshot.CheckKeys(ctx, b); err != nil {
+		return err
+	}
 	log.Info("upgrading the bucket: its records are getting tags")
 	done, err := migrate(ctx, b, keys)
 	if err != nil {

@@ -21,7 +21,8 @@ const (
 	// BlockSize is the unit of storage and of reuse: sixteen pages.
 	BlockSize = 16 * pageSize
 
-	maxManifestBytes = 1 << 30
+	// maxManifestBytes bounds a plain index. A block takes under 300 bytes, so a file of 1 TiB takes under 5 GiB.
+	maxManifestBytes = 64 << 30
 )
 
 // Manifest is the flat index of one snapshot. It never changes.
@@ -29,7 +30,8 @@ type Manifest struct {
 	ref   Ref
 	vault *Vault
 	index
-	partial *partial // nil, unless [Writer.Suspend] has made it
+	parts   map[string]int // the sizes of the objects that hold the index, if one is too small
+	partial *partial       // nil, unless [Writer.Suspend] has made it
 
 	mu       sync.Mutex // reading piece after piece fetches each pack once
 	lastName string
@@ -43,7 +45,7 @@ type partial struct {
 }
 
 type index struct {
-	// Packs has the size of every pack that a block refers to.
+	// Packs has the size of every pack that a block refers to and, once loaded, of every part of the index.
 	Packs map[string]int   `json:"packs"`
 	Files map[string]*file `json:"files"`
 	Meta  json.RawMessage  `json:"meta"`
@@ -79,20 +81,22 @@ var (
 )
 
 func (v *Vault) Load(ctx context.Context, ref Ref) (*Manifest, error) {
-	sealed, err := v.fetch(ctx, string(ref))
+	packed, parts, err := v.fetchIndex(ctx, string(ref))
 	if err != nil {
 		return nil, err
 	}
-	packed, err := v.Unseal(string(ref), sealed)
-	if err != nil {
-		return nil, err
-	}
-	m := &Manifest{ref: ref, vault: v}
+	var x index
 	plain, err := decoder.DecodeAll(packed, nil)
-	if err != nil || json.Unmarshal(plain, &m.index) != nil {
+	if err != nil || json.Unmarshal(plain, &x) != nil {
 		return nil, damaged(string(ref), "is not a manifest")
 	}
-	return m, nil
+	return v.manifest(ref, x, parts), nil
+}
+
+// manifest counts the parts of an index among its packs, so that whatever keeps or deletes those takes them in.
+func (v *Vault) manifest(ref Ref, x index, parts map[string]int) *Manifest {
+	maps.Copy(x.Packs, parts)
+	return &Manifest{ref: ref, vault: v, index: x, parts: parts}
 }
 
 func (m *Manifest) Ref() Ref { return m.ref }

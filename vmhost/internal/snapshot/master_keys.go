@@ -86,6 +86,10 @@ func Rekey(ctx context.Context, b bucket.Bucket, masterKey []byte) (resealed, to
 			return resealed, total, err
 		}
 	}
+	// A key that is restored later needs the master key that it was sealed with.
+	if err := CheckKeys(ctx, b); err != nil {
+		return resealed, total, err
+	}
 	// This one comes last, so that a host refuses to start without the old key for as long as anything needs it.
 	err = reseal(sharedKey)
 	return resealed, total, err

@@ -151,3 +151,25 @@ func TestSnapshotIsWholeOnlyWithAllItsObjects(t *testing.T) {
 		must(t, v.bucket.Put(t.Context(), name, object))
 	}
 }
+
+func TestKeptPiecesMissingPackIsPutBackFromTheCache(t *testing.T) {
+	v, content := newVault(t), noise(1, BlockSize)
+	v.cache = packCache(t.TempDir())
+	parent := save(t, v, nil, content)
+	keep := func() *Manifest {
+		must(t, v.bucket.Delete(t.Context(), onlyPack(parent)))
+		w := v.NewWriter(t.Context(), prefix, parent)
+		w.File("disk", BlockSize, nil).Keep(parent.Piece("disk", 0))
+		return commit(t, w)
+	}
+	m := keep()
+	v.cache.drop(onlyPack(parent))
+	wantDisk(t, m, nil, content)
+
+	// With no copy left, the rest is still stored, and a read of the piece says what is lost.
+	v.cache.drop(onlyPack(parent))
+	_, err := keep().Piece("disk", 0).Read(t.Context())
+	if err == nil || !strings.Contains(err.Error(), onlyPack(parent)) {
+		t.Errorf("reading a lost piece gave %v", err)
+	}
+}

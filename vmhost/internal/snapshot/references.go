@@ -1,6 +1,9 @@
 package snapshot
 
-import "iter"
+import (
+	"iter"
+	"maps"
+)
 
 // Ref is the key of a manifest in the bucket.
 type Ref string
@@ -12,8 +15,15 @@ type Referrer interface {
 }
 
 // Live returns the packs that the snapshot refers to, with how many bytes of each it uses.
-// A manifest keeps nothing else alive, whatever its meta names.
+// The parts of a large index count as packs. A manifest keeps nothing else alive, whatever its meta names.
 func (m *Manifest) Live() map[string]int {
+	live := m.chunkBytes()
+	maps.Copy(live, m.parts)
+	return live
+}
+
+// chunkBytes returns how many bytes of each pack the blocks use.
+func (m *Manifest) chunkBytes() map[string]int {
 	type place struct {
 		pack   string
 		offset int

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -28,8 +29,22 @@ func (w *Writer) inherit(parents []*Manifest) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.known = known
+	w.known, w.missing = known, missing
 	maps.Copy(w.sizes, sizes)
+	return nil
+}
+
+// putBack returns to the bucket, from the cache, a missing pack that a kept piece lies in. If there is no sound
+// copy, that piece stays unreadable. The pack is the parent's, so it does not count as written.
+func (w *Writer) putBack(c chunk) error {
+	delete(w.missing, c.Pack)
+	pack, _ := w.vault.cache.get(c.Pack)
+	if _, err := w.vault.openChunk(c, pack); err != nil || len(pack) != w.sizes[c.Pack] {
+		return nil
+	}
+	if err := w.vault.bucket.Put(w.ctx, c.Pack, pack); err != nil {
+		return fmt.Errorf("put %s back: %w", c.Pack, err)
+	}
 	return nil
 }
 
@@ -44,7 +59,7 @@ func (m *Manifest) reusable(prefix string) map[string]chunk {
 		return m.partial.chunks
 	}
 	const smallPack, manySmall, manyInherited = packBytes / 4, 8, 24
-	live := m.Live()
+	live := m.chunkBytes()
 	skipped := map[string]bool{}
 	var small, inherited []string
 	for name, bytes := range live {

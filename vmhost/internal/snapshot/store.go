@@ -39,7 +39,7 @@ type Store struct {
 // what is new. It fails if none of them is the one that the bucket's keys are sealed with.
 func Open(ctx context.Context, b bucket.Bucket, masterKey []byte) (*Store, error) {
 	s := &Store{bucket: b, masterKeys: parseMasterKeys(masterKey)}
-	sealed, err := s.fetchSharedKey(ctx)
+	sealed, err := s.fetchKey(ctx, sharedKey, taggedHeader)
 	if err != nil {
 		return nil, err
 	}
@@ -61,8 +61,12 @@ var ErrUnused = errors.New("no vmhost has used this bucket, so it holds no keys"
 
 // OpenUsed is [Open] for a bucket that must have its keys already.
 func OpenUsed(ctx context.Context, b bucket.Bucket, masterKey []byte) (*Store, error) {
-	if _, _, err := b.Get(ctx, sharedKey); errors.Is(err, bucket.ErrNotFound) {
+	_, err := readKey(ctx, b, sharedKey)
+	if errors.Is(err, bucket.ErrNotFound) {
 		return nil, ErrUnused
+	}
+	if err != nil {
+		return nil, err
 	}
 	return Open(ctx, b, masterKey)
 }
@@ -70,7 +74,7 @@ func OpenUsed(ctx context.Context, b bucket.Bucket, masterKey []byte) (*Store, e
 // Shared returns the vault of what belongs to no tenant.
 func (s *Store) Shared() *Vault { return s.shared }
 
-// Tenant returns the tenant's vault, and makes its key on first use.
+// Tenant returns the tenant's vault, and makes its key on first use. A key that is gone is never replaced.
 func (s *Store) Tenant(ctx context.Context, tenant string) (*Vault, error) {
 	entry, _ := s.tenants.LoadOrStore(tenant, &tenantKey{fetching: make(chan struct{}, 1)})
 	key := entry.(*tenantKey)
@@ -105,26 +109,12 @@ type tenantKey struct {
 	vault    atomic.Pointer[Vault]
 }
 
-// fetchSharedKey makes the key only in a new bucket: with another, every record there would seem forged.
-func (s *Store) fetchSharedKey(ctx context.Context) ([]byte, error) {
-	used, err := s.bucket.List(ctx, tenantKeys, "", 1)
-	if err != nil {
-		return nil, fmt.Errorf("list the tenants' keys: %w", err)
-	}
-	if len(used) == 0 {
-		return s.fetchKey(ctx, sharedKey, taggedHeader)
-	}
-	sealed, _, err := s.bucket.Get(ctx, sharedKey)
-	if errors.Is(err, bucket.ErrNotFound) {
-		return nil, fmt.Errorf(
-			"the bucket is in use, but its key %s is missing: restore that object from a backup", sharedKey)
-	}
-	return sealed, err
-}
-
-// fetchKey returns a sealed key. If there is none it makes one, with that header.
+// fetchKey returns a sealed key. If there never was one it makes one, with that header.
 func (s *Store) fetchKey(ctx context.Context, name, header string) ([]byte, error) {
-	sealed, _, err := s.bucket.Get(ctx, name)
+	sealed, err := readKey(ctx, s.bucket, name)
+	if errors.Is(err, ErrMissingKey) {
+		return nil, err
+	}
 	if errors.Is(err, bucket.ErrNotFound) {
 		key := make([]byte, 32)
 		rand.Read(key)
@@ -206,7 +196,16 @@ func checkHeader(name string, object []byte) error {
 	return nil
 }
 
+// fetch returns a pack.
 func (v *Vault) fetch(ctx context.Context, name string) ([]byte, error) {
+	object, err := v.get(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return object, checkHeader(name, object)
+}
+
+func (v *Vault) get(ctx context.Context, name string) ([]byte, error) {
 	object, _, err := v.bucket.Get(ctx, name)
 	if errors.Is(err, bucket.ErrNotFound) {
 		return nil, damaged(name, "is missing")
@@ -214,7 +213,7 @@ func (v *Vault) fetch(ctx context.Context, name string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("fetch %s: %w", name, err)
 	}
-	return object, checkHeader(name, object)
+	return object, nil
 }
 
 func damaged(name, how string) error {

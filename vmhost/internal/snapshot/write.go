@@ -35,6 +35,7 @@ type Writer struct {
 	mu       sync.Mutex
 	known    map[string]chunk // by sum
 	sizes    map[string]int   // of packs, the parents' included
+	missing  map[string]bool  // the parents' packs that the bucket lacks
 	packName string
 	pack     []byte
 	written  []string       // every object that may have been put
@@ -232,6 +233,12 @@ func (w *Writer) Commit(meta any) (*Manifest, error) {
 	}
 	for c := range w.index.chunks() {
 		w.index.Packs[c.Pack] = w.sizes[c.Pack]
+		if !w.missing[c.Pack] {
+			continue
+		}
+		if err := w.putBack(c); err != nil {
+			return nil, err
+		}
 	}
 	description, err := json.Marshal(meta)
 	if err != nil {
@@ -243,11 +250,12 @@ func (w *Writer) Commit(meta any) (*Manifest, error) {
 		return nil, err
 	}
 	name := w.newName("manifests/")
-	if err := w.put(name, w.vault.Seal(name, encoder.EncodeAll(plain, nil))); err != nil {
+	parts, err := w.putIndex(name, encoder.EncodeAll(plain, nil))
+	if err != nil {
 		return nil, err
 	}
 	w.cancel(nil)
-	return &Manifest{ref: Ref(name), vault: w.vault, index: w.index}, nil
+	return w.vault.manifest(Ref(name), w.index, parts), nil
 }
 
 // Added returns how many bytes a committed snapshot added to the bucket.
