@@ -70,6 +70,10 @@ type warmStart struct {
 
 func prepare(ctx context.Context, library *template.Library, services session.Services) (w warmStart, err error) {
 	rules := services.Policies.Host
+	for _, offered := range services.Runtimes {
+		shape := policy.Shape(rules.On(offered.Platform()).Defaults.Limits)
+		library.DefaultShapes = append(library.DefaultShapes, shape)
+	}
 	w.runtime, err = services.Runtimes.ForNew(ctx, offer.Need{Allowed: rules.Isolations})
 	logRuntimes(services.Log, services.Runtimes, w.runtime)
 	if errors.Is(err, protocol.ErrIsolationUnavailable) {

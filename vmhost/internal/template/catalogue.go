@@ -156,13 +156,15 @@ func (e *edition) base(family string, shape runtime.Shape) (stored.Set, bool) {
 }
 
 // addBase makes room by dropping the oldest base of another family. Its sessions keep it alive.
-func (e *edition) addBase(base storedBase) error {
+// A host's default shape is added even if there is no room.
+func (e *edition) addBase(base storedBase, isDefault bool) error {
 	if len(e.Bases) >= maxShapes {
 		i := slices.IndexFunc(e.Bases, func(b storedBase) bool { return b.Family != base.Family })
-		if i < 0 {
+		if i >= 0 {
+			e.Bases = slices.Delete(e.Bases, i, i+1)
+		} else if !isDefault {
 			return errTooManyShapes
 		}
-		e.Bases = slices.Delete(e.Bases, i, i+1)
 	}
 	e.Bases = append(e.Bases, base)
 	return nil

@@ -161,15 +161,17 @@ func TestABaseThatLosesARaceLeavesNothing(t *testing.T) {
 func TestCatalogueIsBounded(t *testing.T) {
 	e := &edition{Bases: []storedBase{{Family: "old"}}}
 	for i := range maxShapes {
-		must(t, e.addBase(storedBase{Family: "new", Shape: runtime.Shape{VCPUs: i}}))
+		must(t, e.addBase(storedBase{Family: "new", Shape: runtime.Shape{VCPUs: i}}, false))
 	}
-	err := e.addBase(storedBase{Family: "new"})
+	err := e.addBase(storedBase{Family: "new"}, false)
 	if !errors.Is(err, protocol.ErrLimitExceeded) || len(e.Bases) != maxShapes {
 		t.Errorf("one shape too many: %v, with %d bases", err, len(e.Bases))
 	}
 
 	b := newBucket(t)
 	l := openLibrary(t, b)
+	_, err = l.sets.keys.Tenant(t.Context(), "acme")
+	must(t, err)
 	must(t, l.update(t.Context(), "acme", func(c *catalogue) error {
 		c.Templates["full"] = &series{}
 		for range maxVersions {

@@ -5,7 +5,6 @@ package template
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"os"
@@ -114,21 +113,6 @@ func (l *Library) localFiles(ctx context.Context) (files image.Image, release fu
 	}
 	// A folder that is left behind goes with the other abandoned ones.
 	return files, func() { _ = os.RemoveAll(files.Dir) }, files.WriteFS(l.DefaultFiles)
-}
-
-func (l *Library) defaultBase(ctx context.Context, base storedBase, boot filler) (stored.Set, error) {
-	folder := "bases/" + base.Family + "/"
-	name := fmt.Sprintf("%s%d-%d-%d", folder, base.Shape.VCPUs, base.Shape.MemoryMiB, base.Shape.DiskMiB)
-	return l.sets.find(ctx, name, func(ctx context.Context, dir string) error {
-		shapes, err := l.sets.bucket.List(ctx, sharedPrefix+folder, "", maxShapes)
-		if err != nil {
-			return err
-		}
-		if len(shapes) == maxShapes {
-			return errTooManyShapes
-		}
-		return boot(ctx, dir)
-	})
 }
 
 // anyDefaultRoot prefers a root that this host runs, which spares it a build of the files.

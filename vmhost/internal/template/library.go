@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
+	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/vmm"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
@@ -30,6 +31,8 @@ type Library struct {
 	// DefaultFiles, unless nil, is the built-in template in place of Debian. It is set before any other use, and
 	// only for a bucket and a cache that see no other such files.
 	DefaultFiles fs.FS
+	// DefaultShapes are this host's own, which no bound on shapes refuses. They are set before any call of Origin.
+	DefaultShapes []runtime.Shape
 
 	sets     *setStore
 	machines string

@@ -131,11 +131,16 @@ func (h *kvmHost) provide(name string) {
 		must(h.t, err)
 		return
 	}
+	h.publishAs("acme", name)
+}
+
+func (h *kvmHost) publishAs(owner Owner, name string) {
+	ctx, l := h.t.Context(), h.library
 	draft, err := l.Draft(ctx, h, func(img image.Image) error { return img.WriteFS(sampleFiles) })
 	must(h.t, err)
 	defer draft.Release()
 	must(h.t, draft.Boot(ctx, name, smallShape))
-	_, err = l.Publish(ctx, "acme", name, draft, protocol.TemplateContents{})
+	_, err = l.Publish(ctx, owner, name, draft, protocol.TemplateContents{})
 	must(h.t, err)
 }
 

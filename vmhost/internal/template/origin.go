@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/image"
@@ -14,11 +15,12 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
-// maxShapes bounds the bases of one version on one platform: each costs a boot, and lasts as long as the version.
+// maxShapes bounds the bases that one tenant adds to one version on one platform: each costs a boot, and stays.
 const maxShapes = 64
 
 var errTooManyShapes = protocol.ErrLimitExceeded.Errorf(
-	"the template already has %d combinations of vcpus, memory_mib and disk_mib; ask for one that is in use", maxShapes)
+	"the tenant has already given the template %d combinations of vcpus, memory_mib and disk_mib; "+
+		"ask for one that is in use", maxShapes)
 
 // familyOf names the bases of a root that a group of hosts shares, and that differ only in shape.
 func familyOf(rt runtime.Runtime, root stored.Set, hosts hostGroup) string {
@@ -116,11 +118,11 @@ func (l *Library) baseFor(
 		defer release()
 		return l.boot(ctx, v.Name, &Base{Runtime: rt, Root: root, Shape: of.Shape, Dir: dir})
 	}
-	if v.Name == Default {
-		return l.defaultBase(ctx, wanted, boot)
-	}
 	if base, found := v.stored.base(wanted.Family, wanted.Shape); found {
 		return base, nil
+	}
+	if v.Owner == Shared {
+		return l.sharedBase(ctx, v.user, wanted, boot)
 	}
 	return once(ctx, l.sets, fmt.Sprint(v.stored.About, wanted), func() (stored.Set, error) {
 		return l.addBase(l.sets.ctx, v, wanted, boot)
@@ -156,7 +158,7 @@ func (l *Library) addBase(ctx context.Context, v Version, base storedBase, boot 
 			return theirs, nil
 		}
 		base.Set = ours
-		return ours, e.addBase(base)
+		return ours, e.addBase(base, slices.Contains(l.DefaultShapes, base.Shape))
 	})
 }
 

@@ -34,8 +34,8 @@ const (
 	sharedPrefix   = "templates/"
 )
 
-// setStore keeps sets in the bucket, and copies of them in the cache. Only those of
-// the built-in template have names here, and those are never deleted.
+// setStore keeps sets in the bucket, and copies of them in the cache. Only the built-in template's,
+// and the bases that tenants add to shared ones, have names here, and those are never deleted.
 type setStore struct {
 	ctx    context.Context
 	bucket bucket.Bucket

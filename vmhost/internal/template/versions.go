@@ -21,6 +21,7 @@ type Version struct {
 	// Number is zero for the built-in template.
 	Number int
 
+	user    Owner // for whom it was found
 	stored  *edition
 	numbers []int // of all its versions
 }
@@ -48,21 +49,25 @@ func (v Version) RootMatchesFiles(format string) bool {
 // owners returns whose templates an owner may use. The first to have a name wins.
 func (o Owner) owners() []Owner { return slices.Compact([]Owner{o, Shared}) }
 
-// Find returns a version, or the latest for zero, of the owner's template or else of the shared one.
-func (l *Library) Find(ctx context.Context, owner Owner, name string, number int) (Version, error) {
+// Find returns a version, or the latest for zero, of the user's own template or else of the shared one.
+func (l *Library) Find(ctx context.Context, user Owner, name string, number int) (Version, error) {
 	if name == Default {
 		if number != 0 {
 			return Version{}, protocol.ErrTemplateNotFound.Errorf("the template %q has no versions", Default)
 		}
-		return BuiltIn(), nil
+		v := BuiltIn()
+		v.user = user
+		return v, nil
 	}
-	for _, owner := range owner.owners() {
+	for _, owner := range user.owners() {
 		c, _, err := l.read(ctx, owner)
 		if err != nil {
 			return Version{}, err
 		}
 		if e := c.edition(name, number); e != nil {
-			return c.version(owner, name, e), nil
+			v := c.version(owner, name, e)
+			v.user = user
+			return v, nil
 		}
 		if latest := c.edition(name, 0); latest != nil {
 			const missing = "template %q has no version %d; its latest is %d"
