@@ -9,8 +9,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/audit"
@@ -89,13 +87,10 @@ const (
 // DefaultConfig suits one machine. Its bucket is empty, which means a folder in the data folder.
 func DefaultConfig() Config {
 	name, _ := os.Hostname()
-	var system unix.Sysinfo_t
-	_ = unix.Sysinfo(&system) // cannot fail
 	return Config{
 		Cache: template.DefaultCache(), Listen: "127.0.0.1:7682", Name: cmp.Or(name, "vmhost"),
 		Driver: auto, Accelerator: auto, Firecracker: "firecracker", Jailer: "jailer", QEMU: qemu.Program,
-		// Guests share their base, and touch little of the rest.
-		CapacityMiB:  2 * int(system.Totalram*uint64(system.Unit)>>20),
+		CapacityMiB:  defaultCapacityMiB(),
 		Lease:        protocol.Duration(8 * time.Second),
 		HangTimeout:  protocol.Duration(time.Minute),
 		DrainTimeout: protocol.Duration(2 * time.Minute),
