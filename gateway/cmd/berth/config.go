@@ -61,6 +61,12 @@ type serverVerb func(*cobra.Command, *config, *slog.Logger) error
 // servers are the verbs that have metrics and traces. The others may run beside one, with its settings.
 var servers = []string{"up", "gateway", "vmhost"}
 
+// otherVariables are no settings, but the command, its clients or its tests read them.
+var otherVariables = []string{
+	"BERTH_CONFIG", "BERTH_URL", "BERTH_TOKEN", "BERTH_CA_FILE", "BERTH_REGISTRY_USERNAME", "BERTH_REGISTRY_PASSWORD",
+	"BERTH_TEST_", "BERTH_CHAOS", "BERTH_CHAOS_", "BERTH_DOCS", "BERTH_BINARY",
+}
+
 // withConfig gives cmd the flags and --config, and has it run with the settings that result.
 func withConfig(cmd *cobra.Command, run serverVerb, flags ...serverFlag) *cobra.Command {
 	file := cmd.Flags().String("config", "", "a YAML file of settings (default $BERTH_CONFIG)")
@@ -81,6 +87,9 @@ func withConfig(cmd *cobra.Command, run serverVerb, flags ...serverFlag) *cobra.
 		}
 		defer stopOnHangup(cmd)()
 		log := output.NewLogger(cmd.ErrOrStderr(), c.LogLevel, c.LogFormat, c.VMHost.Audit.Redactor())
+		for _, unknown := range settings.UnknownVariables(c, sources.Environ, otherVariables...) {
+			log.Warn("an unknown variable is ignored", "variable", unknown.Variable, "nearest", unknown.Nearest)
+		}
 		if slices.Contains(servers, cmd.Name()) {
 			end, err := telemetry.Begin(c.Telemetry, "berth-"+cmd.Name(), log)
 			if err != nil {
