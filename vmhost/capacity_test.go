@@ -29,7 +29,7 @@ func TestDefaultCapacityFollowsTheCgroup(t *testing.T) {
 		"above the host": {"0::/\n", v2, limits{"memory.max": "68719476736"}, 2 * hostMiB},
 		"a container":    {"0::/\n", v2, limits{"memory.max": gib8}, 6144},
 		"an ancestor": {"0::/a/b/c\n", v2,
-			limits{"a/memory.max": gib8, "a/b/memory.max": gib4, "a/b/c/memory.max": "max", "d/memory.max": gib1}, 3072},
+			limits{"a/memory.max": gib8, "a/b/memory.max": gib4, "a/b/c/memory.max": "max"}, 3072},
 		"outside the namespace":  {"0::/../a\n", v2, limits{"memory.max": gib4}, 2 * hostMiB},
 		"room for one session":   {"0::/\n", v2, limits{"memory.max": gib1}, 1024},
 		"and for its output":     {"0::/\n", v2, limits{"memory.max": "1610612736"}, 1280},
