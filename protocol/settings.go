@@ -17,7 +17,7 @@ type Settings struct {
 	// OnCrash is empty for OnCrashWait.
 	OnCrash OnCrash `json:"on_crash,omitempty" help:"\x60wait\x60 for a resume, or restore unasked"`
 	// OnIncompatible is empty for OnIncompatibleBoot.
-	OnIncompatible OnIncompatible `json:"on_incompatible,omitempty" help:"\x60boot\x60 files if memory cannot load, or wait"`
+	OnIncompatible OnIncompatible `json:"on_incompatible,omitempty" help:"\x60boot\x60 if memory cannot load, or wait"`
 	Ephemeral      bool           `json:"ephemeral,omitempty" help:"delete it when it would fall asleep"`
 
 	// Each of these is merged by a rule of its own.

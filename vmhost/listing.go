@@ -34,7 +34,7 @@ func (l *listing) entry() directory.Host {
 	return directory.Host{
 		ID: h.ID, Name: h.Name, URL: l.url, Runtimes: runtimes,
 		FreeMiB: free, CapacityMiB: h.Admission.CapacityMiB, Awake: h.Admission.Awake(),
-		Full:     free < h.Policies.Host.Defaults.Limits.MemoryMiB,
+		Full: free < h.Policies.Host.Defaults.Limits.MemoryMiB || h.Disk.Full(), DiskFull: h.Disk.Full(),
 		Draining: l.draining == nil || l.drained == nil, Drained: l.drained == nil,
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/host"
+	"github.com/berth-sh/berth/vmhost/internal/leftover"
 	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
@@ -21,27 +22,38 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
-// sweep clears what an earlier run left in machines, whichever runtime made it and whether or not that is on offer.
-func sweep(machines string, env Environment) error {
-	sweepers := []func(dir string) error{gvisor.Sweep, cgroup.Host().Remove}
-	for _, rt := range env.Runtimes {
-		sweepers = append(sweepers, rt.Sweep)
-	}
-	leftovers, err := os.ReadDir(machines)
-	if err != nil {
+// sweeper returns what clears up after a machine of an earlier run, whichever runtime made it and whether or not
+// that is on offer.
+func sweeper(env Environment) func(dir string) error {
+	return func(dir string) error {
+		err := errors.Join(gvisor.Sweep(dir), cgroup.Host().Remove(dir))
+		for _, rt := range env.Runtimes {
+			err = errors.Join(err, rt.Sweep(dir))
+		}
 		return err
 	}
-	for _, entry := range leftovers {
+}
+
+// sweep clears what an earlier run left in machines, but for the folders that have a session's files.
+func sweep(machines string, env Environment) (kept []leftover.Folder, err error) {
+	entries, err := os.ReadDir(machines)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
 		dir := filepath.Join(machines, entry.Name())
-		env.Log.Info("clearing what an earlier run left", "folder", dir)
-		for _, sweeper := range sweepers {
-			err = errors.Join(err, sweeper(dir))
+		if folder, found := leftover.Read(dir); found {
+			env.Log.Info("an earlier run left a session's files, which will be stored",
+				"tenant", folder.Tenant, "session", folder.ID, "folder", dir)
+			kept = append(kept, folder)
+			continue
 		}
-		if err := errors.Join(err, os.RemoveAll(dir)); err != nil {
-			return err
+		env.Log.Info("clearing what an earlier run left", "folder", dir)
+		if err := errors.Join(sweeper(env)(dir), os.RemoveAll(dir)); err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return kept, nil
 }
 
 // findRuntimes returns those of the environment, or else those that the settings allow and that work on this host.

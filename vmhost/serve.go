@@ -94,7 +94,7 @@ func serve(
 	background.Wait()
 	if lost > 0 {
 		return fmt.Errorf("%d sessions could not be stored within drain_timeout (%s); "+
-			"they go back to their last stored state when resumed", lost, drainTimeout)
+			"their files stay in the data folder, and are stored at the next start", lost, drainTimeout)
 	}
 	return failure
 }

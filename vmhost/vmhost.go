@@ -85,7 +85,8 @@ func Run(ctx context.Context, config Config, env Environment) error {
 		snapshots.CachePacks(config.Cache)
 	}
 
-	if err := sweep(home.machines, env); err != nil {
+	leftovers, err := sweep(home.machines, env)
+	if err != nil {
 		return err
 	}
 	libraryCtx, closeLibrary := context.WithCancel(ctx)
@@ -96,6 +97,7 @@ func Run(ctx context.Context, config Config, env Environment) error {
 	services := session.Services{
 		ID: home.id, Name: config.Name, PastIDs: home.pastIDs, Log: env.Log,
 		Lease: config.Lease.Std(), HangTimeout: config.HangTimeout.Std(),
+		SaveWithin: config.SaveWithin.Std(), Sweep: sweeper(env), Disk: diskGuard(config, env, home),
 		CopyTimeout: config.Collection.Grace.Std() / 2,
 		Directory:   optimistic{env.Directory},
 		Records:     record.Store{Bucket: b},
@@ -131,6 +133,7 @@ func Run(ctx context.Context, config Config, env Environment) error {
 
 	h := host.New(host.Options{
 		Services: services, Machines: home.machines, CapacityMiB: config.CapacityMiB, PoolSize: config.PoolSize,
+		IncompatibleWait: config.IncompatibleWait.Std(), Leftovers: leftovers,
 	})
 	warm.fillPool(h)
 	addGauges(h)
@@ -152,12 +155,14 @@ func addGauges(h *host.Host) {
 	gauge("free_memory_bytes", "Guest memory that this host can still give out.", freeBytes)
 }
 
-// startChores does a host's work in the background. The audit trail goes on until stop, since a drain adds to it.
+// startChores does a host's work in the background. The audit trail and the disk's guard go on until stop,
+// since a drain needs them.
 func startChores(ctx context.Context, config Config, h *host.Host) (stop func()) {
 	ctx, endChores := context.WithCancel(ctx)
 	lasting, endTrail := context.WithCancel(context.WithoutCancel(ctx))
 	var chores sync.WaitGroup
 	chores.Go(func() { h.Trail.Run(lasting) })
+	chores.Go(func() { h.Disk.Run(lasting) })
 	chores.Go(func() { h.DoChores(ctx) })
 	chores.Go(func() { hostcache.Keep(ctx, config.Cache, int64(config.CacheMiB)<<20, h.Log) })
 	chores.Go(func() {

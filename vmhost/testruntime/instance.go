@@ -7,7 +7,9 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 
 	"github.com/berth-sh/berth/protocol"
@@ -111,10 +113,10 @@ func (i *instance) Thaw(context.Context) error {
 	})
 }
 
-func (i *instance) Save(ctx context.Context, to runtime.PartWriter) error {
-	var files bytes.Buffer
-	var hadProcesses bool
-	err := i.whileAlive(func() error {
+// pack returns the files of a frozen instance, and completes those of its volumes.
+func (i *instance) pack(ctx context.Context) (files []byte, hadProcesses bool, err error) {
+	var packed bytes.Buffer
+	err = i.whileAlive(func() error {
 		if !i.frozen {
 			return errors.New("a running instance was saved")
 		}
@@ -122,13 +124,18 @@ func (i *instance) Save(ctx context.Context, to runtime.PartWriter) error {
 			return err
 		}
 		hadProcesses = len(i.sandbox.all.Members()) > 0
-		return archive.Pack(i.sandbox.files.Root, &files)
+		return archive.Pack(i.sandbox.files.Root, &packed)
 	})
+	return packed.Bytes(), hadProcesses, err
+}
+
+func (i *instance) Save(ctx context.Context, to runtime.PartWriter) error {
+	files, hadProcesses, err := i.pack(ctx)
 	if err != nil {
 		return err
 	}
 	// The writer may wait for the bucket, and Close must not.
-	handle, err := writeParts(to, files.Bytes(), hadProcesses)
+	handle, err := writeParts(to, files, hadProcesses)
 	if err != nil {
 		return err
 	}
@@ -136,6 +143,37 @@ func (i *instance) Save(ctx context.Context, to runtime.PartWriter) error {
 		i.savedAs = handle
 		return nil
 	})
+}
+
+func (*instance) PrepareCheckpoint(context.Context) error { return nil }
+func (*instance) Room() runtime.Room                      { return runtime.Room{} }
+
+func (i *instance) Checkpoint(ctx context.Context) (runtime.Checkpoint, error) {
+	files, hadProcesses, err := i.pack(ctx)
+	return checkpoint{files, hadProcesses, i.spec.Dir}, err
+}
+
+func (i *instance) KeepFiles(ctx context.Context) error {
+	files, _, err := i.pack(ctx)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(i.spec.Dir, filesPart), files, 0o600)
+}
+
+// checkpoint has no handle to the processes, which run on.
+type checkpoint struct {
+	files        []byte
+	hadProcesses bool
+	dir          string
+}
+
+func (c checkpoint) MountsDir() string { return c.dir }
+func (checkpoint) Discard()            {}
+
+func (c checkpoint) Save(_ context.Context, to runtime.PartWriter) error {
+	_, err := writeParts(to, c.files, c.hadProcesses)
+	return err
 }
 
 func (i *instance) Done() <-chan struct{} { return i.done }

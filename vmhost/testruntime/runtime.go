@@ -150,6 +150,16 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec, from runtime.Sav
 	return r.run(&instance{spec: spec, sandbox: s, frozen: true})
 }
 
+// SaveFiles finds none of an instance that was killed.
+func (*Runtime) SaveFiles(_ context.Context, spec runtime.Spec, to runtime.PartWriter) error {
+	files, err := os.ReadFile(filepath.Join(spec.Dir, filesPart))
+	if err != nil {
+		return runtime.ErrNoFiles
+	}
+	_, err = writeParts(to, files, false)
+	return err
+}
+
 func copyOf(ctx context.Context, spec runtime.Spec, from runtime.Saved) (*sandbox, error) {
 	files, err := readPart(ctx, from, filesPart)
 	if err != nil {

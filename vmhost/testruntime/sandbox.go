@@ -30,7 +30,7 @@ type sandbox struct {
 	agent      *agent.Agent
 
 	// Guarded by the lock of the instance that has the sandbox.
-	link    net.Conn // the agent's end
+	port    *guest.Conns // nil until it is first dialled
 	serving sync.WaitGroup
 	stopped []int
 
@@ -104,9 +104,8 @@ func (s *sandbox) closeOwned() {
 	}
 }
 
-// dial returns the host's end of a new link.
+// dial returns the host's end of a new stream.
 func (s *sandbox) dial() (net.Conn, error) {
-	s.closeLink()
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -119,15 +118,18 @@ func (s *sandbox) dial() (net.Conn, error) {
 			return nil, err
 		}
 	}
-	s.link = ends[0]
-	s.serving.Go(func() { s.serve(ends[0]) })
+	if s.port == nil {
+		s.port = guest.NewConns()
+		s.serving.Go(s.serve)
+	}
+	s.port.Switch(ends[0])
 	return ends[1], nil
 }
 
-// serve returns once the link has ended, and every request on it.
-func (s *sandbox) serve(link net.Conn) {
+// serve returns once the port is closed, and every request has ended.
+func (s *sandbox) serve() {
 	var ended bool // guarded by s.requests
-	_ = guest.Serve(link, func(request guest.Request, stream *guest.Stream) {
+	_ = guest.Serve(s.port, func(request guest.Request, stream *guest.Stream) {
 		s.requests.RLock()
 		defer s.requests.RUnlock()
 		if !ended {
@@ -155,17 +157,8 @@ func (s *sandbox) handle(request guest.Request, stream *guest.Stream) {
 	}
 }
 
-func (s *sandbox) closeLink() {
-	if s.link != nil {
-		_ = s.link.Close()
-	}
-	s.serving.Wait()
-}
-
-func (s *sandbox) freeze() {
-	s.closeLink()
-	s.stopped = s.all.stop()
-}
+// freeze leaves the agent running, with no stream to take requests from.
+func (s *sandbox) freeze() { s.stopped = s.all.stop() }
 
 // thaw lets children run before their parents, so that no shell sees its job stopped.
 func (s *sandbox) thaw() {
@@ -176,7 +169,10 @@ func (s *sandbox) thaw() {
 }
 
 func (s *sandbox) destroy() {
-	s.closeLink()
+	if s.port != nil {
+		s.port.Close()
+	}
+	s.serving.Wait()
 	s.all.Kill()
 	s.agent.Close()
 	s.closeOwned()

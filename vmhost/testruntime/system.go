@@ -22,6 +22,7 @@ type system struct{ sandbox *sandbox }
 func (system) CorrectClock(time.Time) error   { return nil }
 func (system) Sync()                          {}
 func (system) Flush() error                   { return nil }
+func (system) Thawed(time.Time) error         { return nil }
 func (system) Export(io.Writer) error         { return errors.New("a test guest has no root to export") }
 func (system) Environment() map[string]string { return nil }
 func (system) Prune(func(guest.Key) bool)     {}

@@ -70,6 +70,14 @@ func (p plainProcess) SaveMounts(context.Context) error       { return errNoMach
 
 func (p plainProcess) Save(context.Context, runtime.PartWriter) error { return errNoMachine }
 
+func (p plainProcess) KeepFiles(context.Context) error         { return errNoMachine }
+func (p plainProcess) PrepareCheckpoint(context.Context) error { return errNoMachine }
+func (p plainProcess) Room() runtime.Room                      { return runtime.Room{} }
+
+func (p plainProcess) Checkpoint(context.Context) (runtime.Checkpoint, error) {
+	return nil, errNoMachine
+}
+
 func (p plainProcess) Close() error {
 	p.Kill()
 	return p.link.Close()

@@ -31,6 +31,7 @@ type Counter struct {
 
 	mu             sync.Mutex
 	usedMiB, awake int
+	outputMiB      int
 	closed         bool
 }
 
@@ -46,7 +47,16 @@ func (c *Counter) Close() {
 func (c *Counter) FreeMiB() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.CapacityMiB - c.usedMiB
+	return c.free()
+}
+
+func (c *Counter) free() int { return max(0, c.CapacityMiB-c.usedMiB-c.outputMiB) }
+
+// SetOutput says how much memory the output of the host's sessions takes.
+func (c *Counter) SetOutput(mib int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.outputMiB = mib
 }
 
 // Awake returns how many sessions have a machine here.
@@ -81,7 +91,7 @@ func (c *Counter) Occupy(ctx context.Context, r record.Record) (release func(), 
 func (c *Counter) reserve(mib int) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if free := c.CapacityMiB - c.usedMiB; mib > free {
+	if free := c.free(); mib > free {
 		return protocol.ErrNoCapacity.Errorf(
 			"the session needs %d MiB of memory and its host has %d free; pause or delete another, or wait", mib, free)
 	}
@@ -90,9 +100,10 @@ func (c *Counter) reserve(mib int) error {
 	return nil
 }
 
-// LacksRoom reports whether err is a refusal of [Counter.Occupy].
+// LacksRoom reports whether err is a refusal of [Counter.Occupy], or for want of disk.
 func LacksRoom(err error) bool {
-	return errors.Is(err, protocol.ErrNoCapacity) || errors.Is(err, protocol.ErrRunningQuota)
+	return errors.Is(err, protocol.ErrNoCapacity) || errors.Is(err, protocol.ErrRunningQuota) ||
+		errors.Is(err, protocol.ErrHostDiskFull)
 }
 
 // refusal is what a caller is told of a quota that is used up.

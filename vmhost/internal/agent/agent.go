@@ -34,6 +34,8 @@ type Agent struct {
 
 	// reported is the latest status, from which the host that next restores the machine counts its usage.
 	reported atomic.Pointer[guest.Status]
+	// requested counts the programs and the changes of files that the host has asked for.
+	requested atomic.Uint64
 	// explaining guards the refusals of every process.
 	explaining sync.Mutex
 
@@ -110,12 +112,15 @@ func (a *Agent) call(request guest.Request) (guest.Reply, error) {
 		return guest.Reply{Changes: a.journal.report()}, nil
 	case request.Flush != nil:
 		return guest.Reply{}, a.system.Flush()
+	case request.Thawed != nil:
+		return guest.Reply{}, a.system.Thawed(request.Thawed.Now)
 	case request.Hello != nil:
 		reply := guest.Reply{Version: guest.Version, Status: a.reported.Load()}
 		return reply, a.hello(*request.Hello)
 	case request.Status != nil:
 		return a.status(*request.Status)
 	case request.Start != nil:
+		defer a.requested.Add(1)
 		return guest.Reply{}, a.start(*request.Start)
 	case request.Signal != nil:
 		return guest.Reply{}, a.signal(*request.Signal)
@@ -170,6 +175,7 @@ func (a *Agent) status(clock guest.Clock) (guest.Reply, error) {
 
 func (a *Agent) measure() *guest.Status {
 	status := a.system.Usage()
+	status.Writes += a.requested.Load()
 	status.Ports = listeningPorts(a.ownListeners)
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -58,6 +58,12 @@ func (a *Agent) file(request guest.File, transfer *guest.Transfer) (reply guest.
 		reply, err = op(r)
 		return err
 	})
+	if r.Op.Changes() {
+		a.requested.Add(1)
+	}
+	if err == nil {
+		err = makeDurable(r.File, reply)
+	}
 	return reply, explainFile(r.Path, err)
 }
 

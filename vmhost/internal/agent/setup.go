@@ -43,6 +43,8 @@ type System interface {
 	Sync()
 	// Flush makes every disk whole by itself, just before a snapshot.
 	Flush() error
+	// Thawed follows a snapshot after which the guest runs on. It undoes a flush's waits, and sets the clock.
+	Thawed(now time.Time) error
 	// Export kills every process, and writes the changes to the root file system as an OCI layer.
 	Export(to io.Writer) error
 

@@ -265,7 +265,8 @@ func (c *channel) deliver(frame *protocol.Frame) error {
 		if err == nil || protocol.AsProblem(err).RetryAfter == 0 {
 			return err
 		}
-		if errors.Is(err, protocol.ErrNoCapacity) && told {
+		lacksRoom := errors.Is(err, protocol.ErrNoCapacity) || errors.Is(err, protocol.ErrHostDiskFull)
+		if lacksRoom && told {
 			return cluster.ErrMoved // another host may have room
 		}
 		if !told {

@@ -82,9 +82,9 @@ func (r *request) findProcess(ctx context.Context, id string, generation int) (*
 
 // explain returns what the caller is told of err, and logs what it is not told.
 func (r *request) explain(err error) *protocol.Problem {
-	problem := protocol.AsProblem(err)
+	problem := protocol.AsProblem(r.host.Disk.Explain(err))
 	problem.SessionID, problem.RequestID = r.PathValue("id"), r.Header.Get(cluster.RequestIDHeader)
-	expected := problem.Code == protocol.ErrNoCapacity || errors.Is(err, context.Canceled)
+	expected := problem.LacksRoom() || errors.Is(err, context.Canceled)
 	if problem.Status >= http.StatusInternalServerError && !expected {
 		r.log.Error("request failed", "route", r.Pattern, "error", r.redact(err.Error()))
 	}

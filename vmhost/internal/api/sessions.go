@@ -51,6 +51,10 @@ func update(r *request, body protocol.UpdateRequest) error {
 	return r.ok(r.session.Update(r.Context(), body))
 }
 
+func resume(r *request, body protocol.ResumeRequest) error {
+	return r.ok(r.session.Resume(r.Context(), body))
+}
+
 // grant lets the gateway sign a token or a link.
 func grant(r *request) error {
 	now := r.session.Now()
@@ -89,7 +93,7 @@ func rollback(r *request, body protocol.RollbackRequest) error {
 	view := r.session.View()
 	if again, err := r.host.Open(r.Context(), r.principal, view.ID, protocol.AccessOwn); err == nil {
 		defer again.Close()
-		if awake, err := again.Resume(r.Context()); err == nil {
+		if awake, err := again.Resume(r.Context(), protocol.ResumeRequest{}); err == nil {
 			view = awake
 		}
 	}

@@ -44,6 +44,12 @@ func Redact(url string) string {
 	return at.String()
 }
 
+// FolderOf returns the folder that a bucket URL names, if it names one.
+func FolderOf(url string) (folder string, ok bool) {
+	at, err := parseURL(url)
+	return at.folder, err == nil && at.folder != ""
+}
+
 // location is a parsed URL: a folder, or else a place in S3.
 type location struct {
 	folder string

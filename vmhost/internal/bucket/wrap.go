@@ -33,6 +33,9 @@ func Explained(b Bucket, timeout time.Duration) Bucket {
 	return wrapped{b, func(ctx context.Context, _ request, send func(context.Context) error) error {
 		bounded, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
+		if stalled, ok := ctx.Value(stallKey{}).(func()); ok {
+			defer time.AfterFunc(StallAfter, stalled).Stop()
+		}
 		err := send(bounded)
 		if err == nil || errors.Is(err, ErrNotFound) || errors.Is(err, ErrConflict) {
 			return err
@@ -43,6 +46,16 @@ func Explained(b Bucket, timeout time.Duration) Bucket {
 		problem := protocol.ErrStorageUnavailable.Errorf("the bucket is failing; nothing is lost, so try again")
 		return fmt.Errorf("%w: %w", problem, err)
 	}}
+}
+
+// StallAfter is how long a call may take before the bucket counts as stalled.
+const StallAfter = 5 * time.Second
+
+type stallKey struct{}
+
+// OnStall returns a context whose calls to an [Explained] bucket call stalled if they take longer than StallAfter.
+func OnStall(ctx context.Context, stalled func()) context.Context {
+	return context.WithValue(ctx, stallKey{}, stalled)
 }
 
 // request describes one call to a bucket.

@@ -45,7 +45,7 @@ func (m *meter) spent() error {
 }
 
 func (m *meter) exceeded() error {
-	const format = "this session has used all %s of its limits.network_mib; create one with a higher limit"
+	const format = "this session has used all %s of its limits.network_mib; that can be raised"
 	return protocol.ErrLimitExceeded.Errorf(format, humanize.IBytes(uint64(m.most)))
 }
 

@@ -142,17 +142,31 @@ func (f *Files) request(ctx context.Context, file guest.File, carry func(*guest.
 func (f *Files) transfer(ctx context.Context, request guest.Request, use func(*guest.Transfer) error) error {
 	return f.Guest.WithLink(ctx, func(link *guest.Link) error {
 		// Nothing else frees a write that the guest does not take.
-		watchdog := time.AfterFunc(f.HangTimeout, link.Close)
+		opened := link.Watchdog(f.HangTimeout, link.Close)
 		stream, err := link.Open(request)
-		watchdog.Stop()
+		opened()
 		if err != nil {
 			return err
 		}
 		t := guest.NewTransfer(stream, f.HangTimeout)
 		defer t.Close()
 		defer context.AfterFunc(ctx, func() { t.Abort(context.Cause(ctx)) })()
-		return use(t)
+		if err := use(t); err != nil {
+			return err
+		}
+		return f.makeDurable(ctx, link, request)
 	})
+}
+
+// makeDurable has an agent of the first version do what a later one does before it replies.
+func (f *Files) makeDurable(ctx context.Context, link *guest.Link, request guest.Request) error {
+	if link.CanHold() || request.File == nil || !request.File.Op.Changes() {
+		return nil
+	}
+	ctx, cancel := link.Within(ctx, f.HangTimeout, guest.ErrLinkLost)
+	defer cancel()
+	_, err := link.Call(ctx, guest.Request{Settle: &struct{}{}})
+	return err
 }
 
 func (f *Files) record(ctx context.Context, request guest.File, bytes int64, err error) {

@@ -75,7 +75,7 @@ func (l *Link) accept() {
 		if !ok {
 			return
 		}
-		stream := &Stream{conn: conn, limit: MaxData}
+		stream := &Stream{conn: conn, clock: &l.clock, limit: MaxData}
 		if e := l.egressServer.Load(); e != nil {
 			select {
 			case e.arrivals <- stream:

@@ -22,8 +22,10 @@ type Link struct {
 	// Attempts is how many tries [Dial] needed.
 	Attempts int
 
-	mux  *mux
-	done chan struct{}
+	port  *hostPort
+	mux   *mux
+	clock clock
+	done  chan struct{}
 	// egressServer is where the agent's streams go, while its egress is served.
 	egressServer atomic.Pointer[egressServer]
 }
@@ -77,12 +79,13 @@ func Dial(ctx context.Context, m Instance, hello Hello) (*Link, error) {
 func Connect(ctx context.Context, conn net.Conn, hello Hello) (*Link, error) {
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	defer stop()
-	incoming, err := handshake(conn)
+	incoming, err := handshake(conn, recordOpen)
 	if err != nil {
 		_ = conn.Close()
 		return nil, fmt.Errorf("wait for the agent: %w", cause(ctx, err))
 	}
-	link := &Link{mux: newMux(&hostConn{Reader: incoming, conn: conn}, firstHostStream), done: make(chan struct{})}
+	port := newHostPort(conn, incoming)
+	link := &Link{port: port, mux: newMux(port, firstHostStream, port.awaitResume), done: make(chan struct{})}
 	go func() {
 		link.accept()
 		link.mux.close()
@@ -116,7 +119,7 @@ func (l *Link) Open(request Request) (*Stream, error) {
 		l.Close()
 		return nil, fmt.Errorf("%w: %w", ErrLinkLost, err)
 	}
-	stream := &Stream{conn: conn}
+	stream := &Stream{conn: conn, clock: &l.clock}
 	if err := stream.SendJSON(KindJSON, request); err != nil {
 		stream.Close()
 		return nil, err
@@ -161,10 +164,10 @@ var ErrHung = errors.New("the guest stopped answering")
 // Status asks the agent how busy the guest is. If no answer comes within
 // timeout it closes the link, which frees every caller that waits on it, and reports ErrHung.
 func (l *Link) Status(ctx context.Context, timeout time.Duration) (Status, error) {
-	watchdog := time.AfterFunc(timeout, l.Close)
+	answered := l.Watchdog(timeout, l.Close)
 	reply, err := l.Call(ctx, Request{Status: &Clock{Now: time.Now()}})
 	switch {
-	case !watchdog.Stop():
+	case !answered():
 		return Status{}, ErrHung
 	case err != nil:
 		return Status{}, err

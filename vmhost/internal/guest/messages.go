@@ -1,8 +1,8 @@
 // Package guest is the link between a vmhost and the agent in one machine.
 //
-// A link is a multiplexer over the machine's one byte stream. Every snapshot
-// ends it, so nothing may live only in a link: each request is safe to repeat,
-// and each byte stream is acknowledged and resumed by offset.
+// A link is a multiplexer over the machine's one byte stream. It is held through a
+// checkpoint. Every restore ends it, so nothing of a process may live only in a link:
+// each request is safe to repeat, and each byte stream is acknowledged and resumed by offset.
 //
 // The host opens a stream, sends a [Request] and reads a [Reply]. It trusts
 // nothing that comes back. The agent opens streams only to reach its [Egress].
@@ -16,7 +16,7 @@ import (
 
 // Version is the agent's side of this package. Agents are frozen inside
 // snapshots, so a host keeps speaking every version that was ever released.
-const Version = 1
+const Version = 2
 
 // Windows: how many bytes a sender may have unacknowledged. A terminal's is
 // small so that little stands between Ctrl-C and the prompt.
@@ -42,6 +42,8 @@ type Request struct {
 	Settle *struct{} `json:"settle,omitempty"`
 	// Flush writes every disk's cache, so that a snapshot's disks stand without its memory.
 	Flush *struct{} `json:"flush,omitempty"`
+	// Thawed follows a hold. It sets the clock, and lets go the writers that a flush keeps waiting.
+	Thawed *Clock `json:"thawed,omitempty"`
 	// Secrets replaces all of the session's secret files.
 	Secrets *Secrets `json:"secrets,omitempty"`
 	// Changes asks what has changed in the workspace since it was last asked.
@@ -151,6 +153,10 @@ type Status struct {
 	DiskUsed    int64 `json:"disk_used,omitempty"`
 	DiskRead    int64 `json:"disk_read,omitempty"`
 	DiskWritten int64 `json:"disk_written,omitempty"`
+	// Writes changes whenever a file may have been written, and means nothing else. Version 1 has only DiskWritten.
+	Writes uint64 `json:"writes,omitempty"`
+	// Reboot says that root has asked for one.
+	Reboot bool `json:"reboot,omitempty"`
 }
 
 // Start starts a process, unless its key exists. With neither Command nor Argv it is the user's shell.
@@ -221,7 +227,11 @@ const (
 	OpUnpack FileOp = "unpack"
 )
 
+// Changes reports whether the operation is one that writes.
+func (op FileOp) Changes() bool { return op != OpStat && op != OpList && op != OpRead && op != OpPack }
+
 // File turns its stream into a [Transfer]. It does not outlive the link.
+// From version 2 on, what it has changed is on the guest's disk before its last reply.
 type File struct {
 	Op        FileOp  `json:"op"`
 	Path      string  `json:"path"`

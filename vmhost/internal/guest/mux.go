@@ -20,6 +20,7 @@ const (
 	frameClose  = 1
 	frameData   = 2
 	frameWindow = 4 // how much of the stream has been read, and how much more may be sent
+	frameHeld   = 5 // the agent writes no more until the link is resumed
 )
 
 const (
@@ -36,10 +37,12 @@ const firstHostStream, firstAgentStream = 3, 2
 // mux carries many streams over one connection. A frame is written by the goroutine
 // that sends it: handing it to another is much of a keystroke's time in a guest.
 type mux struct {
-	conn     io.ReadWriteCloser
-	arrivals chan *muxStream // the streams that the other end opens; closed when receive has returned
-	closed   chan struct{}
-	closing  sync.Once
+	conn io.ReadWriteCloser
+	// awaitResume, at the host's end only, returns once conn can be read again after a frameHeld.
+	awaitResume func() error
+	arrivals    chan *muxStream // the streams that the other end opens; closed when receive has returned
+	closed      chan struct{}
+	closing     sync.Once
 
 	turn  chan struct{} // full while a frame is being written; those who wait are served in order
 	frame []byte        // guarded by turn
@@ -52,9 +55,9 @@ type mux struct {
 	err      error // why the link has ended
 }
 
-func newMux(conn io.ReadWriteCloser, firstStream uint32) *mux {
+func newMux(conn io.ReadWriteCloser, firstStream uint32, awaitResume func() error) *mux {
 	m := &mux{
-		conn: conn, arrivals: make(chan *muxStream, maxUnaccepted), closed: make(chan struct{}),
+		conn: conn, awaitResume: awaitResume, arrivals: make(chan *muxStream, maxUnaccepted), closed: make(chan struct{}),
 		turn: make(chan struct{}, 1), streams: map[uint32]*muxStream{}, next: firstStream,
 	}
 	m.drained.L = &m.mu
@@ -95,13 +98,17 @@ func (m *mux) write(command byte, id uint32, data []byte) error {
 		return io.ErrClosedPipe
 	default:
 	}
-	m.frame = binary.LittleEndian.AppendUint16(append(m.frame[:0], frameVersion, command), uint16(len(data)))
-	m.frame = append(binary.LittleEndian.AppendUint32(m.frame, id), data...)
+	m.frame = appendFrame(m.frame[:0], command, id, data)
 	_, err := m.conn.Write(m.frame)
 	if err != nil {
 		m.close() // nothing can follow a part of a frame
 	}
 	return err
+}
+
+func appendFrame(buffer []byte, command byte, id uint32, data []byte) []byte {
+	buffer = binary.LittleEndian.AppendUint16(append(buffer, frameVersion, command), uint16(len(data)))
+	return append(binary.LittleEndian.AppendUint32(buffer, id), data...)
 }
 
 // receive never writes, so two ends cannot wait for each other.
@@ -117,6 +124,12 @@ func (m *mux) receive() error {
 		id := binary.LittleEndian.Uint32(header[4:])
 		if header[0] != frameVersion || !possibleFrame(command, size) {
 			return fmt.Errorf("%w: a frame that starts %x", ErrGarbled, header)
+		}
+		if command == frameHeld && m.awaitResume != nil {
+			if err := m.awaitResume(); err != nil {
+				return err
+			}
+			continue
 		}
 		data.unread = data.space[:size]
 		if _, err := io.ReadFull(m.conn, data.unread); err != nil {
@@ -161,7 +174,7 @@ func (m *mux) receive() error {
 
 func possibleFrame(command byte, size int) bool {
 	switch command {
-	case frameOpen, frameClose:
+	case frameOpen, frameClose, frameHeld:
 		return size == 0
 	case frameData:
 		return size <= maxFrame

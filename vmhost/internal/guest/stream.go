@@ -50,6 +50,7 @@ type Message struct {
 type Stream struct {
 	conn     io.ReadWriteCloser
 	mux      *mux   // at the agent's end only
+	clock    *clock // at the host's end only
 	limit    int    // on a received message, if less than maxMessage
 	outgoing []byte // owned by the sender
 	incoming []byte // owned by the receiver

@@ -120,7 +120,7 @@ func (t *Transfer) watchdog(factor time.Duration) (stop func() bool) {
 	if t.timeout == 0 {
 		return func() bool { return true }
 	}
-	return time.AfterFunc(factor*t.timeout, func() { t.Abort(ErrLinkLost) }).Stop
+	return t.stream.clock.after(factor*t.timeout, func() { t.Abort(ErrLinkLost) })
 }
 
 // await returns with the lock held.

@@ -53,7 +53,7 @@ func (c *Conn) Fail(err error) {
 
 // HungAfter gives the guest up unless stop is called in time. That also frees a caller who is stuck writing to it.
 func (c *Conn) HungAfter(timeout time.Duration) (stop func() bool) {
-	return time.AfterFunc(timeout, func() { c.Fail(guest.ErrHung) }).Stop
+	return c.Link.Watchdog(timeout, func() { c.Fail(guest.ErrHung) })
 }
 
 // Hung reports whether some request was never answered.

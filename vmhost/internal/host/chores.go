@@ -5,9 +5,13 @@ package host
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
@@ -40,6 +44,8 @@ func (h *Host) DoChores(ctx context.Context) {
 	whileElected(h.Lease/2, "expire audit trails", h.Trail.Expire)
 	whileElected(h.Lease/16, "look for the sessions of dead hosts", (&orphans{host: h}).find)
 	chores.Go(func() { h.takeOver(ctx) })
+	chores.Go(func() { h.storeLeftovers(ctx) })
+	chores.Go(func() { h.countOutput(ctx) })
 	for cluster.Sleep(ctx, h.Lease/16) == nil {
 		holder, err := h.Directory.Claim(ctx, choresLease, h.ID, h.Lease)
 		elected.Store(err == nil && holder == h.ID)
@@ -68,5 +74,38 @@ func (h *Host) followReminders(ctx context.Context) error {
 				h.Log.Warn("cannot tidy a session", "tenant", reminder.Tenant, "session", reminder.ID, "error", err)
 			}
 		}
+	}
+}
+
+// storeLeftovers opens each session of which this host has files that are not stored, which stores them.
+func (h *Host) storeLeftovers(ctx context.Context) {
+	const firstDelay, longestDelay = 250 * time.Millisecond, 5 * time.Second
+	for delay := time.Duration(0); cluster.Sleep(ctx, delay) == nil; {
+		var group errgroup.Group
+		group.SetLimit(cap(h.DrainTurns))
+		for _, folder := range h.Leftovers.All() {
+			group.Go(func() error {
+				return h.withSession(ctx, folder.Tenant, folder.ID, func(*session.Session) error { return nil })
+			})
+		}
+		_ = group.Wait() // the sessions log what fails
+		delay = min(max(2*delay, firstDelay), longestDelay)
+		if len(h.Leftovers.All()) == 0 {
+			delay = firstDelay
+		}
+	}
+}
+
+// countOutput has the output that sessions hold count against the host's memory, in whole MiB for each.
+func (h *Host) countOutput(ctx context.Context) {
+	for cluster.Sleep(ctx, time.Second) == nil {
+		h.mu.Lock()
+		sessions := slices.Collect(maps.Values(h.sessions))
+		h.mu.Unlock()
+		var mib int
+		for _, s := range sessions {
+			mib += int(s.OutputBytes() >> 20)
+		}
+		h.Admission.SetOutput(mib)
 	}
 }

@@ -93,7 +93,7 @@ func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d ses
 	if d.From == nil {
 		d.Runtime, err = h.runtimeForTemplate(p.Tenant, r.Template, need)
 	} else {
-		d.Runtime, err = h.runtimeForSnapshot(d.From.Origin, d.Rescue, need)
+		d.Runtime, err = h.runtimeForSnapshot(d.From.Origin, d.Rescue || d.From.Files != "", need)
 	}
 	if err != nil {
 		return d, err
@@ -143,11 +143,7 @@ func (h *Host) runtimeForSnapshot(from stored.Origin, rescue bool, need offer.Ne
 	if err := need.Check(); err != nil {
 		return nil, err
 	}
-	find := h.Runtimes.Loading
-	if rescue {
-		find = h.Runtimes.ForRescue
-	}
-	rt, err := find(h.Context, from)
+	rt, err := h.Runtimes.ForStored(h.Context, from, rescue)
 	if err != nil {
 		return nil, err
 	}

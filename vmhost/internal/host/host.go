@@ -9,11 +9,14 @@ import (
 	"errors"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/admission"
 	"github.com/berth-sh/berth/vmhost/internal/lease"
+	"github.com/berth-sh/berth/vmhost/internal/leftover"
+	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/pool"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/session"
@@ -28,6 +31,10 @@ type Options struct {
 	CapacityMiB int
 	// PoolSize is how many machines wait for each template and shape in use.
 	PoolSize int
+	// IncompatibleWait is how long a session waits for a host that can load its memory.
+	IncompatibleWait time.Duration
+	// Leftovers are the folders in Machines whose files an earlier run did not store.
+	Leftovers []leftover.Folder
 }
 
 // Host has at most one live [session.Session] for each id.
@@ -50,29 +57,66 @@ func New(o Options) *Host {
 	h.Serving, h.startDrain = context.WithCancel(context.Background())
 	h.Lookups = make(wait.Turns, 4*runtime.NumCPU())
 	h.Starts = make(wait.Turns, max(2, runtime.NumCPU()))
+	h.DrainTurns = make(chan struct{}, max(2, runtime.NumCPU()))
+	h.Patience = offer.NewPatience(o.Directory, o.IncompatibleWait)
+	for _, folder := range o.Leftovers {
+		h.Leftovers.Add(folder)
+	}
 	h.Leases = lease.Keeper{Directory: o.Directory, Records: o.Records, HostID: o.ID, Term: o.Lease}
 	h.Admission = &admission.Counter{
 		Directory: o.Directory, Records: o.Records, Policies: o.Policies, CapacityMiB: o.CapacityMiB, Lease: o.Lease,
 	}
 	h.Pool = pool.New(pool.Options{
 		Runtimes: o.Runtimes, Templates: o.Templates, Volumes: o.Volumes, Log: o.Log,
-		Dir: o.Machines, Size: o.PoolSize, HangTimeout: o.HangTimeout, FreeMiB: h.Admission.FreeMiB,
+		Dir: o.Machines, Size: o.PoolSize, HangTimeout: o.HangTimeout, FreeMiB: h.spareMiB,
 	})
 	h.running.Go(func() { h.Pool.Run(h.Context, h.Serving.Done()) })
 	return h
 }
 
+// spareMiB returns the memory that pools may take.
+func (h *Host) spareMiB() int {
+	if h.Disk.Full() {
+		return 0
+	}
+	return h.Admission.FreeMiB()
+}
+
 // Drain stores every session that runs here, and returns how many it could not
-// store before ctx ended. Their machines are killed all the same.
+// store before ctx ended. Their machines end all the same, and leave their files for the next start.
 func (h *Host) Drain(ctx context.Context) (lost int) {
 	h.mu.Lock()
 	h.startDrain()
 	h.mu.Unlock()
 	defer context.AfterFunc(ctx, h.abandon)()
+	stopReporting := h.reportDrain()
 	h.running.Wait()
+	stopReporting()
 	h.Admission.Close()
 	h.abandon()
 	return h.lost
+}
+
+// reportDrain logs how many sessions are left, until stop is called.
+func (h *Host) reportDrain() (stop func()) {
+	const every = 5 * time.Second
+	ctx, cancel := context.WithCancel(context.Background())
+	var reporting sync.WaitGroup
+	report := func() {
+		if left := h.Admission.Awake(); left > 0 {
+			h.Log.Info("storing sessions", "left", left, "at_once", cap(h.DrainTurns))
+		}
+	}
+	report()
+	reporting.Go(func() {
+		for cluster.Sleep(ctx, every) == nil {
+			report()
+		}
+	})
+	return func() {
+		cancel()
+		reporting.Wait()
+	}
 }
 
 // acquire returns the one Session for an id, whether or not it exists in the bucket. The caller closes it.

@@ -37,6 +37,7 @@ func (h *Host) takeOver(ctx context.Context) {
 		if err != nil {
 			continue // the listing reports that
 		}
+		h.Patience.Note(hosts)
 		seen := []string{h.ID}
 		for _, host := range hosts {
 			seen = append(seen, fmt.Sprint(host.ID, host.Drained))
@@ -94,7 +95,7 @@ func (h *Host) takeMove(ctx context.Context, move record.Move) error {
 	case r.Limits.MemoryMiB > h.Admission.FreeMiB():
 		return cluster.ErrMoved
 	}
-	if _, err := h.Runtimes.Loading(h.Context, r.Origin); err != nil {
+	if _, err := h.Runtimes.ForStored(h.Context, r.Origin, r.Files != ""); err != nil {
 		return cluster.ErrMoved
 	}
 	if routes, err := h.Directory.Lookup(ctx, r.ID); err == nil && routes[0].Holder != "" {

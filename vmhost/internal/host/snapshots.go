@@ -68,11 +68,22 @@ func (h *Host) TakeSnapshot(
 
 // DeleteSnapshot forgets a snapshot. Sessions that were started from it keep what they need.
 func (h *Host) DeleteSnapshot(ctx context.Context, p cluster.Principal, name string) error {
-	_, err := h.Records.SnapshotOf(ctx, p, name)
+	found, err := h.Records.SnapshotOf(ctx, p, name)
 	if err != nil && (!p.Has(protocol.ScopeAdmin) || !errors.Is(err, protocol.ErrSnapshotDamaged)) {
 		return err
 	}
-	return h.Records.RemoveSnapshot(ctx, p.Tenant, name)
+	h.Disk.MakeRoom()
+	if err := h.Records.RemoveSnapshot(ctx, p.Tenant, name); err != nil || found.Request != "" {
+		return err
+	}
+	// Nobody asked for it, so its session may point at it. One that goes on doing so does no harm.
+	_ = h.NoteKept(ctx, p.Tenant, found.Session, func(kept string) string {
+		if kept == name {
+			return ""
+		}
+		return kept
+	})
+	return nil
 }
 
 // ListSnapshots returns a page of the principal's snapshots, only those of one session unless that is empty.

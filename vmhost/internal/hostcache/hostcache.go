@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/sparse"
 )
 
 const (
@@ -167,20 +168,9 @@ func survey(cache string) (entries []entry, err error) {
 		for _, child := range children {
 			if info, gone := child.Info(); gone == nil && !strings.HasPrefix(child.Name(), ".") {
 				path := filepath.Join(cache, folder, child.Name())
-				entries = append(entries, entry{path, allocated(path), info.ModTime()})
+				entries = append(entries, entry{path, sparse.Allocated(path), info.ModTime()})
 			}
 		}
 	}
 	return entries, err
-}
-
-// allocated counts blocks, since most files here are sparse. What vanishes meanwhile counts as nothing.
-func allocated(path string) (bytes int64) {
-	_ = filepath.Walk(path, func(_ string, info fs.FileInfo, gone error) error {
-		if gone == nil {
-			bytes += info.Sys().(*syscall.Stat_t).Blocks * 512
-		}
-		return nil
-	})
-	return bytes
 }

@@ -91,7 +91,7 @@ func (l *Lease) Valid() bool {
 // Lost reports whether another host has taken the session.
 func (l *Lease) Lost() bool { return l.lost.Load() }
 
-// Context ends when the lease lapses. One that is regained has a new context.
+// Context ends when the lease lapses or is lost. One that is regained has a new context.
 func (l *Lease) Context() context.Context {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -139,8 +139,7 @@ func (l *Lease) confirm(ctx context.Context) {
 	case err != nil && !errors.Is(err, protocol.ErrSessionNotFound): // as when its tenant has been erased
 		return
 	case current.HostID != k.HostID:
-		l.lost.Store(true)
-		l.changed()
+		l.lose()
 		return
 	default:
 		l.extend(asked)
@@ -154,6 +153,9 @@ func (l *Lease) confirm(ctx context.Context) {
 func (l *Lease) extend(asked time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.Lost() {
+		return
+	}
 	l.until = asked.Add(l.keeper.Term)
 	if l.expiry == nil {
 		l.expiry = time.AfterFunc(time.Until(l.until), l.expire)
@@ -164,6 +166,14 @@ func (l *Lease) extend(asked time.Time) {
 		l.ctx, l.lapse = context.WithCancelCause(l.parent)
 		l.changed()
 	}
+}
+
+func (l *Lease) lose() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lost.Store(true)
+	l.lapse(ErrLapsed)
+	l.changed()
 }
 
 func (l *Lease) expire() {

@@ -48,6 +48,11 @@ func Rules(r record.Record, set secrets.Set, ceiling []string) egress.Rules {
 	}
 }
 
+// LimitPackages follows a change of the session's limits.
+func (e Egress) LimitPackages(limits protocol.Limits) {
+	e.packages.SetLimit(int64(limits.PackagesMiB) << 20)
+}
+
 // Count sets the totals that the way out keeps.
 func (e Egress) Count(usage *protocol.Usage) {
 	traffic := e.Traffic()

@@ -49,7 +49,7 @@ func (p *Ports) Dial(ctx context.Context, port int) (net.Conn, error) {
 	}
 	t := &tunnel{ports: p, caller: ctx, port: port}
 	dial := func(link *guest.Link) (err error) {
-		ctx, cancel := context.WithTimeoutCause(ctx, p.HangTimeout, guest.ErrLinkLost)
+		ctx, cancel := link.Within(ctx, p.HangTimeout, guest.ErrLinkLost)
 		defer cancel()
 		t.Conn, err = link.DialPort(ctx, port)
 		return err

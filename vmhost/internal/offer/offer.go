@@ -136,6 +136,14 @@ func (l List) ForRescue(ctx context.Context, origin stored.Origin) (runtime.Runt
 	return best.Runtime, nil
 }
 
+// ForStored is ForRescue if boots is set, and otherwise Loading.
+func (l List) ForStored(ctx context.Context, origin stored.Origin, boots bool) (runtime.Runtime, error) {
+	if boots {
+		return l.ForRescue(ctx, origin)
+	}
+	return l.Loading(ctx, origin)
+}
+
 // CheckCopy refuses a fork, or a session from a snapshot, that would be emulated on a platform without consent.
 // A host that lacks emulation refuses too, or a fork that it left paused would wake on one that has not agreed.
 func (l List) CheckCopy(platform runtime.Platform) error {

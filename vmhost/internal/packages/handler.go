@@ -47,13 +47,16 @@ type Handler struct {
 	unreadable error
 	slots      chan struct{}
 
-	mu   sync.Mutex
-	used int64
+	mu    sync.Mutex
+	used  int64
+	limit int64
 }
 
 // Open returns a handler, which needs no closing.
 func (c *Cache) Open(options Options) *Handler {
-	handler := &Handler{cache: c, options: options, used: options.Used, slots: make(chan struct{}, requestsAtOnce)}
+	handler := &Handler{
+		cache: c, options: options, used: options.Used, limit: options.Limit, slots: make(chan struct{}, requestsAtOnce),
+	}
 	own, err := parseLists("the session's", options.Policy.Allow, options.Policy.Deny)
 	if err != nil {
 		handler.unreadable = protocol.ErrPackageDenied.Errorf("packages are closed: %v", err)
@@ -119,7 +122,18 @@ func (c *Handler) Used() int64 {
 }
 
 // checkRoom refuses a number of bytes that would take the session past its limit.
-func (c *Handler) checkRoom(bytes int64) error { return c.checkTotal(c.Used() + bytes) }
+func (c *Handler) checkRoom(bytes int64) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.checkTotal(c.used + bytes)
+}
+
+// SetLimit replaces that of the options.
+func (c *Handler) SetLimit(bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.limit = bytes
+}
 
 // charge counts bytes, unless it refuses them.
 func (c *Handler) charge(bytes int64) error {
@@ -137,13 +151,14 @@ func (c *Handler) chargeUnsent(bytes int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.checkTotal(c.used+bytes) != nil {
-		bytes = max(0, c.options.Limit-c.used)
+		bytes = max(0, c.limit-c.used)
 	}
 	c.used += bytes
 }
 
+// checkTotal needs the lock.
 func (c *Handler) checkTotal(total int64) error {
-	if limit := c.options.Limit; limit > 0 && total > limit {
+	if limit := c.limit; limit > 0 && total > limit {
 		const format = "that would take the session past its limit of %d MiB of packages (limits.packages_mib)"
 		return refused(format, limit>>20)
 	}

@@ -20,22 +20,37 @@ import (
 // Machine is an instance, with its folder and the base that it was restored from.
 type Machine struct {
 	runtime.Instance
-	Dir  string
-	base *template.Base
+	Dir   string
+	base  *template.Base
+	ended bool
 }
 
-// Discard leaves nothing of the machine on this host.
-func (m *Machine) Discard(log *slog.Logger) {
-	if m.Instance != nil {
+// End ends the machine, and leaves its folder. It can be called again.
+func (m *Machine) End(log *slog.Logger) {
+	if m.Instance != nil && !m.ended {
 		if err := m.Close(); err != nil {
 			log.Error("cannot clear up after the machine", "error", err)
 		}
 	}
-	if err := os.RemoveAll(m.Dir); err != nil {
-		log.Error("cannot remove the machine's folder", "error", err)
-	}
+	m.ended = true
+}
+
+// Ended reports whether the machine has ended, by itself or by End.
+func (m *Machine) Ended() bool { return m.ended || m.Err() != nil }
+
+// Leave is End for a machine that is no longer this host's concern, and lets its base go.
+func (m *Machine) Leave(log *slog.Logger) {
+	m.End(log)
 	if m.base.Release != nil {
 		m.base.Release()
+	}
+}
+
+// Discard leaves nothing of the machine on this host.
+func (m *Machine) Discard(log *slog.Logger) {
+	m.Leave(log)
+	if err := os.RemoveAll(m.Dir); err != nil {
+		log.Error("cannot remove the machine's folder", "error", err)
 	}
 }
 

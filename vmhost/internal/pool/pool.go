@@ -38,6 +38,7 @@ type Templates interface {
 	Rescue(
 		ctx context.Context, rt runtime.Runtime, tenant, prefix string, from stored.Origin, changes *snapshot.Manifest,
 	) (stored.Origin, error)
+	StoreAgain(ctx context.Context, tenant, prefix string, base stored.Set) (stored.Set, error)
 }
 
 // Options is what a pool works with.

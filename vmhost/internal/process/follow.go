@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/guestconn"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
@@ -38,12 +37,14 @@ func (p *Process) follow(c *guestconn.Conn) {
 	}
 	defer link.Close()
 
-	began := time.Now()
+	p.mu.Lock()
+	p.followedAt = time.Now()
+	p.mu.Unlock()
 	ctx, stop := context.WithCancelCause(c.Context())
 	var helpers sync.WaitGroup
 	helpers.Go(func() { p.send(ctx, link) })
 	helpers.Go(func() {
-		if p.enforce(ctx) {
+		if p.enforce(ctx, c.Link) {
 			stop(errKillIgnored)
 			link.Close()
 		}
@@ -52,7 +53,8 @@ func (p *Process) follow(c *guestconn.Conn) {
 	stop(nil)
 	ignored := err != nil && errors.Is(context.Cause(ctx), errKillIgnored)
 	p.mu.Change(func() {
-		p.Ran += time.Since(began)
+		p.Ran += time.Since(p.followedAt)
+		p.followedAt = time.Time{}
 		switch {
 		case err == nil:
 			p.exited(exit)
@@ -105,7 +107,7 @@ func (p *Process) ensureStarted(c *guestconn.Conn) error {
 }
 
 // enforce kills the process when its time is up, and reports whether the agent then ignored that.
-func (p *Process) enforce(ctx context.Context) (ignored bool) {
+func (p *Process) enforce(ctx context.Context, link *guest.Link) (ignored bool) {
 	p.mu.Lock()
 	var timeout <-chan time.Time
 	if p.Timeout > 0 {
@@ -125,9 +127,11 @@ func (p *Process) enforce(ctx context.Context) (ignored bool) {
 		p.mu.Unlock()
 	}
 	began := time.Now()
-	ignored = cluster.Sleep(ctx, min(killGrace, p.table.HangTimeout)-p.killWaited) == nil
+	grace, cancel := link.Within(ctx, min(killGrace, p.table.HangTimeout)-p.killWaited, errKillIgnored)
+	defer cancel()
+	<-grace.Done()
 	p.killWaited += time.Since(began)
-	return ignored
+	return ctx.Err() == nil
 }
 
 // receive logs output until the exit. It never waits for a reader: send holds back acknowledgements instead.

@@ -3,7 +3,6 @@ package process
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/berth-sh/berth/vmhost/internal/guest"
@@ -22,12 +21,14 @@ type output struct {
 	ctx      context.Context
 	unmasked bool
 
-	mu     sync.Mutex
+	// Guarded by the process's logging.
 	stream mask.Stream
 	timer  *time.Timer // runs while a terminal holds something back
 }
 
 func (p *Process) newOutput(ctx context.Context, index int) *output {
+	p.logging.Lock()
+	defer p.logging.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	pending := mask.Stream{Covered: p.Covered[index]}
@@ -43,8 +44,8 @@ func (o *output) masks() mask.Set {
 }
 
 func (o *output) write(m guest.Message) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
+	o.process.logging.Lock()
+	defer o.process.logging.Unlock()
 	expected := o.process.logs[o.index].End() + int64(o.stream.Held())
 	if m.Offset != expected || len(m.Data) == 0 || len(m.Data) > guest.MaxData {
 		return fmt.Errorf("%w: %d bytes of output at offset %d", guest.ErrGarbled, len(m.Data), m.Offset)
@@ -57,8 +58,8 @@ func (o *output) write(m guest.Message) error {
 	if o.process.terminal && o.stream.Held() > 0 && o.timer == nil {
 		var timer *time.Timer
 		timer = time.AfterFunc(terminalHold, func() {
-			o.mu.Lock()
-			defer o.mu.Unlock()
+			o.process.logging.Lock()
+			defer o.process.logging.Unlock()
 			if o.timer == timer {
 				o.timer = nil
 				o.log(o.masks().Flush(&o.stream))
@@ -81,6 +82,7 @@ func (o *output) log(data []byte) {
 		return
 	}
 	p, log := o.process, o.process.logs[o.index]
+	p.setCovered(o.index, o.stream.Covered)
 	offset := log.End()
 	p.keepHead(o.index, offset, data)
 	log.Append(o.ctx, data)
@@ -92,13 +94,20 @@ func (o *output) log(data []byte) {
 
 // close logs what is held back if the stream has ended, and otherwise leaves that for the next connection.
 func (o *output) close(ended bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
+	o.process.logging.Lock()
+	defer o.process.logging.Unlock()
 	o.stopTimer()
 	if ended {
 		o.log(o.masks().Flush(&o.stream))
 	}
-	o.process.mu.Lock()
-	defer o.process.mu.Unlock()
-	o.process.Covered[o.index] = o.stream.Covered
+	o.process.setCovered(o.index, o.stream.Covered)
+}
+
+// setCovered needs the process's logging.
+func (p *Process) setCovered(index, covered int) {
+	if p.Covered[index] != covered {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.Covered[index] = covered
+	}
 }

@@ -2,6 +2,7 @@ package process
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -27,12 +28,16 @@ type Process struct {
 	// How long the agent has left the start and the kill unanswered, over all links. Owned by follow.
 	startWaited, killWaited time.Duration
 
+	// logging is held while output goes into the logs, and comes before mu. Covered changes only under both.
+	logging sync.Mutex
+
 	// Guarded by mu.
 	record protocol.Process
 	progress
-	span    func(error)   // nil unless it was started here and has not been seen to end or sleep
-	refusal error         // why it never started
-	room    chan struct{} // closed when the guest takes input; nil unless a writer waits
+	followedAt time.Time     // zero unless a link carries it; Ran lacks the time since
+	span       func(error)   // nil unless it was started here and has not been seen to end or sleep
+	refusal    error         // why it never started
+	room       chan struct{} // closed when the guest takes input; nil unless a writer waits
 }
 
 func (t *Table) newProcess(key guest.Key, record protocol.Process, progress progress, logs [2]*stream.Log) *Process {
@@ -190,7 +195,7 @@ func (p *Process) Signal(ctx context.Context, signal string) error {
 		return p.endedProblem()
 	}
 	return p.table.Guest.WithLink(ctx, func(link *guest.Link) error {
-		ctx, cancel := context.WithTimeoutCause(ctx, p.table.HangTimeout, guest.ErrLinkLost)
+		ctx, cancel := link.Within(ctx, p.table.HangTimeout, guest.ErrLinkLost)
 		defer cancel()
 		_, err := link.Call(ctx, guest.Request{Signal: &guest.Signal{Key: p.key, Name: name}})
 		return err

@@ -43,27 +43,50 @@ type progress struct {
 
 func logFile(key guest.Key, index int) string { return fmt.Sprintf("%d.%s", key, Streams[index]) }
 
-// Save commits the processes to the writer. The session must have no connection, so that they hold still.
-func (t *Table) Save(ctx context.Context, to *snapshot.Writer) (*snapshot.Manifest, error) {
+// Capture is a session's processes at one instant.
+type Capture struct {
+	list storedList
+	logs [][2]stream.Capture
+}
+
+// Capture copies no output. It matches a machine that is frozen at any time while the link stays held or closed.
+func (t *Table) Capture() *Capture {
 	t.Lock.Lock()
-	stored := storedList{LastKey: t.list.lastKey}
+	c := &Capture{list: storedList{LastKey: t.list.lastKey}}
 	processes := slices.Clone(t.list.processes)
-	for _, p := range processes {
-		entry := storedProcess{Key: p.key, Record: p.record, progress: p.progress}
-		entry.Input.Writers = slices.Clone(entry.Input.Writers)
-		stored.Processes = append(stored.Processes, entry)
-	}
 	t.Lock.Unlock()
-	for n, p := range processes {
-		entry := &stored.Processes[n]
-		for i, log := range p.logs {
+	for _, p := range processes {
+		c.add(p)
+	}
+	return c
+}
+
+func (c *Capture) add(p *Process) {
+	p.logging.Lock()
+	defer p.logging.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	entry := storedProcess{Key: p.key, Record: p.record, progress: p.progress}
+	entry.Input.Writers = slices.Clone(entry.Input.Writers)
+	if !p.followedAt.IsZero() {
+		entry.Ran += time.Since(p.followedAt)
+	}
+	c.list.Processes = append(c.list.Processes, entry)
+	c.logs = append(c.logs, [2]stream.Capture{p.logs[0].Capture(), p.logs[1].Capture()})
+}
+
+// Save commits the processes to the writer. It can be repeated.
+func (c *Capture) Save(ctx context.Context, to *snapshot.Writer) (*snapshot.Manifest, error) {
+	for n, logs := range c.logs {
+		entry := &c.list.Processes[n]
+		for i, log := range logs {
 			var err error
-			if entry.Logs[i], err = log.Save(ctx, to, logFile(p.key, i)); err != nil {
+			if entry.Logs[i], err = log.Save(ctx, to, logFile(entry.Key, i)); err != nil {
 				return nil, fmt.Errorf("store the output of %s: %w", entry.Record.ID, err)
 			}
 		}
 	}
-	return to.Commit(stored)
+	return to.Commit(c.list)
 }
 
 // Read returns the list that was saved in a manifest, or an empty one for nil. It is not yet the table's.

@@ -137,6 +137,17 @@ func (t *Table) Keys() (keys []guest.Key) {
 	return keys
 }
 
+// OutputBytes returns how much output the table holds in memory.
+func (t *Table) OutputBytes() (total int64) {
+	if t.list == nil {
+		return 0
+	}
+	for _, p := range t.list.processes {
+		total += p.logs[0].InMemory() + p.logs[1].InMemory()
+	}
+	return total
+}
+
 // LastEnd returns when a process was last seen to end.
 func (t *Table) LastEnd() time.Time { return t.lastEnd }
 

@@ -65,6 +65,13 @@ type Record struct {
 	Output        snapshot.Ref `json:"output,omitempty"`
 	StoredAt      time.Time    `json:"stored_at,omitzero"`
 	StoredBytes   int64        `json:"stored_bytes,omitempty"`
+	// Files, unless empty, is newer than Machine: the files alone of a machine that has ended, which the next start
+	// boots. Volumes are then as of those, and MachineVolumes as of Machine.
+	Files          snapshot.Ref     `json:"files,omitempty"`
+	FilesAt        time.Time        `json:"files_at,omitzero"`
+	MachineVolumes []stored.Mounted `json:"machine_volumes,omitempty"`
+	// KeptSnapshot is the last that was made unasked. It alone may be set by a host that does not run the session.
+	KeptSnapshot string `json:"kept_snapshot,omitempty"`
 	// Shared means that others may refer to what lies under the session's prefix, so only collection deletes any of it.
 	Shared bool `json:"shared,omitempty"`
 
@@ -154,6 +161,15 @@ func (r Record) InPlaceOf(damaged Record) Record {
 	return r
 }
 
+// Over returns r, such that a Swap of it replaces a later record of the same machine. That is how the host which runs
+// the machine undoes a write of its own that went through unseen.
+func (r Record) Over(later Record) Record {
+	r.tag, r.Revision = later.tag, later.Revision
+	r.KeptSnapshot = later.KeptSnapshot
+	r.Shared = r.Shared || later.Shared
+	return r
+}
+
 // Swap writes a changed copy of a record, or a new one, and returns it as
 // written. It reports [bucket.ErrConflict] if someone else wrote first.
 func (s Store) Swap(ctx context.Context, r Record) (Record, error) {
@@ -178,7 +194,10 @@ func (r Record) Session() protocol.Session {
 		Sudo: !r.Rules.NoRoot, ReadOnlyRoot: r.Rules.ReadOnlyRoot, Files: r.Rules.Files,
 		Startup: r.Seen.Startup, Ports: r.Seen.Ports, Refusals: r.Seen.Refusals,
 		CreatedAt: r.CreatedAt, ExpiresAt: r.ExpiresAt, EndedAt: r.EndedAt,
-		StoredAt: r.StoredAt, StoredBytes: r.StoredBytes,
+		StoredAt: r.StoredAt, StoredBytes: r.StoredBytes, KeptSnapshot: r.KeptSnapshot,
+	}
+	if r.Files != "" {
+		view.StoredAt = r.FilesAt
 	}
 	if view.Driver != "" {
 		view.Isolation = r.Origin.Platform.Isolation()

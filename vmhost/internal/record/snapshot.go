@@ -26,20 +26,22 @@ type Snapshot struct {
 	Version int    `json:"version"`
 	Tenant  string `json:"tenant"`
 	Name    string `json:"name"`
-	// Request identifies the call that made it, which may be repeated.
+	// Request identifies the call that made it, which may be repeated. It is empty for one that Berth kept unasked.
 	Request    string `json:"request"`
 	Session    string `json:"session"`
 	Issuer     string `json:"issuer,omitempty"`
 	Subject    string `json:"subject"`
 	Generation int    `json:"generation"`
 
-	Template      string           `json:"template"`
-	Origin        stored.Origin    `json:"origin"`
-	Machine       snapshot.Ref     `json:"machine"`
-	MachineOutput snapshot.Ref     `json:"machine_output"`
-	Volumes       []stored.Mounted `json:"volumes,omitempty"`
-	Limits        protocol.Limits  `json:"limits"`
-	Rules         stored.Rules     `json:"rules"`
+	Template      string        `json:"template"`
+	Origin        stored.Origin `json:"origin"`
+	Machine       snapshot.Ref  `json:"machine"`
+	MachineOutput snapshot.Ref  `json:"machine_output"`
+	// Files stands in place of the two above, and of the origin's base, in a snapshot that has no memory.
+	Files   snapshot.Ref     `json:"files,omitempty"`
+	Volumes []stored.Mounted `json:"volumes,omitempty"`
+	Limits  protocol.Limits  `json:"limits"`
+	Rules   stored.Rules     `json:"rules"`
 	// Env is the session's variables, sealed with the tenant's key under the name Key.
 	Env []byte `json:"env"`
 	// Masked is the values of secrets that its memory may hold, sealed likewise. They are never given to a session.
@@ -49,7 +51,10 @@ type Snapshot struct {
 
 func snapshotPrefix(tenant string) string { return "tenants/" + tenant + "/snapshots/" }
 
-func (s Snapshot) Key() string { return snapshotPrefix(s.Tenant) + s.Name + "/record" }
+// Prefix returns where the snapshot's record lies, and whatever was stored for it alone.
+func (s Snapshot) Prefix() string { return snapshotPrefix(s.Tenant) + s.Name + "/" }
+
+func (s Snapshot) Key() string { return s.Prefix() + "record" }
 
 func (s Snapshot) User() cluster.Owner { return cluster.Owner{Issuer: s.Issuer, Subject: s.Subject} }
 
@@ -57,7 +62,7 @@ func (s Snapshot) User() cluster.Owner { return cluster.Owner{Issuer: s.Issuer, 
 func (s Snapshot) View() protocol.Snapshot {
 	return protocol.Snapshot{
 		Name: s.Name, Session: s.Session, Issuer: s.Issuer, Subject: s.Subject, Template: s.Template,
-		Limits: s.Limits, CreatedAt: s.CreatedAt,
+		Limits: s.Limits, FilesOnly: s.Files != "", CreatedAt: s.CreatedAt,
 		Isolation: s.Origin.Platform.Isolation(), Driver: s.Origin.Platform.Driver,
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
@@ -30,6 +31,7 @@ func (r *Record) Terminate(reason protocol.Reason, at time.Time, volumes []store
 	r.EndedAt = at
 	r.Volumes = volumes
 	r.Machine, r.MachineOutput = "", ""
+	r.DropFiles()
 	r.Private, r.Secrets = nil, nil
 	r.Seen.Ports, r.Seen.Usage.StoredBytes = nil, 0
 	r.Origin.Image, r.Origin.Base = stored.Set{}, stored.Set{} // or collection would keep them
@@ -40,15 +42,48 @@ func (r *Record) GoBackTo(from Snapshot, at time.Time) {
 	r.Origin, r.Machine = from.Origin, from.Machine
 	r.MachineOutput, r.Output = from.MachineOutput, from.MachineOutput
 	r.StoredAt = at
+	r.DropFiles()
+	if from.Files != "" {
+		r.Files, r.FilesAt = from.Files, at
+	}
 }
 
-// AsSnapshot returns the session's stored state as a snapshot with no name.
+// SetFiles makes the record name files, and volumes, that are newer than its machine. It can be repeated.
+func (r *Record) SetFiles(files snapshot.Ref, volumes []stored.Mounted, at time.Time) {
+	if r.Files == "" {
+		r.MachineVolumes = r.Volumes
+	}
+	r.Files, r.FilesAt, r.Volumes = files, at.UTC(), volumes
+}
+
+// DropFiles undoes SetFiles, but for the volumes.
+func (r *Record) DropFiles() { r.Files, r.FilesAt, r.MachineVolumes = "", time.Time{}, nil }
+
+// GoBackToMachine undoes all of SetFiles.
+func (r *Record) GoBackToMachine() {
+	if r.MachineVolumes != nil {
+		r.Volumes = r.MachineVolumes
+	}
+	r.DropFiles()
+}
+
+// AsSnapshot returns the session's newest stored state as a snapshot with no name.
 func (r Record) AsSnapshot() Snapshot {
-	return Snapshot{
+	s := Snapshot{
 		Tenant: r.Tenant, Session: r.ID, Issuer: r.Issuer, Subject: r.Subject, Generation: r.Generation,
 		Template: r.Template, Origin: r.Origin, Machine: r.Machine, MachineOutput: r.MachineOutput,
 		Volumes: r.Volumes, Limits: r.Limits, Rules: r.Rules, CreatedAt: time.Now().UTC(),
 	}
+	if r.Files != "" {
+		s.SetFiles(r.Files, r.Volumes)
+	}
+	return s
+}
+
+// SetFiles makes the snapshot one of files alone.
+func (s *Snapshot) SetFiles(files snapshot.Ref, volumes []stored.Mounted) {
+	s.Files, s.Volumes = files, volumes
+	s.Machine, s.MachineOutput, s.Origin.Base = "", "", stored.Set{}
 }
 
 // WritesVolume reports whether the session holds a volume.
@@ -66,6 +101,11 @@ func (r Record) AwaitsRestore() bool {
 	return r.State == protocol.StateCrashed && r.OnCrash == protocol.OnCrashRestore
 }
 
+// AwaitsBoot reports whether the session is in the middle of a restart.
+func (r Record) AwaitsBoot() bool {
+	return r.State == protocol.StatePaused && r.Reason == protocol.ReasonRestarted
+}
+
 // AwaitsHost reports whether a [Move] of that epoch still holds.
 func (r Record) AwaitsHost(epoch int64) bool {
 	return r.Epoch == epoch && (r.PausedByShutdown() || r.AwaitsRestore())
@@ -77,9 +117,10 @@ func (r Record) SameMachine(later Record) bool {
 		r.Generation == later.Generation
 }
 
-// OvertakenBy reports whether a later record shows that another host has woken, deleted or rolled back the session.
+// OvertakenBy reports whether a later record shows that another host has woken, deleted or rolled back the session,
+// or has stored newer files of it.
 func (r Record) OvertakenBy(later Record) bool {
 	deleted := later.State == protocol.StateTerminated && r.State != protocol.StateTerminated
-	rolledBack := r.HostID == "" && later.Generation != r.Generation
-	return later.Epoch != r.Epoch || deleted || rolledBack
+	otherState := r.HostID == "" && (later.Generation != r.Generation || later.Files != r.Files)
+	return later.Epoch != r.Epoch || deleted || otherState
 }

@@ -25,6 +25,9 @@ type Runtime interface {
 	Boot(ctx context.Context, spec Spec, files *Saved) (Instance, error)
 	// Start continues a saved instance, on the root and with the shape that it had. The new instance is frozen.
 	Start(ctx context.Context, spec Spec, from Saved) (Instance, error)
+	// SaveFiles writes the files that an instance which has ended left in spec.Dir, even under an earlier vmhost or
+	// version, and completes those of its writable mounts. Boot takes the parts with no base. It can be repeated.
+	SaveFiles(ctx context.Context, spec Spec, to PartWriter) error
 	// Confined returns nil if each instance gets a cgroup on the host, and otherwise why not.
 	Confined() error
 	// Sweep removes whatever an instance whose Spec.Dir was dir left outside it, after its vmhost was killed.
@@ -62,15 +65,15 @@ type Files struct {
 	Dir string
 }
 
-// Instance is one guest. It outlives the context that started it. Done, Err and Close are safe at any time; the
-// caller runs one of the other methods at a time.
+// Instance is one guest. It outlives the context that started it. Done, Err, Close, Room and
+// PrepareCheckpoint are safe beside any other method; the caller runs one of the others at a time.
 type Instance interface {
 	// Dial opens the byte stream to the agent, replacing any earlier one, which the caller has closed. The instance
 	// must not be frozen. The stream may start with bytes left from an earlier one: package guest copes with that.
 	Dial(ctx context.Context) (net.Conn, error)
 	// Freeze stops the guest. The caller has closed the stream. Freezing a frozen instance does nothing.
 	Freeze(ctx context.Context) error
-	// Thaw lets a frozen guest run.
+	// Thaw lets a frozen guest run, and one that its VMM has stopped because the host's disk was full.
 	Thaw(ctx context.Context) error
 	// Save writes a frozen instance: all of it after Boot, which makes a base, and after Start how it differs from
 	// its base. The files of its mounts are complete when Save returns. The instance can be thawed afterwards, even
@@ -78,6 +81,13 @@ type Instance interface {
 	Save(ctx context.Context, to PartWriter) error
 	// SaveMounts completes the files of a frozen instance's mounts, as Save does, and saves nothing else.
 	SaveMounts(ctx context.Context) error
+	// PrepareCheckpoint does as much of Checkpoint's work as can be done while the guest runs.
+	PrepareCheckpoint(ctx context.Context) error
+	// Checkpoint copies a frozen instance to the host's disk. The last one has been discarded before either call.
+	Checkpoint(ctx context.Context) (Checkpoint, error)
+	// KeepFiles leaves a frozen instance's files in Spec.Dir, for SaveFiles. Once it has succeeded, only Close follows.
+	KeepFiles(ctx context.Context) error
+	Room() Room
 	// Done is closed when the instance has ended.
 	Done() <-chan struct{}
 	// Err is nil until Done is closed, and then an [*Exit].
@@ -85,6 +95,22 @@ type Instance interface {
 	// Close kills the instance, waits for it, and removes all that the runtime made for it outside Spec.Dir.
 	Close() error
 }
+
+// Checkpoint is an instance at one instant, in its Spec.Dir. It stays good whatever the instance does, and after Close.
+type Checkpoint interface {
+	// Save writes what [Instance.Save] would have. It can be repeated.
+	Save(ctx context.Context, to PartWriter) error
+	// MountsDir has, once Save has returned, the files of the writable mounts under their own names.
+	MountsDir() string
+	Discard()
+}
+
+// Room is how many bytes of the host's disk an instance's files take, and how many more it needs for a moment to be
+// saved or to be checkpointed. Its memory is left out.
+type Room struct{ Held, ToSave, ToCheckpoint int64 }
+
+// ErrNoFiles is what SaveFiles says of an instance whose files ended with it.
+var ErrNoFiles = errors.New("the instance left no files")
 
 // ErrUnstorable is among the errors of a save that failed for what the guest has put in a mount, and not for a
 // fault of the host's. Trying again does not help, unless the guest changes that.
@@ -125,7 +151,7 @@ type Mount struct {
 
 // Exit says why an instance ended.
 type Exit struct {
-	// Reason is ReasonKernelPanic, ReasonGuestExited or ReasonVMMKilled.
+	// Reason is ReasonKernelPanic, ReasonGuestExited, ReasonVMMKilled or, for a reboot, ReasonRestarted.
 	Reason protocol.Reason
 	// Detail may quote the guest's console.
 	Detail string
@@ -170,7 +196,7 @@ func (p Platform) DependsOnHost() bool { return p.Accelerator == KVM || p.Accele
 // Saved is an instance at rest.
 type Saved struct {
 	// Base is a folder with a file for each part that a booted instance saved. Many instances share it, and none
-	// may change it.
+	// may change it. It is empty for what SaveFiles wrote.
 	Base string
 	// Changes, unless nil, is what an instance that was started from Base saved.
 	Changes PartReader

@@ -4,7 +4,6 @@ package session
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -12,6 +11,8 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/guestconn"
+	"github.com/berth-sh/berth/vmhost/internal/hostdisk"
+	"github.com/berth-sh/berth/vmhost/internal/leftover"
 	"github.com/berth-sh/berth/vmhost/internal/network"
 	"github.com/berth-sh/berth/vmhost/internal/pool"
 	"github.com/berth-sh/berth/vmhost/internal/record"
@@ -24,6 +25,9 @@ type awake struct {
 	// Fixed at construction.
 	s           *Session
 	machine     *pool.Machine
+	fence       *fence // the only way to thaw, freeze and dial the machine
+	folder      leftover.Folder
+	disk        *hostdisk.Machine
 	releaseRoom func()
 	endTurn     func() // of its start; it can be called again
 	vault       *snapshot.Vault
@@ -33,21 +37,29 @@ type awake struct {
 	polling     chan struct{} // full while a report is being fetched, so that they come in order
 
 	// Owned by Run.
-	frozen       bool
-	lapsedAt     time.Time // when the machine was last frozen for want of a lease
+	held         bool      // the link is, and waits to be resumed
+	lapsedAt     time.Time // zero unless the machine is frozen for want of a lease
 	shortLinks   int       // in a row
 	agentVersion int
 	ceilingAt    time.Time // when the tenant's settings that egress goes by were made
 	unsavableAt  time.Time // when a delete first failed to save the volumes, since they were last saved
 	schedule     checkpoint.Schedule
+	pending      *pending
+	storeRetry   backoff
+	keepFolder   bool // it has files that could not be stored
+	letGo        bool // the folder has been removed, or is a leftover
 
-	// Guarded by the session's lock. Only Run writes conn, and so may read it without.
-	conn      *guestconn.Conn // nil unless the guest runs and can be reached
-	secrets   *secrets.Live
-	activity  activity
-	usage     usage
-	final     *record.Seen // once the machine has stopped
-	pauseOwed bool         // one that was asked for has failed, and the session has not been used since
+	// Guarded by the session's lock. Only Run writes conn and diskWait, and so may read them without.
+	conn         *guestconn.Conn // nil unless the guest can be reached, if perhaps only after a hold
+	diskWait     error           // why the guest stands still for want of room
+	storeFailure error           // why the last checkpoint is not in the bucket
+	secrets      *secrets.Live
+	activity     activity
+	usage        usage
+	writes       writes
+	final        *record.Seen // once the machine has stopped
+	pauseOwed    bool         // one that was asked for has failed, and the session has not been used since
+	rebootAsked  bool
 }
 
 // seen returns what has been observed up to now. It needs the lock.
@@ -81,6 +93,7 @@ func (a *awake) currentSecrets() secrets.Set {
 func (a *awake) updateEgress() {
 	ceiling := a.s.host.Policies.Of(a.s.Tenant).MaxNetwork
 	a.egress.Update(network.Rules(a.s.record, a.currentSecrets(), ceiling))
+	a.egress.LimitPackages(a.s.record.Limits)
 }
 
 // followCeiling narrows or widens the way out when the tenant's ceiling has changed.
@@ -91,7 +104,7 @@ func (a *awake) followCeiling() {
 	}
 }
 
-// updateAccess brings the machine into line with a change of network or secrets that has been stored.
+// updateAccess brings the machine into line with a change of network, caps or secrets that has been stored.
 func (a *awake) updateAccess(changes map[string]*protocol.Secret, now time.Time) {
 	a.s.mu.Lock()
 	a.secrets.Update(changes, now)
@@ -101,6 +114,10 @@ func (a *awake) updateAccess(changes map[string]*protocol.Secret, now time.Time)
 		return
 	}
 	// If the link ends first, the next one's hello makes up for it.
+	if a.held { // the guest must not go on with secrets that have been withdrawn
+		a.disconnect()
+		return
+	}
 	ctx, cancel := context.WithTimeout(a.s.work(), a.s.host.HangTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, a.conn.Link.Close)()
@@ -109,52 +126,74 @@ func (a *awake) updateAccess(changes map[string]*protocol.Secret, now time.Time)
 	}
 }
 
-func (a *awake) freeze() error {
+// keepFiles leaves the files of a machine that is about to end in its folder, if they would end with it.
+func (a *awake) keepFiles() error {
 	a.disconnect()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(a.s.host.Context), a.s.host.HangTimeout)
-	defer cancel()
-	if err := a.machine.Freeze(ctx); err != nil {
-		return fmt.Errorf("freeze the machine: %w", err)
-	}
-	a.frozen = true
-	return nil
-}
-
-// fence freezes a machine that another host may be about to replace.
-func (a *awake) fence() error {
-	if a.frozen {
+	if a.machine.Ended() {
 		return nil
 	}
-	a.lapsedAt = time.Now()
-	a.s.log.Warn("the lease has lapsed; freezing the machine until its owner is known")
-	return a.freeze()
+	if err := a.fence.Freeze(); err != nil {
+		return err
+	}
+	a.s.host.Disk.MakeRoom()
+	return a.machine.KeepFiles(context.WithoutCancel(a.s.host.Context))
 }
 
-// awaitNewsOfLease reports false once a fenced machine has waited for as long as a lease lasts.
-func (a *awake) awaitNewsOfLease() bool {
-	left := time.Until(a.lapsedAt.Add(a.s.host.Lease))
-	if left <= 0 {
-		return false
+// halt leaves the machine frozen for good, if it has not ended.
+func (a *awake) halt() {
+	a.stopUpload()
+	if err := a.freeze(); err != nil {
+		a.s.log.Warn("killed a machine that was being stopped", "error", err)
 	}
-	select {
-	case <-a.s.news:
-		return true
-	case <-time.After(left):
-	case <-a.s.host.Context.Done():
-	}
-	return false
-}
-
-// stop leaves nothing of the machine on this host.
-func (a *awake) stop() {
-	a.disconnect()
-	a.machine.Discard(a.s.log)
 	a.endTurn()
-	a.releaseRoom()
 	a.s.mu.Lock()
 	defer a.s.mu.Unlock()
 	a.final = new(a.seen())
 	a.s.Processes.EndSpans()
+}
+
+// end ends the machine, and leaves its folder. It can be called again.
+func (a *awake) end() {
+	a.disconnect()
+	a.fence.end()
+	a.machine.End(a.s.log)
+	a.releaseRoom()
+}
+
+// discard leaves nothing of the machine on this host, unless its files could not be stored.
+func (a *awake) discard() {
+	if a.letGo {
+		return
+	}
+	a.letGo = true
+	a.dropPending()
+	a.end()
+	a.disk.Close()
+	if a.keepFolder {
+		a.machine.Leave(a.s.log)
+		return
+	}
+	a.folder.Disown()
+	a.machine.Discard(a.s.log)
+}
+
+// leave ends a machine that cannot be stored as the session's, and hands its files to the host.
+func (a *awake) leave() {
+	if a.letGo {
+		return
+	}
+	a.letGo = true
+	a.dropPending()
+	if err := a.keepFiles(); err != nil {
+		a.s.log.Error("cannot keep the machine's files", "error", err)
+	}
+	a.end()
+	a.disk.Close()
+	a.machine.Leave(a.s.log)
+	if err := a.folder.Sync(); err != nil {
+		a.s.log.Warn("the machine's files may not outlast a reboot of the host", "error", err)
+	}
+	a.s.host.Leftovers.Add(a.folder)
 }
 
 // usage is what a guest has used, as of its last report.

@@ -13,6 +13,7 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/guestconn"
+	"github.com/berth-sh/berth/vmhost/internal/lease"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
@@ -27,6 +28,8 @@ const (
 	firstReportAfter, reportEvery = 500 * time.Millisecond, 2 * time.Second
 	// flushTimeout is how long a guest may take over its last report, unless a volume depends on it.
 	flushTimeout = 10 * time.Second
+	// nudgeEvery is how often a guest that owes a report is told to go on.
+	nudgeEvery = 2 * time.Second
 )
 
 func (a *awake) linkEnded() <-chan struct{} {
@@ -38,6 +41,7 @@ func (a *awake) linkEnded() <-chan struct{} {
 
 // disconnect returns once no output is being logged, and no input is accepted.
 func (a *awake) disconnect() {
+	a.held = false
 	if conn := a.conn; conn != nil {
 		a.s.mu.Change(func() { a.conn = nil })
 		conn.Close()
@@ -57,7 +61,7 @@ func (a *awake) reconnect() error {
 		a.shortLinks++
 	}
 	ctx := a.s.host.Context
-	for a.conn == nil && a.s.lease.Valid() {
+	for a.conn == nil && a.s.lease.Valid() && a.disk.Wait() == nil {
 		_ = cluster.Sleep(ctx, time.Duration(min(a.shortLinks, 5))*relinkDelay)
 		err := a.connect()
 		switch {
@@ -65,7 +69,9 @@ func (a *awake) reconnect() error {
 			return nil
 		case a.machine.Err() != nil:
 			return a.machine.Err()
-		case errors.Is(err, guest.ErrHung), err != nil && a.frozen:
+		case errors.Is(err, lease.ErrLapsed):
+			a.shortLinks++
+		case errors.Is(err, guest.ErrHung), err != nil && a.fence.Frozen():
 			return err
 		case a.shortLinks >= maxShortLinks:
 			return fmt.Errorf("%w: its agent keeps breaking the link", guest.ErrHung)
@@ -78,15 +84,12 @@ func (a *awake) reconnect() error {
 
 func (a *awake) connect() error {
 	s := a.s
-	if a.frozen {
-		if err := a.machine.Thaw(s.host.Context); err != nil {
-			return err
-		}
-		a.frozen = false
+	if err := a.fence.Thaw(s.host.Context); err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeoutCause(s.work(), s.host.HangTimeout, guest.ErrHung)
 	defer cancel()
-	link, err := guest.Dial(ctx, a.machine.Instance, a.hello())
+	link, err := guest.Dial(ctx, a.fence, a.hello())
 	if err != nil {
 		return errors.Join(context.Cause(ctx), err)
 	}
@@ -104,7 +107,7 @@ func (a *awake) connect() error {
 		}
 		conn.Go(func() { conn.Fail(a.watch(conn, reported)) })
 		conn.Go(func() { link.ServeEgress(conn.Context(), a.egress.Filter) })
-		conn.Go(func() { a.watchTenant(conn) })
+		conn.Go(func() { a.watchOthers(conn) })
 		s.Processes.Follow(conn)
 	})
 	return nil
@@ -149,11 +152,18 @@ func (a *awake) watch(conn *guestconn.Conn, reported bool) error {
 	}
 }
 
-// watchTenant keeps what an operator sets for the tenant in view. It ends once watch has failed the connection.
-func (a *awake) watchTenant(conn *guestconn.Conn) {
-	for cluster.Sleep(conn.Context(), 2*tenant.Lag) == nil {
-		if _, err := a.s.host.Tenants.Current(conn.Context(), a.s.Tenant); err == nil {
-			stream.Signal(a.s.news)
+// watchOthers keeps in view what an operator sets for the tenant, and what another host writes in the record.
+// It ends once watch has failed the connection.
+func (a *awake) watchOthers(conn *guestconn.Conn) {
+	s, ctx := a.s, conn.Context()
+	for cluster.Sleep(ctx, 2*tenant.Lag) == nil {
+		if routes, err := s.host.Directory.Lookup(ctx, s.ID); err == nil {
+			s.mu.Lock()
+			s.published = routes[0].Change.Revision
+			s.mu.Unlock()
+		}
+		if _, err := s.host.Tenants.Current(ctx, s.Tenant); err == nil {
+			stream.Signal(s.news)
 		}
 	}
 }
@@ -167,6 +177,7 @@ func (a *awake) poll(ctx context.Context, conn *guestconn.Conn) error {
 		return context.Cause(ctx)
 	}
 	asked := time.Now()
+	defer a.nudgeUntilStopped(conn)()
 	status, err := conn.Link.Status(ctx, a.s.host.HangTimeout)
 	if err != nil {
 		return err
@@ -179,20 +190,40 @@ func (a *awake) poll(ctx context.Context, conn *guestconn.Conn) error {
 	return nil
 }
 
+// nudgeUntilStopped is for a wait that may be one for a VMM which met a full disk between two looks at that.
+func (a *awake) nudgeUntilStopped(conn *guestconn.Conn) (stop func()) {
+	ctx, cancel := context.WithCancel(conn.Context())
+	var nudge func()
+	nudge = func() {
+		if ctx.Err() == nil {
+			a.fence.Nudge(ctx)
+			time.AfterFunc(nudgeEvery, nudge)
+		}
+	}
+	first := time.AfterFunc(nudgeEvery, nudge)
+	return func() {
+		first.Stop()
+		cancel()
+	}
+}
+
 // observe needs the lock.
 func (a *awake) observe(at time.Time, status guest.Status) {
 	window := min(max(a.s.record.IdleTimeout.Std(), time.Second), 5*time.Second)
 	a.activity.observe(at, status, window, busyShare(a.s.record.Origin.Platform))
 	a.usage.observe(status)
+	a.writes.observe(at, status)
+	a.rebootAsked = status.Reboot
 	stream.Signal(a.s.news)
 }
 
-// lastReport comes before a machine is stored or ended. It asks what has changed and, if flush
-// is set, has the disks made whole. A guest that does not answer is stored as it is.
-func (a *awake) lastReport(ctx context.Context, flush bool) {
+// lastReport comes before a machine is stored or ended. It asks what has changed and, if flush is set, has the disks
+// made whole, and reports whether they were. A guest that does not answer is stored as it is. One that does not even
+// take the requests has its link cut, cutAfter later.
+func (a *awake) lastReport(ctx context.Context, flush bool, cutAfter time.Duration) (flushed bool) {
 	s, conn := a.s, a.conn
-	if conn == nil {
-		return
+	if conn == nil || a.held {
+		return false
 	}
 	timeout := min(flushTimeout, s.host.HangTimeout/2)
 	if s.record.WritesVolume() {
@@ -201,7 +232,7 @@ func (a *awake) lastReport(ctx context.Context, flush bool) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(s.work(), cancel)()
-	defer context.AfterFunc(ctx, conn.Link.Close)()
+	defer conn.Link.Watchdog(timeout+cutAfter, conn.Link.Close)()
 
 	var polling sync.WaitGroup
 	polling.Go(func() { _ = a.poll(ctx, conn) })
@@ -213,10 +244,11 @@ func (a *awake) lastReport(ctx context.Context, flush bool) {
 	}
 	polling.Wait()
 	if !flush {
-		return
+		return false
 	}
 	_, err := conn.Link.Call(ctx, guest.Request{Flush: &struct{}{}})
 	if err != nil && !errors.Is(context.Cause(ctx), errInterrupted) {
 		s.log.Warn("the guest did not flush its disks, so its latest writes are only in its memory", "error", err)
 	}
+	return err == nil
 }

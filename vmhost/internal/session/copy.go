@@ -36,12 +36,10 @@ func (s *Session) Copy(
 			return err
 		}
 		if s.phase == running {
-			err = s.checkpoint(never, func(r *record.Record) { r.Shared = true })
-		} else if !s.record.Shared {
-			err = s.write(func(r *record.Record) error {
-				r.Shared = true
-				return nil
-			})
+			err = s.checkpointNow(func(r *record.Record) { r.Shared = true })
+		}
+		if err == nil {
+			err = s.share()
 		}
 		if err != nil {
 			return err
@@ -54,6 +52,18 @@ func (s *Session) Copy(
 			return err
 		}
 		return use(s.work(), copied)
+	})
+}
+
+// share comes before anything else names what the session has stored.
+func (s *Session) share() error {
+	s.checkpoints.Share()
+	if s.record.Shared {
+		return nil
+	}
+	return s.write(func(r *record.Record) error {
+		r.Shared = true
+		return nil
 	})
 }
 
@@ -90,6 +100,7 @@ func (s *Session) Rollback(ctx context.Context, p cluster.Principal, name string
 		store := func() error {
 			err := s.write(goBack)
 			if err == nil {
+				s.discardMachine()
 				s.retire(ErrStale)
 			}
 			return err
@@ -97,8 +108,8 @@ func (s *Session) Rollback(ctx context.Context, p cluster.Principal, name string
 		if s.phase != running {
 			return store()
 		}
-		s.awake.lastReport(h.Context, false)
-		return s.stop(shown{state: protocol.StatePausing, reason: protocol.ReasonRolledBack}, store)
+		s.awake.lastReport(h.Context, false, holdTimeout)
+		return s.stop(shown{state: protocol.StatePausing, reason: protocol.ReasonRolledBack}, "", store)
 	})
 }
 
@@ -109,12 +120,12 @@ func (s *Session) planRollback(to record.Snapshot) (edit func(*record.Record) er
 		return nil, protocol.ErrConflict.Errorf(
 			"snapshot %q was taken of another session; create a session from it instead", to.Name)
 	}
-	for _, ref := range []snapshot.Ref{to.Machine, to.MachineOutput} {
+	for _, ref := range []snapshot.Ref{to.Machine, to.MachineOutput, to.Files} {
 		if _, err := s.checkpoints.Manifest(h.Context, ref); err != nil {
 			return nil, err
 		}
 	}
-	if _, err := h.Runtimes.Loading(h.Context, to.Origin); err != nil {
+	if _, err := h.Runtimes.ForStored(h.Context, to.Origin, to.Files != ""); err != nil {
 		return nil, err
 	}
 	vault, err := s.checkpoints.Vault(h.Context)

@@ -19,45 +19,88 @@ const (
 	restoreWindow = 10 * time.Minute
 )
 
-// crash ends a machine that has failed. Its last snapshot stays, and so does its output so far.
+// crash ends a machine that has failed, or has rebooted by itself. Its files and its output so far are stored,
+// and its last checkpoint stays.
 func (s *Session) crash(cause error) {
 	reason, detail := protocol.ReasonVMMKilled, "its VMM stopped obeying, and was killed"
-	if exit, ok := errors.AsType[*runtime.Exit](errors.Join(s.awake.machine.Err(), cause)); ok {
-		reason, detail = exit.Reason, s.Audit.Mask(exit.Detail)
-	} else if errors.Is(cause, guest.ErrHung) {
+	if errors.Is(cause, guest.ErrHung) && s.awake.machine.Err() == nil {
 		reason, detail = protocol.ReasonGuestHung, cause.Error()
+	} else if exit, ok := errors.AsType[*runtime.Exit](errors.Join(s.awake.machine.Err(), cause)); ok {
+		reason, detail = exit.Reason, s.Audit.Mask(exit.Detail)
+	}
+	if err := s.awake.keepFiles(); err != nil {
+		s.log.Warn("cannot keep the files of the failed machine", "error", err)
+	}
+	// A failure to store is logged, and tried again.
+	if reason == protocol.ReasonRestarted {
+		_ = s.stopToRestart(detail)
+		return
 	}
 	s.log.Warn("session crashed", "reason", reason, "error", s.Audit.Mask(cause.Error()))
-	// A failure is logged, and tried again.
-	_ = s.stop(shown{state: protocol.StateCrashed, reason: reason, detail: detail}, func() error {
-		return s.commitOutput(func(r *record.Record) { r.Disown(protocol.StateCrashed, reason, detail) })
+	_ = s.stopWithFiles(shown{state: protocol.StateCrashed, reason: reason, detail: detail}, protocol.StateCrashed)
+}
+
+// stopWithFiles ends a machine whose files have been kept, and leaves the session in that state with those.
+func (s *Session) stopWithFiles(as shown, state protocol.State) error {
+	a := s.awake
+	at := time.Now()
+	a.end()
+	var files storedFiles
+	var filesStored bool
+	return s.stop(as, protocol.StatusLost, func() error {
+		// It is the newest checkpoint, and has the newest files of a sandbox that has died.
+		if a.pending != nil {
+			s.startUpload()
+			if err := s.awaitUpload(func(*record.Record) {}); a.pending != nil || s.phase == gone {
+				return err
+			}
+		}
+		if !filesStored {
+			var err error
+			if files, err = s.storeLastFiles(); err != nil {
+				return err
+			}
+			filesStored = true
+		}
+		return s.commitOutput(func(r *record.Record) {
+			files.apply(r, at)
+			r.Disown(state, as.reason, as.detail)
+		})
 	})
+}
+
+// storeLastFiles gives up on files that waiting will not make storable, and leaves their folder on the disk.
+func (s *Session) storeLastFiles() (storedFiles, error) {
+	files, err := s.storeFiles(s.host.Context, s.awake.folder, s.record, s.record.Prefix())
+	if err == nil || transient(err) {
+		return files, err
+	}
+	s.log.Error(unstorableFiles, "folder", s.awake.folder.Dir, "error", err)
+	s.awake.keepFolder = true
+	return storedFiles{}, nil
 }
 
 // commitOutput stores the processes of a machine that is gone, and then the record with edit applied.
 func (s *Session) commitOutput(edit func(*record.Record)) error {
-	output, err := s.checkpoints.SaveOutput(s.host.Context, s.record, s.Processes.Save)
+	saved, err := s.checkpoints.SaveOutput(s.host.Context, s.record, s.Processes.Capture().Save)
 	if err != nil {
 		return err
 	}
-	err = s.write(func(r *record.Record) error {
+	return s.supersede(func(r *record.Record) {
 		edit(r)
-		r.Output = output.Ref()
-		return nil
+		r.Output = saved.Output.Ref()
 	})
-	if err == nil {
-		s.checkpoints.Supersede(s.host.Context, s.record, output)
-	}
-	return err
 }
 
-// restoreIfDue restores a crashed session that asked for that, on whichever host sees it and has room.
+// restoreIfDue finishes a restart, or restores a crashed session that asked for that, on whichever host sees it
+// and has room.
 func (s *Session) restoreIfDue() {
-	if s.phase != asleep || s.host.Draining() || !restoresUnasked(s.record) || !s.retry.due() {
+	due := restoresUnasked(s.record) || s.record.AwaitsBoot()
+	if s.phase != asleep || s.host.Draining() || !due || !s.retry.due() {
 		return
 	}
-	if err := newStart(s).wake(protocol.ReasonWoken); err != nil {
-		s.log.Warn("cannot restore the crashed session here", "error", err)
+	if err := newStart(s).wake(intent{reason: protocol.ReasonWoken}); err != nil {
+		s.log.Warn("cannot restore the session here", "error", err)
 		s.retry.failed(30 * time.Second)
 	}
 }

@@ -145,7 +145,7 @@ func (st *start) prepare(d Draft) (processes *process.List, err error) {
 	if d.From == nil {
 		first.Origin, err = h.originOf(s.Tenant, d)
 		first.Template, _, _ = strings.Cut(first.Template, ":")
-	} else if d.Rescue {
+	} else if d.Rescue || first.Files != "" {
 		err = st.rescue(&first)
 	}
 	if err != nil {
@@ -280,7 +280,7 @@ func (h *Host) checkStillNamed(from record.Snapshot, readAt time.Time) error {
 		parent, err = h.Records.Get(h.Context, from.Tenant, from.Session)
 		current = parent.AsSnapshot()
 	}
-	if err == nil && current.Machine != from.Machine {
+	if err == nil && (current.Machine != from.Machine || current.Files != from.Files) {
 		return protocol.ErrUnavailable.Errorf(
 			"copying the session took so long that its data may have been collected; try again")
 	}

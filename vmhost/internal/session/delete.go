@@ -3,6 +3,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,14 @@ import (
 // retention period. Deleting again finishes whatever a failure left undone.
 func (s *Session) Delete(ctx context.Context) error {
 	defer s.host.flushAudit(ctx, s)
-	return s.doSettled(ctx, func() error {
+	return s.do(ctx, func() error {
+		s.host.Disk.MakeRoom()
+		// What is left of a machine need not be stored just to be deleted, and there may be no room for it.
+		if s.phase != stopped || s.record.WritesVolume() || s.shown.state == protocol.StateTerminated {
+			if err := s.settle(); err != nil {
+				return err
+			}
+		}
 		if s.record.State == protocol.StateTerminated {
 			return s.clearMachine()
 		}
@@ -30,6 +38,7 @@ func (s *Session) Delete(ctx context.Context) error {
 
 func (s *Session) terminate(reason protocol.Reason) error {
 	h := s.host
+	h.Disk.MakeRoom()
 	if err := s.writeTombstone(reason); err != nil {
 		return fmt.Errorf("delete session %s: %w", s.ID, err)
 	}
@@ -53,7 +62,10 @@ func (s *Session) writeTombstone(reason protocol.Reason) error {
 	// The reminder comes first, so no tombstone is ever without one.
 	remind := func(at time.Time) error { return h.Records.Remind(h.Context, s.record, at) }
 	retainUntil := now.Add(h.Policies.Host.Retention)
-	if !s.phase.hasMachine() {
+	if s.awake == nil {
+		if s.record.WritesVolume() && s.awaitsLeftover() {
+			return errLeftover
+		}
 		if err := remind(retainUntil); err != nil {
 			return err
 		}
@@ -67,17 +79,22 @@ func (s *Session) writeTombstone(reason protocol.Reason) error {
 		return err
 	}
 
-	volumes, err := s.awake.saveVolumes()
+	volumes, err := s.awake.saveVolumes(reason)
 	if err != nil {
-		s.log.Error("cannot store the session's volumes, so it stays", "error", err)
-		s.retry.failed(30 * time.Second)
-		if s.phase == pausing {
-			s.move(running, shown{})
+		if !errors.Is(err, errInterrupted) {
+			s.log.Error("cannot store the session's volumes, so it stays", "error", err)
+			s.retry.failed(30 * time.Second)
 		}
+		s.move(running, shown{})
+		s.repair()
 		return err
 	}
+	if !s.record.WritesVolume() {
+		s.awake.discard()
+	}
 	tries := 0
-	return s.stop(shown{state: protocol.StateTerminated, reason: reason, ended: now}, func() error {
+	as := shown{state: protocol.StateTerminated, reason: reason, ended: now}
+	return s.stop(as, protocol.StatusKilled, func() error {
 		tries++
 		if tries > 1 { // the caller has left, so the rest is for the host that tidies
 			if err := remind(time.Now()); err != nil {
@@ -96,26 +113,55 @@ func (s *Session) writeTombstone(reason protocol.Reason) error {
 const unsavableGrace = 10 * time.Minute
 
 // saveVolumes hears the guest's last report, and stores the volumes that it wrote.
-func (a *awake) saveVolumes() ([]stored.Mounted, error) {
-	h, r := a.s.host, a.s.record
-	a.lastReport(h.Context, r.WritesVolume())
+func (a *awake) saveVolumes(reason protocol.Reason) ([]stored.Mounted, error) {
+	s, h, r := a.s, a.s.host, a.s.record
 	if !r.WritesVolume() {
+		a.lastReport(h.Context, false, holdTimeout)
 		return nil, nil
 	}
-	if err := a.freeze(); err != nil {
-		a.s.log.Warn("cannot freeze the machine, so its volumes stay as they were last stored", "error", err)
-		return r.Volumes, nil
+	ctx, stop := s.untilInterrupted(reason)
+	defer stop()
+	a.stopUpload()
+	if err := a.flushVolumes(ctx); err != nil {
+		return nil, err
 	}
-	if err := a.machine.SaveMounts(h.Context); err != nil {
-		if a.machine.Err() == nil && !a.givesUpVolumes(err) {
-			return nil, err
-		}
-		a.s.log.Warn("cannot save the machine's volumes, so they stay as they were last stored", "error", err)
+	// What a machine that has ended leaves of its volumes is stored as after any crash, and the delete is repeated.
+	if err := a.standStill(holdTimeout); err != nil {
+		return nil, errVolumesPending
+	}
+	err := a.machine.SaveMounts(ctx)
+	switch {
+	case a.machine.Err() != nil:
+		return nil, errVolumesPending
+	case a.givesUpVolumes(err):
+		s.log.Warn("cannot save the machine's volumes, so they stay as they were last stored", "error", err)
 		return r.Volumes, nil
+	case err != nil:
+		return nil, err
 	}
 	a.unsavableAt = time.Time{}
-	volumes, _, err := h.Volumes.Save(h.Context, r.Tenant, r.Prefix(), r.Volumes, a.machine.Dir)
-	return volumes, err
+	saved, err := s.checkpoints.SaveVolumes(ctx, r, r.Prefix(), a.machine.Dir)
+	return saved.Volumes, err
+}
+
+var errVolumesPending = protocol.ErrUnavailable.Errorf("the machine ended while its volumes were being stored; try again")
+
+// flushVolumes lets a guest that waits for room run for just that. It fails if the lack of room keeps it from flushing.
+func (a *awake) flushVolumes(ctx context.Context) error {
+	disk := a.s.host.Disk
+	if err := disk.Spare(0); err != nil {
+		return err
+	}
+	if a.held && a.resumeLink() != nil {
+		a.disconnect()
+	}
+	if a.conn == nil && a.diskWait != nil {
+		_ = a.connect() // or the flush fails
+	}
+	if !a.lastReport(ctx, true, holdTimeout) {
+		return cmp.Or(context.Cause(ctx), disk.Spare(0))
+	}
+	return nil
 }
 
 // givesUpVolumes reports whether the guest has kept its volumes from being saved for all of unsavableGrace.

@@ -9,15 +9,18 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/guestconn"
 	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
 const (
-	// recordTimeout is how long a request waits for a pause that cannot write its record.
+	// recordTimeout is how long a request waits for a pause that cannot write its record, or for room on the disk.
 	recordTimeout = 30 * time.Second
-	// holdGrace is how long a pause that was asked for lets requests under way finish.
+	// holdGrace is how long a pause lets requests under way finish.
 	holdGrace = time.Second
+	// transferGrace is how long a pause that was asked for waits for transfers, before it gives way to them.
+	transferGrace = 30 * time.Second
 )
 
 // demand is the requests that need a session's guest. It wakes the session for them, and keeps it awake.
@@ -28,7 +31,8 @@ type demand struct {
 	// Guarded by the session's lock.
 	waiting   int    // for the guest to be awake
 	holding   int    // it awake
-	interrupt func() // tells a pause or a checkpoint under way that someone waits
+	using     int    // its link, such that a pause would fail them
+	interrupt func() // tells a pause under way that someone waits
 }
 
 func (d *demand) State() process.State {
@@ -52,26 +56,45 @@ func (d *demand) Touch() {
 func (d *demand) LoadProcesses(ctx context.Context) error { return d.s.do(ctx, d.s.loadProcesses) }
 
 func (d *demand) WithLink(ctx context.Context, use func(*guest.Link) error) error {
-	release, err := d.Hold(ctx)
+	conn, release, err := d.use(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
-	d.s.mu.Lock()
-	conn := d.State().Conn
-	d.s.mu.Unlock()
-	if conn != nil {
-		err = use(conn.Link)
-	}
-	if conn == nil || errors.Is(err, guest.ErrLinkLost) || errors.Is(err, guest.ErrGarbled) {
+	err = use(conn.Link)
+	if errors.Is(err, guest.ErrLinkLost) || errors.Is(err, guest.ErrGarbled) {
 		return protocol.ErrInterrupted.Errorf(
-			"the guest was paused or did not answer, so the request may or may not have taken effect")
+			"the guest was stopped or did not answer, so the request may or may not have taken effect")
 	}
 	return err
 }
 
+// use returns a connection that no pause cuts before release is called, unless the host is stopping.
+func (d *demand) use(ctx context.Context) (conn *guestconn.Conn, release func(), err error) {
+	for conn == nil {
+		if err := d.hold(ctx, intent{reason: protocol.ReasonWoken}); err != nil {
+			return nil, nil, err
+		}
+		d.s.mu.Lock()
+		if state := d.State(); state.Serving {
+			conn = state.Conn
+			d.using++
+		}
+		d.s.mu.Unlock()
+		if conn == nil {
+			d.release()
+		}
+	}
+	return conn, func() {
+		d.s.mu.Lock()
+		d.using--
+		d.s.mu.Unlock()
+		d.release()
+	}, nil
+}
+
 func (d *demand) Hold(ctx context.Context) (release func(), err error) {
-	if err := d.hold(ctx, protocol.ReasonWoken); err != nil {
+	if err := d.hold(ctx, intent{reason: protocol.ReasonWoken}); err != nil {
 		return nil, err
 	}
 	return d.release, nil
@@ -86,10 +109,10 @@ func (d *demand) release() {
 }
 
 // hold returns nil once the guest runs and the caller is counted as holding it.
-func (d *demand) hold(ctx context.Context, reason protocol.Reason) error {
+func (d *demand) hold(ctx context.Context, want intent) error {
 	s := d.s
 	s.mu.Lock()
-	if d.State().Serving {
+	if d.State().Serving && s.awake.diskWait == nil {
 		d.holding++
 		s.mu.Unlock()
 		return nil
@@ -110,12 +133,12 @@ func (d *demand) hold(ctx context.Context, reason protocol.Reason) error {
 		var progress <-chan struct{}
 		// Taking the hold inside the job keeps a pause that is next in line from getting in between.
 		err := s.do(ctx, func() error {
-			err := s.wake(reason)
+			err := s.wake(want)
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if err == nil {
 				d.holding++
-			} else if s.phase == stopped && s.state() == protocol.StatePausing {
+			} else if s.mendsItself() {
 				progress = s.mu.Changed()
 			}
 			return err
@@ -133,6 +156,14 @@ func (d *demand) hold(ctx context.Context, reason protocol.Reason) error {
 	}
 }
 
+// mendsItself reports whether what keeps the guest from being reached is worth waiting out. It needs the lock.
+func (s *Session) mendsItself() bool {
+	if s.phase == stopped {
+		return s.state() == protocol.StatePausing
+	}
+	return s.phase == running && s.awake.diskWait != nil
+}
+
 // onWaiting has interrupt called, under the lock, for requests that wait or come to wait. Nil ends that.
 func (d *demand) onWaiting(interrupt func()) {
 	d.s.mu.Lock()
@@ -143,20 +174,25 @@ func (d *demand) onWaiting(interrupt func()) {
 	}
 }
 
-// awaitReleases gives the requests under way a moment to finish. Only Run calls it.
-func (d *demand) awaitReleases() {
-	grace := time.After(holdGrace)
+// awaitReleases gives the requests under way a moment to finish, and those that use the link as long as patience.
+// It reports whether none does any more. Only Run calls it.
+func (d *demand) awaitReleases(ctx context.Context, patience time.Duration) (unused bool) {
+	grace, end := time.After(holdGrace), time.After(patience)
 	for {
 		d.s.mu.Lock()
-		holding := d.holding
+		holding, using := d.holding, d.using
 		d.s.mu.Unlock()
-		if holding == 0 {
-			return
+		if holding == 0 || using == 0 && grace == nil {
+			return true
 		}
 		select {
 		case <-d.s.news:
 		case <-grace:
-			return
+			grace = nil
+		case <-end:
+			return using == 0
+		case <-ctx.Done():
+			return using == 0
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,25 +16,18 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/checkpoint"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
-const (
-	// pauseGrace is how long a pause that was asked for makes new input wait before giving way
-	// to it. Without that, a busy session could never be paused.
-	pauseGrace = 5 * time.Second
-	// never is a grace that does not end.
-	never time.Duration = -1
-)
-
-// graces says how long input waits for each kind of pause before it calls the pause off.
-var graces = map[protocol.Reason]time.Duration{
-	protocol.ReasonIdle:      0,
-	protocol.ReasonRequested: pauseGrace,
-	protocol.ReasonShutdown:  never,
-}
+// pauseGrace is how long a pause that was asked for makes new input wait before giving way
+// to it. Without that, a busy session could never be paused.
+const pauseGrace = 5 * time.Second
 
 var errInterrupted = protocol.ErrInterrupted.Errorf(
 	"input arrived before the pause was stored, so the session stays awake")
+
+var errTransferring = protocol.ErrInterrupted.Errorf(
+	"a file transfer is still under way, so the session stays awake; pause it once that has ended")
 
 // Pause stores the session and ends its machine. It returns the session as it was once stored.
 func (s *Session) Pause(ctx context.Context) (view protocol.Session, err error) {
@@ -58,30 +52,33 @@ func (s *Session) Pause(ctx context.Context) (view protocol.Session, err error) 
 	return view, err
 }
 
-// pauseIfDue pauses a session that is idle, is owed a pause that failed, or whose host is stopping.
+// pauseIfDue pauses a session that is idle, or is owed a pause that failed.
 func (s *Session) pauseIfDue() {
-	if s.phase != running || !s.retry.due() {
+	if s.phase != running || !s.retry.due() || s.host.Draining() {
 		return
 	}
 	var reason protocol.Reason
 	s.mu.Lock()
 	switch {
-	case s.host.Draining():
-		reason = protocol.ReasonShutdown
 	case s.awake.pauseOwed:
 		reason = protocol.ReasonRequested
-	case s.awake.conn != nil && s.awake.idleRule().idle():
+	case s.awake.conn != nil && !s.awake.held && s.awake.idleRule().idle():
 		reason = protocol.ReasonIdle
 		// From here on input finds the session pausing, and calls the pause off.
 		s.enter(pausing, shown{state: protocol.StatePausing, reason: reason})
 	}
 	s.mu.Unlock()
-	switch {
-	case reason == "":
-	case s.record.Ephemeral:
-		_ = s.terminate(reason) // logged, and tried again
-	default:
-		_ = s.pause(reason) // logged, and tried again
+	if reason != "" {
+		s.sleep(reason)
+	}
+}
+
+// sleep pauses the session, or deletes an ephemeral one. A failure is logged, and tried again.
+func (s *Session) sleep(reason protocol.Reason) {
+	if s.record.Ephemeral {
+		_ = s.terminate(reason)
+	} else {
+		_ = s.pause(reason)
 	}
 }
 
@@ -100,7 +97,7 @@ func (s *Session) pause(reason protocol.Reason) (err error) {
 	var reminding errgroup.Group
 	last := s.record
 	reminding.Go(func() error { return h.remindOfRetention(last, began) })
-	saved, err := s.save(graces[reason])
+	saved, base, err := s.save(reason)
 	if err := reminding.Wait(); err != nil {
 		s.log.Warn("cannot note when the paused session's retention ends", "error", err)
 	}
@@ -111,13 +108,16 @@ func (s *Session) pause(reason protocol.Reason) (err error) {
 		return s.carryOn(reason, err)
 	}
 
-	return s.stop(as, func() error {
+	return s.stop(as, "", func() error {
 		if moving {
 			if err := h.Records.AskToMove(h.Context, s.record); err != nil {
 				return err
 			}
 		}
-		err := s.commit(saved, began, func(r *record.Record) { r.Disown(protocol.StatePaused, reason, "") })
+		err := s.commit(saved, began, func(r *record.Record) {
+			r.Origin.Base = base
+			r.Disown(protocol.StatePaused, reason, "")
+		})
 		if err != nil {
 			return err
 		}
@@ -131,8 +131,9 @@ func (s *Session) pause(reason protocol.Reason) (err error) {
 // carryOn lets the machine run again after a pause that stored nothing.
 func (s *Session) carryOn(reason protocol.Reason, err error) error {
 	var as shown
-	failed := !errors.Is(err, errInterrupted)
+	failed := !errors.Is(err, protocol.ErrInterrupted)
 	if failed {
+		err = s.host.Disk.Explain(err)
 		s.log.Error("cannot pause the session; it stays awake, and the pause will be tried again", "error", err)
 		detail := protocol.AsProblem(err).Detail
 		as = shown{state: protocol.StateRunning, reason: protocol.ReasonPauseFailed, detail: detail}
@@ -151,96 +152,66 @@ func (s *Session) carryOn(reason protocol.Reason, err error) error {
 	return fmt.Errorf("pause session %s: %w", s.ID, err)
 }
 
-// checkpointIfDue stores a session that has done something since it was last stored, and is not about to sleep.
-func (s *Session) checkpointIfDue() {
-	if s.phase != running || s.awake.conn == nil || s.record.Ephemeral {
-		return
-	}
-	schedule := &s.awake.schedule
-	interval := s.record.CheckpointInterval.Std()
-	streaming := s.Files.Busy() || s.Ports.Busy() || s.awake.egress.Traffic().Open > 0
-	if !schedule.Due(time.Now(), interval, streaming) {
-		return
-	}
-	s.mu.Lock()
-	worked := s.awake.idleRule().workedSince(schedule.Last)
-	s.mu.Unlock()
-	if !worked {
-		return
-	}
-	// One that gave way to input waits longer next time, or a large and busy session would never be stored.
-	if err := s.checkpoint(pauseGrace<<min(schedule.Failures, 4), func(*record.Record) {}); err != nil {
-		s.log.Warn("cannot checkpoint the session; trying again later", "error", err)
-		schedule.Failed(time.Now(), interval)
-	}
-}
-
-// checkpoint stores the machine and lets it run on, with edit applied to the record.
-func (s *Session) checkpoint(grace time.Duration, edit func(*record.Record)) error {
-	began := time.Now()
-	s.move(checkpointing, s.shown)
-	saved, err := s.save(grace)
-	if s.phase != checkpointing {
-		return err
-	}
-	s.move(running, s.shown)
-	s.repair()
-	if s.phase != running {
-		return s.unavailable()
-	}
-	if err != nil {
-		return fmt.Errorf("store session %s: %w", s.ID, err)
-	}
-	if err := s.commit(saved, began, edit); err != nil {
-		s.checkpoints.Forget()
-		return fmt.Errorf("store session %s: %w", s.ID, err)
-	}
-	s.awake.schedule = checkpoint.Schedule{Last: began}
-	s.awake.unsavableAt = time.Time{}
-	telemetry.Observe("checkpoint", time.Since(began))
-	s.Audit.Record(s.caller, protocol.AuditEvent{Kind: protocol.AuditCheckpoint, Bytes: saved.Added})
-	return nil
-}
-
-// save freezes the machine and puts it in the bucket. It gives up once
-// input has waited for grace. A machine that cannot be frozen has crashed.
-func (s *Session) save(grace time.Duration) (checkpoint.Saved, error) {
+// untilInterrupted returns a context that ends when input calls off a sleep that has that reason.
+func (s *Session) untilInterrupted(reason protocol.Reason) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(s.host.Context)
-	defer cancel(nil)
 	interrupt := func() { cancel(errInterrupted) }
-	switch grace {
-	case never:
-	case 0:
+	switch reason {
+	case protocol.ReasonIdle:
 		s.demand.onWaiting(interrupt)
-	default:
-		s.demand.onWaiting(sync.OnceFunc(func() { time.AfterFunc(grace, interrupt) }))
+	case protocol.ReasonRequested:
+		s.demand.onWaiting(sync.OnceFunc(func() { time.AfterFunc(pauseGrace, interrupt) }))
 	}
-	defer s.demand.onWaiting(nil)
-
-	a := s.awake
-	if s.phase == pausing {
-		s.demand.awaitReleases()
+	return ctx, func() {
+		s.demand.onWaiting(nil)
+		cancel(nil)
 	}
-	a.lastReport(ctx, true)
-	if err := a.freeze(); err != nil {
-		s.crash(err)
-		return checkpoint.Saved{}, s.unavailable()
-	}
-	machine := checkpoint.Machine{Instance: a.machine.Instance, Dir: a.machine.Dir, Agent: a.agentVersion}
-	return s.checkpoints.Save(ctx, s.record, machine, s.Processes.Save)
 }
 
-// commit writes the record that names a checkpoint, and only then lets the last one go.
-func (s *Session) commit(saved checkpoint.Saved, at time.Time, edit func(*record.Record)) error {
-	err := s.write(func(r *record.Record) error {
-		saved.Apply(r, at)
-		edit(r)
-		return nil
-	})
-	if err == nil {
-		s.checkpoints.Supersede(s.host.Context, s.record, saved.Machine, saved.Output)
+// save freezes the machine and puts it in the bucket, and returns the base that goes with it there.
+// If it fails or is called off, the guest's connections go on.
+func (s *Session) save(reason protocol.Reason) (saved checkpoint.Saved, base stored.Set, err error) {
+	a, h := s.awake, s.host
+	ctx, stop := s.untilInterrupted(reason)
+	defer stop()
+	if err := s.awaitTransfers(ctx, reason); err != nil {
+		return saved, base, err
 	}
-	return err
+	if err := h.Disk.Fits(a.machine.Room().ToSave); err != nil {
+		return saved, base, err
+	}
+	a.stopUpload()
+	a.lastReport(ctx, true, holdTimeout)
+	if ctx.Err() != nil {
+		return saved, base, context.Cause(ctx)
+	}
+	if err := a.standStill(holdTimeout); err != nil {
+		s.crash(err)
+		return saved, base, s.unavailable()
+	}
+
+	r := s.record
+	machine := checkpoint.Machine{Save: a.machine.Save, MountsDir: a.machine.Dir, Agent: a.agentVersion}
+	if saved, err = s.checkpoints.Save(ctx, r, machine, s.Processes.Capture().Save); err != nil {
+		return saved, base, err
+	}
+	base = r.Origin.Base
+	if strings.Contains(string(base.Manifest), "/"+rescueFolder) {
+		base, err = h.Templates.StoreAgain(ctx, s.Tenant, r.Prefix()+rescueFolder, base)
+	}
+	return saved, base, err
+}
+
+// awaitTransfers fails a pause rather than a transfer, unless the host is stopping or the guest cannot run anyway.
+func (s *Session) awaitTransfers(ctx context.Context, reason protocol.Reason) error {
+	switch {
+	case s.awake.diskWait != nil:
+	case reason == protocol.ReasonShutdown:
+		s.demand.awaitReleases(ctx, pauseGrace)
+	case !s.demand.awaitReleases(ctx, transferGrace):
+		return errTransferring
+	}
+	return nil
 }
 
 // flushAudit lets a caller who was told that a session has stopped read all that it did.

@@ -16,9 +16,9 @@ const (
 	asleep        phase = iota // it has no lease, and the record is the truth
 	starting                   // it has the lease, and the record does not name this host yet
 	running                    // the record does, and the guest runs while the lease is valid
-	checkpointing              // the machine is being stored, and will run on
+	checkpointing              // the machine is being copied to the host's disk, and will run on
 	pausing                    // the machine is being stored, and the pause can still be called off
-	stopped                    // the machine is gone, and what is left of it waits for the bucket
+	stopped                    // the guest will run no more, and what is left of it waits for the bucket
 	gone                       // this Session will change no more
 )
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
@@ -40,6 +41,7 @@ func (s *Session) refresh() error {
 	if s.phase != asleep {
 		return s.why
 	}
+	s.storeLeftovers()
 	current, err := s.host.Records.Get(s.host.Context, s.Tenant, s.ID)
 	if err != nil {
 		return err
@@ -69,21 +71,38 @@ func (s *Session) recheck() {
 	}
 }
 
-// seize takes a record from a host that no longer runs it.
-func (s *Session) seize(current record.Record) error {
+// knowsDead reports whether a host's machines are sure to have ended, unless this Session has one.
+func (h *Host) knowsDead(hostID string) bool {
+	return hostID == h.ID || slices.Contains(h.PastIDs, hostID)
+}
+
+// seized returns a record as it is without its host, once that is known to be gone or has kept silent.
+func (s *Session) seized(current record.Record) (record.Record, error) {
 	h := s.host
-	knownDead := current.HostID == h.ID || slices.Contains(h.PastIDs, current.HostID)
+	knownDead := h.knowsDead(current.HostID)
 	if knownDead {
 		_ = h.Directory.Release(h.Context, s.ID, current.HostID) // or it runs out
 	} else if err := h.Leases.AwaitSilence(h.Context, s.ID, current.HostID); err != nil {
-		return err
+		return current, err
 	}
 	next := current
 	next.Epoch++
 	next.Seized = !knownDead
 	detail := fmt.Sprintf("its host %s went away without storing it", current.Host)
 	next.Disown(protocol.StateCrashed, protocol.ReasonHostLost, detail)
-	if current.HostID == h.ID && current.Machine != "" && current.Reason != protocol.ReasonRestored {
+	return next, nil
+}
+
+// seize takes a record from a host that no longer runs it.
+func (s *Session) seize(current record.Record) error {
+	h := s.host
+	next, err := s.seized(current)
+	if err != nil {
+		return err
+	}
+	h.Disk.MakeRoom()
+	neverRan := current.HostID == h.ID && !s.awaitsLeftover()
+	if neverRan && current.Machine != "" && current.Reason != protocol.ReasonRestored {
 		// A wake here failed though its write went through. The guest never ran.
 		next.Disown(protocol.StatePaused, protocol.ReasonIdle, "")
 	}
@@ -113,6 +132,7 @@ func (s *Session) write(edit func(*record.Record) error) error {
 		}
 		written, err := h.Records.Swap(ctx, current)
 		if err == nil {
+			s.inDoubt = false
 			s.publish(s.record, written)
 			return nil
 		}
@@ -139,7 +159,35 @@ func (s *Session) write(edit func(*record.Record) error) error {
 			s.retire(ErrStale)
 			return ErrStale
 		}
+		// What this host enforces is what it knows, so a change that was reported as failed is undone.
+		if s.record.HostID == h.ID && current.HostID == h.ID {
+			current = s.record.Over(current)
+		}
 	}
+}
+
+// rewriteIfDue brings the bucket's record of a running session and this host's together again.
+func (s *Session) rewriteIfDue() {
+	if s.phase != running || !s.rewriteRetry.due() || !s.lease.Valid() {
+		return
+	}
+	s.mu.Lock()
+	behind := s.published > s.record.Revision
+	s.published = 0
+	s.mu.Unlock()
+	if !behind && !s.inDoubt {
+		return
+	}
+	if err := s.write(func(*record.Record) error { return nil }); err != nil {
+		s.rewriteRetry.failed(5 * time.Second)
+	}
+}
+
+// change is write for a caller who is told whether it has worked.
+func (s *Session) change(edit func(*record.Record) error) error {
+	err := s.write(edit)
+	s.inDoubt = s.inDoubt || err != nil && transient(err)
+	return err
 }
 
 func (s *Session) adopt(current record.Record) {
@@ -149,26 +197,31 @@ func (s *Session) adopt(current record.Record) {
 	}
 }
 
-// publish follows each write of the record. It tells the audit trail, and the gateways, whose parked sockets wait.
+// publish follows each write of the record that this Session goes on from.
 func (s *Session) publish(before, r record.Record) {
-	h := s.host
+	s.adopt(r)
+	s.announce(before, r)
+	// A marker that cannot be removed goes when the host does.
+	if marker := s.marker; r.HostID == "" && marker.Key != "" {
+		s.marker = record.Marker{}
+		s.unmarking.Go(func() { _ = s.host.Records.Unmark(s.host.Context, marker) })
+	}
+}
+
+// announce tells the audit trail of a write, and the gateways, whose parked sockets wait.
+func (s *Session) announce(before, r record.Record) {
 	s.Audit.SetOwner(r.User())
 	if before.ID != "" && (before.State != r.State || before.Generation != r.Generation) {
 		event := protocol.AuditEvent{Kind: protocol.AuditState, State: r.State, Reason: r.Reason, Detail: r.Detail}
 		s.Audit.Record(s.caller, event)
 	}
-	s.adopt(r)
-	change := directory.Change{
-		Session: r.ID, Revision: r.Revision, Host: r.LastHostID, Kind: r.Origin.Platform.String(),
-	}
-	if err := h.Directory.Publish(s.work(), change); err != nil {
+	if err := s.host.Directory.Publish(s.work(), changeTo(r)); err != nil {
 		s.log.Warn("cannot publish a change", "error", err)
 	}
-	// A marker that cannot be removed goes when the host does.
-	if marker := s.marker; r.HostID == "" && marker.Key != "" {
-		s.marker = record.Marker{}
-		s.unmarking.Go(func() { _ = h.Records.Unmark(h.Context, marker) })
-	}
+}
+
+func changeTo(r record.Record) directory.Change {
+	return directory.Change{Session: r.ID, Revision: r.Revision, Host: r.LastHostID, Kind: r.Origin.Platform.String()}
 }
 
 // secretsOf returns what a record holds sealed or, while the session is awake, what that has become.

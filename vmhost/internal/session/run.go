@@ -26,7 +26,7 @@ func (s *Session) Run() (lost bool) {
 	drain := s.host.Serving.Done()
 	for !s.leaveIfUnused() {
 		if s.host.Context.Err() != nil && s.lease != nil {
-			s.log.Error("the session could not be stored before the host stopped; it will show as crashed")
+			s.log.Error("the session could not be stored before the host stopped; its files wait for the next start")
 			s.retire(cluster.ErrMoved)
 			return true
 		}
@@ -34,9 +34,16 @@ func (s *Session) Run() (lost bool) {
 		if s.phase.hasMachine() {
 			machineEnded, linkEnded = s.awake.machine.Done(), s.awake.linkEnded()
 		}
+		var drainTurns chan<- struct{}
+		if s.phase == running && s.host.Draining() && s.retry.due() {
+			drainTurns = s.host.DrainTurns
+		}
 		select {
 		case job := <-s.jobs:
 			job()
+		case drainTurns <- struct{}{}:
+			s.drain()
+			<-s.host.DrainTurns
 		case <-ticker.C:
 			s.recheck()
 		case <-drain:
@@ -52,11 +59,21 @@ func (s *Session) Run() (lost bool) {
 		if s.phase == running {
 			s.awake.followCeiling()
 		}
+		s.rewriteIfDue()
+		s.rebootIfAsked()
 		s.restoreIfDue()
 		s.pauseIfDue()
 		s.checkpointIfDue()
 	}
 	return false
+}
+
+// drain stores the session because its host is stopping.
+func (s *Session) drain() {
+	s.repair()
+	if s.phase == running && s.host.Context.Err() == nil {
+		s.sleep(protocol.ReasonShutdown)
+	}
 }
 
 // leaveIfUnused reports whether the Session is gone, as it is once it sleeps with no user or on a host that drains.
@@ -115,7 +132,7 @@ func (s *Session) settle() error {
 		s.repair()
 	}
 	if s.phase == stopped {
-		return protocol.ErrStorageUnavailable.Errorf("the session's record cannot be written just now")
+		return s.host.Disk.Explain(s.unstoredErr)
 	}
 	return s.why
 }
@@ -128,14 +145,17 @@ func (s *Session) repair() {
 		_ = s.finishStoring() // logged, and tried again
 	case !s.phase.hasMachine():
 	case s.lease.Lost():
-		s.log.Warn("another host has taken the session; killing its machine here")
+		s.log.Warn("another host has taken the session; ending its machine here")
 		s.retire(ErrStale)
 	case s.awake.machine.Err() != nil:
 		failure = s.awake.machine.Err()
 	case !s.lease.Valid():
-		failure = s.awake.fence()
-	case s.awake.conn == nil || s.awake.conn.Ended():
-		failure = s.awake.reconnect()
+		failure = s.awake.awaitLease()
+	case s.awake.followDisk():
+		failure = s.awake.awaitRoom()
+	default:
+		s.awake.lapsedAt = time.Time{}
+		failure = s.awake.runOn()
 	}
 	if failure != nil {
 		s.crash(failure)
@@ -145,16 +165,20 @@ func (s *Session) repair() {
 // unavailable says why the guest cannot be reached.
 func (s *Session) unavailable() error {
 	now := s.Now()
+	if s.phase == running && s.awake.diskWait != nil {
+		return s.awake.diskWait
+	}
 	return cmp.Or(now.Gone, now.Ended, error(lease.ErrLapsed))
 }
 
-// stop ends the machine, and calls store until that has put what is left of it in the bucket.
-// A write of the record that seems to fail may yet go through, so there is no way back.
-func (s *Session) stop(as shown, store func() error) error {
-	s.awake.stop()
+// stop halts the machine for good, ends its processes unless ending is empty, and calls store until that has put what
+// is left in the bucket. A write of the record that seems to fail may yet go through, so there is no way back.
+// The machine's files stay on this host until then.
+func (s *Session) stop(as shown, ending protocol.Status, store func() error) error {
+	s.awake.halt()
 	s.mu.Change(func() {
 		s.enter(stopped, as)
-		if ending := endingOf(as.state); ending != "" {
+		if ending != "" {
 			s.Processes.EndAll(ending)
 		}
 	})
@@ -164,6 +188,7 @@ func (s *Session) stop(as shown, store func() error) error {
 
 func (s *Session) finishStoring() error {
 	err := s.unstored()
+	s.unstoredErr = err
 	switch {
 	case errors.Is(err, cluster.ErrMoved):
 		s.retire(ErrStale)
@@ -175,21 +200,30 @@ func (s *Session) finishStoring() error {
 	default:
 		s.unstored = nil
 		s.retry = backoff{}
+		s.discardMachine()
 		s.release(status{phase: asleep})
 	}
 	return err
 }
 
-// retire gives up all that this host has of the session, without storing anything.
+func (s *Session) discardMachine() {
+	if s.awake != nil {
+		s.awake.discard()
+	}
+}
+
+// retire gives up the session without storing anything. Its machine's files are left for the host to deal with.
 func (s *Session) retire(why error) {
-	if s.phase.hasMachine() {
-		s.awake.stop()
+	if s.awake != nil {
+		s.awake.halt()
+		s.awake.leave()
 	}
 	s.release(status{phase: gone, shown: s.shown, why: why})
 }
 
 // release gives up the lease, and with it what this host knew better than the record.
 func (s *Session) release(next status) {
+	s.checkpoints.Share() // any host can copy a session that sleeps
 	if s.lease != nil {
 		if err := s.lease.Release(); err != nil {
 			s.log.Warn("cannot release the lease; it will run out", "error", err)
@@ -203,9 +237,9 @@ func (s *Session) release(next status) {
 }
 
 // work bounds what Run does. While the guest is running, a lapse of the lease
-// cuts it short, so that the machine is frozen at once.
+// cuts it short.
 func (s *Session) work() context.Context {
-	if s.phase.hasMachine() && !s.awake.frozen {
+	if s.phase.hasMachine() && !s.awake.fence.Frozen() {
 		return s.lease.Context()
 	}
 	return s.host.Context

@@ -21,7 +21,9 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/checkpoint"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/files"
+	"github.com/berth-sh/berth/vmhost/internal/hostdisk"
 	"github.com/berth-sh/berth/vmhost/internal/lease"
+	"github.com/berth-sh/berth/vmhost/internal/leftover"
 	"github.com/berth-sh/berth/vmhost/internal/network"
 	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/packages"
@@ -56,9 +58,14 @@ type Services struct {
 	Policies  *policy.Source
 	Trail     *audit.Trail
 	Runtimes  offer.List
+	Disk      *hostdisk.Guard
 	Log       *slog.Logger
+	// Sweep removes what an earlier run's machine with that folder has left outside it.
+	Sweep func(dir string) error
 
 	Lease, HangTimeout time.Duration
+	// SaveWithin is how soon written files are to be in the bucket, or zero.
+	SaveWithin time.Duration
 	// CopyTimeout bounds the time from reading a reference to storing it, so that collection cannot come between.
 	CopyTimeout time.Duration
 }
@@ -69,6 +76,10 @@ type Host struct {
 	Admission *admission.Counter
 	Pool      *pool.Pool
 	Leases    lease.Keeper
+	Patience  *offer.Patience
+	Leftovers leftover.List
+	// DrainTurns has a value for each session that is being stored because the host is stopping.
+	DrainTurns chan struct{}
 	// Lookups are for the reads with which creates begin, and Starts for machines until their first answer.
 	Lookups, Starts wait.Turns
 	// Serving ends when the host starts to drain, and Context when the drain runs out of time.
@@ -94,12 +105,15 @@ type Session struct {
 	done       chan struct{} // closed when Run takes no more jobs
 
 	// Owned by Run.
-	checkpoints *checkpoint.Store
-	caller      context.Context // of the job under way, for the audit trail and for traces
-	unstored    func() error    // what is left to store in the phase stopped
-	retry       backoff
-	marker      record.Marker // while this host has written one
-	unmarking   sync.WaitGroup
+	checkpoints  *checkpoint.Store
+	caller       context.Context // of the job under way, for the audit trail and for traces
+	unstored     func() error    // what is left to store in the phase stopped
+	unstoredErr  error           // why that last failed
+	retry        backoff
+	inDoubt      bool // a change that seemed to fail may be in the bucket's record
+	rewriteRetry backoff
+	marker       record.Marker // while this host has written one
+	unmarking    sync.WaitGroup
 
 	mu wait.Monitor
 	// Written by Run, which may read them without the lock.
@@ -107,6 +121,8 @@ type Session struct {
 	record record.Record
 	lease  *lease.Lease // from the phase starting until asleep or gone
 	awake  *awake       // from running until then
+
+	published int64 // the revision that the directory last told of; guarded by mu
 
 	// The host takes this lock under its own, so it is never held for long.
 	usersMu sync.Mutex
@@ -130,7 +146,7 @@ func New(h *Host, tenant, id string) *Session {
 	s.Processes = &process.Table{Lock: &s.mu, Guest: s.demand, Audit: s.Audit, HangTimeout: h.HangTimeout}
 	s.Files = &files.Files{Guest: s.demand, Audit: s.Audit, Limit: fileLimit, HangTimeout: h.HangTimeout}
 	s.Ports = &network.Ports{Guest: s.demand, Audit: s.Audit, HangTimeout: h.HangTimeout}
-	s.checkpoints = &checkpoint.Store{Snapshots: h.Snapshots, Volumes: h.Volumes, Tenant: tenant, Log: s.log}
+	s.checkpoints = checkpoint.NewStore(h.Snapshots, tenant, s.log)
 	return s
 }
 
@@ -150,4 +166,11 @@ func (s *Session) Close() {
 	s.users--
 	s.usersMu.Unlock()
 	stream.Signal(s.news)
+}
+
+// OutputBytes returns how much of the host's memory the session's output takes.
+func (s *Session) OutputBytes() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.Processes.OutputBytes()
 }

@@ -4,6 +4,7 @@ package session
 
 import (
 	"cmp"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -13,6 +14,7 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 	"github.com/berth-sh/berth/vmhost/internal/checkpoint"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
+	"github.com/berth-sh/berth/vmhost/internal/leftover"
 	"github.com/berth-sh/berth/vmhost/internal/network"
 	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/record"
@@ -34,7 +36,7 @@ type start struct {
 
 func newStart(s *Session) *start {
 	now := time.Now()
-	a := &awake{s: s, releaseRoom: func() {}, endTurn: func() {}, frozen: true, polling: make(chan struct{}, 1)}
+	a := &awake{s: s, releaseRoom: func() {}, endTurn: func() {}, polling: make(chan struct{}, 1)}
 	return &start{s: s, awake: a, began: now, lap: now}
 }
 
@@ -64,9 +66,13 @@ func (st *start) claim(as shown) error {
 
 // occupy takes room for the machine.
 func (st *start) occupy(r record.Record) error {
-	release, err := st.s.host.Admission.Occupy(st.s.host.Context, r)
+	h := st.s.host
+	if err := h.Disk.Admit(r.Tenant, min(r.Seen.Usage.DiskUsedBytes, int64(r.Limits.DiskMiB)<<20)); err != nil {
+		return err
+	}
+	release, err := h.Admission.Occupy(h.Context, r)
 	if err == nil {
-		st.awake.releaseRoom = release
+		st.awake.releaseRoom = sync.OnceFunc(release)
 	}
 	return err
 }
@@ -77,21 +83,23 @@ func (st *start) own(r *record.Record, reason protocol.Reason, detail string) {
 	r.Reason, r.Detail = reason, detail
 }
 
-// rescue gives the record a base of its own, booted from the files that it names.
+// rescue gives the record a base of its own, booted from the newest files that it names.
 func (st *start) rescue(r *record.Record) error {
 	h := st.s.host
 	rt, err := h.Runtimes.ForRescue(h.Context, r.Origin)
 	if err != nil {
 		return err
 	}
-	changes, err := st.s.checkpoints.Manifest(h.Context, r.Machine)
+	from := r.AsSnapshot()
+	changes, err := st.s.checkpoints.Manifest(h.Context, cmp.Or(from.Files, from.Machine))
 	if err != nil {
 		return err
 	}
-	r.Origin, err = h.Templates.Rescue(h.Context, rt, r.Tenant, r.Prefix()+rescueFolder, r.Origin, changes)
+	r.Origin, err = h.Templates.Rescue(h.Context, rt, r.Tenant, r.Prefix()+rescueFolder, from.Origin, changes)
 	if err != nil {
 		return err
 	}
+	r.DropFiles()
 	r.Machine, r.MachineOutput, r.Output = "", "", ""
 	r.StoredAt = time.Now().UTC()
 	st.startup.Source = "boot"
@@ -132,7 +140,11 @@ func (st *start) getMachine(r record.Record) (err error) {
 	if err != nil {
 		return err
 	}
-	return markErr
+	if markErr != nil {
+		return markErr
+	}
+	a.folder, err = leftover.Draft(a.machine.Dir, r)
+	return err
 }
 
 // undo gives back all that the attempt has taken.
@@ -153,6 +165,9 @@ func (st *start) finish(operation string, set secrets.Set) error {
 	st.step("record")
 	s.lease.Recorded()
 	s.retry = backoff{}
+	a.fence = &fence{Instance: a.machine.Instance, lease: s.lease, timeout: h.HangTimeout, log: s.log}
+	held := func() int64 { return a.machine.Room().Held }
+	a.disk = h.Disk.Watch(s.Tenant, held, func() { stream.Signal(s.news) })
 	a.since = time.Now()
 	a.activity.lastUse = a.since
 	a.schedule = checkpoint.Schedule{Last: a.since}
@@ -166,6 +181,9 @@ func (st *start) finish(operation string, set secrets.Set) error {
 	s.enter(running, s.shown)
 	s.mu.Unlock()
 
+	if err := a.folder.Confirm(); err != nil {
+		s.crash(err)
+	}
 	s.repair()
 	a.endTurn()
 	st.step("agent")

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 )
 
@@ -25,10 +26,10 @@ func (s *Session) Update(ctx context.Context, request protocol.UpdateRequest) (p
 		if err := s.Now().Deleted(); err != nil {
 			return err
 		}
-		if err := s.write(func(r *record.Record) error { return s.apply(request, r, now) }); err != nil {
+		if err := s.change(func(r *record.Record) error { return s.apply(request, r, now) }); err != nil {
 			return err
 		}
-		if s.phase == running && (request.Network != nil || request.Secrets != nil) {
+		if s.phase == running {
 			s.awake.updateAccess(request.Secrets, now)
 		}
 		s.Audit.Record(ctx, protocol.AuditEvent{Kind: protocol.AuditUpdated, Detail: describeUpdate(request)})
@@ -38,7 +39,7 @@ func (s *Session) Update(ctx context.Context, request protocol.UpdateRequest) (p
 }
 
 func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now time.Time) (err error) {
-	policy := s.host.Policies.Of(s.Tenant)
+	rules := s.host.Policies.Of(s.Tenant)
 	r.Settings = r.With(request)
 	r.Metadata = maps.Collect(maps.All(r.Metadata)) // a copy, which is never nil
 	for key, value := range request.Metadata {
@@ -50,8 +51,12 @@ func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now ti
 	if err := protocol.CheckMetadata(r.Metadata); err != nil {
 		return err
 	}
+	if _, err := rules.Limits(request.Limits); err != nil {
+		return err
+	}
+	r.Limits = policy.FillLimits(request.Limits, r.Limits)
 	if request.TTL != nil {
-		if r.ExpiresAt, err = policy.Expiry(r.CreatedAt, *request.TTL); err != nil {
+		if r.ExpiresAt, err = rules.Expiry(r.CreatedAt, *request.TTL); err != nil {
 			return err
 		}
 		if err := s.host.Records.Remind(s.work(), *r, r.ExpiresAt); err != nil {
@@ -59,7 +64,7 @@ func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now ti
 		}
 	}
 	if request.Network != nil {
-		if r.Network, err = policy.Allow(request.Network); err != nil {
+		if r.Network, err = rules.Allow(request.Network); err != nil {
 			return err
 		}
 	}
@@ -76,7 +81,7 @@ func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now ti
 	}
 	set = set.Update(request.Secrets, now)
 	set.Seal(vault, r)
-	return set.Secrets.Check(now, policy.MaxNetwork)
+	return set.Secrets.Check(now, rules.MaxNetwork)
 }
 
 // describeUpdate names what a request changes, with the allow-list but no other value.
@@ -99,7 +104,7 @@ func describeUpdate(request protocol.UpdateRequest) string {
 // Revoke ends every token minted so far, and the sockets that use one.
 func (s *Session) Revoke(ctx context.Context) error {
 	return s.doSettled(ctx, func() error {
-		return s.write(func(r *record.Record) error {
+		return s.change(func(r *record.Record) error {
 			r.Mint++
 			return nil
 		})

@@ -29,16 +29,31 @@ func (s *Session) View() protocol.Session {
 	}
 	if view.State == protocol.StateRunning && s.phase.hasMachine() {
 		view.AwakeFor = s.awake.idleRule().holds(time.Now())
+		s.awake.showTrouble(&view)
 	}
 	return view
+}
+
+// showTrouble adds to the view of a running session what keeps it from running, or from being stored.
+func (a *awake) showTrouble(view *protocol.Session) {
+	view.UnstoredSince = a.writes.unstoredSince.UTC()
+	switch {
+	case a.diskWait != nil:
+		view.Reason = protocol.ReasonHostDiskFull
+		view.Detail = "its guest stands still until there is room: " + protocol.AsProblem(a.diskWait).Detail
+	case a.storeFailure != nil && view.Reason != protocol.ReasonPauseFailed:
+		view.Reason = protocol.ReasonStoreFailed
+		view.Detail = "it runs, but is not being stored: " + protocol.AsProblem(a.storeFailure).Detail
+	}
 }
 
 // Usage returns what the session has used, without waking it.
 func (s *Session) Usage(ctx context.Context) protocol.Usage {
 	s.mu.Lock()
 	a, conn := s.awake, s.demand.State().Conn
+	answers := conn != nil && a.diskWait == nil
 	s.mu.Unlock()
-	if conn != nil {
+	if answers {
 		_ = a.poll(ctx, conn) // or the last report stands
 	}
 	s.mu.Lock()
@@ -91,7 +106,7 @@ func (s *Session) ended() error {
 		return protocol.ErrSessionDeleted.Errorf("the session was deleted (%s)", as.reason)
 	case protocol.StateCrashed:
 		return protocol.ErrSessionCrashed.Errorf(
-			"the session crashed (%s): %s; resume it to restore its last stored state", as.reason, as.detail)
+			"the session crashed (%s): %s; resume it to get its newest files back", as.reason, as.detail)
 	}
 	return nil
 }
@@ -112,12 +127,13 @@ func (s *Session) Authorize(p cluster.Principal, need protocol.Access) (protocol
 	return access, nil
 }
 
-// Attachable returns why no new socket may attach. It waits out a restore after a crash: until the
+// Attachable returns why no new socket may attach. It waits out a restore after a crash, or a boot: until the
 // generation changes, offsets that a client brings would be judged against the output that is left.
 func (s *Session) Attachable(ctx context.Context) error {
 	for {
 		s.mu.Lock()
-		restoring := s.record.State == protocol.StateCrashed && s.state() == protocol.StateResuming
+		goesBack := s.record.State == protocol.StateCrashed || s.record.Files != ""
+		restoring := goesBack && s.state() == protocol.StateResuming
 		err := cmp.Or(s.ended(), s.why)
 		changed := s.mu.Changed()
 		s.mu.Unlock()

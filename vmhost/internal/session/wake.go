@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
@@ -15,27 +14,36 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/secrets"
 )
 
-// Resume wakes a paused session, or restores a crashed one to its last stored state in a new generation.
-func (s *Session) Resume(ctx context.Context) (protocol.Session, error) {
-	if err := s.demand.hold(ctx, protocol.ReasonRequested); err != nil {
+// intent is what a wake is for.
+type intent struct {
+	reason protocol.Reason
+	// boot leaves the session's memory behind. fromCheckpoint leaves behind files that are newer than that.
+	boot, fromCheckpoint bool
+}
+
+// Resume wakes a paused session, or restores a crashed one in a new generation.
+func (s *Session) Resume(ctx context.Context, request protocol.ResumeRequest) (protocol.Session, error) {
+	if err := request.Validate(); err != nil {
+		return protocol.Session{}, err
+	}
+	want := intent{reason: protocol.ReasonRequested, fromCheckpoint: request.From == protocol.FromCheckpoint}
+	if err := s.demand.hold(ctx, want); err != nil {
 		return protocol.Session{}, err
 	}
 	s.demand.release()
 	return s.View(), nil
 }
 
-// Rescue boots the stored files of a session that is paused or has crashed, in a new generation.
-// Its memory, and so its processes, do not come back.
+// Rescue is Restart for a session that is paused or has crashed.
 func (s *Session) Rescue(ctx context.Context) (protocol.Session, error) {
 	err := s.doSettled(ctx, func() error {
 		if err := s.Now().Deleted(); err != nil {
 			return err
 		}
 		if s.phase == running {
-			return protocol.ErrConflict.Errorf(
-				"the session is running, and needs no rescue; pause it first to boot it afresh")
+			return protocol.ErrConflict.Errorf("the session is running, and needs no rescue; a restart boots it afresh")
 		}
-		return newStart(s).wake(protocol.ReasonRescued)
+		return newStart(s).wake(intent{reason: protocol.ReasonRescued, boot: true})
 	})
 	return s.View(), err
 }
@@ -46,35 +54,38 @@ func (s *Session) TakeOver(ctx context.Context, epoch int64) error {
 		if !s.record.AwaitsHost(epoch) || s.record.AwaitsRestore() && !restoresUnasked(s.record) {
 			return nil
 		}
-		return s.wake(protocol.ReasonWoken)
+		return s.wake(intent{reason: protocol.ReasonWoken})
 	})
 }
 
 // wake returns nil once the guest can be reached.
-func (s *Session) wake(reason protocol.Reason) error {
+func (s *Session) wake(want intent) error {
 	if err := s.settle(); err != nil {
 		return err
 	}
 	restoring := s.record.State == protocol.StateCrashed &&
-		(reason == protocol.ReasonRequested || restoresUnasked(s.record))
+		(want.reason == protocol.ReasonRequested || restoresUnasked(s.record))
 	if s.record.State == protocol.StatePaused || restoring {
-		return newStart(s).wake(reason)
+		return newStart(s).wake(want)
 	}
-	if s.phase != running || s.awake.conn == nil {
+	if s.phase != running || s.awake.conn == nil || s.awake.diskWait != nil {
 		return s.unavailable()
 	}
 	return nil
 }
 
 // wake gives a machine to a session that is paused or has crashed.
-func (st *start) wake(reason protocol.Reason) (err error) {
+func (st *start) wake(want intent) (err error) {
 	s := st.s
 	endSpan := s.Audit.Span(s.caller, "wake")
 	defer func() { endSpan(err) }()
-	if err := st.claim(shown{state: protocol.StateResuming, reason: reason}); err != nil {
+	if s.awaitsLeftover() {
+		return errLeftover
+	}
+	if err := st.claim(shown{state: protocol.StateResuming, reason: want.reason}); err != nil {
 		return err
 	}
-	set, err := st.restore(reason)
+	set, err := st.restore(want)
 	if err == nil {
 		return st.finish("wake", set)
 	}
@@ -95,16 +106,16 @@ func (st *start) wake(reason protocol.Reason) (err error) {
 
 // restore makes a frozen machine and only then writes the record, so a snapshot
 // that cannot be loaded stays exactly as it was.
-func (st *start) restore(reason protocol.Reason) (set secrets.Set, err error) {
+func (st *start) restore(want intent) (set secrets.Set, err error) {
 	s := st.s
 	if err := st.occupy(s.record); err != nil {
 		return set, err
 	}
-	next, err := st.plan(reason)
+	p, err := st.plan(want)
 	if err != nil {
 		return set, err
 	}
-	processes, err := st.processesOf(next)
+	processes, err := st.processesOf(p.next)
 	if err != nil {
 		return set, err
 	}
@@ -113,8 +124,13 @@ func (st *start) restore(reason protocol.Reason) (set secrets.Set, err error) {
 			return set, err
 		}
 	}
-	if err := st.getMachine(next); err != nil {
-		return set, err
+	if err := st.getMachine(p.next); err != nil {
+		return set, st.explainRefusal(p, err)
+	}
+	if p.keepsLast {
+		if p.next.KeptSnapshot, err = s.keepStored(); err != nil {
+			return set, err
+		}
 	}
 
 	// Nobody may pair the new generation with the old processes.
@@ -125,48 +141,21 @@ func (st *start) restore(reason protocol.Reason) (set secrets.Set, err error) {
 	}
 	s.mu.Unlock()
 	err = s.write(func(r *record.Record) (err error) {
-		st.own(r, next.Reason, next.Detail)
-		r.Generation, r.Restores = next.Generation, next.Restores
-		if reason == protocol.ReasonRescued {
-			r.Origin, r.StoredAt = next.Origin, next.StoredAt
-			r.Machine, r.MachineOutput = "", ""
-			r.Shared = true
-		}
+		st.own(r, p.next.Reason, p.next.Detail)
+		p.apply(r)
 		set, err = s.secretsOf(*r) // which another host may just have changed
 		return err
 	})
 	if err != nil {
 		processes = old
 	}
-	s.mu.Change(func() { s.Processes.SetList(processes) })
+	s.mu.Change(func() {
+		if processes != old {
+			old.End(protocol.StatusLost)
+		}
+		s.Processes.SetList(processes)
+	})
 	return set, err
-}
-
-// plan returns the record that the session will have once it runs here.
-func (st *start) plan(reason protocol.Reason) (record.Record, error) {
-	last, next := st.s.record, st.s.record
-	switch {
-	case reason == protocol.ReasonRescued:
-		st.own(&next, reason, "it was booted from its disk, so its files are back and its processes are not")
-		next.Generation++
-		err := st.rescue(&next)
-		return next, err
-	case last.State == protocol.StateCrashed:
-		detail := "it had never been stored, so it starts again from its template"
-		if !last.StoredAt.IsZero() {
-			detail = fmt.Sprintf("it is back at the state stored %s ago", time.Since(last.StoredAt).Round(time.Second))
-		}
-		if reason != protocol.ReasonRequested {
-			next.Restores = append(recentRestores(last), time.Now().UTC())
-			detail = fmt.Sprintf("it crashed (%s) and was restored unasked; %s", last.Reason, detail)
-		}
-		st.own(&next, protocol.ReasonRestored, detail)
-		next.Generation++
-	default:
-		st.own(&next, reason, "")
-	}
-	_, err := st.s.host.Runtimes.Loading(st.s.host.Context, next.Origin)
-	return next, err
 }
 
 // processesOf returns the processes that the machine of the next record has, ready for more output.

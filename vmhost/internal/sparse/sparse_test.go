@@ -41,7 +41,7 @@ func randomFile(t *rapid.T, path string, size int) (*os.File, []byte) {
 	return file, content
 }
 
-var sizes = rapid.OneOf(rapid.IntRange(0, 20*pageSize), rapid.IntRange(readSize-1, 2*readSize+1))
+var sizes = rapid.OneOf(rapid.IntRange(0, 20*PageSize), rapid.IntRange(readSize-1, 2*readSize+1))
 
 func TestWalkTurnsAnotherFileIntoThisOne(t *testing.T) {
 	dir := t.TempDir()
@@ -51,7 +51,7 @@ func TestWalkTurnsAnotherFileIntoThisOne(t *testing.T) {
 		other, got := randomFile(t, filepath.Join(dir, "other"), size)
 		var end int64
 		must(t, Walk(file, func(offset int64, data []byte) error {
-			if offset < end || offset%pageSize != 0 {
+			if offset < end || offset%PageSize != 0 {
 				t.Fatalf("a run starts at %d, after one that ended at %d", offset, end)
 			}
 			end = offset + int64(copy(got[offset:], data))

@@ -70,6 +70,16 @@ func (l *Log) Weight() int64 {
 	return weight
 }
 
+// InMemory returns how many of the log's bytes are not only in the bucket.
+func (l *Log) InMemory() (total int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.segments {
+		total += int64(len(s.data))
+	}
+	return total
+}
+
 // Retain sets how many bytes are kept from now on.
 func (l *Log) Retain(bytes int64) {
 	l.mu.Lock()
@@ -208,15 +218,23 @@ type StoredLog struct {
 	Terminal *terminal `json:"terminal,omitempty"`
 }
 
-// Save adds the log to a snapshot as the named file. Nobody may be appending.
-func (l *Log) Save(ctx context.Context, to *snapshot.Writer, name string) (StoredLog, error) {
+// Capture is a log at one instant.
+type Capture struct{ live, frozen *Log }
+
+// Capture copies no bytes.
+func (l *Log) Capture() Capture { return Capture{l, l.frozen()} }
+
+// Save adds the log to a snapshot as the named file.
+func (c Capture) Save(ctx context.Context, to *snapshot.Writer, name string) (StoredLog, error) {
+	l := c.frozen
 	// With the screen up to date, a tab on the sleeping session fetches no output.
 	if l.terminal != nil {
-		if _, err := l.Screen(ctx); err != nil {
+		latest, err := l.Screen(ctx)
+		if err != nil {
 			return StoredLog{}, err
 		}
+		c.live.noteScreen(latest)
 	}
-	l = l.frozen()
 	stored := StoredLog{Start: l.start, End: l.end, Terminal: l.terminal}
 	if len(l.segments) == 0 {
 		return stored, nil

@@ -129,6 +129,15 @@ func (l *Log) Screen(ctx context.Context) (Screen, error) {
 	return latest, nil
 }
 
+// noteScreen spares a later rendering the output that this one has been through.
+func (l *Log) noteScreen(rendered Screen) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if rendered.Offset > l.terminal.Latest.Offset {
+		l.terminal.Latest = rendered
+	}
+}
+
 // render returns the screen at offset to, starting from the nearest one before
 // it. On failure it is the screen as far as the log could be read. The caller
 // holds rendering, so nothing is trimmed meanwhile.

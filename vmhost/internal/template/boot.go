@@ -114,7 +114,8 @@ func (b *Base) save(ctx context.Context, instance runtime.Instance, link *guest.
 const slowestMiBPerSecond = 10
 
 // Rescue boots the files of a saved instance that may not load here, and
-// returns a base of those alone, stored under prefix. Nil changes means the base's files.
+// returns a base of those alone, stored under prefix. Nil changes means the base's files, and an
+// origin with no base that the changes are files which stand alone.
 //
 // It runs no program among those files, not even the template's start command: the
 // session's rules do not bind the machine yet, and its user may have changed any of them.
@@ -149,9 +150,28 @@ func (l *Library) Rescue(
 		return stored.Origin{}, fmt.Errorf("boot the stored disk: %w", err)
 	}
 	origin.Platform = rt.Platform()
-	origin.Base, _, err = l.sets.store(ctx, tenant, prefix, digest)
+	origin.Base, _, err = l.sets.store(ctx, tenant, prefix, digest, changes)
 	if err != nil {
 		return stored.Origin{}, fmt.Errorf("store the rescued machine: %w", err)
 	}
 	return origin, nil
+}
+
+// StoreAgain returns a base that Rescue made, after storing it anew from the cache if the bucket has lost any of it.
+func (l *Library) StoreAgain(ctx context.Context, tenant, prefix string, base stored.Set) (stored.Set, error) {
+	vault, err := l.sets.vault(ctx, tenant, prefix)
+	if err != nil {
+		return base, err
+	}
+	var whole bool
+	manifest, err := vault.Load(ctx, base.Manifest)
+	if err == nil {
+		whole, err = manifest.Whole(ctx)
+	}
+	if whole || err != nil && !errors.Is(err, protocol.ErrSnapshotDamaged) {
+		return base, err
+	}
+	l.log.Warn("the bucket has lost a part of a session's base, which is stored again", "manifest", base.Manifest)
+	base, _, err = l.sets.store(ctx, tenant, prefix, base.Digest, manifest)
+	return base, err
 }

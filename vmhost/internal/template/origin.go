@@ -220,6 +220,9 @@ func (l *Library) open(ctx context.Context, rt runtime.Runtime, tenant string, o
 	if err != nil {
 		return nil, err
 	}
+	if origin.Base == (stored.Set{}) { // as that of files which stand alone
+		return &Base{Runtime: rt, Root: root, Shape: origin.Shape, Release: releaseRoot}, nil
+	}
 	dir, releaseBase, err := l.sets.fetch(ctx, tenant, origin.Base)
 	if err != nil {
 		releaseRoot()

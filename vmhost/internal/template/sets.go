@@ -137,7 +137,10 @@ func (s *setStore) vault(ctx context.Context, tenant, key string) (*snapshot.Vau
 }
 
 // store uploads a set from the cache. undo removes it again, provided that nothing names it.
-func (s *setStore) store(ctx context.Context, tenant, prefix, digest string) (_ stored.Set, undo func(), err error) {
+// It reuses what it can of the parents.
+func (s *setStore) store(
+	ctx context.Context, tenant, prefix, digest string, parents ...*snapshot.Manifest,
+) (_ stored.Set, undo func(), err error) {
 	vault, err := s.vault(ctx, tenant, prefix)
 	if err != nil {
 		return stored.Set{}, nil, err
@@ -147,7 +150,7 @@ func (s *setStore) store(ctx context.Context, tenant, prefix, digest string) (_ 
 		return stored.Set{}, nil, err
 	}
 	defer release()
-	writer := vault.NewWriter(ctx, prefix, nil)
+	writer := vault.NewWriter(ctx, prefix, parents...)
 	uploaded, err := digestFolder(s.folder(digest), writer)
 	if err == nil && uploaded != digest {
 		// Building again could link to the same damaged files, and give them a digest of their own.

@@ -142,6 +142,15 @@ func (s *Store) storeBlank(ctx context.Context, tenant string, mib int) (snapsho
 	// Apart from the records, so that listing those lists nothing else.
 	// Collection spares a folder that is growing, so each has its own.
 	prefix := "tenants/" + tenant + "/blank-volumes/" + strings.ToLower(rand.Text()) + "/"
-	data, _, err := s.upload(ctx, tenant, prefix, path, "")
-	return data, err
+	vault, err := s.snapshots.Tenant(ctx, tenant)
+	if err != nil {
+		return "", err
+	}
+	writer := vault.NewWriter(ctx, prefix)
+	blank, err := commit(path, writer)
+	if err != nil {
+		writer.Abort()
+		return "", err
+	}
+	return blank.Ref(), nil
 }

@@ -156,6 +156,9 @@ func (*sandbox) CorrectClock(time.Time) error { return nil }
 // Flush has nothing to do: no cache stands between a write and the files that a checkpoint holds.
 func (*sandbox) Flush() error { return nil }
 
+// Thawed has nothing to do, since neither of the two above has.
+func (*sandbox) Thawed(time.Time) error { return nil }
+
 func (s *sandbox) Start(program agent.Program) (agent.Child, error) {
 	tree := s.memory.newTree(program.Key)
 	child, err := s.Spawn(program, func(usage *syscall.Rusage) { s.memory.notePeak(tree, usage.Maxrss<<10) })
@@ -170,8 +173,10 @@ func (s *sandbox) Prune(wanted func(guest.Key) bool) {
 
 func (s *sandbox) Usage() guest.Status {
 	used := system.DiskUsed()
+	cpu := s.cpu.total()
 	return guest.Status{
-		CPU: s.cpu.total(), PeakMemory: s.memory.peak(), DiskUsed: used, DiskWritten: s.disk.observe(used),
+		CPU: cpu, PeakMemory: s.memory.peak(), DiskUsed: used, DiskWritten: s.disk.observe(used),
+		Writes: writesMark() + uint64(cpu) + uint64(used), Reboot: s.WantsReboot(),
 	}
 }
 

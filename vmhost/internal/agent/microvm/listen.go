@@ -64,7 +64,12 @@ func listenVsock(handle func(guest.Request, *guest.Stream)) error {
 	if err != nil {
 		return err
 	}
-	var current net.Conn
+	port := guest.NewConns()
+	go acceptHost(listener, port)
+	return guest.Serve(port, handle)
+}
+
+func acceptHost(listener net.Listener, port *guest.Conns) {
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
@@ -74,10 +79,6 @@ func listenVsock(handle func(guest.Request, *guest.Stream)) error {
 			_ = conn.Close()
 			continue
 		}
-		if current != nil {
-			_ = current.Close()
-		}
-		current = conn
-		go func() { _ = guest.Serve(conn, handle) }()
+		port.Switch(conn)
 	}
 }

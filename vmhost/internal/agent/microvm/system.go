@@ -61,9 +61,10 @@ func (s *machine) Start(program agent.Program) (agent.Child, error) {
 }
 
 // Usage reads counters that the kernel keeps anyway.
-func (*machine) Usage() guest.Status {
+func (s *machine) Usage() guest.Status {
 	status := guest.Status{
 		CPU: system.Workload.CPU(), PeakMemory: system.Workload.PeakMemory(), DiskUsed: system.DiskUsed(),
+		Writes: dirtiedPages(), Reboot: s.WantsReboot(),
 	}
 	const nameField, readField, writtenField, sector = 2, 5, 9, 512
 	table, _ := os.ReadFile("/proc/diskstats")
@@ -76,4 +77,13 @@ func (*machine) Usage() guest.Status {
 		}
 	}
 	return status
+}
+
+// dirtiedPages counts writes to files as they are made, long before they reach a disk.
+func dirtiedPages() uint64 {
+	counters, _ := os.ReadFile("/proc/vmstat")
+	_, rest, _ := strings.Cut(string(counters), "\nnr_dirtied ")
+	number, _, _ := strings.Cut(rest, "\n")
+	pages, _ := strconv.ParseUint(number, 10, 64)
+	return pages
 }

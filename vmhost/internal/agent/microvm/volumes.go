@@ -25,7 +25,7 @@ const (
 	thawFileSystem   = 0xc0045878
 )
 
-// frozenFor is how long writers wait after a flush, unless a hello comes first.
+// frozenFor is how long writers wait after a flush, unless the host is heard from first.
 // That is time for the host to freeze the machine.
 const frozenFor = 2 * time.Second
 
@@ -109,6 +109,16 @@ func (s *machine) Flush() (err error) {
 		})
 	}
 	return err
+}
+
+func (s *machine) Thawed(now time.Time) error {
+	s.volumes.mu.Lock()
+	defer s.volumes.mu.Unlock()
+	s.volumes.thaw()
+	if time.Now().After(now) {
+		return nil
+	}
+	return setClock(now)
 }
 
 // thaw lets writers go on. The caller holds the lock.

@@ -25,6 +25,7 @@ const ExportRoot = "/run/export/root"
 // notExported belong to one machine. A template keeps those of its source.
 var notExported = []string{
 	"/dev", "/proc", "/run", "/sys", "/tmp", "/etc/hostname", "/etc/hosts", "/etc/machine-id", "/etc/resolv.conf",
+	rebootProgram,
 }
 
 // Exported reports whether a path, whose folder is exported, is too.

@@ -26,6 +26,7 @@ type System struct {
 	// Fixed at construction.
 	DefaultUser string
 	children    *reaper
+	reboots     <-chan os.Signal // never read
 
 	trustVariables atomic.Value // those that make programs trust the authority
 
@@ -39,7 +40,7 @@ type System struct {
 // New comes after [Prepare], once.
 func New(defaults guest.Defaults) *System {
 	prepareTrust()
-	return &System{DefaultUser: defaults.User, children: startReaper()}
+	return &System{DefaultUser: defaults.User, children: startReaper(), reboots: offerReboot()}
 }
 
 // ReadDefaults reads the image's defaults from a folder that nothing in a session can have changed.

@@ -44,6 +44,9 @@ func (c checkpoint) remove() {
 
 // dictionaryOf returns the files of a base that hold pages.
 func dictionaryOf(base string) (pages.Dictionary, error) {
+	if base == "" {
+		return nil, nil
+	}
 	entries, err := os.ReadDir(base)
 	dictionary := pages.Dictionary{}
 	for _, entry := range entries {
@@ -81,14 +84,45 @@ func (i *Instance) unpack(ctx context.Context, from runtime.Saved) (checkpoint, 
 
 // Save implements [runtime.Instance].
 func (i *Instance) Save(ctx context.Context, to runtime.PartWriter) error {
-	c, err := i.newCheckpoint()
+	c, err := i.Checkpoint(ctx)
 	if err != nil {
 		return err
 	}
-	defer c.remove()
-	if err := i.writeCheckpoint(ctx, c); err != nil {
-		return err
+	defer c.Discard()
+	return c.Save(ctx, to)
+}
+
+// PrepareCheckpoint has nothing to do: gVisor writes each checkpoint whole.
+func (*Instance) PrepareCheckpoint(context.Context) error { return nil }
+
+// Checkpoint implements [runtime.Instance].
+func (i *Instance) Checkpoint(ctx context.Context) (runtime.Checkpoint, error) {
+	c, err := i.newCheckpoint()
+	if err != nil {
+		return nil, err
 	}
+	if err := i.writeCheckpoint(ctx, c); err != nil {
+		c.remove()
+		return nil, err
+	}
+	return ownCheckpoint{c, i}, nil
+}
+
+// ownCheckpoint is a [runtime.Checkpoint].
+type ownCheckpoint struct {
+	checkpoint
+	of *Instance
+}
+
+func (c ownCheckpoint) MountsDir() string { return c.of.spec.Dir }
+
+func (c ownCheckpoint) Discard() { c.remove() }
+
+func (c ownCheckpoint) Save(ctx context.Context, to runtime.PartWriter) error {
+	return c.of.save(ctx, c.checkpoint, to)
+}
+
+func (i *Instance) save(ctx context.Context, c checkpoint, to runtime.PartWriter) error {
 	if i.base == "" {
 		return i.saveBase(c, to)
 	}

@@ -128,9 +128,7 @@ func (i *Instance) open(ctx context.Context, r *Runtime, b bundle, verb []string
 		return err
 	}
 	defer closeAll(guestEnds...)
-	save := []string{"fscheckpoint", "--leave-running", "--image-path=" + keeper.SavingFolder, "--path=" + rootFiles}
-	save = append(save, i.volumes.checkpointFlags("--path")...)
-	salvage := [][]string{b.runsc("pause"), b.runsc(save...)}
+	salvage := &keeper.Salvage{Freeze: b.runsc("pause"), Save: b.runsc(i.saveFilesVerb(keeper.SavingFolder)...)}
 	i.sandbox, err = r.launch(ctx, b, launch{verb: verb, files: append(guestEnds, more...), salvage: salvage})
 	if err != nil {
 		link.close()
@@ -138,14 +136,6 @@ func (i *Instance) open(ctx context.Context, r *Runtime, b bundle, verb []string
 	}
 	i.link = link
 	return nil
-}
-
-// Salvaged returns the files that the keeper of an orphan has saved, for [Runtime.Boot]. dir was its Spec.Dir.
-// The checkpoints of its writable volumes are folders in their Base, which a boot leaves alone.
-func Salvaged(dir string) (_ *runtime.Saved, found bool) {
-	folder := filepath.Join(dir, sandboxFolder, keeper.SalvageFolder)
-	_, err := os.Stat(folder)
-	return &runtime.Saved{Base: folder}, err == nil
 }
 
 func (i *Instance) Dial(context.Context) (net.Conn, error) {

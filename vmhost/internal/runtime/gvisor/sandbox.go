@@ -37,6 +37,7 @@ type sandbox struct {
 	console  console
 	started  chan struct{}
 	done     chan struct{}
+	pid      int // of gVisor's kernel; set before started is closed
 
 	// These are set before done is closed. status is nil unless the keeper saw the sandbox end.
 	status   *syscall.WaitStatus
@@ -50,8 +51,8 @@ type launch struct {
 	verb []string
 	// files become the guest's descriptors from 3 on. The caller closes them.
 	files []*os.File
-	// salvage is the commands that save the files of an orphan, if those matter.
-	salvage [][]string
+	// salvage is nil unless the files of an orphan matter.
+	salvage *keeper.Salvage
 }
 
 // launch writes the bundle, and returns once its sandbox runs.
@@ -162,6 +163,7 @@ func (s *sandbox) follow(cmd *exec.Cmd, reports io.Reader) {
 		}
 		s.status = report.Status
 		if report.Status == nil {
+			s.pid = report.PID
 			close(s.started)
 		}
 	}

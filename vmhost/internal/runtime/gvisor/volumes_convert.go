@@ -74,6 +74,9 @@ func (r *Runtime) convert(ctx context.Context, dir, conversion, output string, i
 	if err != nil {
 		return err
 	}
+	if err := os.RemoveAll(b.dir); err != nil { // which a vmhost that was killed may have left
+		return err
+	}
 	defer os.Remove(b.agentImage)
 	defer os.RemoveAll(b.dir)
 	if err := writeImageWith(b.agentImage, r.agent, nil); err != nil {

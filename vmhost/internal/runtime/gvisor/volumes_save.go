@@ -61,6 +61,7 @@ func (v *volumes) writeImage(ctx context.Context, w *writableVolume, saved strin
 		return err
 	}
 	next := filepath.Join(v.dir, w.name+".next")
+	_ = os.Remove(next) // which a vmhost that was killed may have left
 	defer os.Remove(next)
 	err = v.runtime.convert(ctx, v.dir, devices.ToExt4, next, w.Path,
 		filepath.Join(saved, "multitar.img"), filepath.Join(saved, "pages_meta.img"), filepath.Join(saved, "pages.img"))
@@ -92,7 +93,7 @@ func checkSize(path string, most int64) error {
 // The rest of the checkpoint must not refer to it, since a rescue reads that with no volumes at hand.
 func (w *writableVolume) dictionary() pages.Dictionary { return pages.Dictionary{"volume": w.Path} }
 
-// save completes the volumes' files, and moves their folders out of the checkpoint into parts.
+// save completes the volumes' files, and writes their folders in the checkpoint as parts.
 func (v *volumes) save(ctx context.Context, c checkpoint, shape runtime.Shape, to runtime.PartWriter) error {
 	if err := v.writeImages(ctx, c, shape); err != nil {
 		return err
@@ -100,9 +101,6 @@ func (v *volumes) save(ctx context.Context, c checkpoint, shape runtime.Shape, t
 	for _, w := range v.writable {
 		saved := filepath.Join(c.dir, w.name)
 		if err := w.slots.Save(ctx, saved, w.dictionary(), prefixedWriter{to, w.name + "-"}); err != nil {
-			return err
-		}
-		if err := os.RemoveAll(saved); err != nil {
 			return err
 		}
 	}

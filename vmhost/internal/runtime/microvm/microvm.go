@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 
 	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/mirror"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
@@ -100,6 +101,19 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec, from runtime.Sav
 	return &Instance{Machine: m, spec: spec, base: from.Base}, nil
 }
 
+// SaveFiles implements [runtime.Runtime]. The disk is as a power cut would leave it.
+func (r *Runtime) SaveFiles(_ context.Context, spec runtime.Spec, to runtime.PartWriter) error {
+	disk, err := os.Open(filepath.Join(spec.Dir, DiskPart))
+	if os.IsNotExist(err) {
+		return runtime.ErrNoFiles
+	}
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	return sparse.Walk(disk, to.Part(DiskPart, int64(spec.Shape.DiskMiB)<<20, nil))
+}
+
 // restoreDisk makes a saved machine's disk in dir. The same pass over any changes fills the other targets.
 func restoreDisk(ctx context.Context, dir string, from runtime.Saved, targets map[string]io.WriterAt) error {
 	disk, err := os.OpenFile(filepath.Join(dir, DiskPart), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
@@ -107,8 +121,13 @@ func restoreDisk(ctx context.Context, dir string, from runtime.Saved, targets ma
 		return err
 	}
 	defer disk.Close()
-	if err := sparse.Copy(disk, filepath.Join(from.Base, DiskPart)); err != nil {
-		return fmt.Errorf("copy the base's disk: %w", err)
+	if from.Base == "" {
+		err = disk.Truncate(from.Changes.Sizes()[DiskPart])
+	} else {
+		err = sparse.Copy(disk, filepath.Join(from.Base, DiskPart))
+	}
+	if err != nil {
+		return fmt.Errorf("make the disk: %w", err)
 	}
 	if from.Changes == nil {
 		return nil
@@ -186,13 +205,24 @@ type Instance struct {
 	Machine
 	spec runtime.Spec
 	base string // the folder that it was started from, or empty if it was booted
+
+	mirrors []*mirror.Mirror // of its writable drives, from the first checkpoint on
 }
 
 // SaveMounts has nothing to do: the guest writes to their files itself.
 func (*Instance) SaveMounts(context.Context) error { return nil }
 
+// KeepFiles has nothing to do, for the same reason.
+func (*Instance) KeepFiles(context.Context) error { return nil }
+
 func (i *Instance) Save(ctx context.Context, to runtime.PartWriter) error {
-	disk, err := os.Open(filepath.Join(i.spec.Dir, DiskPart))
+	capture := func(changed runtime.WriteFunc) ([]byte, error) { return i.Capture(ctx, changed) }
+	return i.save(filepath.Join(i.spec.Dir, DiskPart), to, capture)
+}
+
+// save writes the parts. capture is as [Machine.Capture].
+func (i *Instance) save(diskPath string, to runtime.PartWriter, capture func(runtime.WriteFunc) ([]byte, error)) error {
+	disk, err := os.Open(diskPath)
 	if err != nil {
 		return err
 	}
@@ -215,7 +245,7 @@ func (i *Instance) Save(ctx context.Context, to runtime.PartWriter) error {
 	}
 
 	shape := i.spec.Shape
-	state, err := i.Capture(ctx, to.Part(MemoryPart, int64(shape.MemoryMiB)<<20, baseMemory))
+	state, err := capture(to.Part(MemoryPart, int64(shape.MemoryMiB)<<20, baseMemory))
 	if err != nil {
 		return fmt.Errorf("capture memory: %w", err)
 	}

@@ -112,7 +112,7 @@ func (d *Driver) run(ctx context.Context, l *launch, spec microvm.Spec, m *Machi
 		"-global", "migration.send-configuration=off",
 		"-name", "berth-"+filepath.Base(spec.Dir),
 	)
-	// A writable drive does not outlive its machine, so flushing it protects nothing.
+	// What a guest has flushed outlasts it and its VMM in the host's cache. Checkpoints answer for the host itself.
 	const options = "if=none,id=drive%d,format=raw,cache=unsafe,file.locking=off,readonly=%t,file=%s"
 	for i, drive := range spec.Drives {
 		l.add("-drive", fmt.Sprintf(options, i, drive.ReadOnly, l.open(drive.Path, !drive.ReadOnly)))

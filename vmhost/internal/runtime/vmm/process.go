@@ -83,6 +83,9 @@ func onOwnThread(work func()) {
 // oopsLines matches what the kernel says went wrong, and where.
 var oopsLines = regexp.MustCompile(`(?m)(Oops: |BUG: |RIP: |RSP: |CR2: )[^\r\n]{1,120}`)
 
+// rebootLine matches what the kernel says before a reboot that was asked of it.
+var rebootLine = regexp.MustCompile(`reboot: Restarting system|sysrq: Resetting`)
+
 func exitOf(state *os.ProcessState, console string) *runtime.Exit {
 	if !state.Success() {
 		detail := "the VMM's process ended (" + state.String() + ")"
@@ -92,8 +95,12 @@ func exitOf(state *os.ProcessState, console string) *runtime.Exit {
 		return &runtime.Exit{Reason: protocol.ReasonVMMKilled, Detail: detail}
 	}
 	cause, panicked := restOfLine(console, "Kernel panic - ")
-	if !panicked {
-		return &runtime.Exit{Reason: protocol.ReasonGuestExited, Detail: "the guest powered off or rebooted"}
+	switch {
+	case panicked:
+	case rebootLine.MatchString(console):
+		return &runtime.Exit{Reason: protocol.ReasonRestarted, Detail: "the guest rebooted"}
+	default:
+		return &runtime.Exit{Reason: protocol.ReasonGuestExited, Detail: "the guest powered off or was reset"}
 	}
 	detail := fmt.Sprintf("the guest's kernel panicked: %.200q", cause)
 	if lines := oopsLines.FindAllString(console, 5); lines != nil {

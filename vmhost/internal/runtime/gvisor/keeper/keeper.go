@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -32,8 +33,11 @@ const (
 )
 
 const (
-	// salvageTimeout is for each command, and allows for a full disk of the largest size.
+	// salvageTimeout allows for a sandbox's disk of the largest size, or for room to be made on the host's.
 	salvageTimeout = 30 * time.Minute
+	// salvageAttempts are made a little apart, since a command of the dead vmhost's may be in the way.
+	salvageAttempts   = 5
+	salvageRetryDelay = time.Second
 	// stragglerTimeout is how long runsc's other processes get to follow the sandbox by themselves.
 	stragglerTimeout = 200 * time.Millisecond
 )
@@ -48,14 +52,19 @@ type Plan struct {
 	Files int
 	// State, unless empty, is runsc's record of a sandbox that has no use for its gofer once it runs.
 	State string
-	// Salvage is commands that freeze the sandbox and save its files.
-	Salvage [][]string
+	// Salvage is nil if the sandbox's files do not matter.
+	Salvage *Salvage
 }
+
+// Salvage is the commands that freeze a sandbox, and that save its files in SavingFolder.
+type Salvage struct{ Freeze, Save []string }
 
 // Report is what a keeper writes on its standard output: once if the sandbox has started, and once when it has ended.
 type Report struct {
 	// Status is that of the sandbox or, if there never was one, of the plan's Start.
 	Status *syscall.WaitStatus
+	// PID is that of a sandbox that has started.
+	PID int
 }
 
 // RunIfAsked does not return if this process was started as a keeper.
@@ -122,13 +131,13 @@ func (k *keeper) run() error {
 	if k.sandbox, err = strconv.Atoi(string(pid)); err != nil {
 		return err
 	}
-	_ = k.reports.Encode(Report{}) // if the vmhost has gone, the input says so too
+	_ = k.reports.Encode(Report{PID: k.sandbox}) // if the vmhost has gone, the input says so too
 	k.endGofer(plan.State)
 	if status, done := k.await(k.sandbox, dismissed); done {
 		return k.reports.Encode(Report{Status: &status})
 	}
-	if orphaned {
-		return k.salvage(plan.Salvage)
+	if orphaned && plan.Salvage != nil {
+		return k.salvage(*plan.Salvage)
 	}
 	return nil
 }
@@ -169,20 +178,56 @@ func (k *keeper) kill(pid int) {
 	}
 }
 
-func (k *keeper) salvage(commands [][]string) error {
-	for _, argv := range commands {
-		late := make(chan struct{})
-		time.AfterFunc(salvageTimeout, func() { close(late) })
-		status, done, err := k.command(argv, 0, late)
+func (k *keeper) salvage(commands Salvage) error {
+	late := make(chan struct{})
+	time.AfterFunc(salvageTimeout, func() { close(late) })
+	// The sandbox may be frozen already. If it has ended, saving fails too.
+	if _, _, err := k.command(commands.Freeze, 0, late); err != nil {
+		return err
+	}
+	for failures := 0; failures < salvageAttempts; {
+		status, done, err := k.command(commands.Save, 0, late)
 		if err != nil {
 			return err
 		}
-		if !done || status != 0 {
-			return errors.New("the sandbox's files could not be saved")
+		if done && status == 0 {
+			return keepSalvage()
 		}
+		if _, ended := k.ended[k.sandbox]; ended || !done {
+			break
+		}
+		if !diskIsFull() {
+			failures++
+		}
+		_ = os.RemoveAll(SavingFolder) // or the next attempt fails too
+		time.Sleep(salvageRetryDelay)
 	}
-	unix.Sync()
+	return errors.New("the sandbox's files could not be saved")
+}
+
+// keepSalvage gives the folder its name once its files have reached the disk.
+func keepSalvage() error {
+	err := filepath.WalkDir(SavingFolder, func(path string, _ fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		return file.Sync()
+	})
+	if err != nil {
+		return err
+	}
 	return os.Rename(SavingFolder, SalvageFolder)
+}
+
+func diskIsFull() bool {
+	const little = 16 << 20
+	var disk unix.Statfs_t
+	return unix.Statfs(".", &disk) == nil && int64(disk.Bavail)*disk.Bsize < little
 }
 
 // await waits for a child, unless stop is closed first.

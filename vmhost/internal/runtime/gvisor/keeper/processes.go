@@ -3,6 +3,7 @@
 package keeper
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -37,6 +38,21 @@ func readProc(pid int, file string) string {
 func children() []int {
 	parentLine := fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())
 	return findProcesses("status", func(status string) bool { return strings.Contains(status, parentLine) })
+}
+
+// Await returns once the sandbox with that folder has no keeper, and so once an orphan has been salvaged.
+func Await(ctx context.Context, dir string) error {
+	isKeeper := func(commandLine string) bool { return commandLine == Program+"\x00"+dir+"\x00" }
+	for _, pid := range findProcesses("cmdline", isKeeper) {
+		for isKeeper(readProc(pid, "cmdline")) {
+			select {
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			case <-time.After(20 * time.Millisecond):
+			}
+		}
+	}
+	return nil
 }
 
 // KillAll ends the keeper of the sandbox with that folder and all that it started, wherever they now belong.

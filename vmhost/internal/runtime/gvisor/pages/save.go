@@ -45,7 +45,7 @@ type saving struct {
 	contents []*content // in the order in which they were met
 }
 
-// Save writes the files of a folder as parts, but for the pages that the dictionary has.
+// Save writes the files of a folder as parts, but for the folders in it and the pages that the dictionary has.
 func (s *Slots) Save(ctx context.Context, dir string, dictionary Dictionary, to runtime.PartWriter) error {
 	job := &saving{ctx: ctx, bySum: map[sum]*content{}}
 	defer job.close()
@@ -54,6 +54,9 @@ func (s *Slots) Save(ctx context.Context, dir string, dictionary Dictionary, to 
 		return err
 	}
 	for _, entry := range entries {
+		if entry.IsDir() {
+			continue
+		}
 		if err := job.read(filepath.Join(dir, entry.Name())); err != nil {
 			return err
 		}
