@@ -68,6 +68,11 @@ func TestAttemptsAreBounded(t *testing.T) {
 	get := func(c *Client) error { _, err := c.Session(t.Context(), "s_1"); return err }
 	dial := func(c *Client) error { _, err := c.Connect(t.Context(), "s_1"); return err }
 	signal := func(c *Client) error { return c.SignalProcess(t.Context(), "s_1", "p", "INT") }
+	restart := func(c *Client) error { _, err := c.RestartSession(t.Context(), "s_1"); return err }
+	queue := func(c *Client) error {
+		_, err := c.CreateSession(t.Context(), protocol.CreateRequest{Queue: protocol.Duration(time.Second)})
+		return err
+	}
 	stray := func(c *Client) error { return c.DeleteSession(t.Context(), "s_1/tokens") }
 	for i, test := range []struct {
 		call     func(*Client) error
@@ -80,6 +85,9 @@ func TestAttemptsAreBounded(t *testing.T) {
 		{get, protocol.ErrTokenExpired, 2},
 		{dial, protocol.ErrTokenRevoked, 1},
 		{signal, protocol.ErrUnavailable, 1},
+		{restart, protocol.ErrUnavailable, 1},
+		{get, protocol.ErrHostDiskFull, maxAttempts},
+		{queue, protocol.ErrHostDiskFull, 1},
 		{stray, protocol.ErrInvalidRequest, 0},
 	} {
 		var calls atomic.Int32
@@ -89,6 +97,30 @@ func TestAttemptsAreBounded(t *testing.T) {
 		}, WithTokenSource(secondToken))
 		if err := test.call(c); !errors.Is(err, test.code) || calls.Load() != test.attempts {
 			t.Errorf("case %d: %v after %d attempts", i, err, calls.Load())
+		}
+	}
+}
+
+func TestResumeAndRestartSendOnlyWhatIsAsked(t *testing.T) {
+	seen := make(chan string, 3)
+	c := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		seen <- fmt.Sprintf("%s %s%s", r.Method, r.URL.Path, body)
+		fmt.Fprint(w, `{}`)
+	})
+	_, err := c.ResumeSession(t.Context(), "s_1")
+	check(t, err)
+	_, err = c.ResumeSessionFrom(t.Context(), "s_1", protocol.FromCheckpoint)
+	check(t, err)
+	_, err = c.RestartSession(t.Context(), "s_1")
+	check(t, err)
+	for _, want := range []string{
+		"POST /v1/sessions/s_1/resume",
+		`POST /v1/sessions/s_1/resume{"from":"checkpoint"}`,
+		"POST /v1/sessions/s_1/restart",
+	} {
+		if got := <-seen; got != want {
+			t.Errorf("sent %s; want %s", got, want)
 		}
 	}
 }

@@ -99,7 +99,7 @@ func (a *Attachment) receiveAttached(f *protocol.Frame) error {
 	// The server cannot check an attach that asked for a screen instead of a position.
 	if f.Process.Generation != a.position.Generation {
 		a.end(protocol.ErrGenerationChanged.Errorf(
-			"the session went back to its last stored state; attach to %s afresh", a.id))
+			"the session was restarted, restored or rolled back; attach to %s afresh", a.id))
 		return nil
 	}
 	a.process = *f.Process

@@ -52,7 +52,7 @@ func (c *Client) Sessions(ctx context.Context, o ListOptions) iter.Seq2[*protoco
 	return pages(ctx, c, o.request(), open)
 }
 
-// UpdateSession changes a session's timeouts, metadata, network or secrets, without waking it.
+// UpdateSession changes a session's settings, network or secrets, without waking it.
 func (c *Client) UpdateSession(ctx context.Context, id string, r protocol.UpdateRequest) (*protocol.Session, error) {
 	return fetch[protocol.Session](ctx, c, newRequest(protocol.OpUpdateSession, id).with(r))
 }
@@ -67,9 +67,25 @@ func (c *Client) PauseSession(ctx context.Context, id string) (*protocol.Session
 	return fetch[protocol.Session](ctx, c, newRequest(protocol.OpPauseSession, id))
 }
 
-// ResumeSession wakes a session, or restores a crashed one from its last stored state.
+// ResumeSession wakes a session, or brings a crashed one back with its newest files, in a new generation.
+// Its processes come back too only if those files are its last checkpoint's.
 func (c *Client) ResumeSession(ctx context.Context, id string) (*protocol.Session, error) {
 	return fetch[protocol.Session](ctx, c, newRequest(protocol.OpResumeSession, id))
+}
+
+// ResumeSessionFrom is [Client.ResumeSession] with a choice of what a crashed session goes on from.
+// After [protocol.FromCheckpoint], any newer files are in the snapshot that the session's KeptSnapshot names.
+func (c *Client) ResumeSessionFrom(
+	ctx context.Context, id string, from protocol.ResumeFrom,
+) (*protocol.Session, error) {
+	r := newRequest(protocol.OpResumeSession, id).with(protocol.ResumeRequest{From: from})
+	return fetch[protocol.Session](ctx, c, r)
+}
+
+// RestartSession boots the files of a running, paused or crashed session afresh, in a new generation.
+// Its processes end. The call is never tried again, since that could restart the session twice.
+func (c *Client) RestartSession(ctx context.Context, id string) (*protocol.Session, error) {
+	return fetch[protocol.Session](ctx, c, newRequest(protocol.OpRestartSession, id))
 }
 
 // Usage returns what a session has used, without waking it.
@@ -128,7 +144,7 @@ func (c *Client) Rollback(ctx context.Context, id, snapshot string) (*protocol.S
 	return fetch[protocol.Session](ctx, c, r)
 }
 
-// Rescue boots the disk of a session whose memory no host can load. Its files come back, and its processes do not.
+// Rescue is [Client.RestartSession] for a paused or crashed session only. One that runs is refused.
 func (c *Client) Rescue(ctx context.Context, id string) (*protocol.Session, error) {
 	return fetch[protocol.Session](ctx, c, newRequest(protocol.OpRescueSession, id))
 }
