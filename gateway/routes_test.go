@@ -109,7 +109,7 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 		protocol.Recipe{}, protocol.PackageLists{}, protocol.MachineSize{}, protocol.StartCommand{},
 		protocol.RegistryCredentials{}, protocol.BuildRequest{}, protocol.RebuildRequest{}, protocol.BuildEvent{},
 		protocol.Template{}, protocol.InstalledPackage{}, protocol.TemplateList{}, protocol.Host{}, protocol.HostList{},
-		protocol.HostRuntime{},
+		protocol.HostRuntime{}, protocol.ResumeRequest{},
 	} {
 		goType := reflect.TypeOf(value)
 		name := goType.Name()
@@ -187,6 +187,8 @@ func TestSpecHasEveryCodeAndConstant(t *testing.T) {
 		{"process.go", "Stream", "OutputEvent", "stream"},
 		{"file.go", "FileType", "FileInfo", "type"},
 		{"settings.go", "OnCrash", "Session", "on_crash"},
+		{"settings.go", "OnIncompatible", "Session", "on_incompatible"},
+		{"session.go", "ResumeFrom", "ResumeRequest", "from"},
 		{"audit.go", "AuditKind", "AuditEvent", "kind"},
 		{"host.go", "HostState", "Host", "state"},
 	} {

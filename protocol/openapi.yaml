@@ -24,6 +24,7 @@ paths:
     get:
       operationId: readiness
       summary: Say whether some vmhost takes new sessions
+      description: One whose memory or disk is full takes none.
       security: []
       responses:
         "200": {$ref: "#/components/responses/Text"}
@@ -96,7 +97,9 @@ paths:
     post:
       operationId: pauseSession
       summary: Store a session and end its machine
-      description: An ephemeral session refuses with conflict.
+      description: >-
+        It waits up to 30 seconds for file transfers under way. If one is still going then, it answers interrupted
+        and the session stays awake. An ephemeral session refuses with conflict.
       responses:
         "200": {$ref: "#/components/responses/Session"}
         default: {$ref: "#/components/responses/Problem"}
@@ -107,8 +110,26 @@ paths:
       operationId: resumeSession
       x-wakes: true
       summary: Wake a paused session, or restore a crashed one in a new generation
+      description: >-
+        A crashed session comes back with its newest files. If they are newer than its last checkpoint, they are booted
+        and its processes are lost. The session's detail says what came back.
       parameters:
         - $ref: "#/components/parameters/Queue"
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ResumeRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/Session"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/restart:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    post:
+      operationId: restartSession
+      x-wakes: true
+      summary: Boot the files of a running, paused or crashed session afresh, in a new generation
+      description: Its files stay, and its processes end. Each request restarts it once more.
       responses:
         "200": {$ref: "#/components/responses/Session"}
         default: {$ref: "#/components/responses/Problem"}
@@ -563,6 +584,7 @@ paths:
       operationId: rollbackSession
       x-wakes: true
       summary: Take a session back to one of its own snapshots, in a new generation
+      description: A snapshot that is files_only is booted.
       requestBody:
         required: true
         content:
@@ -578,6 +600,7 @@ paths:
       operationId: rescueSession
       x-wakes: true
       summary: Boot the stored disk of a paused or crashed session, without its memory
+      description: A session that runs refuses with conflict. restartSession takes that too.
       responses:
         "200": {$ref: "#/components/responses/Session"}
         default: {$ref: "#/components/responses/Problem"}
@@ -972,10 +995,27 @@ components:
     State: {type: string, enum: [starting, running, pausing, paused, resuming, crashed, terminated]}
     Reason:
       type: string
+      description: >-
+        Why a session is in its state. One that runs has store_failed while its checkpoint is not reaching the bucket,
+        and host_disk_full while its guest stands still for want of room on the host's disk. It has restarted after a
+        restart or a reboot from within, and incompatible if its files were booted because no host could load its memory.
       enum: [
-        created, requested, idle, shutdown, woken, pause_failed, restored, kernel_panic, guest_hung, guest_exited, vmm_killed,
-        host_lost, unreadable, rolled_back, rescued, retention, deleted, expired]
-    OnCrash: {type: string, enum: [wait, restore], description: "Whether a crashed session waits for a resume, as by default, or is restored unasked."}
+        created, requested, idle, shutdown, woken, pause_failed, store_failed, host_disk_full, restored, restarted, incompatible,
+        kernel_panic, guest_hung, guest_exited, vmm_killed, host_lost, unreadable, rolled_back, rescued, retention, deleted, expired]
+    OnCrash: {type: string, enum: [wait, restore], description: "Whether a crashed session waits for a resume, as by default, or is resumed unasked."}
+    OnIncompatible:
+      type: string
+      description: >-
+        What becomes of a session whose memory no host can load. With boot, the default, it waits a while for a host that can.
+        Then its next use boots its files, and the old state is kept as a snapshot. With wait, use gives snapshot_incompatible
+        until there is such a host, or the session is restarted.
+      enum: [boot, wait]
+    ResumeFrom:
+      type: string
+      description: >-
+        What a crashed session goes on from. The default, files, is its newest files. checkpoint is its last pause or
+        checkpoint, with the processes that it had then; newer files are kept as a snapshot.
+      enum: [files, checkpoint]
     Status: {type: string, enum: [running, exited, signaled, timed_out, out_of_memory, cpu_limit, killed, lost]}
     Code:
       type: string
@@ -988,7 +1028,7 @@ components:
         path_not_allowed, disk_full, invalid_archive, invalid_range, network_denied, package_denied, port_closed,
         snapshot_not_found, volume_not_found, volume_in_use, name_taken, build_failed, tenant_deleted, host_not_found,
         running_quota, stored_quota, socket_quota, rate_limited, internal, snapshot_damaged, snapshot_incompatible, interrupted,
-        unavailable, storage_unavailable, no_capacity, shutting_down, isolation_unavailable]
+        unavailable, storage_unavailable, no_capacity, host_disk_full, shutting_down, isolation_unavailable]
 
     Problem:
       type: object
@@ -1015,6 +1055,9 @@ components:
 
     Session:
       type: object
+      description: >-
+        stored_at is when it was last stored. While it runs and has written files that the bucket lacks,
+        unstored_since is when that was first seen.
       additionalProperties: false
       required: [id, state, reason, host, driver, accelerator, generation, tenant, subject, template, limits, idle_timeout, job_timeout, sudo, created_at]
       properties:
@@ -1026,7 +1069,7 @@ components:
         isolation: {$ref: "#/components/schemas/Isolation"}
         driver: {type: string, description: "firecracker, qemu or gvisor."}
         accelerator: {type: string, description: "kvm or emulated, or systrap for gVisor."}
-        generation: {type: integer, description: "Changes when the machine goes back in time, as after a crash."}
+        generation: {type: integer, description: "Changes when the machine does not go on from where it was, as after a crash, a restart or a rollback."}
         tenant: {type: string}
         subject: {type: string}
         issuer: {type: string, description: The issuer of that subject. Absent for a legacy owner.}
@@ -1050,12 +1093,15 @@ components:
         refusals: {type: array, description: "The latest, oldest first.", items: {$ref: "#/components/schemas/Refusal"}}
         checkpoint_interval: {$ref: "#/components/schemas/Duration"}
         on_crash: {$ref: "#/components/schemas/OnCrash"}
+        on_incompatible: {$ref: "#/components/schemas/OnIncompatible"}
         startup: {$ref: "#/components/schemas/Startup"}
         created_at: {$ref: "#/components/schemas/Time"}
         expires_at: {$ref: "#/components/schemas/Time"}
         ended_at: {$ref: "#/components/schemas/Time"}
         stored_at: {$ref: "#/components/schemas/Time"}
         stored_bytes: {$ref: "#/components/schemas/Count"}
+        unstored_since: {$ref: "#/components/schemas/Time"}
+        kept_snapshot: {type: string, description: "The last snapshot that Berth made unasked, of a state that the session did not go on from."}
         awake_for: {type: array, items: {$ref: "#/components/schemas/Hold"}}
     Hold:
       type: object
@@ -1068,7 +1114,7 @@ components:
         until: {$ref: "#/components/schemas/Time"}
     Limits:
       type: object
-      description: In a request, zero asks for the default.
+      description: In a request, zero asks for the default. In an update, it changes nothing.
       additionalProperties: false
       properties:
         vcpus: {type: integer}
@@ -1079,9 +1125,9 @@ components:
         cpu_percent: {type: integer, description: 100 is one core. It needs cgroups on the host.}
         cpu_seconds: {type: integer, description: For each command.}
         file_mib: {type: integer, description: For each file or archive that goes through the file routes.}
-        network_mib: {type: integer, description: All that the session ever sends and receives.}
+        network_mib: {type: integer, description: All that the session ever sends and receives. It has no default.}
         network_kib_per_second: {type: integer}
-        packages_mib: {type: integer, description: All that it ever downloads from package registries.}
+        packages_mib: {type: integer, description: All that it ever downloads from package registries. It has no default.}
     FilePolicy:
       type: object
       description: What the file routes reach. It does not bind commands. An absent list is everywhere, and an empty one nowhere.
@@ -1169,7 +1215,7 @@ components:
       additionalProperties: false
       required: [source, steps]
       properties:
-        source: {type: string, enum: [pool, restore, bucket, boot]}
+        source: {type: string, description: "boot is from the session's files, without its memory.", enum: [pool, restore, bucket, boot]}
         steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
     Step:
       type: object
@@ -1181,7 +1227,8 @@ components:
     CreateRequest:
       type: object
       description: >-
-        An idle_timeout, ttl or checkpoint_interval of zero is never. A checkpoint_interval is otherwise at least 1s.
+        An idle_timeout, ttl or checkpoint_interval of zero is never. A checkpoint_interval is otherwise at least 1s,
+        and unless it is zero, a session that writes files is stored sooner. An ephemeral session is never checkpointed.
         The queue is how long to wait for room, up to 5m.
       additionalProperties: false
       properties:
@@ -1210,10 +1257,13 @@ components:
         volumes: {type: array, maxItems: 5, description: Up to 3 read-only and 2 writable., items: {$ref: "#/components/schemas/Mount"}}
         checkpoint_interval: {$ref: "#/components/schemas/Duration"}
         on_crash: {$ref: "#/components/schemas/OnCrash"}
+        on_incompatible: {$ref: "#/components/schemas/OnIncompatible"}
         queue: {$ref: "#/components/schemas/Duration"}
     UpdateRequest:
       type: object
-      description: Absent fields stay as they are. A ttl counts from when the session was created. A network replaces the whole allow-list.
+      description: >-
+        Absent fields stay as they are. A ttl counts from when the session was created. A network replaces the whole allow-list.
+        Of the limits, only network_mib, network_kib_per_second and packages_mib can be given. They are in force at once.
       additionalProperties: false
       properties:
         idle_timeout: {$ref: "#/components/schemas/Duration"}
@@ -1231,6 +1281,13 @@ components:
               - $ref: "#/components/schemas/Secret"
         checkpoint_interval: {$ref: "#/components/schemas/Duration"}
         on_crash: {$ref: "#/components/schemas/OnCrash"}
+        on_incompatible: {$ref: "#/components/schemas/OnIncompatible"}
+        limits: {$ref: "#/components/schemas/Limits"}
+    ResumeRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        from: {$ref: "#/components/schemas/ResumeFrom"}
     SessionList:
       type: object
       additionalProperties: false
@@ -1446,6 +1503,7 @@ components:
         limits: {$ref: "#/components/schemas/Limits"}
         isolation: {$ref: "#/components/schemas/Isolation"}
         driver: {type: string}
+        files_only: {type: boolean, description: "It has no memory, so a session from it is booted."}
         created_at: {$ref: "#/components/schemas/Time"}
     SnapshotList:
       type: object
@@ -1731,6 +1789,7 @@ components:
         platform: {type: string, description: That of its first runtime.}
         capacity_mib: {type: integer}
         free_mib: {type: integer}
+        disk_full: {type: boolean, description: It takes no sessions for want of room on its disk.}
         awake: {type: integer, description: How many sessions have a machine on it.}
     HostList:
       type: object

@@ -41,6 +41,7 @@ func TestProblems(t *testing.T) {
 		{ErrSnapshotMismatch, 501, FaultPlatform, false, 4501},
 		{ErrInterrupted, 502, FaultPlatform, false, 4502},
 		{ErrNoCapacity, 503, FaultPlatform, true, 4502},
+		{ErrHostDiskFull, 503, FaultPlatform, true, 4502},
 		{ErrShuttingDown, 503, FaultPlatform, true, 4503},
 		{"from_the_future", 500, FaultPlatform, false, 4501},
 	} {

@@ -74,6 +74,18 @@ func TestValidate(t *testing.T) {
 		{"snapshot and volumes", &CreateRequest{Snapshot: "a", Volumes: []Mount{{Name: "v", Path: "/data"}}}, invalid},
 		{"longest queue", &CreateRequest{Queue: Duration(MaxQueue)}, nil},
 		{"long queue", &CreateRequest{Queue: Duration(MaxQueue + 1)}, exceeded},
+		{"booting what is incompatible", &CreateRequest{OnIncompatible: OnIncompatibleBoot}, nil},
+		{"unknown on_incompatible", &CreateRequest{OnIncompatible: "restore"}, invalid},
+
+		{"waiting when incompatible", &UpdateRequest{OnIncompatible: OnIncompatibleWait}, nil},
+		{"update to an unknown on_incompatible", &UpdateRequest{OnIncompatible: "Wait"}, invalid},
+		{"new caps", &UpdateRequest{Limits: Limits{NetworkMiB: 1, NetworkKiBPerSecond: 1, PackagesMiB: 1}}, nil},
+		{"new memory", &UpdateRequest{Limits: Limits{NetworkMiB: 1, MemoryMiB: 512}}, invalid},
+
+		{"plain resume", ResumeRequest{}, nil},
+		{"resume from files", ResumeRequest{From: FromFiles}, nil},
+		{"resume from the checkpoint", ResumeRequest{From: FromCheckpoint}, nil},
+		{"resume from elsewhere", ResumeRequest{From: "snapshot"}, invalid},
 
 		{"shell", &ProcessRequest{PTY: &Size{80, 24}}, nil},
 		{"argv with an empty argument", &ProcessRequest{ID: "a", Argv: []string{"echo", ""}}, nil},

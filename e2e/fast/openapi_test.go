@@ -172,7 +172,7 @@ func TestEveryOperationAnswersAsTheSpecSays(t *testing.T) {
 		"limits": {"file_mib": 1}, "files": {"writable": ["/workspace"]},
 		"network": {"allow": ["example.test"]}, "packages": "offline", "mask_secrets": true, "queue": "1m",
 		"secrets": {"PLAIN": "first value", "KEY": {"value": "second value", "file": true, "mode": "440", "ttl": "1h"}},
-		"checkpoint_interval": 0, "on_crash": "wait"
+		"checkpoint_interval": 0, "on_crash": "wait", "on_incompatible": "wait"
 	}`})), &session))
 	t.Cleanup(func() { _ = s.Client.DeleteSession(Bounded(t), session.ID) })
 	c.ids["id"] = session.ID
@@ -311,10 +311,12 @@ func (c *specCaller) callFiles() {
 func (c *specCaller) callSessions() {
 	c.succeed("updateSession", 200, specCall{body: `{
 		"job_timeout": "5m", "metadata": {"k": null, "l": "w"}, "network": {"allow": []},
-		"checkpoint_interval": "1h", "on_crash": "restore",
+		"checkpoint_interval": "1h", "on_crash": "restore", "on_incompatible": "boot",
+		"limits": {"network_mib": 100, "network_kib_per_second": 1000, "packages_mib": 100},
 		"secrets": {"PLAIN": null, "NEW": "fourth value",
 			"TOKEN": {"value": "fifth value", "host": "example.test", "username": "git"}}
 	}`})
+	c.fail("updateSession", protocol.ErrInvalidRequest, specCall{body: `{"limits": {"memory_mib": 512}}`})
 	c.succeed("getUsage", 200, specCall{})
 	c.fail("rescueSession", protocol.ErrConflict, specCall{})
 	c.succeed("listSessions", 200, specCall{query: "limit=5&state=running"})
@@ -333,11 +335,17 @@ func (c *specCaller) callSessions() {
 	c.callWithoutWaking()
 	c.callSnapshots()
 	c.succeed("resumeSession", 200, specCall{query: "queue=1m"})
+	c.succeed("resumeSession", 200, specCall{body: `{"from": "files"}`})
+	c.fail("resumeSession", protocol.ErrInvalidRequest, specCall{body: `{"from": "elsewhere"}`})
+	if got := c.succeed("restartSession", 200, specCall{}); !strings.Contains(got, `"reason":"restarted"`) {
+		c.t.Errorf("after a restart the session is %s", got)
+	}
 	c.succeed("deleteSession", 204, specCall{})
 	c.callAudit()
 	c.succeed("getSession", 200, specCall{})
 	c.succeed("listProcesses", 200, specCall{})
 	c.fail("resumeSession", protocol.ErrSessionDeleted, specCall{})
+	c.fail("restartSession", protocol.ErrSessionDeleted, specCall{})
 	c.ids["id"] = "missing"
 	c.fail("getSession", protocol.ErrSessionNotFound, specCall{})
 }
