@@ -192,7 +192,7 @@ export class Channel implements Attachment {
     }
   }
 
-  /** Ends the attachment if the machine has gone back in time, so that no input is replayed into it. */
+  /** Ends the attachment if the session is in another generation, so that no input is replayed into it. */
   checkGeneration(generation: number): void {
     if (this.#generation === undefined || this.#generation === generation) return;
     this.#abandon(new BerthError("generation_changed", "the session was restored to an earlier state; attach afresh"));

@@ -11,7 +11,7 @@ const endings: Record<number, [code: ErrorCode, detail: string]> = {
   4402: ["token_revoked", "the token was revoked"],
   4403: ["forbidden", "the token does not allow this"],
   4404: ["session_not_found", "there is no such session"],
-  4409: ["generation_changed", "the session went back to an earlier state"],
+  4409: ["generation_changed", "the session was restarted, restored or rolled back"],
   4410: ["session_deleted", "the session was deleted"],
   4500: ["session_crashed", "the session crashed"],
 };

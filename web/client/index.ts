@@ -15,7 +15,7 @@ export type { FileOptions, Files } from "./files.js";
 export { randomName } from "./names.js";
 export type { PortConnection } from "./port.js";
 export type { OutputOptions, Processes, WaitOptions } from "./processes.js";
-export type { CreateOptions, SessionHandle } from "./session.js";
+export type { CreateOptions, ResumeOptions, SessionHandle } from "./session.js";
 export type { SessionFilter, Sessions } from "./sessions.js";
 export type { SessionSocket, SocketOptions, SocketState, WebSocketClass, WebSocketLike } from "./socket.js";
 export type { BuildOptions, Templates } from "./templates.js";

@@ -16,6 +16,14 @@ export interface CreateOptions extends api.Abortable {
   queue?: string;
 }
 
+export interface ResumeOptions extends Omit<CreateOptions, "idempotencyKey"> {
+  /**
+   * With "checkpoint", a crashed session goes back to its last checkpoint, processes and all.
+   * Newer files are kept as the snapshot that `kept_snapshot` names.
+   */
+  from?: api.ResumeFrom;
+}
+
 /** Returns a call that makes something once, however often it is sent. */
 export function creation(path: string, json: object, { idempotencyKey, queue, signal }: CreateOptions): Call {
   return {
@@ -91,9 +99,14 @@ export class SessionHandle implements AsyncDisposable {
     return this.#post("pause");
   }
 
-  /** Wakes the session, or restores a crashed one in a new generation. */
-  resume({ queue, signal }: Omit<CreateOptions, "idempotencyKey"> = {}): Promise<api.Session> {
-    return this.#post("resume", { query: { queue }, signal });
+  /** Wakes the session, or brings a crashed one back with its newest files, in a new generation. */
+  resume({ from, queue, signal }: ResumeOptions = {}): Promise<api.Session> {
+    return this.#post("resume", { json: from && { from }, query: { queue }, signal });
+  }
+
+  /** Boots the session's files afresh, in a new generation. Its processes end. It is never retried. */
+  restart(): Promise<api.Session> {
+    return this.#post("restart", { once: true });
   }
 
   /** Makes a session that goes on from this instant, processes and all. */
@@ -118,7 +131,7 @@ export class SessionHandle implements AsyncDisposable {
     return this.#post("rollback", { json: { snapshot }, once: true });
   }
 
-  /** Boots the stored disk without its memory. Files come back, and processes do not. */
+  /** Is `restart` for a paused or crashed session only. One that runs is refused. */
   rescue(): Promise<api.Session> {
     return this.#post("rescue", { once: true });
   }

@@ -143,7 +143,8 @@ export class Transport {
 /** Whether the server has already waited for room as long as the call asked. */
 function hasQueued({ query, json }: Call, error: BerthError): boolean {
   const asked = query?.queue ?? (json as { queue?: unknown } | undefined)?.queue;
-  return Boolean(asked) && (error.code === "no_capacity" || error.problem?.status === 429);
+  const lacksRoom = error.code === "no_capacity" || error.code === "host_disk_full" || error.problem?.status === 429;
+  return Boolean(asked) && lacksRoom;
 }
 
 /** A proxy on the way may answer with something other than a problem document. */

@@ -95,6 +95,7 @@ def test_failures(answer, error, tries):
         lambda box: box.files.remove("a"),
         lambda box: box.files.write("a", iter([b"gone"])),
         lambda box: box.rollback("a"),
+        lambda box: box.restart(),
     ],
 )
 def test_what_is_not_safe_is_not_repeated(call):
@@ -104,8 +105,16 @@ def test_what_is_not_safe_is_not_repeated(call):
     assert len(requests) == 1
 
 
-def test_a_call_that_has_queued_for_room_is_retried_only_for_other_failures():
-    client, requests = scripted(CUT, refuse(503, "no_capacity"), SESSION, refuse(429, "rate_limited"))
+def test_a_resume_has_a_body_only_to_say_what_to_go_on_from():
+    box, requests = scripted_session(SESSION, SESSION)
+    box.resume()
+    box.resume(from_="checkpoint")
+    assert [request.content for request in requests] == [b"", b'{"from": "checkpoint"}']
+
+
+@pytest.mark.parametrize("code", ["no_capacity", "host_disk_full"])
+def test_a_call_that_has_queued_for_room_is_retried_only_for_other_failures(code):
+    client, requests = scripted(CUT, refuse(503, code), SESSION, refuse(429, "rate_limited"))
     with pytest.raises(berth.UnavailableError):
         client.create(queue="30s")
     with pytest.raises(berth.QuotaError):

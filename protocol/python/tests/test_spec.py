@@ -83,7 +83,10 @@ def use_session(box):
     for call in box.refresh, box.pause, box.rescue, box.usage, box.mint_token, box.revoke_tokens, box.delete:
         call()
     box.update(metadata={"gone": None}, ttl=60)
+    box.update(on_incompatible="wait", limits={"network_mib": 100})
     box.resume(queue=30)
+    box.resume(from_="checkpoint")
+    box.restart()
     box.fork(queue="1m", paused=True)
     box.forks(2)
     box.rollback(box.snapshot("a").name)

@@ -72,10 +72,18 @@ test("a call that has queued for room is retried only for other failures", async
     new TypeError("cut"),
     problem(503, "no_capacity"),
     problem(429, "rate_limited"),
+    problem(503, "host_disk_full"),
   ]);
   await expect(client.sessions.create({ queue: "30s" })).rejects.toMatchObject({ code: "no_capacity" });
   await expect(session.resume({ queue: "30s" })).rejects.toMatchObject({ code: "rate_limited" });
-  expect(requests).toHaveLength(3);
+  await expect(session.resume({ queue: "30s" })).rejects.toMatchObject({ code: "host_disk_full" });
+  expect(requests).toHaveLength(4);
+});
+
+test("a restart is sent once", async () => {
+  const { session, requests } = answering([new TypeError("cut")]);
+  await expect(session.restart()).rejects.toMatchObject({ code: "connection_failed" });
+  expect(requests).toHaveLength(1);
 });
 
 test("what is not safe to repeat is sent once", async () => {

@@ -14,6 +14,8 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
   ["DELETE ~", (s) => s.delete()],
   ["POST ~/pause", (s) => s.pause()],
   ["POST ~/resume", (s) => s.resume()],
+  ["POST ~/resume?queue=9s", (s) => s.resume({ from: "checkpoint", queue: "9s" }), '{"from":"checkpoint"}'],
+  ["POST ~/restart", (s) => s.restart()],
   ["GET ~/usage", (s) => s.usage()],
   ["POST ~/tokens", (s) => s.mintToken({ scope: "watch" }), '{"scope":"watch"}'],
   ["DELETE ~/tokens", (s) => s.revokeTokens()],

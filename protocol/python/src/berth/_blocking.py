@@ -470,9 +470,17 @@ class Session:
         """Returns once the session is stored."""
         return _loop.call(self._inner.pause())
 
-    def resume(self, *, queue: params.Duration | None = None) -> models.Session:
-        """Wakes the session, or restores a crashed one. The queue is how long to wait for room."""
-        return _loop.call(self._inner.resume(queue=queue))
+    def resume(self, *, from_: models.ResumeFrom | None = None, queue: params.Duration | None = None) -> models.Session:
+        """Wakes the session, or brings a crashed one back with its newest files.
+
+        With from_="checkpoint", a crashed one goes back to its last checkpoint, processes and all, and newer files are
+        kept as the snapshot that kept_snapshot names. The queue is how long to wait for room.
+        """
+        return _loop.call(self._inner.resume(from_=from_, queue=queue))
+
+    def restart(self) -> models.Session:
+        """Boots the session's files afresh, in a new generation. Its processes end. It is never retried."""
+        return _loop.call(self._inner.restart())
 
     def delete(self) -> None:
         """Ends the session for good. Deleting it again is no error."""
@@ -497,7 +505,7 @@ class Session:
         return _loop.call(self._inner.rollback(snapshot))
 
     def rescue(self) -> models.Session:
-        """Boots the stored disk without its memory: files come back, and processes do not. It is never retried."""
+        """Is restart for a paused or crashed session only. One that runs is refused."""
         return _loop.call(self._inner.rescue())
 
     def usage(self) -> models.Usage:

@@ -186,7 +186,8 @@ class Channel:
             self._screen_due = self._screen and not self._resumed and process.pty is not None
         # The server cannot check an attach that asked for a screen instead of a position.
         if process.generation != self._position.generation:
-            self.end(refusal(409, "generation_changed", f"the session went back in time; attach to {self.id} afresh"))
+            detail = f"the session was restarted, restored or rolled back; attach to {self.id} afresh"
+            self.end(refusal(409, "generation_changed", detail))
             return
         self.process, self.wire.attached = process, True
         self._acknowledge(accepted)

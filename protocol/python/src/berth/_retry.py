@@ -38,7 +38,7 @@ async def back_off(failures: int, cause: Exception) -> None:
 
 
 def _lacks_room(error: Exception) -> bool:
-    return isinstance(error, APIError) and (error.status == 429 or error.code == "no_capacity")
+    return isinstance(error, APIError) and (error.status == 429 or error.code in ("no_capacity", "host_disk_full"))
 
 
 async def retry(tokens: Tokens, attempts: int, attempt: Callable[[], Awaitable[T]], *, queued: bool = False) -> T:

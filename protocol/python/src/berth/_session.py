@@ -106,9 +106,20 @@ class AsyncSession:
         """Returns once the session is stored."""
         return await self._refreshed(self._request("POST", "pause"))
 
-    async def resume(self, *, queue: params.Duration | None = None) -> models.Session:
-        """Wakes the session, or restores a crashed one. The queue is how long to wait for room."""
-        return await self._refreshed(self._request("POST", "resume", query=_queued(queue)))
+    async def resume(
+        self, *, from_: models.ResumeFrom | None = None, queue: params.Duration | None = None
+    ) -> models.Session:
+        """Wakes the session, or brings a crashed one back with its newest files.
+
+        With from_="checkpoint", a crashed one goes back to its last checkpoint, processes and all, and newer files are
+        kept as the snapshot that kept_snapshot names. The queue is how long to wait for room.
+        """
+        body = _codec.fields(from_=from_) or None
+        return await self._refreshed(self._request("POST", "resume", query=_queued(queue), body=body))
+
+    async def restart(self) -> models.Session:
+        """Boots the session's files afresh, in a new generation. Its processes end. It is never retried."""
+        return await self._refreshed(self._request("POST", "restart", once=True))
 
     async def delete(self) -> None:
         """Ends the session for good. Deleting it again is no error."""
@@ -141,7 +152,7 @@ class AsyncSession:
         return await self._refreshed(self._request("POST", "rollback", body={"snapshot": snapshot}, once=True))
 
     async def rescue(self) -> models.Session:
-        """Boots the stored disk without its memory: files come back, and processes do not. It is never retried."""
+        """Is restart for a paused or crashed session only. One that runs is refused."""
         return await self._refreshed(self._request("POST", "rescue", once=True))
 
     async def usage(self) -> models.Usage:

@@ -15,7 +15,11 @@ Reason = Literal[
     "shutdown",
     "woken",
     "pause_failed",
+    "store_failed",
+    "host_disk_full",
     "restored",
+    "restarted",
+    "incompatible",
     "kernel_panic",
     "guest_hung",
     "guest_exited",
@@ -29,6 +33,8 @@ Reason = Literal[
     "expired",
 ]
 OnCrash = Literal["wait", "restore"]
+OnIncompatible = Literal["boot", "wait"]
+ResumeFrom = Literal["files", "checkpoint"]
 Status = Literal["running", "exited", "signaled", "timed_out", "out_of_memory", "cpu_limit", "killed", "lost"]
 Code = Literal[
     "invalid_request",
@@ -91,6 +97,7 @@ Code = Literal[
     "unavailable",
     "storage_unavailable",
     "no_capacity",
+    "host_disk_full",
     "shutting_down",
     "isolation_unavailable",
 ]
@@ -137,6 +144,10 @@ class Problem:
 
 @dataclass(frozen=True, kw_only=True)
 class Session:
+    """stored_at is when it was last stored. While it runs and has written files that the bucket lacks,
+    unstored_since is when that was first seen.
+    """
+
     id: str
     state: State
     reason: Reason
@@ -154,7 +165,7 @@ class Session:
     """kvm or emulated, or systrap for gVisor.
     """
     generation: int
-    """Changes when the machine goes back in time, as after a crash.
+    """Changes when the machine does not go on from where it was, as after a crash, a restart or a rollback.
     """
     tenant: str
     subject: str
@@ -191,12 +202,17 @@ class Session:
     """
     checkpoint_interval: timedelta | None = None
     on_crash: OnCrash | None = None
+    on_incompatible: OnIncompatible | None = None
     startup: Startup | None = None
     created_at: datetime
     expires_at: datetime | None = None
     ended_at: datetime | None = None
     stored_at: datetime | None = None
     stored_bytes: int | None = None
+    unstored_since: datetime | None = None
+    kept_snapshot: str | None = None
+    """The last snapshot that Berth made unasked, of a state that the session did not go on from.
+    """
     awake_for: list[Hold] = field(default_factory=list)
 
 
@@ -211,7 +227,7 @@ class Hold:
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """In a request, zero asks for the default."""
+    """In a request, zero asks for the default. In an update, it changes nothing."""
 
     vcpus: int | None = None
     memory_mib: int | None = None
@@ -230,11 +246,11 @@ class Limits:
     """For each file or archive that goes through the file routes.
     """
     network_mib: int | None = None
-    """All that the session ever sends and receives.
+    """All that the session ever sends and receives. It has no default.
     """
     network_kib_per_second: int | None = None
     packages_mib: int | None = None
-    """All that it ever downloads from package registries.
+    """All that it ever downloads from package registries. It has no default.
     """
 
 
@@ -311,6 +327,8 @@ class Startup:
     """How a session's machine last came to run."""
 
     source: Literal["pool", "restore", "bucket", "boot"]
+    """boot is from the session's files, without its memory.
+    """
     steps: list[Step]
 
 
@@ -508,6 +526,9 @@ class Snapshot:
     limits: Limits
     isolation: Isolation | None = None
     driver: str
+    files_only: bool = False
+    """It has no memory, so a session from it is booted.
+    """
     created_at: datetime
 
 
@@ -819,6 +840,9 @@ class Host:
     """
     capacity_mib: int
     free_mib: int
+    disk_full: bool = False
+    """It takes no sessions for want of room on its disk.
+    """
     awake: int
     """How many sessions have a machine on it.
     """

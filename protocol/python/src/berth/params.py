@@ -15,7 +15,7 @@ Duration = timedelta | float | str
 
 
 class Limits(TypedDict, total=False):
-    """In a request, zero asks for the default."""
+    """In a request, zero asks for the default. In an update, it changes nothing."""
 
     vcpus: int
     memory_mib: int
@@ -34,11 +34,11 @@ class Limits(TypedDict, total=False):
     """For each file or archive that goes through the file routes.
     """
     network_mib: int
-    """All that the session ever sends and receives.
+    """All that the session ever sends and receives. It has no default.
     """
     network_kib_per_second: int
     packages_mib: int
-    """All that it ever downloads from package registries.
+    """All that it ever downloads from package registries. It has no default.
     """
 
 
@@ -171,7 +171,8 @@ class Defaults(TypedDict, total=False):
 
 class CreateOptions(TypedDict, total=False):
     """An idle_timeout, ttl or checkpoint_interval of zero is never. A checkpoint_interval is otherwise at least
-    1s. The queue is how long to wait for room, up to 5m.
+    1s, and unless it is zero, a session that writes files is stored sooner. An ephemeral session is never
+    checkpointed. The queue is how long to wait for room, up to 5m.
     """
 
     template: str
@@ -213,12 +214,14 @@ class CreateOptions(TypedDict, total=False):
     """
     checkpoint_interval: Duration
     on_crash: models.OnCrash
+    on_incompatible: models.OnIncompatible
     queue: Duration
 
 
 class UpdateOptions(TypedDict, total=False):
     """Absent fields stay as they are. A ttl counts from when the session was created. A network replaces the whole
-    allow-list.
+    allow-list. Of the limits, only network_mib, network_kib_per_second and packages_mib can be given. They
+    are in force at once.
     """
 
     idle_timeout: Duration
@@ -233,6 +236,8 @@ class UpdateOptions(TypedDict, total=False):
     """
     checkpoint_interval: Duration
     on_crash: models.OnCrash
+    on_incompatible: models.OnIncompatible
+    limits: Limits | models.Limits
 
 
 class ProcessOptions(TypedDict, total=False):
