@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -22,20 +23,61 @@ func pauseCommand() *cobra.Command {
 
 func resumeCommand() *cobra.Command {
 	cmd := NewCommand("resume ID...", cobra.MinimumNArgs(1), "Wake sessions, or restore crashed ones")
-	cmd.Long = "Wake sessions. A crashed session goes back to its last stored state."
-	cmd.Example = "  berth resume ID1 ID2"
+	cmd.Long = `Wake sessions. A crashed session comes back with its newest files. If they are newer
+than its last checkpoint, they are booted and its processes are lost.
+
+With --from checkpoint, it goes back to that checkpoint, processes and all, and the newer
+files are kept as a snapshot.`
+	cmd.Example = `  berth resume ID1 ID2
+  berth resume ID --from checkpoint`
+	var request protocol.ResumeRequest
+	cmd.Flags().Var(trimmedFlag(&request.From), "from", "`files` or checkpoint: what a crashed session goes on from")
+	cmd.PreRunE = func(*cobra.Command, []string) error { return request.Validate() }
 	return clientVerb(cmd, func(ctx context.Context, c *call) error {
-		return c.changeEach(ctx, c.args, c.ResumeSession)
+		return c.bringBack(ctx, func(ctx context.Context, id string) (*protocol.Session, error) {
+			return c.ResumeSessionFrom(ctx, id, request.From)
+		})
 	})
 }
 
-func rescueCommand() *cobra.Command {
-	cmd := NewCommand("rescue ID...", cobra.MinimumNArgs(1), "Boot the disks of sessions whose memory no host can load")
-	cmd.Long = `Boot the stored disk of a paused or crashed session, as after an upgrade of the VMM.
+func restartCommand() *cobra.Command {
+	cmd := NewCommand("restart ID...", cobra.MinimumNArgs(1), "Boot the files of sessions afresh")
+	cmd.Long = `Boot the files of running, paused or crashed sessions afresh, as "sudo reboot" in one does.
 
-Its files come back. Its memory, and so its processes, are gone for good.`
+Their files stay. Their memory, and so their processes, are gone for good.`
+	cmd.Example = "  berth restart ID"
+	return clientVerb(cmd, func(ctx context.Context, c *call) error { return c.bringBack(ctx, c.RestartSession) })
+}
+
+func rescueCommand() *cobra.Command {
+	cmd := NewCommand("rescue ID...", cobra.MinimumNArgs(1), "Boot the files of paused or crashed sessions afresh")
+	cmd.Long = `Boot the files of paused or crashed sessions, as "berth restart" does, but refuse any that runs.
+
+Their files come back. Their memory, and so their processes, are gone for good.`
 	cmd.Example = "  berth rescue ID"
-	return clientVerb(cmd, func(ctx context.Context, c *call) error { return c.changeEach(ctx, c.args, c.Rescue) })
+	return clientVerb(cmd, func(ctx context.Context, c *call) error { return c.bringBack(ctx, c.Rescue) })
+}
+
+// bringBack starts each session that the call names, and then says what came back and what was kept aside.
+func (c *call) bringBack(ctx context.Context, start func(context.Context, string) (*protocol.Session, error)) error {
+	var started []*protocol.Session
+	err := c.changeEach(ctx, c.args, func(ctx context.Context, id string) (*protocol.Session, error) {
+		session, err := start(ctx, id)
+		if err == nil {
+			started = append(started, session)
+		}
+		return session, err
+	})
+	for _, s := range started {
+		if s.Detail != "" {
+			output.Notef(c.stderr, "%s: %s", s.ID, s.Detail)
+		}
+		if s.KeptSnapshot != "" {
+			output.Notef(c.stderr, `%s: a state that it did not go on from was kept; `+
+				`"berth create --snapshot %s" opens it`, s.ID, s.KeptSnapshot)
+		}
+	}
+	return err
 }
 
 func rmCommand() *cobra.Command {
@@ -51,15 +93,17 @@ func rmCommand() *cobra.Command {
 
 func updateCommand() *cobra.Command {
 	cmd := NewCommand("update ID...", cobra.MinimumNArgs(1),
-		"Change what sessions may reach, their secrets and their timeouts")
+		"Change what sessions may reach, their secrets, timeouts and caps")
 	cmd.Long = `Change sessions, awake or asleep, without waking them.
 
 --allow adds to the allow-list and --deny takes from it. "--allow none" empties it first.`
 	cmd.Example = `  berth update ID --allow pypi.example.com
   berth update ID --secret GITHUB_TOKEN,host=api.github.com
-  berth update ID --remove-secret API_KEY --idle-timeout 5m`
+  berth update ID --remove-secret API_KEY --idle-timeout 5m
+  berth update ID --network-mib 20480 --on-incompatible wait`
 	request := new(protocol.UpdateRequest)
 	given := addSessionFlags(cmd.Flags(), request)
+	addCapFlags(cmd.Flags(), &request.Limits)
 	var deny []string
 	cmd.Flags().Var(entriesFlag(&deny), "deny", "take this `ENTRY` off the allow-list; may be repeated")
 	removed := cmd.Flags().StringArray("remove-secret", nil, "withdraw the secret `NAME`; may be repeated")

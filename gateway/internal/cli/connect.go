@@ -125,9 +125,11 @@ func (c connection) advise(err error) error {
 	case c.token != "" && (errors.Is(err, protocol.ErrTokenExpired) || errors.Is(err, protocol.ErrTokenInvalid)):
 		return fmt.Errorf("%w; put a new token in BERTH_TOKEN", err)
 	case errors.Is(err, protocol.ErrSnapshotMismatch):
-		return fmt.Errorf(`%w; "berth rescue ID" boots its disk without its memory`, err)
+		return fmt.Errorf(`%w; "berth restart ID" boots a session's files without its memory, `+
+			`and "berth create --snapshot NAME --rescue" a snapshot's`, err)
 	case errors.Is(err, protocol.ErrSessionCrashed):
-		return fmt.Errorf(`%w; "berth resume ID" restores its last stored state`, err)
+		return fmt.Errorf(`%w; "berth resume ID" brings back its newest files, `+
+			`or with "--from checkpoint" its last checkpoint and the processes in it`, err)
 	}
 	return err
 }

@@ -39,6 +39,7 @@ func createCommand() *cobra.Command {
 	flags.IntVar(&request.Limits.Processes, "processes", 0, "how many processes and threads may run at once")
 	flags.IntVar(&request.Limits.CPUPercent, "cpu-percent", 0, "its share of the host, where 100 is one core")
 	flags.IntVar(&request.Limits.CPUSeconds, "cpu-seconds", 0, "how much CPU each command may use")
+	addCapFlags(flags, &request.Limits)
 	noSudo := flags.Bool("no-sudo", false, "leave no way to become root")
 	flags.BoolVar(&request.ReadOnlyRoot, "read-only-root", false,
 		"leave only /workspace and /tmp writable; implies --no-sudo")
@@ -165,8 +166,12 @@ func listSnapshots(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	return printList(c, snapshots, "NAME,SESSION,TEMPLATE,TAKEN", func(s protocol.Snapshot) []string {
-		return []string{s.Name, s.Session, s.Template, humanize.Time(s.CreatedAt)}
+	return printList(c, snapshots, "NAME,SESSION,TEMPLATE,HOLDS,TAKEN", func(s protocol.Snapshot) []string {
+		holds := "files and memory"
+		if s.FilesOnly {
+			holds = "files only"
+		}
+		return []string{s.Name, s.Session, s.Template, holds, humanize.Time(s.CreatedAt)}
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -112,6 +113,26 @@ func addSessionFlags(flags *pflag.FlagSet, request any) *sessionFlags {
 	flags.Var(entriesFlag(&s.allow), "allow",
 		"let it connect to `NAME[:PORT]`, *.NAME, a range or '*'; may be repeated, or \"none\"")
 	return s
+}
+
+// addCapFlags adds the limits that can also be changed after a create.
+func addCapFlags(flags *pflag.FlagSet, limits *protocol.Limits) {
+	flags.Var(capFlag(&limits.NetworkMiB), "network-mib", "how many `MiB` it may ever send and receive")
+	flags.Var(capFlag(&limits.NetworkKiBPerSecond), "network-kib-per-second",
+		"how many `KiB` it may send and receive in a second")
+	flags.Var(capFlag(&limits.PackagesMiB), "packages-mib", "how many `MiB` of packages it may ever download")
+}
+
+// capFlag refuses zero, which reads as "no cap" but which the API takes as not given.
+func capFlag(into *int) pflag.Value {
+	return parsedFlag{"int", func(value string) error {
+		number, err := strconv.Atoi(Trim(value))
+		if err != nil || number < 1 {
+			return errors.New("expected a whole number from 1 up")
+		}
+		*into = number
+		return nil
+	}}
 }
 
 // addSettingFlag reads a value into a field of any plain type, or a pointer to one, as the API would.

@@ -177,7 +177,11 @@ func listHosts(ctx context.Context, c *call) error {
 	table := tabwriter.NewWriter(c.stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tSTATE\tAWAKE\tFREE MIB\tCAPACITY MIB\tPLATFORM\tID")
 	for _, h := range hosts {
-		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%s\t%s\n", output.Printable(h.Name), output.Printable(string(h.State)),
+		state := string(h.State)
+		if h.DiskFull {
+			state += ", disk full"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%s\t%s\n", output.Printable(h.Name), output.Printable(state),
 			h.Awake, h.FreeMiB, h.CapacityMiB, output.Printable(platformsOf(h)), output.Printable(h.ID))
 	}
 	return table.Flush()

@@ -70,7 +70,7 @@ Without those, they use the "berth up" on this computer.`,
 	}
 	root.AddCommand(
 		createCommand(), lsCommand(), updateCommand(), forkCommand(), usageCommand(),
-		pauseCommand(), resumeCommand(), rescueCommand(), rmCommand(),
+		pauseCommand(), resumeCommand(), restartCommand(), rescueCommand(), rmCommand(),
 		shellCommand(), execCommand(), logsCommand(), killCommand(), recordingCommand(),
 		cpCommand(), forwardCommand(), previewCommand(), auditCommand(), mcpCommand(),
 		snapshotCommand(), templateCommand(), volumeCommand(), tenantCommand(), hostCommand(),

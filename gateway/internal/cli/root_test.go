@@ -60,6 +60,8 @@ func TestMistakesOfUsageExitWith2InOneLine(t *testing.T) {
 		"shel", "ls a b", "rm", "ls --nope", "create --env A", "create --idle-timeout soon", "create --memory -1",
 		"token --scope watch", "token --scope root", "token --ttl 0", "token --tenant a/b",
 		"shell --detach-key ctrl-m", "shell --terminal ../x",
+		"restart", "resume a --from memory", "create --on-incompatible restore", "update a --on-incompatible never",
+		"update a --network-mib 0", "update a --packages-mib -1", "create --network-kib-per-second fast",
 	} {
 		code, _, stderr := runBerth(t, strings.Fields(line)...)
 		if code != exitUsage || !strings.HasPrefix(stderr, "berth: ") || strings.Count(stderr, "\n") != 1 {

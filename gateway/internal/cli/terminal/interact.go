@@ -113,17 +113,23 @@ func followWindow(ctx context.Context, a *client.Attachment, size protocol.Size)
 // statusNotice is empty when there is nothing unusual to say.
 func statusNotice(status client.Status) string {
 	var notice string
-	switch state := status.Session.State; {
+	switch state, reason := status.Session.State, status.Session.Reason; {
 	case status.Connection == client.Reconnecting:
 		notice = "reconnecting"
 	case state == protocol.StatePaused && status.ReadOnly:
 		notice = "asleep"
 	case state == protocol.StatePaused:
 		notice = "asleep, type to wake"
+	case state == protocol.StatePausing && reason == protocol.ReasonRestarted:
+		notice = "restarting"
 	case state == protocol.StatePausing:
 		notice = "falling asleep"
 	case state == protocol.StateResuming:
 		notice = "waking"
+	case reason == protocol.ReasonHostDiskFull:
+		notice = "waiting for room on the host's disk"
+	case reason == protocol.ReasonStoreFailed:
+		notice = "not being stored"
 	case status.ReadOnly:
 		notice = "read-only"
 	default:

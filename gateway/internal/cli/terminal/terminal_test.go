@@ -9,6 +9,9 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
 )
 
 func TestNoticeNeverLandsInsideASequence(t *testing.T) {
@@ -97,4 +100,20 @@ func TestPipedInputEndsWithCtrlDAfterEachPrompt(t *testing.T) {
 			t.Fatalf("typed %q, %v", typed.String(), err)
 		}
 	})
+}
+
+func TestTheTitleSaysWhyASessionStandsStillOrIsNotStored(t *testing.T) {
+	for want, session := range map[string]protocol.Session{
+		"restarting":       {State: protocol.StatePausing, Reason: protocol.ReasonRestarted},
+		"host's disk":      {State: protocol.StateRunning, Reason: protocol.ReasonHostDiskFull},
+		"not being stored": {State: protocol.StateRunning, Reason: protocol.ReasonStoreFailed},
+	} {
+		if got := statusNotice(client.Status{Session: session}); !strings.Contains(got, want) {
+			t.Errorf("%s (%s) reads %q", session.State, session.Reason, got)
+		}
+	}
+	restarted := protocol.Session{State: protocol.StateRunning, Reason: protocol.ReasonRestarted}
+	if got := statusNotice(client.Status{Session: restarted}); got != "" {
+		t.Errorf("after a restart it reads %q", got)
+	}
 }
