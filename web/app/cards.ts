@@ -3,7 +3,6 @@
 import { BerthError, cleanToken, type Process, type Session } from "../client/index.js";
 import { byId, element } from "./dom.js";
 import { describeExit } from "./rules.js";
-import { describeTime } from "./words.js";
 
 export interface Action {
   label: string;
@@ -96,12 +95,11 @@ export function showExited(process: Process, actions: Action[]): void {
 }
 
 export function showCrashed(error: BerthError, session: Session | undefined, actions: Action[]): void {
-  const stored = session?.stored_at ? `, from ${describeTime(session.stored_at)}` : "";
   const crashed = session?.state === "crashed";
   show({
     kind: "crashed",
     title: "The session crashed",
-    text: [`Restoring takes it back to its last stored state${stored}. Anything after that is lost.`],
+    text: ["Restoring brings back the newest files that Berth has. Its programs come back only if those files are from its last checkpoint."],
     detail: crashed ? `${session.reason}: ${session.detail ?? error.message}` : error.message,
     actions,
   });

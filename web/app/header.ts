@@ -2,7 +2,7 @@ import type { Session } from "../client/index.js";
 import { onPress } from "./controls.js";
 import { byId } from "./dom.js";
 import type { PageStatus } from "./rules.js";
-import { describeBedtime, describeState, sessionName } from "./words.js";
+import { describeBedtime, describeState, describeUnstored, sessionName } from "./words.js";
 
 /** By the ids of their buttons. */
 export type HeaderActions = Record<"sleep" | "wake" | "share" | "fork" | "snapshot" | "rename" | "revoke" | "delete", () => unknown>;
@@ -19,7 +19,13 @@ export class Header {
     if (pill.dataset.state !== status) pill.dataset.state = pill.textContent = status;
     const name = session ? sessionName(session) : "Berth";
     const known = session && status !== "reconnecting" && status !== "offline";
-    const facts = [known && describeState(session), known && describeBedtime(session, Date.now()), name !== session?.id && session?.id];
+    const facts = [
+      known && describeState(session),
+      known && describeBedtime(session, Date.now()),
+      known && describeUnstored(session, Date.now()),
+      session?.kept_snapshot && `kept snapshot ${session.kept_snapshot}`,
+      name !== session?.id && session?.id,
+    ];
     setText(byId("title"), name);
     setText(byId("subtitle"), facts.filter(Boolean).join(" · "));
 

@@ -15,7 +15,7 @@ import { hideToast, showToast } from "./toast.js";
 import { Toolbar } from "./toolbar.js";
 import { openLink } from "./views/previews.js";
 import { Visit } from "./visit.js";
-import { sessionName } from "./words.js";
+import { describeReason, inTrouble, sessionName } from "./words.js";
 
 /** Gets to a session, and returns its id. */
 type Route = (client: Client) => string | Promise<string>;
@@ -94,7 +94,7 @@ export class Page {
 
   #restore(session: string): void {
     void this.#go(this.#place, async (client) => {
-      showProgress("Restoring the session", "It is going back to its last stored state.");
+      showProgress("Restoring the session", "It is coming back with its newest files.");
       return (await client.session(session).resume()).id;
     });
   }
@@ -141,7 +141,7 @@ export class Page {
   async #failed(error: BerthError, retry: () => void): Promise<void> {
     if (error.code === "generation_changed") {
       this.open(this.#place);
-      return showToast("warning", "The session went back to an earlier state. Anything after that is lost.");
+      return showToast("warning", "The session was restarted, or went back to an earlier state.");
     }
     const journey = this.#journey;
     const status = (this.#status = failureStatus(error));
@@ -212,6 +212,11 @@ export class Page {
 
     const typing = visit?.terminal !== undefined && !this.#panel.covering;
     const line = byId("hint");
-    line.title = line.textContent = typing ? hint(status, readOnly, visit.obstacle) : (visit?.socket.error?.message ?? "");
+    const usual = typing ? hint(status, readOnly, visit.obstacle) : (visit?.socket.error?.message ?? "");
+    const awake = status === "awake" ? session : undefined;
+    const reason = awake ? describeReason(awake) : "";
+    const troubled = awake !== undefined && inTrouble(awake);
+    line.title = line.textContent = troubled ? reason : usual || reason;
+    line.classList.toggle("trouble", troubled);
   }
 }

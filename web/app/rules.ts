@@ -89,6 +89,6 @@ export function describeExit(process: Process): string {
     out_of_memory: "It ran out of memory.",
     cpu_limit: "It used up its CPU time.",
     killed: "It was stopped on request.",
-    lost: "It was lost when the machine crashed.",
+    lost: "It was lost when the machine crashed or restarted.",
   }[process.status];
 }

@@ -1,6 +1,6 @@
 // How the console puts the API's records into words.
 
-import type { AuditEvent, Hold, Session } from "../client/index.js";
+import type { AuditEvent, Hold, Reason, Session } from "../client/index.js";
 
 export function sessionName({ id, metadata }: Session): string {
   return metadata?.name?.trim() || id;
@@ -40,9 +40,12 @@ function describeHold({ kind, process }: Hold): string {
 }
 
 /** Says what keeps a session awake, or else what state it is in. */
-export function describeState({ state, awake_for: holds = [], stored_bytes }: Session): string {
+export function describeState({ state, reason, awake_for: holds = [], stored_bytes }: Session): string {
+  if (state === "pausing" && reason === "restarted") return "Restarting";
   switch (state) {
     case "running":
+      if (reason === "host_disk_full") return "Waiting for disk space";
+      if (reason === "store_failed") return "Not being stored";
       if (holds.some(({ kind }) => kind === "no_idle_timeout")) return "Set never to sleep";
       return holds[0] ? `Awake for ${describeHold(holds[0])}` : "Awake and idle";
     case "paused":
@@ -57,6 +60,33 @@ export function describeBedtime({ state, awake_for: holds = [] }: Session, now: 
   if (state !== "running" || holds.length === 0 || holds.some(({ until }) => !until)) return "";
   const last = Math.max(...holds.map(({ until = "" }) => Date.parse(until)));
   return `sleeps in ${describeSeconds(Math.max(0, last - now) / 1000)}`;
+}
+
+/** Whether the session runs, but stands still or cannot be stored. */
+export function inTrouble({ state, reason }: Session): boolean {
+  return state === "running" && (reason === "store_failed" || reason === "host_disk_full");
+}
+
+const reasonSentences: Partial<Record<Reason, string>> = {
+  store_failed: "Running, but not being stored",
+  host_disk_full: "Standing still until there is room on its host's disk",
+  restored: "Restored after a crash",
+  restarted: "Restarted from its files",
+  incompatible: "Started afresh from its files, since no host could load its memory",
+};
+
+/** Says what troubles a running session, or how it came back if that was no plain wake. */
+export function describeReason({ state, reason, detail }: Session): string {
+  const sentence = reasonSentences[reason];
+  if (state !== "running" || !sentence) return "";
+  return detail ? `${sentence}: ${detail}` : `${sentence}.`;
+}
+
+/** Says how old the stored state is, while the session has files that are newer. */
+export function describeUnstored({ unstored_since, stored_at }: Session, now: number): string {
+  if (!unstored_since) return "";
+  if (!stored_at) return "not stored yet";
+  return `last stored ${describeSeconds(Math.max(0, now - Date.parse(stored_at)) / 1000)} ago`;
 }
 
 /** Reads a list as people type or paste it. */
@@ -78,6 +108,9 @@ export function describeEvent(event: AuditEvent): [what: string, subject: string
     case "session.created":
       return ["Created from", name ?? event.template];
     case "session.state": {
+      if (event.reason === "restarted") return [state === "running" ? "Restarted" : "Stopped to restart", undefined];
+      const sentence = state === "running" && event.reason && reasonSentences[event.reason];
+      if (sentence) return [sentence, undefined];
       const words: Record<string, string> = { running: "Woke", paused: "Fell asleep", crashed: "Crashed", terminated: "Deleted" };
       return [words[state ?? ""] ?? `Began ${state}`, event.reason];
     }

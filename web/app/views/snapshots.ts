@@ -6,7 +6,7 @@ import { icon } from "../icons.js";
 import { describeTime } from "../words.js";
 import type { Context, View } from "./view.js";
 
-export function snapshotsView({ client, handle, startFrom }: Context): View {
+export function snapshotsView({ client, handle, session, startFrom }: Context): View {
   const list = box("list", loading("Reading the snapshots"));
 
   async function show(): Promise<void> {
@@ -20,7 +20,12 @@ export function snapshotsView({ client, handle, startFrom }: Context): View {
     }
   }
 
-  function row({ name, created_at }: Snapshot): HTMLElement {
+  function row({ name, created_at, files_only }: Snapshot): HTMLElement {
+    const facts = [
+      describeTime(created_at),
+      files_only && "files only",
+      name === session().kept_snapshot && "kept by Berth, since the session did not go on from it",
+    ];
     const rollBack = () =>
       ask({
         title: `Roll back to ${name}?`,
@@ -36,7 +41,7 @@ export function snapshotsView({ client, handle, startFrom }: Context): View {
     return box(
       "row tall",
       icon("camera"),
-      box("grow stack", text("strong", name), text("dim", describeTime(created_at))),
+      box("grow stack", text("strong", name), text("dim", facts.filter(Boolean).join(" · "))),
       button("Start a copy", () => startFrom(name)),
       button("Roll back", rollBack),
       iconButton("trash", `Delete ${name}`, remove),
