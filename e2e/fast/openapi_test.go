@@ -70,7 +70,7 @@ func (c *specCaller) request(route *routers.Route, call specCall) *http.Request 
 		strings.NewReader(call.body))
 	Must(c.t, err)
 	request.Header.Set("Authorization", "Bearer "+c.token)
-	if body := route.Operation.RequestBody; body != nil {
+	if body := route.Operation.RequestBody; body != nil && call.body != "" {
 		request.Header.Set("Content-Type", slices.Max(slices.Collect(maps.Keys(body.Value.Content))))
 	}
 	for pair := range slices.Chunk(call.headers, 2) {
