@@ -99,7 +99,10 @@ export function showCrashed(error: BerthError, session: Session | undefined, act
   show({
     kind: "crashed",
     title: "The session crashed",
-    text: ["Restoring brings back the newest files that Berth has. Its programs come back only if those files are from its last checkpoint."],
+    text: [
+      "Restoring brings back the newest files that Berth has. ",
+      "Its programs come back only if those files are from its last checkpoint.",
+    ],
     detail: crashed ? `${session.reason}: ${session.detail ?? error.message}` : error.message,
     actions,
   });

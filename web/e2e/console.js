@@ -149,6 +149,20 @@ async function lookWithoutWaking(tab, id) {
   await tab.page.setViewportSize({ width: 1000, height: 600 });
 }
 
+/** The server's bucket works, so the session that the page polls is changed on its way. */
+async function seeThatItIsNotStored(tab, id) {
+  const path = `**/v1/sessions/${id}`;
+  const since = new Date(Date.now() - 600_000).toISOString();
+  const trouble = { reason: "store_failed", detail: hostile, stored_at: since, unstored_since: since };
+  const json = { ...(await api("GET", `/${id}`)), ...trouble, kept_snapshot: "kept-1" };
+  await tab.page.route(path, (route) => route.fulfill({ json }));
+  await tab.page.locator("#hint.trouble", { hasText: `not being stored: ${hostile}` }).waitFor();
+  await shows(tab, /last stored 1\d min ago · kept snapshot kept-1/, "header");
+  await shows(tab, "Not being stored", "#sessions");
+  await tab.page.unroute(path);
+  await tab.page.locator("#hint.trouble").waitFor({ state: "detached" });
+}
+
 async function snapshotAndRollBack(tab) {
   await fromMenu(tab, "Take a snapshot", "Take snapshot", { Name: "from-the-console" });
   await tab.button(`Delete ${hostile}`).click();
@@ -189,6 +203,7 @@ await inBrowser(async (open) => {
   await preview(tab, id);
   await allowARefusedName(tab, id);
   await lookWithoutWaking(tab, id);
+  await seeThatItIsNotStored(tab, id);
   await snapshotAndRollBack(tab);
   await forkAndDelete(tab, id);
   await tab.page.close();
