@@ -80,10 +80,10 @@ type Rest struct {
 // WentBack is why a socket ends whose session is now in another generation.
 func WentBack(now protocol.Session) error {
 	if now.Reason == protocol.ReasonRestored {
-		return protocol.ErrSessionCrashed.Errorf("the session crashed, and has been restored to its last stored state")
+		return protocol.ErrSessionCrashed.Errorf("the session crashed, and has been restored in a new generation")
 	}
 	return protocol.ErrGenerationChanged.Errorf(
-		"the session went back to an earlier state; connect again, and attach afresh")
+		"the session was restarted, or went back to an earlier state; connect again, and attach afresh")
 }
 
 // NewRequestID returns an id for one request of a caller, however often it is routed.

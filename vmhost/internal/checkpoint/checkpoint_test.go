@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
 	"slices"
@@ -13,7 +14,6 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
-	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
 func must(t *testing.T, err error) {
@@ -23,15 +23,11 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// frozen is an instance with one part.
-type frozen struct {
-	runtime.Instance
-	state string
-	err   error
-}
-
-func (f frozen) Save(_ context.Context, to runtime.PartWriter) error {
-	return errors.Join(to.Part("state", int64(len(f.state)), nil)(0, []byte(f.state)), f.err)
+// frozen is a machine with one part, whose save then fails with err.
+func frozen(state []byte, err error) Machine {
+	return Machine{Save: func(_ context.Context, to runtime.PartWriter) error {
+		return errors.Join(to.Part("state", int64(len(state)), nil)(0, state), err)
+	}}
 }
 
 func noProcesses(_ context.Context, to *snapshot.Writer) (*snapshot.Manifest, error) {
@@ -44,10 +40,7 @@ func newStore(t *testing.T, r record.Record) (*Store, func() []string) {
 	must(t, err)
 	snapshots, err := snapshot.Open(t.Context(), b, bytes.Repeat([]byte{1}, 32))
 	must(t, err)
-	volumes := volume.NewStore(b, snapshots, t.TempDir())
-	s := &Store{Snapshots: snapshots, Volumes: volumes, Tenant: r.Tenant, Log: slog.New(slog.DiscardHandler)}
-	_, err = s.Vault(t.Context())
-	must(t, err)
+	s := NewStore(snapshots, r.Tenant, slog.New(slog.DiscardHandler))
 	return s, func() []string {
 		s.Wait()
 		keys, err := b.List(t.Context(), r.Prefix(), "", 100)
@@ -56,63 +49,79 @@ func newStore(t *testing.T, r record.Record) (*Store, func() []string) {
 	}
 }
 
-func TestTheLastCheckpointGoesOnlyWhenNothingCanNameIt(t *testing.T) {
-	for name, c := range map[string]struct{ shared, doubtful, wantKept bool }{
-		"replaced":             {},
-		"shared with a fork":   {shared: true, wantKept: true},
-		"after a write failed": {doubtful: true, wantKept: true},
-	} {
-		r := record.Record{Tenant: "tenant", ID: "s", Shared: c.shared}
-		s, keys := newStore(t, r)
-		checkpoint := func(state string) string {
-			saved, err := s.Save(t.Context(), r, Machine{Instance: frozen{state: state}}, noProcesses)
-			must(t, err)
-			saved.Apply(&r, time.Now())
-			s.Supersede(t.Context(), r, saved.Machine, saved.Output)
-			return string(r.Machine)
-		}
-		first := checkpoint("first")
-		if c.doubtful {
-			s.Forget()
-		}
-		second := checkpoint("second")
-		if got := keys(); slices.Contains(got, first) != c.wantKept || !slices.Contains(got, second) {
-			t.Errorf("%s: after %s and %s the bucket has %v", name, first, second, got)
+func commit(t *testing.T, s *Store, r *record.Record, state []byte) Saved {
+	t.Helper()
+	saved, err := s.Save(t.Context(), *r, frozen(state, nil), noProcesses)
+	must(t, err)
+	saved.Apply(r, time.Now())
+	s.Supersede(t.Context(), *r)
+	return saved
+}
+
+func TestACheckpointGoesOnlyWhenNothingCanNameIt(t *testing.T) {
+	r := record.Record{Tenant: "tenant", ID: "s"}
+	s, keys := newStore(t, r)
+	checkpoint := func(state string) string { return string(commit(t, s, &r, []byte(state)).Machine.Ref()) }
+	replaced, forked := checkpoint("first"), checkpoint("second")
+	r.Shared = true
+	s.Share()
+	afterFork, last := checkpoint("third"), checkpoint("fourth")
+	got := keys()
+	for ref, want := range map[string]bool{replaced: false, forked: true, afterFork: false, last: true} {
+		if slices.Contains(got, ref) != want {
+			t.Errorf("whether the bucket has %s is not %t: it has %v", ref, want, got)
 		}
 	}
 }
 
-func TestAFailedCheckpointLeavesNothing(t *testing.T) {
+func TestARetryKeepsWhatWasUploadedAndLeavesNothingOver(t *testing.T) {
 	r := record.Record{Tenant: "tenant", ID: "s"}
 	s, keys := newStore(t, r)
-	broken := frozen{state: "half", err: errors.New("broken")}
-	_, err := s.Save(t.Context(), r, Machine{Instance: broken}, noProcesses)
-	if got := keys(); !errors.Is(err, broken.err) || len(got) > 0 {
-		t.Errorf("it gave %v, and left %v", err, got)
+	state := make([]byte, 1<<20)
+	rand.Read(state)
+	// The record comes to name neither attempt.
+	for _, attempted := range [][]byte{[]byte("another state"), state} {
+		_, err := s.Save(t.Context(), r, frozen(attempted, nil), noProcesses)
+		must(t, err)
+	}
+	broken := errors.New("broken")
+	if _, err := s.Save(t.Context(), r, frozen(state, broken), noProcesses); !errors.Is(err, broken) {
+		t.Fatalf("a broken machine gave %v", err)
+	}
+
+	saved := commit(t, s, &r, state)
+	if saved.Added > 16<<10 {
+		t.Errorf("the retry uploaded %d bytes", saved.Added)
+	}
+	const manifests = 2
+	whole, err := saved.Machine.Whole(t.Context())
+	if got := keys(); err != nil || !whole || len(got) != manifests+len(saved.Machine.Packs) {
+		t.Errorf("the bucket has %v for the packs %v: %v", got, saved.Machine.Packs, err)
 	}
 }
 
 func TestWhenACheckpointIsDue(t *testing.T) {
+	const second = time.Second
+	wrote := Need{Wrote: true, Interval: 300 * second, Within: 15 * second}
+	worked := Need{Worked: true, Interval: 300 * second, Within: 15 * second}
 	start := time.Now()
 	for name, c := range map[string]struct {
-		after, interval time.Duration
-		streaming       bool
-		failedAfter     time.Duration
-		want            bool
+		after, stall time.Duration
+		need         Need
+		want         bool
 	}{
-		"early":                 {after: 59 * time.Second, interval: time.Minute},
-		"on time":               {after: time.Minute, interval: time.Minute, want: true},
-		"never":                 {after: time.Hour},
-		"during a transfer":     {after: 119 * time.Second, interval: time.Minute, streaming: true},
-		"an endless transfer":   {after: 2 * time.Minute, interval: time.Minute, streaming: true, want: true},
-		"just after a failure":  {after: 89 * time.Second, interval: time.Minute, failedAfter: time.Minute},
-		"a while after failing": {after: 90 * time.Second, interval: time.Minute, failedAfter: time.Minute, want: true},
+		"written just now":           {after: 9 * second, need: wrote},
+		"written":                    {after: 10 * second, stall: 200 * time.Millisecond, need: wrote, want: true},
+		"too costly so far":          {after: 49 * second, stall: second, need: wrote},
+		"costly, and late enough":    {after: 50 * second, stall: second, need: wrote, want: true},
+		"costly, at the interval":    {after: 300 * second, stall: 20 * second, need: wrote, want: true},
+		"worked, early":              {after: 299 * second, need: worked},
+		"worked":                     {after: 300 * second, need: worked, want: true},
+		"did nothing":                {after: time.Hour, need: Need{Interval: second, Within: second}},
+		"never":                      {after: time.Hour, need: Need{Wrote: true, Within: second}},
+		"no sooner for having files": {after: 299 * second, need: Need{Wrote: true, Interval: 300 * second}},
 	} {
-		s := Schedule{Last: start}
-		if c.failedAfter > 0 {
-			s.Failed(start.Add(c.failedAfter), c.interval)
-		}
-		if got := s.Due(start.Add(c.after), c.interval, c.streaming); got != c.want {
+		if got := (Schedule{Last: start, Stall: c.stall}).Due(start.Add(c.after), c.need); got != c.want {
 			t.Errorf("%s: due is %t", name, got)
 		}
 	}

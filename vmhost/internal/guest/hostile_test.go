@@ -91,7 +91,7 @@ func usurped(t *testing.T, act func(*mux, net.Conn)) *Link {
 		shared := &agentPort{records: newRecordReader(port), to: port}
 		_, _ = shared.readData()
 		conn, _ := shared.open()
-		m := newMux(conn, firstAgentStream)
+		m := newMux(conn, firstAgentStream, nil)
 		defer m.close()
 		if accepted, ok := <-m.arrivals; ok {
 			replying(Reply{Version: Version})(Request{}, &Stream{conn: accepted})

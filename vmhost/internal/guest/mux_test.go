@@ -37,7 +37,7 @@ func pour(t *testing.T, from io.WriteCloser, to io.Reader) {
 // muxPair returns the host's end of a link, and the agent's.
 func muxPair(t *testing.T) (host, agent *mux) {
 	here, there := net.Pipe()
-	host, agent = newMux(here, firstHostStream), newMux(there, firstAgentStream)
+	host, agent = newMux(here, firstHostStream, nil), newMux(there, firstAgentStream, nil)
 	t.Cleanup(host.close)
 	t.Cleanup(agent.close)
 	return host, agent

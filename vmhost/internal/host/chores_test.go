@@ -131,7 +131,7 @@ func TestARequestThatFinishesARollbackWakesNothingOnTheOldSession(t *testing.T) 
 		t.Error("the rollback succeeded without the bucket")
 	}
 	b.refusing.Store(false)
-	if _, err := s.Resume(ctx); !errors.Is(err, session.ErrStale) {
+	if _, err := s.Resume(ctx, protocol.ResumeRequest{}); !errors.Is(err, session.ErrStale) {
 		t.Errorf("a resume gave %v", err)
 	}
 	r, err := h.Records.Get(ctx, s.Tenant, s.ID)
@@ -176,7 +176,7 @@ func TestAFailedRestoreTellsOfNoCrashBeforeItHasReadTheRecordAgain(t *testing.T)
 		}
 	}
 	b.onGet.Store(&wantNoCrash)
-	if _, err := s.Resume(ctx); !errors.Is(err, session.ErrStale) {
+	if _, err := s.Resume(ctx, protocol.ResumeRequest{}); !errors.Is(err, session.ErrStale) {
 		t.Errorf("the resume gave %v", err)
 	}
 	wantNoCrash("")

@@ -22,6 +22,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/bucket"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/hostdisk"
 	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/packages"
 	"github.com/berth-sh/berth/vmhost/internal/policy"
@@ -65,6 +66,10 @@ func (h *standInHost) Start(_ context.Context, spec runtime.Spec, _ runtime.Save
 	return &standInMachine{host: h, agent: agent.(standInAgent), done: make(chan struct{})}, nil
 }
 
+func (h *standInHost) SaveFiles(context.Context, runtime.Spec, runtime.PartWriter) error {
+	return runtime.ErrNoFiles
+}
+
 type standInTemplates struct {
 	pool.Templates // nil: nothing is rescued
 }
@@ -101,6 +106,16 @@ func (m *standInMachine) Save(_ context.Context, to runtime.PartWriter) error {
 }
 
 func (m *standInMachine) SaveMounts(context.Context) error { return m.host.mountsErr }
+
+func (m *standInMachine) KeepFiles(context.Context) error { return nil }
+func (m *standInMachine) Room() runtime.Room              { return runtime.Room{} }
+
+func (m *standInMachine) PrepareCheckpoint(context.Context) error { return nil }
+
+func (m *standInMachine) Checkpoint(context.Context) (runtime.Checkpoint, error) { return m, nil }
+
+func (m *standInMachine) MountsDir() string { return "" }
+func (m *standInMachine) Discard()          {}
 
 func (m *standInMachine) Freeze(context.Context) error { return nil }
 func (m *standInMachine) Thaw(context.Context) error   { return nil }
@@ -142,6 +157,8 @@ func newStandInHost(t *testing.T, edits ...func(*Options)) *standInHost {
 		Volumes: volume.NewStore(b, snapshots, t.TempDir()), Trail: audit.New(audit.DefaultConfig(), trail),
 		Templates: standInTemplates{}, Runtimes: offer.List{{Runtime: h}},
 		Log:         slog.New(slog.NewTextHandler(moveChecker{t}, nil)),
+		Disk:        &hostdisk.Guard{Rule: hostdisk.Rule{SharePercent: 100}, Dir: t.TempDir(), Log: quiet},
+		Sweep:       func(string) error { return nil },
 		CopyTimeout: time.Hour, Lease: time.Hour, HangTimeout: standInPatience,
 	}}
 	for _, edit := range edits {

@@ -127,7 +127,7 @@ func TestInputComesOnceAcrossASaveAndANewLink(t *testing.T) {
 	must(t, err)
 	vault, err := store.Tenant(ctx, "tenant")
 	must(t, err)
-	saved, err := table.Save(ctx, vault.NewWriter(ctx, "tenants/tenant/sessions/s/output/", nil))
+	saved, err := table.Capture().Save(ctx, vault.NewWriter(ctx, "tenants/tenant/sessions/s/output/", nil))
 	must(t, err)
 
 	table, _ = newTable(t, agent, saved)

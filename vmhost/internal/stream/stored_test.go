@@ -29,7 +29,7 @@ func newStorage(t *testing.T) *storage {
 
 func (s *storage) save(l *Log) (stored StoredLog) {
 	w := s.vault.NewWriter(s.t.Context(), "session/", s.last)
-	described, err := l.Save(s.t.Context(), w, "stdout")
+	described, err := l.Capture().Save(s.t.Context(), w, "stdout")
 	must(s.t, err)
 	m, err := w.Commit(described)
 	must(s.t, err)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -118,9 +119,16 @@ func (f fixture) mark(session string, mounted []Mounted, text string) (saved []M
 	must(f.t, err)
 	must(f.t, failure(file.WriteAt([]byte(text), markAt)))
 	must(f.t, file.Close())
-	saved, added, err = f.Save(f.t.Context(), tenant, sessionPrefix(session), mounted, dir)
+	vault, err := f.snapshots.Tenant(f.t.Context(), tenant)
 	must(f.t, err)
-	return saved, added
+	last, err := vault.Load(f.t.Context(), mounted[0].Data)
+	must(f.t, err)
+	writer := vault.NewWriter(f.t.Context(), sessionPrefix(session)+"volumes/", last)
+	data, err := Save(mounted[0], dir, writer)
+	must(f.t, err)
+	saved = slices.Clone(mounted)
+	saved[0].Data = data.Ref()
+	return saved, writer.Added()
 }
 
 func (f fixture) wantMark(mounted []Mounted, want string) {

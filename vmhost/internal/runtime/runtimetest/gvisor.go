@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
@@ -151,21 +150,17 @@ func (e *exam) orphanIsSalvaged(t *testing.T) {
 	}
 	defer func() { must(t, gvisor.Sweep(dir)) }()
 
-	for deadline := time.Now().Add(patience); processesUnder(t, dir) > 0; time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("the orphan lives on")
-		}
-	}
-	files, found := gvisor.Salvaged(dir)
-	if !found {
-		t.Fatal("the orphan's files were not saved")
+	volumeFile := (&clone{dir: dir}).volumePath(0)
+	files := e.filesLeftIn(t, dir, runtime.Mount{Path: volumeFile, Target: "/data"})
+	if processesUnder(t, dir) > 0 {
+		t.Error("the orphan lives on")
 	}
 	c := &clone{t: t, exam: e}
 	if got := c.runAfterBoot(e.base, files, "cat mark"); got != "saved" {
 		t.Errorf("the salvaged file holds %q", got)
 	}
-	pages, err := os.ReadFile(filepath.Join(files.Base, "volume0", "pages.img"))
-	if err != nil || !bytes.Contains(pages, []byte("in the volume")) {
+	content, err := os.ReadFile(volumeFile)
+	if err != nil || !bytes.Contains(content, []byte("in the volume")) {
 		t.Errorf("the volume was not salvaged (%v)", err)
 	}
 }

@@ -37,7 +37,7 @@ dd if=/dev/urandom of=/dev/vdc bs=4k count=1 oflag=direct`
 	t.Run("RebootIsReported", func(t *testing.T) {
 		c := e.start(t, nil)
 		c.provoke("echo b > /proc/sysrq-trigger")
-		c.wantExit(protocol.ReasonGuestExited)
+		c.wantExit(protocol.ReasonRestarted)
 	})
 	t.Run("HungGuestIsReported", e.hungGuest)
 	t.Run("UnloadableStateIsRefused", e.unloadableState)
