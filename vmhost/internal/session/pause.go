@@ -62,6 +62,7 @@ func (s *Session) pauseIfDue() {
 	switch {
 	case s.awake.pauseOwed:
 		reason = protocol.ReasonRequested
+	case s.awake.pending != nil && s.awake.storeFailure != nil: // its retries will show when the bucket is back
 	case s.awake.conn != nil && !s.awake.held && s.awake.idleRule().idle():
 		reason = protocol.ReasonIdle
 		// From here on input finds the session pausing, and calls the pause off.
