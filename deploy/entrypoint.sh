@@ -26,4 +26,18 @@ case ${1:-} in up | vmhost | doctor)
 	;;
 esac
 
-exec berth "$@"
+case ${1:-} in up | vmhost) ;; *) exec berth "$@" ;; esac
+
+# If the vmhost dies, the keepers of its gVisor sandboxes save their files, so the container must last until they end.
+berth "$@" &
+server=$!
+trap 'kill -TERM "$server" 2>/dev/null || true' TERM INT HUP
+while kill -0 "$server" 2>/dev/null; do
+	wait "$server" || true # a signal ends the wait too
+done
+status=0
+wait "$server" || status=$?
+while grep -qs '^berth-keeper' /proc/[0-9]*/cmdline; do
+	sleep 0.2 || true
+done
+exit "$status"
