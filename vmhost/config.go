@@ -95,7 +95,7 @@ func DefaultConfig() Config {
 		HangTimeout:  protocol.Duration(time.Minute),
 		DrainTimeout: protocol.Duration(2 * time.Minute),
 		SaveWithin:   protocol.Duration(15 * time.Second), IncompatibleWait: protocol.Duration(2 * time.Minute),
-		DiskReserveMiB: 1024, DiskSharePercent: 50,
+		DiskReserveMiB: 1024, DiskSharePercent: 75,
 		IdleTimeout: protocol.Duration(time.Minute),
 		JobTimeout:  protocol.Duration(15 * time.Minute),
 		// The default of vcpus depends on the accelerator.

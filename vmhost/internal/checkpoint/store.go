@@ -149,7 +149,7 @@ func (s *Store) Supersede(ctx context.Context, r record.Record) {
 	}
 	s.deleting.Go(func() {
 		for _, m := range dropped {
-			if err := m.RetireOnly(ctx, mine, kept...); err != nil {
+			if err := m.Retire(ctx, mine, kept...); err != nil {
 				s.log.Warn("cannot delete an old snapshot", "manifest", m.Ref(), "error", err)
 			}
 		}

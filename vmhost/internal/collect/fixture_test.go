@@ -225,7 +225,7 @@ func (w *world) beginPause(id string, content []byte) (commit func()) {
 	return func() {
 		w.set(session(id), fields{"state": "paused", "owner": nil, "machine": m.Ref()})
 		if record, _ := w.read(session(id)); old != nil && record["shared"] != true {
-			must(w.T, old.Retire(w.Context(), m))
+			must(w.T, old.Retire(w.Context(), func(string) bool { return true }, m))
 		}
 	}
 }

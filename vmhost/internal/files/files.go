@@ -160,7 +160,7 @@ func (f *Files) transfer(ctx context.Context, request guest.Request, use func(*g
 
 // makeDurable has an agent of the first version do what a later one does before it replies.
 func (f *Files) makeDurable(ctx context.Context, link *guest.Link, request guest.Request) error {
-	if link.CanHold() || request.File == nil || !request.File.Op.Changes() {
+	if link.SyncsFiles() || request.File == nil || !request.File.Op.Changes() {
 		return nil
 	}
 	ctx, cancel := link.Within(ctx, f.HangTimeout, guest.ErrLinkLost)

@@ -16,7 +16,7 @@ import (
 // firstHoldingVersion is the first [Version] whose links can be held.
 const firstHoldingVersion = 2
 
-// CanHold reports whether the agent knows of holds, and of all else that came with them.
+// CanHold reports whether the agent knows of holds.
 func (l *Link) CanHold() bool { return l.AgentVersion >= firstHoldingVersion }
 
 // Hold closes the byte stream and keeps the link, whose streams wait for [Link.Resume]. A failure ends the link.

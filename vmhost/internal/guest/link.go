@@ -112,6 +112,9 @@ func Connect(ctx context.Context, conn net.Conn, hello Hello) (*Link, error) {
 	return link, nil
 }
 
+// SyncsFiles reports whether what a [File] request has changed is on the guest's disk before its last reply.
+func (l *Link) SyncsFiles() bool { return l.AgentVersion >= 2 }
+
 // Open sends a request on a new stream, which the caller closes.
 func (l *Link) Open(request Request) (*Stream, error) {
 	conn, err := l.mux.open()

@@ -231,7 +231,6 @@ const (
 func (op FileOp) Changes() bool { return op != OpStat && op != OpList && op != OpRead && op != OpPack }
 
 // File turns its stream into a [Transfer]. It does not outlive the link.
-// From version 2 on, what it has changed is on the guest's disk before its last reply.
 type File struct {
 	Op        FileOp  `json:"op"`
 	Path      string  `json:"path"`

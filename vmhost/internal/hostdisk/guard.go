@@ -45,22 +45,26 @@ type Guard struct {
 	stored   map[string]int64 // since the machines were last measured
 }
 
+// Use is what a machine takes: its guest's files, the copies for its checkpoints, and what the bucket has of it.
+type Use struct{ Files, Copies, Stored int64 }
+
 // Machine is one that a guard watches.
 type Machine struct {
 	guard   *Guard
 	tenant  string
-	measure func() int64
-	changed func()
+	measure func() Use
+	changed func(*Machine)
 
 	// Guarded by the guard's lock.
-	held    int64
-	growing bool // since the measure before the last, or when it was told to wait
+	use     Use
+	least   int64 // the smallest that its files have been since they last grew, or -1
+	growing bool  // between the last two measures, or when it was told to wait
 	wait    error
 }
 
-// Watch has changed called whenever [Machine.Wait] has a new answer. measure returns the bytes that the machine holds.
-func (g *Guard) Watch(tenant string, measure func() int64, changed func()) *Machine {
-	m := &Machine{guard: g, tenant: tenant, measure: measure, changed: changed, held: -1}
+// Watch has changed called whenever the disk gives [Machine.Wait] a new answer.
+func (g *Guard) Watch(tenant string, measure func() Use, changed func(*Machine)) *Machine {
+	m := &Machine{guard: g, tenant: tenant, measure: measure, changed: changed, least: -1}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.machines == nil {
@@ -77,11 +81,28 @@ func (m *Machine) Wait() error {
 	return m.wait
 }
 
+// Reprieve lets a guest that waits for its tenant's share run until it is seen to grow again, so that its user can
+// stop a writer or remove files. That ends half-way between the share and all of the room.
+func (m *Machine) Reprieve() {
+	g := m.guard
+	if m.Wait() == nil {
+		return
+	}
+	free, _ := g.room()
+	if g.lenient().mayGrow(g.spaceOf(m.tenant, free)) != nil {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	m.growing, m.wait = false, nil
+}
+
 // Close ends the watch.
 func (m *Machine) Close() {
 	m.guard.mu.Lock()
 	defer m.guard.mu.Unlock()
 	delete(m.guard.machines, m)
+	m.wait = nil
 	clear(m.guard.stored)
 }
 
@@ -97,23 +118,32 @@ func (g *Guard) room() (free, used int64) {
 // Full reports whether less than the reserve was free a moment ago.
 func (g *Guard) Full() bool { return g.full.Load() }
 
-// Admit returns why a tenant may not start a machine that brings that many bytes.
-func (g *Guard) Admit(tenant string, bytes int64) error {
+// Admit returns why a tenant may not start a machine that brings that many bytes. A session that exists is
+// treated as for [Machine.Reprieve].
+func (g *Guard) Admit(tenant string, bytes int64, exists bool) error {
 	free, used := g.room()
-	if free-bytes < g.Reserve {
+	switch {
+	case free-bytes < g.Reserve:
 		return g.tooFull(free, bytes)
-	}
-	if used <= g.mostHeld(free) {
+	case g.roomForAll(free, used):
 		return nil
+	case exists:
+		return g.lenient().mayGrow(g.spaceOf(tenant, free))
 	}
-	return g.mayGrow(space{free, g.heldBy(tenant)})
+	return g.mayGrow(g.spaceOf(tenant, free))
 }
 
-// Spare returns an error unless that many bytes can be taken for a moment from the first half of the reserve.
-func (g *Guard) Spare(bytes int64) error { return g.leaves(bytes, g.Reserve/2) }
+// roomForAll reports whether no tenant can be past its share, even if all that is used is in its machines.
+func (g *Guard) roomForAll(free, used int64) bool {
+	const mostCopies = 3
+	return g.mayGrow(space{free, used, mostCopies * used}) == nil
+}
 
-// Fits returns an error unless that many bytes are free, if need be once the ballast has gone.
-func (g *Guard) Fits(bytes int64) error {
+// RoomAboveHalfReserve returns an error unless that many bytes can be taken for a moment, and leave that much.
+func (g *Guard) RoomAboveHalfReserve(bytes int64) error { return g.leaves(bytes, g.Reserve/2) }
+
+// RoomAtAll returns an error unless that many bytes are free, if need be once the ballast has gone.
+func (g *Guard) RoomAtAll(bytes int64) error {
 	g.MakeRoom()
 	return g.leaves(bytes, 0)
 }
@@ -145,25 +175,31 @@ func (g *Guard) Explain(err error) error {
 	return err
 }
 
-func (g *Guard) heldBy(tenant string) int64 {
+func (g *Guard) spaceOf(tenant string, free int64) space {
 	g.mu.Lock()
-	held, known := g.stored[tenant]
+	stored, known := g.stored[tenant]
 	g.mu.Unlock()
 	if !known && g.Stored != nil {
-		held = g.Stored(tenant)
+		stored = g.Stored(tenant)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.stored == nil {
 		g.stored = map[string]int64{}
 	}
-	g.stored[tenant] = held
+	g.stored[tenant] = stored
+	s := space{free, stored, stored}
 	for m := range g.machines {
-		if m.tenant == tenant {
-			held += max(0, m.held)
+		if m.tenant != tenant {
+			continue
+		}
+		s.held += m.use.Files + m.use.Copies
+		s.claimed += m.use.Files + max(m.use.Files, m.use.Copies)
+		if g.Stored != nil {
+			s.claimed += max(0, m.use.Files-m.use.Stored)
 		}
 	}
-	return held
+	return s
 }
 
 // Run watches the disk until ctx ends.
@@ -227,11 +263,12 @@ func (g *Guard) anyWaits() bool {
 func (g *Guard) measure() {
 	const noise = 1 << 20
 	for _, m := range g.watched() {
-		held := m.measure()
+		use := m.measure()
 		g.mu.Lock()
-		m.growing = m.growing && m.wait != nil || m.held >= 0 && held > m.held+noise
-		if m.held < 0 || m.growing || held < m.held {
-			m.held = held
+		m.use = use
+		m.growing = m.growing && m.wait != nil || m.least >= 0 && use.Files > m.least+noise
+		if m.least < 0 || m.growing || use.Files < m.least {
+			m.least = use.Files
 		}
 		g.mu.Unlock()
 	}
@@ -241,18 +278,23 @@ func (g *Guard) measure() {
 }
 
 func (g *Guard) judge(free, used int64) {
-	held := map[string]int64{}
+	spaces := map[string]space{}
 	for _, m := range g.watched() {
-		if _, known := held[m.tenant]; !known && used > g.mostHeld(free) {
-			held[m.tenant] = g.heldBy(m.tenant)
+		s, known := spaces[m.tenant]
+		if !known {
+			s = space{free: free}
+			if !g.roomForAll(free, used) {
+				s = g.spaceOf(m.tenant, free)
+			}
+			spaces[m.tenant] = s
 		}
 		g.mu.Lock()
-		wait := g.mayRun(space{free, held[m.tenant]}, m.growing)
+		wait := g.mayRun(s, m.growing)
 		changed := (wait == nil) != (m.wait == nil)
 		m.wait = wait
 		g.mu.Unlock()
 		if changed {
-			m.changed()
+			m.changed(m)
 		}
 	}
 }

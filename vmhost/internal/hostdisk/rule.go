@@ -10,22 +10,21 @@ import (
 type Rule struct {
 	// Reserve is how many bytes stay free, for saving and deleting.
 	Reserve int64
-	// SharePercent is how much a tenant may hold of what it holds and what is free above the reserve.
+	// SharePercent is how much a tenant may claim of what it holds and what is free above the reserve.
 	SharePercent int
 }
 
 // space is a disk at one instant, as one tenant meets it.
-type space struct{ free, held int64 }
+type space struct {
+	free int64
+	// held is what the tenant has on it, and claimed that with all that saving its machines would add.
+	held, claimed int64
+}
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(0, bytes))) }
 
-// mostHeld returns what a tenant may hold while that much is free.
-func (r Rule) mostHeld(free int64) int64 {
-	if r.SharePercent >= 100 {
-		return 1 << 62
-	}
-	return (free - r.Reserve) / int64(100-r.SharePercent) * int64(r.SharePercent)
-}
+// lenient returns the rule for work that may free room, which gets half of what is left beside the share.
+func (r Rule) lenient() Rule { return Rule{r.Reserve, (r.SharePercent + 100) / 2} }
 
 // tooFull is the problem of work that needs that many bytes.
 func (r Rule) tooFull(free, needed int64) error {
@@ -44,11 +43,11 @@ func (r Rule) mayGrow(s space) error {
 	if s.free < r.Reserve {
 		return r.tooFull(s.free, 0)
 	}
-	if s.held > r.mostHeld(s.free) {
+	if share := (s.held + s.free - r.Reserve) / 100 * int64(r.SharePercent); s.claimed > share && r.SharePercent < 100 {
 		return protocol.ErrHostDiskFull.Errorf(
-			"the tenant holds %s of the vmhost's disk, which is all of its share (disk_share_percent) "+
-				"while %s is free; delete sessions or snapshots, or have the operator make room",
-			size(s.held), size(s.free))
+			"the tenant needs %s of the vmhost's disk to hold and save its sessions, and its share "+
+				"(disk_share_percent) is %s; delete files, sessions or snapshots, or have the operator make room",
+			size(s.claimed), size(share))
 	}
 	return nil
 }

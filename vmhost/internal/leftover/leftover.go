@@ -22,6 +22,8 @@ const (
 	draftFile = "session.draft"
 	// syncedFile says that all of the folder had reached the disk when its machine had ended.
 	syncedFile = "synced"
+	// unstoredFile says that the record has let the machine go without all of its files.
+	unstoredFile = "unstored"
 )
 
 // Folder is that of a session's machine.
@@ -84,8 +86,18 @@ func (f Folder) Sync() error {
 }
 
 // Synced reports whether Sync has succeeded.
-func (f Folder) Synced() bool {
-	_, err := os.Stat(f.path(syncedFile))
+func (f Folder) Synced() bool { return f.has(syncedFile) }
+
+// MarkUnstored keeps the folder from being taken for stored once the record no longer names its host.
+func (f Folder) MarkUnstored() error {
+	if err := os.WriteFile(f.path(unstoredFile), nil, 0o600); err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
+func (f Folder) has(name string) bool {
+	_, err := os.Stat(f.path(name))
 	return err == nil
 }
 
@@ -102,14 +114,16 @@ const (
 // FateUnder returns the fate of the files if their session's record is r.
 func (f Folder) FateUnder(r record.Record) Fate {
 	seized := r.State == protocol.StateCrashed && r.Reason == protocol.ReasonHostLost && r.LastHostID == f.HostID
+	seized = seized && r.Epoch == f.Epoch+1 && r.Generation == f.Generation
+	writesVolume := record.Record{Volumes: f.Volumes}.WritesVolume()
 	switch {
-	case r.State == protocol.StateTerminated, r.Epoch == f.Epoch && r.HostID == "":
+	case r.State == protocol.StateTerminated && writesVolume && r.Epoch > f.Epoch:
+		return SetAside // the volume lives on, without what was last written to it
+	case r.State == protocol.StateTerminated:
 		return Drop
-	case r.Epoch == f.Epoch && r.HostID == f.HostID:
+	case r.Epoch == f.Epoch && r.HostID == f.HostID, seized && r.Files == "":
 		return GoOnFrom
-	case seized && r.Epoch == f.Epoch+1 && r.Generation == f.Generation && r.Files == "":
-		return GoOnFrom
-	case seized && r.Epoch == f.Epoch+1 && r.Generation == f.Generation:
+	case (r.Epoch == f.Epoch || seized) && !f.has(unstoredFile):
 		return Drop
 	}
 	return SetAside

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 func running() record.Record {
@@ -64,5 +65,23 @@ func TestTheFateOfFiles(t *testing.T) {
 		if got := f.FateUnder(r); got != c.want {
 			t.Errorf("%s: the fate is %d, want %d", name, got, c.want)
 		}
+	}
+}
+
+func TestFilesThatTheRecordLacksAreNeverDropped(t *testing.T) {
+	r := running()
+	r.Volumes = []stored.Mounted{{Mount: protocol.Mount{Name: "data"}}}
+	f, err := Draft(t.TempDir(), r)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.Disown(protocol.StateCrashed, protocol.ReasonGuestHung, "")
+	if err := f.MarkUnstored(); err != nil || f.FateUnder(r) != SetAside {
+		t.Errorf("files that could not be stored have the fate %d: %v", f.FateUnder(r), err)
+	}
+	r.Epoch++
+	r.State = protocol.StateTerminated
+	if got := f.FateUnder(r); got != SetAside {
+		t.Errorf("the volume of a session that another host deleted has the fate %d", got)
 	}
 }

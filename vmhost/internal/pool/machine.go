@@ -38,8 +38,8 @@ func (m *Machine) End(log *slog.Logger) {
 // Ended reports whether the machine has ended, by itself or by End.
 func (m *Machine) Ended() bool { return m.ended || m.Err() != nil }
 
-// Leave is End for a machine that is no longer this host's concern, and lets its base go.
-func (m *Machine) Leave(log *slog.Logger) {
+// Release is End for a machine that is no longer this host's concern, and lets its base go.
+func (m *Machine) Release(log *slog.Logger) {
 	m.End(log)
 	if m.base.Release != nil {
 		m.base.Release()
@@ -48,7 +48,7 @@ func (m *Machine) Leave(log *slog.Logger) {
 
 // Discard leaves nothing of the machine on this host.
 func (m *Machine) Discard(log *slog.Logger) {
-	m.Leave(log)
+	m.Release(log)
 	if err := os.RemoveAll(m.Dir); err != nil {
 		log.Error("cannot remove the machine's folder", "error", err)
 	}

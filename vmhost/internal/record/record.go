@@ -194,10 +194,7 @@ func (r Record) Session() protocol.Session {
 		Sudo: !r.Rules.NoRoot, ReadOnlyRoot: r.Rules.ReadOnlyRoot, Files: r.Rules.Files,
 		Startup: r.Seen.Startup, Ports: r.Seen.Ports, Refusals: r.Seen.Refusals,
 		CreatedAt: r.CreatedAt, ExpiresAt: r.ExpiresAt, EndedAt: r.EndedAt,
-		StoredAt: r.StoredAt, StoredBytes: r.StoredBytes, KeptSnapshot: r.KeptSnapshot,
-	}
-	if r.Files != "" {
-		view.StoredAt = r.FilesAt
+		StoredAt: r.LastStoredAt(), StoredBytes: r.StoredBytes, KeptSnapshot: r.KeptSnapshot,
 	}
 	if view.Driver != "" {
 		view.Isolation = r.Origin.Platform.Isolation()

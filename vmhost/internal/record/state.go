@@ -56,6 +56,14 @@ func (r *Record) SetFiles(files snapshot.Ref, volumes []stored.Mounted, at time.
 	r.Files, r.FilesAt, r.Volumes = files, at.UTC(), volumes
 }
 
+// LastStoredAt returns the time of the newest state that the record names.
+func (r Record) LastStoredAt() time.Time {
+	if r.Files != "" {
+		return r.FilesAt
+	}
+	return r.StoredAt
+}
+
 // DropFiles undoes SetFiles, but for the volumes.
 func (r *Record) DropFiles() { r.Files, r.FilesAt, r.MachineVolumes = "", time.Time{}, nil }
 

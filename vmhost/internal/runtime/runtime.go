@@ -86,6 +86,7 @@ type Instance interface {
 	// Checkpoint copies a frozen instance to the host's disk. The last one has been discarded before either call.
 	Checkpoint(ctx context.Context) (Checkpoint, error)
 	// KeepFiles leaves a frozen instance's files in Spec.Dir, for SaveFiles. Once it has succeeded, only Close follows.
+	// After a failure Close leaves the runtime trying, until Sweep, unless the instance has been thawed.
 	KeepFiles(ctx context.Context) error
 	Room() Room
 	// Done is closed when the instance has ended.
@@ -105,9 +106,13 @@ type Checkpoint interface {
 	Discard()
 }
 
-// Room is how many bytes of the host's disk an instance's files take, and how many more it needs for a moment to be
-// saved or to be checkpointed. Its memory is left out.
-type Room struct{ Held, ToSave, ToCheckpoint int64 }
+// Room is what an instance takes of the host's disk, in bytes.
+type Room struct {
+	// Files is the guest's own, and Copies what checkpoints take. A checkpoint needs as much as Files.
+	Files, Copies int64
+	// ToSave is how much more Save and KeepFiles need.
+	ToSave int64
+}
 
 // ErrNoFiles is what SaveFiles says of an instance whose files ended with it.
 var ErrNoFiles = errors.New("the instance left no files")

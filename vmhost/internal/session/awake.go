@@ -47,6 +47,7 @@ type awake struct {
 	pending      *pending
 	storeRetry   backoff
 	keepFolder   bool // it has files that could not be stored
+	stillKeeping bool // the runtime may be trying to keep its files after it has ended
 	letGo        bool // the folder has been removed, or is a leftover
 
 	// Guarded by the session's lock. Only Run writes conn and diskWait, and so may read them without.
@@ -59,6 +60,7 @@ type awake struct {
 	writes       writes
 	final        *record.Seen // once the machine has stopped
 	pauseOwed    bool         // one that was asked for has failed, and the session has not been used since
+	sealed       bool         // a pause has noted the processes, and would miss what is queued for the guest now
 	rebootAsked  bool
 }
 
@@ -136,7 +138,9 @@ func (a *awake) keepFiles() error {
 		return err
 	}
 	a.s.host.Disk.MakeRoom()
-	return a.machine.KeepFiles(context.WithoutCancel(a.s.host.Context))
+	err := a.machine.KeepFiles(context.WithoutCancel(a.s.host.Context))
+	a.stillKeeping = err != nil
+	return err
 }
 
 // halt leaves the machine frozen for good, if it has not ended.
@@ -170,26 +174,29 @@ func (a *awake) discard() {
 	a.end()
 	a.disk.Close()
 	if a.keepFolder {
-		a.machine.Leave(a.s.log)
+		a.machine.Release(a.s.log)
 		return
 	}
 	a.folder.Disown()
+	if a.stillKeeping {
+		_ = a.s.host.Sweep(a.folder.Dir) // or that gives up by itself
+	}
 	a.machine.Discard(a.s.log)
 }
 
-// leave ends a machine that cannot be stored as the session's, and hands its files to the host.
-func (a *awake) leave() {
+// handOver ends a machine that cannot be stored as the session's, and hands its files to the host.
+func (a *awake) handOver() {
 	if a.letGo {
 		return
 	}
 	a.letGo = true
 	a.dropPending()
 	if err := a.keepFiles(); err != nil {
-		a.s.log.Error("cannot keep the machine's files", "error", err)
+		a.s.log.Error("cannot keep the machine's files yet", "error", err)
 	}
 	a.end()
 	a.disk.Close()
-	a.machine.Leave(a.s.log)
+	a.machine.Release(a.s.log)
 	if err := a.folder.Sync(); err != nil {
 		a.s.log.Warn("the machine's files may not outlast a reboot of the host", "error", err)
 	}

@@ -81,10 +81,11 @@ func (a *awake) checkpointDue() bool {
 // takeCheckpoint replaces the pending checkpoint. The guest stands still only while it is copied to the host's disk.
 func (s *Session) takeCheckpoint() error {
 	a, h := s.awake, s.host
-	if err := h.Disk.Spare(a.machine.Room().ToCheckpoint); err != nil {
+	a.dropPending()
+	room := a.machine.Room()
+	if err := h.Disk.RoomAboveHalfReserve(max(room.ToSave, room.Files-room.Copies)); err != nil {
 		return err
 	}
-	a.dropPending()
 	if err := a.machine.PrepareCheckpoint(s.work()); err != nil {
 		return err
 	}

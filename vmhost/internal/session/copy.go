@@ -70,7 +70,7 @@ func (s *Session) share() error {
 func checkCopyable(r record.Record) error {
 	switch {
 	case r.Ephemeral:
-		return protocol.ErrConflict.Errorf("an ephemeral session is never stored, so it has no forks or snapshots")
+		return protocol.ErrConflict.Errorf("an ephemeral session has no forks or snapshots")
 	case r.WritesVolume():
 		return protocol.ErrVolumeInUse.Errorf("a session with a writable volume cannot be forked, " +
 			"snapshotted or rolled back: there is only one of the volume")

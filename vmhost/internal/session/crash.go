@@ -29,7 +29,7 @@ func (s *Session) crash(cause error) {
 		reason, detail = exit.Reason, s.Audit.Mask(exit.Detail)
 	}
 	if err := s.awake.keepFiles(); err != nil {
-		s.log.Warn("cannot keep the files of the failed machine", "error", err)
+		s.log.Warn("the failed machine did not end in good order", "error", err)
 	}
 	// A failure to store is logged, and tried again.
 	if reason == protocol.ReasonRestarted {
@@ -62,22 +62,31 @@ func (s *Session) stopWithFiles(as shown, state protocol.State) error {
 			}
 			filesStored = true
 		}
+		if state == protocol.StatePaused {
+			if err := s.host.remindOfRetention(s.record, at); err != nil {
+				return err
+			}
+		}
 		return s.commitOutput(func(r *record.Record) {
 			files.apply(r, at)
 			r.Disown(state, as.reason, as.detail)
+			if a.keepFolder || files.files == "" && state == protocol.StatePaused {
+				r.Disown(protocol.StateCrashed, as.reason, as.detail+"; its newest files could not all be stored")
+			}
 		})
 	})
 }
 
 // storeLastFiles gives up on files that waiting will not make storable, and leaves their folder on the disk.
 func (s *Session) storeLastFiles() (storedFiles, error) {
-	files, err := s.storeFiles(s.host.Context, s.awake.folder, s.record, s.record.Prefix())
+	folder := s.awake.folder
+	files, err := s.storeFiles(s.host.Context, folder, s.record, s.record.Prefix())
 	if err == nil || transient(err) {
 		return files, err
 	}
-	s.log.Error(unstorableFiles, "folder", s.awake.folder.Dir, "error", err)
+	s.log.Error(unstorableFiles, "folder", folder.Dir, "error", err)
 	s.awake.keepFolder = true
-	return storedFiles{}, nil
+	return files, s.host.Disk.Explain(folder.MarkUnstored())
 }
 
 // commitOutput stores the processes of a machine that is gone, and then the record with edit applied.

@@ -89,8 +89,13 @@ func (s *Session) writeTombstone(reason protocol.Reason) error {
 		s.repair()
 		return err
 	}
-	if !s.record.WritesVolume() {
+	switch {
+	case s.record.WritesVolume():
+	case h.Disk.Full(): // the tombstone may need its room
 		s.awake.discard()
+	default:
+		s.awake.stopUpload()
+		s.awake.end()
 	}
 	tries := 0
 	as := shown{state: protocol.StateTerminated, reason: reason, ended: now}
@@ -149,7 +154,7 @@ var errVolumesPending = protocol.ErrUnavailable.Errorf("the machine ended while 
 // flushVolumes lets a guest that waits for room run for just that. It fails if the lack of room keeps it from flushing.
 func (a *awake) flushVolumes(ctx context.Context) error {
 	disk := a.s.host.Disk
-	if err := disk.Spare(0); err != nil {
+	if err := disk.RoomAboveHalfReserve(0); err != nil {
 		return err
 	}
 	if a.held && a.resumeLink() != nil {
@@ -159,7 +164,7 @@ func (a *awake) flushVolumes(ctx context.Context) error {
 		_ = a.connect() // or the flush fails
 	}
 	if !a.lastReport(ctx, true, holdTimeout) {
-		return cmp.Or(context.Cause(ctx), disk.Spare(0))
+		return cmp.Or(context.Cause(ctx), disk.RoomAboveHalfReserve(0))
 	}
 	return nil
 }

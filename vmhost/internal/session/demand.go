@@ -41,7 +41,7 @@ func (d *demand) State() process.State {
 	if s.awake != nil {
 		state.Secrets, state.Conn = s.awake.secrets, s.awake.conn
 	}
-	state.Reachable = state.Conn != nil && s.lease.Valid()
+	state.Reachable = state.Conn != nil && !s.awake.sealed && s.lease.Valid()
 	state.Serving = state.Reachable && s.state() == protocol.StateRunning
 	return state
 }

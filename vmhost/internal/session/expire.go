@@ -22,7 +22,7 @@ func (h *Host) expiry(r record.Record) protocol.Reason {
 		return protocol.ReasonDeleted
 	case !r.ExpiresAt.IsZero() && !time.Now().Before(r.ExpiresAt):
 		return protocol.ReasonExpired
-	case r.State == protocol.StatePaused && retention > 0 && time.Since(r.StoredAt) > retention:
+	case r.State == protocol.StatePaused && retention > 0 && time.Since(r.LastStoredAt()) > retention:
 		return protocol.ReasonRetention
 	}
 	return ""
@@ -65,7 +65,7 @@ func (s *Session) Tidy(ctx context.Context) error {
 		retainUntil := s.record.EndedAt.Add(h.Policies.Host.Retention)
 		switch {
 		case s.record.State == protocol.StatePaused:
-			return h.remindOfRetention(s.record, s.record.StoredAt) // which may have been made longer
+			return h.remindOfRetention(s.record, s.record.LastStoredAt()) // which may have been made longer
 		case s.record.State != protocol.StateTerminated:
 			return nil
 		case time.Now().Before(retainUntil):

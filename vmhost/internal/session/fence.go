@@ -57,7 +57,7 @@ func (f *fence) Thaw(ctx context.Context) error {
 		return err
 	}
 	f.running.Store(true)
-	f.disarm = context.AfterFunc(leased, f.lapse)
+	f.disarm = context.AfterFunc(leased, f.freezeUnasked)
 	return nil
 }
 
@@ -91,9 +91,9 @@ func (f *fence) Freeze() error {
 	return nil
 }
 
-func (f *fence) lapse() {
+func (f *fence) freezeUnasked() {
 	if err := f.Freeze(); err != nil {
-		f.log.Warn("killed a machine whose lease has lapsed", "error", err)
+		f.log.Warn("killed a machine that had to stand still", "error", err)
 	}
 }
 

@@ -3,11 +3,13 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -17,8 +19,10 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/leftover"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/secrets"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
+	"github.com/berth-sh/berth/vmhost/internal/tenant"
 	"github.com/berth-sh/berth/vmhost/internal/volume"
 )
 
@@ -39,7 +43,8 @@ func (f storedFiles) apply(r *record.Record, at time.Time) {
 	}
 }
 
-// storeFiles puts what a folder has under a prefix, building on what the record names.
+// storeFiles puts what a folder has under a prefix, building on what the record names. If it is only a volume that
+// cannot be stored, it returns the other files along with the error.
 func (s *Session) storeFiles(
 	ctx context.Context, f leftover.Folder, r record.Record, prefix string,
 ) (storedFiles, error) {
@@ -52,6 +57,12 @@ func (s *Session) storeFiles(
 	saved, err := s.checkpoints.SaveMachine(ctx, r, prefix, checkpoint.Machine{Save: save, MountsDir: f.Dir})
 	if errors.Is(err, runtime.ErrNoFiles) {
 		return storedFiles{}, nil
+	}
+	if errors.Is(err, runtime.ErrUnstorable) && len(f.Volumes) > 0 {
+		volumes := r.Volumes
+		f.Volumes, r.Volumes = nil, nil
+		root, rootErr := s.storeFiles(ctx, f, r, prefix)
+		return storedFiles{root.files, volumes}, cmp.Or(rootErr, err)
 	}
 	if err != nil {
 		return storedFiles{}, fmt.Errorf("store the machine's files: %w", s.host.Disk.Explain(err))
@@ -79,7 +90,7 @@ func (s *Session) storeLeftovers() {
 		case transient(err):
 			s.log.Warn("cannot store the files that a machine left; trying again", "error", err)
 		default:
-			s.log.Error(unstorableFiles, "folder", f.Dir, "error", err)
+			s.log.Error(unstorableFiles, "folder", f.Dir, "error", errors.Join(err, f.MarkUnstored()))
 			h.Leftovers.Forget(f)
 		}
 	}
@@ -98,7 +109,7 @@ func (s *Session) storeLeftover(f leftover.Folder) error {
 	// After a reboot of the host, some of a disk's blocks may be older than others.
 	whole := h.knowsDead(f.HostID) || f.Synced() || f.Origin.Platform.Isolation() == protocol.IsolationGVisor
 	switch {
-	case fate == leftover.Drop:
+	case fate == leftover.Drop, tenant.Deleted(h.Tenants.Known(s.Tenant)) != nil:
 		return nil
 	case fate == leftover.GoOnFrom && whole:
 		return s.goOnFrom(f, current)
@@ -124,9 +135,14 @@ func (s *Session) goOnFrom(f leftover.Folder, current record.Record) error {
 	defer s.checkpoints.Share()
 
 	_, _ = s.checkpoints.Manifest(h.Serving, current.Machine) // or nothing of it is reused
-	files, err := s.storeFiles(h.Serving, f, current, current.Prefix())
-	if err != nil || files.files == "" {
-		return err
+	files, incomplete := s.storeFiles(h.Serving, f, current, current.Prefix())
+	if files.files == "" {
+		return incomplete
+	}
+	if incomplete != nil {
+		if err := f.MarkUnstored(); err != nil {
+			return err
+		}
 	}
 	files.apply(&next, time.Now())
 	next.Seized = next.Seized && !h.knowsDead(f.HostID)
@@ -140,7 +156,7 @@ func (s *Session) goOnFrom(f leftover.Folder, current record.Record) error {
 	if written.AwaitsRestore() {
 		_ = h.Records.AskToMove(h.Serving, written) // or its next use restores it
 	}
-	return nil
+	return incomplete
 }
 
 // setAside keeps a folder's files as a named snapshot, which shares nothing with what the session has become.
@@ -165,12 +181,26 @@ func (s *Session) setAside(f leftover.Folder, current record.Record) error {
 		return err
 	}
 	kept.SetFiles(files.files, files.volumes)
+	if err := s.checkReferences(kept); err != nil {
+		return err
+	}
 	if err := s.keep(kept, current); err != nil {
 		return err
 	}
 	s.log.Warn("the session has gone on without files that its machine left here; they are kept as a snapshot",
 		"snapshot", kept.Name)
 	return h.NoteKept(h.Serving, s.Tenant, s.ID, func(string) string { return kept.Name })
+}
+
+// checkReferences fails if a template or a volume of a deleted session has since been collected.
+func (s *Session) checkReferences(kept record.Snapshot) error {
+	vault, err := s.checkpoints.Vault(s.host.Serving)
+	for _, ref := range kept.References() {
+		if err == nil && strings.HasPrefix(string(ref), "tenants/") {
+			_, err = vault.Load(s.host.Serving, ref)
+		}
+	}
+	return err
 }
 
 // NoteKept changes a session's kept snapshot, and nothing else of its record: any host may be running it.
@@ -209,9 +239,11 @@ func (s *Session) keep(kept record.Snapshot, r record.Record) error {
 	if err != nil {
 		return err
 	}
-	set, err := s.secretsOf(r)
-	if err != nil {
-		return err
+	var set secrets.Set // those of a deleted session are gone
+	if r.State != protocol.StateTerminated {
+		if set, err = s.secretsOf(r); err != nil {
+			return err
+		}
 	}
 	set.SealSnapshot(vault, &kept)
 	err = h.Records.AddSnapshot(h.Context, kept)

@@ -35,7 +35,7 @@ func (s *Session) Pause(ctx context.Context) (view protocol.Session, err error) 
 		defer func() { view = s.View() }()
 		switch {
 		case s.phase == running && s.record.Ephemeral:
-			return protocol.ErrConflict.Errorf("an ephemeral session is never stored; delete it instead")
+			return protocol.ErrConflict.Errorf("an ephemeral session is never paused; delete it instead")
 		case s.phase == running:
 			return s.pause(protocol.ReasonRequested)
 		case s.record.PausedByShutdown():
@@ -142,6 +142,7 @@ func (s *Session) carryOn(reason protocol.Reason, err error) error {
 	}
 	s.mu.Change(func() {
 		s.enter(running, as)
+		s.awake.sealed = false
 		if failed && reason == protocol.ReasonRequested {
 			s.awake.pauseOwed = true
 		}
@@ -178,7 +179,7 @@ func (s *Session) save(reason protocol.Reason) (saved checkpoint.Saved, base sto
 	if err := s.awaitTransfers(ctx, reason); err != nil {
 		return saved, base, err
 	}
-	if err := h.Disk.Fits(a.machine.Room().ToSave); err != nil {
+	if err := h.Disk.RoomAtAll(a.machine.Room().ToSave); err != nil {
 		return saved, base, err
 	}
 	a.stopUpload()
@@ -191,6 +192,7 @@ func (s *Session) save(reason protocol.Reason) (saved checkpoint.Saved, base sto
 		return saved, base, s.unavailable()
 	}
 
+	s.mu.Change(func() { a.sealed = true })
 	r := s.record
 	machine := checkpoint.Machine{Save: a.machine.Save, MountsDir: a.machine.Dir, Agent: a.agentVersion}
 	if saved, err = s.checkpoints.Save(ctx, r, machine, s.Processes.Capture().Save); err != nil {

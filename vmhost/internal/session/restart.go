@@ -19,6 +19,9 @@ func (s *Session) Restart(ctx context.Context) (protocol.Session, error) {
 			if err := s.endForRestart("it was asked to restart"); err != nil {
 				return err
 			}
+			if ended := s.Now().Ended; ended != nil { // its files were not stored after all
+				return ended
+			}
 		}
 		return newStart(s).wake(intent{reason: protocol.ReasonRestarted, boot: true})
 	})
@@ -48,7 +51,7 @@ func (s *Session) endForRestart(detail string) error {
 	if a.diskWait != nil {
 		return a.diskWait
 	}
-	if err := h.Disk.Spare(a.machine.Room().ToSave); err != nil {
+	if err := h.Disk.RoomAboveHalfReserve(a.machine.Room().ToSave); err != nil {
 		return err
 	}
 	s.move(pausing, shown{state: protocol.StatePausing, reason: protocol.ReasonRestarted})

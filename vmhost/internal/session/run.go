@@ -216,7 +216,7 @@ func (s *Session) discardMachine() {
 func (s *Session) retire(why error) {
 	if s.awake != nil {
 		s.awake.halt()
-		s.awake.leave()
+		s.awake.handOver()
 	}
 	s.release(status{phase: gone, shown: s.shown, why: why})
 }

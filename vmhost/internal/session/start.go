@@ -67,7 +67,8 @@ func (st *start) claim(as shown) error {
 // occupy takes room for the machine.
 func (st *start) occupy(r record.Record) error {
 	h := st.s.host
-	if err := h.Disk.Admit(r.Tenant, min(r.Seen.Usage.DiskUsedBytes, int64(r.Limits.DiskMiB)<<20)); err != nil {
+	brings := min(r.Seen.Usage.DiskUsedBytes, int64(r.Limits.DiskMiB)<<20)
+	if err := h.Disk.Admit(r.Tenant, brings, st.s.record.ID != ""); err != nil {
 		return err
 	}
 	release, err := h.Admission.Occupy(h.Context, r)
@@ -166,8 +167,7 @@ func (st *start) finish(operation string, set secrets.Set) error {
 	s.lease.Recorded()
 	s.retry = backoff{}
 	a.fence = &fence{Instance: a.machine.Instance, lease: s.lease, timeout: h.HangTimeout, log: s.log}
-	held := func() int64 { return a.machine.Room().Held }
-	a.disk = h.Disk.Watch(s.Tenant, held, func() { stream.Signal(s.news) })
+	a.disk = h.Disk.Watch(s.Tenant, a.diskUse, a.diskChanged)
 	a.since = time.Now()
 	a.activity.lastUse = a.since
 	a.schedule = checkpoint.Schedule{Last: a.since}

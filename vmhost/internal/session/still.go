@@ -77,28 +77,6 @@ func (a *awake) resumeLink() error {
 	return nil
 }
 
-// followDisk notes whether the guest must stand still for want of room on the host's disk, and reports that.
-func (a *awake) followDisk() (waits bool) {
-	why := a.disk.Wait()
-	switch {
-	case why != nil && a.diskWait == nil:
-		a.s.log.Warn("the guest waits for room on the host's disk", "why", protocol.AsProblem(why).Detail)
-		a.s.mu.Change(func() { a.diskWait = why })
-	case why == nil && a.diskWait != nil:
-		a.s.log.Info("the guest goes on, since the host's disk has room")
-		a.s.mu.Change(func() { a.diskWait = nil })
-	}
-	return why != nil
-}
-
-// awaitRoom keeps the guest frozen.
-func (a *awake) awaitRoom() error {
-	if a.conn != nil && a.conn.Ended() {
-		a.disconnect()
-	}
-	return a.standStill(holdTimeout)
-}
-
 // awaitLease keeps a machine frozen that another host may be about to replace.
 func (a *awake) awaitLease() error {
 	if a.lapsedAt.IsZero() {

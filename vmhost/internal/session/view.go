@@ -51,7 +51,7 @@ func (a *awake) showTrouble(view *protocol.Session) {
 func (s *Session) Usage(ctx context.Context) protocol.Usage {
 	s.mu.Lock()
 	a, conn := s.awake, s.demand.State().Conn
-	answers := conn != nil && a.diskWait == nil
+	answers := conn != nil && a.diskWait == nil && s.phase != pausing
 	s.mu.Unlock()
 	if answers {
 		_ = a.poll(ctx, conn) // or the last report stands

@@ -60,6 +60,9 @@ func (s *Session) TakeOver(ctx context.Context, epoch int64) error {
 
 // wake returns nil once the guest can be reached.
 func (s *Session) wake(want intent) error {
+	if s.phase == running {
+		s.awake.disk.Reprieve() // the request may be one that frees room
+	}
 	if err := s.settle(); err != nil {
 		return err
 	}

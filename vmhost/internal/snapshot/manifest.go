@@ -171,14 +171,9 @@ func (v *Vault) missing(ctx context.Context, names []string) (map[string]bool, e
 	return missing, nil
 }
 
-// Retire deletes the manifest and those of its packs that no survivor uses.
+// Retire deletes the manifest and those of its packs that no survivor uses, but only objects for which mine is true.
 // Every other snapshot that could use them must be among the survivors, which may include nil.
-func (m *Manifest) Retire(ctx context.Context, survivors ...*Manifest) error {
-	return m.RetireOnly(ctx, func(string) bool { return true }, survivors...)
-}
-
-// RetireOnly is Retire for only those objects, the manifest among them, for which mine is true.
-func (m *Manifest) RetireOnly(ctx context.Context, mine func(object string) bool, survivors ...*Manifest) error {
+func (m *Manifest) Retire(ctx context.Context, mine func(object string) bool, survivors ...*Manifest) error {
 	used := map[string]bool{}
 	for _, survivor := range survivors {
 		if survivor == nil {

@@ -103,7 +103,7 @@ func TestRetryUploadsOnlyWhatASuspendedWriterDidNot(t *testing.T) {
 				_, _ = w.Commit(nil) // it fails in all cases but one
 				return w.Suspend()
 			}
-			must(t, suspend().Retire(t.Context()))
+			must(t, suspend().Retire(t.Context(), everything))
 			wantOnly(t, v, parent)
 
 			failing.answers.Store(c.answers)
@@ -113,7 +113,7 @@ func TestRetryUploadsOnlyWhatASuspendedWriterDidNot(t *testing.T) {
 			if added := retry.Added(); added < c.again || added > c.again+pageSize {
 				t.Errorf("the retry added %d bytes, want about %d", added, c.again)
 			}
-			must(t, left.Retire(t.Context(), m))
+			must(t, left.Retire(t.Context(), everything, m))
 			wantOnly(t, v, parent, m)
 			wantDisk(t, m, nil, content)
 		})
@@ -125,17 +125,17 @@ func TestSuspendedWriterSparesItsManifestIfThatSurvives(t *testing.T) {
 	w, other := write(t, v, noise(1, BlockSize)), write(t, v, noise(2, BlockSize))
 	m := commit(t, w)
 	commit(t, other)
-	must(t, other.Suspend().Retire(t.Context(), w.Suspend()))
-	must(t, w.Suspend().Retire(t.Context(), m))
+	must(t, other.Suspend().Retire(t.Context(), everything, w.Suspend()))
+	must(t, w.Suspend().Retire(t.Context(), everything, m))
 	wantOnly(t, v, m)
 }
 
-func TestRetireOnlyLeavesWhatOthersWrote(t *testing.T) {
+func TestRetireLeavesWhatOthersWrote(t *testing.T) {
 	v, content := newVault(t), noise(1, 2*BlockSize)
 	parent := save(t, v, nil, content[:BlockSize])
 	w := write(t, v, content, parent)
 	m := commit(t, w)
-	must(t, m.RetireOnly(t.Context(), func(name string) bool { return slices.Contains(w.Written(), name) }))
+	must(t, m.Retire(t.Context(), func(name string) bool { return slices.Contains(w.Written(), name) }))
 	wantOnly(t, v, parent)
 }
 

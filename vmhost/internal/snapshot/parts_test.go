@@ -39,7 +39,7 @@ func TestPartsOfAnIndexLiveAndGoWithIt(t *testing.T) {
 	must(t, err)
 	second := save(t, v, first, content)
 	wantOnly(t, v, first, second)
-	must(t, first.Retire(t.Context(), second))
+	must(t, first.Retire(t.Context(), everything, second))
 	wantOnly(t, v, second)
 
 	live := slices.Collect(maps.Keys(second.Live()))
@@ -48,7 +48,7 @@ func TestPartsOfAnIndexLiveAndGoWithIt(t *testing.T) {
 	}
 	rewritten, err := second.Rewrite(t.Context(), prefix, live)
 	must(t, err)
-	must(t, second.Retire(t.Context(), rewritten))
+	must(t, second.Retire(t.Context(), everything, rewritten))
 	wantOnly(t, v, rewritten)
 	loaded, err := v.Load(t.Context(), rewritten.Ref())
 	must(t, err)
@@ -56,8 +56,8 @@ func TestPartsOfAnIndexLiveAndGoWithIt(t *testing.T) {
 
 	w := write(t, v, content, loaded)
 	commit(t, w)
-	must(t, w.Suspend().Retire(t.Context()))
-	must(t, loaded.Retire(t.Context()))
+	must(t, w.Suspend().Retire(t.Context(), everything))
+	must(t, loaded.Retire(t.Context(), everything))
 	wantOnly(t, v)
 }
 

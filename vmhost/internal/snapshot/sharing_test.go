@@ -156,7 +156,7 @@ func TestCachedPacksSpareTheBucketAndAreNeverTrusted(t *testing.T) {
 	must(t, v.bucket.Put(t.Context(), onlyPack(m), stored))
 	wantGets(1)
 
-	must(t, m.Retire(t.Context()))
+	must(t, m.Retire(t.Context(), everything))
 	if left, _ := os.ReadDir(string(v.cache)); len(left) != 0 {
 		t.Errorf("the cache still has %v", left)
 	}

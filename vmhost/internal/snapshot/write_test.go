@@ -106,7 +106,7 @@ func TestHundredGenerationsKeepFewPacks(t *testing.T) {
 		copy(content[i*BlockSize:], noise(byte(i), pageSize))
 		m := save(t, v, parent, content)
 		if parent != nil {
-			must(t, parent.Retire(t.Context(), m))
+			must(t, parent.Retire(t.Context(), everything, m))
 		}
 		parent = m
 		if len(m.Packs) > 10 {
@@ -144,7 +144,7 @@ func TestKeptPiecesOutliveTheirManifest(t *testing.T) {
 		file.Keep(old.Piece("disk", i))
 	}
 	m := commit(t, w)
-	must(t, old.Retire(t.Context(), m))
+	must(t, old.Retire(t.Context(), everything, m))
 
 	wantDisk(t, m, nil, content)
 	for i, want := range slices.Collect(slices.Chunk(content, BlockSize)) {
@@ -161,10 +161,10 @@ func TestRetireSparesSurvivors(t *testing.T) {
 	keepsA, keepsB := save(t, v, old, a), save(t, v, old, b)
 	before := len(objects(t, v, prefix))
 
-	must(t, old.Retire(t.Context(), keepsA, old))
+	must(t, old.Retire(t.Context(), everything, keepsA, old))
 	wantDisk(t, old, nil, slices.Concat(a, b, c))
 
-	must(t, old.Retire(t.Context(), nil, keepsA, keepsB))
+	must(t, old.Retire(t.Context(), everything, nil, keepsA, keepsB))
 	wantDisk(t, keepsA, nil, a)
 	wantDisk(t, keepsB, nil, b)
 	if removed := before - len(objects(t, v, prefix)); removed != 2 {
@@ -229,3 +229,5 @@ func TestAbortAfterAFailingBucketLeavesOnlyTheParent(t *testing.T) {
 		})
 	}
 }
+
+func everything(string) bool { return true }

@@ -34,7 +34,7 @@ func (s *storage) save(l *Log) (stored StoredLog) {
 	m, err := w.Commit(described)
 	must(s.t, err)
 	if s.last != nil {
-		must(s.t, s.last.Retire(s.t.Context(), m))
+		must(s.t, s.last.Retire(s.t.Context(), func(string) bool { return true }, m))
 	}
 	s.last, err = s.vault.Load(s.t.Context(), m.Ref())
 	must(s.t, err)

@@ -21,6 +21,9 @@ const (
 	rootFiles  = rootPrefix + "=/"
 )
 
+// checkpointPrefix starts the name of each checkpoint in Spec.Dir.
+const checkpointPrefix = "checkpoint-"
+
 // checkpoint is a folder with what runsc writes and reads.
 type checkpoint struct {
 	dir       string
@@ -28,7 +31,7 @@ type checkpoint struct {
 }
 
 func (i *Instance) newCheckpoint() (checkpoint, error) {
-	dir, err := os.MkdirTemp(i.spec.Dir, "checkpoint-")
+	dir, err := os.MkdirTemp(i.spec.Dir, checkpointPrefix)
 	if err != nil {
 		return checkpoint{}, err
 	}

@@ -22,7 +22,8 @@ func (i *Instance) saveFilesVerb(dir string) []string {
 }
 
 // KeepFiles implements [runtime.Instance]. It does what the keeper would if the vmhost were killed.
-func (i *Instance) KeepFiles(ctx context.Context) error {
+func (i *Instance) KeepFiles(ctx context.Context) (err error) {
+	defer func() { i.unkept.Store(err != nil) }()
 	c, err := i.newCheckpoint()
 	if err != nil {
 		return err
@@ -75,9 +76,15 @@ func (i *Instance) Room() runtime.Room {
 			files += sparse.Allocated(descriptor)
 		}
 	}
-	room := runtime.Room{Held: files, ToSave: files, ToCheckpoint: files}
+	room := runtime.Room{Files: files, ToSave: files}
 	for _, w := range i.volumes.writable {
-		room.Held += sparse.Allocated(w.Path)
+		room.Copies += sparse.Allocated(w.Path)
+	}
+	entries, _ := os.ReadDir(i.spec.Dir)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), checkpointPrefix) {
+			room.Copies += sparse.Allocated(filepath.Join(i.spec.Dir, entry.Name()))
+		}
 	}
 	return room
 }

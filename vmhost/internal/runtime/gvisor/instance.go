@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
@@ -28,6 +29,7 @@ type Instance struct {
 	spec   runtime.Spec
 	link   link
 	frozen bool
+	unkept atomic.Bool // KeepFiles has failed since it was frozen
 	// base is the folder that it was started from, or empty if it was booted.
 	base    string
 	slots   pages.Slots
@@ -158,11 +160,16 @@ func (i *Instance) setFrozen(ctx context.Context, frozen bool, method string) er
 		return err
 	}
 	i.frozen = frozen
+	i.unkept.Store(false)
 	return nil
 }
 
 func (i *Instance) Close() error {
 	defer i.volumes.release()
 	defer i.link.close()
+	if i.unkept.Load() {
+		_ = i.lifeline.Close() // which makes it an orphan, whose keeper waits for room
+		return nil
+	}
 	return i.sandbox.Close()
 }

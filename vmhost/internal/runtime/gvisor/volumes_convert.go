@@ -35,7 +35,10 @@ func (e conversionError) Error() string { return fmt.Sprintf("%q", string(e)) }
 
 // Is blames the disk for all but a host that has no room for the output.
 func (e conversionError) Is(target error) bool {
-	return target == runtime.ErrUnstorable && !strings.HasSuffix(string(e), syscall.ENOSPC.Error())
+	if strings.HasSuffix(string(e), syscall.ENOSPC.Error()) {
+		return target == syscall.ENOSPC
+	}
+	return target == runtime.ErrUnstorable
 }
 
 // convert has the agent write a new file from disks that a guest made, which the host must not parse. It runs alone

@@ -24,7 +24,7 @@ func (i *Instance) inCheckpoint(path string) string {
 // PrepareCheckpoint implements [runtime.Instance].
 func (i *Instance) PrepareCheckpoint(ctx context.Context) error {
 	if i.mirrors == nil {
-		if err := os.Mkdir(filepath.Join(i.spec.Dir, checkpointFolder), 0o700); err != nil {
+		if err := os.MkdirAll(filepath.Join(i.spec.Dir, checkpointFolder), 0o700); err != nil {
 			return err
 		}
 		for _, drive := range writableDrives(i.spec) {
@@ -42,7 +42,10 @@ func (i *Instance) PrepareCheckpoint(ctx context.Context) error {
 // Checkpoint implements [runtime.Instance].
 func (i *Instance) Checkpoint(ctx context.Context) (_ runtime.Checkpoint, err error) {
 	c := &checkpoint{of: i}
-	if c.memory, err = os.CreateTemp(i.spec.Dir, "memory-"); err != nil {
+	if err := os.MkdirAll(c.MountsDir(), 0o700); err != nil {
+		return nil, err
+	}
+	if c.memory, err = os.CreateTemp(c.MountsDir(), "memory-"); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -107,10 +110,9 @@ func (c *checkpoint) Discard() {
 // Room implements [runtime.Instance].
 func (i *Instance) Room() (room runtime.Room) {
 	for _, drive := range writableDrives(i.spec) {
-		held := sparse.Allocated(drive)
-		room.Held += held
-		room.ToCheckpoint += max(0, held-sparse.Allocated(i.inCheckpoint(drive)))
+		room.Files += sparse.Allocated(drive)
 	}
+	room.Copies = sparse.Allocated(filepath.Join(i.spec.Dir, checkpointFolder))
 	return room
 }
 

@@ -40,7 +40,7 @@ func (m *Machine) call(ctx context.Context, command string, arguments map[string
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if err := m.monitor.execute(command, arguments, result); err != nil {
+	if err := m.monitor.execute(ctx, command, arguments, result); err != nil {
 		return fmt.Errorf("%s: %w", command, m.Explain(err))
 	}
 	return nil
@@ -116,15 +116,18 @@ type monitor struct {
 	lastID  int
 }
 
-// execute runs a command and reads its result. It is not interrupted half-way,
-// which would leave the machine's state unknown.
-func (m *monitor) execute(command string, arguments map[string]any, result any) error {
+// execute runs a command and reads its result. Only a deadline interrupts it half-way,
+// which leaves the machine's state unknown.
+func (m *monitor) execute(ctx context.Context, command string, arguments map[string]any, result any) error {
 	m.lastID++
 	request := map[string]any{"execute": command, "id": m.lastID}
 	if arguments != nil {
 		request["arguments"] = arguments
 	}
-	if err := m.socket.SetDeadline(time.Now().Add(monitorTimeout)); err != nil {
+	ctx, cancel := context.WithTimeout(ctx, monitorTimeout)
+	defer cancel()
+	deadline, _ := ctx.Deadline()
+	if err := m.socket.SetDeadline(deadline); err != nil {
 		return err
 	}
 	if err := json.NewEncoder(m.socket).Encode(request); err != nil {

@@ -53,9 +53,9 @@ func (e *exam) checkpointsHoldStill(t *testing.T) {
 		}
 		restored.stop()
 	}
-	before := c.machine.Room().Held
+	before := c.machine.Room().Files
 	c.run("head -c 8M /dev/urandom > large; sync")
-	if grown := c.machine.Room().Held - before; grown < 8<<20 {
+	if grown := c.machine.Room().Files - before; grown < 8<<20 {
 		t.Errorf("a file of 8 MiB made the instance hold %d bytes more", grown)
 	}
 }

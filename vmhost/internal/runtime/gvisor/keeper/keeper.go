@@ -30,6 +30,8 @@ const (
 	// SavingFolder is where the salvage commands write. It becomes SalvageFolder once all have succeeded.
 	SavingFolder  = "salvaging"
 	SalvageFolder = "salvage"
+	// noRoomFile says that saving has met a full disk.
+	noRoomFile = "no-room"
 )
 
 const (
@@ -185,6 +187,7 @@ func (k *keeper) salvage(commands Salvage) error {
 	if _, _, err := k.command(commands.Freeze, 0, late); err != nil {
 		return err
 	}
+	var waitsForRoom bool
 	for failures := 0; failures < salvageAttempts; {
 		status, done, err := k.command(commands.Save, 0, late)
 		if err != nil {
@@ -196,10 +199,13 @@ func (k *keeper) salvage(commands Salvage) error {
 		if _, ended := k.ended[k.sandbox]; ended || !done {
 			break
 		}
-		if !diskIsFull() {
+		waitsForRoom = waitsForRoom || diskIsFull()
+		_ = os.RemoveAll(SavingFolder) // or the next attempt fails too
+		if waitsForRoom {
+			_ = os.WriteFile(noRoomFile, nil, 0o600) // or those who wait are not told why
+		} else {
 			failures++
 		}
-		_ = os.RemoveAll(SavingFolder) // or the next attempt fails too
 		time.Sleep(salvageRetryDelay)
 	}
 	return errors.New("the sandbox's files could not be saved")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,10 +42,14 @@ func children() []int {
 }
 
 // Await returns once the sandbox with that folder has no keeper, and so once an orphan has been salvaged.
+// It reports ENOSPC while the keeper waits for room.
 func Await(ctx context.Context, dir string) error {
 	isKeeper := func(commandLine string) bool { return commandLine == Program+"\x00"+dir+"\x00" }
 	for _, pid := range findProcesses("cmdline", isKeeper) {
 		for isKeeper(readProc(pid, "cmdline")) {
+			if _, err := os.Stat(filepath.Join(dir, noRoomFile)); err == nil {
+				return unix.ENOSPC
+			}
 			select {
 			case <-ctx.Done():
 				return context.Cause(ctx)
