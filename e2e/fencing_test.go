@@ -45,10 +45,13 @@ func freeze(t *testing.T, p *FencedPair, id string) (vm int, thaw func()) {
 	return vm, thaw
 }
 
-func TestFencing(t *testing.T) {
+func TestFencing(t *testing.T) { OnBothRuntimes(t, testFencing) }
+
+func testFencing(t *testing.T) {
 	p := NewFencedPair(t, newCluster(t))
 	a, b := p.Hosts["a"], p.Hosts["b"]
 	id := p.StoreThenChange(t)
+	box := Box{Site: p.Site, ID: id}
 
 	t.Run("a frozen host that nobody replaced carries on", func(t *testing.T) {
 		awaitBoth(t, p)
@@ -69,9 +72,11 @@ func TestFencing(t *testing.T) {
 		Eventually(t, "the host has its lease again", func() bool { return p.Holder(t, id) != "" })
 	})
 
-	t.Run("a frozen host that was replaced kills its copy", func(t *testing.T) {
+	t.Run("a frozen host that was replaced kills its copy, and keeps its files", func(t *testing.T) {
 		vm, thaw := freeze(t, p, id)
-		wantCrashAndRestore(t, p.Site, id, protocol.ReasonHostLost)
+		crashed := awaitCrash(t, box, protocol.ReasonHostLost)
+		Must(t, Failure(p.Client.ResumeSession(Bounded(t), id)))
+		wantBackAtCheckpoint(t, box, crashed)
 		sh := p.OpenShell(t, id, "main")
 		sh.Run("COPY=new")
 		thaw()
@@ -79,8 +84,10 @@ func TestFencing(t *testing.T) {
 		Eventually(t, "the old copy has ended", func() bool {
 			return !slices.Contains(append(a.Machines(), b.Machines()...), vm)
 		})
+		kept := awaitKeptFiles(t, box)
 		sh.Want("echo $COPY", "new")
 		WantMachines(t, 1, a, b)
+		p.NewBox(t, protocol.CreateRequest{Snapshot: kept}).Want(t, "cat state", "later")
 	})
 
 	t.Run("a host that thaws while it is being replaced kills its copy", func(t *testing.T) {

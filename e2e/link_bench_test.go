@@ -22,7 +22,7 @@ import (
 func withBareLink(b *testing.B, use func(session Box, bare net.Conn)) {
 	useMicroVM(b)
 	up := startUp(b, b.TempDir())
-	session := up.NewBox(b, protocol.CreateRequest{})
+	session := up.NewBox(b, NoCheckpoints()) // as the bare machine has none
 	if up.Session(b, session.ID).Driver != "qemu" {
 		b.Skip("the bare link is a serial port, which only QEMU's machines have")
 	}

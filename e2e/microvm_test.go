@@ -20,7 +20,7 @@ func TestOneHostRunsGVisorBesideAMicroVM(t *testing.T) {
 	both := []string{"BERTH_DRIVER=auto", "BERTH_ACCELERATOR=emulated"}
 	u := startUp(t, data, both...)
 	sandbox := u.NewBox(t, protocol.CreateRequest{})
-	vm := u.NewBox(t, protocol.CreateRequest{Isolation: protocol.IsolationMicroVM})
+	vm := u.NewBox(t, protocol.CreateRequest{Isolation: protocol.IsolationMicroVM, CheckpointInterval: Duration(0)})
 
 	t.Run("each wakes on its own runtime", func(t *testing.T) {
 		for _, b := range []Box{sandbox, vm} {
@@ -49,7 +49,8 @@ func TestOneHostRunsGVisorBesideAMicroVM(t *testing.T) {
 	})
 
 	t.Run("a panic of Linux ends only the microVM", func(t *testing.T) {
-		wantCrashFromWithin(t, u.Site, vm.ID, panicLinux, protocol.ReasonKernelPanic)
+		crashFromWithin(t, vm, panicLinux)
+		wantCheckpointRestored(t, vm, awaitCrash(t, vm, protocol.ReasonKernelPanic))
 		sandbox.Want(t, "cat state", "later")
 	})
 

@@ -35,6 +35,10 @@ type outside struct {
 	certificate                    string // of secure, in PEM
 	// requests has a line for each that arrived: its host without the port, its path and its Authorization.
 	requests Transcript
+	// heard is all that the greeters were sent.
+	heard Transcript
+	// settings is the file that leads a host's guests to these servers.
+	settings string
 }
 
 // Every name that a guest uses is here, so that not even a broken guard could lead off this machine.
@@ -58,7 +62,14 @@ egress:
     closed.berth.test: 127.0.0.2
 `
 
-func startOutside(t *testing.T) *outside {
+func startOutside(t *testing.T, args ...string) *outside {
+	o := startOutsideServers(t)
+	o.Up = startUp(t, t.TempDir(), append(args, "--config", o.settings)...)
+	return o
+}
+
+// startOutsideServers starts no berth up.
+func startOutsideServers(t *testing.T) *outside {
 	o, dir := &outside{}, t.TempDir()
 	handler := o.handler(t, dir)
 	plain, secure := httptest.NewServer(handler), httptest.NewUnstartedServer(handler)
@@ -69,12 +80,12 @@ func startOutside(t *testing.T) *outside {
 	secure.StartTLS()
 	t.Cleanup(secure.Close)
 	o.plain, o.secure = outsidePort(plain.Listener), outsidePort(secure.Listener)
-	o.greeter, o.closed = startGreeter(t, "127.0.0.1:0"), startGreeter(t, "127.0.0.2:0")
+	o.greeter, o.closed = o.startGreeter(t, "127.0.0.1:0"), o.startGreeter(t, "127.0.0.2:0")
 
-	roots, settings := filepath.Join(dir, "roots.pem"), filepath.Join(dir, "berth.yaml")
+	roots := filepath.Join(dir, "roots.pem")
+	o.settings = filepath.Join(dir, "berth.yaml")
 	Must(t, os.WriteFile(roots, []byte(o.certificate), 0o600))
-	Must(t, os.WriteFile(settings, fmt.Appendf(nil, outsideSettings, o.plain, roots), 0o600))
-	o.Up = startUp(t, t.TempDir(), "--config", settings)
+	Must(t, os.WriteFile(o.settings, fmt.Appendf(nil, outsideSettings, o.plain, roots), 0o600))
 	return o
 }
 
@@ -138,7 +149,7 @@ func (o *outside) selfSign(t *testing.T) tls.Certificate {
 }
 
 // startGreeter returns the port of a server that speaks first, and then repeats what it hears.
-func startGreeter(t *testing.T, address string) string {
+func (o *outside) startGreeter(t *testing.T, address string) string {
 	listener, err := net.Listen("tcp", address)
 	Must(t, err)
 	t.Cleanup(func() { listener.Close() })
@@ -150,7 +161,7 @@ func startGreeter(t *testing.T, address string) string {
 			}
 			go func() {
 				defer conn.Close()
-				_, _ = io.Copy(conn, io.MultiReader(strings.NewReader("welcome\n"), conn))
+				_, _ = io.Copy(conn, io.MultiReader(strings.NewReader("welcome\n"), io.TeeReader(conn, &o.heard)))
 			}()
 		}
 	}()

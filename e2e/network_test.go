@@ -131,9 +131,7 @@ func (o *outside) testAllowList(t *testing.T) {
 }
 
 func (o *outside) testCeiling(t *testing.T) {
-	capped := *o.Site
-	capped.Admin = o.Token(t, "--tenant", "capped")
-	capped.Client = o.ClientFor(t, capped.Admin)
+	capped := o.ForTenant(t, "capped")
 	create := func(request protocol.CreateRequest) error {
 		return Failure(capped.Client.CreateSession(Bounded(t), request))
 	}

@@ -21,7 +21,9 @@ type sleeper struct {
 var sleeperChore = chore{command: "KEPT=yes; ls -d /workspace | cat", prints: "/workspace"}
 
 func newSleeper(b *testing.B, s *Site, memoryMiB int) sleeper {
-	session := s.NewBox(b, protocol.CreateRequest{Limits: protocol.Limits{MemoryMiB: memoryMiB}})
+	request := NoCheckpoints() // so that its pause has all to store
+	request.Limits.MemoryMiB = memoryMiB
+	session := s.NewBox(b, request)
 	sh := s.OpenShell(b, session.ID, "main")
 	sh.Want(sleeperChore.command, sleeperChore.prints)
 	sh.Expect(`\$ $`)
@@ -164,7 +166,7 @@ func BenchmarkWakeElsewhere(b *testing.B) {
 func BenchmarkThinkAndRun(b *testing.B) {
 	const turns, thinking = 20, time.Second / 2
 	u := startUp(b, b.TempDir())
-	sleepy, wakeful := u.NewBox(b, protocol.CreateRequest{}), u.NewBox(b, protocol.CreateRequest{})
+	sleepy, wakeful := u.NewBox(b, NoCheckpoints()), u.NewBox(b, NoCheckpoints())
 	u.Pause(b, sleepy.ID)
 	var woken, awake, held []float64
 	began := time.Now()

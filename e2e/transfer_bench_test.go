@@ -15,7 +15,6 @@ import (
 
 	"github.com/berth-sh/berth/e2e/figures"
 	. "github.com/berth-sh/berth/e2e/harness"
-	"github.com/berth-sh/berth/protocol"
 )
 
 // statusMiB reads a size from a process's status, such as VmRSS or its high-water mark VmHWM.
@@ -34,7 +33,7 @@ func BenchmarkLargeFile(b *testing.B) {
 	// A first run stores the template, whose freed memory would hide growth in the second.
 	c.VMHost(b, "first").Interrupt(b)
 	daemons := map[string]*Daemon{"gateway": gateway, "vmhost": c.VMHost(b, "second")}
-	box := s.NewBox(b, protocol.CreateRequest{})
+	box := s.NewBox(b, NoCheckpoints()) // whose time and memory would count as the transfer's
 	before := map[string]float64{}
 	for name, d := range daemons {
 		const resetHighWaterMark = "5"

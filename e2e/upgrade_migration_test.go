@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/protocol"
@@ -128,4 +129,37 @@ func (e *estate) checkLegacyIssuers(t *testing.T, c *Cluster) {
 			}
 		})
 	}
+}
+
+// checkOldAgent wakes a session whose memory holds the release's agent, which cannot keep connections through a freeze.
+func (e *estate) checkOldAgent(t *testing.T, s *Site) {
+	b := Box{Site: s, ID: e.atWork}
+	startStreamsApp(t, b)
+	echo := forwardFlow(t, b)
+	const interval = time.Second
+	Must(t, Failure(s.Client.UpdateSession(Bounded(t), b.ID,
+		protocol.UpdateRequest{CheckpointInterval: Duration(interval)})))
+	b.Want(t, "echo written >note", "")
+	written := time.Now()
+	b.Want(t, "sleep 5", "") // several intervals
+	echo.awaitProgress(t)
+	if stored := s.Session(t, b.ID).StoredAt; stored.After(written) {
+		t.Errorf("with a connection open, it was checkpointed at %s", stored)
+	}
+	echo.finish(t)
+	s.AwaitStored(t, b.ID, written)
+	s.OpenShell(t, b.ID, "other").Want("echo $(pgrep -c python3)", "1")
+
+	restarted, err := s.Client.RestartSession(Bounded(t), b.ID)
+	Must(t, err)
+	if restarted.Reason != protocol.ReasonRestarted {
+		t.Errorf("after a restart the session is %+v", restarted)
+	}
+	startStreamsApp(t, b)
+	echo = forwardFlow(t, b)
+	b.Want(t, "echo again >>note; cat note", "written\nagain")
+	s.AwaitStored(t, b.ID, time.Now())
+	echo.awaitProgress(t)
+	echo.finish(t)
+	s.Pause(t, b.ID)
 }

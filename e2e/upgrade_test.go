@@ -66,6 +66,9 @@ func TestUpgradeOfOneComputer(t *testing.T) {
 			u := startUnseeded(t, data, "--config", settings)
 			stored.checkAll(t, u.Site)
 			stored.checkCopies(t, u.Site)
+			if r.commit == firstRelease {
+				t.Run("AnOldAgentHasNoConnectionCut", func(t *testing.T) { stored.checkOldAgent(t, u.Site) })
+			}
 			u.Interrupt(t)
 		})
 		stage(t, "CollectionLosesNothing", func(t *testing.T) {

@@ -3,6 +3,7 @@ package harness
 import (
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -86,6 +87,18 @@ func (b *FaultyBucket) Heal() { b.fault.Store(nil) }
 
 func FailMidUpload(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 	_, _ = io.CopyN(io.Discard, r.Body, r.ContentLength/2)
+	w.WriteHeader(http.StatusInternalServerError)
+}
+
+// Stall takes a request and never answers it.
+func Stall(_ http.ResponseWriter, r *http.Request, _ http.Handler) {
+	_, _ = io.Copy(io.Discard, r.Body)
+	<-r.Context().Done()
+}
+
+// LoseAnswer lets a request take effect, and says that it failed.
+func LoseAnswer(w http.ResponseWriter, r *http.Request, server http.Handler) {
+	server.ServeHTTP(httptest.NewRecorder(), r)
 	w.WriteHeader(http.StatusInternalServerError)
 }
 

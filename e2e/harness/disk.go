@@ -50,7 +50,7 @@ func SmallDisk(t testing.TB, mib int) *Disk {
 	return d
 }
 
-// Fill takes all the room that is free now, as something outside Berth would. Another call takes what came free since.
+// Fill takes all the free room, as something outside Berth would. Another call takes what has come free since.
 func (d *Disk) Fill(t testing.TB) {
 	t.Helper()
 	file, err := os.OpenFile(d.filler, os.O_WRONLY|os.O_CREATE, 0o600)
@@ -66,6 +66,15 @@ func (d *Disk) Fill(t testing.TB) {
 			Must(t, err)
 		}
 	}
+}
+
+// Leave takes or gives back room, so that about this much is free.
+func (d *Disk) Leave(t testing.TB, mib int) {
+	t.Helper()
+	d.Fill(t)
+	info, err := os.Stat(d.filler)
+	Must(t, err)
+	Must(t, os.Truncate(d.filler, info.Size()-int64(mib)<<20))
 }
 
 // Free gives back all that [Disk.Fill] took.

@@ -33,6 +33,21 @@ func Driver() string {
 // UseDriver changes [Driver] until the test ends. Servers that tests share must not be started meanwhile.
 func UseDriver(t testing.TB, driver string) { t.Setenv(driverVariable, driver) }
 
+// OnBothRuntimes runs the test on gVisor and on emulated QEMU, unless the run has named another [Driver].
+// The test starts its own servers.
+func OnBothRuntimes(t *testing.T, test func(*testing.T)) {
+	drivers := []string{GVisor, EmulatedQEMU}
+	if Driver() != GVisor {
+		drivers = []string{Driver()}
+	}
+	for _, driver := range drivers {
+		t.Run(driver, func(t *testing.T) {
+			UseDriver(t, driver)
+			test(t)
+		})
+	}
+}
+
 // driverSettings returns the variables that hold a server to [Driver].
 func driverSettings(t testing.TB) []string {
 	t.Helper()

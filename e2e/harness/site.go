@@ -59,10 +59,23 @@ func (s *Site) NewBox(t testing.TB, request protocol.CreateRequest) Box {
 	return Box{s, s.Create(t, request)}
 }
 
+// NoCheckpoints asks for a session that is stored only when a request or its host's end calls for that.
+func NoCheckpoints() protocol.CreateRequest {
+	return protocol.CreateRequest{CheckpointInterval: Duration(0)}
+}
+
+// ForTenant returns the site as an admin of the tenant sees it.
+func (s *Site) ForTenant(t testing.TB, tenant string) *Site {
+	t.Helper()
+	token := s.Token(t, "--tenant", tenant)
+	return &Site{URL: s.URL, Data: s.Data, Admin: token, Client: s.ClientFor(t, token)}
+}
+
 // StoreThenChange returns a session that was stored with STATE=stored, and is awake with something else.
+// It is not stored again unasked.
 func (s *Site) StoreThenChange(t *testing.T) string {
 	t.Helper()
-	id := s.Create(t, protocol.CreateRequest{})
+	id := s.Create(t, NoCheckpoints())
 	sh := s.OpenShell(t, id, "main")
 	sh.Run("STATE=stored; echo stored > state")
 	s.Pause(t, id)
@@ -118,6 +131,36 @@ func (s *Site) AwaitState(t testing.TB, id string, state protocol.State) (sessio
 		return session.State == state
 	})
 	return session
+}
+
+// AwaitSession returns the session once it meets the condition.
+func (s *Site) AwaitSession(t testing.TB, id, what string, condition func(*protocol.Session) bool) *protocol.Session {
+	t.Helper()
+	for deadline := time.Now().Add(Patience); ; time.Sleep(25 * time.Millisecond) {
+		session := s.Session(t, id)
+		if condition(session) {
+			return session
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("waited in vain until the session %s; it is %+v", what, session)
+		}
+	}
+}
+
+// AwaitReason returns the session once it is running for the reason.
+func (s *Site) AwaitReason(t testing.TB, id string, reason protocol.Reason) *protocol.Session {
+	t.Helper()
+	return s.AwaitSession(t, id, "runs with the reason "+string(reason), func(session *protocol.Session) bool {
+		return session.State == protocol.StateRunning && session.Reason == reason
+	})
+}
+
+// AwaitStored returns the session once the bucket has it as it was after the time.
+func (s *Site) AwaitStored(t testing.TB, id string, after time.Time) *protocol.Session {
+	t.Helper()
+	return s.AwaitSession(t, id, "is stored", func(session *protocol.Session) bool {
+		return session.StoredAt.After(after)
+	})
 }
 
 func (s *Site) MintFor(t testing.TB, id string, scope protocol.Scope, ttl time.Duration) string {
