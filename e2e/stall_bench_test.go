@@ -22,7 +22,7 @@ func longestEcho(b *testing.B, terminal io.ReadWriter, work func() error) []floa
 		key := string(rune('a' + n%26))
 		longest = max(longest, timed(func() {
 			Must(b, Failure(io.WriteString(terminal, key)))
-			Must(b, readSame(terminal, []byte(key)))
+			expect(b, terminal, key)
 		})[0])
 		select {
 		case err := <-done:
