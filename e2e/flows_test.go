@@ -105,7 +105,9 @@ func startStreamsApp(t *testing.T, b Box) {
 func forwardFlow(t *testing.T, b Box) *flow { return portFlow(t, b, "a forward", 8001) }
 
 // outboundFlow goes on from the guest to the outside's greeter, and back.
-func outboundFlow(t *testing.T, b Box) *flow { return portFlow(t, b, "a connection to the outside", 8002) }
+func outboundFlow(t *testing.T, b Box) *flow {
+	return portFlow(t, b, "a connection to the outside", 8002)
+}
 
 func portFlow(t *testing.T, b Box, name string, port int) *flow {
 	t.Helper()

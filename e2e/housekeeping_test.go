@@ -166,7 +166,7 @@ func (o *outside) testPauseInTransfer(t *testing.T) {
 	var pausing errgroup.Group
 	ctx := Bounded(t)
 	pausing.Go(func() error { return Failure(o.Client.PauseSession(ctx, b.ID)) })
-	for range 10 {
+	for range 30 { // some seconds
 		upload.awaitProgress(t)
 	}
 	upload.finish(t)
