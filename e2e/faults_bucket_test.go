@@ -71,7 +71,7 @@ func TestFaultsTakeObjectsFromTheBucket(t *testing.T) {
 	OnBothRuntimes(t, func(t *testing.T) {
 		data := t.TempDir()
 		u := startUp(t, data)
-		b := u.NewBox(t, NoCheckpoints())
+		b := u.LastingBox(t, NoCheckpoints())
 		const check = "echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null 2>&1; cksum noise"
 		sum := strings.TrimSpace(b.Result(t, Job{Command: "head -c 4M /dev/urandom > noise; sync; " + check}).Stdout)
 

@@ -22,7 +22,7 @@ type ledger struct {
 	saved   []string // each file holds its own path
 }
 
-// newLedger also writes to a new volume, unless that has no name.
+// newLedger also writes to a new volume, unless that has no name. The session outlasts the test.
 func newLedger(t *testing.T, s *Site, volume string) *ledger {
 	t.Helper()
 	request, folders := NoCheckpoints(), []string{"/workspace"}
@@ -31,7 +31,7 @@ func newLedger(t *testing.T, s *Site, volume string) *ledger {
 		request.Volumes = []protocol.Mount{{Name: volume, Path: "/data"}}
 		folders = append(folders, "/data")
 	}
-	return &ledger{Box: s.NewBox(t, request), folders: folders}
+	return &ledger{Box: s.LastingBox(t, request), folders: folders}
 }
 
 // save writes and syncs a file in each folder, and then uploads another, which nothing syncs.
@@ -331,6 +331,7 @@ func TestFaultsKillAHostOfACluster(t *testing.T) {
 		elsewhere.Want("STATE=moved; touch elsewhere; ls", "elsewhere")
 
 		c.VMHost(t, "a", "--data", data, lease)
+		defer s.CLI(t, "rm", waiting.ID, moved.ID)
 		awaitMachineFolders(t, data, 0)
 		t.Run("a session that nobody has run since gets its files", func(t *testing.T) {
 			waiting.resumeAfterCrash(t, protocol.ReasonHostLost)

@@ -265,7 +265,7 @@ func (o *outage) testDrain(t *testing.T) {
 	bound := max(2, runtime.NumCPU())
 	var boxes []Box
 	for range bound + 2 {
-		boxes = append(boxes, o.NewBox(t, NoCheckpoints()))
+		boxes = append(boxes, o.LastingBox(t, NoCheckpoints()))
 	}
 
 	// A session is being stored from its first upload until its record is written.
@@ -299,8 +299,15 @@ func (o *outage) testDrain(t *testing.T) {
 		t.Error("the log shows no progress")
 	}
 	mu.Lock()
-	defer mu.Unlock()
 	if most < 2 || most > bound {
 		t.Errorf("of %d sessions, %d were stored at once, want from 2 to %d", len(boxes), most, bound)
+	}
+	mu.Unlock()
+
+	o.bucket.Heal()
+	o.cluster.VMHost(t, "b")
+	for _, b := range boxes {
+		b.Want(t, "echo moved", "moved")
+		remove(t, b)
 	}
 }

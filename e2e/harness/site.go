@@ -98,13 +98,21 @@ func (s *Site) OpenShell(t testing.TB, id, name string) *Shell {
 // Create returns the id of a new session, which never sleeps unless the request says so. It is deleted with the test.
 func (s *Site) Create(t testing.TB, request protocol.CreateRequest) string {
 	t.Helper()
+	id := s.LastingBox(t, request).ID
+	t.Cleanup(func() { _ = s.Client.DeleteSession(Bounded(t), id) })
+	return id
+}
+
+// LastingBox is NewBox for a session that outlives its host. The test's end does not delete it, since the next host
+// has gone by then.
+func (s *Site) LastingBox(t testing.TB, request protocol.CreateRequest) Box {
+	t.Helper()
 	if request.IdleTimeout == nil {
 		request.IdleTimeout = Duration(0)
 	}
 	session, err := s.Client.CreateSession(Bounded(t), request)
 	Must(t, err)
-	t.Cleanup(func() { _ = s.Client.DeleteSession(Bounded(t), session.ID) })
-	return session.ID
+	return Box{s, session.ID}
 }
 
 func (s *Site) Session(t testing.TB, id string) *protocol.Session {
