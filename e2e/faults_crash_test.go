@@ -15,11 +15,12 @@ import (
 	"github.com/berth-sh/berth/protocol/client"
 )
 
-// ledger is a session with a terminal "main", and the files that it was told are saved. It is never stored unasked.
+// ledger is a session, and the files that it was told are saved. It is never stored unasked.
 type ledger struct {
 	Box
-	folders []string
-	saved   []string // each file holds its own path
+	folders  []string
+	saved    []string // each file holds its own path
+	terminal string   // the last in which it wrote
 }
 
 // newLedger also writes to a new volume, unless that has no name. The session outlasts the test.
@@ -42,7 +43,8 @@ func (l *ledger) save(t *testing.T) {
 		l.saved = append(l.saved, path)
 		return path
 	}
-	sh := l.OpenShell(t, l.ID, "main")
+	l.terminal = fmt.Sprint("writer-", len(l.saved))
+	sh := l.OpenShell(t, l.ID, l.terminal)
 	for _, folder := range l.folders {
 		sh.Want(fmt.Sprintf("echo %[1]s >%[1]s; sync", newPath(folder, "synced")), "")
 	}
@@ -68,7 +70,12 @@ func (l *ledger) wantBooted(t *testing.T, before *protocol.Session, reason proto
 		t.Errorf("want it %s by a boot after generation %d, and got %+v", reason, before.Generation, got)
 	}
 	l.wantFilesIn(t, l.Box)
-	wantShellLost(t, l.Box)
+	if before.Reason == protocol.ReasonHostLost {
+		// Its terminal began after it was last stored, and only its host knew of it.
+		WantCode(t, Failure(l.Client.Process(Bounded(t), l.ID, l.terminal)), protocol.ErrProcessNotFound, l.terminal)
+		return
+	}
+	wantLost(t, l.Box, l.terminal)
 }
 
 // resumeAfterCrash waits for the crash, and wants a plain resume to bring the newest files.
@@ -79,11 +86,11 @@ func (l *ledger) resumeAfterCrash(t *testing.T, reason protocol.Reason) {
 	l.wantBooted(t, crashed, protocol.ReasonRestored)
 }
 
-func wantShellLost(t *testing.T, b Box) {
+func wantLost(t *testing.T, b Box, name string) {
 	t.Helper()
-	process, err := b.Client.Process(Bounded(t), b.ID, "main")
+	process, err := b.Client.Process(Bounded(t), b.ID, name)
 	if err != nil || process.Status != protocol.StatusLost {
-		t.Errorf("the shell is %+v: %v", process, err)
+		t.Errorf("%s is %+v: %v", name, process, err)
 	}
 }
 
@@ -134,7 +141,7 @@ func awaitKeptFiles(t *testing.T, b Box) string {
 // crashFromWithin types a command that ends the session's machine, and with it the terminal.
 func crashFromWithin(t *testing.T, b Box, command string) {
 	t.Helper()
-	sh := b.OpenShell(t, b.ID, "main")
+	sh := b.OpenShell(t, b.ID, fmt.Sprint("doomed-", b.Session(t, b.ID).Generation))
 	sh.Send(command + "\r")
 	for ctx := Bounded(t); ; {
 		event, err := sh.Attachment.Next(ctx)
@@ -151,6 +158,10 @@ const (
 	// These end a microVM, and a sandbox.
 	panicLinux = "echo c | sudo tee /proc/sysrq-trigger > /dev/null"
 	endAgent   = "sudo kill -SEGV 1"
+
+	// This makes a sandbox hang, as a debugger would that has attached to each thread of its agent.
+	stopAgent = `sudo python3 -c 'import ctypes, os, signal; ` +
+		`[ctypes.CDLL(None).ptrace(16, int(thread), 0, 0) for thread in os.listdir("/proc/1/task")]; signal.pause()'`
 
 	resetLinux = "echo b | sudo tee /proc/sysrq-trigger > /dev/null"
 )
@@ -187,7 +198,11 @@ func TestFaultsCrashTheMachine(t *testing.T) {
 
 		step("a hang keeps the files", func(t *testing.T) {
 			vm := vmmOf(t, OnlyMachine(t, u.Daemon))
-			Must(t, syscall.Kill(vm, syscall.SIGSTOP))
+			if microVM {
+				Must(t, syscall.Kill(vm, syscall.SIGSTOP))
+			} else {
+				crashFromWithin(t, l.Box, stopAgent)
+			}
 			l.resumeAfterCrash(t, protocol.ReasonGuestHung)
 			if Alive(vm) {
 				t.Error("the hung machine is still there")
@@ -228,12 +243,12 @@ func TestFaultsCrashTheMachine(t *testing.T) {
 
 func TestASandboxThatDiesComesBackFromItsCheckpoint(t *testing.T) {
 	UseDriver(t, GVisor)
-	u := startUp(t, t.TempDir())
+	u := startUp(t, t.TempDir(), shortHangTimeout())
 	b := Box{Site: u.Site, ID: u.StoreThenChange(t)}
 	wantBack := func(reason protocol.Reason) {
 		t.Helper()
 		crashed := awaitCrash(t, b, reason)
-		wantShellLost(t, b)
+		wantLost(t, b, "main")
 		Must(t, Failure(u.Client.ResumeSession(Bounded(t), b.ID)))
 		wantBackAtCheckpoint(t, b, crashed)
 	}
@@ -251,6 +266,14 @@ func TestASandboxThatDiesComesBackFromItsCheckpoint(t *testing.T) {
 
 	crashFromWithin(t, b, endAgent)
 	wantBack(protocol.ReasonGuestExited)
+
+	// Only the sandbox can give its files, and this one answers nothing.
+	sandbox := vmmOf(t, OnlyMachine(t, u.Daemon))
+	Must(t, syscall.Kill(sandbox, syscall.SIGSTOP))
+	wantBack(protocol.ReasonGuestHung)
+	if Alive(sandbox) {
+		t.Error("the hung sandbox is still there")
+	}
 
 	u.Pause(t, b.ID)
 	u.OpenShell(t, b.ID, "main").Want("echo $STATE $(cat state)", "later later")

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strconv"
 	"strings"
@@ -79,6 +80,13 @@ func (h *smallHost) testFull(t *testing.T) {
 		h.awaitReadiness(t, http.StatusServiceUnavailable)
 		h.Pause(t, asleep.ID)
 	})
+	if Driver() == GVisor {
+		// A sandbox's write fails if all the room goes between two looks at the disk, so here it goes in two steps.
+		h.disk.Leave(t, diskReserveMiB/16)
+		for _, b := range writers {
+			b.AwaitReason(t, b.ID, protocol.ReasonHostDiskFull)
+		}
+	}
 	h.fill(t)
 	filled := time.Now()
 	t.Run("the sessions and the log say why guests wait", func(t *testing.T) {
@@ -124,7 +132,10 @@ func (h *smallHost) testFull(t *testing.T) {
 	h.free(t)
 	t.Run("guests go on once there is room", func(t *testing.T) {
 		for _, b := range writers {
-			Must(t, b.Client.WriteStdin(Bounded(t), b.ID, "appender", []byte("\n"), client.StdinOptions{}))
+			err := b.Client.WriteStdin(Bounded(t), b.ID, "appender", []byte("\n"), client.StdinOptions{})
+			if !errors.Is(err, protocol.ErrProcessEnded) { // whose ending says more
+				Must(t, err)
+			}
 			WantEnding(t, b.Wait(t, "appender"), protocol.StatusExited, 0)
 			got := b.Session(t, b.ID)
 			if got.State != protocol.StateRunning || got.Reason == protocol.ReasonHostDiskFull || got.Generation != 1 {
@@ -154,7 +165,7 @@ func hasLineWith(text, one, other string) bool {
 }
 
 func (h *smallHost) testShare(t *testing.T) {
-	const roomMiB = 256
+	const roomMiB = 128
 	greedy, sibling := h.other.NewBox(t, NoCheckpoints()), h.other.NewBox(t, NoCheckpoints())
 	h.other.Pause(t, sibling.ID)
 	neighbour := h.NewBox(t, protocol.CreateRequest{})

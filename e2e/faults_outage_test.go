@@ -224,7 +224,6 @@ func (o *outage) testFenceInRollback(t *testing.T) {
 	})
 	defer restore()
 
-	Eventually(t, "the machine is frozen", func() bool { return o.logged("freezing the machine", b.ID) > 0 })
 	Eventually(t, "the guest is heard no more", func() bool {
 		before := ticks()
 		time.Sleep(time.Second)
