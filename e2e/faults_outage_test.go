@@ -99,7 +99,7 @@ func (o *outage) testStalledCheckpoint(t *testing.T) {
 }
 
 func (o *outage) testRetry(t *testing.T) {
-	const noise, firstTry = 48 << 20, 32 << 20
+	const noise, firstTry = 20 << 20, 8 << 20
 	b := o.NewBox(t, NoCheckpoints())
 	content := make([]byte, noise)
 	Must(t, Failure(rand.Read(content)))
@@ -123,14 +123,17 @@ func (o *outage) testRetry(t *testing.T) {
 	update(t, b, protocol.UpdateRequest{CheckpointInterval: Duration(time.Second)})
 	o.AwaitReason(t, b.ID, protocol.ReasonStoreFailed)
 	failing.Store(false)
-	stored := o.AwaitSession(t, b.ID, "is stored, and says no more of the failure", func(s *protocol.Session) bool {
+	o.AwaitSession(t, b.ID, "is stored, and says no more of the failure", func(s *protocol.Session) bool {
 		return s.StoredAt.After(began) && s.Reason != protocol.ReasonStoreFailed
 	})
 
+	usage, err := o.Client.Usage(Bounded(t), b.ID)
+	Must(t, err)
+
 	mu.Lock()
 	defer mu.Unlock()
-	if uploaded < noise || uploaded >= noise+firstTry {
-		t.Errorf("%d bytes were uploaded for a file of %d, and the session is %+v", uploaded, noise, stored)
+	if usage.StoredBytes < noise || uploaded >= usage.StoredBytes+firstTry/2 {
+		t.Errorf("%d bytes were uploaded to store %d", uploaded, usage.StoredBytes)
 	}
 }
 
@@ -155,7 +158,10 @@ func (o *outage) testEphemeral(t *testing.T) {
 
 	o.bucket.Heal()
 	Must(t, Failure(o.Client.KillProcess(Bounded(t), b.ID, job)))
-	o.AwaitState(t, b.ID, protocol.StateTerminated)
+	Eventually(t, "it has ended, and let go of its volume", func() bool {
+		got, err := o.Client.Volume(Bounded(t), volume)
+		return err == nil && got.HeldBy == ""
+	})
 	o.NewBox(t, mountingVolumes(mount)).Want(t, "cat /data/file", "before\nafter")
 }
 
