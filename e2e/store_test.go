@@ -117,8 +117,8 @@ func TestStoreIsCollectedBesidePausesAndOutlastsAKillAndANewKey(t *testing.T) {
 	parent.Site, fork.Site = u.Site, u.Site
 
 	u.AwaitState(t, fork.ID, protocol.StateCrashed)
-	Eventually(t, "each session has one manifest of its machine", func() bool {
-		return manifests(parent) == 1 && manifests(fork) == 1
+	Eventually(t, "each session has one manifest of its machine, and the fork one of its newest files", func() bool {
+		return manifests(parent) == 1 && manifests(fork) == 2
 	})
 	parent.Want(t, "cksum *", parentSums)
 	Must(t, Failure(u.Client.ResumeSession(Bounded(t), fork.ID)))
