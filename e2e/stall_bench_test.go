@@ -74,14 +74,16 @@ func BenchmarkCheckpointStall(b *testing.B) {
 }
 
 func benchmarkStall(b *testing.B) {
-	const quiet = "the slowest echo in as long with no checkpoint"
+	const quiet = "The slowest echo in as long a time with no checkpoint"
 	u := startUp(b, b.TempDir())
 
 	shell := u.NewBox(b, NoCheckpoints())
 	u.OpenShell(b, shell.ID, "main").Want(sleeperChore.command, sleeperChore.prints)
 	during, without := stalls(b, shell, roundsOr(15), "echo $RANDOM >>notes", "cksum notes")
-	record(b, figures.Of("The longest stall of a checkpoint, for a shell", "ms", during).
-		Versus(quiet, without).Within(100))
+	record(b,
+		figures.Of("The longest stall of a checkpoint, for a shell", "ms", during).Within(100),
+		figures.Of(quiet+", for a shell", "ms", without),
+	)
 	remove(b, shell)
 
 	// These are 1,000 files of 1 MB, which neither compress nor repeat.
@@ -91,9 +93,9 @@ func benchmarkStall(b *testing.B) {
 	}
 	during, without = stalls(b, large, roundsOr(5),
 		"head -c 1MB /dev/urandom | dd of=5/aa conv=notrunc bs=64k status=none", "cksum 5/aa 9/dv")
-	figure := figures.Of("The same for 1 GB of files, of which 1 MB changed", "ms", during).Versus(quiet, without)
+	figure := figures.Of("The longest stall of a checkpoint, for 1 GB of files of which 1 MB changed", "ms", during)
 	if u.Session(b, large.ID).Driver == "qemu" {
 		figure = figure.Within(1000)
 	}
-	record(b, figure)
+	record(b, figure, figures.Of(quiet+", for 1 GB of files", "ms", without))
 }
