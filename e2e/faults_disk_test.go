@@ -166,20 +166,16 @@ func hasLineWith(text, one, other string) bool {
 
 func (h *smallHost) testShare(t *testing.T) {
 	const roomMiB = 128
-	greedy, sibling := h.other.NewBox(t, NoCheckpoints()), h.other.NewBox(t, NoCheckpoints())
-	h.other.Pause(t, sibling.ID)
-	neighbour := h.NewBox(t, protocol.CreateRequest{})
+	greedy, neighbour := h.other.NewBox(t, NoCheckpoints()), h.NewBox(t, protocol.CreateRequest{})
 	h.disk.Leave(t, diskReserveMiB+roomMiB)
 	defer h.disk.Free(t)
 
 	// It would fill the disk many times over, at the pace of a fast download.
-	greedy.Begin(t, Job{
+	hoarder := greedy.Begin(t, Job{
 		Command: "yes | head -c 8M >part; for n in {1..500}; do cat part >>hoard; sync hoard; sleep 0.1; done",
 	})
 	h.other.AwaitReason(t, greedy.ID, protocol.ReasonHostDiskFull)
-	for _, route := range []string{"POST /v1/sessions", "POST /v1/sessions/" + sibling.ID + "/resume"} {
-		h.Ask(t, h.other.Admin, route, "").WantProblem(t, protocol.ErrHostDiskFull, "disk")
-	}
+	h.Ask(t, h.other.Admin, "POST /v1/sessions", "").WantProblem(t, protocol.ErrHostDiskFull, "share")
 
 	h.Ask(t, "", "GET /readyz", "").WantStatus(t, http.StatusOK)
 	const work = "head -c 4M /dev/urandom >work; sync; wc -c <work"
@@ -191,6 +187,11 @@ func (h *smallHost) testShare(t *testing.T) {
 		t.Errorf("the tenant has left %d MiB", room>>20)
 	}
 
+	// Its user can still stop the writer, and what it has written can be stored.
+	Must(t, Failure(greedy.Client.KillProcess(Bounded(t), greedy.ID, hoarder)))
+	WantEnding(t, greedy.Wait(t, hoarder), protocol.StatusKilled, -1)
+	h.other.Pause(t, greedy.ID)
+	greedy.Want(t, "head -1 hoard", "y")
 	remove(t, greedy)
-	sibling.Want(t, work, strconv.Itoa(4<<20))
+	h.other.NewBox(t, NoCheckpoints()).Want(t, work, strconv.Itoa(4<<20))
 }
