@@ -188,7 +188,8 @@ func (h *smallHost) testShare(t *testing.T) {
 	}
 
 	// Its user can still stop the writer, and what it has written can be stored.
-	Must(t, Failure(greedy.Client.KillProcess(Bounded(t), greedy.ID, hoarder)))
+	h.Ask(t, h.other.Admin, "POST /v1/sessions/"+greedy.ID+"/processes/"+hoarder+"/kill", "").
+		WantStatus(t, http.StatusOK)
 	WantEnding(t, greedy.Wait(t, hoarder), protocol.StatusKilled, -1)
 	h.other.Pause(t, greedy.ID)
 	greedy.Want(t, "head -1 hoard", "y")

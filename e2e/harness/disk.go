@@ -68,13 +68,20 @@ func (d *Disk) Fill(t testing.TB) {
 	}
 }
 
-// Leave takes or gives back room, so that about this much is free.
+// Leave takes or gives back room, so that about this much is free, and at no moment less.
 func (d *Disk) Leave(t testing.TB, mib int) {
 	t.Helper()
-	d.Fill(t)
-	info, err := os.Stat(d.filler)
+	file, err := os.OpenFile(d.filler, os.O_WRONLY|os.O_CREATE, 0o600)
 	Must(t, err)
-	Must(t, os.Truncate(d.filler, info.Size()-int64(mib)<<20))
+	defer file.Close()
+	info, err := file.Stat()
+	Must(t, err)
+	excess := d.Room(t) - int64(mib)<<20
+	if excess <= 0 {
+		Must(t, file.Truncate(info.Size()+excess))
+		return
+	}
+	Must(t, syscall.Fallocate(int(file.Fd()), 0, info.Size(), excess))
 }
 
 // Free gives back all that [Disk.Fill] took.
