@@ -165,7 +165,7 @@ func hasLineWith(text, one, other string) bool {
 }
 
 func (h *smallHost) testShare(t *testing.T) {
-	const roomMiB = 128
+	const roomMiB = 384 // far more than a guest writes between two looks at the disk
 	greedy, neighbour := h.other.NewBox(t, NoCheckpoints()), h.NewBox(t, protocol.CreateRequest{})
 	h.disk.Leave(t, diskReserveMiB+roomMiB)
 	defer h.disk.Free(t)
