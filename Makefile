@@ -56,7 +56,7 @@ E2E := cd e2e && BERTH_TEST_BINARY='$(CURDIR)/bin/berth' $(GO_TEST)
 # golangci-lint would take results from its shared cache that name the files of another checkout.
 GO_LINT := $(ROOMY) GOMEMLIMIT=3GiB GOLANGCI_LINT_CACHE='$(CURDIR)/.tools/lint-cache' golangci-lint run ./...
 
-.PHONY: help run build berth agent install lint ready test test-web test-python test-unit test-fast test-driver test-e2e bench chaos validate clean
+.PHONY: help run build berth agent install lint ready test test-web test-python test-unit test-fast test-driver test-e2e bench chaos chaos-long chaos-first-release validate clean
 .PHONY: setup-first setup-build setup-run setup-lint setup-test setup-dist default-template $(PREBUILD)
 
 help: ## List the targets
@@ -137,6 +137,12 @@ bench: ready ## Run the benchmarks, which check their own results
 
 chaos: ready ## Run the chaos tests at their full size
 	export BERTH_CHAOS=full; $(E2E) -run '^TestChaos' -v -timeout 3h
+
+chaos-long: ready ## Strike a cluster 1,000 times, or BERTH_CHAOS_STRIKES
+	export BERTH_CHAOS=long; $(E2E) -run '^TestChaosStorm$$' -v -timeout 0
+
+chaos-first-release: ready .tools/releases/fb08b98/built ## Show that the chaos checker fails on the first release
+	$(E2E) -tags upgrade -run '^TestChaosOnTheFirstRelease$$' -v -timeout 1h -releases fb08b98
 
 validate: ## Check the deployment files with those of their tools that are installed
 	deploy/validate.sh

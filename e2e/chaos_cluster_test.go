@@ -23,20 +23,31 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 )
 
-const chaosMemoryMiB = 1024
+const (
+	chaosMemoryMiB = 1024
+	chaosDiskMiB   = 8 << 10
+)
 
 // chaosHistory is all that has been seen, in order.
 type chaosHistory struct {
 	mu     sync.Mutex
 	events []chaos.Event
+	stored map[string][]chaos.Event // by session, and then by revision
 }
 
 // note returns the event's place in the history.
 func (h *chaosHistory) note(e chaos.Event) int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	e.At = time.Now()
+	if e.At.IsZero() {
+		e.At = time.Now()
+	}
 	h.events = append(h.events, e)
+	if e.Kind == chaos.Stored {
+		stored := append(slices.Clone(h.stored[e.Session]), e)
+		slices.SortStableFunc(stored, func(a, b chaos.Event) int { return int(a.Record.Revision - b.Record.Revision) })
+		h.stored[e.Session] = stored
+	}
 	return len(h.events) - 1
 }
 
@@ -47,14 +58,25 @@ func (h *chaosHistory) since(place int) []chaos.Event {
 }
 
 // records returns the writes of a session's record that the bucket has accepted, by revision.
-func (h *chaosHistory) records(id string) (stored []chaos.Event) {
-	for _, e := range h.since(0) {
-		if e.Kind == chaos.Stored && e.Session == id {
-			stored = append(stored, e)
+func (h *chaosHistory) records(id string) []chaos.Event {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.stored[id]
+}
+
+func (h *chaosHistory) latest(id string) chaos.Record {
+	records := h.records(id)
+	return records[len(records)-1].Record
+}
+
+// lastOwned returns the latest record in which a host had the session.
+func (h *chaosHistory) lastOwned(id string) chaos.Record {
+	for _, e := range slices.Backward(h.records(id)) {
+		if e.Record.Owner != "" {
+			return e.Record
 		}
 	}
-	slices.SortStableFunc(stored, func(a, b chaos.Event) int { return int(a.Record.Revision - b.Record.Revision) })
-	return stored
+	return chaos.Record{}
 }
 
 // chaosHost is a vmhost over all its runs. It has its own way to Redis and to the bucket, so it can be cut off.
@@ -63,12 +85,14 @@ type chaosHost struct {
 	name, data, bucket string
 	redis              *chaosWire
 	lease              time.Duration
+	disk               *Disk       // nil unless data is on one that can be filled
+	outage             atomic.Bool // of the bucket, for this host alone
 }
 
 type chaosGateway struct {
 	*Daemon
-	data    string
-	address atomic.Pointer[string] // nil while it is down
+	name, data string
+	address    atomic.Pointer[string] // nil while it is down
 }
 
 // chaosCluster is two gateways and three vmhosts. Its site's client reaches any gateway that is up.
@@ -84,19 +108,27 @@ type chaosCluster struct {
 	runs      []*Daemon
 	// orphans has the command lines of the VMMs whose hosts were killed, by pid.
 	orphans map[int]string
+	// settings are for the hosts that start from now on.
+	settings []string
 }
 
-func newChaosCluster(t *testing.T, size chaosSize) *chaosCluster {
-	c := &chaosCluster{Cluster: newCluster(t), size: size, orphans: map[int]string{}}
+// newChaosCluster puts the hosts' data folders on the disks, if there are any.
+func newChaosCluster(t *testing.T, cluster *Cluster, size chaosSize, disks ...*Disk) *chaosCluster {
+	c := &chaosCluster{Cluster: cluster, size: size, orphans: map[int]string{}}
+	c.history.stored = map[string][]chaos.Event{}
 	c.bucket = newChaosBucket(t, c.Bucket, &c.history)
 	for i, name := range []string{"a", "b", "c"} {
 		h := &chaosHost{
 			name: name, data: c.DataDir(t), redis: newChaosWire(t, strings.TrimPrefix(c.Redis.URL, "redis://")),
 		}
+		if disks != nil {
+			h.disk, h.data = disks[i], disks[i].Dir
+			Must(t, os.Symlink(c.Keys, filepath.Join(h.data, "keys")))
+		}
 		h.bucket, c.hosts[i] = c.bucket.proxy(t, h), h
 	}
 	for i := range c.gateways {
-		c.gateways[i].data = c.DataDir(t)
+		c.gateways[i].name, c.gateways[i].data = fmt.Sprint(i+1), c.DataDir(t)
 	}
 	t.Cleanup(func() {
 		for _, d := range c.runs {
@@ -175,7 +207,7 @@ func (c *chaosCluster) startHost(t *testing.T, h *chaosHost) {
 	if h.lease != 0 {
 		args = append(args, "BERTH_LEASE="+h.lease.String())
 	}
-	h.Daemon = c.launch(t, args...)
+	h.Daemon = c.launch(t, append(args, c.settings...)...)
 	h.Await(t, `vmhost ready`)
 }
 
@@ -204,9 +236,13 @@ func (c *chaosCluster) vmms() (pids []int) {
 
 func (c *chaosCluster) machineFolders() (folders []string) {
 	for _, h := range c.hosts {
-		found, _ := filepath.Glob(filepath.Join(h.data, "vmhost/machines/*"))
-		folders = append(folders, found...)
+		folders = append(folders, h.machineFolders()...)
 	}
+	return folders
+}
+
+func (h *chaosHost) machineFolders() []string {
+	folders, _ := filepath.Glob(filepath.Join(h.data, "vmhost/machines/*"))
 	return folders
 }
 
@@ -223,8 +259,8 @@ func (c *chaosCluster) keepEvidence(t *testing.T) {
 	}
 	Must(t, os.WriteFile(filepath.Join(dir, "history.jsonl"), history, 0o600))
 	for i, d := range c.runs {
-		Must(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%02d-%s.log", i, d.Cmd.Args[1])), []byte(d.Log.String()),
-			0o600))
+		name := fmt.Sprintf("%03d-%s.log", i, d.Verb)
+		Must(t, os.WriteFile(filepath.Join(dir, name), []byte(d.Log.String()), 0o600))
 	}
 	t.Logf("the history and every log are in e2e/%s", dir)
 }

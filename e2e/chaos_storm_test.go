@@ -4,15 +4,14 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/berth-sh/berth/e2e/chaos"
 	. "github.com/berth-sh/berth/e2e/harness"
-	"github.com/berth-sh/berth/protocol"
 )
 
 // chaosStorm is faults striking a cluster while its workers work.
@@ -22,17 +21,17 @@ type chaosStorm struct {
 	workers []*chaosWorker
 }
 
-// storm runs the plan, then one last fault, and returns what the checker finds.
-func (c *chaosCluster) storm(t *testing.T, seed uint64, sessions int, plan []chaos.Step) []chaos.Finding {
-	c.runHosts(t, len(c.hosts), chaosLease())
+// storm runs the plan on new sessions, then one last fault, and returns the history of that.
+func (c *chaosCluster) storm(t *testing.T, seed uint64, sessions int, plan []chaos.Step) []chaos.Event {
+	c.settings = []string{
+		"BERTH_SAVE_WITHIN=" + chaosSaveWithin.String(), "BERTH_DRAIN_TIMEOUT=" + c.drainTimeout().String(),
+		"BERTH_DISK_RESERVE_MIB=256", "BERTH_LOG_LEVEL=debug",
+	}
+	c.runHosts(t, len(c.hosts), c.size.lease)
 	s, began := &chaosStorm{chaosCluster: c, t: t}, len(c.history.since(0))
 	var ids []string
-	for i := range sessions {
-		var request protocol.CreateRequest
-		if i%2 == 1 {
-			request.OnCrash, request.CheckpointInterval = protocol.OnCrashRestore, Duration(c.size.awake)
-		}
-		w := c.newWorker(t, request, rand.New(rand.NewPCG(seed, uint64(1+i))))
+	for place := range sessions {
+		w := c.newWorker(t, place, rand.New(rand.NewPCG(seed, uint64(1+place))))
 		s.workers, ids = append(s.workers, w), append(ids, w.id)
 	}
 
@@ -49,14 +48,24 @@ func (c *chaosCluster) storm(t *testing.T, seed uint64, sessions int, plan []cha
 	land()
 	s.each((*chaosWorker).inspect)
 	c.history.note(chaos.Event{Kind: chaos.Counted, Count: int64(len(c.vmms()))})
+	s.each((*chaosWorker).inspectKept)
 	s.each(func(w *chaosWorker, ctx context.Context) {
 		chaosAwait(func() bool { return c.Client.DeleteSession(ctx, w.id) == nil })
 	})
 	s.sweep(ids)
 
-	history := c.history.since(began)
-	s.logFigures(history)
-	return chaos.Check(ids, history)
+	s.noteStalls(ids)
+	history := slices.Clone(c.history.since(began))
+	slices.SortStableFunc(history, func(a, b chaos.Event) int { return a.At.Compare(b.At) })
+	return history
+}
+
+// drainTimeout is enough for a healthy bucket, and is what a host that is stopped in an outage takes to give up.
+func (c *chaosCluster) drainTimeout() time.Duration {
+	if Driver() == EmulatedQEMU {
+		return Patience / 6
+	}
+	return Patience / 18
 }
 
 func (s *chaosStorm) each(do func(*chaosWorker, context.Context)) {
@@ -70,175 +79,83 @@ func (s *chaosStorm) each(do func(*chaosWorker, context.Context)) {
 
 // awaitWork reports whether every session has done every kind of work since that place in the history.
 func (s *chaosStorm) awaitWork(since int) bool {
+	for _, w := range s.workers {
+		w.hurried.Store(true)
+	}
 	return chaosAwait(func() bool {
 		return !slices.ContainsFunc(s.workers, func(w *chaosWorker) bool {
-			return chaos.Lacks(w.id, s.history.since(since)) != nil
+			return chaos.Lacks(w.joined, s.history.since(since)) != nil
 		})
 	})
 }
 
-// strike notes the start of faults. What it returns notes their end, and waits for work.
-func (s *chaosStorm) strike(faults string) (healed func() bool) {
-	s.t.Logf("%s %s", time.Now().Format(time.TimeOnly), faults)
-	s.history.note(chaos.Event{Kind: chaos.Struck, Text: faults})
-	return func() bool { return s.awaitWork(s.history.note(chaos.Event{Kind: chaos.Healed, Text: faults})) }
+// strike notes the start of a fault. What it returns notes its end, and gives the place of that in the history.
+func (s *chaosStorm) strike(e chaos.Event) (healed func() int) {
+	e.Kind = chaos.Struck
+	s.history.note(e)
+	return func() int {
+		e.Kind = chaos.Healed
+		return s.history.note(e)
+	}
 }
 
+// run reports whether the sessions came through the step.
 func (s *chaosStorm) run(step chaos.Step) bool {
 	// The calm ends with a pause, so this lets the sessions gain something to lose.
-	time.Sleep(time.Duration(step.Victim) * time.Millisecond % s.size.awake)
-	victim := s.hostOf(s.workers[step.Victim%len(s.workers)])
-	healed := s.strike(fmt.Sprintf("%q, aimed at host %s", step.Faults, victim.name))
-	var cures []func()
+	time.Sleep(time.Duration(step.Victim) * time.Millisecond % (4 * chaosBeat))
+	host := s.hostOf(s.workers[step.Victim%len(s.workers)])
+	s.t.Logf("%s host %s: %q %q", time.Now().Format("15:04:05.0"), host.name, step.Faults, step.Sessions)
+	if slices.Contains(step.Faults, chaos.LoseHost) {
+		// The files that an earlier fault left there are not this one's to lose.
+		Eventually(s.t, "the host has stored what was left", func() bool {
+			return len(host.machineFolders()) <= len(host.Machines())
+		})
+	}
+
+	var cures []func() int
 	for _, fault := range step.Faults {
-		cures = append(cures, s.inflict(fault, step, victim))
+		cures = append(cures, s.strikeCluster(fault, step, host))
 	}
-	time.Sleep(time.Duration(step.Leases * float64(chaosLease())))
+	for place, fault := range step.Sessions {
+		if fault != "" {
+			cures = append(cures, s.strikeSession(fault, s.workers[place]))
+		}
+	}
+	time.Sleep(time.Duration(step.Leases * float64(s.size.lease)))
+	var calm int
 	for _, cure := range cures {
-		cure()
+		calm = cure()
 	}
-	return healed()
+	return s.awaitWork(calm)
 }
 
 // hostOf waits until the worker's session is awake.
 func (s *chaosStorm) hostOf(w *chaosWorker) *chaosHost {
 	var at int
 	Eventually(s.t, "a session is awake", func() bool {
-		records := s.history.records(w.id)
-		at = slices.IndexFunc(s.hosts[:], func(h *chaosHost) bool {
-			return h.name == records[len(records)-1].Record.Host
-		})
+		name := s.history.latest(w.id).Host
+		at = slices.IndexFunc(s.hosts[:], func(h *chaosHost) bool { return h.name == name })
 		return at >= 0
 	})
 	return s.hosts[at]
 }
 
-func (s *chaosStorm) inflict(fault chaos.Fault, step chaos.Step, h *chaosHost) (cure func()) {
-	t, gateway := s.t, &s.gateways[step.Victim%len(s.gateways)]
-	switch fault {
-	case chaos.SlowBucket:
-		return s.harmBucket(chaosSlowly)
-	case chaos.FailBucket:
-		return s.harmBucket(chaosFailing)
-	case chaos.RestartRedis:
-		s.Redis.Stop()
-		return s.Redis.Start
-	case chaos.WipeRedis:
-		s.Redis.Flush()
-		return s.Redis.Flush
-	case chaos.KillGateway:
-		gateway.address.Store(nil)
-		gateway.Kill()
-		return func() { s.startGateways(t) }
-	case chaos.StopGateway:
-		gateway.address.Store(nil)
-		stopped := s.terminate(gateway.Daemon)
-		return func() {
-			stopped()
-			s.startGateways(t)
-		}
-	case chaos.KillHost:
-		s.killHost(h)
-		return func() {
-			if !step.Hasty {
-				s.awaitReplaced(h)
-			}
-			s.startHost(t, h)
-		}
-	case chaos.StopHost:
-		stopped := s.terminate(h.Daemon)
-		return func() {
-			stopped()
-			s.startHost(t, h)
-		}
-	case chaos.FreezeHost:
-		thaw := s.freeze(h)
-		return func() {
-			defer thaw()
-			s.awaitReplaced(h)
-		}
-	case chaos.CutOffHost:
-		h.redis.cut.Store(true)
-		return func() {
-			defer h.redis.cut.Store(false)
-			s.awaitReplaced(h)
-		}
-	}
-	t.Fatalf("the storm cannot %s", fault)
-	return nil
-}
-
-func (s *chaosStorm) harmBucket(fault Interceptor) (cure func()) {
-	before := s.bucket.harmed.Load()
-	s.bucket.fault.Store(&fault)
-	return func() {
-		defer s.bucket.fault.Store(nil)
-		Eventually(s.t, "a request has met the bucket's fault", func() bool { return s.bucket.harmed.Load() > before })
-	}
-}
-
-// terminate sends SIGTERM. What it returns waits for a clean exit.
-func (s *chaosStorm) terminate(d *Daemon) (stopped func()) {
-	Must(s.t, d.Cmd.Process.Signal(syscall.SIGTERM))
-	return func() {
-		select {
-		case <-d.Ended:
-		case <-time.After(2 * Patience):
-			s.t.Fatalf("berth %s did not stop", d.Cmd.Args[1])
-		}
-		if !d.Cmd.ProcessState.Success() {
-			s.t.Errorf("berth %s stopped with %s", d.Cmd.Args[1], d.Cmd.ProcessState)
-		}
-	}
-}
-
-// freeze stops a host together with its VMMs, as when the computer under them stalls.
-func (s *chaosStorm) freeze(h *chaosHost) (thaw func()) {
-	Must(s.t, h.Cmd.Process.Signal(syscall.SIGSTOP))
-	var vmms []int // whose pids stay theirs while their parents cannot reap them
-	for _, machine := range h.Machines() {
-		_ = syscall.Kill(machine, syscall.SIGSTOP)
-		vmms = append(vmms, processesOf(machine)...)
-	}
-	signal := func(signal syscall.Signal) {
-		for _, pid := range vmms {
-			_ = syscall.Kill(pid, signal)
-		}
-	}
-	signal(syscall.SIGSTOP)
-	return func() {
-		signal(syscall.SIGCONT)
-		Must(s.t, h.Cmd.Process.Signal(syscall.SIGCONT))
-	}
-}
-
-// awaitReplaced waits until every session that the host had has run on another,
-// and for a few more lines of input, which the old copy must not take.
-func (s *chaosStorm) awaitReplaced(h *chaosHost) {
-	for _, w := range s.workers {
-		Eventually(s.t, w.id+" has left host "+h.name, func() bool {
-			owned := slices.DeleteFunc(s.history.records(w.id), func(e chaos.Event) bool {
-				return e.Record.Owner == ""
-			})
-			return owned[len(owned)-1].Record.Host != h.name
-		})
-	}
-	time.Sleep(3 * chaosBeat)
-}
-
 // killInMidPause kills a host whose record of a pause is on its way to the bucket, and lets the
-// session go on elsewhere. That record arrives only at land, and then nothing but the fence stops it.
+// session go on. That record arrives only at land, and then nothing but the fence stops it.
 func (s *chaosStorm) killInMidPause() (land func()) {
 	late := &chaosLateWrite{session: s.workers[0].id, release: make(chan struct{}), landed: make(chan struct{})}
 	release := sync.OnceFunc(func() { close(late.release) })
 	s.t.Cleanup(release)
-	healed := s.strike("kill a host in mid-pause, and deliver its record late")
 	s.bucket.late.Store(late)
+	s.workers[0].hurried.Store(true)
 	Eventually(s.t, "a pause writes its record", func() bool { return late.from.Load() != nil })
-	s.killHost(late.from.Load())
+	host := late.from.Load()
+	s.t.Logf("%s host %s: %q", time.Now().Format("15:04:05.0"), host.name, chaos.KillHostInPause)
+	healed := s.strike(chaos.Event{Fault: chaos.KillHostInPause, Host: host.name})
+	s.killHost(host)
 	s.bucket.late.Store(nil)
-	s.startHost(s.t, late.from.Load())
-	healed()
+	s.startHost(s.t, host)
+	s.awaitWork(healed())
 	return func() {
 		release()
 		<-late.landed
@@ -263,23 +180,29 @@ func (s *chaosStorm) sweep(deleted []string) {
 			if !slices.Contains(keys, prefix+"record") {
 				s.t.Fatalf("the bucket lists %v, and no record", keys)
 			}
-			left = append(left, s.bucket.keys(s.t, prefix+"machine/")...)
+			if !s.history.latest(id).Shared {
+				left = append(left, s.bucket.keys(s.t, prefix+"machine/")...)
+			}
 		}
 		return left == nil
 	})
 	s.history.note(chaos.Event{Kind: chaos.Swept, Left: left})
 }
 
-func (s *chaosStorm) logFigures(history []chaos.Event) {
-	counts, heard := map[chaos.Kind]int{}, 0
-	for _, e := range history {
-		if counts[e.Kind]++; e.Kind == chaos.Heard {
-			heard += len(e.Text)
+var checkpointTaken = regexp.MustCompile(`time=(\S+) .*"checkpoint taken".* session=(\S+).* stall=(\S+)`)
+
+// noteStalls adds, out of order, what the hosts have logged of the sessions' checkpoints.
+func (s *chaosStorm) noteStalls(ids []string) {
+	for _, d := range s.runs {
+		for _, match := range checkpointTaken.FindAllStringSubmatch(d.Log.String(), -1) {
+			if !slices.Contains(ids, match[2]) {
+				continue
+			}
+			at, err := time.Parse(time.RFC3339, match[1])
+			Must(s.t, err)
+			stall, err := time.ParseDuration(match[3])
+			Must(s.t, err)
+			s.history.note(chaos.Event{At: at, Kind: chaos.Stood, Session: match[2], Duration: stall})
 		}
 	}
-	s.t.Logf(
-		"%d sessions, %d strikes: %d lines typed, %d bytes heard, %d files written, %d pauses acknowledged, "+
-			"%d records stored, %d crashes told, %d gaps",
-		len(s.workers), counts[chaos.Struck], counts[chaos.Typed], heard, counts[chaos.Wrote], counts[chaos.Paused],
-		counts[chaos.Stored], counts[chaos.Told], counts[chaos.Gap])
 }

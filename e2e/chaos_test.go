@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -11,65 +13,141 @@ import (
 
 	"github.com/berth-sh/berth/e2e/chaos"
 	. "github.com/berth-sh/berth/e2e/harness"
+	"github.com/berth-sh/berth/e2e/servers"
 )
 
-// chaosSize is how much each part of TestChaos does.
+// chaosSize is how much each part of the chaos tests does.
 type chaosSize struct {
-	slots                        int // for sessions, on each of the three hosts
-	neighbours, creates, wakes   int
-	sessions, rounds, roundSteps int // of the storm
-	// awake is about how long a session in the storm works between two pauses.
-	awake time.Duration
+	slots                      int // for sessions, on each of the three hosts
+	neighbours, creates, wakes int
 	// deathLease is the lease under which a host's death is timed. Zero is the default.
 	deathLease time.Duration
+
+	// Storms of that shape, each with new sessions, go on until there have been that many strikes.
+	shape   chaos.Shape
+	strikes int
+	lease   time.Duration
 }
+
+// chaosSaveWithin is the least that a host takes, so that stalls alone decide how often it checkpoints.
+const chaosSaveWithin = time.Second
 
 func chaosLease() time.Duration { return Patience / 30 }
 
+func chaosNumber(t *testing.T, variable string, otherwise uint64) uint64 {
+	given := strings.TrimSpace(os.Getenv(variable))
+	if given == "" {
+		return otherwise
+	}
+	number, err := strconv.ParseUint(given, 10, 64)
+	if err != nil {
+		t.Fatalf("%s is a whole number, not %q", variable, given)
+	}
+	return number
+}
+
 func chaosSettings(t *testing.T) (size chaosSize, seed uint64) {
+	size = chaosSize{
+		slots: 3, neighbours: 4, creates: 40, wakes: 20, deathLease: chaosLease(),
+		shape: chaos.Shape{Sessions: 2, Decks: 1}, strikes: 1, lease: chaosLease() * 2 / 3,
+	}
 	switch name := strings.TrimSpace(os.Getenv("BERTH_CHAOS")); name {
 	case "", "small":
-		size = chaosSize{3, 4, 40, 20, 2, 1, chaos.FewestSteps, 2 * time.Second, chaosLease()}
 	case "full":
-		size = chaosSize{17, 50, 500, 100, 4, 2, 7, 2 * time.Second, 0}
+		size = chaosSize{
+			slots: 17, neighbours: 50, creates: 500, wakes: 100,
+			shape: chaos.Shape{Sessions: 4, Decks: 1, Kills: 1}, strikes: 60, lease: chaosLease(),
+		}
+	case "long":
+		size.slots, size.strikes, size.lease = 5, 1000, chaosLease()/2
+		size.shape = chaos.Shape{Sessions: 4, Decks: 6, Kills: 8}
 	default:
-		t.Fatalf("BERTH_CHAOS is small or full, not %q", name)
+		t.Fatalf("BERTH_CHAOS is small, full or long, not %q", name)
 	}
-	given := strings.TrimSpace(os.Getenv("BERTH_CHAOS_SEED"))
-	if given == "" {
-		return size, uint64(rand.Uint32())
-	}
-	seed, err := strconv.ParseUint(given, 10, 64)
-	if err != nil {
-		t.Fatalf("BERTH_CHAOS_SEED is a whole number, not %q", given)
-	}
+	size.strikes = int(chaosNumber(t, "BERTH_CHAOS_STRIKES", uint64(size.strikes)))
+	seed = chaosNumber(t, "BERTH_CHAOS_SEED", uint64(rand.Uint32()))
+	t.Logf("BERTH_CHAOS_SEED=%d", seed)
 	return size, seed
 }
 
 func TestChaos(t *testing.T) {
 	size, seed := chaosSettings(t)
-	t.Logf("BERTH_CHAOS_SEED=%d", seed)
-	c := newChaosCluster(t, size)
+	c := newChaosCluster(t, newCluster(t), size)
 
 	t.Run("neighbours see nothing of each other", c.testNeighbours)
 	t.Run("a rush of creates fills the cluster exactly", c.testRushOfCreates)
 	t.Run("a rush of wakes makes one VM", c.testRushOfWakes)
 	t.Run("a dead host is noticed unasked", c.testDeadHost)
 
-	t.Run("the storm breaks no promise", func(t *testing.T) {
-		for _, finding := range c.storm(t, seed, size.sessions, chaos.Plan(seed, size.rounds, size.roundSteps)) {
-			t.Error(finding)
-		}
-	})
-
 	t.Run("without the fence the checker fails", func(t *testing.T) {
 		c.bucket.unfenced.Store(true)
-		findings := c.storm(t, seed, 1, nil)
-		t.Logf("the checker found %q", findings)
-		for _, want := range []chaos.Breach{chaos.LiveTwice, chaos.PauseLost} {
-			if !slices.ContainsFunc(findings, func(f chaos.Finding) bool { return f.Breach == want }) {
-				t.Errorf("it did not find %q", want)
-			}
-		}
+		wantBreaches(t, c.storm(t, seed, 1, nil), chaos.LiveTwice, chaos.PauseLost)
 	})
+}
+
+func wantBreaches(t *testing.T, history []chaos.Event, breaches ...chaos.Breach) {
+	t.Helper()
+	findings := chaos.Check(history)
+	for _, finding := range findings {
+		t.Log("the checker found", finding)
+	}
+	for _, want := range breaches {
+		if !slices.ContainsFunc(findings, func(f chaos.Finding) bool { return f.Breach == want }) {
+			t.Errorf("it did not find %q", want)
+		}
+	}
+}
+
+func TestChaosStorm(t *testing.T) {
+	size, seed := chaosSettings(t)
+	if Driver() == GVisor {
+		size.shape.Without = append(size.shape.Without, chaos.PanicGuest)
+	}
+	var disks []*Disk
+	if os.Geteuid() == 0 {
+		disks = []*Disk{SmallDisk(t, chaosDiskMiB), SmallDisk(t, chaosDiskMiB), SmallDisk(t, chaosDiskMiB)}
+	} else {
+		size.shape.Without = append(size.shape.Without, chaos.FillDisk)
+		t.Run("a full disk", func(t *testing.T) { servers.Lacking(t, "root, to mount a small disk") })
+	}
+	c := newChaosCluster(t, newCluster(t), size, disks...)
+
+	began, strikes := time.Now(), 0
+	for ; strikes < size.strikes && !t.Failed(); seed++ {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			history := c.storm(t, seed, size.shape.Sessions, chaos.Plan(seed, size.shape))
+			for _, finding := range chaos.Check(history) {
+				t.Error(finding)
+			}
+			strikes += countEvents(history)[chaos.Struck]
+		})
+	}
+	t.Logf("in %s:\n%s", time.Since(began).Round(time.Second), chaosFigures(c.history.since(0)))
+}
+
+func countEvents(history []chaos.Event) map[chaos.Kind]int {
+	counts := map[chaos.Kind]int{}
+	for _, e := range history {
+		counts[e.Kind]++
+	}
+	return counts
+}
+
+// chaosFigures says how much work was done, and how often each fault struck.
+func chaosFigures(history []chaos.Event) string {
+	counts := countEvents(history)
+	text := fmt.Sprintf("%d strikes on %d sessions: %d lines typed, %d uploads, %d lines on connections, "+
+		"%d pauses, %d checkpoints, %d new generations, %d kept snapshots, %d gaps",
+		counts[chaos.Struck], counts[chaos.Joined], counts[chaos.Typed], counts[chaos.Wrote], counts[chaos.Carried],
+		counts[chaos.Paused], counts[chaos.Stood], counts[chaos.Told], counts[chaos.Kept], counts[chaos.Gap])
+	faults := map[chaos.Fault]int{}
+	for _, e := range history {
+		if e.Kind == chaos.Struck {
+			faults[e.Fault]++
+		}
+	}
+	for _, fault := range slices.Sorted(maps.Keys(faults)) {
+		text += fmt.Sprintf("\n%5d %s", faults[fault], fault)
+	}
+	return text
 }

@@ -115,7 +115,7 @@ func (b *chaosBucket) proxy(t *testing.T, h *chaosHost) string {
 				b.writeRecord(w, r, server, h, record)
 			})
 		}
-		if fault := b.fault.Load(); h.redis.cut.Load() {
+		if fault := b.fault.Load(); h.redis.cut.Load() || h.outage.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		} else if fault != nil {
 			b.harmed.Add(1)
@@ -151,10 +151,34 @@ func (b *chaosBucket) writeRecord(
 	_, _ = answer.Body.WriteTo(w)
 }
 
-// chaosSlowly holds a request for up to two thirds of a lease.
-func chaosSlowly(w http.ResponseWriter, r *http.Request, server http.Handler) {
-	time.Sleep(rand.N(chaosLease() * 2 / 3))
+// chaosSlowly holds each request for up to that long.
+func chaosSlowly(longest time.Duration) Interceptor {
+	return func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		time.Sleep(rand.N(longest))
+		server.ServeHTTP(w, r)
+	}
+}
+
+// chaosStall holds every request until over is closed.
+type chaosStall struct {
+	over  chan struct{}
+	paths sync.Map
+}
+
+func (s *chaosStall) hold(w http.ResponseWriter, r *http.Request, server http.Handler) {
+	s.paths.Store(r.URL.Path, true)
+	<-s.over
 	server.ServeHTTP(w, r)
+}
+
+// holdsMachineOf reports whether a request for a part of the session's machine has come.
+func (s *chaosStall) holdsMachineOf(id string) bool {
+	for path := range s.paths.Range {
+		if strings.Contains(path.(string), "/sessions/"+id+"/machine/") {
+			return true
+		}
+	}
+	return false
 }
 
 // chaosFailing fails most requests: some halfway, and some after carrying them out.

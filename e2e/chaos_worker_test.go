@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,22 +25,41 @@ import (
 // chaosBeat is the time between two lines of input.
 const chaosBeat = 150 * time.Millisecond
 
-// chaosWorker is the user of one session in a storm. It types and listens on a
-// socket, and meanwhile writes files and asks for pauses. It notes, and never judges.
+const (
+	chaosServer = "server"
+	chaosPort   = 7000
+)
+
+// chaosPrograms are a session's processes. Perl starts in a fraction of Python's time, and syncs without a fork.
+var chaosPrograms = map[string]string{
+	chaos.Counter: `while echo g0n$((++n)); do read -t 0.1; done`,
+	chaos.Echo: `exec perl -MIO::Handle -e '$| = 1; open LEDGER, ">>ledger" or die $!;
+		while (<STDIN>) { syswrite(LEDGER, $_) == length and LEDGER->sync or die $!; print }'`,
+	chaosServer: fmt.Sprintf(`exec perl -MSocket -e '$SIG{CHLD} = "IGNORE"; socket PORT, PF_INET, SOCK_STREAM, 0;
+		bind PORT, sockaddr_in(%d, INADDR_LOOPBACK) and listen PORT, 8 or die $!;
+		while (accept PEER, PORT) { if (!fork) { syswrite PEER, $_ while sysread PEER, $_, 99; exit } close PEER }'`,
+		chaosPort),
+}
+
+// chaosWorker is the user of one session in a storm. It types and listens on a socket, keeps a connection to a port,
+// uploads files and, unless the session is steady, asks for pauses. It notes, and never judges.
 type chaosWorker struct {
 	*chaosCluster
-	id string
+	id     string
+	joined chaos.Event
 
-	generation atomic.Int64 // the latest that any answer has shown
-	hushed     atomic.Bool
-	visit      atomic.Pointer[chaosVisit]
-	// Each returns once that half of the work has ended.
-	stopChores, stopVisits func()
+	// hurried brings the next pause forward.
+	hurried atomic.Bool
+	hushed  atomic.Bool
+	visit   atomic.Pointer[chaosVisit]
+	// Each returns once that part of the work has ended.
+	stopChores, stopVisits, stopConnections func()
 }
 
 // chaosVisit is one socket in one generation.
 type chaosVisit struct {
 	generation      int
+	counter         string // the id of that process
 	typing          sync.Mutex
 	typed           int // guarded by typing
 	echoed, counted atomic.Int64
@@ -53,7 +75,7 @@ func chaosNap(ctx context.Context, d time.Duration) bool {
 
 // chaosAwait is eventually, for a wait whose failure the checker reports.
 func chaosAwait(condition func() bool) bool {
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(40 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}
@@ -73,20 +95,46 @@ func chaosBackground(t *testing.T, work func(context.Context)) (stop func()) {
 	return stop
 }
 
-// newWorker stores the session with its processes running, so that every later generation has them.
-func (c *chaosCluster) newWorker(t *testing.T, request protocol.CreateRequest, random *rand.Rand) *chaosWorker {
-	b := c.NewBox(t, request)
-	for id, command := range map[string]string{
-		chaos.Counter: `while echo g0n$((++n)); do read -t 0.1; done`,
-		chaos.Echo:    `while read -r line; do echo $line >> ledger; echo $line; done`,
-	} {
-		b.Begin(t, protocol.ProcessRequest{ID: id, Command: command, Stdin: true, Background: true})
+// newWorker creates the session for a place in the storm, and starts its work.
+func (c *chaosCluster) newWorker(t *testing.T, place int, random *rand.Rand) *chaosWorker {
+	var request protocol.CreateRequest
+	if place%4 == 1 || place%4 == 2 {
+		request.OnCrash = protocol.OnCrashRestore
 	}
-	w := &chaosWorker{chaosCluster: c, id: b.ID}
-	w.generation.Store(int64(c.Site.Pause(t, b.ID).Generation))
+	w := &chaosWorker{chaosCluster: c, id: c.Create(t, request)}
+	w.joined = chaos.Event{
+		Kind: chaos.Joined, Session: w.id, Steady: chaos.Steady(place), Duration: chaosSaveWithin,
+		Sandbox: c.Session(t, w.id).Isolation == protocol.IsolationGVisor,
+	}
+	w.note(w.joined)
 	w.stopVisits = chaosBackground(t, w.visits)
+	w.stopConnections = chaosBackground(t, w.connections)
 	w.stopChores = chaosBackground(t, func(ctx context.Context) { w.chores(ctx, random) })
 	return w
+}
+
+// startPrograms starts those that do not run, as after a boot, and returns the id of each.
+func (w *chaosWorker) startPrograms(ctx context.Context, generation int) (map[string]string, error) {
+	processes, err := w.Client.Processes(ctx, w.id)
+	if err != nil {
+		return nil, err
+	}
+	ids := map[string]string{}
+	for name, command := range chaosPrograms {
+		running := slices.IndexFunc(processes, func(p protocol.Process) bool {
+			return strings.HasPrefix(p.ID, name) && p.Status == protocol.StatusRunning
+		})
+		if running >= 0 {
+			ids[name] = processes[running].ID
+			continue
+		}
+		ids[name] = fmt.Sprint(name, "-", generation)
+		request := protocol.ProcessRequest{ID: ids[name], Command: command, Stdin: true, Background: true}
+		if _, err := w.Client.StartProcess(ctx, w.id, request); err != nil {
+			return nil, err
+		}
+	}
+	return ids, nil
 }
 
 func (w *chaosWorker) note(e chaos.Event) {
@@ -95,21 +143,75 @@ func (w *chaosWorker) note(e chaos.Event) {
 }
 
 func (w *chaosWorker) chores(ctx context.Context, random *rand.Rand) {
-	const writes = 4 // between two pauses, on average
+	const writes = 8 // between two pauses, on average
 	for file := 0; ctx.Err() == nil; {
 		for range writes/2 + random.IntN(writes+1) {
 			file++
-			name, generation := fmt.Sprint("f", file), int(w.generation.Load())
-			_, err := w.Client.WriteFile(ctx, w.id, "files/"+name, strings.NewReader(name))
-			if w.mend(ctx, err); err == nil {
-				w.note(chaos.Event{Kind: chaos.Wrote, Generation: generation, Text: name})
+			w.upload(ctx, fmt.Sprint("f", file))
+			if w.hurried.Swap(false) {
+				break
 			}
-			chaosNap(ctx, w.size.awake/writes)
+			chaosNap(ctx, 2*chaosBeat)
+		}
+		if w.joined.Steady {
+			continue
 		}
 		// Input that goes on wakes the session at once, or calls a slow pause off.
 		w.hushed.Store(random.IntN(3) > 0)
 		w.pause(ctx)
 		w.hushed.Store(false)
+	}
+}
+
+func (w *chaosWorker) upload(ctx context.Context, name string) {
+	generation := w.history.lastOwned(w.id).Generation
+	_, err := w.Client.WriteFile(ctx, w.id, "files/"+name, strings.NewReader(name))
+	if err != nil {
+		w.mend(ctx, err)
+		return
+	}
+	w.note(chaos.Event{Kind: chaos.Wrote, Generation: generation, Text: name})
+}
+
+// connections keeps a connection to the session's server, each through one gateway.
+func (w *chaosWorker) connections(ctx context.Context) {
+	for chaosNap(ctx, chaosBeat) {
+		gateway := &w.gateways[rand.N(len(w.gateways))]
+		address := gateway.address.Load()
+		if address == nil {
+			continue
+		}
+		through, err := client.New("http://"+*address, w.Admin)
+		if err != nil {
+			continue
+		}
+		w.note(chaos.Event{Kind: chaos.Dialing, Gateway: gateway.name})
+		conn, err := through.DialPort(ctx, w.id, chaosPort)
+		if err != nil {
+			continue
+		}
+		err = w.converse(ctx, conn)
+		if ctx.Err() == nil {
+			w.note(chaos.Event{Kind: chaos.Cut, Text: err.Error()})
+		}
+	}
+}
+
+// converse sends numbered lines until the connection ends, and closes it.
+func (w *chaosWorker) converse(ctx context.Context, conn net.Conn) error {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	answers := bufio.NewReader(conn)
+	for number := 1; ; number++ {
+		if _, err := fmt.Fprintln(conn, chaos.Line(0, number)); err != nil {
+			return err
+		}
+		line, err := answers.ReadString('\n')
+		if err != nil {
+			return err
+		}
+		w.note(chaos.Event{Kind: chaos.Carried, Text: strings.TrimSuffix(line, "\n")})
+		chaosNap(ctx, chaosBeat)
 	}
 }
 
@@ -121,16 +223,13 @@ func (w *chaosWorker) pause(ctx context.Context) int {
 		return 0
 	}
 	w.note(chaos.Event{Kind: chaos.Paused, Generation: session.Generation, StoredAt: session.StoredAt})
-	w.generation.Store(int64(session.Generation))
 	return session.Generation
 }
 
 // mend resumes the session if err says that it has crashed.
 func (w *chaosWorker) mend(ctx context.Context, err error) {
 	if errors.Is(err, protocol.ErrSessionCrashed) {
-		if session, err := w.Client.ResumeSession(ctx, w.id); err == nil {
-			w.generation.Store(int64(session.Generation))
-		}
+		_, _ = w.Client.ResumeSession(ctx, w.id) // the next request finds a failure
 	}
 }
 
@@ -141,6 +240,7 @@ func (w *chaosWorker) visits(ctx context.Context) {
 	for over := 0; chaosNap(ctx, chaosBeat); {
 		socket, err := w.Client.Connect(ctx, w.id)
 		if err != nil {
+			w.mend(ctx, err)
 			continue
 		}
 		status, _ := socket.Status()
@@ -164,19 +264,24 @@ func (w *chaosWorker) visits(ctx context.Context) {
 
 // stay makes v the worker's visit once it has attached, and returns why it ended.
 func (w *chaosWorker) stay(ctx context.Context, socket *client.Socket, v *chaosVisit) error {
+	ids, err := w.startPrograms(ctx, v.generation)
+	if err != nil {
+		return err
+	}
 	from := client.AttachOptions{From: &protocol.Position{Generation: v.generation}}
-	counter, err := socket.Attach(ctx, chaos.Counter, from)
+	counter, err := socket.Attach(ctx, ids[chaos.Counter], from)
 	if err != nil {
 		return err
 	}
-	echo, err := socket.Attach(ctx, chaos.Echo, from)
+	echo, err := socket.Attach(ctx, ids[chaos.Echo], from)
 	if err != nil {
 		return err
 	}
+	v.counter = ids[chaos.Counter]
 	w.visit.Store(v)
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return w.listen(ctx, counter, v) })
-	group.Go(func() error { return w.listen(ctx, echo, v) })
+	group.Go(func() error { return w.listen(ctx, chaos.Counter, counter, v) })
+	group.Go(func() error { return w.listen(ctx, chaos.Echo, echo, v) })
 	for chaosNap(ctx, chaosBeat) {
 		v.typing.Lock()
 		if !w.hushed.Load() {
@@ -190,8 +295,8 @@ func (w *chaosWorker) stay(ctx context.Context, socket *client.Socket, v *chaosV
 	return group.Wait()
 }
 
-func (w *chaosWorker) listen(ctx context.Context, a *client.Attachment, v *chaosVisit) error {
-	process, partial := a.Process().ID, ""
+func (w *chaosWorker) listen(ctx context.Context, process string, a *client.Attachment, v *chaosVisit) error {
+	var partial string
 	for {
 		e, err := a.Next(ctx)
 		switch {
@@ -226,6 +331,7 @@ func (w *chaosWorker) listen(ctx context.Context, a *client.Attachment, v *chaos
 // rest ends the work with all of it heard and stored.
 func (w *chaosWorker) rest(ctx context.Context) {
 	w.stopChores()
+	w.stopConnections()
 	defer w.stopVisits()
 	w.hushed.Store(true)
 	drained := chaos.Event{Kind: chaos.Drained}
@@ -245,7 +351,7 @@ func (w *chaosWorker) rest(ctx context.Context) {
 		if w.pause(ctx) != v.generation {
 			return false
 		}
-		counter, err := w.Client.Process(ctx, w.id, chaos.Counter)
+		counter, err := w.Client.Process(ctx, w.id, v.counter)
 		if err == nil {
 			drained.Offset = counter.StdoutBytes
 		}
@@ -256,22 +362,47 @@ func (w *chaosWorker) rest(ctx context.Context) {
 
 // inspect wakes the session, and notes what it holds.
 func (w *chaosWorker) inspect(ctx context.Context) {
+	w.note(w.read(ctx, w.id, chaos.Found))
+}
+
+// inspectKept notes what is in each snapshot that the session has named as kept, and deletes it.
+func (w *chaosWorker) inspectKept(ctx context.Context) {
+	seen := map[string]bool{"": true}
+	for _, e := range w.history.records(w.id) {
+		name := e.Record.KeptSnapshot
+		if seen[name] {
+			continue
+		}
+		seen[name] = true
+		copied, err := w.Client.CreateSession(ctx, protocol.CreateRequest{Snapshot: name})
+		if err != nil {
+			w.note(chaos.Event{Kind: chaos.Unreadable, Text: fmt.Sprintf("the kept snapshot %s: %v", name, err)})
+			continue
+		}
+		w.note(w.read(ctx, copied.ID, chaos.Kept))
+		_ = w.Client.DeleteSession(ctx, copied.ID) // the sweep finds a failure
+		_ = w.Client.DeleteSnapshot(ctx, name)
+	}
+}
+
+// read returns the ledger and the files of a session as an event of that kind, or else why it cannot.
+func (w *chaosWorker) read(ctx context.Context, id string, kind chaos.Kind) chaos.Event {
+	const list = `cat ledger 2> /dev/null; shopt -s nullglob
+		for file in files/f*; do read -rd '' content < $file; echo "${file#*/}:$content" >&2; done`
 	var result *protocol.Result
 	var err error
 	chaosAwait(func() bool {
-		request := protocol.ProcessRequest{Command: "cat ledger; cd files; grep -rH '' >&2"}
-		result, err = w.Client.Run(ctx, w.id, request, client.WaitOptions{})
+		result, err = w.Client.Run(ctx, id, protocol.ProcessRequest{Command: list}, client.WaitOptions{})
 		w.mend(ctx, err)
 		return err == nil && result.Status == protocol.StatusExited || errors.Is(err, protocol.ErrSnapshotDamaged)
 	})
 	if err != nil {
-		w.note(chaos.Event{Kind: chaos.Unreadable, Text: err.Error()})
-		return
+		return chaos.Event{Kind: chaos.Unreadable, Text: err.Error()}
 	}
-	found := chaos.Event{Kind: chaos.Found, Text: result.Stdout, Files: map[string]string{}}
+	found := chaos.Event{Kind: kind, Text: result.Stdout, Files: map[string]string{}}
 	for line := range strings.Lines(result.Stderr) {
 		name, content, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":")
 		found.Files[name] += content
 	}
-	w.note(found)
+	return found
 }

@@ -2,7 +2,6 @@ package chaos
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -14,11 +13,14 @@ type Breach string
 
 // The breaches.
 const (
-	PauseLost  Breach = "pause lost"
-	LiveTwice  Breach = "live twice"
-	WrongBytes Breach = "wrong bytes"
-	LeftBehind Breach = "left behind"
-	NoProgress Breach = "no progress"
+	PauseLost   Breach = "pause lost"
+	WriteLost   Breach = "write lost"
+	StoredLate  Breach = "stored late"
+	Interrupted Breach = "interrupted"
+	LiveTwice   Breach = "live twice"
+	WrongBytes  Breach = "wrong bytes"
+	LeftBehind  Breach = "left behind"
+	NoProgress  Breach = "no progress"
 )
 
 // Finding is one breach, with what shows it.
@@ -31,52 +33,62 @@ func (f Finding) String() string {
 	return strings.TrimSpace(fmt.Sprintf("%s: %s %s", f.Breach, f.Session, f.Detail))
 }
 
-// Check returns all that is wrong in the history of a storm over the sessions.
-func Check(sessions []string, history []Event) (findings []Finding) {
-	for _, id := range sessions {
-		s := &session{id: id, streams: map[streamKey]*stream{}, typed: map[string]bool{}, promised: map[fact]bool{}}
+// Check returns all that is wrong in the history of a storm.
+func Check(history []Event) (findings []Finding) {
+	joined := Sessions(history)
+	for _, first := range joined {
+		s := newSession(first)
 		for _, e := range history {
-			if e.Session == id {
+			if e.Session == s.id || e.Session == "" {
 				s.see(e)
 			}
 		}
 		s.checkRecords()
-		if !s.ended {
-			s.report(NoProgress, "was not read after the storm")
-		}
+		s.checkGenerations()
+		s.checkContents()
 		findings = append(findings, s.findings...)
 	}
-	return slices.Concat(findings, checkMachines(len(sessions), history), checkProgress(sessions, history))
+	return slices.Concat(findings, checkMachines(len(joined), history), checkProgress(joined, history))
 }
 
-// fact is a line of the ledger, or a file.
-type fact struct {
-	name string
-	file bool
-}
-
-// confirmation is a fact that a client has seen to hold in a generation.
-type confirmation struct {
-	fact
-	generation int
+// Sessions returns the [Joined] event of each session.
+func Sessions(history []Event) (joined []Event) {
+	for _, e := range history {
+		if e.Kind == Joined {
+			joined = append(joined, e)
+		}
+	}
+	return joined
 }
 
 // session is what the history has shown of one session so far.
 type session struct {
 	id       string
+	sandbox  bool
 	findings []Finding
 
 	streams map[streamKey]*stream
 	typed   map[string]bool // whether a later generation had an owner by then
 	last    Event           // the latest that was typed
 
-	confirmed []confirmation
-	asked     int           // how many of those came before the latest request to pause
-	promised  map[fact]bool // by a pause, for ever
-	pauses    []Event
-	records   []Record
-	owned     int // the latest generation that has had an owner
-	ended     bool
+	records []Record
+	owner   Record // the latest that has an owner
+	pauses  []Event
+
+	faults     faults
+	writes     writes
+	connection connection
+	saving     saving
+}
+
+func newSession(joined Event) *session {
+	return &session{
+		id: joined.Session, sandbox: joined.Sandbox,
+		streams: map[streamKey]*stream{}, typed: map[string]bool{},
+		faults: faults{harm: map[int]harm{}},
+		writes: writes{promised: map[fact]bool{}, kept: map[fact]bool{}},
+		saving: saving{within: joined.Duration},
+	}
 }
 
 func (s *session) report(breach Breach, format string, args ...any) {
@@ -86,7 +98,7 @@ func (s *session) report(breach Breach, format string, args ...any) {
 func (s *session) see(e Event) {
 	switch e.Kind {
 	case Typed:
-		s.typed[e.Text], s.last = s.owned > e.Generation, e
+		s.typed[e.Text], s.last = s.owner.Generation > e.Generation, e
 	case Heard:
 		s.hear(e)
 	case Gap:
@@ -95,47 +107,18 @@ func (s *session) see(e Event) {
 		s.report(WrongBytes, "lost its socket with no notice of a crash: %s", e.Text)
 	case Drained:
 		s.drain(e)
-	case Wrote:
-		s.confirmed = append(s.confirmed, confirmation{fact{e.Text, true}, e.Generation})
-	case Pausing:
-		s.asked = len(s.confirmed)
 	case Paused:
 		s.pauses = append(s.pauses, e)
-		for _, c := range s.confirmed[:s.asked] {
-			if c.generation == e.Generation {
-				s.promised[c.fact] = true
-			}
-		}
 	case Stored:
-		if s.records = append(s.records, e.Record); e.Record.Owner != "" {
-			s.owned = max(s.owned, e.Record.Generation)
-		}
-	case Found:
-		s.ended = true
-		s.checkContents(e)
-	case Unreadable:
-		s.ended = true
-		s.report(PauseLost, "cannot be read after %d acknowledged pauses: %s", len(s.pauses), e.Text)
-	}
-}
-
-// checkContents wants all that was confirmed before an acknowledged pause of the same generation.
-func (s *session) checkContents(e Event) {
-	missing := maps.Clone(s.promised)
-	ledger := &stream{name: "the ledger"}
-	for _, line := range s.read(ledger, e.Text) {
-		s.checkTyped(ledger, line)
-		delete(missing, fact{line, false})
-	}
-	for _, name := range slices.Sorted(maps.Keys(e.Files)) {
-		if delete(missing, fact{name, true}); e.Files[name] != name {
-			s.report(WrongBytes, "has %q in the file %s", e.Files[name], name)
+		s.records = append(s.records, e.Record)
+		if e.Record.Owner != "" && e.Record.Revision > s.owner.Revision {
+			s.owner = e.Record
 		}
 	}
-	if first := slices.IndexFunc(s.confirmed, func(c confirmation) bool { return missing[c.fact] }); first >= 0 {
-		s.report(PauseLost, "lacks %d lines and files that a pause had stored, of which the first is %s",
-			len(missing), s.confirmed[first].name)
-	}
+	s.followFaults(e)
+	s.followWrites(e)
+	s.followConnection(e)
+	s.followSaving(e)
 }
 
 // checkRecords wants one chain of records, in which every acknowledged pause appears.

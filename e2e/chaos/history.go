@@ -13,7 +13,7 @@ import (
 const (
 	// Counter counts by itself, in generation 0.
 	Counter = "counter"
-	// Echo adds each line of its input to a file, the ledger, and then prints it.
+	// Echo adds each line of its input to a file, the ledger, syncs that, and then prints the line.
 	Echo = "echo"
 )
 
@@ -25,7 +25,10 @@ type Kind string
 
 // The kinds of event.
 const (
-	// Struck is the faults in Text beginning, and Healed their end. They have no Session.
+	// Joined comes first for each session. It says whether that is Steady, whether it is a gVisor Sandbox,
+	// and in Duration the hosts' save_within.
+	Joined Kind = "joined"
+	// Struck is a Fault beginning, and Healed its end. Each names the Session, Host or Gateway that it is aimed at.
 	Struck Kind = "struck"
 	Healed Kind = "healed"
 
@@ -42,6 +45,17 @@ const (
 	// Drained is a client that has waited for all of Generation's output, of which the Counter has Offset bytes.
 	Drained Kind = "drained"
 
+	// Dialing comes before a connection through Gateway to a port, which sends back the lines that it gets.
+	Dialing Kind = "dialing"
+	// Carried is the line Text that has come back. They count from 1, in generation 0, and one is sent at a time.
+	Carried Kind = "carried"
+	// Cut is the end of a connection that was made, with the error in Text.
+	Cut Kind = "cut"
+	// Held is an upload of the session's machine that waits for a stalled bucket.
+	Held Kind = "held"
+	// Stood is a checkpoint for which the guest stood still for Duration.
+	Stood Kind = "stood"
+
 	// Wrote is the acknowledgement of a file whose name and content are Text. It was sent in Generation or later.
 	Wrote Kind = "wrote"
 	// Pausing comes before a request to pause, and Paused is its acknowledgement, with Generation and StoredAt.
@@ -53,6 +67,8 @@ const (
 	// Found is the ledger in Text, and the Files, after the storm. Unreadable is the error in their place.
 	Found      Kind = "found"
 	Unreadable Kind = "unreadable"
+	// Kept is the same as Found, for a snapshot that the session's record has named as kept.
+	Kept Kind = "kept"
 	// Counted is the Count of all VMMs while every session is awake. It has no Session.
 	Counted Kind = "counted"
 	// Swept lists what is Left while none is. It has no Session.
@@ -61,9 +77,15 @@ const (
 
 // Event is one thing that a client, the bucket or the storm saw. A history has them in the order they were seen.
 type Event struct {
-	At         time.Time         `json:"at"` // for people; no verdict depends on it
+	At         time.Time         `json:"at"`
 	Kind       Kind              `json:"kind"`
 	Session    string            `json:"session,omitempty"`
+	Fault      Fault             `json:"fault,omitempty"`
+	Host       string            `json:"host,omitempty"`
+	Gateway    string            `json:"gateway,omitempty"`
+	Steady     bool              `json:"steady,omitempty"`
+	Sandbox    bool              `json:"sandbox,omitempty"`
+	Duration   time.Duration     `json:"duration,omitempty"`
 	Generation int               `json:"generation,omitempty"`
 	Process    string            `json:"process,omitempty"`
 	Offset     int64             `json:"offset,omitempty"`
@@ -77,12 +99,15 @@ type Event struct {
 
 // Record is the part of a session's record that says who has it.
 type Record struct {
-	ID         string          `json:"id"`
-	Revision   int64           `json:"revision"`
-	Generation int             `json:"generation"`
-	Owner      string          `json:"owner,omitempty"`
-	Host       string          `json:"host,omitempty"`
-	State      protocol.State  `json:"state"`
-	Reason     protocol.Reason `json:"reason"`
-	StoredAt   time.Time       `json:"stored_at,omitzero"`
+	ID           string          `json:"id"`
+	Revision     int64           `json:"revision"`
+	Generation   int             `json:"generation"`
+	Owner        string          `json:"owner,omitempty"`
+	Host         string          `json:"host,omitempty"`
+	State        protocol.State  `json:"state"`
+	Reason       protocol.Reason `json:"reason"`
+	StoredAt     time.Time       `json:"stored_at,omitzero"`
+	KeptSnapshot string          `json:"kept_snapshot,omitempty"`
+	// Shared leaves what the session has stored to collection.
+	Shared bool `json:"shared,omitempty"`
 }

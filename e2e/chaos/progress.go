@@ -1,29 +1,36 @@
 package chaos
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
 
-// Lacks returns the kinds of work that a session has not done within the events.
-func Lacks(session string, events []Event) (work []string) {
+// Lacks returns the kinds of work that the session which joined has not done within the events.
+func Lacks(joined Event, events []Event) (work []string) {
 	var counted, wrote, asked, paused bool
+	var carried int
 	var echoed strings.Builder
 	typed := map[string]bool{}
 	for _, e := range events {
 		switch {
-		case e.Session != session:
+		case e.Session != joined.Session:
 		case e.Kind == Typed:
 			typed[e.Text] = true
 		case e.Kind == Heard && e.Process == Echo:
 			echoed.WriteString(e.Text)
+		case e.Kind == Carried:
+			carried++
 		default:
 			counted, wrote = counted || e.Kind == Heard, wrote || e.Kind == Wrote
 			asked, paused = asked || e.Kind == Pausing, paused || asked && e.Kind == Paused
 		}
 	}
 	answered := slices.ContainsFunc(strings.Fields(echoed.String()), func(line string) bool { return typed[line] })
-	for name, done := range map[string]bool{"output": counted, "input": answered, "file": wrote, "pause": paused} {
+	for name, done := range map[string]bool{
+		"output": counted, "input": answered, "file": wrote, "connection": carried >= RoundTrips,
+		"pause": paused || joined.Steady,
+	} {
 		if !done {
 			work = append(work, name)
 		}
@@ -32,11 +39,20 @@ func Lacks(session string, events []Event) (work []string) {
 	return work
 }
 
-// checkProgress wants every kind of work from every session, in each calm that follows a fault.
-func checkProgress(sessions []string, history []Event) (findings []Finding) {
-	calms := 0
+// checkProgress wants every kind of work from every session, in each calm that follows faults.
+func checkProgress(sessions, history []Event) (findings []Finding) {
+	var active, calms int
+	var faults []Fault
 	for i, e := range history {
+		if e.Kind == Struck {
+			active++
+			faults = append(faults, e.Fault)
+		}
 		if e.Kind != Healed {
+			continue
+		}
+		active--
+		if active > 0 {
 			continue
 		}
 		calms++
@@ -44,12 +60,13 @@ func checkProgress(sessions []string, history []Event) (findings []Finding) {
 		if next := slices.IndexFunc(calm, func(e Event) bool { return e.Kind == Struck }); next >= 0 {
 			calm = calm[:next]
 		}
-		for _, id := range sessions {
-			if work := Lacks(id, calm); work != nil {
-				findings = append(findings,
-					Finding{NoProgress, id, "had no " + strings.Join(work, ", ") + " after " + e.Text})
+		for _, joined := range sessions {
+			if work := Lacks(joined, calm); work != nil {
+				detail := fmt.Sprintf("had no %s after %q", strings.Join(work, ", "), faults)
+				findings = append(findings, Finding{NoProgress, joined.Session, detail})
 			}
 		}
+		faults = nil
 	}
 	if calms == 0 || len(sessions) == 0 {
 		findings = append(findings, Finding{Breach: NoProgress, Detail: "no session came through a fault"})

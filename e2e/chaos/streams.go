@@ -37,7 +37,7 @@ func (s *session) hear(e Event) {
 	for _, line := range s.read(st, e.Text) {
 		if e.Process == Echo {
 			s.checkTyped(st, line)
-			s.confirmed = append(s.confirmed, confirmation{fact{name: line}, e.Generation})
+			s.acknowledge(write{fact{name: line}, e.At, e.Generation, e.Generation})
 		}
 	}
 }
