@@ -70,21 +70,24 @@ func (s *chaosStorm) harmBucket(fault Interceptor) (cure func()) {
 	}
 }
 
-// stallBucket lasts until the step's snapshots wait for the bucket, and their guests have had time to answer meanwhile.
+// stallBucket catches the step's snapshots in mid-upload, and lasts until their guests have had time to answer.
 func (s *chaosStorm) stallBucket(step chaos.Step) (cure func()) {
 	stall := &chaosStall{over: make(chan struct{})}
+	var caught []*chaosWorker
+	for place, fault := range step.Sessions {
+		if fault == chaos.Snapshot {
+			caught = append(caught, s.workers[place])
+			stall.awaited = append(stall.awaited, s.workers[place].id)
+		}
+	}
 	release := sync.OnceFunc(func() { close(stall.over) })
 	s.t.Cleanup(release)
 	heal := s.harmBucket(stall.hold)
 	return func() {
 		defer release()
 		defer heal()
-		for place, fault := range step.Sessions {
-			if fault != chaos.Snapshot {
-				continue
-			}
-			w := s.workers[place]
-			Eventually(s.t, "a snapshot waits for the bucket", func() bool { return stall.holdsMachineOf(w.id) })
+		Eventually(s.t, "the snapshots wait for the bucket", stall.begun)
+		for _, w := range caught {
 			held := s.history.note(chaos.Event{Kind: chaos.Held, Session: w.id})
 			for deadline := time.Now().Add(Patience / 10); time.Now().Before(deadline); time.Sleep(chaosBeat) {
 				if !slices.Contains(chaos.Lacks(w.joined, s.history.since(held)), "connection") {

@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -161,24 +162,30 @@ func chaosSlowly(longest time.Duration) Interceptor {
 
 // chaosStall holds every request until over is closed.
 type chaosStall struct {
-	over  chan struct{}
-	paths sync.Map
+	over chan struct{}
+	// It begins once a request has come for the machine of each of these sessions.
+	awaited []string
+	seen    sync.Map
 }
 
 func (s *chaosStall) hold(w http.ResponseWriter, r *http.Request, server http.Handler) {
-	s.paths.Store(r.URL.Path, true)
-	<-s.over
+	awaited := slices.IndexFunc(s.awaited, func(id string) bool {
+		return r.Method != http.MethodDelete && strings.Contains(r.URL.Path, "/sessions/"+id+"/machine/")
+	})
+	if awaited >= 0 {
+		s.seen.Store(s.awaited[awaited], true)
+	}
+	if awaited >= 0 || s.begun() {
+		<-s.over
+	}
 	server.ServeHTTP(w, r)
 }
 
-// holdsMachineOf reports whether a request for a part of the session's machine has come.
-func (s *chaosStall) holdsMachineOf(id string) bool {
-	for path := range s.paths.Range {
-		if strings.Contains(path.(string), "/sessions/"+id+"/machine/") {
-			return true
-		}
-	}
-	return false
+func (s *chaosStall) begun() bool {
+	return !slices.ContainsFunc(s.awaited, func(id string) bool {
+		_, seen := s.seen.Load(id)
+		return !seen
+	})
 }
 
 // chaosFailing fails most requests: some halfway, and some after carrying them out.

@@ -25,8 +25,41 @@ func typed(generation, number int) Event {
 
 func stored(revision int64, generation int, state protocol.State, owner string) Event {
 	return Event{Kind: Stored, Record: Record{
-		Revision: revision, Generation: generation, State: state, Owner: owner, StoredAt: time.Unix(revision, 0),
+		Revision: revision, Generation: generation, State: state, Owner: owner, Host: owner,
 	}}
+}
+
+// saved is a record of a state that was taken at that second.
+func saved(second int64, record Event) Event {
+	record.Record.StoredAt = time.Unix(second, 0)
+	return record
+}
+
+func carried(number int) Event { return Event{Kind: Carried, Text: Line(0, number)} }
+
+// judge gives the events to one session. Those that have no time get that of the event before.
+func judge(history []Event) []Finding {
+	history = slices.Clone(history)
+	at := time.Unix(0, 0)
+	for i := range history {
+		e := &history[i]
+		if e.Session == "" && e.Kind != Struck && e.Kind != Healed {
+			e.Session = "s"
+		}
+		if e.At.IsZero() {
+			e.At = at
+		}
+		at = e.At
+	}
+	return Check(history)
+}
+
+func wantOnly(t *testing.T, findings []Finding, want Breach) {
+	t.Helper()
+	other := func(f Finding) bool { return f.Breach != want }
+	if want != "" && len(findings) == 0 || slices.ContainsFunc(findings, other) {
+		t.Errorf("got %q, want only %q", findings, want)
+	}
 }
 
 func found(ledger string, files ...string) Event {
@@ -37,25 +70,29 @@ func found(ledger string, files ...string) Event {
 	return e
 }
 
-// sound is a session that is paused, works on, crashes, and so loses g1n2 and f2 with notice.
+// sound is a session that is paused, works on, loses its host's disk, and so loses g1n2 and f2 with notice.
 var sound = []labelled{
+	{"", Event{Kind: Joined}},
 	{"", stored(1, 1, protocol.StateRunning, "a")},
 	{"", typed(1, 1)},
 	{"", heard(Echo, 1, 0, "g1n1\n")},
 	{"", Event{Kind: Wrote, Generation: 1, Text: "f1"}},
 	{"", Event{Kind: Pausing}},
-	{"first record of a pause", stored(2, 1, protocol.StatePaused, "")},
+	{"first record of a pause", saved(2, stored(2, 1, protocol.StatePaused, ""))},
 	{"", stored(3, 1, protocol.StateRunning, "a")},
+	{"", Event{Kind: Dialing, At: time.Unix(3, 0)}},
 	{"", typed(1, 2)},
 	{"", heard(Echo, 1, 5, "g1n2\n")}, // before the answer to the pause, but after the request
 	{"", Event{Kind: Paused, Generation: 1, StoredAt: time.Unix(2, 0)}},
 	{"", Event{Kind: Wrote, Generation: 1, Text: "f2"}},
-	{"", Event{Kind: Struck}},
+	{"", Event{Kind: Struck, Fault: LoseHost, Host: "a"}},
 	{"", stored(5, 2, protocol.StateRunning, "b")},
 	{"seizure", stored(4, 1, protocol.StateCrashed, "")},
 	{"", typed(1, 3)},
 	{"notice", Event{Kind: Told, Generation: 1}},
-	{"healing", Event{Kind: Healed}},
+	{"healing", Event{Kind: Healed, Fault: LoseHost}},
+	{"", carried(1)},
+	{"connection", carried(2)},
 	{"count", heard(Counter, 2, 0, "g0n1\ng0")},
 	{"more count", heard(Counter, 2, 7, "n2\ng0n3\n")},
 	{"", typed(2, 1)},
@@ -63,7 +100,7 @@ var sound = []labelled{
 	{"echo", heard(Echo, 2, 0, "g1n1\ng2n1\ng2n2\n")},
 	{"file", Event{Kind: Wrote, Generation: 2, Text: "f3"}},
 	{"", Event{Kind: Pausing}},
-	{"", stored(6, 2, protocol.StatePaused, "")},
+	{"", saved(6, stored(6, 2, protocol.StatePaused, ""))},
 	{"last pause", Event{Kind: Paused, Generation: 2, StoredAt: time.Unix(6, 0)}},
 	{"drain", Event{Kind: Drained, Generation: 2, Offset: 15}},
 	{"sweep", Event{Kind: Swept}},
@@ -113,15 +150,17 @@ func TestCheck(t *testing.T) {
 		{"input is skipped", "echo", []Event{heard(Echo, 2, 0, "g1n1\ng2n2\n")}, WrongBytes},
 		{"the end of input is missing", "echo", []Event{heard(Echo, 2, 0, "g1n1\ng2n1\n")}, WrongBytes},
 		{"input from nowhere", "contents", []Event{found("g1n1 g2n1 g2n2 g2n3", "f1", "f3")}, WrongBytes},
+		{"a connection skips a line", "connection", []Event{carried(3)}, WrongBytes},
 		{"a file is torn", "contents", []Event{torn}, WrongBytes},
 		{"a socket ends with no notice", "notice", []Event{{Kind: Dropped}}, WrongBytes},
 
 		{"a folder stays", "sweep", []Event{{Kind: Swept, Left: []string{"machine-1"}}}, LeftBehind},
 
 		{"no file after a fault", "file", nil, NoProgress},
+		{"no connection after a fault", "connection", nil, NoProgress},
 		{"no pause after a fault", "last pause", nil, NoProgress},
 		{"the work came only after the next fault", "healing", []Event{
-			{Kind: Healed}, {Kind: Struck}, {Kind: Healed},
+			{Kind: Healed, Fault: LoseHost}, {Kind: Struck}, {Kind: Healed},
 		}, NoProgress},
 		{"no fault", "healing", nil, NoProgress},
 		{"nobody read the session", "contents", nil, NoProgress},
@@ -136,15 +175,7 @@ func TestCheck(t *testing.T) {
 					history = append(history, e.Event)
 				}
 			}
-			for i := range history {
-				history[i].Session = "s"
-			}
-			findings := Check([]string{"s"}, history)
-			if c.want != "" && findings == nil || slices.ContainsFunc(findings, func(f Finding) bool {
-				return f.Breach != c.want
-			}) {
-				t.Errorf("got %q, want only %q", findings, c.want)
-			}
+			wantOnly(t, judge(history), c.want)
 		})
 	}
 }

@@ -17,6 +17,7 @@ type saving struct {
 	within   time.Duration
 	stall    time.Duration // of the latest checkpoint
 	unstored []write       // oldest first
+	delayed  bool          // by a fault, since the last event
 	// since is the last time at which something excused the wait.
 	since time.Time
 }
@@ -27,9 +28,10 @@ func (s *session) followSaving(e Event) {
 	v := &s.saving
 	// A new generation has only what was stored.
 	v.unstored = slices.DeleteFunc(v.unstored, func(w write) bool { return w.last < s.owner.Generation })
-	if s.faults.now >= delays || e.Kind == Healed && s.harmOf(e) >= delays {
+	if v.delayed {
 		v.since = e.At
 	}
+	v.delayed = s.faults.now >= delays
 	if len(v.unstored) > 0 {
 		oldest := v.unstored[0]
 		waited := min(e.At.Sub(oldest.at), e.At.Sub(v.since))
