@@ -2,10 +2,11 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
-	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -25,7 +26,7 @@ type chaosStorm struct {
 func (c *chaosCluster) storm(t *testing.T, seed uint64, sessions int, plan []chaos.Step) []chaos.Event {
 	c.settings = []string{
 		"BERTH_SAVE_WITHIN=" + chaosSaveWithin.String(), "BERTH_DRAIN_TIMEOUT=" + c.drainTimeout().String(),
-		"BERTH_DISK_RESERVE_MIB=256", "BERTH_LOG_LEVEL=debug",
+		"BERTH_DISK_RESERVE_MIB=256", "BERTH_LOG_LEVEL=debug", "BERTH_LOG_FORMAT=json",
 	}
 	c.runHosts(t, len(c.hosts), c.size.lease)
 	s, began := &chaosStorm{chaosCluster: c, t: t}, len(c.history.since(0))
@@ -189,20 +190,23 @@ func (s *chaosStorm) sweep(deleted []string) {
 	s.history.note(chaos.Event{Kind: chaos.Swept, Left: left})
 }
 
-var checkpointTaken = regexp.MustCompile(`time=(\S+) .*"checkpoint taken".* session=(\S+).* stall=(\S+)`)
-
 // noteStalls adds, out of order, what the hosts have logged of the sessions' checkpoints.
 func (s *chaosStorm) noteStalls(ids []string) {
 	for _, d := range s.runs {
-		for _, match := range checkpointTaken.FindAllStringSubmatch(d.Log.String(), -1) {
-			if !slices.Contains(ids, match[2]) {
+		for line := range strings.Lines(d.Log.String()) {
+			if !strings.Contains(line, `"msg":"checkpoint taken"`) {
 				continue
 			}
-			at, err := time.Parse(time.RFC3339, match[1])
-			Must(s.t, err)
-			stall, err := time.ParseDuration(match[3])
-			Must(s.t, err)
-			s.history.note(chaos.Event{At: at, Kind: chaos.Stood, Session: match[2], Duration: stall})
+			var taken struct {
+				Time    time.Time
+				Session string
+				Stall   time.Duration
+			}
+			Must(s.t, json.Unmarshal([]byte(line), &taken))
+			if slices.Contains(ids, taken.Session) {
+				s.history.note(
+					chaos.Event{At: taken.Time, Kind: chaos.Stood, Session: taken.Session, Duration: taken.Stall})
+			}
 		}
 	}
 }
