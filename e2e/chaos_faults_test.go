@@ -334,7 +334,7 @@ func (h *chaosHost) isMachineOf(machine int, id string) bool {
 		uses += " " + target
 	}
 	return slices.ContainsFunc(h.machineFolders(), func(folder string) bool {
-		note, _ := os.ReadFile(filepath.Join(folder, "session"))
+		note, _ := os.ReadFile(filepath.Join(folder, "session.json"))
 		return strings.Contains(uses, folder) && bytes.Contains(note, []byte(id))
 	})
 }
