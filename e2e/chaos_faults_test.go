@@ -90,7 +90,7 @@ func (s *chaosStorm) stallBucket(step chaos.Step) (cure func()) {
 		for _, w := range caught {
 			held := s.history.note(chaos.Event{Kind: chaos.Held, Session: w.id})
 			for deadline := time.Now().Add(Patience / 10); time.Now().Before(deadline); time.Sleep(chaosBeat) {
-				if !slices.Contains(chaos.Lacks(w.joined, s.history.since(held)), "connection") {
+				if !slices.Contains(chaos.Lacks(w.joined, s.history.since(held), false), "connection") {
 					break
 				}
 			}
@@ -142,8 +142,12 @@ func (s *chaosStorm) harmHost(fault chaos.Fault, step chaos.Step, h *chaosHost) 
 		h.outage.Store(true)
 		stopped := s.terminate(h.Daemon, false)
 		return func() {
-			stopped()
+			// Once it has given up, it would only wait to store its audit events.
+			Eventually(t, "the host has given up", func() bool {
+				return !Alive(h.Cmd.Process.Pid) || strings.Contains(h.Log.String(), "files wait for the next start")
+			})
 			h.outage.Store(false)
+			stopped()
 			s.startHost(t, h)
 		}
 	case chaos.FreezeHost:

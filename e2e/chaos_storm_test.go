@@ -36,7 +36,7 @@ func (c *chaosCluster) storm(t *testing.T, seed uint64, sessions int, plan []cha
 		s.workers, ids = append(s.workers, w), append(ids, w.id)
 	}
 
-	working := s.awaitWork(began)
+	working := s.awaitWork(began, true)
 	for _, step := range plan {
 		working = working && s.run(step)
 	}
@@ -79,13 +79,13 @@ func (s *chaosStorm) each(do func(*chaosWorker, context.Context)) {
 }
 
 // awaitWork reports whether every session has done every kind of work since that place in the history.
-func (s *chaosStorm) awaitWork(since int) bool {
+func (s *chaosStorm) awaitWork(since int, withPause bool) bool {
 	for _, w := range s.workers {
-		w.hurried.Store(true)
+		w.hurried.Store(withPause)
 	}
 	return chaosAwait(func() bool {
 		return !slices.ContainsFunc(s.workers, func(w *chaosWorker) bool {
-			return chaos.Lacks(w.joined, s.history.since(since)) != nil
+			return chaos.Lacks(w.joined, s.history.since(since), withPause) != nil
 		})
 	})
 }
@@ -102,8 +102,8 @@ func (s *chaosStorm) strike(e chaos.Event) (healed func() int) {
 
 // run reports whether the sessions came through the step.
 func (s *chaosStorm) run(step chaos.Step) bool {
-	// The calm ends with a pause, so this lets the sessions gain something to lose.
-	time.Sleep(time.Duration(step.Victim) * time.Millisecond % (4 * chaosBeat))
+	// A calm may end with a pause, so this lets the sessions gain something to lose.
+	time.Sleep(time.Duration(step.Victim) * time.Millisecond % (3 * chaosBeat))
 	host := s.hostOf(s.workers[step.Victim%len(s.workers)])
 	s.t.Logf("%s host %s: %q %q", time.Now().Format("15:04:05.0"), host.name, step.Faults, step.Sessions)
 	if slices.Contains(step.Faults, chaos.LoseHost) {
@@ -127,7 +127,7 @@ func (s *chaosStorm) run(step chaos.Step) bool {
 	for _, cure := range cures {
 		calm = cure()
 	}
-	return s.awaitWork(calm)
+	return s.awaitWork(calm, step.Faults != nil)
 }
 
 // hostOf waits until the worker's session is awake.
@@ -156,7 +156,7 @@ func (s *chaosStorm) killInMidPause() (land func()) {
 	s.killHost(host)
 	s.bucket.late.Store(nil)
 	s.startHost(s.t, host)
-	s.awaitWork(healed())
+	s.awaitWork(healed(), true)
 	return func() {
 		release()
 		<-late.landed

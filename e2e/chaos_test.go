@@ -29,8 +29,8 @@ type chaosSize struct {
 	lease   time.Duration
 }
 
-// chaosSaveWithin is the least that a host takes, so that stalls alone decide how often it checkpoints.
-const chaosSaveWithin = time.Second
+// chaosSaveWithin lets some generations end before their first checkpoint, and some after.
+const chaosSaveWithin = 3 * time.Second
 
 func chaosLease() time.Duration { return Patience / 30 }
 
@@ -59,8 +59,8 @@ func chaosSettings(t *testing.T) (size chaosSize, seed uint64) {
 			shape: chaos.Shape{Sessions: 4, Decks: 1, Kills: 1}, strikes: 60, lease: chaosLease(),
 		}
 	case "long":
-		size.slots, size.strikes, size.lease = 5, 1000, chaosLease()/2
-		size.shape = chaos.Shape{Sessions: 4, Decks: 6, Kills: 8}
+		size.slots, size.strikes, size.lease = 8, 1000, chaosLease()/2
+		size.shape = chaos.Shape{Sessions: 6, Decks: 9, Kills: 12}
 	default:
 		t.Fatalf("BERTH_CHAOS is small, full or long, not %q", name)
 	}

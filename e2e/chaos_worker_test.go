@@ -23,7 +23,7 @@ import (
 )
 
 // chaosBeat is the time between two lines of input.
-const chaosBeat = 150 * time.Millisecond
+const chaosBeat = 200 * time.Millisecond
 
 const (
 	chaosServer = "server"
@@ -32,7 +32,7 @@ const (
 
 // chaosPrograms are a session's processes. Perl starts in a fraction of Python's time, and syncs without a fork.
 var chaosPrograms = map[string]string{
-	chaos.Counter: `while echo g0n$((++n)); do read -t 0.1; done`,
+	chaos.Counter: `while echo g0n$((++n)); do read -t 0.2; done`,
 	chaos.Echo: `exec perl -MIO::Handle -e '$| = 1; open LEDGER, ">>ledger" or die $!;
 		while (<STDIN>) { syswrite(LEDGER, $_) == length and LEDGER->sync or die $!; print }'`,
 	chaosServer: fmt.Sprintf(`exec perl -MSocket -e '$SIG{CHLD} = "IGNORE"; socket PORT, PF_INET, SOCK_STREAM, 0;
@@ -143,12 +143,12 @@ func (w *chaosWorker) note(e chaos.Event) {
 }
 
 func (w *chaosWorker) chores(ctx context.Context, random *rand.Rand) {
-	const writes = 8 // between two pauses, on average
+	const writes = 16 // between two pauses, on average
 	for file := 0; ctx.Err() == nil; {
 		for range writes/2 + random.IntN(writes+1) {
 			file++
 			w.upload(ctx, fmt.Sprint("f", file))
-			if w.hurried.Swap(false) {
+			if w.hurried.Swap(false) && !w.joined.Steady {
 				break
 			}
 			chaosNap(ctx, 2*chaosBeat)

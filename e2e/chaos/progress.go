@@ -7,7 +7,8 @@ import (
 )
 
 // Lacks returns the kinds of work that the session which joined has not done within the events.
-func Lacks(joined Event, events []Event) (work []string) {
+// A pause counts as one only after a fault of the cluster, and never for a steady session.
+func Lacks(joined Event, events []Event, clusterWasStruck bool) (work []string) {
 	var counted, wrote, asked, paused bool
 	var carried int
 	var echoed strings.Builder
@@ -29,7 +30,7 @@ func Lacks(joined Event, events []Event) (work []string) {
 	answered := slices.ContainsFunc(strings.Fields(echoed.String()), func(line string) bool { return typed[line] })
 	for name, done := range map[string]bool{
 		"output": counted, "input": answered, "file": wrote, "connection": carried >= RoundTrips,
-		"pause": paused || joined.Steady,
+		"pause": paused || joined.Steady || !clusterWasStruck,
 	} {
 		if !done {
 			work = append(work, name)
@@ -43,10 +44,12 @@ func Lacks(joined Event, events []Event) (work []string) {
 func checkProgress(sessions, history []Event) (findings []Finding) {
 	var active, calms int
 	var faults []Fault
+	var clusterWasStruck bool
 	for i, e := range history {
 		if e.Kind == Struck {
 			active++
 			faults = append(faults, e.Fault)
+			clusterWasStruck = clusterWasStruck || e.Session == ""
 		}
 		if e.Kind != Healed {
 			continue
@@ -61,12 +64,12 @@ func checkProgress(sessions, history []Event) (findings []Finding) {
 			calm = calm[:next]
 		}
 		for _, joined := range sessions {
-			if work := Lacks(joined, calm); work != nil {
+			if work := Lacks(joined, calm, clusterWasStruck); work != nil {
 				detail := fmt.Sprintf("had no %s after %q", strings.Join(work, ", "), faults)
 				findings = append(findings, Finding{NoProgress, joined.Session, detail})
 			}
 		}
-		faults = nil
+		faults, clusterWasStruck = nil, false
 	}
 	if calms == 0 || len(sessions) == 0 {
 		findings = append(findings, Finding{Breach: NoProgress, Detail: "no session came through a fault"})
