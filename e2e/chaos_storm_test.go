@@ -49,7 +49,11 @@ func (c *chaosCluster) storm(t *testing.T, seed uint64, sessions int, plan []cha
 	land()
 	s.each((*chaosWorker).inspect)
 	c.history.note(chaos.Event{Kind: chaos.Counted, Count: int64(len(c.vmms()))})
-	s.each((*chaosWorker).inspectKept)
+	s.each(func(w *chaosWorker, _ context.Context) {
+		for _, name := range w.keptSnapshots() {
+			w.inspectKept(Bounded(t), name)
+		}
+	})
 	s.each(func(w *chaosWorker, ctx context.Context) {
 		chaosAwait(func() bool { return c.Client.DeleteSession(ctx, w.id) == nil })
 	})

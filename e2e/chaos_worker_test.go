@@ -365,24 +365,26 @@ func (w *chaosWorker) inspect(ctx context.Context) {
 	w.note(w.read(ctx, w.id, chaos.Found))
 }
 
-// inspectKept notes what is in each snapshot that the session has named as kept, and deletes it.
-func (w *chaosWorker) inspectKept(ctx context.Context) {
-	seen := map[string]bool{"": true}
+// keptSnapshots returns each name that the session has had as its kept_snapshot.
+func (w *chaosWorker) keptSnapshots() (names []string) {
 	for _, e := range w.history.records(w.id) {
-		name := e.Record.KeptSnapshot
-		if seen[name] {
-			continue
+		if name := e.Record.KeptSnapshot; name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
 		}
-		seen[name] = true
-		copied, err := w.Client.CreateSession(ctx, protocol.CreateRequest{Snapshot: name})
-		if err != nil {
-			w.note(chaos.Event{Kind: chaos.Unreadable, Text: fmt.Sprintf("the kept snapshot %s: %v", name, err)})
-			continue
-		}
-		w.note(w.read(ctx, copied.ID, chaos.Kept))
-		_ = w.Client.DeleteSession(ctx, copied.ID) // the sweep finds a failure
-		_ = w.Client.DeleteSnapshot(ctx, name)
 	}
+	return names
+}
+
+// inspectKept notes what is in a kept snapshot, and deletes it.
+func (w *chaosWorker) inspectKept(ctx context.Context, name string) {
+	copied, err := w.Client.CreateSession(ctx, protocol.CreateRequest{Snapshot: name})
+	if err != nil {
+		w.note(chaos.Event{Kind: chaos.Unreadable, Text: fmt.Sprintf("the kept snapshot %s: %v", name, err)})
+		return
+	}
+	w.note(w.read(ctx, copied.ID, chaos.Kept))
+	_ = w.Client.DeleteSession(ctx, copied.ID) // the sweep finds a failure
+	_ = w.Client.DeleteSnapshot(ctx, name)
 }
 
 // read returns the ledger and the files of a session as an event of that kind, or else why it cannot.
