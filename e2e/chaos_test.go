@@ -60,7 +60,7 @@ func chaosSettings(t *testing.T) (size chaosSize, seed uint64) {
 		}
 	case "long":
 		size.slots, size.strikes, size.lease = 8, 1000, chaosLease()/2
-		size.shape = chaos.Shape{Sessions: 6, Decks: 9, Kills: 12}
+		size.shape = chaos.Shape{Sessions: 6, Decks: 12, Kills: 8}
 	default:
 		t.Fatalf("BERTH_CHAOS is small, full or long, not %q", name)
 	}
