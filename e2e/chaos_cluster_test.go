@@ -134,7 +134,7 @@ func newChaosCluster(t *testing.T, cluster *Cluster, size chaosSize, disks ...*D
 		for _, d := range c.runs {
 			d.Kill()
 		}
-		if t.Failed() || os.Getenv("KEEP") != "" {
+		if t.Failed() {
 			c.keepEvidence(t)
 		}
 	})
