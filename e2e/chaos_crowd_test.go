@@ -215,10 +215,10 @@ func (c *chaosCluster) testRushOfWakes(t *testing.T) {
 func (c *chaosCluster) testDeadHost(t *testing.T) {
 	c.runHosts(t, 1, c.size.deathLease)
 	alone, watched := c.Create(t, protocol.CreateRequest{}), c.Create(t, protocol.CreateRequest{})
-	restoring := c.NewBox(t, protocol.CreateRequest{OnCrash: protocol.OnCrashRestore})
+	restoring := c.NewBox(t, protocol.CreateRequest{OnCrash: protocol.OnCrashRestore, CheckpointInterval: Duration(0)})
 	restoring.Want(t, "echo stored > state", "")
 	c.Pause(t, restoring.ID)
-	restoring.Want(t, "echo later > state", "")
+	restoring.Want(t, "echo later > state; sync", "")
 	socket, err := c.Client.Connect(Bounded(t), watched)
 	Must(t, err)
 	defer socket.Close()
@@ -256,6 +256,14 @@ func (c *chaosCluster) testDeadHost(t *testing.T) {
 	if got := c.Session(t, alone); got.State != protocol.StateCrashed {
 		t.Errorf("a session that asked for no restore is %s", got.State)
 	}
+
 	c.startHost(t, dead)
+	Eventually(t, "the dead host's folders are stored and gone", func() bool { return dead.machineFolders() == nil })
 	c.wantMachines(t, 1)
+	var kept string
+	Eventually(t, "the session that moved on names a kept snapshot", func() bool {
+		kept = c.Session(t, restoring.ID).KeptSnapshot
+		return kept != ""
+	})
+	c.NewBox(t, protocol.CreateRequest{Snapshot: kept}).Want(t, "cat state", "later")
 }

@@ -53,6 +53,7 @@ func chaosSettings(t *testing.T) (size chaosSize, seed uint64) {
 	}
 	switch name := strings.TrimSpace(os.Getenv("BERTH_CHAOS")); name {
 	case "", "small":
+		size.shape.Without = []chaos.Fault{chaos.LoseHost}
 	case "full":
 		size = chaosSize{
 			slots: 17, neighbours: 50, creates: 500, wakes: 100,
