@@ -50,6 +50,9 @@ func TestWriteGoldenBucket(t *testing.T) {
 	first := startUnseeded(t, data, settings...)
 	parent := storeGoldenSessions(t, signedInAs(t, first.Site, firstIssuer, outsider))
 	storeTemplate(t, first.Site)
+	if len(releases(t)) == 0 || releases(t)[0].commit != "fb08b98" { // which kept no files of a crashed machine
+		storeGoldenCrash(t, holding(t, first.Site, first.Token(t, "--tenant", "crashes", "--scope", "admin")))
+	}
 	holding(t, first.Site, first.Token(t, "--scope", "operator")).CLI(t, "tenant", "set", "default", "quotas.stored=50",
 		"defaults.job_timeout=7m")
 	first.Interrupt(t)
@@ -97,6 +100,23 @@ func storeGoldenSessions(t *testing.T, ann *Site) string {
 	ann.Pause(t, parent.ID)
 	keyedCall{route: "POST /v1/sessions/" + parent.ID + "/snapshots", body: `{"name": "ready"}`}.send(t, ann)
 	return parent.ID
+}
+
+// storeGoldenCrash leaves a crashed session with a volume, whose files are newer than its checkpoint, and the
+// snapshot that was kept of an earlier crash.
+func storeGoldenCrash(t *testing.T, s *Site) {
+	Must(t, Failure(s.Client.CreateVolume(Bounded(t), protocol.VolumeRequest{Name: "work", SizeMiB: 16})))
+	b := Box{Site: s, ID: s.CLI(t, "create", "--volume", "work:/work", "--metadata", "role=crashed",
+		"--checkpoint-interval", "0", "--on-incompatible", "wait")}
+	crash := func() {
+		Must(t, b.Put(t, "/work/text", "newer"))
+		crashFromWithin(t, b, panicLinux)
+		s.AwaitState(t, b.ID, protocol.StateCrashed)
+	}
+	s.Pause(t, b.ID)
+	crash()
+	Must(t, Failure(s.Client.ResumeSessionFrom(Bounded(t), b.ID, protocol.FromCheckpoint)))
+	crash()
 }
 
 func readGoldenObjects(t *testing.T, bucket, folder string) map[string][]byte {

@@ -25,8 +25,8 @@ import (
 const (
 	// MasterKey seals the keys of every golden bucket.
 	MasterKey = "the master key of the golden buckets, which guards nothing"
-	// Tenant has all that is stored.
-	Tenant = "default"
+	// Tenant has all that is stored, but for the session Crashed, which is of TenantOfCrashed.
+	Tenant, TenantOfCrashed = "default", "crashes"
 	// IdempotencyKey made the session Parent, its snapshot and the volume.
 	IdempotencyKey = "the same key"
 )
@@ -44,6 +44,8 @@ type Bucket struct {
 	Owner cluster.Owner
 	// The ids of sessions. Parent is paused, the host was stopped under Fork, and Deleted filled the volume.
 	Parent, Fork, Deleted string
+	// Crashed has files that are newer than its checkpoint. Version 1 has no such session.
+	Crashed string
 }
 
 // Each runs test on every golden bucket, after the migration that it needs.
@@ -75,6 +77,7 @@ func open(t *testing.T, file string) Bucket {
 		}
 	}
 	g.Parent, g.Fork, g.Deleted = sessions["parent"], sessions["fork"], sessions["deleted"]
+	g.Crashed = sessions["crashed"]
 
 	raw, err := bucket.Open(t.Context(), dir)
 	must(t, err)

@@ -81,6 +81,27 @@ func TestSessionRecords(t *testing.T) {
 	})
 }
 
+func TestNewerFilesAndKeptSnapshot(t *testing.T) {
+	Each(t, func(t *testing.T, g Bucket) {
+		if g.Version == 1 {
+			want(t, "the crashed session", g.Crashed, "")
+			return
+		}
+		r, err := g.records().Get(t.Context(), TenantOfCrashed, g.Crashed)
+		must(t, err)
+		want(t, "the state", r.State, protocol.StateCrashed)
+		want(t, "on_incompatible", r.OnIncompatible, protocol.OnIncompatibleWait)
+		want(t, "whether it has files and a checkpoint", r.Files != "" && r.Machine != "", true)
+		want(t, "whether the files are the newer", r.FilesAt.After(r.StoredAt), true)
+		want(t, "whether each has its own volume", r.Volumes[0].Data != r.MachineVolumes[0].Data, true)
+
+		kept, err := g.records().Snapshot(t.Context(), TenantOfCrashed, r.KeptSnapshot)
+		must(t, err)
+		want(t, "the kept snapshot's session", kept.Session, g.Crashed)
+		want(t, "whether it has files of its own", kept.Files != "" && kept.Files != r.Files, true)
+	})
+}
+
 func TestLists(t *testing.T) {
 	Each(t, func(t *testing.T, g Bucket) {
 		for _, user := range []cluster.Owner{record.Everyone, g.Owner} {

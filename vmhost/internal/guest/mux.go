@@ -57,7 +57,8 @@ type mux struct {
 
 func newMux(conn io.ReadWriteCloser, firstStream uint32, awaitResume func() error) *mux {
 	m := &mux{
-		conn: conn, awaitResume: awaitResume, arrivals: make(chan *muxStream, maxUnaccepted), closed: make(chan struct{}),
+		conn: conn, awaitResume: awaitResume,
+		arrivals: make(chan *muxStream, maxUnaccepted), closed: make(chan struct{}),
 		turn: make(chan struct{}, 1), streams: map[uint32]*muxStream{}, next: firstStream,
 	}
 	m.drained.L = &m.mu

@@ -55,7 +55,8 @@ type Handler struct {
 // Open returns a handler, which needs no closing.
 func (c *Cache) Open(options Options) *Handler {
 	handler := &Handler{
-		cache: c, options: options, used: options.Used, limit: options.Limit, slots: make(chan struct{}, requestsAtOnce),
+		cache: c, options: options, used: options.Used, limit: options.Limit,
+		slots: make(chan struct{}, requestsAtOnce),
 	}
 	own, err := parseLists("the session's", options.Policy.Allow, options.Policy.Deny)
 	if err != nil {

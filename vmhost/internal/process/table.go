@@ -101,7 +101,8 @@ func (t *Table) withList(ctx context.Context, generation int, use func() error) 
 	defer t.Lock.Unlock()
 	if current := t.Guest.State().Record.Generation; generation != 0 && generation != current {
 		return protocol.ErrGenerationChanged.Errorf(
-			"the session is in generation %d, not %d: it was restarted, or restored from an earlier state", current, generation)
+			"the session is in generation %d, not %d: it was restarted, or restored from an earlier state",
+			current, generation)
 	}
 	return use()
 }

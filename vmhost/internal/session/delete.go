@@ -149,7 +149,8 @@ func (a *awake) saveVolumes(reason protocol.Reason) ([]stored.Mounted, error) {
 	return saved.Volumes, err
 }
 
-var errVolumesPending = protocol.ErrUnavailable.Errorf("the machine ended while its volumes were being stored; try again")
+var errVolumesPending = protocol.ErrUnavailable.Errorf(
+	"the machine ended while its volumes were being stored; try again")
 
 // flushVolumes lets a guest that waits for room run for just that. It fails if the lack of room keeps it from flushing.
 func (a *awake) flushVolumes(ctx context.Context) error {

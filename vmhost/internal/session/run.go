@@ -149,6 +149,7 @@ func (s *Session) repair() {
 		s.retire(ErrStale)
 	case s.awake.machine.Err() != nil:
 		failure = s.awake.machine.Err()
+	case s.host.Context.Err() != nil: // Run ends the machine
 	case !s.lease.Valid():
 		failure = s.awake.awaitLease()
 	case s.awake.followDisk():

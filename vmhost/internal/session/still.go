@@ -72,7 +72,8 @@ func (a *awake) resumeLink() error {
 		return err
 	}
 	conn.Go(func() {
-		_, _ = conn.Link.Call(conn.Context(), guest.Request{Thawed: &guest.Clock{Now: time.Now()}}) // or a hello does it
+		thawed := guest.Request{Thawed: &guest.Clock{Now: time.Now()}}
+		_, _ = conn.Link.Call(conn.Context(), thawed) // or a hello does it
 	})
 	return nil
 }
