@@ -29,7 +29,7 @@ esac
 case ${1:-} in up | vmhost) ;; *) exec berth "$@" ;; esac
 
 # If the vmhost dies, the keepers of its gVisor sandboxes save their files, so the container must last until they end.
-berth "$@" &
+setpriv --pdeathsig KILL berth "$@" &
 server=$!
 trap 'kill -TERM "$server" 2>/dev/null || true' TERM INT HUP
 while kill -0 "$server" 2>/dev/null; do
@@ -37,7 +37,7 @@ while kill -0 "$server" 2>/dev/null; do
 done
 status=0
 wait "$server" || status=$?
-while grep -qs '^berth-keeper' /proc/[0-9]*/cmdline; do
+while [ "$status" -ne 0 ] && grep -qs '^berth-keeper' /proc/[0-9]*/cmdline; do
 	sleep 0.2 || true
 done
 exit "$status"

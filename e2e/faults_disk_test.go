@@ -59,7 +59,8 @@ for ((n = 1; ; n++)); do
 	block $n >>grown
 	sync grown
 	echo wrote $n
-	if read -rt 0.1; then break; fi
+	if read -rt 0; then break; fi # with a timeout, bash can take the line and yet report none
+	sleep 0.1
 done
 for ((i = 1; i <= n; i++)); do block $i; done | cmp - grown
 echo whole`
