@@ -40,7 +40,7 @@ func runDoctor(t *testing.T, args ...string) map[string]vmhost.Finding {
 
 func TestDoctor(t *testing.T) {
 	u := sharedUp(t)
-	id := u.Create(t, protocol.CreateRequest{})
+	id := u.Create(t, protocol.CreateRequest{OnIncompatible: protocol.OnIncompatibleWait})
 	u.OpenShell(t, id, "main").Run("KEPT=yes")
 	session := u.Pause(t, id)
 	same := []string{"--data", u.Data}

@@ -149,7 +149,7 @@ func TestForksAndSnapshots(t *testing.T) {
 
 func TestRescueBootsTheDiskOfASnapshotThatCannotBeLoaded(t *testing.T) {
 	u := sharedUp(t)
-	b := u.NewBox(t, protocol.CreateRequest{})
+	b := u.NewBox(t, protocol.CreateRequest{OnIncompatible: protocol.OnIncompatibleWait})
 	job := b.Begin(t, protocol.ProcessRequest{
 		Command: "echo just written >f; echo ready; sleep 1000", Background: true,
 	})
