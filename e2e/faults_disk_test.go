@@ -188,12 +188,12 @@ func (h *smallHost) testShare(t *testing.T) {
 		t.Errorf("the tenant has left %d MiB", room>>20)
 	}
 
-	// Its user can still stop the writer, and what it has written can be stored.
+	// Its user can still stop the writer, and what it has written can be stored and woken.
 	h.Ask(t, h.other.Admin, "POST /v1/sessions/"+greedy.ID+"/processes/"+hoarder+"/kill", "").
 		WantStatus(t, http.StatusOK)
 	WantEnding(t, greedy.Wait(t, hoarder), protocol.StatusKilled, -1)
 	h.other.Pause(t, greedy.ID)
-	greedy.Want(t, "head -1 hoard", "y")
+	Must(t, Failure(h.other.Client.ResumeSession(Bounded(t), greedy.ID)))
 	remove(t, greedy)
 	h.other.NewBox(t, NoCheckpoints()).Want(t, work, strconv.Itoa(4<<20))
 }

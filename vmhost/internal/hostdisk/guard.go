@@ -52,6 +52,7 @@ type Use struct{ Files, Copies, Stored int64 }
 type Machine struct {
 	guard   *Guard
 	tenant  string
+	brings  int64
 	measure func() Use
 	changed func(*Machine)
 
@@ -62,9 +63,10 @@ type Machine struct {
 	wait    error
 }
 
-// Watch has changed called whenever the disk gives [Machine.Wait] a new answer.
-func (g *Guard) Watch(tenant string, measure func() Use, changed func(*Machine)) *Machine {
-	m := &Machine{guard: g, tenant: tenant, measure: measure, changed: changed, least: -1}
+// Watch has changed called whenever the disk gives [Machine.Wait] a new answer. A machine may still be loading the
+// bytes that it brings, which is not growth.
+func (g *Guard) Watch(tenant string, brings int64, measure func() Use, changed func(*Machine)) *Machine {
+	m := &Machine{guard: g, tenant: tenant, brings: brings, measure: measure, changed: changed, least: -1}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.machines == nil {
@@ -265,9 +267,13 @@ func (g *Guard) measure() {
 	for _, m := range g.watched() {
 		use := m.measure()
 		g.mu.Lock()
+		shrank := use.Files < min(m.use.Files, m.least)
 		m.use = use
 		m.growing = m.growing && m.wait != nil || m.least >= 0 && use.Files > m.least+noise
-		if m.least < 0 || m.growing || use.Files < m.least {
+		switch {
+		case m.least < 0:
+			m.least = max(use.Files, m.brings)
+		case m.growing || shrank:
 			m.least = use.Files
 		}
 		g.mu.Unlock()

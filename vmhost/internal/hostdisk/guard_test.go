@@ -44,7 +44,7 @@ func TestOnlyTheGrowingGuestsOfAGreedyTenantWait(t *testing.T) {
 	var grown int64
 	var told int
 	watch := func(tenant string, files func() int64) *Machine {
-		return g.Watch(tenant, func() Use { return Use{Files: files()} }, func(*Machine) { told++ })
+		return g.Watch(tenant, 0, func() Use { return Use{Files: files()} }, func(*Machine) { told++ })
 	}
 	growing := watch("greedy", func() int64 { return grown })
 	quiet := watch("greedy", func() int64 { return gib })
@@ -74,7 +74,7 @@ func TestAReprieveEndsShortOfAllTheRoom(t *testing.T) {
 	free, _ := g.room()
 	for files, wantReprieved := range map[int64]bool{free / 2: true, free: false} {
 		var grown int64
-		m := g.Watch("tenant", func() Use { return Use{Files: grown} }, func(*Machine) {})
+		m := g.Watch("tenant", 0, func() Use { return Use{Files: grown} }, func(*Machine) {})
 		g.measure()
 		grown = files
 		g.measure()
@@ -85,5 +85,17 @@ func TestAReprieveEndsShortOfAllTheRoom(t *testing.T) {
 			t.Errorf("with %d of %d bytes it waited (%t), and then was told %v", files, free, waited, m.Wait())
 		}
 		m.Close()
+	}
+}
+
+func TestLoadingWhatAMachineBringsIsNotGrowth(t *testing.T) {
+	var g Guard
+	var files int64
+	m := g.Watch("tenant", 100<<20, func() Use { return Use{Files: files} }, func(*Machine) {})
+	for _, mib := range []int64{10, 70, 100, 110} {
+		files = mib << 20
+		if g.measure(); m.growing != (mib > 100) {
+			t.Errorf("at %d MiB, growing is %t", mib, m.growing)
+		}
 	}
 }

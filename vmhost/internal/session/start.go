@@ -64,11 +64,14 @@ func (st *start) claim(as shown) error {
 	return nil
 }
 
+func bytesBrought(r record.Record) int64 {
+	return min(r.Seen.Usage.DiskUsedBytes, int64(r.Limits.DiskMiB)<<20)
+}
+
 // occupy takes room for the machine.
 func (st *start) occupy(r record.Record) error {
 	h := st.s.host
-	brings := min(r.Seen.Usage.DiskUsedBytes, int64(r.Limits.DiskMiB)<<20)
-	if err := h.Disk.Admit(r.Tenant, brings, st.s.record.ID != ""); err != nil {
+	if err := h.Disk.Admit(r.Tenant, bytesBrought(r), st.s.record.ID != ""); err != nil {
 		return err
 	}
 	release, err := h.Admission.Occupy(h.Context, r)
@@ -167,7 +170,7 @@ func (st *start) finish(operation string, set secrets.Set) error {
 	s.lease.Recorded()
 	s.retry = backoff{}
 	a.fence = &fence{Instance: a.machine.Instance, lease: s.lease, timeout: h.HangTimeout, log: s.log}
-	a.disk = h.Disk.Watch(s.Tenant, a.diskUse, a.diskChanged)
+	a.disk = h.Disk.Watch(s.Tenant, bytesBrought(s.record), a.diskUse, a.diskChanged)
 	a.since = time.Now()
 	a.activity.lastUse = a.since
 	a.schedule = checkpoint.Schedule{Last: a.since}
