@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -114,21 +115,32 @@ func TestCPUShareIsKeptByAHostCgroup(t *testing.T) {
 	Must(t, err)
 	u.Pause(t, session.ID)
 	Box{Site: u.Site, ID: session.ID}.Want(t, "echo awake", "awake")
-	memberships, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", vmmOf(t, u.Machines()[0])))
-	Must(t, err)
-	_, group, _ := strings.Cut(string(memberships), "/berth-machines/")
-	group, _, _ = strings.Cut(group, "\n")
-	v1 := "/sys/fs/cgroup/cpu/berth-machines/" + group + "/cpu.cfs_quota_us"
-	v2 := "/sys/fs/cgroup/berth-machines/" + group + "/cpu.max"
-	quota1, _ := os.ReadFile(v1)
-	quota2, _ := os.ReadFile(v2)
-	if !strings.HasPrefix(string(quota1)+string(quota2), "50000") {
-		t.Errorf("the VMM's quota is %s%s, in the cgroups\n%s", quota1, quota2, memberships)
-	}
+	files := wantCPUQuota(t, u, "50000")
 	Must(t, u.Client.DeleteSession(Bounded(t), session.ID))
-	for _, path := range []string{v1, v2} {
+	for _, path := range files {
 		if _, err := os.Stat(path); err == nil {
 			t.Errorf("%s is left", path)
 		}
 	}
 }
+
+// wantCPUQuota checks the cgroup that a host's first machine is in, and returns the files that may hold its quota.
+func wantCPUQuota(t *testing.T, u *Up, microseconds string) (files []string) {
+	t.Helper()
+	memberships, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", vmmOf(t, u.Machines()[0])))
+	Must(t, err)
+	group := cpuCgroup.FindSubmatch(memberships)
+	if group == nil {
+		t.Fatalf("the VMM has no cgroup for its CPU:\n%s", memberships)
+	}
+	v1 := fmt.Sprintf("/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", group[1])
+	v2 := fmt.Sprintf("/sys/fs/cgroup%s/cpu.max", group[1])
+	quota1, _ := os.ReadFile(v1)
+	quota2, _ := os.ReadFile(v2)
+	if !strings.HasPrefix(string(quota1)+string(quota2), microseconds) {
+		t.Errorf("the VMM's quota is %s%s, in the cgroups\n%s", quota1, quota2, memberships)
+	}
+	return []string{v1, v2}
+}
+
+var cpuCgroup = regexp.MustCompile(`(?m)^\d+:(?:cpu|cpu,cpuacct|):(/berth-machines/.*)$`)

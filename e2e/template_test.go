@@ -29,7 +29,7 @@ steps:
   - read -r line </etc/ssl/berth-authority.pem; echo "$line" >/srv/trusted
 user: app
 start:
-  command: sleep 1; echo $$ >started; exec sleep 100000
+  command: sleep 1; echo "hello$NOTE"; head -c 900000 /dev/zero >&2; echo $$ >started; exec sleep 100000
   ready: test -s started
 `
 
@@ -140,7 +140,7 @@ func TestTemplates(t *testing.T) {
 			`echo $(id -u):$(id -g) $PWD $PATH $(greet) $SHELL; echo /srv/* /srv/*/* /tmp/*; `+
 				`cat /srv/link /srv/moved/kept /srv/trusted; test /srv/link -ef /srv/remade/new && `+started,
 			"42:43 /home/app /opt/more:/opt/tools:/bin howdy /bin/sh\n"+
-				"/srv/link /srv/moved /srv/remade /srv/trusted /srv/moved/kept /srv/remade/new /tmp/start.log\n"+
+				"/srv/link /srv/moved /srv/remade /srv/trusted /srv/moved/kept /srv/remade/new /tmp/*\n"+
 				"0 /home/app howdy\nkept\n-----BEGIN CERTIFICATE-----\nsleep")
 		image := "root.ext4"
 		if u.Session(t, first.ID).Isolation == protocol.IsolationGVisor {
@@ -152,6 +152,16 @@ func TestTemplates(t *testing.T) {
 		}
 		WantCode(t, Failure(stranger.CreateSession(Bounded(t), protocol.CreateRequest{Template: "app"})),
 			protocol.ErrTemplateNotFound, "app")
+	})
+
+	step("TheStartCommandIsAService", func(t *testing.T) {
+		const id = protocol.TemplateStartID
+		b := u.NewBox(t, protocol.CreateRequest{Template: "app", Env: map[string]string{"NOTE": " again"}})
+		b.AwaitOutput(t, id, "hello\n")
+		u.CLI(t, "kill", b.ID, id, "--signal", "TERM")
+		b.AwaitOutput(t, id, "hello\nhello again\n")
+		u.CLI(t, "restart", b.ID)
+		b.AwaitOutput(t, id, "hello\nhello again\nhello again\n")
 	})
 
 	step("RebuildMakesAVersion", func(t *testing.T) {

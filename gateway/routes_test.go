@@ -109,7 +109,7 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 		protocol.Recipe{}, protocol.PackageLists{}, protocol.MachineSize{}, protocol.StartCommand{},
 		protocol.RegistryCredentials{}, protocol.BuildRequest{}, protocol.RebuildRequest{}, protocol.BuildEvent{},
 		protocol.Template{}, protocol.InstalledPackage{}, protocol.TemplateList{}, protocol.Host{}, protocol.HostList{},
-		protocol.HostRuntime{}, protocol.ResumeRequest{},
+		protocol.HostRuntime{}, protocol.ResumeRequest{}, protocol.PortList{},
 	} {
 		goType := reflect.TypeOf(value)
 		name := goType.Name()

@@ -96,3 +96,14 @@ func ParsePort(text string) (int, error) {
 	}
 	return int(port), nil
 }
+
+// PortList is the body of GET /v1/sessions/{id}/ports: the TCP ports on which the guest listens, lowest first.
+type PortList struct {
+	Ports []int `json:"ports"`
+}
+
+// How long a request waits for a port unless it says, and at most.
+const (
+	DefaultPortWait = Duration(30 * time.Second)
+	MaxPortWait     = Duration(10 * time.Minute)
+)

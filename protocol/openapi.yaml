@@ -76,7 +76,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     patch:
       operationId: updateSession
-      summary: Change a session's settings without waking it
+      summary: Change a session's settings, variables and limits; only a restart wakes it
       requestBody:
         content:
           application/json:
@@ -505,6 +505,24 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Preview"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/ports:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    get:
+      operationId: listPorts
+      x-wakes: true
+      summary: List the ports on which the guest listens, or wait for one
+      description: Only a wait wakes the session. One that runs out of time is port_closed.
+      parameters:
+        - {name: wait, in: query, description: Answer once this port listens., schema: {$ref: "#/components/schemas/Port"}}
+        - {name: timeout, in: query, description: "Of the wait: 30s unless given, and at most 10m.", schema: {type: string}}
+      responses:
+        "200":
+          description: The ports, lowest first.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/PortList"}
         default: {$ref: "#/components/responses/Problem"}
   /v1/sessions/{id}/ports/{port}:
     parameters:
@@ -1025,7 +1043,7 @@ components:
         heartbeat_timeout, conflict, generation_changed, session_crashed, process_ended, input_closed, input_gap,
         session_deleted, too_large, output_trimmed, program_not_found, cwd_not_found, user_not_found, start_failed,
         limit_exceeded, file_not_found, file_exists, not_a_file, not_a_folder, folder_not_empty, permission_denied,
-        path_not_allowed, disk_full, invalid_archive, invalid_range, network_denied, package_denied, port_closed,
+        path_not_allowed, disk_full, invalid_archive, invalid_range, network_denied, package_denied, port_closed, restart_required,
         snapshot_not_found, volume_not_found, volume_in_use, name_taken, build_failed, tenant_deleted, host_not_found,
         running_quota, stored_quota, socket_quota, rate_limited, internal, snapshot_damaged, snapshot_incompatible, interrupted,
         unavailable, storage_unavailable, no_capacity, host_disk_full, shutting_down, isolation_unavailable]
@@ -1235,6 +1253,7 @@ components:
         template: {type: string, description: "A name, or a name and a version as in data:3."}
         snapshot: {type: string, description: "A snapshot to start from, in place of a template and volumes."}
         rescue: {type: boolean, description: Boot the snapshot's disk and leave its memory behind.}
+        restart: {type: boolean, description: "Rescue, and start the snapshot's services. A size other than the snapshot's needs either."}
         isolation: {$ref: "#/components/schemas/Isolation"}
         idle_timeout: {$ref: "#/components/schemas/Duration"}
         job_timeout: {$ref: "#/components/schemas/Duration"}
@@ -1263,7 +1282,7 @@ components:
       type: object
       description: >-
         Absent fields stay as they are. A ttl counts from when the session was created. A network replaces the whole allow-list.
-        Of the limits, only network_mib, network_kib_per_second and packages_mib can be given. They are in force at once.
+        Limits are in force at once, but a new vcpus, memory_mib or disk_mib needs restart. A disk can only grow.
       additionalProperties: false
       properties:
         idle_timeout: {$ref: "#/components/schemas/Duration"}
@@ -1282,7 +1301,22 @@ components:
         checkpoint_interval: {$ref: "#/components/schemas/Duration"}
         on_crash: {$ref: "#/components/schemas/OnCrash"}
         on_incompatible: {$ref: "#/components/schemas/OnIncompatible"}
+        env:
+          type: object
+          description: For the processes that start from now on. A variable set to null is removed.
+          additionalProperties: {type: string, nullable: true}
         limits: {$ref: "#/components/schemas/Limits"}
+        restart: {type: boolean, description: "Then boot the session's files afresh. Services start again, and other processes end."}
+    PortList:
+      type: object
+      additionalProperties: false
+      required: [ports]
+      properties:
+        ports: {type: array, items: {$ref: "#/components/schemas/Port"}}
+    Restart:
+      type: string
+      description: After which endings a service starts again. A kill or a timeout ends it for good.
+      enum: [always, on_failure]
     ResumeRequest:
       type: object
       additionalProperties: false
@@ -1360,6 +1394,7 @@ components:
         timeout: {$ref: "#/components/schemas/Duration"}
         stdin: {type: boolean, description: Keep a command's input open.}
         background: {type: boolean, description: Let the session sleep while the command is quiet.}
+        restart: {$ref: "#/components/schemas/Restart"}
         pty: {$ref: "#/components/schemas/Size"}
         shell: {type: string, description: "The named shell whose folder, variables and functions the command starts with, and leaves for the next."}
         watch: {$ref: "#/components/schemas/Watch"}
@@ -1378,6 +1413,9 @@ components:
         command: {type: string}
         argv: {type: array, items: {type: string}}
         background: {type: boolean}
+        restart: {$ref: "#/components/schemas/Restart"}
+        restarts: {type: integer, minimum: 0, description: "How often a service has ended, or lost its machine, and gone on."}
+        restart_at: {$ref: "#/components/schemas/Time"}
         shell: {type: string}
         watch: {$ref: "#/components/schemas/Watch"}
         pty: {$ref: "#/components/schemas/Size"}
@@ -1484,6 +1522,8 @@ components:
         idle_timeout: {$ref: "#/components/schemas/Duration"}
         ttl: {$ref: "#/components/schemas/Duration"}
         paused: {type: boolean, description: Leave the fork asleep until it is used.}
+        limits: {$ref: "#/components/schemas/Limits"}
+        restart: {type: boolean, description: "Boot the parent's files, with only its services. A new vcpus, memory_mib or disk_mib needs this."}
     SnapshotRequest:
       type: object
       description: Without a name, the snapshot gets a random one.

@@ -22,6 +22,7 @@ var (
 
 	OpOpenSocket    = declare("openSocket", "GET /v1/sessions/{id}/socket", watcher, retry|socket)
 	OpOpenTerminal  = declare("openTerminal", "GET /v1/sessions/{id}/terminal", watcher, once|wakes|socket|gatewayOnly)
+	OpListPorts     = declare("listPorts", "GET /v1/sessions/{id}/ports", attacher, retry|wakes)
 	OpOpenPort      = declare("openPort", "GET /v1/sessions/{id}/ports/{port}", attacher, retry|wakes|socket)
 	OpCreatePreview = declare("createPreview", "POST /v1/sessions/{id}/previews", attacher, retry)
 

@@ -59,6 +59,7 @@ const (
 	ErrInvalidRange       Code = "invalid_range"
 	ErrNetworkDenied      Code = "network_denied"
 	ErrPackageDenied      Code = "package_denied"
+	ErrRestartRequired    Code = "restart_required"
 	ErrPortClosed         Code = "port_closed"
 	ErrSnapshotNotFound   Code = "snapshot_not_found"
 	ErrVolumeNotFound     Code = "volume_not_found"
@@ -124,6 +125,7 @@ var codesByStatus = map[int][]Code{
 	http.StatusConflict: {
 		ErrConflict, ErrGenerationChanged, ErrSessionCrashed, ErrProcessEnded, ErrInputClosed, ErrInputGap,
 		ErrFileExists, ErrNotAFile, ErrNotAFolder, ErrFolderNotEmpty, ErrPortClosed, ErrVolumeInUse, ErrNameTaken,
+		ErrRestartRequired,
 	},
 	http.StatusGone:                         {ErrSessionDeleted},
 	http.StatusRequestEntityTooLarge:        {ErrTooLarge},

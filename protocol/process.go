@@ -17,6 +17,18 @@ const (
 	StatusLost        Status = "lost"
 )
 
+// Restart says after which endings a service starts again.
+type Restart string
+
+// The choices. Either way, a kill or a timeout ends a service for good.
+const (
+	RestartAlways    Restart = "always"
+	RestartOnFailure Restart = "on_failure" // any ending but the exit code 0
+)
+
+// TemplateStartID is the id of the service that a template's start command is.
+const TemplateStartID = "template-start"
+
 // Stream names one of a process's outputs. A terminal has only stdout.
 type Stream string
 
@@ -57,6 +69,8 @@ type ProcessRequest struct {
 	// Background lets the session sleep while the command is quiet.
 	Background bool  `json:"background,omitempty"`
 	PTY        *Size `json:"pty,omitempty"`
+	// Restart makes it a service: a background command that starts again when it ends, and on each new machine.
+	Restart Restart `json:"restart,omitempty"`
 	// Shell names a shell whose folder, variables and functions Command starts with, and leaves for the next.
 	Shell string `json:"shell,omitempty"`
 	// Watch, in place of a command, reports changes to files: a [FileChange] on each line of stdout.
@@ -80,6 +94,11 @@ type Process struct {
 	Background bool     `json:"background,omitempty"`
 	Shell      string   `json:"shell,omitempty"`
 	Watch      *Watch   `json:"watch,omitempty"`
+	// A service is one process, with one output, however often it has been started again. Until RestartAt, unless
+	// that is zero, it waits for its next run.
+	Restart   Restart   `json:"restart,omitempty"`
+	Restarts  int       `json:"restarts,omitempty"`
+	RestartAt time.Time `json:"restart_at,omitzero"`
 	// PTY is the current size of a terminal.
 	PTY       *Size     `json:"pty,omitempty"`
 	StartedAt time.Time `json:"started_at"`

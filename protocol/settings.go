@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"maps"
 	"reflect"
 	"time"
 )
@@ -69,6 +70,8 @@ type CreateRequest struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	// Rescue boots the snapshot's disk and leaves its memory behind.
 	Rescue bool `json:"rescue,omitempty"`
+	// Restart is Rescue that also starts the snapshot's services. A size other than the snapshot's needs either.
+	Restart bool `json:"restart,omitempty"`
 	// Isolation is empty for the best on offer, or for the snapshot's, which cannot be changed.
 	Isolation Isolation `json:"isolation,omitempty"`
 	// IdleTimeout of zero never pauses; nil asks for the default.
@@ -121,7 +124,7 @@ const (
 )
 
 // UpdateRequest is the body of PATCH /v1/sessions/{id}. Absent fields stay as
-// they are; a metadata key or a secret set to null is removed.
+// they are; a metadata key, a variable or a secret set to null is removed.
 type UpdateRequest struct {
 	IdleTimeout *Duration          `json:"idle_timeout,omitempty"`
 	JobTimeout  *Duration          `json:"job_timeout,omitempty"`
@@ -134,8 +137,24 @@ type UpdateRequest struct {
 	CheckpointInterval *Duration          `json:"checkpoint_interval,omitempty"`
 	OnCrash            OnCrash            `json:"on_crash,omitempty"`
 	OnIncompatible     OnIncompatible     `json:"on_incompatible,omitempty"`
-	// Limits replaces those of network_mib, network_kib_per_second and packages_mib that it gives.
+	// Env is for the processes that start from now on.
+	Env map[string]*string `json:"env,omitempty"`
+	// Limits replaces those that it gives. A new vcpus, memory_mib or disk_mib needs Restart.
 	Limits Limits `json:"limits,omitzero"`
+	// Restart then boots the session's files afresh.
+	Restart bool `json:"restart,omitempty"`
+}
+
+// Patch returns a copy of a map with the changes of an [UpdateRequest].
+func Patch(current map[string]string, changes map[string]*string) map[string]string {
+	patched := maps.Collect(maps.All(current))
+	for key, value := range changes {
+		delete(patched, key)
+		if value != nil {
+			patched[key] = *value
+		}
+	}
+	return patched
 }
 
 // ForkRequest is the body of POST .../fork and .../forks. What it leaves out is as the parent has it.
@@ -151,6 +170,10 @@ type ForkRequest struct {
 	TTL Duration `json:"ttl,omitempty"`
 	// Paused leaves the fork asleep until it is used, so it takes no room on any host.
 	Paused bool `json:"paused,omitempty"`
+	// Limits replaces those that it gives. A new vcpus, memory_mib or disk_mib needs Restart.
+	Limits Limits `json:"limits,omitzero"`
+	// Restart boots the parent's files, so of its processes the fork has only the services.
+	Restart bool `json:"restart,omitempty"`
 }
 
 // Defaults is what a tenant's sessions get unless they ask otherwise.
@@ -164,7 +187,7 @@ type Defaults struct {
 
 // Validate returns a problem that names the first thing wrong with r.
 func (r *CreateRequest) Validate() error {
-	if err := checkEnv(r.Env); err != nil {
+	if err := CheckEnv(r.Env); err != nil {
 		return err
 	}
 	if err := r.Isolation.Validate(); err != nil {
@@ -179,8 +202,8 @@ func (r *CreateRequest) Validate() error {
 			"a session from a snapshot has that snapshot's template and volumes, so give neither")
 	case r.Queue.Std() > MaxQueue:
 		return ErrLimitExceeded.Errorf("queue may be at most %s", MaxQueue)
-	case r.Rescue && r.Snapshot == "":
-		return ErrInvalidRequest.Errorf("rescue needs a snapshot")
+	case (r.Rescue || r.Restart) && r.Snapshot == "":
+		return ErrInvalidRequest.Errorf("rescue and restart need a snapshot")
 	}
 	if err := CheckMetadata(r.Metadata); err != nil {
 		return err
@@ -193,12 +216,6 @@ func (r *CreateRequest) Validate() error {
 
 // Validate returns a problem that names the first thing wrong with r by itself.
 func (r *UpdateRequest) Validate() error {
-	fixed := r.Limits
-	fixed.NetworkMiB, fixed.NetworkKiBPerSecond, fixed.PackagesMiB = 0, 0, 0
-	if fixed != (Limits{}) {
-		return ErrInvalidRequest.Errorf(
-			"of a session's limits, only network_mib, network_kib_per_second and packages_mib can be changed")
-	}
 	return Settings{}.With(*r).validate()
 }
 

@@ -185,5 +185,5 @@ func (r *Recipe) Validate() error {
 			}
 		}
 	}
-	return checkEnv(r.Env)
+	return CheckEnv(r.Env)
 }

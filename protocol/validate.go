@@ -85,6 +85,10 @@ func (r *ProcessRequest) Validate() error {
 		return ErrInvalidRequest.Errorf("a named shell takes a command, and no argv or pty")
 	case r.Shell != "" && !ValidName(r.Shell):
 		return CheckName("shell", r.Shell)
+	case r.Restart != "" && r.Restart != RestartAlways && r.Restart != RestartOnFailure:
+		return ErrInvalidRequest.Errorf("restart must be %s or %s, not %.40q", RestartAlways, RestartOnFailure, r.Restart)
+	case r.Restart != "" && (r.PTY != nil || r.Stdin || r.Shell != "" || r.Watch != nil):
+		return ErrInvalidRequest.Errorf("a process that restarts takes no pty, stdin, shell or watch")
 	case r.CPUSeconds < 0:
 		return ErrInvalidRequest.Errorf("cpu_seconds cannot be negative")
 	case len(text) > MaxCommandBytes:
@@ -114,10 +118,11 @@ func (r *ProcessRequest) Validate() error {
 				name)
 		}
 	}
-	return checkEnv(r.Env)
+	return CheckEnv(r.Env)
 }
 
-func checkEnv(env map[string]string) error {
+// CheckEnv refuses variables that no process could be given.
+func CheckEnv(env map[string]string) error {
 	total := 0
 	for name, value := range env {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {

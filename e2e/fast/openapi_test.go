@@ -316,7 +316,10 @@ func (c *specCaller) callSessions() {
 		"secrets": {"PLAIN": null, "NEW": "fourth value",
 			"TOKEN": {"value": "fifth value", "host": "example.test", "username": "git"}}
 	}`})
-	c.fail("updateSession", protocol.ErrInvalidRequest, specCall{body: `{"limits": {"memory_mib": 512}}`})
+	c.fail("updateSession", protocol.ErrRestartRequired, specCall{body: `{"limits": {"memory_mib": 512}}`})
+	c.succeed("updateSession", 200, specCall{body: `{"env": {"A": "1", "B": null}, "limits": {"processes": 99}}`})
+	c.succeed("listPorts", 200, specCall{})
+	c.fail("listPorts", protocol.ErrPortClosed, specCall{query: "wait=8&timeout=0"})
 	c.succeed("getUsage", 200, specCall{})
 	c.fail("rescueSession", protocol.ErrConflict, specCall{})
 	c.succeed("listSessions", 200, specCall{query: "limit=5&state=running"})

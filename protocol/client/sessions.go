@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"strconv"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/portconn"
@@ -86,6 +87,24 @@ func (c *Client) ResumeSessionFrom(
 // Its processes end. The call is never tried again, since that could restart the session twice.
 func (c *Client) RestartSession(ctx context.Context, id string) (*protocol.Session, error) {
 	return fetch[protocol.Session](ctx, c, newRequest(protocol.OpRestartSession, id))
+}
+
+// Ports returns those on which the guest listens, without waking it.
+func (c *Client) Ports(ctx context.Context, id string) ([]int, error) {
+	list, err := fetch[protocol.PortList](ctx, c, newRequest(protocol.OpListPorts, id))
+	if err != nil {
+		return nil, err
+	}
+	return list.Ports, nil
+}
+
+// WaitForPort returns once something in the guest listens on the port, or [protocol.ErrPortClosed] after the timeout.
+// Zero is [protocol.DefaultPortWait].
+func (c *Client) WaitForPort(ctx context.Context, id string, port int, timeout time.Duration) error {
+	r := newRequest(protocol.OpListPorts, id)
+	r.query.Set("wait", strconv.Itoa(port))
+	setQuery(r, "timeout", timeout)
+	return c.send(ctx, r)
 }
 
 // Usage returns what a session has used, without waking it.

@@ -146,6 +146,7 @@ func (i *instance) Save(ctx context.Context, to runtime.PartWriter) error {
 }
 
 func (*instance) PrepareCheckpoint(context.Context) error { return nil }
+func (*instance) LimitCPU(int) error                      { return nil }
 func (*instance) Room() runtime.Room                      { return runtime.Room{} }
 
 func (i *instance) Checkpoint(ctx context.Context) (runtime.Checkpoint, error) {

@@ -21,6 +21,7 @@ type system struct{ sandbox *sandbox }
 
 func (system) CorrectClock(time.Time) error   { return nil }
 func (system) Sync()                          {}
+func (system) LimitProcesses(int) error       { return nil }
 func (system) Flush() error                   { return nil }
 func (system) Thawed(time.Time) error         { return nil }
 func (system) Export(io.Writer) error         { return errors.New("a test guest has no root to export") }

@@ -82,6 +82,7 @@ export class SessionHandle implements AsyncDisposable {
     return this.#transport.json({ path: this.#path });
   }
 
+  /** Changes settings, variables and limits. A new size needs `restart`, which boots its files afresh. */
   update(request: api.UpdateRequest): Promise<api.Session> {
     return this.#transport.json({ method: "PATCH", path: this.#path, json: request });
   }
@@ -104,7 +105,7 @@ export class SessionHandle implements AsyncDisposable {
     return this.#post("resume", { json: from && { from }, query: { queue }, signal });
   }
 
-  /** Boots the session's files afresh, in a new generation. Its processes end. It is never retried. */
+  /** Boots the session's files afresh, in a new generation. Only its services start again. It is never retried. */
   restart(): Promise<api.Session> {
     return this.#post("restart", { once: true });
   }
@@ -131,7 +132,7 @@ export class SessionHandle implements AsyncDisposable {
     return this.#post("rollback", { json: { snapshot }, once: true });
   }
 
-  /** Is `restart` for a paused or crashed session only. One that runs is refused. */
+  /** Is `restart` for a paused or crashed session only, and starts no service. */
   rescue(): Promise<api.Session> {
     return this.#post("rescue", { once: true });
   }
@@ -159,6 +160,17 @@ export class SessionHandle implements AsyncDisposable {
   /** Makes a link to a server in the guest, without waking it. */
   preview(port: number, ttl?: api.Duration): Promise<api.Preview> {
     return this.#post("previews", { json: { port, ttl } });
+  }
+
+  /** Resolves to the ports on which the guest listens, without waking it. */
+  async ports(): Promise<number[]> {
+    const { ports } = await this.#transport.json<api.PortList>({ path: `${this.#path}/ports` });
+    return ports;
+  }
+
+  /** Resolves once something in the guest listens on the port. After `timeout`, or 30 s, the code is port_closed. */
+  waitForPort(port: number, { timeout, signal }: { timeout?: api.Duration } & api.Abortable = {}): Promise<void> {
+    return this.#transport.send({ path: `${this.#path}/ports`, query: { wait: port, timeout }, signal });
   }
 
   /** Opens one TCP connection to the guest. It does not reconnect, and a pause ends it. */

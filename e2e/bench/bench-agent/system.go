@@ -28,6 +28,7 @@ func (unisolated) CorrectClock(time.Time) error { return nil }
 func (unisolated) Usage() guest.Status          { return guest.Status{} }
 func (unisolated) Sync()                        {}
 func (unisolated) Thawed(time.Time) error       { return nil }
+func (unisolated) LimitProcesses(int) error     { return nil }
 func (unisolated) Flush() error                 { return nil }
 func (unisolated) Export(io.Writer) error {
 	return errors.New("plain processes have no root to export")

@@ -72,6 +72,7 @@ func (p plainProcess) Save(context.Context, runtime.PartWriter) error { return e
 
 func (p plainProcess) KeepFiles(context.Context) error         { return errNoMachine }
 func (p plainProcess) PrepareCheckpoint(context.Context) error { return errNoMachine }
+func (p plainProcess) LimitCPU(int) error                      { return nil }
 func (p plainProcess) Room() runtime.Room                      { return runtime.Room{} }
 
 func (p plainProcess) Checkpoint(context.Context) (runtime.Checkpoint, error) {

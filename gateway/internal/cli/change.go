@@ -44,7 +44,7 @@ func restartCommand() *cobra.Command {
 	cmd := NewCommand("restart ID...", cobra.MinimumNArgs(1), "Boot the files of sessions afresh")
 	cmd.Long = `Boot the files of running, paused or crashed sessions afresh, as "sudo reboot" in one does.
 
-Their files stay. Their memory, and so their processes, are gone for good.`
+Their files stay, and their services start again. Their other processes are gone for good.`
 	cmd.Example = "  berth restart ID"
 	return clientVerb(cmd, func(ctx context.Context, c *call) error { return c.bringBack(ctx, c.RestartSession) })
 }
@@ -53,7 +53,7 @@ func rescueCommand() *cobra.Command {
 	cmd := NewCommand("rescue ID...", cobra.MinimumNArgs(1), "Boot the files of paused or crashed sessions afresh")
 	cmd.Long = `Boot the files of paused or crashed sessions, as "berth restart" does, but refuse any that runs.
 
-Their files come back. Their memory, and so their processes, are gone for good.`
+Their files come back, and their processes are gone. No service starts until the next restart.`
 	cmd.Example = "  berth rescue ID"
 	return clientVerb(cmd, func(ctx context.Context, c *call) error { return c.bringBack(ctx, c.Rescue) })
 }
@@ -93,17 +93,24 @@ func rmCommand() *cobra.Command {
 
 func updateCommand() *cobra.Command {
 	cmd := NewCommand("update ID...", cobra.MinimumNArgs(1),
-		"Change what sessions may reach, their secrets, timeouts and caps")
+		"Change what sessions may reach, their variables, secrets, timeouts and size")
 	cmd.Long = `Change sessions, awake or asleep, without waking them.
 
---allow adds to the allow-list and --deny takes from it. "--allow none" empties it first.`
+--allow adds to the allow-list and --deny takes from it. "--allow none" empties it first.
+
+A new --vcpus, --memory or --disk needs --restart, which keeps the files and the services.`
 	cmd.Example = `  berth update ID --allow pypi.example.com
   berth update ID --secret GITHUB_TOKEN,host=api.github.com
   berth update ID --remove-secret API_KEY --idle-timeout 5m
-  berth update ID --network-mib 20480 --on-incompatible wait`
+  berth update ID --network-mib 20480 --on-incompatible wait
+  berth update ID --memory 4096 --disk 20480 --restart`
 	request := new(protocol.UpdateRequest)
 	given := addSessionFlags(cmd.Flags(), request)
-	addCapFlags(cmd.Flags(), &request.Limits)
+	addLimitFlags(cmd.Flags(), &request.Limits, 1)
+	cmd.Flags().BoolVar(&request.Restart, "restart", false, "then boot its files afresh")
+	var env map[string]string
+	cmd.Flags().Var(pairsFlag(&env), "env", "`KEY=VALUE` for the processes that start from now on; may be repeated")
+	unset := cmd.Flags().StringArray("remove-env", nil, "remove the variable `KEY`; may be repeated")
 	var deny []string
 	cmd.Flags().Var(entriesFlag(&deny), "deny", "take this `ENTRY` off the allow-list; may be repeated")
 	removed := cmd.Flags().StringArray("remove-secret", nil, "withdraw the secret `NAME`; may be repeated")
@@ -113,13 +120,8 @@ func updateCommand() *cobra.Command {
 			return err
 		}
 		request.TTL = given.ttl
-		request.Secrets = map[string]*protocol.Secret{}
-		for _, name := range *removed {
-			request.Secrets[Trim(name)] = nil
-		}
-		for name, secret := range secrets {
-			request.Secrets[name] = &secret
-		}
+		request.Secrets = changes(secrets, *removed)
+		request.Env = changes(env, *unset)
 		return request.Validate()
 	}
 	return clientVerb(cmd, func(ctx context.Context, c *call) error {
@@ -137,6 +139,18 @@ func updateCommand() *cobra.Command {
 			return c.UpdateSession(ctx, id, *request)
 		})
 	})
+}
+
+// changes returns a map as a PATCH takes it, in which nil removes a key.
+func changes[T any](set map[string]T, removed []string) map[string]*T {
+	all := map[string]*T{}
+	for _, name := range removed {
+		all[Trim(name)] = nil
+	}
+	for name, value := range set {
+		all[name] = &value
+	}
+	return all
 }
 
 func editNetwork(list, allow, deny []string) (*protocol.Network, error) {

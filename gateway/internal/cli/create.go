@@ -26,20 +26,15 @@ func createCommand() *cobra.Command {
 	flags.Var(trimmedFlag(&request.Template), "template", "the template to start from, as `NAME` or NAME:VERSION")
 	flags.Var(trimmedFlag(&request.Snapshot), "snapshot", "the named snapshot to start from")
 	flags.BoolVar(&request.Rescue, "rescue", false, "boot the snapshot's disk, without its memory")
+	flags.BoolVar(&request.Restart, "restart", false, "the same, and start its services; another size needs either")
 	flags.Var(trimmedFlag(&request.Isolation), "isolation", "`microvm` or gvisor (default the best on offer)")
-	packages := flags.String("packages", "", "`offline` or allowed: whether pip, npm and apt can install")
+	packages := flags.String("packages", "", "`offline` or allowed: whether packages can be installed")
 	noMask := flags.Bool("no-mask", false, "leave the values of secrets in output")
 	flags.Var(mountsFlag(&request.Volumes), "volume", "mount `NAME:PATH`, or NAME:PATH:ro; may be repeated")
 	flags.Var(durationFlag(&request.Queue), "queue", "wait this long for room, rather than be refused")
 	flags.Var(pairsFlag(&request.Env), "env", "`KEY=VALUE` for every process; may be repeated")
 	flags.Var(pairsFlag(&request.Metadata), "metadata", "`KEY=VALUE` to find the session by; may be repeated")
-	flags.IntVar(&request.Limits.VCPUs, "vcpus", 0, "virtual CPUs")
-	flags.IntVar(&request.Limits.MemoryMiB, "memory", 0, "memory in `MiB`")
-	flags.IntVar(&request.Limits.DiskMiB, "disk", 0, "disk in `MiB`")
-	flags.IntVar(&request.Limits.Processes, "processes", 0, "how many processes and threads may run at once")
-	flags.IntVar(&request.Limits.CPUPercent, "cpu-percent", 0, "its share of the host, where 100 is one core")
-	flags.IntVar(&request.Limits.CPUSeconds, "cpu-seconds", 0, "how much CPU each command may use")
-	addCapFlags(flags, &request.Limits)
+	addLimitFlags(flags, &request.Limits, 0)
 	noSudo := flags.Bool("no-sudo", false, "leave no way to become root")
 	flags.BoolVar(&request.ReadOnlyRoot, "read-only-root", false,
 		"leave only /workspace and /tmp writable; implies --no-sudo")
@@ -49,11 +44,6 @@ func createCommand() *cobra.Command {
 		"allow downloads only below this `PATH`; may be repeated, or \"none\"")
 
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
-		for _, name := range []string{"vcpus", "memory", "disk", "processes", "cpu-percent", "cpu-seconds"} {
-			if value, _ := flags.GetInt(name); value < 0 {
-				return usageErrorf("--%s cannot be negative", name)
-			}
-		}
 		if *noSudo {
 			request.Sudo = new(false)
 		}
@@ -105,7 +95,8 @@ func forkCommand() *cobra.Command {
 	cmd := NewCommand("fork ID", cobra.ExactArgs(1),
 		"Copy a session, with its running processes, and print the new ids")
 	cmd.Example = `  berth shell $(berth fork ID)
-  berth fork ID --count 10 --metadata run=42`
+  berth fork ID --count 10 --metadata run=42
+  berth fork ID --memory 4096 --restart`
 	var request protocol.ForkRequest
 	flags := cmd.Flags()
 	flags.IntVarP(&request.Count, "count", "n", 1, "how many forks to make")
@@ -113,6 +104,8 @@ func forkCommand() *cobra.Command {
 	flags.BoolVar(&request.Paused, "paused", false, "leave the forks asleep until they are used")
 	flags.Var(durationFlag(&request.TTL), "ttl", "delete the forks after this long")
 	flags.Var(pairsFlag(&request.Metadata), "metadata", "`KEY=VALUE` to find the forks by; may be repeated")
+	addLimitFlags(flags, &request.Limits, 1)
+	flags.BoolVar(&request.Restart, "restart", false, "boot its files, with only its services; a new size needs this")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if request.Count < 1 || request.Count > protocol.MaxForks {
 			return usageErrorf("--count must be from 1 to %d", protocol.MaxForks)

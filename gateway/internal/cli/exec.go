@@ -34,7 +34,8 @@ is printed in place of the output, with long output cut to its head and tail.`
   berth exec ID -c -- 'make 2>&1 | tail'
   berth exec ID --shell work -- 'cd src && . venv/bin/activate'
   berth exec ID -- sort < names.txt
-  berth logs ID -f $(berth exec ID -d -- npm start)`
+  berth logs ID -f $(berth exec ID -d -- npm start)
+  berth exec ID --id web --restart always -- npm start`
 	var request protocol.ProcessRequest
 	flags := cmd.Flags()
 	script := flags.BoolP("command", "c", false, "run one string in a shell")
@@ -50,8 +51,11 @@ is printed in place of the output, with long output cut to its head and tail.`
 		"a `NAME` for the process; if it exists, return that run and start nothing")
 	flags.BoolVarP(&request.Stdin, "stdin", "i", false, "pass on standard input; --stdin=false never does")
 	flags.BoolVarP(&request.Background, "background", "d", false, "print the process's id and leave it running")
+	flags.Var(trimmedFlag(&request.Restart), "restart",
+		"`always` or on_failure: start it again when it ends, and after a restart or a crash; implies -d")
 
 	cmd.PreRunE = func(cmd *cobra.Command, args []string) (err error) {
+		request.Background = request.Background || request.Restart != ""
 		if !flags.Changed("stdin") {
 			// A script's idle pipe must not hold up a command that was told not to wait.
 			request.Stdin = !request.Background && isRedirected(cmd.InOrStdin())

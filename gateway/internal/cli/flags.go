@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"reflect"
 	"slices"
@@ -115,20 +116,28 @@ func addSessionFlags(flags *pflag.FlagSet, request any) *sessionFlags {
 	return s
 }
 
-// addCapFlags adds the limits that can also be changed after a create.
-func addCapFlags(flags *pflag.FlagSet, limits *protocol.Limits) {
-	flags.Var(capFlag(&limits.NetworkMiB), "network-mib", "how many `MiB` it may ever send and receive")
-	flags.Var(capFlag(&limits.NetworkKiBPerSecond), "network-kib-per-second",
+// addLimitFlags adds a flag for each limit. Where zero asks for a default it is the least, and otherwise one is:
+// zero reads as "no cap", but the API takes it as not given.
+func addLimitFlags(flags *pflag.FlagSet, limits *protocol.Limits, least int) {
+	flags.Var(numberFlag(&limits.VCPUs, least), "vcpus", "virtual CPUs")
+	flags.Var(numberFlag(&limits.MemoryMiB, least), "memory", "memory in `MiB`")
+	flags.Var(numberFlag(&limits.DiskMiB, least), "disk", "disk in `MiB`")
+	flags.Var(numberFlag(&limits.Processes, least), "processes", "how many processes and threads may run at once")
+	flags.Var(numberFlag(&limits.CPUPercent, least), "cpu-percent", "its share of the host, where 100 is one core")
+	flags.Var(numberFlag(&limits.CPUSeconds, least), "cpu-seconds", "how much CPU each command may use")
+	flags.Var(numberFlag(&limits.OutputBytes, 1), "output-bytes", "how many `BYTES` of each output are retained")
+	flags.Var(numberFlag(&limits.FileMiB, 1), "file-mib", "how many `MiB` one upload or download may have")
+	flags.Var(numberFlag(&limits.NetworkMiB, 1), "network-mib", "how many `MiB` it may ever send and receive")
+	flags.Var(numberFlag(&limits.NetworkKiBPerSecond, 1), "network-kib-per-second",
 		"how many `KiB` it may send and receive in a second")
-	flags.Var(capFlag(&limits.PackagesMiB), "packages-mib", "how many `MiB` of packages it may ever download")
+	flags.Var(numberFlag(&limits.PackagesMiB, 1), "packages-mib", "how many `MiB` of packages it may ever download")
 }
 
-// capFlag refuses zero, which reads as "no cap" but which the API takes as not given.
-func capFlag(into *int) pflag.Value {
+func numberFlag(into *int, least int) pflag.Value {
 	return parsedFlag{"int", func(value string) error {
 		number, err := strconv.Atoi(Trim(value))
-		if err != nil || number < 1 {
-			return errors.New("expected a whole number from 1 up")
+		if err != nil || number < least {
+			return fmt.Errorf("expected a whole number from %d up", least)
 		}
 		*into = number
 		return nil

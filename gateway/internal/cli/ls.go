@@ -74,6 +74,8 @@ func processRow(p protocol.Process) []string {
 		kind = fmt.Sprintf("terminal %dx%d", p.PTY.Cols, p.PTY.Rows)
 	case p.Shell != "":
 		kind = "shell " + p.Shell
+	case p.Restart != "":
+		kind = "service"
 	case p.Background:
 		kind = "background"
 	}
@@ -81,6 +83,12 @@ func processRow(p protocol.Process) []string {
 }
 
 func describeStatus(p protocol.Process) string {
+	if !p.RestartAt.IsZero() {
+		return fmt.Sprintf("waiting (restart %d)", p.Restarts)
+	}
+	if p.Status == protocol.StatusRunning && p.Restarts > 0 {
+		return fmt.Sprintf("running (restart %d)", p.Restarts)
+	}
 	if p.ExitCode != nil {
 		return fmt.Sprintf("%s %d", p.Status, *p.ExitCode)
 	}

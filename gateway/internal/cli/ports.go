@@ -17,6 +17,32 @@ import (
 	"github.com/berth-sh/berth/protocol/portconn"
 )
 
+func portsCommand() *cobra.Command {
+	cmd := NewCommand("ports ID", cobra.ExactArgs(1), "List the ports on which a session listens, or wait for one")
+	cmd.Long = "List the TCP ports on which a session listens. Only --wait wakes it."
+	cmd.Example = "  berth ports ID --wait 8000 && berth preview ID 8000"
+	var port int
+	var timeout protocol.Duration
+	cmd.Flags().Var(numberFlag(&port, 1), "wait", "first wait until something listens on this `PORT`")
+	cmd.Flags().Var(durationFlag(&timeout), "timeout", "fail after waiting this long (default 30s)")
+	return clientVerb(cmd, func(ctx context.Context, c *call) error {
+		if port != 0 {
+			if err := c.WaitForPort(ctx, c.args[0], port, timeout.Std()); err != nil {
+				return err
+			}
+		}
+		ports, err := c.Ports(ctx, c.args[0])
+		if err != nil {
+			return err
+		}
+		var lines []string
+		for _, listening := range ports {
+			lines = append(lines, strconv.Itoa(listening))
+		}
+		return c.print(ports, lines...)
+	})
+}
+
 func previewCommand() *cobra.Command {
 	cmd := NewCommand("preview ID PORT", cobra.ExactArgs(2), "Print a link to a web server in a session")
 	cmd.Long = `Print a link that serves one port of a session over HTTP and WebSocket, in a

@@ -83,6 +83,9 @@ def use_session(box):
     for call in box.refresh, box.pause, box.rescue, box.usage, box.mint_token, box.revoke_tokens, box.delete:
         call()
     box.update(metadata={"gone": None}, ttl=60)
+    box.update(env={"A": "1", "B": None}, limits={"memory_mib": 2048}, restart=True)
+    box.ports()
+    box.wait_for_port(8000, timeout=5)
     box.update(on_incompatible="wait", limits={"network_mib": 100})
     box.resume(queue=30)
     box.resume(from_="checkpoint")

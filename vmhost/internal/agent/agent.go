@@ -108,6 +108,8 @@ func (a *Agent) call(request guest.Request) (guest.Reply, error) {
 	switch {
 	case request.Secrets != nil:
 		return guest.Reply{}, a.secrets.replace(*request.Secrets, a.defaultAccount)
+	case request.Processes > 0:
+		return guest.Reply{}, a.system.LimitProcesses(request.Processes)
 	case request.Changes != nil:
 		return guest.Reply{Changes: a.journal.report()}, nil
 	case request.Flush != nil:

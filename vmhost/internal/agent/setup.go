@@ -35,6 +35,8 @@ type System interface {
 	// processes in force. What a rule has taken away is never given back.
 	// The guest runs meanwhile, so a step that fails must not keep the others from being taken.
 	Hello(hello guest.Hello) error
+	// LimitProcesses changes that limit. Those that exist stay, even if they are more.
+	LimitProcesses(most int) error
 	// CorrectClock undoes drift from the host's time.
 	CorrectClock(now time.Time) error
 	// Usage returns a status that lacks only its jobs and ports.

@@ -103,6 +103,7 @@ var handlers = map[*protocol.Operation]handler{
 	protocol.OpRevokeTokens:   func(r *request) error { return r.done(r.session.Revoke(r.Context())) },
 
 	protocol.OpOpenSocket:    serveSocket,
+	protocol.OpListPorts:     listPorts,
 	protocol.OpOpenPort:      servePort,
 	protocol.OpCreatePreview: grant,
 

@@ -14,6 +14,27 @@ import (
 	"github.com/berth-sh/berth/protocol/portconn"
 )
 
+func listPorts(r *request) error {
+	query := r.URL.Query()
+	if !query.Has("wait") {
+		return r.ok(protocol.PortList{Ports: r.session.Listening(r.Context())}, nil)
+	}
+	port, err := protocol.ParsePort(query.Get("wait"))
+	if err != nil {
+		return err
+	}
+	timeout := protocol.DefaultPortWait
+	if query.Has("timeout") {
+		err = timeout.UnmarshalText([]byte(query.Get("timeout")))
+	}
+	if err != nil || timeout > protocol.MaxPortWait {
+		return protocol.ErrInvalidRequest.Errorf(
+			"timeout must be a duration such as 30s, of at most %s", protocol.MaxPortWait)
+	}
+	ports, err := r.session.AwaitPort(r.Context(), port, timeout.Std())
+	return r.ok(protocol.PortList{Ports: ports}, err)
+}
+
 func servePort(r *request) error {
 	port, err := protocol.ParsePort(r.PathValue("port"))
 	if err != nil {

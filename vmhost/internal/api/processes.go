@@ -20,6 +20,9 @@ func start(r *request, body protocol.ProcessRequest) error {
 	if err != nil {
 		return err
 	}
+	if body.Restart != "" {
+		r.session.StoreServices(r.Context())
+	}
 	return r.created("", p.Record(), nil)
 }
 
@@ -81,6 +84,9 @@ func stdin(r *request) error {
 
 func kill(r *request) error {
 	err := r.process.Kill(r.Context())
+	if err == nil && r.process.Record().Restart != "" {
+		r.session.StoreServices(r.Context())
+	}
 	return r.ok(r.process.Record(), err)
 }
 

@@ -31,6 +31,13 @@ const (
 // Key names a process to the agent. It is never reused within a session.
 type Key uint64
 
+// TemplateStartKey is that of a template's start command, which a base may already run.
+// Like those of a base's other processes, it is out of the way of sessions' keys.
+const TemplateStartKey Key = 1<<62 + 100
+
+// Run returns the key of a service's nth run after its first.
+func (k Key) Run(n int) Key { return k + Key(n)<<32 }
+
 // Request opens a stream. Exactly one field is set.
 type Request struct {
 	Hello  *Hello    `json:"hello,omitempty"`
@@ -46,6 +53,8 @@ type Request struct {
 	Thawed *Clock `json:"thawed,omitempty"`
 	// Secrets replaces all of the session's secret files.
 	Secrets *Secrets `json:"secrets,omitempty"`
+	// Processes replaces the limit of that name in the hello. Version 1 does not know it.
+	Processes int `json:"processes,omitempty"`
 	// Changes asks what has changed in the workspace since it was last asked.
 	Changes *struct{} `json:"changes,omitempty"`
 	// Export streams the root file system, to make a template of.

@@ -67,7 +67,7 @@ func (h *Host) idFor(ctx context.Context, p cluster.Principal, idempotencyKey st
 func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d session.Draft, err error) {
 	rules := h.Policies.Of(p.Tenant)
 	now := time.Now().UTC()
-	d = session.Draft{Volumes: request.Volumes, By: p, Rescue: request.Rescue}
+	d = session.Draft{Volumes: request.Volumes, By: p, Boot: request.Rescue || request.Restart, Rescue: request.Rescue}
 	d.Secrets = secrets.Set{
 		Request: session.Digest(request), Env: request.Env, Secrets: secrets.Accept(request.Secrets, now),
 	}
@@ -93,7 +93,7 @@ func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d ses
 	if d.From == nil {
 		d.Runtime, err = h.runtimeForTemplate(p.Tenant, r.Template, need)
 	} else {
-		d.Runtime, err = h.runtimeForSnapshot(d.From.Origin, d.Rescue || d.From.Files != "", need)
+		d.Runtime, err = h.runtimeForSnapshot(d.From.Origin, d.Boots(), need)
 	}
 	if err != nil {
 		return d, err
@@ -116,7 +116,7 @@ func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d ses
 	if err := d.Secrets.Secrets.Check(now, rules.MaxNetwork); err != nil {
 		return d, err
 	}
-	return d, checkConfinable(d.Runtime, r.Limits)
+	return d, policy.CheckConfinable(d.Runtime, r.Limits)
 }
 
 // runtimeForTemplate returns the best runtime that meets the need, and can boot the template's kernel if it has one.
@@ -133,7 +133,7 @@ func (h *Host) runtimeForTemplate(tenant, name string, need offer.Need) (runtime
 }
 
 // runtimeForSnapshot returns the runtime of a session from a snapshot, whose isolation it keeps.
-func (h *Host) runtimeForSnapshot(from stored.Origin, rescue bool, need offer.Need) (runtime.Runtime, error) {
+func (h *Host) runtimeForSnapshot(from stored.Origin, boots bool, need offer.Need) (runtime.Runtime, error) {
 	kept := from.Platform.Isolation()
 	if need.Asked != "" && need.Asked != kept {
 		return nil, protocol.ErrInvalidRequest.Errorf(
@@ -143,7 +143,7 @@ func (h *Host) runtimeForSnapshot(from stored.Origin, rescue bool, need offer.Ne
 	if err := need.Check(); err != nil {
 		return nil, err
 	}
-	rt, err := h.Runtimes.ForStored(h.Context, from, rescue)
+	rt, err := h.Runtimes.ForStored(h.Context, from, boots)
 	if err != nil {
 		return nil, err
 	}
@@ -160,10 +160,8 @@ func (h *Host) draftFromSnapshot(p cluster.Principal, d *session.Draft) error {
 	}
 	d.From, d.ReadAt = &from, time.Now()
 	r.Limits = policy.FillLimits(r.Limits, from.Limits)
-	if shape := policy.Shape(from.Limits); policy.Shape(r.Limits) != shape {
-		return protocol.ErrInvalidRequest.Errorf(
-			"a session has the vcpus, memory_mib and disk_mib of its snapshot: %d, %d and %d",
-			shape.VCPUs, shape.MemoryMiB, shape.DiskMiB)
+	if err := policy.CheckResize(from.Origin.Shape, r.Limits, d.Boots()); err != nil {
+		return err
 	}
 	r.Rules.NoRoot = r.Rules.NoRoot || from.Rules.NoRoot
 	r.Rules.ReadOnlyRoot = r.Rules.ReadOnlyRoot || from.Rules.ReadOnlyRoot
@@ -176,15 +174,4 @@ func (h *Host) draftFromSnapshot(p cluster.Principal, d *session.Draft) error {
 	}
 	d.Secrets, err = d.Secrets.WithSnapshot(vault, from)
 	return err
-}
-
-// checkConfinable refuses a limit that this host would only pretend to keep.
-func checkConfinable(rt runtime.Runtime, limits protocol.Limits) error {
-	if limits.CPUPercent == 0 {
-		return nil
-	}
-	if err := rt.Confined(); err != nil {
-		return protocol.ErrLimitExceeded.Errorf("limits.cpu_percent cannot be enforced on this host: %v", err)
-	}
-	return nil
 }

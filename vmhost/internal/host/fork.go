@@ -16,6 +16,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/offer"
+	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/secrets"
 	"github.com/berth-sh/berth/vmhost/internal/session"
@@ -88,7 +89,7 @@ func (h *Host) Fork(
 }
 
 func (h *Host) draftFork(ctx context.Context, s *session.Session, request protocol.ForkRequest) (session.Draft, error) {
-	var d session.Draft
+	d := session.Draft{Boot: request.Restart}
 	inherit := func(parent record.Record) (err error) {
 		rules := h.Policies.Of(s.Tenant)
 		d.Record = record.Record{
@@ -100,7 +101,15 @@ func (h *Host) draftFork(ctx context.Context, s *session.Session, request protoc
 		if d.Record.ExpiresAt, err = rules.Expiry(d.Record.CreatedAt, request.TTL); err != nil {
 			return err
 		}
-		if _, err := rules.Limits(parent.Limits); err != nil { // the ceiling may have come down
+		d.Record.Limits = policy.FillLimits(request.Limits, parent.Limits)
+		if _, err := rules.Limits(d.Record.Limits); err != nil { // the ceiling may also have come down
+			return err
+		}
+		d.Boot = d.Boot || parent.BootsNext
+		if err := policy.CheckResize(parent.Origin.Shape, d.Record.Limits, d.Boot); err != nil {
+			return err
+		}
+		if err := h.CheckCaps(parent.Origin, request.Limits); err != nil {
 			return err
 		}
 		need := offer.Need{Asked: parent.Origin.Platform.Isolation(), Allowed: rules.Isolations}

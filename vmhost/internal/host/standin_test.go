@@ -108,6 +108,7 @@ func (m *standInMachine) Save(_ context.Context, to runtime.PartWriter) error {
 func (m *standInMachine) SaveMounts(context.Context) error { return m.host.mountsErr }
 
 func (m *standInMachine) KeepFiles(context.Context) error { return nil }
+func (m *standInMachine) LimitCPU(int) error              { return nil }
 func (m *standInMachine) Room() runtime.Room              { return runtime.Room{} }
 
 func (m *standInMachine) PrepareCheckpoint(context.Context) error { return nil }

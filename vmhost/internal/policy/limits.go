@@ -61,3 +61,29 @@ func (p Policy) Limits(asked protocol.Limits) (protocol.Limits, error) {
 func Shape(limits protocol.Limits) runtime.Shape {
 	return runtime.Shape{VCPUs: limits.VCPUs, MemoryMiB: limits.MemoryMiB, DiskMiB: limits.DiskMiB}
 }
+
+// CheckResize refuses limits that a machine of that shape cannot be given, with or without a new boot.
+func CheckResize(from runtime.Shape, to protocol.Limits, boots bool) error {
+	if to.DiskMiB < from.DiskMiB {
+		return protocol.ErrInvalidRequest.Errorf(
+			"a disk can only grow: limits.disk_mib must be at least %d, not %d", from.DiskMiB, to.DiskMiB)
+	}
+	if Shape(to) != from && !boots {
+		return protocol.ErrRestartRequired.Errorf(
+			"the machine's vcpus, memory_mib and disk_mib are %d, %d and %d; "+
+				"another size needs restart, which keeps the files and services, and ends other processes",
+			from.VCPUs, from.MemoryMiB, from.DiskMiB)
+	}
+	return nil
+}
+
+// CheckConfinable refuses a limit that a runtime would only pretend to keep.
+func CheckConfinable(rt runtime.Runtime, limits protocol.Limits) error {
+	if limits.CPUPercent == 0 {
+		return nil
+	}
+	if err := rt.Confined(); err != nil {
+		return protocol.ErrLimitExceeded.Errorf("limits.cpu_percent cannot be enforced on this host: %v", err)
+	}
+	return nil
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
@@ -33,6 +34,12 @@ func (m *Machine) End(log *slog.Logger) {
 		}
 	}
 	m.ended = true
+}
+
+// StartCommand returns that of the machine's template, or nothing.
+func (m *Machine) StartCommand() (string, error) {
+	info, err := image.Image{Dir: m.base.Root}.Info()
+	return info.Start.Command, err
 }
 
 // Ended reports whether the machine has ended, by itself or by End.
@@ -95,7 +102,8 @@ func (p *Pool) exercise(ctx context.Context, m *Machine) error {
 	if err := m.Thaw(ctx); err != nil {
 		return err
 	}
-	link, err := guest.Dial(ctx, m.Instance, guest.Hello{Hostname: "berth-spare"})
+	hello := guest.Hello{Hostname: "berth-spare", Live: []guest.Key{guest.TemplateStartKey}}
+	link, err := guest.Dial(ctx, m.Instance, hello)
 	if err != nil {
 		return err
 	}

@@ -22,18 +22,31 @@ var errKillIgnored = errors.New("the agent did not report the kill")
 
 // follow carries the process's traffic over one connection, until either ends.
 func (p *Process) follow(c *guestconn.Conn) {
-	if err := p.ensureStarted(c); err != nil {
-		return
+	for p.awaitRun(c) {
+		started, again := p.ensureStarted(c)
+		if started {
+			again = p.followRun(c)
+		}
+		if !again {
+			return
+		}
 	}
+}
+
+// followRun reports whether the process has ended, and is to start again.
+func (p *Process) followRun(c *guestconn.Conn) (again bool) {
 	p.mu.Lock()
-	request := guest.Follow{Key: p.key, Offsets: [2]int64{p.logs[0].End(), p.logs[1].End()}, Acked: p.Acked}
+	request := guest.Follow{Key: p.agentKey()}
+	for i, log := range p.logs {
+		request.Offsets[i], request.Acked[i] = log.End()-p.Origin[i], p.Acked[i]-p.Origin[i]
+	}
 	p.mu.Unlock()
 	stopWatchdog := c.HungAfter(p.table.HangTimeout)
 	link, err := c.Link.Open(guest.Request{Follow: &request})
 	stopWatchdog()
 	if err != nil {
 		c.Fail(err)
-		return
+		return false
 	}
 	defer link.Close()
 
@@ -55,17 +68,18 @@ func (p *Process) follow(c *guestconn.Conn) {
 	p.mu.Change(func() {
 		p.Ran += time.Since(p.followedAt)
 		p.followedAt = time.Time{}
+		again = err == nil && p.restartsAfter(exit)
 		switch {
+		case again:
+			p.recordRunEnd(exit)
+			p.planRestart()
 		case err == nil:
 			p.exited(exit)
+			p.retire()
 		case ignored:
 			p.end(p.Ending)
-		default:
-			return
+			p.retire()
 		}
-		p.recordEnd()
-		p.table.lastEnd = time.Now()
-		p.table.tidy()
 	})
 	if err != nil && !ignored {
 		c.Fail(err)
@@ -73,21 +87,27 @@ func (p *Process) follow(c *guestconn.Conn) {
 	// The agent may have stopped reading this stream alone.
 	defer time.AfterFunc(p.table.HangTimeout, link.Close).Stop()
 	helpers.Wait()
+	if again {
+		_ = link.Send(guest.Message{Kind: guest.KindKill}) // children that are left would hold its port
+	}
 	if err == nil {
 		_ = link.Send(guest.Message{Kind: guest.KindForget}) // or the next hello tells it
 	}
+	return again
 }
 
-// ensureStarted returns nil once the agent has the process.
-func (p *Process) ensureStarted(c *guestconn.Conn) error {
+// ensureStarted reports whether the agent has the process and, if not, whether to try again after a while.
+func (p *Process) ensureStarted(c *guestconn.Conn) (started, again bool) {
 	p.mu.Lock()
 	start := p.Start
 	if start != nil {
-		start = p.table.Guest.State().Secrets.ForAgent(*start)
+		start = p.table.Guest.State().Secrets.ForAgent(p.key, *start)
 	}
+	// Only whoever asked for a process can be told that it does not start.
+	unasked := p.record.Restarts > 0 || p.key == guest.TemplateStartKey
 	p.mu.Unlock()
 	if start == nil {
-		return nil
+		return true, false
 	}
 	began := time.Now()
 	stopWatchdog := c.HungAfter(p.table.HangTimeout - p.startWaited)
@@ -97,13 +117,17 @@ func (p *Process) ensureStarted(c *guestconn.Conn) error {
 	linkFailed := errors.Is(err, guest.ErrLinkLost) || errors.Is(err, guest.ErrGarbled)
 	if linkFailed || err != nil && c.Context().Err() != nil {
 		c.Fail(err)
-		return err
+		return false, false
 	}
 	if _, explained := errors.AsType[*protocol.Problem](err); err != nil && !explained {
 		err = protocol.ErrStartFailed.Errorf("%v", err)
 	}
+	if err != nil && unasked {
+		p.restartRefused(c.Context(), err)
+		return false, true
+	}
 	p.started(err)
-	return err
+	return err == nil, false
 }
 
 // enforce kills the process when its time is up, and reports whether the agent then ignored that.
@@ -248,7 +272,8 @@ func (p *Process) acks() (messages []guest.Message) {
 		end := log.End()
 		if end-p.Acked[i] >= p.ackEvery() && log.HasRoom(p.window(), p.news) {
 			p.Acked[i] = end
-			messages = append(messages, guest.Message{Kind: guest.KindOutputAck + guest.Kind(i), Offset: end})
+			ack := guest.Message{Kind: guest.KindOutputAck + guest.Kind(i), Offset: end - p.Origin[i]}
+			messages = append(messages, ack)
 		}
 	}
 	return messages

@@ -47,7 +47,7 @@ func (o *output) write(m guest.Message) error {
 	o.process.logging.Lock()
 	defer o.process.logging.Unlock()
 	expected := o.process.logs[o.index].End() + int64(o.stream.Held())
-	if m.Offset != expected || len(m.Data) == 0 || len(m.Data) > guest.MaxData {
+	if o.process.place(o.index, m.Offset, expected) != expected || len(m.Data) == 0 || len(m.Data) > guest.MaxData {
 		return fmt.Errorf("%w: %d bytes of output at offset %d", guest.ErrGarbled, len(m.Data), m.Offset)
 	}
 	passed := o.masks().Write(&o.stream, m.Data)
@@ -101,6 +101,16 @@ func (o *output) close(ended bool) {
 		o.log(o.masks().Flush(&o.stream))
 	}
 	o.process.setCovered(o.index, o.stream.Covered)
+}
+
+// place returns the offset in a log of the agent's offset. It needs the process's logging.
+func (p *Process) place(index int, offset, expected int64) int64 {
+	if p.Adopting[index] {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.Origin[index], p.Adopting[index] = expected-offset, false
+	}
+	return p.Origin[index] + offset
 }
 
 // setCovered needs the process's logging.

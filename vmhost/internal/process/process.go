@@ -28,7 +28,8 @@ type Process struct {
 	// How long the agent has left the start and the kill unanswered, over all links. Owned by follow.
 	startWaited, killWaited time.Duration
 
-	// logging is held while output goes into the logs, and comes before mu. Covered changes only under both.
+	// logging is held while output goes into the logs, and comes before mu. Covered, Origin and Adopting
+	// change only under both.
 	logging sync.Mutex
 
 	// Guarded by mu.
@@ -77,12 +78,22 @@ func (p *Process) Ended() bool {
 
 func (p *Process) running() bool { return p.record.Status == protocol.StatusRunning }
 
+// over reports whether the process has ended for good. A service that was lost with its machine has not.
+func (p *Process) over() bool { return !p.running() && p.Service == nil }
+
+// agentKey is the agent's name for the current run.
+func (p *Process) agentKey() guest.Key { return p.key.Run(p.Run) }
+
 // end records an ending that did not come from the guest, after which output may be missing.
 func (p *Process) end(status protocol.Status) {
 	p.record.Status = status
 	p.record.Partial = true
 	p.record.EndedAt = time.Now().UTC()
+	p.record.RestartAt = time.Time{}
 	p.Start, p.Input.Data = nil, nil
+	if status != protocol.StatusLost || p.Ending != "" {
+		p.Service = nil
+	}
 	for i, log := range p.logs {
 		if log.Weight() >= log.End() {
 			p.Heads[i] = nil // the log has it
@@ -90,18 +101,22 @@ func (p *Process) end(status protocol.Status) {
 	}
 }
 
-func (p *Process) exited(exit guest.Exit) {
-	status := protocol.StatusExited
+func (p *Process) statusOf(exit guest.Exit) protocol.Status {
 	switch {
 	case p.Ending != "" && exit.Signal == "KILL":
-		status = p.Ending
+		return p.Ending
 	case exit.OutOfCPU:
-		status = protocol.StatusCPULimit
+		return protocol.StatusCPULimit
 	case exit.OutOfMemory:
-		status = protocol.StatusOutOfMemory
+		return protocol.StatusOutOfMemory
 	case exit.Signal != "":
-		status = protocol.StatusSignaled
+		return protocol.StatusSignaled
 	}
+	return protocol.StatusExited
+}
+
+func (p *Process) exited(exit guest.Exit) {
+	status := p.statusOf(exit)
 	p.end(status)
 	p.record.Partial = status != protocol.StatusExited && status != protocol.StatusSignaled
 	p.record.Signal = exit.Signal
@@ -124,6 +139,13 @@ func (p *Process) recordEnd() {
 	p.table.Audit.RecordOwn(protocol.AuditEvent{
 		Kind: protocol.AuditEnded, Process: r.ID, Status: r.Status, ExitCode: r.ExitCode, Detail: r.Signal,
 	})
+}
+
+// retire follows the end of a process whose session runs on.
+func (p *Process) retire() {
+	p.recordEnd()
+	p.table.lastEnd = time.Now()
+	p.table.Tidy()
 }
 
 func (p *Process) endedProblem() error {
@@ -168,10 +190,14 @@ func (p *Process) await(ctx context.Context, done func(State) bool) error {
 // Kill ends the process and all its descendants, and waits for that.
 func (p *Process) Kill(ctx context.Context) error {
 	return p.await(ctx, func(state State) bool {
-		if p.running() && state.Reachable {
+		switch {
+		case !state.Reachable:
+		case p.running():
 			p.kill(protocol.StatusKilled)
+		default:
+			p.Service = nil
 		}
-		return !p.running()
+		return p.over()
 	})
 }
 
@@ -195,9 +221,12 @@ func (p *Process) Signal(ctx context.Context, signal string) error {
 		return p.endedProblem()
 	}
 	return p.table.Guest.WithLink(ctx, func(link *guest.Link) error {
+		p.mu.Lock()
+		key := p.agentKey()
+		p.mu.Unlock()
 		ctx, cancel := link.Within(ctx, p.table.HangTimeout, guest.ErrLinkLost)
 		defer cancel()
-		_, err := link.Call(ctx, guest.Request{Signal: &guest.Signal{Key: p.key, Name: name}})
+		_, err := link.Call(ctx, guest.Request{Signal: &guest.Signal{Key: key, Name: name}})
 		return err
 	})
 }

@@ -16,7 +16,9 @@ func (p *Process) keepHead(index int, offset int64, data []byte) {
 	if offset < headBytes && !p.terminal {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.Heads[index] = append(p.Heads[index], data[:min(int64(len(data)), headBytes-offset)]...)
+		if int64(len(p.Heads[index])) == offset { // a service that was lost has let go of its own
+			p.Heads[index] = append(p.Heads[index], data[:min(int64(len(data)), headBytes-offset)]...)
+		}
 	}
 }
 

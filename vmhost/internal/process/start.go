@@ -78,7 +78,7 @@ func (t *Table) add(ctx context.Context, state State, request protocol.ProcessRe
 	}
 	t.list.lastKey = key
 
-	request.Background = request.Background || request.Watch != nil
+	request.Background = request.Background || request.Watch != nil || request.Restart != ""
 	retain := int64(limits.OutputBytes)
 	logs := [2]*stream.Log{stream.NewLog(request.PTY, retain), stream.NewLog(nil, retain)}
 	p := t.newProcess(key, t.recordStart(ctx, request), firstProgress(key, state, request), logs)
@@ -93,16 +93,11 @@ func firstProgress(key guest.Key, state State, request protocol.ProcessRequest) 
 	terminal := request.PTY != nil
 	first := progress{
 		Input: stream.Input{Closed: !terminal && !request.Stdin},
-		Start: &guest.Start{
-			Key: key, Command: request.Command, Argv: request.Argv, Cwd: request.Cwd, User: request.User,
-			Stdin: request.Stdin, PTY: request.PTY, Watch: request.Watch, Shell: request.Shell,
-			Env:    secrets.Merge(packages.Env(state.Record.Packages), state.Secrets.Set().Env, request.Env),
-			OwnEnv: slices.Sorted(maps.Keys(request.Env)),
-		},
+		Start: startOf(key, state, request),
 	}
-	// A terminal lasts as long as its user likes, so only its own request bounds it.
-	if !terminal || request.CPUSeconds > 0 {
-		first.Start.CPU = time.Duration(cmp.Or(request.CPUSeconds, state.Record.Limits.CPUSeconds)) * time.Second
+	if request.Restart != "" {
+		request.Secrets = nil
+		first.Service = &request
 	}
 	switch {
 	case request.Timeout != nil:
@@ -111,6 +106,23 @@ func firstProgress(key guest.Key, state State, request protocol.ProcessRequest) 
 		first.Timeout = commandTimeout
 	}
 	return first
+}
+
+// startOf applies the session's variables and limits, as they are now, to a request.
+func startOf(key guest.Key, state State, request protocol.ProcessRequest) *guest.Start {
+	start := &guest.Start{
+		Key: key, Command: request.Command, Argv: request.Argv, Cwd: request.Cwd, User: request.User,
+		Stdin: request.Stdin, PTY: request.PTY, Watch: request.Watch, Shell: request.Shell,
+		Env:    secrets.Merge(packages.Env(state.Record.Packages), state.Secrets.Set().Env, request.Env),
+		OwnEnv: slices.Sorted(maps.Keys(request.Env)),
+	}
+	seconds := request.CPUSeconds
+	// A terminal lasts as long as its user likes, so only its own request bounds it.
+	if most := state.Record.Limits.CPUSeconds; most > 0 && request.PTY == nil {
+		seconds = min(cmp.Or(seconds, most), most)
+	}
+	start.CPU = time.Duration(seconds) * time.Second
+	return start
 }
 
 // recordStart adds a start to the audit trail, and returns the process's first record. Both have secrets masked.
@@ -128,7 +140,7 @@ func (t *Table) recordStart(ctx context.Context, request protocol.ProcessRequest
 	}
 	record := protocol.Process{
 		ID: request.ID, Status: protocol.StatusRunning, StartedAt: time.Now().UTC(),
-		Background: request.Background, Shell: request.Shell, Watch: request.Watch,
+		Background: request.Background, Shell: request.Shell, Watch: request.Watch, Restart: request.Restart,
 	}
 	record.Command, record.Argv = abbreviate(command, argv)
 	t.Audit.Record(ctx, event)
@@ -161,11 +173,12 @@ func (p *Process) started(refusal error) {
 		if refusal == nil {
 			return
 		}
+		p.Service = nil
 		p.end(protocol.StatusLost)
 		p.endSpan()
 		t.list.remove(p)
 		code := protocol.AsProblem(refusal).Code
 		t.Audit.RecordOwn(protocol.AuditEvent{Kind: protocol.AuditEnded, Process: p.record.ID, Code: code})
-		t.tidy()
+		t.Tidy()
 	})
 }

@@ -39,6 +39,18 @@ type progress struct {
 	Timeout time.Duration   `json:"timeout,omitempty"`
 	Ran     time.Duration   `json:"ran,omitempty"`
 	Ending  protocol.Status `json:"ending,omitempty"` // why it is being killed
+
+	// Service, until it has ended for good, is what each of its runs starts from. It has no secrets.
+	Service *protocol.ProcessRequest `json:"service,omitempty"`
+	// Run counts a service's runs on this machine, from zero, and Failures the short ones in a row.
+	Run      int `json:"run,omitempty"`
+	Failures int `json:"failures,omitempty"`
+	// RanBefore is what Ran was when this run began.
+	RanBefore time.Duration `json:"ran_before,omitempty"`
+	// Origin is the offset in each log at which the agent's count for this run starts.
+	Origin [2]int64 `json:"origin,omitzero"`
+	// Adopting is set until the first output of a run that may have begun in the base, and lost its start there.
+	Adopting [2]bool `json:"adopting,omitzero"`
 }
 
 func logFile(key guest.Key, index int) string { return fmt.Sprintf("%d.%s", key, Streams[index]) }
@@ -129,9 +141,9 @@ func (t *Table) Reopen(ctx context.Context, list *List, limits protocol.Limits) 
 		}
 	}
 	list.bound(int64(limits.OutputBytes))
-	running := list.running()
+	mayPrint := slices.DeleteFunc(slices.Clone(list.processes), (*Process).over)
 	t.Lock.Unlock()
-	for _, p := range running {
+	for _, p := range mayPrint {
 		for _, log := range p.logs {
 			if err := log.Reopen(ctx); err != nil {
 				return err

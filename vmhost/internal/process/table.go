@@ -130,10 +130,22 @@ func (t *Table) Running() (running []Running) {
 	return running
 }
 
-// Keys returns the agent's names for the processes that run.
+// Keys returns those of the processes that run, or may again. Their own secrets are kept under these.
 func (t *Table) Keys() (keys []guest.Key) {
+	for _, p := range t.list.processes {
+		if !p.over() {
+			keys = append(keys, p.key)
+		}
+	}
+	return keys
+}
+
+// AgentKeys returns the agent's names for those of the processes with these keys that run.
+func (t *Table) AgentKeys(of []guest.Key) (keys []guest.Key) {
 	for _, p := range t.list.running() {
-		keys = append(keys, p.key)
+		if slices.Contains(of, p.key) {
+			keys = append(keys, p.agentKey())
+		}
 	}
 	return keys
 }
@@ -174,8 +186,8 @@ func (t *Table) EndAll(status protocol.Status) {
 	}
 }
 
-// tidy follows any change to which processes run.
-func (t *Table) tidy() {
+// Tidy follows any change to which processes run, or to the limit on their output.
+func (t *Table) Tidy() {
 	state := t.Guest.State()
 	state.Secrets.KeepOnly(t.Keys())
 	t.list.bound(int64(state.Record.Limits.OutputBytes))
@@ -221,7 +233,7 @@ func (l *List) bound(retain int64) {
 			log.Retain(min(retain, runningOutput/int64(len(p.logs)*len(running))))
 		}
 	}
-	ended := slices.DeleteFunc(slices.Clone(l.processes), (*Process).running)
+	ended := slices.DeleteFunc(slices.Clone(l.processes), func(p *Process) bool { return !p.over() })
 	slices.SortStableFunc(ended, func(a, b *Process) int { return b.record.EndedAt.Compare(a.record.EndedAt) })
 	var weight int64
 	for i, p := range ended {

@@ -70,6 +70,8 @@ type Record struct {
 	Files          snapshot.Ref     `json:"files,omitempty"`
 	FilesAt        time.Time        `json:"files_at,omitzero"`
 	MachineVolumes []stored.Mounted `json:"machine_volumes,omitempty"`
+	// BootsNext means that the next start boots the newest files, in the size that Limits has by then.
+	BootsNext bool `json:"boots_next,omitempty"`
 	// KeptSnapshot is the last that was made unasked. It alone may be set by a host that does not run the session.
 	KeptSnapshot string `json:"kept_snapshot,omitempty"`
 	// Shared means that others may refer to what lies under the session's prefix, so only collection deletes any of it.

@@ -41,7 +41,7 @@ func (r *Record) Terminate(reason protocol.Reason, at time.Time, volumes []store
 func (r *Record) GoBackTo(from Snapshot, at time.Time) {
 	r.Origin, r.Machine = from.Origin, from.Machine
 	r.MachineOutput, r.Output = from.MachineOutput, from.MachineOutput
-	r.StoredAt = at
+	r.StoredAt, r.BootsNext = at, false
 	r.DropFiles()
 	if from.Files != "" {
 		r.Files, r.FilesAt = from.Files, at
@@ -80,7 +80,7 @@ func (r Record) AsSnapshot() Snapshot {
 	s := Snapshot{
 		Tenant: r.Tenant, Session: r.ID, Issuer: r.Issuer, Subject: r.Subject, Generation: r.Generation,
 		Template: r.Template, Origin: r.Origin, Machine: r.Machine, MachineOutput: r.MachineOutput,
-		Volumes: r.Volumes, Limits: r.Limits, Rules: r.Rules, CreatedAt: time.Now().UTC(),
+		Volumes: r.Volumes, Limits: r.Origin.Shape.In(r.Limits), Rules: r.Rules, CreatedAt: time.Now().UTC(),
 	}
 	if r.Files != "" {
 		s.SetFiles(r.Files, r.Volumes)

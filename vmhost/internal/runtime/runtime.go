@@ -21,7 +21,8 @@ type Runtime interface {
 	// settings. Hosts with the same fingerprint share their bases.
 	Fingerprint() string
 	// Boot starts a guest afresh on its root, with no mounts. The instance is running, and its agent is on its way
-	// up. Unless files is nil, the guest has the files of that saved instance, which may be of another platform.
+	// up. Unless files is nil, the guest has the files of that saved instance, which may be of another platform,
+	// and of any shape whose disk is no larger.
 	Boot(ctx context.Context, spec Spec, files *Saved) (Instance, error)
 	// Start continues a saved instance, on the root and with the shape that it had. The new instance is frozen.
 	Start(ctx context.Context, spec Spec, from Saved) (Instance, error)
@@ -88,6 +89,8 @@ type Instance interface {
 	// KeepFiles leaves a frozen instance's files in Spec.Dir, for SaveFiles. Once it has succeeded, only Close follows.
 	// After a failure Close leaves the runtime trying, until Sweep, unless the instance has been thawed.
 	KeepFiles(ctx context.Context) error
+	// LimitCPU replaces Spec.CPUPercent, for an instance that is confined.
+	LimitCPU(percent int) error
 	Room() Room
 	// Done is closed when the instance has ended.
 	Done() <-chan struct{}
@@ -141,6 +144,12 @@ type Shape struct {
 	VCPUs     int `json:"vcpus"`
 	MemoryMiB int `json:"memory_mib"`
 	DiskMiB   int `json:"disk_mib"`
+}
+
+// In returns limits with this size.
+func (s Shape) In(limits protocol.Limits) protocol.Limits {
+	limits.VCPUs, limits.MemoryMiB, limits.DiskMiB = s.VCPUs, s.MemoryMiB, s.DiskMiB
+	return limits
 }
 
 // Mount is a volume in a guest.

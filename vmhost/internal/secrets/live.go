@@ -40,6 +40,9 @@ func (l *Live) Update(changes map[string]*protocol.Secret, now time.Time) {
 	l.replace(l.set.Update(changes, now))
 }
 
+// UpdateEnv is [Set.UpdateEnv].
+func (l *Live) UpdateEnv(changes map[string]*string) { l.set = l.set.UpdateEnv(changes) }
+
 // AddProcess gives a process secrets of its own.
 func (l *Live) AddProcess(key guest.Key, given map[string]protocol.Secret) error {
 	if len(given) == 0 {
@@ -79,10 +82,11 @@ func (l *Live) KeepOnly(running []guest.Key) {
 	l.replace(next)
 }
 
-// ForAgent returns a start as the agent gets it. The one that is stored has no secrets.
-func (l *Live) ForAgent(start guest.Start) *guest.Start {
+// ForAgent returns a start of the process with that key as the agent gets it.
+// The one that is stored has no secrets.
+func (l *Live) ForAgent(key guest.Key, start guest.Start) *guest.Start {
 	now := time.Now()
-	own := l.set.Processes[start.Key]
+	own := l.set.Processes[key]
 	env := l.set.Secrets.env(now, guest.SecretsFolder)
 	maps.DeleteFunc(env, func(name, _ string) bool { return slices.Contains(start.OwnEnv, name) })
 	maps.Copy(env, own.env(now, fmt.Sprintf("%s/%d", guest.SecretsFolder, start.Key)))

@@ -66,6 +66,12 @@ func (s Set) Update(changes map[string]*protocol.Secret, now time.Time) Set {
 	return s.retire(gone)
 }
 
+// UpdateEnv sets variables, and removes those that are nil.
+func (s Set) UpdateEnv(changes map[string]*string) Set {
+	s.Env = protocol.Patch(s.Env, changes)
+	return s
+}
+
 // retire keeps the values that the guest had masked for a while longer.
 func (s Set) retire(gone Named) Set {
 	s.Retired = newest(slices.Concat(s.Retired, gone.given()), maxRetired, maxRetiredBytes)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/checkpoint"
 	"github.com/berth-sh/berth/vmhost/internal/egress"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
@@ -106,26 +105,11 @@ func (a *awake) followCeiling() {
 	}
 }
 
-// updateAccess brings the machine into line with a change of network, caps or secrets that has been stored.
-func (a *awake) updateAccess(changes map[string]*protocol.Secret, now time.Time) {
-	a.s.mu.Lock()
-	a.secrets.Update(changes, now)
-	a.s.mu.Unlock()
-	a.updateEgress()
-	if a.conn == nil || changes == nil {
-		return
-	}
-	// If the link ends first, the next one's hello makes up for it.
-	if a.held { // the guest must not go on with secrets that have been withdrawn
-		a.disconnect()
-		return
-	}
-	ctx, cancel := context.WithTimeout(a.s.work(), a.s.host.HangTimeout)
-	defer cancel()
-	defer context.AfterFunc(ctx, a.conn.Link.Close)()
-	if _, err := a.conn.Link.Call(ctx, guest.Request{Secrets: new(a.currentSecrets().Files(now))}); err != nil {
-		a.conn.Fail(err)
-	}
+// secretFiles needs the lock.
+func (a *awake) secretFiles(now time.Time) guest.Secrets {
+	files := a.secrets.Set().Files(now)
+	files.Keep = a.s.Processes.AgentKeys(files.Keep)
+	return files
 }
 
 // keepFiles leaves the files of a machine that is about to end in its folder, if they would end with it.

@@ -122,9 +122,9 @@ func (a *awake) hello() guest.Hello {
 		Processes: s.record.Limits.Processes,
 		Rules:     guest.Rules(s.record.Rules),
 		Authority: a.authority.PEM(),
-		Secrets:   a.secrets.Set().Files(time.Now()),
+		Secrets:   a.secretFiles(time.Now()),
 		Mounts:    volume.GuestMounts(s.record.Volumes),
-		Live:      s.Processes.Keys(),
+		Live:      s.Processes.AgentKeys(s.Processes.Keys()),
 	}
 }
 

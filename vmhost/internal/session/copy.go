@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/secrets"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
@@ -128,6 +129,11 @@ func (s *Session) planRollback(to record.Snapshot) (edit func(*record.Record) er
 	if _, err := h.Runtimes.ForStored(h.Context, to.Origin, to.Files != ""); err != nil {
 		return nil, err
 	}
+	if size := to.Origin.Shape; size != policy.Shape(s.record.Limits) {
+		if _, err := h.Policies.Of(s.Tenant).Limits(size.In(protocol.Limits{})); err != nil {
+			return nil, err
+		}
+	}
 	vault, err := s.checkpoints.Vault(h.Context)
 	if err != nil {
 		return nil, err
@@ -150,6 +156,7 @@ func (s *Session) planRollback(to record.Snapshot) (edit func(*record.Record) er
 		current.Inherit(masked).Seal(vault, r)
 		r.Disown(protocol.StatePaused, protocol.ReasonRolledBack, "it is back at snapshot "+to.Name)
 		r.GoBackTo(to, time.Now().UTC())
+		r.Limits = to.Origin.Shape.In(r.Limits)
 		r.Generation = generation
 		r.StoredBytes, r.Seen.Ports = 0, nil
 		return nil

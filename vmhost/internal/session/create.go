@@ -39,8 +39,12 @@ type Draft struct {
 	// From, unless nil, is what it starts from in place of a template. It was read at ReadAt.
 	From   *record.Snapshot
 	ReadAt time.Time
-	Rescue bool
+	// Boot leaves that snapshot's memory behind. Rescue, with it, starts no service.
+	Boot, Rescue bool
 }
+
+// Boots reports whether a session from a snapshot has only its files.
+func (d Draft) Boots() bool { return d.Boot || d.From.Files != "" }
 
 // Digest identifies a request without holding anything of it.
 func Digest(request any) string {
@@ -145,7 +149,7 @@ func (st *start) prepare(d Draft) (processes *process.List, err error) {
 	if d.From == nil {
 		first.Origin, err = h.originOf(s.Tenant, d)
 		first.Template, _, _ = strings.Cut(first.Template, ":")
-	} else if d.Rescue || first.Files != "" {
+	} else if d.Boots() {
 		err = st.rescue(&first)
 	}
 	if err != nil {
@@ -161,14 +165,22 @@ func (st *start) prepare(d Draft) (processes *process.List, err error) {
 		if err := h.holdVolumes(d, &first); err != nil {
 			return err
 		}
-		if processes, err = s.readProcesses(first.MachineOutput, first.Limits); err != nil {
+		if processes, err = s.readProcesses(first.Output, first.Limits); err != nil {
 			return err
+		}
+		if first.Machine == "" {
+			processes.End(protocol.StatusLost)
 		}
 		if err := s.Processes.Reopen(h.Context, processes, first.Limits); err != nil {
 			return err
 		}
 		if err := st.getMachine(first); err != nil {
 			return err
+		}
+		if !d.Rescue {
+			if err := st.startServices(processes, first); err != nil {
+				return err
+			}
 		}
 		if d.From != nil || time.Since(chosen) < min(h.CopyTimeout, volume.ConfirmAfter) {
 			return nil
@@ -188,7 +200,7 @@ func (st *start) firstRecord(d Draft) (record.Record, error) {
 		first.Template, first.Volumes = from.Template, from.Volumes
 		first.GoBackTo(*from, first.CreatedAt)
 		first.Generation = from.Generation + 1
-		first.Shared = true
+		first.Shared, first.BootsNext = true, d.Boot
 	}
 	vault, err := s.checkpoints.Vault(s.host.Context)
 	if err != nil {

@@ -29,7 +29,7 @@ func (p plan) apply(r *record.Record) {
 	}
 	if p.boots {
 		r.Origin, r.StoredAt = p.next.Origin, p.next.StoredAt
-		r.Machine, r.MachineOutput = "", ""
+		r.Machine, r.MachineOutput, r.BootsNext = "", "", false
 		r.Shared = true
 	}
 }
@@ -43,7 +43,9 @@ func (st *start) plan(want intent) (p plan, err error) {
 	reason, detail := want.reason, ""
 	newerFiles := last.Files != ""
 	switch {
-	case want.boot || newerFiles && !want.fromCheckpoint:
+	case last.BootsNext && want.fromCheckpoint:
+		return p, protocol.ErrConflict.Errorf("the session has been told to boot its files, and keeps no checkpoint")
+	case want.boot || last.BootsNext || newerFiles && !want.fromCheckpoint:
 		p.boots, detail = true, bootedDetail
 		if last.AwaitsBoot() {
 			reason = protocol.ReasonRestarted

@@ -9,23 +9,30 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// Restart boots the session's newest files afresh, in a new generation. Its processes are lost.
+// Restart boots the session's newest files afresh, in a new generation. Its services start again, and its
+// other processes are lost.
 func (s *Session) Restart(ctx context.Context) (protocol.Session, error) {
 	err := s.doSettled(ctx, func() error {
 		if err := s.Now().Deleted(); err != nil {
 			return err
 		}
-		if s.phase == running {
-			if err := s.endForRestart("it was asked to restart"); err != nil {
-				return err
-			}
-			if ended := s.Now().Ended; ended != nil { // its files were not stored after all
-				return ended
-			}
+		if err := s.endIfRunning(); err != nil {
+			return err
 		}
 		return newStart(s).wake(intent{reason: protocol.ReasonRestarted, boot: true})
 	})
 	return s.View(), err
+}
+
+// endIfRunning leaves the session asleep, with its newest files stored.
+func (s *Session) endIfRunning() error {
+	if s.phase != running {
+		return nil
+	}
+	if err := s.endForRestart("it was asked to restart"); err != nil {
+		return err
+	}
+	return s.Now().Ended // if its files were not stored after all
 }
 
 // rebootIfAsked carries out the guest's own command.

@@ -17,6 +17,8 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/leftover"
 	"github.com/berth-sh/berth/vmhost/internal/network"
 	"github.com/berth-sh/berth/vmhost/internal/offer"
+	"github.com/berth-sh/berth/vmhost/internal/policy"
+	"github.com/berth-sh/berth/vmhost/internal/process"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/secrets"
@@ -87,7 +89,7 @@ func (st *start) own(r *record.Record, reason protocol.Reason, detail string) {
 	r.Reason, r.Detail = reason, detail
 }
 
-// rescue gives the record a base of its own, booted from the newest files that it names.
+// rescue gives the record a base of its own and of its size, booted from the newest files that it names.
 func (st *start) rescue(r *record.Record) error {
 	h := st.s.host
 	rt, err := h.Runtimes.ForRescue(h.Context, r.Origin)
@@ -95,6 +97,7 @@ func (st *start) rescue(r *record.Record) error {
 		return err
 	}
 	from := r.AsSnapshot()
+	from.Origin.Shape = policy.Shape(r.Limits)
 	changes, err := st.s.checkpoints.Manifest(h.Context, cmp.Or(from.Files, from.Machine))
 	if err != nil {
 		return err
@@ -104,7 +107,7 @@ func (st *start) rescue(r *record.Record) error {
 		return err
 	}
 	r.DropFiles()
-	r.Machine, r.MachineOutput, r.Output = "", "", ""
+	r.Machine, r.MachineOutput, r.BootsNext = "", "", false
 	r.StoredAt = time.Now().UTC()
 	st.startup.Source = "boot"
 	return nil
@@ -149,6 +152,21 @@ func (st *start) getMachine(r record.Record) (err error) {
 	}
 	a.folder, err = leftover.Draft(a.machine.Dir, r)
 	return err
+}
+
+// startServices readies a list, which is not yet in use, for a machine that does not go on from the session's last.
+func (st *start) startServices(list *process.List, r record.Record) error {
+	command, err := st.awake.machine.StartCommand()
+	if err != nil {
+		return err
+	}
+	st.s.mu.Lock()
+	defer st.s.mu.Unlock()
+	list.StartServices()
+	if command != "" && r.Machine == "" {
+		st.s.Processes.AddTemplateStart(list, command, r.Limits)
+	}
+	return nil
 }
 
 // undo gives back all that the attempt has taken.

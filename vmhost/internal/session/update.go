@@ -12,49 +12,135 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster/directory"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/record"
+	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
-// Update changes a session's settings, network and secrets, without waking it.
+// Update changes a session's settings, limits, network, variables and secrets. Only a restart wakes it.
 func (s *Session) Update(ctx context.Context, request protocol.UpdateRequest) (protocol.Session, error) {
 	if err := request.Validate(); err != nil {
 		return protocol.Session{}, err
 	}
 	now := time.Now()
+	edit := func(r *record.Record) error { return s.apply(request, r, now) }
 	err := s.doSettled(ctx, func() error {
 		if err := s.Now().Deleted(); err != nil {
 			return err
 		}
-		if err := s.change(func(r *record.Record) error { return s.apply(request, r, now) }); err != nil {
+		if request.Restart {
+			if err := s.endForUpdate(edit); err != nil {
+				return err
+			}
+		}
+		if err := s.change(edit); err != nil {
 			return err
 		}
-		if s.phase == running {
-			s.awake.updateAccess(request.Secrets, now)
-		}
 		s.Audit.Record(ctx, protocol.AuditEvent{Kind: protocol.AuditUpdated, Detail: describeUpdate(request)})
+		if request.Restart {
+			return newStart(s).wake(intent{reason: protocol.ReasonRestarted, boot: true})
+		}
+		if s.phase == running {
+			return s.awake.follow(request, now)
+		}
 		return nil
 	})
 	return s.View(), err
 }
 
-func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now time.Time) (err error) {
-	rules := s.host.Policies.Of(s.Tenant)
-	r.Settings = r.With(request)
-	r.Metadata = maps.Collect(maps.All(r.Metadata)) // a copy, which is never nil
-	for key, value := range request.Metadata {
-		delete(r.Metadata, key)
-		if value != nil {
-			r.Metadata[key] = *value
-		}
-	}
-	if err := protocol.CheckMetadata(r.Metadata); err != nil {
+// endForUpdate ends the session's machine, unless the edit would be refused or no host has the memory for it.
+func (s *Session) endForUpdate(edit func(*record.Record) error) error {
+	trial := s.record
+	if err := edit(&trial); err != nil {
 		return err
 	}
-	if _, err := rules.Limits(request.Limits); err != nil {
+	h, needed := s.host, trial.Limits.MemoryMiB
+	free := h.Admission.FreeMiB()
+	if s.phase == running {
+		free += s.record.Limits.MemoryMiB
+	}
+	hosts, _ := h.Directory.Hosts(h.Context) // or only this one counts
+	hasRoom := func(other directory.Host) bool { return other.ID != h.ID && !other.Draining && other.FreeMiB >= needed }
+	if needed > free && !slices.ContainsFunc(hosts, hasRoom) {
+		return protocol.ErrNoCapacity.Errorf("no host has %d MiB of memory free, so the session is as it was", needed)
+	}
+	return s.endIfRunning()
+}
+
+// follow brings the machine into line with an update that has been stored.
+func (a *awake) follow(request protocol.UpdateRequest, now time.Time) error {
+	a.s.mu.Lock()
+	a.secrets.Update(request.Secrets, now)
+	a.secrets.UpdateEnv(request.Env)
+	a.s.Processes.Tidy()
+	files := a.secretFiles(now)
+	a.s.mu.Unlock()
+	a.updateEgress()
+	if request.Secrets != nil {
+		a.tell(guest.Request{Secrets: &files})
+	}
+	if request.Limits.Processes != 0 {
+		a.tell(guest.Request{Processes: request.Limits.Processes})
+	}
+	if request.Limits.CPUPercent != 0 {
+		return a.machine.LimitCPU(request.Limits.CPUPercent)
+	}
+	return nil
+}
+
+// tell gives the agent a change that a hello also brings. If that fails the link ends, so that there is one.
+func (a *awake) tell(change guest.Request) {
+	if a.conn == nil {
+		return
+	}
+	if a.held { // the guest must not go on with secrets that have been withdrawn
+		a.disconnect()
+		return
+	}
+	ctx, cancel := context.WithTimeout(a.s.work(), a.s.host.HangTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, a.conn.Link.Close)()
+	if _, err := a.conn.Link.Call(ctx, change); err != nil {
+		a.conn.Fail(err)
+	}
+}
+
+// CheckCaps refuses limits that this host could not hold a stored machine to.
+func (h *Host) CheckCaps(origin stored.Origin, asked protocol.Limits) error {
+	if asked.CPUPercent == 0 {
+		return nil
+	}
+	rt, err := h.Runtimes.ForRescue(h.Context, origin)
+	if err != nil {
+		return err
+	}
+	return policy.CheckConfinable(rt, asked)
+}
+
+func (s *Session) applyLimits(request protocol.UpdateRequest, r *record.Record) error {
+	if _, err := s.host.Policies.Of(s.Tenant).Limits(request.Limits); err != nil {
 		return err
 	}
 	r.Limits = policy.FillLimits(request.Limits, r.Limits)
+	r.BootsNext = r.BootsNext || request.Restart
+	if err := policy.CheckResize(r.Origin.Shape, r.Limits, r.BootsNext); err != nil {
+		return err
+	}
+	return s.host.CheckCaps(r.Origin, request.Limits)
+}
+
+func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now time.Time) (err error) {
+	rules := s.host.Policies.Of(s.Tenant)
+	r.Settings = r.With(request)
+	r.Metadata = protocol.Patch(r.Metadata, request.Metadata)
+	if err := protocol.CheckMetadata(r.Metadata); err != nil {
+		return err
+	}
+	if err := s.applyLimits(request, r); err != nil {
+		return err
+	}
 	if request.TTL != nil {
 		if r.ExpiresAt, err = rules.Expiry(r.CreatedAt, *request.TTL); err != nil {
 			return err
@@ -68,7 +154,7 @@ func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now ti
 			return err
 		}
 	}
-	if request.Secrets == nil {
+	if request.Secrets == nil && request.Env == nil {
 		return nil
 	}
 	vault, err := s.checkpoints.Vault(s.host.Context)
@@ -79,12 +165,15 @@ func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now ti
 	if err != nil {
 		return err
 	}
-	set = set.Update(request.Secrets, now)
+	set = set.Update(request.Secrets, now).UpdateEnv(request.Env)
 	set.Seal(vault, r)
+	if err := protocol.CheckEnv(set.Env); err != nil || request.Secrets == nil {
+		return err
+	}
 	return set.Secrets.Check(now, rules.MaxNetwork)
 }
 
-// describeUpdate names what a request changes, with the allow-list but no other value.
+// describeUpdate names what a request changes, with the allow-list and limits but no other value.
 func describeUpdate(request protocol.UpdateRequest) string {
 	var fields map[string]json.RawMessage
 	plain, _ := json.Marshal(request) // it was decoded from JSON
@@ -94,6 +183,10 @@ func describeUpdate(request protocol.UpdateRequest) string {
 		switch name {
 		case "network":
 			names[i] += fmt.Sprint(" ", request.Network.Allow)
+		case "env":
+			names[i] += fmt.Sprint(" ", slices.Sorted(maps.Keys(request.Env)))
+		case "limits":
+			names[i] += " " + string(fields[name])
 		case "secrets":
 			names[i] += fmt.Sprint(" ", slices.Sorted(maps.Keys(request.Secrets)))
 		}

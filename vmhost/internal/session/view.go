@@ -48,7 +48,10 @@ func (a *awake) showTrouble(view *protocol.Session) {
 }
 
 // Usage returns what the session has used, without waking it.
-func (s *Session) Usage(ctx context.Context) protocol.Usage {
+func (s *Session) Usage(ctx context.Context) protocol.Usage { return s.seenNow(ctx).Usage }
+
+// seenNow asks the guest, if it is awake.
+func (s *Session) seenNow(ctx context.Context) record.Seen {
 	s.mu.Lock()
 	a, conn := s.awake, s.demand.State().Conn
 	answers := conn != nil && a.diskWait == nil && s.phase != pausing
@@ -59,9 +62,9 @@ func (s *Session) Usage(ctx context.Context) protocol.Usage {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.awake != nil {
-		return s.awake.seen().Usage
+		return s.awake.seen()
 	}
-	return s.record.Seen.Usage
+	return s.record.Seen
 }
 
 // Moment is a session at one instant, for those who follow it.
@@ -132,7 +135,7 @@ func (s *Session) Authorize(p cluster.Principal, need protocol.Access) (protocol
 func (s *Session) Attachable(ctx context.Context) error {
 	for {
 		s.mu.Lock()
-		goesBack := s.record.State == protocol.StateCrashed || s.record.Files != ""
+		goesBack := s.record.State == protocol.StateCrashed || s.record.Files != "" || s.record.BootsNext
 		restoring := goesBack && s.state() == protocol.StateResuming
 		err := cmp.Or(s.ended(), s.why)
 		changed := s.mu.Changed()

@@ -34,7 +34,7 @@ func (s *Session) Resume(ctx context.Context, request protocol.ResumeRequest) (p
 	return s.View(), nil
 }
 
-// Rescue is Restart for a session that is paused or has crashed.
+// Rescue is Restart for a session that is paused or has crashed, but starts no service: one may be what is wrong.
 func (s *Session) Rescue(ctx context.Context) (protocol.Session, error) {
 	err := s.doSettled(ctx, func() error {
 		if err := s.Now().Deleted(); err != nil {
@@ -130,6 +130,11 @@ func (st *start) restore(want intent) (set secrets.Set, err error) {
 	if err := st.getMachine(p.next); err != nil {
 		return set, st.explainRefusal(p, err)
 	}
+	if p.next.Generation != s.record.Generation && want.reason != protocol.ReasonRescued {
+		if err := st.startServices(processes, p.next); err != nil {
+			return set, err
+		}
+	}
 	if p.keepsLast {
 		if p.next.KeptSnapshot, err = s.keepStored(); err != nil {
 			return set, err
@@ -144,6 +149,9 @@ func (st *start) restore(want intent) (set secrets.Set, err error) {
 	}
 	s.mu.Unlock()
 	err = s.write(func(r *record.Record) (err error) {
+		if r.Limits != p.next.Limits || r.BootsNext != s.record.BootsNext {
+			return ErrStale // another host has just resized it
+		}
 		st.own(r, p.next.Reason, p.next.Detail)
 		p.apply(r)
 		set, err = s.secretsOf(*r) // which another host may just have changed

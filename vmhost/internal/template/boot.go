@@ -21,8 +21,7 @@ import (
 // The keys of a base's own processes are out of the way of sessions'.
 const (
 	firstWarmKey  guest.Key = 1 << 62
-	startKey                = firstWarmKey + 100
-	firstReadyKey           = startKey + 1
+	firstReadyKey           = guest.TemplateStartKey + 1
 )
 
 // Trial boots the base's root in a folder made under machines, and returns

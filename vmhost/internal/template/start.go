@@ -3,13 +3,12 @@
 package template
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"math"
-	"strings"
 	"sync"
 	"time"
 
@@ -19,9 +18,10 @@ import (
 )
 
 const (
-	// startLog takes the start command's output, which no host follows.
-	startLog     = "/tmp/start.log"
-	startLogTail = 1500
+	// quotedOutput is how much of its output a failure quotes.
+	quotedOutput = 1500
+	// keptOutput is how much of each stream stays with the agent, for the sessions that are clones of the base.
+	keptOutput = guest.PipeWindow / 2
 
 	usualStartTimeout = 2 * time.Minute
 	readyInterval     = 250 * time.Millisecond
@@ -40,10 +40,14 @@ func start(parent context.Context, link *guest.Link, command protocol.StartComma
 	timeout := cmp.Or(command.Timeout.Std(), usualStartTimeout)
 	timed, stop := context.WithTimeoutCause(parent, timeout, startFailure("was not ready after "+timeout.String()))
 	defer stop()
-	err := runUntilReady(timed, link, command)
+	var output []byte
+	err := runUntilReady(timed, link, command, func(more []byte) {
+		output = append(output, more...)
+		output = output[max(0, len(output)-quotedOutput):]
+	})
 	if failure, ok := errors.AsType[startFailure](err); ok {
-		output := readStartLog(parent, link)
-		return protocol.ErrBuildFailed.Errorf("the start command %s; its output ended: %q", failure, output)
+		tail := bytes.TrimSpace(output)
+		return protocol.ErrBuildFailed.Errorf("the start command %s; its output ended: %q", failure, tail)
 	}
 	if refusal, ok := errors.AsType[*protocol.Problem](err); ok {
 		return protocol.ErrBuildFailed.Errorf("the start command cannot run: %s", refusal.Detail)
@@ -51,18 +55,17 @@ func start(parent context.Context, link *guest.Link, command protocol.StartComma
 	return err
 }
 
-func runUntilReady(ctx context.Context, link *guest.Link, command protocol.StartCommand) error {
+func runUntilReady(ctx context.Context, link *guest.Link, command protocol.StartCommand, printed func([]byte)) error {
 	var following sync.WaitGroup
 	defer following.Wait()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	request := guest.Start{Key: startKey, Command: "exec >" + startLog + " 2>&1\n" + command.Command}
-	// Starting it here, and again in Run, puts it before the first test of readiness.
+	request := guest.Start{Key: guest.TemplateStartKey, Command: command.Command}
 	if _, err := link.Call(ctx, guest.Request{Start: &request}); err != nil {
 		return err
 	}
 	following.Go(func() {
-		_, exit, err := link.Run(ctx, request)
+		exit, err := followStart(ctx, link, printed)
 		switch {
 		case err != nil:
 			fail(err)
@@ -112,19 +115,31 @@ func isReady(ctx context.Context, link *guest.Link, command protocol.StartComman
 	return err == nil && exit.Code == 0 && exit.Signal == "", err
 }
 
-// readStartLog returns the end of the log, or as much as it can get.
-func readStartLog(ctx context.Context, link *guest.Link) string {
-	end := &guest.Range{First: -startLogTail, Last: math.MaxInt64}
-	stream, err := link.Open(guest.Request{File: &guest.File{Op: guest.OpRead, Path: startLog, Range: end}})
+// followStart returns how the start command has ended. The agent goes on knowing it.
+func followStart(ctx context.Context, link *guest.Link, printed func([]byte)) (exit guest.Exit, err error) {
+	stream, err := link.Open(guest.Request{Follow: &guest.Follow{Key: guest.TemplateStartKey}})
 	if err != nil {
-		return ""
+		return exit, err
 	}
-	transfer := guest.NewTransfer(stream, 0)
-	defer transfer.Close()
-	defer context.AfterFunc(ctx, func() { transfer.Abort(context.Cause(ctx)) })()
-	if _, err := transfer.Reply(); err != nil {
-		return ""
+	defer stream.Close()
+	defer context.AfterFunc(ctx, stream.Close)()
+	for {
+		m, err := stream.Receive()
+		if err != nil {
+			return exit, err
+		}
+		if m.Kind == guest.KindExit {
+			return exit, json.Unmarshal(m.Data, &exit)
+		}
+		if m.Kind != guest.KindOutput && m.Kind != guest.KindOutput+1 {
+			return exit, guest.ErrGarbled
+		}
+		printed(m.Data)
+		if surplus := m.Offset + int64(len(m.Data)) - keptOutput; surplus > 0 {
+			ack := guest.Message{Kind: guest.KindOutputAck + m.Kind - guest.KindOutput, Offset: surplus}
+			if err := stream.Send(ack); err != nil {
+				return exit, err
+			}
+		}
 	}
-	tail, _ := io.ReadAll(io.LimitReader(transfer, startLogTail))
-	return strings.TrimSpace(string(tail))
 }

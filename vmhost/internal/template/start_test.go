@@ -4,7 +4,6 @@ package template
 
 import (
 	"errors"
-	"io"
 	"net"
 	"strings"
 	"sync"
@@ -19,17 +18,12 @@ func failingGuest(r guest.Request, s *guest.Stream) {
 	switch {
 	case r.Follow != nil:
 		exit := guest.Exit{Code: 1}
-		if r.Follow.Key == startKey {
+		if r.Follow.Key == guest.TemplateStartKey {
+			_ = s.Send(guest.Message{Kind: guest.KindOutput + 1, Data: []byte("no such database\n")})
 			exit.Code = 4
 		}
 		_ = s.SendJSON(guest.KindExit, exit)
 		_, _ = s.Receive()
-	case r.File != nil && r.File.Path == startLog:
-		transfer := guest.NewTransfer(s, 0)
-		defer transfer.Close()
-		_ = transfer.SendReply(guest.Reply{})
-		_, _ = io.WriteString(transfer, "no such database\n")
-		_ = transfer.End()
 	default:
 		_ = s.SendJSON(guest.KindJSON, guest.Reply{Version: guest.Version})
 	}

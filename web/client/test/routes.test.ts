@@ -16,6 +16,8 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
   ["POST ~/resume", (s) => s.resume()],
   ["POST ~/resume?queue=9s", (s) => s.resume({ from: "checkpoint", queue: "9s" }), '{"from":"checkpoint"}'],
   ["POST ~/restart", (s) => s.restart()],
+  ["GET ~/ports", (s) => s.ports()],
+  ["GET ~/ports?wait=8000&timeout=5s", (s) => s.waitForPort(8000, { timeout: "5s" })],
   ["GET ~/usage", (s) => s.usage()],
   ["POST ~/tokens", (s) => s.mintToken({ scope: "watch" }), '{"scope":"watch"}'],
   ["DELETE ~/tokens", (s) => s.revokeTokens()],

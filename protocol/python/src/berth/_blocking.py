@@ -463,7 +463,10 @@ class Session:
         return _loop.call(self._inner.refresh())
 
     def update(self, **options: Unpack[params.UpdateOptions]) -> models.Session:
-        """Changes settings, without waking the session."""
+        """Changes settings, variables and limits, without waking the session.
+
+        A new vcpus, memory_mib or disk_mib needs restart=True, which boots its files afresh.
+        """
         return _loop.call(self._inner.update(**options))
 
     def pause(self) -> models.Session:
@@ -479,7 +482,7 @@ class Session:
         return _loop.call(self._inner.resume(from_=from_, queue=queue))
 
     def restart(self) -> models.Session:
-        """Boots the session's files afresh, in a new generation. Its processes end. It is never retried."""
+        """Boots the session's files afresh, in a new generation. Only its services start again. It is never retried."""
         return _loop.call(self._inner.restart())
 
     def delete(self) -> None:
@@ -505,7 +508,7 @@ class Session:
         return _loop.call(self._inner.rollback(snapshot))
 
     def rescue(self) -> models.Session:
-        """Is restart for a paused or crashed session only. One that runs is refused."""
+        """Is restart for a paused or crashed session only, and starts no service."""
         return _loop.call(self._inner.rescue())
 
     def usage(self) -> models.Usage:
@@ -528,6 +531,14 @@ class Session:
     def preview(self, port: int, *, ttl: params.Duration | None = None) -> models.Preview:
         """Returns a link that serves one port over HTTP."""
         return _loop.call(self._inner.preview(port, ttl=ttl))
+
+    def ports(self) -> Sequence[int]:
+        """Returns the ports on which the guest listens, without waking it."""
+        return _loop.call(self._inner.ports())
+
+    def wait_for_port(self, port: int, *, timeout: params.Duration = 30) -> None:
+        """Returns once something in the guest listens on the port. After the timeout, the code is port_closed."""
+        _loop.call(self._inner.wait_for_port(port, timeout=timeout))
 
     def open_port(self, port: int) -> Port:
         """Connects to a TCP port of the guest. If nothing listens there, the code is port_closed."""

@@ -16,6 +16,8 @@ from ._processes import AsyncProcesses, await_result, process_request
 from ._socket import AsyncSocket, connect
 from .errors import CommandError, ConflictError
 
+_LONGEST_PORT_WAIT = 15 * 60.0  # the most that a gateway allows, and a wake
+
 
 def _queued(queue: params.Duration | None) -> dict[str, Any]:
     return {} if queue is None else _codec.fields(queue=_codec.duration(queue))
@@ -99,7 +101,10 @@ class AsyncSession:
         return await self._refreshed(self._request("GET"))
 
     async def update(self, **options: Unpack[params.UpdateOptions]) -> models.Session:
-        """Changes settings, without waking the session."""
+        """Changes settings, variables and limits, without waking the session.
+
+        A new vcpus, memory_mib or disk_mib needs restart=True, which boots its files afresh.
+        """
         return await self._refreshed(self._request("PATCH", body=_codec.options(params.UpdateOptions, options)))
 
     async def pause(self) -> models.Session:
@@ -118,7 +123,7 @@ class AsyncSession:
         return await self._refreshed(self._request("POST", "resume", query=_queued(queue), body=body))
 
     async def restart(self) -> models.Session:
-        """Boots the session's files afresh, in a new generation. Its processes end. It is never retried."""
+        """Boots the session's files afresh, in a new generation. Only its services start again. It is never retried."""
         return await self._refreshed(self._request("POST", "restart", once=True))
 
     async def delete(self) -> None:
@@ -152,7 +157,7 @@ class AsyncSession:
         return await self._refreshed(self._request("POST", "rollback", body={"snapshot": snapshot}, once=True))
 
     async def rescue(self) -> models.Session:
-        """Is restart for a paused or crashed session only. One that runs is refused."""
+        """Is restart for a paused or crashed session only, and starts no service."""
         return await self._refreshed(self._request("POST", "rescue", once=True))
 
     async def usage(self) -> models.Usage:
@@ -180,6 +185,15 @@ class AsyncSession:
         """Returns a link that serves one port over HTTP."""
         request = self._request("POST", "previews", body=_codec.fields(port=port, ttl=ttl))
         return await self._gateway.fetch(models.Preview, request)
+
+    async def ports(self) -> Sequence[int]:
+        """Returns the ports on which the guest listens, without waking it."""
+        return (await self._gateway.fetch(models.PortList, self._request("GET", "ports"))).ports
+
+    async def wait_for_port(self, port: int, *, timeout: params.Duration = 30) -> None:
+        """Returns once something in the guest listens on the port. After the timeout, the code is port_closed."""
+        query = _codec.fields(wait=port, timeout=_codec.duration(timeout))
+        await self._gateway.send(self._request("GET", "ports", query=query, silence=_LONGEST_PORT_WAIT))
 
     async def open_port(self, port: int) -> AsyncPort:
         """Connects to a TCP port of the guest. If nothing listens there, the code is port_closed."""

@@ -79,6 +79,7 @@ Code = Literal[
     "network_denied",
     "package_denied",
     "port_closed",
+    "restart_required",
     "snapshot_not_found",
     "volume_not_found",
     "volume_in_use",
@@ -103,6 +104,7 @@ Code = Literal[
 ]
 Isolation = Literal["microvm", "gvisor"]
 PackageMode = Literal["offline", "allowed"]
+Restart = Literal["always", "on_failure"]
 AuditKind = Literal[
     "session.created",
     "session.state",
@@ -339,6 +341,11 @@ class Step:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PortList:
+    ports: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
 class SessionList:
     sessions: list[Session]
     next_cursor: str | None = None
@@ -398,6 +405,11 @@ class Process:
     command: str | None = None
     argv: list[str] = field(default_factory=list)
     background: bool = False
+    restart: Restart | None = None
+    restarts: int | None = None
+    """How often a service has ended, or lost its machine, and gone on.
+    """
+    restart_at: datetime | None = None
     shell: str | None = None
     watch: Watch | None = None
     pty: Size | None = None
@@ -428,6 +440,11 @@ class Result:
     command: str | None = None
     argv: list[str] = field(default_factory=list)
     background: bool = False
+    restart: Restart | None = None
+    restarts: int | None = None
+    """How often a service has ended, or lost its machine, and gone on.
+    """
+    restart_at: datetime | None = None
     shell: str | None = None
     watch: Watch | None = None
     pty: Size | None = None

@@ -184,6 +184,9 @@ class CreateOptions(TypedDict, total=False):
     rescue: bool
     """Boot the snapshot's disk and leave its memory behind.
     """
+    restart: bool
+    """Rescue, and start the snapshot's services. A size other than the snapshot's needs either.
+    """
     isolation: models.Isolation
     idle_timeout: Duration
     job_timeout: Duration
@@ -220,8 +223,8 @@ class CreateOptions(TypedDict, total=False):
 
 class UpdateOptions(TypedDict, total=False):
     """Absent fields stay as they are. A ttl counts from when the session was created. A network replaces the whole
-    allow-list. Of the limits, only network_mib, network_kib_per_second and packages_mib can be given. They
-    are in force at once.
+    allow-list. Limits are in force at once, but a new vcpus, memory_mib or disk_mib needs restart. A disk
+    can only grow.
     """
 
     idle_timeout: Duration
@@ -237,7 +240,13 @@ class UpdateOptions(TypedDict, total=False):
     checkpoint_interval: Duration
     on_crash: models.OnCrash
     on_incompatible: models.OnIncompatible
+    env: Mapping[str, str | None]
+    """For the processes that start from now on. A variable set to null is removed.
+    """
     limits: Limits | models.Limits
+    restart: bool
+    """Then boot the session's files afresh. Services start again, and other processes end.
+    """
 
 
 class ProcessOptions(TypedDict, total=False):
@@ -257,6 +266,7 @@ class ProcessOptions(TypedDict, total=False):
     background: bool
     """Let the session sleep while the command is quiet.
     """
+    restart: models.Restart
     pty: Size | models.Size
     shell: str
     """The named shell whose folder, variables and functions the command starts with, and leaves for the next.
@@ -283,6 +293,10 @@ class ForkOptions(TypedDict, total=False):
     ttl: Duration
     paused: bool
     """Leave the fork asleep until it is used.
+    """
+    limits: Limits | models.Limits
+    restart: bool
+    """Boot the parent's files, with only its services. A new vcpus, memory_mib or disk_mib needs this.
     """
 
 

@@ -7,11 +7,13 @@ package microvm
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
 
 	"github.com/berth-sh/berth/vmhost/internal/agent/system"
+	"github.com/berth-sh/berth/vmhost/internal/ext4"
 
 	"golang.org/x/sys/unix"
 )
@@ -75,6 +77,9 @@ func mountRoot() error {
 	if err := system.Mount("/dev/vda", "/template", "ext4", unix.MS_RDONLY, ""); err != nil {
 		return err
 	}
+	if err := growDisk(); err != nil {
+		return fmt.Errorf("grow the disk: %w", err)
+	}
 	if err := system.Mount(sessionDisk, "/session", "ext4", unix.MS_NOATIME, sparseDisk); err != nil {
 		return err
 	}
@@ -85,6 +90,33 @@ func mountRoot() error {
 	}
 	const layers = "lowerdir=/template,upperdir=/session/upper,workdir=/session/work,redirect_dir=on"
 	return system.Mount("overlay", newRoot, "overlay", unix.MS_NOATIME, layers)
+}
+
+// growDisk makes the file system fill the session's disk, after a resize.
+func growDisk() error {
+	disk, err := os.OpenFile(sessionDisk, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	size, err := disk.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	if grows, err := ext4.CanGrow(disk, size); err != nil || !grows {
+		return err
+	}
+	// This replays the journal, and leaves it empty.
+	if err := system.Mount(sessionDisk, "/session", "ext4", unix.MS_NOATIME, sparseDisk); err != nil {
+		return err
+	}
+	if err := unix.Unmount("/session", 0); err != nil {
+		return err
+	}
+	if err := ext4.Grow(disk, size); err != nil {
+		return err
+	}
+	return disk.Sync()
 }
 
 func switchRoot() error {

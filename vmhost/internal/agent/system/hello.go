@@ -22,10 +22,12 @@ func (s *System) Greet(hello guest.Hello, mountVolumes func([]guest.Mount) error
 	errs = append(errs, mountVolumes(hello.Mounts))
 	errs = append(errs, s.enforce(hello.Rules))
 	if hello.Processes > 0 { // only a session has a limit
-		errs = append(errs, Workload.Write("pids.max", strconv.Itoa(hello.Processes)))
+		errs = append(errs, s.LimitProcesses(hello.Processes))
 	}
 	return errors.Join(errs...)
 }
+
+func (*System) LimitProcesses(most int) error { return Workload.Write("pids.max", strconv.Itoa(most)) }
 
 func setHostname(hostname string) error {
 	if current, _ := os.Hostname(); current == hostname {

@@ -135,6 +135,16 @@ func (t Tree) memoryFile() string {
 	return "memory.max"
 }
 
+func (t Tree) quotaFile() string {
+	if t.Version == 1 {
+		return "cpu.cfs_quota_us"
+	}
+	return "cpu.max"
+}
+
+// quota is in microseconds of the usual 100 ms.
+func quota(percent int) string { return strconv.Itoa(percent * 1000) }
+
 func (t Tree) delegate() error {
 	for _, dir := range []string{t.Root, filepath.Join(t.Root, Parent)} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -154,16 +164,12 @@ type Size struct{ VCPUs, MemoryMiB, CPUPercent, Threads int }
 // Limits returns a machine's limits, as FILE=VALUE. Memory counts twice, because
 // the base and each capture pass through the page cache.
 func (t Tree) Limits(size Size) []string {
-	quota := "cpu.max"
-	if t.Version == 1 {
-		quota = "cpu.cfs_quota_us"
-	}
 	limits := []string{
 		fmt.Sprintf("%s=%d", t.memoryFile(), int64(2*size.MemoryMiB+spareMiB)<<20),
 		fmt.Sprintf("pids.max=%d", size.VCPUs+spareThreads+size.Threads),
 	}
 	if size.CPUPercent > 0 {
-		limits = append(limits, fmt.Sprintf("%s=%d", quota, size.CPUPercent*1000)) // microseconds of the usual 100 ms
+		limits = append(limits, t.quotaFile()+"="+quota(size.CPUPercent))
 	}
 	return limits
 }
@@ -212,6 +218,46 @@ func (t Tree) Confine(dir string, size Size, pid int) error {
 	return nil
 }
 
+// LimitCPU changes the cap of the confined machine with that folder.
+func (t Tree) LimitCPU(dir string, percent int) error {
+	capped := t.Folder("cpu", dir)
+	if err := os.MkdirAll(capped, 0o755); err != nil {
+		return err
+	}
+	if err := write(capped, t.quotaFile(), quota(percent)); err != nil {
+		return err
+	}
+	// Under version 1, a machine that had no cap is outside that hierarchy. It may fork while it is being moved.
+	const mostRounds = 100
+	for range mostRounds {
+		inside := members(capped)
+		outside := slices.DeleteFunc(members(t.Folder("pids", dir)), func(pid int) bool {
+			return slices.Contains(inside, pid)
+		})
+		if len(outside) == 0 {
+			return nil
+		}
+		for _, pid := range outside {
+			if err := write(capped, "cgroup.procs", strconv.Itoa(pid)); err != nil && !errors.Is(err, unix.ESRCH) {
+				return err
+			}
+		}
+	}
+	return errors.New("the machine starts processes faster than they can be capped")
+}
+
+// members returns the processes of a cgroup, or none if there is no such cgroup.
+func members(folder string) (pids []int) {
+	content, _ := os.ReadFile(filepath.Join(folder, "cgroup.procs"))
+	for member := range strings.FieldsSeq(string(content)) {
+		// A process in another PID namespace is listed as 0.
+		if pid, _ := strconv.Atoi(member); pid > 0 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
 func write(folder, file, value string) error {
 	return os.WriteFile(filepath.Join(folder, file), []byte(value), 0o644)
 }
@@ -238,15 +284,11 @@ func (t Tree) Remove(dir string) error {
 
 func remove(folder string) error {
 	for deadline := time.Now().Add(leaveTimeout); ; time.Sleep(5 * time.Millisecond) {
-		members, err := os.ReadFile(filepath.Join(folder, "cgroup.procs"))
-		if errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(folder); errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
-		for member := range strings.FieldsSeq(string(members)) {
-			// A process in another PID namespace is listed as 0.
-			if pid, _ := strconv.Atoi(member); pid > 0 {
-				_ = unix.Kill(pid, unix.SIGKILL) // fails only if it has ended
-			}
+		for _, pid := range members(folder) {
+			_ = unix.Kill(pid, unix.SIGKILL) // fails only if it has ended
 		}
 		switch err := unix.Rmdir(folder); {
 		case err == nil || errors.Is(err, unix.ENOENT):

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/runtime/cgroup"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/gvisor/keeper"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/gvisor/pages"
@@ -162,6 +163,12 @@ func (i *Instance) setFrozen(ctx context.Context, frozen bool, method string) er
 	i.frozen = frozen
 	i.unkept.Store(false)
 	return nil
+}
+
+func (i *Instance) LimitCPU(percent int) error {
+	capped := i.bundle
+	capped.cpuPercent = percent
+	return cgroup.Host().LimitCPU(i.dir, capped.size().CPUPercent)
 }
 
 func (i *Instance) Close() error {

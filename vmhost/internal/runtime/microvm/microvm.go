@@ -62,6 +62,10 @@ func (r *Runtime) Boot(ctx context.Context, spec runtime.Spec, files *runtime.Sa
 	if err != nil {
 		return nil, err
 	}
+	// The agent grows a saved file system to fill the disk.
+	if err := os.Truncate(filepath.Join(spec.Dir, DiskPart), int64(spec.Shape.DiskMiB)<<20); err != nil {
+		return nil, err
+	}
 	hardware, err := machineSpec(spec, devices.SlotBytes)
 	if err != nil {
 		return nil, err
@@ -208,6 +212,8 @@ type Instance struct {
 
 	mirrors []*mirror.Mirror // of its writable drives, from the first checkpoint on
 }
+
+func (i *Instance) LimitCPU(percent int) error { return cgroup.Host().LimitCPU(i.spec.Dir, percent) }
 
 // SaveMounts has nothing to do: the guest writes to their files itself.
 func (*Instance) SaveMounts(context.Context) error { return nil }
