@@ -37,7 +37,7 @@ type Snapshot struct {
 	Origin        stored.Origin `json:"origin"`
 	Machine       snapshot.Ref  `json:"machine"`
 	MachineOutput snapshot.Ref  `json:"machine_output"`
-	// Files stands in place of the two above, and of the origin's base, in a snapshot that has no memory.
+	// Files stands in place of Machine, and of the origin's base, in a snapshot that has no memory.
 	Files   snapshot.Ref     `json:"files,omitempty"`
 	Volumes []stored.Mounted `json:"volumes,omitempty"`
 	Limits  protocol.Limits  `json:"limits"`

@@ -84,6 +84,7 @@ func (r Record) AsSnapshot() Snapshot {
 	}
 	if r.Files != "" {
 		s.SetFiles(r.Files, r.Volumes)
+		s.MachineOutput = r.Output // for its services
 	}
 	return s
 }
