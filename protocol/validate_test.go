@@ -80,7 +80,6 @@ func TestValidate(t *testing.T) {
 		{"waiting when incompatible", &UpdateRequest{OnIncompatible: OnIncompatibleWait}, nil},
 		{"update to an unknown on_incompatible", &UpdateRequest{OnIncompatible: "Wait"}, invalid},
 		{"new caps", &UpdateRequest{Limits: Limits{NetworkMiB: 1, NetworkKiBPerSecond: 1, PackagesMiB: 1}}, nil},
-		{"new memory", &UpdateRequest{Limits: Limits{NetworkMiB: 1, MemoryMiB: 512}}, invalid},
 
 		{"plain resume", ResumeRequest{}, nil},
 		{"resume from files", ResumeRequest{From: FromFiles}, nil},

@@ -56,5 +56,10 @@ await within(session, async () => {
   console.log("error", missing.code);
 
   await within(await session.fork(), async (fork) => console.log("fork", await fork.files.readText("greeting.txt")));
+
+  await session.processes.start({ command: "python3 -m http.server $PORT", restart: "on_failure" });
+  const resized = await session.update({ env: { PORT: "8123" }, limits: { memory_mib: 512 }, restart: true });
+  await session.waitForPort(8123, { timeout: "5m" });
+  assert.deepEqual([resized.limits.memory_mib, await session.ports()], [512, [8123]]);
 });
 console.log("state", (await session.get()).state);

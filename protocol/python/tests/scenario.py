@@ -63,6 +63,11 @@ def blocking():
 
             with box.fork() as fork:
                 print("fork", fork.files.read_text("note.txt"))
+
+            box.processes.start("python3 -m http.server $PORT", restart="on_failure")
+            resized = box.update(env={"PORT": "8123"}, limits={"memory_mib": 512}, restart=True)
+            box.wait_for_port(8123, timeout="5m")
+            assert (resized.limits.memory_mib, list(box.ports())) == (512, [8123])
         print("state", client.get(box.id).info.state)
 
 

@@ -11,7 +11,6 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
@@ -37,10 +36,7 @@ func (m *Machine) End(log *slog.Logger) {
 }
 
 // StartCommand returns that of the machine's template, or nothing.
-func (m *Machine) StartCommand() (string, error) {
-	info, err := image.Image{Dir: m.base.Root}.Info()
-	return info.Start.Command, err
-}
+func (m *Machine) StartCommand() string { return m.base.StartCommand }
 
 // Ended reports whether the machine has ended, by itself or by End.
 func (m *Machine) Ended() bool { return m.ended || m.Err() != nil }

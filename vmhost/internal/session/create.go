@@ -178,9 +178,7 @@ func (st *start) prepare(d Draft) (processes *process.List, err error) {
 			return err
 		}
 		if !d.Rescue {
-			if err := st.startServices(processes, first); err != nil {
-				return err
-			}
+			st.startServices(processes, first)
 		}
 		if d.From != nil || time.Since(chosen) < min(h.CopyTimeout, volume.ConfirmAfter) {
 			return nil

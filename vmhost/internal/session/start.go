@@ -155,18 +155,13 @@ func (st *start) getMachine(r record.Record) (err error) {
 }
 
 // startServices readies a list, which is not yet in use, for a machine that does not go on from the session's last.
-func (st *start) startServices(list *process.List, r record.Record) error {
-	command, err := st.awake.machine.StartCommand()
-	if err != nil {
-		return err
-	}
+func (st *start) startServices(list *process.List, r record.Record) {
 	st.s.mu.Lock()
 	defer st.s.mu.Unlock()
 	list.StartServices()
-	if command != "" && r.Machine == "" {
+	if command := st.awake.machine.StartCommand(); command != "" && r.Machine == "" {
 		st.s.Processes.AddTemplateStart(list, command, r.Limits)
 	}
-	return nil
 }
 
 // undo gives back all that the attempt has taken.

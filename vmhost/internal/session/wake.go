@@ -131,9 +131,7 @@ func (st *start) restore(want intent) (set secrets.Set, err error) {
 		return set, st.explainRefusal(p, err)
 	}
 	if p.next.Generation != s.record.Generation && want.reason != protocol.ReasonRescued {
-		if err := st.startServices(processes, p.next); err != nil {
-			return set, err
-		}
+		st.startServices(processes, p.next)
 	}
 	if p.keepsLast {
 		if p.next.KeptSnapshot, err = s.keepStored(); err != nil {

@@ -20,6 +20,8 @@ type Base struct {
 	// Root is the folder of the root that it runs on, and Dir that of its saved parts.
 	Root, Dir string
 	Shape     runtime.Shape
+	// StartCommand is the template's, if the base is for a session and there is one.
+	StartCommand string
 	// CPUPercent is for the instances that are restored from it: see [runtime.Spec].
 	CPUPercent int
 	// Release, unless nil, lets the cache remove the base's files again.

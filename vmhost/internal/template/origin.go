@@ -209,7 +209,17 @@ func (l *Library) Open(ctx context.Context, rt runtime.Runtime, tenant string, o
 	if err := origin.LoadsOn(rt.Platform()); err != nil {
 		return nil, err
 	}
-	return l.open(ctx, rt, tenant, origin)
+	base, err := l.open(ctx, rt, tenant, origin)
+	if err != nil {
+		return nil, err
+	}
+	info, err := image.Image{Dir: base.Root}.Info()
+	if err != nil {
+		base.Release()
+		return nil, err
+	}
+	base.StartCommand = info.Start.Command
+	return base, nil
 }
 
 func (l *Library) open(ctx context.Context, rt runtime.Runtime, tenant string, origin stored.Origin) (*Base, error) {
