@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"path"
+	"regexp"
+	"slices"
 
 	"github.com/berth-sh/berth/protocol"
 )
@@ -11,7 +14,7 @@ import (
 // Config is the setting packages. docs/reference/configuration.md describes each key.
 type Config struct {
 	Mode       string   `yaml:"mode" oneof:"offline allowed"`
-	Registries []string `yaml:"registries" oneof:"pypi npm apt"`
+	Registries []string `yaml:"registries" oneof:"pypi npm apt go crates"`
 
 	Allow         []string `yaml:"allow"`
 	Deny          []string `yaml:"deny"`
@@ -21,6 +24,10 @@ type Config struct {
 	Tenants   map[string]Upstreams `yaml:"tenants"`
 	CAFile    string               `yaml:"ca_file"`
 
+	// These are patterns of module paths, as in GOPRIVATE.
+	GoPrivate   []string `yaml:"go_private"`
+	GoFetchFrom []string `yaml:"go_fetch_from"`
+
 	// Zero is the default.
 	CacheMiB int               `yaml:"cache_mib" min:"64" max:"100000000"`
 	IndexTTL protocol.Duration `yaml:"index_ttl" min:"1s"`
@@ -28,13 +35,15 @@ type Config struct {
 
 // Upstreams says where each registry's packages come from.
 type Upstreams struct {
-	PyPI Upstream `yaml:"pypi"`
-	NPM  Upstream `yaml:"npm"`
-	Apt  Upstream `yaml:"apt"`
+	PyPI   Upstream `yaml:"pypi"`
+	NPM    Upstream `yaml:"npm"`
+	Apt    Upstream `yaml:"apt"`
+	Go     Upstream `yaml:"go"`
+	Crates Upstream `yaml:"crates"`
 }
 
 func (u Upstreams) byRegistry() map[string]Upstream {
-	return map[string]Upstream{pypi: u.PyPI, npm: u.NPM, apt: u.Apt}
+	return map[string]Upstream{pypi: u.PyPI, npm: u.NPM, apt: u.Apt, golang: u.Go, crates: u.Crates}
 }
 
 // Upstream is a registry or a mirror of one. With no URL, it is the public one.
@@ -49,8 +58,16 @@ type Upstream struct {
 	Direct bool `yaml:"direct"`
 }
 
+var modulePattern = regexp.MustCompile(`^[\w.~/*?\[\]^-]+$`)
+
 // Check returns the first mistake in the lists.
 func (c Config) Check() error {
+	for _, pattern := range slices.Concat(c.GoPrivate, c.GoFetchFrom) {
+		if _, err := path.Match(pattern, ""); err != nil || !modulePattern.MatchString(pattern) {
+			return fmt.Errorf("go_private and go_fetch_from take the starts of module paths, "+
+				"such as *.example.com or github.com/acme, not %.80q", pattern)
+		}
+	}
 	_, err := parseLists("the operator's", c.Allow, c.Deny)
 	return err
 }

@@ -90,4 +90,6 @@ func (d *download) wait(ctx context.Context) error {
 }
 
 // content reads a download that is whole.
-func (d *download) content() io.Reader { return io.NewSectionReader(d.file, 0, d.progress().written) }
+func (d *download) content() *io.SectionReader {
+	return io.NewSectionReader(d.file, 0, d.progress().written)
+}

@@ -53,6 +53,10 @@ func missing(format string, args ...any) *denial {
 	return &denial{status: http.StatusNotFound, result: protocol.ResultFailed, text: fmt.Sprintf(format, args...)}
 }
 
+func errUnreadable(name string) error {
+	return failed("the registry's index of %s cannot be read", name)
+}
+
 func isMissing(err error) bool {
 	d, ok := errors.AsType[*denial](err)
 	return ok && d.status == http.StatusNotFound
@@ -80,8 +84,13 @@ func (x *exchange) serve() error {
 		return x.serveApt(path)
 	}
 	x.upstream = x.cache.upstream(x.options.Tenant, x.registry, publicURLs[x.registry])
-	if x.registry == pypi {
+	switch x.registry {
+	case pypi:
 		return x.servePyPI(path)
+	case golang:
+		return x.serveGo(path)
+	case crates:
+		return x.serveCrates(path)
 	}
 	return x.serveNPM(path)
 }
@@ -134,6 +143,8 @@ func (x *exchange) explain(d *denial) {
 		header.Set("Content-Type", "application/json")
 		x.w.WriteHeader(d.status)
 		_ = json.NewEncoder(x.w).Encode(map[string]string{"error": message}) // a guest that has left needs no answer
+	case x.registry == golang || x.registry == crates:
+		http.Error(x.w, message, d.status)
 	case isPipIndex && d.status != http.StatusNotFound:
 		// pip is silent about an index that fails. It does skip one of an unknown type, and prints that type.
 		header.Set("Content-Type", "text/plain ("+message+")")

@@ -1,6 +1,7 @@
 package packages
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	_ "crypto/md5" // registries still list the weak ones
@@ -26,11 +27,14 @@ const (
 	// stallTimeout ends a download during which the upstream says nothing for so long.
 	stallTimeout = 30 * time.Second
 	fromCache    = "cache"
+	// anyType is what is accepted of an index that has one form.
+	anyType = "*/*"
 )
 
 var algorithms = map[string]crypto.Hash{
 	"md5": crypto.MD5, "sha1": crypto.SHA1,
 	"sha224": crypto.SHA224, "sha256": crypto.SHA256, "sha384": crypto.SHA384, "sha512": crypto.SHA512,
+	goHash: crypto.SHA256,
 }
 
 // A digest is a file's hash. The zero value is none.
@@ -52,7 +56,7 @@ func newDigest(algorithm, sum string) digest {
 	return digest{}
 }
 
-// parseDigest reads sha256=HEX, sha256:HEX or sha512-BASE64.
+// parseDigest reads sha256=HEX, sha256:HEX, sha512-BASE64 or h1:BASE64.
 func parseDigest(text string) digest {
 	i := strings.IndexAny(text, "=:-")
 	if i < 0 {
@@ -77,6 +81,14 @@ type resource struct {
 	// With a digest it is checked, and kept for good. Without, it is kept for index_ttl.
 	digest digest
 	size   int64 // or zero
+	// limit, unless zero, is the most that its size may be.
+	limit int64
+	// verify, if set, checks the whole content in place of a hash of its bytes. What passes is kept for good.
+	verify func(*io.SectionReader) error
+	// ifMissing, if set, stands in for content that the upstream lacks, so that the lack is cached too.
+	ifMissing string
+	// cachedOnly asks a Go proxy not to contact the module's origin.
+	cachedOnly bool
 	// accept is set for an index, which may travel compressed.
 	accept string
 	// located marks a page of text. The URL at which it was found, after redirects, goes on a line before it.
@@ -92,7 +104,7 @@ func (w resource) key(up *upstream) string {
 	switch {
 	case w.isList:
 		return keyOf(up.scope, w.digest.String())
-	case w.digest.strong():
+	case w.digest.strong() || w.verify != nil:
 		return keyOf(up.scope, w.what, w.digest.String())
 	}
 	return keyOf(up.scope, w.url, w.accept, w.digest.String())
@@ -101,7 +113,7 @@ func (w resource) key(up *upstream) string {
 // fetch returns the resource, whole or on its way, and notes its source. The caller releases it.
 func (x *exchange) fetch(want resource) (*download, error) {
 	maxAge := forever
-	if want.digest.none() {
+	if want.digest.none() && want.verify == nil {
 		maxAge = x.cache.config.IndexTTL.Std()
 	}
 	x.event.Source = x.upstream.base.String()
@@ -129,6 +141,26 @@ func (x *exchange) fetchWhole(want resource) (*download, error) {
 		}
 	}
 	return d, err
+}
+
+// inspect runs work on a file that the host reads and does not send. The session pays for what had to be fetched.
+func (x *exchange) inspect(want resource, work func(*io.SectionReader) error) error {
+	if err := x.checkRoom(max(want.size, 1)); err != nil {
+		return err
+	}
+	d, err := x.fetch(want)
+	if err != nil {
+		return err
+	}
+	err = d.wait(x.ctx)
+	if !d.cached {
+		x.chargeUnsent(d.progress().written)
+	}
+	if err != nil {
+		return err
+	}
+	defer d.release()
+	return x.cache.whenRoomToParse(x.ctx, func() error { return work(d.content()) })
 }
 
 func (x *exchange) puller(want resource) filler {
@@ -159,11 +191,15 @@ func (c *Cache) pull(ctx context.Context, up *upstream, want resource, d *downlo
 	}
 
 	response, err := ask(asking, up, want)
+	if isMissing(err) && want.ifMissing != "" {
+		_, err = io.WriteString(d, want.ifMissing)
+		return err
+	}
 	if err != nil {
 		return outage(err)
 	}
 	defer response.Body.Close()
-	limit := c.store.limit
+	limit := min(c.store.limit, cmp.Or(want.limit, c.store.limit))
 	if want.accept != "" {
 		limit = min(limit, maxIndexBytes)
 	}
@@ -177,7 +213,7 @@ func (c *Cache) pull(ctx context.Context, up *upstream, want resource, d *downlo
 	}
 	var sum hash.Hash
 	into := io.Writer(d)
-	if !want.digest.none() {
+	if !want.digest.none() && want.verify == nil {
 		sum = algorithms[want.digest.algorithm].New()
 		into = io.MultiWriter(d, sum)
 	}
@@ -197,11 +233,19 @@ func (c *Cache) pull(ctx context.Context, up *upstream, want resource, d *downlo
 	if !errors.Is(err, io.EOF) {
 		return outage(err)
 	}
+	if want.verify != nil {
+		return c.whenRoomToParse(ctx, func() error { return want.verify(d.content()) })
+	}
 	if sum != nil && hex.EncodeToString(sum.Sum(nil)) != want.digest.hex {
-		c.log.Warn("a package does not match its registry's hash", "upstream", up.base.String(), "wanted", want.what)
-		return failed("%s does not match the registry's %s hash", want.what, want.digest.algorithm)
+		return c.mismatch(up, want)
 	}
 	return nil
+}
+
+// mismatch logs that a file has the wrong hash, and returns the words for the guest.
+func (c *Cache) mismatch(up *upstream, want resource) error {
+	c.log.Warn("a package does not match its registry's hash", "upstream", up.base.String(), "wanted", want.what)
+	return failed("%s does not match the registry's %s hash", want.what, want.digest.algorithm)
 }
 
 // ask returns the upstream's answer if that is a 200.
@@ -217,6 +261,9 @@ func ask(ctx context.Context, up *upstream, want resource) (*http.Response, erro
 		// Some servers call a .tar.gz a compressed tar, which net/http would then unpack.
 		request.Header.Set("Accept-Encoding", "identity")
 	}
+	if want.cachedOnly {
+		request.Header.Set("Disable-Module-Fetch", "true")
+	}
 	response, err := (&http.Client{Transport: up}).Do(request)
 	if err != nil || response.StatusCode == http.StatusOK {
 		return response, err
@@ -224,6 +271,10 @@ func ask(ctx context.Context, up *upstream, want resource) (*http.Response, erro
 	response.Body.Close()
 	status := response.StatusCode
 	if status == http.StatusNotFound || status == http.StatusGone {
+		if want.cachedOnly {
+			return nil, missing("the registry does not have %s, and is not asked to fetch it: "+
+				"the operator's packages.go_fetch_from does not list its host", want.what)
+		}
 		return nil, missing("the registry does not have %s", want.what)
 	}
 	denied := failed("the registry answered the host with %d %s for %s", status, http.StatusText(status), want.what)

@@ -35,12 +35,13 @@ func integrityOf(content string) string {
 	return "sha512-" + base64.StdEncoding.EncodeToString(sum[:])
 }
 
-// A mirror is an upstream for all three registries.
+// A mirror is an upstream for all the registries.
 type mirror struct {
 	*httptest.Server
 	mu       sync.Mutex
 	handlers map[string]http.HandlerFunc
 	requests []*http.Request
+	sumDB    http.HandlerFunc // or nil
 }
 
 func newMirror(t *testing.T) *mirror {
@@ -54,6 +55,9 @@ func (m *mirror) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	m.mu.Lock()
 	m.requests = append(m.requests, r)
 	handler := m.handlers[r.URL.Path]
+	if handler == nil && strings.Contains(r.URL.Path, "/sumdb/") {
+		handler = m.sumDB
+	}
 	m.mu.Unlock()
 	if handler == nil {
 		handler = http.NotFound
@@ -86,6 +90,7 @@ func (m *mirror) asked(part string) []*http.Request {
 func (m *mirror) config() Config {
 	return Config{Mode: protocol.PackagesAllowed, Upstreams: Upstreams{
 		PyPI: Upstream{URL: m.URL + "/simple/"}, NPM: Upstream{URL: m.URL + "/npm"}, Apt: Upstream{URL: m.URL},
+		Go: Upstream{URL: m.URL + "/go"}, Crates: Upstream{URL: m.URL + "/crates"},
 	}}
 }
 
@@ -118,7 +123,7 @@ type guest struct {
 }
 
 func newGuest(t *testing.T, cache *Cache, options Options) *guest {
-	g := &guest{t: t, events: make(chan protocol.AuditEvent, 100)}
+	g := &guest{t: t, events: make(chan protocol.AuditEvent, 1000)}
 	var err error
 	options.Policy, err = cache.ResolvePolicy(options.Tenant, &options.Policy)
 	must(t, err)
@@ -161,11 +166,15 @@ func (g *guest) want(status int, text, address string, headers ...string) string
 	return string(body)
 }
 
-// recorded takes the next event, and compares its registry, name, version, result and source.
+func summary(e protocol.AuditEvent) string {
+	return strings.Join(strings.Fields(fmt.Sprintln(e.Registry, e.Name, e.Version, e.Result, e.Source)), " ")
+}
+
+// recorded takes the next event, and compares its summary.
 func (g *guest) recorded(want string) protocol.AuditEvent {
 	g.t.Helper()
 	e := <-g.events
-	got := strings.Join(strings.Fields(fmt.Sprintln(e.Registry, e.Name, e.Version, e.Result, e.Source)), " ")
+	got := summary(e)
 	if got != want || e.Kind != protocol.AuditPackage {
 		g.t.Errorf("recorded %q (%+v), want %q", got, e, want)
 	}

@@ -3,7 +3,6 @@ package packages
 import (
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 
@@ -11,15 +10,20 @@ import (
 )
 
 const (
-	pypiHost      = "pypi.org"
-	pypiFilesHost = "files.pythonhosted.org"
-	npmHost       = "registry.npmjs.org"
+	pypiHost        = "pypi.org"
+	pypiFilesHost   = "files.pythonhosted.org"
+	npmHost         = "registry.npmjs.org"
+	goHost          = "proxy.golang.org"
+	cratesHost      = "index.crates.io"
+	cratesFilesHost = "static.crates.io"
 )
 
 var registryByHost = map[string]string{
 	pypiHost: pypi, pypiFilesHost: pypi,
 	npmHost: npm, "registry.yarnpkg.com": npm,
 	"deb.debian.org": apt, "security.debian.org": apt, "archive.ubuntu.com": apt, "security.ubuntu.com": apt,
+	goHost:     golang,
+	cratesHost: crates, cratesFilesHost: crates,
 }
 
 const (
@@ -80,7 +84,7 @@ func (c *Handler) closed(registry string) error {
 	switch policy := c.options.Policy; {
 	case c.cache.config.Mode == protocol.PackagesOffline:
 		return errHostOffline
-	case !slices.Contains(c.cache.config.Registries, registry):
+	case !c.cache.offers(c.options.Tenant, registry):
 		return errNotOffered(registry)
 	case policy.Mode != protocol.PackagesAllowed:
 		return protocol.ErrPackageDenied.Errorf("packages are offline in this session; "+
@@ -88,8 +92,10 @@ func (c *Handler) closed(registry string) error {
 	case !opens(policy, registry):
 		return protocol.ErrPackageDenied.Errorf("%s is not among this session's packages.registries (%s)",
 			registry, strings.Join(policy.Registries, ", "))
+	case c.unreadable != nil:
+		return c.unreadable
 	}
-	return c.unreadable
+	return c.rules.checkRegistry(registry)
 }
 
 func plainHost(host string) string {

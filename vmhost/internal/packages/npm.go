@@ -43,7 +43,7 @@ type packument struct {
 
 func (x *exchange) serveNPM(path string) error {
 	if path == "/-/ping" {
-		return x.sendWhole(strings.NewReader("{}"), 2, plainJSON)
+		return x.sendText("{}", plainJSON)
 	}
 	m := npmPath.FindStringSubmatch(path)
 	if m == nil {
@@ -82,7 +82,7 @@ func (x *exchange) readPackument(name, form string, work func(packument) error) 
 	return x.parse(want, func(index []byte) error {
 		p := packument{name: name, rules: rules}
 		if json.Unmarshal(index, &p.members) != nil || p.members == nil {
-			return failed("the registry's index of %s cannot be read", name)
+			return errUnreadable(name)
 		}
 		p.members.get("versions", &p.versions)
 		p.members.get("dist-tags", &p.tags)
@@ -122,8 +122,7 @@ func (p packument) manifest(version string) (manifest object, tarball resource, 
 	return manifest, tarball, nil
 }
 
-// offer returns a version's manifest, and beside it any reason why it may not be chosen. Under
-// require_hashes npm must not learn a hash from the registry: a lockfile has to bring it, or an allow list.
+// offer returns a version's manifest, and beside it any reason why it may not be chosen.
 func (p packument) offer(version string) (object, error) {
 	manifest, tarball, err := p.manifest(version)
 	if err != nil {
@@ -132,11 +131,7 @@ func (p packument) offer(version string) (object, error) {
 	if err := p.rules.check(version, tarball.digest); err != nil {
 		return manifest, err
 	}
-	if p.rules.requireHashes && !p.rules.pins(tarball.digest) {
-		return manifest, refused("packages.require_hashes is set, "+
-			"so %s must come from a lockfile (npm ci) or have its hash in packages.allow", p.name)
-	}
-	return manifest, nil
+	return manifest, p.rules.checkPinned(tarball.digest, "a lockfile (npm ci)")
 }
 
 // filtered moves refused versions to policyRestrictions, which npm reads only to say why it found no other.

@@ -20,12 +20,19 @@ import (
 )
 
 const (
-	pypi = "pypi"
-	npm  = "npm"
-	apt  = "apt"
+	pypi   = "pypi"
+	npm    = "npm"
+	apt    = "apt"
+	golang = "go"
+	crates = "crates"
 )
 
-var registries = []string{pypi, npm, apt}
+var (
+	registries = []string{pypi, npm, apt, golang, crates}
+	// baseRegistries are those that a setting or a policy can open without naming them. Stored ones were written
+	// with only these in mind, so the list must never grow.
+	baseRegistries = []string{pypi, npm, apt}
+)
 
 const (
 	defaultCacheMiB = 10 << 10
@@ -63,8 +70,8 @@ func New(config Config, env Environment) (*Cache, error) {
 		config.Mode = protocol.PackagesAllowed
 	}
 	config.Mode = cmp.Or(config.Mode, protocol.PackagesOffline)
-	if len(config.Registries) == 0 {
-		config.Registries = registries
+	if len(config.GoFetchFrom) == 0 {
+		config.GoFetchFrom = defaultGoFetchFrom
 	}
 	config.CacheMiB = cmp.Or(config.CacheMiB, defaultCacheMiB)
 	config.IndexTTL = cmp.Or(config.IndexTTL, protocol.Duration(defaultIndexTTL))
@@ -114,13 +121,13 @@ func (c *Cache) ResolvePolicy(tenant string, asked *protocol.Packages) (protocol
 		}
 		*list = unique(trimmed)
 	}
-	if err := c.check(policy); err != nil {
+	if err := c.check(tenant, policy); err != nil {
 		return protocol.Packages{}, err
 	}
 	return policy, nil
 }
 
-func (c *Cache) check(policy protocol.Packages) error {
+func (c *Cache) check(tenant string, policy protocol.Packages) error {
 	invalid := protocol.ErrInvalidRequest
 	allowed := policy.Mode == protocol.PackagesAllowed
 	switch {
@@ -136,7 +143,7 @@ func (c *Cache) check(policy protocol.Packages) error {
 			return invalid.Errorf("packages.registries has %.40q: expected some of %s",
 				registry, strings.Join(registries, ", "))
 		}
-		if allowed && !slices.Contains(c.config.Registries, registry) {
+		if allowed && !c.offers(tenant, registry) {
 			return errNotOffered(registry)
 		}
 	}
@@ -144,6 +151,18 @@ func (c *Cache) check(policy protocol.Packages) error {
 		return invalid.Errorf("packages: %v", err)
 	}
 	return nil
+}
+
+// offers reports whether the operator lets a tenant use the registry. One who mirrors all the base registries, and
+// lists none, does not expect the host to reach a public one.
+func (c *Cache) offers(tenant, registry string) bool {
+	if len(c.config.Registries) > 0 {
+		return slices.Contains(c.config.Registries, registry)
+	}
+	isPublic := func(registry string) bool {
+		return c.config.byRegistry()[registry].URL == "" && c.config.Tenants[tenant].byRegistry()[registry].URL == ""
+	}
+	return !isPublic(registry) || slices.ContainsFunc(baseRegistries, isPublic)
 }
 
 var errHostOffline = protocol.ErrPackageDenied.Errorf(
@@ -180,6 +199,9 @@ func Env(policy protocol.Packages) map[string]string {
 	}
 	if !opens(policy, npm) {
 		env["npm_config_fetch_retries"] = "0"
+	}
+	if !opens(policy, crates) {
+		env["CARGO_NET_RETRY"] = "0"
 	}
 	if policy.RequireHashes {
 		env["PIP_REQUIRE_HASHES"], env["UV_REQUIRE_HASHES"] = "1", "1"

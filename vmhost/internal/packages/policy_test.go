@@ -145,3 +145,75 @@ func TestBadSettingsAreRefusedWithoutTheirSecrets(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAllowListOpensGoAndCratesOnlyByName(t *testing.T) {
+	m := newMirror(t)
+	m.publishCrate(t, "a", "1.0.0", "")
+	const crate = "https://index.crates.io/1/a"
+	strict := m.config()
+	strict.Allow = []string{"*"}
+	for whose, g := range map[string]*guest{
+		"session's":  guestWith(t, newCache(t, m.config()), protocol.Packages{Allow: []string{"*", "a"}}),
+		"operator's": guestWith(t, newCache(t, strict), protocol.Packages{Allow: []string{"go:*", "crates:*"}}),
+	} {
+		for host, prefix := range map[string]string{goHost: "go:", cratesFilesHost: "crates:"} {
+			_, closed := g.handler.Serves(host)
+			why := whose + " packages.allow has no entry that starts with '" + prefix
+			if !errors.Is(closed, protocol.ErrPackageDenied) || !strings.Contains(closed.Error(), why) {
+				t.Errorf("%s: got %v, want %s", host, closed, why)
+			}
+		}
+		g.want(403, "no entry that starts with", crate)
+	}
+	cache := newCache(t, m.config())
+	guestWith(t, cache, protocol.Packages{Allow: []string{"a", "crates:b"}}).want(403, "a is not in", crate)
+	guestWith(t, cache, protocol.Packages{Deny: []string{"a"}}).want(403, "a is denied", crate)
+	guestWith(t, cache, protocol.Packages{Registries: baseRegistries}).want(403, "crates is not among", crate)
+	if asked := m.asked(""); len(asked) > 0 {
+		t.Errorf("the upstream was asked for %s", asked[0].URL)
+	}
+	guestWith(t, cache, protocol.Packages{Allow: []string{"crates:a"}}).want(200, "1.0.0", crate)
+}
+
+func TestWhoMirrorsEverythingIsNotSentToAPublicRegistry(t *testing.T) {
+	mirror := Upstream{URL: "https://mirror.test"}
+	all := Upstreams{PyPI: mirror, NPM: mirror, Apt: mirror}
+	for name, test := range map[string]struct {
+		config Config
+		want   string
+	}{
+		"no mirror":     {Config{}, "pypi npm apt go crates"},
+		"some mirrors":  {Config{Upstreams: Upstreams{PyPI: mirror}}, "pypi npm apt go crates"},
+		"all mirrors":   {Config{Upstreams: all}, "pypi npm apt"},
+		"the tenant's":  {Config{Tenants: map[string]Upstreams{"t": all}}, "pypi npm apt"},
+		"another's":     {Config{Tenants: map[string]Upstreams{"other": all}}, "pypi npm apt go crates"},
+		"one more":      {Config{Upstreams: all, Tenants: map[string]Upstreams{"t": {Go: mirror}}}, "pypi npm apt go"},
+		"listed anyway": {Config{Upstreams: all, Registries: []string{npm, crates}}, "npm crates"},
+	} {
+		test.config.Mode = protocol.PackagesAllowed
+		cache := newCache(t, test.config)
+		var offered []string
+		for _, registry := range registries {
+			_, err := cache.ResolvePolicy("t", &protocol.Packages{Registries: []string{registry}})
+			stored := cache.Open(Options{Tenant: "t", Policy: protocol.Packages{Mode: protocol.PackagesAllowed}})
+			if closed := stored.closed(registry); (closed == nil) != (err == nil) {
+				t.Errorf("%s: asking for %s gave %v, and using it %v", name, registry, err, closed)
+			}
+			if err == nil {
+				offered = append(offered, registry)
+			}
+		}
+		if got := strings.Join(offered, " "); got != test.want {
+			t.Errorf("%s: got %s, want %s", name, got, test.want)
+		}
+	}
+}
+
+func TestBadModulePatternsAreRefused(t *testing.T) {
+	for _, pattern := range []string{"", "a.test,b.test", "https://a.test", "a[.test"} {
+		if (Config{GoPrivate: []string{pattern}}).Check() == nil {
+			t.Errorf("%q was accepted", pattern)
+		}
+	}
+	must(t, Config{GoPrivate: []string{"*.a.test/~b"}, GoFetchFrom: []string{"*"}}.Check())
+}

@@ -49,6 +49,9 @@ func (x *exchange) servePyPI(path string) error {
 	if plainHost(x.r.Host) == pypiFilesHost {
 		return x.servePythonFile(path[strings.LastIndex(path, "/")+1:])
 	}
+	if m := pythonReleasePath.FindStringSubmatch(path); m != nil && pythonNamePattern.MatchString(m[1]) {
+		return x.serveRelease(pythonName(m[1]), m[2])
+	}
 	name, ok := strings.CutPrefix(strings.TrimSuffix(path, "/"), "/simple/")
 	if !ok || !pythonNamePattern.MatchString(name) {
 		return errNoSuchPath
@@ -67,7 +70,7 @@ func (x *exchange) readProject(name string, work func(packageRules, []pythonFile
 	return x.parse(want, func(index []byte) error {
 		files, err := parseProject(name, index)
 		if err != nil {
-			return failed("the registry's index of %s cannot be read", name)
+			return errUnreadable(name)
 		}
 		return work(rules, files)
 	})
@@ -108,17 +111,14 @@ func (x *exchange) servePythonFile(filename string) error {
 	if err != nil {
 		return err
 	}
-	at := *file.url
-	want := resource{what: filename, url: at.String(), digest: file.digest, size: file.Size, misnamed: file.misnamed}
 	if !isMetadata {
 		x.isPackage = true
-		return x.sendFile(want)
+		return x.sendFile(file.resource())
 	}
 	if file.Metadata == nil {
 		return unserved("the registry has no separate metadata for " + stem)
 	}
-	at.Path, at.RawPath = at.Path+".metadata", at.EscapedPath()+".metadata"
-	return x.sendFile(resource{what: filename, url: at.String(), digest: file.metadata, misnamed: file.misnamed})
+	return x.sendFile(file.metadataResource())
 }
 
 // findPythonFile asks each project that the name may stand for. If none lists the file, the first failure

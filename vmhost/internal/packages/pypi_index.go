@@ -32,6 +32,18 @@ type pythonFile struct {
 	digest, metadata digest
 }
 
+func (f pythonFile) resource() resource {
+	return resource{what: f.Filename, url: f.url.String(), digest: f.digest, size: f.Size, misnamed: f.misnamed}
+}
+
+func (f pythonFile) metadataResource() resource {
+	at := *f.url
+	at.Path, at.RawPath = at.Path+".metadata", at.EscapedPath()+".metadata"
+	return resource{what: f.Filename + ".metadata", url: at.String(), digest: f.metadata, misnamed: f.misnamed}
+}
+
+func (f pythonFile) isWheel() bool { return strings.HasSuffix(f.Filename, ".whl") }
+
 // A simpleFile is a file in the JSON form. Yanked and the metadata are booleans, or say more.
 type simpleFile struct {
 	Filename       string            `json:"filename"`
@@ -157,7 +169,7 @@ func (f pythonFile) publicURL(project string) string {
 	folder := "source/" + project[:1] + "/" + project
 	if m := pypiPath.FindStringSubmatch(f.url.Path); m != nil {
 		folder = m[1]
-	} else if tags := strings.Split(f.Filename, "-"); strings.HasSuffix(f.Filename, ".whl") {
+	} else if tags := strings.Split(f.Filename, "-"); f.isWheel() {
 		folder = tags[len(tags)-3] + strings.TrimPrefix(folder, "source")
 	}
 	return "https://" + pypiFilesHost + "/packages/" + folder + "/" + f.Filename

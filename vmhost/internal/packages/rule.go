@@ -24,7 +24,7 @@ const (
 // A rule is one entry of an allow or deny list: [REGISTRY:]NAME[VERSIONS][#HASH].
 type rule struct {
 	text     string
-	registry string // or empty for all
+	registry string // or empty: all in a deny list, and the base ones in an allow list
 	name     string // a pattern, in lower case
 	bounds   []bound
 	semver   *semver.Constraints // instead of bounds, after an @
@@ -35,7 +35,7 @@ type rule struct {
 type bound struct{ operator, version string }
 
 var (
-	rulePattern  = regexp.MustCompile(`^(?:([A-Za-z]+):)?(@?[A-Za-z0-9*._+/-]+)\s*([^#]*?)\s*(?:#(.*))?$`)
+	rulePattern  = regexp.MustCompile(`^(?:([A-Za-z]+):)?(@?(?:[\w*.+/-]|~\w)+)\s*([^#]*?)\s*(?:#(.*))?$`)
 	boundPattern = regexp.MustCompile(`^(==|!=|<=|>=|~=|=|<|>)\s*(v?\d[A-Za-z0-9.+~:!_-]*\*?)[\s,]*`)
 )
 
@@ -53,7 +53,10 @@ func parseRule(text string) (rule, error) {
 		return rule{}, fmt.Errorf("the registries are %s", strings.Join(registries, ", "))
 	}
 	if strings.Contains(text, "#") && !r.digest.strong() {
-		return rule{}, errors.New("expected a whole hash after #, as sha256=HEX or sha512-BASE64")
+		return rule{}, errors.New("expected a whole hash after #, as sha256=HEX, sha512-BASE64 or h1:BASE64")
+	}
+	if !r.digest.none() && (r.digest.algorithm == goHash) != (r.registry == golang) {
+		return rule{}, errors.New("a Go module needs go: before its name, and the h1: hash that go.sum has")
 	}
 	r.text, _, _ = strings.Cut(text, "#")
 	if !r.digest.none() {
@@ -64,8 +67,8 @@ func parseRule(text string) (rule, error) {
 
 func (r *rule) parseVersions(text string) (err error) {
 	if versions, ok := strings.CutPrefix(text, "@"); ok {
-		if r.registry != npm {
-			return errors.New("a range after @ needs npm: before the name")
+		if !usesSemver(r.registry) {
+			return errors.New("a range after @ needs npm:, go: or crates: before the name")
 		}
 		r.semver, err = semver.NewConstraint(versions)
 		if err != nil {
@@ -109,10 +112,13 @@ func (r rule) names(registry, name string) bool {
 		return false
 	}
 	pattern := r.name
-	if registry == pypi {
+	switch registry {
+	case pypi:
 		pattern = pythonName(pattern)
+	case crates: // crates.io lets no two names differ only in these
+		pattern, name = strings.ReplaceAll(pattern, "_", "-"), strings.ReplaceAll(name, "_", "-")
 	}
-	// Stars are a pattern's only syntax, and one also matches the slash after a scope.
+	// Stars are a pattern's only syntax, and one also matches slashes.
 	matched, _ := path.Match(strings.ReplaceAll(pattern, "/", " "), strings.ReplaceAll(strings.ToLower(name), "/", " "))
 	return matched
 }
@@ -139,6 +145,9 @@ func (r rule) covers(registry, version string, sum digest, ifUnsure bool) bool {
 
 func (b bound) holds(registry, version string) (holds, ok bool) {
 	if prefix, wild := strings.CutSuffix(b.version, "*"); wild {
+		if registry == golang {
+			prefix, version = strings.TrimPrefix(prefix, "v"), strings.TrimPrefix(version, "v")
+		}
 		stem, dotted := strings.CutSuffix(prefix, ".")
 		rest, matches := strings.CutPrefix(withoutEpochUnlessIn(stem, version), stem)
 		order, ok := compareVersions(registry, version, stem)
@@ -157,10 +166,10 @@ func (b bound) holds(registry, version string) (holds, ok bool) {
 
 // compareVersions orders a version against a rule's bound in the way of its registry, if both can be read.
 func compareVersions(registry, version, bound string) (order int, ok bool) {
-	switch registry {
-	case pypi:
+	switch {
+	case registry == pypi:
 		return comparePython(version, bound)
-	case npm:
+	case usesSemver(registry):
 		return compareParsed(semver.NewVersion, version, bound)
 	}
 	a, b := debianVersion(withoutEpochUnlessIn(bound, version)), debianVersion(bound)
@@ -168,6 +177,10 @@ func compareVersions(registry, version, bound string) (order int, ok bool) {
 		a.Revision = ""
 	}
 	return debian.Compare(a, b), true
+}
+
+func usesSemver(registry string) bool {
+	return registry == npm || registry == golang || registry == crates
 }
 
 func compareParsed[V interface{ Compare(V) int }](parse func(string) (V, error), version, bound string) (int, bool) {

@@ -14,7 +14,10 @@ func TestVersionsSortAsTheirRegistrySays(t *testing.T) {
 			"999999999999999999 1000000000000000000 18446744073709551615 18446744073709551616 " +
 			"20240101000000000000000 20240101000000000000000.1 020240101000000000000001 1!0.1",
 		npm: "1.0.0-alpha 1.0.0-alpha.2 1.0.0-alpha.10 1.0.0 1.2.0 1.10.0",
-		apt: "0:1.0~~-1 0:1.0~rc1-1 0:1.0-1 0:1.0-1+deb12u1 0:1.0-10 0:1.0a-1 0:1.0+dfsg-1 0:1.0.1-1 0:1.10-1 1:0.1-1",
+		golang: "v0.0.0-20190101000000-0123456789ab v0.0.1-go1.9.0.linux-amd64 v0.0.1-go1.9.10.linux-amd64 v1.2.0 " +
+			"v1.2.1-0.20200101000000-0123456789ab v1.2.1 v1.10.0 v2.0.0+incompatible",
+		crates: "0.9.0 1.0.0-rc.1 1.0.0+zstd.1.5.7 1.10.0",
+		apt:    "0:1.0~~-1 0:1.0~rc1-1 0:1.0-1 0:1.0-1+deb12u1 0:1.0-10 0:1.0a-1 0:1.0+dfsg-1 0:1.0.1-1 0:1.10-1 1:0.1-1",
 	} {
 		versions := strings.Fields(ascending)
 		for i, a := range versions {
@@ -56,6 +59,13 @@ func TestRulesMatchByRegistryNameVersionAndHash(t *testing.T) {
 		{"apt:curl=7.*", "apt curl 7.88.1-10+deb12u5,apt curl 1:7.1-1", "apt curl 8.0-1,apt curl 77-1"},
 		{"apt:g++=12.2.0", "apt g++ 4:12.2.0-3", "apt g++ 4:12.2.1-3"},
 		{"apt:vim>=2:9", "apt vim 2:9.0-1", "apt vim 1:10-1"},
+		{"go:example.test/A", "go example.test/a v1.0.0", "go example.test/a/v2 v2.0.0,go example.test/ab v1.0.0"},
+		{"go:example.test/~me/*", "go example.test/~me/a/b v1.0.0", "go example.test/~me v1.0.0"},
+		{"go:example.test/a>=v1.2,<1.10", "go example.test/a v1.9.0", "go example.test/a v1.10.0"},
+		{"go:example.test/a~=1.2", "go example.test/a v1.3.0", "go example.test/a v1.1.0"},
+		{"go:example.test/a@v1.2.3", "go example.test/a v1.2.3", "go example.test/a v1.2.4"},
+		{"go:a.test==v0.0.1-go1.26.*", "go a.test v0.0.1-go1.26.2.linux-amd64", "go a.test v0.0.1-go1.25.0.linux-amd64"},
+		{"crates:Serde-JSON@^1.2", "crates serde_json 1.3.0", "crates serde_json 2.0.0,npm serde-json 1.3.0"},
 		{"a#sha256=" + strings.ToUpper(sha256Of("1")), "pypi a 1", "pypi a 2"},
 	} {
 		for want, files := range map[bool]string{true: test.matches, false: test.misses} {
@@ -93,7 +103,7 @@ func TestDoubtAndDenyCountAgainstAFile(t *testing.T) {
 func TestBadRulesAreRefused(t *testing.T) {
 	for _, text := range []string{
 		"", "<3", "gem:rails", "a b", "a==", "a>=1.*", "a~=1", "pypi:a==1.x.y", "a@1", "npm:a@what", "a[extra]",
-		"a#sha256=00", "a#",
+		"a#sha256=00", "a#", "a.test#h1:" + sha256Of(""), "go:a.test#sha256=" + sha256Of(""), "go:a.test==1.x.y",
 		"a#md5=" + strings.Repeat("0", 32), strings.Repeat("a", maxRuleBytes+1),
 	} {
 		if _, err := parseRule(text); err == nil {

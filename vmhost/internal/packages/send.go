@@ -1,12 +1,19 @@
 package packages
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
 	"os"
 	"strconv"
+	"strings"
 	"time"
+)
+
+const (
+	binaryType = "application/octet-stream"
+	plainText  = "text/plain; charset=utf-8"
 )
 
 var errGuestLeft = errors.New("the guest stopped the download")
@@ -34,14 +41,13 @@ func (x *exchange) sendFile(want resource) error {
 func (x *exchange) follow(d *download, early bool) error {
 	slow := time.NewTimer(x.cache.streamAfter)
 	defer slow.Stop()
-	const contentType = "application/octet-stream"
 	for {
 		p := d.progress()
 		switch {
 		case p.err != nil:
 			return p.err
 		case p.done && !x.begun:
-			return x.sendWhole(d.file, p.written, contentType)
+			return x.sendWhole(d.file, p.written, binaryType)
 		case p.done:
 			return x.sendUpTo(d.file, p.written)
 		}
@@ -60,7 +66,7 @@ func (x *exchange) follow(d *download, early bool) error {
 		case <-slow.C:
 			// Before HTTP/1.1 there are no chunks, and a broken transfer looks whole.
 			if early && x.r.Method == http.MethodGet && x.r.ProtoAtLeast(1, 1) {
-				x.begin(contentType)
+				x.begin(binaryType)
 			}
 		}
 	}
@@ -85,6 +91,20 @@ func (x *exchange) sendWhole(file io.ReaderAt, size int64, contentType string) e
 	x.w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
 	x.begin(contentType)
 	return x.sendUpTo(file, body)
+}
+
+func (x *exchange) sendText(text, contentType string) error {
+	return x.sendWhole(strings.NewReader(text), int64(len(text)), contentType)
+}
+
+// sendIndex passes on an index as it is.
+func (x *exchange) sendIndex(want resource, contentType string) error {
+	d, err := x.fetchWhole(want)
+	if err != nil {
+		return err
+	}
+	defer d.release()
+	return x.sendWhole(d.file, d.progress().written, contentType)
 }
 
 // sendUpTo sends and counts the bytes between those that were sent and end.
@@ -114,17 +134,24 @@ func (x *exchange) parse(want resource, work func(index []byte) error) error {
 		return err
 	}
 	defer index.release()
+	return x.cache.whenRoomToParse(x.ctx, func() error {
+		data := make([]byte, index.progress().written)
+		if _, err := index.file.ReadAt(data, 0); err != nil {
+			return err
+		}
+		return work(data)
+	})
+}
+
+// whenRoomToParse runs work as one of the parsers. Work must not fetch, since a download may need a parser too.
+func (c *Cache) whenRoomToParse(ctx context.Context, work func() error) error {
 	select {
-	case x.cache.parsing <- struct{}{}:
-		defer func() { <-x.cache.parsing }()
-	case <-x.ctx.Done():
+	case c.parsing <- struct{}{}:
+		defer func() { <-c.parsing }()
+	case <-ctx.Done():
 		return errGuestLeft
 	}
-	data := make([]byte, index.progress().written)
-	if _, err := index.file.ReadAt(data, 0); err != nil {
-		return err
-	}
-	return work(data)
+	return work()
 }
 
 // sendRendered sends what render writes. That goes through a file, so that a slow guest holds no memory.

@@ -18,7 +18,15 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/certs"
 )
 
-var publicURLs = map[string]string{pypi: "https://" + pypiHost + "/simple", npm: "https://" + npmHost}
+var publicURLs = map[string]string{
+	pypi: "https://" + pypiHost + "/simple", npm: "https://" + npmHost,
+	golang: "https://" + goHost, crates: "https://" + cratesHost,
+}
+
+// publicFileHosts are the other hosts that each public registry needs. Go's proxy redirects to its large files.
+var publicFileHosts = map[string][]string{
+	pypiHost: {pypiFilesHost}, goHost: {sumDBHost, "storage.googleapis.com"}, cratesHost: {cratesFilesHost},
+}
 
 // An upstream is where one tenant's packages of one registry come from.
 type upstream struct {
@@ -55,17 +63,17 @@ func (c *Cache) upstream(tenant, registry, fallback string) *upstream {
 	if config.Direct {
 		up.transport = c.direct
 	}
-	if config.Token != "" {
+	switch {
+	case config.Token != "" && registry == crates: // as cargo sends it, since only some registries want a scheme
+		up.authorization = config.Token
+	case config.Token != "":
 		up.authorization = "Bearer " + config.Token
-	} else if config.Username != "" || config.Password != "" {
+	case config.Username != "" || config.Password != "":
 		up.authorization = "Basic " + base64.StdEncoding.EncodeToString([]byte(config.Username+":"+config.Password))
 	}
-	for _, host := range config.FileHosts {
+	for _, host := range slices.Concat(config.FileHosts, publicFileHosts[base.Host]) {
 		parsed, _ := parseOrigin(host)
 		up.fileHosts = append(up.fileHosts, parsed)
-	}
-	if base.Host == pypiHost {
-		up.fileHosts = append(up.fileHosts, origin{"https", pypiFilesHost, "443"})
 	}
 	up.scope = keyOf(owner, registry, base.String(), up.authorization)
 	return up
