@@ -135,7 +135,7 @@ var unprintable = regexp.MustCompile(`[^ -~]`)
 // explain puts the words where each tool will show them.
 func (x *exchange) explain(d *denial) {
 	message := "Berth: " + unprintable.ReplaceAllString(d.text, "?")
-	isPipIndex := plainHost(x.r.Host) == pypiHost && strings.HasPrefix(x.r.UserAgent(), "pip/")
+	pythonIndexFailed := plainHost(x.r.Host) == pypiHost && d.status != http.StatusNotFound
 	header := x.w.Header()
 	header.Set("Cache-Control", "no-store")
 	switch {
@@ -145,10 +145,15 @@ func (x *exchange) explain(d *denial) {
 		_ = json.NewEncoder(x.w).Encode(map[string]string{"error": message}) // a guest that has left needs no answer
 	case x.registry == golang || x.registry == crates:
 		http.Error(x.w, message, d.status)
-	case isPipIndex && d.status != http.StatusNotFound:
+	case pythonIndexFailed && strings.HasPrefix(x.r.UserAgent(), "pip/"):
 		// pip is silent about an index that fails. It does skip one of an unknown type, and prints that type.
 		header.Set("Content-Type", "text/plain ("+message+")")
 		fmt.Fprintln(x.w, message)
+	case pythonIndexFailed && strings.HasPrefix(x.r.UserAgent(), "poetry/"):
+		// Poetry takes an index that fails for a project with no versions. It does stop at a delay that is no number,
+		// and prints that.
+		header.Set("Retry-After", message)
+		http.Error(x.w, message, http.StatusServiceUnavailable)
 	case !x.explainInStatusLine(d.status, message):
 		http.Error(x.w, message, d.status)
 	}

@@ -122,7 +122,8 @@ func TestGoGetsWhatThePolicyAllows(t *testing.T) {
 	}
 	goTool.run(false, "get example.test/other", "Berth: example.test/other is not in the session's packages.allow")
 	goTool.run(false, "get example.test/Tool@v1.1.0", "Berth: example.test/Tool v1.1.0 does not match")
-	goTool.run(false, "get example.test/tampered", "Berth: example.test/tampered v1.0.0 does not match the registry's h1")
+	goTool.run(false, "get example.test/tampered",
+		"Berth: example.test/tampered v1.0.0 does not match the registry's h1")
 	g.recordedAmong("go example.test/other refused", "go example.test/Tool v1.1.0 refused",
 		"go example.test/tampered v1.0.0 failed "+source)
 	if !strings.Contains(goTool.read("go.sum"), sum) || len(m.asked("/tile/")) == 0 {
@@ -227,7 +228,7 @@ func TestThePublicGoProxyIsFollowedToItsOtherHosts(t *testing.T) {
 	m := newGoMirror(t)
 	m.publishModule("a.test", "v1.0.0", "")
 	cache := newCache(t, Config{Mode: protocol.PackagesAllowed})
-	cache.proxied.RegisterProtocol("https", handlerTransport{http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	public := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case r.URL.Host == sumDBHost:
 			r.URL.Path = "/" + sumDBFolder + r.URL.Path
@@ -240,7 +241,8 @@ func TestThePublicGoProxyIsFollowedToItsOtherHosts(t *testing.T) {
 		}
 		r.URL.Path = "/go" + r.URL.Path
 		m.ServeHTTP(w, r)
-	})})
+	})
+	cache.proxied.RegisterProtocol("https", handlerTransport{public})
 	cache.proxied.DialContext = func(context.Context, string, string) (net.Conn, error) {
 		return nil, errors.New("the test makes no connection")
 	}

@@ -53,8 +53,7 @@ type yank struct {
 }
 
 // serveRelease answers /pypi/NAME/VERSION/json. It is made from the simple API, which every mirror has, and so names
-// the same files and hashes as the index that pip sees. Refused files are yanked here too: Poetry shows why a file
-// was refused, and takes any refusal of this page for a release that is missing.
+// the same files and hashes as the index that pip sees. Refused files are yanked here too.
 func (x *exchange) serveRelease(name, version string) error {
 	x.event.Name, x.event.Version = name, version
 	offered, withheld, err := x.readPythonRelease(name, version)

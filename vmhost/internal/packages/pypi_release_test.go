@@ -12,7 +12,7 @@ import (
 )
 
 func metadataOf(name, version, more string) string {
-	const format = "Metadata-Version: 2.1\nName: %s\nVersion: %s\nSummary: All about %[1]s\nLicense: a\n  \n  b\n%[3]s\n"
+	const format = "Metadata-Version: 2.1\nName: %s\nVersion: %s\nSummary: About %[1]s\nLicense: a\n  \n  b\n%[3]s\n"
 	return fmt.Sprintf(format, name, version, more)
 }
 
@@ -51,15 +51,17 @@ func TestPoetryWorksWithOnlyTheSimpleAPIUpstream(t *testing.T) {
 	poetry := newClient(t, "poetry", map[string]string{
 		"pyproject.toml": "[project]\nname = 'app'\nversion = '1'\nrequires-python = '>=3.9'\n" +
 			"[tool.poetry]\npackage-mode = false\n",
-	}, "POETRY_KEYRING_ENABLED=false", "POETRY_VIRTUALENVS_OPTIONS_NO_PIP=true", "POETRY_VIRTUALENVS_USE_POETRY_PYTHON=true")
+	}, "POETRY_KEYRING_ENABLED=false", "POETRY_VIRTUALENVS_OPTIONS_NO_PIP=true",
+		"POETRY_VIRTUALENVS_USE_POETRY_PYTHON=true")
 
-	g := guestWith(t, cache, protocol.Packages{Deny: []string{"tool>=2"}})
+	g := guestWith(t, cache, protocol.Packages{Deny: []string{"tool>=2", "banned"}})
 	poetry.moveTo(g)
+	poetry.run(false, "add banned", "Berth: banned is denied by 'banned'")
 	poetry.run(false, "add tool==2.0", "Berth: tool 2.0 is denied by 'tool>=2'")
 	poetry.run(true, "add tool", "Installing helper (1.0)", "Installing tool (1.0)")
 	g.recordedAmong("pypi tool 2.0 refused", "pypi tool 1.0 allowed cache", "pypi helper 1.0 allowed cache")
 	lock := poetry.read("poetry.lock")
-	for _, text := range []string{"sha256:" + sum, "sha256:" + helperSum, `description = "All about tool"`} {
+	for _, text := range []string{"sha256:" + sum, "sha256:" + helperSum, `description = "About tool"`} {
 		if !strings.Contains(lock, text) || strings.Contains(lock, "127.0.0.1") {
 			t.Errorf("want %s, and no mirror, in:\n%s", text, lock)
 		}
@@ -73,7 +75,8 @@ func TestAReleaseIsDescribedByItsSeparateMetadata(t *testing.T) {
 	m := newMirror(t)
 	metadata := metadataOf("a", "1.0", "Requires-Python: >=3.9\nRequires-Dist: b\nRequires-Dist: c; extra == 'd'\n")
 	m.put("/simple/a/", fmt.Sprintf(`<a href="a-1.0.tar.gz#sha256=%s" data-yanked="bad"><a href="a-1.0+cpu.zip">
-		<a href="a-1.0-py3-none-any.whl#sha256=%[1]s" data-core-metadata="sha256=%s">`, sha256Of(""), sha256Of(metadata)))
+		<a href="a-1.0-py3-none-any.whl#sha256=%[1]s" data-core-metadata="sha256=%s">`,
+		sha256Of(""), sha256Of(metadata)))
 	m.put("/simple/a/a-1.0-py3-none-any.whl.metadata", metadata)
 	g := guestWith(t, newCache(t, m.config()), protocol.Packages{})
 	info, files := g.release("A/1.0.0")

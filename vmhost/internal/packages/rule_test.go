@@ -14,10 +14,11 @@ func TestVersionsSortAsTheirRegistrySays(t *testing.T) {
 			"999999999999999999 1000000000000000000 18446744073709551615 18446744073709551616 " +
 			"20240101000000000000000 20240101000000000000000.1 020240101000000000000001 1!0.1",
 		npm: "1.0.0-alpha 1.0.0-alpha.2 1.0.0-alpha.10 1.0.0 1.2.0 1.10.0",
-		golang: "v0.0.0-20190101000000-0123456789ab v0.0.1-go1.9.0.linux-amd64 v0.0.1-go1.9.10.linux-amd64 v1.2.0 " +
-			"v1.2.1-0.20200101000000-0123456789ab v1.2.1 v1.10.0 v2.0.0+incompatible",
+		golang: "v0.0.0-20190101000000-0123456789ab v0.0.1-go1.9.0.linux-amd64 v0.0.1-go1.9.10.linux-amd64 " +
+			"v1.2.0 v1.2.1-0.20200101000000-0123456789ab v1.2.1 v1.10.0 v2.0.0+incompatible",
 		crates: "0.9.0 1.0.0-rc.1 1.0.0+zstd.1.5.7 1.10.0",
-		apt:    "0:1.0~~-1 0:1.0~rc1-1 0:1.0-1 0:1.0-1+deb12u1 0:1.0-10 0:1.0a-1 0:1.0+dfsg-1 0:1.0.1-1 0:1.10-1 1:0.1-1",
+		apt: "0:1.0~~-1 0:1.0~rc1-1 0:1.0-1 0:1.0-1+deb12u1 0:1.0-10 0:1.0a-1 0:1.0+dfsg-1 " +
+			"0:1.0.1-1 0:1.10-1 1:0.1-1",
 	} {
 		versions := strings.Fields(ascending)
 		for i, a := range versions {
@@ -64,7 +65,7 @@ func TestRulesMatchByRegistryNameVersionAndHash(t *testing.T) {
 		{"go:example.test/a>=v1.2,<1.10", "go example.test/a v1.9.0", "go example.test/a v1.10.0"},
 		{"go:example.test/a~=1.2", "go example.test/a v1.3.0", "go example.test/a v1.1.0"},
 		{"go:example.test/a@v1.2.3", "go example.test/a v1.2.3", "go example.test/a v1.2.4"},
-		{"go:a.test==v0.0.1-go1.26.*", "go a.test v0.0.1-go1.26.2.linux-amd64", "go a.test v0.0.1-go1.25.0.linux-amd64"},
+		{"go:a.test==v0.0.1-go1.26.*", "go a.test v0.0.1-go1.26.2.linux-amd64", "go a.test v0.0.1-go1.2.0"},
 		{"crates:Serde-JSON@^1.2", "crates serde_json 1.3.0", "crates serde_json 2.0.0,npm serde-json 1.3.0"},
 		{"a#sha256=" + strings.ToUpper(sha256Of("1")), "pypi a 1", "pypi a 2"},
 	} {
