@@ -48,7 +48,7 @@ bucket: s3://berth/production?endpoint=https://s3.example.com
 cache: /var/cache/berth
 cache_mib: 102400
 
-# pip, npm and apt are offline in a cluster until this is set.
+# pip, npm, apt, go and cargo are offline in a cluster until this is set.
 packages:
   mode: allowed
 

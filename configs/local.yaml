@@ -16,7 +16,7 @@ limits:
   memory_mib: 2048
   disk_mib: 20480
 
-# Where a session may connect unless it has a list of its own. pip, npm and apt need no entry.
+# Where a session may connect unless it has a list of its own. Package registries need no entry.
 network:
   - github.com
   - "*.githubusercontent.com"

@@ -24,4 +24,8 @@ packages:
   pypi: { url: "https://mirror.corp.example/pypi/simple", direct: true }
   npm: { url: "https://mirror.corp.example/npm", direct: true }
   apt: { url: "https://mirror.corp.example/apt", direct: true }
+  go: { url: "https://mirror.corp.example/go", direct: true }
+  crates: { url: "https://mirror.corp.example/crates/index", direct: true }
+  # The company's own modules, which the checksum database must not hear of.
+  go_private: [git.corp.example]
   cache_mib: 51200

@@ -23,7 +23,7 @@ import (
 
 // packageMirror serves tiny packages as PyPI, npm and Debian would, and returns its URL. Each registry has
 // "tool" in two versions, with a program that prints its version, "banned", and "tampered", whose file is not the one
-// listed.
+// listed. Of Go and crates it has only enough to show the way to them.
 func packageMirror(t *testing.T) string {
 	// The cache outlives the test, and must not know this mirror.
 	prefix := "/" + rand.Text()
@@ -43,6 +43,7 @@ func packageMirror(t *testing.T) string {
 		})))
 	url := "http://" + server.Listener.Addr().String() + prefix
 
+	files["/crates/config.json"] = `{"dl": "` + url + `/crates/files"}`
 	var debs string
 	for name, versions := range map[string][]string{
 		"tool": {"1.0.0", "2.0.0"}, "banned": {"1.0.0"}, "tampered": {"1.0.0"},
@@ -53,6 +54,12 @@ func packageMirror(t *testing.T) string {
 			files[path] = wheel
 			files["/simple/"+name+"/"] += fmt.Sprintf(`<a href="../..%s#sha256=%x">file</a>`,
 				path, sha256.Sum256([]byte(wheel)))
+
+			crate := "the crate " + version
+			files["/crates/files/"+name+"/"+version+"/download"] = crate
+			files["/crates/"+name[:2]+"/"+name[2:4]+"/"+name] += fmt.Sprintf(
+				`{"name": "%s", "vers": "%s", "cksum": "%x"}`+"\n", name, version, sha256.Sum256([]byte(crate)))
+			files["/go/example.test/"+name+"/@v/list"] += "v" + version + "\n"
 
 			manifest := fmt.Sprintf(`"name": "%s", "version": "%s", "bin": {"%[1]s-npm": "run"}`, name, version)
 			if name == "tool" {

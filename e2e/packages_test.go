@@ -53,7 +53,8 @@ func TestPackages(t *testing.T) {
 	mirror := packageMirror(t)
 	u := startUp(t, t.TempDir(), "BERTH_PACKAGES_MODE=allowed", "BERTH_PACKAGES_DENY=banned",
 		"BERTH_PACKAGES_PYPI_URL="+mirror+"/simple", "BERTH_PACKAGES_NPM_URL="+mirror+"/npm",
-		"BERTH_PACKAGES_APT_URL="+mirror)
+		"BERTH_PACKAGES_APT_URL="+mirror, "BERTH_PACKAGES_GO_URL="+mirror+"/go",
+		"BERTH_PACKAGES_CRATES_URL="+mirror+"/crates")
 	b := u.NewBox(t, protocol.CreateRequest{Packages: &protocol.Packages{Deny: []string{"tool>=2"}}})
 	const banned = "Berth: banned is denied by 'banned' in the operator's packages.deny"
 	const tooNew = "Berth: tool 2.0.0 is denied by 'tool>=2' in the session's packages.deny"
@@ -88,10 +89,19 @@ print("statuses", *[main(["install", name]) for name in ("banned", "tool==2.0.0"
 		awaitPackageEvents(t, b, "apt tool 1.0.0 allowed "+mirror, "apt tool 1.0.0 allowed cache",
 			"apt banned 1.0.0 refused", "apt tampered 1.0.0 failed "+mirror)
 	})
+	// The default image has no go, cargo or Poetry, which are tested beside the cache. These are their hosts.
+	t.Run("others", func(t *testing.T) {
+		wantPackageOutput(t, b, "curl -sS https://proxy.golang.org/example.test/tool/@v/list "+
+			"https://index.crates.io/to/ol/tool https://static.crates.io/crates/tool/1.0.0/download "+
+			"https://static.crates.io/crates/tool/2.0.0/download https://pypi.org/pypi/tool/1.0.0/json", true,
+			"v1.0.0\n", `"vers":"2.0.0","yanked":true`, "the crate 1.0.0", tooNew, "tool-1.0.0-py3-none-any.whl")
+		awaitPackageEvents(t, b, "crates tool 1.0.0 allowed "+mirror+"/crates", "crates tool 2.0.0 refused")
+	})
 	t.Run("offline", func(t *testing.T) {
 		offline := u.NewBox(t, protocol.CreateRequest{Packages: &protocol.Packages{Mode: protocol.PackagesOffline}})
 		for _, command := range []string{
 			"curl -sS https://pypi.org/simple/tool/", "sudo apt-get update --error-on=any",
+			"curl -sS https://proxy.golang.org/", "curl -sS https://index.crates.io/",
 		} {
 			wantPackageOutput(t, offline, command, false, "packages are offline in this session")
 		}

@@ -31,9 +31,10 @@ type Refusal struct {
 type Packages struct {
 	// Mode is "offline" or "allowed".
 	Mode string `json:"mode"`
-	// Registries is some of "pypi", "npm" and "apt". Empty is all that the operator offers.
+	// Registries is some of "pypi", "npm", "apt", "go" and "crates". Empty is all that the operator offers.
 	Registries []string `json:"registries,omitempty"`
 	// Allow, unless empty, lists the only packages that may be installed. Deny wins over it.
+	// Only entries that start with "go:" or "crates:" allow anything of those two.
 	Allow []string `json:"allow,omitempty"`
 	Deny  []string `json:"deny,omitempty"`
 	// RequireHashes refuses what is not pinned by hash.
