@@ -53,6 +53,10 @@ func missing(format string, args ...any) *denial {
 	return &denial{status: http.StatusNotFound, result: protocol.ResultFailed, text: fmt.Sprintf(format, args...)}
 }
 
+func errUnreadable(name string) error {
+	return failed("the registry's index of %s cannot be read", name)
+}
+
 func isMissing(err error) bool {
 	d, ok := errors.AsType[*denial](err)
 	return ok && d.status == http.StatusNotFound
@@ -80,8 +84,13 @@ func (x *exchange) serve() error {
 		return x.serveApt(path)
 	}
 	x.upstream = x.cache.upstream(x.options.Tenant, x.registry, publicURLs[x.registry])
-	if x.registry == pypi {
+	switch x.registry {
+	case pypi:
 		return x.servePyPI(path)
+	case golang:
+		return x.serveGo(path)
+	case crates:
+		return x.serveCrates(path)
 	}
 	return x.serveNPM(path)
 }
@@ -126,7 +135,7 @@ var unprintable = regexp.MustCompile(`[^ -~]`)
 // explain puts the words where each tool will show them.
 func (x *exchange) explain(d *denial) {
 	message := "Berth: " + unprintable.ReplaceAllString(d.text, "?")
-	isPipIndex := plainHost(x.r.Host) == pypiHost && strings.HasPrefix(x.r.UserAgent(), "pip/")
+	pythonIndexFailed := plainHost(x.r.Host) == pypiHost && d.status != http.StatusNotFound
 	header := x.w.Header()
 	header.Set("Cache-Control", "no-store")
 	switch {
@@ -134,10 +143,17 @@ func (x *exchange) explain(d *denial) {
 		header.Set("Content-Type", "application/json")
 		x.w.WriteHeader(d.status)
 		_ = json.NewEncoder(x.w).Encode(map[string]string{"error": message}) // a guest that has left needs no answer
-	case isPipIndex && d.status != http.StatusNotFound:
+	case x.registry == golang || x.registry == crates:
+		http.Error(x.w, message, d.status)
+	case pythonIndexFailed && strings.HasPrefix(x.r.UserAgent(), "pip/"):
 		// pip is silent about an index that fails. It does skip one of an unknown type, and prints that type.
 		header.Set("Content-Type", "text/plain ("+message+")")
 		fmt.Fprintln(x.w, message)
+	case pythonIndexFailed && strings.HasPrefix(x.r.UserAgent(), "poetry/"):
+		// Poetry takes an index that fails for a project with no versions. It does stop at a delay that is no number,
+		// and prints that.
+		header.Set("Retry-After", message)
+		http.Error(x.w, message, http.StatusServiceUnavailable)
 	case !x.explainInStatusLine(d.status, message):
 		http.Error(x.w, message, d.status)
 	}
