@@ -95,7 +95,20 @@ want_machines() {
 	((EUID == 0)) || want newuidmap uidmap
 }
 
+# want_cargo needs one that reads the sparse index. Debian 12 has that only as cargo-web.
+want_cargo() {
+	local version
+	version=$(cargo --version 2>/dev/null) || true
+	! at_least "${version#cargo }" 1.70 || return 0
+	if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
+		packages+=(cargo-web)
+	else
+		packages+=(cargo)
+	fi
+}
+
 want_test_programs() {
+	want_cargo
 	[[ -e /usr/include/stdlib.h ]] || packages+=(libc6-dev)
 	want curl curl
 	want xz xz-utils
@@ -205,6 +218,17 @@ install_seaweedfs() {
 		do_without SeaweedFS "Put micromamba, mamba or conda on PATH, or weed $seaweedfs_version or later."
 }
 
+install_poetry() {
+	local pins=vmhost/internal/packages/testdata/poetry-requirements.txt venv=$tools/poetry
+	if ! cmp -s "$pins" "$venv/pins" || [[ ! -x $venv/bin/python ]]; then
+		say "installing Poetry into .tools"
+		python3 -m venv --clear "$venv"
+		"$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check -r "$pins"
+		cp "$pins" "$venv/pins"
+	fi
+	link_tool poetry ../poetry/bin/poetry
+}
+
 install_ttyd() {
 	have ttyd || from_conda_forge ttyd "$ttyd_version" ttyd ||
 		do_without ttyd "Put micromamba, mamba or conda on PATH, or ttyd $ttyd_version or later."
@@ -255,6 +279,7 @@ test)
 	trap wait EXIT
 	install_packages
 	protocol/python/setup-dev.sh
+	install_poetry
 	wait "$installing"
 	have redis-server || link_tool redis-server "$(command -v redis-check-rdb)"
 	;;

@@ -1183,7 +1183,7 @@ components:
       additionalProperties: false
       properties:
         mode: {$ref: "#/components/schemas/PackageMode"}
-        registries: {type: array, description: Empty is all that the operator offers., items: {type: string, enum: [pypi, npm, apt]}}
+        registries: {type: array, description: Empty is all that the operator offers., items: {type: string, enum: [pypi, npm, apt, go, crates]}}
         allow: {type: array, description: "Unless empty, the only packages that may be installed.", items: {type: string}}
         deny: {type: array, description: It wins over allow., items: {type: string}}
         require_hashes: {type: boolean, description: Refuse what is not pinned by hash.}

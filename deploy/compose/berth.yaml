@@ -15,6 +15,6 @@ cache_mib: 8192
 # Keep stop_grace_period longer than this.
 drain_timeout: 2m
 
-# pip, npm and apt work in sessions, as with `berth up`.
+# pip, npm, apt, go and cargo work in sessions, as with `berth up`.
 packages:
   mode: allowed

@@ -96,7 +96,7 @@ export function splitList(text: string): string[] {
 
 /** Returns the entry of an allow-list that lets a refusal's target through, unless it is a package or no plain name. */
 export function allowEntry(target: string): string | undefined {
-  if (/^(pypi|npm|apt):/.test(target)) return undefined;
+  if (/^(pypi|npm|apt|go|crates):/.test(target)) return undefined;
   return /^([\w-]+(\.[\w-]+)*|\[[\da-f:.]+\])(:\d+)?$/i.test(target) ? target : undefined;
 }
 

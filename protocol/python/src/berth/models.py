@@ -291,7 +291,7 @@ class Packages:
     """What a session may install. A request without a mode gets the operator's, and a session always shows one."""
 
     mode: PackageMode | None = None
-    registries: list[Literal["pypi", "npm", "apt"]] = field(default_factory=list)
+    registries: list[Literal["pypi", "npm", "apt", "go", "crates"]] = field(default_factory=list)
     """Empty is all that the operator offers.
     """
     allow: list[str] = field(default_factory=list)

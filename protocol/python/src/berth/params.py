@@ -61,7 +61,7 @@ class Packages(TypedDict, total=False):
     """What a session may install. A request without a mode gets the operator's, and a session always shows one."""
 
     mode: models.PackageMode
-    registries: Sequence[Literal["pypi", "npm", "apt"]]
+    registries: Sequence[Literal["pypi", "npm", "apt", "go", "crates"]]
     """Empty is all that the operator offers.
     """
     allow: Sequence[str]
