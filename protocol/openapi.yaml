@@ -76,6 +76,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     patch:
       operationId: updateSession
+      x-wakes: true
       summary: Change a session's settings, variables and limits; only a restart wakes it
       requestBody:
         content:

@@ -11,7 +11,7 @@ var (
 	OpCreateSession  = declare("createSession", "POST /v1/sessions", user, retry)
 	OpListSessions   = declare("listSessions", "GET /v1/sessions", user, retry)
 	OpGetSession     = declare("getSession", "GET /v1/sessions/{id}", watcher, retry)
-	OpUpdateSession  = declare("updateSession", "PATCH /v1/sessions/{id}", owner, retry)
+	OpUpdateSession  = declare("updateSession", "PATCH /v1/sessions/{id}", owner, retry|wakes)
 	OpDeleteSession  = declare("deleteSession", "DELETE /v1/sessions/{id}", owner, retry)
 	OpPauseSession   = declare("pauseSession", "POST /v1/sessions/{id}/pause", owner, retry)
 	OpResumeSession  = declare("resumeSession", "POST /v1/sessions/{id}/resume", owner, retry|wakes)

@@ -53,7 +53,11 @@ func TestResize(t *testing.T) {
 			request := protocol.UpdateRequest{Limits: refused.limits, Restart: refused.restart}
 			WantCode(t, update(t, b, request), refused.code, refused.mentions)
 		}
+		b.Pause(t, b.ID)
+		tooLarge := protocol.UpdateRequest{Limits: protocol.Limits{MemoryMiB: 8192}, Restart: true}
+		WantCode(t, update(t, b, tooLarge), protocol.ErrNoCapacity, "8192")
 		Must(t, update(t, b, protocol.UpdateRequest{Limits: small}))
+		b.Want(t, "cat file", "saved")
 		if after := b.Session(t, b.ID); after.Generation != before.Generation || after.Limits != before.Limits {
 			t.Errorf("it is now %+v", after)
 		}

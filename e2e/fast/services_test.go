@@ -103,8 +103,23 @@ func TestServices(t *testing.T) {
 		if status := b.Wait(t, "web").Status; status != protocol.StatusLost {
 			t.Errorf("after a rescue it is %s", status)
 		}
+		fork := Box{Site: u.Site, ID: b.CLI(t, "fork", b.ID)}
+		if status := fork.Wait(t, "web").Status; status != protocol.StatusLost {
+			t.Errorf("in a fork after a rescue it is %s", status)
+		}
 		b.CLI(t, "restart", b.ID)
 		b.AwaitOutput(t, "web", "run 4"+given)
+	})
+
+	run("AKillReachesTheRunThatItsOwnWakeStarts", func(t *testing.T, b Box) {
+		b.Begin(t, Job{ID: "web", Command: "sleep 1000", Restart: protocol.RestartAlways})
+		fork := Box{Site: u.Site, ID: b.CLI(t, "fork", b.ID, "--paused", "--restart")}
+		if said := b.CLI(t, "kill", fork.ID, "web"); !strings.HasPrefix(said, "web killed") {
+			t.Errorf("berth kill printed %q", said)
+		}
+		if status := fork.Wait(t, "web").Status; status != protocol.StatusKilled {
+			t.Errorf("it is %s", status)
+		}
 	})
 
 	run("SaysWhyALaterRunDoesNotStart", func(t *testing.T, b Box) {

@@ -32,6 +32,7 @@ type request struct {
 	body     any       // sent as JSON
 	upload   *upload   // sent as it is, in place of body
 	progress *Progress // of a file or an archive
+	once     bool      // it must not be repeated, whatever its operation allows
 	queued   bool      // the server has waited for room already, so a lack of it is final
 }
 
@@ -96,7 +97,7 @@ func (c *Client) exchange(ctx context.Context, r request, receive func(*http.Res
 		return problem
 	}
 	attempts := 1
-	if r.op.Retry || r.upload != nil { // an upload knows whether it can be sent again
+	if r.op.Retry && !r.once || r.upload != nil { // an upload knows whether it can be sent again
 		attempts = maxAttempts
 	}
 	return c.retry(ctx, attempts, func() error {

@@ -55,7 +55,9 @@ func (c *Client) Sessions(ctx context.Context, o ListOptions) iter.Seq2[*protoco
 
 // UpdateSession changes a session's settings, network or secrets, without waking it.
 func (c *Client) UpdateSession(ctx context.Context, id string, r protocol.UpdateRequest) (*protocol.Session, error) {
-	return fetch[protocol.Session](ctx, c, newRequest(protocol.OpUpdateSession, id).with(r))
+	update := newRequest(protocol.OpUpdateSession, id).with(r)
+	update.once = r.Restart
+	return fetch[protocol.Session](ctx, c, update)
 }
 
 // DeleteSession ends a session for good. Deleting it again is no error.

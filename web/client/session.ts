@@ -82,9 +82,9 @@ export class SessionHandle implements AsyncDisposable {
     return this.#transport.json({ path: this.#path });
   }
 
-  /** Changes settings, variables and limits. A new size needs `restart`, which boots its files afresh. */
+  /** Changes settings, variables and limits. A new size needs `restart`, which reboots, and is never retried. */
   update(request: api.UpdateRequest): Promise<api.Session> {
-    return this.#transport.json({ method: "PATCH", path: this.#path, json: request });
+    return this.#transport.json({ method: "PATCH", path: this.#path, json: request, once: request.restart });
   }
 
   delete(): Promise<void> {

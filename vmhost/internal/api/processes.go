@@ -20,9 +20,6 @@ func start(r *request, body protocol.ProcessRequest) error {
 	if err != nil {
 		return err
 	}
-	if body.Restart != "" {
-		r.session.StoreServices(r.Context())
-	}
 	return r.created("", p.Record(), nil)
 }
 
@@ -82,13 +79,7 @@ func stdin(r *request) error {
 	return r.done(r.process.CloseInput(r.Context()))
 }
 
-func kill(r *request) error {
-	err := r.process.Kill(r.Context())
-	if err == nil && r.process.Record().Restart != "" {
-		r.session.StoreServices(r.Context())
-	}
-	return r.ok(r.process.Record(), err)
-}
+func kill(r *request) error { return r.ok(r.process.Kill(r.Context())) }
 
 func signal(r *request, body protocol.SignalRequest) error {
 	return r.done(r.process.Signal(r.Context(), body.Signal))

@@ -243,7 +243,10 @@ func exitsWithItsWindowShut() lie {
 
 func waitingLies() []lie {
 	run := commandWithin(0)
-	kill := onCommand(func(ctx context.Context, p *process.Process) error { return p.Kill(ctx) })
+	kill := onCommand(func(ctx context.Context, p *process.Process) error {
+		_, err := p.Kill(ctx)
+		return err
+	})
 	output := func(offset int64, size int) standInAgent {
 		return script{follow: sending(guest.Message{Kind: guest.KindOutput, Offset: offset,
 			Data: make([]byte, size)})}.serve

@@ -102,6 +102,8 @@ type resource struct {
 // key includes a package's name, so that knowing its hash is no way around the rules.
 func (w resource) key(up *upstream) string {
 	switch {
+	case w.limit > 0 && w.verify == nil: // or those who have no limit would join this download, and fail with it
+		return keyOf(up.scope, w.url, w.digest.String(), fmt.Sprint(w.limit))
 	case w.isList:
 		return keyOf(up.scope, w.digest.String())
 	case w.digest.strong() || w.verify != nil:
@@ -160,7 +162,7 @@ func (x *exchange) inspect(want resource, work func(*io.SectionReader) error) er
 		return err
 	}
 	defer d.release()
-	return x.cache.whenRoomToParse(x.ctx, func() error { return work(d.content()) })
+	return inTurn(x.ctx, x.cache.inspecting, func() error { return work(d.content()) })
 }
 
 func (x *exchange) puller(want resource) filler {
@@ -234,7 +236,7 @@ func (c *Cache) pull(ctx context.Context, up *upstream, want resource, d *downlo
 		return outage(err)
 	}
 	if want.verify != nil {
-		return c.whenRoomToParse(ctx, func() error { return want.verify(d.content()) })
+		return inTurn(ctx, c.inspecting, func() error { return want.verify(d.content()) })
 	}
 	if sum != nil && hex.EncodeToString(sum.Sum(nil)) != want.digest.hex {
 		return c.mismatch(up, want)

@@ -39,6 +39,8 @@ const (
 	defaultIndexTTL = time.Minute
 	// parsers is how many indexes are in memory at once.
 	parsers = 4
+	// inspectors is how many packages are unpacked or hashed at once. That can be slow, and must hold up no index.
+	inspectors = 4
 )
 
 // Environment is what a cache is given beside its settings.
@@ -54,11 +56,11 @@ type Environment struct {
 
 // Cache is shared by a host's sessions.
 type Cache struct {
-	config          Config // with its defaults filled in
-	lists           lists
-	store           *store
-	direct, proxied *http.Transport
-	parsing         chan struct{}
+	config              Config // with its defaults filled in
+	lists               lists
+	store               *store
+	direct, proxied     *http.Transport
+	parsing, inspecting chan struct{}
 	// streamAfter is how long a request waits for a whole file before it starts to pass on what there is.
 	// pip gives up on a silent server after 15 s.
 	streamAfter time.Duration
@@ -76,7 +78,8 @@ func New(config Config, env Environment) (*Cache, error) {
 	config.CacheMiB = cmp.Or(config.CacheMiB, defaultCacheMiB)
 	config.IndexTTL = cmp.Or(config.IndexTTL, protocol.Duration(defaultIndexTTL))
 	c := &Cache{
-		config: config, parsing: make(chan struct{}, parsers), streamAfter: 8 * time.Second,
+		config: config, streamAfter: 8 * time.Second,
+		parsing: make(chan struct{}, parsers), inspecting: make(chan struct{}, inspectors),
 		log: cmp.Or(env.Log, slog.New(slog.DiscardHandler)),
 	}
 	if err := c.prepare(env); err != nil {

@@ -158,7 +158,9 @@ func (x *exchange) readMetadata(files []pythonFile) (metadata mail.Header) {
 	if want.size > maxDescribedWheelBytes {
 		return nil
 	}
-	want.limit = maxDescribedWheelBytes
+	if want.size == 0 {
+		want.limit = maxDescribedWheelBytes
+	}
 	_ = x.inspect(want, func(content *io.SectionReader) (err error) {
 		metadata, err = read(content)
 		return err

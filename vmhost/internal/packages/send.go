@@ -134,7 +134,7 @@ func (x *exchange) parse(want resource, work func(index []byte) error) error {
 		return err
 	}
 	defer index.release()
-	return x.cache.whenRoomToParse(x.ctx, func() error {
+	return inTurn(x.ctx, x.cache.parsing, func() error {
 		data := make([]byte, index.progress().written)
 		if _, err := index.file.ReadAt(data, 0); err != nil {
 			return err
@@ -143,11 +143,11 @@ func (x *exchange) parse(want resource, work func(index []byte) error) error {
 	})
 }
 
-// whenRoomToParse runs work as one of the parsers. Work must not fetch, since a download may need a parser too.
-func (c *Cache) whenRoomToParse(ctx context.Context, work func() error) error {
+// inTurn runs work in one of some places. Work must not fetch, since a download may need a place too.
+func inTurn(ctx context.Context, places chan struct{}, work func() error) error {
 	select {
-	case c.parsing <- struct{}{}:
-		defer func() { <-c.parsing }()
+	case places <- struct{}{}:
+		defer func() { <-places }()
 	case <-ctx.Done():
 		return errGuestLeft
 	}

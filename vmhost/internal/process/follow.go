@@ -65,10 +65,18 @@ func (p *Process) followRun(c *guestconn.Conn) (again bool) {
 	exit, err := p.receive(ctx, link)
 	stop(nil)
 	ignored := err != nil && errors.Is(context.Cause(ctx), errKillIgnored)
+	// The agent may have stopped reading this stream alone.
+	defer time.AfterFunc(p.table.HangTimeout, link.Close).Stop()
+	again = err == nil && p.restartsAfter(exit)
+	if again {
+		// Children that are left would hold its port. If this is lost, the next link brings the exit again.
+		helpers.Wait()
+		err = link.Send(guest.Message{Kind: guest.KindKill})
+		again = err == nil
+	}
 	p.mu.Change(func() {
 		p.Ran += time.Since(p.followedAt)
 		p.followedAt = time.Time{}
-		again = err == nil && p.restartsAfter(exit)
 		switch {
 		case again:
 			p.recordRunEnd(exit)
@@ -84,12 +92,7 @@ func (p *Process) followRun(c *guestconn.Conn) (again bool) {
 	if err != nil && !ignored {
 		c.Fail(err)
 	}
-	// The agent may have stopped reading this stream alone.
-	defer time.AfterFunc(p.table.HangTimeout, link.Close).Stop()
 	helpers.Wait()
-	if again {
-		_ = link.Send(guest.Message{Kind: guest.KindKill}) // children that are left would hold its port
-	}
 	if err == nil {
 		_ = link.Send(guest.Message{Kind: guest.KindForget}) // or the next hello tells it
 	}

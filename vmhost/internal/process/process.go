@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -187,18 +188,34 @@ func (p *Process) await(ctx context.Context, done func(State) bool) error {
 	}
 }
 
-// Kill ends the process and all its descendants, and waits for that.
-func (p *Process) Kill(ctx context.Context) error {
-	return p.await(ctx, func(state State) bool {
+// current returns p or, if p is a service that a wake has put on a new machine, what goes on in its place.
+func (p *Process) current() *Process {
+	if p.Service == nil || p.table.list == nil {
+		return p
+	}
+	return cmp.Or(p.table.list.find(p.record.ID), p)
+}
+
+// Kill ends the process and all its descendants, waits for that, and returns its record.
+func (p *Process) Kill(ctx context.Context) (record protocol.Process, err error) {
+	var wasService bool
+	err = p.await(ctx, func(state State) bool {
+		target := p.current()
+		wasService = wasService || target.Service != nil
 		switch {
 		case !state.Reachable:
-		case p.running():
-			p.kill(protocol.StatusKilled)
+		case target.running():
+			target.kill(protocol.StatusKilled)
 		default:
-			p.Service = nil
+			target.Service = nil
 		}
-		return p.over()
+		record = target.view()
+		return target.over()
 	})
+	if err == nil && wasService {
+		p.table.Guest.StoreServices(ctx)
+	}
+	return record, err
 }
 
 func (p *Process) kill(status protocol.Status) {
@@ -222,7 +239,7 @@ func (p *Process) Signal(ctx context.Context, signal string) error {
 	}
 	return p.table.Guest.WithLink(ctx, func(link *guest.Link) error {
 		p.mu.Lock()
-		key := p.agentKey()
+		key := p.current().agentKey()
 		p.mu.Unlock()
 		ctx, cancel := link.Within(ctx, p.table.HangTimeout, guest.ErrLinkLost)
 		defer cancel()

@@ -24,8 +24,9 @@ func restartDelay(failures int) time.Duration {
 	return min(firstRestartDelay<<min(failures, 16), longestRestartDelay)
 }
 
-// restartsAfter needs the lock.
 func (p *Process) restartsAfter(exit guest.Exit) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if p.Service == nil || p.Ending != "" {
 		return false
 	}

@@ -31,10 +31,12 @@ func (t *Table) Start(ctx context.Context, request protocol.ProcessRequest) (*Pr
 	}
 	for held := false; ; held = true {
 		var p *Process
+		var added bool
 		err := t.withList(ctx, request.Generation, func() (err error) {
 			p = t.list.find(request.ID)
 			if state := t.Guest.State(); p == nil && held && state.Reachable {
 				p, err = t.add(ctx, state, request)
+				added = true
 			}
 			return err
 		})
@@ -42,7 +44,11 @@ func (t *Table) Start(ctx context.Context, request protocol.ProcessRequest) (*Pr
 			return nil, err
 		}
 		if p != nil {
-			return p, p.awaitStart(ctx)
+			err := p.awaitStart(ctx)
+			if err == nil && added && request.Restart != "" {
+				t.Guest.StoreServices(ctx)
+			}
+			return p, err
 		}
 		release, err := t.Guest.Hold(ctx)
 		if err != nil {
@@ -66,7 +72,7 @@ func (p *Process) awaitStart(ctx context.Context) error {
 
 func (t *Table) add(ctx context.Context, state State, request protocol.ProcessRequest) (*Process, error) {
 	limits := state.Record.Limits
-	if len(t.list.running()) >= MaxRunning {
+	if len(t.list.live()) >= MaxRunning {
 		return nil, protocol.ErrLimitExceeded.Errorf("the session already runs %d terminals and commands", MaxRunning)
 	}
 	if most := cmp.Or(limits.CPUSeconds, policy.NoCeiling); request.CPUSeconds > most {

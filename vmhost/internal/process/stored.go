@@ -141,9 +141,9 @@ func (t *Table) Reopen(ctx context.Context, list *List, limits protocol.Limits) 
 		}
 	}
 	list.bound(int64(limits.OutputBytes))
-	mayPrint := slices.DeleteFunc(slices.Clone(list.processes), (*Process).over)
+	live := list.live()
 	t.Lock.Unlock()
-	for _, p := range mayPrint {
+	for _, p := range live {
 		for _, log := range p.logs {
 			if err := log.Reopen(ctx); err != nil {
 				return err

@@ -31,6 +31,8 @@ type Guest interface {
 	Hold(ctx context.Context) (release func(), err error)
 	// LoadProcesses gives the table its list, without waking the session.
 	LoadProcesses(ctx context.Context) error
+	// StoreServices follows the start or the kill of a service.
+	StoreServices(ctx context.Context)
 	// State needs the lock.
 	State() State
 	// Touch says that input has been accepted. It needs the lock.
@@ -132,10 +134,8 @@ func (t *Table) Running() (running []Running) {
 
 // Keys returns those of the processes that run, or may again. Their own secrets are kept under these.
 func (t *Table) Keys() (keys []guest.Key) {
-	for _, p := range t.list.processes {
-		if !p.over() {
-			keys = append(keys, p.key)
-		}
+	for _, p := range t.list.live() {
+		keys = append(keys, p.key)
 	}
 	return keys
 }
@@ -224,13 +224,18 @@ func (l *List) running() (running []*Process) {
 	return running
 }
 
+// live returns the processes that run, and the services that will on the next machine.
+func (l *List) live() []*Process {
+	return slices.DeleteFunc(slices.Clone(l.processes), (*Process).over)
+}
+
 // bound keeps the list and its output within their limits: running streams
 // share their allowance evenly, and the processes that ended first go first.
 func (l *List) bound(retain int64) {
-	running := l.running()
-	for _, p := range running {
+	live := l.live()
+	for _, p := range live {
 		for _, log := range p.logs {
-			log.Retain(min(retain, runningOutput/int64(len(p.logs)*len(running))))
+			log.Retain(min(retain, runningOutput/int64(len(p.logs)*len(live))))
 		}
 	}
 	ended := slices.DeleteFunc(slices.Clone(l.processes), func(p *Process) bool { return !p.over() })

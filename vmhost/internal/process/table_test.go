@@ -73,6 +73,7 @@ type awakeGuest struct {
 func (g *awakeGuest) Hold(context.Context) (func(), error) { return func() {}, nil }
 func (g *awakeGuest) LoadProcesses(context.Context) error  { return errors.ErrUnsupported }
 func (g *awakeGuest) State() State                         { return g.state }
+func (g *awakeGuest) StoreServices(context.Context)        {}
 func (g *awakeGuest) Touch()                               {}
 
 var testLimits = protocol.Limits{OutputBytes: 1 << 20}

@@ -238,17 +238,3 @@ func (s *Session) supersede(edit func(*record.Record)) error {
 	}
 	return err
 }
-
-// StoreServices follows the start or the kill of a service, so that this outlasts the host. If it cannot be stored
-// now, it is with the next checkpoint.
-func (s *Session) StoreServices(ctx context.Context) {
-	err := s.doSettled(ctx, func() error {
-		if s.phase != running || s.record.Ephemeral || s.awake.conn == nil || !s.awake.conn.Link.CanHold() {
-			return nil
-		}
-		return s.checkpointNow(func(*record.Record) {})
-	})
-	if err != nil && ctx.Err() == nil {
-		s.log.Warn("cannot store a change to the session's services yet", "error", err)
-	}
-}

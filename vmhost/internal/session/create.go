@@ -177,7 +177,7 @@ func (st *start) prepare(d Draft) (processes *process.List, err error) {
 		if err := st.getMachine(first); err != nil {
 			return err
 		}
-		if !d.Rescue {
+		if first.Machine == "" && !d.Rescue {
 			st.startServices(processes, first)
 		}
 		if d.From != nil || time.Since(chosen) < min(h.CopyTimeout, volume.ConfirmAfter) {

@@ -11,6 +11,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/guestconn"
 	"github.com/berth-sh/berth/vmhost/internal/process"
+	"github.com/berth-sh/berth/vmhost/internal/record"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
@@ -54,6 +55,20 @@ func (d *demand) Touch() {
 }
 
 func (d *demand) LoadProcesses(ctx context.Context) error { return d.s.do(ctx, d.s.loadProcesses) }
+
+// StoreServices makes a change to them outlast the host. If it cannot be stored now, it is with the next checkpoint.
+func (d *demand) StoreServices(ctx context.Context) {
+	s := d.s
+	err := s.doSettled(ctx, func() error {
+		if s.phase != running || s.record.Ephemeral || s.awake.conn == nil || !s.awake.conn.Link.CanHold() {
+			return nil
+		}
+		return s.checkpointNow(func(*record.Record) {})
+	})
+	if err != nil && ctx.Err() == nil {
+		s.log.Warn("cannot store a change to the session's services yet", "error", err)
+	}
+}
 
 func (d *demand) WithLink(ctx context.Context, use func(*guest.Link) error) error {
 	conn, release, err := d.use(ctx)

@@ -12,11 +12,8 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
-	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/record"
-	"github.com/berth-sh/berth/vmhost/internal/stored"
 )
 
 // Update changes a session's settings, limits, network, variables and secrets. Only a restart wakes it.
@@ -31,7 +28,7 @@ func (s *Session) Update(ctx context.Context, request protocol.UpdateRequest) (p
 			return err
 		}
 		if request.Restart {
-			if err := s.endForUpdate(edit); err != nil {
+			if err := s.prepareRestart(edit); err != nil {
 				return err
 			}
 		}
@@ -48,25 +45,6 @@ func (s *Session) Update(ctx context.Context, request protocol.UpdateRequest) (p
 		return nil
 	})
 	return s.View(), err
-}
-
-// endForUpdate ends the session's machine, unless the edit would be refused or no host has the memory for it.
-func (s *Session) endForUpdate(edit func(*record.Record) error) error {
-	trial := s.record
-	if err := edit(&trial); err != nil {
-		return err
-	}
-	h, needed := s.host, trial.Limits.MemoryMiB
-	free := h.Admission.FreeMiB()
-	if s.phase == running {
-		free += s.record.Limits.MemoryMiB
-	}
-	hosts, _ := h.Directory.Hosts(h.Context) // or only this one counts
-	hasRoom := func(other directory.Host) bool { return other.ID != h.ID && !other.Draining && other.FreeMiB >= needed }
-	if needed > free && !slices.ContainsFunc(hosts, hasRoom) {
-		return protocol.ErrNoCapacity.Errorf("no host has %d MiB of memory free, so the session is as it was", needed)
-	}
-	return s.endIfRunning()
 }
 
 // follow brings the machine into line with an update that has been stored.
@@ -105,30 +83,6 @@ func (a *awake) tell(change guest.Request) {
 	if _, err := a.conn.Link.Call(ctx, change); err != nil {
 		a.conn.Fail(err)
 	}
-}
-
-// CheckCaps refuses limits that this host could not hold a stored machine to.
-func (h *Host) CheckCaps(origin stored.Origin, asked protocol.Limits) error {
-	if asked.CPUPercent == 0 {
-		return nil
-	}
-	rt, err := h.Runtimes.ForRescue(h.Context, origin)
-	if err != nil {
-		return err
-	}
-	return policy.CheckConfinable(rt, asked)
-}
-
-func (s *Session) applyLimits(request protocol.UpdateRequest, r *record.Record) error {
-	if _, err := s.host.Policies.Of(s.Tenant).Limits(request.Limits); err != nil {
-		return err
-	}
-	r.Limits = policy.FillLimits(request.Limits, r.Limits)
-	r.BootsNext = r.BootsNext || request.Restart
-	if err := policy.CheckResize(r.Origin.Shape, r.Limits, r.BootsNext); err != nil {
-		return err
-	}
-	return s.host.CheckCaps(r.Origin, request.Limits)
 }
 
 func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now time.Time) (err error) {

@@ -465,7 +465,7 @@ class Session:
     def update(self, **options: Unpack[params.UpdateOptions]) -> models.Session:
         """Changes settings, variables and limits, without waking the session.
 
-        A new vcpus, memory_mib or disk_mib needs restart=True, which boots its files afresh.
+        A new vcpus, memory_mib or disk_mib needs restart=True, which boots its files afresh, and is never retried.
         """
         return _loop.call(self._inner.update(**options))
 

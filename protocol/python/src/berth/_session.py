@@ -103,9 +103,10 @@ class AsyncSession:
     async def update(self, **options: Unpack[params.UpdateOptions]) -> models.Session:
         """Changes settings, variables and limits, without waking the session.
 
-        A new vcpus, memory_mib or disk_mib needs restart=True, which boots its files afresh.
+        A new vcpus, memory_mib or disk_mib needs restart=True, which boots its files afresh, and is never retried.
         """
-        return await self._refreshed(self._request("PATCH", body=_codec.options(params.UpdateOptions, options)))
+        body = _codec.options(params.UpdateOptions, options)
+        return await self._refreshed(self._request("PATCH", body=body, once=bool(options.get("restart"))))
 
     async def pause(self) -> models.Session:
         """Returns once the session is stored."""
