@@ -31,6 +31,10 @@ func build(ctx context.Context, j job) error {
 	if err := writeKeyring(ctx, os.DirFS("/"), installer.archive, scratch); err != nil {
 		return err
 	}
+	j.step("downloading npm and uv")
+	if err := downloadAll(ctx, hostRegistries(os.DirFS("/"), os.Getenv), scratch); err != nil {
+		return err
+	}
 	handoff := map[string][]byte{}
 	err = installer.run(ctx, j, scratch, func(tree io.Reader) error {
 		return j.image.writeTar(func(out *tar.Writer) error { return splitHandoff(tree, out, handoff) })
@@ -85,6 +89,9 @@ func writeBootFiles(image Image, handoff map[string][]byte) error {
 	for line := range strings.Lines(string(handoff["packages"])) {
 		name, version, _ := strings.Cut(strings.TrimSpace(line), " ")
 		info.Packages[name] = version
+	}
+	for _, d := range downloads {
+		info.Downloads = append(info.Downloads, d.InstalledPackage)
 	}
 	release := strings.TrimSpace(string(handoff["release"]))
 	return image.describe(info, Boot{Release: release, kernel: kernel, modules: modules})

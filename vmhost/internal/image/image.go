@@ -46,8 +46,10 @@ type Info struct {
 	Kernel   string            `json:"kernel"`   // the release, as uname -r prints it
 	Suite    string            `json:"suite"`    // Debian's code name
 	Packages map[string]string `json:"packages"` // versions by name
+	// Downloads are the packages that are not Debian's.
+	Downloads []protocol.InstalledPackage `json:"downloads,omitempty"`
 
-	// Only an image that was made from a [Tree] has these, and it has no Suite or Packages.
+	// Only an image that was made from a [Tree] has these, and it has no Suite, Packages or Downloads.
 	Defaults  guest.Defaults        `json:"defaults,omitzero"`
 	Start     protocol.StartCommand `json:"start,omitzero"`
 	OwnKernel bool                  `json:"own_kernel,omitempty"`

@@ -117,8 +117,11 @@ func (in installer) command(ctx context.Context, scratch string) (*exec.Cmd, err
 		"--customize-hook=upload download-kernel.sh /tmp/download-kernel.sh",
 		`--customize-hook=sh "$1/tmp/download-kernel.sh" "$1" >&2`,
 		"--customize-hook=upload setup.sh /tmp/setup.sh",
-		`--customize-hook=chroot "$1" sh /tmp/setup.sh >&2`,
 	}
+	for _, d := range downloads {
+		args = append(args, "--customize-hook=upload "+d.file+" /tmp/"+d.file)
+	}
+	args = append(args, `--customize-hook=chroot "$1" sh /tmp/setup.sh >&2`)
 	for _, option := range dpkgOptions {
 		args = append(args, "--dpkgopt="+option)
 	}

@@ -5,6 +5,8 @@ import (
 	_ "embed"
 	"encoding/hex"
 	"fmt"
+
+	"github.com/berth-sh/berth/protocol"
 )
 
 // revision is raised when a change to the Go code alters what is built.
@@ -15,12 +17,29 @@ const suite = "trixie"
 
 // packages are installed on top of Debian's essential ones and apt.
 var packages = []string{
-	"bash", "ca-certificates", "curl", "gcc", "git", "iproute2", "kmod", "less", "libc6-dev", "make",
-	"nodejs", "npm", "passwd", "procps", "python3", "python3-pip", "python3-venv", "sudo", "vim",
+	"bash", "ca-certificates", "curl", "g++", "gcc", "git", "iproute2", "jq", "kmod", "less", "libc6-dev",
+	"libnode-dev", "make", "nano", "nodejs", "openssh-client", "passwd", "patch", "procps", "python-is-python3",
+	"python3", "python3-pip", "python3-venv", "ripgrep", "rsync", "sudo", "tmux", "unzip", "vim", "wget",
+}
+
+// downloads are installed by setup.sh. Debian has no uv, and its npm is
+// old and comes as 340 packages, which would take much of the build's time.
+var downloads = []download{
+	{
+		InstalledPackage: protocol.InstalledPackage{Manager: "npm", Name: "npm", Version: "11.21.3"},
+		file:             "npm-11.21.3.tgz",
+		sha256:           "ee5fc68e724c4bdba38db9d96d9c661d4e736e4be7001ae44d2fbbaa52159514",
+	},
+	{
+		InstalledPackage: protocol.InstalledPackage{Manager: "pip", Name: "uv", Version: "0.14.0"},
+		file:             "uv-0.14.0-py3-none-manylinux2014_x86_64.manylinux_2_17_x86_64.whl",
+		sha256:           "db600d1278ae358b79cad74f956e1e147a9d234303dbf67c2749bb9f0446bb66",
+	},
 }
 
 // dpkgOptions leave out documentation and translations, and keep licences.
 var dpkgOptions = []string{
+	"path-exclude=/usr/bin/*lto-dump*", // 31 MiB, for those who debug gcc itself
 	"path-exclude=/usr/share/doc/*",
 	"path-include=/usr/share/doc/*/copyright",
 	"path-exclude=/usr/share/info/*",
@@ -53,7 +72,7 @@ var (
 // Recipe returns a short digest of what Default builds. It is the same on
 // every host, whichever package versions that host ends up with.
 func Recipe() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %q %q %q %v %q %q",
-		formatVersion, revision, suite, packages, dpkgOptions, bootModules, downloadKernelScript, setupScript))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %q %q %q %q %v %q %q", formatVersion, revision, suite,
+		packages, downloads, dpkgOptions, bootModules, downloadKernelScript, setupScript))
 	return hex.EncodeToString(sum[:6])
 }

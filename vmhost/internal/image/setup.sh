@@ -54,6 +54,26 @@ echo '# Read by interactive shells, after /etc/bash.bashrc.' >/etc/skel/.bashrc
 rm -f /etc/skel/.bash_logout
 echo LANG=C.UTF-8 >/etc/default/locale
 
+# uv and npm, from the files that the builder has downloaded and checked.
+pip install --quiet --no-index --no-cache-dir --break-system-packages --root-user-action=ignore /tmp/uv-*.whl
+mkdir -p /etc/uv
+cat >/etc/uv/uv.toml <<'END'
+[pip]
+break-system-packages = true
+END
+npm=/usr/local/lib/node_modules/npm
+mkdir -p $npm
+tar --extract --file /tmp/npm-*.tgz --directory $npm --strip-components 1 --no-same-owner --no-same-permissions
+ln -s $npm/bin/npm-cli.js /usr/local/bin/npm
+ln -s $npm/bin/npx-cli.js /usr/local/bin/npx
+printf 'globalconfig=/etc/npmrc\nprefix=/usr/local\n' >$npm/npmrc
+# Native addons build with libnode-dev's headers, since nodejs.org may be out of
+# reach. node-gyp still checks that they are those of the Node that runs it.
+configure=$npm/node_modules/node-gyp/lib/configure.js
+grep -q 'process\.config\.variables\.use_prefix_to_find_headers' $configure
+sed -i 's/process\.config\.variables\.use_prefix_to_find_headers/process.config.variables.node_prefix/' $configure
+rm /tmp/uv-*.whl /tmp/npm-*.tgz
+
 # pip and npm install for the user, under ~/.local, whose bin is on the PATH.
 cat >/etc/pip.conf <<'END'
 [global]

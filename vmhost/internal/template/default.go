@@ -140,5 +140,6 @@ func (l *Library) describeDefault(ctx context.Context, into *protocol.TemplateCo
 		installed := protocol.InstalledPackage{Manager: "apt", Name: name, Version: info.Packages[name]}
 		into.Packages = append(into.Packages, installed)
 	}
+	into.Packages = append(into.Packages, info.Downloads...)
 	return err
 }
