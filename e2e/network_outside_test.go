@@ -111,6 +111,9 @@ func (o *outside) handler(t *testing.T, dir string) http.Handler {
 		switch {
 		case strings.HasPrefix(r.URL.Path, "/repo.git/"):
 			backend.ServeHTTP(w, r)
+		case r.URL.Path == "/keys":
+			fmt.Fprintln(io.MultiWriter(w, &o.requests),
+				r.URL.RawQuery, r.Header["X-Api-Key"], r.Header["X-Own"], r.Header["Authorization"])
 		case r.URL.Path == "/large":
 			_, _ = w.Write(make([]byte, 2<<20))
 		default:

@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"encoding/base64"
+	"fmt"
 	"io/fs"
 	"net/http"
 	"os"
@@ -190,6 +191,28 @@ func (o *outside) testBrokeredSecrets(t *testing.T) {
 		o.wantNowhere(t, b, token, password, replaced)
 		b.Want(t, "curl -sS https://api.berth.test:$SECURE/woken", "api.berth.test Bearer "+starsFor(replaced))
 		o.wantRequests(t, "api.berth.test /woken Bearer "+replaced)
+	})
+	t.Run("a second secret for the host, in a header and a query of its own", func(t *testing.T) {
+		const second = "second-9b07d1"
+		file := filepath.Join(t.TempDir(), "key")
+		Must(t, os.WriteFile(file, []byte(second), 0o600))
+		host := "api.berth.test:" + o.secure
+		b.CLI(t, "update", b.ID, "--secret", "KEY,from="+file+",host="+host+",header=X-Own,query=key")
+		shown := protocol.SecretInfo{Name: "KEY", Host: host, Header: "X-Own", Query: "key"}
+		if secrets := b.Session(t, b.ID).Secrets; !slices.Contains(secrets, shown) {
+			t.Errorf("the session shows %+v", secrets)
+		}
+		const form = "key=%s&q=berth-placeholder-for-KEY [%s] [%[1]s] []"
+		b.Want(t, `url=https://api.berth.test:$SECURE/keys
+			curl -sS -H "x-api-key: $API" -H "x-own: $KEY" "$url?key=$KEY&q=$KEY" && curl -sS "$url?none"`,
+			fmt.Sprintf(form, starsFor(second), starsFor(replaced))+"\nnone [] [] []")
+		o.wantRequests(t, fmt.Sprintf(form, second, replaced))
+		o.wantNowhere(t, b, second)
+		setSecret(t, b, "KEY", nil)
+	})
+	t.Run("a client's own credentials are left alone", func(t *testing.T) {
+		b.Want(t, `curl -sS -H "Authorization: Bearer mine" https://api.berth.test:$SECURE/`,
+			"api.berth.test Bearer mine")
 	})
 	t.Run("its host closes when it is removed", func(t *testing.T) {
 		setSecret(t, b, "API", nil)

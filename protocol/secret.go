@@ -19,9 +19,13 @@ type Secret struct {
 	// File keeps it on a tmpfs, with Mode in octal, which is "400" unless given.
 	File bool   `json:"file,omitempty"`
 	Mode string `json:"mode,omitempty"`
-	// Host, a name with or without a port, gets it in the Authorization header of
-	// HTTPS requests: as a bearer token or, with a Username, as the password of Basic.
-	Host     string `json:"host,omitempty"`
+	// Host, a name with or without a port, gets it in HTTPS requests, in place of its placeholder: in
+	// Authorization, x-api-key and the other usual headers, in Header, and in the parameter Query.
+	Host   string `json:"host,omitempty"`
+	Header string `json:"header,omitempty"`
+	Query  string `json:"query,omitempty"`
+	// A request with no credentials gets its host's only secret in Authorization:
+	// as a bearer token or, with a Username, as the password of Basic.
 	Username string `json:"username,omitempty"`
 	// TTL withdraws it this long after it was given.
 	TTL Duration `json:"ttl,omitempty"`
@@ -32,6 +36,8 @@ type SecretInfo struct {
 	Name      string    `json:"name"`
 	File      bool      `json:"file,omitempty"`
 	Host      string    `json:"host,omitempty"`
+	Header    string    `json:"header,omitempty"`
+	Query     string    `json:"query,omitempty"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 }
 
@@ -70,6 +76,12 @@ func (s Secret) FileMode() (uint32, error) {
 var (
 	secretName   = regexp.MustCompile(`^[A-Za-z_]\w{0,63}$`)
 	brokeredHost = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?(:[0-9]{1,5})?$`)
+	headerName   = regexp.MustCompile(`^[\w.-]{1,128}$`)
+	queryName    = regexp.MustCompile(`^[\w.~$:\[\]-]{1,128}$`)
+	// transportHeader matches those that the broker sets or removes, since they say how a request travels.
+	transportHeader = regexp.MustCompile(`(?i)^(host|connection|keep-alive|upgrade|expect|te|trailer|forwarded|` +
+		`content-length|(accept|transfer)-encoding|proxy-(authenticate|authorization|connection)|` +
+		`x-forwarded-(for|host|proto)|sec-websocket-(extensions|key))$`)
 )
 
 // CheckSecrets returns a problem that names the first thing wrong, and never a value.
@@ -108,12 +120,20 @@ func (s Secret) mistake() string {
 		return "only a file can hold a NUL byte"
 	case s.Host == "" && s.Username != "":
 		return "a username needs a host"
+	case s.Host == "" && (s.Header != "" || s.Query != ""):
+		return "a header or a query needs a host"
 	case s.Host == "":
 		return ""
 	case s.File:
 		return "a secret with a host never enters the guest, so it cannot be a file"
 	case !brokeredHost.MatchString(s.Host):
 		return `host must be one name, such as "api.example.com" or "git.example.com:8443"`
+	case s.Header != "" && !headerName.MatchString(s.Header):
+		return `header must be one name of at most 128 bytes, with no value, such as "X-Service-Key"`
+	case transportHeader.MatchString(s.Header):
+		return "that header says how a request travels, and cannot carry a secret"
+	case s.Query != "" && !queryName.MatchString(s.Query):
+		return `query must be one parameter's name of at most 128 bytes, with no value, such as "key"`
 	case strings.ContainsFunc(strings.TrimSpace(s.Value)+s.Username, control) || strings.Contains(s.Username, ":") ||
 		len(s.Username) > 256:
 		return "a header cannot hold control characters, nor a username a ':' or over 256 bytes"

@@ -16,7 +16,8 @@ import (
 func addSecretFlag(flags *pflag.FlagSet) *[]string {
 	return flags.StringArray("secret", nil,
 		"give it the variable `NAME` of this shell as a secret; may be repeated. Options follow commas:\n"+
-			"from=PATH (read the value there), file, mode=440, host=NAME (broker it), username=NAME, ttl=1h")
+			"from=PATH (read the value there), file, mode=440, ttl=1h, host=NAME (broker it), username=NAME,\n"+
+			"header=NAME and query=NAME (where else the broker replaces its placeholder)")
 }
 
 // parseSecrets takes no value from the command line, where other users and the shell's history would see it.
@@ -52,12 +53,17 @@ func parseSecret(name string, options []string) (secret protocol.Secret, err err
 			secret.Mode = value
 		case "host":
 			secret.Host = value
+		case "header":
+			secret.Header = value
+		case "query":
+			secret.Query = value
 		case "username":
 			secret.Username = value
 		case "ttl":
 			secret.TTL, err = protocol.ParseDuration(value)
 		default:
-			err = fmt.Errorf("there is no option %q; there are from, file, mode, host, username and ttl", key)
+			const known = "from, file, mode, host, header, query, username and ttl"
+			err = fmt.Errorf("there is no option %q; there are %s", key, known)
 		}
 		if err != nil {
 			return secret, err

@@ -3,7 +3,6 @@ package egress
 import (
 	"context"
 	"crypto/tls"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -19,7 +19,7 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/mask"
 )
 
-// broker passes the guest's requests on to the real host, with the credential.
+// broker passes the guest's requests on to the real host, with its credentials.
 func (c *connection) broker(ctx context.Context, guest *guestConn, p path) error {
 	transport := &http.Transport{
 		DialContext:     func(context.Context, string, string) (net.Conn, error) { return c.connect(ctx, p) },
@@ -32,9 +32,16 @@ func (c *connection) broker(ctx context.Context, guest *guestConn, p path) error
 	return c.serveHTTP(ctx, guest, func(w http.ResponseWriter, r *http.Request) { c.forward(w, r, transport) })
 }
 
+// forward puts the host's credentials into a request, and passes it on.
 func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper) {
 	policy, now := c.filter.policy.Load(), time.Now()
-	if err := c.allowed(policy, now); err != nil {
+	substituted := &substitution{credentials: policy.credentialsFor(c.to, now)}
+	r = r.Clone(r.Context())
+	refusal := substituted.apply(r)
+	c.carrying.Store(&substituted.used)
+	defer c.carrying.Store(nil)
+	// From here on an update sees what the request carries. This sees one that came before.
+	if err := c.allowed(c.filter.policy.Load(), now); err != nil {
 		c.end(err)
 		panic(http.ErrAbortHandler)
 	}
@@ -43,14 +50,30 @@ func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport h
 		http.Error(w, why, http.StatusMethodNotAllowed)
 		return
 	}
-	credential, _ := policy.credential(c.to, now)
-	secrets := policy.secretForms()
+	if refusal != nil {
+		http.Error(w, "berth: "+refusal.Error(), http.StatusBadRequest)
+		return
+	}
+	if len(substituted.used) > 0 {
+		c.carried.Store(true)
+	}
+	secrets := policy.spellings
+	for _, login := range substituted.encoded {
+		secrets = slices.Concat(secrets, distinct(escapedSpellings(login)))
+	}
+	c.relay(w, r, transport, substituted, secrets)
+}
+
+// relay sends a request that has its credentials, and masks the secrets in the answer.
+func (c *connection) relay(
+	w http.ResponseWriter, r *http.Request, transport http.RoundTripper, substituted *substitution, secrets [][]byte,
+) {
 	body := &requestBody{Reader: r.Body}
 	body.ended.Store(r.ContentLength == 0)
 	ctx := r.Context()
-	if !credential.ExpiresAt.IsZero() { // or a stream would outlast it
+	if deadline := substituted.deadline(); !deadline.IsZero() { // or a stream would outlast its secret
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, credential.ExpiresAt)
+		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
 	r = r.WithContext(ctx)
@@ -69,7 +92,6 @@ func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport h
 			out.URL.Scheme, out.URL.Host, out.URL.User = "https", c.to.String(), nil
 			out.URL.RawQuery = r.URL.RawQuery
 			out.Host = strings.TrimSuffix(c.to.String(), ":443")
-			out.Header.Set("Authorization", credential.header())
 			// Compression would hide the value from the mask.
 			out.Header.Set("Accept-Encoding", "identity")
 			out.Header.Del("Sec-WebSocket-Extensions")
@@ -82,6 +104,7 @@ func (c *connection) forward(w http.ResponseWriter, r *http.Request, transport h
 		},
 		ModifyResponse: func(response *http.Response) error {
 			closeIfUnread()
+			substituted.restoreLinks(response.Header)
 			return maskResponse(secrets, response)
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
@@ -111,18 +134,6 @@ func (c *connection) explain(err error) string {
 		return fmt.Sprintf("%s answered in an encoding that cannot be searched for the secret", c.to)
 	}
 	return fmt.Sprintf("%s gave no valid answer over HTTPS", c.to)
-}
-
-// header returns the value of Authorization.
-func (c Credential) header() string {
-	if c.Username != "" {
-		return "Basic " + basic(c.Username, c.Value)
-	}
-	return "Bearer " + c.Value
-}
-
-func basic(username, password string) string {
-	return base64.StdEncoding.EncodeToString([]byte(username + ":" + password))
 }
 
 // requestBody knows whether it was read to its end.

@@ -31,7 +31,7 @@ func brokering(t *testing.T, name string, handler http.HandlerFunc) *fixture {
 		t.Fatal(err)
 	}
 	f := newFixture(t, Config{CAFile: file}, Options{
-		Rules: Rules{Credentials: []Credential{{Host: "a.test", Value: " " + token + "\n"}}},
+		Rules: Rules{Credentials: []Credential{{Name: "KEY", Host: "a.test", Value: " " + token + "\n"}}},
 	})
 	config := &tls.Config{Certificates: []tls.Certificate{*must(issuer.leaf(target{name: name}, time.Now()))}}
 	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
@@ -44,7 +44,6 @@ func brokering(t *testing.T, name string, handler http.HandlerFunc) *fixture {
 func fetch(t *testing.T, client *http.Client, url string, change ...func(*http.Request)) (*http.Response, string) {
 	t.Helper()
 	request := must(http.NewRequest(http.MethodGet, url, nil))
-	request.Header.Set("Authorization", "Bearer placeholder")
 	for _, change := range change {
 		change(request)
 	}
@@ -74,7 +73,7 @@ func TestEachRequestGetsTheCurrentCredential(t *testing.T) {
 	check("Bearer " + token)
 	f.Update(Rules{Credentials: []Credential{
 		{Host: "a.test:8443", Value: "other port"}, {Host: "a.test", Value: "expired", ExpiresAt: time.Now()},
-		{Host: "a.test:443", Username: "me", Value: "p@ss"}, {Host: "a.test", Value: "later"},
+		{Host: "a.test:443", Username: "me", Value: "p@ss"},
 	}})
 	check("Basic bWU6cEBzcw==")
 	if len(f.dialed) != 1 {

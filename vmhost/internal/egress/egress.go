@@ -61,6 +61,7 @@ func New(config Config, log *slog.Logger) (*Dialer, error) {
 		}
 	}
 	d.log = log
+	filterStandardLog()
 	return d, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,6 +51,9 @@ type connection struct {
 	sent, received atomic.Int64
 	address        atomic.Pointer[netip.Addr] // the last that its name led to
 	failure        atomic.Pointer[string]     // why the broker last could not pass a request on
+	// carrying is the credentials in the request that is under way, and carried whether any request has had one.
+	carrying atomic.Pointer[[]Credential]
+	carried  atomic.Bool
 }
 
 // Open returns a filter, which needs no closing.
@@ -63,7 +67,7 @@ func (d *Dialer) Open(options Options) *Filter {
 }
 
 // Update replaces the rules, and ends the connections that they no longer allow.
-// It also ends those to a host that has gained or lost its credential.
+// It also ends those to a host that has gained its first credential or lost its last, and those that carry a lost one.
 func (f *Filter) Update(rules Rules) {
 	p, now := newPolicy(rules, f.registry), time.Now()
 	f.mu.Lock()
@@ -82,10 +86,24 @@ var errRerouted = errors.New("a brokered secret for the host was added or remove
 // allowed returns nil if the connection may go on as it began.
 func (c *connection) allowed(p *policy, now time.Time) error {
 	route, err := p.route(c.to, now)
-	if err == nil && route != c.route {
+	if err == nil && (route != c.route || c.carriesWithdrawn(p, now)) {
 		return errRerouted
 	}
 	return err
+}
+
+func (c *connection) carriesWithdrawn(p *policy, now time.Time) bool {
+	carrying := c.carrying.Load()
+	if carrying == nil {
+		return false
+	}
+	live := p.credentialsFor(c.to, now)
+	for _, used := range *carrying {
+		if !slices.ContainsFunc(live, func(other Credential) bool { return other.Name == used.Name }) {
+			return true
+		}
+	}
+	return false
 }
 
 // Resolve returns nil if the guest may know the name. It looks nothing up.
@@ -217,8 +235,10 @@ func (c *connection) event(err error) protocol.AuditEvent {
 		event.Result, event.Detail = protocol.ResultFailed, problem.Detail
 	case c.failure.Load() != nil:
 		event.Result, event.Detail = protocol.ResultFailed, *c.failure.Load()
-	case c.route == brokered:
+	case c.carried.Load():
 		event.Detail = "with a brokered secret"
+	case c.route == brokered:
+		event.Detail = "through the broker, which added no secret"
 	case c.route == toRegistry:
 		event.Detail = "to the package cache"
 	}

@@ -2,37 +2,15 @@ package egress
 
 import (
 	"compress/gzip"
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
-	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/berth-sh/berth/vmhost/internal/mask"
 )
 
 var errEncoded = errors.New("unknown content encoding")
-
-// secretForms returns the forms in which a host is likely to repeat a credential.
-func (p *policy) secretForms() [][]byte {
-	var texts []string
-	for _, c := range p.credentials {
-		quoted, _ := json.Marshal(c.Value) // cannot fail
-		inJSON := string(quoted[1 : len(quoted)-1])
-		texts = append(texts, c.Value, url.QueryEscape(c.Value), inJSON, strings.ReplaceAll(c.Value, "/", `\/`))
-		if c.Username != "" {
-			texts = append(texts, strings.TrimRight(basic(c.Username, c.Value), "="))
-		}
-	}
-	slices.Sort(texts)
-	var values [][]byte
-	for _, text := range slices.Compact(texts) {
-		values = append(values, []byte(text))
-	}
-	return values
-}
 
 // maskResponse masks the values in a response's header and body.
 func maskResponse(values [][]byte, response *http.Response) error {

@@ -19,15 +19,6 @@ type Rules struct {
 	Bytes, BytesPerSecond int64
 }
 
-// Credential is a brokered secret.
-type Credential struct {
-	// Host is a name, with a port unless that is 443.
-	Host string
-	// Value is a bearer token, or with a Username the password of Basic.
-	Username, Value string
-	ExpiresAt       time.Time // or zero
-}
-
 // Registry answers, on ports 80 and 443, for the names of package registries.
 type Registry interface {
 	http.Handler
@@ -49,6 +40,7 @@ const (
 type policy struct {
 	allow, ceiling entries
 	credentials    []credential
+	spellings      [][]byte // of the credentials, to mask
 	registry       Registry
 }
 
@@ -65,23 +57,24 @@ func newPolicy(rules Rules, registry Registry) *policy {
 			p.credentials = append(p.credentials, credential{given, to})
 		}
 	}
+	p.spellings = spellings(p.credentials)
 	return p
 }
 
-// credential returns the first for the target that has not expired.
-func (p *policy) credential(to target, now time.Time) (Credential, bool) {
+// credentialsFor returns those of the target that have not expired.
+func (p *policy) credentialsFor(to target, now time.Time) (live []Credential) {
 	for _, c := range p.credentials {
 		if c.to == to && (c.ExpiresAt.IsZero() || now.Before(c.ExpiresAt)) {
-			return c.Credential, true
+			live = append(live, c.Credential)
 		}
 	}
-	return Credential{}, false
+	return live
 }
 
 // route decides on a connection. Its error is a problem.
 func (p *policy) route(to target, now time.Time) (route, error) {
 	serves, closed := p.registry.Serves(to.name)
-	_, hasCredential := p.credential(to, now)
+	hasCredential := len(p.credentialsFor(to, now)) > 0
 	within := p.ceiling.contain(to.entry())
 	switch {
 	case serves && closed == nil && (to.port == 80 || to.port == 443):

@@ -76,7 +76,7 @@ func (all Named) env(now time.Time, folder string) map[string]string {
 		case s.Given.File:
 			env[name+"_FILE"] = path.Join(folder, name)
 		case s.Given.Host != "":
-			env[name] = "berth-placeholder-for-" + name
+			env[name] = egress.Placeholder(name)
 		default:
 			env[name] = s.Given.Value
 		}
@@ -84,12 +84,13 @@ func (all Named) env(now time.Time, folder string) map[string]string {
 	return env
 }
 
-// Credentials returns those that the broker adds to requests.
+// Credentials returns those that the broker puts into requests.
 func (all Named) Credentials(now time.Time) (credentials []egress.Credential) {
-	for _, s := range all.live(now) {
+	for name, s := range all.live(now) {
 		if s.Given.Host != "" {
 			credentials = append(credentials, egress.Credential{
-				Host: s.Given.Host, Username: s.Given.Username, Value: s.Given.Value, ExpiresAt: s.ExpiresAt,
+				Name: name, Host: s.Given.Host, Value: s.Given.Value, Username: s.Given.Username,
+				Header: s.Given.Header, Query: s.Given.Query, ExpiresAt: s.ExpiresAt,
 			})
 		}
 	}
@@ -98,8 +99,10 @@ func (all Named) Credentials(now time.Time) (credentials []egress.Credential) {
 
 func (all Named) describe(now time.Time) (infos []protocol.SecretInfo) {
 	for name, s := range all.live(now) {
-		info := protocol.SecretInfo{Name: name, File: s.Given.File, Host: s.Given.Host, ExpiresAt: s.ExpiresAt}
-		infos = append(infos, info)
+		infos = append(infos, protocol.SecretInfo{
+			Name: name, File: s.Given.File, Host: s.Given.Host, Header: s.Given.Header, Query: s.Given.Query,
+			ExpiresAt: s.ExpiresAt,
+		})
 	}
 	return infos
 }
@@ -113,7 +116,6 @@ func (all Named) Check(now time.Time, ceiling []string) error {
 	if err := protocol.CheckSecrets(given); err != nil {
 		return err
 	}
-	byHost := map[string]string{}
 	for name, s := range all.live(now) {
 		host := strings.ToLower(s.Given.Host)
 		if host == "" {
@@ -122,12 +124,6 @@ func (all Named) Check(now time.Time, ceiling []string) error {
 		if !strings.Contains(host, ":") {
 			host += ":443"
 		}
-		if other := byHost[host]; other != "" {
-			return protocol.ErrInvalidRequest.Errorf(
-				"secrets %s and %s both name the host %s, and a request has one Authorization header",
-				other, name, host)
-		}
-		byHost[host] = name
 		if _, err := egress.Check([]string{host}, ceiling); err != nil {
 			problem := protocol.AsProblem(err)
 			detail := strings.TrimPrefix(problem.Detail, "network.allow: ")
