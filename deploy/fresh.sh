@@ -42,7 +42,7 @@ host_settings() {
 	local path
 	mkdir -p "$1/etc/apt/apt.conf.d"
 	apt-config dump | grep -iE '^Acquire::(https?::|Check-|Retries)' >"$1/etc/apt/apt.conf.d/90host" || true
-	for path in /etc/hosts /etc/apt/{auth.conf,auth.conf.d,mirrors} /usr/local/share/ca-certificates; do
+	for path in /etc/hosts /etc/pip.conf /etc/apt/{auth.conf,auth.conf.d,mirrors} /usr/local/share/ca-certificates; do
 		[[ ! -e $path ]] || cp -RL --parents "$path" "$1"
 	done
 }
@@ -113,7 +113,7 @@ user_environment() {
 	if command -v npm >/dev/null; then
 		echo "npm_config_registry=$(npm config get registry)"
 	fi
-	env | grep -iE '^((https?|no)_proxy|NODEJS_ORG_MIRROR)=' || true
+	env | grep -iE '^((https?|no)_proxy|NODEJS_ORG_MIRROR|PIP_INDEX_URL)=' || true
 }
 
 # enter ROOT USER is the first process of its namespaces.

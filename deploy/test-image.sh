@@ -32,8 +32,10 @@ stand_in() {
 make_stand_ins() {
 	# The builders trust what this host trusts, which a proxy may need.
 	local trust='--customize-hook=upload /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt'
-	stand_in debian:bookworm-slim apt
 	# shellcheck disable=SC2016 # mmdebstrap expands $1
+	stand_in debian:bookworm-slim apt --customize-hook='mkdir -p "$1/usr/local/share/ca-certificates"' \
+		--customize-hook='upload /etc/ssl/certs/ca-certificates.crt /usr/local/share/ca-certificates/host.crt'
+	# shellcheck disable=SC2016
 	stand_in node:22-bookworm-slim ca-certificates,nodejs,npm "$trust" \
 		--customize-hook='echo cafile=/etc/ssl/certs/ca-certificates.crt >"$1/root/.npmrc"'
 	# Go's settings keep it to the host's module proxy, and let it use what the host has compiled.

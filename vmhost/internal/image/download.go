@@ -51,9 +51,16 @@ func downloadAll(ctx context.Context, registries map[string]registry, dir string
 	return nil
 }
 
-// fetch returns the download's file, if it has the pinned hash. Its error has no password.
+// fetch returns the download's file, if it has the pinned hash.
+// Its error names only the registry's host, since the rest of the URL may hold a login.
 func (r registry) fetch(ctx context.Context, d download) ([]byte, error) {
-	content, err := r.fetchWithRetries(ctx, d)
+	advice := r.variable + " names another mirror, and https_proxy a proxy"
+	base, err := url.Parse(strings.TrimRight(r.url, "/") + "/")
+	if err != nil || base.Scheme != "http" && base.Scheme != "https" {
+		const format = "download %s %s from %s's mirror: that is not an http or https URL (%s)"
+		return nil, fmt.Errorf(format, d.Name, d.Version, d.Manager, advice)
+	}
+	content, err := r.fetchWithRetries(ctx, base, d)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
@@ -61,17 +68,12 @@ func (r registry) fetch(ctx context.Context, d download) ([]byte, error) {
 		err = fmt.Errorf("its %s is not the file that was released, whose SHA-256 is %s", d.file, d.sha256)
 	}
 	if err != nil {
-		const format = "download %s %s from %s: %w (%s names another mirror, and https_proxy a proxy)"
-		return nil, fmt.Errorf(format, d.Name, d.Version, withoutCredentials(r.url), err, r.variable)
+		return nil, fmt.Errorf("download %s %s from %s: %w (%s)", d.Name, d.Version, base.Host, err, advice)
 	}
 	return content, nil
 }
 
-func (r registry) fetchWithRetries(ctx context.Context, d download) ([]byte, error) {
-	base, err := url.Parse(strings.TrimRight(r.url, "/") + "/")
-	if err != nil || base.Scheme != "http" && base.Scheme != "https" {
-		return nil, errors.New("that is not an http or https URL")
-	}
+func (r registry) fetchWithRetries(ctx context.Context, base *url.URL, d download) ([]byte, error) {
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, ResponseHeaderTimeout: answerTimeout}
 	transport.TLSHandshakeTimeout = answerTimeout
 	defer transport.CloseIdleConnections()
@@ -82,7 +84,7 @@ func (r registry) fetchWithRetries(ctx context.Context, d download) ([]byte, err
 		}
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
-	client := registryClient{&http.Client{Transport: transport, Timeout: downloadTimeout}, base, r.authorization}
+	client := registryClient{transport: transport, base: base, authorization: r.authorization}
 	for attempt := 1; ; attempt++ {
 		content, err := client.fetch(ctx, d)
 		if _, final := errors.AsType[finalError](err); err == nil || final || attempt == downloadAttempts {
@@ -100,9 +102,24 @@ type finalError string
 func (e finalError) Error() string { return string(e) }
 
 type registryClient struct {
-	http          *http.Client
+	transport     http.RoundTripper
 	base          *url.URL
 	authorization string
+}
+
+// RoundTrip gives the login to the registry's own origin, and to no other that a link or a redirect leads to.
+func (c registryClient) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Scheme != c.base.Scheme || request.URL.Host != c.base.Host {
+		return c.transport.RoundTrip(request)
+	}
+	request = request.Clone(request.Context())
+	if c.base.User != nil {
+		password, _ := c.base.User.Password()
+		request.SetBasicAuth(c.base.User.Username(), password)
+	} else if c.authorization != "" {
+		request.Header.Set("Authorization", c.authorization)
+	}
+	return c.transport.RoundTrip(request)
 }
 
 func (c registryClient) fetch(ctx context.Context, d download) ([]byte, error) {
@@ -122,20 +139,15 @@ func (c registryClient) fetch(ctx context.Context, d download) ([]byte, error) {
 	return content, err
 }
 
-// get returns a body, and where redirects have led. The login goes only to the registry's own origin.
+// get returns a body, and where redirects have led.
 func (c registryClient) get(ctx context.Context, at *url.URL, accept string) ([]byte, *url.URL, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, at.String(), nil)
 	if err != nil {
 		return nil, nil, finalError("it links to a URL that is not valid")
 	}
 	request.Header.Set("Accept", accept)
-	if at.Scheme == c.base.Scheme && at.Host == c.base.Host {
-		request.URL.User = c.base.User
-		if c.authorization != "" {
-			request.Header.Set("Authorization", c.authorization)
-		}
-	}
-	response, err := c.http.Do(request)
+	client := &http.Client{Transport: c, Timeout: downloadTimeout}
+	response, err := client.Do(request)
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return nil, nil, failure.Err // without the URL, whose user may be a token
 	}

@@ -49,14 +49,19 @@ func TestWheelComesThroughTheIndexAndItsLoginStaysThere(t *testing.T) {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
+		if r.URL.Path == "/redirected/tool/tool-1.zip" {
+			http.Redirect(w, r, elsewhere, http.StatusFound)
+			return
+		}
 		fmt.Fprint(w, map[string]string{
+			"/redirected/tool/": `<a href="tool-1.zip">new</a>`,
 			"/relative/tool/":   `<a href="tool-0.zip">old</a><a href="../../files/tool-1.zip#sha256=0">new</a>`,
 			"/absolute/tool/":   `<a href="http://` + r.Host + `/files/tool-1.zip">new</a>`,
 			"/elsewhere/tool/":  `<a href="` + elsewhere + `/tool-1.zip?a=1&amp;b=2">new</a>`,
 			"/files/tool-1.zip": "the tool",
 		}[r.URL.Path])
 	})
-	for _, path := range []string{"/relative", "/absolute/", "/elsewhere"} {
+	for _, path := range []string{"/relative", "/absolute/", "/elsewhere", "/redirected"} {
 		wantTool(t, registry{url: withLogin(index) + path}, "pip")
 	}
 }
@@ -93,12 +98,13 @@ func TestFailedDownloadSaysWhatToDoWithoutThePassword(t *testing.T) {
 		}
 	}))
 	for url, want := range map[string]string{
-		index + "/missing":  "it answered 404 Not Found",
-		index + "/empty":    "it does not list tool-1.zip",
-		index + "/tampered": "is not the file that was released",
-		index + "/endless":  "larger than 64 MiB",
-		index + "/broken":   "EOF",
-		"/srv/wheels":       "not an http or https URL",
+		index + "/missing":               "it answered 404 Not Found",
+		index + "/empty":                 "it does not list tool-1.zip",
+		index + "/tampered":              "is not the file that was released",
+		index + "/endless":               "larger than 64 MiB",
+		index + "/broken":                "EOF",
+		"http://me:hunter2/@mirror.test": "not an http or https URL",
+		"/srv/wheels":                    "not an http or https URL",
 	} {
 		_, err := registry{url: url, variable: "PIP_INDEX_URL"}.fetch(t.Context(), toolFrom("pip"))
 		for _, text := range []string{"download tool 1 from", want, "PIP_INDEX_URL names another mirror"} {
