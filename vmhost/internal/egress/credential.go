@@ -32,10 +32,17 @@ var placeholders = regexp.MustCompile(placeholderPrefix + `\w+`)
 // Placeholder returns what a guest has in place of the brokered secret of that name.
 func Placeholder(name string) string { return placeholderPrefix + name }
 
-// maxPlaceholders bounds how much a request can grow.
-const maxPlaceholders = 16
+const (
+	// maxPlaceholders bounds how much a request can grow.
+	maxPlaceholders = 16
+	// maxLoginBytes bounds a Basic login that has a placeholder, since the response is searched for it.
+	maxLoginBytes = 1 << 10
+)
 
-var errTooManyPlaceholders = fmt.Errorf("a request may have %d placeholders of secrets", maxPlaceholders)
+var (
+	errTooManyPlaceholders = fmt.Errorf("a request may have %d placeholders of secrets", maxPlaceholders)
+	errLongLogin           = fmt.Errorf("a Basic login with a placeholder may have %d bytes", maxLoginBytes)
+)
 
 // usualHeaders carry credentials and nothing else, so a host does not store or repeat them. They are in canonical form.
 var usualHeaders = []string{
@@ -110,6 +117,10 @@ func (s *substitution) inHeader(value string, fitting []Credential) string {
 	}
 	replaced := s.inText(string(login), fitting)
 	if replaced == string(login) {
+		return value
+	}
+	if len(login) > maxLoginBytes {
+		s.err = errLongLogin
 		return value
 	}
 	token = base64.StdEncoding.EncodeToString([]byte(replaced))

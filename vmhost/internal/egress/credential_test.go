@@ -140,15 +140,24 @@ func TestOnlyItsOwnHostGetsASecretAndNeverInAPathOrBody(t *testing.T) {
 	if got, want := <-seen, path+"["+token+others+"] []"+keyPlaceholder; got != want {
 		t.Errorf("the host saw %q; want %q", got, want)
 	}
+}
 
+func TestPlaceholdersAreLimited(t *testing.T) {
+	f := brokering(t, "a.test", func(http.ResponseWriter, *http.Request) {})
+	client := f.client()
 	most := strings.Repeat(keyPlaceholder+" ", maxPlaceholders)
-	response, body := fetch(t, client, "https://a.test/", withHeader("X-Api-Key", most+keyPlaceholder))
-	if response.StatusCode != http.StatusBadRequest || !strings.Contains(body, "16 placeholders") || len(seen) > 0 {
-		t.Errorf("too many placeholders: %s %q", response.Status, body)
-	}
-	fetch(t, client, "https://a.test/", withHeader("X-Api-Key", most))
-	if got := <-seen; strings.Count(got, token) != maxPlaceholders {
-		t.Errorf("the host saw %q", got)
+	user := strings.Repeat("u", maxLoginBytes-len(":"+keyPlaceholder))
+	for header, want := range map[string]string{
+		most:                                   "200 ",
+		most + keyPlaceholder:                  "400 berth: a request may have 16 placeholders of secrets\n",
+		"Basic " + basic(user, keyPlaceholder): "200 ",
+		"Basic " + basic(user+"u", keyPlaceholder): "400 berth: a Basic login with a placeholder may have 1024 bytes\n",
+		"Basic " + basic(user+user, "its own"):     "200 ",
+	} {
+		response, body := fetch(t, client, "https://a.test/", withHeader("Authorization", header))
+		if got := fmt.Sprint(response.StatusCode, " ", body); got != want {
+			t.Errorf("%.40s: got %q; want %q", header, got, want)
+		}
 	}
 }
 
