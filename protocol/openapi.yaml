@@ -1198,8 +1198,10 @@ components:
         value: {$ref: "#/components/schemas/SecretValue"}
         file: {type: boolean, description: Keep it on a tmpfs. The variable NAME_FILE has its path.}
         mode: {type: string, pattern: '^0*[0-7]{1,3}$', description: "A file's, in octal. The default is 400."}
-        host: {type: string, description: "Keep it out of the guest, and add it to HTTPS requests for this name, with or without a port."}
-        username: {type: string, maxLength: 256, description: "With host, send Basic with this user in place of Bearer."}
+        host: {type: string, description: "Keep it out of the guest. In HTTPS requests for this name, with or without a port, it replaces its placeholder in the usual credential headers."}
+        header: {type: string, maxLength: 128, description: "With host, another header in which it replaces its placeholder."}
+        query: {type: string, maxLength: 128, description: "With host, a query parameter in which it replaces its placeholder."}
+        username: {type: string, maxLength: 256, description: "With host, a request with no credentials gets Basic with this user in place of Bearer."}
         ttl: {$ref: "#/components/schemas/Duration"}
     Secrets:
       type: object
@@ -1218,6 +1220,8 @@ components:
         name: {type: string}
         file: {type: boolean}
         host: {type: string}
+        header: {type: string}
+        query: {type: string}
         expires_at: {$ref: "#/components/schemas/Time"}
     Mount:
       type: object

@@ -314,7 +314,8 @@ func (c *specCaller) callSessions() {
 		"checkpoint_interval": "1h", "on_crash": "restore", "on_incompatible": "boot",
 		"limits": {"network_mib": 100, "network_kib_per_second": 1000, "packages_mib": 100},
 		"secrets": {"PLAIN": null, "NEW": "fourth value",
-			"TOKEN": {"value": "fifth value", "host": "example.test", "username": "git"}}
+			"TOKEN": {"value": "fifth value", "host": "example.test", "username": "git",
+				"header": "X-Key", "query": "key"}}
 	}`})
 	c.fail("updateSession", protocol.ErrRestartRequired, specCall{body: `{"limits": {"memory_mib": 512}}`})
 	c.succeed("updateSession", 200, specCall{body: `{"env": {"A": "1", "B": null}, "limits": {"processes": 99}}`})

@@ -312,6 +312,8 @@ class SecretInfo:
     name: str
     file: bool = False
     host: str | None = None
+    header: str | None = None
+    query: str | None = None
     expires_at: datetime | None = None
 
 

@@ -86,10 +86,17 @@ class Secret(TypedDict, total=False):
     """A file's, in octal. The default is 400.
     """
     host: str
-    """Keep it out of the guest, and add it to HTTPS requests for this name, with or without a port.
+    """Keep it out of the guest. In HTTPS requests for this name, with or without a port, it replaces its
+    placeholder in the usual credential headers.
+    """
+    header: str
+    """With host, another header in which it replaces its placeholder.
+    """
+    query: str
+    """With host, a query parameter in which it replaces its placeholder.
     """
     username: str
-    """With host, send Basic with this user in place of Bearer.
+    """With host, a request with no credentials gets Basic with this user in place of Bearer.
     """
     ttl: Duration
 
