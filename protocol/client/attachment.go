@@ -73,7 +73,7 @@ type channel struct {
 
 // Start starts a process and attaches to it, or only attaches if r.ID exists.
 // The process is started once, however often the connection is cut. ctx bounds
-// only this call.
+// only this call. If r has a pipe, the attachment is its owner: see [NewPipe].
 func (s *Socket) Start(ctx context.Context, r protocol.ProcessRequest, o AttachOptions) (*Attachment, error) {
 	r = named(r)
 	if err := r.Validate(); err != nil {
@@ -91,6 +91,10 @@ func (s *Socket) Start(ctx context.Context, r protocol.ProcessRequest, o AttachO
 	}
 	return s.add(ctx, r.ID, &r, o)
 }
+
+// NewPipe returns a pipe for one [Socket.Start]. That attachment then gets every byte, however slowly it
+// reads and whatever is cut, and its Detach hangs up on the process.
+func NewPipe() *protocol.Pipe { return &protocol.Pipe{Writer: randomName("w")} }
 
 // Attach attaches to a process, running or ended. ctx bounds only this call.
 func (s *Socket) Attach(ctx context.Context, processID string, o AttachOptions) (*Attachment, error) {
@@ -112,6 +116,10 @@ func (s *Socket) add(ctx context.Context, id string, r *protocol.ProcessRequest,
 		screen:  o.Screen,
 		window:  int64(cmp.Or(o.Window, DefaultWindow)),
 		request: r,
+	}
+	if r != nil && r.Pipe != nil {
+		a.writer = r.Pipe.Writer
+		a.window = min(a.window, protocol.PipeWindow)
 	}
 	if o.From != nil {
 		a.position, a.resumed = *o.From, true

@@ -14,6 +14,8 @@ import (
 type attachment struct {
 	*channel
 	repaints bool
+	logs     [2]*stream.Log
+	owner    bool             // of the process's pipe
 	readers  []*stream.Reader // in the order of process.Streams
 	shown    protocol.Size    // the last that the client was told
 }
@@ -25,7 +27,12 @@ func (c *channel) serve() error {
 	if err := c.find(); err != nil {
 		return err
 	}
-	a := &attachment{channel: c, repaints: c.opening.Screen && c.process.IsTerminal()}
+	logs, leave := c.process.Own(c.opening.Writer)
+	a := &attachment{channel: c, repaints: c.opening.Screen && c.process.IsTerminal(), logs: logs, owner: leave != nil}
+	if a.owner {
+		defer leave()
+		defer a.closePipeIfDetached()
+	}
 	defer func() {
 		for _, reader := range a.readers {
 			reader.Close()
@@ -35,6 +42,16 @@ func (c *channel) serve() error {
 		return err
 	}
 	return a.pump()
+}
+
+// closePipeIfDetached tells an owner that has left from one whose link was cut.
+func (a *attachment) closePipeIfDetached() {
+	a.socket.mu.Lock()
+	detached := a.detached
+	a.socket.mu.Unlock()
+	if detached {
+		a.process.ClosePipe()
+	}
 }
 
 func (c *channel) find() (err error) {
@@ -67,16 +84,19 @@ func (a *attachment) begin() (err error) {
 	if frame.From != nil {
 		from = [2]int64{frame.From.Stdout, frame.From.Stderr}
 	} else if a.repaints {
-		screen, err = p.Logs()[0].Screen(a.ctx)
+		screen, err = a.logs[0].Screen(a.ctx)
 		if err != nil {
 			return err
 		}
 		from[0] = screen.Offset
 	}
-	for i, log := range p.Logs() {
+	for i, log := range a.logs {
 		reader, err := log.Follow(from[i], a.wake)
 		if err != nil {
 			return err
+		}
+		if a.owner {
+			reader.Own()
 		}
 		a.readers = append(a.readers, reader)
 	}

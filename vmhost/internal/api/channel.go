@@ -49,6 +49,7 @@ type channel struct {
 	signals  []string          // unanswered, in order
 	feeding  bool
 	resizing bool
+	detached bool // by the client's own wish
 }
 
 // mark is a state of the session and of a channel's credit.
@@ -78,6 +79,7 @@ func (s *socket) open(frame *protocol.Frame) {
 func (c *channel) handle(frame *protocol.Frame) {
 	switch frame.Type {
 	case protocol.FrameDetach:
+		c.detached = true
 		c.close()
 	case protocol.FrameCredit:
 		c.credit += frame.Credit

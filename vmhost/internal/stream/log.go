@@ -32,6 +32,8 @@ type Log struct {
 	mostRetain int64 // the largest that retain has been
 	terminal   *terminal
 	readers    map[*Reader]struct{}
+	piped      bool
+	taken      int64 // the furthest that the owner of a piped log has read
 
 	writer       chan<- struct{} // nil unless it waits for readers
 	stalledSince time.Time       // zero unless it has waited since a reader last moved
@@ -116,9 +118,13 @@ func (l *Log) Append(ctx context.Context, data []byte) {
 
 func (l *Log) trimPoint() int64 {
 	cut := l.end - l.retain
-	if l.terminal == nil {
-		cut = max(min(cut, l.slowest()), l.end-l.mostRetain-pipeOverrun)
+	switch {
+	case l.piped:
+		cut = l.pipeTrimPoint()
+	case l.terminal == nil:
+		cut = min(cut, l.slowest())
 	}
+	cut = max(cut, l.end-l.mostRetain-pipeOverrun)
 	return cut / segmentBytes * segmentBytes
 }
 
@@ -187,7 +193,7 @@ func (l *Log) bytesAt(ctx context.Context, offset, limit int64) ([]byte, error) 
 func (l *Log) frozen() *Log {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	frozen := &Log{start: l.start, end: l.end}
+	frozen := &Log{start: l.start, end: l.end, piped: l.piped, taken: l.taken}
 	if l.terminal != nil {
 		frozen.terminal = new(*l.terminal)
 	}
@@ -216,6 +222,8 @@ type StoredLog struct {
 	Start    int64     `json:"start"`
 	End      int64     `json:"end"`
 	Terminal *terminal `json:"terminal,omitempty"`
+	Piped    bool      `json:"piped,omitempty"`
+	Taken    int64     `json:"taken,omitempty"`
 }
 
 // Capture is a log at one instant.
@@ -235,7 +243,7 @@ func (c Capture) Save(ctx context.Context, to *snapshot.Writer, name string) (St
 		}
 		c.live.noteScreen(latest)
 	}
-	stored := StoredLog{Start: l.start, End: l.end, Terminal: l.terminal}
+	stored := StoredLog{Start: l.start, End: l.end, Terminal: l.terminal, Piped: l.piped, Taken: l.taken}
 	if len(l.segments) == 0 {
 		return stored, nil
 	}
@@ -255,6 +263,7 @@ func (c Capture) Save(ctx context.Context, to *snapshot.Writer, name string) (St
 func (s StoredLog) Open(from *snapshot.Manifest, name string, retain int64) *Log {
 	l := NewLog(nil, retain)
 	l.start, l.end = s.Start, s.End
+	l.piped, l.taken = s.Piped, s.Taken
 	if s.Terminal != nil {
 		l.terminal = new(*s.Terminal)
 		l.terminal.Stamps = slices.Clone(s.Terminal.Stamps)

@@ -14,7 +14,10 @@ import (
 type Reader struct {
 	log  *Log
 	wake chan<- struct{}
-	next int64 // guarded by log.mu
+
+	// Guarded by log.mu.
+	next  int64
+	owner bool // of a piped log
 }
 
 // Chunk is what a reader gets next: a gap, some data, or nothing for now.
@@ -72,10 +75,17 @@ func (r *Reader) Read(ctx context.Context, limit int64) (Chunk, error) {
 		}
 	}
 	if next := chunk.Offset + int64(len(chunk.Data)); next != r.next {
-		r.next = next
-		l.readerMoved()
+		r.moveTo(next)
 	}
 	return chunk, nil
+}
+
+func (r *Reader) moveTo(offset int64) {
+	r.next = offset
+	if r.owner {
+		r.log.taken = max(r.log.taken, offset)
+	}
+	r.log.readerMoved()
 }
 
 // CaughtUp reports whether the reader has had every byte so far.
@@ -115,9 +125,14 @@ func (l *Log) wakeWriter() {
 //
 // A pipe has room while the window would trim nothing that a reader needs. A
 // terminal has room while its fastest reader keeps up, or none is moving.
+// Neither has room while it is far ahead of its owner: see [Log.Pipe].
 func (l *Log) HasRoom(window int64, wake chan<- struct{}) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.aheadOfOwner() {
+		l.writer = wake
+		return false
+	}
 	if l.terminal == nil {
 		if unread := l.end - l.slowest(); unread == 0 || unread+window <= l.retain {
 			return true
