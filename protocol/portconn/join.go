@@ -12,12 +12,12 @@ import (
 // Join copies between two connections, passing on half closes, until both
 // directions have finished, one connection fails or ctx ends. It closes both,
 // in a way that tells a failure from a finish, and returns that failure.
-func Join(ctx context.Context, a, b net.Conn) error {
+func Join(ctx context.Context, a, b io.ReadWriteCloser) error {
 	ctx, stop := context.WithCancelCause(ctx) // io.EOF is a finish
 	defer stop(nil)
 	var finished atomic.Int32
 	var workers sync.WaitGroup
-	for _, way := range [][2]net.Conn{{a, b}, {b, a}} {
+	for _, way := range [][2]io.ReadWriteCloser{{a, b}, {b, a}} {
 		from, to := way[0], way[1]
 		copied := make(chan struct{})
 		workers.Go(func() {
@@ -47,7 +47,7 @@ func failure(ctx context.Context) error {
 }
 
 // copyOneWay returns [io.EOF] once it has passed on all that there is.
-func copyOneWay(ctx context.Context, to, from net.Conn) error {
+func copyOneWay(ctx context.Context, to io.Writer, from io.Reader) error {
 	for buffer := make([]byte, chunkBytes); ; {
 		n, err := from.Read(buffer)
 		if n > 0 {
@@ -79,7 +79,7 @@ func (c *Conn) await(ctx context.Context, copied <-chan struct{}) error {
 	return context.Cause(c.ctx)
 }
 
-func closeWith(conn net.Conn, why error) {
+func closeWith(conn io.Closer, why error) {
 	switch conn := conn.(type) {
 	case *Conn:
 		conn.End(why)

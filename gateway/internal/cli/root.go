@@ -72,7 +72,7 @@ Without those, they use the "berth up" on this computer.`,
 		createCommand(), lsCommand(), updateCommand(), forkCommand(), usageCommand(),
 		pauseCommand(), resumeCommand(), restartCommand(), rescueCommand(), rmCommand(),
 		shellCommand(), execCommand(), logsCommand(), killCommand(), recordingCommand(),
-		cpCommand(), forwardCommand(), previewCommand(), auditCommand(), mcpCommand(),
+		cpCommand(), sshCommand(), sshConfigCommand(), forwardCommand(), previewCommand(), auditCommand(), mcpCommand(),
 		snapshotCommand(), templateCommand(), volumeCommand(), tenantCommand(), hostCommand(),
 		tokenCommand(), versionCommand(),
 	)

@@ -1,0 +1,135 @@
+package fast
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/pkg/sftp"
+
+	. "github.com/berth-sh/berth/e2e/harness"
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/client"
+)
+
+func TestSSHCopiesFiles(t *testing.T) {
+	t.Parallel()
+	b, s := newSSH(t, newUp(t).Site, protocol.CreateRequest{
+		Secrets: map[string]protocol.Secret{"KEY": {Value: "k3y-4f1c"}},
+	})
+	const describe = `describe() { (cd $1; find . -printf '%p %m %Ts\n' | sort); };`
+	quiet := s.Want(t, describe+`
+		mkdir -p tree/deep/'a b' && head -c 5000000 /dev/urandom > tree/big && : > tree/empty
+		echo k3y-4f1c > tree/deep/-env && chmod 750 tree/deep && chmod 400 tree/deep/-env
+		find tree -exec touch -d 2020-02-03T04:05:06Z {} + && describe tree > before
+		scp -rp tree $HOST: && scp -rp $HOST:tree back && diff -r tree back && describe back | diff before -
+		scp -O -r $HOST:tree/deep old && diff -r tree/deep old
+		echo short > small && scp small $HOST:tree/big && ssh $HOST cat tree/big`, "short")
+	if got := quiet.Stderr.String(); got != "" {
+		t.Errorf("scp said %q", got)
+	}
+
+	s.Want(t, `head -c 100000 tree/big > start; cp start partial; chmod 755 small
+		sftp -b - $HOST > /dev/null <<-END
+			mkdir in
+			cd in
+			put start resumed
+			reput tree/big resumed
+			reget resumed partial
+			put small
+			rename small moved
+			ln -s moved link
+			get link through
+			chmod 640 resumed
+			put small gone
+			rm gone
+			mkdir folder
+			rmdir folder
+		END
+		cmp tree/big partial; cat through`, "short")
+	b.Want(t, "stat -c '%N %a' in/*", "'in/link' -> 'moved' 777\n'in/moved' 755\n'in/resumed' 640")
+	s.Want(t, `for bad in 'mkdir in' 'mkdir no/such' 'rm in' 'rmdir in/moved' 'get missing' 'put small no/such' \
+			'rename -l in/moved in/resumed' 'ln in/moved hard'; do echo "-$bad"; done |
+		sftp -b - $HOST 2>&1 | grep -vc '^sftp>\|^berth: \|^Uploading\|^Fetching'`, "8")
+	b.Want(t, "echo * in/*", "in tree in/link in/moved in/resumed")
+
+	// Editors and sshfs write in the middle of a file, and rename one that is still open.
+	remote, err := sftp.NewClient(dialSSH(t, b))
+	Must(t, err)
+	file, err := remote.OpenFile("in/moved", os.O_RDWR)
+	Must(t, err)
+	Must(t, Failure(file.WriteAt([]byte("i"), 2)))
+	Must(t, Failure(file.WriteAt([]byte("!"), 8)))
+	Must(t, remote.Rename("in/moved", "edited"))
+	seen, err := io.ReadAll(file)
+	Must(t, err)
+	Must(t, file.Close())
+	if want := "shirt\n\x00\x00!"; string(seen) != want || b.Get(t, "edited") != want {
+		t.Errorf("the handle read %q, and the file has %q", seen, b.Get(t, "edited"))
+	}
+	Must(t, remote.Truncate("edited", 2))
+	file, err = remote.Create("edited")
+	Must(t, err)
+	Must(t, Failure(file.Write([]byte("never closed"))))
+	Must(t, remote.Close())
+	b.Want(t, "cat edited", "sh")
+
+	s.Want(t, `rsync -a tree/ $HOST:synced/ && rsync -a $HOST:synced/ again/ && diff -r tree again
+		ssh $HOST git init -q --bare -b main repo.git
+		git init -q -b main tree && cd tree && git add deep
+		git -c user.name=A -c user.email=a@example.com commit -qm first && git push -q $HOST:repo.git main
+		git clone -q ssh://$HOST/workspace/repo.git ../clone && cat ../clone/deep/-env`, "k3y-4f1c")
+	awaitNoCommands(t, b)
+}
+
+func TestSFTPWaitsForItsTurn(t *testing.T) {
+	t.Parallel()
+	b, s := newSSH(t, newUp(t).Site, protocol.CreateRequest{})
+	content, fill := io.Pipe()
+	var uploads sync.WaitGroup
+	for i := range 16 {
+		uploads.Go(func() { _, _ = b.Client.WriteFile(Bounded(t), b.ID, fmt.Sprint("busy", i), content) })
+	}
+	b.Want(t, "echo mine > file; until [ $(ls -A | wc -l) = 17 ]; do sleep 0.05; done", "")
+	WantCode(t, Failure(b.Client.StatFile(Bounded(t), b.ID, "file")), protocol.ErrLimitExceeded, "file requests")
+	copying := s.Start(t, `scp -v $HOST:file . && cat file`)
+	Eventually(t, "scp asks", func() bool { return strings.Contains(copying.Stderr.String(), "Sending subsystem") })
+	b.Want(t, "sleep 0.5", "")
+	Must(t, fill.Close())
+	uploads.Wait()
+	copying.Type(t, "", "mine")
+	copying.WantExit(t, 0)
+}
+
+func TestSFTPKeepsToTheFilePolicy(t *testing.T) {
+	t.Parallel()
+	b, s := newSSH(t, newUp(t).Site, protocol.CreateRequest{
+		Files:  protocol.FilePolicy{Writable: []string{"/workspace/in"}, Exportable: []string{"/workspace/out"}},
+		Limits: protocol.Limits{FileMiB: 1},
+	})
+	b.Want(t, "mkdir in out; echo public > out/file; echo private > private; ln -s ../private out/link", "")
+	refused := s.Want(t, `echo mine > mine; head -c 2000000 /dev/zero > big
+		scp -p mine $HOST:in/ && scp $HOST:out/file . && cat file
+		scp mine $HOST:private || echo no upload
+		scp $HOST:out/link . || echo no download
+		scp big $HOST:in/mine || echo too large
+		echo 'chmod 600 out/file' | sftp -b - $HOST > /dev/null || echo no chmod`,
+		"public\nno upload\nno download\ntoo large\nno chmod")
+	wantWords(t, &refused.Stderr, "files.writable", "files.exportable", "limits.file_mib")
+	b.Want(t, "cat in/mine private; stat -c %a out/file", "mine\nprivate\n644")
+
+	var trail []string
+	Eventually(t, "the audit trail has the transfers", func() bool {
+		trail = nil
+		for event, err := range b.Client.AuditTrail(Bounded(t), b.ID, client.AuditOptions{}) {
+			Must(t, err)
+			trail = append(trail, event.Op+" "+event.Path+" "+string(event.Result))
+		}
+		return slices.Contains(trail, "read /workspace/out/file allowed") &&
+			slices.Contains(trail, "write /workspace/private refused")
+	})
+}
