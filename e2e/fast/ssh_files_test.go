@@ -127,7 +127,7 @@ func TestSFTPKeepsToTheFilePolicy(t *testing.T) {
 		trail = nil
 		for event, err := range b.Client.AuditTrail(Bounded(t), b.ID, client.AuditOptions{}) {
 			Must(t, err)
-			trail = append(trail, event.Op+" "+event.Path+" "+string(event.Result))
+			trail = append(trail, event.Op+" "+event.Path+" "+event.Result)
 		}
 		return slices.Contains(trail, "read /workspace/out/file allowed") &&
 			slices.Contains(trail, "write /workspace/private refused")

@@ -2,6 +2,7 @@ package fast
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -97,8 +98,9 @@ func TestSSHRunsCommands(t *testing.T) {
 	b, s := newSSH(t, newUp(t).Site, protocol.CreateRequest{
 		Secrets: map[string]protocol.Secret{"KEY": {Value: "k3y-4f1c"}},
 	})
-	both := s.Want(t, `echo in | ssh -o SetEnv='A=b LC_ALL=xx_XX' $HOST 'cat; echo $PWD $A$LC_ALL; echo err >&2; exit 7' ||
-		echo $?`, "in\n/workspace b\n7")
+	both := s.Want(t, `echo in |
+		ssh -o SetEnv='A=b LC_ALL=xx_XX' $HOST 'cat; echo $PWD $A$LC_ALL; echo err >&2; exit 7' || echo $?`,
+		"in\n/workspace b\n7")
 	if got := both.Stderr.String(); got != "err\n" {
 		t.Errorf("its stderr is %q", got)
 	}
@@ -133,7 +135,7 @@ func TestSSHRunsCommands(t *testing.T) {
 	Must(t, err)
 	Must(t, session.Start("sleep 1000"))
 	Must(t, session.Signal(ssh.SIGTERM))
-	if exit, _ := session.Wait().(*ssh.ExitError); exit == nil || exit.Signal() != "TERM" {
+	if exit, ok := errors.AsType[*ssh.ExitError](session.Wait()); !ok || exit.Signal() != "TERM" {
 		t.Errorf("after a signal the command ended with %v", exit)
 	}
 
@@ -188,9 +190,11 @@ func TestSSHSleepsAndWakes(t *testing.T) {
 	editor.Type(t, "echo hello > page; python3 -u -m http.server -b 127.0.0.1 8000 2>&1 &\n", "Serving HTTP")
 	fetch := "curl -s --noproxy '' --socks5-hostname " + socks.Addr().String() + " http://localhost:8000/page"
 	s.Want(t, fetch, "hello")
+	s.Want(t, `printf 'GET /page HTTP/1.0\r\n\r\n' | ssh -W localhost:8000 $HOST | tail -1`, "hello")
 
 	idle := func(timeout time.Duration) {
-		Must(t, Failure(b.Client.UpdateSession(Bounded(t), b.ID, protocol.UpdateRequest{IdleTimeout: Duration(timeout)})))
+		change := protocol.UpdateRequest{IdleTimeout: Duration(timeout)}
+		Must(t, Failure(b.Client.UpdateSession(Bounded(t), b.ID, change)))
 	}
 	idle(time.Second)
 	b.AwaitState(t, b.ID, protocol.StatePaused)
@@ -201,7 +205,7 @@ func TestSSHSleepsAndWakes(t *testing.T) {
 		return b.Result(t, Job{Command: "grep -c ':1F40 .*:.* 01 ' /proc/self/net/tcp"}).Stdout != "0\n"
 	})
 	b.Pause(t, b.ID)
-	Eventually(t, "the cut is reported", func() bool { return strings.Contains(forwarded.Stderr.String(), "port 8000") })
+	Eventually(t, "the cut is told", func() bool { return strings.Contains(forwarded.Stderr.String(), "port 8000") })
 	b.WantStillAsleep(t, b.ID)
 	s.Want(t, fetch, "hello")
 	b.Pause(t, b.ID)
@@ -233,7 +237,7 @@ func TestSSHHangsUpOnWhatItsClientLeaves(t *testing.T) {
 	awaitNoCommands(t, b)
 	b.Want(t, `ls; grep -lsa 'sleep.100[1]' /proc/[0-9]*/cmdline | wc -l`, "part\n1")
 
-	// A client that cannot say that it has gone is given time, which a pause does not start again.
+	// A client that cannot say that it has gone is hung up on in time, even after a pause.
 	pipe := &protocol.Pipe{Writer: "gone", Timeout: protocol.Duration(2 * time.Second)}
 	b.Begin(t, Job{ID: "ssh-orphan", Command: "yes", Pipe: pipe})
 	b.Pause(t, b.ID)
@@ -243,14 +247,17 @@ func TestSSHHangsUpOnWhatItsClientLeaves(t *testing.T) {
 
 func TestSSHLosesNoByte(t *testing.T) {
 	t.Parallel()
-	u := newUp(t)
-	network := NewSocketProxy(t, u.Site, Patience)
-	b, _ := newSSH(t, u.Site, protocol.CreateRequest{Limits: protocol.Limits{OutputBytes: 1 << 20}})
+	c := newCluster(t)
+	site, _ := c.Gateway(t)
+	first := c.VMHost(t, "a")
+	network := NewSocketProxy(t, site, Patience)
+	Must(t, listUser())
+	b := site.LastingBox(t, protocol.CreateRequest{Limits: protocol.Limits{OutputBytes: 1 << 20}})
 	s := Box{Site: network.Site, ID: b.ID}.SSH(t)
-	const size = 24 << 20
+	const size = 20 << 20
 	sum := b.Result(t, Job{Command: fmt.Sprintf("head -c %d /dev/urandom | tee /tmp/data | sha256sum", size)}).Stdout
 
-	cat := s.Command(t, `ssh $HOST cat /tmp/data`)
+	cat := s.Command(t, `exec ssh $HOST cat /tmp/data`)
 	out, err := cat.StdoutPipe()
 	Must(t, err)
 	Must(t, cat.Start())
@@ -258,12 +265,14 @@ func TestSSHLosesNoByte(t *testing.T) {
 	read := func(n int64) { Must(t, Failure(io.CopyN(hash, out, n))) }
 	read(1 << 20)
 	network.Route(nil)
-	read(1 << 20)
 	b.Want(t, "cat /tmp/data > /dev/null", "") // time enough for a writer that nothing held back
-	network.Route(u.Site)
-	read(6 << 20)
+	network.Route(site)
+	read(4 << 20)
+	c.VMHost(t, "b")
+	first.Interrupt(t)
+	read(5 << 20)
 	b.Pause(t, b.ID) // and nobody resumes it
-	read(size - 8<<20)
+	read(size - 10<<20)
 	Must(t, cat.Wait())
 	if got := fmt.Sprintf("%x  -\n", hash.Sum(nil)); got != sum {
 		t.Errorf("the output has the sum %s, want %s", got, sum)
