@@ -21,7 +21,7 @@ func TestSSHOutlastsAPause(t *testing.T) {
 	Must(t, free.Close())
 	shell := s.Start(t, "exec ssh -tt -L "+free.Addr().String()+":localhost:8000 $HOST")
 	shell.Type(t, "X=kept; python3 -m http.server -b 127.0.0.1 -d /etc 8000 &\r", "Serving HTTP")
-	b.Want(t, "mkdir out; head -c 16M /dev/urandom > out/data; sha256sum out/data > sum", "")
+	b.Want(t, "mkdir out; head -c 10M /dev/urandom > out/data; sha256sum out/data > sum", "")
 
 	// Until the gate opens, rsync is given only the start of what the session sends.
 	rsync := s.Start(t, `mkfifo gate

@@ -254,7 +254,7 @@ func TestSSHLosesNoByte(t *testing.T) {
 	Must(t, listUser())
 	b := site.LastingBox(t, protocol.CreateRequest{Limits: protocol.Limits{OutputBytes: 1 << 20}})
 	s := Box{Site: network.Site, ID: b.ID}.SSH(t)
-	const size = 20 << 20
+	const size = 13 << 20
 	sum := b.Result(t, Job{Command: fmt.Sprintf("head -c %d /dev/urandom | tee /tmp/data | sha256sum", size)}).Stdout
 
 	cat := s.Command(t, `exec ssh $HOST cat /tmp/data`)
@@ -267,12 +267,13 @@ func TestSSHLosesNoByte(t *testing.T) {
 	network.Route(nil)
 	b.Want(t, "cat /tmp/data > /dev/null", "") // time enough for a writer that nothing held back
 	network.Route(site)
-	read(4 << 20)
+	read(2 << 20)
 	c.VMHost(t, "b")
 	first.Interrupt(t)
-	read(5 << 20)
+	read(2 << 20)
+	b.AwaitState(t, b.ID, protocol.StateRunning)
 	b.Pause(t, b.ID) // and nobody resumes it
-	read(size - 10<<20)
+	read(size - 5<<20)
 	Must(t, cat.Wait())
 	if got := fmt.Sprintf("%x  -\n", hash.Sum(nil)); got != sum {
 		t.Errorf("the output has the sum %s, want %s", got, sum)

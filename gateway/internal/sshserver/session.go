@@ -196,6 +196,9 @@ func (s *session) beginCommand(ctx context.Context) {
 	s.workers.Go(func() {
 		defer command.Close(ctx)
 		process, err := command.Copy(ctx, stdout{s}, stderr{s})
+		if err == nil && !process.Partial {
+			s.endOutput()
+		}
 		switch {
 		case errors.Is(err, errUnread):
 			s.exitBySignal("PIPE")
@@ -221,6 +224,13 @@ func (s *session) beginSFTP(ctx context.Context) {
 	})
 }
 
+// endOutput says that the output is whole.
+func (s *session) endOutput() {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	_ = s.channel.CloseWrite() // fails only once the client has gone
+}
+
 func (s *session) fail(err error) {
 	note(stderr{s}, err, s.spec.PTY != nil)
 	s.exit(exitFailure)
@@ -239,9 +249,6 @@ func (s *session) exitBySignal(name string) {
 // end ignores failures, which say only that the client has gone.
 func (s *session) end(request string, payload any) {
 	_, _ = s.channel.SendRequest(request, false, ssh.Marshal(payload))
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	_ = s.channel.CloseWrite()
 	_ = s.channel.Close()
 }
 
