@@ -114,6 +114,8 @@ want_test_programs() {
 	want xz xz-utils
 	want zstd zstd
 	want lz4 lz4
+	want ssh openssh-client
+	want rsync rsync
 	# The package redis-server is only a system service, and a link to this program.
 	have redis-server || want redis-check-rdb redis-tools
 	if ! have chromium && grep -Eqs '^ID(_LIKE)?=.*ubuntu' /etc/os-release; then

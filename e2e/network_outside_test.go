@@ -98,10 +98,16 @@ func (o *outside) env() map[string]string {
 	return map[string]string{"PLAIN": o.plain, "SECURE": o.secure, "GREETER": o.greeter, "CLOSED": o.closed}
 }
 
+// privateRepositoryToken opens /private.git, whose one commit says "private".
+const privateRepositoryToken = "git-token-5c02"
+
 func (o *outside) handler(t *testing.T, dir string) http.Handler {
 	git := servers.Require(t, "git")
 	Must(t,
 		exec.Command(git, "init", "--quiet", "--bare", "--initial-branch=main", filepath.Join(dir, "repo.git")).Run())
+	Must(t, exec.Command(git, "init", "--quiet", filepath.Join(dir, "private.git")).Run())
+	Must(t, exec.Command(git, "-C", filepath.Join(dir, "private.git"), "-c", "user.name=test", "-c",
+		"user.email=test@berth.test", "commit", "--quiet", "--allow-empty", "--no-gpg-sign", "-m", "private").Run())
 	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{
 		"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=guest",
 	}}
@@ -110,6 +116,12 @@ func (o *outside) handler(t *testing.T, dir string) http.Handler {
 		fmt.Fprintln(&o.requests, host, r.URL.Path, r.Header.Get("Authorization"))
 		switch {
 		case strings.HasPrefix(r.URL.Path, "/repo.git/"):
+			backend.ServeHTTP(w, r)
+		case strings.HasPrefix(r.URL.Path, "/private.git/"):
+			if _, password, _ := r.BasicAuth(); password != privateRepositoryToken {
+				http.Error(w, "who are you?", http.StatusUnauthorized)
+				return
+			}
 			backend.ServeHTTP(w, r)
 		case r.URL.Path == "/keys":
 			fmt.Fprintln(io.MultiWriter(w, &o.requests),

@@ -46,20 +46,3 @@ func wantSize(t *testing.T, b Box, vcpus, memoryMiB, diskMiB int) {
 		t.Errorf("the guest sees %q, want %d CPUs, %d MiB and a disk of %d", printed, vcpus, memoryMiB, diskMiB)
 	}
 }
-
-func TestTmpResize(t *testing.T) {
-	OnBothRuntimes(t, func(t *testing.T) {
-		u := startUp(t, t.TempDir())
-		b := Box{Site: u.Site, ID: u.CLI(t, "create", "--disk", "200", "--memory", "512", "--vcpus", "1", "--idle-timeout", "0")}
-		changeCaps(t, u, b)
-		b.Want(t, "head -c 50M /dev/urandom >f; sha256sum f >sum; head -c 300M /dev/zero >big 2>/dev/null; echo $?; rm big", "1")
-		u.CLI(t, "update", b.ID, "--disk", "20000", "--memory", "768", "--vcpus", "2", "--restart")
-		wantSize(t, b, 2, 768, 20000)
-		b.Want(t, "sha256sum -c sum; yes | head -c 400M >big; for i in $(seq 300); do mkdir /workspace/d$i; echo x > d$i/x; done; sudo fallocate -l 1G more; sync; sudo dmesg | grep -i 'ext4.*\\(error\\|corrupt\\|warn\\)'; rm big more", "f: OK")
-		u.Pause(t, b.ID)
-		u.CLI(t, "update", b.ID, "--disk", "40000", "--memory", "384", "--vcpus", "1", "--restart")
-		wantSize(t, b, 1, 384, 40000)
-		b.Want(t, "sha256sum -c sum; cat d300/x; if grep -q vdb /proc/partitions; then fallocate -l 37G more; sync; sudo dmesg | grep -i 'ext4.*\\(error\\|corrupt\\|warn\\)'; rm more; fi", "f: OK\nx")
-		u.CLI(t, "rm", b.ID)
-	})
-}

@@ -21,16 +21,6 @@ func TestSSHOutlastsAPause(t *testing.T) {
 	Must(t, free.Close())
 	shell := s.Start(t, "exec ssh -tt -L "+free.Addr().String()+":localhost:8000 $HOST")
 	shell.Type(t, "X=kept; python3 -m http.server -b 127.0.0.1 -d /etc 8000 &\r", "Serving HTTP")
-	b.Want(t, "mkdir out; head -c 10M /dev/urandom > out/data; sha256sum out/data > sum", "")
-
-	// Until the gate opens, rsync is given only the start of what the session sends.
-	rsync := s.Start(t, `mkfifo gate
-		echo 'ssh "$@" | { dd bs=1k count=1024 status=none; echo held >&2; cat gate; cat; }' > slow-ssh
-		rsync -a --blocking-io -e 'sh slow-ssh' $HOST:out $HOST:sum . && sha256sum -c sum`)
-	Eventually(t, "rsync is under way", func() bool { return strings.Contains(rsync.Stderr.String(), "held") })
-	b.Pause(t, b.ID)
-	s.Want(t, ": > gate", "")
-	rsync.WantExit(t, 0)
 
 	b.Pause(t, b.ID)
 	s.Want(t, "curl -s --noproxy '*' http://"+free.Addr().String()+"/mine", "mine")

@@ -102,6 +102,7 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 		protocol.Result{}, protocol.ProcessList{}, protocol.OutputEvent{}, protocol.SignalRequest{},
 		protocol.FileInfo{}, protocol.FileList{}, protocol.FileChange{}, protocol.Network{}, protocol.Refusal{},
 		protocol.Packages{}, protocol.Secret{}, protocol.SecretInfo{}, protocol.Mount{}, protocol.Startup{},
+		protocol.Pipe{},
 		protocol.Step{}, protocol.Usage{}, protocol.PreviewRequest{}, protocol.Preview{}, protocol.ForkRequest{},
 		protocol.SnapshotRequest{}, protocol.Snapshot{}, protocol.SnapshotList{}, protocol.RollbackRequest{},
 		protocol.VolumeRequest{}, protocol.Volume{}, protocol.VolumeList{}, protocol.AuditEvent{}, protocol.AuditList{},

@@ -1384,6 +1384,14 @@ components:
       properties:
         path: {$ref: "#/components/schemas/Path"}
         recursive: {type: boolean}
+    Pipe:
+      type: object
+      description: Ties a process to one attachment of a socket, which gets every byte, and whose detach hangs up. A command's output goes to nobody else, and is neither masked nor kept.
+      additionalProperties: false
+      required: [writer]
+      properties:
+        writer: {$ref: "#/components/schemas/Name"}
+        timeout: {$ref: "#/components/schemas/Duration"}
     ProcessRequest:
       type: object
       description: Give command, argv or watch, or pty alone for the user's shell. The timeout counts time awake, and zero is never. Its secrets cannot have a host.
@@ -1403,6 +1411,7 @@ components:
         pty: {$ref: "#/components/schemas/Size"}
         shell: {type: string, description: "The named shell whose folder, variables and functions the command starts with, and leaves for the next."}
         watch: {$ref: "#/components/schemas/Watch"}
+        pipe: {$ref: "#/components/schemas/Pipe"}
         cpu_seconds: {type: integer, minimum: 0, description: Lowers the session's limit for this process.}
         generation: {type: integer, description: Refuse the start in any other generation.}
     Process:

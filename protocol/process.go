@@ -75,6 +75,8 @@ type ProcessRequest struct {
 	Shell string `json:"shell,omitempty"`
 	// Watch, in place of a command, reports changes to files: a [FileChange] on each line of stdout.
 	Watch *Watch `json:"watch,omitempty"`
+	// Pipe ties the process to one attachment.
+	Pipe *Pipe `json:"pipe,omitempty"`
 	// CPUSeconds lowers the session's limit of that name for this process.
 	CPUSeconds int `json:"cpu_seconds,omitempty"`
 	// Generation, if set, refuses the start in any other generation.

@@ -87,8 +87,8 @@ func (r *ProcessRequest) Validate() error {
 		return CheckName("shell", r.Shell)
 	case r.Restart != "" && r.Restart != RestartAlways && r.Restart != RestartOnFailure:
 		return ErrInvalidRequest.Errorf("restart must be %s or %s, not %.40q", RestartAlways, RestartOnFailure, r.Restart)
-	case r.Restart != "" && (r.PTY != nil || r.Stdin || r.Shell != "" || r.Watch != nil):
-		return ErrInvalidRequest.Errorf("a process that restarts takes no pty, stdin, shell or watch")
+	case r.Restart != "" && (r.PTY != nil || r.Stdin || r.Shell != "" || r.Watch != nil || r.Pipe != nil):
+		return ErrInvalidRequest.Errorf("a process that restarts takes no pty, stdin, shell, watch or pipe")
 	case r.CPUSeconds < 0:
 		return ErrInvalidRequest.Errorf("cpu_seconds cannot be negative")
 	case len(text) > MaxCommandBytes:
@@ -100,6 +100,11 @@ func (r *ProcessRequest) Validate() error {
 	}
 	if r.PTY != nil {
 		if err := r.PTY.Validate(); err != nil {
+			return err
+		}
+	}
+	if r.Pipe != nil {
+		if err := r.Pipe.Validate(); err != nil {
 			return err
 		}
 	}

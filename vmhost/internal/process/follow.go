@@ -56,6 +56,7 @@ func (p *Process) followRun(c *guestconn.Conn) (again bool) {
 	ctx, stop := context.WithCancelCause(c.Context())
 	var helpers sync.WaitGroup
 	helpers.Go(func() { p.send(ctx, link) })
+	helpers.Go(func() { p.watchOwner(ctx, c.Link) })
 	helpers.Go(func() {
 		if p.enforce(ctx, c.Link) {
 			stop(errKillIgnored)

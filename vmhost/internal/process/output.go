@@ -32,7 +32,7 @@ func (p *Process) newOutput(ctx context.Context, index int) *output {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	pending := mask.Stream{Covered: p.Covered[index]}
-	unmasked := p.table.Guest.State().Record.Unmasked
+	unmasked := p.table.Guest.State().Record.Unmasked || p.private
 	return &output{process: p, index: index, ctx: ctx, unmasked: unmasked, stream: pending}
 }
 

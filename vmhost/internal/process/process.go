@@ -26,6 +26,9 @@ type Process struct {
 	news     chan struct{} // there is something to tell the agent
 	killed   chan struct{} // Ending has been set
 
+	private    bool          // a command whose output only its pipe's owner gets
+	pipeClosed chan struct{} // Pipe.Closed has been set
+
 	// How long the agent has left the start and the kill unanswered, over all links. Owned by follow.
 	startWaited, killWaited time.Duration
 
@@ -40,12 +43,14 @@ type Process struct {
 	span       func(error)   // nil unless it was started here and has not been seen to end or sleep
 	refusal    error         // why it never started
 	room       chan struct{} // closed when the guest takes input; nil unless a writer waits
+	owners     int           // attachments of the pipe's owner
 }
 
 func (t *Table) newProcess(key guest.Key, record protocol.Process, progress progress, logs [2]*stream.Log) *Process {
 	return &Process{
 		table: t, mu: t.Lock, key: key, terminal: logs[0].Size() != nil, logs: logs, record: record, progress: progress,
 		news: make(chan struct{}, 1), killed: make(chan struct{}, 1),
+		private: progress.Pipe.Writer != "" && logs[0].Size() == nil, pipeClosed: make(chan struct{}, 1),
 	}
 }
 
@@ -67,8 +72,13 @@ func (p *Process) view() protocol.Process {
 // IsTerminal reports whether the process has a PTY.
 func (p *Process) IsTerminal() bool { return p.terminal }
 
-// Logs returns the process's output, in the order of [Streams].
-func (p *Process) Logs() [2]*stream.Log { return p.logs }
+// Logs returns the process's output, in the order of [Streams]. A piped command shows none: see [Process.Own].
+func (p *Process) Logs() [2]*stream.Log {
+	if p.private {
+		return [2]*stream.Log{stream.NewLog(nil, 0), stream.NewLog(nil, 0)}
+	}
+	return p.logs
+}
 
 // Ended reports whether the process has ended. Its logs are then complete.
 func (p *Process) Ended() bool {
@@ -197,7 +207,11 @@ func (p *Process) current() *Process {
 }
 
 // Kill ends the process and all its descendants, waits for that, and returns its record.
+// Of one that has ended, it closes the pipe.
 func (p *Process) Kill(ctx context.Context) (record protocol.Process, err error) {
+	if p.Ended() {
+		p.ClosePipe()
+	}
 	var wasService bool
 	err = p.await(ctx, func(state State) bool {
 		target := p.current()

@@ -13,7 +13,7 @@ import (
 const headBytes = protocol.DefaultResultBytes / 2
 
 func (p *Process) keepHead(index int, offset int64, data []byte) {
-	if offset < headBytes && !p.terminal {
+	if offset < headBytes && !p.terminal && !p.private {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if int64(len(p.Heads[index])) == offset { // a service that was lost has let go of its own
@@ -34,7 +34,7 @@ func (p *Process) Result(ctx context.Context, most int) (protocol.Result, error)
 		return protocol.Result{}, err
 	}
 	var excerpts [2]excerpt
-	for i, log := range p.logs {
+	for i, log := range p.Logs() {
 		if excerpts[i], err = readExcerpt(ctx, log, heads[i], int64(most)); err != nil {
 			return protocol.Result{}, err
 		}

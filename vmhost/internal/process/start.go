@@ -88,6 +88,7 @@ func (t *Table) add(ctx context.Context, state State, request protocol.ProcessRe
 	retain := int64(limits.OutputBytes)
 	logs := [2]*stream.Log{stream.NewLog(request.PTY, retain), stream.NewLog(nil, retain)}
 	p := t.newProcess(key, t.recordStart(ctx, request), firstProgress(key, state, request), logs)
+	p.openPipe(request.Pipe)
 	p.span = t.Audit.Span(ctx, "guest process")
 	t.list.processes = append(t.list.processes, p)
 	t.list.bound(retain)

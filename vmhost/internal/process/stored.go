@@ -39,6 +39,7 @@ type progress struct {
 	Timeout time.Duration   `json:"timeout,omitempty"`
 	Ran     time.Duration   `json:"ran,omitempty"`
 	Ending  protocol.Status `json:"ending,omitempty"` // why it is being killed
+	Pipe    pipe            `json:"pipe,omitzero"`
 
 	// Service, until it has ended for good, is what each of its runs starts from. It has no secrets.
 	Service *protocol.ProcessRequest `json:"service,omitempty"`

@@ -127,7 +127,7 @@ type Running struct {
 // Running returns the processes that run.
 func (t *Table) Running() (running []Running) {
 	for _, p := range t.list.running() {
-		running = append(running, Running{p.key, p.record.ID, p.terminal, p.record.Background})
+		running = append(running, Running{p.key, p.record.ID, p.terminal, p.letsSleep()})
 	}
 	return running
 }
@@ -232,6 +232,7 @@ func (l *List) live() []*Process {
 // bound keeps the list and its output within their limits: running streams
 // share their allowance evenly, and the processes that ended first go first.
 func (l *List) bound(retain int64) {
+	l.processes = slices.DeleteFunc(l.processes, (*Process).spent)
 	live := l.live()
 	for _, p := range live {
 		for _, log := range p.logs {

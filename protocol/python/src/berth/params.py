@@ -121,6 +121,15 @@ class Watch(TypedDict, total=False):
     recursive: bool
 
 
+class Pipe(TypedDict, total=False):
+    """Ties a process to one attachment of a socket, which gets every byte, and whose detach hangs up. A command's
+    output goes to nobody else, and is neither masked nor kept.
+    """
+
+    writer: Required[str]
+    timeout: Duration
+
+
 class PackageLists(TypedDict, total=False):
     """Packages as each installer takes them, with or without versions."""
 
@@ -279,6 +288,7 @@ class ProcessOptions(TypedDict, total=False):
     """The named shell whose folder, variables and functions the command starts with, and leaves for the next.
     """
     watch: Watch | models.Watch
+    pipe: Pipe
     cpu_seconds: int
     """Lowers the session's limit for this process.
     """
