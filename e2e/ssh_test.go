@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"net"
-	"strings"
 	"testing"
 
 	. "github.com/berth-sh/berth/e2e/harness"
