@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,12 +16,19 @@ const (
 	maxReferenceBytes = 512 // of an image or a package
 )
 
-// Recipe says how a template is made. It has From or Image, or neither and comes with an uploaded image.
+// Recipe says how a template is made. It has one of From, Image and Dockerfile, or comes with an uploaded
+// image, or with a context that has a Dockerfile. Its other parts are applied to that source.
 type Recipe struct {
 	// From is a template, as in "default" or "data:3".
 	From string `json:"from,omitempty"`
 	// Image is an OCI image in a registry, as in "docker.io/library/alpine:3".
 	Image string `json:"image,omitempty"`
+	// Dockerfile is the text of one. BuildArgs are for its ARG instructions. Target is a stage, by default the last.
+	Dockerfile string            `json:"dockerfile,omitempty"`
+	BuildArgs  map[string]string `json:"build_args,omitempty"`
+	Target     string            `json:"target,omitempty"`
+	// Files are copied from the context before anything is installed.
+	Files []RecipeFile `json:"files,omitempty"`
 	// Upgrade installs apt's updates first. A rebuild always does.
 	Upgrade  bool         `json:"upgrade,omitempty"`
 	Packages PackageLists `json:"packages,omitzero"`
@@ -65,17 +73,25 @@ type StartCommand struct {
 type RegistryCredentials struct {
 	Username string `json:"username"`
 	Password string `json:"password"`
+	// Host is the only registry that gets them. It is needed if a Dockerfile names several.
+	Host string `json:"host,omitempty"`
 }
 
 // BuildRequest is the body of PUT /v1/templates/{name}, or its part "recipe".
 type BuildRequest struct {
 	Recipe
 	Credentials RegistryCredentials `json:"credentials,omitzero"`
+	Secrets     BuildSecrets        `json:"secrets,omitempty"`
+	// NoCache runs every step of a Dockerfile.
+	NoCache bool `json:"no_cache,omitempty"`
+	// Ignore, unless empty, is read in place of the context's .dockerignore file.
+	Ignore string `json:"ignore,omitempty"`
 }
 
 // RebuildRequest is the body of POST /v1/templates/{name}/rebuild.
 type RebuildRequest struct {
 	Credentials RegistryCredentials `json:"credentials,omitzero"`
+	Secrets     BuildSecrets        `json:"secrets,omitempty"`
 }
 
 // BuildEvent is one line of the answer to a build. The last has Template or
@@ -104,6 +120,9 @@ type TemplateContents struct {
 	Recipe Recipe `json:"recipe,omitzero"`
 	// Source is the template and version, or the digest of the image, that the recipe's source was.
 	Source string `json:"source,omitempty"`
+	// UsedContext says that it took files from a context, which was not kept. Secrets has the ids of those it used.
+	UsedContext bool     `json:"used_context,omitempty"`
+	Secrets     []string `json:"secrets,omitempty"`
 	// Kernel is the release, as uname -r prints it. OwnKernel says that it was uploaded with the recipe.
 	Kernel    string `json:"kernel,omitempty"`
 	OwnKernel bool   `json:"own_kernel,omitempty"`
@@ -148,6 +167,12 @@ func (r *Recipe) Validate() error {
 	switch {
 	case r.From != "" && r.Image != "":
 		return ErrInvalidRequest.Errorf("give from or image, not both")
+	case r.Dockerfile != "" && r.From+r.Image != "":
+		return ErrInvalidRequest.Errorf("a Dockerfile names its own source, so give neither from nor image with it")
+	case len(r.Dockerfile) > MaxDockerfileBytes:
+		return ErrLimitExceeded.Errorf("a Dockerfile may have at most %d KiB", MaxDockerfileBytes>>10)
+	case len(r.Files) > MaxRecipeFiles:
+		return ErrLimitExceeded.Errorf("the recipe has %d files; the limit is %d", len(r.Files), MaxRecipeFiles)
 	case len(r.Image) > maxReferenceBytes || len(r.User) > MaxNameBytes:
 		return ErrLimitExceeded.Errorf("image may have %d bytes and user %d", maxReferenceBytes, MaxNameBytes)
 	case len(r.Steps) > MaxRecipeSteps:
@@ -185,5 +210,24 @@ func (r *Recipe) Validate() error {
 			}
 		}
 	}
+	for _, file := range r.Files {
+		if err := file.validate(); err != nil {
+			return err
+		}
+	}
+	if problem, ok := errors.AsType[*Problem](checkEnv(r.BuildArgs)); ok {
+		return problem.Code.Errorf("build_args: %s", problem.Detail)
+	}
 	return checkEnv(r.Env)
+}
+
+// Validate returns a problem that names the first thing wrong with r.
+func (r *BuildRequest) Validate() error {
+	if len(r.Ignore) > MaxIgnoreBytes {
+		return ErrLimitExceeded.Errorf("%s may have at most %d KiB", IgnoreFileName, MaxIgnoreBytes>>10)
+	}
+	if err := r.Secrets.Validate(); err != nil {
+		return err
+	}
+	return r.Recipe.Validate()
 }

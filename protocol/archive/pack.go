@@ -22,7 +22,23 @@ import (
 // Pack writes what is in root as a tar: files, folders and symbolic links,
 // which it does not follow. Devices, sockets and named pipes are left out.
 func Pack(root *os.Root, to io.Writer) error {
-	p := &packer{root: root, to: tar.NewWriter(to)}
+	return PackSome(root, to, func(string, fs.FileInfo) (Choice, error) { return Take, nil })
+}
+
+// Choice is what becomes of an entry of a folder.
+type Choice int
+
+// The choices.
+const (
+	Take Choice = iota
+	Skip
+	// Search leaves a folder out, and asks about what it holds.
+	Search
+)
+
+// PackSome is Pack for what choose takes. Names have slashes.
+func PackSome(root *os.Root, to io.Writer, choose func(name string, info fs.FileInfo) (Choice, error)) error {
+	p := &packer{root: root, to: tar.NewWriter(to), choose: choose}
 	if err := p.folder("."); err != nil {
 		return err
 	}
@@ -32,6 +48,7 @@ func Pack(root *os.Root, to io.Writer) error {
 type packer struct {
 	root    *os.Root
 	to      *tar.Writer
+	choose  func(name string, info fs.FileInfo) (Choice, error)
 	entries int
 }
 
@@ -74,6 +91,14 @@ func (p *packer) entry(name string) error {
 	}
 	if err != nil {
 		return err
+	}
+	switch choice, err := p.choose(name, info); {
+	case err != nil:
+		return err
+	case choice == Search && info.IsDir():
+		return p.folder(name)
+	case choice != Take:
+		return nil
 	}
 	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime().Truncate(time.Second)}
 	switch {

@@ -21,6 +21,15 @@ type BuildOptions struct {
 	// Image is a tar of an OCI layout or from `docker save`, for a recipe that names no source.
 	// Kernel is a bzImage or a vmlinux. A rebuild takes neither.
 	Image, Kernel io.Reader
+	// Folder is the context: the files that a Dockerfile or a recipe may copy. What its .dockerignore file lists is
+	// not sent. A recipe with no source builds its Dockerfile. Context is the same as a tar. A rebuild takes neither.
+	Folder  string
+	Context io.Reader
+	// Ignore, unless empty, is read in place of the context's .dockerignore file.
+	Ignore  string
+	Secrets protocol.BuildSecrets
+	// NoCache runs every step of a Dockerfile.
+	NoCache bool
 	// Progress gets each step and its output.
 	Progress func(protocol.BuildEvent)
 }
@@ -63,8 +72,21 @@ func (c *Client) BuildTemplate(
 	ctx context.Context, name string, recipe protocol.Recipe, o BuildOptions,
 ) (*protocol.Template, error) {
 	r := newRequest(protocol.OpBuildTemplate, name)
-	body := protocol.BuildRequest{Recipe: recipe, Credentials: o.Credentials}
-	if o.Image == nil && o.Kernel == nil {
+	body := protocol.BuildRequest{
+		Recipe: recipe, Credentials: o.Credentials, Secrets: o.Secrets, NoCache: o.NoCache, Ignore: o.Ignore,
+	}
+	if o.Folder != "" {
+		if o.Context != nil {
+			return nil, protocol.ErrInvalidRequest.Errorf("give a folder or a context, not both")
+		}
+		packed, err := packContext(o.Folder, &body)
+		if err != nil {
+			return nil, err
+		}
+		defer packed.Close()
+		o.Context = packed
+	}
+	if o.Image == nil && o.Kernel == nil && o.Context == nil {
 		return c.build(ctx, r.with(body), o)
 	}
 	plain, err := json.Marshal(body)
@@ -75,9 +97,9 @@ func (c *Client) BuildTemplate(
 	var lines bytes.Buffer
 	var pieces []io.Reader
 	form := multipart.NewWriter(&lines)
-	for i, content := range []io.Reader{bytes.NewReader(plain), o.Kernel, o.Image} {
+	for i, content := range []io.Reader{bytes.NewReader(plain), o.Kernel, o.Context, o.Image} {
 		if content != nil {
-			_, _ = form.CreateFormField([]string{"recipe", "kernel", "image"}[i]) // a buffer takes every write
+			_, _ = form.CreateFormField([]string{"recipe", "kernel", "context", "image"}[i]) // a buffer takes all
 			pieces = append(pieces, bytes.NewReader(bytes.Clone(lines.Bytes())), content)
 			lines.Reset()
 		}
@@ -89,11 +111,11 @@ func (c *Client) BuildTemplate(
 
 // RebuildTemplate makes the next version of a name from the recipe of its latest, with security updates.
 func (c *Client) RebuildTemplate(ctx context.Context, name string, o BuildOptions) (*protocol.Template, error) {
-	if o.Image != nil || o.Kernel != nil {
-		return nil, protocol.ErrInvalidRequest.Errorf("a rebuild takes no image or kernel")
+	if o.Image != nil || o.Kernel != nil || o.Context != nil || o.Folder != "" {
+		return nil, protocol.ErrInvalidRequest.Errorf("a rebuild takes no image, kernel or context")
 	}
-	r := newRequest(protocol.OpRebuildTemplate, name).with(protocol.RebuildRequest{Credentials: o.Credentials})
-	return c.build(ctx, r, o)
+	body := protocol.RebuildRequest{Credentials: o.Credentials, Secrets: o.Secrets}
+	return c.build(ctx, newRequest(protocol.OpRebuildTemplate, name).with(body), o)
 }
 
 // build follows a build to its end.

@@ -5,7 +5,6 @@ package testruntime
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"syscall"
 	"time"
@@ -23,7 +22,6 @@ func (system) CorrectClock(time.Time) error   { return nil }
 func (system) Sync()                          {}
 func (system) Flush() error                   { return nil }
 func (system) Thawed(time.Time) error         { return nil }
-func (system) Export(io.Writer) error         { return errors.New("a test guest has no root to export") }
 func (system) Environment() map[string]string { return nil }
 func (system) Prune(func(guest.Key) bool)     {}
 

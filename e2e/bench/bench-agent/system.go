@@ -4,7 +4,6 @@ package main
 
 import (
 	"errors"
-	"io"
 	"os"
 	"syscall"
 	"time"
@@ -29,9 +28,6 @@ func (unisolated) Usage() guest.Status          { return guest.Status{} }
 func (unisolated) Sync()                        {}
 func (unisolated) Thawed(time.Time) error       { return nil }
 func (unisolated) Flush() error                 { return nil }
-func (unisolated) Export(io.Writer) error {
-	return errors.New("plain processes have no root to export")
-}
 func (unisolated) Environment() map[string]string { return nil }
 func (unisolated) Prune(func(guest.Key) bool)     {}
 

@@ -80,7 +80,7 @@ func (a *Agent) Handle(request guest.Request, stream *guest.Stream) {
 	switch {
 	case request.Follow != nil:
 		a.follow(*request.Follow, stream)
-	case request.File != nil || request.Export != nil:
+	case request.File != nil || request.Export != nil || request.Import != nil || request.StepMounts != nil:
 		transfer := guest.NewTransfer(stream, 0)
 		defer transfer.Close()
 		_ = transfer.SendReply(orRefusal(a.transfer(request, transfer))) // or the host reports it as interrupted
@@ -98,9 +98,7 @@ func (a *Agent) transfer(request guest.Request, transfer *guest.Transfer) (guest
 	if request.File != nil {
 		return a.file(*request.File, transfer)
 	}
-	err := a.system.Export(transfer)
-	_ = transfer.End() // or the host reports it as interrupted
-	return guest.Reply{}, err
+	return guest.Reply{}, a.build(request, transfer)
 }
 
 // call answers the requests that are one reply and no stream.

@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"io"
 	"net"
 	"net/netip"
 	"syscall"
@@ -45,8 +44,6 @@ type System interface {
 	Flush() error
 	// Thawed follows a snapshot after which the guest runs on. It undoes a flush's waits, and sets the clock.
 	Thawed(now time.Time) error
-	// Export kills every process, and writes the changes to the root file system as an OCI layer.
-	Export(to io.Writer) error
 
 	// Account looks a user up as [guest.FindAccount] does.
 	Account(user string) (guest.Account, error)

@@ -131,7 +131,7 @@ func readRebuild(ctx context.Context, r *request, b *build.Build) error {
 	if err := cluster.ReadJSON(r.Request, &body); err != nil {
 		return err
 	}
-	b.Credentials = body.Credentials
+	b.Credentials, b.Secrets = body.Credentials, body.Secrets
 	return b.Repeat(ctx)
 }
 
@@ -150,7 +150,8 @@ func readBuild(ctx context.Context, r *request, b *build.Build) error {
 	}
 	takers := map[string]func(io.Reader) error{
 		"recipe": readRecipe, "kernel": b.TakeKernel,
-		"image": func(from io.Reader) error { return b.TakeImage(ctx, from) },
+		"image":   func(from io.Reader) error { return b.TakeImage(ctx, from) },
+		"context": func(from io.Reader) error { return b.TakeContext(ctx, from) },
 	}
 	for form := multipart.NewReader(body, string(boundary)); ; {
 		part, err := form.NextRawPart()
@@ -166,7 +167,7 @@ func readBuild(ctx context.Context, r *request, b *build.Build) error {
 		take := takers[name]
 		if take == nil {
 			return protocol.ErrInvalidRequest.Errorf(
-				"the form may have the parts recipe, image and kernel, once each, and not this %.80q", name)
+				"the form may have the parts recipe, context, image and kernel, once each, and not this %.80q", name)
 		}
 		delete(takers, name)
 		if err := take(part); err != nil {

@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package build makes templates of recipes. The host only puts files together,
-// as an index in memory. Every program of a recipe runs in a session.
+// Package build makes templates of recipes and Dockerfiles. The host only puts files together,
+// as an index in memory. Every program runs in a session.
 package build
 
 import (
@@ -9,18 +9,22 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/dockerfile"
 	"github.com/berth-sh/berth/vmhost/internal/host"
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/oci"
 	"github.com/berth-sh/berth/vmhost/internal/offer"
 	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/runtime"
+	"github.com/berth-sh/berth/vmhost/internal/stepcache"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
@@ -38,6 +42,7 @@ type Builder struct {
 	host    *host.Host
 	library *template.Library
 	slots   chan struct{}
+	booted  bootedSources
 }
 
 // New returns a builder that runs steps in the host's sessions.
@@ -56,22 +61,31 @@ type Build struct {
 	name      string
 	scratch   string
 	undo      []func()
+	cache     *stepcache.Cache
+	// storage is an empty tree. Every other of the build is made from it.
+	storage *image.Tree
 
-	uploaded    *oci.Image        // or nil
-	kernel      []byte            // or nil
-	previous    *template.Version // that a rebuild follows, or nil
-	keepsKernel bool              // of previous, which was uploaded with its recipe
-	need        offer.Need
-	runtime     runtime.Runtime
-	limits      protocol.Limits
-	report      func(protocol.BuildEvent)
+	uploaded *oci.Image                // or nil
+	context  *image.Tree               // or nil
+	kernel   []byte                    // or nil
+	previous *template.Version         // that a rebuild follows, or nil
+	was      protocol.TemplateContents // of previous
+	need     offer.Need
+	runtime  runtime.Runtime
+	limits   protocol.Limits
+	report   func(protocol.BuildEvent)
 
-	// What is being made. parent is the template that it started as, if any.
-	parent *template.Version
-	source string
-	tree   *image.Tree
-	boot   image.Boot
-	info   image.Info
+	// The template descends from base. With a Dockerfile, that is one of sources.
+	base       *source
+	dockerfile *dockerfile.File
+	sources    map[string]*source
+
+	// What is being made.
+	boot        image.Boot
+	info        image.Info
+	machine     *machine // or nil
+	usedContext bool
+	usedSecrets map[string]bool
 }
 
 // Begin takes one of the host's slots. Its error leaves the request free to go to another host.
@@ -103,7 +117,17 @@ func (b *Builder) Begin(
 		<-b.slots
 		return nil, err
 	}
-	return &Build{Builder: b, principal: p, owner: owner, name: name, scratch: scratch, need: need, runtime: rt}, nil
+	build := &Build{
+		Builder: b, principal: p, owner: owner, name: name, scratch: scratch, need: need, runtime: rt,
+		cache: stepcache.Open(b.library.CacheFolder(), scratch, p.Tenant), usedSecrets: map[string]bool{},
+	}
+	build.storage, err = image.NewTree(scratch)
+	if err != nil {
+		build.Close()
+		return nil, err
+	}
+	build.undo = append(build.undo, build.storage.Close)
+	return build, nil
 }
 
 // Close leaves nothing of the build on the host, but for what the cache may drop.
@@ -126,9 +150,15 @@ func (b *Build) Repeat(ctx context.Context) error {
 			"the tenant has no template %q of its own; to rebuild the shared one, set shared", b.name)
 	}
 	described, err := b.library.Describe(ctx, latest)
-	b.previous = &latest
-	b.Recipe, b.keepsKernel = described.Recipe, described.OwnKernel
+	b.previous, b.was = &latest, described.TemplateContents
+	b.Recipe, b.NoCache = described.Recipe, true
 	return err
+}
+
+// startsFromItself is true of a rebuild that lacks an upload: an image, or a context. Its source is the latest
+// version, which has had the recipe applied.
+func (b *Build) startsFromItself() bool {
+	return b.previous != nil && (b.was.UsedContext || b.From+b.Image+b.Dockerfile == "")
 }
 
 // Check refuses what can be refused before any work.
@@ -136,10 +166,12 @@ func (b *Build) Check(ctx context.Context) (err error) {
 	if err := b.Validate(); err != nil {
 		return err
 	}
-	if err := b.findSource(ctx); err != nil {
-		return err
+	for _, check := range []func(context.Context) error{b.openContext, b.findSource, b.checkFiles, b.suitKernel} {
+		if err := check(ctx); err != nil {
+			return err
+		}
 	}
-	if err := b.suitKernel(ctx); err != nil {
+	if err := b.checkRebuildSecrets(); err != nil {
 		return err
 	}
 	size := protocol.Limits{VCPUs: b.Limits.VCPUs, MemoryMiB: b.Limits.MemoryMiB, DiskMiB: b.Limits.DiskMiB}
@@ -151,8 +183,8 @@ func (b *Build) Check(ctx context.Context) (err error) {
 // has been read, so it cannot go to another host.
 func (b *Build) suitKernel(ctx context.Context) (err error) {
 	b.need.OwnKernel = b.bringsKernel()
-	if !b.need.OwnKernel && b.parent != nil {
-		if b.need.OwnKernel, err = b.library.VersionHasOwnKernel(ctx, *b.parent); err != nil {
+	if !b.need.OwnKernel && b.base.version != nil {
+		if b.need.OwnKernel, err = b.library.VersionHasOwnKernel(ctx, *b.base.version); err != nil {
 			return err
 		}
 	}
@@ -161,33 +193,6 @@ func (b *Build) suitKernel(ctx context.Context) (err error) {
 		return protocol.ErrBuildFailed.Errorf("%s", protocol.AsProblem(err).Detail)
 	}
 	return err
-}
-
-func (b *Build) findSource(ctx context.Context) error {
-	switch named := b.From != "" || b.Image != ""; {
-	case named == (b.uploaded != nil) && b.previous == nil:
-		return protocol.ErrInvalidRequest.Errorf("give one source: from, image, or an uploaded image")
-	case b.Image != "":
-		return oci.CheckReference(b.Image)
-	case b.From != "":
-		name, number, _ := protocol.ParseTemplate(b.From) // Validate has checked it
-		parent, err := b.library.Find(ctx, b.owner, name, number)
-		b.parent = &parent
-		if name == b.name {
-			b.From = nameOf(parent) // or a rebuild would start from its own result
-		}
-		return err
-	case b.uploaded == nil:
-		b.parent = b.previous // the upload was not kept
-	}
-	return nil
-}
-
-func nameOf(v template.Version) string {
-	if v.Number == 0 {
-		return v.Name
-	}
-	return fmt.Sprintf("%s:%d", v.Name, v.Number)
 }
 
 // Run makes and publishes the version. It calls report from one goroutine at a time.
@@ -201,17 +206,11 @@ func (b *Build) Run(ctx context.Context, report func(protocol.BuildEvent)) (none
 	if b.runtime.Platform().Accelerator == runtime.Emulated {
 		b.step("%s", offer.EmulationWarning)
 	}
-	b.tree, err = image.NewTree(b.scratch)
+	tree, err := b.makeFiles(ctx)
 	if err != nil {
 		return none, err
 	}
-	defer b.tree.Close()
-	for _, stage := range []func(context.Context) error{b.fill, b.chooseKernel, b.provision} {
-		if err := stage(ctx); err != nil {
-			return none, err
-		}
-	}
-	draft, err := b.draft(ctx, b.info)
+	draft, err := b.draft(ctx, tree, b.info)
 	if err != nil {
 		return none, err
 	}
@@ -221,9 +220,11 @@ func (b *Build) Run(ctx context.Context, report func(protocol.BuildEvent)) (none
 		return none, err
 	}
 	contents.Recipe = b.Recipe
-	contents.Source = b.source
+	contents.Source = b.base.describe()
+	contents.UsedContext = b.usedContext || b.was.UsedContext
+	contents.Secrets = slices.Sorted(maps.Keys(b.usedSecrets))
 	contents.OwnKernel = b.bringsKernel()
-	contents.Packages, err = b.tree.Packages()
+	contents.Packages, err = tree.Packages()
 	if err != nil {
 		return none, err
 	}
@@ -231,14 +232,31 @@ func (b *Build) Run(ctx context.Context, report func(protocol.BuildEvent)) (none
 	return b.library.Publish(ctx, b.owner, b.name, draft, contents)
 }
 
-// draft boots the files as they are now.
-func (b *Build) draft(ctx context.Context, info image.Info) (*template.Draft, error) {
+// makeFiles returns those of the template, and sets its kernel and its defaults.
+func (b *Build) makeFiles(ctx context.Context) (*image.Tree, error) {
+	defer b.closeMachine(ctx)
+	fill := b.fillFromSource
+	if b.dockerfile != nil {
+		fill = b.fillFromDockerfile
+	}
+	st, err := fill(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.provision(ctx, st); err != nil {
+		return nil, err
+	}
+	return st.tree, b.checkNoSecret(st.tree)
+}
+
+// draft boots some files.
+func (b *Build) draft(ctx context.Context, tree *image.Tree, info image.Info) (*template.Draft, error) {
 	if free := b.host.Admission.FreeMiB(); free < b.limits.MemoryMiB {
 		const full = "the build needs %d MiB of memory and its host has %d free"
 		return nil, protocol.ErrNoCapacity.Errorf(full, b.limits.MemoryMiB, free)
 	}
 	b.step("writing the root disk")
-	save := func(to image.Image) error { return b.tree.Save(ctx, to, b.boot, info) }
+	save := func(to image.Image) error { return tree.Save(ctx, to, b.boot, info) }
 	draft, err := b.library.Draft(ctx, b.runtime, save)
 	if err != nil {
 		return nil, failed("", err)

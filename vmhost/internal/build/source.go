@@ -5,188 +5,213 @@ package build
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"os"
 	"path"
-	"strings"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/image"
 	"github.com/berth-sh/berth/vmhost/internal/oci"
+	"github.com/berth-sh/berth/vmhost/internal/stepcache"
 	"github.com/berth-sh/berth/vmhost/internal/template"
 )
 
-// TakeImage reads an uploaded OCI layout or `docker save` file.
-func (b *Build) TakeImage(ctx context.Context, from io.Reader) error {
-	spool, err := os.CreateTemp(b.scratch, "upload-")
-	if err != nil {
-		return err
-	}
-	b.undo = append(b.undo, func() { _ = spool.Close() })
-	b.uploaded, err = oci.ReadArchive(ctx, from, spool)
-	if problem, ok := errors.AsType[*protocol.Problem](failed("the uploaded image cannot be used", err)); ok {
-		return protocol.ErrInvalidArchive.Errorf("%s", problem.Detail)
-	}
-	return err
+// source is what files start as: a template, an image in a registry, an uploaded one, or nothing.
+type source struct {
+	version   *template.Version
+	reference string
+	image     *oci.Image // once it is open
+
+	// Once it is open. Sources of one identity have the same files.
+	identity string
+	info     image.Info
+	files    image.Image // of a template
+
+	tree *image.Tree // once it is loaded; it never changes
 }
 
-// TakeKernel reads an uploaded kernel.
-func (b *Build) TakeKernel(from io.Reader) (err error) {
-	b.kernel, err = io.ReadAll(io.LimitReader(from, image.MaxKernelBytes+1))
+// describe returns the template and its version, or the image's digest.
+func (s *source) describe() string {
 	switch {
-	case err != nil:
-		return protocol.ErrInvalidRequest.Errorf("the kernel did not arrive whole")
-	case len(b.kernel) > image.MaxKernelBytes:
-		return protocol.ErrTooLarge.Errorf("a kernel may have at most %d MiB", image.MaxKernelBytes>>20)
+	case s.version != nil:
+		return nameOf(*s.version)
+	case s.image != nil:
+		return s.image.Digest
+	}
+	return "scratch"
+}
+
+func nameOf(v template.Version) string {
+	if v.Number == 0 {
+		return v.Name
+	}
+	return fmt.Sprintf("%s:%d", v.Name, v.Number)
+}
+
+func (b *Build) findSource(ctx context.Context) error {
+	switch named := b.From+b.Image+b.Dockerfile != ""; {
+	case b.startsFromItself():
+		b.base = &source{version: b.previous}
+	case named == (b.uploaded != nil):
+		return protocol.ErrInvalidRequest.Errorf("give one source: from, image, a Dockerfile, or an uploaded image")
+	case b.Dockerfile != "":
+		return b.parseDockerfile(ctx)
+	case b.Target != "" || len(b.BuildArgs) > 0:
+		return protocol.ErrInvalidRequest.Errorf("target and build_args are for a Dockerfile, and there is none")
+	case b.Image != "":
+		b.base = &source{reference: b.Image}
+		return oci.CheckReference(b.Image)
+	case b.From != "":
+		name, number, _ := protocol.ParseTemplate(b.From) // Validate has checked it
+		parent, err := b.library.Find(ctx, b.owner, name, number)
+		b.base = &source{version: &parent}
+		if name == b.name {
+			b.From = nameOf(parent) // or a rebuild would start from its own result
+		}
+		return err
+	default:
+		b.base = &source{image: b.uploaded}
 	}
 	return nil
 }
 
-// fill gives the build the files and defaults of its source.
-func (b *Build) fill(ctx context.Context) error {
-	switch {
-	case b.parent != nil:
-		return b.fillFromParent(ctx)
-	case b.uploaded != nil:
-		return b.fillFromImage(ctx, b.uploaded)
+// fillFromSource gives the build the files, the defaults and the kernel of a recipe's source.
+func (b *Build) fillFromSource(ctx context.Context) (*state, error) {
+	if b.startsFromItself() {
+		b.step("what was uploaded for this template was not kept, so its files are only upgraded; " +
+			"to run its steps again, build it anew")
 	}
-	b.step("pulling %s", b.Image)
-	transport := b.host.Egress.Transport()
-	defer transport.CloseIdleConnections()
-	pulled, err := oci.Pull(ctx, transport, b.Image, b.Credentials)
-	if err != nil {
-		return failed("pull "+b.Image, err)
+	if err := b.open(ctx, b.base); err != nil {
+		return nil, err
 	}
-	return b.fillFromImage(ctx, pulled)
+	b.info = b.base.info
+	if err := b.chooseKernel(ctx); err != nil {
+		return nil, err
+	}
+	return b.start(ctx, b.base)
 }
 
-func (b *Build) fillFromParent(ctx context.Context) error {
-	b.source = nameOf(*b.parent)
-	b.step("reading template %s", b.source)
-	img, release, err := b.library.FilesFor(ctx, b.runtime, *b.parent)
+// open reads what a source says of itself.
+func (b *Build) open(ctx context.Context, s *source) error {
+	if s.version != nil {
+		return b.openTemplate(ctx, s)
+	}
+	if s.reference != "" {
+		b.step("pulling %s", s.reference)
+		transport := b.host.Egress.Transport()
+		b.undo = append(b.undo, transport.CloseIdleConnections)
+		var err error
+		if s.image, err = oci.Pull(ctx, transport, s.reference, b.Credentials); err != nil {
+			return failed("pull "+s.reference, err)
+		}
+	}
+	from := cmp.Or(s.image, &oci.Image{})
+	workdir := path.Clean("/" + cmp.Or(from.Workdir, guest.Workspace))
+	s.identity = s.describe()
+	s.info.Defaults = guest.Defaults{User: cmp.Or(from.User, "root"), Workdir: workdir, Env: from.Env}
+	return checkDefaults(s.info.Defaults)
+}
+
+func (b *Build) openTemplate(ctx context.Context, s *source) error {
+	b.step("reading template %s", s.describe())
+	files, release, err := b.library.FilesFor(ctx, b.runtime, *s.version)
 	if err != nil {
 		return err
 	}
 	b.undo = append(b.undo, release)
-	b.info, err = img.Info()
-	if err != nil {
-		return err
-	}
-	b.info.Defaults = b.info.InForce()
-	return b.tree.Load(ctx, img)
+	s.files = files
+	s.info, err = files.Info()
+	// The built-in template has no digest, and is known by its recipe and the versions of its packages.
+	s.identity = stepcache.Key(cmp.Or(s.version.Digest(), image.Recipe()), s.info)
+	s.info.Defaults = s.info.InForce()
+	return err
 }
 
-func (b *Build) fillFromImage(ctx context.Context, from *oci.Image) error {
-	b.source = from.Digest
-	workdir := path.Clean("/" + cmp.Or(from.Workdir, guest.Workspace))
-	b.info.Defaults = guest.Defaults{User: cmp.Or(from.User, "root"), Workdir: workdir, Env: from.Env}
-	if err := b.checkDefaults(); err != nil {
-		return err
+// load reads the files of a source that is open.
+func (b *Build) load(ctx context.Context, s *source) error {
+	if s.tree != nil {
+		return nil
 	}
-	for n := range from.Layers() {
-		b.step("unpacking layer %d of %d", n+1, from.Layers())
-		if err := from.ReadLayer(ctx, n, b.tree.Apply); err != nil {
+	s.tree = b.storage.Empty()
+	if s.version != nil {
+		return s.tree.Load(ctx, s.files)
+	}
+	for n := 0; s.image != nil && n < s.image.Layers(); n++ {
+		if err := b.loadLayer(ctx, s, n); err != nil {
 			return failed(fmt.Sprintf("layer %d", n+1), err)
 		}
 	}
-	for folder, mode := range map[string]uint16{
-		"/dev": 0o755, "/etc": 0o755, "/proc": 0o555, "/run": 0o755, "/sys": 0o555, "/tmp": 0o1777,
-	} {
-		if !b.tree.Has(folder) || folder == "/tmp" {
-			if err := b.tree.MakeFolder(folder, mode, 0, 0); err != nil {
-				return failed("", err)
-			}
-		}
+	if !s.tree.Has("/tmp") {
+		return nil
 	}
-	return nil
+	return failed("", s.tree.MakeFolder("/tmp", machineFolders["/tmp"], 0, 0))
 }
 
-// checkDefaults holds what a source and a recipe give together to the limits of a recipe.
-func (b *Build) checkDefaults() error {
-	d := b.info.Defaults
-	recipe := protocol.Recipe{User: d.User, Workdir: d.Workdir, Env: d.Env}
-	if problem, ok := errors.AsType[*protocol.Problem](recipe.Validate()); ok {
-		return protocol.ErrBuildFailed.Errorf("the image's configuration cannot be used: %s", problem.Detail)
+// loadLayer caches the layers that come from a registry.
+func (b *Build) loadLayer(ctx context.Context, s *source, n int) error {
+	b.step("unpacking layer %d of %d", n+1, s.image.Layers())
+	if s.reference == "" {
+		return s.image.ReadLayer(ctx, n, s.tree.Apply)
 	}
-	return nil
+	key := stepcache.Key("layer", s.image.LayerDigest(n))
+	next := s.tree.Clone()
+	if _, found := b.cache.Read(key, next.Apply); found {
+		s.tree = next
+		return context.Cause(ctx)
+	}
+	entry := b.cache.Begin()
+	defer entry.Close()
+	err := s.image.ReadLayer(ctx, n, func(layer io.Reader) error { return s.tree.Apply(io.TeeReader(layer, entry)) })
+	if err == nil {
+		b.keep(entry, key)
+	}
+	return err
 }
 
-func (b *Build) bringsKernel() bool { return b.kernel != nil || b.keepsKernel }
-
-// chooseKernel prefers the recipe's own, then the parent's own, then the default template's as it is now.
-func (b *Build) chooseKernel(ctx context.Context) (err error) {
-	candidates := []*template.Version{b.parent, new(template.BuiltIn())}
-	if b.keepsKernel {
-		candidates[0] = b.previous
+func (b *Build) keep(entry *stepcache.Entry, key string) {
+	if err := entry.Keep(key); err != nil {
+		b.host.Log.Warn("cannot cache a layer of a build", "template", b.name, "error", err)
 	}
-	for _, v := range candidates {
-		if v == nil {
+}
+
+// machineFolders are those that a guest needs in order to boot, with their modes.
+var machineFolders = map[string]uint16{
+	"/dev": 0o755, "/etc": 0o755, "/proc": 0o555, "/run": 0o755, "/sys": 0o555, "/tmp": 0o1777,
+}
+
+func addMachineFolders(tree *image.Tree) error {
+	for folder, mode := range machineFolders {
+		if tree.Has(folder) {
 			continue
 		}
-		img, release, err := b.library.Files(ctx, *v)
-		if err != nil {
-			return err
-		}
-		b.boot, err = img.Boot()
-		release()
-		if err != nil {
-			return err
-		}
-		if b.boot.Own {
-			break
-		}
-	}
-	if b.kernel != nil {
-		b.boot, err = b.boot.WithKernel(b.kernel)
-	}
-	return failed("", err)
-}
-
-// takeDefaults lays the recipe's env, user, workdir and start command over the source's.
-func (b *Build) takeDefaults() error {
-	d := &b.info.Defaults
-	env := map[string]string{}
-	maps.Copy(env, d.Env)
-	maps.Copy(env, b.Env)
-	if own, given := b.Env["PATH"]; given && !b.startsFromItself() {
-		before := cmp.Or(d.Env["PATH"], guest.SystemPath)
-		env["PATH"] = strings.NewReplacer("${PATH}", before, "$PATH", before).Replace(own)
-	} else if given {
-		env["PATH"] = d.Env["PATH"]
-	}
-	d.Env = env
-	d.User = cmp.Or(b.User, d.User)
-	d.Workdir = path.Clean(cmp.Or(b.Workdir, d.Workdir))
-	b.info.Start = cmp.Or(b.Start, b.info.Start)
-	return b.checkDefaults()
-}
-
-// startsFromItself is true of a rebuild of an uploaded image, whose source has had the recipe applied.
-func (b *Build) startsFromItself() bool { return b.previous != nil && b.parent == b.previous }
-
-// giveToUser makes folders the default user's.
-func (b *Build) giveToUser(folders []string) error {
-	passwd, err := b.tree.Text("/etc/passwd")
-	if err != nil {
-		return err
-	}
-	group, err := b.tree.Text("/etc/group")
-	if err != nil {
-		return err
-	}
-	user, err := guest.FindAccount(b.info.Defaults.User, passwd, group)
-	if err != nil {
-		why := protocol.AsProblem(err).Detail
-		return protocol.ErrBuildFailed.Errorf("the template cannot run as %q: %s", b.info.Defaults.User, why)
-	}
-	for _, folder := range folders {
-		if err := b.tree.MakeFolder(folder, 0o755, user.UID, user.GID); err != nil {
+		if err := tree.MakeFolder(folder, mode, 0, 0); err != nil {
 			return failed("", err)
 		}
 	}
 	return nil
+}
+
+// state is files on their way from a source.
+type state struct {
+	source *source
+	tree   *image.Tree
+	// id identifies the files of settled, which tree was after its last command. That never changes.
+	id      string
+	settled *image.Tree
+	// machine ran the last command that was not cached, or is nil.
+	machine *machine
+}
+
+func (b *Build) start(ctx context.Context, s *source) (*state, error) {
+	if err := b.load(ctx, s); err != nil {
+		return nil, err
+	}
+	return state{source: s, tree: s.tree, id: s.identity, settled: s.tree}.branch()
+}
+
+// branch returns a state that can change, and leave this one as it is.
+func (st state) branch() (_ *state, err error) {
+	st.tree, err = st.tree.Branch()
+	return &st, failed("", err)
 }

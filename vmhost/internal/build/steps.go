@@ -3,23 +3,18 @@
 package build
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/vmhost/internal/dockerfile"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/image"
-	"github.com/berth-sh/berth/vmhost/internal/policy"
-	"github.com/berth-sh/berth/vmhost/internal/session"
-	"github.com/berth-sh/berth/vmhost/internal/stored"
-	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
 // task is one command of a build.
@@ -37,10 +32,10 @@ apt-get clean
 rm -rf /var/lib/apt/lists/*`
 
 // tasks returns the recipe's commands. Packages are arguments, never part of a script.
-func (b *Build) tasks() (tasks []task) {
+func (b *Build) tasks(tree *image.Tree) (tasks []task) {
 	apt := []string{"/bin/sh", "-c", aptScript, "apt"}
 	aptEnv := map[string]string{"DEBIAN_FRONTEND": "noninteractive"}
-	if b.Upgrade || b.previous != nil && b.tree.Has("/usr/bin/apt-get") {
+	if b.Upgrade || b.previous != nil && tree.Has("/usr/bin/apt-get") {
 		upgrade := slices.Concat(apt, []string{"upgrade", "--with-new-pkgs"})
 		tasks = append(tasks, task{"installing updates with apt", protocol.ProcessRequest{Argv: upgrade, Env: aptEnv}})
 	}
@@ -66,42 +61,103 @@ func (b *Build) tasks() (tasks []task) {
 }
 
 // provision applies the recipe to the source's files.
-func (b *Build) provision(ctx context.Context) error {
-	// The parent's own base will do for the steps, unless it runs a start command or another kernel.
-	parentServes := b.parent != nil && b.parent.RootMatchesFiles(b.runtime.RootFormat()) &&
-		b.info.Start.Command == "" && !b.bringsKernel()
+func (b *Build) provision(ctx context.Context, st *state) error {
 	if err := b.takeDefaults(); err != nil {
 		return err
 	}
-	missing := slices.DeleteFunc([]string{guest.Workspace, b.info.Defaults.Workdir}, b.tree.Has)
-	tasks := b.tasks()
-	if len(tasks) == 0 {
-		return b.giveToUser(missing)
+	if err := addMachineFolders(st.tree); err != nil {
+		return err
 	}
-	s, err := b.openSession(ctx, parentServes)
+	missing := slices.DeleteFunc([]string{guest.Workspace, b.info.Defaults.Workdir}, st.tree.Has)
+	for _, folder := range missing {
+		if err := st.tree.MakeFolders(folder, image.Owner{}); err != nil {
+			return failed("", err)
+		}
+	}
+	before := st.tree.Clone()
+	if err := b.copyFiles(ctx, st.tree); err != nil {
+		return err
+	}
+	if err := b.runTasks(ctx, st); err != nil {
+		return err
+	}
+	if len(b.Files) > 0 { // what a recipe puts in /tmp is only for its steps
+		if err := st.tree.Graft("tmp", before, "/tmp"); err != nil {
+			return failed("", err)
+		}
+	}
+	return b.giveToUser(st.tree, missing)
+}
+
+// checkFiles refuses a recipe that would fail to copy its files.
+func (b *Build) checkFiles(ctx context.Context) error {
+	if b.startsFromItself() {
+		return nil
+	}
+	for _, file := range b.Files {
+		_, err := dockerfile.ParseMode(file.Mode)
+		if err == nil {
+			err = b.checkInContext(ctx, file.From)
+		}
+		if err != nil {
+			return protocol.ErrInvalidRequest.Errorf("files: %s", err)
+		}
+	}
+	return nil
+}
+
+func (b *Build) copyFiles(ctx context.Context, tree *image.Tree) error {
+	if b.startsFromItself() {
+		return nil
+	}
+	for _, file := range b.Files {
+		b.step("copying %.300s", file.From)
+		c := &dockerfile.Copy{Paths: []string{file.From}, To: file.To, Owner: file.Owner}
+		if !path.IsAbs(c.To) {
+			c.To = b.info.Defaults.Workdir + "/" + c.To
+		}
+		c.Mode, _ = dockerfile.ParseMode(file.Mode) // checkFiles has
+		if err := b.copy(ctx, tree, c, b.context); err != nil {
+			return taskFailed("copying "+file.From, failed("", err))
+		}
+	}
+	return nil
+}
+
+// runTasks runs all in one go, so that one may use a process that another has left. None is cached.
+func (b *Build) runTasks(ctx context.Context, st *state) error {
+	tasks := b.tasks(st.tree)
+	if len(tasks) == 0 {
+		return nil
+	}
+	m, err := b.machineFor(ctx, st)
 	if err != nil {
 		return err
 	}
-	defer s.close(ctx)
-	for _, folder := range missing {
-		if _, err := s.Files.Do(ctx, guest.File{Op: guest.OpMkdir, Path: folder, User: root}); err != nil {
-			return taskFailed("making "+folder, err)
-		}
+	mounts, secrets := b.secretsFor(b.recipeSecrets())
+	if err := m.Files.MountForStep(ctx, mounts); err != nil {
+		return err
 	}
-	for i, t := range tasks {
+	env := maps.Clone(b.info.Defaults.Env)
+	for _, ofDefaultUser := range []string{"HOME", "USER", "LOGNAME"} {
+		delete(env, ofDefaultUser)
+	}
+	for _, t := range tasks {
 		b.step("%.300s", t.title)
-		t.ID = fmt.Sprintf("step-%d", i+1)
-		t.User, t.Cwd = root, b.info.Defaults.Workdir
-		t.Timeout = new(protocol.Duration(0))
-		if err := s.run(ctx, t.ProcessRequest, b.report); err != nil {
+		own := t.Env
+		t.Env = maps.Clone(env)
+		maps.Copy(t.Env, own)
+		t.User, t.Cwd, t.Secrets = root, b.info.Defaults.Workdir, secrets
+		if err := m.run(ctx, t.ProcessRequest, b.report); err != nil {
 			return taskFailed(t.title, err)
 		}
 	}
 	b.step("collecting the changed files")
-	if err := s.Files.Export(ctx, b.tree.Apply); err != nil {
+	if err := m.Files.Export(ctx, guest.Export{}, st.tree.Apply); err != nil {
 		return failed("collect the changed files", err)
 	}
-	return b.giveToUser(missing)
+	_, err = st.tree.MarkSecrets(b.soughtSecrets())
+	return err
 }
 
 const root = "0"
@@ -110,133 +166,6 @@ const root = "0"
 func taskFailed(title string, err error) error {
 	if problem, ok := errors.AsType[*protocol.Problem](err); ok && problem.Fault == protocol.FaultCaller {
 		return protocol.ErrBuildFailed.Errorf("%.200s: %s", title, problem.Detail)
-	}
-	return err
-}
-
-func describeEnding(p protocol.Process) error {
-	switch code := *cmp.Or(p.ExitCode, new(-1)); {
-	case p.Status != protocol.StatusExited:
-		return protocol.ErrBuildFailed.Errorf("it ended as %s", strings.TrimSpace(string(p.Status)+" "+p.Signal))
-	case code != 0:
-		return protocol.ErrBuildFailed.Errorf("it ended with code %d", code)
-	}
-	return nil
-}
-
-// buildSession runs a build's commands. Its policy, limits and audit trail are those of any session.
-type buildSession struct{ *session.Session }
-
-func (b *Build) openSession(ctx context.Context, fromParent bool) (_ buildSession, err error) {
-	var origin stored.Origin
-	if fromParent {
-		origin, err = b.library.OriginOf(ctx, b.runtime, *b.parent, policy.Shape(b.limits))
-		if err != nil {
-			return buildSession{}, err
-		}
-	} else {
-		// The recipe's user and workdir may be for its steps to make.
-		draft, err := b.draft(ctx, image.Info{Defaults: guest.Defaults{User: root, Workdir: "/"}})
-		if err != nil {
-			return buildSession{}, err
-		}
-		defer draft.Release() // the session holds it by then
-		origin = draft.Origin
-	}
-	name, end := b.library.Alias(b.principal.Tenant, origin)
-	defer end()
-
-	env := maps.Clone(b.info.Defaults.Env)
-	for _, ofDefaultUser := range []string{"HOME", "USER", "LOGNAME"} {
-		delete(env, ofDefaultUser)
-	}
-	never := new(protocol.Duration(0))
-	ttl := protocol.Duration(Timeout)
-	request := protocol.CreateRequest{
-		Template: name, Limits: b.limits, Env: env, Metadata: map[string]string{"builds": b.name},
-		Isolation: origin.Platform.Isolation(),
-		// If this host dies, the ttl deletes what is left.
-		Ephemeral: true, IdleTimeout: never, CheckpointInterval: never,
-		TTL: min(ttl, cmp.Or(b.host.Policies.Of(b.principal.Tenant).MaxTTL, ttl)),
-	}
-	if len(b.Network.Allow) > 0 {
-		request.Network = &b.Network
-	}
-	b.step("starting a session for the steps")
-	// Only a create that is waited for gives the id to delete.
-	steady := context.WithoutCancel(ctx)
-	created, err := b.host.Create(steady, b.principal, request, "")
-	if errors.Is(err, cluster.ErrMoved) {
-		return buildSession{}, protocol.ErrShuttingDown.Errorf("the build's host is stopping; build again")
-	}
-	if err != nil {
-		return buildSession{}, err
-	}
-	s, err := b.host.Open(steady, b.principal, created.ID, protocol.AccessOwn)
-	return buildSession{s}, err
-}
-
-func (s buildSession) close(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
-	defer cancel()
-	_ = s.Delete(ctx) // or its ttl does
-	s.Close()
-}
-
-// run reports a command's output as it comes, and fails unless the command succeeds.
-func (s buildSession) run(
-	ctx context.Context, request protocol.ProcessRequest, report func(protocol.BuildEvent),
-) error {
-	p, err := s.Processes.Start(ctx, request)
-	if err != nil {
-		return err
-	}
-	wake := make(chan struct{}, 1)
-	var outputs [2]output
-	for i, log := range p.Logs() {
-		outputs[i].reader, err = log.Follow(0, wake)
-		if err != nil {
-			return err
-		}
-		defer outputs[i].reader.Close()
-	}
-	for {
-		moment, ended := s.Now(), p.Ended()
-		caughtUp := true
-		for i := range outputs {
-			if err := outputs[i].pass(ctx, report); err != nil {
-				return err
-			}
-			caughtUp = caughtUp && outputs[i].reader.CaughtUp()
-		}
-		switch {
-		case !caughtUp && ctx.Err() == nil:
-			continue
-		case ended:
-			return describeEnding(p.Record())
-		case moment.Gone != nil:
-			return moment.Gone
-		}
-		select {
-		case <-wake:
-		case <-moment.Changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-}
-
-type output struct {
-	reader  *stream.Reader
-	pending []byte // the start of a character
-}
-
-func (o *output) pass(ctx context.Context, report func(protocol.BuildEvent)) error {
-	chunk, err := o.reader.Read(ctx, protocol.MaxDataBytes)
-	o.pending = append(o.pending, chunk.Data...)
-	if whole := stream.WholeRunes(o.pending); whole > 0 {
-		report(protocol.BuildEvent{Output: string(o.pending[:whole])})
-		o.pending = o.pending[whole:]
 	}
 	return err
 }

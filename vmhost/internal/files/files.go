@@ -107,19 +107,6 @@ func (f *Files) Upload(ctx context.Context, request guest.File, body io.Reader, 
 	return reply, err
 }
 
-// Export kills every process, and gives read all that the session has changed in its
-// root file system, as an OCI layer. The layer is the guest's word: read must bound it.
-func (f *Files) Export(ctx context.Context, read func(layer io.Reader) error) error {
-	return f.transfer(ctx, guest.Request{Export: &guest.Export{}}, func(t *guest.Transfer) error {
-		if err := read(t); err != nil {
-			return err
-		}
-		// A tar that is cut between two files looks whole, so only the reply tells.
-		_, err := t.Reply()
-		return err
-	})
-}
-
 // request lets carry work on the agent's first reply.
 func (f *Files) request(ctx context.Context, file guest.File, carry func(*guest.Transfer, guest.Reply) error) error {
 	defer f.active.Add(-1)

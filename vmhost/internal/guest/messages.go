@@ -48,8 +48,11 @@ type Request struct {
 	Secrets *Secrets `json:"secrets,omitempty"`
 	// Changes asks what has changed in the workspace since it was last asked.
 	Changes *struct{} `json:"changes,omitempty"`
-	// Export streams the root file system, to make a template of.
-	Export *Export `json:"export,omitempty"`
+	// Export and Import carry changes to the root file system, and StepMounts surround one step of a build.
+	// A build always starts a machine with today's agent.
+	Export     *Export     `json:"export,omitempty"`
+	Import     *Import     `json:"import,omitempty"`
+	StepMounts []StepMount `json:"step_mounts,omitempty"`
 	// Egress has no reply. While its stream is open, the agent may use the link as a [Host].
 	Egress *struct{} `json:"outside,omitempty"`
 	// Port turns its stream into a [Conn] to that port of the guest.
@@ -205,11 +208,6 @@ type Exit struct {
 	CPU         time.Duration `json:"cpu"`
 	PeakMemory  int64         `json:"peak_memory"`
 }
-
-// Export asks for all that the machine has changed in its root file system, as
-// an OCI layer. It kills every process first. Its stream turns into a
-// [Transfer]: the tar flows, and then the agent replies.
-type Export struct{}
 
 // FileOp is what a [File] request does.
 type FileOp string

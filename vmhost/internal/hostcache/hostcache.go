@@ -30,10 +30,13 @@ const (
 	settling = time.Minute
 	// removedFolder takes an entry in one step, so that nobody sees part of one.
 	removedFolder = "removed"
+	// StepsFolder has the layers of builds. They go after stepLifetime with no use, even if there is room.
+	StepsFolder  = "steps-v1"
+	stepLifetime = 7 * 24 * time.Hour
 )
 
 // folders hold the entries. Names that start with '.' are being written.
-var folders = []string{"sets-v1", "volumes-v1", "packs-v1"}
+var folders = []string{"sets-v1", "volumes-v1", "packs-v1", StepsFolder}
 
 // Hold keeps an entry of the cache, a file or a folder, from being removed by any process until
 // release is called, and marks it as used. It reports [fs.ErrNotExist] if the entry has gone.
@@ -84,7 +87,7 @@ func lockNamed(file *os.File, how int) (bool, error) {
 	return err == nil && os.SameFile(locked, named), err
 }
 
-// Keep removes the least recently used entries of sets-v1, volumes-v1 and packs-v1 that
+// Keep removes the least recently used entries of sets-v1, volumes-v1, packs-v1 and steps-v1 that
 // nobody holds, whenever together they take more than limitBytes of disk, until ctx ends.
 func Keep(ctx context.Context, cache string, limitBytes int64, log *slog.Logger) {
 	var wasOver, wasFailing bool
@@ -119,8 +122,9 @@ func trim(cache string, limitBytes int64) (total int64, err error) {
 	slices.SortFunc(entries, func(a, b entry) int { return a.used.Compare(b.used) })
 	removed := filepath.Join(cache, removedFolder)
 	for _, e := range entries {
-		if total <= limitBytes {
-			break
+		expired := filepath.Base(filepath.Dir(e.path)) == StepsFolder && time.Since(e.used) > stepLifetime
+		if total <= limitBytes && !expired {
+			continue
 		}
 		switch failure := evict(e.path, removed); {
 		case failure == nil, errors.Is(failure, fs.ErrNotExist):

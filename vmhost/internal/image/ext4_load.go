@@ -30,13 +30,14 @@ var (
 //
 // This is no general reader of ext4. It reads only what WriteExt4 wrote, and no guest
 // could write to: every file is one run of blocks, and every folder a plain list.
-func (t *Tree) loadExt4(name string) (err error) {
-	t.disk, err = os.Open(name)
+func (t *Tree) loadExt4(name string) error {
+	disk, err := os.Open(name)
 	if err != nil {
 		return err
 	}
-	l := loader{Tree: t, linked: map[uint32]*inode{}}
-	l.descriptors, l.perGroup, err = readGroups(t.disk)
+	t.disks = append(t.disks, disk)
+	l := loader{Tree: t, disk: disk, linked: map[uint32]*inode{}}
+	l.descriptors, l.perGroup, err = readGroups(disk)
 	if err != nil {
 		return err
 	}
@@ -52,6 +53,7 @@ func (t *Tree) loadExt4(name string) (err error) {
 
 type loader struct {
 	*Tree
+	disk        *os.File
 	perGroup    uint32
 	descriptors []byte
 	linked      map[uint32]*inode // files with several names, by number

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
 // Limits on a [Tree]. They count all that its layers hold, even what a later one replaces.
@@ -24,24 +27,34 @@ const (
 	maxNameBytes   = 255
 	maxDepth       = 128
 	maxLinkHops    = 40
+	// maxTreesFull is how many full trees those that share their storage may amount to.
+	maxTreesFull = 4
 )
 
 // Tree is a root file system that is being put together from untrusted layers.
 // It is an index in memory: no name, owner or mode in it ever reaches the host's file system.
 type Tree struct {
-	root  *entry
-	spool *os.File // the contents of the files that layers have brought
-	disk  *os.File // and of those that came from an ext4, or nil
+	root *entry
+	*storage
 
 	layer                int // counts the calls to Apply
-	spooled              int64
 	bytes, entries, text int64
 }
 
-// inode is a file, which hard links give several entries.
+// storage is shared by a tree and all that are made from it.
+type storage struct {
+	spool   *os.File   // the contents of the files that layers have brought
+	disks   []*os.File // and of those that came from an ext4
+	spooled int64
+
+	allEntries, allText int64
+}
+
+// inode is a file, which hard links give several entries. Trees share it, so a change makes a new one.
 type inode struct {
 	kind         byte // as in a tar
 	linked       bool // it may have several
+	implied      bool // it is a folder that was made only to hold something
 	mode         uint16
 	uid, gid     uint32
 	major, minor uint32
@@ -50,6 +63,7 @@ type inode struct {
 	attributes   map[string]string // extended ones
 	size, offset int64
 	content      io.ReaderAt
+	secret       string // the name of one that it holds
 }
 
 type entry struct {
@@ -65,15 +79,46 @@ func NewTree(scratch string) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Tree{root: &entry{inode: newFolder(), children: map[string]*entry{}}, spool: spool}, os.Remove(spool.Name())
+	first := &Tree{storage: &storage{spool: spool}}
+	return first.Empty(), os.Remove(spool.Name())
 }
 
-func newFolder() *inode { return &inode{kind: tar.TypeDir, mode: 0o755, modified: time.Now().Unix()} }
+func newFolder() *inode {
+	return &inode{kind: tar.TypeDir, implied: true, mode: 0o755, modified: time.Now().Unix()}
+}
 
-// Close frees the contents.
+// Empty returns a tree with no files, which shares t's storage.
+func (t *Tree) Empty() *Tree {
+	return &Tree{root: &entry{inode: newFolder(), children: map[string]*entry{}}, storage: t.storage}
+}
+
+// Clone returns a tree with the same files, which shares t's storage. It is for one that is not kept for long.
+func (t *Tree) Clone() *Tree {
+	clone := *t
+	clone.root = t.root.clone()
+	return &clone
+}
+
+// Branch is Clone for a tree that is kept, and counts against the limits.
+func (t *Tree) Branch() (*Tree, error) {
+	t.allEntries += t.entries
+	return t.Clone(), t.count(0, 0, 0)
+}
+
+func (e *entry) clone() *entry {
+	clone := *e
+	clone.children = maps.Clone(e.children)
+	for name, child := range e.children {
+		clone.children[name] = child.clone()
+	}
+	return &clone
+}
+
+// Close frees the contents of all trees that share t's storage.
 func (t *Tree) Close() {
-	_ = t.spool.Close()
-	_ = t.disk.Close()
+	for _, file := range append(t.disks, t.spool) {
+		_ = file.Close()
+	}
 }
 
 // count refuses what would take the tree past its limits.
@@ -81,6 +126,8 @@ func (t *Tree) count(entries, size int64, text int) error {
 	t.entries += entries
 	t.bytes += min(size, MaxTreeBytes+1)
 	t.text += int64(text)
+	t.allEntries += entries
+	t.allText += int64(text)
 	switch {
 	case t.bytes > MaxTreeBytes:
 		return fmt.Errorf("the files of a template may have at most %d GiB", MaxTreeBytes>>30)
@@ -88,11 +135,15 @@ func (t *Tree) count(entries, size int64, text int) error {
 		return fmt.Errorf("a template may have at most %d files and folders", maxTreeEntries)
 	case t.text > maxTreeText:
 		return fmt.Errorf("the names and attributes of a template's files may have at most %d MiB", maxTreeText>>20)
+	case t.spooled > maxTreesFull*MaxTreeBytes, t.allEntries > maxTreesFull*maxTreeEntries,
+		t.allText > maxTreesFull*maxTreeText:
+		return fmt.Errorf("all the stages of a build may hold %d times as much as one template", maxTreesFull)
 	}
 	return nil
 }
 
-var errNotThere = errors.New("no such file or folder")
+// ErrNotThere is the error of a path that leads nowhere in a tree.
+var ErrNotThere = errors.New("no such file or folder")
 
 // walk follows a path, and every symbolic link in it, without leaving the tree.
 // To write, it makes the folders that are missing, and must end at one.
@@ -114,7 +165,7 @@ func (t *Tree) walk(name string, write bool) (*entry, error) {
 			trail = trail[:max(1, len(trail)-1)]
 			continue
 		case next == nil && !write:
-			return nil, errNotThere
+			return nil, ErrNotThere
 		case next != nil && next.kind == tar.TypeSymlink:
 			hops++
 			if hops > maxLinkHops {
@@ -176,7 +227,10 @@ func (t *Tree) MakeFolder(name string, mode uint16, uid, gid uint32) error {
 	if err != nil {
 		return fmt.Errorf("make the folder %.200q: %w", name, err)
 	}
-	folder.mode, folder.uid, folder.gid = mode, uid, gid
+	changed := *folder.inode
+	changed.mode, changed.uid, changed.gid = mode, uid, gid
+	changed.implied = false
+	folder.inode = &changed
 	return nil
 }
 
@@ -201,10 +255,7 @@ func (e *entry) start(most int64) (string, error) {
 
 // Save writes the tree into an empty folder, as an image that has the Defaults and Start of info.
 func (t *Tree) Save(ctx context.Context, to Image, boot Boot, info Info) error {
-	err := to.writeTar(func(out *tar.Writer) error {
-		s := saver{ctx: ctx, out: out, names: map[*inode]string{}, buffer: make([]byte, 256<<10)}
-		return s.save(".", t.root)
-	})
+	err := to.writeTar(func(out *tar.Writer) error { return newSaver(ctx, out).save(".", t.root, nil) })
 	if err != nil {
 		return err
 	}
@@ -219,14 +270,73 @@ func (t *Tree) Load(ctx context.Context, from Image) error {
 	return from.ReadTar(ctx, func(saved io.Reader) error { return t.addTar(saved, false) })
 }
 
+// WriteChanges writes how t differs from a tree that it was cloned from, or from nothing if that is nil, as a tar
+// for [guest.Import].
+func (t *Tree) WriteChanges(ctx context.Context, since *Tree, to io.Writer) error {
+	return t.saveChanges(newSaver(ctx, tar.NewWriter(to)), since)
+}
+
+// Digest identifies what WriteChanges would write, but for the times of the files.
+func (t *Tree) Digest(ctx context.Context, since *Tree) (string, error) {
+	hash := sha256.New()
+	s := newSaver(ctx, tar.NewWriter(hash))
+	s.timeless = true
+	err := t.saveChanges(s, since)
+	return fmt.Sprintf("sha256:%x", hash.Sum(nil)), err
+}
+
+func (t *Tree) saveChanges(s *saver, since *Tree) error {
+	old := &entry{inode: t.root.inode} // the root's own attributes are no part of a template
+	if since != nil {
+		old.children = since.root.children
+	}
+	if err := s.save(".", t.root, old); err != nil {
+		return err
+	}
+	return s.out.Close()
+}
+
 type saver struct {
 	ctx    context.Context
 	out    *tar.Writer
 	names  map[*inode]string // the first of each file that has several
 	buffer []byte
+
+	timeless bool
 }
 
-func (s *saver) save(name string, e *entry) error {
+func newSaver(ctx context.Context, out *tar.Writer) *saver {
+	return &saver{ctx: ctx, out: out, names: map[*inode]string{}, buffer: make([]byte, 256<<10)}
+}
+
+// save writes what differs from old, which is nil for all. Trees differ where their inodes are not the same ones.
+func (s *saver) save(name string, e, old *entry) error {
+	if old == nil || old.inode != e.inode {
+		if err := s.write(name, e); err != nil {
+			return err
+		}
+	}
+	var before map[string]*entry
+	if old != nil && e.kind == tar.TypeDir {
+		before = old.children
+	}
+	for _, child := range slices.Sorted(maps.Keys(before)) {
+		if e.children[child] != nil {
+			continue
+		}
+		if err := s.out.WriteHeader(&tar.Header{Name: name + "/" + child, Typeflag: guest.TypeRemoved}); err != nil {
+			return err
+		}
+	}
+	for _, child := range slices.Sorted(maps.Keys(e.children)) {
+		if err := s.save(name+"/"+child, e.children[child], before[child]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *saver) write(name string, e *entry) error {
 	if err := context.Cause(s.ctx); err != nil {
 		return err
 	}
@@ -237,6 +347,9 @@ func (s *saver) save(name string, e *entry) error {
 		Name: name, Typeflag: e.kind, Mode: int64(e.mode), Uid: int(e.uid), Gid: int(e.gid),
 		ModTime: time.Unix(e.modified, 0), Linkname: e.target, Devmajor: int64(e.major), Devminor: int64(e.minor),
 		PAXRecords: map[string]string{},
+	}
+	if s.timeless {
+		header.ModTime = time.Time{}
 	}
 	for key, value := range e.attributes {
 		header.PAXRecords[attributePrefix+key] = value
@@ -250,13 +363,6 @@ func (s *saver) save(name string, e *entry) error {
 	if err := s.out.WriteHeader(header); err != nil {
 		return fmt.Errorf("%.200q: %w", name, err)
 	}
-	if _, err := io.CopyBuffer(s.out, io.NewSectionReader(e.content, e.offset, header.Size), s.buffer); err != nil {
-		return err
-	}
-	for _, child := range slices.Sorted(maps.Keys(e.children)) {
-		if err := s.save(name+"/"+child, e.children[child]); err != nil {
-			return err
-		}
-	}
-	return nil
+	_, err := io.CopyBuffer(s.out, io.NewSectionReader(e.content, e.offset, header.Size), s.buffer)
+	return err
 }

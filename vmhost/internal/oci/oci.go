@@ -40,6 +40,9 @@ type Image struct {
 	Digest        string
 	Env           map[string]string
 	User, Workdir string
+	Shell         []string
+	// HasTriggers says that it has ONBUILD instructions.
+	HasTriggers bool
 
 	blobs   []blob
 	digests []v1.Hash // of the layers, once unpacked
@@ -67,6 +70,7 @@ func newImage(rawConfig []byte, blobs []blob) (*Image, error) {
 	img := &Image{
 		Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(rawConfig)), Env: map[string]string{},
 		User: config.Config.User, Workdir: config.Config.WorkingDir, blobs: blobs, digests: digests, left: MaxBytes,
+		Shell: config.Config.Shell, HasTriggers: len(config.Config.OnBuild) > 0,
 	}
 	for _, pair := range config.Config.Env {
 		if name, value, ok := strings.Cut(pair, "="); ok {
@@ -77,6 +81,9 @@ func newImage(rawConfig []byte, blobs []blob) (*Image, error) {
 }
 
 func (img *Image) Layers() int { return len(img.blobs) }
+
+// LayerDigest returns that of a layer's tar, which ReadLayer checks.
+func (img *Image) LayerDigest(n int) string { return img.digests[n].String() }
 
 // ReadLayer gives apply a layer as a tar, counting from the lowest at zero.
 // If it fails, nothing that apply has read may be kept.
@@ -152,6 +159,23 @@ func CheckReference(text string) error {
 	return nil
 }
 
+// RegistryOf returns the host that a reference, which has been checked, names or implies.
+func RegistryOf(reference string) string {
+	ref, err := name.ParseReference(reference)
+	if err != nil {
+		return ""
+	}
+	return ref.Context().RegistryStr()
+}
+
+func areFor(credentials protocol.RegistryCredentials, ref name.Reference) bool {
+	if credentials.Username+credentials.Password == "" {
+		return false
+	}
+	own, err := name.NewRegistry(credentials.Host)
+	return credentials.Host == "" || err == nil && strings.EqualFold(own.RegistryStr(), ref.Context().RegistryStr())
+}
+
 // Pull returns an image in a registry, whose layers can be read while ctx lasts. Every request,
 // for tokens and after redirects too, goes through transport. The host's own credentials are never used.
 func Pull(
@@ -162,7 +186,7 @@ func Pull(
 		return nil, err
 	}
 	auth := authn.Anonymous
-	if credentials != (protocol.RegistryCredentials{}) {
+	if areFor(credentials, ref) {
 		auth = &authn.Basic{Username: credentials.Username, Password: credentials.Password}
 	}
 	pulled, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(transport), remote.WithAuth(auth),

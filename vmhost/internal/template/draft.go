@@ -34,6 +34,25 @@ type Draft struct {
 // Scratch makes a folder with as much room as the cache has, which the caller removes.
 func (l *Library) Scratch() (string, error) { return l.sets.scratch() }
 
+// CacheFolder returns the folder of the host's cache.
+func (l *Library) CacheFolder() string { return l.sets.cache }
+
+// HoldDraft keeps an earlier draft's root and base until release is called, if the cache still has both.
+func (l *Library) HoldDraft(origin stored.Origin) (release func(), found bool) {
+	d := &Draft{}
+	for _, set := range []stored.Set{origin.Image, origin.Base} {
+		release, err := hostcache.Hold(l.sets.folder(set.Digest))
+		if err == nil {
+			d.releases = append(d.releases, release)
+		}
+		if err != nil || !l.sets.intact(set.Digest) {
+			d.Release()
+			return nil, false
+		}
+	}
+	return d.Release, true
+}
+
 // Draft keeps the image that fill writes, and makes a runtime's root of it.
 func (l *Library) Draft(ctx context.Context, rt runtime.Runtime, fill func(image.Image) error) (_ *Draft, err error) {
 	d := &Draft{library: l, runtime: rt, Origin: stored.Origin{Platform: rt.Platform()}}

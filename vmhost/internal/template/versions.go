@@ -46,6 +46,9 @@ func (v Version) RootMatchesFiles(format string) bool {
 	return v.Name != Default || format == image.Ext4Format
 }
 
+// Digest is that of the version's files. The built-in template has none.
+func (v Version) Digest() string { return v.stored.Image.Digest }
+
 // owners returns whose templates an owner may use. The first to have a name wins.
 func (o Owner) owners() []Owner { return slices.Compact([]Owner{o, Shared}) }
 

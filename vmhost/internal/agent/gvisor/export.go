@@ -11,11 +11,12 @@ import (
 	"syscall"
 
 	"github.com/berth-sh/berth/vmhost/internal/agent/system"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
 // Export compares the root with the template, since no guest can see gVisor's writable layer by itself.
-func (s *sandbox) Export(to io.Writer) error {
-	return system.Export(to, func(layer *system.Layer) error {
+func (s *sandbox) Export(request guest.Export, to io.Writer) error {
+	return s.WriteLayer(request, to, func(layer *system.Layer) error {
 		written, err := writableDevice()
 		if err != nil {
 			return err
@@ -26,8 +27,8 @@ func (s *sandbox) Export(to io.Writer) error {
 
 // writableDevice returns the device that the overlay reports for the files of its writable layer, but for folders.
 func writableDevice() (uint64, error) {
-	// /tmp is not exported, and a link takes no room even on a full disk.
-	probe := system.ExportRoot + "/tmp/" + rand.Text()
+	// /run is not exported, and a link takes no room even on a full disk.
+	probe := system.ExportRoot + "/run/" + rand.Text()
 	if err := os.MkdirAll(path.Dir(probe), 0o755); err != nil {
 		return 0, err
 	}
@@ -70,7 +71,7 @@ func (e exporter) folder(name string, inTemplate bool) error {
 	}
 	for gone := range before {
 		gone = path.Join(name, gone)
-		if !system.Exported(gone) {
+		if !e.layer.Takes(gone) {
 			continue
 		}
 		if err := e.layer.Remove(gone); err != nil {
@@ -91,8 +92,11 @@ func (e exporter) listTemplate(name string) ([]fs.DirEntry, error) {
 
 // entry writes a path if it has changed. old is what the template has there, or nil.
 func (e exporter) entry(name string, old fs.DirEntry) error {
-	if !system.Exported(name) {
+	if !e.layer.Takes(name) {
 		return nil
+	}
+	if err := e.layer.ShowLife(); err != nil {
+		return err
 	}
 	info, err := os.Lstat(system.ExportRoot + name)
 	if err != nil {
@@ -103,10 +107,11 @@ func (e exporter) entry(name string, old fs.DirEntry) error {
 		return nil
 	}
 	wasFolder := info.IsDir() && old != nil && old.IsDir()
-	if !wasFolder || !sameAttributes(old, stat) {
-		if err := e.layer.Add(name, stat); err != nil {
-			return err
-		}
+	if wasFolder && !copiedUp(old, stat) {
+		return nil
+	}
+	if err := e.layer.Add(name, stat); err != nil {
+		return err
 	}
 	if !info.IsDir() {
 		return nil
@@ -114,11 +119,9 @@ func (e exporter) entry(name string, old fs.DirEntry) error {
 	return e.folder(name, wasFolder)
 }
 
-func sameAttributes(old fs.DirEntry, now *syscall.Stat_t) bool {
+// copiedUp reports whether a folder is in the writable layer, as it is if anything below it has changed. The copy
+// gets every time of the template's folder but that of its last change.
+func copiedUp(old fs.DirEntry, now *syscall.Stat_t) bool {
 	info, err := old.Info()
-	if err != nil {
-		return false
-	}
-	then := info.Sys().(*syscall.Stat_t)
-	return then.Mode == now.Mode && then.Uid == now.Uid && then.Gid == now.Gid && then.Mtim == now.Mtim
+	return err != nil || info.Sys().(*syscall.Stat_t).Ctim != now.Ctim
 }

@@ -65,6 +65,7 @@ func Run() error {
 		return err
 	}
 	s.System = system.New(defaults)
+	s.Known.ByContent = true // gVisor changes no time of a file that is written through a mapping
 	s.memory = watchMemory()
 	a, err := agent.New(agent.Setup{
 		System: s, Defaults: defaults, Workspace: guest.Workspace, Secrets: guest.SecretsFolder,

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/berth-sh/berth/vmhost/internal/agent/system"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,12 +22,13 @@ const (
 	exportUpper = exportDisk + "/upper"
 )
 
-func (*machine) Export(to io.Writer) error {
-	return system.Export(to, func(layer *system.Layer) error {
+func (m *machine) Export(request guest.Export, to io.Writer) error {
+	return m.WriteLayer(request, to, func(layer *system.Layer) error {
 		if err := system.Mount(sessionDisk, exportDisk, "ext4", unix.MS_NOATIME, ""); err != nil {
 			return err
 		}
-		return exportFolder(layer, "/", false)
+		err := exportFolder(layer, "/", false)
+		return errors.Join(err, unix.Unmount(exportDisk, unix.MNT_DETACH))
 	})
 }
 
@@ -48,7 +50,7 @@ func exportFolder(layer *system.Layer, name string, whole bool) error {
 	}
 	for _, entry := range entries {
 		child := path.Join(name, entry.Name())
-		if !system.Exported(child) {
+		if !layer.Takes(child) {
 			continue
 		}
 		info, err := os.Lstat(system.ExportRoot + child)

@@ -30,6 +30,10 @@ type System struct {
 
 	trustVariables atomic.Value // those that make programs trust the authority
 
+	// A build makes one request at a time.
+	Known    Known
+	stepUndo []func() error // of the step's mounts
+
 	mu        sync.Mutex // held through a hello
 	authority string     // the one of Berth's that the guest believes
 	noRoot    bool

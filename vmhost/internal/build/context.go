@@ -1,0 +1,70 @@
+//go:build linux
+
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/moby/patternmatcher/ignorefile"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/text"
+	"github.com/berth-sh/berth/vmhost/internal/image"
+)
+
+// openContext takes the context's Dockerfile if there is no other source, and drops the files that are ignored.
+func (b *Build) openContext(ctx context.Context) (err error) {
+	uploaded := b.context
+	if uploaded == nil {
+		return nil
+	}
+	if b.From+b.Image+b.Dockerfile == "" && b.uploaded == nil {
+		if b.Dockerfile, err = uploaded.Text(protocol.DockerfileName); err != nil {
+			return err
+		}
+	}
+	if b.Ignore == "" {
+		if b.Ignore, err = uploaded.Text(protocol.IgnoreFileName); err != nil {
+			return err
+		}
+	}
+	if err := b.Validate(); err != nil {
+		return err
+	}
+	b.Dockerfile = text.Decode(b.Dockerfile)
+	b.context = b.storage.Empty()
+	patterns, err := ignorefile.ReadAll(text.NewReader(strings.NewReader(b.Ignore)))
+	if err == nil && strings.ContainsRune(strings.Join(patterns, ""), 0) {
+		err = errors.New("it has a NUL byte; save it as UTF-8")
+	}
+	if err == nil {
+		err = b.context.Copy(ctx, image.Copy{From: uploaded, Sources: []string{"/"}, To: "/", Exclude: patterns})
+	}
+	if err != nil {
+		return protocol.ErrInvalidRequest.Errorf("%s cannot be used: %.500s", protocol.IgnoreFileName, err)
+	}
+	if err := b.context.CheckLinks(ctx); err != nil {
+		return err
+	}
+	_, err = b.context.MarkSecrets(b.soughtSecrets())
+	return err
+}
+
+// checkInContext notes that the build uses its context, and refuses a path that is not in it.
+func (b *Build) checkInContext(ctx context.Context, patterns ...string) error {
+	if len(patterns) == 0 {
+		return nil
+	}
+	if b.context == nil {
+		return fmt.Errorf("%.200q would come from the context, and none was sent", patterns[0])
+	}
+	b.usedContext = true
+	_, err := b.context.Find(ctx, patterns)
+	if errors.Is(err, image.ErrNotThere) {
+		return fmt.Errorf("%w in the context, or %s leaves it out", err, protocol.IgnoreFileName)
+	}
+	return err
+}
