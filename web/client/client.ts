@@ -5,7 +5,7 @@ import { BerthError } from "./errors.js";
 import { SessionHandle } from "./session.js";
 import { Sessions } from "./sessions.js";
 import type { WebSocketClass } from "./socket.js";
-import { Templates } from "./templates.js";
+import { type FolderPacker, Templates } from "./templates.js";
 import { Transport } from "./transport.js";
 
 export interface ClientOptions {
@@ -17,6 +17,8 @@ export interface ClientOptions {
   tokenProvider?: TokenProvider;
   fetch?: typeof fetch;
   WebSocket?: WebSocketClass;
+  /** Reads the folder of a build. Only Node has one. */
+  packFolder?: FolderPacker;
 }
 
 /** Berth's API. Every failure is a BerthError. */
@@ -45,7 +47,7 @@ export class Client {
     this.sessions = new Sessions(transport);
     this.snapshots = new Snapshots(transport);
     this.volumes = new Volumes(transport);
-    this.templates = new Templates(transport);
+    this.templates = new Templates(transport, options.packFolder);
     this.tenants = new Tenants(transport);
     this.hosts = new Hosts(transport);
   }

@@ -2,12 +2,13 @@
 
 import { WebSocket } from "ws";
 import { Client as PortableClient, type ClientOptions } from "./client.js";
+import { packFolder } from "./context.js";
 
 export * from "./index.js";
 
 /** Berth's API. Every failure is a BerthError. */
 export class Client extends PortableClient {
   constructor(options: ClientOptions = {}) {
-    super({ WebSocket, ...options });
+    super({ WebSocket, packFolder, ...options });
   }
 }

@@ -19,11 +19,36 @@ export interface BuildOptions extends Abortable, Pick<Selection, "shared"> {
   onProgress?: (event: BuildEvent) => void;
 }
 
+/** What a build may upload. */
+export interface BuildUploads {
+  /**
+   * In Node, the folder of the files to copy. What its .dockerignore file lists is not sent.
+   * A recipe with no source builds its Dockerfile.
+   */
+  folder?: string;
+  /** The same as a tar. */
+  context?: Blob;
+  /** A tar of an OCI layout or from `docker save`. */
+  image?: Blob;
+  /** A bzImage or a vmlinux. */
+  kernel?: Blob;
+}
+
+/** A context, and the patterns that it was packed by. */
+export interface PackedFolder {
+  tar: Blob;
+  ignore: string;
+}
+
+export type FolderPacker = (folder: string, ignore?: string) => Promise<PackedFolder>;
+
 export class Templates {
   readonly #transport: Transport;
+  readonly #packFolder?: FolderPacker;
 
-  constructor(transport: Transport) {
+  constructor(transport: Transport, packFolder?: FolderPacker) {
     this.#transport = transport;
+    this.#packFolder = packFolder;
   }
 
   /** Returns the latest version of each template, without its contents. */
@@ -46,21 +71,24 @@ export class Templates {
     });
   }
 
-  /**
-   * Builds the next version of a name.
-   * `image` is a tar of an OCI layout or from `docker save`; `kernel` is a bzImage or a vmlinux.
-   */
-  async build(
-    name: string,
-    recipe: BuildRequest,
-    options: BuildOptions & { image?: Blob; kernel?: Blob } = {},
-  ): Promise<Template> {
+  /** Builds the next version of a name. */
+  async build(name: string, recipe: BuildRequest, options: BuildOptions & BuildUploads = {}): Promise<Template> {
     const call = { method: "PUT", path: route("templates", name) } as const;
-    if (!options.image && !options.kernel) return this.#build({ ...call, json: recipe }, options);
+    const uploads = { kernel: options.kernel, context: options.context, image: options.image };
+    if (options.folder !== undefined) {
+      if (!this.#packFolder || options.context) {
+        throw new BerthError("invalid_request", "a folder can be given only in Node, and in place of a context");
+      }
+      const { tar, ignore } = await this.#packFolder(options.folder, recipe.ignore);
+      uploads.context = tar;
+      recipe = { ...recipe, ignore };
+    }
+    if (!Object.values(uploads).some(Boolean)) return this.#build({ ...call, json: recipe }, options);
     const body = new FormData();
     body.set("recipe", JSON.stringify(recipe));
-    if (options.kernel) body.set("kernel", options.kernel);
-    if (options.image) body.set("image", options.image);
+    for (const [part, content] of Object.entries(uploads)) {
+      if (content) body.set(part, content);
+    }
     return this.#build({ ...call, body }, options);
   }
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
+import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 
@@ -12,6 +14,7 @@ from . import _codec, models, params
 from ._callback import Progress, call_back
 from ._collections import Collection
 from ._content import Content, Upload
+from ._context import Folder
 from ._http import MAX_ANSWER, Request, lines, route
 from .errors import TransportError, from_problem, refusal
 
@@ -51,6 +54,11 @@ class AsyncTemplates(Collection):
         shared: bool = False,
         isolation: models.Isolation | None = None,
         credentials: params.RegistryCredentials | None = None,
+        folder: str | os.PathLike[str] | None = None,
+        context: Content | None = None,
+        ignore: str | None = None,
+        secrets: Mapping[str, str] | None = None,
+        no_cache: bool = False,
         image_tar: Content | None = None,
         kernel: Content | None = None,
         progress: Progress | None = None,
@@ -58,17 +66,26 @@ class AsyncTemplates(Collection):
     ) -> models.Template:
         """Builds the next version of a name. Progress is called with each step and its output.
 
+        The folder, or the tar context, has the files to copy. With no other source, its Dockerfile is built.
+        What its .dockerignore file lists is left out, or what the text ignore does. Secrets has values by id.
         The image_tar is an OCI layout or from docker save, for a recipe with neither from_ nor image.
         The kernel is a bzImage or a vmlinux. The isolation is that of the build: its sessions may have either.
         """
-        body = _codec.options(params.RecipeOptions, recipe) | _codec.fields(credentials=credentials)
+        body = _codec.options(params.RecipeOptions, recipe)
+        if folder is not None:
+            if context is not None:
+                raise TypeError("give a folder or a context, not both")
+            listed = await asyncio.to_thread(Folder, folder, ignore)
+            context, ignore = listed.tar(), listed.ignore
+        body |= _codec.fields(credentials=credentials, secrets=secrets, ignore=ignore or None, no_cache=no_cache or None)
         request = Request("PUT", route("templates", name), {"shared": shared, "isolation": isolation}, once=True)
-        if image_tar is None and kernel is None:
+        if image_tar is None and kernel is None and context is None:
             request.body = body
         else:
             boundary = _codec.random_name("berth-")
             request.headers["Content-Type"] = f"multipart/form-data; boundary={boundary}"
-            request.upload = Upload(_form(boundary, {"recipe": json.dumps(body), "kernel": kernel, "image": image_tar}))
+            parts = {"recipe": json.dumps(body), "kernel": kernel, "context": context, "image": image_tar}
+            request.upload = Upload(_form(boundary, parts))
         return await self._built(request, progress)
 
     async def rebuild(
@@ -78,10 +95,11 @@ class AsyncTemplates(Collection):
         shared: bool = False,
         isolation: models.Isolation | None = None,
         credentials: params.RegistryCredentials | None = None,
+        secrets: Mapping[str, str] | None = None,
         progress: Progress | None = None,
     ) -> models.Template:
         """Builds the next version from the recipe of the latest, with security updates."""
-        body = _codec.fields(credentials=credentials)
+        body = _codec.fields(credentials=credentials, secrets=secrets)
         query = {"shared": shared, "isolation": isolation}
         request = Request("POST", route("templates", name, "rebuild"), query, body=body, once=True)
         return await self._built(request, progress)

@@ -1,0 +1,133 @@
+"""A folder as the context of a build. The server applies .dockerignore too: this only spares the upload."""
+
+import codecs
+import os
+import posixpath
+import re
+import stat
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import refusal
+
+_MAX_BYTES = 2 << 30
+_MAX_ENTRIES = 200_000
+_MAX_IGNORE_BYTES = 64 << 10
+_CHUNK = 256 << 10
+
+_TOKEN = re.compile(r"\*\*/?|\\.|\[[^\]]*\]|.", re.DOTALL)
+_WILDCARDS = {"*": "[^/]*", "?": "[^/]", "**/": "(.*/)?", "**": ".*"}
+
+
+@dataclass
+class _Pattern:
+    text: str
+    is_exception: bool
+    matcher: re.Pattern[str]
+
+    def may_match_in(self, folder: str) -> bool:
+        literal = re.split(r"[*?[\\]", self.text)[0]
+        deep_enough = "**" in self.text or self.text.count("/") > folder.count("/")
+        return literal.startswith(folder + "/") or (deep_enough and (folder + "/").startswith(literal))
+
+
+def _translate(token: str) -> str:
+    if token[0] == "[" and len(token) > 1:
+        return token
+    return _WILDCARDS.get(token) or re.escape(token[-1])
+
+
+def _patterns(ignore: str) -> Iterator[_Pattern]:
+    for line in ignore.removeprefix("\ufeff").split("\n"):
+        text = line.strip().removeprefix("!").strip()
+        if text and not line.startswith("#"):
+            text = posixpath.normpath(text).lstrip("/")
+            try:
+                matcher = re.compile("".join(map(_translate, _TOKEN.findall(text))) + "(/.*)?", re.DOTALL)
+            except re.error:
+                raise refusal(400, "invalid_request", f".dockerignore cannot be used: {text!r} is malformed") from None
+            yield _Pattern(text, line.strip().startswith("!"), matcher)
+
+
+def _read_ignore(folder: Path) -> str:
+    try:
+        with (folder / ".dockerignore").open("rb") as file:
+            content = file.read(_MAX_IGNORE_BYTES + 1)
+    except FileNotFoundError:
+        return ""
+    if len(content) > _MAX_IGNORE_BYTES:
+        raise refusal(422, "limit_exceeded", f".dockerignore may have at most {_MAX_IGNORE_BYTES >> 10} KiB")
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+class Folder:
+    """What is not ignored in a folder. Making one lists that, and refuses too much. Links are not followed."""
+
+    def __init__(self, path: str | os.PathLike[str], ignore: str | None) -> None:
+        self._path = Path(path)
+        self.ignore = ignore or _read_ignore(self._path)
+        if "\0" in self.ignore:
+            raise refusal(400, "invalid_request", ".dockerignore has a NUL byte; save it as UTF-8")
+        self._patterns = list(_patterns(self.ignore))
+        self._entries: list[tarfile.TarInfo] = []
+        self._bytes = 0
+        self._list("")
+
+    def _is_ignored(self, name: str) -> bool:
+        last = next((p for p in reversed(self._patterns) if p.matcher.fullmatch(name)), None)
+        return last is not None and not last.is_exception and name != "Dockerfile"
+
+    def _list(self, folder: str) -> None:
+        for base in sorted(os.listdir(self._path / folder)):
+            name = posixpath.join(folder, base)
+            info = (self._path / name).lstat()
+            ignored = self._is_ignored(name)
+            if not ignored:
+                self._add(name, info)
+            if stat.S_ISDIR(info.st_mode) and (
+                not ignored or any(p.is_exception and p.may_match_in(name) for p in self._patterns)
+            ):
+                self._list(name)
+
+    def _add(self, name: str, info: os.stat_result) -> None:
+        entry = tarfile.TarInfo(name)
+        entry.mode, entry.mtime = info.st_mode & 0o777, int(info.st_mtime)
+        if stat.S_ISREG(info.st_mode):
+            entry.size = info.st_size
+        elif stat.S_ISDIR(info.st_mode):
+            entry.type = tarfile.DIRTYPE
+        elif stat.S_ISLNK(info.st_mode):
+            entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(self._path / name).replace(os.sep, "/")
+        else:
+            return
+        self._entries.append(entry)
+        self._bytes += entry.size
+        if self._bytes > _MAX_BYTES or len(self._entries) > _MAX_ENTRIES:
+            limit = f"a context may have {_MAX_BYTES >> 30} GiB in {_MAX_ENTRIES} files and folders"
+            advice = "list what the build does not need in .dockerignore"
+            raise refusal(413, "too_large", f"{limit}, and with {name!r} it has more; {advice}")
+
+    def tar(self) -> Iterator[bytes]:
+        pending = bytearray()
+        for entry in self._entries:
+            pending += entry.tobuf(tarfile.PAX_FORMAT, "utf-8")
+            for piece in self._content(entry):
+                pending += piece
+                if len(pending) >= _CHUNK:
+                    yield bytes(pending)
+                    pending.clear()
+        yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
+
+    def _content(self, entry: tarfile.TarInfo) -> Iterator[bytes]:
+        if left := entry.size:
+            with (self._path / entry.name).open("rb") as file:
+                while left:
+                    piece = file.read(min(left, _CHUNK))
+                    if not piece:
+                        raise OSError(f"{entry.name!r} shrank while it was being read")
+                    left -= len(piece)
+                    yield piece
+        yield bytes(-entry.size % tarfile.BLOCKSIZE)
