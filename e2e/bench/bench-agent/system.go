@@ -23,11 +23,11 @@ func (unisolated) Hello(hello guest.Hello) error {
 	return nil
 }
 
-func (unisolated) CorrectClock(time.Time) error { return nil }
-func (unisolated) Usage() guest.Status          { return guest.Status{} }
-func (unisolated) Sync()                        {}
-func (unisolated) Thawed(time.Time) error       { return nil }
-func (unisolated) Flush() error                 { return nil }
+func (unisolated) CorrectClock(time.Time) error   { return nil }
+func (unisolated) Usage() guest.Status            { return guest.Status{} }
+func (unisolated) Sync()                          {}
+func (unisolated) Thawed(time.Time) error         { return nil }
+func (unisolated) Flush() error                   { return nil }
 func (unisolated) Environment() map[string]string { return nil }
 func (unisolated) Prune(func(guest.Key) bool)     {}
 

@@ -99,7 +99,7 @@ func (f *recipeFlags) recipe(args []string, options *client.BuildOptions) (recip
 
 func (f *recipeFlags) addTo(r *protocol.Recipe) {
 	added := f.added
-	if r.BuildArgs == nil {
+	if r.BuildArgs == nil && len(added.BuildArgs) > 0 {
 		r.BuildArgs = map[string]string{}
 	}
 	maps.Copy(r.BuildArgs, added.BuildArgs)

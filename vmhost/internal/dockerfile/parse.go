@@ -20,8 +20,9 @@ import (
 
 const (
 	maxInstructions = 2000
-	maxStages       = 64 // that a build needs, with the images and templates that it names
-	maxMounts       = 64 // of one RUN
+	maxLineBytes    = 63 << 10 // just within the parser's buffer
+	maxStages       = 64       // that a build needs, with the images and templates that it names
+	maxMounts       = 64       // of one RUN
 	// Scratch is the source that has no files.
 	Scratch = "scratch"
 )
@@ -71,8 +72,8 @@ func At(line int, err error) error {
 // No target is the last stage.
 func Parse(content string, args map[string]string, target string) (*File, error) {
 	content = strings.ReplaceAll(text.Decode(content), "\r\n", "\n")
-	if before, _, found := strings.Cut(content, "\x00"); found {
-		return nil, At(strings.Count(before, "\n")+1, errors.New("it has a NUL byte; save the file as UTF-8"))
+	if err := checkLines(content); err != nil {
+		return nil, err
 	}
 	if err := checkSyntax(content); err != nil {
 		return nil, err
@@ -96,6 +97,18 @@ func Parse(content string, args map[string]string, target string) (*File, error)
 		return nil, err
 	}
 	return f, f.need(f.target)
+}
+
+func checkLines(content string) error {
+	for i, line := range strings.Split(content, "\n") {
+		if strings.ContainsRune(line, 0) {
+			return At(i+1, errors.New("it has a NUL byte; save the file as UTF-8"))
+		}
+		if len(line) > maxLineBytes {
+			return At(i+1, protocol.ErrLimitExceeded.Errorf("a line may have at most %d KiB", maxLineBytes>>10))
+		}
+	}
+	return nil
 }
 
 func lineOf(err error) int {

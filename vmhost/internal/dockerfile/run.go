@@ -116,8 +116,8 @@ func (p stagePlanner) mount(given *instructions.Mount) (m Mount, err error) {
 		Kind: MountKind(given.Type), ReadOnly: given.ReadOnly, From: p.filesOf(given.From), Source: given.Source,
 		Required: given.Required, Bytes: given.SizeLimit, Mode: 0o755,
 	}
-	if given.Target != "" {
-		m.Target = p.absolute(given.Target)
+	if given.Target != "" || m.Kind != Secret {
+		m.Target = p.absolute(given.Target) // none is the working folder
 	}
 	switch given.Type {
 	case instructions.MountTypeSSH:
@@ -141,7 +141,7 @@ func (p stagePlanner) mount(given *instructions.Mount) (m Mount, err error) {
 	if err != nil {
 		return m, err
 	}
-	if m.Target == "/" || m.Target == "" && m.Env == "" {
+	if m.Target == "/" {
 		return m, fmt.Errorf("a mount of type %s needs a target other than /", m.Kind)
 	}
 	return m, m.takeOwner(given)

@@ -376,11 +376,12 @@ func (t *Tree) WriteFile(name string, content io.Reader, mode uint16, modified t
 }
 
 // Graft makes a path in t's root hold just what a path of another tree leads to, with all that is below it.
+// The two trees then share that, so neither may change it.
 func (t *Tree) Graft(base string, from *Tree, name string) error {
 	e, err := from.walk(path.Clean("/"+name), false)
 	if err != nil {
 		return fmt.Errorf("%.200q: %w", name, err)
 	}
-	t.root.children[base] = e.clone()
+	t.root.children[base] = e
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -89,6 +90,7 @@ type Entry struct {
 	cache  *Cache
 	file   *os.File
 	packer *zstd.Encoder
+	size   int64
 	err    error
 }
 
@@ -108,6 +110,10 @@ func (c *Cache) Begin() *Entry {
 
 // Write never fails. Keep reports what went wrong.
 func (e *Entry) Write(p []byte) (int, error) {
+	e.size += int64(len(p))
+	if e.size > e.cache.maxBytes {
+		e.err = errors.New("the layer is larger than a tenant's share of the cache")
+	}
 	if e.err == nil {
 		_, e.err = e.packer.Write(p)
 	}
