@@ -22,7 +22,7 @@ import (
 
 const (
 	copyAll    = "FROM default\r\nCOPY --chown=1000 . /workspace/\r\n"
-	ignoreFile = "\ufeff# comment\r\n/.env\r\n**/*.log\r\nnode_modules\r\n!node_modules/kept/*.js\r\n" +
+	ignoreFile = "\ufeff# comment\r\n/.env\r**/*.log\r\nnode_modules\r\n!node_modules/kept/*.js\r\n" +
 		"./docs/../temp?\r\n[ab].md\r\n*ocker*\r\n a+(b) \r\nbuild/**\r\n"
 )
 

@@ -11,10 +11,10 @@ import (
 	"strings"
 
 	"github.com/moby/patternmatcher"
-	"github.com/moby/patternmatcher/ignorefile"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/archive"
+	"github.com/berth-sh/berth/protocol/dockerignore"
 	"github.com/berth-sh/berth/protocol/text"
 )
 
@@ -30,7 +30,7 @@ func packContext(folder string, request *protocol.BuildRequest) (io.ReadCloser, 
 	}
 	ignored, err := readIgnored(request.Ignore)
 	if err != nil {
-		return nil, protocol.ErrInvalidRequest.Errorf("%s cannot be used: %v", protocol.IgnoreFileName, err)
+		return nil, err
 	}
 	root, err := os.OpenRoot(folder)
 	if err != nil {
@@ -68,23 +68,19 @@ func (p packedContext) Close() error {
 type ignoredFiles struct{ *patternmatcher.PatternMatcher }
 
 func readIgnored(content string) (ignoredFiles, error) {
-	content = text.Decode(content)
-	if strings.ContainsRune(content, 0) {
-		return ignoredFiles{}, errors.New("it has a NUL byte; save it as UTF-8")
-	}
-	patterns, err := ignorefile.ReadAll(strings.NewReader(content))
+	patterns, err := dockerignore.Parse(content)
 	if err != nil {
 		return ignoredFiles{}, err
 	}
 	matcher, err := patternmatcher.New(patterns)
-	return ignoredFiles{matcher}, err
+	return ignoredFiles{matcher}, dockerignore.Refusal(err)
 }
 
 func (i ignoredFiles) choose(name string, info fs.FileInfo) (archive.Choice, error) {
 	ignored, err := i.MatchesOrParentMatches(name)
 	switch {
 	case err != nil:
-		return archive.Skip, protocol.ErrInvalidRequest.Errorf("%s cannot be used: %v", protocol.IgnoreFileName, err)
+		return archive.Skip, dockerignore.Refusal(err)
 	case !ignored, name == protocol.DockerfileName:
 		return archive.Take, nil
 	case info.IsDir() && i.mayExcept(name):

@@ -119,7 +119,7 @@ async function pack(top: string, { name, info }: Entry): Promise<BlobPart[]> {
 export async function packFolder(folder: string, given?: string): Promise<PackedFolder> {
   const ignore = given || (await readIgnore(folder));
   if (ignore.includes("\0")) throw new BerthError("invalid_request", ".dockerignore has a NUL byte; save it as UTF-8");
-  const lines = ignore.split("\n").filter((line) => line.trim() && !line.startsWith("#"));
+  const lines = ignore.split(/[\r\n]/).filter((line) => line.trim() && !line.startsWith("#"));
   const entries: Entry[] = [];
   let bytes = 0;
   for await (const entry of list(folder, "", lines.map((line) => new Pattern(line.trim())))) {

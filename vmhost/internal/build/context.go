@@ -6,11 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
-
-	"github.com/moby/patternmatcher/ignorefile"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/dockerignore"
 	"github.com/berth-sh/berth/protocol/text"
 	"github.com/berth-sh/berth/vmhost/internal/image"
 )
@@ -36,15 +34,13 @@ func (b *Build) openContext(ctx context.Context) (err error) {
 	}
 	b.Dockerfile = text.Decode(b.Dockerfile)
 	b.context = b.storage.Empty()
-	patterns, err := ignorefile.ReadAll(text.NewReader(strings.NewReader(b.Ignore)))
-	if err == nil && strings.ContainsRune(strings.Join(patterns, ""), 0) {
-		err = errors.New("it has a NUL byte; save it as UTF-8")
-	}
-	if err == nil {
-		err = b.context.Copy(ctx, image.Copy{From: uploaded, Sources: []string{"/"}, To: "/", Exclude: patterns})
-	}
+	patterns, err := dockerignore.Parse(b.Ignore)
 	if err != nil {
-		return protocol.ErrInvalidRequest.Errorf("%s cannot be used: %.500s", protocol.IgnoreFileName, err)
+		return err
+	}
+	kept := image.Copy{From: uploaded, Sources: []string{"/"}, To: "/", Exclude: patterns}
+	if err := b.context.Copy(ctx, kept); err != nil {
+		return dockerignore.Refusal(err)
 	}
 	if err := b.context.CheckLinks(ctx); err != nil {
 		return err

@@ -168,7 +168,7 @@ func TestDockerfilesAsPeopleSaveThem(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := lastStep(t, clean, nil)
-	for _, text := range []string{"\ufeff" + windows, utf16, strings.TrimSpace(clean)} {
+	for _, text := range []string{"\ufeff" + windows, utf16, strings.ReplaceAll(strings.TrimSpace(clean), "\n", "\r")} {
 		if got := lastStep(t, text, nil); !reflect.DeepEqual(got, want) {
 			t.Errorf("%q runs %+v", text, got.Run)
 		}

@@ -72,6 +72,9 @@ func At(line int, err error) error {
 // No target is the last stage.
 func Parse(content string, args map[string]string, target string) (*File, error) {
 	content = strings.ReplaceAll(text.Decode(content), "\r\n", "\n")
+	if !strings.Contains(content, "\n") {
+		content = strings.ReplaceAll(content, "\r", "\n")
+	}
 	if err := checkLines(content); err != nil {
 		return nil, err
 	}

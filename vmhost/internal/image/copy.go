@@ -49,7 +49,7 @@ type copier struct {
 func (t *Tree) Copy(ctx context.Context, how Copy) error {
 	excluded, err := patternmatcher.New(how.Exclude)
 	if err != nil {
-		return fmt.Errorf("--exclude: %w", err)
+		return err
 	}
 	c := &copier{Copy: how, ctx: ctx, into: t, excluded: excluded, copies: map[*inode]*inode{}}
 	if how.Parents {

@@ -40,7 +40,7 @@ def _translate(token: str) -> str:
 
 
 def _patterns(ignore: str) -> Iterator[_Pattern]:
-    for line in ignore.removeprefix("\ufeff").split("\n"):
+    for line in re.split(r"[\r\n]", ignore.removeprefix("\ufeff")):
         text = line.strip().removeprefix("!").strip()
         if text and not line.startswith("#"):
             text = posixpath.normpath(text).lstrip("/")

@@ -77,7 +77,9 @@ class AsyncTemplates(Collection):
                 raise TypeError("give a folder or a context, not both")
             listed = await asyncio.to_thread(Folder, folder, ignore)
             context, ignore = listed.tar(), listed.ignore
-        body |= _codec.fields(credentials=credentials, secrets=secrets, ignore=ignore or None, no_cache=no_cache or None)
+        body |= _codec.fields(
+            credentials=credentials, secrets=secrets, ignore=ignore or None, no_cache=no_cache or None
+        )
         request = Request("PUT", route("templates", name), {"shared": shared, "isolation": isolation}, once=True)
         if image_tar is None and kernel is None and context is None:
             request.body = body
