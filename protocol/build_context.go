@@ -81,12 +81,14 @@ func (s BuildSecrets) Validate() error {
 			return ErrInvalidRequest.Errorf("a secret's id must be 1 to 64 letters, digits, '_', '.' or '-'")
 		}
 		if size := len(s[id]); size < MinSecretBytes || size > MaxSecretBytes {
-			return ErrLimitExceeded.Errorf("secret %s must have from %d to %d bytes", id, MinSecretBytes, MaxSecretBytes)
+			return ErrLimitExceeded.Errorf(
+				"secret %s must have from %d to %d bytes", id, MinSecretBytes, MaxSecretBytes)
 		}
 		total += len(s[id])
 	}
 	if len(s) > MaxSecrets || total > MaxSecretsBytes {
-		return ErrLimitExceeded.Errorf("there may be %d secrets, with %d bytes between them", MaxSecrets, MaxSecretsBytes)
+		return ErrLimitExceeded.Errorf(
+			"there may be %d secrets, with %d bytes between them", MaxSecrets, MaxSecretsBytes)
 	}
 	return nil
 }

@@ -103,7 +103,8 @@ func TestEverySDKBuildsAFolderAndSendsNothingThatIsIgnored(t *testing.T) {
 				`import berth, os; berth.Client().templates.build("python", folder=os.environ["FOLDER"])`)
 		},
 		"typescript": func(t *testing.T) {
-			RunWithSDK(t, env, "node", "--input-type=module", "-e", `import { Client } from "../../web/client/dist/node.js";
+			RunWithSDK(t, env, "node", "--input-type=module", "-e", `
+				import { Client } from "../../web/client/dist/node.js";
 				await new Client().templates.build("typescript", {}, { folder: process.env.FOLDER });`)
 		},
 	} {

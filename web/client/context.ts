@@ -4,7 +4,7 @@ import fs from "node:fs";
 import { BerthError } from "./errors.js";
 import type { PackedFolder } from "./templates.js";
 
-const MAX_BYTES = 2 ** 31;
+const MAX_BYTES = 2 * 1024 * 1024 * 1024;
 const MAX_ENTRIES = 200_000;
 const MAX_IGNORE_BYTES = 64 << 10;
 /** A larger file is read only while it is sent, where Node can do that. */

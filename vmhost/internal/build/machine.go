@@ -159,7 +159,8 @@ func (m *machine) explain(p protocol.Process) error {
 	}
 	if refusals := m.View().Refusals; len(refusals) > 0 {
 		if last := refusals[len(refusals)-1]; !last.At.Before(p.StartedAt) {
-			ending += fmt.Sprintf(", after the build was refused %s: %s", last.Target, last.Detail)
+			ending += fmt.Sprintf(", after %.300s was refused; a build reaches only the package cache, "+
+				"and the hosts of its network.allow or --allow", last.Target)
 		}
 	}
 	return protocol.ErrBuildFailed.Errorf("%s", ending)

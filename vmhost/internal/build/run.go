@@ -79,10 +79,15 @@ func (b *Build) keyOf(ctx context.Context, st *state, run *dockerfile.Run, shown
 func (b *Build) applyCached(st *state, key string) bool {
 	next := st.tree.Clone()
 	id, found := b.cache.Read(key, next.Apply)
-	if found {
-		st.tree, st.id, st.settled = next, id, next.Clone()
+	if !found {
+		return false
 	}
-	return found
+	// The build that cached it may not have been told that a value is a secret.
+	if holdsSecret, err := next.MarkSecrets(b.soughtSecrets()); holdsSecret || err != nil {
+		return false
+	}
+	st.tree, st.id, st.settled = next, id, next.Clone()
+	return true
 }
 
 // collect takes what a command has changed from the machine, and caches it unless it holds a secret.

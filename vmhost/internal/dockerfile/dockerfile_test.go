@@ -35,19 +35,21 @@ func lastStep(t *testing.T, text string, args map[string]string) Step {
 func TestWhatARunGets(t *testing.T) {
 	for text, want := range map[string]string{
 		"FROM a\nRUN x $y": `["/bin/sh" "-c" "x $y"] root / A=`,
-		"FROM python\nWORKDIR sub\nRUN [\"x\", \"y\"]":                 `["x" "y"] py /code/sub A=`,
-		"FROM a\nSHELL [\"bash\", \"-ec\"]\nUSER 1:2\nRUN x":           `["bash" "-ec" "x"] 1:2 / A=`,
-		"FROM python\nENV A=/bin:$PATH\nRUN [\"x\"]":                   `["x"] py /code A=/bin:/py`,
-		"FROM a\nENV B=1\nENV B=2 A=$B\nRUN [\"x\"]":                   `["x"] root / A=1`,
-		"ARG A=global\nFROM a\nRUN [\"x\"]":                            `["x"] root / A=`,
-		"ARG A=$TARGETPLATFORM\nFROM a\nARG A\nRUN [\"x\"]":            `["x"] root / A=linux/amd64`,
+		"FROM python\nWORKDIR sub\nRUN [\"x\", \"y\"]":       `["x" "y"] py /code/sub A=`,
+		"FROM a\nSHELL [\"bash\", \"-ec\"]\nUSER 1:2\nRUN x": `["bash" "-ec" "x"] 1:2 / A=`,
+		"FROM python\nENV A=/bin:$PATH\nRUN [\"x\"]":         `["x"] py /code A=/bin:/py`,
+		"FROM a\nENV B=1\nENV B=2 A=$B\nRUN [\"x\"]":         `["x"] root / A=1`,
+		"ARG A=global\nFROM a\nRUN [\"x\"]":                  `["x"] root / A=`,
+		"ARG A=$TARGETPLATFORM\nFROM a\nARG A\nRUN [\"x\"]":  `["x"] root / A=linux/amd64`,
+
 		"FROM a AS b\nARG GIVEN=no\nFROM b\nARG A=$GIVEN\nRUN [\"x\"]": `["x"] root / A=yes`,
-		"FROM a\nENV A=${GIVEN:-undeclared}\nRUN [\"x\"]":              `["x"] root / A=undeclared`,
-		"FROM a\nARG V=1.2.3\nENV A=${V//./_}\nRUN [\"x\"]":            `["x"] root / A=1_2_3`,
-		"# escape=`\nFROM a\nRUN x `\n y":                              `["/bin/sh" "-c" "x  y"] root / A=`,
-		"FROM a\nRUN <<-E\n\tx\n\ty\nE":                                `["/bin/sh" "-c" "x\ny\n"] root / A=`,
-		"FROM a\nRUN cat <<E >f\nx\nE":                                 `["/bin/sh" "-c" "cat <<E >f\nx\nE"] root / A=`,
-		"FROM a\nRUN <<E\n#!/bin/python\nE":                            `["/bin/sh" "-c" "/run/heredoc/script"] root / A=`,
+
+		"FROM a\nENV A=${GIVEN:-undeclared}\nRUN [\"x\"]":   `["x"] root / A=undeclared`,
+		"FROM a\nARG V=1.2.3\nENV A=${V//./_}\nRUN [\"x\"]": `["x"] root / A=1_2_3`,
+		"# escape=`\nFROM a\nRUN x `\n y":                   `["/bin/sh" "-c" "x  y"] root / A=`,
+		"FROM a\nRUN <<-E\n\tx\n\ty\nE":                     `["/bin/sh" "-c" "x\ny\n"] root / A=`,
+		"FROM a\nRUN cat <<E >f\nx\nE":                      `["/bin/sh" "-c" "cat <<E >f\nx\nE"] root / A=`,
+		"FROM a\nRUN <<E\n#!/bin/python\nE":                 `["/bin/sh" "-c" "/run/heredoc/script"] root / A=`,
 	} {
 		run := lastStep(t, text, map[string]string{"GIVEN": "yes"}).Run
 		if got := fmt.Sprintf("%q %s %s A=%s", run.Argv, run.User, run.Workdir, run.Env["A"]); got != want {

@@ -13,7 +13,8 @@ import (
 func TestOnlyTheLayersOfBuildsExpire(t *testing.T) {
 	cache := t.TempDir()
 	ages := map[string]time.Duration{
-		StepsFolder + "/old": stepLifetime + time.Hour, StepsFolder + "/new": time.Hour, "sets-v1/set": 2 * stepLifetime,
+		StepsFolder + "/old": stepLifetime + time.Hour, StepsFolder + "/new": time.Hour,
+		"sets-v1/set": 2 * stepLifetime,
 	}
 	for name, age := range ages {
 		path := filepath.Join(cache, name)

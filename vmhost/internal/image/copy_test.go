@@ -67,7 +67,8 @@ func changesOf(t *testing.T, tree, since *Tree) string {
 
 func TestCopy(t *testing.T) {
 	base := treeOfNames(t, nil, "usr/bin/ bin>usr/bin etc/ etc/real etc/alias>real")
-	from := treeOfNames(t, base, "a.txt b.txt b.md link>a.txt d/ d/x d/y=d/x d/sub/ d/sub/z.md d/up>../a.txt r/bin/tool")
+	from := treeOfNames(t, base,
+		"a.txt b.txt b.md link>a.txt d/ d/x d/y=d/x d/sub/ d/sub/z.md d/up>../a.txt r/bin/tool")
 	for _, c := range []struct {
 		Copy
 		sources, want string
