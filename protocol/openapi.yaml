@@ -759,6 +759,7 @@ paths:
               additionalProperties: false
               properties:
                 recipe: {$ref: "#/components/schemas/BuildRequest"}
+                context: {type: string, format: binary, description: "A tar, packed or not, of the files that the build may copy."}
                 image: {type: string, format: binary, description: A tar of an OCI layout or from docker save.}
                 kernel: {type: string, format: binary, description: A bzImage or a vmlinux.}
       responses:
@@ -1605,11 +1606,15 @@ components:
 
     Recipe:
       type: object
-      description: How a template is made. It has from or image, or neither and comes with an uploaded image.
+      description: How a template is made. It has one of from, image and dockerfile, or comes with an uploaded image, or with a context that has a Dockerfile.
       additionalProperties: false
       properties: &recipeFields
         from: {type: string, description: "A template, as in default or data:3."}
         image: {type: string, maxLength: 512, description: An OCI image in a registry.}
+        dockerfile: {type: string, description: The text of a Dockerfile.}
+        build_args: {$ref: "#/components/schemas/Strings"}
+        target: {type: string, description: "The stage of the Dockerfile to build, by default the last."}
+        files: {type: array, maxItems: 100, description: Copied from the context before anything is installed., items: {$ref: "#/components/schemas/RecipeFile"}}
         upgrade: {type: boolean, description: Install apt's updates first. A rebuild always does.}
         packages: {$ref: "#/components/schemas/PackageLists"}
         steps: {type: array, maxItems: 100, description: Shell commands that run as root after the packages are installed., items: {type: string}}
@@ -1619,6 +1624,16 @@ components:
         user: {type: string}
         workdir: {type: string, pattern: "^/"}
         start: {$ref: "#/components/schemas/StartCommand"}
+    RecipeFile:
+      type: object
+      description: Something that a recipe copies from its context, as COPY does.
+      additionalProperties: false
+      required: [from]
+      properties:
+        from: {type: string, description: "A file, a folder, or a pattern with wildcards."}
+        to: {type: string, description: "It starts from the workdir, which is the default."}
+        owner: {type: string, description: "A user, or user:group. The default is root."}
+        mode: {type: string, description: As for chmod.}
     PackageLists:
       type: object
       description: Packages as each installer takes them, with or without versions.
@@ -1653,18 +1668,23 @@ components:
       properties:
         username: {type: string}
         password: {type: string, format: password}
+        host: {type: string, description: The only registry that gets them. It is needed if a Dockerfile names several.}
     BuildRequest:
       type: object
-      description: A Recipe, and credentials.
+      description: A Recipe, and what is for this build alone. Secrets has values by id.
       additionalProperties: false
       properties:
         <<: *recipeFields
         credentials: {$ref: "#/components/schemas/RegistryCredentials"}
+        secrets: {$ref: "#/components/schemas/Strings"}
+        no_cache: {type: boolean, description: Run every step of the Dockerfile.}
+        ignore: {type: string, description: Read in place of the context's .dockerignore file.}
     RebuildRequest:
       type: object
       additionalProperties: false
       properties:
         credentials: {$ref: "#/components/schemas/RegistryCredentials"}
+        secrets: {$ref: "#/components/schemas/Strings"}
     BuildEvent:
       type: object
       description: One line of the answer to a build. An empty one only shows that the build goes on.
@@ -1687,6 +1707,8 @@ components:
         created_at: {$ref: "#/components/schemas/Time"}
         recipe: {$ref: "#/components/schemas/Recipe"}
         source: {type: string, description: "The template and version, or the image's digest, that it was made from."}
+        used_context: {type: boolean, description: "It took files from a context, which was not kept."}
+        secrets: {type: array, description: The ids of those that its steps were given., items: {type: string}}
         kernel: {type: string, description: As uname -r prints it.}
         own_kernel: {type: boolean, description: The kernel was uploaded with the recipe.}
         bytes: {$ref: "#/components/schemas/Count"}

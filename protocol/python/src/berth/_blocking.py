@@ -649,6 +649,11 @@ class Templates:
         shared: bool = False,
         isolation: models.Isolation | None = None,
         credentials: params.RegistryCredentials | None = None,
+        folder: str | os.PathLike[str] | None = None,
+        context: Content | None = None,
+        ignore: str | None = None,
+        secrets: Mapping[str, str] | None = None,
+        no_cache: bool = False,
         image_tar: Content | None = None,
         kernel: Content | None = None,
         progress: Progress | None = None,
@@ -656,6 +661,8 @@ class Templates:
     ) -> models.Template:
         """Builds the next version of a name. Progress is called with each step and its output.
 
+        The folder, or the tar context, has the files to copy. With no other source, its Dockerfile is built.
+        What its .dockerignore file lists is left out, or what the text ignore does. Secrets has values by id.
         The image_tar is an OCI layout or from docker save, for a recipe with neither from_ nor image.
         The kernel is a bzImage or a vmlinux. The isolation is that of the build: its sessions may have either.
         """
@@ -665,6 +672,11 @@ class Templates:
                 shared=shared,
                 isolation=isolation,
                 credentials=credentials,
+                folder=folder,
+                context=context,
+                ignore=ignore,
+                secrets=secrets,
+                no_cache=no_cache,
                 image_tar=image_tar,
                 kernel=kernel,
                 progress=progress,
@@ -679,11 +691,14 @@ class Templates:
         shared: bool = False,
         isolation: models.Isolation | None = None,
         credentials: params.RegistryCredentials | None = None,
+        secrets: Mapping[str, str] | None = None,
         progress: Progress | None = None,
     ) -> models.Template:
         """Builds the next version from the recipe of the latest, with security updates."""
         return _loop.call(
-            self._inner.rebuild(name, shared=shared, isolation=isolation, credentials=credentials, progress=progress)
+            self._inner.rebuild(
+                name, shared=shared, isolation=isolation, credentials=credentials, secrets=secrets, progress=progress
+            )
         )
 
 

@@ -586,13 +586,25 @@ class VolumeList:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How a template is made. It has from or image, or neither and comes with an uploaded image."""
+    """How a template is made. It has one of from, image and dockerfile, or comes with an uploaded image, or with a
+    context that has a Dockerfile.
+    """
 
     from_: str | None = None
     """A template, as in default or data:3.
     """
     image: str | None = None
     """An OCI image in a registry.
+    """
+    dockerfile: str | None = None
+    """The text of a Dockerfile.
+    """
+    build_args: dict[str, str] = field(default_factory=dict)
+    target: str | None = None
+    """The stage of the Dockerfile to build, by default the last.
+    """
+    files: list[RecipeFile] = field(default_factory=list)
+    """Copied from the context before anything is installed.
     """
     upgrade: bool = False
     """Install apt's updates first. A rebuild always does.
@@ -607,6 +619,24 @@ class Recipe:
     user: str | None = None
     workdir: str | None = None
     start: StartCommand | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeFile:
+    """Something that a recipe copies from its context, as COPY does."""
+
+    from_: str
+    """A file, a folder, or a pattern with wildcards.
+    """
+    to: str | None = None
+    """It starts from the workdir, which is the default.
+    """
+    owner: str | None = None
+    """A user, or user:group. The default is root.
+    """
+    mode: str | None = None
+    """As for chmod.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -669,6 +699,12 @@ class Template:
     recipe: Recipe | None = None
     source: str | None = None
     """The template and version, or the image's digest, that it was made from.
+    """
+    used_context: bool = False
+    """It took files from a context, which was not kept.
+    """
+    secrets: list[str] = field(default_factory=list)
+    """The ids of those that its steps were given.
     """
     kernel: str | None = None
     """As uname -r prints it.

@@ -130,6 +130,23 @@ class Pipe(TypedDict, total=False):
     timeout: Duration
 
 
+class RecipeFile(TypedDict, total=False):
+    """Something that a recipe copies from its context, as COPY does."""
+
+    from_: Required[str]
+    """A file, a folder, or a pattern with wildcards.
+    """
+    to: str
+    """It starts from the workdir, which is the default.
+    """
+    owner: str
+    """A user, or user:group. The default is root.
+    """
+    mode: str
+    """As for chmod.
+    """
+
+
 class PackageLists(TypedDict, total=False):
     """Packages as each installer takes them, with or without versions."""
 
@@ -162,6 +179,9 @@ class RegistryCredentials(TypedDict, total=False):
 
     username: Required[str]
     password: Required[str]
+    host: str
+    """The only registry that gets them. It is needed if a Dockerfile names several.
+    """
 
 
 class Quotas(TypedDict, total=False):
@@ -333,13 +353,25 @@ class TenantOptions(TypedDict, total=False):
 
 
 class RecipeOptions(TypedDict, total=False):
-    """How a template is made. It has from or image, or neither and comes with an uploaded image."""
+    """How a template is made. It has one of from, image and dockerfile, or comes with an uploaded image, or with a
+    context that has a Dockerfile.
+    """
 
     from_: str
     """A template, as in default or data:3.
     """
     image: str
     """An OCI image in a registry.
+    """
+    dockerfile: str
+    """The text of a Dockerfile.
+    """
+    build_args: Mapping[str, str]
+    target: str
+    """The stage of the Dockerfile to build, by default the last.
+    """
+    files: Sequence[RecipeFile | models.RecipeFile]
+    """Copied from the context before anything is installed.
     """
     upgrade: bool
     """Install apt's updates first. A rebuild always does.
