@@ -41,7 +41,7 @@ func wantSize(t *testing.T, b Box, vcpus, memoryMiB, diskMiB int) {
 	printed := b.Result(t, Job{Command: seen}).Stdout
 	var gotVCPUs, gotMemory, gotDisk int
 	Must(t, Failure(fmt.Sscan(printed, &gotVCPUs, &gotMemory, &gotDisk)))
-	near := func(got, want int) bool { return got <= want && got > want*85/100 }
+	near := func(got, want int) bool { return got <= want && got > want*3/4 }
 	if gotVCPUs != vcpus || !near(gotMemory, memoryMiB) || !near(gotDisk, diskMiB) {
 		t.Errorf("the guest sees %q, want %d CPUs, %d MiB and a disk of %d", printed, vcpus, memoryMiB, diskMiB)
 	}

@@ -62,6 +62,7 @@ func (e *estate) checkCopies(t *testing.T, s *Site) {
 		estateCheck{"Snapshot", e.checkSnapshot},
 		estateCheck{"Fork", e.checkFork},
 		estateCheck{"Rescue", e.checkRescue},
+		estateCheck{"ServiceAndResize", e.checkServiceAndResize},
 		estateCheck{"TemplateOnAMicroVM", checkTemplateOnMicroVM},
 	)
 }
@@ -304,6 +305,22 @@ func (e *estate) checkFork(t *testing.T, s *Site) {
 // checkRescue boots the release's image and disk under today's agent.
 func (e *estate) checkRescue(t *testing.T, s *Site) {
 	e.wantFiles(t, s.NewBox(t, protocol.CreateRequest{Snapshot: "drafted", Rescue: true}), "first")
+}
+
+// checkServiceAndResize has the release's agent run a service and take a limit, and then grows the release's disk.
+func (e *estate) checkServiceAndResize(t *testing.T, s *Site) {
+	b := s.NewBox(t, protocol.CreateRequest{Snapshot: "drafted"})
+	b.Begin(t, Job{ID: "web", Command: "echo $$ >pid; " + countedService, Restart: protocol.RestartAlways})
+	b.AwaitOutput(t, "web", "run 1\n")
+	s.CLI(t, "update", b.ID, "--processes", "99")
+	b.Want(t, "cat /sys/fs/cgroup/berth/pids.max; kill -9 $(cat pid)", "99")
+	b.AwaitOutput(t, "web", "run 1\nrun 2\n")
+
+	size := s.Session(t, b.ID).Limits
+	s.CLI(t, "update", b.ID, "--disk", "20480", "--restart")
+	wantSize(t, b, size.VCPUs, size.MemoryMiB, 20480)
+	e.wantFiles(t, b, "first")
+	b.AwaitOutput(t, "web", "run 2\nrun 3\n")
 }
 
 func (e *estate) checkRollback(t *testing.T, s *Site) {
