@@ -27,7 +27,17 @@ type Credential struct {
 // Stored sessions hold placeholders, so their form never changes.
 const placeholderPrefix = "berth-placeholder-for-"
 
-var placeholders = regexp.MustCompile(placeholderPrefix + `\w+`)
+// A host may repeat, cut short and so unmasked, a credential that it finds invalid. So a guest may put no
+// text of its own around a value, except in a header that the secret names.
+var (
+	placeholders = regexp.MustCompile(placeholderPrefix + `\w+`)
+	// bare matches what is nothing but a placeholder.
+	bare = regexp.MustCompile(`^` + placeholders.String() + `$`)
+	// afterScheme matches an Authorization such as "Bearer X", "Bot X", or "Token token=X" with or without quotes.
+	// The scheme is too short to be a placeholder itself.
+	afterScheme = regexp.MustCompile(strings.ReplaceAll(
+		`^(?:(?:[A-Za-z][A-Za-z0-9-]{0,19} )?@|(?i:token token)=(?:@|"@"))$`, "@", placeholders.String()))
+)
 
 // Placeholder returns what a guest has in place of the brokered secret of that name.
 func Placeholder(name string) string { return placeholderPrefix + name }
@@ -64,8 +74,8 @@ func basic(username, password string) string {
 	return base64.StdEncoding.EncodeToString([]byte(username + ":" + password))
 }
 
-func (c Credential) goesInHeader(name string) bool {
-	return slices.Contains(usualHeaders, name) || c.Header != "" && strings.EqualFold(c.Header, name)
+func (c Credential) namesHeader(name string) bool {
+	return c.Header != "" && strings.EqualFold(c.Header, name)
 }
 
 func (c Credential) goesInQuery(name string) bool { return c.Query != "" && c.Query == name }
@@ -84,11 +94,17 @@ type substitution struct {
 // apply changes the request's header and query. After an error the request must not be sent.
 func (s *substitution) apply(r *http.Request) error {
 	for name, values := range r.Header {
-		fitting := s.fitting(func(c Credential) bool { return c.goesInHeader(name) })
-		if len(fitting) == 0 {
+		named := s.fitting(func(c Credential) bool { return c.namesHeader(name) })
+		usual := slices.Contains(usualHeaders, name)
+		if !usual && len(named) == 0 {
 			continue
 		}
 		for i, value := range values {
+			s.authenticated = s.authenticated || value != ""
+			fitting := named
+			if usual && len(values) == 1 && standsAlone(name, value) { // a host may join a header's lines
+				fitting = s.credentials
+			}
 			values[i] = s.inHeader(value, fitting)
 		}
 	}
@@ -109,39 +125,65 @@ func (s *substitution) fitting(fits func(Credential) bool) (found []Credential) 
 	return found
 }
 
-func (s *substitution) inHeader(value string, fitting []Credential) string {
+// standsAlone reports whether each placeholder in a usual header is a whole credential.
+func standsAlone(name, value string) bool {
+	if name != "Authorization" {
+		return bare.MatchString(value)
+	}
+	_, login := parseBasic(value)
+	if login == "" {
+		return afterScheme.MatchString(value)
+	}
+	user, password, _ := strings.Cut(login, ":")
+	whole := func(part string) bool { return bare.MatchString(part) || !placeholders.MatchString(part) }
+	return whole(user) && whole(password)
+}
+
+// parseBasic returns no login for a value of any other kind.
+func parseBasic(value string) (scheme, login string) {
 	scheme, token, _ := strings.Cut(value, " ")
-	login, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimSpace(token), "="))
-	if !strings.EqualFold(scheme, "Basic") || err != nil || len(login) == 0 {
+	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimSpace(token), "="))
+	if !strings.EqualFold(scheme, "Basic") || err != nil {
+		return scheme, ""
+	}
+	return scheme, string(decoded)
+}
+
+func (s *substitution) inHeader(value string, fitting []Credential) string {
+	scheme, login := parseBasic(value)
+	if login == "" {
 		return s.inText(value, fitting)
 	}
-	replaced := s.inText(string(login), fitting)
-	if replaced == string(login) {
+	replaced := s.inText(login, fitting)
+	if replaced == login {
 		return value
 	}
 	if len(login) > maxLoginBytes {
 		s.err = errLongLogin
 		return value
 	}
-	token = base64.StdEncoding.EncodeToString([]byte(replaced))
+	token := base64.StdEncoding.EncodeToString([]byte(replaced))
 	s.encoded = append(s.encoded, strings.TrimRight(token, "="))
 	return scheme + " " + token
 }
 
-// inQuery keeps every byte of the parameters that it does not change. One that it changes
-// is escaped anew, so that no server can read a part of it as another parameter.
+// inQuery keeps every byte of the parameters that it does not change.
 func (s *substitution) inQuery(query string) string {
 	parameters := strings.Split(query, "&")
+	times := map[string]int{} // a host may join the values of one name
+	for _, parameter := range parameters {
+		times[nameOf(parameter)]++
+	}
 	for i, parameter := range parameters {
 		rawName, rawValue, _ := strings.Cut(parameter, "=")
-		name, _ := url.QueryUnescape(rawName) // one that is malformed is empty
+		name := nameOf(parameter)
 		fitting := s.fitting(func(c Credential) bool { return c.goesInQuery(name) })
 		if len(fitting) == 0 {
 			continue
 		}
-		value, err := url.QueryUnescape(rawValue)
-		if err != nil {
-			s.authenticated = true
+		s.authenticated = s.authenticated || rawValue != ""
+		value, _ := url.QueryUnescape(rawValue) // one that is malformed is empty
+		if !bare.MatchString(value) || times[name] > 1 {
 			continue
 		}
 		if replaced := s.inText(value, fitting); replaced != value {
@@ -151,9 +193,15 @@ func (s *substitution) inQuery(query string) string {
 	return strings.Join(parameters, "&")
 }
 
+// nameOf returns nothing for a name that is malformed.
+func nameOf(parameter string) string {
+	rawName, _, _ := strings.Cut(parameter, "=")
+	name, _ := url.QueryUnescape(rawName)
+	return name
+}
+
 // inText replaces the placeholders of the fitting credentials, in text from a place where credentials go.
 func (s *substitution) inText(text string, fitting []Credential) string {
-	s.authenticated = s.authenticated || text != ""
 	return placeholders.ReplaceAllStringFunc(text, func(placeholder string) string {
 		i := slices.IndexFunc(fitting, func(c Credential) bool { return Placeholder(c.Name) == placeholder })
 		if i < 0 {

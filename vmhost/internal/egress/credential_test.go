@@ -35,7 +35,14 @@ func TestWherePlaceholdersAreReplaced(t *testing.T) {
 		// Each is a query, and then header lines.
 		sent, want []string
 	}{
-		"any scheme": {
+		"a scheme": {
+			one, []string{"", "Authorization: DeepL-Auth-Key " + key}, []string{"", "Authorization: DeepL-Auth-Key v/1 &"},
+		},
+		"any text in the secret's own header": {
+			[]Credential{{Name: "KEY", Value: "v", Header: "authorization"}},
+			[]string{"", "Authorization: ApiKey me:" + key}, []string{"", "Authorization: ApiKey me:v"},
+		},
+		"Token": {
 			one, []string{"", `Authorization: Token token="` + key + `"`},
 			[]string{"", `Authorization: Token token="v/1 &"`},
 		},
@@ -54,11 +61,8 @@ func TestWherePlaceholdersAreReplaced(t *testing.T) {
 			two, []string{"", "X-Own: " + key, "X-Own: " + other}, []string{"", "X-Own: v/1 &", "X-Own: " + other},
 		},
 		"only the secret's own parameter": {
-			two, []string{"q=" + key + "&k%65y=" + key + "&key=" + other + "&Key=" + key + "&%zz;&"},
-			[]string{"q=" + key + "&k%65y=v%2F1%20%26&key=" + other + "&Key=" + key + "&%zz;&"},
-		},
-		"a parameter cannot hide another": {
-			one, []string{"key=;q=" + key}, []string{"key=%3Bq%3Dv%2F1%20%26"},
+			two, []string{"q=" + key + "&k%65y=" + key + "&Key=" + key + "&%zz;&"},
+			[]string{"q=" + key + "&k%65y=v%2F1%20%26&Key=" + key + "&%zz;&"},
 		},
 		"nowhere else": {
 			one, []string{"q=" + key, "User-Agent: " + key, "Cookie: a=" + key},
@@ -70,6 +74,15 @@ func TestWherePlaceholdersAreReplaced(t *testing.T) {
 		// What follows is sent as it is.
 		"no credentials, and two secrets":    {two, []string{"a=b"}, nil},
 		"a longer name, or another host's":   {one, []string{"", "Authorization: Bearer " + other}, nil},
+		"another's in the parameter":         {two, []string{"key=" + other}, nil},
+		"text in the parameter":              {one, []string{"key=;q=" + key}, nil},
+		"the parameter twice":                {one, []string{"key=" + key + "&key=x"}, nil},
+		"text after a key":                   {one, []string{"", "X-Api-Key: " + key + "-x"}, nil},
+		"a word before a key":                {one, []string{"", "X-Api-Key: x " + key}, nil},
+		"a header twice":                     {one, []string{"", "X-Api-Key: " + key, "X-Api-Key: x"}, nil},
+		"two copies":                         {one, []string{"", "Authorization: " + key + " " + key}, nil},
+		"text before a token":                {one, []string{"", "Authorization: Bearer token=" + key}, nil},
+		"text in a password":                 {one, []string{"", "Authorization: Basic " + basic("me", "x:"+key)}, nil},
 		"its own Basic":                      {one, []string{"", "Authorization: Basic bWU6cHc"}, nil},
 		"its own key":                        {one, []string{"", "X-Api-Key: mine"}, nil},
 		"its own key in the named header":    {one, []string{"", "X-Own: mine"}, nil},
@@ -131,19 +144,20 @@ func TestOnlyItsOwnHostGetsASecretAndNeverInAPathOrBody(t *testing.T) {
 		{Name: "KEY_3", Host: "a.test:8443", Value: "for another port"},
 	}})
 	const path = "/" + keyPlaceholder + "?key=" + otherPlaceholder
-	const others = " " + otherPlaceholder + " berth-placeholder-for-KEY_3"
 	client := f.client()
 	client.Transport.(*http.Transport).ForceAttemptHTTP2 = true // it must settle for HTTP/1.1
-	fetch(t, client, "https://a.test"+path, withHeader("X-Api-Key", keyPlaceholder+others), func(r *http.Request) {
+	fetch(t, client, "https://a.test"+path, withHeader("X-Api-Key", keyPlaceholder), func(r *http.Request) {
+		r.Header.Set("Authorization", "berth-placeholder-for-KEY_3")
 		r.Method, r.Body = http.MethodPost, io.NopCloser(strings.NewReader(keyPlaceholder))
 	})
-	if got, want := <-seen, path+"["+token+others+"] []"+keyPlaceholder; got != want {
+	if got, want := <-seen, path+"["+token+"] [berth-placeholder-for-KEY_3]"+keyPlaceholder; got != want {
 		t.Errorf("the host saw %q; want %q", got, want)
 	}
 }
 
 func TestPlaceholdersAreLimited(t *testing.T) {
 	f := brokering(t, "a.test", func(http.ResponseWriter, *http.Request) {})
+	f.Update(Rules{Credentials: []Credential{{Name: "KEY", Host: "a.test", Value: token, Header: "Authorization"}}})
 	client := f.client()
 	most := strings.Repeat(keyPlaceholder+" ", maxPlaceholders)
 	user := strings.Repeat("u", maxLoginBytes-len(":"+keyPlaceholder))
