@@ -16,6 +16,13 @@ import (
 	"github.com/berth-sh/berth/protocol/client"
 )
 
+func dialSFTP(t *testing.T, b Box) *sftp.Client {
+	t.Helper()
+	remote, err := sftp.NewClient(dialSSH(t, b))
+	Must(t, err)
+	return remote
+}
+
 func TestSSHCopiesFiles(t *testing.T) {
 	t.Parallel()
 	b, s := newSSH(t, newUp(t).Site, protocol.CreateRequest{
@@ -58,8 +65,7 @@ func TestSSHCopiesFiles(t *testing.T) {
 	b.Want(t, "echo * in/*", "in tree in/link in/moved in/resumed")
 
 	// Editors and sshfs write in the middle of a file, and rename one that is still open.
-	remote, err := sftp.NewClient(dialSSH(t, b))
-	Must(t, err)
+	remote := dialSFTP(t, b)
 	file, err := remote.OpenFile("in/moved", os.O_RDWR)
 	Must(t, err)
 	Must(t, Failure(file.WriteAt([]byte("i"), 2)))
@@ -72,10 +78,6 @@ func TestSSHCopiesFiles(t *testing.T) {
 		t.Errorf("the handle read %q, and the file has %q", seen, b.Get(t, "edited"))
 	}
 	Must(t, remote.Truncate("edited", 2))
-	file, err = remote.Create("edited")
-	Must(t, err)
-	Must(t, Failure(file.Write([]byte("never closed"))))
-	Must(t, remote.Close())
 	b.Want(t, "cat edited", "sh")
 
 	s.Want(t, `rsync -a tree/ $HOST:synced/ && rsync -a $HOST:synced/ again/ && diff -r tree again
@@ -84,6 +86,79 @@ func TestSSHCopiesFiles(t *testing.T) {
 		git -c user.name=A -c user.email=a@example.com commit -qm first && git push -q $HOST:repo.git main
 		git clone -q ssh://$HOST/workspace/repo.git ../clone && cat ../clone/deep/-env`, "k3y-4f1c")
 	awaitNoCommands(t, b)
+}
+
+func TestSFTPOnFilesThatChange(t *testing.T) {
+	t.Parallel()
+	b, s := newSSH(t, newUp(t).Site, protocol.CreateRequest{})
+	remote := dialSFTP(t, b)
+	open := func(name string, flags int) *sftp.File {
+		file, err := remote.OpenFile(name, flags)
+		Must(t, err)
+		return file
+	}
+	wantChanged := func(what string, err error) {
+		t.Helper()
+		if err == nil || !strings.Contains(err.Error(), "was changed") {
+			t.Errorf("%s: got %v", what, err)
+		}
+	}
+
+	// A download is of one version.
+	const size = 4<<20 + 10
+	for change, whole := range map[string]bool{
+		"echo more >> f": true, "touch f": true,
+		"tr '\\0' b < f > g; mv g f": false, "echo b | cat - f > g; mv g f": false, ": > f": false,
+	} {
+		b.Want(t, fmt.Sprintf("head -c %d /dev/zero > f", size), "")
+		file := open("f", os.O_RDONLY)
+		b.Want(t, change, "")
+		n, err := io.Copy(io.Discard, file)
+		if !whole {
+			wantChanged(change, err)
+		} else if err != nil || n < size || file.Close() != nil {
+			t.Errorf("%s: read %d bytes, %v", change, n, err)
+		}
+	}
+
+	// A part of a file undoes nothing that the guest has written.
+	for _, flags := range []int{os.O_WRONLY, os.O_WRONLY | os.O_APPEND} {
+		for change, want := range map[string]string{"echo guest >> f": "one\nguest", "echo > f": ""} {
+			b.Want(t, "echo one > f", "")
+			file := open("f", flags)
+			Must(t, Failure(file.Write([]byte("x"))))
+			b.Want(t, change, "")
+			wantChanged(change, file.Close())
+			b.Want(t, "cat f", want)
+		}
+	}
+	b.Want(t, "echo one > f", "")
+	file := open("f", os.O_WRONLY|os.O_APPEND)
+	Must(t, Failure(file.WriteAt([]byte("three"), 4)))
+	Must(t, Failure(file.WriteAt([]byte("two\n"), 0)))
+	b.Pause(t, b.ID)
+	Must(t, file.Close())
+	b.Want(t, "cat f", "one\ntwo\nthree")
+
+	// A handle follows its file.
+	writing, reading := open("f", os.O_WRONLY), open("f", os.O_RDONLY)
+	Must(t, remote.Rename("f", "moved"))
+	b.Want(t, "echo precious > f", "")
+	Must(t, writing.Truncate(2))
+	Must(t, writing.Close())
+	Must(t, reading.Chmod(0o600))
+	if info, err := reading.Stat(); err != nil || info.Size() != 2 {
+		t.Errorf("the handle has %v, %v", info, err)
+	}
+	b.Want(t, "stat -c '%s %a' f moved", "9 644\n2 600")
+
+	// An overwrite that is dropped can be resumed, whether it truncates first or, like scp, last.
+	b.Want(t, "echo OLD | tee first > last", "")
+	Must(t, Failure(open("first", os.O_WRONLY|os.O_TRUNC).Write([]byte("n"))))
+	Must(t, Failure(open("last", os.O_WRONLY).Write([]byte("new and"))))
+	Must(t, remote.Close())
+	s.Want(t, `echo new and whole > new; printf 'reput new %s\n' first last | sftp -b - $HOST > /dev/null`, "")
+	b.Want(t, "cat first last", "new and whole\nnew and whole")
 }
 
 func TestSFTPWaitsForItsTurn(t *testing.T) {
@@ -116,11 +191,16 @@ func TestSFTPKeepsToTheFilePolicy(t *testing.T) {
 		scp -p mine $HOST:in/ && scp $HOST:out/file . && cat file
 		scp mine $HOST:private || echo no upload
 		scp $HOST:out/link . || echo no download
-		scp big $HOST:in/mine || echo too large
+		scp big $HOST:in/big || echo too large
 		echo 'chmod 600 out/file' | sftp -b - $HOST > /dev/null || echo no chmod`,
 		"public\nno upload\nno download\ntoo large\nno chmod")
 	wantWords(t, &refused.Stderr, "files.writable", "files.exportable", "limits.file_mib")
 	b.Want(t, "cat in/mine private; stat -c %a out/file", "mine\nprivate\n644")
+
+	remote := dialSFTP(t, b)
+	raised := protocol.UpdateRequest{Limits: protocol.Limits{FileMiB: 2}}
+	Must(t, Failure(b.Client.UpdateSession(Bounded(t), b.ID, raised)))
+	Must(t, remote.Truncate("in/big", 2<<20))
 
 	var trail []string
 	Eventually(t, "the audit trail has the transfers", func() bool {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/pkg/sftp"
 
@@ -20,9 +21,8 @@ import (
 )
 
 const (
-	maxOpenFiles = 64
-	maxLinks     = 40 // in one chain, as in Linux
-	maxListed    = 1_000_000
+	maxLinks  = 40 // in one chain, as in Linux
+	maxListed = 1_000_000
 )
 
 // files answers SFTP with the file routes.
@@ -32,11 +32,12 @@ type files struct {
 	ctx      context.Context // of the channel: package sftp gives some requests none
 	notes    io.Writer
 	writable []string // the session's files.writable
-	maxBytes int64    // in one file
-	open     chan struct{}
+
+	maxBytes atomic.Int64 // in one file, when last asked
 
 	mu      sync.Mutex
-	uploads map[string]*upload // by path
+	handles map[string]*handle // by alias
+	opened  int
 }
 
 // serveSFTP returns once the client has no more to ask. OpenSSH shows only the code of a failure, so its words go
@@ -46,11 +47,8 @@ func serveSFTP(ctx context.Context, target Target, channel io.ReadWriteCloser, n
 	if err != nil {
 		return err
 	}
-	f := &files{
-		Target: target, ctx: ctx, notes: notes, writable: session.Files.Writable,
-		maxBytes: int64(session.Limits.FileMiB) << 20, open: make(chan struct{}, maxOpenFiles),
-		uploads: map[string]*upload{},
-	}
+	f := &files{Target: target, ctx: ctx, notes: notes, writable: session.Files.Writable, handles: map[string]*handle{}}
+	f.maxBytes.Store(int64(session.Limits.FileMiB) << 20)
 	start, err := f.workdir()
 	if err != nil {
 		return err
@@ -136,12 +134,25 @@ func (f *files) Filelist(r *sftp.Request) (sftp.ListerAt, error) {
 	if r.Method != "List" {
 		return f.describe(r.Filepath, f.stat)
 	}
-	var all listing
-	err := f.inTurn(r.Filepath, func() (err error) {
-		all, err = f.list(r.Filepath)
+	h, err := f.openHandle(r)
+	if err != nil {
+		return nil, f.status(err)
+	}
+	folder := openFolder{handle: h}
+	err = f.inTurn(h.path(), func() (err error) {
+		folder.listing, err = f.list(h.path())
 		return err
 	})
-	return all, f.status(err)
+	if err != nil {
+		_ = h.Close()
+		return nil, f.status(err)
+	}
+	return folder, nil
+}
+
+type openFolder struct {
+	*handle
+	listing
 }
 
 func (f *files) list(folder string) (all listing, _ error) {
@@ -161,6 +172,10 @@ func (f *files) list(folder string) (all listing, _ error) {
 func (f *files) Lstat(r *sftp.Request) (sftp.ListerAt, error) { return f.describe(r.Filepath, f.lstat) }
 
 func (f *files) describe(name string, stat func(string) (*protocol.FileInfo, error)) (sftp.ListerAt, error) {
+	name, u := f.resolve(name)
+	if name == "" && u != nil {
+		return listing{fileInfo{protocol.FileInfo{Type: protocol.TypeFile, Size: u.length()}}}, nil
+	}
 	info, err := stat(name)
 	if errors.Is(err, protocol.ErrPathNotAllowed) { // the route names only the last list that it tried
 		err = protocol.ErrPathNotAllowed.Errorf("%q is outside the session's files.exportable", name)
@@ -168,7 +183,7 @@ func (f *files) describe(name string, stat func(string) (*protocol.FileInfo, err
 	if err != nil {
 		return nil, f.status(err)
 	}
-	if u := f.uploadAt(name); u != nil && info.Type == protocol.TypeFile {
+	if u != nil && info.Type == protocol.TypeFile {
 		info.Size = u.length()
 	}
 	return listing{fileInfo{*info}}, nil
@@ -218,7 +233,7 @@ func (f *files) PosixRename(r *sftp.Request) error {
 	if err != nil {
 		return f.status(err)
 	}
-	f.moveUploads(r.Filepath, r.Target)
+	f.moveHandles(r.Filepath, r.Target)
 	return nil
 }
 
@@ -273,7 +288,7 @@ func (f *files) remove(name string, folder bool) error {
 	if err != nil {
 		return err
 	}
-	f.moveUploads(name, "")
+	f.moveHandles(name, "")
 	return nil
 }
 
@@ -296,14 +311,21 @@ func (f *files) link(target, name string) error {
 	})
 }
 
-// takeHandle counts a file as open, until release is called.
-func (f *files) takeHandle() (release func(), err error) {
-	select {
-	case f.open <- struct{}{}:
-		return sync.OnceFunc(func() { <-f.open }), nil
-	default:
-		return nil, fmt.Errorf("SFTP may have %d files open", maxOpenFiles)
+// checkSize refuses a file that is too large, but first asks whether the limit has been raised.
+func (f *files) checkSize(size uint64) error {
+	if size <= uint64(f.maxBytes.Load()) {
+		return nil
 	}
+	session, err := f.Client.Session(f.ctx, f.Session)
+	if err != nil {
+		return err
+	}
+	limit := int64(session.Limits.FileMiB) << 20
+	f.maxBytes.Store(limit)
+	if size > uint64(limit) {
+		return protocol.ErrTooLarge.Errorf("the session's limits.file_mib allows %d bytes in one file", limit)
+	}
+	return nil
 }
 
 // listing is all that one request describes.

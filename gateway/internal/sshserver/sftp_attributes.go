@@ -69,11 +69,12 @@ func (f *files) setAttributes(r *sftp.Request) error {
 	if values == nil {
 		return errors.New("the attributes are cut short")
 	}
-	if u := f.uploadAt(r.Filepath); u != nil {
+	name, u := f.resolve(r.Filepath)
+	if u != nil {
 		return u.set(flags, values)
 	}
 	if flags.Size {
-		u, err := f.openUpload(r.Filepath, sftp.FileOpenFlags{Write: true}, 0)
+		u, err := f.openUpload(&sftp.Request{Filepath: name}, sftp.FileOpenFlags{Write: true}, 0)
 		if err != nil {
 			return err
 		}
@@ -81,9 +82,9 @@ func (f *files) setAttributes(r *sftp.Request) error {
 		if err := u.set(flags, values); err != nil {
 			return err
 		}
-		return u.send()
+		return u.finish()
 	}
-	info, err := f.stat(r.Filepath)
+	info, err := f.stat(name)
 	if err != nil {
 		return err
 	}

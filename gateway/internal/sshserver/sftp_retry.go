@@ -19,6 +19,9 @@ const (
 
 // inTurn repeats a request about the path for as long as the session is too busy to begin it.
 func (f *files) inTurn(path string, request func() error) error {
+	if path == "" { // as a handle has it
+		return errRemoved
+	}
 	// Past this check, the only limit that a request can exceed is that on how many there are.
 	if err := protocol.CheckPath("a path", path); err != nil {
 		return err

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -27,21 +26,24 @@ const (
 
 // upload is a file that is open for writing. The file routes take only a whole file, and SFTP writes anywhere,
 // so it is put together on this computer, and sent as it is closed. If the client vanishes, nothing is.
+// But old content goes as soon as the client is done with it, or a resumed upload would take that for its start.
 type upload struct {
 	// Fixed at construction.
-	files     *files
+	*handle
 	spool     *os.File
-	release   func()
 	appending bool
 
-	mu      sync.Mutex
-	path    string   // empty once it has been removed
-	size    int64    // as the client sees it
-	old     int64    // how much of the guest's file still counts, where nothing has been written over it
-	written []extent // in order, and apart
-	changed bool
-	wanted  attributes
-	failed  error // why it must not be sent
+	mu       sync.Mutex
+	version  *protocol.FileInfo // of the guest's file; nil if the policy hides that
+	size     int64              // as the client sees it, but for appended
+	old      int64              // how much of the guest's file still counts, where nothing has been written over it
+	written  []extent           // in order, and apart
+	appended []extent           // likewise, by the client's offsets; they wait in the spool that far past size
+	changed  bool
+	sized    bool // the client has said where the file ends
+	merged   bool // the spool has bytes of the guest's file
+	wanted   attributes
+	failed   error // why it must not be sent
 }
 
 type extent struct{ start, end int64 }
@@ -51,7 +53,7 @@ func (f *files) Filewrite(r *sftp.Request) (io.WriterAt, error) { return f.OpenF
 
 // OpenFile implements [sftp.OpenFileWriter].
 func (f *files) OpenFile(r *sftp.Request) (sftp.WriterAtReaderAt, error) {
-	u, err := f.openUpload(r.Filepath, r.Pflags(), askedMode(r.Attrs)&^umask)
+	u, err := f.openUpload(r, r.Pflags(), askedMode(r.Attrs)&^umask)
 	if err != nil {
 		return nil, f.status(err)
 	}
@@ -74,101 +76,79 @@ func askedMode(attrs []byte) fs.FileMode {
 	return 0o666
 }
 
-func (f *files) openUpload(name string, flags sftp.FileOpenFlags, mode fs.FileMode) (_ *upload, err error) {
-	if f.uploadAt(name) != nil {
+func (f *files) openUpload(r *sftp.Request, flags sftp.FileOpenFlags, mode fs.FileMode) (_ *upload, err error) {
+	name, other := f.resolve(r.Filepath)
+	if other != nil {
 		return nil, fmt.Errorf("%q is already open for writing", name)
 	}
-	u := &upload{files: f, path: name, appending: flags.Append}
-	u.release, err = f.takeHandle()
+	u := &upload{appending: flags.Append}
+	u.handle, err = f.openHandle(r)
 	if err != nil {
 		return nil, err
 	}
 	u.spool, err = os.CreateTemp("", "berth-sftp-")
 	if err != nil {
-		u.release()
+		_ = u.handle.Close()
 		return nil, err
 	}
 	_ = os.Remove(u.spool.Name()) // so that no ending leaves it behind; Windows refuses
-	u.old, err = f.findOrCreate(name, flags, mode)
+	u.version, err = f.findOrCreate(name, flags, mode)
+	// A hidden file may be writable all the same, but only as a whole: reading what is left of it will be refused.
+	u.old = f.maxBytes.Load()
+	if u.version != nil {
+		u.old = u.version.Size
+	}
+	u.size = u.old
+	if err == nil && flags.Trunc {
+		err = u.truncate(0)
+	}
 	if err != nil {
 		u.discard()
 		return nil, err
 	}
-	if flags.Trunc {
-		u.changed = u.old > 0
-		u.old = 0
-	}
-	u.size = u.old
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.uploads[name] = u
+	u.upload = u
 	return u, nil
 }
 
-// findOrCreate returns the size of the file. Making a new one at once has it refused before its data is sent.
-func (f *files) findOrCreate(name string, flags sftp.FileOpenFlags, mode fs.FileMode) (int64, error) {
+// findOrCreate returns nil for a file that the policy hides.
+// Making a new one at once has it refused before its data is sent.
+func (f *files) findOrCreate(name string, flags sftp.FileOpenFlags, mode fs.FileMode) (*protocol.FileInfo, error) {
 	info, err := f.stat(name)
 	switch {
 	case err == nil && flags.Excl:
-		return 0, protocol.ErrFileExists.Errorf("%q exists", name)
+		return nil, protocol.ErrFileExists.Errorf("%q exists", name)
 	case err == nil && info.Type != protocol.TypeFile:
-		return 0, protocol.ErrNotAFile.Errorf("%q is not a plain file", name)
+		return nil, protocol.ErrNotAFile.Errorf("%q is not a plain file", name)
 	case err == nil:
-		return info.Size, nil
+		return info, nil
 	case errors.Is(err, protocol.ErrPathNotAllowed) && !flags.Excl:
-		// It may be writable all the same, but only as a whole: reading what is left of it will be refused.
-		return f.maxBytes, nil
+		return nil, nil
 	case !errors.Is(err, protocol.ErrFileNotFound) || !flags.Creat:
-		return 0, err
+		return nil, err
 	}
 	if err := f.checkFolderOf(name); err != nil {
-		return 0, err
+		return nil, err
 	}
-	return 0, f.transfer(name, func() error {
-		_, err := f.Client.WriteFile(f.ctx, f.Session, name, strings.NewReader(""), f.as(), client.WithMode(mode))
+	err = f.transfer(name, func() (err error) {
+		info, err = f.Client.WriteFile(f.ctx, f.Session, name, strings.NewReader(""), f.as(), client.WithMode(mode))
 		return err
 	})
-}
-
-func (f *files) uploadAt(name string) *upload {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.uploads[name]
-}
-
-// moveUploads follows a file or a folder to its new name, which is empty if it was removed.
-func (f *files) moveUploads(from, to string) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if replaced := f.uploads[to]; replaced != nil && from != to {
-		replaced.rename("")
-		delete(f.uploads, to)
-	}
-	for name, u := range maps.Clone(f.uploads) {
-		if !strings.HasPrefix(name+"/", from+"/") {
-			continue
-		}
-		delete(f.uploads, name)
-		if to == "" {
-			u.rename("")
-			continue
-		}
-		name = to + strings.TrimPrefix(name, from)
-		u.rename(name)
-		f.uploads[name] = u
-	}
-}
-
-func (u *upload) rename(name string) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.path = name
+	return info, err
 }
 
 func (u *upload) length() int64 {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return u.size
+	return u.size + total(u.appended)
+}
+
+func total(extents []extent) (bytes int64) {
+	for _, e := range extents {
+		bytes += e.end - e.start
+	}
+	return bytes
 }
 
 func (u *upload) WriteAt(data []byte, offset int64) (int, error) {
@@ -184,28 +164,68 @@ func (u *upload) WriteAt(data []byte, offset int64) (int, error) {
 }
 
 func (u *upload) write(data []byte, offset int64) error {
+	if err := u.files.checkSize(max(uint64(offset), uint64(offset)+uint64(len(data)))); err != nil {
+		return err
+	}
+	added := extent{offset, offset + int64(len(data))}
 	switch {
-	case offset < 0 || offset > u.files.maxBytes-int64(len(data)):
-		return u.tooLarge()
-	case u.appending && offset < u.old: // writes come out of order, so only their offsets can place them
-		return fmt.Errorf("a write that appends to %q must say where the file ends", u.path)
-	case len(u.written) == maxExtents:
-		return fmt.Errorf("%q may be written in %d separate parts", u.path, maxExtents)
+	case len(u.written)+len(u.appended) >= maxExtents:
+		return fmt.Errorf("%q may be written in %d separate parts", u.path(), maxExtents)
 	case len(data) == 0:
 		return nil
+	case u.appending:
+		if err := u.noteAppended(added); err != nil {
+			return err
+		}
+		offset += u.size
+	default:
+		u.written = addExtent(u.written, added)
+		u.size = max(u.size, added.end)
 	}
-	if _, err := u.spool.WriteAt(data, offset); err != nil {
-		return fmt.Errorf("keep %q on this computer until it is whole: %w", u.path, err)
-	}
-	end := offset + int64(len(data))
-	u.written = addExtent(u.written, extent{offset, end})
-	u.size = max(u.size, end)
 	u.changed = true
-	return nil
+	if _, err := u.spool.WriteAt(data, offset); err != nil {
+		return fmt.Errorf("keep %q on this computer until it is whole: %w", u.path(), err)
+	}
+	return u.emptyIfOverwritten()
 }
 
-func (u *upload) tooLarge() error {
-	return protocol.ErrTooLarge.Errorf("the session's limits.file_mib allows %d bytes in one file", u.files.maxBytes)
+// emptyIfOverwritten is for a client that truncates last, as scp does.
+func (u *upload) emptyIfOverwritten() error {
+	overwritten := u.old > 0 && len(u.written) > 0 && u.written[0].start == 0 && u.written[0].end > u.old
+	if !overwritten || u.path() == "" {
+		return nil
+	}
+	u.old = 0
+	if err := u.checkVersion(); err != nil {
+		return err
+	}
+	return u.store(0)
+}
+
+// noteAppended takes offsets only for the order of writes, which get here in any.
+// Some clients count them from zero, and some from the end of the file.
+func (u *upload) noteAppended(added extent) error {
+	bytes := total(u.appended) + added.end - added.start
+	u.appended = addExtent(u.appended, added)
+	if total(u.appended) != bytes {
+		return fmt.Errorf("writes that append to %q must have rising offsets", u.path())
+	}
+	return u.files.checkSize(uint64(u.size + bytes))
+}
+
+// placeAppended moves what has been appended to the end of the file.
+func (u *upload) placeAppended() error {
+	from := u.size
+	for _, e := range u.appended {
+		n, err := io.Copy(io.NewOffsetWriter(u.spool, u.size), io.NewSectionReader(u.spool, from+e.start, e.end-e.start))
+		if err != nil {
+			u.failed = err
+			return err
+		}
+		u.size += n
+	}
+	u.appended = nil
+	return u.spool.Truncate(u.size)
 }
 
 // addExtent joins the new extent with those that it touches.
@@ -232,20 +252,47 @@ func (u *upload) ReadAt(into []byte, offset int64) (int, error) {
 // complete fetches what has not been written over, so that the spool is the whole file.
 func (u *upload) complete() error {
 	var at int64
+	var fetched bool
 	for _, next := range append(slices.Clone(u.written), extent{u.old, u.old}) {
 		for end := min(next.start, u.old); at < end; at += blockBytes {
-			data, err := u.files.fetch(u.path, at, min(end-at, blockBytes))
+			length := min(end-at, blockBytes)
+			data, err := u.files.fetch(u.path(), at, length)
 			if err != nil {
 				return err
+			}
+			if int64(len(data)) < length {
+				return errChanged(u.path())
 			}
 			if _, err := u.spool.WriteAt(data, at); err != nil {
 				return err
 			}
+			fetched = true
 		}
 		at = next.end
 	}
+	if fetched {
+		if err := u.checkVersion(); err != nil {
+			return err
+		}
+		u.merged = true
+	}
 	u.old = 0
-	return u.spool.Truncate(u.size)
+	return u.placeAppended()
+}
+
+// checkVersion fails if someone else has written the guest's file.
+func (u *upload) checkVersion() error {
+	now, err := u.files.stat(u.path())
+	switch {
+	case errors.Is(err, protocol.ErrPathNotAllowed) && u.version != nil:
+		return nil // it is hidden, and this upload has replaced it
+	case err != nil:
+		return err
+	case u.version == nil || !sameVersion(now, u.version):
+		return errChanged(u.path())
+	}
+	u.version = now
+	return nil
 }
 
 // set changes the size now, and keeps the other attributes for the end.
@@ -256,14 +303,28 @@ func (u *upload) set(flags sftp.FileAttrFlags, values *sftp.FileStat) error {
 	if !flags.Size {
 		return nil
 	}
-	if values.Size > uint64(u.files.maxBytes) {
-		return u.tooLarge()
+	if err := u.files.checkSize(values.Size); err != nil {
+		return err
 	}
-	size := int64(values.Size)
+	return u.truncate(int64(values.Size))
+}
+
+func (u *upload) truncate(size int64) error {
+	if err := u.placeAppended(); err != nil {
+		return err
+	}
+	first := !u.changed && u.failed == nil && size < u.size
 	u.changed = u.changed || size != u.size
+	u.sized = true
 	u.size = size
 	u.old = min(u.old, size)
-	return u.spool.Truncate(size)
+	if err := u.spool.Truncate(size); err != nil {
+		return err
+	}
+	if first && u.path() != "" {
+		return u.send()
+	}
+	return nil
 }
 
 // TransferError says that the client has gone without closing the file.
@@ -281,47 +342,64 @@ func (u *upload) Close() error {
 	if failed != nil {
 		return failed
 	}
-	return u.files.status(u.send())
+	return u.files.status(u.finish())
 }
 
-func (u *upload) send() error {
+// finish gives the guest's file the content and the attributes that the client wants.
+func (u *upload) finish() error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	f := u.files
-	if u.path == "" || !u.changed && u.wanted == (attributes{}) {
+	if u.path() == "" || !u.changed && u.wanted == (attributes{}) {
 		return nil
 	}
-	if !u.changed {
-		info, err := f.stat(u.path)
-		if err != nil {
-			return err
-		}
-		return f.apply(info, u.wanted)
+	var err error
+	switch mode := u.wanted.mode; {
+	case !u.changed:
+		err = u.checkVersion()
+	case mode == nil:
+		err = u.send()
+	default:
+		err = u.send(client.WithMode(fs.FileMode(*mode)))
 	}
-	if err := u.complete(); err != nil {
-		return err
-	}
-	options := []client.FileOption{f.as()}
-	if mode := u.wanted.mode; mode != nil {
-		options = append(options, client.WithMode(fs.FileMode(*mode)))
-	}
-	var info *protocol.FileInfo
-	err := f.transfer(u.path, func() (err error) {
-		info, err = f.Client.WriteFile(f.ctx, f.Session, u.path, io.NewSectionReader(u.spool, 0, u.size), options...)
-		return err
-	})
 	if err != nil {
 		return err
 	}
-	return f.apply(info, u.wanted)
+	return u.files.apply(u.version, u.wanted)
+}
+
+// send replaces the guest's file. Only a client that gives all of it may undo what was written there meanwhile.
+func (u *upload) send(options ...client.FileOption) error {
+	if err := u.complete(); err != nil {
+		return err
+	}
+	whole := u.sized && !u.merged && !u.appending
+	if !whole {
+		if err := u.checkVersion(); err != nil {
+			return err
+		}
+	}
+	if err := u.store(u.size, options...); err != nil {
+		return err
+	}
+	u.changed = false
+	return nil
+}
+
+// store makes the start of the spool the guest's file.
+func (u *upload) store(length int64, options ...client.FileOption) error {
+	f := u.files
+	options = append(options, f.as())
+	return f.transfer(u.path(), func() error {
+		info, err := f.Client.WriteFile(f.ctx, f.Session, u.path(), io.NewSectionReader(u.spool, 0, length), options...)
+		if err == nil {
+			u.version = info
+		}
+		return err
+	})
 }
 
 func (u *upload) discard() {
 	_ = u.spool.Close()
 	_ = os.Remove(u.spool.Name()) // it has gone already, except on Windows
-	u.release()
-	f := u.files
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	maps.DeleteFunc(f.uploads, func(_ string, other *upload) bool { return other == u })
+	_ = u.handle.Close()
 }
