@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"net"
+	"slices"
 	"testing"
 
 	. "github.com/berth-sh/berth/e2e/harness"
@@ -25,6 +26,22 @@ func TestSSHOutlastsAPause(t *testing.T) {
 	s.Want(t, "curl -s --noproxy '*' http://"+free.Addr().String()+"/mine", "mine")
 	b.Pause(t, b.ID)
 	shell.Type(t, "echo $X$X\r", "keptkept")
+
+	// In a fork a command is hung up on. A terminal goes on, and waits for no reader.
+	command := s.Start(t, `ssh $HOST 'echo go; cat'`)
+	command.Type(t, "", "go")
+	shell.Type(t, "until [ -e forked ]; do sleep 0.1; done && seq 50000 && touch printed &\r", "[2]")
+	forked, err := b.Client.Fork(Bounded(t), b.ID, protocol.ForkRequest{})
+	Must(t, err)
+	fork := Box{Site: b.Site, ID: forked.ID}
+	fork.Want(t, "touch forked; until [ -e printed ]; do sleep 0.1; done; curl -s localhost:8000/mine", "mine")
+	Eventually(t, "the fork lists no command of ssh's", func() bool {
+		processes, err := b.Client.Processes(Bounded(t), fork.ID)
+		Must(t, err)
+		return !slices.ContainsFunc(processes, func(p protocol.Process) bool { return p.Command == "echo go; cat" })
+	})
+	Must(t, b.Client.DeleteSession(Bounded(t), fork.ID))
+	command.Type(t, "still here\n", "still here")
 
 	Must(t, Failure(b.Client.RestartSession(Bounded(t), b.ID)))
 	shell.WantExit(t, 255)

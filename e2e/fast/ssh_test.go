@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"os/user"
@@ -13,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -243,6 +245,47 @@ func TestSSHHangsUpOnWhatItsClientLeaves(t *testing.T) {
 	b.Pause(t, b.ID)
 	Must(t, Failure(b.Client.ResumeSession(Bounded(t), b.ID)))
 	awaitNoCommands(t, b)
+}
+
+func TestSSHHangsUpWhileAsleep(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	site, _ := c.Gateway(t)
+	bucket := c.FaultyBucket(t)
+	first := c.VMHost(t, "a")
+	Must(t, listUser())
+	b := site.LastingBox(t, protocol.CreateRequest{})
+	s := b.SSH(t)
+	shell, command := s.Start(t, `exec ssh -tt $HOST`), s.Start(t, `exec ssh $HOST 'echo go; sleep 1000'`)
+	shell.Type(t, "echo $((6*7))\r", "42")
+	command.Type(t, "", "go")
+	b.Pause(t, b.ID)
+	var stored atomic.Int32
+	bucket.OnWrite("/record", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		server.ServeHTTP(w, r)
+		stored.Add(1)
+	})
+	Must(t, shell.Cmd.Process.Kill())
+	Must(t, command.Cmd.Process.Kill())
+	Eventually(t, "both hang-ups are stored", func() bool { return stored.Load() >= 2 })
+	first.Interrupt(t)
+	c.VMHost(t, "b")
+	b.WantStillAsleep(t, b.ID)
+	Must(t, Failure(b.Client.ResumeSession(Bounded(t), b.ID)))
+	awaitNoCommands(t, b)
+}
+
+func TestSSHPipeIsNotAWatchersToOwn(t *testing.T) {
+	t.Parallel()
+	b := newUp(t).NewBox(t, protocol.CreateRequest{})
+	watcher := b.OpenRaw(t, b.MintFor(t, b.ID, protocol.ScopeWatch, time.Hour), b.ID)
+	terminal := InTerminal("terminal", "cat")
+	terminal.Pipe = &protocol.Pipe{Writer: "owner", Timeout: protocol.Duration(2 * time.Second)}
+	b.Begin(t, terminal)
+	watcher.Send(protocol.Frame{Type: protocol.FrameAttach, Channel: 1, ID: "terminal", Writer: "owner", Credit: 1000})
+	if ended := watcher.Until(protocol.FrameExit).Process; ended.Signal != "HUP" {
+		t.Errorf("with only a watcher, it ended as %+v", ended)
+	}
 }
 
 func TestSSHLosesNoByte(t *testing.T) {

@@ -42,6 +42,17 @@ func (c *channel) replay() []*protocol.Frame {
 	return frames
 }
 
+// replayDetach returns the frames that tell a new link of a detach. They start nothing.
+func (c *channel) replayDetach() []*protocol.Frame {
+	attach := &protocol.Frame{
+		Type: protocol.FrameAttach, Channel: c.opening.Channel, ID: c.opening.ID, Writer: c.opening.Writer,
+	}
+	if c.opening.Request != nil {
+		attach.ID = c.opening.Request.ID
+	}
+	return []*protocol.Frame{attach, {Type: protocol.FrameDetach, Channel: attach.Channel}}
+}
+
 // fromHost takes note of a frame, and returns what the client should get for it, if anything.
 func (c *channel) fromHost(frame *protocol.Frame) *protocol.Frame {
 	switch frame.Type {

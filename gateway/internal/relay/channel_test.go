@@ -85,7 +85,7 @@ func TestOnlyWhatNeedsAHostUnparks(t *testing.T) {
 		{1, frame{Type: protocol.FrameCredit, Credit: 1}, false},
 		{0, frame{Type: protocol.FrameCredit, Credit: 1}, true},
 		{1, frame{Type: protocol.FrameResize, Size: &protocol.Size{Cols: 9, Rows: 9}}, false},
-		{1, frame{Type: protocol.FrameDetach}, false},
+		{1, frame{Type: protocol.FrameDetach}, true},
 		{1, frame{Type: protocol.FrameInput}, false},
 		{1, frame{Type: protocol.FrameInput, Data: []byte("x")}, true},
 		{1, frame{Type: protocol.FrameCloseInput}, true},

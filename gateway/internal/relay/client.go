@@ -44,8 +44,7 @@ func (r *Relay) handle(frame *protocol.Frame) (answer *protocol.Frame, err error
 	case c == nil:
 		return nil, nil
 	case frame.Type == protocol.FrameDetach:
-		delete(r.channels, frame.Channel)
-		r.pass(frame, false)
+		r.detach(c, frame)
 		return nil, nil
 	case frame.Type == protocol.FrameCredit:
 		return nil, r.credit(c, frame)
@@ -69,6 +68,16 @@ func (r *Relay) pass(frame *protocol.Frame, needed bool) {
 	} else if needed {
 		r.wanted.fire()
 	}
+}
+
+// detach tells a host even of a channel that it does not have, since that may own a pipe. This wakes no session.
+func (r *Relay) detach(c *channel, frame *protocol.Frame) {
+	delete(r.channels, frame.Channel)
+	owed := r.link == nil && !r.readOnly && len(r.detached) < protocol.MaxChannels
+	if owed {
+		r.detached = append(r.detached, c)
+	}
+	r.pass(frame, owed)
 }
 
 func (r *Relay) open(frame *protocol.Frame) (*protocol.Frame, error) {

@@ -107,6 +107,12 @@ func (r *Relay) carry(ctx context.Context, l *link) (revision int64, err error) 
 	r.mu.Lock()
 	r.link = l
 	r.wanted.clear()
+	for _, c := range r.detached {
+		for _, frame := range c.replayDetach() {
+			l.write(frame)
+		}
+	}
+	r.detached = nil
 	for _, number := range slices.Sorted(maps.Keys(r.channels)) {
 		for _, frame := range r.channels[number].replay() {
 			l.write(frame)

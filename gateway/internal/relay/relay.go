@@ -49,6 +49,7 @@ type Relay struct {
 	link        *link // nil while parked or between hosts
 	channels    map[uint32]*channel
 	lastChannel uint32
+	detached    []*channel // while there was no link; the next one says so
 }
 
 // status is as much of a session as a client is told of when it changes.

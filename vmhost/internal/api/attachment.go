@@ -4,6 +4,8 @@ package api
 
 import (
 	"cmp"
+	"context"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/process"
@@ -20,18 +22,21 @@ type attachment struct {
 	shown    protocol.Size    // the last that the client was told
 }
 
+// closePipeTimeout bounds the wait to find a process and to store that its pipe is closed.
+const closePipeTimeout = time.Minute
+
 var dataFrames = [2]protocol.FrameType{protocol.FrameStdout, protocol.FrameStderr}
 
 // serve attaches, and then sends output until the exit or the end of the channel.
 func (c *channel) serve() error {
+	defer c.closePipeIfDetached()
 	if err := c.find(); err != nil {
 		return err
 	}
-	logs, leave := c.process.Own(c.opening.Writer)
+	logs, leave := c.process.Own(c.pipeWriter())
 	a := &attachment{channel: c, repaints: c.opening.Screen && c.process.IsTerminal(), logs: logs, owner: leave != nil}
 	if a.owner {
 		defer leave()
-		defer a.closePipeIfDetached()
 	}
 	defer func() {
 		for _, reader := range a.readers {
@@ -44,13 +49,36 @@ func (c *channel) serve() error {
 	return a.pump()
 }
 
+// pipeWriter returns the name under which the channel may own a pipe. One that only watches has none.
+func (c *channel) pipeWriter() string {
+	if c.socket.access == protocol.AccessWatch {
+		return ""
+	}
+	return c.opening.Writer
+}
+
 // closePipeIfDetached tells an owner that has left from one whose link was cut.
-func (a *attachment) closePipeIfDetached() {
-	a.socket.mu.Lock()
-	detached := a.detached
-	a.socket.mu.Unlock()
-	if detached {
-		a.process.ClosePipe()
+// The detach may have come before the process was found, and the socket may close right after it.
+func (c *channel) closePipeIfDetached() {
+	s := c.socket
+	s.mu.Lock()
+	detached := c.detached
+	s.mu.Unlock()
+	if !detached || c.pipeWriter() == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), closePipeTimeout)
+	defer cancel()
+	p := c.process
+	if p == nil {
+		id := c.opening.ID
+		if c.opening.Request != nil {
+			id = c.opening.Request.ID
+		}
+		p, _ = s.session.Processes.Find(ctx, id, s.generation) // there may be none
+	}
+	if p != nil && p.PipedTo(c.pipeWriter()) {
+		p.ClosePipe(ctx)
 	}
 }
 

@@ -3,6 +3,7 @@ package process
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -23,17 +24,24 @@ const (
 // pipe ties a process to one attachment, its owner. It is zero for a process that has none.
 type pipe struct {
 	protocol.Pipe
+	// Session and Generation say where the owner is. A copy of the process anywhere else has none.
+	Session    string `json:"session"`
+	Generation int    `json:"generation"`
+
 	Absent time.Duration `json:"absent,omitempty"` // since the owner was last attached
 	Closed bool          `json:"closed,omitempty"` // the owner will not come back
 	HungUp bool          `json:"hung_up,omitempty"`
 }
+
+func (p pipe) ownedBy(writer string) bool { return writer != "" && p.Writer == writer }
 
 // openPipe is for a process that has no output yet.
 func (p *Process) openPipe(request *protocol.Pipe) {
 	if request == nil {
 		return
 	}
-	p.Pipe = pipe{Pipe: *request}
+	r := p.table.Guest.State().Record
+	p.Pipe = pipe{Pipe: *request, Session: r.ID, Generation: r.Generation}
 	p.private = !p.terminal
 	for _, log := range p.logs {
 		log.Pipe()
@@ -45,7 +53,7 @@ func (p *Process) openPipe(request *protocol.Pipe) {
 func (p *Process) Own(writer string) (logs [2]*stream.Log, leave func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.Pipe.Writer == "" || p.Pipe.Writer != writer {
+	if !p.Pipe.ownedBy(writer) {
 		return p.Logs(), nil
 	}
 	p.owners++
@@ -57,12 +65,51 @@ func (p *Process) Own(writer string) (logs [2]*stream.Log, leave func()) {
 	}
 }
 
-// ClosePipe says that the owner will not come back. The process is hung up on as soon as the session is
-// awake, and a command leaves the table once it has ended.
-func (p *Process) ClosePipe() {
+// PipedTo reports whether writer owns the process's pipe.
+func (p *Process) PipedTo(writer string) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.Pipe.ownedBy(writer)
+}
+
+// ClosePipe says that the owner will not come back. The process is hung up on as soon as the session is
+// awake, and a command leaves the table once it has ended.
+func (p *Process) ClosePipe(ctx context.Context) {
+	p.mu.Lock()
 	p.closePipe()
+	id := p.record.ID
+	unstored := p.Pipe.Closed && !p.table.Guest.State().Reachable
+	p.mu.Unlock()
+	if unstored {
+		p.table.Guest.StoreClosedPipe(ctx, id)
+	}
+}
+
+// ClosePipes closes those that were closed while the session slept. It needs the lock.
+func (t *Table) ClosePipes(ids []string) {
+	for _, id := range ids {
+		if p := t.list.find(id); p != nil {
+			p.closePipe()
+		}
+	}
+}
+
+// dropInheritedPipes is for a fork, a session from a snapshot, and one that has gone back. Its commands
+// have nobody to talk to, and are hung up on. Its terminals go on as ordinary ones, with their programs.
+func (t *Table) dropInheritedPipes() {
+	r := t.Guest.State().Record
+	for _, p := range slices.Clone(t.list.processes) {
+		switch {
+		case p.Pipe.Writer == "", p.Pipe.Closed, p.Pipe.Session == r.ID && p.Pipe.Generation == r.Generation:
+		case p.terminal:
+			p.Pipe = pipe{}
+			for _, log := range p.logs {
+				log.ClosePipe()
+			}
+		default:
+			p.closePipe()
+		}
+	}
 }
 
 func (p *Process) closePipe() {

@@ -210,7 +210,7 @@ func (p *Process) current() *Process {
 // Of one that has ended, it closes the pipe.
 func (p *Process) Kill(ctx context.Context) (record protocol.Process, err error) {
 	if p.Ended() {
-		p.ClosePipe()
+		p.ClosePipe(ctx)
 	}
 	var wasService bool
 	err = p.await(ctx, func(state State) bool {

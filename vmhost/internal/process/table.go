@@ -33,6 +33,8 @@ type Guest interface {
 	LoadProcesses(ctx context.Context) error
 	// StoreServices follows the start or the kill of a service.
 	StoreServices(ctx context.Context)
+	// StoreClosedPipe has the next wake, on any host, close the pipe of a process that is stored already.
+	StoreClosedPipe(ctx context.Context, id string)
 	// State needs the lock.
 	State() State
 	// Touch says that input has been accepted. It needs the lock.
@@ -166,6 +168,7 @@ func (t *Table) LastEnd() time.Time { return t.lastEnd }
 
 // Follow carries the traffic of every running process over a new connection.
 func (t *Table) Follow(c *guestconn.Conn) {
+	t.dropInheritedPipes()
 	for _, p := range t.list.running() {
 		c.Go(func() { p.follow(c) })
 	}

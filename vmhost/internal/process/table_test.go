@@ -70,11 +70,12 @@ type awakeGuest struct {
 	state State
 }
 
-func (g *awakeGuest) Hold(context.Context) (func(), error) { return func() {}, nil }
-func (g *awakeGuest) LoadProcesses(context.Context) error  { return errors.ErrUnsupported }
-func (g *awakeGuest) State() State                         { return g.state }
-func (g *awakeGuest) StoreServices(context.Context)        {}
-func (g *awakeGuest) Touch()                               {}
+func (g *awakeGuest) Hold(context.Context) (func(), error)    { return func() {}, nil }
+func (g *awakeGuest) LoadProcesses(context.Context) error     { return errors.ErrUnsupported }
+func (g *awakeGuest) State() State                            { return g.state }
+func (g *awakeGuest) StoreServices(context.Context)           {}
+func (g *awakeGuest) StoreClosedPipe(context.Context, string) {}
+func (g *awakeGuest) Touch()                                  {}
 
 var testLimits = protocol.Limits{OutputBytes: 1 << 20}
 

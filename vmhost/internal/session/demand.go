@@ -5,6 +5,7 @@ package session
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -67,6 +68,23 @@ func (d *demand) StoreServices(ctx context.Context) {
 	})
 	if err != nil && ctx.Err() == nil {
 		s.log.Warn("cannot store a change to the session's services yet", "error", err)
+	}
+}
+
+// StoreClosedPipe wakes nothing. If it fails, the pipe's timeout closes that.
+func (d *demand) StoreClosedPipe(ctx context.Context, id string) {
+	s := d.s
+	err := s.doSettled(ctx, func() error {
+		if s.record.State != protocol.StatePaused || slices.Contains(s.record.ClosedPipes, id) {
+			return nil
+		}
+		return s.change(func(r *record.Record) error {
+			r.ClosedPipes = append(slices.Clone(r.ClosedPipes), id)
+			return nil
+		})
+	})
+	if err != nil {
+		s.log.Warn("cannot store that a pipe is closed", "process", id, "error", err)
 	}
 }
 

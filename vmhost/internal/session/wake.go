@@ -146,12 +146,15 @@ func (st *start) restore(want intent) (set secrets.Set, err error) {
 		s.Processes.SetList(nil)
 	}
 	s.mu.Unlock()
+	var closedPipes []string
 	err = s.write(func(r *record.Record) (err error) {
 		if r.Limits != p.next.Limits || r.BootsNext != s.record.BootsNext {
 			return ErrStale // another host has just resized it
 		}
 		st.own(r, p.next.Reason, p.next.Detail)
 		p.apply(r)
+		closedPipes = append(closedPipes, r.ClosedPipes...)
+		r.ClosedPipes = nil
 		set, err = s.secretsOf(*r) // which another host may just have changed
 		return err
 	})
@@ -163,6 +166,7 @@ func (st *start) restore(want intent) (set secrets.Set, err error) {
 			old.End(protocol.StatusLost)
 		}
 		s.Processes.SetList(processes)
+		s.Processes.ClosePipes(closedPipes)
 	})
 	return set, err
 }
