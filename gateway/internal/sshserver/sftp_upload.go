@@ -217,7 +217,8 @@ func (u *upload) noteAppended(added extent) error {
 func (u *upload) placeAppended() error {
 	from := u.size
 	for _, e := range u.appended {
-		n, err := io.Copy(io.NewOffsetWriter(u.spool, u.size), io.NewSectionReader(u.spool, from+e.start, e.end-e.start))
+		part := io.NewSectionReader(u.spool, from+e.start, e.end-e.start)
+		n, err := io.Copy(io.NewOffsetWriter(u.spool, u.size), part)
 		if err != nil {
 			u.failed = err
 			return err

@@ -36,7 +36,8 @@ func TestWherePlaceholdersAreReplaced(t *testing.T) {
 		sent, want []string
 	}{
 		"a scheme": {
-			one, []string{"", "Authorization: DeepL-Auth-Key " + key}, []string{"", "Authorization: DeepL-Auth-Key v/1 &"},
+			one, []string{"", "Authorization: DeepL-Auth-Key " + key},
+			[]string{"", "Authorization: DeepL-Auth-Key v/1 &"},
 		},
 		"any text in the secret's own header": {
 			[]Credential{{Name: "KEY", Value: "v", Header: "authorization"}},
