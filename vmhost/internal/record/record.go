@@ -72,6 +72,8 @@ type Record struct {
 	MachineVolumes []stored.Mounted `json:"machine_volumes,omitempty"`
 	// BootsNext means that the next start boots the newest files, in the size that Limits has by then.
 	BootsNext bool `json:"boots_next,omitempty"`
+	// ClosedPipes names the processes whose owners have left since Output was stored. The next wake takes them.
+	ClosedPipes []string `json:"closed_pipes,omitempty"`
 	// KeptSnapshot is the last that was made unasked. It alone may be set by a host that does not run the session.
 	KeptSnapshot string `json:"kept_snapshot,omitempty"`
 	// Shared means that others may refer to what lies under the session's prefix, so only collection deletes any of it.
