@@ -41,7 +41,8 @@ func TestBringYourOwnEnvironment(t *testing.T) {
 		defer o.CLI(t, "rm", b.ID)
 		b.Want(t, "mkdir out; cp /etc/built out", "")
 
-		b.Want(t, "git clone -q https://git.berth.test:$SECURE/private.git && git -C private log --format=%s >out/log", "")
+		b.Want(t, "git clone -q https://git.berth.test:$SECURE/private.git", "")
+		b.Want(t, "git -C private log --format=%s >out/log", "")
 		b.Want(t, `curl -sS -H "x-api-key: $API_KEY" https://api.berth.test:$SECURE/keys >out/answer`, "")
 		o.wantRequests(t, " ["+apiKey+"] [] []")
 
@@ -53,7 +54,8 @@ func TestBringYourOwnEnvironment(t *testing.T) {
 			"--restart")
 		wantSize(t, b, 1, 640, 20480)
 		o.CLI(t, "ports", b.ID, "--wait", "8000", "--timeout", Patience.String())
-		b.Want(t, "curl -sS localhost:8000 >out/page; head -c 6M /dev/urandom >out/data; sha256sum out/data >out/sum", "")
+		b.Want(t, "curl -sS localhost:8000 >out/page", "")
+		b.Want(t, "head -c 6M /dev/urandom >out/data; sha256sum out/data >out/sum", "")
 
 		// Until the gate opens, rsync is given only the start of what the session sends.
 		computer := b.SSH(t)

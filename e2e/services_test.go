@@ -9,7 +9,8 @@ import (
 )
 
 // countedService prints which run it is, and leaves a child that would hold the lock.
-const countedService = `exec 9>lock; flock -n 9 || exit; echo >>runs; sync; echo "run $(wc -l <runs)"; sleep 1000 & wait`
+const countedService = `exec 9>lock; flock -n 9 || exit; echo >>runs; sync
+	echo "run $(wc -l <runs)"; sleep 1000 & wait`
 
 func TestServicesOutlastTheirMachineAndTheirHost(t *testing.T) {
 	data := t.TempDir()

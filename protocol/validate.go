@@ -86,7 +86,8 @@ func (r *ProcessRequest) Validate() error {
 	case r.Shell != "" && !ValidName(r.Shell):
 		return CheckName("shell", r.Shell)
 	case r.Restart != "" && r.Restart != RestartAlways && r.Restart != RestartOnFailure:
-		return ErrInvalidRequest.Errorf("restart must be %s or %s, not %.40q", RestartAlways, RestartOnFailure, r.Restart)
+		return ErrInvalidRequest.Errorf(
+			"restart must be %s or %s, not %.40q", RestartAlways, RestartOnFailure, r.Restart)
 	case r.Restart != "" && (r.PTY != nil || r.Stdin || r.Shell != "" || r.Watch != nil || r.Pipe != nil):
 		return ErrInvalidRequest.Errorf("a process that restarts takes no pty, stdin, shell, watch or pipe")
 	case r.CPUSeconds < 0:

@@ -86,8 +86,8 @@ func TestResize(t *testing.T) {
 		larger := protocol.Limits{DiskMiB: 192}
 		WantCode(t, Failure(b.Client.Fork(Bounded(t), b.ID, protocol.ForkRequest{Limits: larger})),
 			protocol.ErrRestartRequired, "restart")
-		WantCode(t, Failure(b.Client.CreateSession(Bounded(t), protocol.CreateRequest{Snapshot: snapshot, Limits: larger})),
-			protocol.ErrRestartRequired, "restart")
+		create := protocol.CreateRequest{Snapshot: snapshot, Limits: larger}
+		WantCode(t, Failure(b.Client.CreateSession(Bounded(t), create)), protocol.ErrRestartRequired, "restart")
 		for _, args := range [][]string{
 			{"fork", b.ID}, {"fork", b.ID, "--paused"}, {"create", "--snapshot", snapshot},
 		} {

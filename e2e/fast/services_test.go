@@ -31,7 +31,8 @@ func TestServices(t *testing.T) {
 	}
 
 	run("OnFailureRunsUntilItSucceeds", func(t *testing.T, b Box) {
-		b.Begin(t, Job{ID: "job", Command: countRuns + "echo oops >&2; [ $run = 3 ]", Restart: protocol.RestartOnFailure})
+		const command = countRuns + "echo oops >&2; [ $run = 3 ]"
+		b.Begin(t, Job{ID: "job", Command: command, Restart: protocol.RestartOnFailure})
 		result := b.Wait(t, "job")
 		WantEnding(t, result, protocol.StatusExited, 0)
 		if result.Stdout != "run 1\nrun 2\nrun 3\n" || result.Stderr != "oops\noops\noops\n" || result.Restarts != 2 {
@@ -61,7 +62,8 @@ func TestServices(t *testing.T) {
 		b.CLI(t, "resume", b.ID)
 		b.AwaitOutput(t, "loop", "!\n")
 		awaitWaiting(t, b, "loop")
-		if listed := b.CLI(t, "ls", b.ID); !strings.Contains(listed, "service") || !strings.Contains(listed, "waiting") {
+		listed := b.CLI(t, "ls", b.ID)
+		if !strings.Contains(listed, "service") || !strings.Contains(listed, "waiting") {
 			t.Errorf("berth ls printed %q", listed)
 		}
 		if said := b.CLI(t, "kill", b.ID, "loop"); said != "loop killed" {
@@ -123,11 +125,11 @@ func TestServices(t *testing.T) {
 	})
 
 	run("SaysWhyALaterRunDoesNotStart", func(t *testing.T, b Box) {
-		WantCode(t, Failure(b.Client.StartProcess(Bounded(t), b.ID,
-			Job{ID: "app", Argv: []string{"./app"}, Restart: protocol.RestartAlways})), protocol.ErrProgramNotFound, "app")
+		app := Job{ID: "app", Argv: []string{"./app"}, Restart: protocol.RestartAlways}
+		WantCode(t, Failure(b.Client.StartProcess(Bounded(t), b.ID, app)), protocol.ErrProgramNotFound, "app")
 		const install = `printf '#!/bin/sh\nrm $0; echo %s\n' >next; chmod +x next; mv next app`
 		b.Want(t, strings.Replace(install, "%s", "first", 1), "")
-		b.Begin(t, Job{ID: "app", Argv: []string{"./app"}, Restart: protocol.RestartAlways})
+		b.Begin(t, app)
 		Eventually(t, "it says why", func() bool {
 			said := b.Output(t, "app", client.OutputOptions{Stream: protocol.Stderr})
 			return strings.HasPrefix(said, `berth: the service did not start: the guest has no program "./app"`)

@@ -59,7 +59,7 @@ func TestPoetryWorksWithOnlyTheSimpleAPIUpstream(t *testing.T) {
 	poetry.run(false, "add banned", "Berth: banned is denied by 'banned'")
 	poetry.run(false, "add tool==2.0", "Berth: tool 2.0 is denied by 'tool>=2'")
 	poetry.run(true, "add tool", "Installing helper (1.0)", "Installing tool (1.0)")
-	g.recordedAmong("pypi tool 2.0 refused", "pypi tool 1.0 allowed cache", "pypi helper 1.0 allowed cache")
+	g.recordedAmong("pypi tool 2.0 refused", "pypi tool 1.0 allowed "+m.URL+"/simple", "pypi helper 1.0 allowed cache")
 	lock := poetry.read("poetry.lock")
 	for _, text := range []string{"sha256:" + sum, "sha256:" + helperSum, `description = "About tool"`} {
 		if !strings.Contains(lock, text) || strings.Contains(lock, "127.0.0.1") {
