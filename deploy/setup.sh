@@ -111,6 +111,7 @@ want_test_programs() {
 	want_cargo
 	[[ -e /usr/include/stdlib.h ]] || packages+=(libc6-dev)
 	want curl curl
+	want bzip2 bzip2
 	want xz xz-utils
 	want zstd zstd
 	want lz4 lz4

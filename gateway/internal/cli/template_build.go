@@ -35,7 +35,7 @@ is that folder, or the one that the file is in.` + registryHelp
   berth template build app . -f docker/Dockerfile --target dev --secret NPM_TOKEN
   berth template build data
   berth template build api ./api.yaml
-  berth template build tools --from default --apt jq --pip ruff
+  berth template build tools --from default --apt sqlite3 --pip ruff
   berth template build alpine --image docker.io/library/alpine:3
   docker save my-app | berth template build app --archive -`
 	flags := cmd.Flags()

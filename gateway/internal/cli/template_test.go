@@ -69,6 +69,19 @@ func TestWhatAPathMeansToABuild(t *testing.T) {
 	}
 }
 
+func TestFlagsAddToARecipe(t *testing.T) {
+	got, err := readRecipe(strings.Fields("--from default --allow a.test --allow b.test:8443 --vcpus 2 --memory 768 " +
+		"--disk 4096 --start serve --start-port 80 --start-ready check")...)
+	want := protocol.Recipe{
+		From: "default", Network: protocol.Network{Allow: []string{"a.test", "b.test:8443"}},
+		Limits: protocol.MachineSize{VCPUs: 2, MemoryMiB: 768, DiskMiB: 4096},
+		Start:  protocol.StartCommand{Command: "serve", Port: 80, Ready: "check"},
+	}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("the recipe is %+v (%v)", got, err)
+	}
+}
+
 func TestBuildSecretsComeFromVariablesAndFiles(t *testing.T) {
 	t.Setenv("TOKEN", "of the shell")
 	t.Setenv("HOME", t.TempDir())
