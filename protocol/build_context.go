@@ -20,6 +20,8 @@ const (
 const (
 	DockerfileName = "Dockerfile"
 	IgnoreFileName = ".dockerignore"
+	// OwnIgnoreFileName wins over IgnoreFileName when it is the context's Dockerfile that is built.
+	OwnIgnoreFileName = DockerfileName + IgnoreFileName
 )
 
 // ContextSize holds a context to its limits.

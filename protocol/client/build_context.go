@@ -2,6 +2,7 @@ package client
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -22,11 +23,10 @@ import (
 // It puts the patterns in the request, so that the server goes by the same.
 func packContext(folder string, request *protocol.BuildRequest) (io.ReadCloser, error) {
 	if request.Ignore == "" {
-		content, err := text.ReadFile(filepath.Join(folder, protocol.IgnoreFileName), protocol.MaxIgnoreBytes)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		var err error
+		if request.Ignore, err = readIgnoreFile(folder, request.Recipe); err != nil {
 			return nil, err
 		}
-		request.Ignore = string(content)
 	}
 	ignored, err := readIgnored(request.Ignore)
 	if err != nil {
@@ -52,6 +52,21 @@ func packContext(folder string, request *protocol.BuildRequest) (io.ReadCloser, 
 		fill.CloseWithError(err)
 	}()
 	return packed, nil
+}
+
+// readIgnoreFile returns the text of the one that applies. It is empty only if there is none.
+func readIgnoreFile(folder string, recipe protocol.Recipe) (string, error) {
+	names := []string{protocol.OwnIgnoreFileName, protocol.IgnoreFileName}
+	if recipe.From+recipe.Image+recipe.Dockerfile != "" {
+		names = names[1:]
+	}
+	for _, name := range names {
+		content, err := text.ReadFile(filepath.Join(folder, name), protocol.MaxIgnoreBytes)
+		if !errors.Is(err, fs.ErrNotExist) {
+			return cmp.Or(string(content), "\n"), err
+		}
+	}
+	return "", nil
 }
 
 type packedContext struct {

@@ -3,6 +3,7 @@
 import fs from "node:fs";
 import { BerthError } from "./errors.js";
 import type { PackedFolder } from "./templates.js";
+import type { BuildRequest } from "./types.js";
 
 const MAX_BYTES = 2 * 1024 * 1024 * 1024;
 const MAX_ENTRIES = 200_000;
@@ -12,6 +13,8 @@ const MAX_HELD_BYTES = 256 << 10;
 const BLOCK = 512;
 
 const WILDCARDS: Record<string, string> = { "*": "[^/]*", "?": "[^/]", "**/": "(.*/)?", "**": ".*" };
+/** As in Docker, two stars stand for whole folders, unless they end a pattern or start one with no other wildcard. */
+const INNER_STARS = /(?!^\*\*[^*?[\\]*$)\*\*(?=[^/])/g;
 
 class Pattern {
   readonly isException: boolean;
@@ -22,11 +25,11 @@ class Pattern {
     this.isException = line.startsWith("!");
     const parts: string[] = [];
     for (const part of line.replace(/^!/, "").trim().split("/")) {
-      if (part === ".." && parts.length > 0) parts.pop();
+      if (part === ".." && parts.length > 0 && parts.at(-1) !== "..") parts.pop();
       else if (part && part !== ".") parts.push(part);
     }
     this.#text = parts.join("/");
-    const source = this.#text.replace(/\*\*\/?|\\.|\[[^\]]*\]|[^\w/]/gs, (token) => {
+    const source = this.#text.replace(INNER_STARS, "**/").replace(/\*\*\/?|\\.|\[[^\]]*\]|[^\w/]/gs, (token) => {
       if (token.length > 1 && token.startsWith("[")) return token;
       return WILDCARDS[token] ?? `\\u${token.charCodeAt(token.length - 1).toString(16).padStart(4, "0")}`;
     });
@@ -44,15 +47,17 @@ class Pattern {
   }
 }
 
-async function readIgnore(folder: string): Promise<string> {
-  const path = `${folder}/.dockerignore`;
+async function readIgnore(folder: string, recipe: BuildRequest): Promise<string> {
+  const own = `${folder}/Dockerfile.dockerignore`;
+  const hasSource = [recipe.from, recipe.image, recipe.dockerfile].some(Boolean);
+  const path = !hasSource && fs.existsSync(own) ? own : `${folder}/.dockerignore`;
   if (!fs.existsSync(path)) return "";
   if ((await fs.promises.stat(path)).size > MAX_IGNORE_BYTES) {
     throw new BerthError("limit_exceeded", `.dockerignore may have at most ${MAX_IGNORE_BYTES >> 10} KiB`);
   }
   const content = await fs.promises.readFile(path);
   const encodings: Record<string, string> = { "255,254": "utf-16le", "254,255": "utf-16be" };
-  return new TextDecoder(encodings[content.subarray(0, 2).join()]).decode(content);
+  return new TextDecoder(encodings[content.subarray(0, 2).join()]).decode(content) || "\n"; // even an empty one wins
 }
 
 interface Entry {
@@ -116,8 +121,8 @@ async function pack(top: string, { name, info }: Entry): Promise<BlobPart[]> {
 }
 
 /** Returns a tar of what is not ignored in a folder, after refusing one that is too large. */
-export async function packFolder(folder: string, given?: string): Promise<PackedFolder> {
-  const ignore = given || (await readIgnore(folder));
+export async function packFolder(folder: string, recipe: BuildRequest): Promise<PackedFolder> {
+  const ignore = recipe.ignore || (await readIgnore(folder, recipe));
   if (ignore.includes("\0")) throw new BerthError("invalid_request", ".dockerignore has a NUL byte; save it as UTF-8");
   const lines = ignore.split(/[\r\n]/).filter((line) => line.trim() && !line.startsWith("#"));
   const entries: Entry[] = [];

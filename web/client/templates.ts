@@ -40,7 +40,7 @@ export interface PackedFolder {
   ignore: string;
 }
 
-export type FolderPacker = (folder: string, ignore?: string) => Promise<PackedFolder>;
+export type FolderPacker = (folder: string, recipe: BuildRequest) => Promise<PackedFolder>;
 
 export class Templates {
   readonly #transport: Transport;
@@ -79,7 +79,7 @@ export class Templates {
       if (!this.#packFolder || options.context) {
         throw new BerthError("invalid_request", "a folder can be given only in Node, and in place of a context");
       }
-      const { tar, ignore } = await this.#packFolder(options.folder, recipe.ignore);
+      const { tar, ignore } = await this.#packFolder(options.folder, recipe);
       uploads.context = tar;
       recipe = { ...recipe, ignore };
     }

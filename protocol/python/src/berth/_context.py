@@ -17,6 +17,8 @@ _MAX_ENTRIES = 200_000
 _MAX_IGNORE_BYTES = 64 << 10
 _CHUNK = 256 << 10
 
+# As in Docker, "**" stands for whole folders, unless it ends a pattern or starts one with no other wildcard.
+_INNER_STARS = re.compile(r"(?!^\*\*[^*?[\\]*$)\*\*(?=[^/])")
 _TOKEN = re.compile(r"\*\*/?|\\.|\[[^\]]*\]|.", re.DOTALL)
 _WILDCARDS = {"*": "[^/]*", "?": "[^/]", "**/": "(.*/)?", "**": ".*"}
 
@@ -44,31 +46,35 @@ def _patterns(ignore: str) -> Iterator[_Pattern]:
         text = line.strip().removeprefix("!").strip()
         if text and not line.startswith("#"):
             text = posixpath.normpath(text).lstrip("/")
+            tokens = _TOKEN.findall(_INNER_STARS.sub("**/", text))
             try:
-                matcher = re.compile("".join(map(_translate, _TOKEN.findall(text))) + "(/.*)?", re.DOTALL)
+                matcher = re.compile("".join(map(_translate, tokens)) + "(/.*)?", re.DOTALL)
             except re.error:
                 raise refusal(400, "invalid_request", f".dockerignore cannot be used: {text!r} is malformed") from None
             yield _Pattern(text, line.strip().startswith("!"), matcher)
 
 
-def _read_ignore(folder: Path) -> str:
+def _read_ignore(folder: Path, builds_its_dockerfile: bool) -> str:
+    path = folder / "Dockerfile.dockerignore"
+    if not (builds_its_dockerfile and path.exists()):
+        path = folder / ".dockerignore"
     try:
-        with (folder / ".dockerignore").open("rb") as file:
+        with path.open("rb") as file:
             content = file.read(_MAX_IGNORE_BYTES + 1)
     except FileNotFoundError:
         return ""
     if len(content) > _MAX_IGNORE_BYTES:
         raise refusal(422, "limit_exceeded", f".dockerignore may have at most {_MAX_IGNORE_BYTES >> 10} KiB")
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    return content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace") or "\n"  # even an empty one wins
 
 
 class Folder:
     """What is not ignored in a folder. Making one lists that, and refuses too much. Links are not followed."""
 
-    def __init__(self, path: str | os.PathLike[str], ignore: str | None) -> None:
+    def __init__(self, path: str | os.PathLike[str], ignore: str | None, builds_its_dockerfile: bool) -> None:
         self._path = Path(path)
-        self.ignore = ignore or _read_ignore(self._path)
+        self.ignore = ignore or _read_ignore(self._path, builds_its_dockerfile)
         if "\0" in self.ignore:
             raise refusal(400, "invalid_request", ".dockerignore has a NUL byte; save it as UTF-8")
         self._patterns = list(_patterns(self.ignore))

@@ -75,7 +75,8 @@ class AsyncTemplates(Collection):
         if folder is not None:
             if context is not None:
                 raise TypeError("give a folder or a context, not both")
-            listed = await asyncio.to_thread(Folder, folder, ignore)
+            has_source = any(body.get(key) for key in ("from", "image", "dockerfile"))
+            listed = await asyncio.to_thread(Folder, folder, ignore, not has_source)
             context, ignore = listed.tar(), listed.ignore
         body |= _codec.fields(
             credentials=credentials, secrets=secrets, ignore=ignore or None, no_cache=no_cache or None
