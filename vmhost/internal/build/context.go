@@ -19,13 +19,17 @@ func (b *Build) openContext(ctx context.Context) (err error) {
 	if uploaded == nil {
 		return nil
 	}
+	ignoreFile := protocol.IgnoreFileName
 	if b.From+b.Image+b.Dockerfile == "" && b.uploaded == nil {
+		if uploaded.Has(protocol.OwnIgnoreFileName) {
+			ignoreFile = protocol.OwnIgnoreFileName
+		}
 		if b.Dockerfile, err = uploaded.Text(protocol.DockerfileName); err != nil {
 			return err
 		}
 	}
 	if b.Ignore == "" {
-		if b.Ignore, err = uploaded.Text(protocol.IgnoreFileName); err != nil {
+		if b.Ignore, err = uploaded.Text(ignoreFile); err != nil {
 			return err
 		}
 	}
@@ -39,14 +43,7 @@ func (b *Build) openContext(ctx context.Context) (err error) {
 		return err
 	}
 	kept := image.Copy{From: uploaded, Sources: []string{"/"}, To: "/", Exclude: patterns}
-	if err := b.context.Copy(ctx, kept); err != nil {
-		return dockerignore.Refusal(err)
-	}
-	if err := b.context.CheckLinks(ctx); err != nil {
-		return err
-	}
-	_, err = b.context.MarkSecrets(b.soughtSecrets())
-	return err
+	return dockerignore.Refusal(b.context.Copy(ctx, kept))
 }
 
 // checkInContext notes that the build uses its context, and refuses a path that is not in it.
@@ -58,6 +55,11 @@ func (b *Build) checkInContext(ctx context.Context, patterns ...string) error {
 		return fmt.Errorf("%.200q would come from the context, and none was sent", patterns[0])
 	}
 	b.usedContext = true
+	for _, pattern := range patterns {
+		if err := b.context.CheckInside(ctx, pattern); err != nil {
+			return err
+		}
+	}
 	_, err := b.context.Find(ctx, patterns)
 	if errors.Is(err, image.ErrNotThere) {
 		return fmt.Errorf("%w in the context, or %s leaves it out", err, protocol.IgnoreFileName)

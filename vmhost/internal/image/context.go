@@ -84,19 +84,21 @@ func (t *Tree) checkContextEntry(header *tar.Header) error {
 	return nil
 }
 
-// CheckLinks refuses a context with a symbolic link that leads out of it.
-func (t *Tree) CheckLinks(ctx context.Context) error {
-	return t.root.each("/", func(name string, e *entry) error {
-		if e.kind != tar.TypeSymlink {
-			return nil
+// CheckInside refuses a pattern that can be copied from a context only by following a link out of it. A link in a
+// folder that is copied is not followed, so it may lead anywhere.
+func (t *Tree) CheckInside(ctx context.Context, pattern string) error {
+	names, _ := t.Find(ctx, []string{pattern}) // a path that is missing may be so because of a link
+	for _, name := range append(names, path.Clean("/"+pattern)) {
+		at := "/"
+		for part := range strings.SplitSeq(name, "/") {
+			at = path.Join(at, part)
+			if _, leaves := t.resolve(at); leaves {
+				return fmt.Errorf("the link %.200q leads outside the context's folder; put what it leads to in its "+
+					"place, take a wider folder as the context, or list the link in .dockerignore", at[1:])
+			}
 		}
-		if _, leaves := t.resolve(name); leaves {
-			return protocol.ErrInvalidArchive.Errorf(
-				"the link %.200q leads outside the context's folder, to %.200q; remove it, or list it in .dockerignore",
-				name[1:], e.target)
-		}
-		return context.Cause(ctx)
-	})
+	}
+	return nil
 }
 
 // each visits all that is below a folder, in order of name.

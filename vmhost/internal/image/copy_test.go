@@ -102,7 +102,7 @@ func TestCopy(t *testing.T) {
 
 func TestCopyUnpacksTars(t *testing.T) {
 	base := treeOfNames(t, nil, "tmp/")
-	for _, packer := range []string{"cat", "gzip", "xz"} {
+	for _, packer := range []string{"cat", "gzip", "bzip2", "xz", "zstd"} {
 		for content, want := range map[io.Reader]string{
 			tarOfNames(t, "tmp/x ../../y"): "tmp/x:07 y:07", strings.NewReader("no tar"): "file:00",
 		} {
@@ -162,7 +162,8 @@ func TestADigestCoversAllButTimes(t *testing.T) {
 
 func TestAContextStaysInItsFolder(t *testing.T) {
 	for names, want := range map[string]string{
-		"./ ./a d/up>../a d/loop>loop dangling>none": "",
+		"./ ./a d/up>../a d/loop>loop dangling>none d/python>/usr/bin/python d/out>../..": "",
+
 		"../a":                "leads outside",
 		"a/../../b":           "leads outside",
 		"/etc/passwd":         "leads outside",
@@ -170,13 +171,13 @@ func TestAContextStaysInItsFolder(t *testing.T) {
 		"a=b":                 "hard link",
 		"d/ link>d link/a":    "through a symbolic link",
 		"a>/etc/passwd":       `the link "a" leads outside`,
-		"d/a>../..":           `the link "d/a" leads outside`,
+		"a>d/up d/up>../..":   `the link "a" leads outside`,
 		"d/top>.. a>d/top/..": `the link "a" leads outside`,
 	} {
 		tree := treeOfNames(t, nil, "")
 		err := tree.ReadContext(t.Context(), tarOfNames(t, names))
 		if err == nil {
-			err = tree.CheckLinks(t.Context())
+			err = tree.CheckInside(t.Context(), "[ad]")
 		}
 		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v, want %q", names, err, want)
