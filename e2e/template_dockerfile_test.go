@@ -78,6 +78,7 @@ EOF
 USER app
 WORKDIR /home/app
 ENV PATH=/opt/bin:$PATH WHERE=$WORD
+ARG TOKEN=
 RUN --mount=type=secret,id=token,uid=42 --mount=type=secret,id=token,target=/home/app/.config/token,mode=0444 \
     --mount=type=secret,id=token,env=TOKEN \
     test "$(cat /run/secrets/token .config/token)" = "$TOKEN$TOKEN"; echo "token is $TOKEN"; echo ${#TOKEN} >length
@@ -178,11 +179,15 @@ func TestDockerfileCacheSecretsAndDownloads(t *testing.T) {
 		if r.URL.Path == "/elsewhere" {
 			http.Redirect(w, r, forbidden.URL, http.StatusFound)
 		}
+		if r.URL.Path == "/large" {
+			_, _ = w.Write(make([]byte, 1<<20))
+		}
 		_, _ = io.WriteString(w, "downloaded\n")
 	}))
 	defer files.Close()
 	allowed := files.Listener.Addr().String()
-	u := startUp(t, t.TempDir(), "BERTH_EGRESS_ALLOW_INTERNAL="+allowed+","+forbidden.Listener.Addr().String())
+	u := startUp(t, t.TempDir(), "BERTH_EGRESS_ALLOW_INTERNAL="+allowed+","+forbidden.Listener.Addr().String(),
+		"BERTH_LIMITS_NETWORK_MIB=1")
 	operator := u.ClientFor(t, u.Token(t, "--scope", "admin", "--scope", "operator"))
 	_, _, err = buildWithOutput(t, operator, "tools", protocol.Recipe{},
 		client.BuildOptions{Shared: true, Image: dockerSave(t, toolsImage(t))})
@@ -233,7 +238,7 @@ func TestDockerfileCacheSecretsAndDownloads(t *testing.T) {
 	t.Run("ASecretThatAStepWritesReachesNeitherCacheNorTemplate", func(t *testing.T) {
 		recipe := protocol.Recipe{Dockerfile: "FROM tools AS leaky\n" +
 			"RUN --mount=type=secret,id=TOKEN cat /run/secrets/TOKEN /run/secrets/TOKEN >/login; cat /login\n" +
-			"FROM tools\nCOPY --from=leaky /login /etc/"}
+			"FROM tools\nCOPY --from=leaky /login /etc/\nRUN cat /etc/login"}
 		_, output, err := buildWithOutput(t, u.Client, "app", recipe, withSecret)
 		WantCode(t, err, protocol.ErrBuildFailed, `would hold the secret TOKEN, in "/etc/login"`)
 		if strings.Contains(output, secret) || !strings.Contains(output, "so it is not cached") {
@@ -251,6 +256,8 @@ func TestDockerfileCacheSecretsAndDownloads(t *testing.T) {
 			}
 		}
 		none := client.BuildOptions{}
+		events, err := u.Client.Events(Bounded(t), client.EventOptions{Kinds: []protocol.AuditKind{"network"}})
+		Must(t, err)
 		output := stopped(t, u.Client, add("--checksum="+checksum+" "+files.URL+"/file"), none)
 		if !strings.Contains(output, "\ndownloaded\n") {
 			t.Errorf("the build printed:\n%s", output)
@@ -258,13 +265,22 @@ func TestDockerfileCacheSecretsAndDownloads(t *testing.T) {
 		wrong := "--checksum=sha256:" + strings.Repeat("0", 64) + " " + files.URL
 		for arguments, want := range map[string]string{
 			forbidden.URL: "line 2: the build may not connect", files.URL + "/elsewhere": "may not connect",
-			wrong: "checksum is " + checksum,
+			wrong: "checksum is " + checksum, files.URL + "/large": "limits.network_mib",
 		} {
 			_, _, err := buildWithOutput(t, u.Client, "app", add(arguments), none)
 			WantCode(t, err, protocol.ErrBuildFailed, want)
 		}
 		if n := forbiddenRequests.Load(); n > 0 {
 			t.Errorf("a host that is not allowed got %d requests", n)
+		}
+		awaited := map[string]bool{allowed + " allowed": true, forbidden.Listener.Addr().String() + " refused": true}
+		for event, err := range events.All(Bounded(t)) {
+			Must(t, err)
+			Must(t, Failure(u.Client.Audit(Bounded(t), event.Session, client.AuditOptions{})))
+			delete(awaited, fmt.Sprintf("%s:%d %s", event.Address, event.Port, event.Result))
+			if len(awaited) == 0 {
+				break
+			}
 		}
 	})
 
@@ -276,7 +292,9 @@ func TestDockerfileCacheSecretsAndDownloads(t *testing.T) {
 				"files:\n  - {from: conf, to: conf, owner: app}\n  - {from: setup, to: /tmp/, mode: +x}\n",
 		})
 		u.CLI(t, "template", "build", "recipe", filepath.Join(folder, "recipe.yaml"),
-			"--secret", "id=TOKEN,src="+filepath.Join(folder, "token"))
+			"--secret", "id=TOKEN,src="+filepath.Join(folder, "token"),
+			"--start", "echo >/run/started; sleep 1000", "--start-ready", "test -e /run/started")
+		stopped(t, u.Client, protocol.Recipe{Dockerfile: "FROM recipe\nRUN test ! -e /run/started"}, withSecret)
 		// The context is gone, so a rebuild keeps the files, and needs no secret.
 		u.CLI(t, "template", "rebuild", "recipe")
 		u.NewBox(t, protocol.CreateRequest{Template: "recipe:2"}).

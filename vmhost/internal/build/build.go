@@ -174,6 +174,9 @@ func (b *Build) Check(ctx context.Context) (err error) {
 	if err := b.checkRebuildSecrets(); err != nil {
 		return err
 	}
+	if err := b.checkRecipeHasNoSecret(); err != nil {
+		return err
+	}
 	size := protocol.Limits{VCPUs: b.Limits.VCPUs, MemoryMiB: b.Limits.MemoryMiB, DiskMiB: b.Limits.DiskMiB}
 	b.limits, err = b.host.Policies.Of(b.principal.Tenant).On(b.runtime.Platform()).Limits(size)
 	return err

@@ -13,7 +13,8 @@ import (
 )
 
 // copy changes only the host's index of files. A machine gets them before its next command.
-func (b *Build) copy(ctx context.Context, into *image.Tree, c *dockerfile.Copy, from *image.Tree) error {
+func (b *Build) copy(ctx context.Context, st *state, c *dockerfile.Copy, from *image.Tree) error {
+	into := st.tree
 	how := image.Copy{To: c.To, Mode: c.Mode, Exclude: c.Exclude}
 	if c.Owner != "" {
 		owner, err := findOwner(into, c.Owner)
@@ -34,7 +35,7 @@ func (b *Build) copy(ctx context.Context, into *image.Tree, c *dockerfile.Copy, 
 		add(from, c.Paths, c.UnpackPaths, c.Parents)
 	}
 	for _, link := range c.URLs {
-		file, err := b.download(ctx, link, c.Checksum)
+		file, err := b.download(ctx, st, link, c.Checksum)
 		if err != nil {
 			return err
 		}
@@ -50,6 +51,9 @@ func (b *Build) copy(ctx context.Context, into *image.Tree, c *dockerfile.Copy, 
 	}
 	for _, one := range copies {
 		if err := into.Copy(ctx, one); err != nil {
+			return err
+		}
+		if _, err := into.MarkSecrets(b.soughtSecrets()); err != nil {
 			return err
 		}
 	}

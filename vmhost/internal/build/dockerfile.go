@@ -202,7 +202,7 @@ func (b *Build) takeStep(ctx context.Context, st *state, step dockerfile.Step, t
 	b.step("%s", title)
 	switch {
 	case step.Copy != nil:
-		return b.copy(ctx, st.tree, step.Copy, b.filesOf(step.Copy.From, built))
+		return b.copy(ctx, st, step.Copy, b.filesOf(step.Copy.From, built))
 	case step.Workdir != nil && !st.tree.Has(step.Workdir.Path):
 		owner, err := findOwner(st.tree, cmp.Or(step.Workdir.User, root))
 		if err != nil {

@@ -51,24 +51,47 @@ func (b *Build) askedNetwork() *protocol.Network {
 	return &b.Network
 }
 
-// download returns a tree of one file. The URL, and each that it redirects to, is held to the build's policy.
-func (b *Build) download(ctx context.Context, link, checksum string) (*image.Tree, error) {
-	transport := b.host.Egress.Transport()
-	defer transport.CloseIdleConnections()
-	transport.DisableCompression = true // the file is wanted as it is stored
-	client := &http.Client{Transport: transport, CheckRedirect: func(next *http.Request, before []*http.Request) error {
-		if len(before) > maxRedirects {
-			return fmt.Errorf("it redirects over %d times", maxRedirects)
+// get goes out as a step would: under the policy and the limits of the build's session, and into its audit trail.
+func (b *Build) get(ctx context.Context, st *state, link string) (*http.Response, error) {
+	if b.machine == nil {
+		if err := b.openMachine(ctx, st); err != nil {
+			return nil, err
 		}
-		return b.checkURL(next.URL.String())
-	}}
+	}
+	transport, err := b.machine.Transport(ctx)
+	if err != nil {
+		return nil, err
+	}
+	transport.DisableCompression = true // the file is wanted as it is stored
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, link, nil)
 	if err != nil {
 		return nil, err
 	}
+	client := &http.Client{Transport: transport, CheckRedirect: func(next *http.Request, before []*http.Request) error {
+		if len(before) > maxRedirects {
+			return fmt.Errorf("it redirects over %d times", maxRedirects)
+		}
+		link = next.URL.String()
+		return nil
+	}}
 	response, err := client.Do(request)
+	if err == nil {
+		return response, nil
+	}
+	if refusal := b.checkURL(link); refusal != nil {
+		return nil, refusal // the session's own advice does not suit a build
+	}
+	if problem, ok := errors.AsType[*protocol.Problem](err); ok {
+		return nil, protocol.ErrBuildFailed.Errorf("%s", problem.Detail)
+	}
+	return nil, errors.Unwrap(err) // without the URL, which may hold a token
+}
+
+// download returns a tree of one file.
+func (b *Build) download(ctx context.Context, st *state, link, checksum string) (*image.Tree, error) {
+	response, err := b.get(ctx, st, link)
 	if err != nil {
-		return nil, errors.Unwrap(err) // without the URL, which may hold a token
+		return nil, err
 	}
 	defer response.Body.Close()
 	tooLarge := fmt.Errorf("a download may have at most %d GiB", maxDownloadBytes>>30)
@@ -78,7 +101,8 @@ func (b *Build) download(ctx context.Context, link, checksum string) (*image.Tre
 	case response.ContentLength > maxDownloadBytes:
 		return nil, tooLarge
 	}
-	name := path.Base(path.Clean("/" + request.URL.Path))
+	asked, _ := url.Parse(link) // checkURL has
+	name := path.Base(path.Clean("/" + asked.Path))
 	if name == "/" {
 		name = "download"
 	}

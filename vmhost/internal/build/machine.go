@@ -6,9 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"strings"
 	"sync"
 	"time"
 
@@ -16,36 +14,45 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/image"
+	"github.com/berth-sh/berth/vmhost/internal/mask"
 	"github.com/berth-sh/berth/vmhost/internal/policy"
 	"github.com/berth-sh/berth/vmhost/internal/session"
 	"github.com/berth-sh/berth/vmhost/internal/stepcache"
 	"github.com/berth-sh/berth/vmhost/internal/stored"
-	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
 
 // machine is a session that runs a build's commands. Its policy, limits and audit trail are those of any session.
 // It boots a source's files, and is sent what the build has changed in them.
 type machine struct {
 	*session.Session
+	masks   mask.Set
 	files   *image.Tree     // that it has
 	caches  map[string]bool // the sources of cache mounts that it has been given
 	started int             // counts commands
 }
 
-// machineFor returns a machine that has a state's files. A build has one at a time.
+// machineFor returns a machine that has a state's files.
 func (b *Build) machineFor(ctx context.Context, st *state) (*machine, error) {
 	if st.machine == nil || st.machine != b.machine {
-		b.closeMachine(ctx)
-		s, err := b.openSession(ctx, st.source)
-		if err != nil {
+		if err := b.openMachine(ctx, st); err != nil {
 			return nil, err
 		}
-		b.machine = &machine{Session: s, files: st.source.tree, caches: map[string]bool{}}
-		st.machine = b.machine
 	}
 	m := b.machine
 	changes := func(to io.Writer) error { return st.tree.WriteChanges(ctx, m.files, to) }
 	return m, m.Files.Import(ctx, guest.Import{}, changes)
+}
+
+// openMachine boots a state's source. A build has one machine at a time.
+func (b *Build) openMachine(ctx context.Context, st *state) error {
+	b.closeMachine(ctx)
+	s, err := b.openSession(ctx, st.source)
+	if err != nil {
+		return err
+	}
+	b.machine = &machine{Session: s, masks: b.masks(), files: st.source.tree, caches: map[string]bool{}}
+	st.machine = b.machine
+	return nil
 }
 
 func (b *Build) closeMachine(ctx context.Context) {
@@ -143,86 +150,4 @@ func (b *bootedSources) remember(key string, origin stored.Origin) {
 		b.origins = map[string]stored.Origin{}
 	}
 	b.origins[key] = origin
-}
-
-// explain returns nil for a command that has succeeded. It names what the session's policy last refused it, which
-// programs report only as a host that they cannot reach.
-func (m *machine) explain(p protocol.Process) error {
-	var ending string
-	switch code := *cmp.Or(p.ExitCode, new(-1)); {
-	case p.Status != protocol.StatusExited:
-		ending = "it ended as " + strings.TrimSpace(string(p.Status)+" "+p.Signal)
-	case code != 0:
-		ending = fmt.Sprintf("it ended with code %d", code)
-	default:
-		return nil
-	}
-	if refusals := m.View().Refusals; len(refusals) > 0 {
-		if last := refusals[len(refusals)-1]; !last.At.Before(p.StartedAt) {
-			ending += fmt.Sprintf(", after %.300s was refused; a build reaches only the package cache, "+
-				"and the hosts of its network.allow or --allow", last.Target)
-		}
-	}
-	return protocol.ErrBuildFailed.Errorf("%s", ending)
-}
-
-// run reports a command's output as it comes, and fails unless the command succeeds.
-func (m *machine) run(
-	ctx context.Context, request protocol.ProcessRequest, report func(protocol.BuildEvent),
-) error {
-	m.started++
-	request.ID = fmt.Sprintf("step-%d", m.started)
-	request.Timeout = new(protocol.Duration(0))
-	p, err := m.Processes.Start(ctx, request)
-	if err != nil {
-		return err
-	}
-	wake := make(chan struct{}, 1)
-	var outputs [2]output
-	for i, log := range p.Logs() {
-		outputs[i].reader, err = log.Follow(0, wake)
-		if err != nil {
-			return err
-		}
-		defer outputs[i].reader.Close()
-	}
-	for {
-		moment, ended := m.Now(), p.Ended()
-		caughtUp := true
-		for i := range outputs {
-			if err := outputs[i].pass(ctx, report); err != nil {
-				return err
-			}
-			caughtUp = caughtUp && outputs[i].reader.CaughtUp()
-		}
-		switch {
-		case !caughtUp && ctx.Err() == nil:
-			continue
-		case ended:
-			return m.explain(p.Record())
-		case moment.Gone != nil:
-			return moment.Gone
-		}
-		select {
-		case <-wake:
-		case <-moment.Changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-}
-
-type output struct {
-	reader  *stream.Reader
-	pending []byte // the start of a character
-}
-
-func (o *output) pass(ctx context.Context, report func(protocol.BuildEvent)) error {
-	chunk, err := o.reader.Read(ctx, protocol.MaxDataBytes)
-	o.pending = append(o.pending, chunk.Data...)
-	if whole := stream.WholeRunes(o.pending); whole > 0 {
-		report(protocol.BuildEvent{Output: string(o.pending[:whole])})
-		o.pending = o.pending[whole:]
-	}
-	return err
 }

@@ -4,6 +4,7 @@ package build
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"path"
@@ -19,6 +20,28 @@ import (
 
 // minSoughtBytes is the shortest secret that files are searched for. A shorter one turns up in them by chance.
 const minSoughtBytes = 8
+
+// checkRecipeHasNoSecret refuses a value that would be stored with the template.
+func (b *Build) checkRecipeHasNoSecret() error {
+	recipe, err := json.Marshal(b.Recipe)
+	if err != nil {
+		return err
+	}
+	for id, value := range b.soughtSecrets() {
+		quoted, err := json.Marshal(string(value))
+		if err != nil {
+			return err
+		}
+		if bytes.Contains(recipe, quoted[1:len(quoted)-1]) {
+			return protocol.ErrInvalidRequest.Errorf("the value of the secret %s is also in the Dockerfile, "+
+				"a build argument or the recipe, which are stored with the template; remove it there", id)
+		}
+	}
+	return nil
+}
+
+// masks hides every secret of the build, since a step can come upon one that it has not been given.
+func (b *Build) masks() mask.Set { return mask.NewSet(slices.Collect(maps.Values(b.Secrets)), nil) }
 
 func (b *Build) checkRebuildSecrets() error {
 	if b.startsFromItself() {
@@ -89,7 +112,6 @@ func (b *Build) checkNoSecret(tree *image.Tree) error {
 	if file == "" {
 		return nil
 	}
-	file = mask.Text(slices.Collect(maps.Values(b.soughtSecrets())), file)
 	return protocol.ErrBuildFailed.Errorf("the template would hold the secret %s, in %.200q; "+
-		"remove that file in a step, or list it in %s", id, file, protocol.IgnoreFileName)
+		"remove that file in a step, or list it in %s", id, b.masks().Text(file), protocol.IgnoreFileName)
 }

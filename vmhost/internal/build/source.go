@@ -199,7 +199,7 @@ type state struct {
 	// id identifies the files of settled, which tree was after its last command. That never changes.
 	id      string
 	settled *image.Tree
-	// machine ran the last command that was not cached, or is nil.
+	// machine is the last that was opened for these files, or nil.
 	machine *machine
 }
 

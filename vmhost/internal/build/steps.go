@@ -75,7 +75,7 @@ func (b *Build) provision(ctx context.Context, st *state) error {
 		}
 	}
 	before := st.tree.Clone()
-	if err := b.copyFiles(ctx, st.tree); err != nil {
+	if err := b.copyFiles(ctx, st); err != nil {
 		return err
 	}
 	if err := b.runTasks(ctx, st); err != nil {
@@ -106,7 +106,7 @@ func (b *Build) checkFiles(ctx context.Context) error {
 	return nil
 }
 
-func (b *Build) copyFiles(ctx context.Context, tree *image.Tree) error {
+func (b *Build) copyFiles(ctx context.Context, st *state) error {
 	if b.startsFromItself() {
 		return nil
 	}
@@ -117,7 +117,7 @@ func (b *Build) copyFiles(ctx context.Context, tree *image.Tree) error {
 			c.To = b.info.Defaults.Workdir + "/" + c.To
 		}
 		c.Mode, _ = dockerfile.ParseMode(file.Mode) // checkFiles has
-		if err := b.copy(ctx, tree, c, b.context); err != nil {
+		if err := b.copy(ctx, st, c, b.context); err != nil {
 			return taskFailed("copying "+file.From, failed("", err))
 		}
 	}

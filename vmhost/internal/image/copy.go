@@ -45,12 +45,13 @@ type copier struct {
 	copies   map[*inode]*inode              // of the files that have several names
 }
 
-// Copy adds files of a tree that shares t's storage. No contents are moved.
+// Copy adds files of a tree that shares t's storage, as a layer of their own. No contents are moved.
 func (t *Tree) Copy(ctx context.Context, how Copy) error {
 	excluded, err := patternmatcher.New(how.Exclude)
 	if err != nil {
 		return err
 	}
+	t.layer++
 	c := &copier{Copy: how, ctx: ctx, into: t, excluded: excluded, copies: map[*inode]*inode{}}
 	if how.Parents {
 		return c.withParents()

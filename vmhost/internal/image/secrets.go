@@ -7,7 +7,7 @@ import (
 )
 
 // MarkSecrets looks for values, which are given by name, in what the last layer has written, and reports whether it
-// found one. A file keeps its mark when it is copied.
+// found one.
 func (t *Tree) MarkSecrets(values map[string][]byte) (found bool, err error) {
 	if len(values) == 0 {
 		return false, nil

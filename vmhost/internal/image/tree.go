@@ -37,7 +37,7 @@ type Tree struct {
 	root *entry
 	*storage
 
-	layer                int // counts the calls to Apply
+	layer                int // counts the calls to Apply and Copy
 	bytes, entries, text int64
 }
 
