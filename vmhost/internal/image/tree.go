@@ -3,19 +3,14 @@ package image
 import (
 	"archive/tar"
 	"bytes"
-	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"os"
 	"path"
-	"slices"
 	"strings"
 	"time"
-
-	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
 // Limits on a [Tree]. They count all that its layers hold, even what a later one replaces.
@@ -234,6 +229,48 @@ func (t *Tree) MakeFolder(name string, mode uint16, uid, gid uint32) error {
 	return nil
 }
 
+// MakeFolders makes a folder and those that lead to it. Only those that were missing get the owner.
+func (t *Tree) MakeFolders(name string, owner Owner) error {
+	name, _ = t.resolve(name)
+	var missing []string
+	for folder := name; !t.Has(folder) && len(missing) <= maxDepth; folder = path.Dir(folder) {
+		missing = append(missing, folder)
+	}
+	if _, err := t.walk(name, true); err != nil {
+		return fmt.Errorf("make the folder %.200q: %w", name, err)
+	}
+	for _, folder := range missing {
+		if err := t.MakeFolder(folder, 0o755, owner.UID, owner.GID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// WriteFile makes a plain file of root's.
+func (t *Tree) WriteFile(name string, content io.Reader, mode uint16, modified time.Time) error {
+	header := &tar.Header{Name: name, Typeflag: tar.TypeReg, Mode: int64(mode), ModTime: modified}
+	if path.Clean("/"+name) == "/" {
+		return errors.New("a file needs a name")
+	}
+	before := t.spooled
+	if err := t.addEntry(header, content, false, nil); err != nil {
+		return err
+	}
+	return t.count(0, t.spooled-before, 0)
+}
+
+// Graft makes a path in t's root hold just what a path of another tree leads to, with all that is below it.
+// The two trees then share that, so neither may change it.
+func (t *Tree) Graft(base string, from *Tree, name string) error {
+	e, err := from.walk(path.Clean("/"+name), false)
+	if err != nil {
+		return fmt.Errorf("%.200q: %w", name, err)
+	}
+	t.root.children[base] = e
+	return nil
+}
+
 // Text returns the start of a file, or nothing if it is not a plain one.
 func (t *Tree) Text(name string) (string, error) {
 	const most = 32 << 20
@@ -251,118 +288,4 @@ func (e *entry) start(most int64) (string, error) {
 	var text bytes.Buffer
 	_, err := text.ReadFrom(io.NewSectionReader(e.content, e.offset, min(e.size, most)))
 	return text.String(), err
-}
-
-// Save writes the tree into an empty folder, as an image that has the Defaults and Start of info.
-func (t *Tree) Save(ctx context.Context, to Image, boot Boot, info Info) error {
-	err := to.writeTar(func(out *tar.Writer) error { return newSaver(ctx, out).save(".", t.root, nil) })
-	if err != nil {
-		return err
-	}
-	return to.describe(Info{Defaults: info.Defaults, Start: info.Start}, boot)
-}
-
-// Load fills an empty tree with an image's files.
-func (t *Tree) Load(ctx context.Context, from Image) error {
-	if _, err := os.Stat(from.Root()); err == nil {
-		return t.loadExt4(from.Root())
-	}
-	return from.ReadTar(ctx, func(saved io.Reader) error { return t.addTar(saved, false) })
-}
-
-// WriteChanges writes how t differs from a tree that it was cloned from, or from nothing if that is nil, as a tar
-// for [guest.Import].
-func (t *Tree) WriteChanges(ctx context.Context, since *Tree, to io.Writer) error {
-	return t.saveChanges(newSaver(ctx, tar.NewWriter(to)), since)
-}
-
-// Digest identifies what WriteChanges would write, but for the times of the files.
-func (t *Tree) Digest(ctx context.Context, since *Tree) (string, error) {
-	hash := sha256.New()
-	s := newSaver(ctx, tar.NewWriter(hash))
-	s.timeless = true
-	err := t.saveChanges(s, since)
-	return fmt.Sprintf("sha256:%x", hash.Sum(nil)), err
-}
-
-func (t *Tree) saveChanges(s *saver, since *Tree) error {
-	old := &entry{inode: t.root.inode} // the root's own attributes are no part of a template
-	if since != nil {
-		old.children = since.root.children
-	}
-	if err := s.save(".", t.root, old); err != nil {
-		return err
-	}
-	return s.out.Close()
-}
-
-type saver struct {
-	ctx    context.Context
-	out    *tar.Writer
-	names  map[*inode]string // the first of each file that has several
-	buffer []byte
-
-	timeless bool
-}
-
-func newSaver(ctx context.Context, out *tar.Writer) *saver {
-	return &saver{ctx: ctx, out: out, names: map[*inode]string{}, buffer: make([]byte, 256<<10)}
-}
-
-// save writes what differs from old, which is nil for all. Trees differ where their inodes are not the same ones.
-func (s *saver) save(name string, e, old *entry) error {
-	if old == nil || old.inode != e.inode {
-		if err := s.write(name, e); err != nil {
-			return err
-		}
-	}
-	var before map[string]*entry
-	if old != nil && e.kind == tar.TypeDir {
-		before = old.children
-	}
-	for _, child := range slices.Sorted(maps.Keys(before)) {
-		if e.children[child] != nil {
-			continue
-		}
-		if err := s.out.WriteHeader(&tar.Header{Name: name + "/" + child, Typeflag: guest.TypeRemoved}); err != nil {
-			return err
-		}
-	}
-	for _, child := range slices.Sorted(maps.Keys(e.children)) {
-		if err := s.save(name+"/"+child, e.children[child], before[child]); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *saver) write(name string, e *entry) error {
-	if err := context.Cause(s.ctx); err != nil {
-		return err
-	}
-	if first, shared := s.names[e.inode]; shared {
-		return s.out.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeLink, Linkname: first})
-	}
-	header := &tar.Header{
-		Name: name, Typeflag: e.kind, Mode: int64(e.mode), Uid: int(e.uid), Gid: int(e.gid),
-		ModTime: time.Unix(e.modified, 0), Linkname: e.target, Devmajor: int64(e.major), Devminor: int64(e.minor),
-		PAXRecords: map[string]string{},
-	}
-	if s.timeless {
-		header.ModTime = time.Time{}
-	}
-	for key, value := range e.attributes {
-		header.PAXRecords[attributePrefix+key] = value
-	}
-	if e.kind == tar.TypeReg {
-		header.Size = e.size
-	}
-	if e.linked {
-		s.names[e.inode] = name
-	}
-	if err := s.out.WriteHeader(header); err != nil {
-		return fmt.Errorf("%.200q: %w", name, err)
-	}
-	_, err := io.CopyBuffer(s.out, io.NewSectionReader(e.content, e.offset, header.Size), s.buffer)
-	return err
 }
