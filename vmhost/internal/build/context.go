@@ -55,14 +55,17 @@ func (b *Build) checkInContext(ctx context.Context, patterns ...string) error {
 		return fmt.Errorf("%.200q would come from the context, and none was sent", patterns[0])
 	}
 	b.usedContext = true
+	_, err := b.context.Find(ctx, patterns)
+	if err != nil && !errors.Is(err, image.ErrNotThere) {
+		return err
+	}
 	for _, pattern := range patterns {
 		if err := b.context.CheckInside(ctx, pattern); err != nil {
 			return err
 		}
 	}
-	_, err := b.context.Find(ctx, patterns)
-	if errors.Is(err, image.ErrNotThere) {
+	if err != nil {
 		return fmt.Errorf("%w in the context, or %s leaves it out", err, protocol.IgnoreFileName)
 	}
-	return err
+	return nil
 }

@@ -162,6 +162,19 @@ func TestLimits(t *testing.T) {
 	}
 }
 
+func TestWhatEveryRunIsGivenCountsAsExpanded(t *testing.T) {
+	variables := "ENV"
+	for i := range 5000 {
+		variables += fmt.Sprintf(" v%d=", i)
+	}
+	for _, given := range []string{variables, `SHELL ["sh"` + strings.Repeat(`,""`, 5000) + "]"} {
+		_, err := plan("FROM a\n"+given+strings.Repeat("\nRUN x", 200), nil, "")
+		if err == nil || !strings.Contains(err.Error(), "may expand to") {
+			t.Errorf("%.20s gives %v", given, err)
+		}
+	}
+}
+
 func TestDockerfilesAsPeopleSaveThem(t *testing.T) {
 	const clean = "# syntax=docker/dockerfile:1\nFROM a\nENV A=é \\\n  B=2\nRUN <<E\necho $A\nE\n"
 	windows := strings.ReplaceAll(clean, "\n", "\r\n")

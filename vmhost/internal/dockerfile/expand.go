@@ -37,6 +37,16 @@ func (e *expander) document(text string, variables map[string]string) (string, e
 	return e.expand(e.documents, text, variables)
 }
 
+// countCopies counts variables or words that a step holds on to, which take memory however short they are.
+func (e *expander) countCopies(n int) error {
+	const bytesEach = 32
+	e.left -= n * bytesEach
+	if e.left < 0 {
+		return errExpandsTooFar
+	}
+	return nil
+}
+
 // replacesAll finds ${NAME//old/new}, which can repeat the rest of a word for each byte of the variable.
 var replacesAll = regexp.MustCompile(`\$\{([^/}$]*)//`)
 

@@ -87,6 +87,9 @@ func (p stagePlanner) run(c *instructions.RunCommand) (*Run, error) {
 	if len(c.CmdLine) == 0 {
 		return nil, errors.New("RUN needs a command")
 	}
+	if err := p.expander.countCopies(len(run.Env) + len(run.Argv)); err != nil {
+		return nil, err
+	}
 	request := protocol.ProcessRequest{Argv: run.Argv}
 	return run, request.Validate()
 }

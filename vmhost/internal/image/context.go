@@ -97,6 +97,9 @@ func (t *Tree) CheckInside(ctx context.Context, pattern string) error {
 					"place, take a wider folder as the context, or list the link in .dockerignore", at[1:])
 			}
 		}
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
 	}
 	return nil
 }

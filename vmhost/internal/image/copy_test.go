@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -97,6 +98,19 @@ func TestCopy(t *testing.T) {
 		} else if got := changesOf(t, tree, base); got != c.want {
 			t.Errorf("%s to %s changes %q, want %q", c.sources, c.To, got, c.want)
 		}
+	}
+}
+
+func TestWhatPatternsMatchIsBounded(t *testing.T) {
+	folder := strings.Repeat(strings.Repeat("d", 250)+"/", 15)
+	names := ""
+	for i := range 100 {
+		names += fmt.Sprintf(" %s%d", folder, i)
+	}
+	patterns := slices.Repeat([]string{folder + "*"}, maxTreeText/len(names)+10)
+	_, err := treeOfNames(t, nil, names).Find(t.Context(), patterns)
+	if err == nil || !strings.Contains(err.Error(), "match too many") {
+		t.Errorf("it gives %v", err)
 	}
 }
 

@@ -10,14 +10,18 @@ import (
 	"strings"
 )
 
+// pathOverhead is what a path takes in a list, beside its text.
+const pathOverhead = 32
+
 func hasWildcard(pattern string) bool { return strings.ContainsAny(pattern, `*?[`) }
 
 // Find returns the paths that patterns stand for. One with a wildcard may stand for none.
 func (t *Tree) Find(ctx context.Context, patterns []string) (names []string, err error) {
+	room := maxTreeText
 	for _, pattern := range patterns {
 		found := []string{path.Clean("/" + pattern)}
 		if hasWildcard(pattern) {
-			found, err = t.glob(ctx, found[0])
+			found, err = t.glob(ctx, found[0], &room)
 		} else if !t.Has(found[0]) {
 			err = fmt.Errorf("%.200q: %w", pattern, ErrNotThere)
 		}
@@ -29,7 +33,8 @@ func (t *Tree) Find(ctx context.Context, patterns []string) (names []string, err
 	return names, nil
 }
 
-func (t *Tree) glob(ctx context.Context, pattern string) ([]string, error) {
+// glob takes the bytes of each path that it tries from room.
+func (t *Tree) glob(ctx context.Context, pattern string, room *int) ([]string, error) {
 	if _, err := path.Match(pattern, ""); err != nil {
 		return nil, fmt.Errorf("%.200q: %w", pattern, err)
 	}
@@ -47,10 +52,11 @@ func (t *Tree) glob(ctx context.Context, pattern string) ([]string, error) {
 			for _, child := range slices.Sorted(maps.Keys(folder.children)) {
 				if matches, _ := path.Match(part, child); matches || part == child {
 					next = append(next, path.Join(name, child))
+					*room -= len(name) + len(child) + pathOverhead
 				}
-			}
-			if len(next) > maxTreeEntries {
-				return nil, fmt.Errorf("%.200q matches over %d paths", pattern, maxTreeEntries)
+				if *room < 0 {
+					return nil, fmt.Errorf("the sources, as far as %.200q, match too many paths", pattern)
+				}
 			}
 		}
 		found = next
