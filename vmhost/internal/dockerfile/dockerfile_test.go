@@ -14,8 +14,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 )
 
-func plan(text string, args map[string]string, target string) ([]*Stage, error) {
-	f, err := Parse(text, args, target)
+func plan(text string, args map[string]string) ([]*Stage, error) {
+	f, err := Parse(text, args, "")
 	if err != nil {
 		return nil, err
 	}
@@ -24,7 +24,7 @@ func plan(text string, args map[string]string, target string) ([]*Stage, error) 
 
 func lastStep(t *testing.T, text string, args map[string]string) Step {
 	t.Helper()
-	stages, err := plan(text, args, "")
+	stages, err := plan(text, args)
 	if err != nil {
 		t.Fatalf("%q: %v", text, err)
 	}
@@ -136,7 +136,7 @@ func TestRefusalsNameTheirLine(t *testing.T) {
 		"RUN \x00":                           "NUL",
 		"RUN " + strings.Repeat("x", 70_000): "a line may have",
 	} {
-		_, err := plan("FROM a\n\n# comment\n"+text, nil, "")
+		_, err := plan("FROM a\n\n# comment\n"+text, nil)
 		if err == nil || !strings.Contains(err.Error(), "Dockerfile line 4: ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80q gives %v, want %q", text, err, want)
 		}
@@ -156,7 +156,7 @@ func TestLimits(t *testing.T) {
 		"FROM a\n" + strings.Repeat("RUN x\n", maxInstructions):      "instructions",
 		"FROM a AS s\n" + strings.Repeat("FROM s AS s\n", maxStages): "stages",
 	} {
-		if _, err := plan(text, nil, ""); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := plan(text, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80q gives %v, want %q", text, err, want)
 		}
 	}
@@ -168,7 +168,7 @@ func TestWhatEveryRunIsGivenCountsAsExpanded(t *testing.T) {
 		variables += fmt.Sprintf(" v%d=", i)
 	}
 	for _, given := range []string{variables, `SHELL ["sh"` + strings.Repeat(`,""`, 5000) + "]"} {
-		_, err := plan("FROM a\n"+given+strings.Repeat("\nRUN x", 200), nil, "")
+		_, err := plan("FROM a\n"+given+strings.Repeat("\nRUN x", 200), nil)
 		if err == nil || !strings.Contains(err.Error(), "may expand to") {
 			t.Errorf("%.20s gives %v", given, err)
 		}
