@@ -116,7 +116,7 @@ func TestForksAndSnapshots(t *testing.T) {
 			t.Errorf("berth snapshot ls printed %q", listed)
 		}
 		bigger := protocol.CreateRequest{Snapshot: name, Limits: protocol.Limits{MemoryMiB: 2048}}
-		WantCode(t, Failure(u.Client.CreateSession(Bounded(t), bigger)), protocol.ErrInvalidRequest, "memory_mib")
+		WantCode(t, Failure(u.Client.CreateSession(Bounded(t), bigger)), protocol.ErrRestartRequired, "memory_mib")
 	})
 
 	t.Run("RollbackGoesBackInANewGeneration", func(t *testing.T) {
