@@ -73,7 +73,7 @@ func TestEachRequestGetsTheCurrentCredential(t *testing.T) {
 	check("Bearer " + token)
 	f.Update(Rules{Credentials: []Credential{
 		{Host: "a.test:8443", Value: "other port"}, {Host: "a.test", Value: "expired", ExpiresAt: time.Now()},
-		{Host: "a.test:443", Username: "me", Value: "p@ss"},
+		{Name: "KEY", Host: "a.test:443", Username: "me", Value: "p@ss"},
 	}})
 	check("Basic bWU6cEBzcw==")
 	if len(f.dialed) != 1 {
