@@ -63,7 +63,7 @@ func (p *Process) followRun(c *guestconn.Conn) (again bool) {
 			link.Close()
 		}
 	})
-	exit, err := p.receive(ctx, link)
+	exit, err := p.receive(ctx, c, link)
 	stop(nil)
 	ignored := err != nil && errors.Is(context.Cause(ctx), errKillIgnored)
 	// The agent may have stopped reading this stream alone.
@@ -127,8 +127,7 @@ func (p *Process) ensureStarted(c *guestconn.Conn) (started, again bool) {
 		err = protocol.ErrStartFailed.Errorf("%v", err)
 	}
 	if err != nil && unasked {
-		p.restartRefused(c.Context(), err)
-		return false, true
+		return false, p.restartRefused(c, err)
 	}
 	p.started(err)
 	return err == nil, false
@@ -163,8 +162,8 @@ func (p *Process) enforce(ctx context.Context, link *guest.Link) (ignored bool) 
 }
 
 // receive logs output until the exit. It never waits for a reader: send holds back acknowledgements instead.
-func (p *Process) receive(ctx context.Context, link *guest.Stream) (exit guest.Exit, err error) {
-	outputs := [2]*output{p.newOutput(ctx, 0), p.newOutput(ctx, 1)}
+func (p *Process) receive(ctx context.Context, c *guestconn.Conn, link *guest.Stream) (exit guest.Exit, err error) {
+	outputs := [2]*output{p.newOutput(ctx, c, 0), p.newOutput(ctx, c, 1)}
 	defer func() {
 		for _, out := range outputs {
 			out.close(err == nil)

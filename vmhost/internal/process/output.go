@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/vmhost/internal/guest"
+	"github.com/berth-sh/berth/vmhost/internal/guestconn"
 	"github.com/berth-sh/berth/vmhost/internal/mask"
 	"github.com/berth-sh/berth/vmhost/internal/stream"
 )
@@ -20,20 +21,21 @@ type output struct {
 	index    int
 	ctx      context.Context
 	unmasked bool
+	linkDone <-chan struct{}
 
 	// Guarded by the process's logging.
 	stream mask.Stream
 	timer  *time.Timer // runs while a terminal holds something back
 }
 
-func (p *Process) newOutput(ctx context.Context, index int) *output {
+func (p *Process) newOutput(ctx context.Context, c *guestconn.Conn, index int) *output {
 	p.logging.Lock()
 	defer p.logging.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	pending := mask.Stream{Covered: p.Covered[index]}
 	unmasked := p.table.Guest.State().Record.Unmasked || p.private
-	return &output{process: p, index: index, ctx: ctx, unmasked: unmasked, stream: pending}
+	return &output{process: p, index: index, ctx: ctx, unmasked: unmasked, linkDone: c.Link.Done(), stream: pending}
 }
 
 func (o *output) masks() mask.Set {
@@ -43,8 +45,27 @@ func (o *output) masks() mask.Set {
 	return o.process.table.Audit.Masks()
 }
 
+// lock takes the process's logging once the table is not sealed. It reports false if the link ends first.
+func (o *output) lock() bool {
+	for {
+		o.process.logging.Lock()
+		unsealed := o.process.table.unsealed.Load()
+		if unsealed == nil {
+			return true
+		}
+		o.process.logging.Unlock()
+		select {
+		case <-*unsealed:
+		case <-o.linkDone:
+			return false
+		}
+	}
+}
+
 func (o *output) write(m guest.Message) error {
-	o.process.logging.Lock()
+	if !o.lock() {
+		return guest.ErrLinkLost
+	}
 	defer o.process.logging.Unlock()
 	expected := o.process.logs[o.index].End() + int64(o.stream.Held())
 	if o.process.place(o.index, m.Offset, expected) != expected || len(m.Data) == 0 || len(m.Data) > guest.MaxData {
@@ -58,7 +79,9 @@ func (o *output) write(m guest.Message) error {
 	if o.process.terminal && o.stream.Held() > 0 && o.timer == nil {
 		var timer *time.Timer
 		timer = time.AfterFunc(terminalHold, func() {
-			o.process.logging.Lock()
+			if !o.lock() {
+				return
+			}
 			defer o.process.logging.Unlock()
 			if o.timer == timer {
 				o.timer = nil

@@ -1,7 +1,6 @@
 package process
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -57,13 +56,17 @@ func (p *Process) planRestart() {
 }
 
 // restartRefused says in the service's own stderr why it did not start, and plans another try.
-func (p *Process) restartRefused(ctx context.Context, refusal error) {
+// It reports false if that is left to the next link.
+func (p *Process) restartRefused(c *guestconn.Conn, refusal error) bool {
 	why := p.table.Audit.Mask(protocol.AsProblem(refusal).Detail)
-	out := p.newOutput(ctx, 1)
-	p.logging.Lock()
+	out := p.newOutput(c.Context(), c, 1)
+	if !out.lock() {
+		return false
+	}
 	defer p.logging.Unlock()
 	out.log(fmt.Appendf(nil, "berth: the service did not start: %s\n", why))
 	p.mu.Change(p.planRestart)
+	return true
 }
 
 // awaitRun waits out a service's delay, if it has one, and reports whether there is a run to follow.

@@ -5,6 +5,7 @@ package process
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -61,6 +62,8 @@ type Table struct {
 	Guest       Guest
 	Audit       *audit.Recorder
 	HangTimeout time.Duration
+
+	unsealed atomic.Pointer[chan struct{}] // nil unless the table is sealed; closed when it is no more
 
 	// Guarded by Lock.
 	list    *List // nil until loaded
@@ -168,9 +171,21 @@ func (t *Table) LastEnd() time.Time { return t.lastEnd }
 
 // Follow carries the traffic of every running process over a new connection.
 func (t *Table) Follow(c *guestconn.Conn) {
+	t.Unseal()
 	t.dropInheritedPipes()
 	for _, p := range t.list.running() {
 		c.Go(func() { p.follow(c) })
+	}
+}
+
+// Seal comes before the capture of a pause. Output that has crossed the link but is not yet in a log then waits,
+// so that no reader gets bytes that the bucket lacks. If the link ends first, the next brings them again.
+func (t *Table) Seal() { t.unsealed.Store(new(make(chan struct{}))) }
+
+// Unseal follows a pause that was called off.
+func (t *Table) Unseal() {
+	if unsealed := t.unsealed.Swap(nil); unsealed != nil {
+		close(*unsealed)
 	}
 }
 

@@ -173,3 +173,27 @@ func TestARefusedStartFreesItsID(t *testing.T) {
 		t.Errorf("the next start gave %v", err)
 	}
 }
+
+func TestASealedTableLogsNothingUntilItIsUnsealed(t *testing.T) {
+	agent := newCat()
+	table, _ := newTable(t, agent, nil)
+	p, err := table.Start(t.Context(), protocol.ProcessRequest{ID: "p", Command: "cat", Stdin: true})
+	must(t, err)
+	table.Seal()
+	must(t, p.Write(t.Context(), "w", 0, []byte("late"), nil))
+	must(t, p.CloseInput(t.Context()))
+	// Round trips on the same link give the echo every chance to arrive.
+	for range 50 {
+		_, err := table.Start(t.Context(), protocol.ProcessRequest{ID: "other", Command: "missing"})
+		if !errors.Is(err, protocol.ErrStartFailed) {
+			t.Fatal(err)
+		}
+	}
+	if end := p.Logs()[0].End(); end != 0 {
+		t.Errorf("it logged %d bytes that a capture would lack", end)
+	}
+	table.Unseal()
+	if got := finish(t, p); got != "late" {
+		t.Errorf("it printed %q", got)
+	}
+}

@@ -143,6 +143,7 @@ func (s *Session) carryOn(reason protocol.Reason, err error) error {
 	s.mu.Change(func() {
 		s.enter(running, as)
 		s.awake.sealed = false
+		s.Processes.Unseal()
 		if failed && reason == protocol.ReasonRequested {
 			s.awake.pauseOwed = true
 		}
@@ -192,7 +193,10 @@ func (s *Session) save(reason protocol.Reason) (saved checkpoint.Saved, base sto
 		return saved, base, s.unavailable()
 	}
 
-	s.mu.Change(func() { a.sealed = true })
+	s.mu.Change(func() {
+		a.sealed = true
+		s.Processes.Seal()
+	})
 	r := s.record
 	machine := checkpoint.Machine{Save: a.machine.Save, MountsDir: a.machine.Dir, Agent: a.agentVersion}
 	if saved, err = s.checkpoints.Save(ctx, r, machine, s.Processes.Capture().Save); err != nil {
