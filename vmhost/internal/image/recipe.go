@@ -50,7 +50,7 @@ var dpkgOptions = []string{
 	"path-exclude=/usr/share/vim/vim*/lang/*",
 }
 
-// bootModules are what the agent needs to reach its disks and its host.
+// bootModules are what the agent needs to reach its disks and its host, and to give the guest an interface.
 var bootModules = []wantedModule{
 	{name: "virtio_mmio"},
 	{name: "virtio_blk"},
@@ -59,6 +59,7 @@ var bootModules = []wantedModule{
 	{name: "overlay"},
 	{name: "vsock"},
 	{name: "vmw_vsock_virtio_transport"},
+	{name: "veth", optional: true},
 	{name: "vmgenid", optional: true},
 }
 
