@@ -60,6 +60,9 @@ egress:
     git.berth.test: 127.0.0.1
     impostor.test: 127.0.0.1
     closed.berth.test: 127.0.0.2
+    # These two are only ever looked up.
+    public.berth.test: 93.184.216.34
+    twin.berth.test: 93.184.216.34
 `
 
 func startOutside(t *testing.T, args ...string) *outside {

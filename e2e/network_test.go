@@ -13,6 +13,7 @@ import (
 func TestNetworkAndSecrets(t *testing.T) {
 	o := startOutside(t)
 	t.Run("allow-list", o.testAllowList)
+	t.Run("looks like a machine", o.testLooksLikeAMachine)
 	t.Run("ceiling", o.testCeiling)
 	t.Run("secrets in the guest", o.testSecretsInTheGuest)
 	t.Run("brokered secrets", o.testBrokeredSecrets)

@@ -52,9 +52,12 @@ func New(setup Setup) (*Agent, error) {
 		return nil, err
 	}
 	a := &Agent{
-		system: setup.System, defaults: setup.Defaults, ownListeners: len(setup.Intercepted),
+		system: setup.System, defaults: setup.Defaults,
 		secrets: secrets, journal: openJournal(setup.Workspace),
 		processes: map[guest.Key]*process{}, shells: map[shellName]*namedShell{},
+	}
+	if !setup.InterceptedApart {
+		a.ownListeners = len(setup.Intercepted)
 	}
 	a.network = startNetwork(setup, a.explainRefusal)
 	return a, nil

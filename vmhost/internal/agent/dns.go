@@ -3,12 +3,12 @@
 package agent
 
 import (
-	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
+	"os"
+	"regexp"
 	"strings"
-	"sync"
 
 	"golang.org/x/net/dns/dnsmessage"
 	"golang.org/x/sync/errgroup"
@@ -17,62 +17,14 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-const (
-	// Aliases are the addresses of 198.18.0.0/15 but for its first and last 256.
-	firstAlias = 198<<24 | 18<<16 | 256
-	aliasCount = 1<<17 - 512
-	// maxNames is far fewer, so an address lies unused for long before it stands for another name.
-	maxNames = 8192
-)
+// waitingQueryBytes is room for about 2,000 queries that wait for their turn. A resolver repeats one that is lost.
+const waitingQueryBytes = 1 << 20
 
-// aliases gives each name an address of its own, so that a connection tells which name it is for.
-// The real addresses never enter the guest.
-type aliases struct {
-	mu        sync.Mutex
-	given     uint32
-	addresses map[string]netip.Addr
-	names     map[netip.Addr]string
-}
-
-func newAliases() *aliases {
-	return &aliases{addresses: map[string]netip.Addr{}, names: map[netip.Addr]string{}}
-}
-
-func aliasAddress(serial uint32) netip.Addr {
-	var address [4]byte
-	binary.BigEndian.PutUint32(address[:], firstAlias+serial%aliasCount)
-	return netip.AddrFrom4(address)
-}
-
-func (s *aliases) addressOf(name string) netip.Addr {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if address, known := s.addresses[name]; known {
-		return address
-	}
-	if s.given >= maxNames {
-		oldest := aliasAddress(s.given - maxNames)
-		delete(s.addresses, s.names[oldest])
-		delete(s.names, oldest)
-	}
-	address := aliasAddress(s.given)
-	s.given++
-	s.addresses[name] = address
-	s.names[address] = name
-	return address
-}
-
-// nameOf returns the name that an address stands for, or else the address.
-func (s *aliases) nameOf(address netip.Addr) string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if name, known := s.names[address]; known {
-		return name
-	}
-	return address.String()
-}
+// givenHostname matches the names that a machine has had, which its programs may remember after a fork.
+var givenHostname = regexp.MustCompile(`^` + GivenHostname + `$`)
 
 func (n *network) serveDNS(server *net.UDPConn) {
+	_ = server.SetReadBuffer(waitingQueryBytes)
 	var lookups errgroup.Group
 	lookups.SetLimit(guest.MaxLookups)
 	buffer := make([]byte, 512)
@@ -132,8 +84,16 @@ func (n *network) lookUp(name string) (netip.Addr, error) {
 	if strings.HasSuffix("."+name, ".localhost") {
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
 	}
-	if err := n.withHost(func(host *guest.Host) error { return host.Resolve(name) }); err != nil {
+	if own, _ := os.Hostname(); strings.EqualFold(name, own) || givenHostname.MatchString(name) {
+		return OwnAddress, nil
+	}
+	var known guest.Resolved
+	err := n.withHost(func(host *guest.Host) (err error) {
+		known, err = host.Resolve(name)
+		return err
+	})
+	if err != nil {
 		return netip.Addr{}, err
 	}
-	return n.names.addressOf(name), nil
+	return n.names.addressOf(name, known), nil
 }

@@ -23,6 +23,7 @@ type network struct {
 	explain     func(client socket, err error)
 	names       *aliases
 	destination func(*net.TCPConn) (netip.AddrPort, error)
+	halfClosed  halfClosed
 
 	mu   wait.Monitor
 	host *guest.Host // nil between links
@@ -36,7 +37,7 @@ func startNetwork(setup Setup, explain func(socket, error)) *network {
 	}
 	// The host refuses those past its limit, and says why. This only bounds the agent's memory.
 	var connections errgroup.Group
-	connections.SetLimit(2 * guest.MaxConnections)
+	connections.SetLimit(guest.MaxConnections + guest.MaxWaitingConnections + guest.MaxLookups)
 	for _, listener := range setup.Intercepted {
 		go n.accept(listener, &connections)
 	}
@@ -104,15 +105,17 @@ func (n *network) carry(client *net.TCPConn) {
 		closeTCP(client, err)
 		return
 	}
+	from := socket{protocol: "tcp", port: client.RemoteAddr().(*net.TCPAddr).Port, peerPort: int(to.Port())}
+	name, resolved := n.names.hostOf(to.Addr().Unmap())
 	var conn *guest.Conn
 	err = n.withHost(func(host *guest.Host) (err error) {
-		conn, err = host.Dial(n.names.nameOf(to.Addr().Unmap()), int(to.Port()))
+		conn, err = host.Dial(name, resolved, int(to.Port()))
 		return err
 	})
 	if err == nil {
-		err = relay(client, conn)
+		err = relay(client, conn, func() { n.halfClosed.add(client, from, conn.Reset) })
+		n.halfClosed.remove(client)
 	}
-	from := client.RemoteAddr().(*net.TCPAddr)
-	n.explain(socket{protocol: "tcp", port: from.Port, peerPort: int(to.Port())}, err)
+	n.explain(from, err)
 	closeTCP(client, err)
 }

@@ -7,8 +7,8 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -24,7 +24,8 @@ const (
 )
 
 // relay copies both ways until the connection is over, and closes far. The caller closes local.
-func relay(local *net.TCPConn, far *guest.Conn) error {
+// halfClosed is called once local's end of file has been passed on.
+func relay(local *net.TCPConn, far *guest.Conn, halfClosed func()) error {
 	var farErr error
 	var sending, watching sync.WaitGroup
 	watching.Go(func() {
@@ -43,6 +44,7 @@ func relay(local *net.TCPConn, far *guest.Conn) error {
 			far.Reset()
 		default:
 			_ = far.CloseWrite()
+			halfClosed()
 		}
 	})
 	err := cmp.Or(copyUntilEOF(local, far))
@@ -83,24 +85,36 @@ func closeTCP(conn *net.TCPConn, failure error) {
 
 // servePort joins a stream to a server in the guest.
 func servePort(port int, stream *guest.Stream) {
-	server, err := dialLoopback(port)
+	server, err := dialServer(port)
 	if err != nil {
 		_ = stream.SendJSON(guest.KindJSON, orRefusal(guest.Reply{}, err)) // or the host reports it as interrupted
 		return
 	}
 	err = stream.SendJSON(guest.KindJSON, guest.Reply{})
 	if err == nil {
-		err = relay(server, guest.NewConn(stream))
+		err = relay(server, guest.NewConn(stream), func() {})
 	}
 	closeTCP(server, err)
 }
 
-func dialLoopback(port int) (*net.TCPConn, error) {
+// dialServer connects to whatever listens on the port, at any of the guest's addresses.
+func dialServer(port int) (*net.TCPConn, error) {
+	conn := dialFirst(port, netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback())
+	if conn == nil {
+		conn = dialFirst(port, listeningAddresses(port)...)
+	}
+	if conn == nil {
+		return nil, protocol.ErrPortClosed.Errorf("nothing in the session accepts connections on port %d", port)
+	}
+	return conn, nil
+}
+
+func dialFirst(port int, addresses ...netip.Addr) *net.TCPConn {
 	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
-	for _, host := range []string{"127.0.0.1", "::1"} {
-		if conn, err := dialer.Dial("tcp", net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
-			return conn.(*net.TCPConn), nil
+	for _, address := range addresses {
+		if conn, err := dialer.Dial("tcp", netip.AddrPortFrom(address, uint16(port)).String()); err == nil {
+			return conn.(*net.TCPConn)
 		}
 	}
-	return nil, protocol.ErrPortClosed.Errorf("nothing in the session accepts connections on port %d", port)
+	return nil
 }

@@ -17,16 +17,24 @@ type Setup struct {
 	Defaults guest.Defaults
 	// Workspace is the folder whose changes are reported. Secrets is an empty one that reaches no disk.
 	Workspace, Secrets string
-	// Intercepted listen on [InterceptPort], and accept the guest's TCP connections to other hosts.
+	// Intercepted listen on [InterceptPorts], and accept the guest's TCP connections to other hosts.
 	Intercepted []*net.TCPListener
+	// InterceptedApart means that they are in a network namespace of their own.
+	InterceptedApart bool
 	// Destination returns where such a connection was going. If it is nil, that is the connection's local address.
 	Destination func(*net.TCPConn) (netip.AddrPort, error)
 	// NameServer, unless nil, gets the guest's DNS queries.
 	NameServer *net.UDPConn
 }
 
-// InterceptPort is one that no server of the guest's will want.
-const InterceptPort = 1
+// InterceptPorts are ones that no server of the guest's will want.
+var InterceptPorts = []int{1, 2}
+
+// OwnAddress is the guest's own IPv4 address.
+var OwnAddress = netip.MustParseAddr("198.18.0.1")
+
+// GivenHostname is a pattern for the names that a hello gives.
+const GivenHostname = `berth(-spare|-[2-7a-z]{6})?`
 
 // System is the work that differs between kinds of runtime. Its methods may be called at the same time.
 type System interface {

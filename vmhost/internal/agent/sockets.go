@@ -4,6 +4,9 @@ package agent
 
 import (
 	"bufio"
+	"encoding/binary"
+	"encoding/hex"
+	"net/netip"
 	"os"
 	"regexp"
 	"slices"
@@ -21,8 +24,15 @@ type socket struct {
 	port, peerPort int
 }
 
+// socketRow is a line of the kernel's table.
+type socketRow struct {
+	socket
+	local, remote, inode string
+	listens              bool
+}
+
 // eachSocket visits a protocol's sockets of both families, and leaves a family when visit returns false.
-func eachSocket(protocol string, visit func(s socket, listens bool, inode string) (more bool)) {
+func eachSocket(protocol string, visit func(socketRow) (more bool)) {
 	for _, table := range []string{protocol, protocol + "6"} {
 		file, err := os.Open(socketTables + table)
 		if err != nil {
@@ -33,7 +43,10 @@ func eachSocket(protocol string, visit func(s socket, listens bool, inode string
 			if len(fields) < 10 || fields[0] == "sl" {
 				continue
 			}
-			if !visit(socket{protocol, portOf(fields[1]), portOf(fields[2])}, fields[3] == "0A", fields[9]) {
+			ports := socket{protocol, portOf(fields[1]), portOf(fields[2])}
+			row := socketRow{socket: ports, local: fields[1], remote: fields[2], inode: fields[9]}
+			row.listens = fields[3] == "0A"
+			if !visit(row) {
 				break
 			}
 		}
@@ -47,17 +60,57 @@ func portOf(address string) int {
 	return int(n)
 }
 
+// addressOf reads one of the table's, which are words of 32 bits in the processor's order.
+func addressOf(field string) netip.Addr {
+	digits, _, _ := strings.Cut(field, ":")
+	raw, _ := hex.DecodeString(digits)
+	for at := 0; at+4 <= len(raw); at += 4 {
+		binary.NativeEndian.PutUint32(raw[at:], binary.BigEndian.Uint32(raw[at:]))
+	}
+	address, _ := netip.AddrFromSlice(raw)
+	return address.Unmap()
+}
+
+// listeningAddresses returns those to which servers on the port are bound, leaving out the wildcards.
+func listeningAddresses(port int) (addresses []netip.Addr) {
+	eachSocket("tcp", func(row socketRow) bool {
+		if row.listens && row.port == port && !addressOf(row.local).IsUnspecified() {
+			addresses = append(addresses, addressOf(row.local))
+		}
+		return true
+	})
+	return addresses
+}
+
+// Connection is the two ends of one.
+type Connection struct{ Local, Remote netip.AddrPort }
+
+// ConnectionsOut returns the TCP connections that programs have to the IPv4 addresses of other hosts.
+func ConnectionsOut() (connections []Connection) {
+	eachSocket("tcp", func(row socketRow) bool {
+		local, remote := addressOf(row.local), addressOf(row.remote)
+		if row.peerPort != 0 && local == OwnAddress && remote.Is4() && remote != local && !remote.IsLoopback() {
+			connections = append(connections, Connection{
+				Local:  netip.AddrPortFrom(local, uint16(row.port)),
+				Remote: netip.AddrPortFrom(remote, uint16(row.peerPort)),
+			})
+		}
+		return true
+	})
+	return connections
+}
+
 // listeningPorts returns the lowest of the ports on which the guest's programs listen. own counts the agent's.
 func listeningPorts(own int) (ports []int) {
 	count, isLinux := tcpSocketCount()
 	if isLinux && count == own {
 		return nil
 	}
-	eachSocket("tcp", func(s socket, listens bool, _ string) bool {
-		if listens && s.port != InterceptPort {
-			ports = append(ports, s.port)
+	eachSocket("tcp", func(row socketRow) bool {
+		if row.listens && !slices.Contains(InterceptPorts, row.port) {
+			ports = append(ports, row.port)
 		}
-		return listens || !isLinux // Linux lists them first
+		return row.listens || !isLinux // Linux lists them first
 	})
 	slices.Sort(ports)
 	ports = slices.Compact(ports)
@@ -82,9 +135,9 @@ func tcpSocketCount() (count int, counted bool) {
 
 // links returns what a descriptor of the socket reads as in /proc. A socket with no peer port matches any.
 func (s socket) links() (links []string) {
-	eachSocket(s.protocol, func(row socket, _ bool, inode string) bool {
+	eachSocket(s.protocol, func(row socketRow) bool {
 		if row.port == s.port && (s.peerPort == 0 || row.peerPort == s.peerPort) {
-			links = append(links, "socket:["+inode+"]")
+			links = append(links, "socket:["+row.inode+"]")
 		}
 		return true
 	})

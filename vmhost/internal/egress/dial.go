@@ -37,11 +37,14 @@ func (d *Dialer) find(ctx context.Context, to target) (path, netip.Addr, error) 
 		addresses, fixed = []netip.Addr{to.address}, true
 	}
 	if !fixed {
+		timeout := lookupTimeout
+		if found.proxied {
+			timeout = proxiedLookupTimeout
+		}
 		var err error
-		addresses, err = d.resolve(ctx, to.name, found.proxied)
+		addresses, err = d.resolve(ctx, to.name, timeout)
 		if err != nil && (!found.proxied || localName(to.name)) {
-			const format = "%s is allowed, but the host finds no address for it"
-			return path{}, netip.Addr{}, protocol.ErrUnavailable.Errorf(format, to.name)
+			return path{}, netip.Addr{}, noAddress(to.name)
 		}
 	}
 	own, err := d.own()
@@ -74,11 +77,11 @@ func (d *Dialer) find(ctx context.Context, to target) (path, netip.Addr, error) 
 	return found, netip.Addr{}, nil
 }
 
-func (d *Dialer) resolve(ctx context.Context, name string, proxied bool) ([]netip.Addr, error) {
-	timeout := lookupTimeout
-	if proxied {
-		timeout = proxiedLookupTimeout
-	}
+func noAddress(name string) error {
+	return protocol.ErrUnavailable.Errorf("%s is allowed, but the host finds no address for it", name)
+}
+
+func (d *Dialer) resolve(ctx context.Context, name string, timeout time.Duration) ([]netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// The dot keeps the host's search domains from making another name of it.

@@ -55,7 +55,7 @@ func TestInternalAddressesStayClosed(t *testing.T) {
 		} {
 			dialed, err := f.try(host, 80)
 			if !errors.Is(err, protocol.ErrNetworkDenied) || dialed != "" || f.looked != nil ||
-				f.Resolve(t.Context(), host) == nil {
+				f.lookUp(host) == nil {
 				t.Errorf("%q: %v, dialed %q, looked up %q", host, err, dialed, f.looked)
 			}
 		}
@@ -86,10 +86,11 @@ func TestOnlyCheckedAddressesAreDialed(t *testing.T) {
 
 func TestRefusedNameIsNeverLookedUp(t *testing.T) {
 	f := allowing(t, "a.test:443")
-	if err := f.Resolve(t.Context(), "A.test."); err != nil {
-		t.Error(err)
+	if err := f.lookUp("A.test."); err != nil || !slices.Equal(f.looked, []string{"a.test."}) {
+		t.Errorf("%v, looked up %q", err, f.looked)
 	}
-	err := f.Resolve(t.Context(), "b.test.")
+	f.looked = nil
+	err := f.lookUp("b.test.")
 	event := <-f.events
 	if !errors.Is(err, protocol.ErrNetworkDenied) || event.Kind != protocol.AuditLookup || event.Name != "b.test" ||
 		event.Result != protocol.ResultRefused {

@@ -106,19 +106,6 @@ func (c *connection) carriesWithdrawn(p *policy, now time.Time) bool {
 	return false
 }
 
-// Resolve returns nil if the guest may know the name. It looks nothing up.
-func (f *Filter) Resolve(_ context.Context, name string) error {
-	plain, ok := plainName(name)
-	if !ok {
-		quoted := fmt.Sprintf("%.80q", name)
-		return f.refuse(protocol.AuditLookup, quoted, denied("%s is not a host name", quoted))
-	}
-	if err := f.policy.Load().resolve(plain, time.Now()); err != nil {
-		return f.refuse(protocol.AuditLookup, plain, err)
-	}
-	return nil
-}
-
 // refuse records a problem with a name, and returns it as the guest may see it.
 func (f *Filter) refuse(kind protocol.AuditKind, name string, why error) error {
 	detail := protocol.AsProblem(why).Detail

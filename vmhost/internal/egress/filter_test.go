@@ -150,7 +150,7 @@ func TestRefusalsAreMaskedAndAllRecorded(t *testing.T) {
 		t.Errorf("recorded %+v, want %+v", event, want)
 	}
 	_, wait := f.connect("token", 80)
-	for _, err := range []error{wait(), f.Resolve(t.Context(), "token")} {
+	for _, err := range []error{wait(), f.lookUp("token")} {
 		if !errors.Is(err, protocol.ErrNetworkDenied) || strings.Contains(err.Error(), "token") {
 			t.Errorf("the guest is told %v", err)
 		}

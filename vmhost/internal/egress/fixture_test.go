@@ -49,6 +49,9 @@ func newFixture(t *testing.T, config Config, options Options) *fixture {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.looked = append(f.looked, name)
+		if f.answers[name] == nil {
+			return nil, &net.DNSError{Name: name, IsNotFound: name != "slow.test."}
+		}
 		return f.answers[name], nil
 	}
 	dialer.dial = func(_ context.Context, _, address string) (net.Conn, error) {

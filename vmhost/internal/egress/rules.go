@@ -91,6 +91,11 @@ func (p *policy) route(to target, now time.Time) (route, error) {
 	return 0, notAllowed(to.entry(), within)
 }
 
+// listsAddress reports whether an entry other than a wildcard allows the target's address.
+func (p *policy) listsAddress(to target) bool {
+	return slices.ContainsFunc(p.allow, func(e entry) bool { return e.prefix.IsValid() && e.contains(to.entry()) })
+}
+
 // resolve returns nil if some port of the name has a route, and otherwise a problem.
 func (p *policy) resolve(name string, now time.Time) error {
 	// Ports that nothing names are all alike, so one of them stands for the rest.

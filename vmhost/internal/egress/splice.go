@@ -15,8 +15,9 @@ import (
 // splice copies both ways until both have ended, and checks the names in what the guest sends.
 func (c *connection) splice(ctx context.Context, guest *guestConn, server net.Conn) error {
 	counted := &metered{Conn: server, ctx: ctx, of: c, toServer: true}
-	var down sync.WaitGroup
-	down.Go(func() {
+	down := make(chan struct{})
+	go func() {
+		defer close(down)
 		_, err := io.Copy(guest, counted)
 		if err == nil {
 			err = closeWrite(guest.Conn)
@@ -24,7 +25,7 @@ func (c *connection) splice(ctx context.Context, guest *guestConn, server net.Co
 		if err != nil {
 			c.end(err)
 		}
-	})
+	}()
 	err := inspect(counted, guest, c.to.port, c.checkName)
 	_, refused := errors.AsType[*protocol.Problem](err)
 	switch {
@@ -36,24 +37,50 @@ func (c *connection) splice(ctx context.Context, guest *guestConn, server net.Co
 		c.end(err)
 	}
 	// A server that has stopped listening may still have said why.
-	down.Wait()
+	select {
+	case <-down:
+	case <-closed(guest.Conn):
+		server.Close() // it has all that the guest sent, and might never close its own end
+		<-down
+	}
 	return err
+}
+
+// closed returns a channel that is closed once the other end reads no more, if conn can tell.
+func closed(conn net.Conn) <-chan struct{} {
+	if telling, ok := conn.(interface{ Closed() <-chan struct{} }); ok {
+		return telling.Closed()
+	}
+	return nil
 }
 
 // checkName returns a problem unless the connection may ask its server for that name, which may have a port.
 func (c *connection) checkName(what, name string) error {
 	asked, ok := parseAuthority(name)
-	if c.to.name == "" && c.route == direct {
-		// The address is allowed, whatever it serves.
-		if serves, closed := c.filter.registry.Serves(asked.name); serves && closed == nil {
-			return denied("%s is a package registry, which must be reached by its name", asked.name)
-		}
+	if ok && asked.host() == c.to.host() {
 		return nil
 	}
-	if !ok || asked.host() != c.to.host() {
+	if !c.mayAskFor(asked) {
 		return denied("the %s %.80q differs from %s, to which the connection was made", what, name, c.to.host())
 	}
+	if serves, closed := c.filter.registry.Serves(asked.name); serves && closed == nil {
+		return denied("%s is a package registry, which must be reached by its name", asked.name)
+	}
 	return nil
+}
+
+// mayAskFor reports whether a direct connection may ask for another name, because its server's address is allowed.
+// The guest takes a connection by number for one to a name, once a lookup of that has given the address.
+func (c *connection) mayAskFor(asked target) bool {
+	if c.route != direct || c.to.name == "" {
+		return c.route == direct
+	}
+	reached := c.address.Load()
+	if reached == nil {
+		return false
+	}
+	byNumber := c.to.at(*reached)
+	return c.filter.allows(byNumber) && (asked.address == *reached || c.filter.policy.Load().listsAddress(byNumber))
 }
 
 func closeWrite(conn net.Conn) error {

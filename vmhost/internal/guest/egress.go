@@ -8,31 +8,41 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster/queue"
 )
 
-// How many connections to the outside, and how many lookups, a guest may have at once.
+// How many connections to the outside a guest may have at once, how many more may wait, and for how long.
 const (
-	MaxConnections = 256
-	MaxLookups     = 32
+	MaxConnections        = 256
+	MaxWaitingConnections = 768
+	connectionPatience    = time.Minute
 )
+
+// MaxLookups is how many lookups the host makes at once. The agent keeps others waiting.
+const MaxLookups = 32
 
 const (
 	// maxEgressStreams bounds the agent's open streams, with room for those that are being told of a limit.
-	maxEgressStreams = 2 * (MaxConnections + MaxLookups)
+	maxEgressStreams = MaxConnections + MaxWaitingConnections + 4*MaxLookups
 	maxName          = 253
 )
 
 // Egress makes a guest's lookups and connections. The text of a [*protocol.Problem] that it returns is shown to
 // the guest's user. A name is in lower case and has no final dot.
 type Egress interface {
-	// Resolve returns nil if the guest may know the name.
-	Resolve(ctx context.Context, name string) error
+	// Resolve fails unless the guest may know the name. It returns the name's public IPv4 addresses, if it
+	// knows any, and whether the name has only internal ones.
+	Resolve(ctx context.Context, name string) (public []netip.Addr, internal bool, err error)
+	// Choose returns the name or the address, for a connection to an address that a lookup of the name gave.
+	Choose(name string, address netip.Addr, port int) string
 	// Serve carries one connection to a name or an address, and returns when it has ended. The
-	// caller closes conn, which has a CloseWrite method, and resets it if there is an error.
+	// caller closes conn, which has the methods CloseWrite and Closed,
+	// and resets it if there is an error.
 	Serve(ctx context.Context, host string, port int, conn net.Conn) error
 	// RecordRefusal is told of a connection that was one too many.
 	RecordRefusal(host string, port int, why error)
@@ -43,10 +53,18 @@ type Egress interface {
 type egressRequest struct {
 	Host string `json:"host"`
 	Port int    `json:"port,omitempty"`
+	// Address is the real one that the program connected to, if Host is a name that has it.
+	Address netip.Addr `json:"address,omitzero"`
+}
+
+// Resolved is what the host knows of a name.
+type Resolved struct {
+	Public   []netip.Addr `json:"public,omitempty"`
+	Internal bool         `json:"internal,omitempty"`
 }
 
 func (e egressRequest) possible() bool {
-	if e.Port != 0 && impossiblePort(e.Port) {
+	if e.Port != 0 && impossiblePort(e.Port) || e.Address.Zone() != "" {
 		return false
 	}
 	if address, err := netip.ParseAddr(e.Host); err == nil {
@@ -62,10 +80,11 @@ func (e egressRequest) possible() bool {
 
 // egressServer is one call of ServeEgress.
 type egressServer struct {
-	egress               Egress
-	connections, lookups *semaphore.Weighted
-	arrivals             chan *Stream
-	stopped              <-chan struct{}
+	egress      Egress
+	connections *queue.Queue
+	lookups     *semaphore.Weighted
+	arrivals    chan *Stream
+	stopped     <-chan struct{}
 }
 
 // accept takes the agent's streams until the link fails, or the agent has opened too many that nobody asked for.
@@ -96,7 +115,11 @@ func (l *Link) ServeEgress(ctx context.Context, egress Egress) {
 	defer cancel()
 	e := &egressServer{
 		egress: egress, arrivals: make(chan *Stream), stopped: ctx.Done(),
-		connections: semaphore.NewWeighted(MaxConnections), lookups: semaphore.NewWeighted(MaxLookups),
+		lookups: semaphore.NewWeighted(MaxLookups),
+		connections: queue.New(queue.Limit{
+			What:   "the session's connections to the outside",
+			Places: MaxConnections, Waiting: MaxWaitingConnections, Patience: connectionPatience,
+		}),
 	}
 	streams := semaphore.NewWeighted(maxEgressStreams)
 	l.egressServer.Store(e)
@@ -132,29 +155,44 @@ func (l *Link) ServeEgress(ctx context.Context, egress Egress) {
 
 func (e *egressServer) run(ctx context.Context, stream *Stream) {
 	var asked egressRequest
-	err := stream.ReceiveJSON(&asked)
-	switch {
-	case err != nil:
+	if stream.ReceiveJSON(&asked) != nil {
 		return
-	case !asked.possible():
-		err = protocol.ErrInvalidRequest.Errorf("%.100q is not a host name", asked.Host)
-	case asked.Port == 0 && !e.lookups.TryAcquire(1):
-		err = fmt.Errorf("more than %d lookups at once", MaxLookups)
-	case asked.Port == 0:
-		err = e.egress.Resolve(ctx, asked.Host)
-		e.lookups.Release(1)
-	case !e.connections.TryAcquire(1):
-		err = protocol.ErrLimitExceeded.Errorf("the session already has %d connections to the outside", MaxConnections)
+	}
+	answer := func(reply Reply) {
+		// With no answer, the agent asks again on the next link.
+		if ctx.Err() == nil {
+			_ = stream.SendJSON(KindJSON, reply)
+		}
+	}
+	if !asked.possible() {
+		answer(replyFor(protocol.ErrInvalidRequest.Errorf("%.100q is not a host name", asked.Host)))
+		return
+	}
+	if asked.Port == 0 {
+		answer(e.lookUp(ctx, asked.Host))
+		return
+	}
+	leave, err := e.connections.Enter(ctx)
+	if errors.Is(err, protocol.ErrLimitExceeded) {
 		e.egress.RecordRefusal(asked.Host, asked.Port, err)
-	default:
-		defer e.connections.Release(1)
-		e.connect(ctx, asked, stream)
+	}
+	if err != nil {
+		answer(replyFor(err))
 		return
 	}
-	// With no answer, the agent asks again on the next link.
-	if ctx.Err() == nil {
-		_ = stream.SendJSON(KindJSON, replyFor(err))
+	defer leave()
+	e.connect(ctx, asked, stream)
+}
+
+func (e *egressServer) lookUp(ctx context.Context, name string) Reply {
+	if !e.lookups.TryAcquire(1) {
+		return replyFor(fmt.Errorf("more than %d lookups at once", MaxLookups))
 	}
+	defer e.lookups.Release(1)
+	public, internal, err := e.egress.Resolve(ctx, name)
+	reply := replyFor(err)
+	reply.Resolved = Resolved{Public: public, Internal: internal}
+	return reply
 }
 
 func (e *egressServer) connect(ctx context.Context, asked egressRequest, stream *Stream) {
@@ -171,7 +209,11 @@ func (e *egressServer) connect(ctx context.Context, asked egressRequest, stream 
 			cancel()
 		}
 	})
-	err := e.egress.Serve(ctx, asked.Host, asked.Port, servedConn{conn})
+	host := asked.Host
+	if asked.Address.IsValid() {
+		host = e.egress.Choose(asked.Host, asked.Address, asked.Port)
+	}
+	err := e.egress.Serve(ctx, host, asked.Port, servedConn{conn})
 	if err == nil && ctx.Err() == nil {
 		_ = conn.Close()
 		return
@@ -186,6 +228,9 @@ func (c servedConn) Close() error {
 	c.halt()
 	return nil
 }
+
+// Closed is closed once the guest reads no more. What it has written may still be there to read.
+func (c servedConn) Closed() <-chan struct{} { return c.transfer.received }
 
 // replyFor tells the guest of a problem, and of any other error only that there was one.
 func replyFor(err error) Reply {
@@ -205,28 +250,29 @@ type Host struct{ mux *mux }
 // Host returns the link that a request came on.
 func (s *Stream) Host() *Host { return &Host{s.mux} }
 
-// Resolve returns nil if the guest may know the name.
-func (h *Host) Resolve(name string) error {
-	stream, err := h.ask(egressRequest{Host: name})
+// Resolve fails unless the guest may know the name.
+func (h *Host) Resolve(name string) (Resolved, error) {
+	stream, reply, err := h.ask(egressRequest{Host: name})
 	if err == nil {
 		stream.Close()
 	}
-	return err
+	return reply.Resolved, err
 }
 
 // Dial opens a connection to a name or an address. Most refusals come later, from [Conn.Wait].
-func (h *Host) Dial(host string, port int) (*Conn, error) {
-	stream, err := h.ask(egressRequest{Host: host, Port: port})
+// If the program connected to one of the name's [Resolved] addresses, that is given too.
+func (h *Host) Dial(host string, resolved netip.Addr, port int) (*Conn, error) {
+	stream, _, err := h.ask(egressRequest{Host: host, Port: port, Address: resolved})
 	if err != nil {
 		return nil, err
 	}
 	return NewConn(stream), nil
 }
 
-func (h *Host) ask(asked egressRequest) (*Stream, error) {
+func (h *Host) ask(asked egressRequest) (*Stream, Reply, error) {
 	conn, err := h.mux.open()
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrLinkLost, err)
+		return nil, Reply{}, fmt.Errorf("%w: %w", ErrLinkLost, err)
 	}
 	stream := &Stream{conn: conn}
 	var reply Reply
@@ -239,9 +285,9 @@ func (h *Host) ask(asked egressRequest) (*Stream, error) {
 	}
 	if err != nil {
 		stream.Close()
-		return nil, err
+		return nil, Reply{}, err
 	}
-	return stream, nil
+	return stream, reply, nil
 }
 
 // asError undoes replyFor.

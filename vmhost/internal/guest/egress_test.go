@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -23,7 +25,16 @@ import (
 // fakeEgress is an Egress in which a lookup is a connection to port 0.
 type fakeEgress func(ctx context.Context, host string, port int, conn net.Conn) error
 
-func (w fakeEgress) Resolve(ctx context.Context, name string) error { return w(ctx, name, 0, nil) }
+func (w fakeEgress) Resolve(ctx context.Context, name string) ([]netip.Addr, bool, error) {
+	return nil, false, w(ctx, name, 0, nil)
+}
+
+func (fakeEgress) Choose(_ string, address netip.Addr, _ int) string { return address.String() }
+
+func (h *Host) lookUp(name string) error {
+	_, err := h.Resolve(name)
+	return err
+}
 
 func (w fakeEgress) Serve(ctx context.Context, host string, port int, conn net.Conn) error {
 	return w(ctx, host, port, conn)
@@ -59,7 +70,7 @@ func serving(t *testing.T, egress fakeEgress) served {
 
 func (s served) open(t *testing.T, port int) *Conn {
 	t.Helper()
-	conn, err := s.Dial("example.test", port)
+	conn, err := s.Dial("example.test", netip.Addr{}, port)
 	must(t, err)
 	t.Cleanup(conn.Reset)
 	return conn
@@ -77,12 +88,12 @@ func TestGuestHearsOfProblemsButNotOfOtherErrors(t *testing.T) {
 			"broken.test": errors.New("a detail of the host's"),
 		}[name]
 	})
-	must(t, host.Resolve("allowed.test"))
-	problem, ok := errors.AsType[*protocol.Problem](host.Resolve("denied.test"))
+	must(t, host.lookUp("allowed.test"))
+	problem, ok := errors.AsType[*protocol.Problem](host.lookUp("denied.test"))
 	if !ok || problem.Detail != "not on the list" {
 		t.Errorf("a refusal came as %v", problem)
 	}
-	if err := host.Resolve("broken.test"); err == nil || strings.Contains(err.Error(), "detail") {
+	if err := host.lookUp("broken.test"); err == nil || strings.Contains(err.Error(), "detail") {
 		t.Errorf("a failure came as %v", err)
 	}
 }
@@ -140,7 +151,7 @@ func TestStalledConnectionsHoldUpNothingAndEndWithTheLink(t *testing.T) {
 	if err := conn.Wait(); !errors.Is(err, ErrLinkLost) {
 		t.Errorf("the connection ended with %v", err)
 	}
-	if err := host.Resolve("example.test"); !errors.Is(err, ErrLinkLost) {
+	if err := host.lookUp("example.test"); !errors.Is(err, ErrLinkLost) {
 		t.Errorf("a lookup on the old link: %v", err)
 	}
 }
@@ -151,19 +162,30 @@ func TestConnectionsAndLookupsAreBounded(t *testing.T) {
 		asked <- struct{}{}
 		return stalling(ctx, name, port, conn)
 	})
+	var first *Conn
 	for range MaxConnections {
-		host.open(t, 80)
+		first = cmp.Or(first, host.open(t, 80))
 	}
 	for range MaxLookups {
-		go func() { _ = host.Resolve("example.test") }()
+		go func() { _ = host.lookUp("example.test") }()
 	}
 	for range cap(asked) {
 		<-asked
 	}
-	if _, err := host.Dial("example.test", 80); !errors.Is(err, protocol.ErrLimitExceeded) {
-		t.Errorf("one more connection: %v", err)
+	dialed := make(chan error, MaxWaitingConnections+1)
+	for range cap(dialed) {
+		go func() {
+			_, err := host.Dial("example.test", netip.Addr{}, 80)
+			dialed <- err
+		}()
 	}
-	if err := host.Resolve("example.test"); err == nil || len(asked) > 0 {
+	if err := <-dialed; !errors.Is(err, protocol.ErrLimitExceeded) {
+		t.Errorf("one more connection than may wait: %v", err)
+	}
+	first.Reset()
+	must(t, <-dialed)
+	<-asked
+	if err := host.lookUp("example.test"); err == nil || len(asked) > 0 {
 		t.Errorf("one more lookup: %v", err)
 	}
 }
@@ -174,7 +196,7 @@ func TestSilentStreamsAreBounded(t *testing.T) {
 		_, err := host.mux.open()
 		must(t, err)
 	}
-	if err := host.Resolve("example.test"); !errors.Is(err, ErrLinkLost) {
+	if err := host.lookUp("example.test"); !errors.Is(err, ErrLinkLost) {
 		t.Errorf("one more stream: %v", err)
 	}
 }
@@ -184,11 +206,14 @@ func TestImpossibleRequestsNeverReachTheEgress(t *testing.T) {
 		t.Errorf("asked for %q and %d", name, port)
 		return nil
 	})
-	for _, asked := range []egressRequest{
+	for _, asked := range []struct {
+		Host string
+		Port int
+	}{
 		{"", 0}, {"a..test", 0}, {"A.test", 0}, {"a.test.", 80}, {"a\r\nb.test", 80}, {"a b", 80}, {"::1%lo", 80},
 		{strings.Repeat("a", maxName+1), 0}, {strings.Repeat("a", MaxData), 0}, {"a.test", -1}, {"a.test", 1 << 16},
 	} {
-		if _, err := host.ask(asked); err == nil {
+		if _, _, err := host.ask(egressRequest{Host: asked.Host, Port: asked.Port}); err == nil {
 			t.Errorf("%.50q and %d were taken", asked.Host, asked.Port)
 		}
 	}
@@ -196,12 +221,12 @@ func TestImpossibleRequestsNeverReachTheEgress(t *testing.T) {
 
 func TestAgentThatIgnoresTheWindowLosesItsConnection(t *testing.T) {
 	ended := make(chan error)
-	stream, err := serving(t, func(ctx context.Context, _ string, _ int, conn net.Conn) error {
+	stream, _, err := serving(t, func(ctx context.Context, _ string, _ int, conn net.Conn) error {
 		<-ctx.Done()
 		_, err := io.Copy(io.Discard, conn)
 		ended <- err
 		return err
-	}).ask(egressRequest{"example.test", 80})
+	}).ask(egressRequest{Host: "example.test", Port: 80})
 	must(t, err)
 	for range connWindow/MaxData + 1 {
 		must(t, stream.Send(Message{Kind: KindData, Data: make([]byte, MaxData)}))
@@ -214,7 +239,7 @@ func TestAgentThatIgnoresTheWindowLosesItsConnection(t *testing.T) {
 func TestStreamIsRefusedWhileNobodyServesTheEgress(t *testing.T) {
 	refused := make(chan error, 1)
 	link := connect(t, func(request Request, s *Stream) {
-		refused <- s.Host().Resolve("example.test")
+		refused <- s.Host().lookUp("example.test")
 		replying(Reply{})(request, s)
 	})
 	_, err := link.Call(t.Context(), Request{})

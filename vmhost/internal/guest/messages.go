@@ -78,6 +78,8 @@ type Reply struct {
 	Info    *protocol.FileInfo `json:"info,omitempty"`
 	List    *protocol.FileList `json:"list,omitempty"`
 	Changes *Changes           `json:"changes,omitempty"`
+	// Resolved is the host's answer to a lookup.
+	Resolved Resolved `json:"resolved,omitzero"`
 	// Offset and Length are the part of a file that follows.
 	Offset int64 `json:"offset,omitempty"`
 	Length int64 `json:"length,omitempty"`

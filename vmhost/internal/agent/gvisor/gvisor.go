@@ -28,12 +28,11 @@ type sandbox struct {
 	*system.System
 	// template is the root without its writable layer.
 	template *os.Root
-	// routes stays open, since every hello needs it.
-	routes  *rtnetlink.Conn
-	memory  *memoryLimit
-	cpu     cpuTime
-	disk    diskGrowth
-	volumes volumes
+	network  interceptor
+	memory   *memoryLimit
+	cpu      cpuTime
+	disk     diskGrowth
+	volumes  volumes
 }
 
 // Run serves the host with an agent. It returns only on failure.
@@ -61,15 +60,17 @@ func Run() error {
 	if s.volumes, err = fillVolumes(); err != nil {
 		return err
 	}
-	if s.routes, err = rtnetlink.Dial(nil); err != nil {
+	if s.network.kernel, err = rtnetlink.Dial(nil); err != nil {
 		return err
 	}
+	system.Complain("interface", addInterface(s.network.kernel))
 	s.System = system.New(defaults)
 	s.Known.ByContent = true // gVisor changes no time of a file that is written through a mapping
 	s.memory = watchMemory()
 	a, err := agent.New(agent.Setup{
 		System: s, Defaults: defaults, Workspace: guest.Workspace, Secrets: guest.SecretsFolder,
-		Intercepted: listenForDiverted(), Destination: originalDestination, NameServer: system.ListenForDNS(),
+		Intercepted: listenForDiverted(), Destination: originalDestination,
+		NameServer: system.ListenForDNS(system.LoopbackNameServer),
 	})
 	if err != nil {
 		return err
@@ -147,7 +148,7 @@ func openLink() (link, error) {
 }
 
 func (s *sandbox) Hello(hello guest.Hello) error {
-	intercept(s.routes)
+	s.network.repair()
 	return s.Greet(hello, s.mountVolumes)
 }
 

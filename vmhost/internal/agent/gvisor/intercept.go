@@ -6,10 +6,9 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
-	"os"
+	"sync"
 	"unsafe"
 
 	"github.com/jsimonetti/rtnetlink/v2"
@@ -19,77 +18,106 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/agent/system"
 )
 
-// The guest has no network card. Its default route leads to loopback, where a firewall rule sends TCP for any
-// other host to the agent, whatever its address and port. UDP is refused at once.
+// The guest's interface is a tap device that nothing reads. Only that kind outlasts a restore, and with it the
+// connections that programs have made to each other at its address.
+// A firewall rule sends TCP for any other host to the agent, whatever its address and port. UDP is refused at once.
 
 // family is IPv4 or IPv6.
 type family struct {
-	number   uint8
+	system.Subnet
 	level    int // of its socket options
-	own      netip.Addr
 	loopback netip.Prefix
 }
 
 var (
-	ipv4 = family{unix.AF_INET, unix.SOL_IP, system.OwnIPv4, netip.MustParsePrefix("127.0.0.1/8")}
-	ipv6 = family{unix.AF_INET6, unix.SOL_IPV6, system.OwnIPv6, netip.MustParsePrefix("::1/128")}
+	ipv4 = family{system.IPv4, unix.SOL_IP, netip.MustParsePrefix("127.0.0.1/8")}
+	ipv6 = family{system.IPv6, unix.SOL_IPV6, netip.MustParsePrefix("::1/128")}
 )
 
 var families = []family{ipv4, ipv6}
 
-// complain is all that a failure of the network leads to, since a guest without one is still of use.
-func (f family) complain(err error) {
-	fmt.Fprintf(os.Stderr, "berth-agent: no network from %s: %v\n", f.own, err)
+func (f family) complain(err error) { system.Complain("network from "+f.Own.String(), err) }
+
+// addInterface gives the guest its interface, with the IPv4 address and route.
+func addInterface(kernel *rtnetlink.Conn) error {
+	// The interface lasts as long as this is open.
+	tap, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	request, err := unix.NewIfreq(system.InterfaceName)
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
+	if err := unix.IoctlIfreq(tap, unix.TUNSETIFF, request); err != nil {
+		return err
+	}
+	made, err := net.InterfaceByName(system.InterfaceName)
+	if err != nil {
+		return err
+	}
+	index := uint32(made.Index)
+	err = kernel.Link.Set(&rtnetlink.LinkMessage{
+		Index: index, Flags: unix.IFF_UP, Change: unix.IFF_UP,
+		Attributes: &rtnetlink.LinkAttributes{MTU: system.InterfaceMTU, Address: system.InterfaceAddress},
+	})
+	if err != nil {
+		return err
+	}
+	return system.IPv4.Join(kernel, index)
 }
 
-// listenForDiverted returns the listeners that [intercept] sends connections to.
+// listenForDiverted returns the listeners that an [interceptor] sends connections to.
 func listenForDiverted() (listeners []*net.TCPListener) {
 	config := net.ListenConfig{KeepAlive: -1}
 	config.SetMultipathTCP(false)
 	for _, f := range families {
-		address := netip.AddrPortFrom(f.loopback.Addr(), agent.InterceptPort)
-		listener, err := config.Listen(context.Background(), "tcp", address.String())
-		if err != nil {
-			f.complain(err)
-			continue
+		for _, port := range agent.InterceptPorts {
+			address := netip.AddrPortFrom(f.loopback.Addr(), uint16(port))
+			listener, err := config.Listen(context.Background(), "tcp", address.String())
+			if err != nil {
+				f.complain(err)
+				continue
+			}
+			listeners = append(listeners, listener.(*net.TCPListener))
 		}
-		listeners = append(listeners, listener.(*net.TCPListener))
 	}
 	return listeners
 }
 
-// intercept adds the guest's addresses, routes and rules unless it has them. Every restore wipes them.
-func intercept(kernel *rtnetlink.Conn) {
+// interceptor puts back what every restore wipes: the firewall, with its memory of connections, and all on loopback.
+type interceptor struct {
+	mu      sync.Mutex
+	kernel  *rtnetlink.Conn // stays open, since every wake needs it
+	repairs int
+}
+
+func (i *interceptor) repair() {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	err := ipv6.AddToLoopback(i.kernel)
+	if errors.Is(err, unix.EEXIST) {
+		return
+	}
+	ipv6.complain(err)
+	stranded := agent.ConnectionsOut()
+	// The ports take turns, so that nothing is left of the old connections at the one that gets their packets.
+	i.repairs++
+	port := agent.InterceptPorts[i.repairs%len(agent.InterceptPorts)]
 	for _, f := range families {
-		err := f.intercept(kernel)
-		if errors.Is(err, unix.EEXIST) {
-			return
-		}
-		if err != nil {
-			f.complain(err)
-		}
+		f.complain(f.redirect(uint16(port)))
 	}
+	ipv6.complain(ipv6.AddRoute(i.kernel, system.LoopbackIndex, netip.Prefix{}, netip.Addr{}))
+	system.Complain("reset of old connections", provokeResets(stranded))
 }
 
-func (f family) intercept(kernel *rtnetlink.Conn) error {
-	if err := system.AddAddress(kernel, f.own); err != nil {
-		return err
-	}
-	if err := f.redirect(); err != nil {
-		return fmt.Errorf("divert connections: %w", err)
-	}
-	return kernel.Route.Add(&rtnetlink.RouteMessage{
-		Family: f.number, Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_BOOT, Type: unix.RTN_UNICAST,
-		Attributes: rtnetlink.RouteAttributes{OutIface: system.LoopbackIndex},
-	})
-}
-
-func (f family) redirect() error {
+func (f family) redirect(port uint16) error {
 	inside := []rule{
 		{to: f.loopback.Masked(), target: accept},
-		{to: netip.PrefixFrom(f.own, f.own.BitLen()), target: accept},
+		{to: netip.PrefixFrom(f.Own, f.Own.BitLen()), target: accept},
 	}
-	divert := rule{protocol: unix.IPPROTO_TCP, target: f.redirectTo(agent.InterceptPort)}
+	divert := rule{protocol: unix.IPPROTO_TCP, target: f.redirectTo(port)}
 	if err := f.replaceTable("nat", append(inside, divert)); err != nil {
 		return err
 	}

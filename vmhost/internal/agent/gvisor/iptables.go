@@ -58,7 +58,7 @@ func (f family) reject() target {
 
 func (f family) encode(r rule) []byte {
 	const interfaceBytes, targetHeaderBytes = 64, 32
-	addressBytes := f.own.BitLen() / 8
+	addressBytes := f.Own.BitLen() / 8
 	entryBytes, offsetsAt := 168, 140
 	if f == ipv4 {
 		entryBytes, offsetsAt = 112, 88
@@ -66,7 +66,7 @@ func (f family) encode(r rule) []byte {
 	entry := make([]byte, entryBytes+targetHeaderBytes, entryBytes+targetHeaderBytes+len(r.target.data))
 	if r.to.IsValid() {
 		copy(entry[addressBytes:], r.to.Addr().AsSlice())
-		copy(entry[3*addressBytes:], net.CIDRMask(r.to.Bits(), f.own.BitLen()))
+		copy(entry[3*addressBytes:], net.CIDRMask(r.to.Bits(), f.Own.BitLen()))
 	}
 	protocolAt := 4*addressBytes + interfaceBytes
 	native.PutUint16(entry[protocolAt:], r.protocol)
@@ -112,7 +112,7 @@ func (f family) replaceTable(name string, output []rule) error {
 	native.PutUint32(table[countAt:], count)
 	native.PutUint32(table[sizeAt:], size())
 
-	fd, err := unix.Socket(int(f.number), unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
+	fd, err := unix.Socket(int(f.Family), unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
 	if err != nil {
 		return err
 	}

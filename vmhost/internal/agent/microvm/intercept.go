@@ -11,8 +11,6 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/berth-sh/berth/vmhost/internal/agent/system"
-
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
@@ -20,17 +18,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/vmhost/internal/agent"
+	"github.com/berth-sh/berth/vmhost/internal/agent/system"
 )
 
-// The guest has no network card. TCP for which there is no other route is
-// delivered over loopback, from the guest's own address, and a socket lookup
-// program hands it to the agent, whatever its address and port. Other protocols
-// have no route, so they fail at once.
+// TCP for which there is no other route is delivered over loopback, and a socket lookup program hands it
+// to the agent, whatever its address and port.
 
 // family is IPv4 or IPv6.
 type family struct {
-	number uint8
-	own    netip.Addr
+	system.Subnet
 	// The socket option that lets a listener answer from any address.
 	level, transparent int
 	// Where struct bpf_sk_lookup has the two addresses.
@@ -38,8 +34,8 @@ type family struct {
 }
 
 var (
-	ipv4 = family{unix.AF_INET, system.OwnIPv4, unix.SOL_IP, unix.IP_TRANSPARENT, 16, 40}
-	ipv6 = family{unix.AF_INET6, system.OwnIPv6, unix.SOL_IPV6, unix.IPV6_TRANSPARENT, 20, 44}
+	ipv4 = family{system.IPv4, unix.SOL_IP, unix.IP_TRANSPARENT, 16, 40}
+	ipv6 = family{system.IPv6, unix.SOL_IPV6, unix.IPV6_TRANSPARENT, 20, 44}
 )
 
 const (
@@ -48,23 +44,16 @@ const (
 	afterMainTable = 40000
 )
 
-// intercept returns a listener for all TCP to other hosts. That lasts while the attachment is open.
-func (f family) intercept() (*net.TCPListener, link.Link, error) {
-	kernel, err := rtnetlink.Dial(nil)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer kernel.Close()
-	if err := system.AddAddress(kernel, f.own); err != nil {
-		return nil, nil, err
-	}
-	listener, fd, err := f.listen()
+// intercept returns a listener for all TCP to other hosts, in the calling thread's network namespace.
+// That lasts while the attachment is open. local is an address of that namespace.
+func (f family) intercept(kernel *rtnetlink.Conn, local netip.Addr) (*net.TCPListener, link.Link, error) {
+	listener, fd, err := f.listen(local)
 	if err != nil {
 		return nil, nil, err
 	}
 	attachment, err := f.attach(fd)
 	if err == nil {
-		err = f.routeToLoopback(kernel)
+		err = f.routeToLoopback(kernel, local)
 	}
 	if err != nil {
 		_ = listener.Close()
@@ -73,25 +62,28 @@ func (f family) intercept() (*net.TCPListener, link.Link, error) {
 	return listener, attachment, nil
 }
 
-func (f family) routeToLoopback(kernel *rtnetlink.Conn) error {
+func (f family) routeToLoopback(kernel *rtnetlink.Conn, local netip.Addr) error {
 	err := kernel.Route.Add(&rtnetlink.RouteMessage{
-		Family: f.number, Table: egressTable, Protocol: unix.RTPROT_BOOT, Scope: unix.RT_SCOPE_HOST,
+		Family: f.Family, Table: egressTable, Protocol: unix.RTPROT_BOOT, Scope: unix.RT_SCOPE_HOST,
 		Type:       unix.RTN_LOCAL,
-		Attributes: rtnetlink.RouteAttributes{OutIface: system.LoopbackIndex, Src: f.own.AsSlice()},
+		Attributes: rtnetlink.RouteAttributes{OutIface: system.LoopbackIndex, Src: local.AsSlice()},
 	})
 	if err != nil {
 		return err
 	}
+	return f.deliverLocally(kernel, unix.IPPROTO_TCP)
+}
+
+// deliverLocally sends a protocol along the route to loopback.
+func (f family) deliverLocally(kernel *rtnetlink.Conn, protocol uint8) error {
 	return kernel.Rule.Add(&rtnetlink.RuleMessage{
-		Family: f.number, Table: egressTable, Action: unix.FR_ACT_TO_TBL,
-		Attributes: &rtnetlink.RuleAttributes{
-			Priority: new(uint32(afterMainTable)), IPProto: new(uint8(unix.IPPROTO_TCP)),
-		},
+		Family: f.Family, Table: egressTable, Action: unix.FR_ACT_TO_TBL,
+		Attributes: &rtnetlink.RuleAttributes{Priority: new(uint32(afterMainTable)), IPProto: &protocol},
 	})
 }
 
 // listen also returns the listener's descriptor, which is valid for as long as that is open.
-func (f family) listen() (_ *net.TCPListener, fd int, _ error) {
+func (f family) listen(local netip.Addr) (_ *net.TCPListener, fd int, _ error) {
 	config := net.ListenConfig{KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) error {
 		if err := raw.Control(func(socket uintptr) { fd = int(socket) }); err != nil {
 			return err
@@ -99,7 +91,8 @@ func (f family) listen() (_ *net.TCPListener, fd int, _ error) {
 		return unix.SetsockoptInt(fd, f.level, f.transparent, 1)
 	}}
 	config.SetMultipathTCP(false) // a socket map takes plain TCP only
-	listener, err := config.Listen(context.Background(), "tcp", netip.AddrPortFrom(f.own, agent.InterceptPort).String())
+	address := netip.AddrPortFrom(local, uint16(agent.InterceptPorts[0]))
+	listener, err := config.Listen(context.Background(), "tcp", address.String())
 	if err != nil {
 		return nil, 0, err
 	}
@@ -123,7 +116,7 @@ func (f family) attach(listener int) (link.Link, error) {
 		return nil, err
 	}
 	defer program.Close()
-	namespace, err := os.Open("/proc/self/ns/net")
+	namespace, err := os.Open(threadNamespace)
 	if err != nil {
 		return nil, err
 	}
@@ -142,11 +135,11 @@ func (f family) lookupProgram(sockets *ebpf.Map) asm.Instructions {
 		program = append(program, asm.JNE.Imm32(asm.R2, int32(value), label))
 	}
 	unlessOwn := func(field int16, label string) {
-		for own := f.own.AsSlice(); len(own) > 0; own, field = own[4:], field+4 {
+		for own := f.Own.AsSlice(); len(own) > 0; own, field = own[4:], field+4 {
 			unless(field, binary.NativeEndian.Uint32(own), label)
 		}
 	}
-	unless(familyField, uint32(f.number), "done")
+	unless(familyField, uint32(f.Family), "done")
 	unless(protocolField, unix.IPPROTO_TCP, "done")
 	unlessOwn(f.source, "done")
 	unlessOwn(f.destination, "divert")

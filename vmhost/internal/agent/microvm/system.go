@@ -9,19 +9,16 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berth-sh/berth/vmhost/internal/agent/system"
-
-	"github.com/cilium/ebpf/link"
-
 	"github.com/berth-sh/berth/vmhost/internal/agent"
+	"github.com/berth-sh/berth/vmhost/internal/agent/system"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
 // machine is the [agent.System] of a microVM.
 type machine struct {
 	*system.System
-	attachments []link.Link // kept from the garbage collector, which would close them
-	volumes     volumes
+	network network
+	volumes volumes
 }
 
 // Run boots the guest, and serves the host with an agent. It returns only on failure.
@@ -35,19 +32,12 @@ func Run() error {
 		return err
 	}
 	s := &machine{System: system.New(defaults)}
-	setup := agent.Setup{System: s, Defaults: defaults, Workspace: guest.Workspace, Secrets: guest.SecretsFolder}
-	// A guest without a network is still of use.
-	for _, f := range []family{ipv4, ipv6} {
-		listener, attachment, err := f.intercept()
-		if err != nil {
-			fmt.Fprintf(os.Stderr, "berth-agent: no network from %s: %v\n", f.own, err)
-			continue
-		}
-		s.attachments = append(s.attachments, attachment)
-		setup.Intercepted = append(setup.Intercepted, listener)
-	}
-	setup.NameServer = system.ListenForDNS()
-	a, err := agent.New(setup)
+	raiseKernelLimits()
+	system.Complain("network", s.network.start())
+	a, err := agent.New(agent.Setup{
+		System: s, Defaults: defaults, Workspace: guest.Workspace, Secrets: guest.SecretsFolder,
+		Intercepted: s.network.listeners, InterceptedApart: s.network.apart, NameServer: s.network.nameServer,
+	})
 	if err != nil {
 		return err
 	}

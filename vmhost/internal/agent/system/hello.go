@@ -18,7 +18,7 @@ func (s *System) Greet(hello guest.Hello, mountVolumes func([]guest.Mount) error
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.trust(hello.Authority)
-	errs := []error{setHostname(hello.Hostname)}
+	errs := []error{s.name(hello.Hostname)}
 	errs = append(errs, mountVolumes(hello.Mounts))
 	errs = append(errs, s.enforce(hello.Rules))
 	if hello.Processes > 0 { // only a session has a limit
@@ -28,16 +28,6 @@ func (s *System) Greet(hello guest.Hello, mountVolumes func([]guest.Mount) error
 }
 
 func (*System) LimitProcesses(most int) error { return Workload.Write("pids.max", strconv.Itoa(most)) }
-
-func setHostname(hostname string) error {
-	if current, _ := os.Hostname(); current == hostname {
-		return nil
-	}
-	// A full or read-only disk must not keep a session from waking.
-	_ = overwrite("/etc/hostname", hostname+"\n")
-	_ = overwrite("/etc/hosts", "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t"+hostname+"\n")
-	return unix.Sethostname([]byte(hostname))
-}
 
 func (s *System) enforce(rules guest.Rules) error {
 	if rules.ReadOnlyRoot && s.writableRoot == nil {
@@ -54,6 +44,14 @@ func (s *System) enforce(rules guest.Rules) error {
 		s.noRoot = true
 	}
 	return nil
+}
+
+// writable returns a path at which the agent can write a file, even if the root is read-only. It needs the lock.
+func (s *System) writable(path string) string {
+	if s.writableRoot == nil {
+		return path
+	}
+	return "/proc/self/fd/" + strconv.Itoa(int(s.writableRoot.Fd())) + path
 }
 
 // makeRootReadOnly returns a writable mount of the same files, which only the agent can reach.

@@ -8,23 +8,45 @@ import (
 	"net/netip"
 	"os"
 
-	"github.com/mdlayher/netlink"
-
 	"github.com/jsimonetti/rtnetlink/v2"
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-sh/berth/vmhost/internal/agent"
 )
 
-// The guest's own addresses, from which its connections to other hosts come.
-var (
-	OwnIPv4 = netip.MustParseAddr("198.18.0.1")
-	OwnIPv6 = netip.MustParseAddr("fdbe:4274::1")
-)
-
+// The guest's interface. It leads only to the agent, so its packets can be as large as those of loopback.
 const (
-	// LoopbackIndex is that of the guest's only network interface.
+	InterfaceName = "eth0"
+	InterfaceMTU  = 65520
 	LoopbackIndex = 1
-	nameServer    = "127.0.0.53"
 )
+
+// InterfaceAddress is a locally administered one.
+var InterfaceAddress = net.HardwareAddr{0x02, 0xbe, 198, 18, 0, 1}
+
+// Subnet is the guest's network for IPv4 or for IPv6.
+type Subnet struct {
+	Family       uint8
+	Own, Gateway netip.Addr
+	Bits         int
+}
+
+// The subnets. No connection is ever made to them from a host, so they hide no server.
+var (
+	IPv4 = Subnet{unix.AF_INET, agent.OwnAddress, netip.MustParseAddr("198.18.0.254"), 24}
+	IPv6 = Subnet{unix.AF_INET6, netip.MustParseAddr("fdbe:4274::1"), netip.MustParseAddr("fdbe:4274::fe"), 64}
+)
+
+// LoopbackNameServer is where the agent answers queries if the gateway is not a place of its own.
+var LoopbackNameServer = netip.MustParseAddr("127.0.0.53")
+
+// Complain is all that a failure of the network leads to, since a guest without one is still of use.
+func Complain(what string, err error) {
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "berth-agent: no %s: %v\n", what, err)
+	}
+}
 
 func raiseLoopback() error {
 	kernel, err := rtnetlink.Dial(nil)
@@ -32,17 +54,44 @@ func raiseLoopback() error {
 		return err
 	}
 	defer kernel.Close()
-	return kernel.Link.Set(&rtnetlink.LinkMessage{Index: LoopbackIndex, Flags: unix.IFF_UP, Change: unix.IFF_UP})
+	return Raise(kernel, LoopbackIndex)
 }
 
-// AddAddress gives the guest one of its own addresses, or reports EEXIST.
-func AddAddress(kernel *rtnetlink.Conn, own netip.Addr) error {
-	family := uint8(unix.AF_INET6)
-	if own.Is4() {
-		family = unix.AF_INET
+// Raise brings an interface up.
+func Raise(kernel *rtnetlink.Conn, index uint32) error {
+	return kernel.Link.Set(&rtnetlink.LinkMessage{Index: index, Flags: unix.IFF_UP, Change: unix.IFF_UP})
+}
+
+// Join gives an interface the guest's own address, and the default route.
+func (s Subnet) Join(kernel *rtnetlink.Conn, index uint32) error {
+	if err := s.AddAddress(kernel, index, netip.PrefixFrom(s.Own, s.Bits)); err != nil {
+		return err
 	}
-	message := &localAddress{own: own, AddressMessage: rtnetlink.AddressMessage{
-		Family: family, PrefixLength: uint8(own.BitLen()), Flags: unix.IFA_F_NODAD, Index: LoopbackIndex,
+	return s.AddRoute(kernel, index, netip.Prefix{}, s.Gateway)
+}
+
+// AddRoute adds one through an interface. The zero value of to is the default route, and that of via no gateway.
+func (s Subnet) AddRoute(kernel *rtnetlink.Conn, index uint32, to netip.Prefix, via netip.Addr) error {
+	err := kernel.Route.Add(&rtnetlink.RouteMessage{
+		Family: s.Family, Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_BOOT, Type: unix.RTN_UNICAST,
+		DstLength:  uint8(max(0, to.Bits())),
+		Attributes: rtnetlink.RouteAttributes{OutIface: index, Dst: to.Addr().AsSlice(), Gateway: via.AsSlice()},
+	})
+	if err != nil {
+		return fmt.Errorf("add a route: %w", err)
+	}
+	return nil
+}
+
+// AddToLoopback gives loopback the guest's own address, or reports EEXIST.
+func (s Subnet) AddToLoopback(kernel *rtnetlink.Conn) error {
+	return s.AddAddress(kernel, LoopbackIndex, netip.PrefixFrom(s.Own, s.Own.BitLen()))
+}
+
+// AddAddress gives an interface an address of the subnet's family.
+func (s Subnet) AddAddress(kernel *rtnetlink.Conn, index uint32, address netip.Prefix) error {
+	message := &localAddress{own: address.Addr(), AddressMessage: rtnetlink.AddressMessage{
+		Family: s.Family, PrefixLength: uint8(address.Bits()), Flags: unix.IFA_F_NODAD, Index: index,
 	}}
 	const flags = netlink.Request | netlink.Create | netlink.Excl | netlink.Acknowledge
 	if _, err := kernel.Execute(message, unix.RTM_NEWADDR, flags); err != nil {
@@ -66,14 +115,12 @@ func (m *localAddress) MarshalBinary() ([]byte, error) {
 	return append(header, attributes...), err
 }
 
-// ListenForDNS returns the socket that the guest's queries come to. A guest without one is still of use.
-func ListenForDNS() *net.UDPConn {
-	server, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.ParseIP(nameServer), Port: 53})
+// ListenForDNS returns the socket that the guest's queries come to, or nil.
+func ListenForDNS(address netip.Addr) *net.UDPConn {
+	server, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(address, 53)))
 	if err == nil {
-		err = putFile("/etc/resolv.conf", "nameserver "+nameServer+"\n", 0o644)
+		err = listNameServer(address)
 	}
-	if err != nil {
-		fmt.Fprintf(os.Stderr, "berth-agent: no DNS: %v\n", err)
-	}
+	Complain("DNS", err)
 	return server
 }

@@ -4,6 +4,7 @@ package system
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -14,6 +15,9 @@ import (
 
 	"github.com/berth-sh/berth/protocol/archive"
 )
+
+// maxPlain bounds a file of the guest's that the agent reads whole.
+const maxPlain = 4 << 20
 
 // open is [os.OpenFile] with two system calls in place of five. Each costs a guest of gVisor's about 0.1 ms,
 // and a hello opens many files.
@@ -32,7 +36,7 @@ func open(path string, flags int) (*os.File, error) {
 // readPlain returns nothing of a file that could block or never end.
 func readPlain(path string) string {
 	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 || info.Size() > 4<<20 {
+	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 || info.Size() > maxPlain {
 		return ""
 	}
 	file, err := open(path, os.O_RDONLY)
@@ -64,19 +68,40 @@ func putFile(path, content string, mode fs.FileMode) error {
 	})
 }
 
-// overwrite is [os.WriteFile] without its truncation, unless the file shrinks. Once
-// a file has been truncated, ext4 allocates its blocks and writes them when it is closed.
-func overwrite(path, content string) error {
-	file, err := open(path, os.O_WRONLY|os.O_CREATE)
+// edit changes a plain file in place, so that it keeps its owner, mode and links, or makes it.
+// A full disk leaves it as it was.
+func edit(path string, change func(content string) string) error {
+	file, err := open(path, os.O_RDWR|os.O_CREATE|unix.O_NONBLOCK)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if _, err := file.WriteString(content); err != nil {
+	info, err := file.Stat()
+	if err != nil {
 		return err
 	}
-	if size, _ := file.Seek(0, io.SeekEnd); size > int64(len(content)) {
-		return file.Truncate(int64(len(content)))
+	if !info.Mode().IsRegular() || info.Size() > maxPlain {
+		return fmt.Errorf("%s is not a plain file of at most %d bytes", path, maxPlain)
+	}
+	before := make([]byte, info.Size())
+	if _, err := io.ReadFull(file, before); err != nil {
+		return err
+	}
+	after := change(string(before))
+	if after == string(before) {
+		return nil
+	}
+	// Only growth needs room, so it comes first.
+	kept := min(len(before), len(after))
+	if _, err := file.WriteAt([]byte(after[kept:]), int64(kept)); err != nil {
+		return errors.Join(err, file.Truncate(info.Size()))
+	}
+	if _, err := file.WriteAt([]byte(after[:kept]), 0); err != nil {
+		return err
+	}
+	// Once a file has been truncated, ext4 allocates its blocks and writes them when it is closed.
+	if len(after) < len(before) {
+		return file.Truncate(int64(len(after)))
 	}
 	return nil
 }

@@ -9,7 +9,8 @@ import (
 )
 
 func TestWritesInPlaceLeaveOnlyTheNewContent(t *testing.T) {
-	writers := map[string]func(path, content string) error{"overwrite": overwrite, "fillFile": fillFile}
+	overwrite := func(path, content string) error { return edit(path, func(string) string { return content }) }
+	writers := map[string]func(path, content string) error{"edit": overwrite, "fillFile": fillFile}
 	for name, write := range writers {
 		for _, before := range []string{"missing", "", "short", "longer than what follows"} {
 			path := filepath.Join(t.TempDir(), "file")

@@ -36,6 +36,7 @@ type System struct {
 
 	mu        sync.Mutex // held through a hello
 	authority string     // the one of Berth's that the guest believes
+	hostname  string     // the one that the last hello gave
 	noRoot    bool
 	// writableRoot is nil unless the root has been made read-only.
 	writableRoot *os.File

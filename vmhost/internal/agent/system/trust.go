@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -69,10 +68,7 @@ func (s *System) trust(authority string) {
 	if authority == "" || authority == s.authority {
 		return
 	}
-	var root trustRoot
-	if s.writableRoot != nil {
-		root = trustRoot("/proc/self/fd/" + strconv.Itoa(int(s.writableRoot.Fd())))
-	}
+	root := trustRoot(s.writable(""))
 	if root.forget() != nil {
 		return
 	}
