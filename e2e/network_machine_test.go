@@ -21,7 +21,7 @@ func (o *outside) testLooksLikeAMachine(t *testing.T) {
 
 	look := func(t *testing.T) {
 		b.Want(t, `echo $(hostname -I); hostname -i; awk '$2 == "00000000" { print $1 }' /proc/net/route`,
-			"198.18.0.1\n198.18.0.1\neth0")
+			"198.18.0.1\n127.0.1.1\neth0")
 		// Connecting a UDP socket sends nothing. The one datagram goes to the guest's own gateway.
 		wantPython(t, b, `
 print([name for _, name in sorted(socket.if_nameindex())])
@@ -46,7 +46,7 @@ print(public, twin != public, twin.is_global, web.is_global, web.is_loopback)`, 
 	t.Run("a server is reached at any of the guest's addresses, through a pause", func(t *testing.T) {
 		server := b.Begin(t, Job{Argv: []string{"python3", "-uc", `
 import select, socket
-hosts = socket.gethostname(), "127.0.1.1", "fdbe:4274::1"
+hosts = socket.gethostname(), "198.18.0.1", "fdbe:4274::1"
 servers = [socket.create_server((host, 8100 + i), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
            for i, host in enumerate(hosts)]
 near = socket.create_connection(servers[0].getsockname())
@@ -127,9 +127,9 @@ for i in range(12000):
 		fork := Box{Site: b.Site, ID: forked.ID}
 		const kept = `getent hosts mine.test | cut -d' ' -f1; stat -c %a /etc/hosts; tail -1 /etc/resolv.conf
 			grep -c berth- /etc/hosts; grep -c nameserver /etc/resolv.conf; getent hosts $(hostname) | cut -d' ' -f1`
-		const want = "127.0.0.9\n666\noptions ndots:2\n1\n1\n198.18.0.1"
+		const want = "127.0.0.9\n666\noptions ndots:2\n1\n1\n127.0.1.1"
 		fork.Want(t, kept, want)
-		fork.Want(t, `hostname; getent hosts $(cat parent) | cut -d' ' -f1`, "berth-"+fork.ID[2:8]+"\n198.18.0.1")
+		fork.Want(t, `hostname; getent hosts $(cat parent) | cut -d' ' -f1`, "berth-"+fork.ID[2:8]+"\n127.0.1.1")
 
 		fork.Want(t, "echo mine | sudo tee /etc/hostname && sudo hostname mine", "mine")
 		fork.Pause(t, fork.ID)

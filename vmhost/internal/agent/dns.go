@@ -85,7 +85,7 @@ func (n *network) lookUp(name string) (netip.Addr, error) {
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
 	}
 	if own, _ := os.Hostname(); strings.EqualFold(name, own) || givenHostname.MatchString(name) {
-		return OwnAddress, nil
+		return HostnameAddress, nil
 	}
 	var known guest.Resolved
 	err := n.withHost(func(host *guest.Host) (err error) {

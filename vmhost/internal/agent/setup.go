@@ -30,8 +30,13 @@ type Setup struct {
 // InterceptPorts are ones that no server of the guest's will want.
 var InterceptPorts = []int{1, 2}
 
-// OwnAddress is the guest's own IPv4 address.
-var OwnAddress = netip.MustParseAddr("198.18.0.1")
+var (
+	// OwnAddress is that of the guest's interface.
+	OwnAddress = netip.MustParseAddr("198.18.0.1")
+	// HostnameAddress is where the guest's own name leads, as on Debian. On gVisor, only
+	// connections over loopback are sure to outlast a restore.
+	HostnameAddress = netip.MustParseAddr("127.0.1.1")
+)
 
 // GivenHostname is a pattern for the names that a hello gives.
 const GivenHostname = `berth(-spare|-[2-7a-z]{6})?`

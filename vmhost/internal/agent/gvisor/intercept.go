@@ -19,7 +19,7 @@ import (
 )
 
 // The guest's interface is a tap device that nothing reads. Only that kind outlasts a restore, and with it the
-// connections that programs have made to each other at its address.
+// UDP sockets that are bound to its address.
 // A firewall rule sends TCP for any other host to the agent, whatever its address and port. UDP is refused at once.
 
 // family is IPv4 or IPv6.

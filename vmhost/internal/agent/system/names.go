@@ -23,8 +23,7 @@ const (
 )
 
 var (
-	// ownHostsLine also matches the line of the first release, which had a loopback address.
-	ownHostsLine = regexp.MustCompile(`(?m)^(127\.0\.1\.1|198\.18\.0\.1)\t` + agent.GivenHostname + `$`)
+	ownHostsLine = regexp.MustCompile(`(?m)^127\.0\.1\.1\t` + agent.GivenHostname + `$`)
 	givenName    = regexp.MustCompile(`^` + agent.GivenHostname + `$`)
 	hostname     = regexp.MustCompile(`^[\w.-]{1,64}$`)
 	localhost    = regexp.MustCompile(`(?m)^[^#\n]*\slocalhost(\s|$)`)
@@ -63,7 +62,7 @@ func (s *System) name(given string) error {
 }
 
 func withOwnHostsLine(hosts, name string) string {
-	line := agent.OwnAddress.String() + "\t" + name
+	line := agent.HostnameAddress.String() + "\t" + name
 	if ownHostsLine.MatchString(hosts) {
 		return ownHostsLine.ReplaceAllLiteralString(hosts, line)
 	}

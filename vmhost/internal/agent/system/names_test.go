@@ -5,12 +5,12 @@ package system
 import "testing"
 
 func TestOnlyBerthsOwnLinesChange(t *testing.T) {
-	const own = "198.18.0.1\tberth-forked\n"
+	const own = "127.0.1.1\tberth-forked\n"
 	for before, want := range map[string]string{
 		"":                                 "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n" + own,
 		"127.0.0.1 localhost\n10.0.0.1 db": "127.0.0.1 localhost\n10.0.0.1 db\n" + own,
 		"127.0.0.1 localhost\n127.0.1.1\tberth-parent\n10.0.0.1 db": "127.0.0.1 localhost\n" + own + "10.0.0.1 db",
-		"198.18.0.1\tberth-parent\n198.18.0.1\tapp.test\n":          own + "198.18.0.1\tapp.test\n",
+		"127.0.1.1\tberth-parent\n127.0.1.1\tapp.test\n":            own + "127.0.1.1\tapp.test\n",
 	} {
 		if got := withOwnHostsLine(before, "berth-forked"); got != want {
 			t.Errorf("the hosts %q became %q, want %q", before, got, want)
