@@ -22,5 +22,6 @@ formatters:
 run:
   build-tags:
     - firecracker
+    - jobs
     - upgrade
   allow-parallel-runners: true
