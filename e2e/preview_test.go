@@ -70,6 +70,14 @@ func TestPreviews(t *testing.T) {
 			"POST /mirror HTTP", "Bearer mine", "\nsent")
 		wantPreview(t, curlPreview(t, link(t, 9, "/")), "port_closed")
 	})
+	t.Run("TheGuestKnowsItsAddress", func(t *testing.T) {
+		b.Want(t, "sed s/{port}/8000/ /run/berth/preview-origin", strings.TrimSuffix(bare, "/mirror"))
+		fork, err := b.Client.Fork(Bounded(t), b.ID, protocol.ForkRequest{})
+		Must(t, err)
+		forked := Box{Site: b.Site, ID: fork.ID}
+		forked.Want(t, "grep -c "+fork.ID[2:]+" /run/berth/preview-origin", "1")
+		Must(t, b.Client.DeleteSession(Bounded(t), fork.ID))
+	})
 	t.Run("Forward", func(t *testing.T) {
 		forward := start(t, "BERTH_URL="+b.URL, "BERTH_TOKEN="+b.Admin, "forward", b.ID, "0:8001", "0:9")
 		exchange := func(port, text string) (string, error) {
@@ -98,10 +106,9 @@ func TestPreviews(t *testing.T) {
 		defer conn.Close()
 		Must(t, conn.SetDeadline(time.Now().Add(Patience)))
 		curlPreview(t, mirror)
-		for _, hold := range b.Session(t, b.ID).AwakeFor {
-			if hold.Kind != "activity" && hold.Kind != "cpu" {
-				t.Errorf("quiet connections hold the session: %+v", hold)
-			}
+		holds := b.Session(t, b.ID).AwakeFor
+		if !slices.ContainsFunc(holds, func(h protocol.Hold) bool { return h.Kind == "connection" }) {
+			t.Errorf("a quiet connection is not among the holds: %+v", holds)
 		}
 		b.Pause(t, b.ID)
 		WantCode(t, Failure(io.ReadAll(conn)), protocol.ErrInterrupted, "")

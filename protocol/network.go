@@ -76,17 +76,25 @@ const PortSubprotocol = "berth.port"
 // PreviewParameter is the query parameter of a preview's link that holds its signature.
 const PreviewParameter = "berth_preview"
 
+// PreviewHostHeader sends a request for the gateway's own address to the preview with that host name.
+const PreviewHostHeader = "Berth-Preview-Host"
+
 // PreviewRequest is the body of POST /v1/sessions/{id}/previews.
 type PreviewRequest struct {
 	Port int `json:"port"`
 	// TTL defaults to an hour.
 	TTL Duration `json:"ttl,omitempty"`
+	// PublicHost has the server see the preview's own address in every header, in place of localhost.
+	PublicHost bool `json:"public_host,omitempty"`
 }
 
 // Preview is a link to one port of one session. Whoever has it can use that port.
 type Preview struct {
 	URL       string    `json:"url"`
 	ExpiresAt time.Time `json:"expires_at"`
+	// DirectURL, with DirectHeaders, is the link for programs that cannot resolve the host name in URL.
+	DirectURL     string            `json:"direct_url"`
+	DirectHeaders map[string]string `json:"direct_headers"`
 }
 
 // ParsePort reads a TCP port, written in decimal with no sign and no leading zero.

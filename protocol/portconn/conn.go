@@ -39,8 +39,9 @@ type Conn struct {
 
 	ctx            context.Context
 	end            context.CancelCauseFunc
-	readAll        atomic.Bool // the other end has said that it has no more
-	wroteAll       atomic.Bool // this end is to say so
+	readAll        atomic.Bool  // the other end has said that it has no more
+	wroteAll       atomic.Bool  // this end is to say so
+	deliveries     atomic.Int64 // odd while bytes wait for Read
 	sent, received chan struct{}
 	closing        sync.Once
 }
@@ -76,7 +77,7 @@ func (c *Conn) receive(to net.Conn) error {
 		if err != nil {
 			return err
 		}
-		n, err := io.CopyBuffer(lossyWriter{to}, message, buffer)
+		n, err := io.CopyBuffer(lossyWriter{to, &c.deliveries}, message, buffer)
 		if err != nil {
 			return err
 		}
@@ -88,10 +89,15 @@ func (c *Conn) receive(to net.Conn) error {
 }
 
 // lossyWriter drops what nobody reads any more, so that the socket's ending is still heard.
-type lossyWriter struct{ to io.Writer }
+type lossyWriter struct {
+	to    io.Writer
+	steps *atomic.Int64 // counts the start and the end of each write
+}
 
 func (d lossyWriter) Write(p []byte) (int, error) {
+	d.steps.Add(1)
 	_, _ = d.to.Write(p)
+	d.steps.Add(1)
 	return len(p), nil
 }
 
@@ -113,6 +119,23 @@ func (c *Conn) send(from net.Conn, heartbeat time.Duration) error {
 		}
 		if err != nil {
 			return err
+		}
+	}
+}
+
+// ProbeWhileStalled returns when the connection ends. While nobody calls Read, the other end's going is not heard,
+// so after each such period it sends a heartbeat, and ends the connection if that fails. What is unread is then lost.
+func (c *Conn) ProbeWhileStalled(period time.Duration) {
+	for {
+		before := c.deliveries.Load()
+		select {
+		case <-c.ctx.Done():
+			return
+		case <-time.After(period):
+		}
+		stalled := before%2 == 1 && c.deliveries.Load() == before
+		if stalled && c.socket.Write(context.Background(), websocket.MessageText, nil) != nil {
+			c.end(errLost)
 		}
 	}
 }

@@ -7,7 +7,11 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 )
+
+// probeEvery is how often a TCP peer that has no more to send is checked for having gone.
+const probeEvery = time.Second
 
 // Join copies between two connections, passing on half closes, until both
 // directions have finished, one connection fails or ctx ends. It closes both,
@@ -29,6 +33,13 @@ func Join(ctx context.Context, a, b io.ReadWriteCloser) error {
 		})
 		if conn, ok := from.(*Conn); ok {
 			workers.Go(func() { stop(conn.await(ctx, copied)) })
+		}
+		local, isTCP := from.(*net.TCPConn)
+		if far, ok := to.(*Conn); ok && isTCP {
+			workers.Go(func() {
+				<-copied
+				stop(awaitGone(ctx, local, far))
+			})
 		}
 		workers.Go(func() {
 			<-ctx.Done()
@@ -77,6 +88,21 @@ func (c *Conn) await(ctx context.Context, copied <-chan struct{}) error {
 		<-copied
 	}
 	return context.Cause(c.ctx)
+}
+
+// awaitGone returns [io.EOF] once a local peer that had finished sending has gone altogether, and the far end has all
+// that it sent. Its closing looks like a half close until a keep-alive probe is refused. No read tells of that, but
+// an empty write does.
+func awaitGone(ctx context.Context, local *net.TCPConn, far *Conn) error {
+	for err := error(nil); err == nil; _, err = local.Write(nil) {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(probeEvery):
+		}
+	}
+	_ = far.socket.Ping(ctx) // answered after all before it; if it fails, the connection is over anyway
+	return io.EOF
 }
 
 func closeWith(conn io.Closer, why error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/berth-sh/berth/gateway/internal/hosts"
 	"github.com/berth-sh/berth/gateway/internal/relay"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/cluster/certs"
 	"github.com/berth-sh/berth/protocol/cluster/directory"
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
@@ -112,5 +113,6 @@ type Caller struct {
 // As returns the caller for a verified identity and a request's id. Its calls are traced under the span of ctx.
 func (b *Backend) As(ctx context.Context, identity auth.Identity, id string) *Caller {
 	sender := hosts.Caller{Hosts: b.Hosts, Principal: identity.Principal, RequestID: id, Trace: telemetry.Parent(ctx)}
+	sender.PreviewOrigin = cluster.PreviewOriginFrom(ctx)
 	return &Caller{Identity: identity, backend: b, sender: sender}
 }

@@ -92,6 +92,6 @@ func (c *Caller) OpenRelay(ctx context.Context, id string, send relay.Sender) (*
 }
 
 // DialPort connects to a port of a session, and wakes it for that. ctx bounds only the connecting.
-func (c *Caller) DialPort(ctx context.Context, session string, port int) (*portconn.Conn, error) {
-	return c.sender.DialPort(ctx, session, port)
+func (c *Caller) DialPort(ctx context.Context, session string, port int, use cluster.PortUse) (*portconn.Conn, error) {
+	return c.sender.DialPort(ctx, session, port, use)
 }

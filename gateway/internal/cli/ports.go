@@ -52,6 +52,8 @@ a request wakes the session.`
   curl "$(berth preview ID 8000 --ttl 5m)"`
 	var request protocol.PreviewRequest
 	cmd.Flags().Var(durationFlag(&request.TTL), "ttl", "how long the link works (default 1h)")
+	cmd.Flags().BoolVar(&request.PublicHost, "public-host", false,
+		"show the server the preview's own address in every header, in place of localhost")
 	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
 		request.Port, err = protocol.ParsePort(Trim(args[1]))
 		return err

@@ -141,6 +141,7 @@ func (c Caller) roundTrip(ctx context.Context, to directory.Host, retry bool, r 
 	}
 	r.Header.Set("Authorization", ticket)
 	r.Header.Set(cluster.RequestIDHeader, c.RequestID)
+	r.Header.Set(cluster.PreviewOriginHeader, string(c.PreviewOrigin))
 	if c.Trace != "" {
 		r.Header.Set(telemetry.ParentHeader, c.Trace)
 	}
@@ -225,8 +226,11 @@ func (c Caller) Dial(ctx context.Context, session string) (conn *websocket.Conn,
 
 // DialPort connects to a port of the caller's session, and wakes it for that.
 // ctx bounds only the connecting. The connection ends if its host leaves the directory.
-func (c Caller) DialPort(ctx context.Context, session string, port int) (conn *portconn.Conn, err error) {
+func (c Caller) DialPort(
+	ctx context.Context, session string, port int, use cluster.PortUse,
+) (conn *portconn.Conn, err error) {
 	r := Request{Op: protocol.OpOpenPort, IDs: []string{session, strconv.Itoa(port)}}
+	r.Query = url.Values{cluster.PortUseParameter: {string(use)}}
 	err = c.route(ctx, session, placement.Want{}, func(host directory.Host) error {
 		listed, cancel := c.whileListed(context.WithoutCancel(ctx), host.ID)
 		defer context.AfterFunc(ctx, cancel)()
@@ -258,6 +262,9 @@ func (c Caller) dial(ctx, listed context.Context, host directory.Host, r Request
 		return c.roundTrip(ctx, host, r.Op.Retry, request.Clone(request.Context()))
 	})
 	options := &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}}
+	if len(r.Query) > 0 {
+		path += "?" + r.Query.Encode()
+	}
 	conn, _, err := websocket.Dial(listed, host.URL+path, options)
 	return conn, err
 }

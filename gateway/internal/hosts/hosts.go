@@ -45,6 +45,8 @@ type Caller struct {
 	RequestID string
 	// Trace, unless empty, names the span that the host's spans go under.
 	Trace string
+	// PreviewOrigin, unless empty, is where the principal reaches previews.
+	PreviewOrigin cluster.PreviewOrigin
 }
 
 // Log returns a log whose lines name the caller.

@@ -44,6 +44,9 @@ func (v *visit) admit() (err error) {
 		v.link, err = v.proxy.verify(v.token, v.target)
 		return err
 	}
+	if v.direct {
+		return errNoLink
+	}
 	var proof string
 	v.query, proof, v.entering = cutParameter(v.query, enterParameter)
 	err = v.findCookie()

@@ -3,6 +3,7 @@ package preview
 import (
 	"errors"
 	"net/http"
+	"net/url"
 	"strconv"
 	"time"
 
@@ -26,6 +27,8 @@ type Link struct {
 	Subject string `json:"by"`
 	Session string `json:"session"`
 	Port    int    `json:"port"`
+	// PublicHost is that of the request for it.
+	PublicHost bool `json:"public_host,omitempty"`
 	// Mint ties it to the session's minted tokens, with which it is revoked.
 	Mint      int       `json:"mint"`
 	ExpiresAt time.Time `json:"-"`
@@ -36,14 +39,18 @@ type claims struct {
 	jwt.RegisteredClaims
 }
 
-// URL signs the link. Its scheme and port suit whoever sent r.
-func (p *Proxy) URL(r *http.Request, link Link) (string, error) {
+// sign returns the link with addresses that suit whoever sent r.
+func (p *Proxy) sign(r *http.Request, link Link) (protocol.Preview, error) {
 	token, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims{link, jwt.RegisteredClaims{
 		Audience: jwt.ClaimStrings{audience}, ExpiresAt: jwt.NewNumericDate(link.ExpiresAt),
 	}}).SignedString(cluster.SigningKey(p.backend.TokenKey))
 	address := p.config.origin(r, p.config.hostname(link.Session, link.Port))
 	address.Path, address.RawQuery = "/", protocol.PreviewParameter+"="+token
-	return address.String(), err
+	direct := url.URL{Scheme: schemeOf(r), Host: r.Host, Path: "/", RawQuery: address.RawQuery}
+	return protocol.Preview{
+		URL: address.String(), ExpiresAt: link.ExpiresAt,
+		DirectURL: direct.String(), DirectHeaders: map[string]string{protocol.PreviewHostHeader: address.Hostname()},
+	}, err
 }
 
 var (
@@ -95,11 +102,12 @@ func (p *Proxy) createLink(c echo.Context, caller *backend.Caller) error {
 	link := Link{
 		Tenant: by.Tenant, Issuer: by.Issuer, Subject: by.Subject, Session: c.Param("id"), Port: body.Port,
 		Mint: grant.Mint, ExpiresAt: time.Now().Add(grant.TTL).Truncate(time.Second).UTC(),
+		PublicHost: body.PublicHost,
 	}
 	// A token that was handed out for one session cannot stretch its own time.
 	if by.Session != "" && by.ExpiresAt.Before(link.ExpiresAt) {
 		link.ExpiresAt = by.ExpiresAt
 	}
-	address, err := p.URL(c.Request(), link)
-	return frontend.Answer(c, http.StatusCreated, protocol.Preview{URL: address, ExpiresAt: link.ExpiresAt}, err)
+	preview, err := p.sign(c.Request(), link)
+	return frontend.Answer(c, http.StatusCreated, preview, err)
 }

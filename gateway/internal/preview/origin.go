@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 // Config is how previews are reached.
@@ -44,7 +46,7 @@ func (d Domain) bare() string {
 var labelPattern = regexp.MustCompile(`^([0-9]+)-s[-_]([^.]*)$`)
 
 func (c Config) hostname(session string, port int) string {
-	return fmt.Sprintf("%d-%s.%s", port, strings.Replace(session, "_", "-", 1), c.Domain.bare())
+	return fmt.Sprintf("%d-%s.%s", port, cluster.SessionLabel(session), c.Domain.bare())
 }
 
 // target is the session and the port that a host name speaks of. They need not be valid.
@@ -65,12 +67,7 @@ func hostname(host string) string { return strings.ToLower((&url.URL{Host: host}
 func (c Config) origin(r *http.Request, name string) url.URL {
 	scheme, port := c.Scheme, ""
 	if scheme == "auto" {
-		scheme, port = "http", (&url.URL{Host: r.Host}).Port()
-		forwarded, _, _ := strings.Cut(strings.ToLower(r.Header.Get("X-Forwarded-Proto")), ",")
-		forwarded = strings.TrimSpace(forwarded)
-		if r.TLS != nil || forwarded == "https" || forwarded == "wss" {
-			scheme = "https"
-		}
+		scheme, port = schemeOf(r), (&url.URL{Host: r.Host}).Port()
 	}
 	if c.Port != 0 {
 		port = strconv.Itoa(c.Port)
@@ -79,6 +76,22 @@ func (c Config) origin(r *http.Request, name string) url.URL {
 		name = net.JoinHostPort(name, port)
 	}
 	return url.URL{Scheme: scheme, Host: name}
+}
+
+// pattern returns the origin of any preview, as whoever sent r reaches it.
+func (c Config) pattern(r *http.Request) cluster.PreviewOrigin {
+	origin := c.origin(r, cluster.PreviewLabel+"."+c.Domain.bare())
+	return cluster.PreviewOrigin(origin.Scheme + "://" + origin.Host)
+}
+
+// schemeOf returns the scheme with which r was sent.
+func schemeOf(r *http.Request) string {
+	forwarded, _, _ := strings.Cut(strings.ToLower(r.Header.Get("X-Forwarded-Proto")), ",")
+	forwarded = strings.TrimSpace(forwarded)
+	if r.TLS != nil || forwarded == "https" || forwarded == "wss" {
+		return "https"
+	}
+	return "http"
 }
 
 func usualPort(scheme string) string {

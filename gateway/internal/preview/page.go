@@ -52,7 +52,7 @@ func (v *visit) refuse(w http.ResponseWriter, err error) {
 	w.Header().Set(cluster.RequestIDHeader, v.id)
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	if !navigates(v.request) {
+	if v.direct || !navigates(v.request) {
 		cluster.WriteProblem(w, problem)
 		return
 	}

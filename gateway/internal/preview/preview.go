@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"sync"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -24,12 +23,8 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster"
 )
 
-const (
-	// maxRequests bounds one session's requests and sockets on one gateway.
-	maxRequests = 1024
-	// quietTimeout ends a request or a socket in which no byte moves.
-	quietTimeout = 15 * time.Minute
-)
+// quietTimeout ends a request or a socket in which no byte moves.
+const quietTimeout = 15 * time.Minute
 
 // Proxy serves every preview's origin. It needs no closing:
 // the connections that it keeps for reuse end within seconds.
@@ -37,40 +32,58 @@ type Proxy struct {
 	config    Config
 	backend   *backend.Backend
 	transport http.RoundTripper
-	requests  *requestLimiter
+	requests  *requestQueues
 }
 
 func New(config Config, b *backend.Backend) *Proxy {
-	requests := &requestLimiter{limit: maxRequests, open: map[string]int{}}
-	return &Proxy{config: config, backend: b, transport: newTransport(dialGuest), requests: requests}
+	return &Proxy{config: config, backend: b, transport: newTransport(dialGuest), requests: newRequestQueues()}
 }
 
-// Divert serves every request for a preview's origin, so that none reaches the API or the page.
+// Divert serves every request for a preview, so that none reaches the API or the page.
+// It tells the handlers of other requests where their caller reaches previews.
 func (p *Proxy) Divert(next echo.HandlerFunc) echo.HandlerFunc {
-	return func(c echo.Context) (err error) {
+	return func(c echo.Context) error {
 		r := c.Request()
-		target, ok := p.config.target(r.Host)
-		if !ok {
-			return next(c)
+		if _, ok := p.config.target(r.Host); ok {
+			return p.newVisit(r, r.Host).answer(c.Response().Writer)
 		}
-		v := &visit{proxy: p, request: r, id: cluster.NewRequestID(), target: target}
-		v.origin = p.config.origin(r, hostname(r.Host))
-		if r.Header.Get("Upgrade") != "" {
-			v.hold, err = p.backend.Hold(r.Context())
-			if err != nil {
-				return err
-			}
-			defer v.hold.Release()
-			v.request = r.WithContext(v.hold)
+		host, err := p.config.directHost(r)
+		if err != nil {
+			return err
 		}
-		x := newExchange(c.Response().Writer, v.request)
-		defer x.close()
-		err = v.serve(x)
-		if err != nil && !errors.Is(context.Cause(v.request.Context()), context.Canceled) {
-			v.refuse(x, err)
+		if host != "" {
+			v := p.newVisit(r, host)
+			v.direct = true
+			return v.answer(c.Response().Writer)
 		}
-		return nil
+		c.SetRequest(r.WithContext(cluster.WithPreviewOrigin(r.Context(), p.config.pattern(r))))
+		return next(c)
 	}
+}
+
+// newVisit takes a host that is a preview's.
+func (p *Proxy) newVisit(r *http.Request, host string) *visit {
+	target, _ := p.config.target(host)
+	origin := p.config.origin(r, hostname(host))
+	return &visit{proxy: p, request: r, id: cluster.NewRequestID(), target: target, origin: origin, use: useOf(r)}
+}
+
+func (v *visit) answer(w http.ResponseWriter) (err error) {
+	if v.request.Header.Get("Upgrade") != "" {
+		v.hold, err = v.proxy.backend.Hold(v.request.Context())
+		if err != nil {
+			return err
+		}
+		defer v.hold.Release()
+		v.request = v.request.WithContext(v.hold)
+	}
+	x := newExchange(w, v.request)
+	defer x.close()
+	err = v.serve(x)
+	if err != nil && !errors.Is(context.Cause(v.request.Context()), context.Canceled) {
+		v.refuse(x, err)
+	}
+	return nil
 }
 
 // visit is one request for a preview.
@@ -80,6 +93,8 @@ type visit struct {
 	id      string
 	target  target
 	origin  url.URL
+	use     cluster.PortUse
+	direct  bool          // it came to the gateway's own address
 	hold    *backend.Hold // nil unless it is a WebSocket
 
 	// Set by admit.
@@ -124,18 +139,20 @@ func (v *visit) serve(x *exchange) error {
 		x.Header().Set("Cache-Control", "no-store")
 		page{Headline: "Opening the preview", Next: v.address(v.query)}.write(x, http.StatusOK)
 		return nil
-	case v.byLink && navigates(r):
+	case v.byLink && !v.direct && navigates(r):
 		v.redirectWithCookie(x)
 		return nil
-	case !p.requests.enter(v.link.Session):
-		return protocol.ErrRateLimited.Errorf("a session's previews take at most %d requests at once", p.requests.limit)
 	}
-	defer p.requests.leave(v.link.Session)
 	defer time.AfterFunc(time.Until(v.link.ExpiresAt), func() { x.end(errExpired) }).Stop()
-	return v.relay(x)
+	return p.requests.serve(x.ctx, v.link.Session, func() error { return v.relay(x) })
 }
 
 func (v *visit) relay(x *exchange) (failure error) {
+	if v.use == cluster.PortHotReload {
+		if err := v.awaitWake(x.ctx); err != nil {
+			return err
+		}
+	}
 	r := v.request.WithContext(context.WithValue(x.ctx, visitKey{}, v))
 	r.Body = x.upload()
 	(&httputil.ReverseProxy{
@@ -164,33 +181,4 @@ func (v *visit) relay(x *exchange) (failure error) {
 	}
 	return fmt.Errorf("%w: %w", protocol.ErrInterrupted.Errorf(
 		"port %d gave no HTTP answer, or one with over %d bytes of headers", v.link.Port, maxHeaderBytes), failure)
-}
-
-// requestLimiter counts what each session has open, up to a limit. It is safe for concurrent use.
-type requestLimiter struct {
-	limit int
-
-	mu   sync.Mutex
-	open map[string]int
-}
-
-// enter counts one more, unless the session is at the limit.
-func (t *requestLimiter) enter(session string) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.open[session] >= t.limit {
-		return false
-	}
-	t.open[session]++
-	return true
-}
-
-// leave undoes an enter that succeeded.
-func (t *requestLimiter) leave(session string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.open[session]--
-	if t.open[session] == 0 {
-		delete(t.open, session)
-	}
 }

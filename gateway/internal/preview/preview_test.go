@@ -26,16 +26,16 @@ func TestSilentGuestIsBoundedInTimeAndRequests(t *testing.T) {
 			go func() { _, _ = io.Copy(io.Discard, guests) }()
 			return ours, nil
 		})
-		p.requests.limit = 1
+		p.requests.limit.Places = 1
 		visit := func(session string) string {
-			address, err := p.URL(httptest.NewRequest(http.MethodGet, "/", nil), Link{
+			link, err := p.sign(httptest.NewRequest(http.MethodGet, "/", nil), Link{
 				Session: session, Port: 80, ExpiresAt: time.Now().Add(time.Hour),
 			})
 			if err != nil {
 				t.Error(err)
 			}
 			answer := httptest.NewRecorder()
-			c := echo.New().NewContext(httptest.NewRequest(http.MethodGet, address, nil), answer)
+			c := echo.New().NewContext(httptest.NewRequest(http.MethodGet, link.URL, nil), answer)
 			if err := p.Divert(echo.NotFoundHandler)(c); err != nil {
 				t.Error(err)
 			}
@@ -44,7 +44,7 @@ func TestSilentGuestIsBoundedInTimeAndRequests(t *testing.T) {
 		first := make(chan string)
 		go func() { first <- visit("s_1") }()
 		synctest.Wait()
-		if got := visit("s_1"); !strings.Contains(got, "rate_limited") {
+		if got := visit("s_1"); !strings.Contains(got, "none came free in 30s") {
 			t.Errorf("a request past the limit gets %s", got)
 		}
 		for _, got := range []string{visit("s_2"), <-first, visit("s_1")} {

@@ -14,23 +14,23 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// rewriteRequest makes the request look like one from a browser in the guest, and takes out all that is Berth's.
+// rewriteRequest makes the request name the origin that the guest is to see, and takes out all that is Berth's.
 func (v *visit) rewriteRequest(r *httputil.ProxyRequest) {
-	local := url.URL{Scheme: "http", Host: "localhost:" + v.target.port}
+	seen := v.originSeen()
 	out, header := r.Out, r.Out.Header
 	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", poolName(v.link), v.query
-	out.Host = local.Host
+	out.Host = seen.Host
 	if strings.EqualFold(header.Get("Origin"), v.origin.String()) {
-		header.Set("Origin", local.String())
+		header.Set("Origin", seen.String())
 	}
 	referer, err := url.Parse(header.Get("Referer"))
 	header.Del("Referer")
 	switch {
 	case err != nil || referer.Host == "":
 	case strings.EqualFold(referer.Host, v.origin.Host):
-		local.Path, local.RawPath = referer.Path, referer.RawPath
-		local.RawQuery, _, _ = cutParameter(referer.RawQuery, protocol.PreviewParameter)
-		header.Set("Referer", local.String())
+		seen.Path, seen.RawPath = referer.Path, referer.RawPath
+		seen.RawQuery, _, _ = cutParameter(referer.RawQuery, protocol.PreviewParameter)
+		header.Set("Referer", seen.String())
 	default: // the rest of another page's address may hold a link
 		header.Set("Referer", referer.Scheme+"://"+referer.Host+"/")
 	}
@@ -43,12 +43,14 @@ func (v *visit) rewriteRequest(r *httputil.ProxyRequest) {
 	dropItems(header, "Sec-Websocket-Protocol", ",", isToken)
 	for name, values := range header {
 		// A proxy in front may have copied the whole address into a header of its own.
-		if strings.HasPrefix(name, "X-Forwarded-") || slices.ContainsFunc(values, func(value string) bool {
+		if claimsAddress(name) || slices.ContainsFunc(values, func(value string) bool {
 			return strings.Contains(value, v.token) || name == "Authorization" && v.isBerthToken(value)
 		}) {
 			delete(header, name)
 		}
 	}
+	header.Del(protocol.PreviewHostHeader)
+	v.tellAddress(header)
 }
 
 func (v *visit) isBerthToken(authorization string) bool {
@@ -116,7 +118,9 @@ func (v *visit) rewriteResponse(header http.Header) {
 			header.Add("Set-Cookie", strings.Join(append([]string{pair}, v.confine(attributes)...), "; "))
 		}
 	}
-	if v.byLink {
+	if v.direct {
+		confineDirect(header)
+	} else if v.byLink {
 		v.setCookies(header)
 	}
 }
@@ -145,13 +149,18 @@ func (v *visit) relocate(location string) string {
 	}
 	relative := to.Scheme == "" && to.Host == ""
 	local := slices.Contains(localNames, hostname(to.Host)) && cmp.Or(to.Port(), usualPort(to.Scheme)) == v.target.port
-	if !local && (!relative || !v.byLink) {
+	public := strings.EqualFold(to.Host, v.origin.Host)
+	if !local && !public && (!relative || !v.byLink) {
 		return location
 	}
 	to = (&url.URL{Path: v.request.URL.Path, RawPath: v.request.URL.RawPath, RawQuery: v.query}).ResolveReference(to)
 	to.Scheme, to.User, to.Host = v.origin.Scheme, nil, v.origin.Host
 	if v.byLink {
+		to.RawQuery, _, _ = cutParameter(to.RawQuery, protocol.PreviewParameter)
 		to.RawQuery = addParameter(to.RawQuery, protocol.PreviewParameter, v.token)
+	}
+	if v.direct {
+		return directLocation(*to)
 	}
 	return to.String()
 }

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 const (
@@ -39,8 +39,7 @@ func newTransport(dial func(context.Context, string, string) (net.Conn, error)) 
 
 func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	repeatable := (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.Body == nil
-	lasting := r.Header.Get("Upgrade") != "" || strings.Contains(r.Header.Get("Accept"), "text/event-stream")
-	if repeatable && !lasting {
+	if repeatable && r.Context().Value(visitKey{}).(*visit).use == cluster.PortPlain {
 		return t.pooled.RoundTrip(r)
 	}
 	return t.single.RoundTrip(r)
@@ -57,7 +56,7 @@ func dialGuest(ctx context.Context, _, _ string) (net.Conn, error) {
 	late := protocol.ErrUnavailable.Errorf("the session did not wake within %s", dialTimeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, late)
 	defer cancel()
-	conn, err := v.caller().DialPort(ctx, v.link.Session, v.link.Port)
+	conn, err := v.caller().DialPort(ctx, v.link.Session, v.link.Port, v.use)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", protocol.AsProblem(err), err)
 	}

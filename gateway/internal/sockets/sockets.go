@@ -17,6 +17,7 @@ import (
 	"github.com/berth-sh/berth/gateway/internal/backend"
 	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/portconn"
 )
 
@@ -154,5 +155,5 @@ func (k *socket) dialPort(number string) (*portconn.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return k.caller.DialPort(k.hold, k.session, port)
+	return k.caller.DialPort(k.hold, k.session, port, cluster.PortPlain)
 }

@@ -74,6 +74,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, op *protocol.Oper
 	ctx, endSpan := telemetry.Start(telemetry.Extract(r.Context(), r.Header), "vmhost "+r.Pattern)
 	defer func() { endSpan(err) }()
 	ctx = audit.WithCaller(ctx, principal.Owner, requestID)
+	ctx = cluster.WithPreviewOrigin(ctx, cluster.PreviewOrigin(r.Header.Get(cluster.PreviewOriginHeader)))
 	call := &request{Request: r.WithContext(ctx), w: w, log: log, Server: s, op: op, principal: principal}
 	err = call.dispatch()
 	switch {
@@ -105,7 +106,7 @@ var handlers = map[*protocol.Operation]handler{
 	protocol.OpOpenSocket:    serveSocket,
 	protocol.OpListPorts:     listPorts,
 	protocol.OpOpenPort:      servePort,
-	protocol.OpCreatePreview: grant,
+	protocol.OpCreatePreview: grantPreview,
 
 	protocol.OpStartProcess:   withBody(start),
 	protocol.OpListProcesses:  listProcesses,

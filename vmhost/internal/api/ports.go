@@ -7,12 +7,25 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/coder/websocket"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/protocol/portconn"
 )
+
+// stallTimeout is how long a guest may read nothing of what a client sent before it went.
+const stallTimeout = 30 * time.Second
+
+// grantPreview lets the gateway sign a link.
+func grantPreview(r *request) error {
+	if err := r.session.FollowPreviewOrigin(r.Context()); err != nil {
+		return err
+	}
+	return grant(r)
+}
 
 func listPorts(r *request) error {
 	query := r.URL.Query()
@@ -40,7 +53,8 @@ func servePort(r *request) error {
 	if err != nil {
 		return err
 	}
-	guest, err := r.session.Ports.Dial(r.Context(), port)
+	use := cluster.PortUse(r.URL.Query().Get(cluster.PortUseParameter))
+	guest, err := r.session.Ports.Dial(r.Context(), port, use)
 	if err != nil {
 		return err
 	}
@@ -52,7 +66,9 @@ func servePort(r *request) error {
 	ctx, end := context.WithCancelCause(r.Context())
 	var watching sync.WaitGroup
 	watching.Go(func() { end(r.awaitPortEnd(ctx)) })
-	err = portconn.Join(ctx, portconn.New(socket, 0), authorizedConn{guest, r})
+	client := portconn.New(socket, 0)
+	watching.Go(func() { client.ProbeWhileStalled(stallTimeout) })
+	err = portconn.Join(ctx, client, authorizedConn{guest, r})
 	end(err)
 	watching.Wait()
 	r.log.Debug("port connection ended", "port", port, "why", err)

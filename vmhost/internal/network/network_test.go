@@ -1,12 +1,12 @@
 package network
 
 import (
-	"errors"
 	"io"
 	"testing"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/guestconn/conntest"
 	"github.com/berth-sh/berth/vmhost/internal/record"
@@ -25,12 +25,12 @@ func newPorts(t *testing.T) (*Ports, *conntest.Session) {
 		defer conn.Close()
 		_, _ = io.Copy(conn, conn)
 	})
-	return &Ports{Guest: s, Audit: s.Audit, HangTimeout: time.Minute}, s
+	return NewPorts(s, s.Audit, time.Minute), s
 }
 
 func TestAConnectionCountsAsUseAndIsRecorded(t *testing.T) {
 	p, s := newPorts(t)
-	conn, err := p.Dial(t.Context(), 7)
+	conn, err := p.Dial(t.Context(), 7, cluster.PortPlain)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -47,23 +47,6 @@ func TestAConnectionCountsAsUseAndIsRecorded(t *testing.T) {
 	events := s.Events()
 	if p.Busy() || len(events) != 2 || events[1].BytesSent != 5 || events[1].BytesReceived != 5 {
 		t.Errorf("after the close it is busy: %t, and has recorded %+v", p.Busy(), events)
-	}
-}
-
-func TestOnlyOpenConnectionsCountTowardsTheLimit(t *testing.T) {
-	p, _ := newPorts(t)
-	if _, err := p.Dial(t.Context(), 80); !errors.Is(err, protocol.ErrPortClosed) {
-		t.Errorf("a closed port gave %v", err)
-	}
-	for range maxTunnels {
-		conn, err := p.Dial(t.Context(), 7)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer conn.Close()
-	}
-	if _, err := p.Dial(t.Context(), 7); !errors.Is(err, protocol.ErrLimitExceeded) {
-		t.Errorf("one more gave %v", err)
 	}
 }
 

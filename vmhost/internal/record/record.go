@@ -78,6 +78,8 @@ type Record struct {
 	KeptSnapshot string `json:"kept_snapshot,omitempty"`
 	// Shared means that others may refer to what lies under the session's prefix, so only collection deletes any of it.
 	Shared bool `json:"shared,omitempty"`
+	// PreviewOrigin is as of the create, or of the latest link.
+	PreviewOrigin cluster.PreviewOrigin `json:"preview_origin,omitempty"`
 
 	protocol.Settings
 	Rules   stored.Rules     `json:"rules"`

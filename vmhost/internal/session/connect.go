@@ -125,6 +125,8 @@ func (a *awake) hello() guest.Hello {
 		Secrets:   a.secretFiles(time.Now()),
 		Mounts:    volume.GuestMounts(s.record.Volumes),
 		Live:      s.Processes.AgentKeys(s.Processes.Keys()),
+
+		PreviewOrigin: s.record.PreviewOrigin.Of(s.ID),
 	}
 }
 

@@ -194,6 +194,7 @@ func (st *start) firstRecord(d Draft) (record.Record, error) {
 	first := d.Record
 	first.Tenant, first.ID = s.Tenant, s.ID
 	first.Generation, first.Mint = 1, 1
+	first.PreviewOrigin = cluster.PreviewOriginFrom(s.caller)
 	if from := d.From; from != nil {
 		first.Template, first.Volumes = from.Template, from.Volumes
 		first.GoBackTo(*from, first.CreatedAt)

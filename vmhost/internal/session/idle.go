@@ -122,7 +122,7 @@ func (a *awake) idleRule() idleRule {
 		lastUse:     latest(a.activity.lastUse, s.Processes.LastEnd(), s.Ports.LastTraffic(), traffic.Last),
 		lastBusy:    a.activity.lastBusy,
 		requests:    s.demand.waiting + s.demand.holding,
-		connections: traffic.Open,
+		connections: traffic.Open + s.Ports.Jobs(),
 		processes:   s.Processes.Running(),
 		foreground:  a.activity.jobs,
 	}

@@ -145,7 +145,7 @@ func New(h *Host, tenant, id string) *Session {
 	s.demand = &demand{s: s}
 	s.Processes = &process.Table{Lock: &s.mu, Guest: s.demand, Audit: s.Audit, HangTimeout: h.HangTimeout}
 	s.Files = &files.Files{Guest: s.demand, Audit: s.Audit, Limit: fileLimit, HangTimeout: h.HangTimeout}
-	s.Ports = &network.Ports{Guest: s.demand, Audit: s.Audit, HangTimeout: h.HangTimeout}
+	s.Ports = network.NewPorts(s.demand, s.Audit, h.HangTimeout)
 	s.checkpoints = checkpoint.NewStore(h.Snapshots, tenant, s.log)
 	return s
 }
