@@ -130,7 +130,7 @@ func TestAForgottenTabLetsItsSessionSleep(t *testing.T) {
 		b, preview := newServingBox(t)
 		socket, err := openPreviewSocket(Bounded(t), preview)
 		Must(t, err)
-		defer socket.CloseNow()
+		defer func() { _ = socket.CloseNow() }()
 		socket.CloseRead(t.Context()) // and answer its pings
 		awaitConnectionHold(t, b, true)
 		setTimeouts(t, b, 2*time.Second, 3*time.Second)
@@ -141,7 +141,7 @@ func TestAForgottenTabLetsItsSessionSleep(t *testing.T) {
 		b, preview := newServingBox(t)
 		socket, err := openPreviewSocket(Bounded(t), preview, "vite-hmr")
 		Must(t, err)
-		defer socket.CloseNow()
+		defer func() { _ = socket.CloseNow() }()
 		socket.CloseRead(t.Context())
 		setTimeouts(t, b, 2*time.Second, 0)
 		b.AwaitState(t, b.ID, protocol.StatePaused)
