@@ -1517,13 +1517,16 @@ components:
       properties:
         port: {$ref: "#/components/schemas/Port"}
         ttl: {$ref: "#/components/schemas/Duration"}
+        public_host: {type: boolean, description: "The server sees the preview's own address in every header, in place of localhost."}
     Preview:
       type: object
       description: Whoever has the link can use that port.
       additionalProperties: false
-      required: [url, expires_at]
+      required: [url, expires_at, direct_url, direct_headers]
       properties:
         url: {type: string}
+        direct_url: {type: string, description: "With direct_headers, the link for programs that cannot resolve the host name in url."}
+        direct_headers: {type: object, additionalProperties: {type: string}}
         expires_at: {$ref: "#/components/schemas/Time"}
 
     ForkRequest:

@@ -12,7 +12,7 @@ import (
 type Settings struct {
 	IdleTimeout Duration `json:"idle_timeout" help:"sleep after this long with nothing to do; 0 is never"`
 	// JobTimeout of zero is for ever.
-	JobTimeout Duration `json:"job_timeout" help:"how long a quiet job in a terminal keeps the session awake"`
+	JobTimeout Duration `json:"job_timeout" help:"how long a quiet terminal job or connection keeps the session awake"`
 	// CheckpointInterval of zero is never.
 	CheckpointInterval Duration `json:"checkpoint_interval,omitempty" help:"how often to store it awake; 0 is never"`
 	// OnCrash is empty for OnCrashWait.

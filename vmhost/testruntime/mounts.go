@@ -50,6 +50,9 @@ func (s *sandbox) mountRoot(ctx context.Context, spec runtime.Spec, files []byte
 	if _, err := s.mountTmpfs(root+guest.SecretsFolder, 32); err != nil {
 		return err
 	}
+	if _, err := s.mountTmpfs(root+guest.SessionFolder, 1); err != nil {
+		return err
+	}
 	for _, m := range spec.Mounts {
 		if err := s.mountVolume(ctx, m, root+m.Target); err != nil {
 			return fmt.Errorf("mount a volume at %s: %w", m.Target, err)

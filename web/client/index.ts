@@ -14,6 +14,7 @@ export type { AttachmentEvent } from "./events.js";
 export type { FileOptions, Files } from "./files.js";
 export { randomName } from "./names.js";
 export type { PortConnection } from "./port.js";
+export type { PreviewHandle } from "./preview.js";
 export type { OutputOptions, Processes, WaitOptions } from "./processes.js";
 export type { CreateOptions, ResumeOptions, SessionHandle } from "./session.js";
 export type { SessionFilter, Sessions } from "./sessions.js";

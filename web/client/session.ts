@@ -3,6 +3,7 @@ import type { AuditOptions } from "./audit.js";
 import { Files } from "./files.js";
 import { checkName, randomName } from "./names.js";
 import { openPort, type PortConnection } from "./port.js";
+import { previewHandle, type PreviewHandle } from "./preview.js";
 import { Processes, type WaitOptions } from "./processes.js";
 import { SessionSocket, type SocketOptions } from "./socket.js";
 import { type Call, route, type Transport } from "./transport.js";
@@ -157,9 +158,10 @@ export class SessionHandle implements AsyncDisposable {
     return this.#transport.send({ method: "DELETE", path: `${this.#path}/tokens` });
   }
 
-  /** Makes a link to a server in the guest, without waking it. */
-  preview(port: number, ttl?: api.Duration): Promise<api.Preview> {
-    return this.#post("previews", { json: { port, ttl } });
+  /** Makes a link to a server in the guest, without waking it. A duration alone is the `ttl`. */
+  async preview(port: number, options: api.Duration | Omit<api.PreviewRequest, "port"> = {}): Promise<PreviewHandle> {
+    const json = typeof options === "object" ? { port, ...options } : { port, ttl: options };
+    return previewHandle(this.#transport, await this.#post("previews", { json }));
   }
 
   /** Resolves to the ports on which the guest listens, without waking it. */

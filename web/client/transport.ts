@@ -48,6 +48,12 @@ export class Transport {
     return this.url.replace(/^http/, "ws") + path;
   }
 
+  /** Sends a request as it is: with no token, and once. */
+  fetch(address: string, init: RequestInit): Promise<Response> {
+    const fetch = this.#fetch; // a browser's fetch refuses to be called as another object's method
+    return fetch(address, init);
+  }
+
   json<T>(call: Call): Promise<T> {
     return this.exchange(call, (response) => response.json() as Promise<T>);
   }
@@ -133,8 +139,7 @@ export class Transport {
       cache: "no-store",
       signal,
     };
-    const fetch = this.#fetch; // a browser's fetch refuses to be called as another object's method
-    const response = await fetch(`${this.url}${path}?${search}`.replace(/\?$/, ""), init);
+    const response = await this.fetch(`${this.url}${path}?${search}`.replace(/\?$/, ""), init);
     if (!response.ok) throw await refusal(response);
     return response;
   }

@@ -111,6 +111,9 @@ func (a *Agent) call(request guest.Request) (guest.Reply, error) {
 		return guest.Reply{}, a.secrets.replace(*request.Secrets, a.defaultAccount)
 	case request.Processes > 0:
 		return guest.Reply{}, a.system.LimitProcesses(request.Processes)
+	case request.PreviewOrigin != "":
+		publishPreviewOrigin(request.PreviewOrigin)
+		return guest.Reply{}, nil
 	case request.Changes != nil:
 		return guest.Reply{Changes: a.journal.report()}, nil
 	case request.Flush != nil:
@@ -155,6 +158,7 @@ func (a *Agent) hello(hello guest.Hello) error {
 	a.rules.NoRoot = a.rules.NoRoot || hello.Rules.NoRoot
 	a.rules.Files = hello.Rules.Files
 	a.mu.Unlock()
+	publishPreviewOrigin(hello.PreviewOrigin)
 	err := a.system.Hello(hello) // even if it fails, a secret that was withdrawn must go
 	// Root can fill or break the folder, and that must not keep a session from waking.
 	if err := a.secrets.replace(hello.Secrets, a.defaultAccount); err != nil {

@@ -55,6 +55,8 @@ type Request struct {
 	Secrets *Secrets `json:"secrets,omitempty"`
 	// Processes replaces the limit of that name in the hello. Version 1 does not know it.
 	Processes int `json:"processes,omitempty"`
+	// PreviewOrigin replaces that of the hello. Version 1 does not know it.
+	PreviewOrigin string `json:"preview_origin,omitempty"`
 	// Changes asks what has changed in the workspace since it was last asked.
 	Changes *struct{} `json:"changes,omitempty"`
 	// Export and Import carry changes to the root file system, and StepMounts surround one step of a build.
@@ -106,6 +108,8 @@ type Hello struct {
 	Secrets   Secrets `json:"secrets,omitzero"`
 	// Mounts are the session's volumes. Every hello has them all.
 	Mounts []Mount `json:"mounts,omitempty"`
+	// PreviewOrigin, unless empty, goes in the [PreviewOriginFile].
+	PreviewOrigin string `json:"preview_origin,omitempty"`
 }
 
 // Mount is a volume in one of the machine's slots.

@@ -16,6 +16,7 @@ from ._blocking import (
     Files,
     Hosts,
     Port,
+    Preview,
     Processes,
     Session,
     Snapshots,
@@ -29,6 +30,7 @@ from ._client import AsyncClient
 from ._collections import AsyncHosts, AsyncSnapshots, AsyncTenants, AsyncVolumes
 from ._files import AsyncFiles
 from ._port import AsyncPort
+from ._preview import AsyncPreview
 from ._processes import AsyncProcesses
 from ._session import AsyncSession
 from ._socket import AsyncSocket
@@ -55,10 +57,11 @@ from .events import Event, Exit, Gap, Output, Position, Resized, Screen
 
 __all__ = [
     "APIError", "AsyncAttachment", "AsyncClient", "AsyncEventStream", "AsyncFiles", "AsyncHosts", "AsyncPort",
-    "AsyncProcesses", "AsyncSession", "AsyncSnapshots", "AsyncSocket", "AsyncTemplates", "AsyncTenants",
-    "AsyncVolumes", "AsyncWatcher", "Attachment", "AuthenticationError", "BerthError", "Client", "ClosedError",
-    "CommandError", "ConflictError", "Event", "EventStream", "Exit", "Files", "ForbiddenError", "Gap", "GoneError",
-    "Hosts", "InvalidRequestError", "NotFoundError", "Output", "PlatformError", "Port", "Position", "Processes",
-    "ProtocolError", "QuotaError", "Resized", "Screen", "Session", "Snapshots", "Socket", "Templates", "Tenants",
-    "TransportError", "UnavailableError", "Volumes", "Watcher", "models", "params",
+    "AsyncPreview", "AsyncProcesses", "AsyncSession", "AsyncSnapshots", "AsyncSocket", "AsyncTemplates",
+    "AsyncTenants", "AsyncVolumes", "AsyncWatcher", "Attachment", "AuthenticationError", "BerthError", "Client",
+    "ClosedError", "CommandError", "ConflictError", "Event", "EventStream", "Exit", "Files", "ForbiddenError",
+    "Gap", "GoneError", "Hosts", "InvalidRequestError", "NotFoundError", "Output", "PlatformError", "Port",
+    "Position", "Preview", "Processes", "ProtocolError", "QuotaError", "Resized", "Screen", "Session", "Snapshots",
+    "Socket", "Templates", "Tenants", "TransportError", "UnavailableError", "Volumes", "Watcher", "models",
+    "params",
 ]  # fmt: skip

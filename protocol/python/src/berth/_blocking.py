@@ -6,6 +6,7 @@ from __future__ import annotations
 import os
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Literal
 
 import httpx
@@ -20,6 +21,7 @@ from ._collections import AsyncHosts, AsyncSnapshots, AsyncTenants, AsyncVolumes
 from ._content import Content
 from ._files import AsyncFiles
 from ._port import AsyncPort
+from ._preview import AsyncPreview
 from ._processes import AsyncProcesses
 from ._session import AsyncSession
 from ._socket import AsyncSocket
@@ -354,6 +356,50 @@ class Port:
         _loop.call(self._inner.close())
 
 
+class Preview:
+    """A link to one port of a session. Whoever has it can use that port."""
+
+    def __init__(self, inner: AsyncPreview) -> None:
+        self._inner = inner
+
+    def __repr__(self) -> str:
+        return repr(self._inner).replace("Async", "", 1)
+
+    @property
+    def url(self) -> str:
+        """The link for a browser."""
+        return self._inner.url
+
+    @property
+    def expires_at(self) -> datetime:
+        return self._inner.expires_at
+
+    @property
+    def direct_url(self) -> str:
+        """The link for any other HTTP client, which must also send direct_headers."""
+        return self._inner.direct_url
+
+    @property
+    def direct_headers(self) -> Mapping[str, str]:
+        return self._inner.direct_headers
+
+    def request(
+        self,
+        method: str = "GET",
+        path: str = "/",
+        *,
+        headers: Mapping[str, str] | None = None,
+        content: bytes | str | None = None,
+        json: object = None,
+    ) -> httpx.Response:
+        """Sends one request to the server, for a path such as "/health?full=1", and returns its answer of any status.
+
+        The link's host name need not resolve. It sends no API token, keeps no cookies, and follows no redirect,
+        since the guest chooses where those lead. The Location of one within the preview is a path.
+        """
+        return _loop.call(self._inner.request(method, path, headers=headers, content=content, json=json))
+
+
 class Processes:
     """The commands and terminals of a session. They outlive the call that started them."""
 
@@ -528,9 +574,9 @@ class Session:
         """Revokes every token and preview link made for the session so far."""
         _loop.call(self._inner.revoke_tokens())
 
-    def preview(self, port: int, *, ttl: params.Duration | None = None) -> models.Preview:
-        """Returns a link that serves one port over HTTP."""
-        return _loop.call(self._inner.preview(port, ttl=ttl))
+    def preview(self, port: int, *, ttl: params.Duration | None = None, public_host: bool | None = None) -> Preview:
+        """Returns a link that serves one port over HTTP. With public_host, the server sees the link's own address."""
+        return Preview(_loop.call(self._inner.preview(port, ttl=ttl, public_host=public_host)))
 
     def ports(self) -> Sequence[int]:
         """Returns the ports on which the guest listens, without waking it."""

@@ -2,10 +2,12 @@
 
 import asyncio
 import dataclasses
+import functools
 import json
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, Protocol, TypeVar
 
 import httpx
@@ -118,15 +120,22 @@ class Gateway:
         self.local = address.host in ("localhost", "127.0.0.1", "::1")  # never reached through a proxy
         self.tls = (tls or httpx.create_ssl_context()) if address.scheme == "https" else None
         self._timeout = timeout
-        self._http = httpx.AsyncClient(
+        client = functools.partial(
+            httpx.AsyncClient,
             verify=self.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),  # plain HTTP need not load the roots
             transport=transport,
             trust_env=not self.local,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),  # each wait holds one
         )
+        self._http = client()
+        self.previews = client(  # a guest's cookies must reach neither the API nor another guest
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+            timeout=httpx.Timeout(timeout, connect=CONNECT_TIMEOUT),
+        )
 
     async def close(self) -> None:
         await self._http.aclose()
+        await self.previews.aclose()
 
     async def _send(self, request: Request) -> httpx.Response:
         headers = await self.tokens.headers()

@@ -12,6 +12,7 @@ from . import _codec, _retry, _websocket, models, params
 from ._files import AsyncFiles
 from ._http import Gateway, Request, keyed, route
 from ._port import AsyncPort
+from ._preview import AsyncPreview
 from ._processes import AsyncProcesses, await_result, process_request
 from ._socket import AsyncSocket, connect
 from .errors import CommandError, ConflictError
@@ -182,10 +183,12 @@ class AsyncSession:
         """Revokes every token and preview link made for the session so far."""
         await self._gateway.send(self._request("DELETE", "tokens"))
 
-    async def preview(self, port: int, *, ttl: params.Duration | None = None) -> models.Preview:
-        """Returns a link that serves one port over HTTP."""
-        request = self._request("POST", "previews", body=_codec.fields(port=port, ttl=ttl))
-        return await self._gateway.fetch(models.Preview, request)
+    async def preview(
+        self, port: int, *, ttl: params.Duration | None = None, public_host: bool | None = None
+    ) -> AsyncPreview:
+        """Returns a link that serves one port over HTTP. With public_host, the server sees the link's own address."""
+        request = self._request("POST", "previews", body=_codec.fields(port=port, ttl=ttl, public_host=public_host))
+        return AsyncPreview(self._gateway, await self._gateway.fetch(models.Preview, request))
 
     async def ports(self) -> Sequence[int]:
         """Returns the ports on which the guest listens, without waking it."""

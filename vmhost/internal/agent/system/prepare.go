@@ -42,6 +42,7 @@ func Prepare() error {
 		{"/run/lock", "1777", 4 << 20},
 		// Secrets reach no disk, and stay writable when the root does not.
 		{guest.SecretsFolder, "0755", 32 << 20},
+		{guest.SessionFolder, "0755", 1 << 20},
 	} {
 		options := fmt.Sprintf("mode=%s,size=%d", inMemory.mode, inMemory.bytes)
 		if err := Mount("tmpfs", inMemory.path, "tmpfs", NoSUIDOrDevices, options); err != nil {
