@@ -31,13 +31,16 @@ type FileInfo struct {
 	ModifiedAt time.Time `json:"modified_at"`
 	// Target is where a symbolic link points.
 	Target string `json:"target,omitempty"`
+	// Version is the SHA-256 of the content, in hex. It is set after an upload or an edit, or if it was asked for.
+	Version string `json:"version,omitempty"`
 }
 
-// FileList is one page of a folder, in order of name.
+// FileList is one page of a folder, in order of name. What a folder in it holds comes straight after that folder.
 type FileList struct {
 	Files []FileInfo `json:"files"`
-	// NextCursor is empty on the last page.
+	// NextCursor is empty on the last page. Any other may be short or empty, if its time ran out.
 	NextCursor string `json:"next_cursor,omitempty"`
+	SkippedFiles
 }
 
 // FileModeHeader gives a downloaded file's mode, in octal.
@@ -72,7 +75,7 @@ func (p FilePolicy) Validate() error {
 }
 
 // CheckPath returns a problem that calls the path what, unless a file could have it.
-// A relative path starts from /workspace.
+// A relative path starts from /workspace, and ~ is the user's home.
 func CheckPath(what, path string) error {
 	switch {
 	case path == "":
@@ -84,6 +87,9 @@ func CheckPath(what, path string) error {
 	}
 	return nil
 }
+
+// StartsAtHome reports whether path is ~ or lies below it. Any other name may begin with that sign.
+func StartsAtHome(path string) bool { return path == "~" || strings.HasPrefix(path, "~/") }
 
 // Watch asks for the changes to a folder or a file.
 type Watch struct {

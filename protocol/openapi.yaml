@@ -369,6 +369,7 @@ paths:
       x-wakes: true
       summary: Download a file, or one range of it
       parameters:
+        - $ref: "#/components/parameters/WithVersion"
         - {name: Range, in: header, description: "One range, such as bytes=0-99. Anything else is ignored.", schema: {type: string}}
       responses:
         "200":
@@ -378,12 +379,14 @@ paths:
             Content-Length: {$ref: "#/components/headers/Length"}
             Last-Modified: {required: true, schema: {type: string}}
             Accept-Ranges: {required: true, schema: {type: string, enum: [bytes]}}
+            ETag: {$ref: "#/components/headers/FileVersion"}
           content:
             application/octet-stream:
               schema: {$ref: "#/components/schemas/Bytes"}
         "206":
           description: The range.
           headers:
+            ETag: {$ref: "#/components/headers/FileVersion"}
             Berth-File-Mode: {$ref: "#/components/headers/FileMode"}
             Content-Length: {$ref: "#/components/headers/Length"}
             Last-Modified: {required: true, schema: {type: string}}
@@ -396,8 +399,13 @@ paths:
       operationId: uploadFile
       x-wakes: true
       summary: Replace or make a file, all at once or not at all
-      description: Makes missing folders, and follows a symbolic link. An existing file keeps its mode and owner; a new one gets 644.
+      description: >-
+        Makes missing folders, and follows a symbolic link. An existing file keeps its mode and owner; a new one gets 644.
+        The answer has the new version. If a condition does not hold, the answer is file_changed and nothing is touched.
+        A write with a condition must not be sent again blindly, since it would fail on its own first try.
       parameters:
+        - $ref: "#/components/parameters/IfMatch"
+        - {name: If-None-Match, in: header, description: Write only if there is no such file., schema: {type: string, enum: ["*"]}}
         - $ref: "#/components/parameters/Mode"
       requestBody:
         content:
@@ -421,6 +429,8 @@ paths:
       operationId: statFile
       x-wakes: true
       summary: Describe a path, without following a final link
+      parameters:
+        - $ref: "#/components/parameters/WithVersion"
       responses:
         "200": {$ref: "#/components/responses/FileInfo"}
         default: {$ref: "#/components/responses/Problem"}
@@ -431,13 +441,70 @@ paths:
       x-wakes: true
       summary: List a folder in order of name
       parameters:
+        - {name: recursive, in: query, description: "Also list what its folders hold, each after its folder. Links are not followed.", schema: {type: boolean}}
+        - {name: depth, in: query, description: "With recursive, how many levels to list. 1 is the folder alone.", schema: {type: integer, minimum: 1}}
+        - $ref: "#/components/parameters/FilesLimit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200": {$ref: "#/components/responses/FileList"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/files/find:
+    parameters: *file
+    get:
+      operationId: findFiles
+      x-wakes: true
+      summary: Find the files, folders and links below a folder that match a glob
+      parameters:
+        - $ref: "#/components/parameters/Glob"
+        - $ref: "#/components/parameters/Exclude"
+        - $ref: "#/components/parameters/Gitignore"
+        - $ref: "#/components/parameters/FilesLimit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200": {$ref: "#/components/responses/FileList"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/files/search:
+    parameters: *file
+    get:
+      operationId: searchFiles
+      x-wakes: true
+      summary: Find the lines that hold some text, in a file or below a folder
+      description: Binary files are passed over, and so are links below the folder.
+      parameters:
+        - {name: pattern, in: query, required: true, description: It is matched against each line., schema: {type: string, minLength: 1, maxLength: 1024}}
+        - {name: regex, in: query, description: "The pattern is in RE2's syntax, not literal text.", schema: {type: boolean}}
+        - {name: ignore_case, in: query, schema: {type: boolean}}
+        - {name: context, in: query, description: How many lines to give before and after each match., schema: {type: integer, minimum: 0, maximum: 10}}
+        - $ref: "#/components/parameters/Glob"
+        - $ref: "#/components/parameters/Exclude"
+        - $ref: "#/components/parameters/Gitignore"
+        - {name: limit, in: query, description: The most matches., schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
         - $ref: "#/components/parameters/Cursor"
       responses:
         "200":
-          description: One page.
+          description: The matches, in the order of a recursive list.
           content:
             application/json:
-              schema: {$ref: "#/components/schemas/FileList"}
+              schema: {$ref: "#/components/schemas/SearchResult"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/files/edit:
+    parameters: *file
+    post:
+      operationId: editFile
+      x-wakes: true
+      summary: Replace exact text that occurs once in a file
+      description: >-
+        Otherwise the answer is no_match or many_matches, and nothing is touched. The file keeps its mode, owner, links,
+        encoding and line endings. The answer has the new version. An edit must not be sent again blindly.
+      parameters:
+        - $ref: "#/components/parameters/IfMatch"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/FileEdit"}
+      responses:
+        "200": {$ref: "#/components/responses/FileInfo"}
         default: {$ref: "#/components/responses/Problem"}
   /v1/sessions/{id}/files/mkdir:
     parameters: *file
@@ -445,6 +512,7 @@ paths:
       operationId: makeFolder
       x-wakes: true
       summary: Make a folder and its parents, unless they exist
+      description: A folder that exists keeps its mode.
       parameters:
         - $ref: "#/components/parameters/Mode"
       responses:
@@ -467,6 +535,13 @@ paths:
       operationId: downloadArchive
       x-wakes: true
       summary: Download a folder's contents as a tar
+      description: >-
+        What cannot be read is left out, and the tar is whole. It then ends with one more plain file, .berth-skipped.json, whose
+        PAX record "comment" is "berth:skipped", and which holds a SkippedFiles. Know it by that record, not by its name.
+        The SDKs do not write it: they write the rest, then fail with the first entry's code, and name the files.
+      parameters:
+        - $ref: "#/components/parameters/Exclude"
+        - {name: gitignore, in: query, description: "Leave out .git, and what .gitignore files name.", schema: {type: boolean, default: false}}
       responses:
         "200":
           description: The tar.
@@ -938,8 +1013,27 @@ components:
     Path: {name: path, in: query, required: true, schema: {$ref: "#/components/schemas/Path"}}
     User: {name: user, in: query, description: Whose permissions apply. root needs a session with sudo., schema: {type: string, default: user}}
     Mode: {name: mode, in: query, description: "In octal, such as 755.", schema: {type: string, pattern: '^0*[0-7]{1,3}$'}}
+    WithVersion: {name: version, in: query, description: "Also give the version of a plain file, which takes reading all of it.", schema: {type: boolean}}
+    IfMatch: {name: If-Match, in: header, description: "Go ahead only if the file has this version, in double quotes.", schema: {type: string}}
+    FilesLimit: {name: limit, in: query, description: The most entries in the page., schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
+    Glob:
+      name: glob
+      in: query
+      description: Take only what matches one of these. With none, everything does.
+      schema: {$ref: "#/components/schemas/Globs"}
+    Exclude:
+      name: exclude
+      in: query
+      description: Leave out what matches one of these, and all that is in such a folder.
+      schema: {$ref: "#/components/schemas/Globs"}
+    Gitignore:
+      name: gitignore
+      in: query
+      description: Leave out .git, and what .gitignore files name, up to the root of the repository.
+      schema: {type: boolean, default: true}
 
   headers:
+    FileVersion: {description: "With version=true, the whole file's version in double quotes.", schema: {type: string, pattern: '^"[0-9a-f]{64}"$'}}
     FileMode: {required: true, schema: {$ref: "#/components/schemas/Mode"}}
     Length: {required: true, schema: {$ref: "#/components/schemas/Count"}}
 
@@ -966,6 +1060,11 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/FileInfo"}
+    FileList:
+      description: One page.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/FileList"}
     Snapshot:
       description: The snapshot.
       content:
@@ -1000,7 +1099,14 @@ components:
 
   schemas:
     Name: {type: string, pattern: '^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$'}
-    Path: {type: string, minLength: 1, maxLength: 4095, description: In UTF-8. A relative path starts at /workspace.}
+    Path: {type: string, minLength: 1, maxLength: 4095, description: "In UTF-8. A relative path starts at /workspace, and ~ is the user's home."}
+    Globs:
+      type: array
+      maxItems: 64
+      description: >-
+        As lines of a .gitignore, with {a,b} too, and no leading "!". One with no slash matches a name at any depth, any other a path from
+        the folder. A slash at the end matches only folders.
+      items: {type: string, minLength: 1, maxLength: 1024}
     Mode: {type: string, pattern: '^[0-7]{1,4}$', description: In octal.}
     Count: {type: integer, format: int64, minimum: 0}
     Time: {type: string, format: date-time}
@@ -1048,7 +1154,8 @@ components:
         path_not_allowed, disk_full, invalid_archive, invalid_range, network_denied, package_denied, port_closed, restart_required,
         snapshot_not_found, volume_not_found, volume_in_use, name_taken, build_failed, tenant_deleted, host_not_found,
         running_quota, stored_quota, socket_quota, rate_limited, internal, snapshot_damaged, snapshot_incompatible, interrupted,
-        unavailable, storage_unavailable, no_capacity, host_disk_full, shutting_down, isolation_unavailable]
+        unavailable, storage_unavailable, no_capacity, host_disk_full, shutting_down, isolation_unavailable,
+        file_changed, no_match, many_matches]
 
     Problem:
       type: object
@@ -1493,13 +1600,60 @@ components:
         gid: {$ref: "#/components/schemas/Count"}
         modified_at: {$ref: "#/components/schemas/Time"}
         target: {type: string, description: Where a symbolic link points.}
+        version: {type: string, pattern: '^[0-9a-f]{64}$', description: "The SHA-256 of the content: after an upload or an edit, or if asked for."}
     FileList:
       type: object
       additionalProperties: false
       required: [files]
       properties:
         files: {type: array, maxItems: 1000, items: {$ref: "#/components/schemas/FileInfo"}}
-        next_cursor: {type: string, description: Absent on the last page.}
+        next_cursor: {type: string, description: "Absent on the last page. Any other may be short or empty, if its time ran out."}
+        skipped: {type: array, maxItems: 100, items: {$ref: "#/components/schemas/SkippedFile"}}
+        skipped_count: {type: integer, description: "How many were skipped for this page, listed or not."}
+    SkippedFile:
+      type: object
+      description: Something below a folder that could not be read, or not all of it.
+      additionalProperties: false
+      required: [path, code, detail]
+      properties:
+        path: {type: string, pattern: "^/"}
+        code: {$ref: "#/components/schemas/Code"}
+        detail: {type: string}
+    SkippedFiles:
+      type: object
+      description: What a tar lacks.
+      additionalProperties: false
+      properties:
+        skipped: {type: array, maxItems: 100, items: {$ref: "#/components/schemas/SkippedFile"}}
+        skipped_count: {type: integer, description: "How many were skipped, listed or not."}
+    SearchMatch:
+      type: object
+      additionalProperties: false
+      required: [path, line, text]
+      properties:
+        path: {type: string, pattern: "^/"}
+        line: {type: integer, minimum: 1}
+        text: {type: string, description: "The line, without its ending. Of a long one, 500 bytes around the match."}
+        before: {type: array, maxItems: 10, items: {type: string}}
+        after: {type: array, maxItems: 10, items: {type: string}}
+        cut: {type: boolean, description: One of these lines is longer than is shown.}
+    SearchResult:
+      type: object
+      additionalProperties: false
+      required: [matches, truncated]
+      properties:
+        matches: {type: array, maxItems: 1000, items: {$ref: "#/components/schemas/SearchMatch"}}
+        truncated: {type: boolean, description: "The search stopped at its limit of matches, bytes or time."}
+        next_cursor: {type: string, description: Goes on with a search that was truncated.}
+        skipped: {type: array, maxItems: 100, items: {$ref: "#/components/schemas/SkippedFile"}}
+        skipped_count: {type: integer, description: "How many were skipped, listed or not."}
+    FileEdit:
+      type: object
+      additionalProperties: false
+      required: [old, new]
+      properties:
+        old: {type: string, minLength: 1}
+        new: {type: string}
     FileChange:
       type: object
       description: One line of a watch's output. The first is ready. A rename has the old name, and a create follows with the new.

@@ -49,6 +49,9 @@ const (
 	ErrLimitExceeded      Code = "limit_exceeded"
 	ErrFileNotFound       Code = "file_not_found"
 	ErrFileExists         Code = "file_exists"
+	ErrFileChanged        Code = "file_changed"
+	ErrNoMatch            Code = "no_match"
+	ErrManyMatches        Code = "many_matches"
 	ErrNotAFile           Code = "not_a_file"
 	ErrNotAFolder         Code = "not_a_folder"
 	ErrFolderNotEmpty     Code = "folder_not_empty"
@@ -125,9 +128,10 @@ var codesByStatus = map[int][]Code{
 	http.StatusConflict: {
 		ErrConflict, ErrGenerationChanged, ErrSessionCrashed, ErrProcessEnded, ErrInputClosed, ErrInputGap,
 		ErrFileExists, ErrNotAFile, ErrNotAFolder, ErrFolderNotEmpty, ErrPortClosed, ErrVolumeInUse, ErrNameTaken,
-		ErrRestartRequired,
+		ErrRestartRequired, ErrNoMatch, ErrManyMatches,
 	},
 	http.StatusGone:                         {ErrSessionDeleted},
+	http.StatusPreconditionFailed:           {ErrFileChanged},
 	http.StatusRequestEntityTooLarge:        {ErrTooLarge},
 	http.StatusRequestedRangeNotSatisfiable: {ErrOutputTrimmed, ErrInvalidRange},
 	http.StatusUnprocessableEntity: {
