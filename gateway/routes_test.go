@@ -100,6 +100,8 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 		protocol.CreateRequest{}, protocol.UpdateRequest{}, protocol.SessionList{}, protocol.TokenRequest{},
 		protocol.Token{}, protocol.Size{}, protocol.Watch{}, protocol.ProcessRequest{}, protocol.Process{},
 		protocol.Result{}, protocol.ProcessList{}, protocol.OutputEvent{}, protocol.SignalRequest{},
+		protocol.SkippedFile{}, protocol.SkippedFiles{}, protocol.SearchMatch{}, protocol.SearchResult{},
+		protocol.FileEdit{},
 		protocol.FileInfo{}, protocol.FileList{}, protocol.FileChange{}, protocol.Network{}, protocol.Refusal{},
 		protocol.Packages{}, protocol.Secret{}, protocol.SecretInfo{}, protocol.Mount{}, protocol.Startup{},
 		protocol.Pipe{},

@@ -2,19 +2,19 @@ package protocol
 
 import (
 	"fmt"
+	"io/fs"
 	"strings"
 )
 
 // Limits of the file tools.
 const (
-	MaxGlobs         = 64   // in one list
-	MaxPatternBytes  = 1024 // of a glob, or of what a search looks for
-	MaxMatches       = 1000
-	DefaultMatches   = 100
-	MaxContextLines  = 10
-	MaxMatchBytes    = 500 // shown of one line
-	MaxSkippedFiles  = 100 // named in one answer
-	MaxEditFileBytes = 4 << 20
+	MaxGlobs        = 64   // in one list
+	MaxPatternBytes = 1024 // of a glob, or of what a search looks for
+	MaxMatches      = 1000
+	DefaultMatches  = 100
+	MaxContextLines = 10
+	MaxMatchBytes   = 500 // shown of one line
+	MaxSkippedFiles = 100 // named in one answer
 )
 
 // SkippedFile is something below a folder that could not be read, or not all of it.
@@ -33,7 +33,7 @@ type SkippedFiles struct {
 
 // Skip counts one more, and names it if there is room.
 func (s *SkippedFiles) Skip(file SkippedFile) {
-	const maxText = 32 << 10
+	const maxText = 16 << 10
 	s.SkippedCount++
 	text := 0
 	for _, named := range s.Skipped {
@@ -100,6 +100,14 @@ type SearchResult struct {
 type FileEdit struct {
 	Old string `json:"old"`
 	New string `json:"new"`
+}
+
+// FileWrite is how a file is to be written. Its zero value is the default.
+type FileWrite struct {
+	Mode fs.FileMode
+	// IfVersion, unless empty, is the version that the file must have. With IfAbsent it must not exist.
+	IfVersion string
+	IfAbsent  bool
 }
 
 // ValidFileVersion reports whether text could be a [FileInfo.Version].

@@ -1,12 +1,10 @@
 package fast
 
 import (
-	"fmt"
 	"io"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/pkg/sftp"
@@ -161,23 +159,10 @@ func TestSFTPOnFilesThatChange(t *testing.T) {
 	b.Want(t, "cat first last", "new and whole\nnew and whole")
 }
 
-func TestSFTPWaitsForItsTurn(t *testing.T) {
+func TestSFTPReadsFilesThatDoNotTellTheirSize(t *testing.T) {
 	t.Parallel()
-	b, s := newSSH(t, newUp(t).Site, protocol.CreateRequest{})
-	content, fill := io.Pipe()
-	var uploads sync.WaitGroup
-	for i := range 16 {
-		uploads.Go(func() { _, _ = b.Client.WriteFile(Bounded(t), b.ID, fmt.Sprint("busy", i), content) })
-	}
-	b.Want(t, "echo mine > file; until [ $(ls -A | wc -l) = 17 ]; do sleep 0.05; done", "")
-	WantCode(t, Failure(b.Client.StatFile(Bounded(t), b.ID, "file")), protocol.ErrLimitExceeded, "file requests")
-	copying := s.Start(t, `scp -v $HOST:file . && cat file`)
-	Eventually(t, "scp asks", func() bool { return strings.Contains(copying.Stderr.String(), "Sending subsystem") })
-	b.Want(t, "sleep 0.5", "")
-	Must(t, fill.Close())
-	uploads.Wait()
-	copying.Type(t, "", "mine")
-	copying.WantExit(t, 0)
+	_, s := newSSH(t, newUp(t).Site, protocol.CreateRequest{})
+	s.Want(t, `scp $HOST:/proc/sys/kernel/ostype . && cat ostype`, "Linux")
 }
 
 func TestSFTPKeepsToTheFilePolicy(t *testing.T) {

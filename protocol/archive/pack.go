@@ -9,21 +9,16 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
-	"slices"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/filetree"
 )
 
 // Pack writes what is in root as a tar: files, folders and symbolic links,
 // which it does not follow. Devices, sockets and named pipes are left out.
-func Pack(root *os.Root, to io.Writer) error {
-	return PackSome(root, to, func(string, fs.FileInfo) (Choice, error) { return Take, nil })
-}
+func Pack(root *os.Root, to io.Writer) error { return PackWith(root, to, Options{}) }
 
 // Choice is what becomes of an entry of a folder.
 type Choice int
@@ -38,106 +33,118 @@ const (
 
 // PackSome is Pack for what choose takes. Names have slashes.
 func PackSome(root *os.Root, to io.Writer, choose func(name string, info fs.FileInfo) (Choice, error)) error {
-	p := &packer{root: root, to: tar.NewWriter(to), choose: choose}
-	if err := p.folder("."); err != nil {
+	return PackWith(root, to, Options{choose: choose})
+}
+
+// Options change what is packed.
+type Options struct {
+	// Walker gives its Filter, Before and Skip. With a Skip, what cannot be read is left out. So that the tar
+	// stays whole, a file that fails after it has begun is filled up with zeros, and Skip is told of it too.
+	filetree.Walker
+	// Skipped, if it has anything by the end, becomes the last entry.
+	Skipped *protocol.SkippedFiles
+
+	choose func(name string, info fs.FileInfo) (Choice, error)
+}
+
+// PackWith is Pack with options.
+func PackWith(root *os.Root, to io.Writer, options Options) error {
+	p := &packer{Options: options, to: tar.NewWriter(to), buffer: make([]byte, 32<<10)}
+	p.Visit = p.entry
+	if err := p.Walk(root); err != nil {
 		return err
+	}
+	if p.Skipped != nil && p.Skipped.Err() != nil {
+		if err := writeSkipped(p.to, *p.Skipped); err != nil {
+			return err
+		}
 	}
 	return p.to.Close()
 }
 
 type packer struct {
-	root    *os.Root
+	Options
 	to      *tar.Writer
-	choose  func(name string, info fs.FileInfo) (Choice, error)
+	buffer  []byte
 	entries int
 }
 
-// folder does without fs.WalkDir, which refuses names that are not UTF-8.
-func (p *packer) folder(name string) error {
-	dir, err := p.open(name)
-	if err != nil {
-		return err
-	}
-	entries, err := dir.ReadDir(protocol.MaxArchiveEntries + 1)
-	_ = dir.Close()
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	p.entries += len(entries)
-	if p.entries > protocol.MaxArchiveEntries {
+func (p *packer) entry(e filetree.Entry) error {
+	if p.entries++; p.entries > protocol.MaxArchiveEntries {
 		return errTooManyEntries
 	}
-	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
-	for _, entry := range entries {
-		if err := p.entry(path.Join(name, entry.Name())); err != nil {
+	if p.choose != nil {
+		switch choice, err := p.choose(e.Name, e.Info); {
+		case err != nil || choice == Search:
 			return err
+		case choice == Skip:
+			return fs.SkipDir
 		}
 	}
-	return nil
-}
-
-// open does not wait if the file has just been swapped for a named pipe.
-func (p *packer) open(name string) (*os.File, error) {
-	return p.root.OpenFile(filepath.FromSlash(name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
-}
-
-func (p *packer) entry(name string) error {
-	if err := checkLength(name); err != nil {
-		return err
-	}
-	info, err := p.root.Lstat(filepath.FromSlash(name))
-	if os.IsNotExist(err) {
-		return nil // removed since it was listed
-	}
-	if err != nil {
-		return err
-	}
-	switch choice, err := p.choose(name, info); {
-	case err != nil:
-		return err
-	case choice == Search && info.IsDir():
-		return p.folder(name)
-	case choice != Take:
-		return nil
-	}
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime().Truncate(time.Second)}
+	mode := e.Info.Mode()
+	header := &tar.Header{Name: e.Name, Mode: int64(mode.Perm()), ModTime: e.Info.ModTime().Truncate(time.Second)}
 	switch {
-	case info.IsDir():
+	case mode.IsDir():
 		header.Typeflag = tar.TypeDir
 		header.Name += "/"
-		if err := p.to.WriteHeader(header); err != nil {
-			return err
-		}
-		return p.folder(name)
-	case info.Mode()&fs.ModeSymlink != 0:
-		target, err := p.root.Readlink(filepath.FromSlash(name))
+		return p.to.WriteHeader(header)
+	case mode&fs.ModeSymlink != 0:
+		target, err := e.Parent.Readlink(e.Info.Name())
 		if err != nil {
-			return err
+			return p.unreadable(e.Name, err)
 		}
 		header.Typeflag = tar.TypeSymlink
 		header.Linkname = filepath.ToSlash(target)
 		return p.to.WriteHeader(header)
-	case !info.Mode().IsRegular():
-		return nil
+	case mode.IsRegular():
+		return p.file(e, header)
 	}
-	file, err := p.open(name)
+	return nil
+}
+
+var errShrank = protocol.ErrConflict.Errorf("it shrank while it was being read")
+
+func (p *packer) file(e filetree.Entry, header *tar.Header) error {
+	content, err := filetree.Open(e.Parent, e.Info.Name())
 	if err != nil {
-		return err
+		return p.unreadable(e.Name, err)
 	}
-	defer file.Close()
+	defer content.Close()
 	header.Typeflag = tar.TypeReg
-	header.Size = info.Size()
+	header.Size = content.Size()
 	if err := p.to.WriteHeader(header); err != nil {
 		return err
 	}
-	_, err = io.CopyN(p.to, file, header.Size)
-	if errors.Is(err, io.EOF) {
-		return protocol.ErrConflict.Errorf("%q shrank while it was being read", name)
+	var failure error
+	for left := header.Size; left > 0; {
+		part := p.buffer[:min(left, int64(len(p.buffer)))]
+		n := 0
+		if failure == nil {
+			n, failure = io.ReadFull(content, part)
+		}
+		if errors.Is(failure, io.EOF) || errors.Is(failure, io.ErrUnexpectedEOF) {
+			failure = errShrank
+		}
+		if failure != nil && p.Skip == nil {
+			break
+		}
+		clear(part[n:])
+		if _, err := p.to.Write(part); err != nil {
+			return err
+		}
+		left -= int64(len(part))
 	}
-	if err != nil {
-		return fmt.Errorf("read %s: %w", name, err)
+	return p.unreadable(e.Name, failure)
+}
+
+func (p *packer) unreadable(name string, why error) error {
+	switch {
+	case why == nil, errors.Is(why, fs.ErrNotExist): // or removed since it was listed
+		return nil
+	case p.Skip == nil:
+		return fmt.Errorf("read %s: %w", name, why)
 	}
-	return nil
+	return p.Skip(name, why)
 }
 
 var errTooManyEntries = protocol.ErrLimitExceeded.Errorf("an archive may have %d entries", protocol.MaxArchiveEntries)

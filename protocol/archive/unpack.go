@@ -15,19 +15,20 @@ import (
 	"strings"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/filetree"
 )
 
 // Limits on what an archive may cost besides the contents of its files.
 const (
-	maxDepth         = 128      // parts of one name
 	maxNameBytes     = 32 << 20 // the names of all files and new folders together
 	firstHeaderBytes = 4 << 20  // headers may take this much,
 	headerBytesEach  = 16 << 10 // and this much more for each entry
 )
 
 // Unpack adds a tar, gzipped or not, to root. Each file appears whole or not at
-// all, with its permissions but no setuid bit, and belongs to the caller. It
-// stops at an entry that would lead outside root, or past limit bytes in all.
+// all, with its permissions but no setuid bit, and belongs to the caller unless it replaces another's. A folder that
+// exists stays as it is. It stops at an entry that would lead outside root, or past limit bytes in all.
+// If the tar says that it lacks files, the error is a [*protocol.SkippedError], and all else has been written.
 func Unpack(root *os.Root, from io.Reader, limit int64) error {
 	buffered := bufio.NewReader(from)
 	from = buffered
@@ -50,7 +51,10 @@ func Unpack(root *os.Root, from io.Reader, limit int64) error {
 		_ = u.setFolderModes() // for what did arrive; the first failure is the one to tell
 		return err
 	}
-	return u.setFolderModes()
+	if err := u.setFolderModes(); err != nil {
+		return err
+	}
+	return u.skipped.Err()
 }
 
 type unpacker struct {
@@ -58,6 +62,7 @@ type unpacker struct {
 	source       *source
 	from         *tar.Reader
 	limit, total int64
+	skipped      protocol.SkippedFiles
 
 	made      map[string]fs.FileMode // new folders, which get their modes last
 	files     map[string]bool        // written so far, which a hard link may name
@@ -99,7 +104,13 @@ func (u *unpacker) entries() error {
 			return u.verifyChecksum()
 		case err != nil:
 			return invalid(err)
-		case entries == protocol.MaxArchiveEntries:
+		case isSkippedList(header) && u.skipped.Err() == nil && entries <= protocol.MaxArchiveEntries:
+			u.source.allowed += min(header.Size, protocol.MaxBodyBytes)
+			if err := readSkipped(u.from, &u.skipped); err != nil {
+				return err
+			}
+			continue
+		case entries >= protocol.MaxArchiveEntries:
 			return errTooManyEntries
 		}
 		if err := u.entry(header); err != nil {
@@ -126,22 +137,13 @@ func invalid(err error) error {
 	return protocol.ErrInvalidArchive.Errorf("the archive is not a whole tar: %v", err)
 }
 
-// checkLength refuses a name that neither end of a transfer would take.
-func checkLength(name string) error {
-	if len(name) >= protocol.MaxPathBytes || strings.Count(filepath.ToSlash(name), "/") >= maxDepth {
-		return protocol.ErrLimitExceeded.Errorf("a name in an archive may have %d parts and %d bytes; %.80q has more",
-			maxDepth, protocol.MaxPathBytes-1, name)
-	}
-	return nil
-}
-
 // place returns name as a path in root, and makes the folders that lead to it.
 func (u *unpacker) place(name string) (string, error) {
 	local := filepath.Clean(filepath.FromSlash(name))
 	if !filepath.IsLocal(local) {
 		return "", protocol.ErrInvalidArchive.Errorf("the archive's entry %.200q leads outside the folder", name)
 	}
-	if err := checkLength(local); err != nil {
+	if err := filetree.CheckLength(local); err != nil {
 		return "", err
 	}
 	return local, u.folder(filepath.Dir(local))
@@ -205,7 +207,8 @@ func (u *unpacker) entry(header *tar.Header) error {
 		}
 		return err
 	}
-	if info, err := u.root.Lstat(name); err == nil && info.IsDir() {
+	replaced, _ := u.root.Lstat(name) // nil if there is none
+	if replaced != nil && replaced.IsDir() {
 		return protocol.ErrNotAFile.Errorf("the archive's entry %.200q would replace a folder", header.Name)
 	}
 	switch header.Typeflag {
@@ -237,6 +240,9 @@ func (u *unpacker) entry(header *tar.Header) error {
 			if err := WriteNew(u.root, temporary, entryReader{u.from}, mode); err != nil {
 				return err
 			}
+			if replaced != nil && replaced.Mode().IsRegular() {
+				KeepOwner(u.root, temporary, replaced)
+			}
 			return u.root.Chtimes(temporary, header.ModTime, header.ModTime)
 		})
 	}
@@ -265,10 +271,13 @@ func (u *unpacker) setFolderModes() error {
 	return nil
 }
 
+// TemporaryName returns a new name for something that is not finished.
+func TemporaryName() string { return ".berth-" + rand.Text() }
+
 // Replace has create make something under a temporary name, and then gives it
 // the name in one step. On failure nothing is left, and what had the name stays.
 func Replace(root *os.Root, name string, create func(temporary string) error) error {
-	temporary := filepath.Join(filepath.Dir(name), ".berth-"+rand.Text())
+	temporary := filepath.Join(filepath.Dir(name), TemporaryName())
 	// Renaming a hard link onto its twin succeeds and leaves both.
 	defer func() { _ = root.Remove(temporary) }()
 	if err := create(temporary); err != nil {

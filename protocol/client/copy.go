@@ -1,8 +1,6 @@
 package client
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,18 +13,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/archive"
 )
 
-const (
-	// maxLinkHops is how many symbolic links in a row Linux follows.
-	maxLinkHops = 40
-	// defaultFileMiB bounds what a folder unpacks to, if its session names no limit.
-	defaultFileMiB = 10240
-)
+// maxLinkHops is how many symbolic links in a row Linux follows.
+const maxLinkHops = 40
 
 // Upload copies a file or a folder of this computer into a session, as cp -r would, and returns the path of
 // the copy. If target is a folder, the copy goes inside it; a source that ends in /. is only what it holds.
@@ -43,15 +36,7 @@ func (c *Client) Upload(ctx context.Context, id, source, target string, o ...Fil
 		target = strings.TrimRight(target, "/") + "/" + name
 	}
 	if info.IsDir() {
-		return target, withTar(source, func(tar io.Reader) error {
-			// Only a new folder takes the source's mode, and its owner must be able to fill it.
-			if _, err := c.StatFile(ctx, id, target, o...); errors.Is(err, protocol.ErrFileNotFound) {
-				if _, err := c.MakeFolder(ctx, id, target, keepMode(o, info.Mode()|0o700)...); err != nil {
-					return err
-				}
-			}
-			return c.WriteArchive(ctx, id, target, tar, o...)
-		})
+		return target, c.UploadFolder(ctx, id, source, target, o...)
 	}
 	file, err := os.Open(source)
 	if err != nil {
@@ -87,28 +72,6 @@ func (c *Client) goesInside(ctx context.Context, id, target string, fromFolder b
 		return false, err
 	}
 	return slash || info.Type == protocol.TypeFolder, nil
-}
-
-// withTar packs a folder while send reads the tar.
-func withTar(folder string, send func(tar io.Reader) error) error {
-	root, err := os.OpenRoot(folder)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	tar, fill := io.Pipe()
-	var packing sync.WaitGroup
-	defer packing.Wait()
-	defer tar.Close()
-	packing.Go(func() {
-		buffered := bufio.NewWriterSize(fill, protocol.MaxDataBytes)
-		err := archive.Pack(root, buffered)
-		if err == nil {
-			err = buffered.Flush()
-		}
-		fill.CloseWithError(err)
-	})
-	return send(tar)
 }
 
 // nameInside is the name that a copy of source has inside a folder. It is "." where only the contents are meant.
@@ -170,11 +133,10 @@ func (c *Client) Download(ctx context.Context, id, source, target string, o ...F
 	if !content.Mode.IsDir() {
 		return saveFile(content, source, target)
 	}
-	session, err := c.Session(ctx, id)
+	limit, err := c.unpackLimit(ctx, id)
 	if err != nil {
 		return "", err
 	}
-	limit := int64(cmp.Or(session.Limits.FileMiB, defaultFileMiB)) << 20
 	unpack := func(parent *os.Root, name string) error { return unpackAs(parent, name, content, limit) }
 	return writeCopy(source, target, "unpack into", unpack)
 }
@@ -206,6 +168,9 @@ func writeCopy(source, target, action string, write func(parent *os.Root, name s
 		target = resolved
 	}
 	folder, name := target, nameInside(source)
+	if path.Clean(source) == "~" && protocol.StartsAtHome(source) { // it has no name that the caller has given
+		name = "."
+	}
 	if info, err := os.Stat(target); err != nil || !info.IsDir() {
 		target = filepath.Clean(target)
 		folder, name = filepath.Dir(target), filepath.Base(target)

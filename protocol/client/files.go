@@ -27,7 +27,7 @@ func WithMode(mode fs.FileMode) FileOption {
 	return func(r *request) { r.query.Set("mode", fmt.Sprintf("%03o", uint32(mode.Perm()))) }
 }
 
-// Recursive lets [Client.RemoveFile] remove a folder with all that is in it.
+// Recursive lets [Client.RemoveFile] remove, and [Client.Files] list, a folder with all that is in it.
 func Recursive() FileOption {
 	return func(r *request) { r.query.Set("recursive", "true") }
 }
@@ -84,7 +84,7 @@ func fileRequest(op *protocol.Operation, id, path string, options []FileOption) 
 }
 
 // WriteFile replaces a file with content, whole or not at all, and makes its
-// folders. A relative path starts at /workspace, here and in every call on
+// folders. A relative path starts at /workspace and ~ is the user's home, here and in every call on
 // files. It is tried again only if content can seek; if it cannot, a failed call
 // may leave one last Read in progress.
 func (c *Client) WriteFile(
@@ -102,6 +102,8 @@ type File struct {
 	Length, Size int64
 	// Mode has the permissions, and no other bits but for [Client.ReadPath].
 	Mode fs.FileMode
+	// Version is that of the whole file, if [WithVersion] asked for it.
+	Version string
 }
 
 // ReadFile downloads a file; the caller closes it.
@@ -113,11 +115,23 @@ func (c *Client) ReadFile(ctx context.Context, id, path string, o ...FileOption)
 	}
 	resp.Body = r.progress.count(resp.Body, resp.ContentLength)
 	file, err := describeDownload(resp, r.header.Get("Range") != "")
+	if err == nil && r.query.Has("version") {
+		file.Version, err = versionIn(resp.Header)
+	}
 	if err != nil {
 		_ = resp.Body.Close()
 		return nil, c.notAGateway(err)
 	}
 	return file, nil
+}
+
+// versionIn also takes the weak ETag of a proxy that compresses.
+func versionIn(header http.Header) (string, error) {
+	version := strings.Trim(strings.TrimPrefix(header.Get("ETag"), "W/"), `"`)
+	if !protocol.ValidFileVersion(version) {
+		return "", fmt.Errorf("ETag is %.80q, not a file's version", version)
+	}
+	return version, nil
 }
 
 func describeDownload(resp *http.Response, ranged bool) (*File, error) {
@@ -144,12 +158,12 @@ func (c *Client) StatFile(ctx context.Context, id, path string, o ...FileOption)
 }
 
 // Files yields what is in a folder, in order of name. An error is the last thing yielded.
+// If only some could not be read, that is a [*protocol.SkippedError], and follows all the rest.
 func (c *Client) Files(ctx context.Context, id, path string, o ...FileOption) iter.Seq2[*protocol.FileInfo, error] {
-	open := func(p *protocol.FileList) ([]protocol.FileInfo, string) { return p.Files, p.NextCursor }
-	return pages(ctx, c, fileRequest(protocol.OpListFolder, id, path, o), open)
+	return c.filePages(ctx, fileRequest(protocol.OpListFolder, id, path, o))
 }
 
-// MakeFolder makes a folder and its parents. One that exists is no error.
+// MakeFolder makes a folder and its parents. One that exists is no error, and keeps its mode.
 func (c *Client) MakeFolder(ctx context.Context, id, path string, o ...FileOption) (*protocol.FileInfo, error) {
 	return fetch[protocol.FileInfo](ctx, c, fileRequest(protocol.OpMakeFolder, id, path, o))
 }
@@ -168,7 +182,7 @@ func (c *Client) RemoveFile(ctx context.Context, id, path string, o ...FileOptio
 }
 
 // ReadArchive returns a tar of what is in a folder; the caller closes it. The
-// guest chooses its entries: package archive unpacks them safely.
+// guest chooses its entries: package archive unpacks them safely, and tells if it lacks files.
 func (c *Client) ReadArchive(ctx context.Context, id, path string, o ...FileOption) (io.ReadCloser, error) {
 	r := fileRequest(protocol.OpDownloadArchive, id, path, o)
 	resp, err := c.stream(ctx, r)

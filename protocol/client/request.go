@@ -97,7 +97,7 @@ func (c *Client) exchange(ctx context.Context, r request, receive func(*http.Res
 		return problem
 	}
 	attempts := 1
-	if r.op.Retry && !r.once || r.upload != nil { // an upload knows whether it can be sent again
+	if !r.once && (r.op.Retry || r.upload != nil) { // an upload knows whether it can be sent again
 		attempts = maxAttempts
 	}
 	return c.retry(ctx, attempts, func() error {

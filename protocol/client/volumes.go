@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/archive"
 )
 
 // CreateVolume makes an empty volume. Retries share an idempotency key.
@@ -34,7 +35,12 @@ func (c *Client) CreateVolumeFromPath(
 	ctx context.Context, r protocol.VolumeRequest, path string,
 ) (made *protocol.Volume, err error) {
 	if info, missing := os.Stat(path); missing == nil && info.IsDir() {
-		err = withTar(path, func(tar io.Reader) error {
+		root, err := os.OpenRoot(path)
+		if err != nil {
+			return nil, err
+		}
+		defer root.Close()
+		err = withTar(root, archive.Options{}, func(tar io.Reader) error {
 			made, err = c.CreateVolumeFromArchive(ctx, r, tar)
 			return err
 		})

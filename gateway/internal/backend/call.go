@@ -157,8 +157,10 @@ func (c *Caller) attempt(ctx context.Context, r Request, receive func(*http.Resp
 }
 
 // mayRetry also allows an upload that is held whole: sending it again replaces what the first attempt wrote.
+// One with a condition would fail on that.
 func mayRetry(r Request, problem *protocol.Problem) bool {
-	safe := r.Op.Retry || r.Op.Body == protocol.BodyUpload && r.Upload == nil
+	conditional := r.Header.Get("If-Match") != "" || r.Header.Get("If-None-Match") != ""
+	safe := r.Op.Retry || r.Op.Body == protocol.BodyUpload && r.Upload == nil && !conditional
 	if problem.LacksRoom() {
 		queued, _ := queueTime(r) // Forward has checked it
 		return safe && queued == 0

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"math"
 	"net/http"
 	"net/url"
@@ -172,21 +171,4 @@ func (c *Caller) ReadFile(ctx context.Context, id, path string, offset, most int
 		size = response.ContentLength
 	}
 	return response.Body, size, nil
-}
-
-// WriteFile replaces a file, whole or not at all, and makes its folders. A mode of zero is the default.
-func (c *Caller) WriteFile(
-	ctx context.Context, session, path string, content []byte, mode fs.FileMode,
-) (*protocol.FileInfo, error) {
-	r := fileRequest(protocol.OpUploadFile, session, path)
-	r.Body = content
-	if mode != 0 {
-		r.Query.Set("mode", fmt.Sprintf("%03o", uint32(mode.Perm())))
-	}
-	return fetch[protocol.FileInfo](ctx, c, r, nil)
-}
-
-// ListFolder returns the first page of what is in a folder.
-func (c *Caller) ListFolder(ctx context.Context, session, path string) (*protocol.FileList, error) {
-	return fetch[protocol.FileList](ctx, c, fileRequest(protocol.OpListFolder, session, path), nil)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/archive"
 	"github.com/berth-sh/berth/protocol/client"
 )
 
@@ -19,18 +20,22 @@ func cpCommand() *cobra.Command {
 	cmd := NewCommand("cp SOURCE TARGET", cobra.ExactArgs(2), "Copy a file or a folder to or from a session")
 	cmd.Long = `Copy a file or a folder to or from a session, as cp -r would.
 
-One side is ID:PATH, where a relative PATH starts at /workspace. The other is on this
-computer; write ./a:b for a name with a colon, and - for standard input or output. A
-folder sent to - is a tar.
+One side is ID:PATH, where a relative PATH starts at /workspace and ~ is the user's
+home. The other is on this computer; write ./a:b for a name with a colon, and - for
+standard input or output. A folder sent to - is a tar.
 
 If TARGET is a folder, the copy goes inside it; SOURCE/. copies only what a folder
 holds. Files keep their permissions, and each is replaced whole or not at all. Links
-inside a folder are copied as links, and nothing is written through them.`
+inside a folder are copied as links, and nothing is written through them. If some
+of its files cannot be read, the rest are copied, and the error names those.`
 	cmd.Example = `  berth cp data.csv ID:
   berth cp ./site ID:/workspace/site
+  berth cp --gitignore --exclude '*.mp4' . ID:app
   berth cp ID:out/. ./results
   berth cp ID:report.txt - | less`
 	user := cmd.Flags().String("user", "", "the user whose permissions apply in the session")
+	exclude := cmd.Flags().StringArray("exclude", nil, "a `glob` of what to leave out of a folder; may be repeated")
+	gitignore := cmd.Flags().Bool("gitignore", false, "leave .git, and what .gitignore files name, out of a folder")
 	var from, to location
 	// Paths are read here because clientVerb trims them, and a name may end in a space.
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
@@ -55,7 +60,13 @@ inside a folder are copied as links, and nothing is written through them.`
 		stop := output.Progress(watching, func(elapsed time.Duration) string {
 			return describeProgress(progress.Done.Load(), progress.Total.Load(), elapsed)
 		})
-		written, err := c.copy(ctx, from, to, client.AsUser(Trim(*user)), client.WithProgress(&progress))
+		options := []client.FileOption{
+			client.AsUser(Trim(*user)), client.WithProgress(&progress), client.Exclude(*exclude...),
+		}
+		if *gitignore {
+			options = append(options, client.Gitignore())
+		}
+		written, err := c.copy(ctx, from, to, options...)
 		stop()
 		if err != nil {
 			return cmp.Or(ctx.Err(), err)
@@ -81,6 +92,9 @@ func (c *call) copy(ctx context.Context, from, to location, options ...client.Fi
 		return "", err
 	}
 	defer content.Close()
+	if content.Mode.IsDir() {
+		return to.path, archive.Copy(c.stdout, content)
+	}
 	_, err = io.Copy(c.stdout, content)
 	return to.path, err
 }

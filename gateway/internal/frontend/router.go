@@ -31,7 +31,7 @@ const bodyTimeout = 30 * time.Second
 // PassedHeaders are those of a host's answer that reach the caller. A page may read them.
 var PassedHeaders = []string{
 	"Content-Type", "Content-Length", "Content-Disposition", "Content-Range", "Accept-Ranges", "Last-Modified",
-	"Location", protocol.OffsetHeader, protocol.GenerationHeader, protocol.FileModeHeader,
+	"ETag", "Location", protocol.OffsetHeader, protocol.GenerationHeader, protocol.FileModeHeader,
 }
 
 // Router is an [http.Handler] to which each front end adds its routes.

@@ -69,7 +69,7 @@ func drainHost(c echo.Context, caller *backend.Caller) error {
 const stallTimeout = time.Minute
 
 // requestHeaders are the only ones that pass from a caller to a host.
-var requestHeaders = []string{"Idempotency-Key", "Range", "Last-Event-ID"}
+var requestHeaders = []string{"Idempotency-Key", "Range", "Last-Event-ID", "If-Match", "If-None-Match"}
 
 // forward hands a request to a host, and streams its answer back.
 func (r route) forward(c echo.Context, caller *backend.Caller) (err error) {
@@ -109,8 +109,8 @@ func (r route) request(c echo.Context) backend.Request {
 
 func copyHeaders(to, from http.Header, names []string) {
 	for _, name := range names {
-		if value := from.Get(name); value != "" {
-			to.Set(name, value)
+		if values := from.Values(name); values != nil { // even an empty one: a condition must not get lost
+			to[http.CanonicalHeaderKey(name)] = values
 		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"io"
 	"io/fs"
 	"path"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -106,12 +105,11 @@ func (f *files) status(err error) error {
 
 func (f *files) as() client.FileOption { return client.AsUser(f.User) }
 
-func (f *files) lstat(name string) (info *protocol.FileInfo, err error) {
-	err = f.inTurn(name, func() (err error) {
-		info, err = f.Client.StatFile(f.ctx, f.Session, name, f.as())
-		return err
-	})
-	return info, err
+func (f *files) lstat(name string) (*protocol.FileInfo, error) {
+	if name == "" { // as a handle has it
+		return nil, errRemoved
+	}
+	return f.Client.StatFile(f.ctx, f.Session, name, f.as())
 }
 
 // stat follows links.
@@ -139,10 +137,7 @@ func (f *files) Filelist(r *sftp.Request) (sftp.ListerAt, error) {
 		return nil, f.status(err)
 	}
 	folder := openFolder{handle: h}
-	err = f.inTurn(h.path(), func() (err error) {
-		folder.listing, err = f.list(h.path())
-		return err
-	})
+	folder.listing, err = f.list(h.path())
 	if err != nil {
 		_ = h.Close()
 		return nil, f.status(err)
@@ -225,12 +220,7 @@ func (f *files) Filecmd(r *sftp.Request) error {
 
 // PosixRename replaces what has the new name.
 func (f *files) PosixRename(r *sftp.Request) error {
-	longer := slices.MaxFunc([]string{r.Filepath, r.Target}, func(a, b string) int { return len(a) - len(b) })
-	err := f.inTurn(longer, func() error {
-		_, err := f.Client.MoveFile(f.ctx, f.Session, r.Filepath, r.Target, f.as())
-		return err
-	})
-	if err != nil {
+	if _, err := f.Client.MoveFile(f.ctx, f.Session, r.Filepath, r.Target, f.as()); err != nil {
 		return f.status(err)
 	}
 	f.moveHandles(r.Filepath, r.Target)
@@ -263,14 +253,8 @@ func (f *files) makeFolder(name string) error {
 	if err := f.checkFree(name); err != nil {
 		return err
 	}
-	return f.ensureFolder(name)
-}
-
-func (f *files) ensureFolder(name string, options ...client.FileOption) error {
-	return f.inTurn(name, func() error {
-		_, err := f.Client.MakeFolder(f.ctx, f.Session, name, append(options, f.as())...)
-		return err
-	})
+	_, err := f.Client.MakeFolder(f.ctx, f.Session, name, f.as())
+	return err
 }
 
 func (f *files) remove(name string, folder bool) error {
@@ -284,8 +268,7 @@ func (f *files) remove(name string, folder bool) error {
 	case !folder && info.Type == protocol.TypeFolder:
 		return protocol.ErrNotAFile.Errorf("%q is a folder", name)
 	}
-	err = f.inTurn(name, func() error { return f.Client.RemoveFile(f.ctx, f.Session, name, f.as()) })
-	if err != nil {
+	if err := f.Client.RemoveFile(f.ctx, f.Session, name, f.as()); err != nil {
 		return err
 	}
 	f.moveHandles(name, "")
@@ -306,9 +289,7 @@ func (f *files) link(target, name string) error {
 	if err := w.Close(); err != nil {
 		return err
 	}
-	return f.inTurn(name, func() error {
-		return f.Client.WriteArchive(f.ctx, f.Session, path.Dir(name), bytes.NewReader(archive.Bytes()), f.as())
-	})
+	return f.Client.WriteArchive(f.ctx, f.Session, path.Dir(name), bytes.NewReader(archive.Bytes()), f.as())
 }
 
 // checkSize refuses a file that is too large, but first asks whether the limit has been raised.

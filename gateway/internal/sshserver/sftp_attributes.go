@@ -13,7 +13,6 @@ import (
 	"github.com/pkg/sftp"
 
 	"github.com/berth-sh/berth/protocol"
-	"github.com/berth-sh/berth/protocol/client"
 )
 
 // maxPrinted bounds what is taken from a program that is run for SFTP.
@@ -93,8 +92,8 @@ func (f *files) setAttributes(r *sftp.Request) error {
 	return f.apply(info, wanted)
 }
 
-// apply gives a file, whose path has no links, the attributes that it lacks. Where no file route can,
-// it runs a program, and so must itself keep to the policy.
+// apply gives a file, whose path has no links, the attributes that it lacks. No file route can,
+// so it runs a program, and must itself keep to the policy.
 func (f *files) apply(info *protocol.FileInfo, wanted attributes) error {
 	var programs [][]string
 	if owner := wanted.owner; owner != nil && *owner != [2]uint32{uint32(info.UID), uint32(info.GID)} {
@@ -103,11 +102,7 @@ func (f *files) apply(info *protocol.FileInfo, wanted attributes) error {
 	if at := wanted.modified; at != nil && !at.Equal(info.ModifiedAt) {
 		programs = append(programs, []string{"touch", "-c", "-m", "-t", at.UTC().Format("200601021504.05")})
 	}
-	switch mode := wanted.mode; {
-	case mode == nil || *mode == modeOf(info):
-	case info.Type == protocol.TypeFolder && *mode <= 0o777 && programs == nil:
-		return f.ensureFolder(info.Path, client.WithMode(fs.FileMode(*mode)))
-	default:
+	if mode := wanted.mode; mode != nil && *mode != modeOf(info) {
 		// With fewer than five digits, chmod leaves a folder's setgid bit.
 		programs = append(programs, []string{"chmod", fmt.Sprintf("%05o", *mode)})
 	}

@@ -2,11 +2,10 @@ package tools
 
 import (
 	"bytes"
-	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,17 +14,19 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/text"
 )
 
 const (
-	readBytes   = 32 << 10
-	imageBytes  = 2 << 20
-	listedFiles = 200
+	readBytes  = 32 << 10
+	imageBytes = 2 << 20
+	// versionedBytes is the size up to which a read from the start also takes in the rest, for the file's version.
+	versionedBytes = imageBytes
 )
 
 type pathInput struct {
 	sessionInput
-	Path string `json:"path" jsonschema:"absolute, or relative to /workspace"`
+	Path string `json:"path" jsonschema:"absolute, relative to /workspace, or starting with ~/"`
 }
 
 type readInput struct {
@@ -33,38 +34,86 @@ type readInput struct {
 	Offset int64 `json:"offset,omitempty" jsonschema:"the byte to start at; a negative one counts from the end"`
 }
 
-type writeInput struct {
-	pathInput
+type fileInput struct {
+	Path       string `json:"path" jsonschema:"absolute, relative to /workspace, or starting with ~/"`
 	Content    string `json:"content" jsonschema:"all of the file's text"`
 	Executable bool   `json:"executable,omitempty" jsonschema:"give it the mode 755"`
+	versionInput
+	IfAbsent bool `json:"if_absent,omitempty" jsonschema:"fail if the file exists"`
 }
 
-func (t tools) fetch(ctx context.Context, in pathInput, offset, most int64) (data []byte, size int64, err error) {
-	file, size, err := t.ReadFile(ctx, in.Session, in.Path, offset, most)
+type versionInput struct {
+	IfVersion string `json:"if_version,omitempty" jsonschema:"fail if the file has changed since it had this version"`
+}
+
+type writeInput struct {
+	sessionInput
+	fileInput
+}
+
+type editInput struct {
+	pathInput
+	Old string `json:"old" jsonschema:"the text to replace, with enough around it to occur only once"`
+	New string `json:"new" jsonschema:"what takes its place"`
+	versionInput
+}
+
+func (t tools) fetch(ctx context.Context, id, path string, offset, most int64) (data []byte, size int64, err error) {
+	file, size, err := t.ReadFile(ctx, id, path, offset, most)
 	if err != nil {
 		return nil, 0, err
 	}
 	defer file.Close()
+	if size > versionedBytes {
+		most = min(most, readBytes)
+	}
 	data, err = io.ReadAll(io.LimitReader(file, most))
 	return data, size, err
 }
 
-func (t tools) read(ctx context.Context, in readInput) (mcp.Content, error) {
-	data, size, err := t.fetch(ctx, in.pathInput, in.Offset, readBytes)
+func (t tools) read(ctx context.Context, in readInput) ([]mcp.Content, error) {
+	most := int64(readBytes)
+	if in.Offset == 0 {
+		most = versionedBytes
+	}
+	data, size, err := t.fetch(ctx, in.Session, in.Path, in.Offset, most)
 	if err != nil {
 		return nil, err
 	}
-	kind := http.DetectContentType(data)
-	isImage := slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind)
-	if in.Offset == 0 && size <= imageBytes && isImage {
-		data, _, err = t.fetch(ctx, in.pathInput, 0, imageBytes)
-		return &mcp.ImageContent{Data: data, MIMEType: kind}, err
+	if in.Offset != 0 || int64(len(data)) != size {
+		part, err := describePart(data, in.Offset, size)
+		return []mcp.Content{part}, err
 	}
+	kind := http.DetectContentType(data)
+	if slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
+		return []mcp.Content{&mcp.ImageContent{Data: data, MIMEType: kind}}, nil
+	}
+	version := textf("[version %x]", sha256.Sum256(data))
+	if size <= readBytes {
+		data = decodeWhole(data)
+		size = int64(len(data))
+	} else {
+		data = data[:readBytes]
+	}
+	part, err := describePart(data, 0, size)
+	return []mcp.Content{part, version}, err
+}
+
+// decodeWhole turns UTF-16 into text. UTF-8 keeps its byte-order mark, so that the file can be written back as it was.
+func decodeWhole(data []byte) []byte {
+	if bytes.IndexByte(data, 0) < 0 {
+		return data
+	}
+	return text.Decode(data)
+}
+
+// describePart shows data, which is from offset in a file of that size.
+func describePart(data []byte, offset, size int64) (mcp.Content, error) {
 	if bytes.IndexByte(data, 0) >= 0 {
 		return nil, fmt.Errorf("that is not text, nor an image of up to %d bytes: "+
-			"it is %s, of %d bytes; look at it with a command", imageBytes, kind, size)
+			"it is %s, of %d bytes; look at it with a command", imageBytes, http.DetectContentType(data), size)
 	}
-	start := in.Offset
+	start := offset
 	if start < 0 {
 		start = max(0, size+start)
 	}
@@ -82,33 +131,26 @@ func (t tools) read(ctx context.Context, in readInput) (mcp.Content, error) {
 		strings.ToValidUTF8(string(data), "\uFFFD"), size, start+int64(len(data))), nil
 }
 
-func (t tools) write(ctx context.Context, in writeInput) (mcp.Content, error) {
-	var mode fs.FileMode
-	if in.Executable {
-		mode = 0o755
+func (t tools) put(ctx context.Context, session string, file fileInput) (*protocol.FileInfo, error) {
+	how := protocol.FileWrite{IfVersion: file.IfVersion, IfAbsent: file.IfAbsent}
+	if file.Executable {
+		how.Mode = 0o755
 	}
-	info, err := t.WriteFile(ctx, in.Session, in.Path, []byte(in.Content), mode)
-	if err != nil {
-		return nil, err
-	}
-	return textf("wrote %d bytes to %s", info.Size, info.Path), nil
+	return t.WriteFile(ctx, session, file.Path, []byte(file.Content), how)
 }
 
-func (t tools) files(ctx context.Context, in pathInput) (mcp.Content, error) {
-	list, err := t.ListFolder(ctx, in.Session, in.Path)
+func (t tools) write(ctx context.Context, in writeInput) (mcp.Content, error) {
+	info, err := t.put(ctx, in.Session, in.fileInput)
 	if err != nil {
 		return nil, err
 	}
-	var lines []string
-	for _, file := range list.Files[:min(len(list.Files), listedFiles)] {
-		line := fmt.Sprintf("%q %s", file.Name, file.Type)
-		if file.Type == protocol.TypeFile {
-			line = fmt.Sprintf("%q %d bytes", file.Name, file.Size)
-		}
-		lines = append(lines, line)
+	return textf("wrote %d bytes to %s\n[version %s]", info.Size, info.Path, info.Version), nil
+}
+
+func (t tools) edit(ctx context.Context, in editInput) (mcp.Content, error) {
+	info, err := t.EditFile(ctx, in.Session, in.Path, protocol.FileEdit{Old: in.Old, New: in.New}, in.IfVersion)
+	if err != nil {
+		return nil, err
 	}
-	if len(list.Files) > listedFiles || list.NextCursor != "" {
-		lines = append(lines, "[more are left out; use find or ls]")
-	}
-	return textf("%s", cmp.Or(strings.Join(lines, "\n"), "the folder is empty")), nil
+	return textf("edited %s, which now has %d bytes\n[version %s]", info.Path, info.Size, info.Version), nil
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"io/fs"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -31,8 +30,11 @@ type API interface {
 	Wait(ctx context.Context, session, id string, most int) (*protocol.Result, error)
 	Output(ctx context.Context, session, id string, stream protocol.Stream, offset int64) (io.ReadCloser, error)
 	ReadFile(ctx context.Context, session, path string, offset, most int64) (_ io.ReadCloser, size int64, _ error)
-	WriteFile(ctx context.Context, session, path string, content []byte, mode fs.FileMode) (*protocol.FileInfo, error)
-	ListFolder(ctx context.Context, session, path string) (*protocol.FileList, error)
+	WriteFile(ctx context.Context, session, path string, data []byte, how protocol.FileWrite) (*protocol.FileInfo, error)
+	EditFile(ctx context.Context, session, path string, e protocol.FileEdit, version string) (*protocol.FileInfo, error)
+	ListFolder(ctx context.Context, session, path string, depth, limit int, cursor string) (*protocol.FileList, error)
+	FindFiles(ctx context.Context, session, path string, q protocol.FileQuery) (*protocol.FileList, error)
+	SearchFiles(ctx context.Context, session, path string, q protocol.SearchQuery) (*protocol.SearchResult, error)
 }
 
 type tools struct{ API }
@@ -58,9 +60,18 @@ func NewServerFor(api API, version string) *mcp.Server {
 	add(server, "wait_command", reads, t.wait,
 		"Wait for a command that is still running, and return its result or its latest output.")
 	add(server, "kill_command", changes, t.kill, "End a running command and all that it started.")
-	add(server, "read_file", reads, t.read, "Read a part of a text file, or look at a PNG, JPEG, GIF or WebP image.")
+	addWithParts(server, "read_file", reads, t.read,
+		"Read a part of a text file, or look at a PNG, JPEG, GIF or WebP image. The file's version follows its text.")
 	add(server, "write_file", changes, t.write, "Create or replace a text file, and the folders above it.")
-	add(server, "list_files", reads, t.files, "List a folder.")
+	add(server, "edit_file", changes, t.edit,
+		"Replace exact text in a file. It fails, and changes nothing, unless that text occurs exactly once.")
+	add(server, "list_files", reads, t.files, "List a folder, and with depth the folders in it. Nothing is ignored.")
+	add(server, "find_files", reads, t.find, "Find files and folders by name, leaving out what .gitignore names.")
+	add(server, "search_files", reads, t.search,
+		"Find the lines that have some text, in a file or a folder, leaving out what .gitignore names.")
+	add(server, "read_folder", reads, t.readFolder,
+		"Read the small text files of a folder in one call, leaving out what .gitignore names.")
+	add(server, "write_files", changes, t.writeFiles, "Write several text files in one call, such as a new project.")
 	return server
 }
 
@@ -69,13 +80,23 @@ func add[In any](
 	server *mcp.Server, name string, hints *mcp.ToolAnnotations,
 	call func(context.Context, In) (mcp.Content, error), description string,
 ) {
+	addWithParts(server, name, hints, func(ctx context.Context, in In) ([]mcp.Content, error) {
+		content, err := call(ctx, in)
+		return []mcp.Content{content}, err
+	}, description)
+}
+
+func addWithParts[In any](
+	server *mcp.Server, name string, hints *mcp.ToolAnnotations,
+	call func(context.Context, In) ([]mcp.Content, error), description string,
+) {
 	tool := &mcp.Tool{Name: name, Description: description, Annotations: hints, InputSchema: inputSchema[In]()}
 	handle := func(ctx context.Context, _ *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
 		content, err := call(ctx, in)
 		if err != nil {
 			return nil, nil, err
 		}
-		return &mcp.CallToolResult{Content: []mcp.Content{content}}, nil, nil
+		return &mcp.CallToolResult{Content: content}, nil, nil
 	}
 	mcp.AddTool(server, tool, handle)
 }
@@ -114,25 +135,45 @@ func (s sdk) ReadFile(ctx context.Context, session, path string, offset, most in
 }
 
 func (s sdk) WriteFile(
-	ctx context.Context, session, path string, content []byte, mode fs.FileMode,
+	ctx context.Context, session, path string, content []byte, how protocol.FileWrite,
 ) (*protocol.FileInfo, error) {
-	var options []client.FileOption
-	if mode != 0 {
-		options = append(options, client.WithMode(mode))
+	options := ifVersion(how.IfVersion)
+	if how.Mode != 0 {
+		options = append(options, client.WithMode(how.Mode))
+	}
+	if how.IfAbsent {
+		options = append(options, client.IfAbsent())
 	}
 	return s.Client.WriteFile(ctx, session, path, bytes.NewReader(content), options...)
 }
 
-func (s sdk) ListFolder(ctx context.Context, session, path string) (*protocol.FileList, error) {
-	var list protocol.FileList
-	for file, err := range s.Files(ctx, session, path) {
-		if err != nil {
-			return nil, err
-		}
-		list.Files = append(list.Files, *file)
-		if len(list.Files) > listedFiles {
-			break
-		}
+func ifVersion(version string) []client.FileOption {
+	if version == "" {
+		return nil
 	}
-	return &list, nil
+	return []client.FileOption{client.IfVersion(version)}
+}
+
+func (s sdk) EditFile(
+	ctx context.Context, session, path string, edit protocol.FileEdit, version string,
+) (*protocol.FileInfo, error) {
+	return s.Edit(ctx, session, path, edit, ifVersion(version)...)
+}
+
+func (s sdk) ListFolder(
+	ctx context.Context, session, path string, depth, limit int, cursor string,
+) (*protocol.FileList, error) {
+	options := []client.FileOption{client.WithPage(cursor, limit)}
+	if depth != 1 {
+		options = append(options, client.WithDepth(depth))
+	}
+	return s.FilesPage(ctx, session, path, options...)
+}
+
+func (s sdk) FindFiles(ctx context.Context, session, path string, q protocol.FileQuery) (*protocol.FileList, error) {
+	return s.FindPage(ctx, session, path, q)
+}
+
+func (s sdk) SearchFiles(ctx context.Context, id, path string, q protocol.SearchQuery) (*protocol.SearchResult, error) {
+	return s.Search(ctx, id, path, q)
 }

@@ -38,6 +38,7 @@ type Agent struct {
 	requested atomic.Uint64
 	// explaining guards the refusals of every process.
 	explaining sync.Mutex
+	fileLocks  fileLocks
 
 	mu        sync.Mutex
 	processes map[guest.Key]*process

@@ -5,22 +5,83 @@ package agent
 import (
 	"bufio"
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/archive"
+	"github.com/berth-sh/berth/protocol/filetree"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
 func notAFile(path string) error {
 	return protocol.ErrNotAFile.Errorf("%q is not a plain file; a folder travels as an archive", path)
+}
+
+// explainContent names the file of which a problem speaks as "it".
+func explainContent(path string, err error) error {
+	if problem, ok := errors.AsType[*protocol.Problem](err); ok {
+		return problem.Code.Errorf("%q: %s", path, problem.Detail)
+	}
+	return err
+}
+
+// content opens nothing but a plain file, since opening a device may itself do something.
+func (h handle) content() (*filetree.Content, error) {
+	info, err := h.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, notAFile(h.real)
+	}
+	content, err := filetree.Measure(os.OpenFile(h.alias(), filetree.ReadFlags, 0))
+	return content, explainContent(h.real, err)
+}
+
+// whileWanted is a reader that fails once the caller has left.
+type whileWanted struct {
+	from     io.Reader
+	transfer *guest.Transfer
+}
+
+func (r whileWanted) Read(p []byte) (int, error) {
+	if err := r.transfer.Err(); err != nil {
+		return 0, protocol.ErrInterrupted.Errorf("the caller has left: %v", err)
+	}
+	return r.from.Read(p)
+}
+
+// versionOf is allowed only where reading is, since a version confirms a guess at the content.
+func (r fileRequest) versionOf(e entry) (string, error) {
+	if err := r.exportable.check(e.path()); err != nil {
+		return "", err
+	}
+	content, err := filetree.Open(e.Root, e.name)
+	if err != nil {
+		return "", explainContent(e.path(), err)
+	}
+	defer content.Close()
+	return r.hash(content)
+}
+
+func (r fileRequest) hash(content *filetree.Content) (string, error) {
+	if err := r.checkSize(content); err != nil {
+		return "", err
+	}
+	hash := sha256.New()
+	_, err := io.Copy(hash, whileWanted{io.NewSectionReader(content, 0, content.Size()), r.transfer})
+	return hex.EncodeToString(hash.Sum(nil)), err
+}
+
+func (r fileRequest) checkSize(content *filetree.Content) error {
+	if content.Size() > r.Limit {
+		return protocol.ErrTooLarge.Errorf("the session's limits.file_mib allows %d bytes in one file", r.Limit)
+	}
+	return nil
 }
 
 func (r fileRequest) read() (guest.Reply, error) {
@@ -29,26 +90,26 @@ func (r fileRequest) read() (guest.Reply, error) {
 		return guest.Reply{}, err
 	}
 	defer h.Close()
-	info, err := h.Stat()
+	content, err := h.content()
 	if err != nil {
 		return guest.Reply{}, err
 	}
-	if !info.Mode().IsRegular() {
-		return guest.Reply{}, notAFile(h.real)
-	}
-	file, err := os.Open(h.alias())
-	if err != nil {
-		return guest.Reply{}, err
-	}
-	defer file.Close()
-	reply := guest.Reply{Info: describe(h.real, info)}
-	reply.Offset, reply.Length = r.Range.Within(info.Size())
+	defer content.Close()
+	reply := guest.Reply{Info: describe(h.real, content.Info)}
+	reply.Info.Size = content.Size()
+	reply.Offset, reply.Length = r.Range.Within(content.Size())
 	if r.Range != nil && reply.Length <= 0 {
 		const outside = "the range is outside %q, which has %d bytes"
-		return guest.Reply{}, protocol.ErrInvalidRange.Errorf(outside, h.real, info.Size())
+		return guest.Reply{}, protocol.ErrInvalidRange.Errorf(outside, h.real, content.Size())
+	}
+	// The version is taken first. If a program then writes to the file, a condition fails, and nothing is lost.
+	if r.WithVersion {
+		if reply.Info.Version, err = r.hash(content); err != nil {
+			return guest.Reply{}, err
+		}
 	}
 	return guest.Reply{}, r.send(reply, func(to io.Writer) error {
-		_, err := io.Copy(to, io.NewSectionReader(file, reply.Offset, reply.Length))
+		_, err := io.Copy(to, io.NewSectionReader(content, reply.Offset, reply.Length))
 		return err
 	})
 }
@@ -59,7 +120,15 @@ func (r fileRequest) pack() (guest.Reply, error) {
 		return guest.Reply{}, err
 	}
 	defer dir.Close()
-	return guest.Reply{}, r.send(guest.Reply{}, func(to io.Writer) error { return archive.Pack(dir.Root, to) })
+	options := archive.Options{Skipped: &protocol.SkippedFiles{}}
+	if options.Walker, err = r.walker(dir, options.Skipped); err != nil {
+		return guest.Reply{}, err
+	}
+	if _, err := dir.Stat("."); err != nil { // while it can still be refused
+		return guest.Reply{}, err
+	}
+	pack := func(to io.Writer) error { return archive.PackWith(dir.Root, to, options) }
+	return guest.Reply{}, r.send(guest.Reply{}, pack)
 }
 
 // send replies, and sends what produce writes. The reply that follows says whether that was all.
@@ -75,70 +144,8 @@ func (r fileRequest) send(first guest.Reply, produce func(io.Writer) error) erro
 	return cmp.Or(err, flushErr, endErr)
 }
 
-// write replaces the file that the path leads to, so a link to it stays a link.
-func (r fileRequest) write() (guest.Reply, error) {
-	path := r.Path
-	if r.asFolder {
-		return guest.Reply{}, notAFile(path + "/")
-	}
-	if h, err := resolve(path); err == nil {
-		path = h.real
-		_ = h.Close()
-	} else if err := makeFolders(r.writable, filepath.Dir(path), filepath.Base(path)); err != nil {
-		return guest.Reply{}, err
-	}
-	e, err := locate(r.writable, path)
-	if err != nil {
-		return guest.Reply{}, err
-	}
-	defer e.Close()
-	mode, owner, err := e.inherit()
-	if err != nil {
-		return guest.Reply{}, err
-	}
-	if r.Mode != nil {
-		mode = fs.FileMode(*r.Mode).Perm()
-	}
-	if err := r.transfer.SendReply(guest.Reply{}); err != nil {
-		return guest.Reply{}, err
-	}
-	err = archive.Replace(e.Root, e.name, func(temporary string) error {
-		if err := archive.WriteNew(e.Root, temporary, r.transfer, mode); err != nil || owner == nil {
-			return err
-		}
-		// Only root can give a file away. Anyone else who may write it becomes its owner.
-		if err := e.Lchown(temporary, int(owner.Uid), int(owner.Gid)); !errors.Is(err, syscall.EPERM) {
-			return err
-		}
-		return nil
-	})
-	if err != nil {
-		return guest.Reply{}, err
-	}
-	return e.describe()
-}
-
-// inherit returns the mode and owner that a new version of the entry keeps. The owner is nil if there is no old one.
-func (e entry) inherit() (fs.FileMode, *syscall.Stat_t, error) {
-	info, err := e.Lstat(e.name)
-	switch {
-	case errors.Is(err, fs.ErrNotExist), err == nil && info.Mode()&fs.ModeSymlink != 0:
-		return 0o644, nil, nil
-	case err != nil:
-		return 0, nil, err
-	case !info.Mode().IsRegular():
-		return 0, nil, notAFile(e.path())
-	}
-	// Renaming over a file asks nothing of the file. Its owner may replace it whatever its mode.
-	owner := info.Sys().(*syscall.Stat_t)
-	if self, _ := unix.SetfsuidRetUid(-1); self != int(owner.Uid) {
-		err = unix.Faccessat2(unix.AT_FDCWD, e.path(), unix.W_OK, unix.AT_EACCESS)
-	}
-	return info.Mode().Perm(), owner, err
-}
-
 func (r fileRequest) unpack() (guest.Reply, error) {
-	if err := makeFolders(r.writable, r.Path, ""); err != nil {
+	if _, err := makeFolders(r.writable, r.Path, ""); err != nil {
 		return guest.Reply{}, err
 	}
 	dir, err := openFolder(r.writable, r.Path)
@@ -149,7 +156,9 @@ func (r fileRequest) unpack() (guest.Reply, error) {
 	if err := r.transfer.SendReply(guest.Reply{}); err != nil {
 		return guest.Reply{}, err
 	}
-	if err := archive.Unpack(dir.Root, r.transfer, r.Limit); err != nil {
+	err = archive.Unpack(dir.Root, r.transfer, r.Limit)
+	// What a downloaded tar lacks is no failure of its upload.
+	if _, lacking := errors.AsType[*protocol.SkippedError](err); err != nil && !lacking {
 		return guest.Reply{}, err
 	}
 	_, err = io.Copy(io.Discard, r.transfer) // a tar may be padded

@@ -15,7 +15,7 @@ import (
 // makeDurable puts what a request has changed on the disk, so that it outlasts the guest's kernel.
 func makeDurable(r guest.File, reply guest.Reply) error {
 	switch r.Op {
-	case guest.OpWrite:
+	case guest.OpWrite, guest.OpEdit:
 		if err := syncPath(reply.Info.Path, unix.Fsync); err != nil {
 			return err
 		}

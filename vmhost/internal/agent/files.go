@@ -3,12 +3,10 @@
 package agent
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -24,6 +22,7 @@ type fileRequest struct {
 	guest.File
 	transfer             *guest.Transfer
 	writable, exportable allowList
+	locks                *fileLocks
 	asFolder             bool // the path was given with a slash at its end
 }
 
@@ -36,6 +35,7 @@ var fileOps = map[guest.FileOp]func(fileRequest) (guest.Reply, error){
 	guest.OpMove: fileRequest.move, guest.OpRemove: fileRequest.remove,
 	guest.OpRead: fileRequest.read, guest.OpPack: fileRequest.pack,
 	guest.OpWrite: fileRequest.write, guest.OpUnpack: fileRequest.unpack,
+	guest.OpFind: fileRequest.list, guest.OpSearch: fileRequest.search, guest.OpEdit: fileRequest.edit,
 }
 
 func (a *Agent) file(request guest.File, transfer *guest.Transfer) (reply guest.Reply, err error) {
@@ -50,11 +50,12 @@ func (a *Agent) file(request guest.File, transfer *guest.Transfer) (reply guest.
 	if err != nil {
 		return reply, err
 	}
-	r := fileRequest{File: request, transfer: transfer, asFolder: strings.HasSuffix(request.Path, "/")}
-	r.Path = resolveAgainst(a.defaults.Workdir, r.Path)
-	r.To = resolveAgainst(a.defaults.Workdir, r.To)
+	r := fileRequest{File: request, transfer: transfer, locks: &a.fileLocks, asFolder: strings.HasSuffix(request.Path, "/")}
+	r.Path = a.absolute(r.Path, request.User, user)
+	r.To = a.absolute(r.To, request.User, user)
 	r.writable, r.exportable = allowLists(rules.Files)
 	err = a.system.As(user, func() error {
+		defer dropCapabilities()()
 		reply, err = op(r)
 		return err
 	})
@@ -65,6 +66,35 @@ func (a *Agent) file(request guest.File, transfer *guest.Transfer) (reply guest.
 		err = makeDurable(r.File, reply)
 	}
 	return reply, explainFile(r.Path, err)
+}
+
+// absolute returns what a path means to the user, who was asked for by that name. ~ is what its commands have as HOME.
+func (a *Agent) absolute(path, name string, user guest.Account) string {
+	if protocol.StartsAtHome(path) {
+		return filepath.Join("/", a.environment(guest.Start{User: name}, user)["HOME"], path[1:])
+	}
+	return resolveAgainst(a.defaults.Workdir, path)
+}
+
+// fileUser returns as whom the calling thread opens files.
+func fileUser() int {
+	uid, _ := unix.SetfsuidRetUid(-1)
+	return uid
+}
+
+// dropCapabilities is for a thread that [System.As] has given to a user. That takes away only root's
+// rights over files, and the kernel shows more of /proc for the others.
+func dropCapabilities() (restore func()) {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var held [2]unix.CapUserData
+	if fileUser() == os.Geteuid() || unix.Capget(&header, &held[0]) != nil {
+		return func() {}
+	}
+	none := held
+	none[0].Effective, none[1].Effective = 0, 0
+	// Neither call can be refused, since both stay within what the thread is permitted.
+	_ = unix.Capset(&header, &none[0])
+	return func() { _ = unix.Capset(&header, &held[0]) }
 }
 
 func describe(path string, info fs.FileInfo) *protocol.FileInfo {
@@ -110,54 +140,17 @@ func (r fileRequest) stat() (guest.Reply, error) {
 		return guest.Reply{}, err
 	}
 	defer e.Close()
-	return e.describe()
+	reply, err := e.describe()
+	if err == nil && r.WithVersion && reply.Info.Type == protocol.TypeFile {
+		reply.Info.Version, err = r.versionOf(e)
+	}
+	return reply, err
 }
 
-func (r fileRequest) list() (guest.Reply, error) {
-	const pageText = 256 << 10 // even escaped, it fits one message
-	dir, err := openFolder(r.exportable, r.Path)
-	if err != nil {
-		return guest.Reply{}, err
-	}
-	defer dir.Close()
-	listing, err := dir.Open(".")
-	if err != nil {
-		return guest.Reply{}, err
-	}
-	defer listing.Close()
-	names, err := listing.Readdirnames(-1)
-	if err != nil {
-		return guest.Reply{}, err
-	}
-	// The cursor is the last name in quotes, since a name need not be UTF-8.
-	after, err := strconv.Unquote(cmp.Or(r.Cursor, `""`))
-	if err != nil {
-		return guest.Reply{}, protocol.ErrInvalidRequest.Errorf("the cursor is not a next_cursor from an earlier page")
-	}
-	names = slices.DeleteFunc(names, func(name string) bool { return name <= after })
-	slices.Sort(names)
-	list := &protocol.FileList{Files: []protocol.FileInfo{}}
-	var text int
-	for i, name := range names {
-		if len(list.Files) == protocol.MaxListedFiles || text > pageText {
-			list.NextCursor = strconv.QuoteToASCII(names[i-1])
-			break
-		}
-		reply, err := entry{dir, name}.describe()
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		if err != nil {
-			return guest.Reply{}, err
-		}
-		list.Files = append(list.Files, *reply.Info)
-		text += len(reply.Info.Path) + len(name) + len(reply.Info.Target)
-	}
-	return guest.Reply{List: list}, nil
-}
-
+// mkdir gives the mode only to a folder that it has made.
 func (r fileRequest) mkdir() (guest.Reply, error) {
-	if err := makeFolders(r.writable, r.Path, ""); err != nil {
+	made, err := makeFolders(r.writable, r.Path, "")
+	if err != nil {
 		return guest.Reply{}, err
 	}
 	h, err := resolveIn(r.writable, r.Path)
@@ -168,7 +161,7 @@ func (r fileRequest) mkdir() (guest.Reply, error) {
 	if info, err := h.Stat(); err == nil && !info.IsDir() {
 		return guest.Reply{}, syscall.EEXIST
 	}
-	if r.Mode != nil {
+	if made && r.Mode != nil {
 		if err := unix.Chmod(h.alias(), *r.Mode); err != nil {
 			return guest.Reply{}, err
 		}

@@ -140,22 +140,22 @@ func openFolder(list allowList, path string) (folder, error) {
 	return folder{root, h.real}, err
 }
 
-// makeFolders makes the missing folders of path, if where it leads is allowed.
-func makeFolders(list allowList, path, leaf string) error {
+// makeFolders makes the missing folders of path, if where it leads is allowed, and reports whether there were any.
+func makeFolders(list allowList, path, leaf string) (made bool, _ error) {
 	existing, whole, err := nearest(path)
 	if err != nil || existing == whole {
-		return err
+		return false, err
 	}
 	parent, err := openFolder(allowList{}, existing)
 	if err != nil {
-		return list.hide(filepath.Join(whole, leaf), err)
+		return false, list.hide(filepath.Join(whole, leaf), err)
 	}
 	defer parent.Close()
 	missing := strings.TrimPrefix(strings.TrimPrefix(whole, existing), "/")
 	if err := list.check(filepath.Join(parent.real, missing, leaf)); err != nil {
-		return err
+		return false, err
 	}
-	return parent.MkdirAll(missing, 0o755)
+	return true, parent.MkdirAll(missing, 0o755)
 }
 
 // entry is a name in a folder, which need not exist. If it is a link, it stands for the link.

@@ -9,9 +9,9 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
-	"unicode/utf8"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
@@ -25,43 +25,6 @@ func onFile(op guest.FileOp, handle func(*request, guest.File) error) handler {
 	}
 }
 
-// readFile returns what the query asks of the guest.
-func (r *request) readFile(op guest.FileOp) (file guest.File, err error) {
-	query := r.URL.Query()
-	file = guest.File{
-		Op: op, Path: query.Get("path"), User: query.Get("user"), To: query.Get("to"), Cursor: query.Get("cursor"),
-	}
-	if err := protocol.CheckPath("path", file.Path); err != nil {
-		return file, err
-	}
-	if err := protocol.CheckPath("to", file.To); err != nil && op == guest.OpMove {
-		return file, err
-	}
-	// The link to the guest would change other bytes, and so name another file.
-	if !utf8.ValidString(file.Path) || !utf8.ValidString(file.To) {
-		return file, protocol.ErrInvalidRequest.Errorf(
-			"a path must be UTF-8; reach other names with a command, or in their folder's archive")
-	}
-	file.Recursive, err = r.flag("recursive")
-	if err != nil {
-		return file, err
-	}
-	file.Mode, err = parseMode(query.Get("mode"))
-	return file, err
-}
-
-func parseMode(text string) (*uint32, error) {
-	if text == "" {
-		return nil, nil
-	}
-	mode, err := strconv.ParseUint(text, 8, 32)
-	if err != nil || mode > 0o777 {
-		return nil, protocol.ErrInvalidRequest.Errorf(
-			"mode must be in octal from 0 to 777, such as 644, not %.40q", text)
-	}
-	return new(uint32(mode)), nil
-}
-
 func operate(r *request, file guest.File) error {
 	return r.answerFile(r.session.Files.Do(r.Context(), file))
 }
@@ -70,10 +33,26 @@ func upload(r *request, file guest.File) error {
 	return r.answerFile(r.session.Files.Upload(r.Context(), file, r.Body, r.ContentLength))
 }
 
+func edit(r *request, file guest.File) error {
+	var body struct { // a protocol.FileEdit, in which a missing new must not pass for an empty one
+		Old string  `json:"old"`
+		New *string `json:"new"`
+	}
+	if err := cluster.ReadJSON(r.Request, &body); err != nil {
+		return err
+	}
+	if body.Old == "" || body.New == nil {
+		return protocol.ErrInvalidRequest.Errorf("an edit needs old, which cannot be empty, and new")
+	}
+	return r.answerFile(r.session.Files.Edit(r.Context(), file, protocol.FileEdit{Old: body.Old, New: *body.New}))
+}
+
 func (r *request) answerFile(reply guest.Reply, err error) error {
 	switch {
 	case reply.List != nil:
 		return r.ok(reply.List, err)
+	case reply.Found != nil:
+		return r.ok(reply.Found, err)
 	case reply.Info != nil:
 		return r.ok(reply.Info, err)
 	}
@@ -118,6 +97,9 @@ func download(r *request, file guest.File) error {
 			header.Set("Accept-Ranges", "bytes")
 			header.Set("Last-Modified", reply.Info.ModifiedAt.UTC().Format(http.TimeFormat))
 			header.Set(protocol.FileModeHeader, reply.Info.Mode) // known to be a number
+		}
+		if file.WithVersion {
+			header.Set("ETag", strconv.Quote(reply.Info.Version))
 		}
 		if file.Range != nil {
 			status = http.StatusPartialContent

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -60,27 +59,5 @@ func TestTransfersAreBoundedAndRecorded(t *testing.T) {
 				t.Errorf("for %q it recorded %+v", contents, event)
 			}
 		}
-	}
-}
-
-func TestRequestsAtOnceAreBounded(t *testing.T) {
-	arrived, answer := make(chan struct{}), make(chan struct{})
-	f, _ := newFiles(t, func(guest.Request, *guest.Stream) {
-		arrived <- struct{}{}
-		<-answer
-	})
-	stat := guest.File{Op: guest.OpStat, Path: "/f"}
-	var requests sync.WaitGroup
-	for range maxFileRequests {
-		requests.Go(func() { _, _ = f.Do(t.Context(), stat) })
-		<-arrived
-	}
-	if _, err := f.Do(t.Context(), stat); !errors.Is(err, protocol.ErrLimitExceeded) || !f.Busy() {
-		t.Errorf("one more gave %v", err)
-	}
-	close(answer)
-	requests.Wait()
-	if f.Busy() {
-		t.Error("it is busy with no request")
 	}
 }

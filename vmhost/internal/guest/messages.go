@@ -9,6 +9,7 @@
 package guest
 
 import (
+	"slices"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -73,11 +74,12 @@ type Reply struct {
 	Code   protocol.Code `json:"code,omitempty"`
 	Detail string        `json:"detail,omitempty"`
 
-	Version int                `json:"version,omitempty"`
-	Status  *Status            `json:"status,omitempty"`
-	Info    *protocol.FileInfo `json:"info,omitempty"`
-	List    *protocol.FileList `json:"list,omitempty"`
-	Changes *Changes           `json:"changes,omitempty"`
+	Version int                    `json:"version,omitempty"`
+	Status  *Status                `json:"status,omitempty"`
+	Info    *protocol.FileInfo     `json:"info,omitempty"`
+	List    *protocol.FileList     `json:"list,omitempty"`
+	Found   *protocol.SearchResult `json:"found,omitempty"`
+	Changes *Changes               `json:"changes,omitempty"`
 	// Offset and Length are the part of a file that follows.
 	Offset int64 `json:"offset,omitempty"`
 	Length int64 `json:"length,omitempty"`
@@ -221,10 +223,12 @@ type Exit struct {
 // FileOp is what a [File] request does.
 type FileOp string
 
-// The operations. The last four have data: the agent replies, the data flows, and it replies again.
+// The operations. The last five have data: the agent replies, the data flows, and it replies again.
 const (
 	OpStat   FileOp = "stat"
 	OpList   FileOp = "list"
+	OpFind   FileOp = "find"
+	OpSearch FileOp = "search"
 	OpMkdir  FileOp = "mkdir"
 	OpMove   FileOp = "move"
 	OpRemove FileOp = "remove"
@@ -232,10 +236,13 @@ const (
 	OpPack   FileOp = "pack"
 	OpWrite  FileOp = "write"
 	OpUnpack FileOp = "unpack"
+	OpEdit   FileOp = "edit"
 )
 
 // Changes reports whether the operation is one that writes.
-func (op FileOp) Changes() bool { return op != OpStat && op != OpList && op != OpRead && op != OpPack }
+func (op FileOp) Changes() bool {
+	return !slices.Contains([]FileOp{OpStat, OpList, OpFind, OpSearch, OpRead, OpPack}, op)
+}
 
 // File turns its stream into a [Transfer]. It does not outlive the link.
 type File struct {
@@ -247,8 +254,25 @@ type File struct {
 	Recursive bool    `json:"recursive,omitempty"`
 	Cursor    string  `json:"cursor,omitempty"`
 	Range     *Range  `json:"range,omitempty"`
-	// Limit is the most bytes that an archive may unpack to.
+	// Limit is the most bytes that an archive may unpack to, or that a file may have to be edited or hashed.
 	Limit int64 `json:"limit,omitempty"`
+
+	// Version 1 knows none of the rest: see [Link.CheckFile].
+
+	// Depth is how many levels a recursive list has, and Count how many entries or matches a page has.
+	Depth     int      `json:"depth,omitempty"`
+	Count     int      `json:"count,omitempty"`
+	Globs     []string `json:"globs,omitempty"`
+	Exclude   []string `json:"exclude,omitempty"`
+	Gitignore bool     `json:"gitignore,omitempty"`
+	Search    Search   `json:"search,omitzero"`
+	// WithVersion asks a stat or a read for the file's version.
+	WithVersion bool `json:"with_version,omitempty"`
+	// IfVersion and IfAbsent are the conditions of a write. An edit may have the first.
+	IfVersion string `json:"if_version,omitempty"`
+	IfAbsent  bool   `json:"if_absent,omitempty"`
+	// OldBytes is how much of an edit's data is the old text. The rest is the new.
+	OldBytes int `json:"old_bytes,omitempty"`
 }
 
 // Range is the bytes from First through Last. A negative First counts from the end.

@@ -13,9 +13,9 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// maxReplyTokens leaves room for a full page of files. Without it, one message
+// maxReplyTokens leaves room for a full page of files or matches. Without it, one message
 // of empty list entries would decode to a hundred times its size.
-const maxReplyTokens = 24 * protocol.MaxListedFiles
+const maxReplyTokens = 32 * protocol.MaxListedFiles
 
 func (reply *Reply) UnmarshalJSON(data []byte) error {
 	tokens := json.NewDecoder(bytes.NewReader(data))
@@ -39,7 +39,7 @@ var refusals = []protocol.Code{
 	protocol.ErrFileNotFound, protocol.ErrFileExists, protocol.ErrNotAFile, protocol.ErrNotAFolder,
 	protocol.ErrFolderNotEmpty, protocol.ErrPermissionDenied, protocol.ErrPathNotAllowed, protocol.ErrDiskFull,
 	protocol.ErrInvalidArchive, protocol.ErrInvalidRange, protocol.ErrInvalidRequest, protocol.ErrConflict,
-	protocol.ErrPortClosed,
+	protocol.ErrPortClosed, protocol.ErrFileChanged, protocol.ErrNoMatch, protocol.ErrManyMatches,
 }
 
 // Reply reads the agent's reply.
@@ -81,23 +81,6 @@ func impossibleChange(name string) bool {
 	return len(name) > MaxChangedPath || !path.IsAbs(name) || path.Clean(name) != name || strings.Contains(name, "\x00")
 }
 
-// CheckOutcome reports [ErrGarbled] unless the reply could be the last one of op.
-func (reply Reply) CheckOutcome(op FileOp) error {
-	var possible bool
-	switch op {
-	case OpStat, OpMkdir, OpMove, OpWrite:
-		possible = reply.List == nil && possibleFile(reply.Info)
-	case OpList:
-		possible = reply.Info == nil && possibleList(reply.List)
-	default:
-		possible = reply.Info == nil && reply.List == nil
-	}
-	if !possible {
-		return fmt.Errorf("%w: an impossible reply to %s", ErrGarbled, op)
-	}
-	return nil
-}
-
 // CheckPart reports [ErrGarbled] unless the reply announces just the part of a file that was asked for.
 // Nil asks for all.
 func (reply Reply) CheckPart(asked *Range) error {
@@ -111,13 +94,6 @@ func (reply Reply) CheckPart(asked *Range) error {
 	return nil
 }
 
-func possibleList(list *protocol.FileList) bool {
-	return list != nil && list.Files != nil && len(list.Files) <= protocol.MaxListedFiles &&
-		!slices.ContainsFunc(list.Files, func(f protocol.FileInfo) bool {
-			return !possibleFile(&f) || f.Name == "." || f.Name == ".." || strings.Contains(f.Name, "/")
-		})
-}
-
 var fileTypes = []protocol.FileType{protocol.TypeFile, protocol.TypeFolder, protocol.TypeSymlink, protocol.TypeOther}
 
 func possibleFile(f *protocol.FileInfo) bool {
@@ -127,5 +103,6 @@ func possibleFile(f *protocol.FileInfo) bool {
 	_, modeErr := strconv.ParseUint(f.Mode, 8, 12)
 	_, zone := f.ModifiedAt.Zone() // JSON reads some zones that it cannot write
 	return strings.HasPrefix(f.Path, "/") && f.Name != "" && slices.Contains(fileTypes, f.Type) &&
-		min(f.Size, int64(f.UID), int64(f.GID)) >= 0 && modeErr == nil && len(f.Mode) <= 4 && zone == 0
+		min(f.Size, int64(f.UID), int64(f.GID)) >= 0 && modeErr == nil && len(f.Mode) <= 4 && zone == 0 &&
+		(f.Version == "" || protocol.ValidFileVersion(f.Version))
 }

@@ -102,6 +102,13 @@ func (t *Transfer) Abort(err error) {
 	t.stream.Close()
 }
 
+// Err returns why the transfer has failed, as it does when the other side leaves, or nil.
+func (t *Transfer) Err() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.err
+}
+
 func (t *Transfer) change(edit func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -116,7 +116,7 @@ func TestFullPageOfFilesIsAReply(t *testing.T) {
 	must(t, err)
 	var reply Reply
 	must(t, json.Unmarshal(data, &reply))
-	must(t, reply.CheckOutcome(OpList))
+	must(t, reply.CheckOutcome(File{Op: OpList}))
 }
 
 func TestOnlyThePartAskedForIsTaken(t *testing.T) {
