@@ -1012,7 +1012,7 @@ components:
       schema: {type: integer, minimum: 0, maximum: 4194304, default: 65536}
     Path: {name: path, in: query, required: true, schema: {$ref: "#/components/schemas/Path"}}
     User: {name: user, in: query, description: Whose permissions apply. root needs a session with sudo., schema: {type: string, default: user}}
-    Mode: {name: mode, in: query, description: "In octal, such as 755.", schema: {type: string, pattern: '^0*[0-7]{1,3}$'}}
+    Mode: {name: mode, in: query, description: "In octal, such as 755. Up to 777 for a file, and 3777 for a folder.", schema: {type: string, pattern: '^0*[0-3]?[0-7]{1,3}$'}}
     WithVersion: {name: version, in: query, description: "Also give the version of a plain file, which takes reading all of it.", schema: {type: boolean}}
     IfMatch: {name: If-Match, in: header, description: "Go ahead only if the file has this version, in double quotes.", schema: {type: string}}
     FilesLimit: {name: limit, in: query, description: The most entries in the page., schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}

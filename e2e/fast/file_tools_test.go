@@ -1,6 +1,7 @@
 package fast
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -292,4 +293,39 @@ func TestSmallWritesAtOnceAllSucceedBesideStalledTransfers(t *testing.T) {
 	Must(t, fill.Close())
 	stalled.Wait()
 	b.Want(t, "cat many/* | wc -c; ls slow | wc -l", "100\n20")
+}
+
+func TestWorkOnAFileStopsWhenItsCallerLeaves(t *testing.T) {
+	t.Parallel()
+	b := newUp(t).NewBox(t, protocol.CreateRequest{Limits: protocol.Limits{FileMiB: 100 << 10}})
+	b.Want(t, "seq 9999 > endless; truncate -s 100G endless", "")
+	defer b.Want(t, "rm endless", "")
+	isOpen := func() bool { // the agent is a part of this process
+		fds, _ := filepath.Glob("/proc/self/fd/*")
+		return slices.ContainsFunc(fds, func(fd string) bool {
+			target, _ := os.Readlink(fd)
+			return strings.HasSuffix(target, "/endless")
+		})
+	}
+	for _, call := range []func(context.Context) error{
+		func(ctx context.Context) error {
+			return Failure(b.Client.StatFile(ctx, b.ID, "endless", client.WithVersion()))
+		},
+		func(ctx context.Context) error {
+			return Failure(b.Client.Search(ctx, b.ID, ".", protocol.SearchQuery{Pattern: "x"}))
+		},
+		func(ctx context.Context) error {
+			return Failure(b.Client.Edit(ctx, b.ID, "endless", protocol.FileEdit{Old: "x"}))
+		},
+	} {
+		ctx, leave := context.WithCancel(Bounded(t))
+		ended := make(chan error, 1)
+		go func() { ended <- call(ctx) }()
+		Eventually(t, "the agent opens the file", isOpen)
+		leave()
+		if err := <-ended; !errors.Is(err, context.Canceled) {
+			t.Errorf("the call gave %v", err)
+		}
+		Eventually(t, "the agent closes the file", func() bool { return !isOpen() })
+	}
 }

@@ -3,6 +3,7 @@ package fast
 import (
 	"archive/tar"
 	"io"
+	"os"
 	"strings"
 	"testing"
 
@@ -63,10 +64,9 @@ func TestFilePolicyCannotBeGotRound(t *testing.T) {
 	WantCode(t, Failure(b.Client.ReadFile(ctx, b.ID, "out/big", client.WithRange(0, 10))), protocol.ErrTooLarge,
 		"file_mib")
 	WantCode(t, Failure(b.Client.StatFile(ctx, b.ID, "in/big")), protocol.ErrFileNotFound, "big")
-	if archive, err := b.Client.ReadArchive(ctx, b.ID, "out"); err == nil {
-		defer archive.Close()
-		if n, err := io.Copy(io.Discard, archive); err == nil || n > 1<<20 {
-			t.Errorf("an archive past the limit gave %d bytes, then %v", n, err)
-		}
-	}
+	local := t.TempDir()
+	WantCode(t, b.Client.DownloadFolder(ctx, b.ID, "out", local), protocol.ErrTooLarge, "out/big")
+	Must(t, Failure(os.Stat(local+"/file")))
+	b.Want(t, "mkdir out/many; cd out/many; touch $(seq 2100)", "")
+	WantCode(t, b.Client.DownloadFolder(ctx, b.ID, "out/many", local), protocol.ErrTooLarge, "ends before this")
 }

@@ -279,6 +279,7 @@ func (c *specCaller) callTerminals() {
 func (c *specCaller) callFiles() {
 	at := func(path string) specCall { return specCall{query: "path=" + url.QueryEscape(path)} }
 	c.succeed("makeFolder", 200, specCall{query: "path=a/b&mode=750"})
+	c.succeed("makeFolder", 200, specCall{query: "path=sticky&mode=1777"})
 	c.succeed("listFolder", 200, at("a/b"))
 	c.succeed("uploadFile", 200, specCall{query: "path=a/f&mode=755&user=user", body: "0123456789"})
 	c.succeed("statFile", 200, at("/bin"))

@@ -1,6 +1,7 @@
 package fast
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"slices"

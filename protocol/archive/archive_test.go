@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/filetree"
 )
 
 const testLimit = 1 << 20
@@ -299,12 +300,12 @@ func TestBombsStopAtALimit(t *testing.T) {
 		want error
 	}{
 		"exactly the limit": {
-			tarOf(t, sized("a", testLimit-1), sized("b", 1), sized(strings.Repeat("d/", maxDepth-1)+"f", 0)), nil,
+			tarOf(t, sized("a", testLimit-1), sized("b", 1), sized(strings.Repeat("d/", filetree.MaxDepth-1)+"f", 0)), nil,
 		},
 		"one byte more":    {tarOf(t, sized("a", testLimit), sized("b", 1)), protocol.ErrTooLarge},
 		"gzip":             {zipped(t, tarOf(t, sized("a", 8*testLimit))), protocol.ErrTooLarge},
 		"extended headers": {zipped(t, tarOf(t, slices.Repeat([]tar.Header{commented}, 12)...)), protocol.ErrTooLarge},
-		"depth":            {tarOf(t, file(strings.Repeat("d/", maxDepth)+"f")), protocol.ErrLimitExceeded},
+		"depth":            {tarOf(t, file(strings.Repeat("d/", filetree.MaxDepth)+"f")), protocol.ErrLimitExceeded},
 		"a long name":      {tarOf(t, file(strings.Repeat("n", protocol.MaxPathBytes))), protocol.ErrLimitExceeded},
 		"entries": {
 			append(bytes.Repeat(plain[:512], protocol.MaxArchiveEntries), plain...), protocol.ErrLimitExceeded,
@@ -324,7 +325,7 @@ func TestLargeFileIsNotTakenForHeaders(t *testing.T) {
 
 func TestPackRefusesWhatUnpackWould(t *testing.T) {
 	root := openRoot(t, t.TempDir())
-	check(t, root.MkdirAll(strings.Repeat("d/", maxDepth)+"d", 0o755))
+	check(t, root.MkdirAll(strings.Repeat("d/", filetree.MaxDepth)+"d", 0o755))
 	if err := Pack(root, io.Discard); !errors.Is(err, protocol.ErrLimitExceeded) {
 		t.Fatal(err)
 	}

@@ -4,6 +4,7 @@ package archive
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -43,15 +44,18 @@ type Options struct {
 	filetree.Walker
 	// Skipped, if it has anything by the end, becomes the last entry.
 	Skipped *protocol.SkippedFiles
+	// MaxBytes, unless zero, bounds the tar. It needs a Skip, which is told of what does not fit.
+	MaxBytes int64
 
 	choose func(name string, info fs.FileInfo) (Choice, error)
 }
 
 // PackWith is Pack with options.
 func PackWith(root *os.Root, to io.Writer, options Options) error {
-	p := &packer{Options: options, to: tar.NewWriter(to), buffer: make([]byte, 32<<10)}
+	p := &packer{Options: options, written: counter{to: to}, buffer: make([]byte, 32<<10)}
+	p.to = tar.NewWriter(&p.written)
 	p.Visit = p.entry
-	if err := p.Walk(root); err != nil {
+	if err := p.Walk(root); err != nil && !errors.Is(err, errFull) {
 		return err
 	}
 	if p.Skipped != nil && p.Skipped.Err() != nil {
@@ -65,13 +69,48 @@ func PackWith(root *os.Root, to io.Writer, options Options) error {
 type packer struct {
 	Options
 	to      *tar.Writer
+	written counter
 	buffer  []byte
 	entries int
 }
 
+type counter struct {
+	to    io.Writer
+	bytes int64
+}
+
+func (c *counter) Write(data []byte) (int, error) {
+	c.bytes += int64(len(data))
+	return c.to.Write(data)
+}
+
+// fits keeps room for a header, and for the list of what was skipped.
+func (p *packer) fits(bytes int64) bool {
+	const reserve = 64 << 10
+	return p.MaxBytes == 0 || bytes <= p.MaxBytes-p.written.bytes-reserve
+}
+
+func (p *packer) tooLarge() *protocol.Problem {
+	return protocol.ErrTooLarge.Errorf("the archive may have %d bytes", p.MaxBytes)
+}
+
+// errFull ends a walk, but not its tar.
+var errFull = errors.New("the archive is full")
+
+// stopAt leaves out an entry, and all that would follow it.
+func (p *packer) stopAt(name string, limit *protocol.Problem) error {
+	if p.Skipped == nil {
+		return limit
+	}
+	return cmp.Or(p.Skip(name, limit.Code.Errorf("%s, so it ends before this", limit.Detail)), errFull)
+}
+
 func (p *packer) entry(e filetree.Entry) error {
 	if p.entries++; p.entries > protocol.MaxArchiveEntries {
-		return errTooManyEntries
+		return p.stopAt(e.Name, errTooManyEntries)
+	}
+	if !p.fits(0) {
+		return p.stopAt(e.Name, p.tooLarge())
 	}
 	if p.choose != nil {
 		switch choice, err := p.choose(e.Name, e.Info); {
@@ -110,6 +149,9 @@ func (p *packer) file(e filetree.Entry, header *tar.Header) error {
 		return p.unreadable(e.Name, err)
 	}
 	defer content.Close()
+	if !p.fits(content.Size()) {
+		return p.Skip(e.Name, p.tooLarge())
+	}
 	header.Typeflag = tar.TypeReg
 	header.Size = content.Size()
 	if err := p.to.WriteHeader(header); err != nil {

@@ -63,7 +63,7 @@ for (const { call, attempt } of [local, remote]) {
     '"/workspace/p/src/a.py"\n1-one\n2:needle\n3:needle\n4-two');
   assert.equal(await call("read_folder", { session, path: "p/src" }), `--- "/workspace/p/src/a.py", 22 bytes\n${files["src/a.py"]}`);
   const cursor = (await call("search_files", { session, path: "long", pattern: "00" })).match(/cursor (\S+)\]$/)[1];
-  assert.match(await call("search_files", { session, path: "long", pattern: "00", cursor }), /^"\/workspace\/long"\n2400:2400\n/);
+  assert.match(await call("search_files", { session, path: "long", pattern: "00", cursor }), /^"\/workspace\/long"\n3003:3003\n/);
 
   const path = "p/src/a.py";
   const if_version = (await attempt("read_file", { session, path })).content[1].text.match(/^\[version (\w+)\]$/)[1];

@@ -68,6 +68,9 @@ func (t tools) fetch(ctx context.Context, id, path string, offset, most int64) (
 		most = min(most, readBytes)
 	}
 	data, err = io.ReadAll(io.LimitReader(file, most))
+	if size < 0 && int64(len(data)) < most { // a proxy has dropped the length
+		size = int64(len(data))
+	}
 	return data, size, err
 }
 
@@ -81,7 +84,7 @@ func (t tools) read(ctx context.Context, in readInput) ([]mcp.Content, error) {
 		return nil, err
 	}
 	if in.Offset != 0 || int64(len(data)) != size {
-		part, err := describePart(data, in.Offset, size)
+		part, err := describePart(data[:min(len(data), readBytes)], in.Offset, size)
 		return []mcp.Content{part}, err
 	}
 	kind := http.DetectContentType(data)

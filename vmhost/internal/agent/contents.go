@@ -120,7 +120,7 @@ func (r fileRequest) pack() (guest.Reply, error) {
 		return guest.Reply{}, err
 	}
 	defer dir.Close()
-	options := archive.Options{Skipped: &protocol.SkippedFiles{}}
+	options := archive.Options{Skipped: &protocol.SkippedFiles{}, MaxBytes: r.Limit}
 	if options.Walker, err = r.walker(dir, options.Skipped); err != nil {
 		return guest.Reply{}, err
 	}

@@ -51,8 +51,8 @@ func (a *Agent) file(request guest.File, transfer *guest.Transfer) (reply guest.
 		return reply, err
 	}
 	r := fileRequest{File: request, transfer: transfer, locks: &a.fileLocks, asFolder: strings.HasSuffix(request.Path, "/")}
-	r.Path = a.absolute(r.Path, request.User, user)
-	r.To = a.absolute(r.To, request.User, user)
+	r.Path = a.absolute(r.Path, user)
+	r.To = a.absolute(r.To, user)
 	r.writable, r.exportable = allowLists(rules.Files)
 	err = a.system.As(user, func() error {
 		defer dropCapabilities()()
@@ -68,12 +68,16 @@ func (a *Agent) file(request guest.File, transfer *guest.Transfer) (reply guest.
 	return reply, explainFile(r.Path, err)
 }
 
-// absolute returns what a path means to the user, who was asked for by that name. ~ is what its commands have as HOME.
-func (a *Agent) absolute(path, name string, user guest.Account) string {
-	if protocol.StartsAtHome(path) {
-		return filepath.Join("/", a.environment(guest.Start{User: name}, user)["HOME"], path[1:])
+// absolute returns what a path means to the user. ~ is what its commands have as HOME.
+func (a *Agent) absolute(path string, user guest.Account) string {
+	if !protocol.StartsAtHome(path) {
+		return resolveAgainst(a.defaults.Workdir, path)
 	}
-	return resolveAgainst(a.defaults.Workdir, path)
+	start := guest.Start{User: user.Name}
+	if own, err := a.defaultAccount(); err == nil && own.UID == user.UID {
+		start.User = "" // the image may name its user otherwise, and give it another HOME
+	}
+	return filepath.Join("/", a.environment(start, user)["HOME"], path[1:])
 }
 
 // fileUser returns as whom the calling thread opens files.
