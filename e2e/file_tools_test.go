@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -39,7 +38,8 @@ func TestFilesAsOnAMachine(t *testing.T) {
 		if _, partly := errors.AsType[*protocol.SkippedError](err); !partly {
 			Must(t, err)
 		}
-		if got, err := os.ReadFile(filepath.Join(local, "hostname")); string(got) != b.Get(t, "/proc/sys/kernel/hostname") {
+		got, err := os.ReadFile(filepath.Join(local, "hostname"))
+		if string(got) != b.Get(t, "/proc/sys/kernel/hostname") {
 			t.Errorf("in an archive, the host's name is %q, %v", got, err)
 		}
 		found, err := b.Client.Search(ctx, b.ID, "/proc", protocol.SearchQuery{
@@ -56,7 +56,8 @@ func TestFilesAsOnAMachine(t *testing.T) {
 			}
 		}
 
-		writer := b.Begin(t, Job{Command: "mkdir logs; seq 50000 > logs/log; echo go; while :; do seq 99 >> logs/log; done"})
+		writer := b.Begin(t, Job{Command: `mkdir logs; seq 50000 > logs/log; echo go
+			while :; do seq 99 >> logs/log; done`})
 		b.AwaitOutput(t, writer, "go")
 		grown := b.Get(t, "logs/log")
 		Must(t, b.Client.DownloadFolder(ctx, b.ID, "logs", local))
@@ -110,13 +111,14 @@ func TestFilesAsOnAMachine(t *testing.T) {
 				t.Errorf("cp to %s printed %.2000q, %v", target, strings.ReplaceAll(output, "\x00", ""), err)
 			}
 		}
-		if got, _ := filepath.Glob(local + "/*"); strings.ReplaceAll(strings.Join(got, ""), local, "") != "/a/closed/z" {
+		got, _ := filepath.Glob(local + "/*")
+		if strings.ReplaceAll(strings.Join(got, ""), local, "") != "/a/closed/z" {
 			t.Errorf("%q arrived", got)
 		}
 		tar, err := b.Client.ReadArchive(Bounded(t), b.ID, "mixed")
 		Must(t, err)
 		defer tar.Close()
-		Must(t, b.Client.WriteArchive(Bounded(t), b.ID, "again", io.MultiReader(tar)))
+		Must(t, b.Client.WriteArchive(Bounded(t), b.ID, "again", tar))
 		b.Want(t, "ls -A again", "a\nclosed\nz")
 	})
 }

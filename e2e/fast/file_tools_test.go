@@ -121,12 +121,14 @@ func TestListFindAndSearch(t *testing.T) {
 
 	for q, want := range map[*protocol.SearchQuery]protocol.Code{
 		{}: protocol.ErrInvalidRequest, {Pattern: "(", Regex: true}: protocol.ErrInvalidRequest,
-		{Pattern: "a\nb"}: protocol.ErrInvalidRequest, {Pattern: "a{1000}b{1000}c+", Regex: true}: protocol.ErrLimitExceeded,
+		{Pattern: "a\nb"}:                          protocol.ErrInvalidRequest,
+		{Pattern: "a{1000}b{1000}c+", Regex: true}: protocol.ErrLimitExceeded,
 	} {
 		WantCode(t, Failure(b.Client.Search(ctx, b.ID, "p", *q)), want, "pattern")
 	}
 	for _, path := range []string{"p/pipe", "p/zero"} {
-		WantCode(t, Failure(b.Client.Search(ctx, b.ID, path, protocol.SearchQuery{Pattern: "x"})), protocol.ErrNotAFile, "")
+		_, err := b.Client.Search(ctx, b.ID, path, protocol.SearchQuery{Pattern: "x"})
+		WantCode(t, err, protocol.ErrNotAFile, "")
 		WantCode(t, Failure(b.Client.ReadFile(ctx, b.ID, path)), protocol.ErrNotAFile, "")
 	}
 	WantCode(t, Failure(b.Client.Edit(ctx, b.ID, "p/pipe", protocol.FileEdit{Old: "x"})), protocol.ErrNotAFile, "")
@@ -222,7 +224,8 @@ func TestEditsAndConditionalWrites(t *testing.T) {
 func TestFileToolsKeepToTheFilePolicy(t *testing.T) {
 	t.Parallel()
 	b := newUp(t).NewBox(t, protocol.CreateRequest{Files: protocol.FilePolicy{
-		Writable: []string{"/workspace/in", "/workspace/both"}, Exportable: []string{"/workspace/out", "/workspace/both"},
+		Writable:   []string{"/workspace/in", "/workspace/both"},
+		Exportable: []string{"/workspace/out", "/workspace/both"},
 	}})
 	ctx := Bounded(t)
 	b.Want(t, `mkdir .git in out both both/sub; echo secret | tee secret in/f out/f > both/sub/secret

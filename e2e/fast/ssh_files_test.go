@@ -160,10 +160,12 @@ func TestSFTPOnFilesThatChange(t *testing.T) {
 	b.Want(t, "cat first last", "new and whole\nnew and whole")
 }
 
-func TestSFTPReadsFilesThatDoNotTellTheirSize(t *testing.T) {
+func TestSCPOnPathsThatAreNotWhatTheySeem(t *testing.T) {
 	t.Parallel()
-	_, s := newSSH(t, newUp(t).Site, protocol.CreateRequest{})
+	b, s := newSSH(t, newUp(t).Site, protocol.CreateRequest{})
 	s.Want(t, `scp $HOST:/proc/sys/kernel/ostype . && cat ostype`, "Linux")
+	s.Want(t, `scp ostype "$HOST:~/copy"`, "") // scp takes the tilde off
+	b.Want(t, "ls -A", "copy")
 }
 
 func TestSFTPKeepsToTheFilePolicy(t *testing.T) {

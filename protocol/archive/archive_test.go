@@ -300,7 +300,8 @@ func TestBombsStopAtALimit(t *testing.T) {
 		want error
 	}{
 		"exactly the limit": {
-			tarOf(t, sized("a", testLimit-1), sized("b", 1), sized(strings.Repeat("d/", filetree.MaxDepth-1)+"f", 0)), nil,
+			tarOf(t, sized("a", testLimit-1), sized("b", 1), sized(strings.Repeat("d/", filetree.MaxDepth-1)+"f", 0)),
+			nil,
 		},
 		"one byte more":    {tarOf(t, sized("a", testLimit), sized("b", 1)), protocol.ErrTooLarge},
 		"gzip":             {zipped(t, tarOf(t, sized("a", 8*testLimit))), protocol.ErrTooLarge},

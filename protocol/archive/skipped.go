@@ -3,6 +3,7 @@ package archive
 import (
 	"archive/tar"
 	"encoding/json"
+	"errors"
 	"io"
 	"time"
 
@@ -48,7 +49,7 @@ func Copy(to io.Writer, from io.Reader) error {
 	var skipped protocol.SkippedFiles
 	for {
 		header, err := entries.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			break
 		}
 		if err == nil && isSkippedList(header) {

@@ -70,7 +70,8 @@ func TestATarThatLacksSomethingIsWholeAndSaysSo(t *testing.T) {
 	}
 	tar := exec.CommandContext(t.Context(), "tar", "-t")
 	tar.Stdin = &copied
-	if output, err := tar.CombinedOutput(); err != nil || !strings.HasSuffix(string(output), "rest\n"+skippedName+"\n") {
+	output, err := tar.CombinedOutput()
+	if err != nil || !strings.HasSuffix(string(output), "rest\n"+skippedName+"\n") {
 		t.Errorf("tar printed %q, %v", output, err)
 	}
 }

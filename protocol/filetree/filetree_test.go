@@ -64,7 +64,8 @@ func TestGitignoreAgreesWithGit(t *testing.T) {
 	top := t.TempDir()
 	git(t, top, "init", "-q")
 	names := []string{
-		"x.log", "keep.log", "X.LOG", "#hash", "!bang", "sp ", "sp", "{a,b}", "[x]", "f1", "f-", "]", "é.txt", "a*", ".env",
+		"x.log", "keep.log", "X.LOG", "#hash", "!bang", "sp ", "sp", "{a,b}", "[x]", "f1", "f-", "]", "é.txt", "a*",
+		".env",
 	}
 	for _, folder := range []string{".", "a", "a/b", "a/b/a", "build", "a/build", "doc/x.log.d"} {
 		for _, name := range names {
@@ -74,11 +75,12 @@ func TestGitignoreAgreesWithGit(t *testing.T) {
 	put(t, top, "doc/build", "")
 	must(t, os.Symlink("../a", filepath.Join(top, "doc/b")))
 	rules := []string{
-		"*.log", "!keep.log", "/x.log", "build", "build/", "/build/", "!build", "a/b", "a/b/", "b/", "a/*", "!a/b", "a/**",
-		"a/**/", "**/b", "**/a/f1", "a/**/f1", "a/***/f1", "**", "*", "!*/", "/*", "!/a", "*/f1", "/**/f1", "a**", "**.log",
-		"#hash", `\#hash`, `\!bang`, "!bang", "sp ", `sp\ `, `sp\  `, " sp", "{a,b}", "*.{log,txt}", `\[x]`, "[x]", "[", "f?",
-		"f[0-9]", "f[!0-9]", "f[^1]", "f[[:digit:]]", "f[[:punct:]]", "f[a-]", "[]]", "é*", `a\*`, `f1\`, ".*", "/", "!",
-		"", "./f1", "a//f1", "*.log\r", "b/**/*.log", "doc/*.d/", "**/", "!**/f1", "[[:upper:]].*", "*/", "*/*/", "a/*/a",
+		"*.log", "!keep.log", "/x.log", "build", "build/", "/build/", "!build", "a/b", "a/b/", "b/", "a/*", "!a/b",
+		"a/**", "a/**/", "**/b", "**/a/f1", "a/**/f1", "a/***/f1", "**", "*", "!*/", "/*", "!/a", "*/f1", "/**/f1",
+		"a**", "**.log", "#hash", `\#hash`, `\!bang`, "!bang", "sp ", `sp\ `, `sp\  `, " sp", "{a,b}", "*.{log,txt}",
+		`\[x]`, "[x]", "[", "f?", "f[0-9]", "f[!0-9]", "f[^1]", "f[[:digit:]]", "f[[:punct:]]", "f[a-]", "[]]", "é*",
+		`a\*`, `f1\`, ".*", "/", "!", "", "./f1", "a//f1", "*.log\r", "b/**/*.log", "doc/*.d/", "**/", "!**/f1",
+		"[[:upper:]].*", "*/", "*/*/", "a/*/a",
 	}
 	compare := func(folder string, files map[string]string) {
 		t.Helper()

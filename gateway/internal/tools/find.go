@@ -31,7 +31,7 @@ type listFilesInput struct {
 type findInput struct {
 	sessionInput
 	Path    string   `json:"path,omitempty" jsonschema:"where to look; /workspace by default"`
-	Globs   []string `json:"globs,omitempty" jsonschema:"such as *.py, at any depth, or src/**/*.{js,ts}; all by default"`
+	Globs   []string `json:"globs,omitempty" jsonschema:"such as *.py, at any depth, or src/**/*.{js,ts}"`
 	Exclude []string `json:"exclude,omitempty" jsonschema:"globs of files and folders to leave out"`
 	Ignored bool     `json:"include_ignored,omitempty" jsonschema:"also look in .git, and in what .gitignore names"`
 	cursorInput

@@ -30,7 +30,7 @@ type API interface {
 	Wait(ctx context.Context, session, id string, most int) (*protocol.Result, error)
 	Output(ctx context.Context, session, id string, stream protocol.Stream, offset int64) (io.ReadCloser, error)
 	ReadFile(ctx context.Context, session, path string, offset, most int64) (_ io.ReadCloser, size int64, _ error)
-	WriteFile(ctx context.Context, session, path string, data []byte, how protocol.FileWrite) (*protocol.FileInfo, error)
+	WriteFile(ctx context.Context, id, path string, data []byte, how protocol.FileWrite) (*protocol.FileInfo, error)
 	EditFile(ctx context.Context, session, path string, e protocol.FileEdit, version string) (*protocol.FileInfo, error)
 	ListFolder(ctx context.Context, session, path string, depth, limit int, cursor string) (*protocol.FileList, error)
 	FindFiles(ctx context.Context, session, path string, q protocol.FileQuery) (*protocol.FileList, error)

@@ -127,7 +127,7 @@ func planEdit(edit protocol.FileEdit, from func(offset int64) io.Reader) (replac
 	}
 	switch len(found) {
 	case 0:
-		return replacement{}, protocol.ErrNoMatch.Errorf("it does not have the old text; spaces and tabs must match too")
+		return replacement{}, protocol.ErrNoMatch.Errorf("it lacks the old text; spaces and tabs must match too")
 	case 1:
 		return found[0], nil
 	}

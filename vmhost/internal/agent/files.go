@@ -50,7 +50,8 @@ func (a *Agent) file(request guest.File, transfer *guest.Transfer) (reply guest.
 	if err != nil {
 		return reply, err
 	}
-	r := fileRequest{File: request, transfer: transfer, locks: &a.fileLocks, asFolder: strings.HasSuffix(request.Path, "/")}
+	r := fileRequest{File: request, transfer: transfer, locks: &a.fileLocks}
+	r.asFolder = strings.HasSuffix(request.Path, "/")
 	r.Path = a.absolute(r.Path, user)
 	r.To = a.absolute(r.To, user)
 	r.writable, r.exportable = allowLists(rules.Files)

@@ -130,7 +130,8 @@ func readMode(r *request, file *guest.File) error {
 		most = 0o3777
 	}
 	if err != nil || mode > most {
-		return protocol.ErrInvalidRequest.Errorf("mode must be in octal from 0 to %o, such as 755, not %.40q", most, text)
+		return protocol.ErrInvalidRequest.Errorf(
+			"mode must be in octal from 0 to %o, such as 755, not %.40q", most, text)
 	}
 	file.Mode = new(uint32(mode))
 	return nil

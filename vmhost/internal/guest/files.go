@@ -157,7 +157,8 @@ func possibleSkipped(s protocol.SkippedFiles) bool {
 	impossible := func(f protocol.SkippedFile) bool {
 		return !possiblePath(f.Path) || !slices.Contains(refusals, f.Code) || len(f.Detail) > maxReportedBytes
 	}
-	return len(s.Skipped) <= min(s.SkippedCount, protocol.MaxSkippedFiles) && !slices.ContainsFunc(s.Skipped, impossible)
+	return len(s.Skipped) <= min(s.SkippedCount, protocol.MaxSkippedFiles) &&
+		!slices.ContainsFunc(s.Skipped, impossible)
 }
 
 func possiblePath(path string) bool {
