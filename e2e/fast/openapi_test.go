@@ -279,6 +279,7 @@ func (c *specCaller) callTerminals() {
 func (c *specCaller) callFiles() {
 	at := func(path string) specCall { return specCall{query: "path=" + url.QueryEscape(path)} }
 	c.succeed("makeFolder", 200, specCall{query: "path=a/b&mode=750"})
+	c.succeed("makeFolder", 200, specCall{query: "path=sticky&mode=1777"})
 	c.succeed("listFolder", 200, at("a/b"))
 	c.succeed("uploadFile", 200, specCall{query: "path=a/f&mode=755&user=user", body: "0123456789"})
 	c.succeed("statFile", 200, at("/bin"))
@@ -287,6 +288,15 @@ func (c *specCaller) callFiles() {
 	c.succeed("downloadFile", 200, at("a/f"))
 	c.succeed("downloadFile", 206, specCall{query: "path=a/f", headers: []string{"Range", "bytes=-3"}})
 	c.succeed("uploadArchive", 204, specCall{query: "path=copy", body: c.succeed("downloadArchive", 200, at("a"))})
+	c.succeed("statFile", 200, specCall{query: "path=a/f&version=true"})
+	c.succeed("downloadFile", 200, specCall{query: "path=a/f&version=true"})
+	c.succeed("listFolder", 200, specCall{query: "path=.&recursive=true&depth=2&limit=1"})
+	c.succeed("findFiles", 200, specCall{query: "path=.&glob=f&glob=g&exclude=copy&gitignore=false"})
+	c.succeed("searchFiles", 200, specCall{query: "path=.&pattern=4.6&regex=true&context=1&limit=1"})
+	c.succeed("editFile", 200, specCall{query: "path=copy/f", body: `{"old": "45", "new": "44"}`})
+	c.fail("editFile", protocol.ErrNoMatch, specCall{query: "path=copy/f", body: `{"old": "45", "new": ""}`})
+	c.fail("editFile", protocol.ErrManyMatches, specCall{query: "path=copy/f", body: `{"old": "4", "new": ""}`})
+	c.fail("uploadFile", protocol.ErrFileChanged, specCall{query: "path=a/f", headers: []string{"If-None-Match", "*"}})
 	c.succeed("moveFile", 200, specCall{query: "path=copy/f&to=copy/g"})
 	c.succeed("removeFile", 204, specCall{query: "path=copy&recursive=true"})
 

@@ -4,26 +4,22 @@ package archive
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
-	"slices"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/filetree"
 )
 
 // Pack writes what is in root as a tar: files, folders and symbolic links,
 // which it does not follow. Devices, sockets and named pipes are left out.
-func Pack(root *os.Root, to io.Writer) error {
-	return PackSome(root, to, func(string, fs.FileInfo) (Choice, error) { return Take, nil })
-}
+func Pack(root *os.Root, to io.Writer) error { return PackWith(root, to, Options{}) }
 
 // Choice is what becomes of an entry of a folder.
 type Choice int
@@ -38,106 +34,159 @@ const (
 
 // PackSome is Pack for what choose takes. Names have slashes.
 func PackSome(root *os.Root, to io.Writer, choose func(name string, info fs.FileInfo) (Choice, error)) error {
-	p := &packer{root: root, to: tar.NewWriter(to), choose: choose}
-	if err := p.folder("."); err != nil {
+	return PackWith(root, to, Options{choose: choose})
+}
+
+// Options change what is packed.
+type Options struct {
+	// Walker gives its Filter, Before and Skip. With a Skip, what cannot be read is left out. So that the tar
+	// stays whole, a file that fails after it has begun is filled up with zeros, and Skip is told of it too.
+	filetree.Walker
+	// Skipped, if it has anything by the end, becomes the last entry.
+	Skipped *protocol.SkippedFiles
+	// MaxBytes, unless zero, bounds the tar. It needs a Skip, which is told of what does not fit.
+	MaxBytes int64
+
+	choose func(name string, info fs.FileInfo) (Choice, error)
+}
+
+// PackWith is Pack with options.
+func PackWith(root *os.Root, to io.Writer, options Options) error {
+	p := &packer{Options: options, written: counter{to: to}, buffer: make([]byte, 32<<10)}
+	p.to = tar.NewWriter(&p.written)
+	p.Visit = p.entry
+	if err := p.Walk(root); err != nil && !errors.Is(err, errFull) {
 		return err
+	}
+	if p.Skipped != nil && p.Skipped.Err() != nil {
+		if err := writeSkipped(p.to, *p.Skipped); err != nil {
+			return err
+		}
 	}
 	return p.to.Close()
 }
 
 type packer struct {
-	root    *os.Root
+	Options
 	to      *tar.Writer
-	choose  func(name string, info fs.FileInfo) (Choice, error)
+	written counter
+	buffer  []byte
 	entries int
 }
 
-// folder does without fs.WalkDir, which refuses names that are not UTF-8.
-func (p *packer) folder(name string) error {
-	dir, err := p.open(name)
-	if err != nil {
-		return err
+type counter struct {
+	to    io.Writer
+	bytes int64
+}
+
+func (c *counter) Write(data []byte) (int, error) {
+	c.bytes += int64(len(data))
+	return c.to.Write(data)
+}
+
+// fits keeps room for a header, and for the list of what was skipped.
+func (p *packer) fits(bytes int64) bool {
+	const reserve = 64 << 10
+	return p.MaxBytes == 0 || bytes <= p.MaxBytes-p.written.bytes-reserve
+}
+
+func (p *packer) tooLarge() *protocol.Problem {
+	return protocol.ErrTooLarge.Errorf("the archive may have %d bytes", p.MaxBytes)
+}
+
+// errFull ends a walk, but not its tar.
+var errFull = errors.New("the archive is full")
+
+// stopAt leaves out an entry, and all that would follow it.
+func (p *packer) stopAt(name string, limit *protocol.Problem) error {
+	if p.Skipped == nil {
+		return limit
 	}
-	entries, err := dir.ReadDir(protocol.MaxArchiveEntries + 1)
-	_ = dir.Close()
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
+	return cmp.Or(p.Skip(name, limit.Code.Errorf("%s, so it ends before this", limit.Detail)), errFull)
+}
+
+func (p *packer) entry(e filetree.Entry) error {
+	if p.entries++; p.entries > protocol.MaxArchiveEntries {
+		return p.stopAt(e.Name, errTooManyEntries)
 	}
-	p.entries += len(entries)
-	if p.entries > protocol.MaxArchiveEntries {
-		return errTooManyEntries
+	if !p.fits(0) {
+		return p.stopAt(e.Name, p.tooLarge())
 	}
-	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
-	for _, entry := range entries {
-		if err := p.entry(path.Join(name, entry.Name())); err != nil {
+	if p.choose != nil {
+		switch choice, err := p.choose(e.Name, e.Info); {
+		case err != nil || choice == Search:
 			return err
+		case choice == Skip:
+			return fs.SkipDir
 		}
 	}
-	return nil
-}
-
-// open does not wait if the file has just been swapped for a named pipe.
-func (p *packer) open(name string) (*os.File, error) {
-	return p.root.OpenFile(filepath.FromSlash(name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
-}
-
-func (p *packer) entry(name string) error {
-	if err := checkLength(name); err != nil {
-		return err
-	}
-	info, err := p.root.Lstat(filepath.FromSlash(name))
-	if os.IsNotExist(err) {
-		return nil // removed since it was listed
-	}
-	if err != nil {
-		return err
-	}
-	switch choice, err := p.choose(name, info); {
-	case err != nil:
-		return err
-	case choice == Search && info.IsDir():
-		return p.folder(name)
-	case choice != Take:
-		return nil
-	}
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime().Truncate(time.Second)}
+	mode := e.Info.Mode()
+	header := &tar.Header{Name: e.Name, Mode: int64(mode.Perm()), ModTime: e.Info.ModTime().Truncate(time.Second)}
 	switch {
-	case info.IsDir():
+	case mode.IsDir():
 		header.Typeflag = tar.TypeDir
 		header.Name += "/"
-		if err := p.to.WriteHeader(header); err != nil {
-			return err
-		}
-		return p.folder(name)
-	case info.Mode()&fs.ModeSymlink != 0:
-		target, err := p.root.Readlink(filepath.FromSlash(name))
+		return p.to.WriteHeader(header)
+	case mode&fs.ModeSymlink != 0:
+		target, err := e.Parent.Readlink(e.Info.Name())
 		if err != nil {
-			return err
+			return p.unreadable(e.Name, err)
 		}
 		header.Typeflag = tar.TypeSymlink
 		header.Linkname = filepath.ToSlash(target)
 		return p.to.WriteHeader(header)
-	case !info.Mode().IsRegular():
-		return nil
+	case mode.IsRegular():
+		return p.file(e, header)
 	}
-	file, err := p.open(name)
+	return nil
+}
+
+var errShrank = protocol.ErrConflict.Errorf("it shrank while it was being read")
+
+func (p *packer) file(e filetree.Entry, header *tar.Header) error {
+	content, err := filetree.Open(e.Parent, e.Info.Name())
 	if err != nil {
-		return err
+		return p.unreadable(e.Name, err)
 	}
-	defer file.Close()
+	defer content.Close()
+	if !p.fits(content.Size()) {
+		return p.Skip(e.Name, p.tooLarge())
+	}
 	header.Typeflag = tar.TypeReg
-	header.Size = info.Size()
+	header.Size = content.Size()
 	if err := p.to.WriteHeader(header); err != nil {
 		return err
 	}
-	_, err = io.CopyN(p.to, file, header.Size)
-	if errors.Is(err, io.EOF) {
-		return protocol.ErrConflict.Errorf("%q shrank while it was being read", name)
+	var failure error
+	for left := header.Size; left > 0; {
+		part := p.buffer[:min(left, int64(len(p.buffer)))]
+		n := 0
+		if failure == nil {
+			n, failure = io.ReadFull(content, part)
+		}
+		if errors.Is(failure, io.EOF) || errors.Is(failure, io.ErrUnexpectedEOF) {
+			failure = errShrank
+		}
+		if failure != nil && p.Skip == nil {
+			break
+		}
+		clear(part[n:])
+		if _, err := p.to.Write(part); err != nil {
+			return err
+		}
+		left -= int64(len(part))
 	}
-	if err != nil {
-		return fmt.Errorf("read %s: %w", name, err)
+	return p.unreadable(e.Name, failure)
+}
+
+func (p *packer) unreadable(name string, why error) error {
+	switch {
+	case why == nil, errors.Is(why, fs.ErrNotExist): // or removed since it was listed
+		return nil
+	case p.Skip == nil:
+		return fmt.Errorf("read %s: %w", name, why)
 	}
-	return nil
+	return p.Skip(name, why)
 }
 
 var errTooManyEntries = protocol.ErrLimitExceeded.Errorf("an archive may have %d entries", protocol.MaxArchiveEntries)
