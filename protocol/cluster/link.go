@@ -25,6 +25,8 @@ const (
 
 	// RequestIDHeader carries a request's id to the host and back to the caller.
 	RequestIDHeader = "X-Request-Id"
+	// MayWaitHeader tells a host that no other was free, so it may put a build in line.
+	MayWaitHeader = "Berth-May-Wait"
 )
 
 // ErrMoved means that a host did nothing, because the session is or should be

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"strings"
@@ -34,6 +36,11 @@ func (c *Caller) Forward(ctx context.Context, r Request) (*http.Response, error)
 	}
 	deadline := time.Now().Add(timeout)
 	response, err := c.sender.Do(ctx, r.Session(), r)
+	if isBuild(r.Op) && errors.Is(err, protocol.ErrNoCapacity) {
+		// No host is free, so any may put it in line. None has read the upload.
+		r.Header = withHeader(r.Header, cluster.MayWaitHeader, "true")
+		response, err = c.sender.Do(ctx, r.Session(), r)
+	}
 	if timeout == 0 || !lacksRoom(err) {
 		return response, err
 	}
@@ -74,6 +81,17 @@ func queueTime(r Request) (time.Duration, error) {
 		_ = json.Unmarshal(text.Decode(r.Body), &asked) // the host judges the body
 	}
 	return asked.Queue.Std(), nil
+}
+
+func isBuild(op *protocol.Operation) bool {
+	return op == protocol.OpBuildTemplate || op == protocol.OpRebuildTemplate
+}
+
+func withHeader(header http.Header, name, value string) http.Header {
+	with := http.Header{}
+	maps.Copy(with, header)
+	with.Set(name, value)
+	return with
 }
 
 func lacksRoom(err error) bool { return err != nil && protocol.AsProblem(err).LacksRoom() }

@@ -85,7 +85,8 @@ func building(read func(context.Context, *request, *build.Build) error) handler 
 		ctx, cancel := context.WithTimeoutCause(r.Context(), build.Timeout, build.ErrTimeout)
 		defer cancel()
 		isolation := protocol.Isolation(r.URL.Query().Get("isolation"))
-		b, err := r.builder.Begin(ctx, r.principal, owner, r.PathValue("name"), isolation)
+		mayWait := r.Header.Get(cluster.MayWaitHeader) != ""
+		b, err := r.builder.Begin(ctx, r.principal, owner, r.PathValue("name"), isolation, mayWait)
 		if err != nil {
 			return err
 		}

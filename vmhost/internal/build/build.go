@@ -13,10 +13,12 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
+	"github.com/berth-sh/berth/protocol/cluster/queue"
 	"github.com/berth-sh/berth/vmhost/internal/dockerfile"
 	"github.com/berth-sh/berth/vmhost/internal/host"
 	"github.com/berth-sh/berth/vmhost/internal/image"
@@ -30,7 +32,10 @@ import (
 
 const (
 	maxBuilds = 2 // at once on one host
-	// Timeout bounds a build, with its upload.
+	// How many more may wait for their turn, and for how long.
+	maxWaitingBuilds = 14
+	buildPatience    = time.Hour
+	// Timeout bounds a build, with its upload and its wait.
 	Timeout = 2 * time.Hour
 )
 
@@ -41,13 +46,15 @@ var ErrTimeout = protocol.ErrBuildFailed.Errorf("the build was stopped after %s"
 type Builder struct {
 	host    *host.Host
 	library *template.Library
-	slots   chan struct{}
+	turns   *queue.Queue
+	begun   atomic.Int64 // builds that have yet to be closed
 	booted  bootedSources
 }
 
 // New returns a builder that runs steps in the host's sessions.
 func New(host *host.Host, library *template.Library) *Builder {
-	return &Builder{host: host, library: library, slots: make(chan struct{}, maxBuilds)}
+	limit := queue.Limit{What: "a vmhost's builds", Places: maxBuilds, Waiting: maxWaitingBuilds, Patience: buildPatience}
+	return &Builder{host: host, library: library, turns: queue.New(limit)}
 }
 
 // Build is one new version of a template. One goroutine gives it a recipe and
@@ -88,9 +95,11 @@ type Build struct {
 	usedSecrets map[string]bool
 }
 
-// Begin takes one of the host's slots. Its error leaves the request free to go to another host.
+// Begin admits a build that can run at once or, with mayWait, after others.
+// Its error leaves the request free to go to another host.
 func (b *Builder) Begin(
 	ctx context.Context, p cluster.Principal, owner template.Owner, name string, isolation protocol.Isolation,
+	mayWait bool,
 ) (*Build, error) {
 	if err := isolation.Validate(); err != nil {
 		return nil, err
@@ -106,15 +115,14 @@ func (b *Builder) Begin(
 	if err != nil {
 		return nil, err
 	}
-	select {
-	case b.slots <- struct{}{}:
-	default:
+	if begun := b.begun.Add(1); begun > maxBuilds+maxWaitingBuilds || begun > maxBuilds && !mayWait {
+		b.begun.Add(-1)
 		return nil, protocol.ErrNoCapacity.Errorf(
-			"every vmhost already builds %d templates; wait for one to end", maxBuilds)
+			"every vmhost already builds %d templates, and has %d more waiting", maxBuilds, maxWaitingBuilds)
 	}
 	scratch, err := b.library.Scratch()
 	if err != nil {
-		<-b.slots
+		b.begun.Add(-1)
 		return nil, err
 	}
 	build := &Build{
@@ -136,7 +144,7 @@ func (b *Build) Close() {
 		step()
 	}
 	_ = os.RemoveAll(b.scratch) // or a later build removes it
-	<-b.slots
+	b.begun.Add(-1)
 }
 
 // Repeat takes the recipe of the template's latest version.
@@ -198,7 +206,8 @@ func (b *Build) suitKernel(ctx context.Context) (err error) {
 	return err
 }
 
-// Run makes and publishes the version. It calls report from one goroutine at a time.
+// Run waits for its turn, and makes and publishes the version.
+// It calls report from one goroutine at a time.
 func (b *Build) Run(ctx context.Context, report func(protocol.BuildEvent)) (none protocol.Template, err error) {
 	defer func() {
 		if err != nil && ctx.Err() != nil {
@@ -206,6 +215,14 @@ func (b *Build) Run(ctx context.Context, report func(protocol.BuildEvent)) (none
 		}
 	}()
 	b.report = report
+	if b.turns.Len() >= maxBuilds {
+		b.step("waiting for another build to end")
+	}
+	leave, err := b.turns.Enter(ctx)
+	if err != nil {
+		return none, err
+	}
+	defer leave()
 	if b.runtime.Platform().Accelerator == runtime.Emulated {
 		b.step("%s", offer.EmulationWarning)
 	}
