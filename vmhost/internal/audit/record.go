@@ -11,8 +11,9 @@ import (
 	"github.com/berth-sh/berth/protocol/cluster/telemetry"
 )
 
-// burst is how many events of one kind a quiet session may have at once.
-const burst = 2000
+// burst is how many events of one kind a quiet session may have at once. It covers the packages of several
+// large projects, or a source tree that is written file by file.
+const burst = 10_000
 
 // allowance is what a class of events may use. Each class stops short of the
 // memory of the next, so that no flood crowds out what matters more.

@@ -151,7 +151,7 @@ func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
 				t.Errorf("got %v", got)
 			}
 		}
-		time.Sleep(time.Hour)
+		time.Sleep(2 * time.Hour)
 		check(t, h.settle())
 		if len(h.sessions)+len(h.feeds)+len(h.streams)+h.held != 0 {
 			t.Errorf("a quiet host still holds %v, %v, %v and %d bytes", h.sessions, h.feeds, h.streams, h.held)
