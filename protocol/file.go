@@ -90,17 +90,3 @@ func CheckPath(what, path string) error {
 
 // StartsAtHome reports whether path is ~ or lies below it. Any other name may begin with that sign.
 func StartsAtHome(path string) bool { return path == "~" || strings.HasPrefix(path, "~/") }
-
-// Watch asks for the changes to a folder or a file.
-type Watch struct {
-	Path      string `json:"path"`
-	Recursive bool   `json:"recursive,omitempty"`
-}
-
-// FileChange is one line of a watch's output.
-type FileChange struct {
-	// Op is "ready" once, first; then "create", "write", "remove", "rename" (Path
-	// is the old name; a "create" has the new), "chmod", or "overflow" when changes were missed.
-	Op   string `json:"op"`
-	Path string `json:"path"`
-}

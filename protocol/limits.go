@@ -9,7 +9,7 @@ const (
 	MaxDataBytes       = 64 << 10  // the payload of any other data frame
 	InputWindow        = 128 << 10 // input that a channel may have unacknowledged
 	MaxCredit          = 16 << 20  // credit that a channel may have unspent
-	MaxChannels        = 64        // open at once on one socket
+	MaxChannels        = 256       // open at once on one socket
 	MaxCols            = 1000
 	MaxRows            = 500
 	MaxNameBytes       = 64 // the id of a process or a writer, a tenant, a metadata key

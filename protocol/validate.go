@@ -110,7 +110,7 @@ func (r *ProcessRequest) Validate() error {
 		}
 	}
 	if r.Watch != nil {
-		if err := CheckPath("watch.path", r.Watch.Path); err != nil {
+		if err := r.Watch.Validate(); err != nil {
 			return err
 		}
 	}

@@ -5,12 +5,19 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 )
 
 // DefaultWindow is how much unread output an attachment holds, unless told otherwise.
 const DefaultWindow = 256 << 10
+
+// How many attachments may wait for one of a socket's channels, and for how long.
+const (
+	maxWaitingAttachments = 1024
+	channelPatience       = 2 * time.Minute
+)
 
 // AttachOptions says how to read a process. The zero value replays all its output.
 type AttachOptions struct {
@@ -138,9 +145,11 @@ func (s *Socket) add(ctx context.Context, id string, r *protocol.ProcessRequest,
 		return nil, ctx.Err()
 	case s.status.Connection == Closed:
 		return nil, s.status.Err
+	case len(s.attachments) >= protocol.MaxChannels+maxWaitingAttachments:
+		return nil, protocol.ErrLimitExceeded.Errorf("a socket carries %d attachments at once, and %d more wait",
+			protocol.MaxChannels, maxWaitingAttachments)
 	case len(s.attachments) >= protocol.MaxChannels:
-		return nil, protocol.ErrLimitExceeded.Errorf("a socket carries at most %d attachments at once",
-			protocol.MaxChannels)
+		defer time.AfterFunc(channelPatience, a.endIfWaiting).Stop()
 	}
 	s.attachments = append(s.attachments, a)
 	s.sendable.notify()
@@ -152,6 +161,15 @@ func (s *Socket) add(ctx context.Context, id string, r *protocol.ProcessRequest,
 		return nil, a.err
 	}
 	return a, nil
+}
+
+func (a *Attachment) endIfWaiting() {
+	a.socket.mu.Lock()
+	defer a.socket.mu.Unlock()
+	if slices.Index(a.socket.attachments, a) >= protocol.MaxChannels {
+		a.end(protocol.ErrLimitExceeded.Errorf("a socket carries %d attachments at once, and none came free in %s",
+			protocol.MaxChannels, channelPatience))
+	}
 }
 
 // await releases socket.mu until ready is true or ctx ends.

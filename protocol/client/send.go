@@ -65,7 +65,7 @@ func (l *link) dueFrames() (frames []*protocol.Frame) {
 		}
 	}
 	for _, a := range l.socket.attachments {
-		if a.channel.number == 0 {
+		if a.channel.number == 0 && len(l.channels) < protocol.MaxChannels {
 			l.lastChannel++
 			l.channels[l.lastChannel] = a
 			frames = append(frames, a.openFrame(l.lastChannel))

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -18,29 +19,58 @@ const (
 	watchKillTimeout = 30 * time.Second
 )
 
-// Watcher reports changes to files, across pauses and reconnects. It must be
-// closed. Close may be called during Next, but Next has one caller at a time.
+// Watcher reports changes to files, across pauses and reconnects. Its process ends at Close, or soon after the
+// socket. Close may be called during Next, but Next has one caller at a time.
 type Watcher struct {
-	attachment *Attachment
+	socket *Socket
+	watch  protocol.Watch
 
+	mu         sync.Mutex // guards the next two, which Next alone may read without it
+	attachment *Attachment
+	closed     bool
+
+	ready   bool
 	unread  []byte
 	midLine bool // a gap took the start of the next line
 	stderr  []byte
+	lapsed  bool // the host has ended the process, since this client was away for too long
 	ended   error
 }
 
 // Watch returns once every later change will be reported. ctx bounds only this call.
 func (s *Socket) Watch(ctx context.Context, watch protocol.Watch) (*Watcher, error) {
-	a, err := s.Start(ctx, protocol.ProcessRequest{Watch: &watch, Background: true}, AttachOptions{})
-	if err != nil {
+	w := &Watcher{socket: s, watch: watch}
+	if err := w.start(ctx); err != nil {
 		return nil, err
 	}
-	w := &Watcher{attachment: a}
 	if _, err := w.Next(ctx); err != nil { // "ready"
 		closeErr := w.Close()
 		return nil, errors.Join(err, closeErr)
 	}
+	w.ready = true
 	return w, nil
+}
+
+func (w *Watcher) start(ctx context.Context) error {
+	request := protocol.ProcessRequest{Watch: &w.watch, Background: true, Pipe: NewPipe()}
+	a, err := w.socket.Start(ctx, request, AttachOptions{})
+	if err != nil {
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		a.Detach()
+	}
+	w.attachment = a
+	w.unread, w.lapsed = nil, false
+	return nil
+}
+
+func (w *Watcher) isClosed() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.closed
 }
 
 // Next returns the next change. One whose Op is "overflow" stands for any that
@@ -53,6 +83,9 @@ func (w *Watcher) Next(ctx context.Context) (protocol.FileChange, error) {
 			w.unread = rest
 			w.midLine = false
 			if err := json.Unmarshal(line, &change); err == nil {
+				if change.Op == "ready" && w.ready { // of a process that has taken a lapsed one's place
+					change.Op = "overflow"
+				}
 				return change, nil
 			}
 			if !midLine {
@@ -66,7 +99,17 @@ func (w *Watcher) Next(ctx context.Context) (protocol.FileChange, error) {
 		if w.ended != nil {
 			return change, w.ended
 		}
+		if w.lapsed && w.isClosed() {
+			return change, ErrClosed
+		}
+		if w.lapsed {
+			if err := w.start(ctx); err != nil {
+				return change, err
+			}
+		}
 		switch event, err := w.attachment.Next(ctx); {
+		case errors.Is(err, protocol.ErrProcessNotFound), event.Kind == EventExit && event.Process.Signal == "HUP":
+			w.lapsed = true
 		case err != nil:
 			return change, err
 		case event.Kind == EventExit:
@@ -84,9 +127,12 @@ func (w *Watcher) Next(ctx context.Context) (protocol.FileChange, error) {
 	}
 }
 
-// Close kills the watch's process, which would otherwise outlive the socket.
+// Close kills the watch's process.
 func (w *Watcher) Close() error {
+	w.mu.Lock()
 	a := w.attachment
+	w.closed = true
+	w.mu.Unlock()
 	a.Detach()
 	if a.Process().Status != protocol.StatusRunning {
 		return nil

@@ -53,7 +53,7 @@ export class Channel implements Attachment {
   readonly #request: ProcessRequest | undefined;
   readonly #screen: boolean;
   readonly #onEnd: () => void;
-  readonly #writer = randomName("w");
+  readonly #writer: string;
   readonly #input = new InputQueue();
   readonly #events = new EventQueue();
 
@@ -86,6 +86,7 @@ export class Channel implements Attachment {
     onEnd: () => void,
   ) {
     this.#request = request;
+    this.#writer = request?.pipe?.writer ?? randomName("w");
     this.#screen = this.#awaitingScreen = options.screen ?? false;
     this.#size = options.size;
     this.#onEnd = onEnd;

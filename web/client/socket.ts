@@ -31,11 +31,18 @@ export interface SocketOptions {
   onProblem?: (error: BerthError) => void;
 }
 
-const maxChannels = 64;
+const maxChannels = 256;
+/** How many attachments may wait for a channel, and for how long. */
+const maxWaiting = 1024;
+const channelPatience = 120_000;
 const helloTimeout = 30_000;
 const pingTimeout = 5000;
 /** A connection that lasted this long starts the back-off afresh. */
 const steadyAfter = 5000;
+
+function crowded(how: string): BerthError {
+  return new BerthError("limit_exceeded", `a socket carries ${maxChannels} attachments at once, and ${how}`);
+}
 
 /** The parts of the global object that only browsers have. */
 const browser: Partial<Pick<Window, "addEventListener" | "removeEventListener" | "navigator">> = globalThis;
@@ -46,7 +53,10 @@ export class SessionSocket implements Disposable {
   readonly #credentials: Credentials;
   readonly #WebSocket: WebSocketClass;
   readonly #options: SocketOptions;
+  /** Those that have a channel whenever there is a connection. */
   readonly #attachments = new Set<Channel>();
+  /** The others, oldest first, each with the timer that ends its wait. */
+  readonly #waiting = new Map<Channel, ReturnType<typeof setTimeout>>();
 
   #state: SocketState = "connecting";
   #session: Session | undefined;
@@ -118,18 +128,35 @@ export class SessionSocket implements Disposable {
 
   #add(id: string, request: ProcessRequest | undefined, options: AttachOptions): Attachment {
     if (this.#state === "closed") throw this.#error ?? new BerthError("closed", "the socket is closed");
-    if (this.#attachments.size >= maxChannels) {
-      throw new BerthError("limit_exceeded", `a socket carries at most ${maxChannels} attachments`);
+    if (this.#waiting.size >= maxWaiting) throw crowded(`${maxWaiting} more wait`);
+    const attachment = new Channel(checkName("process id", id), request, options, () => this.#remove(attachment));
+    if (this.#attachments.size < maxChannels) {
+      this.#admit(attachment);
+    } else {
+      const giveUp = () => attachment.end(crowded(`none came free in ${channelPatience / 1000} s`));
+      this.#waiting.set(attachment, setTimeout(giveUp, channelPatience));
     }
-    const attachment = new Channel(checkName("process id", id), request, options, () => {
-      this.#attachments.delete(attachment);
-      for (const [number, channel] of this.#channels) {
-        if (channel === attachment) this.#channels.delete(number);
-      }
-    });
+    return attachment;
+  }
+
+  #admit(attachment: Channel): void {
+    this.#stopWaiting(attachment);
     this.#attachments.add(attachment);
     if (this.#state === "open" && this.#session) this.#link(attachment, this.#session);
-    return attachment;
+  }
+
+  #stopWaiting(attachment: Channel): void {
+    clearTimeout(this.#waiting.get(attachment));
+    this.#waiting.delete(attachment);
+  }
+
+  #remove(attachment: Channel): void {
+    this.#stopWaiting(attachment);
+    for (const [number, channel] of this.#channels) {
+      if (channel === attachment) this.#channels.delete(number);
+    }
+    const [next] = this.#waiting.keys();
+    if (this.#attachments.delete(attachment) && next) this.#admit(next);
   }
 
   #link(attachment: Channel, { generation }: Session): void {
@@ -271,7 +298,7 @@ export class SessionSocket implements Disposable {
     this.#hangUp();
     browser.removeEventListener?.("online", this.#online);
     browser.removeEventListener?.("offline", this.#offline);
-    for (const attachment of this.#attachments) attachment.end(error);
+    for (const attachment of [...this.#waiting.keys(), ...this.#attachments]) attachment.end(error);
     this.#enter("closed", error);
   }
 

@@ -1,6 +1,7 @@
 import type { Attachment } from "./attachment.js";
 import { BerthError } from "./errors.js";
 import { Lines, parseLine } from "./lines.js";
+import { randomName } from "./names.js";
 import type { Processes } from "./processes.js";
 import type { SessionSocket } from "./socket.js";
 import type { FileChange, Watch } from "./types.js";
@@ -14,8 +15,12 @@ const maxComplaintLength = 1024;
 
 /** Starts a watch on a socket, which the watcher then owns. */
 export async function watch(socket: SessionSocket, processes: Processes, request: Watch): Promise<Watcher> {
-  const attachment = socket.start({ watch: request, background: true });
-  const changes = readChanges(attachment);
+  let attachment: Attachment;
+  const start = () => {
+    attachment = socket.start({ watch: request, background: true, pipe: { writer: randomName("w") } });
+    return attachment;
+  };
+  const changes = keepWatching(start);
   let closing: Promise<void> | undefined;
   const stop = async () => {
     socket.close();
@@ -43,6 +48,21 @@ export async function watch(socket: SessionSocket, processes: Processes, request
   };
 }
 
+/** The host ends the process of a client that is away for too long. Another then takes its place. */
+async function* keepWatching(start: () => Attachment): AsyncGenerator<FileChange> {
+  for (let again = false, lapsed = true; lapsed; again = true) {
+    lapsed = false;
+    try {
+      for await (const change of readChanges(start())) {
+        yield again && change.op === "ready" ? { ...change, op: "overflow" } : change;
+      }
+    } catch (thrown) {
+      lapsed = thrown instanceof BerthError && thrown.code === "process_not_found";
+      if (!lapsed) throw thrown;
+    }
+  }
+}
+
 async function* readChanges(attachment: Attachment): AsyncGenerator<FileChange> {
   let lines = new Lines();
   let torn = false; // a gap took the start of the next line
@@ -60,6 +80,7 @@ async function* readChanges(attachment: Attachment): AsyncGenerator<FileChange> 
     } else if (event.type === "stderr") {
       complaint = (complaint + new TextDecoder().decode(event.data)).slice(0, maxComplaintLength);
     } else if (event.type === "exit") {
+      if (event.process.signal === "HUP") throw new BerthError("process_not_found", "the watch was hung up on");
       throw new BerthError("process_ended", `the watch ended: ${event.process.status} ${complaint}`.trim());
     }
   }

@@ -38,11 +38,11 @@ type Agent struct {
 	requested atomic.Uint64
 	// explaining guards the refusals of every process.
 	explaining sync.Mutex
+	shells     shells
 
 	mu        sync.Mutex
 	processes map[guest.Key]*process
 	rules     guest.Rules
-	shells    map[shellName]*namedShell
 }
 
 // New returns an agent that serves the setup's sockets until their owner closes them.
@@ -54,7 +54,7 @@ func New(setup Setup) (*Agent, error) {
 	a := &Agent{
 		system: setup.System, defaults: setup.Defaults, ownListeners: len(setup.Intercepted),
 		secrets: secrets, journal: openJournal(setup.Workspace),
-		processes: map[guest.Key]*process{}, shells: map[shellName]*namedShell{},
+		processes: map[guest.Key]*process{},
 	}
 	a.network = startNetwork(setup, a.explainRefusal)
 	return a, nil

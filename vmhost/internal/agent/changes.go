@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"encoding/binary"
 	"errors"
 	"maps"
 	"os"
@@ -134,7 +133,7 @@ func (j *journal) report() *guest.Changes {
 
 func (j *journal) note(path string, isNew bool) {
 	path = strings.ToValidUTF8(path, "?")
-	if _, known := j.changed[path]; known {
+	if _, known := j.changed[path]; known || temporaryName.MatchString(filepath.Base(path)) {
 		return
 	}
 	if len(j.changed) == guest.MaxChanges || len(path) > guest.MaxChangedPath {
@@ -152,14 +151,11 @@ func (j *journal) drain() {
 		if n <= 0 {
 			break
 		}
-		for events := buffer[:n]; len(events) > 0; count++ {
-			watch := int32(binary.NativeEndian.Uint32(events))
-			mask := binary.NativeEndian.Uint32(events[4:])
-			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(events[12:])
-			j.apply(int(watch), mask, unix.ByteSliceToString(events[unix.SizeofInotifyEvent:end]))
+		for e := range fileEvents(buffer[:n]) {
+			count++
+			j.apply(e.watch, e.mask, e.name)
 			// Events were lost, or there is room for folders that had none.
-			restart = restart || mask&unix.IN_Q_OVERFLOW != 0 || j.overfull && mask&unix.IN_IGNORED != 0
-			events = events[end:]
+			restart = restart || e.has(unix.IN_Q_OVERFLOW) || j.overfull && e.has(unix.IN_IGNORED)
 		}
 		if count > maxEvents { // do not chase a program that goes on writing
 			j.truncated = true

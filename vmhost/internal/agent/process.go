@@ -47,7 +47,8 @@ type process struct {
 	refusals []string // the refusals that it has been told of; guarded by Agent.explaining
 }
 
-func runProcess(request guest.Start, child Child, files stdio, afterExit func(exited bool)) *process {
+// runProcess ends the process's stderr with what afterExit returns.
+func runProcess(request guest.Start, child Child, files stdio, afterExit func(exited bool) string) *process {
 	p := &process{pid: child.PID, tree: child.Tree, stderr: files.outputs[1], window: guest.PipeWindow}
 	p.hasOutput.L, p.hasRoom.L, p.hasInput.L = &p.mu, &p.mu, &p.mu
 	if request.PTY != nil {
@@ -68,14 +69,17 @@ func runProcess(request guest.Start, child Child, files stdio, afterExit func(ex
 		status, outOfCPU := p.wait(child.Exited, request.CPU)
 		exit := describeExit(status, p.tree)
 		exit.OutOfCPU = outOfCPU && exit.Signal == "KILL"
-		afterExit(status.Exited())
+		notice := afterExit(status.Exited())
 		p.update(func() { p.reaped = true })
 		// Background children may hold the streams open, so no end of file need come.
 		for _, file := range files.outputs {
 			_ = file.SetReadDeadline(time.Unix(1, 0))
 		}
 		collectors.Wait()
-		p.update(func() { p.exit = exit })
+		p.update(func() {
+			p.outputs[1].add([]byte(notice))
+			p.exit = exit
+		})
 		closeAll(files.input)
 		if p.terminal == nil {
 			go discard(files.outputs[0])

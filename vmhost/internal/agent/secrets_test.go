@@ -89,7 +89,7 @@ func TestSecretFileStaysInItsFolder(t *testing.T) {
 }
 
 func TestNamedShellNeitherKeepsNorOverridesSecrets(t *testing.T) {
-	var shell namedShell
+	var all shells
 	for _, step := range []struct {
 		secrets       map[string]string
 		command, want string
@@ -112,9 +112,11 @@ func TestNamedShellNeitherKeepsNorOverridesSecrets(t *testing.T) {
 			Env:   append(flatten(step.secrets), "PATH="+os.Getenv("PATH")),
 			Files: []uintptr{output.Fd(), output.Fd(), output.Fd()},
 		}
+		shell, err := all.begin("user", request)
+		succeed(t, err)
 		keep, err := shell.attach(attributes)
 		succeed(t, err)
-		argv := shellCommandLine(request, "")
+		argv := shell.commandLine(request, "")
 		pid, err := syscall.ForkExec(argv[0], argv, attributes)
 		succeed(t, err)
 		_, err = syscall.Wait4(pid, nil, 0, nil)
@@ -125,7 +127,7 @@ func TestNamedShellNeitherKeepsNorOverridesSecrets(t *testing.T) {
 		if got := strings.TrimSpace(string(printed)); got != step.want {
 			t.Errorf("%s: got %q, want %q", step.command, got, step.want)
 		}
-		if strings.Contains(string(shell.state)+strings.Join(argv, " "), "hidden") {
+		if strings.Contains(shell.shell.state.script()+strings.Join(argv, " "), "hidden") {
 			t.Errorf("%s: a secret is in the state or on the command line", step.command)
 		}
 	}

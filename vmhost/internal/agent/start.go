@@ -42,7 +42,7 @@ type launch struct {
 	Program
 	cwd   string
 	env   map[string]string
-	shell *namedShell // or nil
+	shell *shellCommand // or nil
 }
 
 func (a *Agent) plan(request guest.Start) (*launch, error) {
@@ -63,10 +63,10 @@ func (a *Agent) plan(request guest.Start) (*launch, error) {
 		return l, a.planWatch(l, *request.Watch)
 	}
 	if request.Shell != "" {
-		if l.shell, err = a.namedShell(shellName{user.Name, request.Shell}); err != nil {
+		if l.shell, err = a.shells.begin(user.Name, request); err != nil {
 			return nil, err
 		}
-		l.Argv = shellCommandLine(request, l.cwd)
+		l.Argv = l.shell.commandLine(request, l.cwd)
 	}
 	l.Path, err = findProgram(l.Argv[0], l.cwd, l.env["PATH"])
 	return l, err
@@ -84,14 +84,14 @@ func (a *Agent) launch(request guest.Start, l *launch) (*process, error) {
 		Files: []uintptr{stdio.child[0].Fd(), stdio.child[1].Fd(), stdio.child[2].Fd()},
 		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: request.PTY != nil},
 	}
-	keepState := func(bool) {}
+	keepState := func(bool) string { return "" }
 	removeSecrets, err := a.secrets.addForProcess(request.Key, request.Secrets, l.User)
 	if err == nil && l.shell != nil {
 		keepState, err = l.shell.attach(l.Attributes)
 	}
-	afterExit := func(exited bool) {
+	afterExit := func(exited bool) (notice string) {
 		removeSecrets()
-		keepState(exited)
+		return keepState(exited)
 	}
 	var child Child
 	if err == nil {

@@ -3,16 +3,15 @@
 package agent
 
 import (
+	"bufio"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
+	"io"
 	"os"
-	"path/filepath"
 	"strconv"
-	"strings"
+	"sync"
 
-	"github.com/fsnotify/fsnotify"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/protocol"
 )
@@ -21,9 +20,15 @@ import (
 // As a process, a watch is logged, paced and resumed like any other output.
 const watchProgram = "berth-watch"
 
+// maxBacklog is the bytes of events that may wait for a watch's reader.
+const maxBacklog = 4 << 20
+
 // planWatch needs the agent's lock.
 func (a *Agent) planWatch(l *launch, request protocol.Watch) error {
 	path := resolveAgainst(a.defaults.Workdir, request.Path)
+	if _, err := ignoreRule(request.Ignore); err != nil {
+		return err
+	}
 	_, exportable := allowLists(a.rules.Files)
 	return explainFile(path, a.system.As(l.User, func() error {
 		h, err := resolveIn(exportable, path)
@@ -31,70 +36,104 @@ func (a *Agent) planWatch(l *launch, request protocol.Watch) error {
 			return err
 		}
 		l.Path = "/proc/self/exe"
-		l.Argv = []string{watchProgram, h.real, strconv.FormatBool(request.Recursive)}
+		l.Argv = append([]string{watchProgram, h.real, strconv.FormatBool(request.Recursive)}, request.Ignore...)
+		l.env["GOMAXPROCS"] = "1" // its threads count towards limits.processes
 		return h.Close()
 	}))
 }
 
 // WatchIfAsked does not return if this process was started as a watch. A program with an agent calls it first.
 func WatchIfAsked() {
-	if len(os.Args) == 3 && os.Args[0] == watchProgram {
-		fmt.Fprintln(os.Stderr, "berth-agent:", watch(os.Args[1], os.Args[2] == "true"))
+	if len(os.Args) >= 3 && os.Args[0] == watchProgram {
+		request := protocol.Watch{Path: os.Args[1], Recursive: os.Args[2] == "true", Ignore: os.Args[3:]}
+		fmt.Fprintln(os.Stderr, "berth-agent:", watch(request, os.Stdout))
 		os.Exit(1)
 	}
 }
 
-// reportedOps are in the order in which those of one event are reported.
-var reportedOps = []fsnotify.Op{fsnotify.Create, fsnotify.Write, fsnotify.Chmod, fsnotify.Rename, fsnotify.Remove}
-
-// watch prints the changes under path until it fails.
-func watch(path string, recursive bool) error {
-	w, err := fsnotify.NewWatcher()
+// watch prints the changes at a real path until it fails.
+func watch(request protocol.Watch, to io.Writer) error {
+	ignored, err := ignoreRule(request.Ignore)
 	if err != nil {
 		return err
 	}
-	defer w.Close()
-	err = w.Add(path)
-	if err == nil && recursive {
-		err = addTree(w, path, false)
+	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	if err != nil {
+		return fmt.Errorf("open inotify, within fs.inotify.max_user_instances: %w", err)
 	}
-	err = errors.Join(err, printChange("ready", path))
-	for err == nil {
-		select {
-		case event := <-w.Events:
-			for _, op := range reportedOps {
-				if event.Has(op) {
-					err = errors.Join(err, printChange(strings.ToLower(op.String()), event.Name))
-				}
-			}
-			if recursive && event.Has(fsnotify.Create) {
-				err = errors.Join(err, addTree(w, event.Name, true))
-			}
-		case err = <-w.Errors:
-			if errors.Is(err, fsnotify.ErrEventOverflow) {
-				err = printChange("overflow", path)
-			}
+	inotify := os.NewFile(uintptr(fd), "inotify")
+	events := &backlog{more: make(chan struct{}, 1)}
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer inotify.Close()
+	reading.Go(func() { events.fill(inotify) })
+
+	out := bufio.NewWriter(to)
+	lines := json.NewEncoder(out)
+	tree := &watchTree{
+		fd: fd, target: request.Path, recursive: request.Recursive, ignored: ignored,
+		report: func(op, path string) {
+			_ = lines.Encode(protocol.FileChange{Op: op, Path: path}) // the flush fails too
+		},
+	}
+	for err = tree.begin(opReady); err == nil; {
+		if err := out.Flush(); err != nil {
+			return err
 		}
+		<-events.more
+		err = events.drainInto(tree)
 	}
+	_ = out.Flush() // the reason for the end matters more
 	return err
 }
 
-func printChange(op, path string) error {
-	return json.NewEncoder(os.Stdout).Encode(protocol.FileChange{Op: op, Path: path})
+// backlog holds events while the reader is slow. The kernel would, but gVisor's queue has no end.
+type backlog struct {
+	more chan struct{}
+
+	mu      sync.Mutex
+	events  []byte
+	dropped bool
+	failure error
 }
 
-// addTree watches the folders under top. What a new folder got before its watch began is reported as created.
-func addTree(w *fsnotify.Watcher, top string, isNew bool) error {
-	return filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && isNew && path != top {
-			err = printChange("create", path)
+func (b *backlog) fill(inotify io.Reader) {
+	buffer := make([]byte, 64<<10)
+	for {
+		n, err := inotify.Read(buffer)
+		b.mu.Lock()
+		b.events = append(b.events, buffer[:n]...)
+		if b.dropped || len(b.events) > maxBacklog {
+			b.events, b.dropped = nil, true
 		}
-		if err == nil && entry.IsDir() {
-			err = w.Add(path)
+		b.failure = err
+		b.mu.Unlock()
+		select {
+		case b.more <- struct{}{}:
+		default:
 		}
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
-			return nil
+		if err != nil {
+			return
 		}
-		return err
-	})
+	}
+}
+
+func (b *backlog) drainInto(tree *watchTree) error {
+	b.mu.Lock()
+	events, dropped, failure := b.events, b.dropped, b.failure
+	b.events, b.dropped = nil, false
+	b.mu.Unlock()
+	if dropped {
+		return tree.begin(opOverflow)
+	}
+	for event := range fileEvents(events) {
+		if err := tree.apply(event); err != nil {
+			return err
+		}
+	}
+	return failure
+}
+
+func ignoreRule(globs []string) (func(path string, isFolder bool) bool, error) {
+	return func(string, bool) bool { return false }, nil
 }

@@ -15,6 +15,8 @@ import (
 const (
 	// pipeTimeout is how long a pipe's owner may be away, in time awake, unless the request says.
 	pipeTimeout = 10 * time.Minute
+	// watchPipeTimeout is the same for a watch, which holds nobody's work.
+	watchPipeTimeout = 30 * time.Second
 	// absenceStep is the unit in which that time is counted.
 	absenceStep = time.Second
 	// hangUpGrace is how long a shell gets to end by itself at a hang-up.
@@ -130,9 +132,9 @@ func (p *Process) closePipe() {
 func (p *Process) spent() bool { return p.private && p.Pipe.Closed && !p.running() }
 
 // letsSleep reports whether the process is in the background for the idle rule. An owner that has closed the
-// input waits for the end, and has no way left to wake the session.
+// input waits for the end, and has no way left to wake the session. A watch has no end to wait for.
 func (p *Process) letsSleep() bool {
-	if p.private {
+	if p.private && p.record.Watch == nil {
 		return p.Pipe.Closed || p.record.Background && !p.Input.Closed
 	}
 	return p.record.Background
@@ -168,7 +170,11 @@ func (p *Process) countAbsence() (closed bool) {
 	if p.owners == 0 {
 		p.Pipe.Absent += absenceStep
 	}
-	if p.Pipe.Absent >= cmp.Or(p.Pipe.Timeout.Std(), pipeTimeout) {
+	usual := pipeTimeout
+	if p.record.Watch != nil {
+		usual = watchPipeTimeout
+	}
+	if p.Pipe.Absent >= cmp.Or(p.Pipe.Timeout.Std(), usual) {
 		p.closePipe()
 	}
 	return p.Pipe.Closed

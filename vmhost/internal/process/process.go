@@ -164,7 +164,7 @@ func (p *Process) endedProblem() error {
 }
 
 // await keeps the session awake until done, which runs under the lock, reports true.
-func (p *Process) await(ctx context.Context, done func(State) bool) error {
+func (t *Table) await(ctx context.Context, done func(State) bool) error {
 	var release func()
 	defer func() {
 		if release != nil {
@@ -172,11 +172,11 @@ func (p *Process) await(ctx context.Context, done func(State) bool) error {
 		}
 	}()
 	for {
-		p.mu.Lock()
-		state := p.table.Guest.State()
+		t.Lock.Lock()
+		state := t.Guest.State()
 		finished := done(state)
-		changed := p.mu.Changed()
-		p.mu.Unlock()
+		changed := t.Lock.Changed()
+		t.Lock.Unlock()
 		if finished {
 			return nil
 		}
@@ -192,7 +192,7 @@ func (p *Process) await(ctx context.Context, done func(State) bool) error {
 			release()
 		}
 		var err error
-		if release, err = p.table.Guest.Hold(ctx); err != nil {
+		if release, err = t.Guest.Hold(ctx); err != nil {
 			return err
 		}
 	}
@@ -213,7 +213,7 @@ func (p *Process) Kill(ctx context.Context) (record protocol.Process, err error)
 		p.ClosePipe(ctx)
 	}
 	var wasService bool
-	err = p.await(ctx, func(state State) bool {
+	err = p.table.await(ctx, func(state State) bool {
 		target := p.current()
 		wasService = wasService || target.Service != nil
 		switch {

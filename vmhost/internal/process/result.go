@@ -25,7 +25,7 @@ func (p *Process) keepHead(index int, offset int64, data []byte) {
 // Result keeps the session awake until the process ends, and returns it with up to most bytes of each stream.
 func (p *Process) Result(ctx context.Context, most int) (protocol.Result, error) {
 	var heads [2][]byte
-	err := p.await(ctx, func(State) bool {
+	err := p.table.await(ctx, func(State) bool {
 		heads = p.Heads
 		return !p.running()
 	})

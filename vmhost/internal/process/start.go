@@ -3,6 +3,7 @@ package process
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -20,47 +21,76 @@ const (
 	// maxRecordedCommand is how much of a command its record keeps.
 	maxRecordedCommand = 4096
 	commandTimeout     = 10 * time.Minute
+	// firstIgnoringVersion is that of the first agent whose watches take an ignore list.
+	firstIgnoringVersion = 2
 )
 
 // Start returns the process with the request's id, which must be set, once it has started, and
-// starts it if there is none. Only that wakes the session. If ctx ends first,
-// the process may start all the same.
+// starts it if there is none. Only that wakes the session, and waits for a place among those that run.
+// If ctx ends after it has one, the process may start all the same.
 func (t *Table) Start(ctx context.Context, request protocol.ProcessRequest) (*Process, error) {
 	if err := request.Validate(); err != nil {
 		return nil, err
 	}
+	p, added, err := t.findOrAdd(ctx, request, false)
+	if errors.Is(err, errMustWait) {
+		p, added, err = t.addInTurn(ctx, request)
+	}
+	if err != nil {
+		return nil, err
+	}
+	err = p.awaitStart(ctx)
+	if err == nil && added && request.Restart != "" {
+		t.Guest.StoreServices(ctx)
+	}
+	return p, err
+}
+
+func (t *Table) findOrAdd(
+	ctx context.Context, request protocol.ProcessRequest, isNext bool,
+) (p *Process, added bool, err error) {
 	for held := false; ; held = true {
-		var p *Process
-		var added bool
 		err := t.withList(ctx, request.Generation, func() (err error) {
 			p = t.list.find(request.ID)
-			if state := t.Guest.State(); p == nil && held && state.Reachable {
-				p, err = t.add(ctx, state, request)
-				added = true
+			state := t.Guest.State()
+			if p != nil || !held || !state.Reachable {
+				return nil
 			}
+			if err := checkFits(state, request); err != nil {
+				return err
+			}
+			if t.mustWait(isNext) {
+				return errMustWait
+			}
+			p, err = t.add(ctx, state, request)
+			added = true
 			return err
 		})
-		if err != nil {
-			return nil, err
-		}
-		if p != nil {
-			err := p.awaitStart(ctx)
-			if err == nil && added && request.Restart != "" {
-				t.Guest.StoreServices(ctx)
-			}
-			return p, err
+		if err != nil || p != nil {
+			return p, added, err
 		}
 		release, err := t.Guest.Hold(ctx)
 		if err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		defer release()
 	}
 }
 
+// checkFits refuses what the session's limits or its agent do not allow.
+func checkFits(state State, request protocol.ProcessRequest) error {
+	if most := cmp.Or(state.Record.Limits.CPUSeconds, policy.NoCeiling); request.CPUSeconds > most {
+		return protocol.ErrLimitExceeded.Errorf("cpu_seconds may be at most %d in this session", most)
+	}
+	if request.Watch != nil && len(request.Watch.Ignore) > 0 && state.Conn.Link.AgentVersion < firstIgnoringVersion {
+		return protocol.ErrRestartRequired.Errorf("the session's agent is too old for watch.ignore; restart the session")
+	}
+	return nil
+}
+
 func (p *Process) awaitStart(ctx context.Context) error {
 	var refusal error
-	err := p.await(ctx, func(State) bool {
+	err := p.table.await(ctx, func(State) bool {
 		refusal = p.refusal
 		return p.Start == nil
 	})
@@ -71,13 +101,6 @@ func (p *Process) awaitStart(ctx context.Context) error {
 }
 
 func (t *Table) add(ctx context.Context, state State, request protocol.ProcessRequest) (*Process, error) {
-	limits := state.Record.Limits
-	if len(t.list.live()) >= MaxRunning {
-		return nil, protocol.ErrLimitExceeded.Errorf("the session already runs %d terminals and commands", MaxRunning)
-	}
-	if most := cmp.Or(limits.CPUSeconds, policy.NoCeiling); request.CPUSeconds > most {
-		return nil, protocol.ErrLimitExceeded.Errorf("cpu_seconds may be at most %d in this session", most)
-	}
 	key := t.list.lastKey + 1
 	if err := state.Secrets.AddProcess(key, request.Secrets); err != nil {
 		return nil, err
@@ -85,9 +108,10 @@ func (t *Table) add(ctx context.Context, state State, request protocol.ProcessRe
 	t.list.lastKey = key
 
 	request.Background = request.Background || request.Watch != nil || request.Restart != ""
-	retain := int64(limits.OutputBytes)
+	retain := int64(state.Record.Limits.OutputBytes)
 	logs := [2]*stream.Log{stream.NewLog(request.PTY, retain), stream.NewLog(nil, retain)}
 	p := t.newProcess(key, t.recordStart(ctx, request), firstProgress(key, state, request), logs)
+	p.Start.ShellUsed = t.list.usedShell(request.Shell)
 	p.openPipe(request.Pipe)
 	p.span = t.Audit.Span(ctx, "guest process")
 	t.list.processes = append(t.list.processes, p)

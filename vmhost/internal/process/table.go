@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster/queue"
 	"github.com/berth-sh/berth/vmhost/internal/audit"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/guestconn"
@@ -19,7 +20,7 @@ import (
 
 // Limits on a session's processes that no setting changes.
 const (
-	MaxRunning    = 64
+	MaxRunning    = 128
 	maxEnded      = 1000
 	runningOutput = 256 << 20 // retained by all running streams together
 	endedOutput   = 128 << 20 // and by all ended ones
@@ -68,6 +69,7 @@ type Table struct {
 	// Guarded by Lock.
 	list    *List // nil until loaded
 	lastEnd time.Time
+	line    *queue.Queue // the starts that wait; made once, by mustWait
 }
 
 // Find returns the process with the id, unless generation is neither zero nor the session's.
@@ -224,6 +226,12 @@ func (l *List) find(id string) *Process {
 		}
 	}
 	return nil
+}
+
+// usedShell reports whether a command has been started in a shell of that name, on this machine or an earlier one.
+func (l *List) usedShell(name string) bool {
+	ranInIt := func(p *Process) bool { return p.record.Shell == name && p.Start == nil }
+	return name != "" && slices.ContainsFunc(l.processes, ranInIt)
 }
 
 func (l *List) remove(gone *Process) {

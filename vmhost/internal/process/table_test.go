@@ -30,12 +30,13 @@ func must(t *testing.T, err error) {
 type cat struct {
 	mu      sync.Mutex
 	printed map[guest.Key]int64
+	endless bool // no process exits
 }
 
 func (c *cat) serve(request guest.Request, stream *guest.Stream) {
 	if request.Follow == nil {
 		var reply guest.Reply
-		if request.Start.Command == "missing" {
+		if request.Start != nil && request.Start.Command == "missing" {
 			reply.Code = protocol.ErrStartFailed
 		}
 		_ = stream.SendJSON(guest.KindJSON, reply)
@@ -59,7 +60,9 @@ func (c *cat) serve(request guest.Request, stream *guest.Stream) {
 				_ = stream.Send(fresh)
 			}
 		case guest.KindCloseInput:
-			_ = stream.SendJSON(guest.KindExit, guest.Exit{})
+			if !c.endless {
+				_ = stream.SendJSON(guest.KindExit, guest.Exit{})
+			}
 		}
 	}
 }

@@ -233,15 +233,15 @@ test("a watcher sends neither input nor sizes", async () => {
   expect(peer.heard()).toEqual([{ type: "attach", channel: 1, id: "main", screen: true, credit: 256 * KiB }]);
 });
 
-test("channels count up, and 64 may be open", async () => {
+test("channels count up, and the attachment after 256 waits for one", async () => {
   const [socket, peer] = await dial();
   peer.hello();
-  const attachments = Array.from({ length: 64 }, () => socket.attach("main"));
-  expect(() => socket.attach("main")).toThrow(expect.objectContaining({ code: "limit_exceeded" }));
+  const attachments = Array.from({ length: 256 }, () => socket.attach("main"));
+  socket.attach("next");
+  expect(peer.heard()).toHaveLength(256);
   attachments[0].detach();
-  socket.attach("main");
   expect(peer.heard().slice(-2)).toMatchObject([
     { type: "detach", channel: 1 },
-    { type: "attach", channel: 65 },
+    { type: "attach", channel: 257, id: "next" },
   ]);
 });

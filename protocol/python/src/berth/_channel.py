@@ -77,7 +77,8 @@ class Channel:
         self._request = request  # None if the process exists
         self._window = window
         self._screen = screen
-        self._writer = _codec.random_name("w")
+        pipe = (request or {}).get("pipe") or {}
+        self._writer: str = pipe.get("writer") or _codec.random_name("w")
         self._refusals = 0
 
         self.wire = Wire()

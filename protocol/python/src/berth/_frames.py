@@ -12,7 +12,7 @@ MAX_SERVER_FRAME = (4 << 20) + 1024
 MAX_DATA = 64 << 10
 INPUT_WINDOW = 128 << 10
 MAX_CREDIT = 16 << 20
-MAX_CHANNELS = 64
+MAX_CHANNELS = 256
 
 # A text frame's JSON object, or a binary frame's type, channel, offset and data.
 Frame = dict[str, Any]

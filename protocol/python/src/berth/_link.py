@@ -140,7 +140,7 @@ class Link:
                 del self._channels[number]
                 frames.append({"type": "detach", "channel": number})
         for channel in shared.channels:
-            if not channel.wire.number:
+            if not channel.wire.number and len(self._channels) < _frames.MAX_CHANNELS:
                 self._last_number += 1
                 self._channels[self._last_number] = channel
                 frames.append(channel.opening(self._last_number, shared.session.generation, shared.read_only))

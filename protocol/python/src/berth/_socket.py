@@ -20,6 +20,9 @@ from .errors import APIError, BerthError, ClosedError, ProtocolError, refusal
 
 # How long a connection must last for the server's refusal of it to start the back-off afresh.
 _STEADY_AFTER = 10.0
+# How many attachments may wait for a channel, and for how many seconds.
+_MAX_WAITING = 1024
+_CHANNEL_PATIENCE = 120.0
 
 
 class AsyncSocket:
@@ -98,10 +101,19 @@ class AsyncSocket:
             channel.size, channel.size_wanted = checked_size(*size), not passive
         return await self._open(channel)
 
-    async def watch(self, path: str, *, recursive: bool = False) -> AsyncWatcher:
-        """Returns once every later change to files under the path will be reported."""
-        attachment = await self.start(watch={"path": path, "recursive": recursive}, background=True)
-        watcher = AsyncWatcher(attachment, AsyncProcesses(self._shared.gateway, self._id))
+    async def watch(self, path: str, *, recursive: bool = False, ignore: Sequence[str] = ()) -> AsyncWatcher:
+        """Returns once every later change to files under the path will be reported.
+
+        The globs of ignore are as in a .gitignore in the path.
+        """
+        request: params.Watch = {"path": path, "recursive": recursive}
+        if ignore:
+            request["ignore"] = [ignore] if isinstance(ignore, str) else list(ignore)
+
+        async def start() -> AsyncAttachment:
+            return await self.start(watch=request, background=True, pipe={"writer": _codec.random_name("w")})
+
+        watcher = AsyncWatcher(await start(), start, AsyncProcesses(self._shared.gateway, self._id))
         try:
             await watcher.receive()  # "ready"
         except BaseException:
@@ -122,19 +134,27 @@ class AsyncSocket:
         shared = self._shared
         if shared.ended:
             raise shared.ended
-        if len(shared.channels) >= _frames.MAX_CHANNELS:
-            raise refusal(422, "limit_exceeded", f"a socket carries at most {_frames.MAX_CHANNELS} attachments at once")
+        if len(shared.channels) >= _frames.MAX_CHANNELS + _MAX_WAITING:
+            raise _crowded(f"{_MAX_WAITING} more wait")
         shared.channels.append(channel)
         shared.notify()
+        patience = asyncio.get_running_loop().call_later(_CHANNEL_PATIENCE, self._end_if_waiting, channel)
         try:
             await shared.until(lambda: channel.process or channel.ended)
         except BaseException:
             channel.end(ClosedError("the start was cancelled"))
             shared.notify()
             raise
+        finally:
+            patience.cancel()
         if channel.ended and not channel.process:
             raise channel.ended
         return AsyncAttachment(shared, channel)
+
+    def _end_if_waiting(self, channel: Channel) -> None:
+        if channel in self._shared.channels[_frames.MAX_CHANNELS :]:
+            channel.end(_crowded(f"none came free in {_CHANNEL_PATIENCE:g} s"))
+            self._shared.notify()
 
     async def _begin(self) -> None:
         link = await _retry.retry(self._shared.gateway.tokens, _retry.ATTEMPTS, self._dial)
@@ -185,6 +205,10 @@ class AsyncSocket:
         for channel in shared.channels:
             channel.end(shared.ended)
         shared.notify()
+
+
+def _crowded(how: str) -> APIError:
+    return refusal(422, "limit_exceeded", f"a socket carries {_frames.MAX_CHANNELS} attachments at once, and {how}")
 
 
 def _channel(

@@ -1,0 +1,68 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster/queue"
+)
+
+// How many starts may wait for a running process to end, and for how long.
+const (
+	maxWaiting    = 1024
+	startPatience = 2 * time.Minute
+)
+
+// errMustWait says that the table is full, or that other starts came first.
+var errMustWait = errors.New("the start must wait for its turn")
+
+const tableFull = "the session already runs %d terminals, commands and watches, and "
+
+var (
+	errLineFull = protocol.ErrLimitExceeded.Errorf(tableFull+"%d more wait", MaxRunning, maxWaiting)
+	errNoneEnds = protocol.ErrLimitExceeded.Errorf(
+		tableFull+"no place came free in %s; kill some", MaxRunning, startPatience)
+)
+
+// newLine has one place, for the start that is next. The list counts the processes, since it outlives the host.
+func newLine() *queue.Queue {
+	return queue.New(queue.Limit{Places: 1, Waiting: maxWaiting - 1, Patience: startPatience})
+}
+
+// mustWait needs the lock.
+func (t *Table) mustWait(isNext bool) bool {
+	if t.line == nil {
+		t.line = newLine()
+	}
+	return t.list.full() || !isNext && t.line.Len() > 0
+}
+
+func (l *List) full() bool { return len(l.live()) >= MaxRunning }
+
+// addInTurn follows [errMustWait]. It keeps the session awake as a wait for a result does, and so holds up no pause.
+func (t *Table) addInTurn(ctx context.Context, request protocol.ProcessRequest) (p *Process, added bool, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, startPatience, errNoneEnds)
+	defer cancel()
+	leave, err := t.line.Enter(ctx)
+	if err != nil && ctx.Err() == nil {
+		return nil, false, errLineFull
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	defer leave()
+	for {
+		err := t.await(ctx, func(State) bool {
+			return t.list == nil || !t.list.full() || t.list.find(request.ID) != nil
+		})
+		if err != nil {
+			return nil, false, err
+		}
+		p, added, err = t.findOrAdd(ctx, request, true)
+		if !errors.Is(err, errMustWait) {
+			return p, added, err
+		}
+	}
+}
