@@ -1,7 +1,6 @@
 package fast
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -92,44 +91,42 @@ func TestWatchOfEverySDKIsTiedToItsClientAndOutlastsAHangUp(t *testing.T) {
 
 func TestBuildsPastAHostsPlacesWaitTheirTurn(t *testing.T) {
 	t.Parallel()
-	u := newUp(t)
-	var builds errgroup.Group
+	c := newCluster(t)
+	bucket := c.FaultyBucket(t)
+	s, _ := c.Gateway(t)
+	c.VMHost(t, "only")
+	// No build can end before one has said that it waits.
 	waiting := make(chan struct{})
-	tell := sync.OnceFunc(func() { close(waiting) })
-	running := make(chan func(), 2)
-	for i := range cap(running) {
-		builds.Go(func() error {
-			ctx, stop := context.WithCancel(Bounded(t))
-			defer stop()
-			began := sync.OnceFunc(func() { running <- stop })
-			recipe := protocol.Recipe{Dockerfile: "FROM default\nRUN echo began; sleep 1000"}
-			options := client.BuildOptions{Progress: func(e protocol.BuildEvent) {
-				if strings.Contains(e.Output, "began") {
-					began()
-				}
-			}}
-			_, err := u.Client.BuildTemplate(ctx, fmt.Sprint("slow", i), recipe, options)
-			began()
-			if ctx.Err() != nil {
-				return nil
-			}
-			return err
-		})
-	}
-	stopFirst, stopSecond := <-running, <-running
-	builds.Go(func() error {
-		defer tell()
-		options := client.BuildOptions{Progress: func(e protocol.BuildEvent) {
-			if strings.Contains(e.Step, "waiting") {
-				tell()
-			}
-		}}
-		return Failure(u.Client.BuildTemplate(Bounded(t), "third", protocol.Recipe{Dockerfile: "FROM default"}, options))
+	proceed := sync.OnceFunc(func() { close(waiting) })
+	defer proceed()
+	bucket.OnWrite("templates/record", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		<-waiting
+		server.ServeHTTP(w, r)
 	})
-	<-waiting
-	stopFirst()
-	stopSecond()
-	Must(t, builds.Wait())
+	storing := make(chan struct{}, 3)
+	options := client.BuildOptions{Progress: func(e protocol.BuildEvent) {
+		if strings.HasPrefix(e.Step, "storing") {
+			storing <- struct{}{}
+		} else if strings.HasPrefix(e.Step, "waiting") {
+			proceed()
+		}
+	}}
+	ended := make(chan error, cap(storing))
+	for i := range cap(storing) {
+		go func() {
+			recipe := protocol.Recipe{Dockerfile: "FROM default"}
+			ended <- Failure(s.Client.BuildTemplate(Bounded(t), fmt.Sprint("t", i), recipe, options))
+		}()
+		select {
+		case <-storing:
+		case err := <-ended:
+			Must(t, err)
+			ended <- nil
+		}
+	}
+	for range cap(storing) {
+		Must(t, <-ended)
+	}
 }
 
 func TestWatchOutlastsACutAndAMove(t *testing.T) {
@@ -137,7 +134,7 @@ func TestWatchOutlastsACutAndAMove(t *testing.T) {
 	c := newCluster(t)
 	s, _ := c.Gateway(t)
 	c.VMHost(t, "first")
-	b := s.NewBox(t, protocol.CreateRequest{})
+	b := s.LastingBox(t, protocol.CreateRequest{})
 	url, cutURL := Cuttable(t, s.URL)
 	cuttable, err := client.New(url, s.Admin)
 	Must(t, err)

@@ -33,7 +33,7 @@ async def watch(session, socket):
 
 async def main():
     async with berth.AsyncClient() as client:
-        session = client.session(os.environ["SESSION"])
+        session = await client.get(os.environ["SESSION"])
         async with await session.connect() as socket:
             await {"channels": channels, "watch": watch}[sys.argv[1]](session, socket)
 
