@@ -39,6 +39,7 @@ type Agent struct {
 	// explaining guards the refusals of every process.
 	explaining sync.Mutex
 	shells     shells
+	fileLocks  fileLocks
 
 	mu        sync.Mutex
 	processes map[guest.Key]*process
