@@ -8,12 +8,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/filetree"
 )
 
 // watchProgram is the name under which the agent starts itself to watch files.
@@ -26,19 +29,18 @@ const maxBacklog = 4 << 20
 // planWatch needs the agent's lock.
 func (a *Agent) planWatch(l *launch, request protocol.Watch) error {
 	path := resolveAgainst(a.defaults.Workdir, request.Path)
-	if _, err := ignoreRule(request.Ignore); err != nil {
-		return err
-	}
 	_, exportable := allowLists(a.rules.Files)
 	return explainFile(path, a.system.As(l.User, func() error {
 		h, err := resolveIn(exportable, path)
 		if err != nil {
 			return err
 		}
+		defer h.Close()
 		l.Path = "/proc/self/exe"
 		l.Argv = append([]string{watchProgram, h.real, strconv.FormatBool(request.Recursive)}, request.Ignore...)
 		l.env["GOMAXPROCS"] = "1" // its threads count towards limits.processes
-		return h.Close()
+		_, err = ignoreRule(request.Ignore)
+		return err
 	}))
 }
 
@@ -134,6 +136,22 @@ func (b *backlog) drainInto(tree *watchTree) error {
 	return failure
 }
 
-func ignoreRule(globs []string) (func(path string, isFolder bool) bool, error) {
-	return func(string, bool) bool { return false }, nil
+// ignoreRule lets the last glob that matches a path decide. One that starts with "!" takes the path back in.
+func ignoreRule(texts []string) (func(path string, isFolder bool) bool, error) {
+	globs := make([]filetree.Globs, len(texts))
+	for i, text := range texts {
+		var err error
+		globs[i], err = filetree.ParseGlobs("watch.ignore", []string{strings.TrimPrefix(text, "!")})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return func(path string, isFolder bool) bool {
+		for i, glob := range slices.Backward(globs) {
+			if glob.Match(path, isFolder) {
+				return !strings.HasPrefix(texts[i], "!")
+			}
+		}
+		return false
+	}, nil
 }

@@ -4,6 +4,7 @@ package agent
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -114,6 +115,22 @@ func TestRecursiveWatchFollowsFoldersThatMove(t *testing.T) {
 
 	succeed(t, w.apply(fileEvent{watch: -1, mask: unix.IN_Q_OVERFLOW}))
 	w.want("echo >> d/x/f", "overflow d, write d/x/f")
+}
+
+func TestIgnoredPathsAreNeitherReportedNorWatched(t *testing.T) {
+	ignore := []string{"node_modules/", "*.{log,tmp}", "!keep.log", "/build"}
+	w := newWatched(t, "mkdir -p d/node_modules/a d/src", protocol.Watch{Path: "d", Recursive: true, Ignore: ignore})
+	watches := len(w.folders)
+	w.want("cd d; mkdir -p build/a src/node_modules/b; touch node_modules/a/f a.log src/b.tmp", "")
+	if want := strings.Count(w.top, "/") + 3; watches != want || len(w.folders) != want { // those above, d and src
+		t.Errorf("there were %d watches and are %d, want %d", watches, len(w.folders), want)
+	}
+	w.want(": > d/src/keep.log; mkdir d/src/build", "create d/src/keep.log, create d/src/build")
+	w.want("mv d/a.log d/a.txt", "create d/a.txt")
+
+	if _, err := ignoreRule([]string{"[a"}); !errors.Is(err, protocol.ErrInvalidRequest) {
+		t.Errorf("a broken glob: %v", err)
+	}
 }
 
 func TestWatchThatFallsBehindSaysSoAndGoesOn(t *testing.T) {
