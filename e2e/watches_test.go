@@ -123,7 +123,9 @@ func TestCommandsPastTheRunningOnesWait(t *testing.T) {
 	var all errgroup.Group
 	for i := range commands {
 		request := Job{ID: fmt.Sprint("p", i), Command: fmt.Sprint("[ -e open ] || : < gate; echo ", i)}
-		request.Shell = request.ID
+		if i < 40 {
+			request.Shell = request.ID
+		}
 		all.Go(func() error {
 			a, err := socket.Start(t.Context(), request, client.AttachOptions{})
 			for err == nil {

@@ -113,10 +113,15 @@ func (p *Process) ensureStarted(c *guestconn.Conn) (started, again bool) {
 	if start == nil {
 		return true, false
 	}
+	endTurn, linked := p.table.takeStartTurn(c)
+	if !linked {
+		return false, false
+	}
 	began := time.Now()
 	stopWatchdog := c.HungAfter(p.table.HangTimeout - p.startWaited)
 	_, err := c.Link.Call(c.Context(), guest.Request{Start: start})
 	stopWatchdog()
+	endTurn()
 	p.startWaited += time.Since(began)
 	linkFailed := errors.Is(err, guest.ErrLinkLost) || errors.Is(err, guest.ErrGarbled)
 	if linkFailed || err != nil && c.Context().Err() != nil {

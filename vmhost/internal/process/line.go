@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster/queue"
+	"github.com/berth-sh/berth/vmhost/internal/guestconn"
 )
 
 // How many starts may wait for a running process to end, and for how long.
@@ -14,6 +15,10 @@ const (
 	maxWaiting    = 1024
 	startPatience = 2 * time.Minute
 )
+
+// maxStarting bounds the starts that the agent is asked for at once. It answers them one by one, and
+// other requests in between: behind a whole burst, a slow guest would seem to have hung.
+const maxStarting = 4
 
 // errMustWait says that the table is full, or that other starts came first.
 var errMustWait = errors.New("the start must wait for its turn")
@@ -64,5 +69,21 @@ func (t *Table) addInTurn(ctx context.Context, request protocol.ProcessRequest) 
 		if !errors.Is(err, errMustWait) {
 			return p, added, err
 		}
+	}
+}
+
+// takeStartTurn waits until the agent may be asked for a start. It reports false if the link ends first.
+func (t *Table) takeStartTurn(c *guestconn.Conn) (end func(), linked bool) {
+	t.Lock.Lock()
+	if t.starting == nil {
+		t.starting = make(chan struct{}, maxStarting)
+	}
+	starting := t.starting
+	t.Lock.Unlock()
+	select {
+	case starting <- struct{}{}:
+		return func() { <-starting }, true
+	case <-c.Link.Done():
+		return nil, false
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -56,6 +58,31 @@ func TestStartsWaitInOrderWithinBounds(t *testing.T) {
 		}
 		if err := <-second; !errors.Is(err, protocol.ErrLimitExceeded) || time.Since(began) != startPatience {
 			t.Errorf("with no end in sight: %v, after %s", err, time.Since(began))
+		}
+	})
+}
+
+func TestBurstOfStartsDoesNotPassForAHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		agent, oneByOne := newCat(), make(chan struct{}, 1)
+		agent.starting = func() {
+			oneByOne <- struct{}{}
+			time.Sleep(time.Second)
+			<-oneByOne
+		}
+		table, conn := newTable(t, agent, nil)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		context.AfterFunc(conn.Context(), cancel)
+		var starts errgroup.Group
+		for i := range MaxRunning {
+			starts.Go(func() error {
+				_, err := table.Start(ctx, catRequest(fmt.Sprint("p", i)))
+				return err
+			})
+		}
+		if err := starts.Wait(); err != nil {
+			t.Errorf("%v; hung: %v", err, conn.Hung())
 		}
 	})
 }

@@ -67,9 +67,10 @@ type Table struct {
 	unsealed atomic.Pointer[chan struct{}] // nil unless the table is sealed; closed when it is no more
 
 	// Guarded by Lock.
-	list    *List // nil until loaded
-	lastEnd time.Time
-	line    *queue.Queue // the starts that wait; made once, by mustWait
+	list     *List // nil until loaded
+	lastEnd  time.Time
+	starting chan struct{} // has an element for each start that the agent is answering; made by takeStartTurn
+	line     *queue.Queue  // the starts that wait; made once, by mustWait
 }
 
 // Find returns the process with the id, unless generation is neither zero nor the session's.

@@ -31,11 +31,16 @@ type cat struct {
 	mu      sync.Mutex
 	printed map[guest.Key]int64
 	endless bool // no process exits
+	// starting, unless nil, is called for each start.
+	starting func()
 }
 
 func (c *cat) serve(request guest.Request, stream *guest.Stream) {
 	if request.Follow == nil {
 		var reply guest.Reply
+		if request.Start != nil && c.starting != nil {
+			c.starting()
+		}
 		if request.Start != nil && request.Start.Command == "missing" {
 			reply.Code = protocol.ErrStartFailed
 		}
