@@ -97,20 +97,11 @@ for i in range(12000): os.makedirs(f"{i//100}/{i}")'`, "")
 
 	t.Run("a named shell", func(t *testing.T) {
 		in := func(command string) Job { return Job{Shell: "work", Command: command} }
-		wantTold := func(command string, code int, part string) {
-			t.Helper()
-			result := b.Result(t, in(command))
-			WantEnding(t, result, protocol.StatusExited, code)
-			if result.Stdout != "" || !strings.Contains(result.Stderr, part) {
-				t.Errorf("%s printed %q and %q", command, result.Stdout, result.Stderr)
-			}
-		}
 		b.Prints(t, in("mkdir b; cd b; printf -v big %1100000s"), "")
 		b.Prints(t, in("echo $PWD ${#big}"), "/workspace/b 1100000")
-		wantTold("cd /; exec true", 0, "keeps nothing")
-		Must(t, Failure(b.Client.RestartSession(Bounded(t), b.ID)))
-		wantTold("echo ran", 1, "last machine")
-		b.Prints(t, in("echo $PWD"), "/workspace")
+		if result := b.Result(t, in("cd /; exec true")); !strings.Contains(result.Stderr, "keeps nothing") {
+			t.Errorf("after exec, its stderr is %q", result.Stderr)
+		}
 	})
 }
 

@@ -159,3 +159,17 @@ func TestWatchOutlastsACutAndAMove(t *testing.T) {
 	s.AwaitSession(t, b.ID, "has left its host", func(session *protocol.Session) bool { return session.Host != "first" })
 	wantWrite("a move")
 }
+
+func TestNamedShellSaysThatARestartTookItsState(t *testing.T) {
+	t.Parallel()
+	b := newUp(t).NewBox(t, protocol.CreateRequest{})
+	b.Prints(t, Job{Shell: "work", Command: "mkdir b; cd b"}, "")
+	Must(t, Failure(b.Client.RestartSession(Bounded(t), b.ID)))
+	result := b.Result(t, Job{Shell: "work", Command: "echo ran"})
+	WantEnding(t, result, protocol.StatusExited, 1)
+	if result.Stdout != "" || !strings.Contains(result.Stderr, "last machine") {
+		t.Errorf("it printed %q and %q", result.Stdout, result.Stderr)
+	}
+	b.Prints(t, Job{Shell: "work", Command: "echo $PWD"}, "/workspace")
+	b.Prints(t, Job{Shell: "new", Command: "echo $PWD"}, "/workspace")
+}

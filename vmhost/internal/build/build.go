@@ -53,7 +53,7 @@ type Builder struct {
 
 // New returns a builder that runs steps in the host's sessions.
 func New(host *host.Host, library *template.Library) *Builder {
-	limit := queue.Limit{What: "a vmhost's builds", Places: maxBuilds, Waiting: maxWaitingBuilds, Patience: buildPatience}
+	limit := queue.Limit{What: "builds", Places: maxBuilds, Waiting: maxWaitingBuilds, Patience: buildPatience}
 	return &Builder{host: host, library: library, turns: queue.New(limit)}
 }
 

@@ -106,8 +106,10 @@ func TestPipedWatchLetsTheSessionSleepAndEndsWithItsOwner(t *testing.T) {
 			}
 			return p.Pipe.Closed
 		}
-		if closedAfter(watchPipeTimeout*2/3) || closedAfter(watchPipeTimeout*2/3) {
-			t.Error("short cuts ended the watch")
+		for range 2 {
+			if closedAfter(watchPipeTimeout * 2 / 3) {
+				t.Error("short cuts ended the watch")
+			}
 		}
 		if !closedAfter(watchPipeTimeout) {
 			t.Error("the watch outlives its owner")

@@ -83,7 +83,7 @@ func checkFits(state State, request protocol.ProcessRequest) error {
 		return protocol.ErrLimitExceeded.Errorf("cpu_seconds may be at most %d in this session", most)
 	}
 	if request.Watch != nil && len(request.Watch.Ignore) > 0 && state.Conn.Link.AgentVersion < firstIgnoringVersion {
-		return protocol.ErrRestartRequired.Errorf("the session's agent is too old for watch.ignore; restart the session")
+		return protocol.ErrRestartRequired.Errorf("the session's agent is too old for watch.ignore; restart it")
 	}
 	return nil
 }
