@@ -156,7 +156,7 @@ func TestWatchOutlastsACutAndAMove(t *testing.T) {
 
 	c.VMHost(t, "second")
 	Must(t, Failure(s.ClientFor(t, s.Token(t, "--scope", "operator")).DrainHost(Bounded(t), "first")))
-	s.AwaitSession(t, b.ID, "has left its host", func(session *protocol.Session) bool { return session.Host != "first" })
+	s.AwaitSession(t, b.ID, "has left its host", func(now *protocol.Session) bool { return now.Host != "first" })
 	wantWrite("a move")
 }
 
