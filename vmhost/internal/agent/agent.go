@@ -38,12 +38,12 @@ type Agent struct {
 	requested atomic.Uint64
 	// explaining guards the refusals of every process.
 	explaining sync.Mutex
+	shells     shells
 	fileLocks  fileLocks
 
 	mu        sync.Mutex
 	processes map[guest.Key]*process
 	rules     guest.Rules
-	shells    map[shellName]*namedShell
 }
 
 // New returns an agent that serves the setup's sockets until their owner closes them.
@@ -55,7 +55,7 @@ func New(setup Setup) (*Agent, error) {
 	a := &Agent{
 		system: setup.System, defaults: setup.Defaults,
 		secrets: secrets, journal: openJournal(setup.Workspace),
-		processes: map[guest.Key]*process{}, shells: map[shellName]*namedShell{},
+		processes: map[guest.Key]*process{},
 	}
 	if !setup.InterceptedApart {
 		a.ownListeners = len(setup.Intercepted)
