@@ -111,7 +111,11 @@ def use_session(box):
     files.mkdir("a", mode=0o700)
     files.remove("a", recursive=True)
     files.write_archive("a", files.read_archive("b"))
-    list(files.list())
+    files.edit("a", "old", "new", if_version="0" * 64)
+    files.search("a", regex=True, ignore_case=True, glob="b", exclude="c", context=1, limit=1, cursor="d")
+    for entries in files.list(depth=2), files.find("a", exclude="b"):
+        with pytest.raises(berth.IncompleteError):
+            list(entries)
 
 
 def test_every_route_has_a_method(spec):

@@ -16,6 +16,7 @@ import httpx
 from typing_extensions import Unpack
 from . import _loop, events, models, params
 from ._content import Content
+from ._files import FilePath, Globs, Mode, Versioned
 from ._callback import Progress, TokenSource
 '''
 

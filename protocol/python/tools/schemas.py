@@ -17,8 +17,11 @@ OPTIONS = {
 }
 OTHER_PARAMS = ["RegistryCredentials"]
 
-# An absent list is an empty one, except in these.
-ABSENT_IS_NOT_EMPTY = {"FilePolicy", "AllowList"}
+# An absent list is an empty one, except in these, or of these.
+ABSENT_IS_NOT_EMPTY = {"FilePolicy", "AllowList", "Isolation"}
+
+# The fields of requests that are paths in the guest, or lists of them.
+PATHS = {"cwd", "path", "workdir", "to", "writable", "exportable"}
 
 MODELS = '''"""What the API answers with. A field that the server left out is None, False or empty."""
 from __future__ import annotations
@@ -29,6 +32,7 @@ from typing import Literal
 
 PARAMS = '''"""What the API takes. A duration is a timedelta, a number of seconds or text such as "1h30m"."""
 from __future__ import annotations
+import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Literal
@@ -36,6 +40,8 @@ from typing_extensions import Required, TypedDict
 from . import models
 
 Duration = timedelta | float | str
+Path = str | os.PathLike[str]
+Command = str | Sequence[Path]
 '''
 
 
@@ -104,7 +110,7 @@ class Types:
         kind = self.schemas.get(target(schema), schema)
         if kind.get("type") == "boolean":
             return " = False"
-        if kind.get("type") == "array" and not {owner, target(schema)} & ABSENT_IS_NOT_EMPTY:
+        if kind.get("type") == "array" and not {owner, target(schema), target(kind["items"])} & ABSENT_IS_NOT_EMPTY:
             return " = field(default_factory=list)"
         if kind.get("additionalProperties"):
             return " = field(default_factory=dict)"
@@ -133,6 +139,7 @@ class Types:
             for key, field in schema["properties"].items():
                 if key not in left_out:
                     hint = self.hint(field, True)
+                    hint = hint.replace("str", "Path") if key in PATHS else hint
                     hint = f"Required[{hint}]" if key in schema.get("required", []) else hint
                     lines += [f"    {attribute(key)}: {hint}", *docstring(field)]
         return "\n".join(lines)

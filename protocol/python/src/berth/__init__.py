@@ -27,7 +27,7 @@ from ._blocking import (
 )
 from ._client import AsyncClient
 from ._collections import AsyncHosts, AsyncSnapshots, AsyncTenants, AsyncVolumes
-from ._files import AsyncFiles
+from ._files import AsyncFiles, Versioned
 from ._port import AsyncPort
 from ._processes import AsyncProcesses
 from ._session import AsyncSession
@@ -43,6 +43,7 @@ from .errors import (
     ConflictError,
     ForbiddenError,
     GoneError,
+    IncompleteError,
     InvalidRequestError,
     NotFoundError,
     PlatformError,
@@ -58,7 +59,7 @@ __all__ = [
     "AsyncProcesses", "AsyncSession", "AsyncSnapshots", "AsyncSocket", "AsyncTemplates", "AsyncTenants",
     "AsyncVolumes", "AsyncWatcher", "Attachment", "AuthenticationError", "BerthError", "Client", "ClosedError",
     "CommandError", "ConflictError", "Event", "EventStream", "Exit", "Files", "ForbiddenError", "Gap", "GoneError",
-    "Hosts", "InvalidRequestError", "NotFoundError", "Output", "PlatformError", "Port", "Position", "Processes",
-    "ProtocolError", "QuotaError", "Resized", "Screen", "Session", "Snapshots", "Socket", "Templates", "Tenants",
-    "TransportError", "UnavailableError", "Volumes", "Watcher", "models", "params",
+    "Hosts", "IncompleteError", "InvalidRequestError", "NotFoundError", "Output", "PlatformError", "Port", "Position",
+    "Processes", "ProtocolError", "QuotaError", "Resized", "Screen", "Session", "Snapshots", "Socket", "Templates",
+    "Tenants", "TransportError", "UnavailableError", "Versioned", "Volumes", "Watcher", "models", "params",
 ]  # fmt: skip

@@ -18,7 +18,7 @@ from ._callback import Progress, TokenSource
 from ._client import AsyncClient
 from ._collections import AsyncHosts, AsyncSnapshots, AsyncTenants, AsyncVolumes
 from ._content import Content
-from ._files import AsyncFiles
+from ._files import AsyncFiles, FilePath, Globs, Mode, Versioned
 from ._port import AsyncPort
 from ._processes import AsyncProcesses
 from ._session import AsyncSession
@@ -153,7 +153,10 @@ class Client:
         return Hosts(self._inner.hosts)
 
     def create(self, *, idempotency_key: str | None = None, **options: Unpack[params.CreateOptions]) -> Session:
-        """Returns a new session once a command can run in it. One call, or one key, makes at most one session."""
+        """Returns a new session once a command can run in it. One call, or one key, makes at most one session.
+
+        A key may return a session that an earlier call made and still uses, so no with block deletes that one.
+        """
         return Session(_loop.call(self._inner.create(idempotency_key=idempotency_key, **options)))
 
     def get(self, session_id: str) -> Session:
@@ -263,7 +266,7 @@ class Hosts:
 
 
 class Files:
-    """The files of a session. A relative path starts at /workspace."""
+    """The files of a session. A relative path starts at /workspace, and ~ is the user's home."""
 
     def __init__(self, inner: AsyncFiles) -> None:
         self._inner = inner
@@ -272,57 +275,137 @@ class Files:
         """Returns the same files with the permissions of another user of the guest."""
         return Files(self._inner.as_user(user))
 
-    def stream(self, path: str, *, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
+    def stream(self, path: FilePath, *, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
         """Yields a file in pieces. A negative offset reads that many last bytes."""
         return _loop.iterate(self._inner.stream(path, offset=offset, length=length))
 
-    def read(self, path: str, *, offset: int = 0, length: int | None = None) -> bytes:
+    def read(self, path: FilePath, *, offset: int = 0, length: int | None = None) -> bytes:
         """Returns up to 64 MiB of a file. For more, use stream or download."""
         return _loop.call(self._inner.read(path, offset=offset, length=length))
 
-    def read_text(self, path: str, encoding: str = "utf-8-sig") -> str:
+    def read_text(self, path: FilePath, encoding: str = "utf-8-sig") -> str:
         return _loop.call(self._inner.read_text(path, encoding))
 
-    def write(self, path: str, content: Content, *, mode: int | None = None) -> models.FileInfo:
+    def read_versioned(self, path: FilePath) -> Versioned:
+        """Returns up to 64 MiB, and the version with which a write or an edit can make sure that it is unchanged."""
+        return _loop.call(self._inner.read_versioned(path))
+
+    def write(
+        self,
+        path: FilePath,
+        content: Content,
+        *,
+        mode: Mode | None = None,
+        if_version: str | None = None,
+        if_absent: bool = False,
+    ) -> models.FileInfo:
         """Replaces a file, whole or not at all, and makes its folders.
 
         The content is text, bytes, a binary file or an iterable of bytes. It is retried only if it can be read again.
+        Unless the file has if_version, or with if_absent does not exist, the code is file_changed. That is not retried.
         """
-        return _loop.call(self._inner.write(path, content, mode=mode))
+        return _loop.call(self._inner.write(path, content, mode=mode, if_version=if_version, if_absent=if_absent))
 
-    def upload(self, local: str | os.PathLike[str], path: str, *, mode: int | None = None) -> models.FileInfo:
+    def edit(self, path: FilePath, old: str, new: str, *, if_version: str | None = None) -> models.FileInfo:
+        """Replaces exact text. Unless that occurs once, the code is no_match or many_matches. It is never retried."""
+        return _loop.call(self._inner.edit(path, old, new, if_version=if_version))
+
+    def upload(self, local: str | os.PathLike[str], path: FilePath, *, mode: Mode | None = None) -> models.FileInfo:
         """Streams a file of this machine into the session."""
         return _loop.call(self._inner.upload(local, path, mode=mode))
 
-    def download(self, path: str, local: str | os.PathLike[str]) -> None:
-        """Streams a file to this machine. The local file is replaced only once all has come."""
+    def download(self, path: FilePath, local: str | os.PathLike[str]) -> None:
+        """Streams a file to this machine. The local file is replaced only once all has come, and keeps its mode."""
         _loop.call(self._inner.download(path, local))
 
-    def stat(self, path: str) -> models.FileInfo:
-        """Describes a path, without following a final symbolic link."""
-        return _loop.call(self._inner.stat(path))
+    def upload_folder(
+        self, local: str | os.PathLike[str], path: FilePath, *, exclude: Globs = (), gitignore: bool = False
+    ) -> None:
+        """Adds what is in a folder of this machine to one of the session, which it makes if need be.
 
-    def list(self, path: str = ".") -> Iterator[models.FileInfo]:
-        """Yields what is in a folder, in order of name."""
-        return _loop.iterate(self._inner.list(path))
+        Links are sent as links. With gitignore, it leaves out .git and what .gitignore files name.
+        """
+        _loop.call(self._inner.upload_folder(local, path, exclude=exclude, gitignore=gitignore))
 
-    def mkdir(self, path: str, *, mode: int | None = None) -> models.FileInfo:
+    def download_folder(
+        self, path: FilePath, local: str | os.PathLike[str], *, exclude: Globs = (), gitignore: bool = False
+    ) -> None:
+        """Adds what is in a folder of the session to one of this machine, which it makes if need be.
+
+        Each file is replaced whole or not at all, and nothing is written outside the folder or through a link.
+        If some files cannot be read, the rest arrives, and then an IncompleteError names them.
+        """
+        _loop.call(self._inner.download_folder(path, local, exclude=exclude, gitignore=gitignore))
+
+    def stat(self, path: FilePath, *, version: bool = False) -> models.FileInfo:
+        """Describes a path, without following a final symbolic link. For its version, the guest reads all of it."""
+        return _loop.call(self._inner.stat(path, version=version))
+
+    def list(
+        self, path: FilePath = ".", *, recursive: bool = False, depth: int | None = None
+    ) -> Iterator[models.FileInfo]:
+        """Yields what is in a folder, in order of name: if recursive all below it, or down to a depth.
+
+        If some folders cannot be read, an IncompleteError names them after the rest.
+        """
+        return _loop.iterate(self._inner.list(path, recursive=recursive, depth=depth))
+
+    def find(
+        self, glob: Globs, path: FilePath = ".", *, exclude: Globs = (), gitignore: bool = True
+    ) -> Iterator[models.FileInfo]:
+        """Yields what matches a glob, such as "*.{py,md}" or "src/**/test_*", below a folder. It ends as list does."""
+        return _loop.iterate(self._inner.find(glob, path, exclude=exclude, gitignore=gitignore))
+
+    def search(
+        self,
+        pattern: str,
+        path: FilePath = ".",
+        *,
+        regex: bool = False,
+        ignore_case: bool = False,
+        glob: Globs = (),
+        exclude: Globs = (),
+        gitignore: bool = True,
+        context: int | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> models.SearchResult:
+        """Returns the lines that hold some text, or match an RE2 expression, in a file or below a folder.
+
+        A result that is truncated goes on from its next_cursor. What could not be read is in its skipped.
+        """
+        return _loop.call(
+            self._inner.search(
+                pattern,
+                path,
+                regex=regex,
+                ignore_case=ignore_case,
+                glob=glob,
+                exclude=exclude,
+                gitignore=gitignore,
+                context=context,
+                limit=limit,
+                cursor=cursor,
+            )
+        )
+
+    def mkdir(self, path: FilePath, *, mode: Mode | None = None) -> models.FileInfo:
         """Makes a folder and its parents. One that exists is no error."""
         return _loop.call(self._inner.mkdir(path, mode=mode))
 
-    def move(self, path: str, to: str) -> models.FileInfo:
+    def move(self, path: FilePath, to: FilePath) -> models.FileInfo:
         """Renames a file or a folder, replacing a file. It is never retried."""
         return _loop.call(self._inner.move(path, to))
 
-    def remove(self, path: str, *, recursive: bool = False) -> None:
+    def remove(self, path: FilePath, *, recursive: bool = False) -> None:
         """Removes a file, a link or an empty folder, or if recursive any folder. It is never retried."""
         _loop.call(self._inner.remove(path, recursive=recursive))
 
-    def read_archive(self, path: str) -> Iterator[bytes]:
-        """Yields a tar of what is in a folder. The guest chooses its entries: unpack it with tarfile's data filter."""
+    def read_archive(self, path: FilePath) -> Iterator[bytes]:
+        """Yields a tar of what is in a folder. The guest chooses its entries: download_folder unpacks it safely."""
         return _loop.iterate(self._inner.read_archive(path))
 
-    def write_archive(self, path: str, tar: Content) -> None:
+    def write_archive(self, path: FilePath, tar: Content) -> None:
         """Unpacks a tar, gzipped or not, into a folder, which it makes if need be."""
         _loop.call(self._inner.write_archive(path, tar))
 
@@ -360,9 +443,7 @@ class Processes:
     def __init__(self, inner: AsyncProcesses) -> None:
         self._inner = inner
 
-    def start(
-        self, command: str | Sequence[str] | None = None, **options: Unpack[params.ProcessOptions]
-    ) -> models.Process:
+    def start(self, command: params.Command | None = None, **options: Unpack[params.ProcessOptions]) -> models.Process:
         """Starts a line for bash or a program with arguments, and returns at once."""
         return _loop.call(self._inner.start(command, **options))
 
@@ -407,7 +488,7 @@ class Processes:
 
 
 class Session:
-    """A session. Leaving its with block deletes one that came from create or fork, and leaves any other alone."""
+    """A session. Leaving its with block deletes it only if the call that returned this object made it."""
 
     def __init__(self, inner: AsyncSession) -> None:
         self._inner = inner
@@ -440,7 +521,7 @@ class Session:
 
     def run(
         self,
-        command: str | Sequence[str],
+        command: params.Command,
         *,
         input: str | bytes | None = None,
         check: bool = False,
@@ -579,7 +660,7 @@ class Socket:
 
     def start(
         self,
-        command: str | Sequence[str] | None = None,
+        command: params.Command | None = None,
         *,
         screen: bool = False,
         window: int = 256 << 10,
@@ -598,7 +679,7 @@ class Socket:
         *,
         position: events.Position | None = None,
         screen: bool = False,
-        size: tuple[int, int] | None = None,
+        size: tuple[int, int] | models.Size | None = None,
         passive: bool = False,
         window: int = 256 << 10,
     ) -> Attachment:
@@ -635,7 +716,7 @@ class Templates:
         return _loop.call(self._inner.list(shared=shared))
 
     def get(self, name: str, *, version: int | None = None, shared: bool = False) -> models.Template:
-        """Returns a version, by default the latest, with its contents."""
+        """Returns a version, by default the latest, with its contents. The name may have the version, as in data:3."""
         return _loop.call(self._inner.get(name, version=version, shared=shared))
 
     def delete(self, name: str, *, version: int | None = None, shared: bool = False) -> None:

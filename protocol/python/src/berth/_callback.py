@@ -1,11 +1,11 @@
 """The functions that a user hands to the SDK."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from . import models
+from ._threads import in_thread
 
 TokenSource = Callable[[], str | Awaitable[str]]
 Progress = Callable[[models.BuildEvent], object]
@@ -13,5 +13,5 @@ Progress = Callable[[models.BuildEvent], object]
 
 async def call_back(function: Callable[..., object], *arguments: object) -> Any:
     """Calls a plain function in a thread, where it may block and use the SDK, and awaits an async one."""
-    result = await asyncio.to_thread(function, *arguments)
+    result = await in_thread(lambda: function(*arguments))
     return await result if inspect.isawaitable(result) else result

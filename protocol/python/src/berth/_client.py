@@ -74,10 +74,14 @@ class AsyncClient:
     async def create(
         self, *, idempotency_key: str | None = None, **options: Unpack[params.CreateOptions]
     ) -> AsyncSession:
-        """Returns a new session once a command can run in it. One call, or one key, makes at most one session."""
+        """Returns a new session once a command can run in it. One call, or one key, makes at most one session.
+
+        A key may return a session that an earlier call made and still uses, so no with block deletes that one.
+        """
         body = _codec.options(params.CreateOptions, options)
         request = Request("POST", route("sessions"), headers=keyed(idempotency_key), body=body)
-        return AsyncSession(self._gateway, await self._gateway.fetch(models.Session, request), owned=True)
+        info = await self._gateway.fetch(models.Session, request)
+        return AsyncSession(self._gateway, info, owned=not idempotency_key)
 
     async def get(self, session_id: str) -> AsyncSession:
         """Returns a session without waking it."""

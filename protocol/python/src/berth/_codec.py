@@ -4,12 +4,14 @@ import base64
 import dataclasses
 import functools
 import json
+import os
 import re
 import secrets
 import types
 import typing
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from pathlib import PurePath
 from typing import Any, Literal, TypeVar
 
 from .errors import ProtocolError, refusal
@@ -38,7 +40,7 @@ def duration(value: timedelta | float | str) -> timedelta:
     if isinstance(value, str) and value and (value == "0" or not _SPAN.sub("", value)):
         value = sum(float(number) * _UNITS[unit] for number, unit in _SPAN.findall(value))
     if isinstance(value, int | float):
-        value = timedelta(seconds=value)
+        value = timedelta(seconds=max(value, 1e-6) if value > 0 else value)  # zero often means never
     if isinstance(value, str) or value < timedelta(0):
         raise refusal(400, "invalid_request", f"{value!r:.80} is not a duration, such as 90 or '1h30m'")
     return value
@@ -56,6 +58,8 @@ def encode(value: object) -> Any:
         return {key.rstrip("_"): encode(each) for key, each in vars(value).items() if each is not None}
     if isinstance(value, timedelta):
         return f"{duration(value).total_seconds():f}".rstrip("0").rstrip(".") + "s"
+    if isinstance(value, os.PathLike):
+        return value.as_posix() if isinstance(value, PurePath) else os.fsdecode(value)
     if isinstance(value, Mapping):
         return {key: encode(each) for key, each in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):

@@ -1,21 +1,19 @@
 """A folder as the context of a build. The server applies .dockerignore too: this only spares the upload."""
 
-import codecs
 import os
 import posixpath
 import re
 import stat
-import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ._ignore import read_rules
+from ._pack import MAX_ENTRIES, Tar
 from .errors import refusal
 
 _MAX_BYTES = 2 << 30
-_MAX_ENTRIES = 200_000
 _MAX_IGNORE_BYTES = 64 << 10
-_CHUNK = 256 << 10
 
 # As in Docker, "**" stands for whole folders, unless it ends a pattern or starts one with no other wildcard.
 _INNER_STARS = re.compile(r"(?!^\*\*[^*?[\\]*$)\*\*(?=[^/])")
@@ -59,14 +57,9 @@ def _read_ignore(folder: Path, builds_its_dockerfile: bool) -> str:
     if not (builds_its_dockerfile and path.exists()):
         path = folder / ".dockerignore"
     try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_IGNORE_BYTES + 1)
+        return read_rules(path, _MAX_IGNORE_BYTES) or "\n"  # even an empty one wins
     except FileNotFoundError:
         return ""
-    if len(content) > _MAX_IGNORE_BYTES:
-        raise refusal(422, "limit_exceeded", f".dockerignore may have at most {_MAX_IGNORE_BYTES >> 10} KiB")
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace") or "\n"  # even an empty one wins
 
 
 class Folder:
@@ -78,8 +71,7 @@ class Folder:
         if "\0" in self.ignore:
             raise refusal(400, "invalid_request", ".dockerignore has a NUL byte; save it as UTF-8")
         self._patterns = list(_patterns(self.ignore))
-        self._entries: list[tarfile.TarInfo] = []
-        self._bytes = 0
+        self.tar = Tar(self._path)
         self._list("")
 
     def _is_ignored(self, name: str) -> bool:
@@ -99,41 +91,8 @@ class Folder:
                 self._list(name)
 
     def _add(self, name: str, info: os.stat_result) -> None:
-        entry = tarfile.TarInfo(name)
-        entry.mode, entry.mtime = info.st_mode & 0o777, int(info.st_mtime)
-        if stat.S_ISREG(info.st_mode):
-            entry.size = info.st_size
-        elif stat.S_ISDIR(info.st_mode):
-            entry.type = tarfile.DIRTYPE
-        elif stat.S_ISLNK(info.st_mode):
-            entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(self._path / name).replace(os.sep, "/")
-        else:
-            return
-        self._entries.append(entry)
-        self._bytes += entry.size
-        if self._bytes > _MAX_BYTES or len(self._entries) > _MAX_ENTRIES:
-            limit = f"a context may have {_MAX_BYTES >> 30} GiB in {_MAX_ENTRIES} files and folders"
+        self.tar.add(name, info)
+        if self.tar.size > _MAX_BYTES or len(self.tar.entries) > MAX_ENTRIES:
+            limit = f"a context may have {_MAX_BYTES >> 30} GiB in {MAX_ENTRIES} files and folders"
             advice = "list what the build does not need in .dockerignore"
             raise refusal(413, "too_large", f"{limit}, and with {name!r} it has more; {advice}")
-
-    def tar(self) -> Iterator[bytes]:
-        pending = bytearray()
-        for entry in self._entries:
-            pending += entry.tobuf(tarfile.PAX_FORMAT, "utf-8")
-            for piece in self._content(entry):
-                pending += piece
-                if len(pending) >= _CHUNK:
-                    yield bytes(pending)
-                    pending.clear()
-        yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
-
-    def _content(self, entry: tarfile.TarInfo) -> Iterator[bytes]:
-        if left := entry.size:
-            with (self._path / entry.name).open("rb") as file:
-                while left:
-                    piece = file.read(min(left, _CHUNK))
-                    if not piece:
-                        raise OSError(f"{entry.name!r} shrank while it was being read")
-                    left -= len(piece)
-                    yield piece
-        yield bytes(-entry.size % tarfile.BLOCKSIZE)

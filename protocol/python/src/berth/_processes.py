@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
@@ -18,12 +19,14 @@ _MAX_INPUT = 1 << 20  # in one request
 _MAX_BREAKS = 100  # of one wait, or in a row of one read of output
 
 
-def process_request(command: str | Sequence[str] | None, options: Mapping[str, object]) -> dict[str, Any]:
+def process_request(command: params.Command | None, options: Mapping[str, object]) -> dict[str, Any]:
     """Gives the request an id unless it has one, so that a retry cannot run it twice."""
     request = _codec.options(params.ProcessOptions, options)
     request["id"] = request.get("id") or _codec.random_name("p_")
-    if command is not None:
-        request |= {"command": command} if isinstance(command, str) else {"argv": [str(word) for word in command]}
+    if isinstance(command, str):
+        request["command"] = command
+    elif command is not None:
+        request["argv"] = [str(_codec.encode(word) if isinstance(word, os.PathLike) else word) for word in command]
     return request
 
 
@@ -60,7 +63,7 @@ class AsyncProcesses:
         return Request(method, route("sessions", self._id, "processes", *names), **rest)
 
     async def start(
-        self, command: str | Sequence[str] | None = None, **options: Unpack[params.ProcessOptions]
+        self, command: params.Command | None = None, **options: Unpack[params.ProcessOptions]
     ) -> models.Process:
         """Starts a line for bash or a program with arguments, and returns at once."""
         return await self._gateway.fetch(models.Process, self._request("POST", body=process_request(command, options)))

@@ -24,7 +24,7 @@ def _queued(queue: params.Duration | None) -> dict[str, Any]:
 
 
 class AsyncSession:
-    """A session. Leaving its with block deletes one that came from create or fork, and leaves any other alone."""
+    """A session. Leaving its with block deletes it only if the call that returned this object made it."""
 
     def __init__(self, gateway: Gateway, info: models.Session, *, owned: bool = False) -> None:
         self._gateway = gateway
@@ -67,7 +67,7 @@ class AsyncSession:
 
     async def run(
         self,
-        command: str | Sequence[str],
+        command: params.Command,
         *,
         input: str | bytes | None = None,
         check: bool = False,

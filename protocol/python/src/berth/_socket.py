@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from typing_extensions import Unpack
@@ -21,6 +20,10 @@ from .errors import APIError, BerthError, ClosedError, ProtocolError, refusal
 # How long a connection must last for the server's refusal of it to start the back-off afresh.
 _STEADY_AFTER = 10.0
 
+# How many attachments may wait for a place on a full socket, and for how long.
+_MAX_WAITING = 1024
+_PATIENCE = 60.0
+
 
 class AsyncSocket:
     """Carries the terminals and commands of one session, and reconnects for as long as that can help."""
@@ -30,6 +33,7 @@ class AsyncSocket:
         self._id = session_id
         self._connected = False
         self._reconnects = 0
+        self._waiting = 0
 
     async def __aenter__(self) -> AsyncSocket:
         return self
@@ -59,7 +63,7 @@ class AsyncSocket:
 
     async def start(
         self,
-        command: str | Sequence[str] | None = None,
+        command: params.Command | None = None,
         *,
         screen: bool = False,
         window: int = 256 << 10,
@@ -84,7 +88,7 @@ class AsyncSocket:
         *,
         position: events.Position | None = None,
         screen: bool = False,
-        size: tuple[int, int] | None = None,
+        size: tuple[int, int] | models.Size | None = None,
         passive: bool = False,
         window: int = 256 << 10,
     ) -> AsyncAttachment:
@@ -94,6 +98,8 @@ class AsyncSocket:
         viewer's columns and rows, and if passive waits until it types. The window bounds unread output, in bytes.
         """
         channel = _channel(process_id, None, window, screen, position)
+        if isinstance(size, models.Size):
+            size = size.cols, size.rows
         if size:
             channel.size, channel.size_wanted = checked_size(*size), not passive
         return await self._open(channel)
@@ -118,12 +124,24 @@ class AsyncSocket:
         self._task.cancel()
         await asyncio.wait([self._task])
 
+    async def _await_place(self) -> None:
+        shared = self._shared
+        taken = f"all {_frames.MAX_CHANNELS} places for a socket's attachments are taken"
+        if self._waiting >= _MAX_WAITING:
+            raise refusal(422, "limit_exceeded", f"{taken}, and {_MAX_WAITING} more wait")
+        self._waiting += 1
+        try:
+            await shared.until(lambda: len(shared.channels) < _frames.MAX_CHANNELS, _PATIENCE)
+        except TimeoutError:
+            raise refusal(422, "limit_exceeded", f"{taken}, and none came free in {_PATIENCE:g} s") from None
+        finally:
+            self._waiting -= 1
+
     async def _open(self, channel: Channel) -> AsyncAttachment:
         shared = self._shared
+        await self._await_place()
         if shared.ended:
             raise shared.ended
-        if len(shared.channels) >= _frames.MAX_CHANNELS:
-            raise refusal(422, "limit_exceeded", f"a socket carries at most {_frames.MAX_CHANNELS} attachments at once")
         shared.channels.append(channel)
         shared.notify()
         try:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import os
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 
@@ -16,6 +16,7 @@ from ._collections import Collection
 from ._content import Content, Upload
 from ._context import Folder
 from ._http import MAX_ANSWER, Request, lines, route
+from ._threads import in_thread
 from .errors import TransportError, from_problem, refusal
 
 
@@ -29,6 +30,12 @@ async def _form(boundary: str, parts: Mapping[str, Content | None]) -> AsyncIter
     yield f"--{boundary}--\r\n".encode()
 
 
+def _versioned(method: str, name: str, version: int | None, shared: bool) -> Request:
+    if version is None and (both := re.fullmatch(r"(.+):([1-9][0-9]{0,8})", name)):
+        name, version = both[1], int(both[2])
+    return Request(method, route("templates", name), {"version": version, "shared": shared}, once=method != "GET")
+
+
 class AsyncTemplates(Collection):
     """What sessions start from. With shared, a call means those that every tenant may use. Only reads are retried."""
 
@@ -38,14 +45,13 @@ class AsyncTemplates(Collection):
         return (await self._gateway.fetch(models.TemplateList, request)).templates
 
     async def get(self, name: str, *, version: int | None = None, shared: bool = False) -> models.Template:
-        """Returns a version, by default the latest, with its contents."""
-        request = Request("GET", route("templates", name), {"version": version, "shared": shared})
+        """Returns a version, by default the latest, with its contents. The name may have the version, as in data:3."""
+        request = _versioned("GET", name, version, shared)
         return await self._gateway.fetch(models.Template, request)
 
     async def delete(self, name: str, *, version: int | None = None, shared: bool = False) -> None:
         """Deletes a version, by default all. Its sessions go on working."""
-        query = {"version": version, "shared": shared}
-        await self._gateway.send(Request("DELETE", route("templates", name), query, once=True))
+        await self._gateway.send(_versioned("DELETE", name, version, shared))
 
     async def build(
         self,
@@ -72,12 +78,14 @@ class AsyncTemplates(Collection):
         The kernel is a bzImage or a vmlinux. The isolation is that of the build: its sessions may have either.
         """
         body = _codec.options(params.RecipeOptions, recipe)
+        if "files" in body:
+            body["files"] = [_codec.fields(**file) for file in body["files"]]  # from_ is from
         if folder is not None:
             if context is not None:
                 raise TypeError("give a folder or a context, not both")
             has_source = any(body.get(key) for key in ("from", "image", "dockerfile"))
-            listed = await asyncio.to_thread(Folder, folder, ignore, not has_source)
-            context, ignore = listed.tar(), listed.ignore
+            listed = await in_thread(lambda: Folder(folder, ignore, not has_source))
+            context, ignore = listed.tar, listed.ignore
         body |= _codec.fields(
             credentials=credentials, secrets=secrets, ignore=ignore or None, no_cache=no_cache or None
         )

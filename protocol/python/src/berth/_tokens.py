@@ -1,5 +1,6 @@
 """The token that a client sends, and how it gets the next."""
 
+import asyncio
 import re
 
 from ._callback import TokenSource, call_back
@@ -22,6 +23,7 @@ class Tokens:
     def __init__(self, token: str | TokenSource) -> None:
         self.source = None if isinstance(token, str) else token
         self.current = _clean(token) if isinstance(token, str) else ""  # empty when the source must be asked
+        self._asking = asyncio.Lock()  # calls that overlap share one answer
 
     async def fresh(self) -> str:
         if self.source is None:
@@ -33,7 +35,8 @@ class Tokens:
         return _clean(token)
 
     async def headers(self) -> dict[str, str]:
-        self.current = self.current or await self.fresh()
+        async with self._asking:
+            self.current = self.current or await self.fresh()
         return {"Authorization": f"Bearer {self.current}"}
 
     def drop(self) -> None:

@@ -63,7 +63,7 @@ class NotFoundError(APIError):
 
 
 class ConflictError(APIError):
-    """The thing is not in a state for this, as when a process has ended or a session has crashed."""
+    """The thing is not in a state for this, as when a process has ended, a session crashed or a file changed."""
 
 
 class GoneError(APIError):
@@ -82,6 +82,23 @@ class UnavailableError(PlatformError):
     """Berth cannot serve this just now."""
 
 
+class IncompleteError(APIError):
+    """Some files below a folder could not be read, and all the rest has arrived. The code is that of the first.
+
+    It lists up to 100 in skipped, and skipped_count counts them all.
+    """
+
+    def __init__(self, skipped: list[models.SkippedFile], skipped_count: int) -> None:
+        self.skipped, self.skipped_count = skipped[:100], max(skipped_count, len(skipped))
+        named = [f"{file.path!r:.200} ({file.code})" for file in skipped[:10]]
+        if self.skipped_count > len(named):
+            named.append(f"{self.skipped_count - len(named)} more")
+        code = skipped[0].code if skipped else "internal"
+        detail = f"everything arrived but {', '.join(named)}"
+        super().__init__(refusal(403 if code == "permission_denied" else 409, code, detail).problem)
+        self.args = (self.skipped, self.skipped_count)
+
+
 _CLASSES: dict[int, type[APIError]] = {
     401: AuthenticationError,
     403: ForbiddenError,
@@ -89,6 +106,7 @@ _CLASSES: dict[int, type[APIError]] = {
     408: UnavailableError,
     409: ConflictError,
     410: GoneError,
+    412: ConflictError,
     429: QuotaError,
     502: UnavailableError,
     503: UnavailableError,

@@ -101,6 +101,9 @@ Code = Literal[
     "host_disk_full",
     "shutting_down",
     "isolation_unavailable",
+    "file_changed",
+    "no_match",
+    "many_matches",
 ]
 Isolation = Literal["microvm", "gvisor"]
 PackageMode = Literal["offline", "allowed"]
@@ -503,14 +506,75 @@ class FileInfo:
     target: str | None = None
     """Where a symbolic link points.
     """
+    version: str | None = None
+    """The SHA-256 of the content: after an upload or an edit, or if asked for.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileList:
     files: list[FileInfo]
     next_cursor: str | None = None
-    """Absent on the last page.
+    """Absent on the last page. Any other may be short or empty, if its time ran out.
     """
+    skipped: list[SkippedFile] = field(default_factory=list)
+    skipped_count: int | None = None
+    """How many were skipped for this page, listed or not.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkippedFile:
+    """Something below a folder that could not be read, or not all of it."""
+
+    path: str
+    code: Code
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkippedFiles:
+    """What a tar lacks."""
+
+    skipped: list[SkippedFile] = field(default_factory=list)
+    skipped_count: int | None = None
+    """How many were skipped, listed or not.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchMatch:
+    path: str
+    line: int
+    text: str
+    """The line, without its ending. Of a long one, 500 bytes around the match.
+    """
+    before: list[str] = field(default_factory=list)
+    after: list[str] = field(default_factory=list)
+    cut: bool = False
+    """One of these lines is longer than is shown.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchResult:
+    matches: list[SearchMatch]
+    truncated: bool
+    """The search stopped at its limit of matches, bytes or time.
+    """
+    next_cursor: str | None = None
+    """Goes on with a search that was truncated.
+    """
+    skipped: list[SkippedFile] = field(default_factory=list)
+    skipped_count: int | None = None
+    """How many were skipped, listed or not.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileEdit:
+    old: str
+    new: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -830,7 +894,7 @@ class TenantSettings:
     user_quotas: Quotas | None = None
     max_limits: Limits | None = None
     max_ttl: timedelta | None = None
-    isolations: list[Isolation] = field(default_factory=list)
+    isolations: list[Isolation] | None = None
     """Those that a new session may have.
     """
     max_network: list[str] | None = None
@@ -844,7 +908,7 @@ class Tenant:
     user_quotas: Quotas | None = None
     max_limits: Limits | None = None
     max_ttl: timedelta | None = None
-    isolations: list[Isolation] = field(default_factory=list)
+    isolations: list[Isolation] | None = None
     """Those that a new session may have.
     """
     max_network: list[str] | None = None

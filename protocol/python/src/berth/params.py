@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Literal
@@ -12,6 +13,8 @@ from typing_extensions import Required, TypedDict
 from . import models
 
 Duration = timedelta | float | str
+Path = str | os.PathLike[str]
+Command = str | Sequence[Path]
 
 
 class Limits(TypedDict, total=False):
@@ -47,8 +50,8 @@ class FilePolicy(TypedDict, total=False):
     nowhere.
     """
 
-    writable: Sequence[str]
-    exportable: Sequence[str]
+    writable: Sequence[Path]
+    exportable: Sequence[Path]
 
 
 class Network(TypedDict, total=False):
@@ -105,7 +108,7 @@ class Mount(TypedDict, total=False):
     """A volume in a session, for as long as the session lasts."""
 
     name: Required[str]
-    path: Required[str]
+    path: Required[Path]
     read_only: bool
 
 
@@ -117,7 +120,7 @@ class Size(TypedDict, total=False):
 class Watch(TypedDict, total=False):
     """In place of a command, report changes to files, with a FileChange on each line of stdout."""
 
-    path: Required[str]
+    path: Required[Path]
     recursive: bool
 
 
@@ -136,7 +139,7 @@ class RecipeFile(TypedDict, total=False):
     from_: Required[str]
     """A file, a folder, or a pattern with wildcards.
     """
-    to: str
+    to: Path
     """It starts from the workdir, which is the default.
     """
     owner: str
@@ -291,7 +294,7 @@ class ProcessOptions(TypedDict, total=False):
     """
 
     id: str
-    cwd: str
+    cwd: Path
     env: Mapping[str, str]
     user: str
     secrets: Mapping[str, str | Secret]
@@ -384,5 +387,5 @@ class RecipeOptions(TypedDict, total=False):
     limits: MachineSize | models.MachineSize
     env: Mapping[str, str]
     user: str
-    workdir: str
+    workdir: Path
     start: StartCommand | models.StartCommand
