@@ -2,6 +2,7 @@ import { type EventOptions, type EventStream, followEvents } from "./audit.js";
 import { Hosts, Snapshots, Tenants, Volumes } from "./collections.js";
 import { Credentials, type TokenProvider } from "./credentials.js";
 import { BerthError } from "./errors.js";
+import type { LocalFolders } from "./files.js";
 import { SessionHandle } from "./session.js";
 import { Sessions } from "./sessions.js";
 import type { WebSocketClass } from "./socket.js";
@@ -19,6 +20,8 @@ export interface ClientOptions {
   WebSocket?: WebSocketClass;
   /** Reads the folder of a build. Only Node has one. */
   packFolder?: FolderPacker;
+  /** Reads and writes the local side of `uploadFolder` and `downloadFolder`. Only Node has them. */
+  folders?: LocalFolders;
 }
 
 /** Berth's API. Every failure is a BerthError. */
@@ -43,6 +46,7 @@ export class Client {
       new Credentials(token, options.tokenProvider),
       options.fetch ?? ((input, init) => fetch(input, init)),
       options.WebSocket ?? globalThis.WebSocket,
+      options.folders,
     ));
     this.sessions = new Sessions(transport);
     this.snapshots = new Snapshots(transport);
@@ -52,7 +56,7 @@ export class Client {
     this.hosts = new Hosts(transport);
   }
 
-  /** Returns a handle on a session that exists. It sends no request. */
+  /** Returns a handle on a session that exists. It sends no request, and disposing of it leaves the session alone. */
   session(id: string): SessionHandle {
     return new SessionHandle(this.#transport, id);
   }

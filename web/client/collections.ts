@@ -4,6 +4,11 @@ import { creation } from "./session.js";
 import { route, type Transport } from "./transport.js";
 import type * as api from "./types.js";
 
+/** Drops the fields that only an answer has, which the server would refuse in a request. */
+function without<Request extends object>(request: Request, ...fields: string[]): Request {
+  return Object.fromEntries(Object.entries(request).filter(([field]) => !fields.includes(field))) as Request;
+}
+
 /** Things that are read and deleted by name. */
 export class Collection<Item> {
   constructor(
@@ -42,7 +47,8 @@ export class Volumes extends Collection<api.Volume> {
   }
 
   /** Makes a volume that is empty, or holds the contents of a tar or a tar.gz. */
-  async create(request: api.VolumeRequest, archive?: api.Content): Promise<api.Volume> {
+  async create(like: api.VolumeRequest, archive?: api.Content): Promise<api.Volume> {
+    const request = without(like, "subject", "issuer", "held_by", "created_at", "updated_at");
     if (archive === undefined) return this.transport.json(creation(route("volumes"), request, {}));
     const { name, ...query } = request;
     return this.transport.json({ method: "PUT", path: route("volumes", name), query, body: archive, once: true });
@@ -63,9 +69,10 @@ export class Tenants extends Collection<api.Tenant> {
     return this.transport.pages({ path: route("tenants") }, (page: api.TenantList) => page.tenants);
   }
 
-  /** Replaces a tenant's settings. */
+  /** Replaces a tenant's settings, which may be what `get` returned. */
   async set(name: string, settings: api.TenantSettings): Promise<api.Tenant> {
-    return this.transport.json({ method: "PUT", path: route("tenants", name), json: settings });
+    const json = without(settings, "name", "updated_at", "deleted_at");
+    return this.transport.json({ method: "PUT", path: route("tenants", name), json });
   }
 }
 

@@ -2,15 +2,15 @@
 
 import fs from "node:fs";
 import { BerthError } from "./errors.js";
+import { readRules } from "./ignore.js";
+import { ending, type Entry, headers, isPacked, MAX_ENTRIES, padding } from "./pack.js";
 import type { PackedFolder } from "./templates.js";
 import type { BuildRequest } from "./types.js";
 
 const MAX_BYTES = 2 * 1024 * 1024 * 1024;
-const MAX_ENTRIES = 200_000;
 const MAX_IGNORE_BYTES = 64 << 10;
 /** A larger file is read only while it is sent, where Node can do that. */
 const MAX_HELD_BYTES = 256 << 10;
-const BLOCK = 512;
 
 const WILDCARDS: Record<string, string> = { "*": "[^/]*", "?": "[^/]", "**/": "(.*/)?", "**": ".*" };
 /** As in Docker, two stars stand for whole folders, unless they end a pattern or start one with no other wildcard. */
@@ -52,17 +52,7 @@ async function readIgnore(folder: string, recipe: BuildRequest): Promise<string>
   const hasSource = [recipe.from, recipe.image, recipe.dockerfile].some(Boolean);
   const path = !hasSource && fs.existsSync(own) ? own : `${folder}/.dockerignore`;
   if (!fs.existsSync(path)) return "";
-  if ((await fs.promises.stat(path)).size > MAX_IGNORE_BYTES) {
-    throw new BerthError("limit_exceeded", `.dockerignore may have at most ${MAX_IGNORE_BYTES >> 10} KiB`);
-  }
-  const content = await fs.promises.readFile(path);
-  const encodings: Record<string, string> = { "255,254": "utf-16le", "254,255": "utf-16be" };
-  return new TextDecoder(encodings[content.subarray(0, 2).join()]).decode(content) || "\n"; // even an empty one wins
-}
-
-interface Entry {
-  name: string;
-  info: fs.Stats;
+  return (await readRules(path, MAX_IGNORE_BYTES)) || "\n"; // even an empty one wins
 }
 
 /** Yields what is not ignored below a folder. Links are not followed. */
@@ -72,52 +62,19 @@ async function* list(top: string, folder: string, patterns: Pattern[]): AsyncGen
     const info = await fs.promises.lstat(`${top}/${name}`);
     const last = patterns.filter((pattern) => pattern.matcher.test(name)).pop();
     const ignored = last !== undefined && !last.isException && name !== "Dockerfile";
-    if (!ignored && (info.isFile() || info.isDirectory() || info.isSymbolicLink())) yield { name, info };
+    if (!ignored && isPacked(info)) yield { name, info };
     if (info.isDirectory() && (!ignored || patterns.some((p) => p.isException && p.mayMatchIn(name)))) {
       yield* list(top, `${name}/`, patterns);
     }
   }
 }
 
-const encode = (text: string) => new TextEncoder().encode(text);
-const padding = (size: number) => new Uint8Array((BLOCK - (size % BLOCK)) % BLOCK);
-
-function header(type: string, size: number, mode = 0, modifiedMs = 0): BlobPart {
-  const block = new Uint8Array(BLOCK);
-  const octal = (at: number, digits: number, value: number) =>
-    block.set(encode(value.toString(8).padStart(digits, "0")), at);
-  octal(100, 7, mode & 0o777);
-  octal(124, 11, size);
-  octal(136, 11, Math.min(Math.max(Math.floor(modifiedMs / 1000), 0), 8 ** 11 - 1));
-  block.set(encode(" ".repeat(8) + type), 148);
-  block.set(encode("ustar\u000000"), 257);
-  octal(148, 7, block.reduce((sum, byte) => sum + byte));
-  return block;
-}
-
-/** Returns an extended header, which takes names of any length. */
-function extended(fields: Record<string, string>): BlobPart[] {
-  let records = "";
-  for (const [key, value] of Object.entries(fields)) {
-    const record = ` ${key}=${value}\n`;
-    const length = encode(record).length; // and the digits of the total
-    records += `${length + String(length + String(length).length).length}${record}`;
-  }
-  const content = encode(records);
-  return [header("x", content.length), content, padding(content.length)];
-}
-
-async function pack(top: string, { name, info }: Entry): Promise<BlobPart[]> {
-  const path = `${top}/${name}`;
-  if (info.isDirectory()) return [...extended({ path: name }), header("5", 0, info.mode, info.mtimeMs)];
-  if (info.isSymbolicLink()) {
-    const linkpath = await fs.promises.readlink(path);
-    return [...extended({ path: name, linkpath }), header("2", 0, info.mode, info.mtimeMs)];
-  }
-  const lazy = info.size > MAX_HELD_BYTES ? await fs.openAsBlob?.(path) : undefined;
+async function parts(top: string, entry: Entry): Promise<BlobPart[]> {
+  if (!entry.info.isFile()) return headers(top, entry, 0);
+  const path = `${top}/${entry.name}`;
+  const lazy = entry.info.size > MAX_HELD_BYTES ? await fs.openAsBlob?.(path) : undefined;
   const content = lazy ?? new Blob([await fs.promises.readFile(path)]);
-  const { size } = content;
-  return [...extended({ path: name }), header("0", size, info.mode, info.mtimeMs), content, padding(size)];
+  return [...(await headers(top, entry, content.size)), content, padding(content.size)];
 }
 
 /** Returns a tar of what is not ignored in a folder, after refusing one that is too large. */
@@ -138,7 +95,7 @@ export async function packFolder(folder: string, recipe: BuildRequest): Promise<
       );
     }
   }
-  const parts: BlobPart[] = [];
-  for (const entry of entries) parts.push(...(await pack(folder, entry)));
-  return { tar: new Blob([...parts, new Uint8Array(2 * BLOCK)]), ignore };
+  const tar: BlobPart[] = [];
+  for (const entry of entries) tar.push(...(await parts(folder, entry)));
+  return { tar: new Blob([...tar, ending()]), ignore };
 }

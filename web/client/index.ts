@@ -9,9 +9,11 @@ export type { AuditOptions, EventOptions, EventStream } from "./audit.js";
 export { Client, type ClientOptions } from "./client.js";
 export type { Hosts, Snapshots, Tenants, Volumes } from "./collections.js";
 export { cleanToken, type TokenProvider } from "./credentials.js";
-export { BerthError, type ErrorCode } from "./errors.js";
+export { BerthError, type ErrorCode, IncompleteError } from "./errors.js";
 export type { AttachmentEvent } from "./events.js";
-export type { FileOptions, Files } from "./files.js";
+export type {
+  FileOptions, FilePath, Files, FindOptions, FolderOptions, SearchOptions, Versioned, WriteOptions,
+} from "./files.js";
 export { randomName } from "./names.js";
 export type { PortConnection } from "./port.js";
 export type { OutputOptions, Processes, WaitOptions } from "./processes.js";

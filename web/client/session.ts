@@ -10,10 +10,13 @@ import type * as api from "./types.js";
 import { watch, type Watcher } from "./watch.js";
 
 export interface CreateOptions extends api.Abortable {
-  /** Calls with the same key make one thing. By default, only the retries of one call share a key. */
+  /**
+   * Calls with the same key make one thing. By default, only the retries of one call share a key. A key may return
+   * a session that an earlier call made and still uses, so disposing of that handle deletes nothing.
+   */
   idempotencyKey?: string;
   /** How long to wait for room under a quota or in the cluster, such as "30s". */
-  queue?: string;
+  queue?: api.Duration;
 }
 
 export interface ResumeOptions extends Omit<CreateOptions, "idempotencyKey"> {
@@ -31,23 +34,26 @@ export function creation(path: string, json: object, { idempotencyKey, queue, si
     path,
     json,
     query: { queue },
-    headers: { "Idempotency-Key": idempotencyKey ?? randomName("k") },
+    headers: { "Idempotency-Key": idempotencyKey || randomName("k") },
     signal,
   };
 }
 
-/** One session. What needs the guest wakes it. Disposing of the handle deletes the session. */
+/** One session. What needs the guest wakes it. Disposing of the handle deletes it only if this handle made it. */
 export class SessionHandle implements AsyncDisposable {
   readonly files: Files;
   readonly processes: Processes;
   readonly #transport: Transport;
   readonly #path: string;
+  readonly #owned: boolean;
 
   /** Use `Client.session` or `Sessions.create`. */
   constructor(
     transport: Transport,
     readonly id: string,
+    owned = false,
   ) {
+    this.#owned = owned;
     this.#transport = transport;
     this.#path = route("sessions", checkName("session id", id));
     this.files = new Files(transport, `${this.#path}/files`);
@@ -91,8 +97,8 @@ export class SessionHandle implements AsyncDisposable {
     return this.#transport.send({ method: "DELETE", path: this.#path });
   }
 
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.delete();
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (this.#owned) await this.delete();
   }
 
   /** Resolves once the session is stored. */
@@ -113,13 +119,13 @@ export class SessionHandle implements AsyncDisposable {
   /** Makes a session that goes on from this instant, processes and all. */
   async fork(request: Omit<api.ForkRequest, "count"> = {}, options: CreateOptions = {}): Promise<SessionHandle> {
     const { id } = await this.#transport.json<api.Session>(creation(`${this.#path}/fork`, request, options));
-    return new SessionHandle(this.#transport, id);
+    return new SessionHandle(this.#transport, id, !options.idempotencyKey);
   }
 
   /** Makes `count` forks of one instant. */
   async forks(request: api.ForkRequest, options: CreateOptions = {}): Promise<SessionHandle[]> {
     const { sessions } = await this.#transport.json<api.SessionList>(creation(`${this.#path}/forks`, request, options));
-    return sessions.map(({ id }) => new SessionHandle(this.#transport, id));
+    return sessions.map(({ id }) => new SessionHandle(this.#transport, id, !options.idempotencyKey));
   }
 
   /** Keeps this instant under a name, by default a random one. */

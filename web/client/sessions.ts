@@ -15,10 +15,10 @@ export class Sessions {
     this.#transport = transport;
   }
 
-  /** Resolves once a command can run. With `await using`, the session is deleted at the end of the scope. */
+  /** Resolves once a command can run. `await using` deletes the session, unless it has an `idempotencyKey`. */
   async create(request: CreateRequest = {}, options: CreateOptions = {}): Promise<SessionHandle> {
     const { id } = await this.#transport.json<Session>(creation(route("sessions"), request, options));
-    return new SessionHandle(this.#transport, id);
+    return new SessionHandle(this.#transport, id, !options.idempotencyKey);
   }
 
   /** Yields sessions, newest first, and fetches pages as they are needed. */

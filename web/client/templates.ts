@@ -42,6 +42,12 @@ export interface PackedFolder {
 
 export type FolderPacker = (folder: string, recipe: BuildRequest) => Promise<PackedFolder>;
 
+/** The selection may be a whole Template. */
+function select(name: string, { shared, version }: Selection): Call {
+  const [, base = name, named] = (version === undefined && /^(.+):([1-9]\d{0,8})$/.exec(name)) || [];
+  return { path: route("templates", base), query: { version: named ?? version, shared } };
+}
+
 export class Templates {
   readonly #transport: Transport;
   readonly #packFolder?: FolderPacker;
@@ -56,19 +62,14 @@ export class Templates {
     return (await this.#transport.json<TemplateList>({ path: route("templates"), query: { shared } })).templates;
   }
 
-  /** Returns a version, by default the latest, with its contents. */
+  /** Returns a version, by default the latest, with its contents. The name may have the version, as in "data:3". */
   async get(name: string, selection: Selection = {}): Promise<Template> {
-    return this.#transport.json({ path: route("templates", name), query: { ...selection } });
+    return this.#transport.json(select(name, selection));
   }
 
   /** Deletes a version, by default all. Its sessions go on working. */
   async delete(name: string, selection: Selection = {}): Promise<void> {
-    return this.#transport.send({
-      method: "DELETE",
-      path: route("templates", name),
-      query: { ...selection },
-      once: true,
-    });
+    return this.#transport.send({ ...select(name, selection), method: "DELETE", once: true });
   }
 
   /** Builds the next version of a name. */

@@ -1,9 +1,11 @@
 import type { Credentials } from "./credentials.js";
 import { BerthError } from "./errors.js";
+import type { LocalFolders } from "./files.js";
 import { checkName } from "./names.js";
 import type { WebSocketClass } from "./socket.js";
 import { backoff, sleep } from "./timing.js";
 import type { Abortable, Content, Problem } from "./types.js";
+import { isStreamed, itemsOf, StreamedBody } from "./upload.js";
 
 const maxAttempts = 4;
 const longestWaitSeconds = 5;
@@ -12,10 +14,11 @@ const longestWaitSeconds = 5;
 export interface Call extends Abortable {
   method?: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
   path: string;
-  query?: Record<string, string | number | boolean | undefined>;
+  query?: Record<string, string | string[] | number | boolean | undefined>;
   headers?: Record<string, string>;
   json?: object;
-  body?: Content | FormData;
+  /** A function gives each attempt a stream of its own. */
+  body?: Content | FormData | (() => AsyncIterable<Uint8Array>);
   once?: boolean;
 }
 
@@ -34,6 +37,7 @@ export class Transport {
     readonly credentials: Credentials,
     fetcher: typeof fetch,
     webSocket: WebSocketClass | undefined,
+    readonly folders?: LocalFolders,
   ) {
     this.#fetch = fetcher;
     this.#WebSocket = webSocket;
@@ -72,7 +76,7 @@ export class Transport {
 
   /** Makes the call and returns what `read` makes of a successful response. A refused token is replaced once. */
   async exchange<T>(call: Call, read: (response: Response) => T | Promise<T>): Promise<T> {
-    const streamed = call.body instanceof ReadableStream;
+    const streamed = isStreamed(call.body);
     let renewed = !this.credentials.renewable;
     for (let failures = 0; ;) {
       try {
@@ -97,14 +101,10 @@ export class Transport {
 
   /** Yields a response's bytes. Leaving the loop hangs up. */
   async *chunks(response: Response, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
-    const reader = response.body?.getReader();
-    if (!reader) return;
     try {
-      for (let next = await reader.read(); !next.done; next = await reader.read()) yield next.value;
+      if (response.body) yield* itemsOf(response.body);
     } catch (thrown) {
       throw this.explain(thrown, signal);
-    } finally {
-      await reader.cancel().catch(() => undefined); // it fails only if the reading has
     }
   }
 
@@ -119,24 +119,35 @@ export class Transport {
   async #attempt({ method = "GET", path, query = {}, headers, json, body, signal }: Call): Promise<Response> {
     const search = new URLSearchParams();
     for (const [name, value] of Object.entries(query)) {
-      if (value !== undefined && value !== false) search.set(name, String(value));
+      if (value === undefined || value === false) continue;
+      for (const each of [value].flat()) search.append(name, String(each));
     }
+    const authorization = `Bearer ${await this.credentials.current()}`;
+    const content = typeof body === "function" ? body() : body;
+    const upload = isStreamed(content) ? new StreamedBody(content) : undefined;
     const init: RequestInit & { duplex: "half" } = {
       method,
       headers: {
-        Authorization: `Bearer ${await this.credentials.current()}`,
+        Authorization: authorization,
         ...(json && { "Content-Type": "application/json" }),
         ...headers,
       },
-      body: json ? JSON.stringify(json) : (body as BodyInit | undefined),
+      body: json ? JSON.stringify(json) : (upload?.stream ?? (content as BodyInit | undefined)),
       duplex: "half",
       cache: "no-store",
       signal,
+      // Unless it may give up at a redirect, fetch keeps a copy of all that it streams.
+      ...(upload && { redirect: "error", window: null }),
     };
     const fetch = this.#fetch; // a browser's fetch refuses to be called as another object's method
-    const response = await fetch(`${this.url}${path}?${search}`.replace(/\?$/, ""), init);
-    if (!response.ok) throw await refusal(response);
-    return response;
+    try {
+      const response = await fetch(`${this.url}${path}?${search}`.replace(/\?$/, ""), init);
+      if (!response.ok) throw await refusal(response);
+      return response;
+    } catch (thrown) {
+      upload?.close();
+      throw upload?.failure ?? thrown;
+    }
   }
 }
 

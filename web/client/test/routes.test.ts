@@ -41,6 +41,13 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
   ["DELETE ~/files?path=a&recursive=true", (s) => s.files.remove("a", { recursive: true })],
   ["GET ~/files/stat?path=a", (s) => s.files.stat("a")],
   ["GET ~/files/list?path=a", (s) => all(s.files.list("a"))],
+  ["GET ~/files/list?path=a&recursive=true&depth=2", (s) => all(s.files.list("a", { depth: 2 }))],
+  [
+    "GET ~/files/find?path=.&glob=a%2Cb&glob=c&gitignore=false",
+    (s) => all(s.files.find(["a,b", "c"], { gitignore: false })),
+  ],
+  ["GET ~/files/search?path=a&pattern=b&ignore_case=true", (s) => s.files.search("b", { path: "a", ignoreCase: true })],
+  ["POST ~/files/edit?path=a", (s) => s.files.edit("a", { old: "b", new: "" }), '{"old":"b","new":""}'],
   ["POST ~/files/mkdir?path=a", (s) => s.files.mkdir("a")],
   ["POST ~/files/move?path=a&to=b", (s) => s.files.move("a", "b")],
   ["GET ~/files/archive?path=a", (s) => all(s.files.downloadArchive("a"))],
