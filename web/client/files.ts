@@ -1,6 +1,8 @@
 import { BerthError, IncompleteError } from "./errors.js";
 import type { Call, Transport } from "./transport.js";
-import type { Abortable, Content, FileEdit, FileInfo, FileList, SearchResult, SkippedFile, SkippedFiles } from "./types.js";
+import type {
+  Abortable, Content, FileEdit, FileInfo, FileList, SearchResult, SkippedFile, SkippedFiles,
+} from "./types.js";
 
 export interface FileOptions extends Abortable {
   /** Whose permissions apply. "root" needs a session with sudo. */

@@ -32,9 +32,6 @@ export interface SocketOptions {
 }
 
 const maxChannels = 64;
-/** How many attachments may wait for a place on a full socket, and for how long. */
-const maxWaitingAttachments = 1024;
-const attachmentPatience = 60_000;
 const helloTimeout = 30_000;
 const pingTimeout = 5000;
 /** A connection that lasted this long starts the back-off afresh. */
@@ -50,8 +47,6 @@ export class SessionSocket implements Disposable {
   readonly #WebSocket: WebSocketClass;
   readonly #options: SocketOptions;
   readonly #attachments = new Set<Channel>();
-  /** Those that have no place yet, in order of arrival, each with the timer that gives up. */
-  readonly #waiting = new Map<Channel, ReturnType<typeof setTimeout>>();
 
   #state: SocketState = "connecting";
   #session: Session | undefined;
@@ -123,39 +118,18 @@ export class SessionSocket implements Disposable {
 
   #add(id: string, request: ProcessRequest | undefined, options: AttachOptions): Attachment {
     if (this.#state === "closed") throw this.#error ?? new BerthError("closed", "the socket is closed");
-    const taken = `all ${maxChannels} places for a socket's attachments are taken`;
-    if (this.#waiting.size >= maxWaitingAttachments) {
-      throw new BerthError("limit_exceeded", `${taken}, and ${maxWaitingAttachments} more wait`);
+    if (this.#attachments.size >= maxChannels) {
+      throw new BerthError("limit_exceeded", `a socket carries at most ${maxChannels} attachments`);
     }
-    checkName("process id", id);
-    const attachment: Channel = new Channel(id, request, options, () => this.#remove(attachment));
-    if (this.#attachments.size < maxChannels) {
-      this.#admit(attachment);
-    } else {
-      const late = new BerthError("limit_exceeded", `${taken}, and none came free in ${attachmentPatience / 1000} s`);
-      this.#waiting.set(attachment, setTimeout(() => attachment.end(late), attachmentPatience));
-    }
-    return attachment;
-  }
-
-  #admit(attachment: Channel): void {
-    this.#stopWaiting(attachment);
+    const attachment = new Channel(checkName("process id", id), request, options, () => {
+      this.#attachments.delete(attachment);
+      for (const [number, channel] of this.#channels) {
+        if (channel === attachment) this.#channels.delete(number);
+      }
+    });
     this.#attachments.add(attachment);
     if (this.#state === "open" && this.#session) this.#link(attachment, this.#session);
-  }
-
-  #stopWaiting(attachment: Channel): void {
-    clearTimeout(this.#waiting.get(attachment));
-    this.#waiting.delete(attachment);
-  }
-
-  #remove(attachment: Channel): void {
-    this.#stopWaiting(attachment);
-    for (const [number, channel] of this.#channels) {
-      if (channel === attachment) this.#channels.delete(number);
-    }
-    const [next] = this.#waiting.keys();
-    if (this.#attachments.delete(attachment) && next) this.#admit(next);
+    return attachment;
   }
 
   #link(attachment: Channel, { generation }: Session): void {
@@ -297,7 +271,7 @@ export class SessionSocket implements Disposable {
     this.#hangUp();
     browser.removeEventListener?.("online", this.#online);
     browser.removeEventListener?.("offline", this.#offline);
-    for (const attachment of [...this.#waiting.keys(), ...this.#attachments]) attachment.end(error);
+    for (const attachment of this.#attachments) attachment.end(error);
     this.#enter("closed", error);
   }
 

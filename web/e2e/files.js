@@ -86,16 +86,8 @@ async function roundTrips() {
 async function fanOut() {
   const numbers = Array.from({ length: 100 }, (_, n) => String(n));
   await Promise.all(numbers.map((n) => files.write(`many/${n}`, n)));
-  const socket = session.connect();
-  const echo = async (n) => {
-    let output = "";
-    for await (const event of socket.start({ argv: ["cat", `many/${n}`] })) {
-      if (event.type === "stdout") output += new TextDecoder().decode(event.data);
-    }
-    return output;
-  };
-  assert.deepEqual(await Promise.all(numbers.map(echo)), numbers);
-  socket.close();
+  const results = await Promise.all(numbers.map((n) => session.run(["cat", `many/${n}`])));
+  assert.deepEqual(results.map(({ stdout }) => stdout), numbers);
 }
 
 await client.session(session.id)[Symbol.asyncDispose]();

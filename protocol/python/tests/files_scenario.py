@@ -118,13 +118,9 @@ def fan_out(box):
 
 
 async def fan_out_with_tasks(session_id):
-    async with berth.AsyncClient() as client, await client.get(session_id) as box, await box.connect() as socket:
-
-        async def echo(n):
-            attachment = await socket.start(["cat", f"many/{n}"])
-            return b"".join([event.data async for event in attachment if isinstance(event, berth.Output)])
-
-        assert await asyncio.gather(*map(echo, range(100))) == [b"%d" % n for n in range(100)]
+    async with berth.AsyncClient() as client, await client.get(session_id) as box:
+        results = await asyncio.gather(*[box.run(["cat", f"many/{n}"]) for n in range(100)])
+        assert [result.stdout for result in results] == [str(n) for n in range(100)]
 
 
 def main():

@@ -10,8 +10,7 @@ import httpx
 import pytest
 
 import berth
-from berth import _socket
-from fakes import PATIENCE, SESSION, Peer, process, refuse, scripted, scripted_session
+from fakes import PATIENCE, SESSION, process, refuse, scripted, scripted_session
 
 FILE = {"path": "/a", "name": "a", "type": "file", "size": 0, "mode": "4755", "uid": 0, "gid": 0}
 FILE["modified_at"] = "2026-01-02T03:04:05Z"
@@ -104,16 +103,3 @@ def test_calls_at_once_share_a_token():
 
     asyncio.run(main())
     assert asked == [1]
-
-
-def test_the_wait_for_a_place_on_a_socket_is_bounded(monkeypatch):
-    monkeypatch.setattr(_socket._frames, "MAX_CHANNELS", 0)
-    monkeypatch.setattr(_socket, "_PATIENCE", 0.01)
-    peer = Peer()
-    box, _ = scripted_session(url=peer.url)
-    with peer.server, box.connect() as socket:
-        with pytest.raises(berth.InvalidRequestError, match="none came free"):
-            socket.start("true")
-        monkeypatch.setattr(_socket, "_MAX_WAITING", 0)
-        with pytest.raises(berth.InvalidRequestError, match="more wait"):
-            socket.start("true")

@@ -1,4 +1,4 @@
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import { bytes, command, dial, read, redialled, settle, shell, size } from "./peer.js";
 
 const KiB = 1024;
@@ -233,28 +233,15 @@ test("a watcher sends neither input nor sizes", async () => {
   expect(peer.heard()).toEqual([{ type: "attach", channel: 1, id: "main", screen: true, credit: 256 * KiB }]);
 });
 
-test("channels count up, and the 65th waits for a place", async () => {
+test("channels count up, and 64 may be open", async () => {
   const [socket, peer] = await dial();
   peer.hello();
   const attachments = Array.from({ length: 64 }, () => socket.attach("main"));
-  socket.attach("main");
-  expect(peer.heard()).toHaveLength(64);
+  expect(() => socket.attach("main")).toThrow(expect.objectContaining({ code: "limit_exceeded" }));
   attachments[0].detach();
+  socket.attach("main");
   expect(peer.heard().slice(-2)).toMatchObject([
     { type: "detach", channel: 1 },
     { type: "attach", channel: 65 },
   ]);
-});
-
-test("the line for a place is bounded in length and time, and ends with the socket", async () => {
-  const [socket, peer] = await dial();
-  peer.hello({ heartbeat: "1h" });
-  const attachments = Array.from({ length: 64 + 1024 }, () => socket.attach("main"));
-  expect(() => socket.attach("main")).toThrow("1024 more wait");
-  await vi.advanceTimersByTimeAsync(60_000);
-  await expect(attachments[64][Symbol.asyncIterator]().next()).rejects.toThrow("none came free");
-  const last = socket.attach("main");
-  socket.close();
-  expect(await last[Symbol.asyncIterator]().next()).toMatchObject({ done: true });
-  expect(vi.getTimerCount()).toBe(0);
 });

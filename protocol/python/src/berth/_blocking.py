@@ -660,7 +660,7 @@ class Socket:
 
     def start(
         self,
-        command: params.Command | None = None,
+        command: str | Sequence[params.Path] | None = None,
         *,
         screen: bool = False,
         window: int = 256 << 10,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from typing_extensions import Unpack
@@ -20,10 +21,6 @@ from .errors import APIError, BerthError, ClosedError, ProtocolError, refusal
 # How long a connection must last for the server's refusal of it to start the back-off afresh.
 _STEADY_AFTER = 10.0
 
-# How many attachments may wait for a place on a full socket, and for how long.
-_MAX_WAITING = 1024
-_PATIENCE = 60.0
-
 
 class AsyncSocket:
     """Carries the terminals and commands of one session, and reconnects for as long as that can help."""
@@ -33,7 +30,6 @@ class AsyncSocket:
         self._id = session_id
         self._connected = False
         self._reconnects = 0
-        self._waiting = 0
 
     async def __aenter__(self) -> AsyncSocket:
         return self
@@ -63,7 +59,7 @@ class AsyncSocket:
 
     async def start(
         self,
-        command: params.Command | None = None,
+        command: str | Sequence[params.Path] | None = None,
         *,
         screen: bool = False,
         window: int = 256 << 10,
@@ -124,24 +120,12 @@ class AsyncSocket:
         self._task.cancel()
         await asyncio.wait([self._task])
 
-    async def _await_place(self) -> None:
-        shared = self._shared
-        taken = f"all {_frames.MAX_CHANNELS} places for a socket's attachments are taken"
-        if self._waiting >= _MAX_WAITING:
-            raise refusal(422, "limit_exceeded", f"{taken}, and {_MAX_WAITING} more wait")
-        self._waiting += 1
-        try:
-            await shared.until(lambda: len(shared.channels) < _frames.MAX_CHANNELS, _PATIENCE)
-        except TimeoutError:
-            raise refusal(422, "limit_exceeded", f"{taken}, and none came free in {_PATIENCE:g} s") from None
-        finally:
-            self._waiting -= 1
-
     async def _open(self, channel: Channel) -> AsyncAttachment:
         shared = self._shared
-        await self._await_place()
         if shared.ended:
             raise shared.ended
+        if len(shared.channels) >= _frames.MAX_CHANNELS:
+            raise refusal(422, "limit_exceeded", f"a socket carries at most {_frames.MAX_CHANNELS} attachments at once")
         shared.channels.append(channel)
         shared.notify()
         try:
