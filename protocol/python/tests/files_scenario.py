@@ -86,7 +86,8 @@ def round_trips(client, box):
         info = files.stat(PurePosixPath("m"))
         assert files.write(info, "again", mode=info.mode).mode == mode
         assert files.write("copy" + mode, files.stream(info), mode=info.mode).mode == mode
-    assert files.mkdir("shared", mode=files.stat("/tmp").mode).mode == "1777"
+    shared = files.mkdir("shared", mode=0o1777)
+    assert files.mkdir("twin", mode=shared.mode).mode == "1777"
 
     info = box.refresh()
     with client.create(**{name: getattr(info, name) for name in SETTINGS.split()}) as twin:
