@@ -1,0 +1,20 @@
+package guest
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/berth-sh/berth/protocol"
+)
+
+func TestTheFirstAgentIsNotAskedForBitsThatItWouldDrop(t *testing.T) {
+	old := &Link{}
+	old.AgentVersion = 1
+	if err := old.CheckFile(File{Op: OpWrite, Mode: new(uint32(0o777))}); err != nil {
+		t.Errorf("plain permissions gave %v", err)
+	}
+	err := old.CheckFile(File{Op: OpWrite, Mode: new(uint32(0o4755))})
+	if !errors.Is(err, protocol.ErrRestartRequired) {
+		t.Errorf("a setuid bit gave %v", err)
+	}
+}
