@@ -28,7 +28,7 @@ from ._blocking import (
 )
 from ._client import AsyncClient
 from ._collections import AsyncHosts, AsyncSnapshots, AsyncTenants, AsyncVolumes
-from ._files import AsyncFiles
+from ._files import AsyncFiles, Versioned
 from ._port import AsyncPort
 from ._preview import AsyncPreview
 from ._processes import AsyncProcesses
@@ -45,6 +45,7 @@ from .errors import (
     ConflictError,
     ForbiddenError,
     GoneError,
+    IncompleteError,
     InvalidRequestError,
     NotFoundError,
     PlatformError,
@@ -57,11 +58,10 @@ from .events import Event, Exit, Gap, Output, Position, Resized, Screen
 
 __all__ = [
     "APIError", "AsyncAttachment", "AsyncClient", "AsyncEventStream", "AsyncFiles", "AsyncHosts", "AsyncPort",
-    "AsyncPreview", "AsyncProcesses", "AsyncSession", "AsyncSnapshots", "AsyncSocket", "AsyncTemplates",
-    "AsyncTenants", "AsyncVolumes", "AsyncWatcher", "Attachment", "AuthenticationError", "BerthError", "Client",
-    "ClosedError", "CommandError", "ConflictError", "Event", "EventStream", "Exit", "Files", "ForbiddenError",
-    "Gap", "GoneError", "Hosts", "InvalidRequestError", "NotFoundError", "Output", "PlatformError", "Port",
-    "Position", "Preview", "Processes", "ProtocolError", "QuotaError", "Resized", "Screen", "Session", "Snapshots",
-    "Socket", "Templates", "Tenants", "TransportError", "UnavailableError", "Volumes", "Watcher", "models",
-    "params",
+    "AsyncPreview", "AsyncProcesses", "AsyncSession", "AsyncSnapshots", "AsyncSocket", "AsyncTemplates", "AsyncTenants",
+    "AsyncVolumes", "AsyncWatcher", "Attachment", "AuthenticationError", "BerthError", "Client", "ClosedError",
+    "CommandError", "ConflictError", "Event", "EventStream", "Exit", "Files", "ForbiddenError", "Gap", "GoneError",
+    "Hosts", "IncompleteError", "InvalidRequestError", "NotFoundError", "Output", "PlatformError", "Port", "Position",
+    "Preview", "Processes", "ProtocolError", "QuotaError", "Resized", "Screen", "Session", "Snapshots", "Socket",
+    "Templates", "Tenants", "TransportError", "UnavailableError", "Versioned", "Volumes", "Watcher", "models", "params",
 ]  # fmt: skip

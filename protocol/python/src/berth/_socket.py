@@ -62,7 +62,7 @@ class AsyncSocket:
 
     async def start(
         self,
-        command: str | Sequence[str] | None = None,
+        command: str | Sequence[params.Path] | None = None,
         *,
         screen: bool = False,
         window: int = 256 << 10,
@@ -87,7 +87,7 @@ class AsyncSocket:
         *,
         position: events.Position | None = None,
         screen: bool = False,
-        size: tuple[int, int] | None = None,
+        size: tuple[int, int] | models.Size | None = None,
         passive: bool = False,
         window: int = 256 << 10,
     ) -> AsyncAttachment:
@@ -97,6 +97,8 @@ class AsyncSocket:
         viewer's columns and rows, and if passive waits until it types. The window bounds unread output, in bytes.
         """
         channel = _channel(process_id, None, window, screen, position)
+        if isinstance(size, models.Size):
+            size = size.cols, size.rows
         if size:
             channel.size, channel.size_wanted = checked_size(*size), not passive
         return await self._open(channel)
