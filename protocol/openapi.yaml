@@ -1012,7 +1012,7 @@ components:
       schema: {type: integer, minimum: 0, maximum: 4194304, default: 65536}
     Path: {name: path, in: query, required: true, schema: {$ref: "#/components/schemas/Path"}}
     User: {name: user, in: query, description: Whose permissions apply. root needs a session with sudo., schema: {type: string, default: user}}
-    Mode: {name: mode, in: query, description: "In octal, such as 755. Up to 777 for a file, and 3777 for a folder.", schema: {type: string, pattern: '^0*[0-3]?[0-7]{1,3}$'}}
+    Mode: {name: mode, in: query, description: "In octal, such as 755 or 1777.", schema: {type: string, pattern: '^0*[0-7]{1,4}$'}}
     WithVersion: {name: version, in: query, description: "Also give the version of a plain file, which takes reading all of it.", schema: {type: boolean}}
     IfMatch: {name: If-Match, in: header, description: "Go ahead only if the file has this version, in double quotes.", schema: {type: string}}
     FilesLimit: {name: limit, in: query, description: The most entries in the page., schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
@@ -1492,6 +1492,11 @@ components:
       properties:
         path: {$ref: "#/components/schemas/Path"}
         recursive: {type: boolean}
+        ignore:
+          type: array
+          description: Globs, as in a .gitignore in the path. What they match is not reported, and a folder is not entered.
+          maxItems: 64
+          items: {type: string}
     Pipe:
       type: object
       description: Ties a process to one attachment of a socket, which gets every byte, and whose detach hangs up. A command's output goes to nobody else, and is neither masked nor kept.
@@ -1656,11 +1661,11 @@ components:
         new: {type: string}
     FileChange:
       type: object
-      description: One line of a watch's output. The first is ready. A rename has the old name, and a create follows with the new.
+      description: One line of a watch's output. The first is ready. A rename has the old name, and a create follows with the new, or a write if it replaces a file.
       additionalProperties: false
       required: [op, path]
       properties:
-        op: {type: string, enum: [ready, create, write, remove, rename, chmod, overflow]}
+        op: {type: string, enum: [ready, create, write, remove, rename, chmod, overflow, unreadable]}
         path: {type: string}
 
     PreviewRequest:

@@ -55,7 +55,7 @@ func keepMode(o []FileOption, mode fs.FileMode) []FileOption {
 	if runtime.GOOS == "windows" {
 		return o
 	}
-	return append(slices.Clip(o), WithMode(mode))
+	return append(slices.Clip(o), WithMode(mode.Perm()))
 }
 
 // goesInside reports whether target is the folder for the copy, and not its name.

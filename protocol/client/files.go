@@ -22,9 +22,10 @@ func AsUser(name string) FileOption {
 	return func(r *request) { setQuery(*r, "user", name) }
 }
 
-// WithMode gives the permissions for [Client.WriteFile] or [Client.MakeFolder].
+// WithMode gives the permissions for [Client.WriteFile] or [Client.MakeFolder], with any setuid, setgid or
+// sticky bit. [protocol.FileInfo.FileMode] has those of another file.
 func WithMode(mode fs.FileMode) FileOption {
-	return func(r *request) { r.query.Set("mode", fmt.Sprintf("%03o", uint32(mode.Perm()))) }
+	return func(r *request) { r.query.Set("mode", fmt.Sprintf("%03o", protocol.ModeBits(mode))) }
 }
 
 // Recursive lets [Client.RemoveFile] remove, and [Client.Files] list, a folder with all that is in it.

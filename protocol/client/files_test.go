@@ -34,7 +34,7 @@ func TestFileCallsReachTheirRoutes(t *testing.T) {
 	}
 	_, err := c.WriteFile(ctx, "s_1", "a&b=\xff ", strings.NewReader("hi"),
 		WithMode(fs.ModeSetuid|0o55), AsUser("root"))
-	expect("PUT files?mode=055&path=a%26b%3D%FF+&user=root hi", err)
+	expect("PUT files?mode=4055&path=a%26b%3D%FF+&user=root hi", err)
 	_, err = c.StatFile(ctx, "s_1", "a", AsUser(""))
 	expect("GET files/stat?path=a", err)
 	_, err = c.MakeFolder(ctx, "s_1", "a")

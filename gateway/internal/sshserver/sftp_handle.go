@@ -9,7 +9,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-const maxOpenFiles = 64
+const maxOpenFiles = 256
 
 var errRemoved = protocol.ErrFileNotFound.Errorf("the file was removed while it was open")
 

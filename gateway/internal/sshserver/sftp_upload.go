@@ -360,7 +360,7 @@ func (u *upload) finish() error {
 	case mode == nil:
 		err = u.send()
 	default:
-		err = u.send(client.WithMode(fs.FileMode(*mode)))
+		err = u.send(client.WithMode(fs.FileMode(*mode).Perm()))
 	}
 	if err != nil {
 		return err

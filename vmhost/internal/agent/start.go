@@ -53,7 +53,7 @@ func (a *Agent) plan(request guest.Start) (*launch, error) {
 	user.Shell = usableShell(user.Shell)
 	l := &launch{
 		Program: Program{Key: request.Key, User: user, Argv: commandLine(request, user)},
-		cwd:     resolveAgainst(a.defaults.Workdir, request.Cwd),
+		cwd:     a.absolute(request.Cwd, user),
 		env:     a.environment(request, user),
 	}
 	if info, err := os.Stat(l.cwd); err != nil || !info.IsDir() {

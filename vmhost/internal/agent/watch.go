@@ -28,7 +28,7 @@ const maxBacklog = 4 << 20
 
 // planWatch needs the agent's lock.
 func (a *Agent) planWatch(l *launch, request protocol.Watch) error {
-	path := resolveAgainst(a.defaults.Workdir, request.Path)
+	path := a.absolute(request.Path, l.User)
 	_, exportable := allowLists(a.rules.Files)
 	return explainFile(path, a.system.As(l.User, func() error {
 		h, err := resolveIn(exportable, path)

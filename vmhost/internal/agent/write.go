@@ -168,8 +168,8 @@ func (r fileRequest) commit(d draft) (guest.Reply, error) {
 			inPlace = r.writable.paths == nil // or they may lie outside it
 		}
 	}
-	if r.Mode != nil && fs.FileMode(*r.Mode) != mode {
-		mode, inPlace = fs.FileMode(*r.Mode), false
+	if r.Mode != nil && protocol.ModeFromBits(*r.Mode) != mode {
+		mode, inPlace = protocol.ModeFromBits(*r.Mode), false
 	}
 	if inPlace {
 		// One that is running, or that its owner has made read-only, can still be renamed over.

@@ -125,13 +125,8 @@ func readMode(r *request, file *guest.File) error {
 		return nil
 	}
 	mode, err := strconv.ParseUint(text, 8, 32)
-	most := uint64(0o777)
-	if file.Op == guest.OpMkdir { // a folder's sticky and setgid bits give nobody any rights
-		most = 0o3777
-	}
-	if err != nil || mode > most {
-		return protocol.ErrInvalidRequest.Errorf(
-			"mode must be in octal from 0 to %o, such as 755, not %.40q", most, text)
+	if err != nil || mode > protocol.MaxModeBits {
+		return protocol.ErrInvalidRequest.Errorf("mode must be in octal from 0 to 7777, such as 644, not %.40q", text)
 	}
 	file.Mode = new(uint32(mode))
 	return nil

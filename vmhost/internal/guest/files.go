@@ -101,6 +101,8 @@ func (l *Link) CheckFile(f File) error {
 		return NeedsRestart("exclude and gitignore")
 	case f.WithVersion || f.IfVersion != "" || f.IfAbsent:
 		return NeedsRestart("versions of files")
+	case f.Op == OpWrite && f.Mode != nil && *f.Mode > 0o777:
+		return NeedsRestart("setuid, setgid and sticky bits")
 	case protocol.StartsAtHome(f.Path) || protocol.StartsAtHome(f.To):
 		return NeedsRestart("paths that start with ~")
 	}

@@ -193,6 +193,8 @@ type Start struct {
 	// Shell names the state that Command starts from. OwnEnv lists the names in Env that override it.
 	Shell  string   `json:"shell,omitempty"`
 	OwnEnv []string `json:"own_env,omitempty"`
+	// ShellUsed says that the shell has had a command. If the agent lacks it, it went with an earlier machine.
+	ShellUsed bool `json:"shell_used,omitempty"`
 	// Secrets are files that go when the process ends.
 	Secrets []SecretFile `json:"secrets,omitempty"`
 	// SecretEnv lists the names in Env whose values a named shell must not keep.

@@ -742,9 +742,12 @@ class Socket:
             )
         )
 
-    def watch(self, path: str, *, recursive: bool = False) -> Watcher:
-        """Returns once every later change to files under the path will be reported."""
-        return Watcher(_loop.call(self._inner.watch(path, recursive=recursive)))
+    def watch(self, path: str, *, recursive: bool = False, ignore: Sequence[str] = ()) -> Watcher:
+        """Returns once every later change to files under the path will be reported.
+
+        The globs of ignore are as in a .gitignore in the path.
+        """
+        return Watcher(_loop.call(self._inner.watch(path, recursive=recursive, ignore=ignore)))
 
     def close(self) -> None:
         """Ends the socket and its attachments. Their processes live on; unacknowledged input may be dropped."""
@@ -849,5 +852,5 @@ class Watcher:
         return _loop.call(self._inner.receive(timeout))
 
     def close(self) -> None:
-        """Kills the watch's process, which would otherwise outlive the socket."""
+        """Kills the watch's process, which otherwise ends soon after the socket."""
         _loop.call(self._inner.close())

@@ -394,6 +394,9 @@ class Watch:
 
     path: str
     recursive: bool = False
+    ignore: list[str] = field(default_factory=list)
+    """Globs, as in a .gitignore in the path. What they match is not reported, and a folder is not entered.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -580,10 +583,10 @@ class FileEdit:
 @dataclass(frozen=True, kw_only=True)
 class FileChange:
     """One line of a watch's output. The first is ready. A rename has the old name, and a create follows with the
-    new.
+    new, or a write if it replaces a file.
     """
 
-    op: Literal["ready", "create", "write", "remove", "rename", "chmod", "overflow"]
+    op: Literal["ready", "create", "write", "remove", "rename", "chmod", "overflow", "unreadable"]
     path: str
 
 
@@ -592,6 +595,10 @@ class Preview:
     """Whoever has the link can use that port."""
 
     url: str
+    direct_url: str
+    """With direct_headers, the link for programs that cannot resolve the host name in url.
+    """
+    direct_headers: dict[str, str]
     expires_at: datetime
 
 

@@ -122,6 +122,9 @@ class Watch(TypedDict, total=False):
 
     path: Required[Path]
     recursive: bool
+    ignore: Sequence[str]
+    """Globs, as in a .gitignore in the path. What they match is not reported, and a folder is not entered.
+    """
 
 
 class Pipe(TypedDict, total=False):
