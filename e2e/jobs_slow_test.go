@@ -18,7 +18,8 @@ import (
 func init() { Patience = 20 * time.Minute }
 
 func TestJobDjangoWithPostgreSQL(t *testing.T) {
-	b := sharedUp(t).NewBox(t, protocol.CreateRequest{Env: map[string]string{"DJANGO_SUPERUSER_PASSWORD": "swordfish"}})
+	env := map[string]string{"DJANGO_SUPERUSER_PASSWORD": "swordfish"}
+	b := upWithRegistries(t).NewBox(t, protocol.CreateRequest{Env: env})
 	b.Want(t, `sudo apt install --no-install-recommends postgresql >log && sudo service postgresql start >log &&
 		sudo -u postgres createuser --createdb user && createdb site &&
 		pip install -q 'django==5.2.*' 'psycopg[binary]' && django-admin startproject site_ . &&

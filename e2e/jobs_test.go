@@ -10,9 +10,11 @@ import (
 
 // These tests do everyday work with real projects, which they install from the public registries.
 
+func upWithRegistries(t *testing.T) *Up { return startUp(t, t.TempDir(), "BERTH_PACKAGES_MODE=allowed") }
+
 func TestJobViteReloadsThroughAPreview(t *testing.T) {
 	requireBrowser(t)
-	b := sharedUp(t).NewBox(t, protocol.CreateRequest{})
+	b := upWithRegistries(t).NewBox(t, protocol.CreateRequest{})
 	// The template's own list has ranges, and a linter that this does not need.
 	b.Want(t, `npm create -y vite@9.4.1 app -- --template react --no-interactive >log && cd app &&
 		npm pkg delete devDependencies &&
@@ -38,7 +40,7 @@ func serveInPreview(t *testing.T, b Box, server Job, port int) (link string) {
 }
 
 func TestJobPytestRunsInParallel(t *testing.T) {
-	b := sharedUp(t).NewBox(t, protocol.CreateRequest{})
+	b := upWithRegistries(t).NewBox(t, protocol.CreateRequest{})
 	b.Want(t, `uv venv -q && uv pip install -q pytest==8.4.2 pytest-xdist==3.8.0 freezegun==1.5.5 &&
 		curl -sSfL https://pypi.org/simple/itsdangerous/ | grep -o 'https://[^"#]*-2.2.0.tar.gz' | head -1 >url &&
 		curl -sSfL $(cat url) | tar xz --strip-components 1`, "")
