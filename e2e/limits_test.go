@@ -57,13 +57,16 @@ func TestSessionSurvivesItsLimits(t *testing.T) {
 	survives("a full disk", func(t *testing.T) {
 		Must(t, b.Put(t, "kept", "old"))
 		if result := b.Result(t, Job{
-			Command: "fallocate -l 1G fill; cat /dev/zero > more",
+			Command: "head -c 8M /dev/zero > room; ln kept twin; fallocate -l 1G fill; cat /dev/zero > more",
 		}); !strings.Contains(result.Stderr, "No space left") {
 			t.Errorf("got %+v", result)
 		}
 		WantCode(t, b.Put(t, "kept", strings.Repeat("new", 2<<20)), protocol.ErrDiskFull, "kept")
+		// A file with two names is overwritten in place. There is now room for its draft, but not for it as well.
+		b.Want(t, "rm room", "")
+		WantCode(t, b.Put(t, "kept", strings.Repeat("new", 2<<20)), protocol.ErrDiskFull, "kept")
 		b.Pause(t, b.ID)
-		b.Want(t, "cat kept; rm fill more", "old")
+		b.Want(t, "head -c 9 kept; rm fill more", "old")
 	})
 	survives("CPU seconds", func(t *testing.T) {
 		result := b.Result(t, Job{Command: "yes > /dev/null & yes > /dev/null", CPUSeconds: 1})

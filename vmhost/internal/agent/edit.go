@@ -76,7 +76,7 @@ func (r fileRequest) applyEdit(e entry, edit protocol.FileEdit) (guest.Reply, er
 		return guest.Reply{}, err
 	}
 	// A program takes no lock.
-	if now, err := e.Lstat(e.name); err != nil || !unchanged(content.Info, now) {
+	if e.changedSince(content.Info) {
 		return guest.Reply{}, protocol.ErrFileChanged.Errorf("%q changed while it was being edited", e.path())
 	}
 	reply, err := r.commit(d)

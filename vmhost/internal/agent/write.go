@@ -90,14 +90,20 @@ func (r fileRequest) checkCondition(e entry) error {
 		return fileGone(e.path())
 	}
 	version, err := r.versionOf(e)
-	if err == nil && version != r.IfVersion {
+	if err != nil {
+		return err
+	}
+	// A large file takes a while to read, and a program takes no lock.
+	if version != r.IfVersion || e.changedSince(info) {
 		return protocol.ErrFileChanged.Errorf("%q has changed since that version; read it again", e.path())
 	}
-	return err
+	return nil
 }
 
-func unchanged(before, now fs.FileInfo) bool {
-	return os.SameFile(before, now) && before.Size() == now.Size() && before.ModTime().Equal(now.ModTime())
+func (e entry) changedSince(before fs.FileInfo) bool {
+	now, err := e.Lstat(e.name)
+	return err != nil || !os.SameFile(before, now) ||
+		before.Size() != now.Size() || !before.ModTime().Equal(now.ModTime())
 }
 
 func hasOtherNames(info fs.FileInfo) bool { return info.Sys().(*syscall.Stat_t).Nlink > 1 }
@@ -197,14 +203,29 @@ func (d draft) copyInto(file *os.File) error {
 		return err
 	}
 	defer content.Close()
-	err = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, content.Size())
-	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+	before, err := file.Stat()
+	if err != nil {
 		return err
 	}
-	if _, err := io.Copy(file, content); err != nil {
+	if err := takeRoom(file, before.Size(), content); err != nil {
+		_ = file.Truncate(before.Size()) // giving room back takes none
+		return err
+	}
+	if _, err := io.CopyN(file, content, min(before.Size(), content.Size())); err != nil {
 		return err
 	}
 	return file.Truncate(content.Size())
+}
+
+// takeRoom changes none of the size bytes that a file has. It fills their holes, and adds the content that follows
+// them. Only writing is sure to take room: some file systems cannot reserve it, and gVisor refuses KEEP_SIZE.
+func takeRoom(file *os.File, size int64, content *filetree.Content) error {
+	err := unix.Fallocate(int(file.Fd()), 0, 0, min(size, content.Size()))
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		return err
+	}
+	_, err = io.Copy(io.NewOffsetWriter(file, size), io.NewSectionReader(content, size, max(0, content.Size()-size)))
+	return err
 }
 
 // copyAttributes gives the draft the file's access list and its user's extended attributes, where it can.
