@@ -51,9 +51,9 @@ function alternatives(glob: string): string[] {
 const noRules = () => ignore({ ignorecase: false, allowRelativePaths: true });
 const literal = (path: string) => path.replace(/[\\*?[\]]/g, "\\$&");
 
-/** Returns the lines of a folder's .gitignore as they would read in the root's. As git does, it follows no link. */
-async function listed(root: string, folder: string): Promise<string[]> {
-  const path = `${root}/${folder}.gitignore`;
+/** Returns the lines of a folder's ignore file as they would read in the root's. As git does, it follows no link. */
+async function listed(root: string, folder: string, file: string): Promise<string[]> {
+  const path = `${root}/${folder}${file}`;
   if (!fs.existsSync(path) || !(await fs.promises.lstat(path)).isFile()) return [];
   const lines = (await readRules(path, MAX_GITIGNORE_BYTES)).split(/\r?\n/);
   return lines.filter((line) => !/^(#|!?\/? *$)/.test(line)).map((line) => {
@@ -61,6 +61,13 @@ async function listed(root: string, folder: string): Promise<string[]> {
     const isAnchored = /\/ *[^ ]/.test(pattern);
     return `${pattern === line ? "" : "!"}/${literal(folder)}${isAnchored ? "" : "**/"}${pattern.replace(/^\//, "")}`;
   });
+}
+
+/** Returns the rules that hold in a folder, given those of its parent. A repository starts afresh. */
+async function withFolder(above: Ignore, root: string, folder: string): Promise<Ignore> {
+  const lines = await listed(root, folder, ".gitignore");
+  if (!fs.existsSync(`${root}/${folder}.git`)) return lines.length ? noRules().add(above).add(lines) : above;
+  return noRules().add(await listed(root, folder, ".git/info/exclude")).add(lines);
 }
 
 /** Returns the root of the repository that a folder is in, or else the folder, and the names that lead down from it. */
@@ -85,22 +92,21 @@ export class IgnoreRules {
     const excluded = noRules().add([exclude].flat().flatMap(alternatives));
     if (!gitignore) return new IgnoreRules(excluded);
     const { root, steps } = repository(folder);
-    const rules = noRules();
+    let rules = noRules();
     let top = "";
     for (const step of steps) {
-      rules.add(await listed(root, top));
+      rules = await withFolder(rules, root, top);
       top += `${step}/`;
       rules.add(`!/${literal(top)}`); // a folder that was asked for is not left out as a whole
     }
     return new IgnoreRules(excluded.add(".git"), { root, top, rules });
   }
 
-  /** Adds the folder's own .gitignore. */
+  /** Adds the folder's own rules. */
   async inside(folder: string): Promise<IgnoreRules> {
     const { git } = this;
-    const lines = git ? await listed(git.root, git.top + folder) : [];
-    if (!git || lines.length === 0) return this;
-    return new IgnoreRules(this.excluded, { ...git, rules: noRules().add(git.rules).add(lines) });
+    if (!git) return this;
+    return new IgnoreRules(this.excluded, { ...git, rules: await withFolder(git.rules, git.root, git.top + folder) });
   }
 
   matches(name: string): boolean {

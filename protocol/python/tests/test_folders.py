@@ -157,6 +157,19 @@ def test_an_upload_ignores_what_git_does(tmp_path, top):
     assert uploaded(tmp_path / top, gitignore=True) == sorted(wanted)
 
 
+def test_each_repository_has_its_own_rules(tmp_path):
+    rules = {
+        ".git/info/exclude": "*.key\n/sub/private",
+        ".gitignore": "*.log\n!open.key",
+        "lib/.git/info/exclude": "/mine",
+        "module/.git": "gitdir: ../.git/modules/module",
+    }
+    sent = ["lib/a.key", "lib/a.log", "module/a.log", "open.key", "sub/mine"]
+    lay_out(tmp_path, rules | dict.fromkeys([*sent, "a.key", "sub/a.key", "sub/private", "lib/mine"], ""))
+    assert uploaded(tmp_path, gitignore=True) == [".gitignore", *sent]
+    assert uploaded(tmp_path / "sub", gitignore=True) == ["mine"]
+
+
 def test_an_ignored_folder_that_is_asked_for_is_sent(tmp_path):
     lay_out(tmp_path, {".git/HEAD": "", ".gitignore": "dist/\n*.map", "dist/a.js": "", "dist/a.map": ""})
     assert uploaded(tmp_path / "dist", gitignore=True) == ["a.js"]

@@ -135,6 +135,19 @@ test.each(cases.tops as string[])("an upload of %s ignores what git does", async
   expect(await uploaded(`${top}/${folder}`, { gitignore: true })).toEqual(wanted.sort());
 });
 
+test("each repository has its own rules", async () => {
+  layOut({
+    ".git/info/exclude": "*.key\n/sub/private",
+    ".gitignore": "*.log\n!open.key",
+    "lib/.git/info/exclude": "/mine",
+    "module/.git": "gitdir: ../.git/modules/module",
+  });
+  const sent = ["lib/a.key", "lib/a.log", "module/a.log", "open.key", "sub/mine"];
+  for (const name of [...sent, "a.key", "sub/a.key", "sub/private", "lib/mine"]) layOut({ [name]: "" });
+  expect(await uploaded(top, { gitignore: true })).toEqual([".gitignore", ...sent]);
+  expect(await uploaded(`${top}/sub`, { gitignore: true })).toEqual(["mine"]);
+});
+
 test("an ignored folder that is asked for is sent", async () => {
   layOut({ ".git/HEAD": "", ".gitignore": "dist/\n*.map", "dist/a.js": "", "dist/a.map": "" });
   expect(await uploaded(`${top}/dist`, { gitignore: true })).toEqual(["a.js"]);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import dataclasses
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -93,6 +94,13 @@ def _listed(file: Path, folder: str) -> Iterator[_Rule]:
                 yield _Rule(line, folder)
 
 
+def _with_folder(above: tuple[_Rule, ...], root: Path, folder: str) -> tuple[_Rule, ...]:
+    """Returns the rules that hold in a folder, given those of its parent. A repository starts afresh."""
+    if os.path.lexists(git := root / folder / ".git"):
+        above = tuple(_listed(git / "info" / "exclude", folder))
+    return (*above, *_listed(root / folder / ".gitignore", folder))
+
+
 @dataclasses.dataclass(frozen=True)
 class Ignore:
     """The rules in force in one folder of a walk. Names start at the top of the walk."""
@@ -110,16 +118,17 @@ class Ignore:
         top = top.resolve()
         root = next((folder for folder in (top, *top.parents) if (folder / ".git").exists()), top)
         parts = top.relative_to(root).parts
-        above = ["/".join(parts[:depth]) for depth in range(len(parts))]
-        listed = tuple(rule for folder in above for rule in _listed(root / folder / ".gitignore", folder))
+        listed: tuple[_Rule, ...] = ()
+        for depth in range(len(parts)):
+            listed = _with_folder(listed, root, "/".join(parts[:depth]))
         return cls(excluded, root, "/".join(parts), listed)
 
     def inside(self, folder: str) -> Ignore:
-        """Adds the folder's own .gitignore."""
+        """Adds the folder's own rules."""
         if self.root is None:
             return self
         folder = posixpath.join(self.top, folder).rstrip("/")
-        return dataclasses.replace(self, listed=(*self.listed, *_listed(self.root / folder / ".gitignore", folder)))
+        return dataclasses.replace(self, listed=_with_folder(self.listed, self.root, folder))
 
     def matches(self, name: str, is_folder: bool) -> bool:
         if any(rule.matches(name, is_folder) for rule in self.excluded):
