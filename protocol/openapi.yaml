@@ -1204,6 +1204,7 @@ components:
         template_version: {type: integer, description: Absent for the built-in template.}
         parent: {type: string, description: The session that it was forked from.}
         snapshot: {type: string, description: The snapshot that it was started from.}
+        existed: {type: boolean, description: "Only in the answer to a create or a fork. An earlier request with its Idempotency-Key made the session."}
         limits: {$ref: "#/components/schemas/Limits"}
         idle_timeout: {$ref: "#/components/schemas/Duration"}
         job_timeout: {$ref: "#/components/schemas/Duration"}

@@ -80,6 +80,8 @@ type Session struct {
 	// Parent is the session that it was forked from, and Snapshot the named snapshot that it was started from.
 	Parent   string `json:"parent,omitempty"`
 	Snapshot string `json:"snapshot,omitempty"`
+	// Existed is only in the answer to a create or a fork. An earlier one with its idempotency key made the session.
+	Existed bool `json:"existed,omitempty"`
 	Settings
 	Sudo         bool         `json:"sudo"`
 	ReadOnlyRoot bool         `json:"read_only_root,omitempty"`

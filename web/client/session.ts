@@ -12,8 +12,8 @@ import { watch, type Watcher } from "./watch.js";
 
 export interface CreateOptions extends api.Abortable {
   /**
-   * Calls with the same key make one thing. By default, only the retries of one call share a key. A key may return
-   * a session that an earlier call made and still uses, so disposing of that handle deletes nothing.
+   * Calls with the same key make one thing. By default, only the retries of one call share a key. If the key
+   * returns a session that an earlier call made, disposing of that handle deletes nothing.
    */
   idempotencyKey?: string;
   /** How long to wait for room under a quota or in the cluster, such as "30s". */
@@ -38,6 +38,11 @@ export function creation(path: string, json: object, { idempotencyKey, queue, si
     headers: { "Idempotency-Key": idempotencyKey || randomName("k") },
     signal,
   };
+}
+
+/** Returns the handle on what a creation answered. With a key of the SDK's own, only this call can have made it. */
+export function createdHandle(transport: Transport, session: api.Session, options: CreateOptions): SessionHandle {
+  return new SessionHandle(transport, session.id, !(options.idempotencyKey && session.existed));
 }
 
 /** One session. What needs the guest wakes it. Disposing of the handle deletes it only if this handle made it. */
@@ -119,14 +124,14 @@ export class SessionHandle implements AsyncDisposable {
 
   /** Makes a session that goes on from this instant, processes and all. */
   async fork(request: Omit<api.ForkRequest, "count"> = {}, options: CreateOptions = {}): Promise<SessionHandle> {
-    const { id } = await this.#transport.json<api.Session>(creation(`${this.#path}/fork`, request, options));
-    return new SessionHandle(this.#transport, id, !options.idempotencyKey);
+    const fork = await this.#transport.json<api.Session>(creation(`${this.#path}/fork`, request, options));
+    return createdHandle(this.#transport, fork, options);
   }
 
   /** Makes `count` forks of one instant. */
   async forks(request: api.ForkRequest, options: CreateOptions = {}): Promise<SessionHandle[]> {
     const { sessions } = await this.#transport.json<api.SessionList>(creation(`${this.#path}/forks`, request, options));
-    return sessions.map(({ id }) => new SessionHandle(this.#transport, id, !options.idempotencyKey));
+    return sessions.map((fork) => createdHandle(this.#transport, fork, options));
   }
 
   /** Keeps this instant under a name, by default a random one. */

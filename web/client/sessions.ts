@@ -1,4 +1,4 @@
-import { creation, type CreateOptions, SessionHandle } from "./session.js";
+import { createdHandle, creation, type CreateOptions, type SessionHandle } from "./session.js";
 import { route, type Transport } from "./transport.js";
 import type { Abortable, CreateRequest, Session, SessionList, State } from "./types.js";
 
@@ -15,10 +15,10 @@ export class Sessions {
     this.#transport = transport;
   }
 
-  /** Resolves once a command can run. `await using` deletes the session, unless it has an `idempotencyKey`. */
+  /** Resolves once a command can run. With `await using`, the session is deleted at the end of the scope. */
   async create(request: CreateRequest = {}, options: CreateOptions = {}): Promise<SessionHandle> {
-    const { id } = await this.#transport.json<Session>(creation(route("sessions"), request, options));
-    return new SessionHandle(this.#transport, id, !options.idempotencyKey);
+    const session = await this.#transport.json<Session>(creation(route("sessions"), request, options));
+    return createdHandle(this.#transport, session, options);
   }
 
   /** Yields sessions, newest first, and fetches pages as they are needed. */

@@ -8,7 +8,9 @@ import { Client, IncompleteError } from "../client/dist/node.js";
 
 const [local] = process.argv.slice(2);
 const client = new Client();
-const session = await client.sessions.create({ network: { allow: ["*.example.test:443"] }, idle_timeout: "90m" });
+const keyed = { idempotencyKey: "files" };
+const create = () => client.sessions.create({ network: { allow: ["*.example.test:443"] }, idle_timeout: "90m" }, keyed);
+const session = await create();
 const { files } = session;
 
 async function names(entries) {
@@ -90,8 +92,19 @@ async function fanOut() {
   assert.deepEqual(results.map(({ stdout }) => stdout), numbers);
 }
 
+async function forksWithOneKey() {
+  const fork = await session.fork({ paused: true }, keyed);
+  const [repeated, added] = await session.forks({ paused: true, count: 2 }, keyed);
+  const deletes = async (handle) => {
+    await handle[Symbol.asyncDispose]();
+    return (await handle.get()).state === "terminated";
+  };
+  assert.deepEqual([await deletes(repeated), await deletes(added), await deletes(fork)], [false, true, true]);
+}
+
 await client.session(session.id)[Symbol.asyncDispose]();
-for (const part of [folders, tools, roundTrips, fanOut]) await part();
+await (await create())[Symbol.asyncDispose]();
+for (const part of [forksWithOneKey, folders, tools, roundTrips, fanOut]) await part();
 await session[Symbol.asyncDispose]();
 assert.equal((await session.get()).state, "terminated");
 console.log("done");

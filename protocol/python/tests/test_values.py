@@ -76,7 +76,9 @@ def test_only_the_object_that_made_a_session_deletes_it():
     assert deletes(lambda client: client.create())
     assert deletes(lambda client: client.create(snapshot="n"))
     assert deletes(lambda client: client.get("s").fork())
-    assert not deletes(lambda client: client.create(idempotency_key="shared"))
+    assert deletes(lambda client: client.create(idempotency_key="shared"))
+    assert deletes(lambda client: client.create(), SESSION | {"existed": True})  # its own first try made it
+    assert not deletes(lambda client: client.create(idempotency_key="shared"), SESSION | {"existed": True})
     assert not deletes(lambda client: client.get("s"))
     assert not deletes(lambda client: next(client.list()), {"sessions": [SESSION]})
 

@@ -41,8 +41,14 @@ func (h *Host) Create(
 	if idempotencyKey != "" {
 		repeats = session.Digest(request)
 	}
-	err = s.Create(ctx, repeats, func() (session.Draft, error) { return h.draft(p, request) })
-	return s.View(), err
+	existed := true
+	err = s.Create(ctx, repeats, func() (session.Draft, error) {
+		existed = false
+		return h.draft(p, request)
+	})
+	view := s.View()
+	view.Existed = existed
+	return view, err
 }
 
 // idFor returns the id of the session that a create makes, or that its idempotency key has made.

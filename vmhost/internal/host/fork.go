@@ -44,6 +44,7 @@ func (h *Host) Fork(
 			existing, err := h.Records.Get(ctx, parent.Tenant, id)
 			if err == nil {
 				forks[i] = existing.Session()
+				forks[i].Existed = true
 				continue
 			}
 			if !errors.Is(err, protocol.ErrSessionNotFound) {
@@ -76,6 +77,7 @@ func (h *Host) Fork(
 	for i, id := range missing {
 		group.Go(func() (err error) {
 			*slots[id], made[i], err = h.makeFork(groupCtx, parent.Tenant, id, d, request.Paused)
+			slots[id].Existed = !made[i]
 			return err
 		})
 	}
@@ -144,6 +146,6 @@ func (h *Host) makeFork(
 		return view, false, err
 	}
 	defer s.Close()
-	err = s.CreateFork(ctx, d, paused)
-	return s.View(), err == nil, err
+	made, err = s.CreateFork(ctx, d, paused)
+	return s.View(), made, err
 }

@@ -70,6 +70,7 @@ func TestCreateStaysCountedThoughItsTwinFailed(t *testing.T) {
 	noFailure(t, h.Admission.Admit(t.Context(), "tenant", standInOwner, s.ID))
 	h.Admission.Withdraw(t.Context(), "tenant", standInOwner, s.ID)
 	twin := session.Draft{Record: record.Record{Subject: "owner", CreatedAt: time.Now()}}
-	noFailure(t, s.CreateFork(t.Context(), twin, true))
+	_, err = s.CreateFork(t.Context(), twin, true)
+	noFailure(t, err)
 	wantRoomToStore(t, h, false)
 }

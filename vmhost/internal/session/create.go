@@ -78,11 +78,12 @@ func (s *Session) Create(ctx context.Context, repeats string, draft func() (Draf
 }
 
 // CreateFork makes a session that has been admitted. It is left paused if it was asked to be, or cannot run here.
-func (s *Session) CreateFork(ctx context.Context, d Draft, paused bool) error {
-	return s.do(ctx, func() error {
+func (s *Session) CreateFork(ctx context.Context, d Draft, paused bool) (made bool, err error) {
+	err = s.do(ctx, func() error {
 		if s.record.ID != "" {
 			return nil // a repeat of the call came first
 		}
+		made = true
 		st := newStart(s)
 		if !paused {
 			err := st.create(d)
@@ -97,6 +98,7 @@ func (s *Session) CreateFork(ctx context.Context, d Draft, paused bool) error {
 		first.State, first.Reason = protocol.StatePaused, protocol.ReasonCreated
 		return st.insert(d, &first, func() error { return s.host.remindOfRetention(first, first.StoredAt) })
 	})
+	return made && err == nil, err
 }
 
 // checkRepeated returns nil if the session exists and was made by the same request.

@@ -9,15 +9,16 @@ const forks = (client: Client, options = {}) => client.session("s").forks({ coun
 
 test.each<[string, boolean, (client: Client) => SessionHandle | Promise<SessionHandle>]>([
   ["session(id)", false, (c) => c.session("s")],
-  ["create with a key", false, (c) => c.sessions.create({}, { idempotencyKey })],
-  ["fork with a key", false, (c) => c.session("s").fork({}, { idempotencyKey })],
-  ["forks with a key", false, (c) => forks(c, { idempotencyKey })],
+  ["create with a used key", false, (c) => c.sessions.create({}, { idempotencyKey })],
+  ["fork with a used key", false, (c) => c.session("s").fork({}, { idempotencyKey })],
+  ["forks with a used key", false, (c) => forks(c, { idempotencyKey })],
   ["create", true, (c) => c.sessions.create()],
   ["create from a snapshot", true, (c) => c.sessions.create({ snapshot: "n" })],
   ["fork", true, (c) => c.session("s").fork()],
   ["forks", true, (c) => forks(c)],
 ])("disposing of the handle from %s deletes: %s", async (_, deletes, obtain) => {
-  const { client, requests } = answering([Response.json({ id: "s_2", sessions: [{ id: "s_2" }] })]);
+  const repeated = { id: "s_2", existed: true }; // with no key of the caller's, its own first try made it
+  const { client, requests } = answering([Response.json({ ...repeated, sessions: [repeated] })]);
   await (await obtain(client))[Symbol.asyncDispose]();
   expect(requests.some(({ method }) => method === "DELETE")).toBe(deletes);
 });

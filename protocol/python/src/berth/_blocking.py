@@ -157,7 +157,7 @@ class Client:
     def create(self, *, idempotency_key: str | None = None, **options: Unpack[params.CreateOptions]) -> Session:
         """Returns a new session once a command can run in it. One call, or one key, makes at most one session.
 
-        A key may return a session that an earlier call made and still uses, so no with block deletes that one.
+        If the key returns a session that an earlier call made, no with block deletes it.
         """
         return Session(_loop.call(self._inner.create(idempotency_key=idempotency_key, **options)))
 

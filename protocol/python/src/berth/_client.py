@@ -76,12 +76,12 @@ class AsyncClient:
     ) -> AsyncSession:
         """Returns a new session once a command can run in it. One call, or one key, makes at most one session.
 
-        A key may return a session that an earlier call made and still uses, so no with block deletes that one.
+        If the key returns a session that an earlier call made, no with block deletes it.
         """
         body = _codec.options(params.CreateOptions, options)
         request = Request("POST", route("sessions"), headers=keyed(idempotency_key), body=body)
         info = await self._gateway.fetch(models.Session, request)
-        return AsyncSession(self._gateway, info, owned=not idempotency_key)
+        return AsyncSession(self._gateway, info, owned=not (idempotency_key and info.existed))
 
     async def get(self, session_id: str) -> AsyncSession:
         """Returns a session without waking it."""

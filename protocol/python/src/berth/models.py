@@ -187,6 +187,9 @@ class Session:
     snapshot: str | None = None
     """The snapshot that it was started from.
     """
+    existed: bool = False
+    """Only in the answer to a create or a fork. An earlier request with its Idempotency-Key made the session.
+    """
     limits: Limits
     idle_timeout: timedelta
     job_timeout: timedelta
