@@ -176,6 +176,10 @@ func (p *packer) file(e filetree.Entry, header *tar.Header) error {
 		}
 		left -= int64(len(part))
 	}
+	if failure != nil && p.Skip != nil {
+		why := filetree.Skipped(e.Name, failure)
+		failure = why.Code.Errorf("%s, so its copy ends in zeros", why.Detail)
+	}
 	return p.unreadable(e.Name, failure)
 }
 

@@ -56,7 +56,8 @@ func TestATarThatLacksSomethingIsWholeAndSaysSo(t *testing.T) {
 	for _, err := range []error{
 		Unpack(target, bytes.NewReader(packed.Bytes()), 2<<20), Copy(&copied, bytes.NewReader(packed.Bytes())),
 	} {
-		if !errors.Is(err, protocol.ErrConflict) || !strings.Contains(err.Error(), `"/log": "it shrank`) {
+		const want = `"/log": "it shrank while it was being read, so its copy ends in zeros"`
+		if !errors.Is(err, protocol.ErrConflict) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v", err)
 		}
 	}
