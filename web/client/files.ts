@@ -56,9 +56,15 @@ export interface SearchOptions extends FindOptions {
   cursor?: string;
 }
 
+export interface PackedFolder {
+  /** Each call streams it afresh. */
+  tar: () => AsyncIterable<Uint8Array>;
+  skipped: SkippedFile[];
+}
+
 /** The folders of the computer that the SDK runs on. */
 export interface LocalFolders {
-  pack(folder: string, options: FolderOptions): Promise<() => AsyncIterable<Uint8Array>>;
+  pack(folder: string, options: FolderOptions): Promise<PackedFolder>;
   unpack(tar: AsyncIterable<Uint8Array>, folder: string): Promise<SkippedFiles>;
 }
 
@@ -189,10 +195,14 @@ export class Files {
     return this.#transport.send({ ...this.#call("/archive", path, options), method: "PUT", body: archive });
   }
 
-  /** In Node, adds what is in a local folder to one of the session, which is made if need be. Links stay links. */
+  /**
+   * In Node, adds what is in a local folder to one of the session, which is made if need be. Links stay links.
+   * If some files cannot be read, the rest is sent, and then an IncompleteError names them.
+   */
   async uploadFolder(local: string, path: FilePath, options: FolderOptions = {}): Promise<void> {
-    const body = await this.#locally(options, (folders) => folders.pack(local, options));
-    return this.#transport.send({ ...this.#call("/archive", path, options), method: "PUT", body });
+    const { tar, skipped } = await this.#locally(options, (folders) => folders.pack(local, options));
+    await this.#transport.send({ ...this.#call("/archive", path, options), method: "PUT", body: tar });
+    if (skipped.length) throw new IncompleteError({ skipped });
   }
 
   /**

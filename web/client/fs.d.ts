@@ -22,6 +22,7 @@ declare module "node:fs" {
       utimes(path: string, accessed: Date, modified: Date): Promise<void>;
       rename(path: string, to: string): Promise<void>;
       rm(path: string, options: { force: boolean }): Promise<void>;
+      open(path: string): Promise<{ close(): Promise<void> }>;
       stat(path: string): Promise<Stats>;
       lstat(path: string): Promise<Stats>;
       readdir(path: string): Promise<string[]>;

@@ -3,8 +3,9 @@
 import fs from "node:fs";
 import { BerthError } from "./errors.js";
 import { join } from "./events.js";
-import type { FolderOptions } from "./files.js";
+import type { FolderOptions, PackedFolder } from "./files.js";
 import { IgnoreRules } from "./ignore.js";
+import type { SkippedFile } from "./types.js";
 
 export const MAX_ENTRIES = 200_000;
 const BLOCK = 512;
@@ -77,26 +78,38 @@ async function* stream(top: string, entries: Entry[]): AsyncGenerator<Uint8Array
   yield ending();
 }
 
-async function* walk(top: string, folder: string, above: IgnoreRules): AsyncGenerator<Entry> {
+async function* walk(top: string, folder: string, above: IgnoreRules, skipped: SkippedFile[]): AsyncGenerator<Entry> {
   const rules = await above.inside(folder);
   for (const base of (await fs.promises.readdir(`${top}/${folder}`)).sort()) {
     const name = folder + base;
-    const info = await fs.promises.lstat(`${top}/${name}`);
-    if (!isPacked(info) || rules.matches(info.isDirectory() ? `${name}/` : name)) continue;
-    yield { name, info };
-    if (info.isDirectory()) yield* walk(top, `${name}/`, rules);
+    const path = `${top}/${name}`;
+    try {
+      const info = await fs.promises.lstat(path);
+      if (!isPacked(info) || rules.matches(info.isDirectory() ? `${name}/` : name)) continue;
+      // Once its header is sent, it cannot be left out.
+      if (info.isFile()) await (await fs.promises.open(path)).close();
+      yield { name, info };
+      if (info.isDirectory()) yield* walk(top, `${name}/`, rules, skipped);
+    } catch (thrown) {
+      const { code } = BerthError.local(thrown);
+      if (code === "permission_denied") skipped.push({ path, code, detail: "permission denied" });
+      else if (code !== "file_not_found") throw thrown;
+      // Node has lost the bytes of such a name. Any other was removed since it was listed.
+      else if (base.includes("\ufffd")) skipped.push({ path, code, detail: "the name is not UTF-8" });
+    }
   }
 }
 
-/** Lists what is not ignored in a folder, and refuses too much. Each call of the result streams a tar of it afresh. */
-export async function pack(folder: string, options: FolderOptions): Promise<() => AsyncIterable<Uint8Array>> {
+/** Lists what is not ignored in a folder, and what cannot be read, and refuses too much. */
+export async function pack(folder: string, options: FolderOptions): Promise<PackedFolder> {
   const top = await fs.promises.realpath(folder);
   const entries: Entry[] = [];
-  for await (const entry of walk(top, "", await IgnoreRules.of(top, options))) {
+  const skipped: SkippedFile[] = [];
+  for await (const entry of walk(top, "", await IgnoreRules.of(top, options), skipped)) {
     options.signal?.throwIfAborted();
     if (entries.push(entry) > MAX_ENTRIES) {
       throw new BerthError("limit_exceeded", `a folder may have ${MAX_ENTRIES} entries; exclude some of ${folder}`);
     }
   }
-  return () => stream(top, entries);
+  return { tar: () => stream(top, entries), skipped };
 }

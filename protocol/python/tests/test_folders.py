@@ -157,6 +157,26 @@ def test_an_upload_ignores_what_git_does(tmp_path, top):
     assert uploaded(tmp_path / top, gitignore=True) == sorted(wanted)
 
 
+def test_an_upload_names_what_it_may_not_read_after_the_rest(tmp_path, monkeypatch):
+    lay_out(tmp_path, dict.fromkeys(["a", "closed/x", "private", "z"], "text"))
+    for name, mode in {".": 0o755, "a": 0o644, "closed": 0, "private": 0, "z": 0o644}.items():
+        (tmp_path / name).chmod(mode)
+    monkeypatch.chdir(tmp_path)  # the folders above it may be root's alone
+    box, requests = scripted_session(httpx.Response(204), httpx.Response(204))
+    box.files.upload_folder(".", "in", exclude="*")  # loads what it needs, while it may
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        with pytest.raises(berth.IncompleteError) as caught:
+            box.files.upload_folder(".", "in")
+    finally:
+        os.seteuid(user)
+        (tmp_path / "closed").chmod(0o700)
+    assert [file.path for file in caught.value.skipped] == ["closed", "private"]
+    with tarfile.open(fileobj=io.BytesIO(requests[1].content)) as tar:
+        assert tar.getnames() == ["a", "closed", "z"]
+
+
 def test_each_repository_has_its_own_rules(tmp_path):
     rules = {
         ".git/info/exclude": "*.key\n/sub/private",

@@ -135,6 +135,26 @@ test.each(cases.tops as string[])("an upload of %s ignores what git does", async
   expect(await uploaded(`${top}/${folder}`, { gitignore: true })).toEqual(wanted.sort());
 });
 
+test("an upload names what it cannot read after the rest", async () => {
+  layOut({ a: "text", "closed/x": "text", private: "text", z: "text" });
+  fs.writeFileSync(Buffer.from(`${top}/w\xff`, "latin1"), "text");
+  const modes = { ".": 0o755, a: 0o644, closed: 0, private: 0, z: 0o644 };
+  for (const [name, mode] of Object.entries(modes)) fs.chmodSync(`${top}/${name}`, mode);
+  let tar = new ArrayBuffer(0);
+  const files = filesOf(async (url, init) => {
+    tar = await new Request(url, init).arrayBuffer();
+    return new Response();
+  });
+  const user = process.geteuid!();
+  process.seteuid!(user || 65534);
+  const error = await files.uploadFolder(top, "in").catch((e) => e);
+  process.seteuid!(user);
+  fs.chmodSync(`${top}/closed`, 0o700);
+  fs.rmSync(Buffer.from(`${top}/w\xff`, "latin1"));
+  expect(error.skipped).toMatchObject(["closed", "private", "w\ufffd"].map((name) => ({ path: `${top}/${name}` })));
+  expect((await unpackTar(tar, { strict: true })).map(({ header }) => header.name)).toEqual(["a", "closed", "z"]);
+});
+
 test("each repository has its own rules", async () => {
   layOut({
     ".git/info/exclude": "*.key\n/sub/private",

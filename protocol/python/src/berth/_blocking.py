@@ -326,6 +326,7 @@ class Files:
         """Adds what is in a folder of this machine to one of the session, which it makes if need be.
 
         Links are sent as links. With gitignore, it leaves out .git and what .gitignore files name.
+        If some files may not be read, the rest is sent, and then an IncompleteError names them.
         """
         _loop.call(self._inner.upload_folder(local, path, exclude=exclude, gitignore=gitignore))
 

@@ -159,8 +159,12 @@ class AsyncFiles:
         """Adds what is in a folder of this machine to one of the session, which it makes if need be.
 
         Links are sent as links. With gitignore, it leaves out .git and what .gitignore files name.
+        If some files may not be read, the rest is sent, and then an IncompleteError names them.
         """
-        await self.write_archive(path, await in_thread(lambda: pack_folder(Path(local), _globs(exclude), gitignore)))
+        tar, skipped = await in_thread(lambda: pack_folder(Path(local), _globs(exclude), gitignore))
+        await self.write_archive(path, tar)
+        if skipped:
+            raise IncompleteError(skipped, len(skipped))
 
     async def download_folder(
         self, path: FilePath, local: str | os.PathLike[str], *, exclude: Globs = (), gitignore: bool = False

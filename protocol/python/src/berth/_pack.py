@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ._ignore import Ignore
 from .errors import refusal
+from .models import SkippedFile
 
 MAX_ENTRIES = 200_000
 
@@ -61,23 +62,32 @@ class Tar:
         yield bytes(-entry.size % tarfile.BLOCKSIZE)
 
 
-def _walk(top: Path, folder: str, ignore: Ignore) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(top: Path, folder: str, ignore: Ignore, skipped: list[SkippedFile]) -> Iterator[tuple[str, os.stat_result]]:
     ignore = ignore.inside(folder)
     for base in sorted(os.listdir(top / folder)):
         name = posixpath.join(folder, base)
-        info = (top / name).lstat()
-        is_folder = stat.S_ISDIR(info.st_mode)
-        if not ignore.matches(name, is_folder):
+        try:
+            info = (top / name).lstat()
+            is_folder = stat.S_ISDIR(info.st_mode)
+            if ignore.matches(name, is_folder):
+                continue
+            if stat.S_ISREG(info.st_mode):
+                (top / name).open("rb").close()  # once its header is sent, it cannot be left out
             yield name, info
             if is_folder:
-                yield from _walk(top, name, ignore)
+                yield from _walk(top, name, ignore, skipped)
+        except FileNotFoundError:
+            pass  # removed since it was listed
+        except PermissionError:
+            skipped.append(SkippedFile(path=str(top / name), code="permission_denied", detail="permission denied"))
 
 
-def pack_folder(top: Path, exclude: list[str], gitignore: bool) -> Tar:
-    """Lists what is not ignored in a folder, and refuses too much before anything is sent."""
+def pack_folder(top: Path, exclude: list[str], gitignore: bool) -> tuple[Tar, list[SkippedFile]]:
+    """Lists what is not ignored in a folder, and what may not be read. It refuses too much before anything is sent."""
     tar = Tar(top)
-    for name, info in _walk(top, "", Ignore.of(top, exclude, gitignore)):
+    skipped: list[SkippedFile] = []
+    for name, info in _walk(top, "", Ignore.of(top, exclude, gitignore), skipped):
         tar.add(name, info)
         if len(tar.entries) > MAX_ENTRIES:
             raise refusal(422, "limit_exceeded", f"a folder may have {MAX_ENTRIES} entries; exclude some of {top}")
-    return tar
+    return tar, skipped
