@@ -157,7 +157,7 @@ class Client:
     def create(self, *, idempotency_key: str | None = None, **options: Unpack[params.CreateOptions]) -> Session:
         """Returns a new session once a command can run in it. One call, or one key, makes at most one session.
 
-        A key may return a session that an earlier call made and still uses, so no with block deletes that one.
+        If the key returns a session that an earlier call made, no with block deletes it.
         """
         return Session(_loop.call(self._inner.create(idempotency_key=idempotency_key, **options)))
 
@@ -326,6 +326,7 @@ class Files:
         """Adds what is in a folder of this machine to one of the session, which it makes if need be.
 
         Links are sent as links. With gitignore, it leaves out .git and what .gitignore files name.
+        If some files may not be read, the rest is sent, and then an IncompleteError names them.
         """
         _loop.call(self._inner.upload_folder(local, path, exclude=exclude, gitignore=gitignore))
 
