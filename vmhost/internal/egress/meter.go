@@ -74,13 +74,15 @@ type metered struct {
 	ctx context.Context
 	of  *connection
 	// toServer says that writes leave the session. Otherwise reads do.
-	toServer    bool
-	writeFailed atomic.Bool // tells a copy's failure to write from its failure to read
+	toServer bool
+	// These tell which side of a copy failed.
+	readFailed, writeFailed atomic.Bool
 }
 
 func (m *metered) Read(p []byte) (int, error) {
 	size, limiter := m.step(len(p))
 	n, err := m.Conn.Read(p[:size])
+	m.readFailed.Store(err != nil)
 	if n == 0 {
 		return 0, err
 	}

@@ -18,11 +18,11 @@ func (c *connection) splice(ctx context.Context, guest *guestConn, server net.Co
 	down := make(chan struct{})
 	go func() {
 		defer close(down)
+		// A guest that cannot be written to has closed, and the server is still owed what it sent before.
 		_, err := io.Copy(guest, counted)
 		if err == nil {
-			err = closeWrite(guest.Conn)
-		}
-		if err != nil {
+			_ = closeWrite(guest.Conn)
+		} else if counted.readFailed.Load() {
 			c.end(err)
 		}
 	}()
