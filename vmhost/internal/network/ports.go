@@ -25,7 +25,8 @@ const (
 	placeTimeout = 25 * time.Second
 	// abandonedAfter is how long a guest may be silent towards a client that has no more to send, while others wait.
 	// TCP does not say whether such a client still listens, and some servers never close their end.
-	abandonedAfter = 5 * time.Second
+	// It is nearly all of placeTimeout, so that an answer is given up only when a caller is about to be refused.
+	abandonedAfter = 20 * time.Second
 	reclaimEvery   = 250 * time.Millisecond
 )
 

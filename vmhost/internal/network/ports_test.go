@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -90,6 +91,30 @@ func TestAbandonedConnectionsGiveUpTheirPlaces(t *testing.T) {
 		if _, err := io.ReadFull(slowReader, make([]byte, 4)); err != nil {
 			t.Errorf("a client that was slow to read got %v", err)
 		}
+	})
+}
+
+func TestHalfClosedConnectionsGetSlowAnswersWhileOthersWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := conntest.New(t, func(_ guest.Request, stream *guest.Stream) {
+			_ = stream.SendJSON(guest.KindJSON, guest.Reply{})
+			conn := guest.NewConn(stream)
+			defer conn.Close()
+			time.Sleep(15 * time.Second)
+		})
+		p := NewPorts(s, s.Audit, time.Minute)
+		var clients sync.WaitGroup
+		for range 300 {
+			conn := mustDial(t, p, cluster.PortPlain)
+			clients.Go(func() {
+				defer conn.Close()
+				_ = conn.CloseWrite()
+				if _, err := io.ReadAll(conn); err != nil {
+					t.Errorf("a client that awaited its answer got %v", err)
+				}
+			})
+		}
+		clients.Wait()
 	})
 }
 
