@@ -2,6 +2,8 @@ package egress
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -82,7 +84,7 @@ type metered struct {
 func (m *metered) Read(p []byte) (int, error) {
 	size, limiter := m.step(len(p))
 	n, err := m.Conn.Read(p[:size])
-	m.readFailed.Store(err != nil)
+	m.readFailed.Store(err != nil && !errors.Is(err, io.EOF))
 	if n == 0 {
 		return 0, err
 	}
