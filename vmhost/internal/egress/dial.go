@@ -30,7 +30,8 @@ type path struct {
 }
 
 // find resolves a target and checks its addresses. A refusal comes with the address that caused it, if one did.
-func (d *Dialer) find(ctx context.Context, to target) (path, netip.Addr, error) {
+// preferred comes first, if it is one of the target's addresses.
+func (d *Dialer) find(ctx context.Context, to target, preferred netip.Addr) (path, netip.Addr, error) {
 	found := path{to: to, proxied: d.proxy != nil && !d.noProxy.contain(to.entry())}
 	addresses, fixed := d.hosts[to.name]
 	if to.name == "" {
@@ -57,10 +58,13 @@ func (d *Dialer) find(ctx context.Context, to target) (path, netip.Addr, error) 
 		hop := to.at(address.WithZone("").Unmap())
 		if internal(hop.address, own) && !d.opened.contain(hop.entry()) {
 			closed = hop.address
-		} else if len(found.hops) < maxAddresses {
+		} else if hop.address == preferred {
+			found.hops = slices.Insert(found.hops, 0, hop)
+		} else {
 			found.hops = append(found.hops, hop)
 		}
 	}
+	found.hops = found.hops[:min(len(found.hops), maxAddresses)]
 	needsProxy := func(hop target) bool { return !d.noProxy.contain(hop.entry()) }
 	if len(found.hops) > 0 && !slices.ContainsFunc(found.hops, needsProxy) {
 		found.proxied = false
@@ -121,7 +125,7 @@ func (d *Dialer) Transport() *http.Transport {
 			if !ok {
 				return nil, denied("%.80q is not a host name or a plain address with a port", address)
 			}
-			found, _, err := d.find(ctx, to)
+			found, _, err := d.find(ctx, to, netip.Addr{})
 			if err != nil {
 				return nil, err
 			}

@@ -46,6 +46,8 @@ type connection struct {
 	filter *Filter
 	to     target
 	route  route
+	// resolved is the address that the guest has for the name, unless that is a stand-in.
+	resolved netip.Addr
 	// end cuts the connection short. The first cause is what Serve returns.
 	end            context.CancelCauseFunc
 	sent, received atomic.Int64
@@ -128,6 +130,10 @@ func (f *Filter) RecordRefusal(host string, port int, why error) {
 
 // Serve carries one connection, and returns when it has ended. It interrupts conn by its deadlines.
 func (f *Filter) Serve(ctx context.Context, host string, port int, conn net.Conn) error {
+	return f.serve(ctx, host, netip.Addr{}, port, conn)
+}
+
+func (f *Filter) serve(ctx context.Context, host string, resolved netip.Addr, port int, conn net.Conn) error {
 	to, ok := parseTarget(host, port)
 	if !ok || port < 1 || port > 65535 {
 		quoted := fmt.Sprintf("%.80q", host)
@@ -136,7 +142,7 @@ func (f *Filter) Serve(ctx context.Context, host string, port int, conn net.Conn
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	c := &connection{filter: f, to: to, end: end}
+	c := &connection{filter: f, to: to, resolved: resolved, end: end}
 	err := f.admit(c)
 	if err == nil {
 		defer f.release(c)
@@ -145,7 +151,9 @@ func (f *Filter) Serve(ctx context.Context, host string, port int, conn net.Conn
 			err = context.Cause(ctx)
 		}
 	}
-	f.record(c.event(err))
+	if !errors.Is(err, errMoved) {
+		f.record(c.event(err))
+	}
 	return f.masked(err)
 }
 
@@ -176,7 +184,10 @@ func (c *connection) carry(ctx context.Context, conn net.Conn) error {
 	if c.route == toRegistry {
 		return c.serveHTTP(ctx, guest, c.filter.registry.ServeHTTP)
 	}
-	path, closed, err := c.filter.dialer.find(ctx, c.to)
+	path, closed, err := c.filter.dialer.find(ctx, c.to, c.resolved)
+	if c.moved(path) {
+		return errMoved
+	}
 	if err != nil {
 		c.reached(closed)
 		return err

@@ -70,13 +70,25 @@ func (d *Dialer) reveal(addresses []netip.Addr) (public []netip.Addr, onlyIntern
 	return public, onlyInternal, nil
 }
 
-// Choose returns where a connection to an address goes, which a lookup of the name gave.
-// That is the name, unless only the address is allowed.
-func (f *Filter) Choose(name string, address netip.Addr, port int) string {
-	if !f.allows(target{name: name, port: port}) && f.allows(target{address: address, port: port}) {
-		return address.String()
+// ServeResolved is [Filter.Serve] for a connection to an address that a lookup of the name gave. The program may mean
+// either. It is one to the name, at that address first, unless the address is allowed and the name is not or has moved.
+func (f *Filter) ServeResolved(ctx context.Context, name string, address netip.Addr, port int, conn net.Conn) error {
+	if f.allows(target{name: name, port: port}) || !f.allows(target{address: address, port: port}) {
+		if err := f.serve(ctx, name, address, port, conn); !errors.Is(err, errMoved) {
+			return err
+		}
 	}
-	return name
+	return f.Serve(ctx, address.String(), port, conn)
+}
+
+var errMoved = errors.New("the name has left an address that is allowed by number")
+
+// moved reports whether the connection is better made by number than along the path that its name has now.
+func (c *connection) moved(now path) bool {
+	if !c.resolved.IsValid() || c.route != direct || len(now.hops) > 0 && now.hops[0].address == c.resolved {
+		return false
+	}
+	return c.filter.allows(c.to.at(c.resolved))
 }
 
 func (f *Filter) allows(to target) bool {

@@ -1,9 +1,11 @@
 package egress
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/netip"
 	"testing"
 
@@ -47,10 +49,41 @@ func TestNamesAreLeftToTheProxy(t *testing.T) {
 	}
 }
 
+// tryResolved returns the host that a connection is recorded as one to, and what was dialed first.
+func (f *fixture) tryResolved(name, address string, port int) (host, dialed string) {
+	f.dialed = nil
+	conn, _ := net.Pipe()
+	_ = f.ServeResolved(f.t.Context(), name, netip.MustParseAddr(address), port, conn)
+	event := <-f.events
+	if len(f.dialed) > 0 {
+		dialed = f.dialed[0]
+	}
+	return cmp.Or(event.Name, event.Address), dialed
+}
+
+func TestAConnectionReachesTheAddressThatItWasMadeTo(t *testing.T) {
+	const first, last, former = "93.184.216.11", "93.184.216.15", "93.184.216.99"
+	for _, c := range []struct{ allow, name, address, host, dialed string }{
+		{"pool.test", "pool.test", last, "pool.test", last + ":22"},
+		{"*", "pool.test", last, "pool.test", last + ":22"},
+		{"*", "pool.test", former, former, former + ":22"},
+		{"*", "gone.test", former, former, former + ":22"},
+		// A guest gains nothing by naming an address.
+		{"pool.test", "pool.test", former, "pool.test", first + ":22"},
+		{"*", "pool.test", "10.0.0.1", "10.0.0.1", ""},
+	} {
+		f := allowing(t, c.allow)
+		f.answer("pool.test", first, "93.184.216.12", "93.184.216.13", "93.184.216.14", last)
+		if host, dialed := f.tryResolved(c.name, c.address, 22); host != c.host || dialed != c.dialed {
+			t.Errorf("%+v: it was one to %s, and %q was dialed", c, host, dialed)
+		}
+	}
+}
+
 func TestALookupTakesNothingFromAnAllowedAddress(t *testing.T) {
 	f := allowing(t, "a.test:80", "a.test:443", public+":22", public+":80")
 	for port, want := range map[int]string{22: public, 80: "a.test", 443: "a.test", 25: "a.test"} {
-		if got := f.Choose("a.test", netip.MustParseAddr(public), port); got != want {
+		if got, _ := f.tryResolved("a.test", public, port); got != want {
 			t.Errorf("port %d leads to %s, want %s", port, got, want)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"net/netip"
 	"sync"
 )
 
@@ -45,7 +46,7 @@ func (c *connection) connectDirectly(ctx context.Context) (net.Conn, error) {
 	if c.route != direct {
 		return nil, denied("%s goes through the package cache or the broker, so only a command can reach it", c.to)
 	}
-	path, closed, err := c.filter.dialer.find(ctx, c.to)
+	path, closed, err := c.filter.dialer.find(ctx, c.to, netip.Addr{})
 	if err != nil {
 		c.reached(closed)
 		return nil, err

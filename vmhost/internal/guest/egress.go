@@ -38,12 +38,12 @@ type Egress interface {
 	// Resolve fails unless the guest may know the name. It returns the name's public IPv4 addresses, if it
 	// knows any, and whether the name has only internal ones.
 	Resolve(ctx context.Context, name string) (public []netip.Addr, internal bool, err error)
-	// Choose returns the name or the address, for a connection to an address that a lookup of the name gave.
-	Choose(name string, address netip.Addr, port int) string
 	// Serve carries one connection to a name or an address, and returns when it has ended. The
 	// caller closes conn, which has the methods CloseWrite and Closed,
 	// and resets it if there is an error.
 	Serve(ctx context.Context, host string, port int, conn net.Conn) error
+	// ServeResolved is Serve for a connection to an address that Resolve gave for the name.
+	ServeResolved(ctx context.Context, name string, address netip.Addr, port int, conn net.Conn) error
 	// RecordRefusal is told of a connection that was one too many.
 	RecordRefusal(host string, port int, why error)
 }
@@ -209,11 +209,12 @@ func (e *egressServer) connect(ctx context.Context, asked egressRequest, stream 
 			cancel()
 		}
 	})
-	host := asked.Host
+	var err error
 	if asked.Address.IsValid() {
-		host = e.egress.Choose(asked.Host, asked.Address, asked.Port)
+		err = e.egress.ServeResolved(ctx, asked.Host, asked.Address, asked.Port, servedConn{conn})
+	} else {
+		err = e.egress.Serve(ctx, asked.Host, asked.Port, servedConn{conn})
 	}
-	err := e.egress.Serve(ctx, host, asked.Port, servedConn{conn})
 	if err == nil && ctx.Err() == nil {
 		_ = conn.Close()
 		return

@@ -29,7 +29,9 @@ func (w fakeEgress) Resolve(ctx context.Context, name string) ([]netip.Addr, boo
 	return nil, false, w(ctx, name, 0, nil)
 }
 
-func (fakeEgress) Choose(_ string, address netip.Addr, _ int) string { return address.String() }
+func (w fakeEgress) ServeResolved(ctx context.Context, _ string, address netip.Addr, port int, conn net.Conn) error {
+	return w(ctx, address.String(), port, conn)
+}
 
 func (h *Host) lookUp(name string) error {
 	_, err := h.Resolve(name)
