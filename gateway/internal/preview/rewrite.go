@@ -98,7 +98,7 @@ func named(item string, names ...string) bool {
 // These would let the guest act beyond its own origin, learn a later link, or
 // give orders to a proxy or a cache in front of the gateway.
 var barredHeaders = regexp.MustCompile(`^(Alt-Svc|Clear-Site-Data|Nel|Set-Cookie2|Strict-Transport-Security|` +
-	`Surrogate-Control|X-Sendfile|X-Accel-.*|Cdn-Cache-.*)$`)
+	`Surrogate-Control|X-Sendfile|X-Accel-.*|Cdn-Cache-.*|.*-Cache-Control|Edge-Control)$`)
 
 func (v *visit) rewriteResponse(header http.Header) {
 	maps.DeleteFunc(header, func(name string, _ []string) bool { return barredHeaders.MatchString(name) })
