@@ -26,7 +26,7 @@ const ExportRoot = "/run/export/root"
 // notExported belong to one machine. A template keeps those of its source.
 var notExported = []string{
 	"/dev", "/proc", "/run", "/sys", "/etc/hostname", "/etc/hosts", "/etc/machine-id", "/etc/resolv.conf",
-	rebootProgram,
+	namedMark, rebootProgram,
 }
 
 // signOfLifeEvery keeps the host from taking a long search for changes for a hang.

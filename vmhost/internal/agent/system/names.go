@@ -22,6 +22,9 @@ const (
 	resolverFile = "/etc/resolv.conf"
 )
 
+// namedMark exists once Berth has replaced the name that an image came with. Any other after that is the user's.
+const namedMark = "/etc/.berth-named"
+
 var (
 	ownHostsLine = regexp.MustCompile(`(?m)^127\.0\.1\.1\t` + agent.GivenHostname + `$`)
 	givenName    = regexp.MustCompile(`^` + agent.GivenHostname + `$`)
@@ -41,20 +44,20 @@ func (s *System) name(given string) error {
 	s.hostname = given
 
 	// A full disk must not keep a session from waking, and the name server knows the name too.
-	var bootedBefore bool
-	_ = edit(s.writable(hostsFile), func(hosts string) string {
-		bootedBefore = ownHostsLine.MatchString(hosts) // no template keeps that line
-		return withOwnHostsLine(hosts, given)
-	})
+	_ = edit(s.writable(hostsFile), func(hosts string) string { return withOwnHostsLine(hosts, given) })
+	namedBefore := Exists(namedMark)
 	name := given
-	_ = edit(s.writable(hostnameFile), func(content string) string {
+	err := edit(s.writable(hostnameFile), func(content string) string {
 		saved := strings.TrimSpace(content)
-		if !bootedBefore || givenName.MatchString(saved) || !hostname.MatchString(saved) {
+		if !namedBefore || givenName.MatchString(saved) || !hostname.MatchString(saved) {
 			return given + "\n"
 		}
 		name = saved
 		return content
 	})
+	if err == nil && !namedBefore {
+		_ = os.WriteFile(s.writable(namedMark), nil, 0o644)
+	}
 	if renamed {
 		return nil
 	}
