@@ -93,16 +93,22 @@ for conn in quiet, flooded:
 	t.Run("a server that never closes its end holds no place", func(t *testing.T) {
 		wantPython(t, b, fmt.Sprintf(`
 address = socket.gethostbyname("web.berth.test"), %s
-patient = socket.create_connection(address)
-patient.sendall(b"wait")
-patient.shutdown(socket.SHUT_WR)
-assert patient.recv(1) == b"!"
+# These two have the same port, as connections to different hosts may by chance.
+patients = socket.socket(), socket.socket()
+for patient, host in zip(patients, (address[0], "other.berth.test")):
+    patient.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    patient.bind(("", 9100))
+    patient.connect((host, address[1]))
+    patient.sendall(b"wait")
+    patient.shutdown(socket.SHUT_WR)
+    assert patient.recv(1) == b"!"
 for i in range(300):
     with socket.create_connection(address) as conn:
         assert conn.recv(1) == b"!"
-with socket.create_connection(address) as conn:
-    conn.sendall(b"tell")
-print(patient.recv(4).decode())`, startStubbornServer(t)), "told")
+for _ in patients:
+    with socket.create_connection(address) as conn:
+        conn.sendall(b"tell")
+print(*(patient.recv(4).decode() for patient in patients))`, startStubbornServer(t)), "told told")
 	})
 
 	t.Run("12,000 folders can be watched", func(t *testing.T) {
@@ -131,7 +137,7 @@ for i in range(12000):
 		fork.Want(t, kept, want)
 		fork.Want(t, `hostname; getent hosts $(cat parent) | cut -d' ' -f1`, "berth-"+fork.ID[2:8]+"\n127.0.1.1")
 
-		fork.Want(t, "echo mine | sudo tee /etc/hostname && sudo hostname mine", "mine")
+		fork.Want(t, `sudo sed -i s/$(hostname)/mine/ /etc/hosts /etc/hostname && sudo hostname mine`, "")
 		fork.Pause(t, fork.ID)
 		fork.Want(t, "hostname", "mine")
 		fork.CLI(t, "restart", fork.ID)
@@ -139,7 +145,7 @@ for i in range(12000):
 	})
 }
 
-// startStubbornServer returns the port of a server that greets, and never closes. It tells the client
+// startStubbornServer returns the port of a server that greets, and never closes. It tells a client
 // that said "wait" when another says "tell".
 func startStubbornServer(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

@@ -4,6 +4,7 @@ package agent
 
 import (
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -27,11 +28,12 @@ type halfClosed struct {
 }
 
 type halfClosedConn struct {
-	program socket
+	program tcpEnds
 	end     func()
 }
 
-func (h *halfClosed) add(conn *net.TCPConn, program socket, end func()) {
+func (h *halfClosed) add(conn *net.TCPConn, to netip.AddrPort, end func()) {
+	program := endsOf(uint16(conn.RemoteAddr().(*net.TCPAddr).Port), to)
 	// A container's sockets are not listed. Its kernel forgets a closed one after a minute, and then resets a probe.
 	_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: longestLook, Interval: longestLook})
 	h.mu.Lock()
@@ -71,7 +73,11 @@ func (h *halfClosed) takeClosed() (ends []func()) {
 		h.timer = nil
 		return nil
 	}
-	sockets := listTCP()
+	known := map[tcpEnds]bool{}
+	for _, c := range h.conns {
+		known[c.program] = true
+	}
+	sockets := listTCP(known)
 	for conn, c := range h.conns {
 		if sockets.closed(c.program, conn) || wasReset(conn) {
 			ends = append(ends, c.end)
@@ -82,26 +88,46 @@ func (h *halfClosed) takeClosed() (ends []func()) {
 	return ends
 }
 
-// tcpSockets says of each socket in the agent's own namespace whether a program has it open.
-type tcpSockets map[socket]bool
+// tcpEnds tells a socket from the others in its namespace.
+type tcpEnds struct {
+	port uint16
+	peer netip.AddrPort
+}
 
-func listTCP() tcpSockets {
-	sockets := tcpSockets{}
+func endsOf(port uint16, peer netip.AddrPort) tcpEnds {
+	return tcpEnds{port, netip.AddrPortFrom(peer.Addr().Unmap(), peer.Port())}
+}
+
+// tcpSockets is those in the agent's own namespace.
+type tcpSockets struct {
+	open map[tcpEnds]bool // whether a program has it open
+	// unmatched is the peers of the half-closed sockets that are not known to be any connection's.
+	unmatched map[netip.AddrPort]bool
+}
+
+func listTCP(known map[tcpEnds]bool) tcpSockets {
+	sockets := tcpSockets{open: map[tcpEnds]bool{}, unmatched: map[netip.AddrPort]bool{}}
 	eachSocket("tcp", func(row socketRow) bool {
-		sockets[row.socket] = sockets[row.socket] || row.inode != "0"
+		ends := tcpEnds{uint16(row.port), netip.AddrPortFrom(addressOf(row.remote), uint16(row.peerPort))}
+		if row.inode != "0" && row.hasSentEOF() && !known[ends] {
+			sockets.unmatched[ends.peer] = true
+		}
+		sockets.open[ends] = sockets.open[ends] || row.inode != "0"
 		return true
 	})
 	return sockets
 }
 
 // closed reports whether the program has closed its end of conn.
-func (s tcpSockets) closed(program socket, conn *net.TCPConn) bool {
-	open, listed := s[program]
-	if listed {
+func (s tcpSockets) closed(program tcpEnds, conn *net.TCPConn) bool {
+	if open, listed := s.open[program]; listed {
 		return !open
 	}
-	// gVisor lists only the sockets that are open, the agent's among them.
-	return s[socket{protocol: "tcp", port: conn.LocalAddr().(*net.TCPAddr).Port, peerPort: program.port}]
+	// gVisor lists only the sockets that are open, the agent's among them. Its firewall gives a connection another
+	// port if one to another host has had the same, and the program's socket then matches none.
+	// It could be that of any connection to its peer, so those are left to the probes.
+	local, remote := conn.LocalAddr().(*net.TCPAddr), conn.RemoteAddr().(*net.TCPAddr)
+	return s.open[endsOf(uint16(local.Port), remote.AddrPort())] && !s.unmatched[program.peer]
 }
 
 func wasReset(conn *net.TCPConn) (reset bool) {

@@ -113,7 +113,7 @@ func (n *network) carry(client *net.TCPConn) {
 		return err
 	})
 	if err == nil {
-		err = relay(client, conn, func() { n.halfClosed.add(client, from, conn.Reset) })
+		err = relay(client, conn, func() { n.halfClosed.add(client, to, conn.Reset) })
 		n.halfClosed.remove(client)
 	}
 	n.explain(from, err)

@@ -27,9 +27,13 @@ type socket struct {
 // socketRow is a line of the kernel's table.
 type socketRow struct {
 	socket
-	local, remote, inode string
-	listens              bool
+	local, remote, state, inode string
 }
+
+func (r socketRow) listens() bool { return r.state == "0A" }
+
+// hasSentEOF reports whether it is in FIN_WAIT1 or FIN_WAIT2.
+func (r socketRow) hasSentEOF() bool { return r.state == "04" || r.state == "05" }
 
 // eachSocket visits a protocol's sockets of both families, and leaves a family when visit returns false.
 func eachSocket(protocol string, visit func(socketRow) (more bool)) {
@@ -44,8 +48,7 @@ func eachSocket(protocol string, visit func(socketRow) (more bool)) {
 				continue
 			}
 			ports := socket{protocol, portOf(fields[1]), portOf(fields[2])}
-			row := socketRow{socket: ports, local: fields[1], remote: fields[2], inode: fields[9]}
-			row.listens = fields[3] == "0A"
+			row := socketRow{socket: ports, local: fields[1], remote: fields[2], state: fields[3], inode: fields[9]}
 			if !visit(row) {
 				break
 			}
@@ -74,7 +77,7 @@ func addressOf(field string) netip.Addr {
 // listeningAddresses returns those to which servers on the port are bound, leaving out the wildcards.
 func listeningAddresses(port int) (addresses []netip.Addr) {
 	eachSocket("tcp", func(row socketRow) bool {
-		if row.listens && row.port == port && !addressOf(row.local).IsUnspecified() {
+		if row.listens() && row.port == port && !addressOf(row.local).IsUnspecified() {
 			addresses = append(addresses, addressOf(row.local))
 		}
 		return true
@@ -107,10 +110,10 @@ func listeningPorts(own int) (ports []int) {
 		return nil
 	}
 	eachSocket("tcp", func(row socketRow) bool {
-		if row.listens && !slices.Contains(InterceptPorts, row.port) {
+		if row.listens() && !slices.Contains(InterceptPorts, row.port) {
 			ports = append(ports, row.port)
 		}
-		return row.listens || !isLinux // Linux lists them first
+		return row.listens() || !isLinux // Linux lists them first
 	})
 	slices.Sort(ports)
 	ports = slices.Compact(ports)
