@@ -159,3 +159,10 @@ func TestJournalLeavesOutAnUploadUnderWay(t *testing.T) {
 		t.Errorf("after it, the report is %+v", report)
 	}
 }
+
+func TestWatchFollowsNamesThatAreExchanged(t *testing.T) {
+	w := newWatched(t, "mkdir d new", protocol.Watch{Path: "d", Recursive: true})
+	succeed(t, unix.Renameat2(unix.AT_FDCWD, w.top+"/new", unix.AT_FDCWD, w.top+"/d", unix.RENAME_EXCHANGE))
+	w.want("true", "create d, rename d, create d")
+	w.want(": > d/f; : > new/unseen", "create d/f")
+}

@@ -153,11 +153,16 @@ func (t *watchTree) addWatch(n *node, folder handle) error {
 // leadOn adds the one entry of a folder above the target that is on the way there.
 func (t *watchTree) leadOn(n *node) error {
 	name, _, _ := strings.Cut(strings.TrimPrefix(t.target[len(n.path):], "/"), "/")
-	info, err := os.Lstat(filepath.Join(n.path, name))
-	if err != nil {
+	return t.addIfThere(n, name, true)
+}
+
+func (t *watchTree) addIfThere(parent *node, name string, unseen bool) error {
+	path := filepath.Join(parent.path, name)
+	info, err := os.Lstat(path)
+	if err != nil || !t.follows(path, info.IsDir()) {
 		return nil //nolint:nilerr // an event says when it is there
 	}
-	return t.add(n, name, info.IsDir(), true)
+	return t.add(parent, name, info.IsDir(), unseen)
 }
 
 func (t *watchTree) addEntries(n *node, folder handle) error {
@@ -283,6 +288,10 @@ func (t *watchTree) applyIn(n *node, e fileEvent) error {
 	case e.has(unix.IN_DELETE | unix.IN_MOVED_FROM):
 		t.reportGone(path, e)
 		t.drop(n, e.name)
+		// When two names are exchanged, one is said to have left after the other has arrived.
+		if e.has(unix.IN_MOVED_FROM) {
+			return t.addIfThere(n, e.name, false)
+		}
 	case above:
 	case e.has(unix.IN_MODIFY):
 		t.report(opWrite, path)
