@@ -33,7 +33,7 @@ var everyVariable = func() string {
 }()
 
 // shellPrologue is one line, so that errors in the command have the line numbers that its author expects.
-// Its dump is what [parseDumps] reads.
+// Its dump is what [parseDumps] reads. That asks pwd for the folder, since a command may set PWD to anything.
 var shellPrologue = strings.Join(strings.Fields(fmt.Sprintf(`
 	__berth_each() {
 		for __berth_name in %[1]s; do
@@ -45,8 +45,13 @@ var shellPrologue = strings.Join(strings.Fields(fmt.Sprintf(`
 		done;
 	};
 	__berth_variable() { builtin printf '\x00%[5]s%%s\n' "$1"; builtin declare -p "$1"; };
+	__berth_folder() {
+		builtin local REPLY;
+		builtin pwd >|/dev/fd/%[2]d || builtin return; builtin read -rd '' </dev/fd/%[2]d;
+		builtin printf '\x00%[4]s\nbuiltin cd -- %%q || __berth_gone=%%q\n' "${REPLY%%?}" "${REPLY%%?}";
+	};
 	__berth_dump() {
-		builtin printf '\x00%[4]s\nbuiltin cd -- %%q || __berth_gone=%%q\n' "$PWD" "$PWD";
+		__berth_folder || builtin return;
 		__berth_each __berth_variable;
 		builtin printf '\x00%[6]s\n'; builtin umask -p;
 		for __berth_name in "${!BASH_ALIASES[@]}"; do

@@ -15,7 +15,6 @@ import (
 )
 
 const (
-	maxShells     = 16384
 	maxShellState = 8 << 20
 	// maxShellStates bounds them all together. Past it, the shells that were used longest ago are emptied.
 	maxShellStates = 32 << 20
@@ -25,9 +24,11 @@ const (
 type shells struct {
 	mu     sync.Mutex
 	byName map[string]map[string]*namedShell // and then by user
-	count  int
-	bytes  int
-	uses   int64
+	// inherited has the names that were used on an earlier machine, by whichever user.
+	inherited map[string]bool
+	count     int
+	bytes     int
+	uses      int64
 }
 
 // namedShell is guarded by the lock of its [shells].
@@ -52,8 +53,8 @@ func (s *shells) begin(user string, request guest.Start) (*shellCommand, error) 
 	defer s.mu.Unlock()
 	shell := s.byName[request.Shell][user]
 	if shell == nil {
-		if s.count >= maxShells {
-			return nil, protocol.ErrLimitExceeded.Errorf("the session already has %d named shells", maxShells)
+		if s.count >= guest.MaxShells {
+			return nil, protocol.ErrLimitExceeded.Errorf("the session already has %d named shells", guest.MaxShells)
 		}
 		shell = s.add(user, request)
 	}
@@ -65,12 +66,14 @@ func (s *shells) add(user string, request guest.Start) *namedShell {
 	shell := &namedShell{}
 	if s.byName == nil {
 		s.byName = map[string]map[string]*namedShell{}
+		s.inherited = map[string]bool{}
 	}
 	if s.byName[request.Shell] == nil {
 		s.byName[request.Shell] = map[string]*namedShell{}
-		if request.ShellUsed {
-			shell.lost = "the shell's state went with the session's last machine"
-		}
+		s.inherited[request.Shell] = request.ShellUsed
+	}
+	if s.inherited[request.Shell] {
+		shell.lost = "the shell's state went with the session's last machine"
 	}
 	s.byName[request.Shell][user] = shell
 	s.count++
@@ -116,6 +119,9 @@ func (c *shellCommand) keep(written io.ReaderAt) (notice string) {
 	s := c.all
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if c.shell.lost != "" && c.lost == "" { // it began before the loss, of which the next command must still hear
+		return ""
+	}
 	if len(text) == 0 { // a bash that exits while it reads the state would do so every time
 		s.set(c.shell, nil, "")
 		return "berth: bash could not read the shell's state, so the command was not run; the shell starts afresh\n"

@@ -117,3 +117,39 @@ func TestShellsMakeRoomAndTellTheNextCommand(t *testing.T) {
 		t.Errorf("the shells hold %d bytes", s.bytes)
 	}
 }
+
+func TestEachUserIsToldOfAShellOfAnEarlierMachine(t *testing.T) {
+	s := newTestShells(t)
+	request := guest.Start{Shell: "w", Command: "echo ran", ShellUsed: true}
+	_, err := s.begin("root", request)
+	succeed(t, err)
+	if got := s.start(request)(); !strings.Contains(got, "last machine") {
+		t.Errorf("the second user got %q", got)
+	}
+
+	_, err = s.begin("root", guest.Start{Shell: "new"})
+	succeed(t, err)
+	request.Shell = "new"
+	if got := s.start(request)(); got != "ran" {
+		t.Errorf("the second user of a shell of this machine got %q", got)
+	}
+}
+
+func TestCommandThatEndsLateDoesNotHideALostState(t *testing.T) {
+	s := newTestShells(t)
+	server := s.start(guest.Start{Shell: "w", Command: "true"})
+	s.want("w", "cd b", "")
+	s.set(s.byName["w"]["user"], nil, "it was dropped")
+	server()
+	s.wantTold("w", "echo $PWD", "dropped")
+}
+
+func TestNamedShellKeepsItsFolderWhateverPWDSays(t *testing.T) {
+	s := newTestShells(t)
+	for _, command := range []string{"unset PWD", "PWD=", "PWD=password", "PWD=/"} {
+		s.want(command, "cd b; "+command, "")
+		s.want(command, "pwd; cd -", "./b\n.")
+	}
+	s.want("w", "mkdir gone; cd gone; rmdir ../gone", "")
+	s.wantTold("w", "echo ran", "./gone is gone")
+}

@@ -95,7 +95,7 @@ func (c *channel) find() (err error) {
 	}
 	request := *frame.Request
 	request.Generation = cmp.Or(request.Generation, generation)
-	c.process, err = s.session.Processes.Start(c.ctx, request)
+	c.process, err = s.session.Processes.StartIf(c.ctx, request, s.mayStart)
 	return err
 }
 

@@ -16,11 +16,17 @@ func start(r *request, body protocol.ProcessRequest) error {
 	if body.ID == "" {
 		body.ID = cluster.ProcessID(r.Header.Get(cluster.RequestIDHeader))
 	}
-	p, err := r.session.Processes.Start(r.Context(), body)
+	p, err := r.session.Processes.StartIf(r.Context(), body, r.mayStart)
 	if err != nil {
 		return err
 	}
 	return r.created("", p.Record(), nil)
+}
+
+// mayStart fails once the caller's token has been revoked.
+func (r *request) mayStart() error {
+	_, err := r.session.Authorize(r.principal, protocol.AccessAttach)
+	return err
 }
 
 func listProcesses(r *request) error {

@@ -47,7 +47,9 @@ func (t *Table) mustWait(isNext bool) bool {
 func (l *List) full() bool { return len(l.live()) >= MaxRunning }
 
 // addInTurn follows [errMustWait]. It keeps the session awake as a wait for a result does, and so holds up no pause.
-func (t *Table) addInTurn(ctx context.Context, request protocol.ProcessRequest) (p *Process, added bool, err error) {
+func (t *Table) addInTurn(
+	ctx context.Context, request protocol.ProcessRequest, stillAllowed func() error,
+) (p *Process, added bool, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, startPatience, errNoneEnds)
 	defer cancel()
 	leave, err := t.line.Enter(ctx)
@@ -63,6 +65,9 @@ func (t *Table) addInTurn(ctx context.Context, request protocol.ProcessRequest) 
 			return t.list == nil || !t.list.full() || t.list.find(request.ID) != nil
 		})
 		if err != nil {
+			return nil, false, err
+		}
+		if err := stillAllowed(); err != nil {
 			return nil, false, err
 		}
 		p, added, err = t.findOrAdd(ctx, request, true)

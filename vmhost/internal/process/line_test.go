@@ -20,12 +20,7 @@ func catRequest(id string) protocol.ProcessRequest {
 func TestStartsWaitInOrderWithinBounds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		table, _ := newTable(t, newCat(), nil)
-		var running []*Process
-		for i := range MaxRunning {
-			p, err := table.Start(t.Context(), catRequest(fmt.Sprint("p", i)))
-			must(t, err)
-			running = append(running, p)
-		}
+		running := fill(t, table)
 		start := func(ctx context.Context, id string) <-chan error {
 			answer := make(chan error, 1)
 			go func() {
@@ -123,5 +118,75 @@ func TestOldAgentIsNotAskedToIgnore(t *testing.T) {
 	request := protocol.ProcessRequest{ID: "w", Watch: &protocol.Watch{Path: ".", Ignore: []string{"*.log"}}}
 	if _, err := table.Start(t.Context(), request); !errors.Is(err, protocol.ErrRestartRequired) {
 		t.Error(err)
+	}
+}
+
+// fill takes every place of a table.
+func fill(t *testing.T, table *Table) (running []*Process) {
+	for i := range MaxRunning {
+		p, err := table.Start(t.Context(), catRequest(fmt.Sprint("p", i)))
+		must(t, err)
+		running = append(running, p)
+	}
+	return running
+}
+
+func TestStartThatWaitsBehindItsTwinIsNotRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		table, _ := newTable(t, newCat(), nil)
+		running := fill(t, table)
+		answers := map[string]chan error{"twin": make(chan error, 2), "other": make(chan error, 1)}
+		start := func(id string) {
+			go func() {
+				_, err := table.Start(t.Context(), catRequest(id))
+				answers[id] <- err
+			}()
+			synctest.Wait()
+		}
+		start("twin")
+		start("other")
+		start("twin")
+		finish(t, running[0])
+		must(t, <-answers["twin"])
+		must(t, <-answers["twin"])
+	})
+}
+
+func TestStartThatLosesItsRightWhileItWaitsDoesNotRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		table, _ := newTable(t, newCat(), nil)
+		running := fill(t, table)
+		var refusal error
+		answer := make(chan error, 1)
+		go func() {
+			_, err := table.StartIf(t.Context(), catRequest("late"), func() error { return refusal })
+			answer <- err
+		}()
+		synctest.Wait()
+		refusal = protocol.ErrTokenRevoked
+		finish(t, running[0])
+		if err := <-answer; !errors.Is(err, protocol.ErrTokenRevoked) {
+			t.Errorf("the start gave %v", err)
+		}
+		if _, err := table.Find(t.Context(), "late", 0); !errors.Is(err, protocol.ErrProcessNotFound) {
+			t.Errorf("the search for it gave %v", err)
+		}
+	})
+}
+
+func TestUsedShellIsRememberedLongerThanItsCommands(t *testing.T) {
+	table, _ := newTable(t, newCat(), nil)
+	request := catRequest("p")
+	request.Shell = "work"
+	p, err := table.Start(t.Context(), request)
+	must(t, err)
+	finish(t, p)
+	table.Lock.Change(func() { table.list.remove(p) })
+
+	table, _ = newTable(t, newCat(), save(t, table))
+	ofNewMachine := &List{}
+	must(t, table.Reopen(t.Context(), ofNewMachine, testLimits))
+	if !ofNewMachine.usedShell("work") || ofNewMachine.usedShell("other") {
+		t.Error("a new machine would not be told which shells it lacks")
 	}
 }

@@ -29,12 +29,25 @@ const (
 // starts it if there is none. Only that wakes the session, and waits for a place among those that run.
 // If ctx ends after it has one, the process may start all the same.
 func (t *Table) Start(ctx context.Context, request protocol.ProcessRequest) (*Process, error) {
+	return t.StartIf(ctx, request, func() error { return nil })
+}
+
+// StartIf is Start for a caller who may lose the right to it while it waits. An error of stillAllowed ends it.
+func (t *Table) StartIf(
+	ctx context.Context, request protocol.ProcessRequest, stillAllowed func() error,
+) (*Process, error) {
 	if err := request.Validate(); err != nil {
 		return nil, err
 	}
 	p, added, err := t.findOrAdd(ctx, request, false)
 	if errors.Is(err, errMustWait) {
-		p, added, err = t.addInTurn(ctx, request)
+		p, added, err = t.addInTurn(ctx, request, stillAllowed)
+	}
+	if errors.Is(err, protocol.ErrLimitExceeded) {
+		// A start with the same id may have been further up the line.
+		if twin, missing := t.Find(ctx, request.ID, request.Generation); missing == nil {
+			p, err = twin, stillAllowed()
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -202,6 +215,7 @@ func (p *Process) started(refusal error) {
 		p.Start = nil
 		p.refusal = refusal
 		if refusal == nil {
+			t.list.noteShell(p.record.Shell)
 			return
 		}
 		p.Service = nil

@@ -16,6 +16,7 @@ import (
 type storedList struct {
 	LastKey   guest.Key       `json:"last_key"`
 	Processes []storedProcess `json:"processes"`
+	Shells    []string        `json:"shells,omitempty"`
 }
 
 type storedProcess struct {
@@ -65,7 +66,7 @@ type Capture struct {
 // Capture copies no output. It matches a machine that is frozen at any time while the link stays held or closed.
 func (t *Table) Capture() *Capture {
 	t.Lock.Lock()
-	c := &Capture{list: storedList{LastKey: t.list.lastKey}}
+	c := &Capture{list: storedList{LastKey: t.list.lastKey, Shells: slices.Clone(t.list.shells)}}
 	processes := slices.Clone(t.list.processes)
 	t.Lock.Unlock()
 	for _, p := range processes {
@@ -111,8 +112,11 @@ func (t *Table) Read(manifest *snapshot.Manifest, limits protocol.Limits) (*List
 	if err := manifest.ReadMeta(&stored); err != nil {
 		return nil, err
 	}
-	list := &List{lastKey: stored.LastKey}
+	list := &List{lastKey: stored.LastKey, shells: stored.Shells}
 	for _, entry := range stored.Processes {
+		if stored.Shells == nil && entry.Start == nil { // the first release stored none
+			list.noteShell(entry.Record.Shell)
+		}
 		var logs [2]*stream.Log
 		for i, log := range entry.Logs {
 			logs[i] = log.Open(manifest, logFile(entry.Key, i), int64(limits.OutputBytes))
@@ -135,6 +139,7 @@ func (t *Table) Reopen(ctx context.Context, list *List, limits protocol.Limits) 
 	t.Lock.Lock()
 	if t.list != nil && t.list != list {
 		list.lastKey = max(list.lastKey, t.list.lastKey)
+		list.shells = slices.Clone(t.list.shells)
 		for _, later := range t.list.processes {
 			if list.find(later.record.ID) == nil {
 				list.processes = append(list.processes, later.asLost())

@@ -218,6 +218,8 @@ func (t *Table) Tidy() {
 type List struct {
 	processes []*Process
 	lastKey   guest.Key
+	// shells has the named shells that have had a command, on this machine or an earlier one, the latest last.
+	shells []string
 }
 
 func (l *List) find(id string) *Process {
@@ -229,10 +231,14 @@ func (l *List) find(id string) *Process {
 	return nil
 }
 
-// usedShell reports whether a command has been started in a shell of that name, on this machine or an earlier one.
-func (l *List) usedShell(name string) bool {
-	ranInIt := func(p *Process) bool { return p.record.Shell == name && p.Start == nil }
-	return name != "" && slices.ContainsFunc(l.processes, ranInIt)
+func (l *List) usedShell(name string) bool { return slices.Contains(l.shells, name) }
+
+func (l *List) noteShell(name string) {
+	if name == "" {
+		return
+	}
+	others := slices.DeleteFunc(l.shells, func(other string) bool { return other == name })
+	l.shells = append(others[max(0, len(others)+1-guest.MaxShells):], name)
 }
 
 func (l *List) remove(gone *Process) {

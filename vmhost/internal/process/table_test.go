@@ -116,6 +116,19 @@ func finish(t *testing.T, p *Process) string {
 	return result.Stdout
 }
 
+func save(t *testing.T, table *Table) *snapshot.Manifest {
+	ctx := t.Context()
+	b, err := bucket.Open(ctx, t.TempDir())
+	must(t, err)
+	store, err := snapshot.Open(ctx, b, bytes.Repeat([]byte{1}, 32))
+	must(t, err)
+	vault, err := store.Tenant(ctx, "tenant")
+	must(t, err)
+	saved, err := table.Capture().Save(ctx, vault.NewWriter(ctx, "tenants/tenant/sessions/s/output/", nil))
+	must(t, err)
+	return saved
+}
+
 func TestInputComesOnceAcrossASaveAndANewLink(t *testing.T) {
 	ctx, agent := t.Context(), newCat()
 	table, conn := newTable(t, agent, nil)
@@ -131,16 +144,7 @@ func TestInputComesOnceAcrossASaveAndANewLink(t *testing.T) {
 	}
 	conn.Close()
 
-	b, err := bucket.Open(ctx, t.TempDir())
-	must(t, err)
-	store, err := snapshot.Open(ctx, b, bytes.Repeat([]byte{1}, 32))
-	must(t, err)
-	vault, err := store.Tenant(ctx, "tenant")
-	must(t, err)
-	saved, err := table.Capture().Save(ctx, vault.NewWriter(ctx, "tenants/tenant/sessions/s/output/", nil))
-	must(t, err)
-
-	table, _ = newTable(t, agent, saved)
+	table, _ = newTable(t, agent, save(t, table))
 	p, err = table.Find(ctx, "p", 1)
 	must(t, err)
 	must(t, p.Write(ctx, "w", 0, []byte("one two"), nil))
