@@ -1,11 +1,15 @@
 package fast
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -172,4 +176,54 @@ func TestNamedShellSaysThatARestartTookItsState(t *testing.T) {
 	}
 	b.Prints(t, Job{Shell: "work", Command: "echo $PWD"}, "/workspace")
 	b.Prints(t, Job{Shell: "new", Command: "echo $PWD"}, "/workspace")
+}
+
+func TestStartThatWaitsOverHTTPRunsOnlyForACallerWhoStillMay(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	s, _ := c.Gateway(t)
+	c.VMHost(t, "first")
+	b := s.LastingBox(t, protocol.CreateRequest{IdleTimeout: new(protocol.Duration(time.Hour))})
+	for i := range 128 {
+		b.Begin(t, Job{ID: fmt.Sprint("p", i), Argv: []string{"sleep", "1000"}, Background: true})
+	}
+	awaitRequest := func(want bool) {
+		s.AwaitSession(t, b.ID, fmt.Sprint("has a request: ", want), func(now *protocol.Session) bool {
+			return want == slices.ContainsFunc(now.AwakeFor, func(h protocol.Hold) bool { return h.Kind == "request" })
+		})
+	}
+	start := func(ctx context.Context, caller *client.Client, id string) <-chan error {
+		answer := make(chan error, 1)
+		awaitRequest(false)
+		go func() { answer <- Failure(caller.StartProcess(ctx, b.ID, Job{ID: id, Command: "true"})) }()
+		awaitRequest(true)
+		return answer
+	}
+
+	leaving, leave := context.WithCancel(t.Context())
+	left := start(leaving, b.Client, "left")
+	leave()
+	<-left
+
+	minted, err := b.Client.MintToken(Bounded(t), b.ID, protocol.TokenRequest{})
+	Must(t, err)
+	revoked := start(Bounded(t), s.ClientFor(t, minted.Token), "revoked")
+	Must(t, b.Client.RevokeTokens(Bounded(t), b.ID))
+	Must(t, Failure(b.Client.KillProcess(Bounded(t), b.ID, "p0")))
+	if err := <-revoked; !errors.Is(err, protocol.ErrTokenRevoked) {
+		t.Errorf("with a revoked token: %v", err)
+	}
+	for _, id := range []string{"left", "revoked"} {
+		if err := Failure(b.Client.Process(Bounded(t), b.ID, id)); !errors.Is(err, protocol.ErrProcessNotFound) {
+			t.Errorf("the search for %q gave %v", id, err)
+		}
+	}
+
+	b.Begin(t, Job{Argv: []string{"sleep", "1000"}, Background: true})
+	moved := start(Bounded(t), b.Client, "moved")
+	c.VMHost(t, "second")
+	Must(t, Failure(s.ClientFor(t, s.Token(t, "--scope", "operator")).DrainHost(Bounded(t), "first")))
+	s.AwaitSession(t, b.ID, "has left its host", func(now *protocol.Session) bool { return now.Host == "second" })
+	Must(t, Failure(b.Client.KillProcess(Bounded(t), b.ID, "p1")))
+	Must(t, <-moved)
 }
