@@ -43,6 +43,8 @@ type Recipe struct {
 	User    string            `json:"user,omitempty"`
 	Workdir string            `json:"workdir,omitempty"`
 	Start   StartCommand      `json:"start,omitzero"`
+	// Isolation is empty for any, or IsolationMicroVM. That binds the build, its sessions, and templates made from it.
+	Isolation Isolation `json:"isolation,omitempty"`
 }
 
 // PackageLists names packages as each installer takes them, with or without versions.
@@ -187,6 +189,8 @@ func (r *Recipe) Validate() error {
 		return ErrInvalidRequest.Errorf("workdir must start with '/' and have at most %d bytes", MaxPathBytes)
 	case r.Start != StartCommand{} && strings.TrimSpace(r.Start.Command) == "":
 		return ErrInvalidRequest.Errorf("start needs a command")
+	case r.Isolation != "" && r.Isolation != IsolationMicroVM:
+		return ErrInvalidRequest.Errorf("a recipe's isolation can only be %s; leave it out for any", IsolationMicroVM)
 	case r.Start.Port < 0 || r.Start.Port > 65535:
 		return ErrInvalidRequest.Errorf("start.port must be from 1 to 65535")
 	case r.Start.Timeout > MaxStartTimeout:

@@ -28,9 +28,9 @@ func templateBuildCommand() *cobra.Command {
 	cmd.Long = `Build the next version of a template, and print it as NAME:VERSION.
 
 PATH is a folder that has a Dockerfile, a Dockerfile, a recipe's YAML file, or one
-of the recipes minimal, data and browser. Flags add to it. With neither PATH nor a
-source, NAME must be one of those three. Files are copied from the context, which
-is that folder, or the one that the file is in.` + registryHelp
+of the recipes minimal, data, browser and containers. Flags add to it. With neither
+PATH nor a source, NAME must be one of those four. Files are copied from the context,
+which is that folder, or the one that the file is in.` + registryHelp
 	cmd.Example = `  berth template build app .
   berth template build app . -f docker/Dockerfile --target dev --secret NPM_TOKEN
   berth template build data

@@ -189,7 +189,7 @@ func readShippedRecipe(name string) (recipe protocol.Recipe, err error) {
 	text, err := templates.Recipes.ReadFile(name + ".yaml")
 	if err != nil {
 		return recipe, fmt.Errorf("there is no recipe %q: give a recipe's file after the name, "+
-			"one of minimal, data and browser, or --from, --image or --archive", name)
+			"one of minimal, data, browser and containers, or --from, --image or --archive", name)
 	}
 	err = settings.Load(&recipe, settings.Sources{File: name + ".yaml", Content: text})
 	return recipe, err

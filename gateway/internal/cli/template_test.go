@@ -101,14 +101,15 @@ func TestBuildSecretsComeFromVariablesAndFiles(t *testing.T) {
 }
 
 func TestShippedRecipesAreValid(t *testing.T) {
-	for name, installs := range map[string]string{"minimal": "sudo", "data": "pandas", "browser": "chromium"} {
+	shipped := map[string]string{"minimal": "sudo", "data": "pandas", "browser": "chromium", "containers": "podman"}
+	for name, installs := range shipped {
 		recipe, err := readRecipe(name)
 		all := strings.Join(append(recipe.Packages.Apt, recipe.Packages.Pip...), " ")
 		if err != nil || !strings.Contains(all, installs) || recipe.From+recipe.Image == "" {
 			t.Errorf("%s is %+v (%v)", name, recipe, err)
 		}
 	}
-	if _, err := readRecipe("absent"); err == nil || !strings.Contains(err.Error(), "minimal, data and browser") {
+	if _, err := readRecipe("absent"); err == nil || !strings.Contains(err.Error(), "minimal, data, browser and containers") {
 		t.Errorf("an unknown recipe: %v", err)
 	}
 }

@@ -12,11 +12,13 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/agent"
 	"github.com/berth-sh/berth/vmhost/internal/agent/gvisor"
 	"github.com/berth-sh/berth/vmhost/internal/agent/microvm"
+	"github.com/berth-sh/berth/vmhost/internal/agent/modprobe"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/gvisor/keeper"
 )
 
 func main() {
+	modprobe.RunIfAsked()
 	agent.WatchIfAsked()
 	keeper.RunIfAsked()
 	fmt.Fprintln(os.Stderr, "berth-agent:", run())

@@ -182,12 +182,12 @@ func (b *Build) Check(ctx context.Context) (err error) {
 	return err
 }
 
-// suitKernel turns to a microVM if the template will have a kernel of its own. Its refusal is final: the request
+// suitKernel turns to a microVM if the template will need one. Its refusal is final: the request
 // has been read, so it cannot go to another host.
 func (b *Build) suitKernel(ctx context.Context) (err error) {
-	b.need.OwnKernel = b.bringsKernel()
-	if !b.need.OwnKernel && b.base.version != nil {
-		if b.need.OwnKernel, err = b.library.VersionHasOwnKernel(ctx, *b.base.version); err != nil {
+	b.need.MicroVM = b.bringsKernel() || b.Isolation == protocol.IsolationMicroVM
+	if !b.need.MicroVM && b.base.version != nil {
+		if b.need.MicroVM, err = b.library.VersionNeedsMicroVM(ctx, *b.base.version); err != nil {
 			return err
 		}
 	}

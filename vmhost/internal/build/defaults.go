@@ -56,7 +56,7 @@ func (b *Build) chooseKernel(ctx context.Context) (err error) {
 	return failed("", err)
 }
 
-// takeDefaults lays the recipe's env, user, workdir and start command over the source's.
+// takeDefaults lays the recipe's env, user, workdir, isolation and start command over the source's.
 func (b *Build) takeDefaults() error {
 	d := &b.info.Defaults
 	env := map[string]string{}
@@ -71,6 +71,7 @@ func (b *Build) takeDefaults() error {
 	d.Env = env
 	d.User = cmp.Or(b.User, d.User)
 	d.Workdir = path.Clean(cmp.Or(b.Workdir, d.Workdir))
+	b.info.Isolation = cmp.Or(b.Isolation, b.info.Isolation)
 	b.info.Start = cmp.Or(b.Start, b.info.Start)
 	return checkDefaults(*d)
 }

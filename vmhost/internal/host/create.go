@@ -119,13 +119,13 @@ func (h *Host) draft(p cluster.Principal, request protocol.CreateRequest) (d ses
 	return d, policy.CheckConfinable(d.Runtime, r.Limits)
 }
 
-// runtimeForTemplate returns the best runtime that meets the need, and can boot the template's kernel if it has one.
+// runtimeForTemplate returns the best runtime that meets the need, and that of the template.
 func (h *Host) runtimeForTemplate(tenant, name string, need offer.Need) (runtime.Runtime, error) {
 	best, err := h.Runtimes.ForNew(h.Context, need)
 	if err != nil || best.Platform().Isolation() == protocol.IsolationMicroVM {
 		return best, err
 	}
-	need.OwnKernel, err = h.Templates.HasOwnKernel(h.Context, tenant, name)
+	need.MicroVM, err = h.Templates.NeedsMicroVM(h.Context, tenant, name)
 	if err != nil {
 		return nil, err
 	}

@@ -94,5 +94,6 @@ func writeBootFiles(image Image, handoff map[string][]byte) error {
 		info.Downloads = append(info.Downloads, d.InstalledPackage)
 	}
 	release := strings.TrimSpace(string(handoff["release"]))
-	return image.describe(info, Boot{Release: release, kernel: kernel, modules: modules})
+	boot := Boot{Release: release, kernel: kernel, modules: modules, loadable: handoff[LoadableFile]}
+	return image.describe(info, boot)
 }

@@ -40,7 +40,7 @@ func DefaultRoot(ctx context.Context, cacheDir string, maker runtime.RootMaker, 
 	root := Image{Dir: filepath.Join(cacheDir, "default-"+Recipe()+"-"+maker.RootFormat())}
 	needed := []string{InfoFile}
 	if maker.RootFormat() == Ext4Format {
-		needed = append(needed, RootFile, KernelFile, ModulesFile)
+		needed = append(needed, RootFile, KernelFile, ModulesFile, LoadableFile)
 	}
 	if root.check(needed) == nil {
 		return root, nil

@@ -26,13 +26,16 @@ const (
 	KernelFile  = "kernel"        // uncompressed ELF
 	ModulesFile = "modules.cpio"  // the initramfs, less the agent
 	InfoFile    = "image.json"    // an Info
+	// LoadableFile is a tar of the kernel's folder in /lib/modules, for the templates that are to boot that kernel.
+	// It is empty for a kernel with no modules, and missing from what earlier releases stored.
+	LoadableFile = "loadable.tar"
 	// RootFile is a read-only ext4 without a journal. A microVM's root has it in place of TarFile, and so has a
 	// template that was stored with no tar.
 	RootFile = "root.ext4"
 )
 
 // Files names every file of an image.
-var Files = []string{TarFile, KernelFile, ModulesFile, InfoFile}
+var Files = []string{TarFile, KernelFile, ModulesFile, LoadableFile, InfoFile}
 
 // formatVersion is the only Info.Format that this package reads and writes.
 const formatVersion = 1
@@ -53,7 +56,12 @@ type Info struct {
 	Defaults  guest.Defaults        `json:"defaults,omitzero"`
 	Start     protocol.StartCommand `json:"start,omitzero"`
 	OwnKernel bool                  `json:"own_kernel,omitempty"`
+	// Isolation is what its recipe, or that of a template which it was built from, asks of every session.
+	Isolation protocol.Isolation `json:"isolation,omitempty"`
 }
+
+// NeedsMicroVM reports whether the image may run nowhere else.
+func (i Info) NeedsMicroVM() bool { return i.OwnKernel || i.Isolation == protocol.IsolationMicroVM }
 
 // BuiltIn reports whether the image is the default template's.
 func (i Info) BuiltIn() bool { return i.Defaults.User == "" }
@@ -98,7 +106,9 @@ func (i Image) describe(info Info, boot Boot) error {
 	if err != nil {
 		return err
 	}
-	files := map[string][]byte{KernelFile: boot.kernel, ModulesFile: boot.modules, InfoFile: description}
+	files := map[string][]byte{
+		KernelFile: boot.kernel, ModulesFile: boot.modules, LoadableFile: boot.loadable, InfoFile: description,
+	}
 	for name, data := range files {
 		if err := os.WriteFile(i.path(name), data, 0o644); err != nil {
 			return err

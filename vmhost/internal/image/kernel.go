@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"regexp"
 
@@ -38,8 +39,9 @@ const (
 type Boot struct {
 	Release string
 	// Own is true unless the kernel is the default template's.
-	Own             bool
-	kernel, modules []byte
+	Own bool
+	// The contents of KernelFile, ModulesFile and LoadableFile.
+	kernel, modules, loadable []byte
 }
 
 // Boot returns what the image boots.
@@ -53,7 +55,14 @@ func (i Image) Boot() (Boot, error) {
 		return Boot{}, err
 	}
 	modules, err := os.ReadFile(i.path(ModulesFile))
-	return Boot{Release: info.Kernel, Own: info.OwnKernel, kernel: kernel, modules: modules}, err
+	if err != nil {
+		return Boot{}, err
+	}
+	loadable, err := os.ReadFile(i.path(LoadableFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return Boot{}, err
+	}
+	return Boot{Release: info.Kernel, Own: info.OwnKernel, kernel: kernel, modules: modules, loadable: loadable}, nil
 }
 
 var banner = regexp.MustCompile(`Linux version ([0-9][!-~]{0,63}) `)
@@ -73,9 +82,9 @@ func (b Boot) WithKernel(file []byte) (Boot, error) {
 		return Boot{}, errors.New("the kernel does not say which version of Linux it is")
 	}
 	if string(match[1]) != b.Release {
-		b.modules = cpioTrailer.header()
+		b.modules, b.loadable = cpioTrailer.header(), nil
 	}
-	return Boot{Release: string(match[1]), Own: true, kernel: kernel, modules: b.modules}, nil
+	return Boot{Release: string(match[1]), Own: true, kernel: kernel, modules: b.modules, loadable: b.loadable}, nil
 }
 
 // extractELF returns the kernel inside a bzImage, so that a guest need not unpack it.

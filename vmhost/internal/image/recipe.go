@@ -18,8 +18,9 @@ const suite = "trixie"
 // packages are installed on top of Debian's essential ones and apt.
 var packages = []string{
 	"bash", "ca-certificates", "curl", "g++", "gcc", "git", "iproute2", "jq", "kmod", "less", "libc6-dev",
-	"libnode-dev", "make", "nano", "nodejs", "openssh-client", "passwd", "patch", "procps", "python-is-python3",
-	"python3", "python3-pip", "python3-venv", "ripgrep", "rsync", "sudo", "tmux", "unzip", "vim", "wget",
+	"libnode-dev", "make", "mount", "nano", "nodejs", "openssh-client", "passwd", "patch", "procps",
+	"python-is-python3", "python3", "python3-pip", "python3-venv", "ripgrep", "rsync", "sudo", "tmux", "unzip", "vim",
+	"wget",
 }
 
 // downloads are installed by setup.sh. Debian has no uv, and its npm is

@@ -14,13 +14,18 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-// Save writes the tree into an empty folder, as an image that has the Defaults and Start of info.
+// Save writes the tree into an empty folder, with the kernel's modules, as an image that has the Defaults, Start and
+// Isolation of info. The rest of info is that of the image which the tree was loaded from.
 func (t *Tree) Save(ctx context.Context, to Image, boot Boot, info Info) error {
-	err := to.writeTar(func(out *tar.Writer) error { return newSaver(ctx, out).save(".", t.root, nil) })
+	files, err := t.withModules(boot, info)
+	if err != nil {
+		return fmt.Errorf("add the kernel's modules: %w", err)
+	}
+	err = to.writeTar(func(out *tar.Writer) error { return newSaver(ctx, out).save(".", files.root, nil) })
 	if err != nil {
 		return err
 	}
-	return to.describe(Info{Defaults: info.Defaults, Start: info.Start}, boot)
+	return to.describe(Info{Defaults: info.Defaults, Start: info.Start, Isolation: info.Isolation}, boot)
 }
 
 // Load fills an empty tree with an image's files.

@@ -3,20 +3,31 @@
 set -eu
 umask 022
 
-# Kernel modules: an index of all for the builder, and KVM's for nested guests.
+# Kernel modules. The builder gets an index of all. A guest gets those that
+# containers, networks, mounts and nested guests ask for, with what they need,
+# and none for hardware. They stay packed: the kernel unpacks what it loads.
 kernel=/handoff/kernel
 mv $kernel/usr/lib $kernel/lib
 release=$(ls $kernel/lib/modules)
 modules=$kernel/lib/modules/$release
 installed=/usr/lib/modules/$release
 depmod --basedir $kernel "$release"
-for module in $(grep -E '/kvm-(amd|intel)\.ko[.a-z]*:' "$modules/modules.dep" | tr -d :); do
-	mkdir -p "$installed/${module%/*}"
-	/usr/lib/apt/apt-helper cat-file "$modules/$module" >"$installed/${module%.ko*}.ko"
-done
+cat >/tmp/wanted <<'END'
+^kernel/(crypto|lib|arch/x86/(crypto|kvm))/
+^kernel/net/(8021q|bridge|core|ipv4|ipv6|key|netfilter|netlink|packet|sched|sctp|tls|unix|xfrm)/
+^kernel/fs/(autofs|binfmt_misc|btrfs|configfs|erofs|exfat|fat|fuse|isofs|nls|overlayfs|squashfs|udf|xfs)[/.]
+^kernel/drivers/net/(dummy|geneve|ifb|ipvlan|macvlan|macvtap|tun|veth|vrf|vxlan|wireguard)[/.]
+^kernel/drivers/(block/(loop|nbd)|md/dm-(mod|crypt|snapshot|thin-pool))\.
+END
+mkdir -p "$installed"
+grep -E -f /tmp/wanted "$modules/modules.dep" | tr -d : | tr ' ' '\n' | sort -u |
+	(cd "$modules" && xargs cp --parents --target-directory "$installed")
+rm /tmp/wanted
 cp "$modules"/modules.builtin "$modules"/modules.builtin.modinfo "$modules"/modules.order "$installed"
 depmod "$release"
-modprobe --set-version "$release" --show-depends --all kvm_amd kvm_intel >/dev/null
+modprobe --set-version "$release" --show-depends --all \
+	binfmt_misc br_netfilter bridge fuse kvm_amd kvm_intel loop nf_tables nft_compat squashfs tun veth >/dev/null
+tar --create --file /handoff/loadable.tar --directory /usr --sort name "lib/modules/$release"
 cp -L "$kernel/boot/vmlinuz-$release" /handoff/vmlinuz
 mv "$modules" /handoff/modules
 rm -r $kernel
@@ -49,6 +60,12 @@ else
 	PS1='\[\e[1;32m\]\u@\h\[\e[0m\]:\[\e[1;34m\]\w\[\e[0m\]\$ '
 	alias ls='ls --color=auto' grep='grep --color=auto'
 fi
+
+command_not_found_handle() {
+	echo "bash: $1: command not found" >&2
+	case $1 in docker | dockerd | podman) /usr/local/lib/berth/explain-containers ;; esac
+	return 127
+}
 END
 echo '# Read by interactive shells, after /etc/bash.bashrc.' >/etc/skel/.bashrc
 rm -f /etc/skel/.bash_logout
@@ -113,12 +130,13 @@ cat >/usr/local/bin/apt <<'END'
 #!/bin/sh
 # Makes a bare "apt install" work: it fetches the package lists if there are
 # none, and asks no question if there is no terminal to answer it.
-verb= answer=--yes
+verb= answer=--yes engine=
 for word; do
 	case $word in
 	install | reinstall | upgrade | dist-upgrade | full-upgrade | satisfy | update | remove | purge | search | show | list | download)
 		verb=${verb:-$word} ;;
 	--assume-no | --trivial-only) answer= ;;
+	buildah | containerd | docker.io | docker-ce | podman | podman-docker) engine=yes ;;
 	esac
 done
 has_lists() {
@@ -138,10 +156,25 @@ if [ "$verb" = install ] && [ ! -t 0 ]; then
 	export DEBIAN_FRONTEND="${DEBIAN_FRONTEND:-noninteractive}"
 	set -- $answer "$@"
 fi
+if [ "$verb" = install ] && [ -n "$engine" ]; then
+	"/usr/bin/${0##*/}" "$@" || exit
+	exec /usr/local/lib/berth/explain-containers
+fi
 exec "/usr/bin/${0##*/}" "$@"
 END
 chmod 0755 /usr/local/bin/apt
 ln -s apt /usr/local/bin/apt-get
+
+mkdir -p /usr/local/lib/berth
+cat >/usr/local/lib/berth/explain-containers <<'END'
+#!/bin/sh
+case $(uname -r) in
+*-gvisor)
+	echo 'berth: containers do not run on gVisor; create the session with isolation: microvm (--isolation microvm)' >&2
+	;;
+esac
+END
+chmod 0755 /usr/local/lib/berth/explain-containers
 
 groupadd --gid 1000 user
 useradd --uid 1000 --gid 1000 --shell /bin/bash --create-home user

@@ -11,21 +11,21 @@ type Need struct {
 	// Asked is the request's isolation, and Allowed the tenant's. Each is empty for any.
 	Asked   protocol.Isolation
 	Allowed []protocol.Isolation
-	// OwnKernel is set for a template that brings a kernel, which only a microVM can boot.
-	OwnKernel bool
+	// MicroVM is set for a template that brings a kernel, or whose recipe asks for a microVM.
+	MicroVM bool
 }
 
-const ownKernel = "the template has a kernel of its own, which only a microVM can boot"
+const onlyMicroVM = "the template needs isolation: microvm, by its recipe or for a kernel of its own"
 
 // Check refuses a need that no host could meet.
 func (n Need) Check() error {
 	switch {
 	case n.Asked != "" && !n.allows(n.Asked):
 		return protocol.ErrLimitExceeded.Errorf("isolation may only be %s, not %s", n.Allowed[0], n.Asked)
-	case n.OwnKernel && n.Asked == protocol.IsolationGVisor:
-		return protocol.ErrInvalidRequest.Errorf("%s, so isolation cannot be %s", ownKernel, n.Asked)
-	case n.OwnKernel && !n.allows(protocol.IsolationMicroVM):
-		return protocol.ErrLimitExceeded.Errorf("%s, and isolation may only be %s", ownKernel, n.Allowed[0])
+	case n.MicroVM && n.Asked == protocol.IsolationGVisor:
+		return protocol.ErrInvalidRequest.Errorf("%s, so isolation cannot be %s", onlyMicroVM, n.Asked)
+	case n.MicroVM && !n.allows(protocol.IsolationMicroVM):
+		return protocol.ErrLimitExceeded.Errorf("%s, and isolation may only be %s", onlyMicroVM, n.Allowed[0])
 	}
 	return nil
 }
@@ -36,15 +36,15 @@ func (n Need) allows(isolation protocol.Isolation) bool {
 
 func (n Need) metBy(isolation protocol.Isolation) bool {
 	asked := n.Asked == "" || n.Asked == isolation
-	return asked && n.allows(isolation) && (!n.OwnKernel || isolation == protocol.IsolationMicroVM)
+	return asked && n.allows(isolation) && (!n.MicroVM || isolation == protocol.IsolationMicroVM)
 }
 
 // unavailable is the answer of a host that has no runtime for the need. A caller sees it only if every host has none.
 func (n Need) unavailable(advice string) error {
 	refuse := protocol.ErrIsolationUnavailable.Errorf
 	switch {
-	case n.OwnKernel:
-		return refuse("%s, and no vmhost offers one; %s", ownKernel, advice)
+	case n.MicroVM:
+		return refuse("%s, and no vmhost offers one; %s", onlyMicroVM, advice)
 	case n.Asked != "":
 		return refuse("no vmhost offers isolation %s; %s", n.Asked, advice)
 	case len(n.Allowed) == 1:

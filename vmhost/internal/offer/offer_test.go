@@ -56,15 +56,15 @@ func TestForNew(t *testing.T) {
 		{"kvm gvisor", Need{Allowed: onlyGVisor}, "gvisor"},
 		{"gvisor emulated", Need{}, "gvisor"},
 		{"gvisor emulated", Need{Asked: microVM}, "emulated"},
-		{"gvisor emulated", Need{OwnKernel: true}, "emulated"},
+		{"gvisor emulated", Need{MicroVM: true}, "emulated"},
 		{"gvisor emulated?", Need{Asked: microVM}, "set accelerator: emulated"},
 		{"emulated?", Need{}, "set accelerator: emulated"},
 		{"kvm emulated?", Need{Asked: gVisor}, "no vmhost offers isolation gvisor; `berth doctor`"},
 		{"gvisor", Need{Allowed: onlyMicroVM}, "may only be microvm, which no vmhost offers"},
-		{"gvisor", Need{OwnKernel: true}, "only a microVM can boot, and no vmhost offers one"},
+		{"gvisor", Need{MicroVM: true}, "a kernel of its own, and no vmhost offers one"},
 		{"kvm gvisor", Need{Asked: gVisor, Allowed: onlyMicroVM}, "may only be microvm, not gvisor (limit_exceeded)"},
-		{"kvm gvisor", Need{Asked: gVisor, OwnKernel: true}, "cannot be gvisor (invalid_request)"},
-		{"kvm gvisor", Need{Allowed: onlyGVisor, OwnKernel: true}, "may only be gvisor (limit_exceeded)"},
+		{"kvm gvisor", Need{Asked: gVisor, MicroVM: true}, "cannot be gvisor (invalid_request)"},
+		{"kvm gvisor", Need{Allowed: onlyGVisor, MicroVM: true}, "may only be gvisor (limit_exceeded)"},
 	} {
 		if rt, err := listOf(test.offers).ForNew(t.Context(), test.need); !is(test.want, rt, err) {
 			t.Errorf("%+v: got %v, %v", test, rt, err)

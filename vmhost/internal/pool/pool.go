@@ -32,7 +32,7 @@ const (
 
 // Templates finds the bases that sessions are clones of. It is a [*template.Library].
 type Templates interface {
-	HasOwnKernel(ctx context.Context, tenant, name string) (bool, error)
+	NeedsMicroVM(ctx context.Context, tenant, name string) (bool, error)
 	Origin(ctx context.Context, rt runtime.Runtime, tenant, name string, shape runtime.Shape) (stored.Origin, error)
 	Open(ctx context.Context, rt runtime.Runtime, tenant string, origin stored.Origin) (*template.Base, error)
 	Rescue(

@@ -13,12 +13,12 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/snapshot"
 )
 
-// maxKernelAnswers is how many of HasOwnKernel's answers are remembered. Past it, each version is read again.
+// maxKernelAnswers is how many of NeedsMicroVM's answers are remembered. Past it, each version is read again.
 const maxKernelAnswers = 4096
 
-// HasOwnKernel reports whether a template, "name" or "name:3", was built with a kernel or from a template that was.
-// An alias has none: its origin has settled what it runs on.
-func (l *Library) HasOwnKernel(ctx context.Context, tenant, name string) (bool, error) {
+// NeedsMicroVM reports whether a template, "name" or "name:3", has a kernel of its own or asks for a microVM.
+// An alias does not: its origin has settled what it runs on.
+func (l *Library) NeedsMicroVM(ctx context.Context, tenant, name string) (bool, error) {
 	if _, isAlias := l.aliases.Load(alias{tenant, name}); isAlias {
 		return false, nil
 	}
@@ -26,17 +26,17 @@ func (l *Library) HasOwnKernel(ctx context.Context, tenant, name string) (bool, 
 	if err != nil {
 		return false, err
 	}
-	return l.VersionHasOwnKernel(ctx, v)
+	return l.VersionNeedsMicroVM(ctx, v)
 }
 
-// VersionHasOwnKernel is HasOwnKernel for a version that has been found. It fetches only the image's description.
-func (l *Library) VersionHasOwnKernel(ctx context.Context, v Version) (bool, error) {
+// VersionNeedsMicroVM is NeedsMicroVM for a version that has been found. It fetches only the image's description.
+func (l *Library) VersionNeedsMicroVM(ctx context.Context, v Version) (bool, error) {
 	if v.Name == Default {
 		return false, nil
 	}
 	files := v.stored.Image
-	if own, known := l.ownKernels.Load(files.Digest); known {
-		return own.(bool), nil
+	if needs, known := l.needsMicroVM.Load(files.Digest); known {
+		return needs.(bool), nil
 	}
 	vault, err := l.sets.vault(ctx, string(v.Owner), string(files.Manifest))
 	if err != nil {
@@ -55,21 +55,21 @@ func (l *Library) VersionHasOwnKernel(ctx context.Context, v Version) (bool, err
 		return false, fmt.Errorf("read the description of template %s: %w", v.Name, err)
 	}
 	if l.kernelAnswers.Add(1)%maxKernelAnswers == 0 {
-		l.ownKernels.Clear()
+		l.needsMicroVM.Clear()
 	}
-	l.ownKernels.Store(files.Digest, info.OwnKernel)
-	return info.OwnKernel, nil
+	l.needsMicroVM.Store(files.Digest, info.NeedsMicroVM())
+	return info.NeedsMicroVM(), nil
 }
 
-// checkKernel keeps a template from running on another kernel than its own. A caller that has asked HasOwnKernel
+// checkKernel keeps a template that needs a microVM from running elsewhere. A caller that has asked NeedsMicroVM
 // meets this only if a new version has come since.
 func (l *Library) checkKernel(ctx context.Context, v Version, isolation protocol.Isolation) error {
 	if isolation == protocol.IsolationMicroVM {
 		return nil
 	}
-	own, err := l.VersionHasOwnKernel(ctx, v)
-	if own {
-		return protocol.ErrConflict.Errorf("template %s has just been given a kernel of its own; try again", v.Name)
+	needs, err := l.VersionNeedsMicroVM(ctx, v)
+	if needs {
+		return protocol.ErrConflict.Errorf("template %s has just come to need a microVM; try again", v.Name)
 	}
 	return err
 }

@@ -43,8 +43,8 @@ type Library struct {
 	loads              sync.Map     // whether a base loads on this host, by digest
 	trials             atomic.Int64 // counts what has been put in loads
 
-	ownKernels    sync.Map                   // whether an image has a kernel of its own, by digest
-	kernelAnswers atomic.Int64               // counts what has been put in ownKernels
+	needsMicroVM  sync.Map                   // whether an image does, by digest
+	kernelAnswers atomic.Int64               // counts what has been put in needsMicroVM
 	usedRoot      atomic.Pointer[stored.Set] // the first of the built-in template's that this host has used
 }
 

@@ -130,7 +130,7 @@ func Contents(img image.Image) (protocol.TemplateContents, error) {
 		Kernel: info.Kernel, Env: defaults.Env, User: defaults.User, Workdir: defaults.Workdir, Start: info.Start,
 	}
 	err = eachFile(img.Dir, func(name string, size int64, _ *os.File) error {
-		if name != image.KernelFile && name != image.ModulesFile && name != image.InfoFile {
+		if !slices.Contains([]string{image.KernelFile, image.ModulesFile, image.LoadableFile, image.InfoFile}, name) {
 			contents.Bytes += size
 		}
 		return nil

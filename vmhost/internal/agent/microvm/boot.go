@@ -33,7 +33,8 @@ func Boot() error {
 		return errors.New("this program is the init process of a Berth guest, and runs nowhere else")
 	}
 	steps := []func() error{
-		mountKernel, loadModules, mountRoot, switchRoot, mountDevices, system.Prepare, limitMemory,
+		mountKernel, suspendModuleLoading, loadModules, mountRoot, mountStores, switchRoot, mountDevices,
+		makeDeviceNodes, system.Prepare, system.ShowOnlyWorkload, limitMemory, shareMounts,
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
@@ -143,8 +144,15 @@ func mountDevices() error {
 			return err
 		}
 	}
+	err := system.Mount("mqueue", "/dev/mqueue", "mqueue", system.NoSUIDOrDevices|unix.MS_NOEXEC, "")
+	if err != nil && !errors.Is(err, unix.ENODEV) { // a kernel of the user's own may lack it
+		return err
+	}
 	return system.Mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "gid=5,mode=0620,ptmxmode=0666")
 }
+
+// shareMounts lets mounts propagate between namespaces, as systemd does and container engines expect.
+func shareMounts() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, "") }
 
 // limitMemory keeps some for the agent, whatever the workload does.
 func limitMemory() error {

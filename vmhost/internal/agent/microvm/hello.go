@@ -16,7 +16,8 @@ import (
 func (s *machine) Hello(hello guest.Hello) error {
 	clockErr := setClock(hello.Now)
 	seedErr := reseed(hello.Seed) // clones would otherwise share their randomness
-	return errors.Join(clockErr, seedErr, s.Greet(hello, s.mountVolumes))
+	rulesErr := errors.Join(ruleOnModules(hello.Rules), ruleOnStores(hello.Rules))
+	return errors.Join(clockErr, seedErr, rulesErr, s.Greet(hello, s.mountVolumes))
 }
 
 func setClock(now time.Time) error {

@@ -25,15 +25,20 @@ const (
 
 // Workload holds a group for each process tree. The agent stays outside it,
 // so it keeps memory, pids and a share of CPU whatever they do.
-const Workload Cgroup = cgroupRoot + "/berth"
+// Only [ShowOnlyWorkload] changes its path.
+var Workload Cgroup = cgroupRoot + "/berth"
 
 // CgroupOf returns the group of a process tree.
 func CgroupOf(key guest.Key) Cgroup {
 	return Workload + Cgroup("/"+strconv.FormatUint(uint64(key), 10))
 }
 
+func mountCgroups() error {
+	return Mount("cgroup2", cgroupRoot, "cgroup2", NoSUIDOrDevices|unix.MS_NOEXEC, "")
+}
+
 func makeWorkload() error {
-	if err := Mount("cgroup2", cgroupRoot, "cgroup2", NoSUIDOrDevices|unix.MS_NOEXEC, ""); err != nil {
+	if err := mountCgroups(); err != nil {
 		return err
 	}
 	if err := Cgroup(cgroupRoot).Write("cgroup.subtree_control", "+cpu +memory +pids"); err != nil {

@@ -37,7 +37,11 @@ func withBareRoot(do func() error) error {
 	if err := Mount("/", ExportRoot, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
-	err := do()
+	// As a peer of the root, it would get what is mounted there meanwhile, and take that with it.
+	err := unix.Mount("", ExportRoot, "", unix.MS_PRIVATE, "")
+	if err == nil {
+		err = do()
+	}
 	return errors.Join(err, unix.Unmount(ExportRoot, unix.MNT_DETACH))
 }
 

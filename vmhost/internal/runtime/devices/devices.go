@@ -43,3 +43,6 @@ func (s *Slots) Next(readOnly bool) (int, error) {
 	*taken++
 	return first + *taken - 1, nil
 }
+
+// Modprobe is the program that Linux runs to load a module. The agent does that work when it is run by that name.
+const Modprobe = "/sbin/modprobe"

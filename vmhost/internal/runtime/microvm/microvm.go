@@ -190,6 +190,11 @@ func (Roots) MakeRoot(_ context.Context, from runtime.Files, dir string) error {
 			return err
 		}
 	}
+	// A build reads the built-in template's root in place of its image.
+	err := os.Link(filepath.Join(from.Dir, image.LoadableFile), filepath.Join(dir, image.LoadableFile))
+	if err != nil && !os.IsNotExist(err) {
+		return err
+	}
 	return image.WriteExt4(image.Image{Dir: dir}.Root(), from.Tar)
 }
 

@@ -1,0 +1,65 @@
+package image
+
+import (
+	"archive/tar"
+	"bytes"
+	"io"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
+)
+
+const modulesFolder = "/lib/modules"
+
+// withModules returns a copy of the tree in which the modules are those of a kernel, and can be loaded.
+// source describes the image that the tree was loaded from.
+func (t *Tree) withModules(boot Boot, source Info) (*Tree, error) {
+	t = t.Clone()
+	if source.Kernel != boot.Release && !source.OwnKernel {
+		if folder, err := t.walk(modulesFolder, false); err == nil {
+			delete(folder.children, source.Kernel)
+		}
+	}
+	if len(boot.loadable) == 0 || !t.canHold(path.Join(modulesFolder, boot.Release)) {
+		return t, nil
+	}
+	// Where all are there, the index may be one that a step has made, with modules of its own.
+	complete := true
+	err := eachEntry(bytes.NewReader(boot.loadable), func(header *tar.Header, _ io.Reader) error {
+		complete = complete && t.Has(header.Name)
+		return nil
+	})
+	if err == nil && !complete {
+		err = t.addTar(bytes.NewReader(boot.loadable), false)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t, t.addModprobe()
+}
+
+// addModprobe lets the agent stand in where the kernel would find no program to load its modules with.
+// A package that brings one replaces the link.
+func (t *Tree) addModprobe() error {
+	if t.Has(devices.Modprobe) || !t.canHold(path.Dir(devices.Modprobe)) {
+		return nil
+	}
+	link := &tar.Header{Name: devices.Modprobe, Typeflag: tar.TypeSymlink, Mode: 0o777, Linkname: "/proc/1/exe"}
+	elsewhere := []string{"/usr/sbin/modprobe", "/usr/bin/modprobe", "/bin/modprobe"}
+	if found := slices.IndexFunc(elsewhere, t.Has); found >= 0 {
+		link.Linkname = elsewhere[found]
+	}
+	return t.addEntry(link, strings.NewReader(""), false, nil)
+}
+
+// canHold reports whether a path is a folder, or can be made one.
+func (t *Tree) canHold(folder string) bool {
+	folder, _ = t.resolve(folder)
+	for !t.Has(folder) {
+		folder = path.Dir(folder)
+	}
+	nearest, _ := t.walk(folder, false) // Has has found it
+	return nearest.kind == tar.TypeDir
+}
