@@ -21,6 +21,7 @@ formatters:
     - gofmt
 run:
   build-tags:
+    - containers
     - firecracker
     - upgrade
   allow-parallel-runners: true

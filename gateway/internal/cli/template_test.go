@@ -109,7 +109,8 @@ func TestShippedRecipesAreValid(t *testing.T) {
 			t.Errorf("%s is %+v (%v)", name, recipe, err)
 		}
 	}
-	if _, err := readRecipe("absent"); err == nil || !strings.Contains(err.Error(), "minimal, data, browser and containers") {
+	_, err := readRecipe("absent")
+	if err == nil || !strings.Contains(err.Error(), "minimal, data, browser and containers") {
 		t.Errorf("an unknown recipe: %v", err)
 	}
 }

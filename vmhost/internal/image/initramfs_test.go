@@ -41,6 +41,7 @@ func bootFiles(t *testing.T) Image {
 		"vmlinuz":                 bzImage(withSize(fakeELF, len(fakeELF))),
 		"release":                 []byte("6.12.1-cloud-amd64\n"),
 		"suite":                   []byte("bookworm\n"),
+		LoadableFile:              layerOf(t).Bytes(),
 		"packages":                []byte("bash 5.2-2\nvim 2:9.0\n"),
 		"modules/modules.dep":     []byte(modulesDep),
 		"modules/modules.builtin": []byte(modulesBuiltin),

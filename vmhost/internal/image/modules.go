@@ -22,7 +22,7 @@ func (t *Tree) withModules(boot Boot, source Info) (*Tree, error) {
 			delete(folder.children, source.Kernel)
 		}
 	}
-	if len(boot.loadable) == 0 || !t.canHold(path.Join(modulesFolder, boot.Release)) {
+	if len(boot.loadable) == 0 || !t.tryFolder(path.Join(modulesFolder, boot.Release)) {
 		return t, nil
 	}
 	// Where all are there, the index may be one that a step has made, with modules of its own.
@@ -43,7 +43,7 @@ func (t *Tree) withModules(boot Boot, source Info) (*Tree, error) {
 // addModprobe lets the agent stand in where the kernel would find no program to load its modules with.
 // A package that brings one replaces the link.
 func (t *Tree) addModprobe() error {
-	if t.Has(devices.Modprobe) || !t.canHold(path.Dir(devices.Modprobe)) {
+	if t.Has(devices.Modprobe) || !t.tryFolder(path.Dir(devices.Modprobe)) {
 		return nil
 	}
 	link := &tar.Header{Name: devices.Modprobe, Typeflag: tar.TypeSymlink, Mode: 0o777, Linkname: "/proc/1/exe"}
@@ -54,12 +54,8 @@ func (t *Tree) addModprobe() error {
 	return t.addEntry(link, strings.NewReader(""), false, nil)
 }
 
-// canHold reports whether a path is a folder, or can be made one.
-func (t *Tree) canHold(folder string) bool {
-	folder, _ = t.resolve(folder)
-	for !t.Has(folder) {
-		folder = path.Dir(folder)
-	}
-	nearest, _ := t.walk(folder, false) // Has has found it
-	return nearest.kind == tar.TypeDir
+// tryFolder makes a folder unless the image has something else in its way, which then stays.
+func (t *Tree) tryFolder(name string) (made bool) {
+	_, err := t.walk(name, true)
+	return err == nil
 }
