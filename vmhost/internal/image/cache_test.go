@@ -161,7 +161,8 @@ func TestRootMadeAheadOfTimeIsReusedWithoutItsImage(t *testing.T) {
 	cache := t.TempDir()
 	built := Image{Dir: filepath.Join(cache, "default-"+Recipe())}
 	must(t, os.Mkdir(built.Dir, 0o755))
-	must(t, treeOf(t).Save(t.Context(), built, Boot{kernel: fakeELF, modules: fakeELF}, Info{}))
+	boot := Boot{kernel: fakeELF, modules: fakeELF, loadable: layerOf(t).Bytes()}
+	must(t, treeOf(t).Save(t.Context(), built, boot, Info{}))
 	var maker countedRoots
 	first, err := DefaultRoot(t.Context(), cache, &maker, func(string) {})
 	must(t, err)

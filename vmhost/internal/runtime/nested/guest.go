@@ -27,18 +27,13 @@ const (
 )
 
 // guestSetup runs its arguments with KVM, the kit, and a temporary folder on
-// another file system than the image's, as a jail must allow. The image has no
-// mount program.
+// another file system than the image's, as a jail must allow.
 const guestSetup = `exec 2>&1
 set -e
 modprobe kvm_amd
 mkdir /kit /scratch
-python3 -S -c '
-import ctypes, os, sys
-for disk, folder in (b"/dev/vdc", b"/kit"), (b"/dev/vdd", b"/scratch"):
-    if ctypes.CDLL(None, use_errno=True).mount(disk, folder, b"ext4", ctypes.c_ulong(0), b"noinit_itable"):
-        sys.exit(f"mount {disk}: {os.strerror(ctypes.get_errno())}")
-'
+mount -t ext4 -o noinit_itable /dev/vdc /kit
+mount -t ext4 -o noinit_itable /dev/vdd /scratch
 cd /scratch
 export PATH="$PATH:/kit/bin" XDG_CACHE_HOME=/kit/cache TMPDIR=/scratch BERTH_TEST_SLOW=1
 exec "$@"`
