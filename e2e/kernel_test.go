@@ -50,8 +50,8 @@ func TestMicroVMHasWhatContainersAskOfTheKernel(t *testing.T) {
 		b.Prints(t, asRoot("modprobe -a bridge veth nf_tables tun fuse"), "")
 		b.Prints(t, asRoot("modprobe -n -a br_netfilter nft_compat xt_MASQUERADE xt_addrtype squashfs binfmt_misc"), "")
 		b.Prints(t, asRoot("truncate -s 1M /tmp/disk && losetup --find --show /tmp/disk"), "/dev/loop0")
-		b.Want(t, "stat -c '%a %G' /dev/fuse /dev/net/tun /dev/loop0 /dev/loop-control /dev/mqueue",
-			"666 root\n666 root\n660 disk\n660 disk\n1777 root")
+		b.Want(t, "stat -c '%a %G' /dev/fuse /dev/net/tun /dev/loop0 /dev/loop-control /dev/mqueue /run/user/1000",
+			"666 root\n666 root\n660 disk\n660 disk\n1777 root\n700 user")
 	})
 	t.Run("a container runs, within the session's limits", func(t *testing.T) {
 		b.Prints(t, asRoot(bareContainer), "contained")

@@ -37,6 +37,8 @@ steps:
     exec 9>/run/start-docker.lock
     flock 9
     if answers; then exit; fi
+    # If dockerd has to turn this on, it drops all that others forward, and Podman's containers lose their network.
+    echo 1 >/proc/sys/net/ipv4/ip_forward
     # In a cgroup of its own, it outlives the command that happened to start it.
     mkdir -p /sys/fs/cgroup/dockerd
     setsid sh -c 'echo 0 >/sys/fs/cgroup/dockerd/cgroup.procs && cd / && exec dockerd' </dev/null >/var/log/docker.log 2>&1 9>&- &

@@ -6,18 +6,35 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-sh/berth/vmhost/internal/agent/system"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
 func (s *machine) Hello(hello guest.Hello) error {
 	clockErr := setClock(hello.Now)
 	seedErr := reseed(hello.Seed) // clones would otherwise share their randomness
+	runtimeFolder.Do(s.makeRuntimeFolder)
 	rulesErr := errors.Join(ruleOnModules(hello.Rules), ruleOnStores(hello.Rules))
 	return errors.Join(clockErr, seedErr, rulesErr, s.Greet(hello, s.mountVolumes))
+}
+
+var runtimeFolder sync.Once
+
+// makeRuntimeFolder gives the default user the folder that a login would. Without it, Podman keeps the state of
+// running containers in /tmp, and refuses to work when it finds that after a restart.
+func (s *machine) makeRuntimeFolder() {
+	user, err := s.Account(s.DefaultUser)
+	if err != nil {
+		return // every command will say so
+	}
+	folder := fmt.Sprint("/run/user/", user.UID)
+	system.Complain(folder, errors.Join(
+		os.MkdirAll(folder, 0o755), os.Chmod(folder, 0o700), os.Chown(folder, int(user.UID), int(user.GID))))
 }
 
 func setClock(now time.Time) error {
