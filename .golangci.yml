@@ -23,5 +23,6 @@ run:
   build-tags:
     - containers
     - firecracker
+    - jobs
     - upgrade
   allow-parallel-runners: true

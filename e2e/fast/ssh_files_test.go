@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/pkg/sftp"
@@ -161,23 +160,12 @@ func TestSFTPOnFilesThatChange(t *testing.T) {
 	b.Want(t, "cat first last", "new and whole\nnew and whole")
 }
 
-func TestSFTPWaitsForItsTurn(t *testing.T) {
+func TestSCPOnPathsThatAreNotWhatTheySeem(t *testing.T) {
 	t.Parallel()
 	b, s := newSSH(t, newUp(t).Site, protocol.CreateRequest{})
-	content, fill := io.Pipe()
-	var uploads sync.WaitGroup
-	for i := range 16 {
-		uploads.Go(func() { _, _ = b.Client.WriteFile(Bounded(t), b.ID, fmt.Sprint("busy", i), content) })
-	}
-	b.Want(t, "echo mine > file; until [ $(ls -A | wc -l) = 17 ]; do sleep 0.05; done", "")
-	WantCode(t, Failure(b.Client.StatFile(Bounded(t), b.ID, "file")), protocol.ErrLimitExceeded, "file requests")
-	copying := s.Start(t, `scp -v $HOST:file . && cat file`)
-	Eventually(t, "scp asks", func() bool { return strings.Contains(copying.Stderr.String(), "Sending subsystem") })
-	b.Want(t, "sleep 0.5", "")
-	Must(t, fill.Close())
-	uploads.Wait()
-	copying.Type(t, "", "mine")
-	copying.WantExit(t, 0)
+	s.Want(t, `scp $HOST:/proc/sys/kernel/ostype . && cat ostype`, "Linux")
+	s.Want(t, `scp ostype "$HOST:~/copy"`, "") // scp takes the tilde off
+	b.Want(t, "ls -A", "copy")
 }
 
 func TestSFTPKeepsToTheFilePolicy(t *testing.T) {

@@ -3,6 +3,7 @@ import type { AuditOptions } from "./audit.js";
 import { Files } from "./files.js";
 import { checkName, randomName } from "./names.js";
 import { openPort, type PortConnection } from "./port.js";
+import { previewHandle, type PreviewHandle } from "./preview.js";
 import { Processes, type WaitOptions } from "./processes.js";
 import { SessionSocket, type SocketOptions } from "./socket.js";
 import { type Call, route, type Transport } from "./transport.js";
@@ -10,10 +11,13 @@ import type * as api from "./types.js";
 import { watch, type Watcher } from "./watch.js";
 
 export interface CreateOptions extends api.Abortable {
-  /** Calls with the same key make one thing. By default, only the retries of one call share a key. */
+  /**
+   * Calls with the same key make one thing. By default, only the retries of one call share a key. A key may return
+   * a session that an earlier call made and still uses, so disposing of that handle deletes nothing.
+   */
   idempotencyKey?: string;
   /** How long to wait for room under a quota or in the cluster, such as "30s". */
-  queue?: string;
+  queue?: api.Duration;
 }
 
 export interface ResumeOptions extends Omit<CreateOptions, "idempotencyKey"> {
@@ -31,23 +35,26 @@ export function creation(path: string, json: object, { idempotencyKey, queue, si
     path,
     json,
     query: { queue },
-    headers: { "Idempotency-Key": idempotencyKey ?? randomName("k") },
+    headers: { "Idempotency-Key": idempotencyKey || randomName("k") },
     signal,
   };
 }
 
-/** One session. What needs the guest wakes it. Disposing of the handle deletes the session. */
+/** One session. What needs the guest wakes it. Disposing of the handle deletes it only if this handle made it. */
 export class SessionHandle implements AsyncDisposable {
   readonly files: Files;
   readonly processes: Processes;
   readonly #transport: Transport;
   readonly #path: string;
+  readonly #owned: boolean;
 
   /** Use `Client.session` or `Sessions.create`. */
   constructor(
     transport: Transport,
     readonly id: string,
+    owned = false,
   ) {
+    this.#owned = owned;
     this.#transport = transport;
     this.#path = route("sessions", checkName("session id", id));
     this.files = new Files(transport, `${this.#path}/files`);
@@ -91,8 +98,8 @@ export class SessionHandle implements AsyncDisposable {
     return this.#transport.send({ method: "DELETE", path: this.#path });
   }
 
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.delete();
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (this.#owned) await this.delete();
   }
 
   /** Resolves once the session is stored. */
@@ -113,13 +120,13 @@ export class SessionHandle implements AsyncDisposable {
   /** Makes a session that goes on from this instant, processes and all. */
   async fork(request: Omit<api.ForkRequest, "count"> = {}, options: CreateOptions = {}): Promise<SessionHandle> {
     const { id } = await this.#transport.json<api.Session>(creation(`${this.#path}/fork`, request, options));
-    return new SessionHandle(this.#transport, id);
+    return new SessionHandle(this.#transport, id, !options.idempotencyKey);
   }
 
   /** Makes `count` forks of one instant. */
   async forks(request: api.ForkRequest, options: CreateOptions = {}): Promise<SessionHandle[]> {
     const { sessions } = await this.#transport.json<api.SessionList>(creation(`${this.#path}/forks`, request, options));
-    return sessions.map(({ id }) => new SessionHandle(this.#transport, id));
+    return sessions.map(({ id }) => new SessionHandle(this.#transport, id, !options.idempotencyKey));
   }
 
   /** Keeps this instant under a name, by default a random one. */
@@ -157,9 +164,10 @@ export class SessionHandle implements AsyncDisposable {
     return this.#transport.send({ method: "DELETE", path: `${this.#path}/tokens` });
   }
 
-  /** Makes a link to a server in the guest, without waking it. */
-  preview(port: number, ttl?: api.Duration): Promise<api.Preview> {
-    return this.#post("previews", { json: { port, ttl } });
+  /** Makes a link to a server in the guest, without waking it. A duration alone is the `ttl`. */
+  async preview(port: number, options: api.Duration | Omit<api.PreviewRequest, "port"> = {}): Promise<PreviewHandle> {
+    const json = typeof options === "object" ? { port, ...options } : { port, ttl: options };
+    return previewHandle(this.#transport, await this.#post("previews", { json }));
   }
 
   /** Resolves to the ports on which the guest listens, without waking it. */
@@ -179,7 +187,7 @@ export class SessionHandle implements AsyncDisposable {
   }
 
   /** Reports changes to files, across pauses and reconnections. Resolves once every later change will be reported. */
-  watch(path: string, options: { recursive?: boolean } = {}): Promise<Watcher> {
+  watch(path: string, options: Omit<api.Watch, "path"> = {}): Promise<Watcher> {
     return watch(this.connect(), this.processes, { path, ...options });
   }
 

@@ -10,12 +10,13 @@ from __future__ import annotations
 import os
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Literal
 import httpx
 from typing_extensions import Unpack
 from . import _loop, events, models, params
 from ._content import Content
+from ._files import FilePath, Globs, Mode, Versioned
 from ._callback import Progress, TokenSource
 '''
 

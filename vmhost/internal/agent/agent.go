@@ -38,11 +38,12 @@ type Agent struct {
 	requested atomic.Uint64
 	// explaining guards the refusals of every process.
 	explaining sync.Mutex
+	shells     shells
+	fileLocks  fileLocks
 
 	mu        sync.Mutex
 	processes map[guest.Key]*process
 	rules     guest.Rules
-	shells    map[shellName]*namedShell
 }
 
 // New returns an agent that serves the setup's sockets until their owner closes them.
@@ -54,7 +55,7 @@ func New(setup Setup) (*Agent, error) {
 	a := &Agent{
 		system: setup.System, defaults: setup.Defaults,
 		secrets: secrets, journal: openJournal(setup.Workspace),
-		processes: map[guest.Key]*process{}, shells: map[shellName]*namedShell{},
+		processes: map[guest.Key]*process{},
 	}
 	if !setup.InterceptedApart {
 		a.ownListeners = len(setup.Intercepted)
@@ -111,6 +112,9 @@ func (a *Agent) call(request guest.Request) (guest.Reply, error) {
 		return guest.Reply{}, a.secrets.replace(*request.Secrets, a.defaultAccount)
 	case request.Processes > 0:
 		return guest.Reply{}, a.system.LimitProcesses(request.Processes)
+	case request.PreviewOrigin != "":
+		publishPreviewOrigin(request.PreviewOrigin)
+		return guest.Reply{}, nil
 	case request.Changes != nil:
 		return guest.Reply{Changes: a.journal.report()}, nil
 	case request.Flush != nil:
@@ -155,6 +159,7 @@ func (a *Agent) hello(hello guest.Hello) error {
 	a.rules.NoRoot = a.rules.NoRoot || hello.Rules.NoRoot
 	a.rules.Files = hello.Rules.Files
 	a.mu.Unlock()
+	publishPreviewOrigin(hello.PreviewOrigin)
 	err := a.system.Hello(hello) // even if it fails, a secret that was withdrawn must go
 	// Root can fill or break the folder, and that must not keep a session from waking.
 	if err := a.secrets.replace(hello.Secrets, a.defaultAccount); err != nil {
