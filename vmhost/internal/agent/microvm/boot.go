@@ -164,6 +164,10 @@ func limitMemory() error {
 	if err := os.WriteFile("/proc/sys/vm/overcommit_memory", []byte("1"), 0); err != nil {
 		return err
 	}
+	// For huge pages Linux would hold back more than the reserve, which the agent could then not use.
+	if err := os.WriteFile("/proc/sys/vm/min_free_kbytes", []byte("4096"), 0); err != nil {
+		return err
+	}
 	free := info.Freeram * uint64(info.Unit)
 	return system.Workload.Write("memory.max", strconv.FormatUint(free-system.AgentReserve, 10))
 }
