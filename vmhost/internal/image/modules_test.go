@@ -24,8 +24,8 @@ func TestATemplateHasTheModulesOfTheKernelThatItBoots(t *testing.T) {
 			files: []any{"bin/modprobe=own"}, want: "bin/modprobe=own " + added + " sbin/modprobe->/bin/modprobe",
 		},
 		"a parent with an older kernel": {
-			files: []any{"lib/modules/5/installed.ko=", "lib/modules/6/tun.ko=", "sbin=file"}, source: Info{Kernel: "6"},
-			want: "lib/modules/5/installed.ko= " + added + " sbin=file",
+			files:  []any{"lib/modules/5/installed.ko=", "lib/modules/6/tun.ko=", "sbin=file"},
+			source: Info{Kernel: "6"}, want: "lib/modules/5/installed.ko= " + added + " sbin=file",
 		},
 		"a parent with only some": {
 			files: []any{"lib/modules/7/modules.dep=few", "sbin=file"}, source: Info{Kernel: "7"},
