@@ -1786,6 +1786,7 @@ components:
         user: {type: string}
         workdir: {type: string, pattern: "^/"}
         start: {$ref: "#/components/schemas/StartCommand"}
+        isolation: {type: string, enum: [microvm], description: "Binds the build, the template's sessions, and templates made from it."}
     RecipeFile:
       type: object
       description: Something that a recipe copies from its context, as COPY does.

@@ -105,6 +105,9 @@ func boot() error {
 	if err := system.Prepare(); err != nil {
 		return err
 	}
+	if err := explainModules(); err != nil {
+		return err
+	}
 	// Linux counts the CPU time of every cgroup, and gVisor only of those that have the controller.
 	return system.Workload.Write("cgroup.subtree_control", "+cpu")
 }
