@@ -21,6 +21,7 @@ formatters:
     - gofmt
 run:
   build-tags:
+    - containers
     - firecracker
     - jobs
     - upgrade
