@@ -23,7 +23,7 @@ func TestJobDjangoWithPostgreSQL(t *testing.T) {
 	b.Want(t, `sudo apt install --no-install-recommends postgresql >log && sudo service postgresql start >log &&
 		sudo -u postgres createuser --createdb user && createdb site &&
 		pip install -q 'django==5.2.*' 'psycopg[binary]' && django-admin startproject site_ . &&
-		echo 'DATABASES = {"default": {"ENGINE": "django.db.backends.postgresql", "NAME": "site"}}' >>site_/settings.py &&
+		echo 'DATABASES["default"] = {"ENGINE": "django.db.backends.postgresql", "NAME": "site"}' >>site_/settings.py &&
 		python manage.py migrate >log &&
 		python manage.py createsuperuser --no-input --username admin --email admin@berth.test`,
 		"Superuser created successfully.")
@@ -58,7 +58,8 @@ func TestJobChromiumInTheGuest(t *testing.T) {
 	}
 
 	Must(t, b.Put(t, "drive.mjs", `import { chromium } from "playwright-core";
-		const browser = await chromium.launch({ executablePath: "/usr/bin/chromium", chromiumSandbox: true, timeout: 0 });
+		const options = { executablePath: "/usr/bin/chromium", chromiumSandbox: true, timeout: 0 };
+		const browser = await chromium.launch(options);
 		const page = await browser.newPage();
 		await page.goto("http://web.berth.test:" + process.env.PLAIN, { timeout: 0 });
 		console.log((await page.textContent("body")).trim(), await page.evaluate(() => navigator.onLine));

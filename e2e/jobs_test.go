@@ -24,7 +24,8 @@ func TestJobViteReloadsThroughAPreview(t *testing.T) {
 	browserScript{file: "vite.js", settings: map[string]any{"link": link}, favours: map[string]func(){
 		"edit the app": func() {
 			const path = "app/src/App.jsx"
-			edited := regexp.MustCompile(`<h1>.*</h1>`).ReplaceAllString(b.Get(t, path), "<h1>Edited through the API</h1>")
+			heading := regexp.MustCompile(`<h1>.*</h1>`)
+			edited := heading.ReplaceAllString(b.Get(t, path), "<h1>Edited through the API</h1>")
 			Must(t, b.Put(t, path, edited))
 		},
 	}}.run(t, b.Site)
