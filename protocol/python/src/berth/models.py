@@ -693,6 +693,9 @@ class Recipe:
     user: str | None = None
     workdir: str | None = None
     start: StartCommand | None = None
+    isolation: Literal["microvm"] | None = None
+    """Binds the build, the template's sessions, and templates made from it.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
