@@ -98,4 +98,17 @@ func TestResize(t *testing.T) {
 		}
 		b.Want(t, "wc -l <runs; "+diskMiB, "1\n128")
 	})
+
+	t.Run("NoProcessWithSudoReachesASessionWithout", func(t *testing.T) {
+		b := newBox(t)
+		snapshot := b.CLI(t, "snapshot", "create", b.ID)
+		for _, create := range []protocol.CreateRequest{{Sudo: new(false)}, {ReadOnlyRoot: true}} {
+			create.Snapshot = snapshot
+			WantCode(t, Failure(b.Client.CreateSession(Bounded(t), create)), protocol.ErrRestartRequired, "sudo")
+		}
+		hardened := u.NewBox(t, protocol.CreateRequest{Snapshot: snapshot, Sudo: new(false), Restart: true})
+		hardened.Want(t, "cat file", "saved")
+		again := protocol.CreateRequest{Snapshot: b.CLI(t, "snapshot", "create", hardened.ID), Sudo: new(false)}
+		u.NewBox(t, again).Want(t, "cat file", "saved")
+	})
 }

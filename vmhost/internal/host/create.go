@@ -169,6 +169,10 @@ func (h *Host) draftFromSnapshot(p cluster.Principal, d *session.Draft) error {
 	if err := policy.CheckResize(from.Origin.Shape, r.Limits, d.Boots()); err != nil {
 		return err
 	}
+	if r.Rules.NoRoot && !from.Rules.NoRoot && !d.Boots() {
+		return protocol.ErrRestartRequired.Errorf("the snapshot's processes can still become root; " +
+			"taking sudo away needs restart, which keeps the files and services, and ends other processes")
+	}
 	r.Rules.NoRoot = r.Rules.NoRoot || from.Rules.NoRoot
 	r.Rules.ReadOnlyRoot = r.Rules.ReadOnlyRoot || from.Rules.ReadOnlyRoot
 	if files := r.Rules.Files; files.Writable == nil && files.Exportable == nil {
