@@ -163,6 +163,34 @@ func TestContainerModulesInAnImageWithoutKmod(t *testing.T) {
 	wantFailure(t, b, Job{Argv: []string{"modprobe", "absent"}}, `no module "absent"`)
 }
 
+func TestContainerStoresHideNothing(t *testing.T) {
+	useMicroVMs(t)
+	u := startUp(t, t.TempDir())
+	recipe := protocol.Recipe{Dockerfile: "FROM default\nRUN install -d -o user -m 750 /var/lib/containerd"}
+	Must(t, Failure(u.Client.BuildTemplate(Bounded(t), "owned", recipe, client.BuildOptions{})))
+	b := u.NewBox(t, protocol.CreateRequest{Template: "owned"})
+	b.Want(t, "findmnt -no FSTYPE /var/lib/containerd; stat -c '%U %a' /var/lib/containerd", "ext4\nuser 750")
+
+	b.Prints(t, Job{User: "root", Command: `set -e
+		echo earlier >/var/lib/docker/file; umount /var/lib/docker; echo later >/var/lib/docker/file`}, "")
+	b.CLI(t, "restart", b.ID)
+	b.Want(t, "cat /var/lib/docker.old/file /var/lib/docker/file", "earlier\nlater")
+}
+
+func TestContainerTemplateAsAnEarlierStageOnGVisor(t *testing.T) {
+	UseDriver(t, GVisor)
+	u := startUp(t, t.TempDir(), "BERTH_DRIVER=auto", "BERTH_ACCELERATOR=emulated")
+	engine := protocol.Recipe{From: "default", Isolation: protocol.IsolationMicroVM}
+	Must(t, Failure(u.Client.BuildTemplate(Bounded(t), "engine", engine, client.BuildOptions{})))
+	staged := protocol.Recipe{Dockerfile: `FROM engine AS tools
+		RUN echo made >/workspace/made
+		FROM default
+		COPY --from=tools /workspace/made /workspace/`}
+	Must(t, Failure(u.Client.BuildTemplate(Bounded(t), "staged", staged, client.BuildOptions{})))
+	b := u.NewBox(t, protocol.CreateRequest{Template: "staged", Isolation: protocol.IsolationGVisor})
+	b.Want(t, "cat made", "made")
+}
+
 func TestContainerFilesOfABuildAreKept(t *testing.T) {
 	useMicroVMs(t)
 	u := startUp(t, t.TempDir())

@@ -100,7 +100,7 @@ func (b *Build) openSession(ctx context.Context, from *source) (*session.Session
 // originOf returns a base that has just a source's files, and runs nothing.
 func (b *Build) originOf(ctx context.Context, from *source) (_ stored.Origin, release func(), err error) {
 	shape := policy.Shape(b.limits)
-	sameKernel := !b.bringsKernel() && (from == b.base || !from.info.OwnKernel)
+	sameKernel := !b.bringsKernel() && (from == b.base || !from.info.NeedsMicroVM())
 	if v := from.version; v != nil && v.RootMatchesFiles(b.runtime.RootFormat()) &&
 		from.info.Start.Command == "" && sameKernel {
 		origin, err := b.library.OriginOf(ctx, b.runtime, *v, shape)

@@ -25,19 +25,28 @@ func (t *Tree) withModules(boot Boot, source Info) (*Tree, error) {
 	if len(boot.loadable) == 0 || !t.tryFolder(path.Join(modulesFolder, boot.Release)) {
 		return t, nil
 	}
-	// Where all are there, the index may be one that a step has made, with modules of its own.
-	complete := true
-	err := eachEntry(bytes.NewReader(boot.loadable), func(header *tar.Header, _ io.Reader) error {
-		complete = complete && t.Has(header.Name)
-		return nil
+	// An index that is there may be one that a step has made, with modules of its own.
+	// But a parent that has only some of the kernel's modules has an index of only those.
+	replace := source.Kernel == boot.Release && !t.hasAll(boot.loadable)
+	err := eachEntry(bytes.NewReader(boot.loadable), func(header *tar.Header, content io.Reader) error {
+		if t.Has(header.Name) && !replace {
+			return nil
+		}
+		return t.addEntry(header, content, false, nil)
 	})
-	if err == nil && !complete {
-		err = t.addTar(bytes.NewReader(boot.loadable), false)
-	}
 	if err != nil {
 		return nil, err
 	}
 	return t, t.addModprobe()
+}
+
+// hasAll reports whether the tree has every path of a tar.
+func (t *Tree) hasAll(files []byte) bool {
+	err := eachEntry(bytes.NewReader(files), func(header *tar.Header, _ io.Reader) error {
+		_, err := t.walk(header.Name, false)
+		return err
+	})
+	return err == nil
 }
 
 // addModprobe lets the agent stand in where the kernel would find no program to load its modules with.

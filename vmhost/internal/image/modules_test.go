@@ -32,7 +32,11 @@ func TestATemplateHasTheModulesOfTheKernelThatItBoots(t *testing.T) {
 			want: added + " sbin=file",
 		},
 		"an index that a step has made": {
-			files: []any{"lib/modules/7/modules.dep=more", "lib/modules/7/tun.ko=", "sbin=file"},
+			files:  []any{"lib/modules/7/modules.dep=more", "lib/modules/7/tun.ko=", "sbin=file"},
+			source: Info{Kernel: "7"}, want: "lib/modules/7/modules.dep=more lib/modules/7/tun.ko= sbin=file",
+		},
+		"such an index on an image that has no modules": {
+			files: []any{"lib/modules/7/modules.dep=more", "sbin=file"},
 			want:  "lib/modules/7/modules.dep=more lib/modules/7/tun.ko= sbin=file",
 		},
 		"no place for them": {files: []any{"lib=file"}, want: "lib=file"},

@@ -12,13 +12,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-sh/berth/vmhost/internal/agent/system"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/runtime/devices"
 )
 
 // The kernel runs a program from the guest's files, as root, whenever anyone uses what a module provides. So it is
-// told of that program only by the first hello, whose rules may forbid it.
-var firstHello sync.Once
+// told of that program only when the guest's first program starts, and never if a rule has forbidden it by then.
+var moduleLoading sync.Once
 
 // diskGroup has this number on Debian, Alpine and Fedora.
 const diskGroup = 6
@@ -68,17 +69,21 @@ func (n deviceNode) make() error {
 	return unix.Chmod(n.path, n.mode&0o777)
 }
 
-// suspendModuleLoading lasts until ruleOnModules.
+// suspendModuleLoading lasts until allowModuleLoading.
 func suspendModuleLoading() error { return setModuleOption("modprobe", "\n") }
 
-// ruleOnModules lets the kernel load modules when they are used. Where there is no root it forbids them for good,
-// and closes the devices: each is more of the kernel in which to find a way to root.
-func ruleOnModules(rules guest.Rules) (err error) {
+// allowModuleLoading lets the kernel load modules when they are used.
+func allowModuleLoading() {
+	moduleLoading.Do(func() { system.Complain("module loading", setModuleOption("modprobe", devices.Modprobe)) })
+}
+
+// ruleOnModules forbids modules for good where there is no root, and closes the devices:
+// each is more of the kernel in which to find a way to root.
+func ruleOnModules(rules guest.Rules) error {
 	if !rules.NoRoot {
-		firstHello.Do(func() { err = setModuleOption("modprobe", devices.Modprobe) })
-		return err
+		return nil
 	}
-	firstHello.Do(func() {})
+	moduleLoading.Do(func() {})
 	errs := []error{suspendModuleLoading(), setModuleOption("modules_disabled", "1")}
 	for _, node := range deviceNodes() {
 		// An earlier hello may have closed it, and then made /dev read-only.

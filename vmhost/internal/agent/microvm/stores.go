@@ -37,16 +37,23 @@ func mountStores() error {
 	return nil
 }
 
-// mountStore hides no files: what a template has there, or a session from before there were stores, stays in use.
+// mountStore hides no files. What a template or a session has on the root stays in use, and a store that has
+// files too is mounted beside it.
 func mountStore(path string) error {
 	store := filepath.Join("/session/stores", path)
-	if err := makeMountPoint(path); err != nil {
-		return err
+	for {
+		if err := makeMountPoint(path); err != nil {
+			return err
+		}
+		if !hasFiles(newRoot + path) {
+			break
+		}
+		if !hasFiles(store) {
+			return nil
+		}
+		path += ".old"
 	}
-	if hasFiles(newRoot+path) && !hasFiles(store) {
-		return nil
-	}
-	if err := os.MkdirAll(store, 0o711); err != nil {
+	if err := makeStore(store, newRoot+path); err != nil {
 		return err
 	}
 	if err := system.Mount(store, newRoot+path, "", unix.MS_BIND, ""); err != nil {
@@ -54,6 +61,24 @@ func mountStore(path string) error {
 	}
 	stores.mounted = append(stores.mounted, path)
 	return nil
+}
+
+// makeStore gives a new store the owner and mode of the folder that it will cover.
+func makeStore(store, mountPoint string) error {
+	if system.Exists(store) {
+		return nil
+	}
+	var covered unix.Stat_t
+	if err := unix.Stat(mountPoint, &covered); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(store, 0o711); err != nil {
+		return err
+	}
+	if err := os.Chown(store, int(covered.Uid), int(covered.Gid)); err != nil {
+		return err
+	}
+	return unix.Chmod(store, covered.Mode&^unix.S_IFMT)
 }
 
 // makeMountPoint follows no link.

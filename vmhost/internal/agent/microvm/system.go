@@ -45,6 +45,7 @@ func Run() error {
 }
 
 func (s *machine) Start(program agent.Program) (agent.Child, error) {
+	allowModuleLoading()
 	child, err := s.Spawn(program, func(*syscall.Rusage) {})
 	child.Tree = system.CgroupOf(program.Key)
 	return child, err
