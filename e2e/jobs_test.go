@@ -10,7 +10,9 @@ import (
 
 // These tests do everyday work with real projects, which they install from the public registries.
 
-func upWithRegistries(t *testing.T) *Up { return startUp(t, t.TempDir(), "BERTH_PACKAGES_MODE=allowed") }
+func upWithRegistries(t *testing.T) *Up {
+	return startUp(t, t.TempDir(), "BERTH_PACKAGES_MODE=allowed")
+}
 
 func TestJobViteReloadsThroughAPreview(t *testing.T) {
 	requireBrowser(t)

@@ -28,7 +28,7 @@ func arrive(t *testing.T, s *Site) *person {
 	p := &person{site: s, id: s.CLI(t, "create", "--idle-timeout", "0")}
 	p.Shell = s.OpenShell(t, p.id, "main")
 	p.Want(`echo "$(whoami) $(sudo whoami) $PWD $(locale charmap)"`, "user root /workspace UTF-8")
-	p.Want(`awk 'NR > 2 { print $1 }' /proc/net/dev`, "lo:")
+	p.Want(`awk 'NR > 2 { print $1 }' /proc/net/dev | xargs`, "lo: eth0:")
 	p.Run(`GREETING='héllo €'; sleep 9999 & true`)
 	p.pid = p.Run(`echo $$`)
 	return p
