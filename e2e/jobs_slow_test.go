@@ -20,9 +20,10 @@ func init() { Patience = 20 * time.Minute }
 func TestJobDjangoWithPostgreSQL(t *testing.T) {
 	env := map[string]string{"DJANGO_SUPERUSER_PASSWORD": "swordfish"}
 	b := upWithRegistries(t).NewBox(t, protocol.CreateRequest{Env: env})
-	b.Want(t, `sudo apt install --no-install-recommends postgresql >log && sudo service postgresql start >log &&
-		sudo -u postgres createuser --createdb user && createdb site &&
-		pip install -q 'django==5.2.*' 'psycopg[binary]' && django-admin startproject site_ . &&
+	b.Want(t, `sudo apt install --no-install-recommends postgresql >log`, "")
+	b.Want(t, `sudo service postgresql start >log && sudo -u postgres createuser --createdb user && createdb site`, "")
+	b.Want(t, `pip install -q 'django==5.2.*' 'psycopg[binary]'`, "")
+	b.Want(t, `django-admin startproject site_ . &&
 		echo 'DATABASES["default"] = {"ENGINE": "django.db.backends.postgresql", "NAME": "site"}' >>site_/settings.py &&
 		python manage.py migrate >log &&
 		python manage.py createsuperuser --no-input --username admin --email admin@berth.test`,
