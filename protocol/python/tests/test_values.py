@@ -54,6 +54,16 @@ def test_a_recipe_goes_back_as_it_came():
     assert [json.loads(request.content) for request in requests[2:]] == [recipe, recipe]
 
 
+def test_a_recipes_isolation_is_apart_from_that_of_its_build():
+    template = {"name": "t", "version": 1, "shared": False}
+    built = [httpx.Response(200, text=json.dumps({"template": template}) + "\n") for _ in range(2)]
+    client, requests = scripted(*built)
+    client.templates.build("t", from_="default", isolation="microvm")
+    client.templates.build("t", from_="default", needs_microvm=True)
+    sent = [(request.url.params.get("isolation"), json.loads(request.content).get("isolation")) for request in requests]
+    assert sent == [("microvm", None), (None, "microvm")]
+
+
 def test_what_depends_on_a_files_content_is_sent_once():
     box, requests = scripted_session(*[refuse(503, "unavailable") for _ in range(3)])
     for call in (

@@ -13,7 +13,7 @@ OPTIONS = {
     "ProcessOptions": ("ProcessRequest", ["command", "argv"]),
     "ForkOptions": ("ForkRequest", ["count"]),
     "TenantOptions": ("TenantSettings", []),
-    "RecipeOptions": ("Recipe", []),
+    "RecipeOptions": ("Recipe", ["isolation"]),
 }
 OTHER_PARAMS = ["RegistryCredentials"]
 

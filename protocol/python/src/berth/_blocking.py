@@ -779,6 +779,7 @@ class Templates:
         *,
         shared: bool = False,
         isolation: models.Isolation | None = None,
+        needs_microvm: bool = False,
         credentials: params.RegistryCredentials | None = None,
         folder: str | os.PathLike[str] | None = None,
         context: Content | None = None,
@@ -796,12 +797,14 @@ class Templates:
         What its .dockerignore file lists is left out, or what the text ignore does. Secrets has values by id.
         The image_tar is an OCI layout or from docker save, for a recipe with neither from_ nor image.
         The kernel is a bzImage or a vmlinux. The isolation is that of the build: its sessions may have either.
+        With needs_microvm, the recipe has isolation: microvm, which binds its sessions too.
         """
         return _loop.call(
             self._inner.build(
                 name,
                 shared=shared,
                 isolation=isolation,
+                needs_microvm=needs_microvm,
                 credentials=credentials,
                 folder=folder,
                 context=context,

@@ -59,6 +59,7 @@ class AsyncTemplates(Collection):
         *,
         shared: bool = False,
         isolation: models.Isolation | None = None,
+        needs_microvm: bool = False,
         credentials: params.RegistryCredentials | None = None,
         folder: str | os.PathLike[str] | None = None,
         context: Content | None = None,
@@ -76,10 +77,13 @@ class AsyncTemplates(Collection):
         What its .dockerignore file lists is left out, or what the text ignore does. Secrets has values by id.
         The image_tar is an OCI layout or from docker save, for a recipe with neither from_ nor image.
         The kernel is a bzImage or a vmlinux. The isolation is that of the build: its sessions may have either.
+        With needs_microvm, the recipe has isolation: microvm, which binds its sessions too.
         """
         body = _codec.options(params.RecipeOptions, recipe)
         if "files" in body:
             body["files"] = [_codec.fields(**file) for file in body["files"]]  # from_ is from
+        if needs_microvm:
+            body["isolation"] = "microvm"
         if folder is not None:
             if context is not None:
                 raise TypeError("give a folder or a context, not both")

@@ -392,6 +392,3 @@ class RecipeOptions(TypedDict, total=False):
     user: str
     workdir: Path
     start: StartCommand | models.StartCommand
-    isolation: Literal["microvm"]
-    """Binds the build, the template's sessions, and templates made from it.
-    """
