@@ -104,7 +104,7 @@ func (c *chaosCluster) newWorker(t *testing.T, place int, random *rand.Rand) *ch
 	w := &chaosWorker{chaosCluster: c, id: c.Create(t, request)}
 	w.joined = chaos.Event{
 		Kind: chaos.Joined, Session: w.id, Steady: chaos.Steady(place), Duration: chaosSaveWithin,
-		Sandbox: c.Session(t, w.id).Isolation == protocol.IsolationGVisor,
+		Lease: c.size.lease, Sandbox: c.Session(t, w.id).Isolation == protocol.IsolationGVisor,
 	}
 	w.note(w.joined)
 	w.stopVisits = chaosBackground(t, w.visits)

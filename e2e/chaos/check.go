@@ -85,7 +85,7 @@ func newSession(joined Event) *session {
 	return &session{
 		id: joined.Session, sandbox: joined.Sandbox,
 		streams: map[streamKey]*stream{}, typed: map[string]bool{},
-		faults: faults{harm: map[int]harm{}},
+		faults: faults{lease: joined.Lease, harm: map[int]harm{}},
 		writes: writes{promised: map[fact]bool{}, kept: map[fact]bool{}},
 		saving: saving{within: joined.Duration},
 	}

@@ -50,7 +50,8 @@ func (s *session) followConnection(e Event) {
 	gatewayIsStruck := slices.ContainsFunc(s.faults.active, func(struck Event) bool {
 		return struck.Gateway != "" && struck.Gateway == c.gateway
 	})
-	if c.pausing || gatewayIsStruck || s.faults.now >= cuts {
+	leaseMayLapse := e.At.Before(s.faults.lapsesBy)
+	if c.pausing || gatewayIsStruck || leaseMayLapse || s.faults.now >= cuts {
 		c.doubt = RoundTrips
 	}
 }

@@ -1,6 +1,9 @@
 package chaos
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // harm is the most that faults may do to a session. Each degree includes those before it.
 type harm int
@@ -24,6 +27,10 @@ type faults struct {
 	active []Event
 	now    harm
 	harm   map[int]harm // the worst of each generation
+
+	lease time.Duration
+	// lapsesBy is the latest that a lease can run out for want of the renewals which faults have stopped.
+	lapsesBy time.Time
 }
 
 func (f *faults) has(kinds ...Fault) bool {
@@ -32,6 +39,9 @@ func (f *faults) has(kinds ...Fault) bool {
 
 func (s *session) followFaults(e Event) {
 	f := &s.faults
+	if slices.ContainsFunc(f.active, s.stopsRenewals) {
+		f.lapsesBy = e.At.Add(f.lease)
+	}
 	switch e.Kind {
 	case Struck:
 		f.active = append(f.active, e)
@@ -48,6 +58,12 @@ func (s *session) followFaults(e Event) {
 	if e.Kind == Struck {
 		f.harm[generation] = max(f.harm[generation], s.harmOf(e))
 	}
+}
+
+// stopsRenewals reports whether the session's host lives on, but cannot renew its lease.
+func (s *session) stopsRenewals(struck Event) bool {
+	return slices.Contains([]Fault{FreezeHost, CutOffHost, RestartRedis, WipeRedis}, struck.Fault) &&
+		s.harmOf(struck) == strands
 }
 
 func (s *session) harmOf(struck Event) harm {

@@ -26,7 +26,7 @@ type Kind string
 // The kinds of event.
 const (
 	// Joined comes first for each session. It says whether that is Steady, whether it is a gVisor Sandbox,
-	// and in Duration the hosts' save_within.
+	// the hosts' Lease, and in Duration their save_within.
 	Joined Kind = "joined"
 	// Struck is a Fault beginning, and Healed its end. Each names the Session, Host or Gateway that it is aimed at.
 	Struck Kind = "struck"
@@ -86,6 +86,7 @@ type Event struct {
 	Steady     bool              `json:"steady,omitempty"`
 	Sandbox    bool              `json:"sandbox,omitempty"`
 	Duration   time.Duration     `json:"duration,omitempty"`
+	Lease      time.Duration     `json:"lease,omitempty"`
 	Generation int               `json:"generation,omitempty"`
 	Process    string            `json:"process,omitempty"`
 	Offset     int64             `json:"offset,omitempty"`

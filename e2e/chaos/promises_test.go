@@ -11,7 +11,8 @@ import (
 // judgePart judges a session that runs on host a, of whose history only a part is given.
 func judgePart(sandbox bool, events ...[]Event) []Finding {
 	start := []Event{
-		{Kind: Joined, Sandbox: sandbox, Duration: 15 * time.Second}, stored(1, 1, protocol.StateRunning, "a"),
+		{Kind: Joined, Sandbox: sandbox, Lease: 8 * time.Second, Duration: 15 * time.Second},
+		stored(1, 1, protocol.StateRunning, "a"),
 	}
 	findings := judge(append(start, slices.Concat(events...)...))
 	return slices.DeleteFunc(findings, func(f Finding) bool { return f.Breach == NoProgress })
@@ -93,6 +94,10 @@ func TestWhatExcusesAMissingWrite(t *testing.T) {
 
 func TestWhatExcusesACut(t *testing.T) {
 	cut := Event{Kind: Cut}
+	cutAt := func(second int64, faults []Event) []Event {
+		return slices.Concat(faults, []Event{at(second, carried(2)), carried(3), cut})
+	}
+	bothStores := during(RestartRedis, during(SlowBucket)...)
 	for _, c := range []struct {
 		name   string
 		events []Event
@@ -108,7 +113,10 @@ func TestWhatExcusesACut(t *testing.T) {
 		{"another host", []Event{{Kind: Struck, Fault: KillHost, Host: "b"}, cut}, Interrupted},
 		{"another gateway", []Event{{Kind: Struck, Fault: KillGateway, Gateway: "2"}, cut}, Interrupted},
 		{"another session", []Event{{Kind: Struck, Fault: KillGuest, Session: "t"}, cut}, Interrupted},
-		{"a fault that it outlived", append(during(FreezeHost), carried(2), carried(3), cut), Interrupted},
+		{"a fault that it outlived", cutAt(1, during(KillHost)), Interrupted},
+		{"a frozen host, a lease before", cutAt(8, during(FreezeHost)), Interrupted},
+		{"Redis and the bucket, a lease before", cutAt(8, bothStores), Interrupted},
+		{"Redis alone, just before", cutAt(1, during(RestartRedis)), Interrupted},
 		{"a fault before it was made", append(during(KillHost), Event{Kind: Dialing}, cut), Interrupted},
 
 		{"its host", during(StopHost, cut), ""},
@@ -116,6 +124,8 @@ func TestWhatExcusesACut(t *testing.T) {
 		{"its guest", during(Reboot, cut), ""},
 		{"a fault that it learns of late", append(during(KillHost), carried(2), cut), ""},
 		{"Redis and the bucket at once", during(FailBucket, during(RestartRedis, cut)...), ""},
+		{"a lease that lapses after both are back", cutAt(7, bothStores), ""},
+		{"a lease that lapses after its host is back", cutAt(7, during(CutOffHost)), ""},
 		{"a pause", []Event{{Kind: Pausing}, carried(2), carried(3), cut}, ""},
 
 		{"it answers while an upload waits", during(StallBucket, Event{Kind: Held}, carried(2), carried(3)), ""},
