@@ -60,9 +60,9 @@ func (s *session) followFaults(e Event) {
 	}
 }
 
-// stopsRenewals reports whether the session's host lives on, but cannot renew its lease.
+// stopsRenewals reports whether the session's host runs, but its requests to renew the lease fail or hang.
 func (s *session) stopsRenewals(struck Event) bool {
-	return slices.Contains([]Fault{FreezeHost, CutOffHost, RestartRedis, WipeRedis}, struck.Fault) &&
+	return slices.Contains([]Fault{CutOffHost, RestartRedis, WipeRedis}, struck.Fault) &&
 		s.harmOf(struck) == strands
 }
 
