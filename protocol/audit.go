@@ -18,6 +18,8 @@ const (
 	AuditDetached   AuditKind = "attachment.closed"
 	AuditStarted    AuditKind = "process.started"    // Process, Command
 	AuditEnded      AuditKind = "process.ended"      // Process, Status, ExitCode
+	AuditCell       AuditKind = "cell.started"       // Process, Name of the context, Command, Detail is the language
+	AuditCellEnded  AuditKind = "cell.ended"         // Process, Name, Detail is the status
 	AuditLookup     AuditKind = "network.lookup"     // Name, Result, Detail
 	AuditConnection AuditKind = "network.connection" // Name, Address, Port, Result, Detail, BytesSent, BytesReceived
 	AuditPackage    AuditKind = "package"            // Registry, Name, Version, Source, Result, Detail, Bytes
@@ -31,7 +33,7 @@ const (
 var AuditKinds = []AuditKind{
 	AuditCreated, AuditState, AuditUpdated, AuditCheckpoint, AuditForked, AuditSnapshot, AuditCleared, AuditAttached,
 	AuditDetached, AuditStarted, AuditEnded, AuditLookup, AuditConnection, AuditPackage, AuditFile, AuditChanges,
-	AuditRefused, AuditDropped,
+	AuditRefused, AuditDropped, AuditCell, AuditCellEnded,
 }
 
 // MaxAuditPageSize is the most events in one page of a trail.

@@ -359,6 +359,109 @@ paths:
         "204": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/sessions/{id}/code:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    post:
+      operationId: runCode
+      x-wakes: true
+      summary: Run a cell of code in a context that keeps its variables
+      description: >-
+        An id that exists answers for that cell, so a retry runs nothing. Hanging up never stops the cell.
+        A newline or a comment comes at each heartbeat, so the status may be sent early.
+        If the connection breaks, ask again with the same id.
+      parameters: &cellAnswer
+        - {name: stream, in: query, description: Answer with server-sent events., schema: {type: boolean}}
+        - name: max_output
+          in: query
+          description: Without stream, the most bytes of stdout and of stderr. Longer text is cut to its head and its tail.
+          schema: {type: integer, minimum: 0, maximum: 4194304, default: 65536}
+        - {name: Last-Event-ID, in: header, description: "With stream, resume after this event.", schema: {type: string, pattern: '^\d+$'}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/CodeRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/Execution"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/code/{cell}:
+    parameters: &cell
+      - $ref: "#/components/parameters/Session"
+      - {name: cell, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+      - $ref: "#/components/parameters/Generation"
+    get:
+      operationId: getCell
+      x-wakes: true
+      summary: Wait for a cell that was sent before, or follow it
+      parameters: *cellAnswer
+      responses:
+        "200": {$ref: "#/components/responses/Execution"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/code/{cell}/interrupt:
+    parameters: *cell
+    post:
+      operationId: interruptCell
+      x-wakes: true
+      summary: Stop one cell, be it running or waiting, and wait for that
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/contexts:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    get:
+      operationId: listContexts
+      summary: List contexts, oldest first
+      responses:
+        "200":
+          description: The contexts. A language's default is among them once it has been used.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ContextList"}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      operationId: createContext
+      x-wakes: true
+      summary: Create a context, and wait until its kernel is ready
+      description: One that exists with the same settings is returned. With other settings, its name is taken.
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ContextRequest"}
+      responses:
+        "201": {$ref: "#/components/responses/CodeContext"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/contexts/{name}:
+    parameters: &context
+      - $ref: "#/components/parameters/Session"
+      - $ref: "#/components/parameters/Name"
+    delete:
+      operationId: deleteContext
+      x-wakes: true
+      summary: End a context's cells and its kernel, and forget it
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/contexts/{name}/restart:
+    parameters: *context
+    post:
+      operationId: restartContext
+      x-wakes: true
+      summary: End a context's cells and its kernel, so that its next cell starts without variables
+      responses:
+        "200": {$ref: "#/components/responses/CodeContext"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/contexts/{name}/interrupt:
+    parameters: *context
+    post:
+      operationId: interruptContext
+      x-wakes: true
+      summary: Stop the cells that run or wait in a context, and wait for that
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/sessions/{id}/files:
     parameters: &file
       - $ref: "#/components/parameters/Session"
@@ -1055,6 +1158,20 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Process"}
+    Execution:
+      description: >-
+        The cell once it has ended. With stream, events named start, stdout, stderr, result, error and last end,
+        whose data is a CellEvent.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Execution"}
+        text/event-stream:
+          schema: {type: string}
+    CodeContext:
+      description: The context.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/CodeContext"}
     FileInfo:
       description: The file as it is now.
       content:
@@ -1155,7 +1272,7 @@ components:
         snapshot_not_found, volume_not_found, volume_in_use, name_taken, build_failed, tenant_deleted, host_not_found,
         running_quota, stored_quota, socket_quota, rate_limited, internal, snapshot_damaged, snapshot_incompatible, interrupted,
         unavailable, storage_unavailable, no_capacity, host_disk_full, shutting_down, isolation_unavailable,
-        file_changed, no_match, many_matches]
+        file_changed, no_match, many_matches, cell_not_found, context_not_found, language_unavailable]
 
     Problem:
       type: object
@@ -1237,7 +1354,7 @@ components:
       additionalProperties: false
       required: [kind]
       properties:
-        kind: {type: string, enum: [activity, request, command, job, connection, cpu, no_idle_timeout]}
+        kind: {type: string, enum: [activity, request, command, cell, job, connection, cpu, no_idle_timeout]}
         process: {$ref: "#/components/schemas/Name"}
         until: {$ref: "#/components/schemas/Time"}
     Limits:
@@ -1592,6 +1709,106 @@ components:
       properties:
         signal: {type: string, description: A name such as INT or SIGINT.}
 
+    Language: {type: string, enum: [python, javascript, typescript, bash]}
+    CellStatus: {type: string, enum: [running, ok, error, interrupted, timed_out, cpu_limit, kernel_died, lost]}
+    CodeRequest:
+      type: object
+      description: >-
+        The language is by default the context's, or else python. The context is made on first use, and is by default
+        the one that is named after the language. The timeout counts time awake, and zero is never.
+      additionalProperties: false
+      required: [code]
+      properties:
+        id: {$ref: "#/components/schemas/Name"}
+        code: {type: string}
+        language: {$ref: "#/components/schemas/Language"}
+        context: {$ref: "#/components/schemas/Name"}
+        timeout: {$ref: "#/components/schemas/Duration"}
+        env: {$ref: "#/components/schemas/Strings"}
+        cwd: {type: string, description: For a context that this cell creates.}
+        user: {type: string, description: For a context that this cell creates.}
+    Cell:
+      type: object
+      additionalProperties: false
+      required: [id, context, language, generation, status, execution_count, truncated, started_at]
+      properties: &cellFields
+        id: {$ref: "#/components/schemas/Name"}
+        context: {$ref: "#/components/schemas/Name"}
+        language: {$ref: "#/components/schemas/Language"}
+        generation: {type: integer}
+        status: {$ref: "#/components/schemas/CellStatus"}
+        execution_count: {type: integer, minimum: 0, description: Numbers the cells of a kernel from one. Zero if it never began.}
+        restarted: {type: boolean, description: "The context lost its variables, unasked, before this cell, which ran on a new kernel."}
+        kernel_ended: {type: boolean, description: "The kernel ended during this cell, so the next starts without variables."}
+        truncated: {type: boolean, description: Some text or some results are left out.}
+        started_at: {$ref: "#/components/schemas/Time"}
+        ended_at: {$ref: "#/components/schemas/Time"}
+    Execution:
+      type: object
+      description: An ended cell with all that it reported. It has an error unless its status is ok.
+      additionalProperties: false
+      required: [id, context, language, generation, status, execution_count, truncated, started_at, stdout, stderr, results]
+      properties:
+        <<: *cellFields
+        stdout: {type: string}
+        stderr: {type: string}
+        results: {type: array, items: {$ref: "#/components/schemas/CellResult"}}
+        error: {$ref: "#/components/schemas/CellError"}
+    CellResult:
+      type: object
+      description: >-
+        One thing that a cell showed, by MIME type. A value is a string, which for an image other than SVG or for a PDF
+        is base64, or any JSON for a type that ends in json. A DataFrame has application/vnd.berth.table+json, with
+        columns, index, rows and total_rows. The key main is true in the value of the cell's last expression.
+      additionalProperties: true
+    CellError:
+      type: object
+      additionalProperties: false
+      required: [name, value, traceback]
+      properties:
+        name: {type: string}
+        value: {type: string}
+        traceback: {type: string, description: "Plain text, which may be empty."}
+    CellEvent:
+      type: object
+      description: Start and end have cell, stdout and stderr have text, and the others the field of their name.
+      additionalProperties: false
+      required: [type, id]
+      properties:
+        type: {type: string, enum: [start, stdout, stderr, result, error, end]}
+        id: {$ref: "#/components/schemas/Count"}
+        text: {type: string}
+        result: {$ref: "#/components/schemas/CellResult"}
+        error: {$ref: "#/components/schemas/CellError"}
+        cell: {$ref: "#/components/schemas/Cell"}
+    ContextRequest:
+      type: object
+      description: A name is made up if none is given. The language is by default python.
+      additionalProperties: false
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        language: {$ref: "#/components/schemas/Language"}
+        cwd: {type: string, description: Where each of its kernels starts.}
+        user: {type: string}
+    CodeContext:
+      type: object
+      description: A set of variables, in which cells run one after another. Its cwd and user are as they were asked for.
+      additionalProperties: false
+      required: [name, language, created_at, busy]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        language: {$ref: "#/components/schemas/Language"}
+        cwd: {type: string}
+        user: {type: string}
+        created_at: {$ref: "#/components/schemas/Time"}
+        busy: {type: boolean, description: A cell runs in it.}
+    ContextList:
+      type: object
+      additionalProperties: false
+      required: [contexts]
+      properties:
+        contexts: {type: array, items: {$ref: "#/components/schemas/CodeContext"}}
+
     FileInfo:
       type: object
       additionalProperties: false
@@ -1901,7 +2118,7 @@ components:
       enum: [
         session.created, session.state, session.updated, session.checkpoint, session.forked, session.snapshot, session.cleared,
         attachment.opened, attachment.closed, process.started, process.ended, network.lookup, network.connection, package, file,
-        workspace.changed, request.refused, audit.dropped]
+        workspace.changed, request.refused, audit.dropped, cell.started, cell.ended]
     AuditEvent:
       type: object
       description: docs/reference/observability.md says which fields each kind has.

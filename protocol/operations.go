@@ -37,6 +37,16 @@ var (
 	OpResizeTerminal = declare("resizeTerminal", "POST /v1/sessions/{id}/processes/{pid}/resize", attacher, retry)
 	OpWriteInput     = declare("writeInput", "POST /v1/sessions/{id}/processes/{pid}/stdin", attacher, retry|wakes)
 
+	OpRunCode       = declare("runCode", "POST /v1/sessions/{id}/code", attacher, retry|wakes)
+	OpGetCell       = declare("getCell", "GET /v1/sessions/{id}/code/{cell}", attacher, retry|wakes)
+	OpInterruptCell = declare("interruptCell", "POST /v1/sessions/{id}/code/{cell}/interrupt", attacher, retry|wakes)
+
+	OpListContexts     = declare("listContexts", "GET /v1/sessions/{id}/contexts", attacher, retry)
+	OpCreateContext    = declare("createContext", "POST /v1/sessions/{id}/contexts", attacher, retry|wakes)
+	OpDeleteContext    = declare("deleteContext", "DELETE "+contextPath, attacher, once|wakes)
+	OpRestartContext   = declare("restartContext", "POST "+contextPath+"/restart", attacher, once|wakes)
+	OpInterruptContext = declare("interruptContext", "POST "+contextPath+"/interrupt", attacher, once|wakes)
+
 	OpDownloadFile    = declare("downloadFile", "GET /v1/sessions/{id}/files", attacher, retry|wakes)
 	OpUploadFile      = declare("uploadFile", "PUT /v1/sessions/{id}/files", attacher, once|wakes|upload)
 	OpRemoveFile      = declare("removeFile", "DELETE /v1/sessions/{id}/files", attacher, once|wakes)
@@ -81,6 +91,8 @@ var (
 	OpListHosts    = declare("listHosts", "GET /v1/hosts", operator, retry|gatewayOnly)
 	OpDrainHost    = declare("drainHost", "POST /v1/hosts/{name}/drain", operator, retry)
 )
+
+const contextPath = "/v1/sessions/{id}/contexts/{name}"
 
 // Operation is one row of the table. It is shared, and must not be changed.
 type Operation struct {

@@ -86,6 +86,10 @@ const (
 	ErrShuttingDown       Code = "shutting_down"
 
 	ErrIsolationUnavailable Code = "isolation_unavailable"
+
+	ErrCellNotFound        Code = "cell_not_found"
+	ErrContextNotFound     Code = "context_not_found"
+	ErrLanguageUnavailable Code = "language_unavailable"
 )
 
 // Fault says whose mistake a [Problem] is.
@@ -121,7 +125,7 @@ var codesByStatus = map[int][]Code{
 	},
 	http.StatusNotFound: {
 		ErrRouteNotFound, ErrSessionNotFound, ErrProcessNotFound, ErrTemplateNotFound, ErrFileNotFound,
-		ErrSnapshotNotFound, ErrVolumeNotFound, ErrHostNotFound,
+		ErrSnapshotNotFound, ErrVolumeNotFound, ErrHostNotFound, ErrCellNotFound, ErrContextNotFound,
 	},
 	http.StatusMethodNotAllowed: {ErrMethodNotAllowed},
 	http.StatusRequestTimeout:   {ErrHeartbeatTimeout},
@@ -136,7 +140,7 @@ var codesByStatus = map[int][]Code{
 	http.StatusRequestedRangeNotSatisfiable: {ErrOutputTrimmed, ErrInvalidRange},
 	http.StatusUnprocessableEntity: {
 		ErrProgramNotFound, ErrCwdNotFound, ErrUserNotFound, ErrStartFailed, ErrLimitExceeded, ErrDiskFull,
-		ErrBuildFailed, ErrIsolationUnavailable,
+		ErrBuildFailed, ErrIsolationUnavailable, ErrLanguageUnavailable,
 	},
 	http.StatusTooManyRequests:     {ErrRunningQuota, ErrStoredQuota, ErrSocketQuota, ErrRateLimited},
 	http.StatusInternalServerError: {ErrInternal, ErrSnapshotDamaged},

@@ -27,7 +27,7 @@ MODELS = '''"""What the API answers with. A field that the server left out is No
 from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 '''
 
 PARAMS = '''"""What the API takes. A duration is a timedelta, a number of seconds or text such as "1h30m"."""
@@ -81,6 +81,8 @@ class Types:
         return found
 
     def hint(self, schema, request):
+        if schema is True:
+            return "Any"
         if schema.get("nullable"):
             return self.hint({**schema, "nullable": False}, request) + " | None"
         if name := target(schema):

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 State = Literal["starting", "running", "pausing", "paused", "resuming", "crashed", "terminated"]
 Reason = Literal[
@@ -104,10 +104,15 @@ Code = Literal[
     "file_changed",
     "no_match",
     "many_matches",
+    "cell_not_found",
+    "context_not_found",
+    "language_unavailable",
 ]
 Isolation = Literal["microvm", "gvisor"]
 PackageMode = Literal["offline", "allowed"]
 Restart = Literal["always", "on_failure"]
+Language = Literal["python", "javascript", "typescript", "bash"]
+CellStatus = Literal["running", "ok", "error", "interrupted", "timed_out", "cpu_limit", "kernel_died", "lost"]
 AuditKind = Literal[
     "session.created",
     "session.state",
@@ -127,6 +132,8 @@ AuditKind = Literal[
     "workspace.changed",
     "request.refused",
     "audit.dropped",
+    "cell.started",
+    "cell.ended",
 ]
 
 
@@ -228,7 +235,7 @@ class Session:
 class Hold:
     """Something that keeps a session awake."""
 
-    kind: Literal["activity", "request", "command", "job", "connection", "cpu", "no_idle_timeout"]
+    kind: Literal["activity", "request", "command", "cell", "job", "connection", "cpu", "no_idle_timeout"]
     process: str | None = None
     until: datetime | None = None
 
@@ -495,6 +502,98 @@ class OutputEvent:
     """
     stream: Literal["stdout", "stderr"] | None = None
     missed: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    id: str
+    context: str
+    language: Language
+    generation: int
+    status: CellStatus
+    execution_count: int
+    """Numbers the cells of a kernel from one. Zero if it never began.
+    """
+    restarted: bool = False
+    """The context lost its variables, unasked, before this cell, which ran on a new kernel.
+    """
+    kernel_ended: bool = False
+    """The kernel ended during this cell, so the next starts without variables.
+    """
+    truncated: bool
+    """Some text or some results are left out.
+    """
+    started_at: datetime
+    ended_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution:
+    """An ended cell with all that it reported. It has an error unless its status is ok."""
+
+    id: str
+    context: str
+    language: Language
+    generation: int
+    status: CellStatus
+    execution_count: int
+    """Numbers the cells of a kernel from one. Zero if it never began.
+    """
+    restarted: bool = False
+    """The context lost its variables, unasked, before this cell, which ran on a new kernel.
+    """
+    kernel_ended: bool = False
+    """The kernel ended during this cell, so the next starts without variables.
+    """
+    truncated: bool
+    """Some text or some results are left out.
+    """
+    started_at: datetime
+    ended_at: datetime | None = None
+    stdout: str
+    stderr: str
+    results: list[dict[str, Any]]
+    error: CellError | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellError:
+    name: str
+    value: str
+    traceback: str
+    """Plain text, which may be empty.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellEvent:
+    """Start and end have cell, stdout and stderr have text, and the others the field of their name."""
+
+    type: Literal["start", "stdout", "stderr", "result", "error", "end"]
+    id: int
+    text: str | None = None
+    result: dict[str, Any] = field(default_factory=dict)
+    error: CellError | None = None
+    cell: Cell | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeContext:
+    """A set of variables, in which cells run one after another. Its cwd and user are as they were asked for."""
+
+    name: str
+    language: Language
+    cwd: str | None = None
+    user: str | None = None
+    created_at: datetime
+    busy: bool
+    """A cell runs in it.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContextList:
+    contexts: list[CodeContext]
 
 
 @dataclass(frozen=True, kw_only=True)
