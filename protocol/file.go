@@ -33,6 +33,8 @@ type FileInfo struct {
 	Target string `json:"target,omitempty"`
 	// Version is the SHA-256 of the content, in hex. It is set after an upload or an edit, or if it was asked for.
 	Version string `json:"version,omitempty"`
+	// Details is set only if it was asked for.
+	Details *FileDetails `json:"details,omitempty"`
 }
 
 // FileList is one page of a folder, in order of name. What a folder in it holds comes straight after that folder.

@@ -15,6 +15,7 @@ const (
 	MaxNameBytes       = 64 // the id of a process or a writer, a tenant, a metadata key
 	MaxMetadata        = 32 // entries
 	MaxMetadataText    = 512
+	MaxTagBytes        = 256       // of a process
 	MaxEnvBytes        = 64 << 10  // all names and values of one env
 	MaxCommandBytes    = 120 << 10 // command, or all of argv
 	MaxPathBytes       = 4096

@@ -221,6 +221,9 @@ paths:
     get:
       operationId: listProcesses
       summary: List processes, oldest first
+      parameters:
+        - {name: running, in: query, description: Leave out those that have ended., schema: {type: boolean}}
+        - {name: guest_pid, in: query, description: "Only those that have, or had, this pid in the guest.", schema: {type: integer, minimum: 0}}
       responses:
         "200":
           description: The processes. A watch token sees only terminals.
@@ -467,6 +470,7 @@ paths:
       - $ref: "#/components/parameters/Session"
       - $ref: "#/components/parameters/Path"
       - $ref: "#/components/parameters/User"
+      - $ref: "#/components/parameters/Sudo"
     get:
       operationId: downloadFile
       x-wakes: true
@@ -510,6 +514,8 @@ paths:
         - $ref: "#/components/parameters/IfMatch"
         - {name: If-None-Match, in: header, description: Write only if there is no such file., schema: {type: string, enum: ["*"]}}
         - $ref: "#/components/parameters/Mode"
+        - {name: attribute, in: query, description: "An extended attribute to set, as user.NAME=VALUE.", schema: {type: array, maxItems: 64, items: {type: string}}}
+        - {name: clear_attributes, in: query, description: "First remove those whose names start with this, such as user.app.", schema: {type: string}}
       requestBody:
         content:
           application/octet-stream:
@@ -533,6 +539,7 @@ paths:
       x-wakes: true
       summary: Describe a path, without following a final link
       parameters:
+        - $ref: "#/components/parameters/WithDetails"
         - $ref: "#/components/parameters/WithVersion"
       responses:
         "200": {$ref: "#/components/responses/FileInfo"}
@@ -546,6 +553,7 @@ paths:
       parameters:
         - {name: recursive, in: query, description: "Also list what its folders hold, each after its folder. Links are not followed.", schema: {type: boolean}}
         - {name: depth, in: query, description: "With recursive, how many levels to list. 1 is the folder alone.", schema: {type: integer, minimum: 1}}
+        - $ref: "#/components/parameters/WithDetails"
         - $ref: "#/components/parameters/FilesLimit"
         - $ref: "#/components/parameters/Cursor"
       responses:
@@ -563,6 +571,7 @@ paths:
         - $ref: "#/components/parameters/Gitignore"
         - $ref: "#/components/parameters/FilesLimit"
         - $ref: "#/components/parameters/Cursor"
+        - $ref: "#/components/parameters/WithDetails"
       responses:
         "200": {$ref: "#/components/responses/FileList"}
         default: {$ref: "#/components/responses/Problem"}
@@ -617,6 +626,7 @@ paths:
       summary: Make a folder and its parents, unless they exist
       description: A folder that exists keeps its mode.
       parameters:
+        - $ref: "#/components/parameters/WithDetails"
         - $ref: "#/components/parameters/Mode"
       responses:
         "200": {$ref: "#/components/responses/FileInfo"}
@@ -629,6 +639,7 @@ paths:
       summary: Move a file or a folder, replacing a file
       parameters:
         - {name: to, in: query, required: true, schema: {$ref: "#/components/schemas/Path"}}
+        - $ref: "#/components/parameters/WithDetails"
       responses:
         "200": {$ref: "#/components/responses/FileInfo"}
         default: {$ref: "#/components/responses/Problem"}
@@ -1115,6 +1126,8 @@ components:
       schema: {type: integer, minimum: 0, maximum: 4194304, default: 65536}
     Path: {name: path, in: query, required: true, schema: {$ref: "#/components/schemas/Path"}}
     User: {name: user, in: query, description: Whose permissions apply. root needs a session with sudo., schema: {type: string, default: user}}
+    Sudo: {name: sudo, in: query, description: "Let no owner or mode stand in the way. What is made still belongs to user. It needs a session with sudo.", schema: {type: boolean}}
+    WithDetails: {name: details, in: query, description: Also give the details of each file., schema: {type: boolean}}
     Mode: {name: mode, in: query, description: "In octal, such as 755 or 1777.", schema: {type: string, pattern: '^0*[0-7]{1,4}$'}}
     WithVersion: {name: version, in: query, description: "Also give the version of a plain file, which takes reading all of it.", schema: {type: boolean}}
     IfMatch: {name: If-Match, in: header, description: "Go ahead only if the file has this version, in double quotes.", schema: {type: string}}
@@ -1604,7 +1617,7 @@ components:
         rows: {type: integer, minimum: 1, maximum: 500}
     Watch:
       type: object
-      description: In place of a command, report changes to files, with a FileChange on each line of stdout.
+      description: In place of a command, report changes to files, with a FileChange on each line of stdout. With poll_within they are held back until a line of input asks for them, and the watch ends once none has come for that long.
       additionalProperties: false
       required: [path]
       properties:
@@ -1615,6 +1628,7 @@ components:
           description: Globs, as in a .gitignore in the path. What they match is not reported, and a folder is not entered.
           maxItems: 64
           items: {type: string}
+        poll_within: {$ref: "#/components/schemas/Duration"}
     Pipe:
       type: object
       description: Ties a process to one attachment of a socket, which gets every byte, and whose detach hangs up. A command's output goes to nobody else, and is neither masked nor kept.
@@ -1632,8 +1646,10 @@ components:
         command: {type: string, description: A line for bash.}
         argv: {type: array, items: {type: string}}
         cwd: {type: string}
+        prefer_home: {type: boolean, description: "With no cwd, start in the user's home, unless the template has chosen a workdir."}
         env: {$ref: "#/components/schemas/Strings"}
         user: {type: string}
+        tag: {type: string, maxLength: 256, description: Any text by which you know the process. Several may have the same.}
         secrets: {$ref: "#/components/schemas/Secrets"}
         timeout: {$ref: "#/components/schemas/Duration"}
         stdin: {type: boolean, description: Keep a command's input open.}
@@ -1657,6 +1673,9 @@ components:
         signal: {type: string, description: "The signal that ended it, such as TERM."}
         command: {type: string}
         argv: {type: array, items: {type: string}}
+        cwd: {type: string, description: As the request gave it.}
+        tag: {type: string}
+        guest_pid: {type: integer, minimum: 1, description: "What ps and kill call it in the guest: for a service, its latest run."}
         background: {type: boolean}
         restart: {$ref: "#/components/schemas/Restart"}
         restarts: {type: integer, minimum: 0, description: "How often a service has ended, or lost its machine, and gone on."}
@@ -1824,6 +1843,25 @@ components:
         modified_at: {$ref: "#/components/schemas/Time"}
         target: {type: string, description: Where a symbolic link points.}
         version: {type: string, pattern: '^[0-9a-f]{64}$', description: "The SHA-256 of the content: after an upload or an edit, or if asked for."}
+        details: {$ref: "#/components/schemas/FileDetails"}
+    FileDetails:
+      type: object
+      additionalProperties: false
+      required: [owner, group]
+      properties:
+        owner: {type: string, description: "A name, or the number if it has none."}
+        group: {type: string}
+        resolved: {$ref: "#/components/schemas/ResolvedLink"}
+        attributes: {$ref: "#/components/schemas/Strings"}
+    ResolvedLink:
+      type: object
+      description: Where a symbolic link leads in the end.
+      additionalProperties: false
+      required: [path, type, mode]
+      properties:
+        path: {type: string, pattern: "^/"}
+        type: {type: string, enum: [file, folder, symlink, other]}
+        mode: {$ref: "#/components/schemas/Mode"}
     FileList:
       type: object
       additionalProperties: false
@@ -1883,8 +1921,9 @@ components:
       additionalProperties: false
       required: [op, path]
       properties:
-        op: {type: string, enum: [ready, create, write, remove, rename, chmod, overflow, unreadable]}
+        op: {type: string, enum: [ready, create, write, remove, rename, chmod, overflow, unreadable, polled]}
         path: {type: string}
+        poll: {type: string, description: The line of input that a polled answers.}
 
     PreviewRequest:
       type: object

@@ -60,6 +60,10 @@ type ProcessRequest struct {
 	Cwd     string            `json:"cwd,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
 	User    string            `json:"user,omitempty"`
+	// PreferHome, with no Cwd, starts it in its user's home, unless the template has chosen a workdir.
+	PreferHome bool `json:"prefer_home,omitempty"`
+	// Tag is any text by which the caller knows the process. Unlike an id, several may have it.
+	Tag string `json:"tag,omitempty"`
 	// Secrets are for this process alone, and cannot be brokered.
 	Secrets map[string]Secret `json:"secrets,omitempty"`
 	// Timeout counts time awake. Zero is never; nil asks for the default.
@@ -96,6 +100,11 @@ type Process struct {
 	Background bool     `json:"background,omitempty"`
 	Shell      string   `json:"shell,omitempty"`
 	Watch      *Watch   `json:"watch,omitempty"`
+	// Cwd and Tag are as the request gave them.
+	Cwd string `json:"cwd,omitempty"`
+	Tag string `json:"tag,omitempty"`
+	// GuestPID is what ps and kill call it in the guest: for a service, its latest run. An old agent reports none.
+	GuestPID int `json:"guest_pid,omitempty"`
 	// A service is one process, with one output, however often it has been started again. Until RestartAt, unless
 	// that is zero, it waits for its next run.
 	Restart   Restart   `json:"restart,omitempty"`

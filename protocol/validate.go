@@ -96,6 +96,8 @@ func (r *ProcessRequest) Validate() error {
 		return ErrLimitExceeded.Errorf("the command has %d bytes; the limit is %d", len(text), MaxCommandBytes)
 	case len(r.Cwd) > MaxPathBytes || len(r.User) > MaxNameBytes:
 		return ErrLimitExceeded.Errorf("cwd may have %d bytes and user %d", MaxPathBytes, MaxNameBytes)
+	case len(r.Tag) > MaxTagBytes:
+		return ErrLimitExceeded.Errorf("the tag has %d bytes; the limit is %d", len(r.Tag), MaxTagBytes)
 	case strings.ContainsRune(text+r.Cwd+r.User, 0):
 		return ErrInvalidRequest.Errorf("command, argv, cwd and user cannot contain a NUL byte")
 	}

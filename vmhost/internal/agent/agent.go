@@ -128,7 +128,8 @@ func (a *Agent) call(request guest.Request) (guest.Reply, error) {
 		return a.status(*request.Status)
 	case request.Start != nil:
 		defer a.requested.Add(1)
-		return guest.Reply{}, a.start(*request.Start)
+		pid, err := a.start(*request.Start)
+		return guest.Reply{PID: pid}, err
 	case request.Signal != nil:
 		return guest.Reply{}, a.signal(*request.Signal)
 	case request.Settle != nil:

@@ -23,7 +23,8 @@ type fileRequest struct {
 	transfer             *guest.Transfer
 	writable, exportable allowList
 	locks                *fileLocks
-	asFolder             bool // the path was given with a slash at its end
+	details              *detailer // nil unless they are asked for
+	asFolder             bool      // the path was given with a slash at its end
 }
 
 func allowLists(policy protocol.FilePolicy) (writable, exportable allowList) {
@@ -50,14 +51,23 @@ func (a *Agent) file(request guest.File, transfer *guest.Transfer) (reply guest.
 	if err != nil {
 		return reply, err
 	}
+	if request.Sudo && rules.NoRoot {
+		return reply, protocol.ErrPermissionDenied.Errorf("the session was created with sudo set to false")
+	}
 	r := fileRequest{File: request, transfer: transfer, locks: &a.fileLocks}
 	r.asFolder = strings.HasSuffix(request.Path, "/")
 	r.Path = a.absolute(r.Path, user)
 	r.To = a.absolute(r.To, user)
 	r.writable, r.exportable = allowLists(rules.Files)
 	err = a.system.As(user, func() error {
-		defer dropCapabilities()()
+		defer limitCapabilities(request.Sudo)()
+		if request.WithDetails {
+			r.details = newDetailer(r.exportable)
+		}
 		reply, err = op(r)
+		if err == nil && reply.Info != nil {
+			r.details.addTo(reply.Info)
+		}
 		return err
 	})
 	if r.Op.Changes() {
@@ -87,18 +97,24 @@ func fileUser() int {
 	return uid
 }
 
-// dropCapabilities is for a thread that [System.As] has given to a user. That takes away only root's
-// rights over files, and the kernel shows more of /proc for the others.
-func dropCapabilities() (restore func()) {
+// overFiles are the capabilities with which no file's owner or mode is in the way.
+const overFiles = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_DAC_READ_SEARCH | 1<<unix.CAP_FOWNER
+
+// limitCapabilities is for a thread that [System.As] has given to a user. That takes away only root's
+// rights over files, and the kernel shows more of /proc for the others. With sudo, it is the other way round.
+func limitCapabilities(sudo bool) (restore func()) {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var held [2]unix.CapUserData
 	if fileUser() == os.Geteuid() || unix.Capget(&header, &held[0]) != nil {
 		return func() {}
 	}
-	none := held
-	none[0].Effective, none[1].Effective = 0, 0
+	limited := held
+	limited[0].Effective, limited[1].Effective = 0, 0
+	if sudo {
+		limited[0].Effective = overFiles & held[0].Permitted
+	}
 	// Neither call can be refused, since both stay within what the thread is permitted.
-	_ = unix.Capset(&header, &none[0])
+	_ = unix.Capset(&header, &limited[0])
 	return func() { _ = unix.Capset(&header, &held[0]) }
 }
 

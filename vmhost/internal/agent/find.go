@@ -100,8 +100,9 @@ func (r fileRequest) list() (guest.Reply, error) {
 		if info.Type == protocol.TypeSymlink {
 			info.Target, _ = e.Parent.Readlink(info.Name) // as ls does, show one of /proc that keeps its target hidden
 		}
+		r.details.addTo(info)
 		list.Files = append(list.Files, *info)
-		text += len(info.Path) + len(info.Name) + len(info.Target)
+		text += len(info.Path) + len(info.Name) + len(info.Target) + detailsWeight(info.Details)
 		return nil
 	}
 	if err := w.Walk(dir.Root); err != nil && !errors.Is(err, errPageEnded) {

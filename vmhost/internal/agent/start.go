@@ -15,26 +15,27 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-func (a *Agent) start(request guest.Start) error {
+func (a *Agent) start(request guest.Start) (pid int, _ error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.processes[request.Key] != nil {
-		return nil
+	if p := a.processes[request.Key]; p != nil {
+		return p.pid, nil
 	}
 	l, err := a.plan(request)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	p, err := a.launch(request, l)
 	if errors.Is(err, syscall.EAGAIN) {
 		const why = "the session has as many processes as limits.processes allows"
-		return protocol.ErrLimitExceeded.Errorf("cannot start %q: %s", l.Argv[0], why)
+		return 0, protocol.ErrLimitExceeded.Errorf("cannot start %q: %s", l.Argv[0], why)
 	}
 	if err != nil {
-		return protocol.ErrStartFailed.Errorf("cannot start %q in %q as %s: %v", l.Argv[0], l.cwd, l.User.Name, err)
+		const failed = "cannot start %q in %q as %s: %v"
+		return 0, protocol.ErrStartFailed.Errorf(failed, l.Argv[0], l.cwd, l.User.Name, err)
 	}
 	a.processes[request.Key] = p
-	return nil
+	return p.pid, nil
 }
 
 // launch is a request with everything looked up.
@@ -55,6 +56,11 @@ func (a *Agent) plan(request guest.Start) (*launch, error) {
 		Program: Program{Key: request.Key, User: user, Argv: commandLine(request, user)},
 		cwd:     a.absolute(request.Cwd, user),
 		env:     a.environment(request, user),
+	}
+	if request.PreferHome && request.Cwd == "" && !a.defaults.HasOwnWorkdir() {
+		if home := a.absolute("~", user); exists(home) {
+			l.cwd = home
+		}
 	}
 	if info, err := os.Stat(l.cwd); err != nil || !info.IsDir() {
 		return nil, protocol.ErrCwdNotFound.Errorf("the guest has no folder %q", l.cwd)

@@ -5,6 +5,7 @@ package agent
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -37,7 +38,8 @@ func (a *Agent) planWatch(l *launch, request protocol.Watch) error {
 		}
 		defer h.Close()
 		l.Path = "/proc/self/exe"
-		l.Argv = append([]string{watchProgram, h.real, strconv.FormatBool(request.Recursive)}, request.Ignore...)
+		l.Argv = []string{watchProgram, h.real, strconv.FormatBool(request.Recursive), request.PollWithin.Std().String()}
+		l.Argv = append(l.Argv, request.Ignore...)
 		l.env["GOMAXPROCS"] = "1" // its threads count towards limits.processes
 		_, err = ignoreRule(request.Ignore)
 		return err
@@ -46,15 +48,16 @@ func (a *Agent) planWatch(l *launch, request protocol.Watch) error {
 
 // WatchIfAsked does not return if this process was started as a watch. A program with an agent calls it first.
 func WatchIfAsked() {
-	if len(os.Args) >= 3 && os.Args[0] == watchProgram {
-		request := protocol.Watch{Path: os.Args[1], Recursive: os.Args[2] == "true", Ignore: os.Args[3:]}
-		fmt.Fprintln(os.Stderr, "berth-agent:", watch(request, os.Stdout))
+	if len(os.Args) >= 4 && os.Args[0] == watchProgram {
+		request := protocol.Watch{Path: os.Args[1], Recursive: os.Args[2] == "true", Ignore: os.Args[4:]}
+		_ = request.PollWithin.UnmarshalText([]byte(os.Args[3])) // planWatch wrote it
+		fmt.Fprintln(os.Stderr, "berth-agent:", watch(request, os.Stdin, os.Stdout))
 		os.Exit(1)
 	}
 }
 
 // watch prints the changes at a real path until it fails.
-func watch(request protocol.Watch, to io.Writer) error {
+func watch(request protocol.Watch, polls io.Reader, to io.Writer) error {
 	ignored, err := ignoreRule(request.Ignore)
 	if err != nil {
 		return err
@@ -64,19 +67,21 @@ func watch(request protocol.Watch, to io.Writer) error {
 		return fmt.Errorf("open inotify, within fs.inotify.max_user_instances: %w", err)
 	}
 	inotify := os.NewFile(uintptr(fd), "inotify")
-	events := &backlog{more: make(chan struct{}, 1)}
+	events := newBacklog(fd)
 	var reading sync.WaitGroup
 	defer reading.Wait()
 	defer inotify.Close()
 	reading.Go(func() { events.fill(inotify) })
 
+	tree := &watchTree{fd: fd, target: request.Path, recursive: request.Recursive, ignored: ignored}
+	if request.PollWithin > 0 {
+		polled := &polledWatch{tree: tree, events: events, out: to}
+		return polled.run(polls, request.PollWithin.Std())
+	}
 	out := bufio.NewWriter(to)
 	lines := json.NewEncoder(out)
-	tree := &watchTree{
-		fd: fd, target: request.Path, recursive: request.Recursive, ignored: ignored,
-		report: func(op, path string) {
-			_ = lines.Encode(protocol.FileChange{Op: op, Path: path}) // the flush fails too
-		},
+	tree.report = func(op, path string) {
+		_ = lines.Encode(protocol.FileChange{Op: op, Path: path}) // the flush fails too
 	}
 	for err = tree.begin(opReady); err == nil; {
 		if err := out.Flush(); err != nil {
@@ -91,20 +96,36 @@ func watch(request protocol.Watch, to io.Writer) error {
 
 // backlog holds events while the reader is slow. The kernel would, but gVisor's queue has no end.
 type backlog struct {
+	fd   int
 	more chan struct{}
 
-	mu      sync.Mutex
+	mu      sync.Mutex // held while the kernel is read, so that no event is between there and here
+	buffer  []byte
 	events  []byte
 	dropped bool
 	failure error
 }
 
-func (b *backlog) fill(inotify io.Reader) {
-	buffer := make([]byte, 64<<10)
+func newBacklog(fd int) *backlog {
+	return &backlog{fd: fd, more: make(chan struct{}, 1), buffer: make([]byte, 64<<10)}
+}
+
+// fill collects events until inotify is closed.
+func (b *backlog) fill(inotify *os.File) {
+	raw, _ := inotify.SyscallConn() // fails only for nil
+	_ = raw.Read(func(uintptr) bool { return b.collect() != nil })
+}
+
+// collect takes every event that the kernel has.
+func (b *backlog) collect() error {
 	for {
-		n, err := inotify.Read(buffer)
 		b.mu.Lock()
-		b.events = append(b.events, buffer[:n]...)
+		n, err := unix.Read(b.fd, b.buffer)
+		if errors.Is(err, unix.EAGAIN) {
+			b.mu.Unlock()
+			return nil
+		}
+		b.events = append(b.events, b.buffer[:max(n, 0)]...)
 		if b.dropped || len(b.events) > maxBacklog {
 			b.events, b.dropped = nil, true
 		}
@@ -114,8 +135,8 @@ func (b *backlog) fill(inotify io.Reader) {
 		case b.more <- struct{}{}:
 		default:
 		}
-		if err != nil {
-			return
+		if err != nil || n == 0 {
+			return err
 		}
 	}
 }

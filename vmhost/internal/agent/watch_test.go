@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"os/exec"
@@ -136,8 +135,12 @@ func TestIgnoredPathsAreNeitherReportedNorWatched(t *testing.T) {
 func TestWatchThatFallsBehindSaysSoAndGoesOn(t *testing.T) {
 	w := newWatched(t, "mkdir d", protocol.Watch{Path: "d", Recursive: true})
 	w.run("mkdir d/missed")
-	events := &backlog{more: make(chan struct{}, 1)}
-	events.fill(bytes.NewReader(make([]byte, maxBacklog+unix.SizeofInotifyEvent)))
+	flood, err := os.Create(filepath.Join(t.TempDir(), "events"))
+	succeed(t, err)
+	defer flood.Close()
+	succeed(t, flood.Truncate(maxBacklog+unix.SizeofInotifyEvent))
+	events := newBacklog(int(flood.Fd()))
+	succeed(t, events.collect())
 	succeed(t, events.drainInto(w.watchTree))
 	w.want(": > d/missed/f", "overflow d, create d/missed/f")
 }

@@ -24,6 +24,7 @@ const (
 	opRemove     = "remove"
 	opOverflow   = "overflow"
 	opUnreadable = "unreadable"
+	opPolled     = "polled"
 )
 
 // maxWatchedNames bounds the files and folders that one watch knows.

@@ -164,11 +164,16 @@ func (r fileRequest) commit(d draft) (guest.Reply, error) {
 	mode := fs.FileMode(0o644)
 	inPlace := false
 	if old != nil {
+		d.copyAttributes()
+	}
+	if err := d.changeAttributes(r.Attributes); err != nil {
+		return guest.Reply{}, err
+	}
+	if old != nil {
 		mode = old.Mode()
 		if fileUser() != 0 { // as the kernel has it
 			mode &^= fs.ModeSetuid | fs.ModeSetgid
 		}
-		d.copyAttributes()
 		inPlace = !archive.KeepOwner(e.Root, d.name, old)
 		if hasOtherNames(old) {
 			inPlace = r.writable.paths == nil // or they may lie outside it
@@ -182,6 +187,9 @@ func (r fileRequest) commit(d draft) (guest.Reply, error) {
 		if file, err := e.OpenFile(e.name, os.O_WRONLY|syscall.O_NONBLOCK, 0); err == nil {
 			defer file.Close()
 			if err := d.copyInto(file); err != nil {
+				return guest.Reply{}, err
+			}
+			if err := changeAttributes(file, r.Attributes); err != nil {
 				return guest.Reply{}, err
 			}
 			return e.describe()

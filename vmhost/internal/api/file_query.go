@@ -17,18 +17,18 @@ import (
 
 type fileReader func(*request, *guest.File) error
 
-// fileReaders take from a request what each operation has besides a path and a user.
+// fileReaders take from a request what each operation has besides a path, a user and sudo.
 var fileReaders = map[guest.FileOp][]fileReader{
-	guest.OpStat:   {readWithVersion},
+	guest.OpStat:   {readWithVersion, readWithDetails},
 	guest.OpRead:   {readWithVersion},
-	guest.OpList:   {readRecursive, readDepth, readPage},
-	guest.OpFind:   {readGlobs, readFilter, readPage},
+	guest.OpList:   {readRecursive, readDepth, readPage, readWithDetails},
+	guest.OpFind:   {readGlobs, readFilter, readPage, readWithDetails},
 	guest.OpSearch: {readSearch, readGlobs, readFilter, readPage},
 	guest.OpPack:   {readFilter},
-	guest.OpMkdir:  {readMode},
-	guest.OpWrite:  {readMode, readCondition},
+	guest.OpMkdir:  {readMode, readWithDetails},
+	guest.OpWrite:  {readMode, readCondition, readAttributes},
 	guest.OpEdit:   {readCondition},
-	guest.OpMove:   {readTo, refuseCondition},
+	guest.OpMove:   {readTo, refuseCondition, readWithDetails},
 	guest.OpRemove: {readRecursive, refuseCondition},
 	guest.OpUnpack: {refuseCondition},
 }
@@ -38,6 +38,9 @@ func (r *request) readFile(op guest.FileOp) (guest.File, error) {
 	query := r.URL.Query()
 	file := guest.File{Op: op, Path: query.Get("path"), User: query.Get("user")}
 	if err := protocol.CheckPath("path", file.Path); err != nil {
+		return file, err
+	}
+	if err := readSudo(r, &file); err != nil {
 		return file, err
 	}
 	for _, read := range fileReaders[op] {
@@ -61,6 +64,21 @@ func readTo(r *request, file *guest.File) error {
 
 func readWithVersion(r *request, file *guest.File) (err error) {
 	file.WithVersion, err = r.flag("version")
+	return err
+}
+
+func readSudo(r *request, file *guest.File) (err error) {
+	file.Sudo, err = r.flag("sudo")
+	return err
+}
+
+func readWithDetails(r *request, file *guest.File) (err error) {
+	file.WithDetails, err = r.flag("details")
+	return err
+}
+
+func readAttributes(r *request, file *guest.File) (err error) {
+	file.Attributes, err = protocol.ParseAttributeChange(r.URL.Query())
 	return err
 }
 

@@ -30,10 +30,20 @@ func (r *request) mayStart() error {
 }
 
 func listProcesses(r *request) error {
-	records, err := r.session.Processes.Records(r.Context())
-	if r.access == protocol.AccessWatch {
-		records = slices.DeleteFunc(records, func(p protocol.Process) bool { return p.PTY == nil })
+	guestPID, err := r.number("guest_pid", -1)
+	if err != nil {
+		return err
 	}
+	running, err := r.flag("running")
+	if err != nil {
+		return err
+	}
+	records, err := r.session.Processes.Records(r.Context())
+	records = slices.DeleteFunc(records, func(p protocol.Process) bool {
+		return r.access == protocol.AccessWatch && p.PTY == nil ||
+			guestPID >= 0 && int64(p.GuestPID) != guestPID ||
+			running && p.Status != protocol.StatusRunning
+	})
 	return r.ok(protocol.ProcessList{Processes: records}, err)
 }
 

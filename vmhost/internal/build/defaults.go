@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"path"
 	"strings"
 
 	"github.com/berth-sh/berth/protocol"
@@ -70,7 +69,7 @@ func (b *Build) takeDefaults() error {
 	}
 	d.Env = env
 	d.User = cmp.Or(b.User, d.User)
-	d.Workdir = path.Clean(cmp.Or(b.Workdir, d.Workdir))
+	d.ChooseWorkdir(b.Workdir)
 	b.info.Isolation = cmp.Or(b.Isolation, b.info.Isolation)
 	b.info.Start = cmp.Or(b.Start, b.info.Start)
 	return checkDefaults(*d)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/berth-sh/berth/protocol"
@@ -89,7 +90,10 @@ func (b *Build) fillFromDockerfile(ctx context.Context) (*state, error) {
 	b.info = b.base.info
 	d := &b.info.Defaults
 	d.User = cmp.Or(target.Config.User, d.User)
-	d.Workdir = cmp.Or(target.Config.Workdir, d.Workdir)
+	setsWorkdir := func(step dockerfile.Step) bool { return step.Workdir != nil }
+	if target.Config.Workdir != d.Workdir || slices.ContainsFunc(target.Steps, setsWorkdir) {
+		d.ChooseWorkdir(target.Config.Workdir)
+	}
 	d.Env = target.Config.Env
 	return built[target], nil
 }

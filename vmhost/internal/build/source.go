@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"path"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/guest"
@@ -107,9 +106,9 @@ func (b *Build) open(ctx context.Context, s *source) error {
 		}
 	}
 	from := cmp.Or(s.image, &oci.Image{})
-	workdir := path.Clean("/" + cmp.Or(from.Workdir, guest.Workspace))
 	s.identity = s.describe()
-	s.info.Defaults = guest.Defaults{User: cmp.Or(from.User, "root"), Workdir: workdir, Env: from.Env}
+	s.info.Defaults = guest.Defaults{User: cmp.Or(from.User, "root"), Workdir: guest.Workspace, Env: from.Env}
+	s.info.Defaults.ChooseWorkdir(from.Workdir)
 	return checkDefaults(s.info.Defaults)
 }
 

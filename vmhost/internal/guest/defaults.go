@@ -2,6 +2,7 @@ package guest
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +24,19 @@ type Defaults struct {
 	User    string            `json:"user"`
 	Workdir string            `json:"workdir"`
 	Env     map[string]string `json:"env,omitempty"`
+	// ChoseWorkspace says that the image's workdir is [Workspace] because it asked for that.
+	ChoseWorkspace bool `json:"chose_workspace,omitempty"`
+}
+
+// HasOwnWorkdir reports whether the image chose its workdir.
+func (d Defaults) HasOwnWorkdir() bool { return d.Workdir != Workspace || d.ChoseWorkspace }
+
+// ChooseWorkdir sets the workdir, unless folder is empty.
+func (d *Defaults) ChooseWorkdir(folder string) {
+	if folder != "" {
+		d.Workdir = path.Clean("/" + folder)
+		d.ChoseWorkspace = d.Workdir == Workspace
+	}
 }
 
 // BuiltIn returns the defaults of the built-in template.
@@ -67,6 +81,17 @@ func FindAccount(spec, passwd, group string) (Account, error) {
 		return Account{}, protocol.ErrUserNotFound.Errorf("the guest has no group %q", wantedGroup)
 	}
 	return found, nil
+}
+
+// NamesByID returns the names in the text of /etc/passwd, which has 7 columns, or of /etc/group, which has 4.
+func NamesByID(text string, columns int) map[int]string {
+	names := map[int]string{}
+	for _, row := range slices.Backward(rows(text, columns)) { // so that the first name wins
+		if id, ok := parseID(row[2]); ok {
+			names[int(id)] = row[0]
+		}
+	}
+	return names
 }
 
 func findUser(user, passwd string) (Account, bool) {

@@ -82,7 +82,7 @@ func (f File) PageSize() int {
 // HasFileTools reports whether the agent knows all that a [File] can ask.
 func (l *Link) HasFileTools() bool { return l.AgentVersion >= 2 }
 
-// NeedsRestart is the refusal of what an agent of the first version would get wrong.
+// NeedsRestart is the refusal of what an older agent would get wrong.
 func NeedsRestart(what string) error {
 	return protocol.ErrRestartRequired.Errorf(
 		"the session's agent is too old for %s; restart the session, which keeps its files", what)
@@ -91,6 +91,8 @@ func NeedsRestart(what string) error {
 // CheckFile refuses a request of which the agent would ignore or misread a part.
 func (l *Link) CheckFile(f File) error {
 	switch {
+	case l.AgentVersion < 3 && (f.Sudo || f.WithDetails || !f.Attributes.IsZero()):
+		return NeedsRestart("sudo, details and attributes of files")
 	case l.HasFileTools():
 		return nil
 	case f.Op == OpFind || f.Op == OpSearch || f.Op == OpEdit:
@@ -125,10 +127,18 @@ func (reply Reply) CheckOutcome(asked File) error {
 	default:
 		possible = reply.Info == nil && reply.List == nil && reply.Found == nil
 	}
-	if !possible {
+	if !possible || asked.WithDetails && !reply.hasDetails() {
 		return fmt.Errorf("%w: an impossible reply to %s", ErrGarbled, asked.Op)
 	}
 	return nil
+}
+
+func (reply Reply) hasDetails() bool {
+	lacksDetails := func(f protocol.FileInfo) bool { return f.Details == nil }
+	if reply.List != nil {
+		return !slices.ContainsFunc(reply.List.Files, lacksDetails)
+	}
+	return reply.Info != nil && !lacksDetails(*reply.Info)
 }
 
 func possibleList(list *protocol.FileList, asked File) bool {

@@ -17,7 +17,7 @@ import (
 
 // Version is the agent's side of this package. Agents are frozen inside
 // snapshots, so a host keeps speaking every version that was ever released.
-const Version = 2
+const Version = 3
 
 // Windows: how many bytes a sender may have unacknowledged. A terminal's is
 // small so that little stands between Ctrl-C and the prompt.
@@ -77,6 +77,7 @@ type Reply struct {
 	Detail string        `json:"detail,omitempty"`
 
 	Version int                    `json:"version,omitempty"`
+	PID     int                    `json:"pid,omitempty"` // of a process that has started, from version 3
 	Status  *Status                `json:"status,omitempty"`
 	Info    *protocol.FileInfo     `json:"info,omitempty"`
 	List    *protocol.FileList     `json:"list,omitempty"`
@@ -190,6 +191,8 @@ type Start struct {
 	Stdin   bool              `json:"stdin,omitempty"`
 	PTY     *protocol.Size    `json:"pty,omitempty"`
 	Watch   *protocol.Watch   `json:"watch,omitempty"`
+	// PreferHome is as in a [protocol.ProcessRequest]. Version 3 is the first to know it.
+	PreferHome bool `json:"prefer_home,omitempty"`
 	// Shell names the state that Command starts from. OwnEnv lists the names in Env that override it.
 	Shell  string   `json:"shell,omitempty"`
 	OwnEnv []string `json:"own_env,omitempty"`
@@ -281,6 +284,15 @@ type File struct {
 	IfAbsent  bool   `json:"if_absent,omitempty"`
 	// OldBytes is how much of an edit's data is the old text. The rest is the new.
 	OldBytes int `json:"old_bytes,omitempty"`
+
+	// Version 2 knows none of the rest.
+
+	// Sudo gives the user root's rights over files. What is made still belongs to the user.
+	Sudo bool `json:"sudo,omitempty"`
+	// WithDetails asks for the details of each file in the reply.
+	WithDetails bool `json:"with_details,omitempty"`
+	// Attributes is what a write does to the file's extended attributes.
+	Attributes protocol.AttributeChange `json:"attributes,omitzero"`
 }
 
 // Range is the bytes from First through Last. A negative First counts from the end.

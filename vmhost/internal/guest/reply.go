@@ -15,7 +15,7 @@ import (
 
 // maxReplyTokens leaves room for a full page of files or matches. Without it, one message
 // of empty list entries would decode to a hundred times its size.
-const maxReplyTokens = 32 * protocol.MaxListedFiles
+const maxReplyTokens = 48 * protocol.MaxListedFiles
 
 func (reply *Reply) UnmarshalJSON(data []byte) error {
 	tokens := json.NewDecoder(bytes.NewReader(data))
@@ -61,8 +61,11 @@ func (reply Reply) checked() (Reply, error) {
 	return Reply{}, fmt.Errorf("the agent failed: %.1000q", reply.Detail)
 }
 
-// checkReports reports [ErrGarbled] for a status or a list of changes that no guest could have.
+// checkReports reports [ErrGarbled] for a pid, a status or a list of changes that no guest could have.
 func (reply Reply) checkReports() error {
+	if reply.PID < 0 || reply.PID > math.MaxInt32 {
+		return fmt.Errorf("%w: an impossible pid", ErrGarbled)
+	}
 	if s := reply.Status; s != nil {
 		least := min(s.PeakMemory, s.DiskUsed, s.DiskRead, s.DiskWritten)
 		if len(s.Ports) > MaxPorts || slices.ContainsFunc(s.Ports, impossiblePort) || least < 0 {
@@ -104,5 +107,13 @@ func possibleFile(f *protocol.FileInfo) bool {
 	_, zone := f.ModifiedAt.Zone() // JSON reads some zones that it cannot write
 	return strings.HasPrefix(f.Path, "/") && f.Name != "" && slices.Contains(fileTypes, f.Type) &&
 		min(f.Size, int64(f.UID), int64(f.GID)) >= 0 && modeErr == nil && len(f.Mode) <= 4 && zone == 0 &&
-		(f.Version == "" || protocol.ValidFileVersion(f.Version))
+		(f.Version == "" || protocol.ValidFileVersion(f.Version)) && possibleDetails(f.Details)
+}
+
+func possibleDetails(d *protocol.FileDetails) bool {
+	if d == nil || d.Resolved == nil {
+		return true
+	}
+	_, modeErr := strconv.ParseUint(d.Resolved.Mode, 8, 12)
+	return possiblePath(d.Resolved.Path) && slices.Contains(fileTypes, d.Resolved.Type) && modeErr == nil
 }

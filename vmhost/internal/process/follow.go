@@ -119,7 +119,7 @@ func (p *Process) ensureStarted(c *guestconn.Conn) (started, again bool) {
 	}
 	began := time.Now()
 	stopWatchdog := c.HungAfter(p.table.HangTimeout - p.startWaited)
-	_, err := c.Link.Call(c.Context(), guest.Request{Start: start})
+	reply, err := c.Link.Call(c.Context(), guest.Request{Start: start})
 	stopWatchdog()
 	endTurn()
 	p.startWaited += time.Since(began)
@@ -134,7 +134,7 @@ func (p *Process) ensureStarted(c *guestconn.Conn) (started, again bool) {
 	if err != nil && unasked {
 		return false, p.restartRefused(c, err)
 	}
-	p.started(err)
+	p.started(reply.PID, err)
 	return err == nil, false
 }
 

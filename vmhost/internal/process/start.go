@@ -23,6 +23,8 @@ const (
 	commandTimeout     = 10 * time.Minute
 	// firstIgnoringVersion is that of the first agent whose watches take an ignore list.
 	firstIgnoringVersion = 2
+	// firstPollingVersion is that of the first whose watches can be polled, and that can prefer a user's home.
+	firstPollingVersion = 3
 )
 
 // Start returns the process with the request's id, which must be set, once it has started, and
@@ -98,7 +100,15 @@ func checkFits(state State, request protocol.ProcessRequest) error {
 	if request.Watch != nil && len(request.Watch.Ignore) > 0 && state.Conn.Link.AgentVersion < firstIgnoringVersion {
 		return protocol.ErrRestartRequired.Errorf("the session's agent is too old for watch.ignore; restart it")
 	}
+	if (request.PreferHome || isPolled(request)) && state.Conn.Link.AgentVersion < firstPollingVersion {
+		return guest.NeedsRestart("prefer_home and watch.poll_within")
+	}
 	return nil
+}
+
+// isPolled reports whether the request is for a watch that reads its input.
+func isPolled(request protocol.ProcessRequest) bool {
+	return request.Watch != nil && request.Watch.PollWithin > 0
 }
 
 func (p *Process) awaitStart(ctx context.Context) error {
@@ -121,6 +131,7 @@ func (t *Table) add(ctx context.Context, state State, request protocol.ProcessRe
 	t.list.lastKey = key
 
 	request.Background = request.Background || request.Watch != nil || request.Restart != ""
+	request.Stdin = request.Stdin || isPolled(request)
 	retain := int64(state.Record.Limits.OutputBytes)
 	logs := [2]*stream.Log{stream.NewLog(request.PTY, retain), stream.NewLog(nil, retain)}
 	p := t.newProcess(key, t.recordStart(ctx, request), firstProgress(key, state, request), logs)
@@ -157,8 +168,9 @@ func startOf(key guest.Key, state State, request protocol.ProcessRequest) *guest
 	start := &guest.Start{
 		Key: key, Command: request.Command, Argv: request.Argv, Cwd: request.Cwd, User: request.User,
 		Stdin: request.Stdin, PTY: request.PTY, Watch: request.Watch, Shell: request.Shell,
-		Env:    secrets.Merge(packages.Env(state.Record.Packages), state.Secrets.Set().Env, request.Env),
-		OwnEnv: slices.Sorted(maps.Keys(request.Env)),
+		PreferHome: request.PreferHome,
+		Env:        secrets.Merge(packages.Env(state.Record.Packages), state.Secrets.Set().Env, request.Env),
+		OwnEnv:     slices.Sorted(maps.Keys(request.Env)),
 	}
 	seconds := request.CPUSeconds
 	// A terminal lasts as long as its user likes, so only its own request bounds it.
@@ -185,6 +197,7 @@ func (t *Table) recordStart(ctx context.Context, request protocol.ProcessRequest
 	record := protocol.Process{
 		ID: request.ID, Status: protocol.StatusRunning, StartedAt: time.Now().UTC(),
 		Background: request.Background, Shell: request.Shell, Watch: request.Watch, Restart: request.Restart,
+		Cwd: t.Audit.Mask(request.Cwd), Tag: t.Audit.Mask(request.Tag),
 	}
 	record.Command, record.Argv = abbreviate(command, argv)
 	t.Audit.Record(ctx, event)
@@ -209,12 +222,13 @@ func abbreviate(command string, argv []string) (string, []string) {
 }
 
 // started records the agent's answer. A process that it refused leaves the table, so its id is free again.
-func (p *Process) started(refusal error) {
+func (p *Process) started(pid int, refusal error) {
 	t := p.table
 	p.mu.Change(func() {
 		p.Start = nil
 		p.refusal = refusal
 		if refusal == nil {
+			p.record.GuestPID = pid
 			t.list.noteShell(p.record.Shell)
 			return
 		}

@@ -400,13 +400,17 @@ class Size:
 
 @dataclass(frozen=True, kw_only=True)
 class Watch:
-    """In place of a command, report changes to files, with a FileChange on each line of stdout."""
+    """In place of a command, report changes to files, with a FileChange on each line of stdout. With poll_within
+    they are held back until a line of input asks for them, and the watch ends once none has come for that
+    long.
+    """
 
     path: str
     recursive: bool = False
     ignore: list[str] = field(default_factory=list)
     """Globs, as in a .gitignore in the path. What they match is not reported, and a folder is not entered.
     """
+    poll_within: timedelta | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -422,6 +426,13 @@ class Process:
     """
     command: str | None = None
     argv: list[str] = field(default_factory=list)
+    cwd: str | None = None
+    """As the request gave it.
+    """
+    tag: str | None = None
+    guest_pid: int | None = None
+    """What ps and kill call it in the guest: for a service, its latest run.
+    """
     background: bool = False
     restart: Restart | None = None
     restarts: int | None = None
@@ -457,6 +468,13 @@ class Result:
     """
     command: str | None = None
     argv: list[str] = field(default_factory=list)
+    cwd: str | None = None
+    """As the request gave it.
+    """
+    tag: str | None = None
+    guest_pid: int | None = None
+    """What ps and kill call it in the guest: for a service, its latest run.
+    """
     background: bool = False
     restart: Restart | None = None
     restarts: int | None = None
@@ -614,6 +632,26 @@ class FileInfo:
     version: str | None = None
     """The SHA-256 of the content: after an upload or an edit, or if asked for.
     """
+    details: FileDetails | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileDetails:
+    owner: str
+    """A name, or the number if it has none.
+    """
+    group: str
+    resolved: ResolvedLink | None = None
+    attributes: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolvedLink:
+    """Where a symbolic link leads in the end."""
+
+    path: str
+    type: Literal["file", "folder", "symlink", "other"]
+    mode: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -688,8 +726,11 @@ class FileChange:
     new, or a write if it replaces a file.
     """
 
-    op: Literal["ready", "create", "write", "remove", "rename", "chmod", "overflow", "unreadable"]
+    op: Literal["ready", "create", "write", "remove", "rename", "chmod", "overflow", "unreadable", "polled"]
     path: str
+    poll: str | None = None
+    """The line of input that a polled answers.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -118,13 +118,17 @@ class Size(TypedDict, total=False):
 
 
 class Watch(TypedDict, total=False):
-    """In place of a command, report changes to files, with a FileChange on each line of stdout."""
+    """In place of a command, report changes to files, with a FileChange on each line of stdout. With poll_within
+    they are held back until a line of input asks for them, and the watch ends once none has come for that
+    long.
+    """
 
     path: Required[Path]
     recursive: bool
     ignore: Sequence[str]
     """Globs, as in a .gitignore in the path. What they match is not reported, and a folder is not entered.
     """
+    poll_within: Duration
 
 
 class Pipe(TypedDict, total=False):
@@ -298,8 +302,14 @@ class ProcessOptions(TypedDict, total=False):
 
     id: str
     cwd: Path
+    prefer_home: bool
+    """With no cwd, start in the user's home, unless the template has chosen a workdir.
+    """
     env: Mapping[str, str]
     user: str
+    tag: str
+    """Any text by which you know the process. Several may have the same.
+    """
     secrets: Mapping[str, str | Secret]
     timeout: Duration
     stdin: bool
