@@ -7,6 +7,7 @@ export { type AddonOptions, BerthAddon } from "./addon.js";
 export type { Attachment, AttachOptions } from "./attachment.js";
 export type { AuditOptions, EventOptions, EventStream } from "./audit.js";
 export { Client, type ClientOptions } from "./client.js";
+export type { CellOptions, CodeExecution, CodeResult, Contexts, Table } from "./code.js";
 export type { Hosts, Snapshots, Tenants, Volumes } from "./collections.js";
 export { cleanToken, type TokenProvider } from "./credentials.js";
 export { BerthError, type ErrorCode, IncompleteError } from "./errors.js";

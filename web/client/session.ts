@@ -1,5 +1,6 @@
 import "./dispose.js";
 import type { AuditOptions } from "./audit.js";
+import { type CellOptions, CellReader, type CodeExecution, Contexts } from "./code.js";
 import { Files } from "./files.js";
 import { checkName, randomName } from "./names.js";
 import { openPort, type PortConnection } from "./port.js";
@@ -49,6 +50,7 @@ export function createdHandle(transport: Transport, session: api.Session, option
 export class SessionHandle implements AsyncDisposable {
   readonly files: Files;
   readonly processes: Processes;
+  readonly contexts: Contexts;
   readonly #transport: Transport;
   readonly #path: string;
   readonly #owned: boolean;
@@ -64,6 +66,7 @@ export class SessionHandle implements AsyncDisposable {
     this.#path = route("sessions", checkName("session id", id));
     this.files = new Files(transport, `${this.#path}/files`);
     this.processes = new Processes(transport, `${this.#path}/processes`);
+    this.contexts = new Contexts(transport, `${this.#path}/contexts`);
   }
 
   /** Runs a line of bash, or an argv, and returns its result. A command that fails is no error. */
@@ -76,6 +79,27 @@ export class SessionHandle implements AsyncDisposable {
       { ...request, ...(typeof command === "string" ? { command } : { argv: command }) },
       { maxOutput, signal },
     );
+  }
+
+  /**
+   * Runs a cell in a context that keeps its variables, once however often the connection is cut. A cell that fails
+   * is no error: its execution has one. Aborting the call, or a callback that throws, interrupts the cell.
+   */
+  async runCode(code: string, options: Omit<api.CodeRequest, "code"> & CellOptions = {}): Promise<CodeExecution> {
+    const { onStdout, onStderr, onResult, signal, ...request } = options;
+    const id = request.id || randomName("c_");
+    const reader = new CellReader(this.#transport, this.#path, id, { onStdout, onStderr, onResult, signal });
+    return reader.run({ ...request, code, id });
+  }
+
+  /** Follows a cell that was sent before, from its start to its end. Aborting leaves it running. */
+  async waitCell(id: string, options: CellOptions = {}): Promise<CodeExecution> {
+    return new CellReader(this.#transport, this.#path, id, options).wait();
+  }
+
+  /** Stops one cell, be it running or waiting, and resolves once it has ended. */
+  async interruptCell(id: string): Promise<void> {
+    return new CellReader(this.#transport, this.#path, id, {}).interrupt();
   }
 
   /** Opens the session's socket, for terminals and live streams. Close it when done. */

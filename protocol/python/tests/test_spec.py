@@ -47,6 +47,8 @@ class Server:
             return {key: self.sample(field) for key, field in schema["properties"].items() if key != "next_cursor"}
         if schema["type"] == "array":
             return [self.sample(schema["items"])]
+        if schema.get("additionalProperties") is True:
+            return {}
         if schema["type"] == "object":
             return {"key": self.sample(schema["additionalProperties"])}
         text = "2026-01-02T03:04:05.5Z" if schema.get("format") == "date-time" else schema.get("enum", ["YWJj"])[0]
@@ -71,6 +73,9 @@ class Server:
 
         status, response = next(iter(operation["responses"].items()))
         content = self.resolve(response).get("content", {})
+        if request.url.params.get("stream") == "true":
+            end = {"type": "end", "id": 1, "cell": self.sample({"$ref": "#/components/schemas/Cell"})}
+            return httpx.Response(200, text=f"data: {json.dumps(end)}\n\n")
         if "application/json" in content:
             return httpx.Response(int(status), json=self.sample(content["application/json"]["schema"]))
         if "application/x-ndjson" in content:
@@ -96,6 +101,11 @@ def use_session(box):
     box.preview(80, ttl=5)
     list(box.audit(kinds=["process"], after="1"))
     box.run("cat", input="x", max_output=10)
+
+    box.interrupt_cell(box.wait_cell(box.run_code("1", language="bash", timeout=5, env={"A": "1"}).id).id)
+    box.contexts.create(language="bash", cwd="/", user="root")
+    for call in box.contexts.restart, box.contexts.interrupt, box.contexts.delete:
+        call(box.contexts.list()[0].name)
 
     processes = box.processes
     for call in processes.get, processes.kill:

@@ -17,7 +17,8 @@ from typing_extensions import Unpack
 from . import _loop, events, models, params
 from ._content import Content
 from ._files import FilePath, Globs, Mode, Versioned
-from ._callback import Progress, TokenSource
+from ._callback import OnResult, OnText, Progress, TokenSource
+from ._code import Execution
 '''
 
 

@@ -11,6 +11,7 @@ OPTIONS = {
     "CreateOptions": ("CreateRequest", []),
     "UpdateOptions": ("UpdateRequest", []),
     "ProcessOptions": ("ProcessRequest", ["command", "argv"]),
+    "CodeOptions": ("CodeRequest", ["code"]),
     "ForkOptions": ("ForkRequest", ["count"]),
     "TenantOptions": ("TenantSettings", []),
     "RecipeOptions": ("Recipe", ["isolation"]),
@@ -27,7 +28,8 @@ MODELS = '''"""What the API answers with. A field that the server left out is No
 from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Literal
+from .results import CellResult
 '''
 
 PARAMS = '''"""What the API takes. A duration is a timedelta, a number of seconds or text such as "1h30m"."""
@@ -81,8 +83,6 @@ class Types:
         return found
 
     def hint(self, schema, request):
-        if schema is True:
-            return "Any"
         if schema.get("nullable"):
             return self.hint({**schema, "nullable": False}, request) + " | None"
         if name := target(schema):
@@ -101,6 +101,8 @@ class Types:
         schema = self.schemas[name]
         if name == "Duration":
             return name if request else "timedelta"
+        if name == "CellResult":
+            return name
         if "enum" in schema:
             return f"models.{name}" if request else name
         if "properties" in schema:
@@ -114,7 +116,7 @@ class Types:
             return " = False"
         if kind.get("type") == "array" and not {owner, target(schema), target(kind["items"])} & ABSENT_IS_NOT_EMPTY:
             return " = field(default_factory=list)"
-        if kind.get("additionalProperties"):
+        if isinstance(kind.get("additionalProperties"), dict):
             return " = field(default_factory=dict)"
         return " | None = None"
 

@@ -36,6 +36,14 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
   ["POST ~/processes/p/signal", (s) => s.processes.signal("p", "INT"), '{"signal":"INT"}'],
   ["POST ~/processes/p/resize", (s) => s.processes.resize("p", { cols: 9, rows: 5 }), '{"cols":9,"rows":5}'],
   ["POST ~/processes/p/stdin?writer=*&offset=0&close=true", (s) => s.processes.write("p", "é", { close: true }), "é"],
+  ["POST ~/code?stream=true", (s) => s.runCode("1", { context: "x" }), '{"context":"x","code":"1","id":"*"}'],
+  ["GET ~/code/c?stream=true", (s) => s.waitCell("c")],
+  ["POST ~/code/c/interrupt", (s) => s.interruptCell("c")],
+  ["GET ~/contexts", (s) => s.contexts.list()],
+  ["POST ~/contexts", (s) => s.contexts.create({ language: "bash" }), '{"language":"bash","name":"*"}'],
+  ["POST ~/contexts/x/restart", (s) => s.contexts.restart("x")],
+  ["POST ~/contexts/x/interrupt", (s) => s.contexts.interrupt("x")],
+  ["DELETE ~/contexts/x", (s) => s.contexts.delete("x")],
   ["GET ~/files?path=a+b%23&user=root", (s) => s.files.read("a b#", { user: "root" })],
   ["PUT ~/files?path=a&mode=755", (s) => s.files.write("a", new Blob(["é"]).stream(), { mode: "755" }), "é"],
   ["DELETE ~/files?path=a&recursive=true", (s) => s.files.remove("a", { recursive: true })],
@@ -89,12 +97,13 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
 ];
 
 const expand = (request: string) => request.replace("~", "/v1/sessions/s_1");
-const unrandom = (text: string) => text.replace(/\b(p_|w)[a-z\d]{20}\b/, "*");
+const unrandom = (text: string) => text.replace(/\b([pcx]_|w)[a-z\d]{20}\b/, "*");
 
 test.each(calls.map(([request, call, body = ""]) => [request, call, body] as const))(
   "%s",
   async (request, call, body) => {
-    const { client, session, requests } = answering([]);
+    const cellEnd = new Response('data: {"type":"end","id":1,"cell":{}}\n\n');
+    const { client, session, requests } = answering(request.endsWith("?stream=true") ? [cellEnd] : []);
     await call(session, client);
     expect(
       requests.map(({ method, url }) => unrandom(`${method} ${url.replace("http://127.0.0.1:7681", "")}`)),

@@ -12,6 +12,7 @@ from ._audit import AsyncEventStream
 from ._blocking import (
     Attachment,
     Client,
+    Contexts,
     EventStream,
     Files,
     Hosts,
@@ -27,6 +28,7 @@ from ._blocking import (
     Watcher,
 )
 from ._client import AsyncClient
+from ._code import AsyncContexts, Execution
 from ._collections import AsyncHosts, AsyncSnapshots, AsyncTenants, AsyncVolumes
 from ._files import AsyncFiles, Versioned
 from ._port import AsyncPort
@@ -55,13 +57,15 @@ from .errors import (
     UnavailableError,
 )
 from .events import Event, Exit, Gap, Output, Position, Resized, Screen
+from .results import CellResult, Table
 
 __all__ = [
-    "APIError", "AsyncAttachment", "AsyncClient", "AsyncEventStream", "AsyncFiles", "AsyncHosts", "AsyncPort",
-    "AsyncPreview", "AsyncProcesses", "AsyncSession", "AsyncSnapshots", "AsyncSocket", "AsyncTemplates", "AsyncTenants",
-    "AsyncVolumes", "AsyncWatcher", "Attachment", "AuthenticationError", "BerthError", "Client", "ClosedError",
-    "CommandError", "ConflictError", "Event", "EventStream", "Exit", "Files", "ForbiddenError", "Gap", "GoneError",
-    "Hosts", "IncompleteError", "InvalidRequestError", "NotFoundError", "Output", "PlatformError", "Port", "Position",
-    "Preview", "Processes", "ProtocolError", "QuotaError", "Resized", "Screen", "Session", "Snapshots", "Socket",
-    "Templates", "Tenants", "TransportError", "UnavailableError", "Versioned", "Volumes", "Watcher", "models", "params",
+    "APIError", "AsyncAttachment", "AsyncClient", "AsyncContexts", "AsyncEventStream", "AsyncFiles", "AsyncHosts",
+    "AsyncPort", "AsyncPreview", "AsyncProcesses", "AsyncSession", "AsyncSnapshots", "AsyncSocket", "AsyncTemplates",
+    "AsyncTenants", "AsyncVolumes", "AsyncWatcher", "Attachment", "AuthenticationError", "BerthError", "CellResult",
+    "Client", "ClosedError", "CommandError", "ConflictError", "Contexts", "Event", "EventStream", "Execution", "Exit",
+    "Files", "ForbiddenError", "Gap", "GoneError", "Hosts", "IncompleteError", "InvalidRequestError", "NotFoundError",
+    "Output", "PlatformError", "Port", "Position", "Preview", "Processes", "ProtocolError", "QuotaError", "Resized",
+    "Screen", "Session", "Snapshots", "Socket", "Table", "Templates", "Tenants", "TransportError", "UnavailableError",
+    "Versioned", "Volumes", "Watcher", "models", "params",
 ]  # fmt: skip

@@ -15,8 +15,9 @@ from typing_extensions import Unpack
 from . import _loop, events, models, params
 from ._attachment import AsyncAttachment
 from ._audit import AsyncEventStream
-from ._callback import Progress, TokenSource
+from ._callback import OnResult, OnText, Progress, TokenSource
 from ._client import AsyncClient
+from ._code import AsyncContexts, Execution
 from ._collections import AsyncHosts, AsyncSnapshots, AsyncTenants, AsyncVolumes
 from ._content import Content
 from ._files import AsyncFiles, FilePath, Globs, Mode, Versioned
@@ -189,6 +190,40 @@ class Client:
     def close(self) -> None:
         """Closes the HTTP connections. Sessions and sockets go on."""
         _loop.call(self._inner.close())
+
+
+class Contexts:
+    """The sets of variables in which a session's cells run."""
+
+    def __init__(self, inner: AsyncContexts) -> None:
+        self._inner = inner
+
+    def list(self) -> Sequence[models.CodeContext]:
+        """Returns all of them, oldest first, without waking the session."""
+        return _loop.call(self._inner.list())
+
+    def create(
+        self,
+        name: str | None = None,
+        *,
+        language: models.Language | None = None,
+        cwd: params.Path | None = None,
+        user: str | None = None,
+    ) -> models.CodeContext:
+        """Returns a context, by default with a random name, once its kernel is ready."""
+        return _loop.call(self._inner.create(name, language=language, cwd=cwd, user=user))
+
+    def restart(self, name: str) -> models.CodeContext:
+        """Ends its cells, and has it forget its variables. It is never retried."""
+        return _loop.call(self._inner.restart(name))
+
+    def interrupt(self, name: str) -> None:
+        """Stops the cells that run or wait in it, and keeps its variables. It is never retried."""
+        _loop.call(self._inner.interrupt(name))
+
+    def delete(self, name: str) -> None:
+        """Ends its cells and its kernel, and forgets it. It is never retried."""
+        _loop.call(self._inner.delete(name))
 
 
 class Snapshots:
@@ -566,6 +601,10 @@ class Session:
     def processes(self) -> Processes:
         return Processes(self._inner.processes)
 
+    @property
+    def contexts(self) -> Contexts:
+        return Contexts(self._inner.contexts)
+
     def run(
         self,
         command: params.Command,
@@ -581,6 +620,39 @@ class Session:
         longer than max_output, by default 64 KiB.
         """
         return _loop.call(self._inner.run(command, input=input, check=check, max_output=max_output, **options))
+
+    def run_code(
+        self,
+        code: str,
+        *,
+        on_stdout: OnText | None = None,
+        on_stderr: OnText | None = None,
+        on_result: OnResult | None = None,
+        **options: Unpack[params.CodeOptions],
+    ) -> Execution:
+        """Runs a cell in a context that keeps its variables, once however often the connection is cut.
+
+        A cell that fails raises nothing: its execution has an error. The callbacks get what it reports as that comes.
+        Cancelling the call, Ctrl-C, or a callback that raises interrupts the cell.
+        """
+        return _loop.call(
+            self._inner.run_code(code, on_stdout=on_stdout, on_stderr=on_stderr, on_result=on_result, **options)
+        )
+
+    def wait_cell(
+        self,
+        cell_id: str,
+        *,
+        on_stdout: OnText | None = None,
+        on_stderr: OnText | None = None,
+        on_result: OnResult | None = None,
+    ) -> Execution:
+        """Follows a cell that was sent before, from its start to its end. Cancelling the call leaves it running."""
+        return _loop.call(self._inner.wait_cell(cell_id, on_stdout=on_stdout, on_stderr=on_stderr, on_result=on_result))
+
+    def interrupt_cell(self, cell_id: str) -> None:
+        """Stops one cell, be it running or waiting, and returns once it has ended."""
+        _loop.call(self._inner.interrupt_cell(cell_id))
 
     def connect(self) -> Socket:
         """Opens a socket for terminals and streaming commands, without waking the session."""

@@ -6,9 +6,12 @@ from typing import Any
 
 from . import models
 from ._threads import in_thread
+from .results import CellResult
 
 TokenSource = Callable[[], str | Awaitable[str]]
 Progress = Callable[[models.BuildEvent], object]
+OnText = Callable[[str], object]
+OnResult = Callable[[CellResult], object]
 
 
 async def call_back(function: Callable[..., object], *arguments: object) -> Any:

@@ -15,6 +15,7 @@ from pathlib import PurePath
 from typing import Any, Literal, TypeVar
 
 from .errors import ProtocolError, refusal
+from .results import CellResult
 
 T = TypeVar("T")
 
@@ -110,6 +111,8 @@ def _decode(kind: Any, value: Any) -> Any:
         given = value.keys()
         present = {name: hint for name, hint in _hints(kind).items() if name.rstrip("_") in given}
         return kind(**{name: _decode(hint, value[name.rstrip("_")]) for name, hint in present.items()})
+    if kind is CellResult:
+        return CellResult(value.items())
     if kind is datetime:
         return moment(value)
     if kind is timedelta:

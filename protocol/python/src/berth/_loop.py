@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_CLEANUP_TIMEOUT = 10.0
+
 _lock = threading.Lock()
 _running: asyncio.AbstractEventLoop | None = None
 
@@ -31,12 +33,21 @@ def _started() -> asyncio.AbstractEventLoop:
 
 
 def call(work: Coroutine[Any, Any, T]) -> T:
-    """Waits for the work's result. A KeyboardInterrupt cancels the work."""
-    future = asyncio.run_coroutine_threadsafe(work, _started())
+    """Waits for the work's result. A KeyboardInterrupt cancels the work, and lets it clean up before a program ends."""
+    ended = threading.Event()
+
+    async def tracked() -> T:
+        try:
+            return await work
+        finally:
+            ended.set()
+
+    future = asyncio.run_coroutine_threadsafe(tracked(), _started())
     try:
         return future.result()
     finally:
-        future.cancel()
+        if future.cancel():
+            ended.wait(_CLEANUP_TIMEOUT)
 
 
 def iterate(items: AsyncIterator[T]) -> Iterator[T]:

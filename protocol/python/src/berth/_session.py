@@ -9,6 +9,8 @@ from typing import Any, Literal
 from typing_extensions import Unpack
 
 from . import _codec, _retry, _websocket, models, params
+from ._callback import OnResult, OnText
+from ._code import AsyncContexts, CellReader, Execution
 from ._files import AsyncFiles
 from ._http import Gateway, Request, keyed, route
 from ._port import AsyncPort
@@ -66,6 +68,10 @@ class AsyncSession:
     def processes(self) -> AsyncProcesses:
         return AsyncProcesses(self._gateway, self.id)
 
+    @property
+    def contexts(self) -> AsyncContexts:
+        return AsyncContexts(self._gateway, self.id)
+
     async def run(
         self,
         command: params.Command,
@@ -92,6 +98,39 @@ class AsyncSession:
         if check and (result.status != "exited" or result.exit_code != 0):
             raise CommandError(result)
         return result
+
+    async def run_code(
+        self,
+        code: str,
+        *,
+        on_stdout: OnText | None = None,
+        on_stderr: OnText | None = None,
+        on_result: OnResult | None = None,
+        **options: Unpack[params.CodeOptions],
+    ) -> Execution:
+        """Runs a cell in a context that keeps its variables, once however often the connection is cut.
+
+        A cell that fails raises nothing: its execution has an error. The callbacks get what it reports as that comes.
+        Cancelling the call, Ctrl-C, or a callback that raises interrupts the cell.
+        """
+        body = _codec.options(params.CodeOptions, options) | {"code": code}
+        body["id"] = body.get("id") or _codec.random_name("c_")
+        return await CellReader(self._gateway, self.id, body["id"], on_stdout, on_stderr, on_result).run(body)
+
+    async def wait_cell(
+        self,
+        cell_id: str,
+        *,
+        on_stdout: OnText | None = None,
+        on_stderr: OnText | None = None,
+        on_result: OnResult | None = None,
+    ) -> Execution:
+        """Follows a cell that was sent before, from its start to its end. Cancelling the call leaves it running."""
+        return await CellReader(self._gateway, self.id, cell_id, on_stdout, on_stderr, on_result).wait()
+
+    async def interrupt_cell(self, cell_id: str) -> None:
+        """Stops one cell, be it running or waiting, and returns once it has ended."""
+        await self._gateway.send(self._request("POST", "code", cell_id, "interrupt"))
 
     async def connect(self) -> AsyncSocket:
         """Opens a socket for terminals and streaming commands, without waking the session."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Literal
+
+from .results import CellResult
 
 State = Literal["starting", "running", "pausing", "paused", "resuming", "crashed", "terminated"]
 Reason = Literal[
@@ -570,7 +572,7 @@ class Execution:
     ended_at: datetime | None = None
     stdout: str
     stderr: str
-    results: list[dict[str, Any]]
+    results: list[CellResult]
     error: CellError | None = None
 
 
@@ -590,7 +592,7 @@ class CellEvent:
     type: Literal["start", "stdout", "stderr", "result", "error", "end"]
     id: int
     text: str | None = None
-    result: dict[str, Any] = field(default_factory=dict)
+    result: CellResult | None = None
     error: CellError | None = None
     cell: Cell | None = None
 

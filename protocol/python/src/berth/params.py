@@ -333,6 +333,24 @@ class ProcessOptions(TypedDict, total=False):
     """
 
 
+class CodeOptions(TypedDict, total=False):
+    """The language is by default the context's, or else python. The context is made on first use, and is by
+    default the one that is named after the language. The timeout counts time awake, and zero is never.
+    """
+
+    id: str
+    language: models.Language
+    context: str
+    timeout: Duration
+    env: Mapping[str, str]
+    cwd: Path
+    """For a context that this cell creates.
+    """
+    user: str
+    """For a context that this cell creates.
+    """
+
+
 class ForkOptions(TypedDict, total=False):
     """What is left out is as the parent has it, but for the ttl, which counts from the fork."""
 
