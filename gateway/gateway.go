@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-sh/berth/gateway/internal/auth"
 	"github.com/berth-sh/berth/gateway/internal/backend"
+	"github.com/berth-sh/berth/gateway/internal/e2b"
 	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/gateway/internal/httpapi"
 	"github.com/berth-sh/berth/gateway/internal/listener"
@@ -109,11 +110,13 @@ func Run(told context.Context, config Config, env Environment) error {
 // routes joins the front ends, the page and the health checks.
 func routes(told context.Context, config Config, b *backend.Backend) *frontend.Router {
 	previews := preview.New(config.Previews, b)
-	r := frontend.NewRouter(b, config.AllowedOrigins, previews.Divert, mcpapi.MetadataPath)
+	divert := e2b.Divert(previews.Divert, config.Previews.Domain.Name())
+	r := frontend.NewRouter(b, config.AllowedOrigins, divert, mcpapi.MetadataPath)
 	httpapi.Register(r, config.Heartbeat.Std())
 	sockets.Register(r, config.Heartbeat.Std())
 	previews.Register(r)
 	mcpapi.Register(r)
+	previews.Open = e2b.Register(r)
 
 	page := echo.WrapHandler(web.Handler())
 	r.Match([]string{http.MethodGet, http.MethodHead}, "/", page)

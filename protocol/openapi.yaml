@@ -147,6 +147,19 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Usage"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/sessions/{id}/metrics:
+    parameters:
+      - $ref: "#/components/parameters/Session"
+    get:
+      operationId: getMetrics
+      summary: Read how much CPU, memory and disk a session has used since it last woke
+      responses:
+        "200":
+          description: A sample for every 5 seconds, of an hour at most. A session that sleeps has none.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Metrics"}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/sessions/{id}/tokens:
     parameters:
       - $ref: "#/components/parameters/Session"
@@ -1256,9 +1269,10 @@ components:
         and host_disk_full while its guest stands still for want of room on the host's disk. It has restarted after a
         restart or a reboot from within, and incompatible if its files were booted because no host could load its memory.
       enum: [
-        created, requested, idle, shutdown, woken, pause_failed, store_failed, host_disk_full, restored, restarted, incompatible,
+        created, requested, idle, awake_limit, shutdown, woken, pause_failed, store_failed, host_disk_full, restored, restarted, incompatible,
         kernel_panic, guest_hung, guest_exited, vmm_killed, host_lost, unreadable, rolled_back, rescued, retention, deleted, expired]
     OnCrash: {type: string, enum: [wait, restore], description: "Whether a crashed session waits for a resume, as by default, or is resumed unasked."}
+    OnAwakeLimit: {type: string, enum: [pause, delete], description: "What becomes of a session at its awake_limit. The default is pause."}
     OnIncompatible:
       type: string
       description: >-
@@ -1352,6 +1366,9 @@ components:
         checkpoint_interval: {$ref: "#/components/schemas/Duration"}
         on_crash: {$ref: "#/components/schemas/OnCrash"}
         on_incompatible: {$ref: "#/components/schemas/OnIncompatible"}
+        awake_limit: {$ref: "#/components/schemas/Duration"}
+        on_awake_limit: {$ref: "#/components/schemas/OnAwakeLimit"}
+        awake_until: {$ref: "#/components/schemas/Time"}
         startup: {$ref: "#/components/schemas/Startup"}
         created_at: {$ref: "#/components/schemas/Time"}
         expires_at: {$ref: "#/components/schemas/Time"}
@@ -1521,6 +1538,8 @@ components:
         checkpoint_interval: {$ref: "#/components/schemas/Duration"}
         on_crash: {$ref: "#/components/schemas/OnCrash"}
         on_incompatible: {$ref: "#/components/schemas/OnIncompatible"}
+        awake_limit: {$ref: "#/components/schemas/Duration"}
+        on_awake_limit: {$ref: "#/components/schemas/OnAwakeLimit"}
         queue: {$ref: "#/components/schemas/Duration"}
     UpdateRequest:
       type: object
@@ -1545,6 +1564,10 @@ components:
         checkpoint_interval: {$ref: "#/components/schemas/Duration"}
         on_crash: {$ref: "#/components/schemas/OnCrash"}
         on_incompatible: {$ref: "#/components/schemas/OnIncompatible"}
+        awake_limit: {$ref: "#/components/schemas/Duration"}
+        on_awake_limit: {$ref: "#/components/schemas/OnAwakeLimit"}
+        time_left: {$ref: "#/components/schemas/Duration"}
+        packages: {type: string, enum: [offline, allowed], description: "Replaces the mode of its package policy."}
         env:
           type: object
           description: For the processes that start from now on. A variable set to null is removed.
@@ -1591,6 +1614,26 @@ components:
         network_received_bytes: {$ref: "#/components/schemas/Count"}
         package_bytes: {$ref: "#/components/schemas/Count"}
         stored_bytes: {$ref: "#/components/schemas/Count"}
+    Metrics:
+      type: object
+      additionalProperties: false
+      required: [samples]
+      properties:
+        samples:
+          type: array
+          description: Oldest first.
+          items: {$ref: "#/components/schemas/Sample"}
+    Sample:
+      type: object
+      description: What the guest reported at one time.
+      additionalProperties: false
+      required: [at, cpu_percent, memory_bytes, cache_bytes, disk_used_bytes]
+      properties:
+        at: {$ref: "#/components/schemas/Time"}
+        cpu_percent: {type: number, minimum: 0, description: "The average since the sample before, where 100 is one core."}
+        memory_bytes: {$ref: "#/components/schemas/Count"}
+        cache_bytes: {$ref: "#/components/schemas/Count"}
+        disk_used_bytes: {$ref: "#/components/schemas/Count"}
     TokenRequest:
       type: object
       description: The ttl is an hour by default, and at most a week.

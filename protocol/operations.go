@@ -17,6 +17,7 @@ var (
 	OpResumeSession  = declare("resumeSession", "POST /v1/sessions/{id}/resume", owner, retry|wakes)
 	OpRestartSession = declare("restartSession", "POST /v1/sessions/{id}/restart", owner, once|wakes)
 	OpGetUsage       = declare("getUsage", "GET /v1/sessions/{id}/usage", owner, retry)
+	OpGetMetrics     = declare("getMetrics", "GET /v1/sessions/{id}/metrics", owner, retry)
 	OpMintToken      = declare("mintToken", "POST /v1/sessions/{id}/tokens", owner, retry)
 	OpRevokeTokens   = declare("revokeTokens", "DELETE /v1/sessions/{id}/tokens", owner, retry)
 

@@ -24,6 +24,7 @@ const (
 	ReasonCreated      Reason = "created"
 	ReasonRequested    Reason = "requested" // someone called pause or resume
 	ReasonIdle         Reason = "idle"
+	ReasonAwakeLimit   Reason = "awake_limit"
 	ReasonShutdown     Reason = "shutdown" // its host was stopped
 	ReasonWoken        Reason = "woken"    // by input, or a request that needs the guest
 	ReasonPauseFailed  Reason = "pause_failed"
@@ -99,6 +100,8 @@ type Session struct {
 	// ExpiresAt is when its ttl deletes it, and EndedAt when it was deleted.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	EndedAt   time.Time `json:"ended_at,omitzero"`
+	// AwakeUntil is when its awake limit runs out. It is zero while that is not counting.
+	AwakeUntil time.Time `json:"awake_until,omitzero"`
 	// StoredAt is when the machine was last stored, and StoredBytes what that added to the bucket.
 	StoredAt    time.Time `json:"stored_at,omitzero"`
 	StoredBytes int64     `json:"stored_bytes,omitempty"`

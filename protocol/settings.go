@@ -20,6 +20,9 @@ type Settings struct {
 	// OnIncompatible is empty for OnIncompatibleBoot.
 	OnIncompatible OnIncompatible `json:"on_incompatible,omitempty" help:"\x60boot\x60 if memory cannot load, or wait"`
 	Ephemeral      bool           `json:"ephemeral,omitempty" help:"delete it when it would fall asleep"`
+	// AwakeLimit of zero is none. OnAwakeLimit is empty for OnAwakeLimitPause.
+	AwakeLimit   Duration     `json:"awake_limit,omitempty" help:"how long it may stay awake at a time; 0 is for ever"`
+	OnAwakeLimit OnAwakeLimit `json:"on_awake_limit,omitempty" help:"\x60pause\x60 at that limit, or delete"`
 
 	// Each of these is merged by a rule of its own.
 	Limits   Limits            `json:"limits"`
@@ -101,6 +104,8 @@ type CreateRequest struct {
 	CheckpointInterval *Duration      `json:"checkpoint_interval,omitempty"`
 	OnCrash            OnCrash        `json:"on_crash,omitempty"`
 	OnIncompatible     OnIncompatible `json:"on_incompatible,omitempty"`
+	AwakeLimit         Duration       `json:"awake_limit,omitempty"`
+	OnAwakeLimit       OnAwakeLimit   `json:"on_awake_limit,omitempty"`
 	// Queue is how long to wait for room under a quota or in the cluster, rather than be refused.
 	Queue Duration `json:"queue,omitempty"`
 }
@@ -123,6 +128,15 @@ const (
 	OnIncompatibleWait OnIncompatible = "wait" // for a host that can, or for a restart
 )
 
+// OnAwakeLimit is what becomes of a session that has been awake for as long as it may.
+type OnAwakeLimit string
+
+// The choices. Empty is OnAwakeLimitPause.
+const (
+	OnAwakeLimitPause  OnAwakeLimit = "pause"
+	OnAwakeLimitDelete OnAwakeLimit = "delete"
+)
+
 // UpdateRequest is the body of PATCH /v1/sessions/{id}. Absent fields stay as
 // they are; a metadata key, a variable or a secret set to null is removed.
 type UpdateRequest struct {
@@ -137,6 +151,12 @@ type UpdateRequest struct {
 	CheckpointInterval *Duration          `json:"checkpoint_interval,omitempty"`
 	OnCrash            OnCrash            `json:"on_crash,omitempty"`
 	OnIncompatible     OnIncompatible     `json:"on_incompatible,omitempty"`
+	// AwakeLimit counts from now, and from each later wake. TimeLeft replaces what is left of it this time only.
+	AwakeLimit   *Duration    `json:"awake_limit,omitempty"`
+	OnAwakeLimit OnAwakeLimit `json:"on_awake_limit,omitempty"`
+	TimeLeft     *Duration    `json:"time_left,omitempty"`
+	// Packages replaces [Packages.Mode].
+	Packages string `json:"packages,omitempty"`
 	// Env is for the processes that start from now on.
 	Env map[string]*string `json:"env,omitempty"`
 	// Limits replaces those that it gives. A new vcpus, memory_mib or disk_mib needs Restart.
@@ -226,6 +246,9 @@ func (s Settings) validate() error {
 	case s.OnIncompatible != "" && s.OnIncompatible != OnIncompatibleBoot && s.OnIncompatible != OnIncompatibleWait:
 		return ErrInvalidRequest.Errorf(
 			"on_incompatible must be %s or %s, not %.40q", OnIncompatibleBoot, OnIncompatibleWait, s.OnIncompatible)
+	case s.OnAwakeLimit != "" && s.OnAwakeLimit != OnAwakeLimitPause && s.OnAwakeLimit != OnAwakeLimitDelete:
+		return ErrInvalidRequest.Errorf(
+			"on_awake_limit must be %s or %s, not %.40q", OnAwakeLimitPause, OnAwakeLimitDelete, s.OnAwakeLimit)
 	case s.CheckpointInterval != 0 && s.CheckpointInterval.Std() < time.Second:
 		return ErrLimitExceeded.Errorf("checkpoint_interval must be 0, which is never, or at least 1s")
 	}

@@ -20,6 +20,7 @@ func TestImportRules(t *testing.T) {
 	}
 	frontEnds := []string{
 		"gateway/internal/httpapi", "gateway/internal/sockets", "gateway/internal/preview", "gateway/internal/mcpapi",
+		"gateway/internal/e2b",
 	}
 	type rule struct {
 		name                    string

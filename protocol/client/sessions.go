@@ -114,6 +114,11 @@ func (c *Client) Usage(ctx context.Context, id string) (*protocol.Usage, error) 
 	return fetch[protocol.Usage](ctx, c, newRequest(protocol.OpGetUsage, id))
 }
 
+// Metrics returns samples of a session's CPU, memory and disk since it last woke.
+func (c *Client) Metrics(ctx context.Context, id string) (*protocol.Metrics, error) {
+	return fetch[protocol.Metrics](ctx, c, newRequest(protocol.OpGetMetrics, id))
+}
+
 // MintToken returns an attach or watch token for one session.
 func (c *Client) MintToken(ctx context.Context, id string, r protocol.TokenRequest) (*protocol.Token, error) {
 	return fetch[protocol.Token](ctx, c, newRequest(protocol.OpMintToken, id).with(r))

@@ -94,18 +94,6 @@ func NewRequestID() string { return "r_" + strings.ToLower(rand.Text()[:16]) }
 // ProcessID returns the id of a process that a request started without naming it.
 func ProcessID(requestID string) string { return "p_" + strings.TrimPrefix(requestID, "r_") }
 
-// QuotasPath is where a gateway asks a host for the [Quotas] of the caller's tenant.
-const QuotasPath = "/internal/quotas"
-
-// OpGetQuotas asks a host for the [Quotas] of the caller's tenant. Only a gateway sends it, for any caller.
-var OpGetQuotas = &protocol.Operation{Name: "getQuotas", Method: http.MethodGet, Pattern: QuotasPath, Retry: true}
-
-// Quotas are those in force for a tenant, and for each of its users.
-type Quotas struct {
-	Tenant protocol.Quotas `json:"tenant"`
-	User   protocol.Quotas `json:"user"`
-}
-
 // Grant is a host's answer to a request for a token: the gateway signs it.
 type Grant struct {
 	Mint int `json:"mint"`

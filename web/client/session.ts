@@ -177,6 +177,11 @@ export class SessionHandle implements AsyncDisposable {
     return this.#transport.json({ path: `${this.#path}/usage` });
   }
 
+  /** Samples of its CPU, memory and disk since it last woke. */
+  metrics(): Promise<api.Metrics> {
+    return this.#transport.json({ path: `${this.#path}/metrics` });
+  }
+
   /** Yields the audit trail, oldest first. It works on a deleted session too. */
   audit({ kinds, after, signal }: AuditOptions = {}): AsyncGenerator<api.AuditEvent> {
     const call = { path: `${this.#path}/audit`, query: { kind: kinds?.join(), cursor: after, limit: 1000 }, signal };

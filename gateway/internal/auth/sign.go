@@ -17,14 +17,25 @@ import (
 // that key reads as p. It expires after ttl, rounded down to a whole second of the
 // clock. A mistake in p or ttl is an invalid_request problem.
 func Sign(key []byte, p cluster.Principal, ttl time.Duration) (token string, expires time.Time, err error) {
-	if err := checkKey(key); err != nil {
-		return "", time.Time{}, err
-	}
-	if err := checkPrincipal(p); err != nil {
-		return "", time.Time{}, err
-	}
 	if ttl < time.Second {
 		return "", time.Time{}, protocol.ErrInvalidRequest.Errorf("a token's ttl must be at least 1s, not %s", ttl)
+	}
+	now := time.Now()
+	expires = now.Add(ttl).Truncate(time.Second).UTC()
+	token, err = SignFor(key, p, now, expires)
+	if err != nil {
+		return "", time.Time{}, err
+	}
+	return token, expires, nil
+}
+
+// SignFor is [Sign] for given times. The same arguments give the same token.
+func SignFor(key []byte, p cluster.Principal, issued, expires time.Time) (string, error) {
+	if err := checkKey(key); err != nil {
+		return "", err
+	}
+	if err := checkPrincipal(p); err != nil {
+		return "", err
 	}
 	var scopes []string
 	for _, scope := range p.Scopes {
@@ -32,14 +43,12 @@ func Sign(key []byte, p cluster.Principal, ttl time.Duration) (token string, exp
 			scopes = append(scopes, string(scope))
 		}
 	}
-	now := time.Now()
-	expires = now.Add(ttl).Truncate(time.Second).UTC()
 	claims := jwt.MapClaims{
 		"iss":    ownName,
 		"aud":    ownName,
 		"sub":    p.Subject,
 		"exp":    expires.Unix(),
-		"iat":    now.Unix(),
+		"iat":    issued.Unix(),
 		"tenant": p.Tenant,
 		"scope":  strings.Join(scopes, " "),
 	}
@@ -52,8 +61,7 @@ func Sign(key []byte, p cluster.Principal, ttl time.Duration) (token string, exp
 	if p.Mint != 0 {
 		claims["mint"] = p.Mint
 	}
-	token, err = jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(cluster.SigningKey(key))
-	return token, expires, err
+	return jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(cluster.SigningKey(key))
 }
 
 func checkKey(ring []byte) error {

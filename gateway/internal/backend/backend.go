@@ -48,9 +48,10 @@ type Backend struct {
 	parking  *relay.Parking
 	stopping context.Context
 
-	queued atomic.Int64 // requests that wait for room
-	quotas sync.Map     // by tenant, the cluster.Quotas that a host last gave
-	holds  sync.RWMutex // read-locked by each [Hold]
+	queued  atomic.Int64 // requests that wait for room
+	quotas  sync.Map     // by tenant, the cluster.Quotas that a host last gave
+	tenants sync.Map     // by digest, the names that have been found
+	holds   sync.RWMutex // read-locked by each [Hold]
 }
 
 // ErrShuttingDown ends whatever would otherwise outlast the gateway.

@@ -18,7 +18,8 @@ func tokenCommand() *cobra.Command {
 	cmd.Long = "Sign a token with a gateway's key, and print it. The key is created if there is none."
 	cmd.Example = `  export BERTH_TOKEN=$(berth token)
   berth token --sub ci --scope sessions --ttl 24h
-  berth token --scope watch --session ID`
+  berth token --scope watch --session ID
+  export E2B_API_KEY=$(berth token --e2b --ttl 720h)`
 	flags := cmd.Flags()
 	data := flags.String("data", "", dataFlagUsage)
 	keyFile := flags.String("key-file", "", "the signing key (default keys/token.key in the data folder)")
@@ -30,6 +31,7 @@ func tokenCommand() *cobra.Command {
 	session := flags.String("session", "", "the one session that the token is good for")
 	ttl := protocol.Duration(localTokenTTL)
 	flags.Var(durationFlag(&ttl), "ttl", fmt.Sprintf("how long the token lasts (default %s)", ttl))
+	forE2B := flags.Bool("e2b", false, "print it as an API key for E2B's SDKs")
 	asJSON := flags.Bool("json", false, jsonFlagUsage)
 
 	var principal cluster.Principal
@@ -63,6 +65,9 @@ func tokenCommand() *cobra.Command {
 		token, expires, err := auth.Sign(keys[0], principal, ttl.Std())
 		if err != nil {
 			return err
+		}
+		if *forE2B {
+			token = auth.APIKey(token)
 		}
 		return output.Result(cmd.OutOrStdout(), *asJSON, map[string]any{"token": token, "expires_at": expires}, token)
 	}

@@ -1,6 +1,7 @@
 package frontend
 
 import (
+	"cmp"
 	"net/http"
 	"strconv"
 	"strings"
@@ -14,6 +15,11 @@ import (
 
 // tenantKey is where a request's context has its tenant, once the token has been checked.
 const tenantKey = "tenant"
+
+const sessionKey = "session"
+
+// NoteSession has the request's log and trace name a session that its path does not.
+func NoteSession(c echo.Context, id string) { c.Set(sessionKey, id) }
 
 // observe counts, traces and logs a request, without its query or its token.
 func (r *Router) observe(next echo.HandlerFunc) echo.HandlerFunc {
@@ -61,7 +67,8 @@ func tenantOf(c echo.Context) string {
 
 // sessionOf returns the session that a request names, or that it created.
 func sessionOf(c echo.Context) string {
-	id := c.Param("id")
+	noted, _ := c.Get(sessionKey).(string)
+	id := cmp.Or(noted, c.Param("id"))
 	if created, ok := strings.CutPrefix(c.Response().Header().Get("Location"), "/v1/sessions/"); ok && id == "" {
 		id = created
 	}

@@ -77,14 +77,9 @@ func (r *Router) HandleAll(op *protocol.Operation, handle echo.HandlerFunc) {
 
 // Admit checks the request's token, that there is room for its connection, and that the ids in its path could be ids.
 func (r *Router) Admit(c echo.Context) (*backend.Caller, error) {
-	ctx := c.Request().Context()
 	token, _ := auth.FromRequest(c.Request())
-	identity, err := r.Backend.Verify(ctx, token)
+	caller, err := r.AdmitToken(c, token)
 	if err != nil {
-		return nil, err
-	}
-	c.Set(tenantKey, identity.Tenant)
-	if err := listener.Admit(ctx); err != nil {
 		return nil, err
 	}
 	for i, name := range c.ParamNames() {
@@ -97,6 +92,20 @@ func (r *Router) Admit(c echo.Context) (*backend.Caller, error) {
 		default:
 			return nil, protocol.CheckName(name, value)
 		}
+	}
+	return caller, nil
+}
+
+// AdmitToken checks a token, wherever the request had it, and that there is room for the request's connection.
+func (r *Router) AdmitToken(c echo.Context, token string) (*backend.Caller, error) {
+	ctx := c.Request().Context()
+	identity, err := r.Backend.Verify(ctx, token)
+	if err != nil {
+		return nil, err
+	}
+	c.Set(tenantKey, identity.Tenant)
+	if err := listener.Admit(ctx); err != nil {
+		return nil, err
 	}
 	return r.Backend.As(ctx, identity, RequestID(c)), nil
 }
@@ -124,15 +133,21 @@ func (r *Router) explain(err error, c echo.Context) {
 		err = protocol.ErrRouteNotFound.Errorf("there is no route %.200q", request.URL.Path)
 	case errors.Is(err, echo.ErrMethodNotAllowed):
 		err = protocol.ErrMethodNotAllowed.Errorf("this route does not take %.20s", request.Method)
-	case backend.IsGatewayFailure(err) && c.Path() != protocol.OpReadiness.Pattern:
-		r.Backend.Log.Error("request failed",
-			"request", RequestID(c), "tenant", tenantOf(c), "session", sessionOf(c), "route", c.Path(), "error", err)
 	}
-	problem := r.Backend.Explain(err, RequestID(c))
+	problem := r.Problem(c, err)
 	if id := c.Param("id"); protocol.ValidName(id) {
 		problem.SessionID = id
 	}
 	cluster.Refuse(c.Response(), request, problem)
+}
+
+// Problem returns what the caller is told of a failure, and logs one that is the gateway's.
+func (r *Router) Problem(c echo.Context, err error) *protocol.Problem {
+	if backend.IsGatewayFailure(err) && c.Path() != protocol.OpReadiness.Pattern {
+		r.Backend.Log.Error("request failed",
+			"request", RequestID(c), "tenant", tenantOf(c), "session", sessionOf(c), "route", c.Path(), "error", err)
+	}
+	return r.Backend.Explain(err, RequestID(c))
 }
 
 // ReadBody returns a small body, which a slow caller cannot drag out. The request can then be read again.

@@ -105,6 +105,15 @@ func (c Caller) Tell(ctx context.Context, host directory.Host, r Request) error 
 	return response.Body.Close()
 }
 
+// Ask decodes the answer of one host, which is asked once.
+func (c Caller) Ask(ctx context.Context, host directory.Host, r Request, into any) error {
+	response, err := c.send(ctx, host, r)
+	if err != nil {
+		return err
+	}
+	return Decode(response, into)
+}
+
 func (c Caller) send(ctx context.Context, host directory.Host, r Request) (*http.Response, error) {
 	path, err := r.Op.Path(r.IDs...)
 	if err != nil {

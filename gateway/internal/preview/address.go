@@ -1,6 +1,7 @@
 package preview
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -15,7 +16,7 @@ func (v *visit) originSeen() url.URL {
 	if v.link.PublicHost {
 		return v.origin
 	}
-	return url.URL{Scheme: "http", Host: "localhost:" + v.target.port}
+	return url.URL{Scheme: "http", Host: cmp.Or(v.link.Host, "localhost:"+v.target.port)}
 }
 
 // tellAddress adds the headers from which an app learns where it is reached.
@@ -37,7 +38,7 @@ func (v *visit) tellAddress(header http.Header) {
 func (v *visit) forwardingIsHarmless(header http.Header) bool {
 	local := v.originSeen()
 	namesLocalhost := header.Get("Origin") == local.String() || strings.HasPrefix(header.Get("Referer"), local.String())
-	return !namesLocalhost && v.origin.Scheme == "http" && v.proxy.config.Domain.bare() == "localhost"
+	return !namesLocalhost && v.origin.Scheme == "http" && v.proxy.config.Domain.Name() == "localhost"
 }
 
 var addressHeaders = []string{"Forwarded", "X-Real-Ip", "X-Scheme", cluster.PreviewOriginHeader}

@@ -36,9 +36,12 @@ var (
 	errOrigin = protocol.ErrOriginNotAllowed.Errorf("a page from another origin can use this preview only by its link")
 )
 
-// admit finds the visit's link, in the query or else in a cookie.
+// admit finds the visit's link: in the host name, in the query or else in a cookie.
 func (v *visit) admit() (err error) {
 	r := v.request
+	if opened, err := v.admitByName(); opened || err != nil {
+		return err
+	}
 	v.query, v.token, v.byLink = cutParameter(r.URL.RawQuery, protocol.PreviewParameter)
 	if v.byLink {
 		v.link, err = v.proxy.verify(v.token, v.target)
@@ -62,6 +65,24 @@ func (v *visit) admit() (err error) {
 		return errOrigin
 	}
 	return nil
+}
+
+// admitByName reports whether the host name is one that needs no link.
+func (v *visit) admitByName() (opened bool, err error) {
+	if v.proxy.Open == nil {
+		return false, nil
+	}
+	open, err := v.proxy.Open(v.request, v.target.session)
+	if open == nil || err != nil {
+		return false, err
+	}
+	port, err := protocol.ParsePort(v.target.port)
+	v.link = Link{
+		Tenant: open.Tenant, Issuer: open.Issuer, Subject: open.Subject, Session: open.Session, Mint: open.Mint,
+		Port: port, Host: strings.ReplaceAll(open.Host, "${PORT}", v.target.port), ExpiresAt: open.ExpiresAt,
+	}
+	v.query = v.request.URL.RawQuery
+	return true, err
 }
 
 // findCookie tries every cookie of Berth's name, since a neighbour's script can add some.

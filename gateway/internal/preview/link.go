@@ -29,6 +29,8 @@ type Link struct {
 	Port    int    `json:"port"`
 	// PublicHost is that of the request for it.
 	PublicHost bool `json:"public_host,omitempty"`
+	// Host, unless empty, is what the server sees in place of localhost. No signed link has it.
+	Host string `json:"-"`
 	// Mint ties it to the session's minted tokens, with which it is revoked.
 	Mint      int       `json:"mint"`
 	ExpiresAt time.Time `json:"-"`

@@ -31,14 +31,15 @@ var domainPattern = regexp.MustCompile(`^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*
 
 func (d Domain) Check() error {
 	const longest = 253 - 64 // leaves room for a label
-	if !domainPattern.MatchString(d.bare()) || len(d.bare()) > longest {
+	if !domainPattern.MatchString(d.Name()) || len(d.Name()) > longest {
 		return fmt.Errorf(`expected a domain name such as "preview.example.net", `+
 			`with no scheme, port or "*."; got %.200q`, string(d))
 	}
 	return nil
 }
 
-func (d Domain) bare() string {
+// Name is the domain as host names spell it.
+func (d Domain) Name() string {
 	return strings.Trim(strings.ToLower(strings.TrimSpace(string(d))), ".")
 }
 
@@ -46,7 +47,7 @@ func (d Domain) bare() string {
 var labelPattern = regexp.MustCompile(`^([0-9]+)-s[-_]([^.]*)$`)
 
 func (c Config) hostname(session string, port int) string {
-	return fmt.Sprintf("%d-%s.%s", port, cluster.SessionLabel(session), c.Domain.bare())
+	return fmt.Sprintf("%d-%s.%s", port, cluster.SessionLabel(session), c.Domain.Name())
 }
 
 // target is the session and the port that a host name speaks of. They need not be valid.
@@ -54,7 +55,7 @@ type target struct{ session, port string }
 
 // target reports false for a host, with or without a port, that is no preview's.
 func (c Config) target(host string) (target, bool) {
-	label, inDomain := strings.CutSuffix(strings.TrimSuffix(hostname(host), "."), "."+c.Domain.bare())
+	label, inDomain := strings.CutSuffix(strings.TrimSuffix(hostname(host), "."), "."+c.Domain.Name())
 	if match := labelPattern.FindStringSubmatch(label); inDomain && match != nil {
 		return target{session: "s_" + match[2], port: match[1]}, true
 	}
@@ -80,7 +81,7 @@ func (c Config) origin(r *http.Request, name string) url.URL {
 
 // pattern returns the origin of any preview, as whoever sent r reaches it.
 func (c Config) pattern(r *http.Request) cluster.PreviewOrigin {
-	origin := c.origin(r, cluster.PreviewLabel+"."+c.Domain.bare())
+	origin := c.origin(r, cluster.PreviewLabel+"."+c.Domain.Name())
 	return cluster.PreviewOrigin(origin.Scheme + "://" + origin.Host)
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/berth-sh/berth/gateway/internal/auth"
 	"github.com/berth-sh/berth/gateway/internal/backend"
+	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/gateway/internal/listener"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
@@ -33,6 +34,8 @@ type Proxy struct {
 	backend   *backend.Backend
 	transport http.RoundTripper
 	requests  *requestQueues
+	// Open, unless nil, is asked first about each request.
+	Open frontend.PortOpener
 }
 
 func New(config Config, b *backend.Backend) *Proxy {

@@ -44,7 +44,7 @@ func (v *visit) rewriteRequest(r *httputil.ProxyRequest) {
 	for name, values := range header {
 		// A proxy in front may have copied the whole address into a header of its own.
 		if claimsAddress(name) || slices.ContainsFunc(values, func(value string) bool {
-			return strings.Contains(value, v.token) || name == "Authorization" && v.isBerthToken(value)
+			return v.token != "" && strings.Contains(value, v.token) || name == "Authorization" && v.isBerthToken(value)
 		}) {
 			delete(header, name)
 		}

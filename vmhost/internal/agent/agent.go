@@ -184,6 +184,7 @@ func (a *Agent) status(clock guest.Clock) (guest.Reply, error) {
 
 func (a *Agent) measure() *guest.Status {
 	status := a.system.Usage()
+	status.Memory, status.Cache = memoryInUse()
 	status.Writes += a.requested.Load()
 	status.Ports = listeningPorts(a.ownListeners)
 	a.mu.Lock()

@@ -100,6 +100,7 @@ var handlers = map[*protocol.Operation]handler{
 	protocol.OpRestartSession: func(r *request) error { return r.ok(r.session.Restart(r.Context())) },
 	protocol.OpRescueSession:  func(r *request) error { return r.ok(r.session.Rescue(r.Context())) },
 	protocol.OpGetUsage:       func(r *request) error { return r.ok(r.session.Usage(r.Context()), nil) },
+	protocol.OpGetMetrics:     func(r *request) error { return r.ok(r.session.Metrics()) },
 	protocol.OpMintToken:      grant,
 	protocol.OpRevokeTokens:   func(r *request) error { return r.done(r.session.Revoke(r.Context())) },
 
@@ -161,4 +162,8 @@ var handlers = map[*protocol.Operation]handler{
 	protocol.OpDeleteTenant: deleteTenant,
 	protocol.OpDrainHost:    drain,
 	cluster.OpGetQuotas:     func(r *request) error { return r.ok(r.host.Policies.Of(r.principal.Tenant).Quotas, nil) },
+
+	cluster.OpGetDefaultEgress: defaultEgress,
+	cluster.OpFindTenant:       findTenant,
+	cluster.OpListAwake:        func(r *request) error { return r.ok(r.host.Awake(), nil) },
 }

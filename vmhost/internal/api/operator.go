@@ -4,6 +4,7 @@ package api
 
 import (
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/tenant"
 )
 
@@ -25,6 +26,19 @@ func listTenants(r *request) error {
 		return err
 	}
 	return r.ok(r.host.Tenants.List(r.Context(), cursor, limit))
+}
+
+func findTenant(r *request) error {
+	return r.ok(r.host.Tenants.Find(r.Context(), r.PathValue("digest")))
+}
+
+func defaultEgress(r *request) error {
+	allow, err := r.host.Policies.Of(r.principal.Tenant).Allow(nil)
+	if err != nil {
+		return err
+	}
+	packages, err := r.host.Packages.ResolvePolicy(r.principal.Tenant, nil)
+	return r.ok(cluster.Egress{Allow: allow, Packages: packages.Mode}, err)
 }
 
 func getTenant(r *request) error {

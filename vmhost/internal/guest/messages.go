@@ -174,6 +174,9 @@ type Status struct {
 	DiskUsed    int64 `json:"disk_used,omitempty"`
 	DiskRead    int64 `json:"disk_read,omitempty"`
 	DiskWritten int64 `json:"disk_written,omitempty"`
+	// Memory is what is in use now, without Cache, which the kernel can free. Older agents report neither.
+	Memory int64 `json:"memory,omitempty"`
+	Cache  int64 `json:"cache,omitempty"`
 	// Writes changes whenever a file may have been written, and means nothing else. Version 1 has only DiskWritten.
 	Writes uint64 `json:"writes,omitempty"`
 	// Reboot says that root has asked for one.

@@ -67,7 +67,7 @@ func (reply Reply) checkReports() error {
 		return fmt.Errorf("%w: an impossible pid", ErrGarbled)
 	}
 	if s := reply.Status; s != nil {
-		least := min(s.PeakMemory, s.DiskUsed, s.DiskRead, s.DiskWritten)
+		least := min(s.PeakMemory, s.DiskUsed, s.DiskRead, s.DiskWritten, s.Memory, s.Cache)
 		if len(s.Ports) > MaxPorts || slices.ContainsFunc(s.Ports, impossiblePort) || least < 0 {
 			return fmt.Errorf("%w: an impossible status", ErrGarbled)
 		}

@@ -4,6 +4,8 @@ package host
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -68,6 +70,20 @@ func (h *Host) List(ctx context.Context, p cluster.Principal, q Query) (protocol
 		}
 	}
 	return list, nil
+}
+
+// Awake returns the sessions that have a machine here, of every tenant.
+func (h *Host) Awake() (awake []cluster.AwakeSession) {
+	h.mu.Lock()
+	sessions := slices.Collect(maps.Values(h.sessions))
+	h.mu.Unlock()
+	for _, s := range sessions {
+		if view := s.View(); view.Host != "" {
+			owner := cluster.Owner{Issuer: view.Issuer, Subject: view.Subject}
+			awake = append(awake, cluster.AwakeSession{Tenant: s.Tenant, ID: s.ID, Owner: owner, Mint: s.Now().Mint})
+		}
+	}
+	return awake
 }
 
 // views shows each record, with what this host knows better: the brief states

@@ -48,9 +48,10 @@ func Rules(r record.Record, set secrets.Set, ceiling []string) egress.Rules {
 	}
 }
 
-// LimitPackages follows a change of the session's limits.
-func (e Egress) LimitPackages(limits protocol.Limits) {
-	e.packages.SetLimit(int64(limits.PackagesMiB) << 20)
+// UpdatePackages follows a change of the session's limits, or of whether it may install any.
+func (e Egress) UpdatePackages(r record.Record) {
+	e.packages.SetLimit(int64(r.Limits.PackagesMiB) << 20)
+	e.packages.SetMode(r.Packages.Mode)
 }
 
 // Count sets the totals that the way out keeps.

@@ -54,12 +54,13 @@ type Handler struct {
 	mu    sync.Mutex
 	used  int64
 	limit int64
+	mode  string
 }
 
 // Open returns a handler, which needs no closing.
 func (c *Cache) Open(options Options) *Handler {
 	handler := &Handler{
-		cache: c, options: options, used: options.Used, limit: options.Limit,
+		cache: c, options: options, used: options.Used, limit: options.Limit, mode: options.Policy.Mode,
 		slots: make(chan struct{}, requestsAtOnce),
 	}
 	own, err := parseLists("the session's", options.Policy.Allow, options.Policy.Deny)
@@ -81,7 +82,11 @@ func (c *Handler) Serves(name string) (serves bool, closed error) {
 }
 
 func (c *Handler) closed(registry string) error {
-	switch policy := c.options.Policy; {
+	policy := c.options.Policy
+	c.mu.Lock()
+	policy.Mode = c.mode
+	c.mu.Unlock()
+	switch {
 	case c.cache.config.Mode == protocol.PackagesOffline:
 		return errHostOffline
 	case !c.cache.offers(c.options.Tenant, registry):
@@ -140,6 +145,13 @@ func (c *Handler) SetLimit(bytes int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.limit = bytes
+}
+
+// SetMode replaces that of the options' policy.
+func (c *Handler) SetMode(mode string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.mode = mode
 }
 
 // charge counts bytes, unless it refuses them.

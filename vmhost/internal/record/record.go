@@ -95,6 +95,8 @@ type Record struct {
 	CreatedAt time.Time             `json:"created_at"`
 	ExpiresAt time.Time             `json:"expires_at,omitzero"`
 	EndedAt   time.Time             `json:"ended_at,omitzero"`
+	// AwakeUntil is when the awake limit runs out. A pause clears it, unless that is only for a move or a restart.
+	AwakeUntil time.Time `json:"awake_until,omitzero"`
 	// Purged means that nothing but this record is left.
 	Purged bool `json:"purged,omitempty"`
 
@@ -199,7 +201,7 @@ func (r Record) Session() protocol.Session {
 		Settings: r.Settings, Network: protocol.Network{Allow: r.Network},
 		Sudo: !r.Rules.NoRoot, ReadOnlyRoot: r.Rules.ReadOnlyRoot, Files: r.Rules.Files,
 		Startup: r.Seen.Startup, Ports: r.Seen.Ports, Refusals: r.Seen.Refusals,
-		CreatedAt: r.CreatedAt, ExpiresAt: r.ExpiresAt, EndedAt: r.EndedAt,
+		CreatedAt: r.CreatedAt, ExpiresAt: r.ExpiresAt, EndedAt: r.EndedAt, AwakeUntil: r.AwakeUntil,
 		StoredAt: r.LastStoredAt(), StoredBytes: r.StoredBytes, KeptSnapshot: r.KeptSnapshot,
 	}
 	if view.Driver != "" {

@@ -23,6 +23,23 @@ func (r *Record) Own(hostID, hostName string, epoch int64) {
 func (r *Record) Disown(state protocol.State, reason protocol.Reason, detail string) {
 	r.HostID, r.Host = "", ""
 	r.State, r.Reason, r.Detail = state, reason, detail
+	goesOn := state == protocol.StateCrashed || r.PausedByShutdown() || r.AwaitsBoot()
+	if !goesOn {
+		r.AwakeUntil = time.Time{}
+	}
+}
+
+// CountAwakeLimit starts the awake limit afresh.
+func (r *Record) CountAwakeLimit(now time.Time) {
+	r.AwakeUntil = time.Time{}
+	if r.AwakeLimit > 0 {
+		r.AwakeUntil = now.Add(r.AwakeLimit.Std()).UTC()
+	}
+}
+
+// PastAwakeLimit reports whether the awake limit has run out.
+func (r Record) PastAwakeLimit(now time.Time) bool {
+	return !r.AwakeUntil.IsZero() && !now.Before(r.AwakeUntil)
 }
 
 // Terminate makes the record a tombstone, which keeps its output and the volumes that are still to be released.

@@ -45,6 +45,8 @@ type awake struct {
 	schedule     checkpoint.Schedule
 	pending      *pending
 	storeRetry   backoff
+	remindedOf   time.Time // the end of the awake limit for which the bucket has a reminder
+	remindRetry  backoff
 	keepFolder   bool // it has files that could not be stored
 	stillKeeping bool // the runtime may be trying to keep its files after it has ended
 	letGo        bool // the folder has been removed, or is a leftover
@@ -56,6 +58,7 @@ type awake struct {
 	secrets      *secrets.Live
 	activity     activity
 	usage        usage
+	metrics      metrics
 	writes       writes
 	final        *record.Seen // once the machine has stopped
 	pauseOwed    bool         // one that was asked for has failed, and the session has not been used since
@@ -94,7 +97,7 @@ func (a *awake) currentSecrets() secrets.Set {
 func (a *awake) updateEgress() {
 	ceiling := a.s.host.Policies.Of(a.s.Tenant).MaxNetwork
 	a.egress.Update(network.Rules(a.s.record, a.currentSecrets(), ceiling))
-	a.egress.LimitPackages(a.s.record.Limits)
+	a.egress.UpdatePackages(a.s.record)
 }
 
 // followCeiling narrows or widens the way out when the tenant's ceiling has changed.

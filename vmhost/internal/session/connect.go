@@ -214,6 +214,7 @@ func (a *awake) observe(at time.Time, status guest.Status) {
 	window := min(max(a.s.record.IdleTimeout.Std(), time.Second), 5*time.Second)
 	a.activity.observe(at, status, window, busyShare(a.s.record.Origin.Platform))
 	a.usage.observe(status)
+	a.metrics.observe(at, status, a.s.record.Limits)
 	a.writes.observe(at, status)
 	a.rebootAsked = status.Reboot
 	stream.Signal(a.s.news)

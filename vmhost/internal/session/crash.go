@@ -108,7 +108,7 @@ func (s *Session) restoreIfDue() {
 	if s.phase != asleep || s.host.Draining() || !due || !s.retry.due() {
 		return
 	}
-	if err := newStart(s).wake(intent{reason: protocol.ReasonWoken}); err != nil {
+	if err := newStart(s).wake(intent{reason: protocol.ReasonWoken, unasked: true}); err != nil {
 		s.log.Warn("cannot restore the session here", "error", err)
 		s.retry.failed(30 * time.Second)
 	}

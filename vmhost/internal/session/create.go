@@ -182,6 +182,7 @@ func (st *start) prepare(d Draft) (processes *process.List, err error) {
 		if first.Machine == "" && !d.Rescue {
 			st.startServices(processes, first)
 		}
+		first.CountAwakeLimit(time.Now())
 		if d.From != nil || time.Since(chosen) < min(h.CopyTimeout, volume.ConfirmAfter) {
 			return nil
 		}

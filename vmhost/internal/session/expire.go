@@ -22,6 +22,8 @@ func (h *Host) expiry(r record.Record) protocol.Reason {
 		return protocol.ReasonDeleted
 	case !r.ExpiresAt.IsZero() && !time.Now().Before(r.ExpiresAt):
 		return protocol.ReasonExpired
+	case r.OnAwakeLimit == protocol.OnAwakeLimitDelete && r.PastAwakeLimit(time.Now()):
+		return protocol.ReasonAwakeLimit
 	case r.State == protocol.StatePaused && retention > 0 && time.Since(r.LastStoredAt()) > retention:
 		return protocol.ReasonRetention
 	}
@@ -36,6 +38,21 @@ func (h *Host) remindOfRetention(r record.Record, storedAt time.Time) error {
 	}
 	step := retention / 16
 	return h.Records.Remind(h.Context, r, storedAt.Add(retention+step).Truncate(step))
+}
+
+// remindOfAwakeLimit sees that a session which is to be deleted at its limit is, even if no host runs it by then.
+func (s *Session) remindOfAwakeLimit() {
+	due := s.record.AwakeUntil
+	deletes := s.record.OnAwakeLimit == protocol.OnAwakeLimitDelete
+	if s.phase != running || !deletes || due.Equal(s.awake.remindedOf) || !s.awake.remindRetry.due() {
+		return
+	}
+	if err := s.host.Records.Remind(s.work(), s.record, due); err != nil {
+		s.log.Warn("cannot note when the session's awake limit runs out", "error", err)
+		s.awake.remindRetry.failed(30 * time.Second)
+		return
+	}
+	s.awake.remindedOf = due
 }
 
 // expireIfDue deletes a session whose time has run out, on whichever host first sees that.

@@ -40,7 +40,7 @@ func (s *Session) Pause(ctx context.Context) (view protocol.Session, err error) 
 			return s.pause(protocol.ReasonRequested)
 		case s.record.PausedByShutdown():
 			return s.write(func(r *record.Record) error {
-				r.Reason = protocol.ReasonRequested // so that no other host wakes it
+				r.Disown(protocol.StatePaused, protocol.ReasonRequested, "") // so that no other host wakes it
 				return nil
 			})
 		}
@@ -52,7 +52,7 @@ func (s *Session) Pause(ctx context.Context) (view protocol.Session, err error) 
 	return view, err
 }
 
-// pauseIfDue pauses a session that is idle, or is owed a pause that failed.
+// pauseIfDue pauses a session that is idle, is past its awake limit, or is owed a pause that failed.
 func (s *Session) pauseIfDue() {
 	if s.phase != running || !s.retry.due() || s.host.Draining() {
 		return
@@ -63,6 +63,8 @@ func (s *Session) pauseIfDue() {
 	case s.awake.pauseOwed:
 		reason = protocol.ReasonRequested
 	case s.awake.pending != nil && s.awake.storeFailure != nil: // its retries will show when the bucket is back
+	case s.record.PastAwakeLimit(time.Now()):
+		reason = protocol.ReasonAwakeLimit
 	case s.awake.conn != nil && !s.awake.held && s.awake.idleRule().idle():
 		reason = protocol.ReasonIdle
 		// From here on input finds the session pausing, and calls the pause off.

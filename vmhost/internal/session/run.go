@@ -56,6 +56,7 @@ func (s *Session) Run() (lost bool) {
 		}
 		s.repair()
 		s.expireIfDue()
+		s.remindOfAwakeLimit()
 		if s.phase == running {
 			s.awake.followCeiling()
 		}

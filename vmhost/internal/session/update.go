@@ -103,8 +103,17 @@ func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now ti
 			return err
 		}
 	}
+	if err := applyAwakeLimit(request, r, now); err != nil {
+		return err
+	}
 	if request.Network != nil {
 		if r.Network, err = rules.Allow(request.Network); err != nil {
+			return err
+		}
+	}
+	if request.Packages != "" {
+		r.Packages.Mode = request.Packages
+		if r.Packages, err = s.host.Packages.ResolvePolicy(s.Tenant, &r.Packages); err != nil {
 			return err
 		}
 	}
@@ -127,6 +136,21 @@ func (s *Session) apply(request protocol.UpdateRequest, r *record.Record, now ti
 	return set.Secrets.Check(now, rules.MaxNetwork)
 }
 
+func applyAwakeLimit(request protocol.UpdateRequest, r *record.Record, now time.Time) error {
+	counting := r.State == protocol.StateRunning || !r.AwakeUntil.IsZero()
+	if request.AwakeLimit != nil && counting {
+		r.CountAwakeLimit(now)
+	}
+	if request.TimeLeft == nil {
+		return nil
+	}
+	if !counting {
+		return protocol.ErrConflict.Errorf("time_left is for a session that is awake; resume it, or set awake_limit")
+	}
+	r.AwakeUntil = now.Add(request.TimeLeft.Std()).UTC()
+	return nil
+}
+
 // describeUpdate names what a request changes, with the allow-list and limits but no other value.
 func describeUpdate(request protocol.UpdateRequest) string {
 	var fields map[string]json.RawMessage
@@ -139,7 +163,7 @@ func describeUpdate(request protocol.UpdateRequest) string {
 			names[i] += fmt.Sprint(" ", request.Network.Allow)
 		case "env":
 			names[i] += fmt.Sprint(" ", slices.Sorted(maps.Keys(request.Env)))
-		case "limits":
+		case "limits", "packages":
 			names[i] += " " + string(fields[name])
 		case "secrets":
 			names[i] += fmt.Sprint(" ", slices.Sorted(maps.Keys(request.Secrets)))

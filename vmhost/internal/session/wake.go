@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
@@ -19,6 +20,8 @@ type intent struct {
 	reason protocol.Reason
 	// boot leaves the session's memory behind. fromCheckpoint leaves behind files that are newer than that.
 	boot, fromCheckpoint bool
+	// unasked is a wake that only moves or restores the session, and so gives it no more time.
+	unasked bool
 }
 
 // Resume wakes a paused session, or restores a crashed one in a new generation.
@@ -54,7 +57,7 @@ func (s *Session) TakeOver(ctx context.Context, epoch int64) error {
 		if !s.record.AwaitsHost(epoch) || s.record.AwaitsRestore() && !restoresUnasked(s.record) {
 			return nil
 		}
-		return s.wake(intent{reason: protocol.ReasonWoken})
+		return s.wake(intent{reason: protocol.ReasonWoken, unasked: true})
 	})
 }
 
@@ -153,6 +156,9 @@ func (st *start) restore(want intent) (set secrets.Set, err error) {
 		}
 		st.own(r, p.next.Reason, p.next.Detail)
 		p.apply(r)
+		if now := time.Now(); r.AwakeUntil.IsZero() || r.PastAwakeLimit(now) && !want.unasked {
+			r.CountAwakeLimit(now)
+		}
 		closedPipes = append(closedPipes, r.ClosedPipes...)
 		r.ClosedPipes = nil
 		set, err = s.secretsOf(*r) // which another host may just have changed

@@ -166,6 +166,25 @@ func (s *Store) List(ctx context.Context, cursor string, limit int) (list protoc
 	return list, err
 }
 
+// Find returns the name of the tenant that has this [cluster.TenantDigest], among those that have had a session.
+func (s *Store) Find(ctx context.Context, digest string) (string, error) {
+	for after := ""; ; {
+		keys, err := s.bucket.List(ctx, keyPrefix, after, 1000)
+		if err != nil {
+			return "", err
+		}
+		if len(keys) == 0 {
+			return "", protocol.ErrSessionNotFound.Errorf("there is no such session")
+		}
+		for _, key := range keys {
+			if name := path.Base(key); cluster.TenantDigest(name) == digest {
+				return name, nil
+			}
+		}
+		after = keys[len(keys)-1]
+	}
+}
+
 // Deleted returns the problem of a tenant that has been deleted, and otherwise nil.
 func Deleted(t protocol.Tenant) error {
 	if t.DeletedAt.IsZero() {

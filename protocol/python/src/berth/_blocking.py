@@ -714,6 +714,10 @@ class Session:
     def usage(self) -> models.Usage:
         return _loop.call(self._inner.usage())
 
+    def metrics(self) -> models.Metrics:
+        """Returns samples of its CPU, memory and disk since it last woke."""
+        return _loop.call(self._inner.metrics())
+
     def audit(self, *, kinds: Sequence[str] = (), after: str | None = None) -> Iterator[models.AuditEvent]:
         """Yields the audit trail, oldest first, after the event with that id. A kind may be the part before a dot."""
         return _loop.iterate(self._inner.audit(kinds=kinds, after=after))

@@ -204,6 +204,10 @@ class AsyncSession:
     async def usage(self) -> models.Usage:
         return await self._gateway.fetch(models.Usage, self._request("GET", "usage"))
 
+    async def metrics(self) -> models.Metrics:
+        """Returns samples of its CPU, memory and disk since it last woke."""
+        return await self._gateway.fetch(models.Metrics, self._request("GET", "metrics"))
+
     async def audit(self, *, kinds: Sequence[str] = (), after: str | None = None) -> AsyncIterator[models.AuditEvent]:
         """Yields the audit trail, oldest first, after the event with that id. A kind may be the part before a dot."""
         request = self._request("GET", "audit", query={"kind": kinds or None, "cursor": after})

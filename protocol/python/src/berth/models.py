@@ -14,6 +14,7 @@ Reason = Literal[
     "created",
     "requested",
     "idle",
+    "awake_limit",
     "shutdown",
     "woken",
     "pause_failed",
@@ -35,6 +36,7 @@ Reason = Literal[
     "expired",
 ]
 OnCrash = Literal["wait", "restore"]
+OnAwakeLimit = Literal["pause", "delete"]
 OnIncompatible = Literal["boot", "wait"]
 ResumeFrom = Literal["files", "checkpoint"]
 Status = Literal["running", "exited", "signaled", "timed_out", "out_of_memory", "cpu_limit", "killed", "lost"]
@@ -220,6 +222,9 @@ class Session:
     checkpoint_interval: timedelta | None = None
     on_crash: OnCrash | None = None
     on_incompatible: OnIncompatible | None = None
+    awake_limit: timedelta | None = None
+    on_awake_limit: OnAwakeLimit | None = None
+    awake_until: datetime | None = None
     startup: Startup | None = None
     created_at: datetime
     expires_at: datetime | None = None
@@ -384,6 +389,26 @@ class Usage:
     network_received_bytes: int
     package_bytes: int
     stored_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metrics:
+    samples: list[Sample]
+    """Oldest first.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """What the guest reported at one time."""
+
+    at: datetime
+    cpu_percent: float
+    """The average since the sample before, where 100 is one core.
+    """
+    memory_bytes: int
+    cache_bytes: int
+    disk_used_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -264,6 +264,8 @@ class CreateOptions(TypedDict, total=False):
     checkpoint_interval: Duration
     on_crash: models.OnCrash
     on_incompatible: models.OnIncompatible
+    awake_limit: Duration
+    on_awake_limit: models.OnAwakeLimit
     queue: Duration
 
 
@@ -286,6 +288,12 @@ class UpdateOptions(TypedDict, total=False):
     checkpoint_interval: Duration
     on_crash: models.OnCrash
     on_incompatible: models.OnIncompatible
+    awake_limit: Duration
+    on_awake_limit: models.OnAwakeLimit
+    time_left: Duration
+    packages: Literal["offline", "allowed"]
+    """Replaces the mode of its package policy.
+    """
     env: Mapping[str, str | None]
     """For the processes that start from now on. A variable set to null is removed.
     """
