@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -55,19 +54,10 @@ func (c *Caller) WaitCell(
 	if err != nil {
 		return nil, err
 	}
-	execution.Stdout = headAndTail(stdout.String(), most)
-	execution.Stderr = headAndTail(stderr.String(), most)
+	execution.Stdout = protocol.HeadAndTail(stdout.String(), most)
+	execution.Stderr = protocol.HeadAndTail(stderr.String(), most)
 	execution.Truncated = execution.Truncated || max(stdout.Len(), stderr.Len()) > most
 	return execution, nil
-}
-
-func headAndTail(text string, most int) string {
-	if len(text) <= most {
-		return text
-	}
-	head := strings.ToValidUTF8(text[:most/2], "")
-	tail := strings.ToValidUTF8(text[len(text)-(most-most/2):], "")
-	return fmt.Sprintf("%s\n[... %d bytes omitted ...]\n%s", head, len(text)-len(head)-len(tail), tail)
 }
 
 // FollowCell gives each the events of a cell whose ids are above after, once and in order, and keeps the session

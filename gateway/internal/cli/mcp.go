@@ -15,9 +15,9 @@ func mcpCommand() *cobra.Command {
 	cmd := NewCommand("mcp", cobra.NoArgs, "Offer sessions to a model, as an MCP server on standard input and output")
 	cmd.Long = `Serve the Model Context Protocol on standard input and output, for an assistant to start.
 
-Its tools create, fork and delete sessions, run commands, and read, write, edit and search
-files. A gateway serves the same tools over HTTP at /mcp. They reach no file of this computer,
-unless --folder names one that the model may copy from and to.`
+Its tools create, fork and delete sessions, run commands and code, and read, write, edit and
+search files. A gateway serves the same tools over HTTP at /mcp. They reach no file of this
+computer, unless --folder names one that the model may copy from and to.`
 	cmd.Example = `  # in the assistant's settings:
   {"mcpServers": {"berth": {"command": "berth", "args": ["mcp"]}}}`
 	folder := cmd.Flags().String("folder", "", "a folder of this computer that the model may read and overwrite")

@@ -73,7 +73,7 @@ Without those, they use the "berth up" on this computer.`,
 		pauseCommand(), resumeCommand(), restartCommand(), rescueCommand(), rmCommand(),
 		shellCommand(), execCommand(), logsCommand(), killCommand(), recordingCommand(),
 		cpCommand(), portsCommand(), forwardCommand(), previewCommand(), auditCommand(), mcpCommand(),
-		sshCommand(), sshConfigCommand(),
+		codeCommand(), contextCommand(), sshCommand(), sshConfigCommand(),
 		snapshotCommand(), templateCommand(), volumeCommand(), tenantCommand(), hostCommand(),
 		tokenCommand(), versionCommand(),
 	)

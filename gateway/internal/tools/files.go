@@ -24,6 +24,9 @@ const (
 	versionedBytes = imageBytes
 )
 
+// imageTypes are those that models can look at.
+var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
+
 type pathInput struct {
 	sessionInput
 	Path string `json:"path" jsonschema:"absolute, relative to /workspace, or starting with ~/"`
@@ -88,7 +91,7 @@ func (t tools) read(ctx context.Context, in readInput) ([]mcp.Content, error) {
 		return []mcp.Content{part}, err
 	}
 	kind := http.DetectContentType(data)
-	if slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind) {
+	if slices.Contains(imageTypes, kind) {
 		return []mcp.Content{&mcp.ImageContent{Data: data, MIMEType: kind}}, nil
 	}
 	version := textf("[version %x]", sha256.Sum256(data))

@@ -29,6 +29,8 @@ type API interface {
 	KillProcess(ctx context.Context, session, id string) (*protocol.Process, error)
 	Wait(ctx context.Context, session, id string, most int) (*protocol.Result, error)
 	Output(ctx context.Context, session, id string, stream protocol.Stream, offset int64) (io.ReadCloser, error)
+	RunCode(ctx context.Context, session string, r protocol.CodeRequest, most int) (*protocol.Execution, error)
+	InterruptCell(ctx context.Context, session, cell string) error
 	ReadFile(ctx context.Context, session, path string, offset, most int64) (_ io.ReadCloser, size int64, _ error)
 	WriteFile(ctx context.Context, id, path string, data []byte, how protocol.FileWrite) (*protocol.FileInfo, error)
 	EditFile(ctx context.Context, session, path string, e protocol.FileEdit, version string) (*protocol.FileInfo, error)
@@ -60,6 +62,9 @@ func NewServerFor(api API, version string) *mcp.Server {
 	add(server, "wait_command", reads, t.wait,
 		"Wait for a command that is still running, and return its result or its latest output.")
 	add(server, "kill_command", changes, t.kill, "End a running command and all that it started.")
+	addWithParts(server, "run_code", changes, t.runCode, "Run a cell of code as a notebook would: its variables stay "+
+		"for the next. Python is IPython, and a matplotlib figure comes back as an image. "+
+		"The template data has pandas and matplotlib; on another, run %pip install first.")
 	addWithParts(server, "read_file", reads, t.read,
 		"Read a part of a text file, or look at a PNG, JPEG, GIF or WebP image. The file's version follows its text.")
 	add(server, "write_file", changes, t.write, "Create or replace a text file, and the folders above it.")
@@ -117,6 +122,11 @@ func (s sdk) ListSessions(ctx context.Context, limit int) (*protocol.SessionList
 
 func (s sdk) Wait(ctx context.Context, session, id string, most int) (*protocol.Result, error) {
 	return s.Client.Wait(ctx, session, id, client.WaitOptions{MaxOutput: most})
+}
+
+// RunCode returns all the text that a cell reports, which is within the most that the tools ask for.
+func (s sdk) RunCode(ctx context.Context, session string, r protocol.CodeRequest, _ int) (*protocol.Execution, error) {
+	return s.Client.RunCode(ctx, session, r, client.CodeOptions{})
 }
 
 func (s sdk) Output(ctx context.Context, session, id string, of protocol.Stream, from int64) (io.ReadCloser, error) {
