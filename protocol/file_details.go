@@ -34,6 +34,24 @@ type ResolvedLink struct {
 	Mode string   `json:"mode"`
 }
 
+// Weight is the bytes of f that have no fixed size, with a share for keeping each attribute. Lists are bounded by it.
+func (f FileInfo) Weight() int {
+	const perAttribute = 64
+	weight := len(f.Path) + len(f.Name) + len(f.Target)
+	d := f.Details
+	if d == nil {
+		return weight
+	}
+	weight += len(d.Owner) + len(d.Group)
+	if d.Resolved != nil {
+		weight += len(d.Resolved.Path)
+	}
+	for name, value := range d.Attributes {
+		weight += perAttribute + len(name) + len(value)
+	}
+	return weight
+}
+
 // AttributeChange is what an upload does to its file's extended attributes. The others stay.
 type AttributeChange struct {
 	// Clear, unless empty, first removes those whose names start with it.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -64,9 +63,6 @@ func drainHost(c echo.Context, caller *backend.Caller) error {
 	host, err := caller.DrainHost(c.Request().Context(), c.Param("name"))
 	return frontend.Answer(c, http.StatusAccepted, host, err)
 }
-
-// stallTimeout ends an upload or a download in which no byte moves.
-const stallTimeout = time.Minute
 
 // requestHeaders are the only ones that pass from a caller to a host.
 var requestHeaders = []string{"Idempotency-Key", "Range", "Last-Event-ID", "If-Match", "If-None-Match"}
@@ -130,32 +126,9 @@ func copyResponse(w *echo.Response, response *http.Response) {
 	if streaming {
 		w.Flush()
 	}
-	if _, err := io.Copy(deadlineWriter{w, streaming}, response.Body); err != nil {
-		_, _ = deadlineWriter{w, true}.Write(nil) // sends what has been written, if the caller is still there
-		panic(http.ErrAbortHandler)
+	if _, err := io.Copy(frontend.NewDownload(w, streaming), response.Body); err != nil {
+		frontend.BreakOff(w)
 	}
-}
-
-// deadlineWriter gives up on a caller who stalls.
-type deadlineWriter struct {
-	response *echo.Response
-	flushes  bool
-}
-
-func (w deadlineWriter) Write(data []byte) (int, error) {
-	control := http.NewResponseController(w.response.Writer)
-	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
-	for part := range slices.Chunk(data, 32<<10) {
-		_ = control.SetWriteDeadline(time.Now().Add(stallTimeout)) // our server supports it
-		if _, err := w.response.Write(part); err != nil {
-			return 0, err
-		}
-	}
-	if !w.flushes {
-		return len(data), nil
-	}
-	_ = control.SetWriteDeadline(time.Now().Add(stallTimeout))
-	return len(data), control.Flush()
 }
 
 // forwardOrWait answers a request that has wait=true with the result of its process.
@@ -184,7 +157,7 @@ func (r route) forwardOrWait(c echo.Context, caller *backend.Caller) error {
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Accel-Buffering", "no")
-		return deadlineWriter{w, flushes}
+		return frontend.NewDownload(w, flushes)
 	}
 	// Newlines keep proxies from taking the connection for dead. A caller who has gone ends ctx.
 	stop := cluster.Heartbeat(r.heartbeat, func() { _, _ = io.WriteString(body(true), "\n") })

@@ -67,19 +67,3 @@ func (d *detailer) addTo(file *protocol.FileInfo) {
 		file.Details.Resolved = &protocol.ResolvedLink{Path: target.Path, Type: target.Type, Mode: target.Mode}
 	}
 }
-
-// detailsWeight is what details count for in a page. The host also bounds a page's tokens, so each attribute is dear.
-func detailsWeight(d *protocol.FileDetails) int {
-	const perAttribute = 64
-	if d == nil {
-		return 0
-	}
-	weight := len(d.Owner) + len(d.Group)
-	if d.Resolved != nil {
-		weight += len(d.Resolved.Path)
-	}
-	for name, value := range d.Attributes {
-		weight += perAttribute + len(name) + len(value)
-	}
-	return weight
-}

@@ -102,7 +102,7 @@ func (r fileRequest) list() (guest.Reply, error) {
 		}
 		r.details.addTo(info)
 		list.Files = append(list.Files, *info)
-		text += len(info.Path) + len(info.Name) + len(info.Target) + detailsWeight(info.Details)
+		text += info.Weight()
 		return nil
 	}
 	if err := w.Walk(dir.Root); err != nil && !errors.Is(err, errPageEnded) {

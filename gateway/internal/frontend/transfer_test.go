@@ -1,4 +1,4 @@
-package httpapi
+package frontend
 
 import (
 	"errors"
@@ -11,11 +11,11 @@ import (
 
 func TestOnlyAnUnfinishedUploadFailsOnceStopped(t *testing.T) {
 	for read, want := range map[int64]error{2: io.ErrClosedPipe, 100: io.EOF} {
-		body := &uploadBody{
+		body := &Upload{
 			from: strings.NewReader("whole"), control: http.NewResponseController(httptest.NewRecorder()),
 		}
 		_, _ = io.CopyN(io.Discard, body, read)
-		if body.stop() {
+		if body.Stop() {
 			t.Errorf("after up to %d bytes, the caller is said to have failed", read)
 		}
 		if _, err := body.Read(make([]byte, 1)); !errors.Is(err, want) {
