@@ -3,6 +3,7 @@ module github.com/berth-sh/berth
 go 1.26.0
 
 require (
+	connectrpc.com/connect v1.21.1
 	github.com/Masterminds/semver/v3 v3.5.0
 	github.com/MicahParks/jwkset v0.11.4
 	github.com/Microsoft/hcsshim v0.14.1

@@ -10,6 +10,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/berth-sh/berth/gateway/internal/e2b/access"
+	"github.com/berth-sh/berth/gateway/internal/e2b/envd"
 	"github.com/berth-sh/berth/gateway/internal/e2b/wire"
 	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/protocol"
@@ -26,6 +27,7 @@ func Register(router *frontend.Router) frontend.PortOpener {
 	routes := wire.Routes{Router: router}
 	gate := access.New(routes)
 	sandboxes{routes, gate}.register()
+	envd.Register(routes, gate)
 
 	routes.Serve(http.MethodGet, "/health", gate.Sandboxed(health))
 	refuseOthers(routes)

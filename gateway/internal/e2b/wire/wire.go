@@ -16,7 +16,7 @@ import (
 )
 
 // EnvdVersion is the release of E2B's daemon whose calls are served. The SDKs choose their calls by it.
-const EnvdVersion = "0.5.7"
+const EnvdVersion = "0.6.4"
 
 // Routes adds routes to a gateway's router.
 type Routes struct{ *frontend.Router }

@@ -1,0 +1,119 @@
+package envd
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"math"
+	"mime"
+	"net/http"
+
+	"connectrpc.com/connect"
+	"github.com/labstack/echo/v4"
+
+	"github.com/berth-sh/berth/gateway/internal/backend"
+	"github.com/berth-sh/berth/gateway/internal/e2b/access"
+	"github.com/berth-sh/berth/gateway/internal/e2b/wire"
+	"github.com/berth-sh/berth/gateway/internal/frontend"
+	"github.com/berth-sh/berth/protocol"
+)
+
+// maxMessageBytes bounds one message of a client's, in which input is base64.
+const maxMessageBytes = 8 << 20
+
+// service is a set of procedures in the Connect protocol, whose paths share a prefix.
+type service struct {
+	routes wire.Routes
+	gate   *access.Gate
+	prefix string
+}
+
+// call is one request for a procedure.
+type call struct {
+	access.Sandbox
+	echo   echo.Context
+	routes wire.Routes
+	// user is empty for the template's own.
+	user string
+}
+
+type callKey struct{}
+
+func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
+
+func (c *call) files() backend.Files { return filesOf(c.Sandbox, c.user) }
+
+// none is a message with no fields.
+type none struct{}
+
+var options = connect.WithHandlerOptions(
+	connect.WithCodec(jsonCodec{"json"}),
+	connect.WithCodec(jsonCodec{"json; charset=utf-8"}),
+	connect.WithReadMaxBytes(maxMessageBytes),
+	connect.WithCompressMinBytes(math.MaxInt),
+)
+
+func addUnary[In, Out any](s service, name string, handle func(context.Context, *call, *In) (*Out, error)) {
+	serve := func(ctx context.Context, in *In) (*Out, error) {
+		c := callOf(ctx)
+		out, err := handle(ctx, c, in)
+		return out, c.explain(ctx, err)
+	}
+	s.add(name, connect.NewUnaryHandlerSimple(s.prefix+name, serve, options))
+}
+
+func addStream[In, Out any](s service, name string, handle func(context.Context, *call, *In, func(*Out) error) error) {
+	serve := func(ctx context.Context, in *In, stream *connect.ServerStream[Out]) error {
+		c := callOf(ctx)
+		c.echo.Response().Header().Set("X-Accel-Buffering", "no")
+		return c.explain(ctx, handle(ctx, c, in, stream.Send))
+	}
+	s.add(name, connect.NewServerStreamHandlerSimple(s.prefix+name, serve, options))
+}
+
+func addClientStream[In any](
+	s service, name string, handle func(context.Context, *call, *connect.ClientStream[In]) error,
+) {
+	serve := func(ctx context.Context, stream *connect.ClientStream[In]) (*none, error) {
+		c := callOf(ctx)
+		return &none{}, c.explain(ctx, handle(ctx, c, stream))
+	}
+	s.add(name, connect.NewClientStreamHandlerSimple(s.prefix+name, serve, options))
+}
+
+func (s service) add(name string, handler http.Handler) {
+	serve := s.gate.Sandboxed(func(e echo.Context, sandbox access.Sandbox) error {
+		mediaType, _, _ := mime.ParseMediaType(e.Request().Header.Get("Content-Type"))
+		if mediaType != "application/json" && mediaType != "application/connect+json" {
+			return wire.Errorf(http.StatusUnsupportedMediaType, "Berth speaks the Connect protocol with JSON only")
+		}
+		user, _, _ := e.Request().BasicAuth()
+		c := &call{Sandbox: sandbox, echo: e, routes: s.routes, user: user}
+		request := e.Request().WithContext(context.WithValue(e.Request().Context(), callKey{}, c))
+		request.Body = io.NopCloser(frontend.NewUpload(e))
+		handler.ServeHTTP(e.Response(), request)
+		return nil
+	})
+	s.routes.Serve(http.MethodPost, s.prefix+name, func(e echo.Context) error {
+		// Or the refusal of a stream of input would wait for that to end.
+		_ = http.NewResponseController(e.Response().Writer).EnableFullDuplex() // HTTP/2 always is
+		return serve(e)
+	})
+}
+
+// jsonCodec writes plain structs as protobuf's JSON has them. It refuses a field that it would have to ignore.
+type jsonCodec struct{ name string }
+
+func (c jsonCodec) Name() string { return c.name }
+
+func (jsonCodec) Marshal(message any) ([]byte, error) { return json.Marshal(message) }
+
+func (jsonCodec) Unmarshal(data []byte, message any) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(message); err != nil {
+		return protocol.ErrInvalidRequest.Errorf("the message cannot be read: %.200v", err)
+	}
+	return nil
+}
