@@ -113,6 +113,8 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 		protocol.StartCommand{},
 		protocol.RegistryCredentials{}, protocol.BuildRequest{}, protocol.RebuildRequest{}, protocol.BuildEvent{},
 		protocol.Template{}, protocol.InstalledPackage{}, protocol.TemplateList{}, protocol.Host{}, protocol.HostList{},
+		protocol.Tag{}, protocol.TagChange{}, protocol.NewBuild{}, protocol.Build{}, protocol.BuildList{},
+		protocol.BuildLog{}, protocol.BuildLogEntry{},
 		protocol.HostRuntime{}, protocol.ResumeRequest{}, protocol.PortList{},
 	} {
 		goType := reflect.TypeOf(value)

@@ -991,6 +991,110 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Build"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/templates/{name}/tags:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+      - $ref: "#/components/parameters/Shared"
+    patch:
+      operationId: changeTags
+      summary: Remove some tags, and point others at a version, by default the latest
+      parameters:
+        - $ref: "#/components/parameters/Version"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/TagChange"}
+      responses:
+        "200":
+          description: The version, without its contents.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Template"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/builds:
+    post:
+      operationId: createBuild
+      summary: Make a background build, which waits to be started
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/NewBuild"}
+      responses:
+        "201":
+          description: The build.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Build"}
+        default: {$ref: "#/components/responses/Problem"}
+    get:
+      operationId: listBuilds
+      summary: List the tenant's background builds
+      responses:
+        "200":
+          description: All that are kept, newest first.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/BuildList"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/builds/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+    get:
+      operationId: getBuild
+      summary: Read a background build, by its id, and a part of its log
+      parameters:
+        - {name: offset, in: query, description: How many entries to pass over., schema: {type: integer, minimum: 0}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
+      responses:
+        "200":
+          description: Once the build has ended, an empty part is the end of the log.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/BuildLog"}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: deleteBuild
+      summary: Stop a background build if it runs, and forget it. A version that it made stays
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/builds/{name}/start:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+    post:
+      operationId: startBuild
+      summary: Give a waiting build its recipe, and start it
+      parameters:
+        - $ref: "#/components/parameters/BuildIsolation"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/BuildRequest"}
+      responses:
+        "200":
+          description: The build, which runs.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Build"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/uploads/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+    put:
+      operationId: uploadForBuild
+      summary: Send a tar, packed or not, that builds of the next hours may name
+      requestBody:
+        required: true
+        content:
+          application/x-tar:
+            schema: {type: string, format: binary}
+      responses:
+        "204": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
 
   /v1/sessions/{id}/audit:
     parameters:
@@ -1291,7 +1395,7 @@ components:
       type: string
       enum: [
         invalid_request, invalid_frame, unknown_frame, token_missing, token_invalid, token_expired, token_revoked, forbidden,
-        origin_not_allowed, route_not_found, session_not_found, process_not_found, template_not_found, method_not_allowed,
+        origin_not_allowed, route_not_found, session_not_found, process_not_found, template_not_found, build_not_found, method_not_allowed,
         heartbeat_timeout, conflict, generation_changed, session_crashed, process_ended, input_closed, input_gap,
         session_deleted, too_large, output_trimmed, program_not_found, cwd_not_found, user_not_found, start_failed,
         limit_exceeded, file_not_found, file_exists, not_a_file, not_a_folder, folder_not_empty, permission_denied,
@@ -2142,6 +2246,67 @@ components:
         secrets: {$ref: "#/components/schemas/Strings"}
         no_cache: {type: boolean, description: Run every step of the Dockerfile.}
         ignore: {type: string, description: Read in place of the context's .dockerignore file.}
+        uploads: {type: array, maxItems: 500, description: Tars that were sent before. Each is the folder of its name in the context., items: {$ref: "#/components/schemas/Name"}}
+        tags: {type: array, maxItems: 32, description: "They move to the new version. With none, the tag default does.", items: {$ref: "#/components/schemas/Name"}}
+    NewBuild:
+      type: object
+      description: Its tags and limits are for a start that gives none.
+      additionalProperties: false
+      required: [template]
+      properties: &newBuildFields
+        template: {$ref: "#/components/schemas/Name"}
+        tags: {type: array, maxItems: 32, items: {$ref: "#/components/schemas/Name"}}
+        limits: {$ref: "#/components/schemas/MachineSize"}
+    Build:
+      type: object
+      description: A build that goes on without its caller.
+      additionalProperties: false
+      required: [id, template, state, created_at]
+      properties:
+        id: {type: string, description: A UUID.}
+        <<: *newBuildFields
+        state: {type: string, enum: [waiting, running, succeeded, failed]}
+        version: {type: integer, description: The one that it made.}
+        problem: {$ref: "#/components/schemas/Problem"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        ended_at: {$ref: "#/components/schemas/Time"}
+    BuildList:
+      type: object
+      additionalProperties: false
+      required: [builds]
+      properties:
+        builds: {type: array, items: {$ref: "#/components/schemas/Build"}}
+    BuildLog:
+      type: object
+      additionalProperties: false
+      required: [build, entries]
+      properties:
+        build: {$ref: "#/components/schemas/Build"}
+        entries: {type: array, items: {$ref: "#/components/schemas/BuildLogEntry"}}
+    BuildLogEntry:
+      type: object
+      additionalProperties: false
+      required: [at]
+      properties:
+        at: {$ref: "#/components/schemas/Time"}
+        step: {type: string, description: What began.}
+        output: {type: string, description: "A line that it printed, without the line's end."}
+    Tag:
+      type: object
+      description: A name for one version of a template, which can be moved to another.
+      additionalProperties: false
+      required: [name, version, set_at]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        version: {type: integer}
+        build: {type: string, description: "The background build that made the version, if one did."}
+        set_at: {$ref: "#/components/schemas/Time"}
+    TagChange:
+      type: object
+      additionalProperties: false
+      properties:
+        set: {type: array, maxItems: 32, items: {$ref: "#/components/schemas/Name"}}
+        remove: {type: array, maxItems: 32, items: {$ref: "#/components/schemas/Name"}}
     RebuildRequest:
       type: object
       additionalProperties: false
@@ -2159,7 +2324,7 @@ components:
         problem: {$ref: "#/components/schemas/Problem"}
     Template:
       type: object
-      description: One version. A list has only the fields up to created_at.
+      description: One version. A list has only the fields up to build.
       additionalProperties: false
       required: [name, version, shared]
       properties:
@@ -2168,6 +2333,8 @@ components:
         versions: {type: array, description: "All that exist, oldest first.", items: {type: integer}}
         shared: {type: boolean}
         created_at: {$ref: "#/components/schemas/Time"}
+        tags: {type: array, description: "Those of all its versions, by name.", items: {$ref: "#/components/schemas/Tag"}}
+        build: {type: string, description: "The background build that made it, if one did."}
         recipe: {$ref: "#/components/schemas/Recipe"}
         source: {type: string, description: "The template and version, or the image's digest, that it was made from."}
         used_context: {type: boolean, description: "It took files from a context, which was not kept."}

@@ -81,6 +81,14 @@ var (
 	OpBuildTemplate   = declare("buildTemplate", "PUT /v1/templates/{name}", admin, once|upload)
 	OpDeleteTemplate  = declare("deleteTemplate", "DELETE /v1/templates/{name}", admin, once)
 	OpRebuildTemplate = declare("rebuildTemplate", "POST /v1/templates/{name}/rebuild", admin, once)
+	OpChangeTags      = declare("changeTags", "PATCH /v1/templates/{name}/tags", admin, retry)
+
+	OpCreateBuild    = declare("createBuild", "POST /v1/builds", admin, once)
+	OpListBuilds     = declare("listBuilds", "GET /v1/builds", admin, retry)
+	OpGetBuild       = declare("getBuild", "GET /v1/builds/{name}", admin, retry)
+	OpDeleteBuild    = declare("deleteBuild", "DELETE /v1/builds/{name}", admin, once)
+	OpStartBuild     = declare("startBuild", "POST /v1/builds/{name}/start", admin, once)
+	OpUploadForBuild = declare("uploadForBuild", "PUT /v1/uploads/{name}", admin, once|upload)
 
 	OpListAudit   = declare("listAudit", "GET /v1/sessions/{id}/audit", owner, retry)
 	OpFollowAudit = declare("followAudit", "GET /v1/events", user, retry|events)

@@ -31,6 +31,7 @@ const (
 	ErrSessionNotFound    Code = "session_not_found"
 	ErrProcessNotFound    Code = "process_not_found"
 	ErrTemplateNotFound   Code = "template_not_found"
+	ErrBuildNotFound      Code = "build_not_found"
 	ErrMethodNotAllowed   Code = "method_not_allowed"
 	ErrHeartbeatTimeout   Code = "heartbeat_timeout"
 	ErrConflict           Code = "conflict"
@@ -125,7 +126,7 @@ var codesByStatus = map[int][]Code{
 	},
 	http.StatusNotFound: {
 		ErrRouteNotFound, ErrSessionNotFound, ErrProcessNotFound, ErrTemplateNotFound, ErrFileNotFound,
-		ErrSnapshotNotFound, ErrVolumeNotFound, ErrHostNotFound, ErrCellNotFound, ErrContextNotFound,
+		ErrSnapshotNotFound, ErrVolumeNotFound, ErrHostNotFound, ErrCellNotFound, ErrContextNotFound, ErrBuildNotFound,
 	},
 	http.StatusMethodNotAllowed: {ErrMethodNotAllowed},
 	http.StatusRequestTimeout:   {ErrHeartbeatTimeout},

@@ -61,6 +61,11 @@ type MachineSize struct {
 	DiskMiB   int `json:"disk_mib,omitempty" yaml:"disk_mib"`
 }
 
+// AsLimits returns limits that ask for just this.
+func (s MachineSize) AsLimits() Limits {
+	return Limits{VCPUs: s.VCPUs, MemoryMiB: s.MemoryMiB, DiskMiB: s.DiskMiB}
+}
+
 // StartCommand is a program that every session of a template finds running.
 type StartCommand struct {
 	Command string `json:"command"`
@@ -88,6 +93,10 @@ type BuildRequest struct {
 	NoCache bool `json:"no_cache,omitempty"`
 	// Ignore, unless empty, is read in place of the context's .dockerignore file.
 	Ignore string `json:"ignore,omitempty"`
+	// Uploads names tars that were sent before. Each is the folder of its name in the context.
+	Uploads []string `json:"uploads,omitempty"`
+	// Tags move to the new version. With none, that is [DefaultTag].
+	Tags []string `json:"tags,omitempty"`
 }
 
 // RebuildRequest is the body of POST /v1/templates/{name}/rebuild.
@@ -114,6 +123,9 @@ type Template struct {
 	Versions  []int     `json:"versions,omitempty"`
 	Shared    bool      `json:"shared"`
 	CreatedAt time.Time `json:"created_at,omitzero"`
+	// Tags are those of all its versions, by name. Build is the background build that made this one, if one did.
+	Tags  []Tag  `json:"tags,omitempty"`
+	Build string `json:"build,omitempty"`
 	TemplateContents
 }
 
@@ -229,6 +241,17 @@ func (r *Recipe) Validate() error {
 func (r *BuildRequest) Validate() error {
 	if len(r.Ignore) > MaxIgnoreBytes {
 		return ErrLimitExceeded.Errorf("%s may have at most %d KiB", IgnoreFileName, MaxIgnoreBytes>>10)
+	}
+	if len(r.Uploads) > MaxBuildUploads {
+		return ErrLimitExceeded.Errorf("a build may name %d uploads, not %d", MaxBuildUploads, len(r.Uploads))
+	}
+	for _, name := range r.Uploads {
+		if err := CheckName("upload", name); err != nil {
+			return err
+		}
+	}
+	if err := CheckTags(r.Tags); err != nil {
+		return err
 	}
 	if err := r.Secrets.Validate(); err != nil {
 		return err

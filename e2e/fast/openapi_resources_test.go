@@ -119,6 +119,22 @@ func (c *specCaller) callTemplates() {
 	c.fail("deleteTemplate", protocol.ErrTemplateNotFound, specCall{})
 }
 
+func (c *specCaller) callBuilds() {
+	c.fail("changeTags", protocol.ErrTemplateNotFound, specCall{body: `{"set": ["a"], "remove": ["b"]}`})
+	c.succeed("uploadForBuild", 204, specCall{body: "no tar"})
+	var build protocol.Build
+	created := c.succeed("createBuild", 201, specCall{body: `{"template": "spec", "tags": ["a"]}`})
+	Must(c.t, json.Unmarshal([]byte(created), &build))
+	c.ids["name"] = build.ID
+	start := specCall{body: `{"from": "default", "uploads": ["spec"]}`}
+	c.succeed("startBuild", 200, start)
+	c.fail("startBuild", protocol.ErrConflict, start)
+	c.succeed("getBuild", 200, specCall{query: "offset=0&limit=5"})
+	c.succeed("listBuilds", 200, specCall{})
+	c.succeed("deleteBuild", 204, specCall{})
+	c.fail("getBuild", protocol.ErrBuildNotFound, specCall{})
+}
+
 func (c *specCaller) uploadOfEmptyImage(recipe string) specCall {
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS: "linux", Architecture: "amd64", RootFS: v1.RootFS{Type: "layers"},

@@ -67,6 +67,17 @@ func (c *Client) DeleteTemplate(ctx context.Context, template string, shared boo
 	return c.send(ctx, r)
 }
 
+// ChangeTags removes some, and points others at "name:3", or at the latest version of "name".
+func (c *Client) ChangeTags(
+	ctx context.Context, template string, shared bool, change protocol.TagChange,
+) (*protocol.Template, error) {
+	r, err := templateRequest(protocol.OpChangeTags, template, shared)
+	if err != nil {
+		return nil, err
+	}
+	return fetch[protocol.Template](ctx, c, r.with(change))
+}
+
 // BuildTemplate makes the next version of a name. Ending ctx stops the build.
 func (c *Client) BuildTemplate(
 	ctx context.Context, name string, recipe protocol.Recipe, o BuildOptions,

@@ -6,6 +6,7 @@ import type { LocalFolders } from "./files.js";
 import { SessionHandle } from "./session.js";
 import { Sessions } from "./sessions.js";
 import type { WebSocketClass } from "./socket.js";
+import { Builds } from "./builds.js";
 import { type FolderPacker, Templates } from "./templates.js";
 import { Transport } from "./transport.js";
 
@@ -30,6 +31,7 @@ export class Client {
   readonly snapshots: Snapshots;
   readonly volumes: Volumes;
   readonly templates: Templates;
+  readonly builds: Builds;
   readonly tenants: Tenants;
   readonly hosts: Hosts;
   readonly #transport: Transport;
@@ -52,6 +54,7 @@ export class Client {
     this.snapshots = new Snapshots(transport);
     this.volumes = new Volumes(transport);
     this.templates = new Templates(transport, options.packFolder);
+    this.builds = new Builds(transport);
     this.tenants = new Tenants(transport);
     this.hosts = new Hosts(transport);
   }

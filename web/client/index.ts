@@ -22,6 +22,7 @@ export type { OutputOptions, Processes, WaitOptions } from "./processes.js";
 export type { CreateOptions, ResumeOptions, SessionHandle } from "./session.js";
 export type { SessionFilter, Sessions } from "./sessions.js";
 export type { SessionSocket, SocketOptions, SocketState, WebSocketClass, WebSocketLike } from "./socket.js";
+export type { Builds } from "./builds.js";
 export type { BuildOptions, BuildUploads, Templates } from "./templates.js";
 export { bindTerminal, type TerminalLike } from "./terminal.js";
 export type * from "./types.js";

@@ -2,7 +2,7 @@ import { BerthError } from "./errors.js";
 import { Lines, parseLine } from "./lines.js";
 import { type Call, route, type Transport } from "./transport.js";
 import type {
-  Abortable, BuildEvent, BuildRequest, Isolation, RebuildRequest, Template, TemplateList,
+  Abortable, BuildEvent, BuildRequest, Isolation, RebuildRequest, TagChange, Template, TemplateList,
 } from "./types.js";
 
 interface Selection {
@@ -70,6 +70,12 @@ export class Templates {
   /** Deletes a version, by default all. Its sessions go on working. */
   async delete(name: string, selection: Selection = {}): Promise<void> {
     return this.#transport.send({ ...select(name, selection), method: "DELETE", once: true });
+  }
+
+  /** Removes some tags, and points others at a version, by default the latest. */
+  async changeTags(name: string, change: TagChange, selection: Selection = {}): Promise<Template> {
+    const { path, query } = select(name, selection);
+    return this.#transport.json({ method: "PATCH", path: `${path}/tags`, query, json: change });
   }
 
   /** Builds the next version of a name. */

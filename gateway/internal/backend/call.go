@@ -84,7 +84,7 @@ func queueTime(r Request) (time.Duration, error) {
 }
 
 func isBuild(op *protocol.Operation) bool {
-	return op == protocol.OpBuildTemplate || op == protocol.OpRebuildTemplate
+	return op == protocol.OpBuildTemplate || op == protocol.OpRebuildTemplate || op == protocol.OpStartBuild
 }
 
 func withHeader(header http.Header, name, value string) http.Header {

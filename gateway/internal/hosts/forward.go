@@ -56,7 +56,7 @@ func (r Request) want() placement.Want {
 		}
 		_ = json.Unmarshal(text.Decode(r.Body), &asked)
 		return placement.Want{New: true, Isolation: asked.Isolation}
-	case protocol.OpBuildTemplate, protocol.OpRebuildTemplate:
+	case protocol.OpBuildTemplate, protocol.OpRebuildTemplate, protocol.OpStartBuild:
 		return placement.Want{New: true, Isolation: protocol.Isolation(r.Query.Get("isolation"))}
 	}
 	return placement.Want{}

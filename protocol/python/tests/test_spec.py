@@ -144,6 +144,10 @@ def test_every_route_has_a_method(spec):
         client.templates.build("t", from_="default", shared=True)
         client.templates.build("t", image_tar=b"tar")
         client.templates.rebuild("t", credentials={"username": "a", "password": "b"})
+        client.templates.change_tags("t:2", set=["a"], remove=["b"])
+        client.builds.upload("u", b"tar")
+        client.builds.start(client.builds.create("t", tags=["a"]).id, from_="default", uploads=["u"])
+        client.builds.delete(client.builds.get(client.builds.list()[0].id, offset=1).build.id)
         client.tenants.set("t", quotas=client.tenants.get("t").quotas)
         client.hosts.drain(client.hosts.list()[0].name)
     assert server.called == set(server.operations) - NOT_USED - SOCKETS

@@ -59,7 +59,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	telemetry.Measure("vmhost", s.routes).ServeHTTP(w, r)
 }
 
-// Wait returns when every request has been answered, sockets included. No more may arrive.
+// Wait returns when every request has been answered, sockets included, and every build has ended.
+// No more may arrive.
 func (s *Server) Wait() { s.handling.Wait() }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request, op *protocol.Operation) {
@@ -152,6 +153,14 @@ var handlers = map[*protocol.Operation]handler{
 	protocol.OpBuildTemplate:   building(readBuild),
 	protocol.OpDeleteTemplate:  deleteTemplate,
 	protocol.OpRebuildTemplate: building(readRebuild),
+	protocol.OpChangeTags:      withBody(changeTags),
+
+	protocol.OpCreateBuild:    withBody(createBuild),
+	protocol.OpListBuilds:     listBuilds,
+	protocol.OpGetBuild:       getBuild,
+	protocol.OpDeleteBuild:    deleteBuild,
+	protocol.OpStartBuild:     withBody(startBuild),
+	protocol.OpUploadForBuild: uploadForBuild,
 
 	protocol.OpListAudit:   auditPage,
 	protocol.OpFollowAudit: auditStream,

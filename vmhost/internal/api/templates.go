@@ -75,6 +75,14 @@ func deleteTemplate(r *request) error {
 	return r.done(r.Templates.Delete(r.Context(), owner, r.PathValue("name"), number))
 }
 
+func changeTags(r *request, change protocol.TagChange) error {
+	owner, number, err := r.templateVersion()
+	if err != nil {
+		return err
+	}
+	return r.ok(r.Templates.ChangeTags(r.Context(), owner, r.PathValue("name"), number, change))
+}
+
 // building answers with the events of a build, once read has taken all of the request. Hanging up stops the build.
 func building(read func(context.Context, *request, *build.Build) error) handler {
 	return func(r *request) error {
@@ -84,9 +92,7 @@ func building(read func(context.Context, *request, *build.Build) error) handler 
 		}
 		ctx, cancel := context.WithTimeoutCause(r.Context(), build.Timeout, build.ErrTimeout)
 		defer cancel()
-		isolation := protocol.Isolation(r.URL.Query().Get("isolation"))
-		mayWait := r.Header.Get(cluster.MayWaitHeader) != ""
-		b, err := r.builder.Begin(ctx, r.principal, owner, r.PathValue("name"), isolation, mayWait)
+		b, err := r.beginBuild(ctx, owner, r.PathValue("name"))
 		if err != nil {
 			return err
 		}
@@ -106,11 +112,21 @@ func building(read func(context.Context, *request, *build.Build) error) handler 
 			report(protocol.BuildEvent{Problem: r.explain(err)})
 			return nil
 		}
-		r.log.Info("template built", "template", published.Name, "version", published.Version,
-			"shared", published.Shared, "subject", r.principal.Subject, "issuer", r.principal.Issuer)
+		r.logBuilt(published)
 		report(protocol.BuildEvent{Template: &published})
 		return nil
 	}
+}
+
+func (r *request) beginBuild(ctx context.Context, owner template.Owner, name string) (*build.Build, error) {
+	isolation := protocol.Isolation(r.URL.Query().Get("isolation"))
+	mayWait := r.Header.Get(cluster.MayWaitHeader) != ""
+	return r.builder.Begin(ctx, r.principal, owner, name, isolation, mayWait)
+}
+
+func (r *request) logBuilt(published protocol.Template) {
+	r.log.Info("template built", "template", published.Name, "version", published.Version,
+		"shared", published.Shared, "subject", r.principal.Subject, "issuer", r.principal.Issuer)
 }
 
 // streamBuild begins the response. report may be called until stop is.

@@ -42,6 +42,9 @@ const (
 // ErrTimeout is the cause with which a build's context ends after Timeout.
 var ErrTimeout = protocol.ErrBuildFailed.Errorf("the build was stopped after %s", Timeout)
 
+// ErrHostStopping ends the builds of a host that drains.
+var ErrHostStopping = protocol.ErrShuttingDown.Errorf("the build's host is stopping; build again")
+
 // Builder runs a host's builds.
 type Builder struct {
 	host    *host.Host
@@ -61,6 +64,8 @@ func New(host *host.Host, library *template.Library) *Builder {
 // any uploads, or calls Repeat; then calls Check and Run; and in any case Close.
 type Build struct {
 	protocol.BuildRequest
+	// ID is that of a background build.
+	ID string
 
 	*Builder
 	principal cluster.Principal
@@ -74,6 +79,7 @@ type Build struct {
 
 	uploaded *oci.Image                // or nil
 	context  *image.Tree               // or nil
+	counted  protocol.ContextSize      // of context
 	kernel   []byte                    // or nil
 	previous *template.Version         // that a rebuild follows, or nil
 	was      protocol.TemplateContents // of previous
@@ -174,7 +180,8 @@ func (b *Build) Check(ctx context.Context) (err error) {
 	if err := b.Validate(); err != nil {
 		return err
 	}
-	for _, check := range []func(context.Context) error{b.openContext, b.findSource, b.checkFiles, b.suitKernel} {
+	checks := []func(context.Context) error{b.takeUploads, b.openContext, b.findSource, b.checkFiles, b.suitKernel}
+	for _, check := range checks {
 		if err := check(ctx); err != nil {
 			return err
 		}
@@ -185,8 +192,7 @@ func (b *Build) Check(ctx context.Context) (err error) {
 	if err := b.checkRecipeHasNoSecret(); err != nil {
 		return err
 	}
-	size := protocol.Limits{VCPUs: b.Limits.VCPUs, MemoryMiB: b.Limits.MemoryMiB, DiskMiB: b.Limits.DiskMiB}
-	b.limits, err = b.host.Policies.Of(b.principal.Tenant).On(b.runtime.Platform()).Limits(size)
+	b.limits, err = b.host.Policies.Of(b.principal.Tenant).On(b.runtime.Platform()).Limits(b.Limits.AsLimits())
 	return err
 }
 
@@ -249,7 +255,7 @@ func (b *Build) Run(ctx context.Context, report func(protocol.BuildEvent)) (none
 		return none, err
 	}
 	b.step("storing the template")
-	return b.library.Publish(ctx, b.owner, b.name, draft, contents)
+	return b.library.Publish(ctx, b.owner, b.name, draft, contents, template.Labels{Tags: b.Tags, Build: b.ID})
 }
 
 // makeFiles returns those of the template, and sets its kernel and its defaults.

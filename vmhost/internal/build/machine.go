@@ -89,7 +89,7 @@ func (b *Build) openSession(ctx context.Context, from *source) (*session.Session
 	steady := context.WithoutCancel(ctx)
 	created, err := b.host.Create(steady, b.principal, request, "")
 	if errors.Is(err, cluster.ErrMoved) {
-		return nil, protocol.ErrShuttingDown.Errorf("the build's host is stopping; build again")
+		return nil, ErrHostStopping
 	}
 	if err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/image"
@@ -42,5 +43,29 @@ func (b *Build) TakeKernel(from io.Reader) (err error) {
 // TakeContext reads an uploaded context.
 func (b *Build) TakeContext(ctx context.Context, from io.Reader) error {
 	b.context = b.storage.Empty()
-	return b.context.ReadContext(ctx, from)
+	return b.context.ReadContext(ctx, from, &b.counted)
+}
+
+// takeUploads makes each of those that were sent before a folder of the context.
+func (b *Build) takeUploads(ctx context.Context) error {
+	if b.context == nil && len(b.Uploads) > 0 {
+		b.context = b.storage.Empty()
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(b.Uploads))) {
+		from, err := b.host.Builds.OpenUpload(ctx, b.principal.Tenant, name)
+		if err != nil {
+			return err
+		}
+		files := b.storage.Empty()
+		if err := files.ReadContext(ctx, from, &b.counted); err != nil {
+			return err
+		}
+		if b.context.Has(name) {
+			return protocol.ErrInvalidRequest.Errorf("the context already has %q, which is also an upload", name)
+		}
+		if err := b.context.Copy(ctx, image.Copy{From: files, Sources: []string{"/"}, To: "/" + name}); err != nil {
+			return failed("upload "+name, err)
+		}
+	}
+	return nil
 }

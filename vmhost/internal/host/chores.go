@@ -42,6 +42,7 @@ func (h *Host) DoChores(ctx context.Context) {
 	whileElected(h.Lease/2, "look for expired sessions", h.followReminders)
 	whileElected(4*h.Lease, "finish deleting tenants", h.finishErasing)
 	whileElected(h.Lease/2, "expire audit trails", h.Trail.Expire)
+	whileElected(10*time.Minute, "delete old uploads and logs of builds", h.Builds.Sweep)
 	whileElected(h.Lease/16, "look for the sessions of dead hosts", (&orphans{host: h}).find)
 	chores.Go(func() { h.takeOver(ctx) })
 	chores.Go(func() { h.storeLeftovers(ctx) })

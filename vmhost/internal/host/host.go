@@ -14,6 +14,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/cluster"
 	"github.com/berth-sh/berth/vmhost/internal/admission"
+	"github.com/berth-sh/berth/vmhost/internal/buildstore"
 	"github.com/berth-sh/berth/vmhost/internal/lease"
 	"github.com/berth-sh/berth/vmhost/internal/leftover"
 	"github.com/berth-sh/berth/vmhost/internal/offer"
@@ -40,6 +41,7 @@ type Options struct {
 // Host has at most one live [session.Session] for each id.
 type Host struct {
 	*session.Host
+	Builds              *buildstore.Store
 	startDrain, abandon context.CancelFunc
 	running             sync.WaitGroup // added to under mu, until the drain
 
@@ -65,6 +67,10 @@ func New(o Options) *Host {
 	h.Leases = lease.Keeper{Directory: o.Directory, Records: o.Records, HostID: o.ID, Term: o.Lease}
 	h.Admission = &admission.Counter{
 		Directory: o.Directory, Records: o.Records, Policies: o.Policies, CapacityMiB: o.CapacityMiB, Lease: o.Lease,
+	}
+	h.Builds = &buildstore.Store{
+		Bucket: o.Records.Bucket, Snapshots: o.Snapshots, Directory: o.Directory,
+		HostID: o.ID, Lease: o.Lease, Log: o.Log,
 	}
 	h.Pool = pool.New(pool.Options{
 		Runtimes: o.Runtimes, Templates: o.Templates, Volumes: o.Volumes, Log: o.Log,

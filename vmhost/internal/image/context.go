@@ -20,13 +20,13 @@ const contextHeaderBytes = 512 << 20
 
 // ReadContext fills an empty tree with a build's context: a tar, packed or not, of files, folders and links, which
 // all become root's. It stops at the first entry that is past a limit, or is not inside the context.
-func (t *Tree) ReadContext(ctx context.Context, from io.Reader) error {
+// size counts all the tars of one context.
+func (t *Tree) ReadContext(ctx context.Context, from io.Reader, size *protocol.ContextSize) error {
 	plain, err := decompress(ctx, from, protocol.MaxContextBytes+contextHeaderBytes)
 	if err != nil {
 		return invalidContext(err)
 	}
 	defer plain.Close()
-	var size protocol.ContextSize
 	buffer := make([]byte, 256<<10)
 	err = eachEntry(plain, func(header *tar.Header, content io.Reader) error {
 		if err := size.Add(header.Name, header.Size); err != nil {

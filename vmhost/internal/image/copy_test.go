@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/berth-sh/berth/protocol"
 )
 
 // tarOfNames has "folder/", "link>target", "name=first name" and plain files, which hold their names.
@@ -43,7 +45,7 @@ func treeOfNames(t *testing.T, like *Tree, names string) *Tree {
 		t.Cleanup(like.Close)
 	}
 	tree := like.Empty()
-	if err := tree.Apply(tarOfNames(t, names)); err != nil {
+	if err := tree.Apply(tarOfNames(t, names), new(protocol.ContextSize)); err != nil {
 		t.Fatal(err)
 	}
 	return tree

@@ -58,11 +58,14 @@ type series struct {
 	Last      int        `json:"last"`
 	ChangedAt time.Time  `json:"changed_at"`
 	Versions  []*edition `json:"versions"` // oldest first
+	// Tags is used through [series.tags].
+	Tags map[string]storedTag `json:"tags,omitzero"`
 }
 
 type edition struct {
 	Number    int       `json:"number"`
 	CreatedAt time.Time `json:"created_at"`
+	Build     string    `json:"build,omitempty"`
 	// Image is the template's files, and Roots what runtimes have made of them, by format. A version with no Roots
 	// was stored with no tar: its Image is a microVM's root, and Converted has what other runtimes have made of that.
 	Image     stored.Set            `json:"image"`

@@ -30,7 +30,7 @@ func publish(t *testing.T, l *Library, owner Owner, mark string) (protocol.Templ
 	}
 	set := stored.Set{Digest: digest}
 	draft := &Draft{runtime: &kvmHost{}, files: set, Origin: stored.Origin{Image: set, Base: set}}
-	return l.Publish(t.Context(), owner, "app", draft, protocol.TemplateContents{Source: mark})
+	return l.Publish(t.Context(), owner, "app", draft, protocol.TemplateContents{Source: mark}, Labels{})
 }
 
 func mustPublish(t *testing.T, l *Library, owner Owner, mark string) Version {

@@ -123,7 +123,7 @@ func (l *Library) CheckRoom(ctx context.Context, owner Owner, name string) error
 
 // Publish stores a draft as the next version of a name. Nobody sees any of it until all is in the bucket.
 func (l *Library) Publish(
-	ctx context.Context, owner Owner, name string, draft *Draft, contents protocol.TemplateContents,
+	ctx context.Context, owner Owner, name string, draft *Draft, contents protocol.TemplateContents, labels Labels,
 ) (published protocol.Template, err error) {
 	folder := owner.newFolder()
 	var undo []func()
@@ -156,13 +156,13 @@ func (l *Library) Publish(
 		return published, err
 	}
 	e := &edition{
-		CreatedAt: time.Now().UTC(), Image: files, About: about.Ref(),
+		CreatedAt: time.Now().UTC(), Image: files, About: about.Ref(), Build: labels.Build,
 		Roots: map[string]stored.Set{draft.runtime.RootFormat(): root},
 		Bases: []storedBase{{familyOf(draft.runtime, root, allHosts), draft.Origin.Shape, base}},
 	}
 	var refusal error
 	err = l.update(ctx, owner, func(c *catalogue) error {
-		refusal = c.add(name, e)
+		refusal = c.add(name, e, labels.Tags)
 		if refusal == nil {
 			published = c.version(owner, name, e).summary()
 		}
@@ -176,7 +176,7 @@ func (l *Library) Publish(
 }
 
 // add gives a version the next number, unless an earlier try has added it after all.
-func (c *catalogue) add(name string, e *edition) error {
+func (c *catalogue) add(name string, e *edition, tags []string) error {
 	if slices.ContainsFunc(c.versions(name), func(other *edition) bool { return other.About == e.About }) {
 		return nil
 	}
@@ -190,6 +190,10 @@ func (c *catalogue) add(name string, e *edition) error {
 	s.Last++
 	e.Number = s.Last
 	s.ChangedAt = e.CreatedAt
+	s.Tags = s.tags() // as they are without this version
 	s.Versions = append(s.Versions, e)
-	return nil
+	if len(tags) == 0 {
+		tags = []string{protocol.DefaultTag}
+	}
+	return c.setTags(name, e.Number, tags)
 }

@@ -140,7 +140,7 @@ func (h *kvmHost) publishAs(owner Owner, name string) {
 	must(h.t, err)
 	defer draft.Release()
 	must(h.t, draft.Boot(ctx, name, smallShape))
-	_, err = l.Publish(ctx, owner, name, draft, protocol.TemplateContents{})
+	_, err = l.Publish(ctx, owner, name, draft, protocol.TemplateContents{}, Labels{})
 	must(h.t, err)
 }
 

@@ -24,10 +24,11 @@ type Version struct {
 	user    Owner // for whom it was found
 	stored  *edition
 	numbers []int // of all its versions
+	tags    []protocol.Tag
 }
 
 func (c *catalogue) version(owner Owner, name string, e *edition) Version {
-	v := Version{Owner: owner, Name: name, Number: e.Number, stored: e}
+	v := Version{Owner: owner, Name: name, Number: e.Number, stored: e, tags: c.tagsOf(name)}
 	for _, other := range c.versions(name) {
 		v.numbers = append(v.numbers, other.Number)
 	}
@@ -37,6 +38,7 @@ func (c *catalogue) version(owner Owner, name string, e *edition) Version {
 func (v Version) summary() protocol.Template {
 	return protocol.Template{
 		Name: v.Name, Version: v.Number, Versions: v.numbers, Shared: v.Owner == Shared, CreatedAt: v.stored.CreatedAt,
+		Tags: v.tags, Build: v.stored.Build,
 	}
 }
 
@@ -167,18 +169,22 @@ func (l *Library) Delete(ctx context.Context, owner Owner, name string, number i
 	}
 	return l.update(ctx, owner, func(c *catalogue) error {
 		if c.edition(name, number) == nil {
-			whose := "the tenant has no template of its own"
-			if owner == Shared {
-				whose = "there is no shared template"
-			}
-			return protocol.ErrTemplateNotFound.Errorf("%s named %.80q, or not in that version", whose, name)
+			return owner.lacks(name)
 		}
 		s := c.Templates[name]
-		s.Versions = slices.DeleteFunc(s.Versions, func(e *edition) bool { return number == 0 || e.Number == number })
+		s.deleteVersions(number)
 		s.ChangedAt = time.Now().UTC()
 		c.forgetOldNames()
 		return nil
 	})
+}
+
+func (o Owner) lacks(name string) error {
+	whose := "the tenant has no template of its own"
+	if o == Shared {
+		whose = "there is no shared template"
+	}
+	return protocol.ErrTemplateNotFound.Errorf("%s named %.80q, or not in that version", whose, name)
 }
 
 var errBuiltIn = protocol.ErrInvalidRequest.Errorf(

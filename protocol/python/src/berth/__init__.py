@@ -11,6 +11,7 @@ from ._attachment import AsyncAttachment
 from ._audit import AsyncEventStream
 from ._blocking import (
     Attachment,
+    Builds,
     Client,
     Contexts,
     EventStream,
@@ -27,6 +28,7 @@ from ._blocking import (
     Volumes,
     Watcher,
 )
+from ._builds import AsyncBuilds
 from ._client import AsyncClient
 from ._code import AsyncContexts, Execution
 from ._collections import AsyncHosts, AsyncSnapshots, AsyncTenants, AsyncVolumes
@@ -60,12 +62,12 @@ from .events import Event, Exit, Gap, Output, Position, Resized, Screen
 from .results import CellResult, Table
 
 __all__ = [
-    "APIError", "AsyncAttachment", "AsyncClient", "AsyncContexts", "AsyncEventStream", "AsyncFiles", "AsyncHosts",
-    "AsyncPort", "AsyncPreview", "AsyncProcesses", "AsyncSession", "AsyncSnapshots", "AsyncSocket", "AsyncTemplates",
-    "AsyncTenants", "AsyncVolumes", "AsyncWatcher", "Attachment", "AuthenticationError", "BerthError", "CellResult",
-    "Client", "ClosedError", "CommandError", "ConflictError", "Contexts", "Event", "EventStream", "Execution", "Exit",
-    "Files", "ForbiddenError", "Gap", "GoneError", "Hosts", "IncompleteError", "InvalidRequestError", "NotFoundError",
-    "Output", "PlatformError", "Port", "Position", "Preview", "Processes", "ProtocolError", "QuotaError", "Resized",
-    "Screen", "Session", "Snapshots", "Socket", "Table", "Templates", "Tenants", "TransportError", "UnavailableError",
-    "Versioned", "Volumes", "Watcher", "models", "params",
+    "APIError", "AsyncAttachment", "AsyncBuilds", "AsyncClient", "AsyncContexts", "AsyncEventStream", "AsyncFiles",
+    "AsyncHosts", "AsyncPort", "AsyncPreview", "AsyncProcesses", "AsyncSession", "AsyncSnapshots", "AsyncSocket",
+    "AsyncTemplates", "AsyncTenants", "AsyncVolumes", "AsyncWatcher", "Attachment", "AuthenticationError", "BerthError",
+    "Builds", "CellResult", "Client", "ClosedError", "CommandError", "ConflictError", "Contexts", "Event",
+    "EventStream", "Execution", "Exit", "Files", "ForbiddenError", "Gap", "GoneError", "Hosts", "IncompleteError",
+    "InvalidRequestError", "NotFoundError", "Output", "PlatformError", "Port", "Position", "Preview", "Processes",
+    "ProtocolError", "QuotaError", "Resized", "Screen", "Session", "Snapshots", "Socket", "Table", "Templates",
+    "Tenants", "TransportError", "UnavailableError", "Versioned", "Volumes", "Watcher", "models", "params",
 ]  # fmt: skip

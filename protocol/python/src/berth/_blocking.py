@@ -15,6 +15,7 @@ from typing_extensions import Unpack
 from . import _loop, events, models, params
 from ._attachment import AsyncAttachment
 from ._audit import AsyncEventStream
+from ._builds import AsyncBuilds
 from ._callback import OnResult, OnText, Progress, TokenSource
 from ._client import AsyncClient
 from ._code import AsyncContexts, Execution
@@ -106,6 +107,59 @@ class EventStream:
         return _loop.iterate(self._inner.__aiter__())
 
 
+class Builds:
+    """Background builds of templates, for an admin."""
+
+    def __init__(self, inner: AsyncBuilds) -> None:
+        self._inner = inner
+
+    def upload(self, name: str, tar: Content) -> None:
+        """Sends a tar, packed or not. In a build that names it, it is the folder of that name in the context."""
+        _loop.call(self._inner.upload(name, tar))
+
+    def create(self, template: str, *, tags: Sequence[str] | None = None) -> models.Build:
+        """Makes a build, which waits to be started."""
+        return _loop.call(self._inner.create(template, tags=tags))
+
+    def start(
+        self,
+        id: str,
+        *,
+        uploads: Sequence[str] | None = None,
+        isolation: models.Isolation | None = None,
+        needs_microvm: bool = False,
+        credentials: params.RegistryCredentials | None = None,
+        secrets: Mapping[str, str] | None = None,
+        no_cache: bool = False,
+        **recipe: Unpack[params.RecipeOptions],
+    ) -> models.Build:
+        """Returns once a host has taken the build. The arguments are as in templates.build."""
+        return _loop.call(
+            self._inner.start(
+                id,
+                uploads=uploads,
+                isolation=isolation,
+                needs_microvm=needs_microvm,
+                credentials=credentials,
+                secrets=secrets,
+                no_cache=no_cache,
+                **recipe,
+            )
+        )
+
+    def get(self, id: str, *, offset: int | None = None) -> models.BuildLog:
+        """Returns a build, and a part of its log that follows offset entries."""
+        return _loop.call(self._inner.get(id, offset=offset))
+
+    def list(self) -> Sequence[models.Build]:
+        """Returns the tenant's, newest first."""
+        return _loop.call(self._inner.list())
+
+    def delete(self, id: str) -> None:
+        """Stops a build if it runs, and forgets it."""
+        _loop.call(self._inner.delete(id))
+
+
 class Client:
     """Talks to one gateway, by default at BERTH_URL with BERTH_TOKEN.
 
@@ -146,6 +200,10 @@ class Client:
     @property
     def templates(self) -> Templates:
         return Templates(self._inner.templates)
+
+    @property
+    def builds(self) -> Builds:
+        return Builds(self._inner.builds)
 
     @property
     def tenants(self) -> Tenants:
@@ -848,6 +906,18 @@ class Templates:
     def delete(self, name: str, *, version: int | None = None, shared: bool = False) -> None:
         """Deletes a version, by default all. Its sessions go on working."""
         _loop.call(self._inner.delete(name, version=version, shared=shared))
+
+    def change_tags(
+        self,
+        name: str,
+        *,
+        set: Sequence[str] | None = None,
+        remove: Sequence[str] | None = None,
+        version: int | None = None,
+        shared: bool = False,
+    ) -> models.Template:
+        """Removes some tags, and points others at a version, by default the latest."""
+        return _loop.call(self._inner.change_tags(name, set=set, remove=remove, version=version, shared=shared))
 
     def build(
         self,

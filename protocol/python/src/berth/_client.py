@@ -11,6 +11,7 @@ from typing_extensions import Unpack
 
 from . import _codec, models, params
 from ._audit import AsyncEventStream
+from ._builds import AsyncBuilds
 from ._callback import TokenSource
 from ._collections import AsyncHosts, AsyncSnapshots, AsyncTenants, AsyncVolumes
 from ._http import Gateway, Request, keyed, route
@@ -62,6 +63,10 @@ class AsyncClient:
     @property
     def templates(self) -> AsyncTemplates:
         return AsyncTemplates(self._gateway)
+
+    @property
+    def builds(self) -> AsyncBuilds:
+        return AsyncBuilds(self._gateway)
 
     @property
     def tenants(self) -> AsyncTenants:

@@ -11,6 +11,7 @@ from contextlib import aclosing, suppress
 from typing_extensions import Unpack
 
 from . import _codec, models, params
+from ._builds import recipe_body
 from ._callback import Progress, call_back
 from ._collections import Collection
 from ._content import Content, Upload
@@ -30,10 +31,11 @@ async def _form(boundary: str, parts: Mapping[str, Content | None]) -> AsyncIter
     yield f"--{boundary}--\r\n".encode()
 
 
-def _versioned(method: str, name: str, version: int | None, shared: bool) -> Request:
+def _versioned(method: str, name: str, version: int | None, shared: bool, *below: str) -> Request:
     if version is None and (both := re.fullmatch(r"(.+):([1-9][0-9]{0,8})", name)):
         name, version = both[1], int(both[2])
-    return Request(method, route("templates", name), {"version": version, "shared": shared}, once=method != "GET")
+    query = {"version": version, "shared": shared}
+    return Request(method, route("templates", name, *below), query, once=method != "GET")
 
 
 class AsyncTemplates(Collection):
@@ -52,6 +54,20 @@ class AsyncTemplates(Collection):
     async def delete(self, name: str, *, version: int | None = None, shared: bool = False) -> None:
         """Deletes a version, by default all. Its sessions go on working."""
         await self._gateway.send(_versioned("DELETE", name, version, shared))
+
+    async def change_tags(
+        self,
+        name: str,
+        *,
+        set: Sequence[str] | None = None,
+        remove: Sequence[str] | None = None,
+        version: int | None = None,
+        shared: bool = False,
+    ) -> models.Template:
+        """Removes some tags, and points others at a version, by default the latest."""
+        request = _versioned("PATCH", name, version, shared, "tags")
+        request.body = _codec.fields(set=set, remove=remove)
+        return await self._gateway.fetch(models.Template, request)
 
     async def build(
         self,
@@ -79,11 +95,7 @@ class AsyncTemplates(Collection):
         The kernel is a bzImage or a vmlinux. The isolation is that of the build: its sessions may have either.
         With needs_microvm, the recipe has isolation: microvm, which binds its sessions too.
         """
-        body = _codec.options(params.RecipeOptions, recipe)
-        if "files" in body:
-            body["files"] = [_codec.fields(**file) for file in body["files"]]  # from_ is from
-        if needs_microvm:
-            body["isolation"] = "microvm"
+        body = recipe_body(recipe, needs_microvm)
         if folder is not None:
             if context is not None:
                 raise TypeError("give a folder or a context, not both")

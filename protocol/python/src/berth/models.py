@@ -54,6 +54,7 @@ Code = Literal[
     "session_not_found",
     "process_not_found",
     "template_not_found",
+    "build_not_found",
     "method_not_allowed",
     "heartbeat_timeout",
     "conflict",
@@ -914,6 +915,74 @@ class StartCommand:
 
 
 @dataclass(frozen=True, kw_only=True)
+class NewBuild:
+    """Its tags and limits are for a start that gives none."""
+
+    template: str
+    tags: list[str] = field(default_factory=list)
+    limits: MachineSize | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    """A build that goes on without its caller."""
+
+    template: str
+    tags: list[str] = field(default_factory=list)
+    limits: MachineSize | None = None
+    id: str
+    """A UUID.
+    """
+    state: Literal["waiting", "running", "succeeded", "failed"]
+    version: int | None = None
+    """The one that it made.
+    """
+    problem: Problem | None = None
+    created_at: datetime
+    ended_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildList:
+    builds: list[Build]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildLog:
+    build: Build
+    entries: list[BuildLogEntry]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildLogEntry:
+    at: datetime
+    step: str | None = None
+    """What began.
+    """
+    output: str | None = None
+    """A line that it printed, without the line's end.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tag:
+    """A name for one version of a template, which can be moved to another."""
+
+    name: str
+    version: int
+    build: str | None = None
+    """The background build that made the version, if one did.
+    """
+    set_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class TagChange:
+    set: list[str] = field(default_factory=list)
+    remove: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
 class BuildEvent:
     """One line of the answer to a build. An empty one only shows that the build goes on."""
 
@@ -929,7 +998,7 @@ class BuildEvent:
 
 @dataclass(frozen=True, kw_only=True)
 class Template:
-    """One version. A list has only the fields up to created_at."""
+    """One version. A list has only the fields up to build."""
 
     name: str
     version: int
@@ -940,6 +1009,12 @@ class Template:
     """
     shared: bool
     created_at: datetime | None = None
+    tags: list[Tag] = field(default_factory=list)
+    """Those of all its versions, by name.
+    """
+    build: str | None = None
+    """The background build that made it, if one did.
+    """
     recipe: Recipe | None = None
     source: str | None = None
     """The template and version, or the image's digest, that it was made from.
