@@ -115,7 +115,7 @@ func TestABackgroundBuildEndsWhenItIsDeletedOrItsHostStops(t *testing.T) {
 	deleted := startBuild(t, c, endless)
 	awaitBuild(t, c, deleted, boots)
 	Must(t, c.DeleteBuild(Bounded(t), deleted))
-	WantMachines(t, 0, first)
+	Eventually(t, "its machine to end", func() bool { return len(first.Machines()) == 0 })
 
 	drained := startBuild(t, c, endless)
 	awaitBuild(t, c, drained, boots)

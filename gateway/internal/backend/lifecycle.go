@@ -93,8 +93,3 @@ func (c *Caller) DeleteSnapshot(ctx context.Context, name string) error {
 	r := Request{Op: protocol.OpDeleteSnapshot, IDs: []string{name}}
 	return c.call(ctx, r, func(response *http.Response) error { return response.Body.Close() })
 }
-
-// Template returns the version that a name, or a name and a version, stands for.
-func (c *Caller) Template(ctx context.Context, name string) (*protocol.Template, error) {
-	return fetch[protocol.Template](ctx, c, Request{Op: protocol.OpGetTemplate, IDs: []string{name}}, nil)
-}

@@ -3,14 +3,11 @@ package backend
 import (
 	"context"
 	"io"
-	"net/http"
 	"net/url"
 	"strconv"
 
 	"github.com/berth-sh/berth/protocol"
 )
-
-func closeBody(response *http.Response) error { return response.Body.Close() }
 
 // templateRequest is about a version. Zero is the latest or, in a delete, all.
 func templateRequest(op *protocol.Operation, name string, version int) Request {
@@ -33,7 +30,7 @@ func (c *Caller) Template(ctx context.Context, name string, version int) (*proto
 
 // DeleteTemplate deletes a version of the tenant's own template, or all for zero.
 func (c *Caller) DeleteTemplate(ctx context.Context, name string, version int) error {
-	return c.call(ctx, templateRequest(protocol.OpDeleteTemplate, name, version), closeBody)
+	return c.callForNothing(ctx, templateRequest(protocol.OpDeleteTemplate, name, version))
 }
 
 // ChangeTags removes some, and points others at a version of the tenant's own template.
@@ -46,7 +43,7 @@ func (c *Caller) ChangeTags(
 // UploadForBuild stores a tar of length bytes, or of any number for -1.
 func (c *Caller) UploadForBuild(ctx context.Context, name string, tar io.Reader, length int64) error {
 	r := Request{Op: protocol.OpUploadForBuild, IDs: []string{name}, Upload: tar, UploadLength: length}
-	return c.call(ctx, r, closeBody)
+	return c.callForNothing(ctx, r)
 }
 
 // CreateBuild makes a background build, which waits to be started.
@@ -72,5 +69,5 @@ func (c *Caller) Builds(ctx context.Context) (*protocol.BuildList, error) {
 
 // DeleteBuild stops a background build if it runs, and forgets it.
 func (c *Caller) DeleteBuild(ctx context.Context, id string) error {
-	return c.call(ctx, Request{Op: protocol.OpDeleteBuild, IDs: []string{id}}, closeBody)
+	return c.callForNothing(ctx, Request{Op: protocol.OpDeleteBuild, IDs: []string{id}})
 }

@@ -28,7 +28,7 @@ func Resolve(ctx context.Context, caller *backend.Caller, reference string) (pro
 	if name == defaultTemplate {
 		return protocol.CreateRequest{Template: name}, nil
 	}
-	_, err := caller.Template(ctx, name)
+	_, err := caller.Template(ctx, name, 0)
 	if !errors.Is(err, protocol.ErrTemplateNotFound) {
 		return protocol.CreateRequest{Template: name}, err
 	}
