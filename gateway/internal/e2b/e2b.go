@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-sh/berth/gateway/internal/e2b/access"
 	"github.com/berth-sh/berth/gateway/internal/e2b/envd"
+	"github.com/berth-sh/berth/gateway/internal/e2b/interpreter"
 	"github.com/berth-sh/berth/gateway/internal/e2b/wire"
 	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/protocol"
@@ -28,6 +29,7 @@ func Register(router *frontend.Router) frontend.PortOpener {
 	gate := access.New(routes)
 	sandboxes{routes, gate}.register()
 	envd.Register(routes, gate)
+	interpreter.Register(routes, gate)
 
 	routes.Serve(http.MethodGet, "/health", gate.Sandboxed(health))
 	refuseOthers(routes)

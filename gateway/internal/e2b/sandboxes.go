@@ -103,15 +103,13 @@ func templateOf(session *protocol.Session) string { return cmp.Or(session.Snapsh
 type connection struct {
 	identity
 	EnvdAccessToken    string `json:"envdAccessToken"`
-	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
+	TrafficAccessToken string `json:"trafficAccessToken"`
 }
 
 func (s sandboxes) connection(c echo.Context, box sandbox) (*connection, error) {
 	token, err := s.gate.Token(c.Request().Context(), box.caller, box.ID)
 	reply := &connection{identity: s.identify(c, box.Session), EnvdAccessToken: token}
-	if box.options.Private {
-		reply.TrafficAccessToken = s.gate.TrafficToken(s.gate.IDOf(box.Tenant, box.ID))
-	}
+	reply.TrafficAccessToken = s.gate.TrafficToken(s.gate.IDOf(box.Tenant, box.ID))
 	return reply, err
 }
 
