@@ -1,49 +1,77 @@
-"""Summarises the numeric columns of a CSV file in a throw-away session: python analyse_csv.py FILE.
+"""Summarises the numeric columns of a CSV file in a throw-away session, and draws them.
 
-The session has no network and no way to root, and is deleted afterwards, so ANALYSIS could be code that a model wrote.
+    berth template build data
+    python analyse_csv.py FILE CHART.png
+
+The session has no network and no way to root, and is deleted afterwards, so the cells could be a model's.
 """
 
 import sys
+from pathlib import Path
 
 import berth
 
-ANALYSIS = """
-import csv, math, sys
+# Its last expression is a DataFrame, which comes back as a table.
+SUMMARISE = """
+import pandas as pd
 
-with open("data.csv", newline="", encoding="utf-8-sig", errors="replace") as file:
-    rows = [row for row in csv.reader(file, skipinitialspace=True) if row]
-if not rows:
-    sys.exit("the file is empty")
+rows = pd.read_csv("data.csv", skipinitialspace=True, encoding_errors="replace")
+numbers = rows.select_dtypes("number").replace([float("inf"), -float("inf")], float("nan")).dropna(axis=1, how="all")
+if numbers.empty:
+    raise ValueError("the file has no column of numbers")
+numbers.agg(["count", "mean", "min", "max"]).T
+"""
 
-for i, name in enumerate(rows[0]):
-    try:
-        values = [float(row[i]) for row in rows[1:] if i < len(row) and row[i].strip()]
-    except ValueError:
-        continue
-    if values and all(map(math.isfinite, values)):
-        name = "".join(letter if letter.isprintable() else " " for letter in name).strip()
-        mean = math.fsum(value / len(values) for value in values)
-        print(f"{name}: count {len(values)}, mean {mean:g}, min {min(values):g}, max {max(values):g}")
+# It uses a variable of the first cell. The figure comes back as a PNG.
+DRAW = """
+import matplotlib.pyplot as plt
+
+plt.rcParams["text.parse_math"] = False  # a $ in a name is text
+numbers.iloc[:, :9].hist(figsize=(8, 6))
+plt.show()
 """
 
 
-def analyse(path: str) -> berth.models.Result:
+def run_cell(box: berth.Session, code: str) -> berth.CellResult:
+    execution = box.run_code(code, timeout="5m")
+    if execution.error:
+        raise ValueError(execution.error.value or execution.error.name)
+    return execution.results[-1]
+
+
+def analyse(path: str) -> tuple[berth.Table, bytes]:
     with (
         open(path, "rb") as file,
         berth.Client() as client,
-        client.create(ephemeral=True, sudo=False, network={"allow": []}, packages="offline", ttl="10m") as box,
+        client.create(
+            template="data", ephemeral=True, sudo=False, network={"allow": []}, packages="offline", ttl="15m"
+        ) as box,
     ):
         box.files.write("data.csv", file)
-        return box.run(["python3", "-X", "utf8", "-c", ANALYSIS], timeout="5m", max_output=1 << 20)
+        table = run_cell(box, SUMMARISE).table
+        chart = run_cell(box, DRAW).png
+    if not table or not chart:
+        raise ValueError("the cells did not show a table and a chart")
+    return table, chart
+
+
+def printable(text: object) -> str:
+    """Keeps what the file held from acting on the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in str(text)).strip()
+
+
+def main(path: str, chart_path: str) -> None:
+    table, chart = analyse(path)
+    for name, row in zip(table["index"], table["rows"], strict=True):
+        figures = (f"{label} {float(value):.10g}" for label, value in zip(table["columns"], row, strict=True))
+        print(printable(f"{name}: {', '.join(figures)}"))
+    Path(chart_path).write_bytes(chart)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit("usage: analyse_csv.py FILE")
+    if len(sys.argv) != 3:
+        sys.exit("usage: analyse_csv.py FILE CHART.png")
     try:
-        result = analyse(sys.argv[1])
+        main(sys.argv[1], sys.argv[2])
     except (OSError, ValueError, berth.BerthError) as error:
-        sys.exit(f"analyse_csv.py: {error}")
-    print(result.stdout, end="")
-    if result.exit_code != 0:
-        sys.exit(f"analyse_csv.py: {result.stderr.strip() or result.status}")
+        sys.exit(f"analyse_csv.py: {printable(error)}")
