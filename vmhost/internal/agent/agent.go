@@ -44,6 +44,8 @@ type Agent struct {
 	mu        sync.Mutex
 	processes map[guest.Key]*process
 	rules     guest.Rules
+	contexts  map[guest.Key]*codeContext
+	spare     *codeContext // nil unless a kernel that the base has warmed waits for a context
 }
 
 // New returns an agent that serves the setup's sockets until their owner closes them.
@@ -55,7 +57,7 @@ func New(setup Setup) (*Agent, error) {
 	a := &Agent{
 		system: setup.System, defaults: setup.Defaults,
 		secrets: secrets, journal: openJournal(setup.Workspace),
-		processes: map[guest.Key]*process{},
+		processes: map[guest.Key]*process{}, contexts: map[guest.Key]*codeContext{},
 	}
 	if !setup.InterceptedApart {
 		a.ownListeners = len(setup.Intercepted)
@@ -132,6 +134,11 @@ func (a *Agent) call(request guest.Request) (guest.Reply, error) {
 		return guest.Reply{PID: pid}, err
 	case request.Signal != nil:
 		return guest.Reply{}, a.signal(*request.Signal)
+	case request.EndContext != 0:
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.endContext(request.EndContext)
+		return guest.Reply{}, nil
 	case request.Settle != nil:
 		// What a base leaves undone, each of its clones would do and store.
 		a.system.Sync()
@@ -159,6 +166,9 @@ func (a *Agent) hello(hello guest.Hello) error {
 	})
 	a.rules.NoRoot = a.rules.NoRoot || hello.Rules.NoRoot
 	a.rules.Files = hello.Rules.Files
+	if hello.Rules.NoRoot || hello.Rules.ReadOnlyRoot {
+		a.endSpare() // it has rights that they take away
+	}
 	a.mu.Unlock()
 	publishPreviewOrigin(hello.PreviewOrigin)
 	err := a.system.Hello(hello) // even if it fails, a secret that was withdrawn must go

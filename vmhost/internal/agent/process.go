@@ -83,7 +83,7 @@ func runProcess(request guest.Start, child Child, files stdio, afterExit func(ex
 		closeAll(files.input)
 		if p.terminal == nil {
 			go discard(files.outputs[0])
-			discard(files.outputs[1])
+			discard(files.outputs[1]) // that of a cell is nil, which only reports errors
 		}
 	}()
 	return p

@@ -21,21 +21,47 @@ func (a *Agent) start(request guest.Start) (pid int, _ error) {
 	if p := a.processes[request.Key]; p != nil {
 		return p.pid, nil
 	}
-	l, err := a.plan(request)
+	start := a.startProgram
+	if request.Cell != nil {
+		start = a.startCell
+	}
+	p, err := start(request)
 	if err != nil {
 		return 0, err
 	}
-	p, err := a.launch(request, l)
-	if errors.Is(err, syscall.EAGAIN) {
-		const why = "the session has as many processes as limits.processes allows"
-		return 0, protocol.ErrLimitExceeded.Errorf("cannot start %q: %s", l.Argv[0], why)
-	}
-	if err != nil {
-		const failed = "cannot start %q in %q as %s: %v"
-		return 0, protocol.ErrStartFailed.Errorf(failed, l.Argv[0], l.cwd, l.User.Name, err)
-	}
 	a.processes[request.Key] = p
 	return p.pid, nil
+}
+
+func (a *Agent) startProgram(request guest.Start) (*process, error) {
+	l, err := a.plan(request)
+	if err != nil {
+		return nil, err
+	}
+	p, err := a.launch(request, l)
+	if err != nil {
+		return nil, l.explain(err)
+	}
+	return p, nil
+}
+
+// explain returns what a caller is told of a failure to start.
+func (l *launch) explain(err error) error {
+	if errors.Is(err, syscall.EAGAIN) {
+		const why = "the session has as many processes as limits.processes allows"
+		return protocol.ErrLimitExceeded.Errorf("cannot start %q: %s", l.Argv[0], why)
+	}
+	return protocol.ErrStartFailed.Errorf("cannot start %q in %q as %s: %v", l.Argv[0], l.cwd, l.User.Name, err)
+}
+
+// attach has the program start in a session of its own, on these streams.
+func (l *launch) attach(stdio stdio, terminal bool) {
+	l.Attributes = &syscall.ProcAttr{
+		Dir:   l.cwd,
+		Env:   flatten(l.env),
+		Files: []uintptr{stdio.child[0].Fd(), stdio.child[1].Fd(), stdio.child[2].Fd()},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: terminal},
+	}
 }
 
 // launch is a request with everything looked up.
@@ -84,12 +110,7 @@ func (a *Agent) launch(request guest.Start, l *launch) (*process, error) {
 		return nil, err
 	}
 	defer closeAll(stdio.child[:]...)
-	l.Attributes = &syscall.ProcAttr{
-		Dir:   l.cwd,
-		Env:   flatten(l.env),
-		Files: []uintptr{stdio.child[0].Fd(), stdio.child[1].Fd(), stdio.child[2].Fd()},
-		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: request.PTY != nil},
-	}
+	l.attach(stdio, request.PTY != nil)
 	keepState := func(bool) string { return "" }
 	removeSecrets, err := a.secrets.addForProcess(request.Key, request.Secrets, l.User)
 	if err == nil && l.shell != nil {

@@ -58,6 +58,8 @@ type Request struct {
 	Processes int `json:"processes,omitempty"`
 	// PreviewOrigin replaces that of the hello. Version 1 does not know it.
 	PreviewOrigin string `json:"preview_origin,omitempty"`
+	// EndContext kills the kernel of a [Cell]'s context, and forgets that.
+	EndContext Key `json:"end_context,omitempty"`
 	// Changes asks what has changed in the workspace since it was last asked.
 	Changes *struct{} `json:"changes,omitempty"`
 	// Export and Import carry changes to the root file system, and StepMounts surround one step of a build.
@@ -194,6 +196,7 @@ type Start struct {
 	Stdin   bool              `json:"stdin,omitempty"`
 	PTY     *protocol.Size    `json:"pty,omitempty"`
 	Watch   *protocol.Watch   `json:"watch,omitempty"`
+	Cell    *Cell             `json:"cell,omitempty"`
 	// PreferHome is as in a [protocol.ProcessRequest]. Version 3 is the first to know it.
 	PreferHome bool `json:"prefer_home,omitempty"`
 	// Shell names the state that Command starts from. OwnEnv lists the names in Env that override it.

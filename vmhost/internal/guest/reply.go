@@ -40,6 +40,7 @@ var refusals = []protocol.Code{
 	protocol.ErrFolderNotEmpty, protocol.ErrPermissionDenied, protocol.ErrPathNotAllowed, protocol.ErrDiskFull,
 	protocol.ErrInvalidArchive, protocol.ErrInvalidRange, protocol.ErrInvalidRequest, protocol.ErrConflict,
 	protocol.ErrPortClosed, protocol.ErrFileChanged, protocol.ErrNoMatch, protocol.ErrManyMatches,
+	protocol.ErrLanguageUnavailable,
 }
 
 // Reply reads the agent's reply.

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"encoding/hex"
 	"fmt"
+	"strings"
 
 	"github.com/berth-sh/berth/protocol"
 )
@@ -25,7 +26,7 @@ var packages = []string{
 
 // downloads are installed by setup.sh. Debian has no uv, and its npm is
 // old and comes as 340 packages, which would take much of the build's time.
-var downloads = []download{
+var downloads = append([]download{
 	{
 		InstalledPackage: protocol.InstalledPackage{Manager: "npm", Name: "npm", Version: "11.21.3"},
 		file:             "npm-11.21.3.tgz",
@@ -36,6 +37,23 @@ var downloads = []download{
 		file:             "uv-0.14.0-py3-none-manylinux2014_x86_64.manylinux_2_17_x86_64.whl",
 		sha256:           "db600d1278ae358b79cad74f956e1e147a9d234303dbf67c2749bb9f0446bb66",
 	},
+}, wheels(jupyterWheels)...)
+
+// jupyterWheels are ipykernel and what it needs to run cells, as sha256sum lists them. Debian's packages would
+// bring a debugger and a completer too, which are twice the size of all these.
+//
+//go:embed jupyter.sha256
+var jupyterWheels string
+
+func wheels(list string) (all []download) {
+	for line := range strings.Lines(list) {
+		sum, file, _ := strings.Cut(strings.TrimSpace(line), "  ")
+		parts := strings.Split(file, "-")
+		name := strings.ReplaceAll(parts[0], "_", "-")
+		installed := protocol.InstalledPackage{Manager: "pip", Name: name, Version: parts[1]}
+		all = append(all, download{InstalledPackage: installed, file: file, sha256: sum})
+	}
+	return all
 }
 
 // dpkgOptions leave out documentation and translations, and keep licences.

@@ -91,6 +91,18 @@ grep -q 'process\.config\.variables\.use_prefix_to_find_headers' $configure
 sed -i 's/process\.config\.variables\.use_prefix_to_find_headers/process.config.variables.node_prefix/' $configure
 rm /tmp/uv-*.whl /tmp/npm-*.tgz
 
+# The Jupyter kernel for Python cells. Only cells look in its folder, and last,
+# so it neither shows in pip's list nor stands in the way of a user's versions.
+jupyter=/usr/local/lib/berth/jupyter
+mkdir -p $jupyter
+for wheel in /tmp/*.whl; do
+	unzip -q "$wheel" -d $jupyter
+	rm "$wheel"
+done
+chmod -R u=rwX,go=rX $jupyter
+python3 -m compileall -q -j 0 -x '/(lexers|prompt_toolkit|wcwidth)/' $jupyter
+PYTHONPATH=$jupyter python3 -c 'import ipykernel.kernelapp, jupyter_client.blocking, pygments.lexers.python'
+
 # pip and npm install for the user, under ~/.local, whose bin is on the PATH.
 cat >/etc/pip.conf <<'END'
 [global]

@@ -1,0 +1,140 @@
+//go:build linux
+
+package agent
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/agent/kernels"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
+)
+
+// codeContext is where cells run, one at a time. While one does, all but kernel and last are that cell's.
+type codeContext struct {
+	kernel *kernel // nil for bash
+	shells shells  // of bash: one
+	last   *cell
+	env    map[string]string // the session's variables, as the last cell had them
+	count  int
+	lost   bool // it has lost its variables, and no cell has said so
+}
+
+// prepareCell starts the program that is to run the cell, unless that runs already. It needs the agent's lock.
+func (a *Agent) prepareCell(request guest.Start, c *cell) (cellRun, error) {
+	key := request.Cell.Context
+	if old := a.contexts[key]; old != nil && old.busy() { // the host has given up on that cell
+		a.endContext(key)
+	}
+	in := a.contexts[key]
+	if in == nil {
+		in = &codeContext{lost: request.Cell.Used}
+	}
+	prepare := a.prepareKernelCell
+	if request.Cell.Language == protocol.Bash {
+		prepare = a.prepareShellCell
+	}
+	ready, err := prepare(request, in)
+	if errors.Is(err, protocol.ErrProgramNotFound) {
+		needs := "bash"
+		if program, found := kernels.Programs[request.Cell.Language]; found {
+			needs = program.Needs
+		}
+		const missing = "%s; for %s cells, install %s"
+		err = protocol.ErrLanguageUnavailable.Errorf(missing, protocol.AsProblem(err).Detail, request.Cell.Language, needs)
+	}
+	if err != nil {
+		return ready, err
+	}
+	in.last = c
+	if request.Cell.Spare {
+		a.spare = in
+	} else {
+		a.contexts[key] = in
+	}
+	return ready, nil
+}
+
+func (in *codeContext) busy() bool {
+	select {
+	case <-in.last.ended:
+		return false
+	default:
+		return true
+	}
+}
+
+// endContext needs the agent's lock.
+func (a *Agent) endContext(key guest.Key) {
+	if in := a.contexts[key]; in != nil {
+		in.last.Tree.Kill()
+		delete(a.contexts, key)
+	}
+}
+
+// endSpare needs the agent's lock.
+func (a *Agent) endSpare() {
+	if a.spare != nil {
+		a.spare.last.Tree.Kill()
+		a.spare = nil
+	}
+}
+
+// startupVariables start the names of those that Python and its libraries read only once.
+var startupVariables = []string{
+	"PATH", "HOME", "TZ", "TMPDIR", "LANG", "LC_", "LD_", "PYTHON", "VIRTUAL_ENV", "MPL", "MATPLOTLIB", "XDG_",
+	"OMP_", "OPENBLAS_", "MKL_", "NPY_", "NUMPY_", "PANDAS_",
+}
+
+// takeSpare returns the kernel that the base has warmed, if it is as good as a new one. It needs the agent's lock.
+func (a *Agent) takeSpare(l *launch) *codeContext {
+	spare := a.spare
+	if spare == nil || spare.busy() || spare.kernel.dead() || spare.kernel.user != l.User.UID {
+		return nil
+	}
+	for name := range changes(spare.env, l.env) {
+		if slices.ContainsFunc(startupVariables, func(start string) bool { return strings.HasPrefix(name, start) }) {
+			a.endSpare()
+			return nil
+		}
+	}
+	mayEnter := func() error {
+		_, err := os.Stat(l.cwd + "/.")
+		return err
+	}
+	if a.system.As(l.User, mayEnter) != nil {
+		return nil
+	}
+	a.spare = nil
+	return spare
+}
+
+// changes returns what makes one set of variables into another. Nil removes one.
+func changes(from, to map[string]string) map[string]*string {
+	changed := map[string]*string{}
+	for name := range from {
+		if _, stays := to[name]; !stays {
+			changed[name] = nil
+		}
+	}
+	for name, value := range to {
+		if old, had := from[name]; !had || old != value {
+			changed[name] = &value
+		}
+	}
+	return changed
+}
+
+// begin reports that a cell's code is about to run, and returns its number. One that is empty has none.
+func (in *codeContext) begin(request guest.Start, c *cell) int {
+	if request.Command == "" || request.Cell.Spare {
+		return 0
+	}
+	in.count++
+	c.reporter.report(guest.CellReport{Begun: &guest.CellBegun{Count: in.count, Restarted: in.lost}})
+	in.lost = false
+	return in.count
+}

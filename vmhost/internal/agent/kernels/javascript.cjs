@@ -1,0 +1,301 @@
+// Runs cells of JavaScript or TypeScript in Node's own global scope.
+// kernels.go describes what passes between this program and the agent.
+"use strict";
+
+// A cell may declare any global name as its own, so nothing here relies on one of Node's.
+const { Buffer } = require("node:buffer");
+const fs = require("node:fs");
+const modules = require("node:module");
+const net = require("node:net");
+const path = require("node:path");
+const process = require("node:process");
+const readline = require("node:readline");
+const timers = require("node:timers/promises");
+const url = require("node:url");
+const util = require("node:util");
+const vm = require("node:vm");
+
+/**
+ * @typedef {{code: string, count: number, env: Variables, own_env?: Variables}} Request
+ * @typedef {Record<string, string | null | undefined>} Variables
+ * @typedef {{start: number, end: number, text: string}} Edit
+ * @typedef {import("acorn").Statement | import("acorn").ModuleDeclaration} Statement
+ */
+
+const [SOURCE_FD, REQUESTS_FD, MESSAGES_FD] = [3, 4, 5];
+const MAX_JSON_CHARACTERS = 1 << 20;
+const MAX_ERROR_CHARACTERS = 16_000;
+const GLOBAL_PACKAGES = ["/usr/local/lib/node_modules", path.join(process.env.HOME ?? "/", ".local/lib/node_modules")];
+
+/** @type {typeof import("acorn")} The parser that Node has for its own prompt. */
+const acorn = require("internal/deps/acorn/acorn/dist/acorn");
+/** @type {{full(root: import("acorn").Node, visit: (node: import("acorn").AnyNode) => void): void}} */
+const walk = require("internal/deps/acorn/acorn-walk/dist/walk");
+
+/** @param {string} kind @param {unknown} value */
+function send(kind, value) {
+  const json = JSON.stringify(value);
+  fs.writeFileSync(MESSAGES_FD, `${kind} ${Buffer.byteLength(json)}\n${json}`);
+}
+
+/** Finds a package as a file in the current folder would, or else among the global ones. @param {string} name */
+function resolve(name) {
+  return require.resolve(name, { paths: [process.cwd(), ...GLOBAL_PACKAGES.map((folder) => path.dirname(folder))] });
+}
+
+/** @param {string} name */
+function requireHere(name) {
+  return require(resolve(name));
+}
+
+/** @param {string} name @param {ImportCallOptions} [options] */
+async function importHere(name, options) {
+  if (/^\.{0,2}\//.test(name)) return import(url.pathToFileURL(name).href, options);
+  try {
+    return await import(name, options);
+  } catch (error) {
+    if (Object(error).code !== "ERR_MODULE_NOT_FOUND") throw error;
+    return import(url.pathToFileURL(resolve(name)).href, options);
+  }
+}
+
+/** Returns an export that has to exist. @param {Record<string, unknown>} module @param {string} name */
+function pick(module, name) {
+  const exports = name in module ? module : Object(module.default);
+  if (!(name in exports)) throw new SyntaxError(`The module has no export named '${name}'`);
+  return exports[name];
+}
+
+/** @returns {((code: string) => string) | undefined} */
+function findTypeStripper() {
+  try {
+    const { transform } = requireHere("sucrase");
+    return (code) => transform(code, { transforms: ["typescript"], disableESTransforms: true, keepUnusedImports: true }).code;
+  } catch {
+    return Object(modules).stripTypeScriptTypes;
+  }
+}
+
+/** @param {import("acorn").Pattern | null} pattern @returns {string[]} */
+function namesIn(pattern) {
+  switch (pattern?.type) {
+    case "Identifier":
+      return [pattern.name];
+    case "ObjectPattern":
+      return pattern.properties.flatMap((part) => namesIn(part.type === "Property" ? part.value : part));
+    case "ArrayPattern":
+      return pattern.elements.flatMap(namesIn);
+    case "RestElement":
+      return namesIn(pattern.argument);
+    case "AssignmentPattern":
+      return namesIn(pattern.left);
+    default:
+      return [];
+  }
+}
+
+/** Turns a cell into the body of an async function, in which what it declares at its top level is global. */
+class Rewrite {
+  /** @type {string[]} */ names = [];
+  /** @type {Edit[]} */ edits = [];
+  prologue = "";
+
+  /** @param {string} code */
+  constructor(code) {
+    this.code = code;
+    const program = acorn.parse(code, {
+      ecmaVersion: "latest",
+      allowAwaitOutsideFunction: true,
+      allowImportExportEverywhere: true,
+      allowHashBang: false,
+    });
+    walk.full(program, (node) => {
+      if (node.type === "ImportExpression") this.replace(node.start, node.start + "import".length, "$berth.import");
+    });
+    for (const statement of program.body) this.declare(statement);
+    const last = program.body.findLast((statement) => statement.type !== "EmptyStatement");
+    if (last?.type === "ExpressionStatement") {
+      // In an array, a promise is a value like any other.
+      const end = code[last.end - 1] === ";" ? last.end - 1 : last.end;
+      this.edits.unshift({ start: last.start, end: last.start, text: ";return [(" });
+      this.replace(end, end, ")]");
+    }
+  }
+
+  /** Keeps the lines' numbers. @param {number} start @param {number} end @param {string} text */
+  replace(start, end, text) {
+    this.edits.push({ start, end, text: text + this.code.slice(start, end).replace(/[^\n]/g, "") });
+  }
+
+  /** @param {Statement} node */
+  declare(node) {
+    switch (node.type) {
+      case "VariableDeclaration":
+        return this.declareVariables(node);
+      case "FunctionDeclaration":
+        // Under another name it is still hoisted, and its callers find whichever cell has declared it last.
+        this.names.push(node.id.name);
+        this.replace(node.id.start, node.id.start, "$berth_");
+        this.prologue += `${node.id.name} = $berth.name($berth_${node.id.name}, "${node.id.name}");`;
+        return;
+      case "ClassDeclaration":
+        this.names.push(node.id.name);
+        this.replace(node.start, node.start, `;${node.id.name} = `);
+        return this.replace(node.end, node.end, ";");
+      case "ImportDeclaration":
+        return this.declareImports(node);
+      case "ExportNamedDeclaration":
+        this.replace(node.start, node.declaration?.start ?? node.end, ";");
+        if (node.declaration) this.declare(node.declaration);
+    }
+  }
+
+  /** @param {import("acorn").VariableDeclaration} node */
+  declareVariables(node) {
+    this.replace(node.start, node.start + node.kind.length, ";void (");
+    for (const { id, init, end } of node.declarations) {
+      this.names.push(...namesIn(id));
+      if (!init && node.kind !== "var") this.replace(end, end, " = undefined");
+    }
+    const end = this.code[node.end - 1] === ";" ? node.end - 1 : node.end;
+    this.replace(end, end, ");");
+  }
+
+  /** @param {import("acorn").ImportDeclaration} node */
+  declareImports(node) {
+    const isJSON = String(node.source.value).endsWith(".json");
+    const options = isJSON ? `, { with: { type: "json" } }` : "";
+    let text = `;{ const $module = await $berth.import(${node.source.raw}${options});`;
+    for (const specifier of node.specifiers) {
+      let value = specifier.type === "ImportDefaultSpecifier" ? "$module.default" : "$module";
+      if (specifier.type === "ImportSpecifier") {
+        const { imported } = specifier;
+        value = `$berth.pick($module, ${imported.type === "Identifier" ? `"${imported.name}"` : imported.raw})`;
+      }
+      this.names.push(specifier.local.name);
+      text += `${specifier.local.name} = ${value};`;
+    }
+    this.replace(node.start, node.end, `${text} }`);
+  }
+
+  script() {
+    let body = "";
+    let at = 0;
+    // Where one statement ends and the next starts, the end comes first.
+    const closes = (/** @type {Edit} */ edit) => Number(/^[) ]|^;$/.test(edit.text) && edit.start === edit.end);
+    for (const { start, end, text } of this.edits.sort((a, b) => a.start - b.start || closes(b) - closes(a))) {
+      body += this.code.slice(at, start) + text;
+      at = end;
+    }
+    return `(async () => {${this.prologue}\n${body}${this.code.slice(at)}\n})()`;
+  }
+}
+
+/** Makes a plain global variable of a name, also of one that Node offers through a getter. @param {string} name */
+function declareGlobal(name) {
+  const old = Object.getOwnPropertyDescriptor(globalThis, name);
+  if (old && (old.writable || !old.configurable)) return;
+  Object.defineProperty(globalThis, name, { value: old?.get?.call(globalThis), writable: true, configurable: true });
+}
+
+/** @param {unknown} value */
+function resultOf(value) {
+  /** @type {Record<string, unknown>} */
+  const result = { "text/plain": util.inspect(value, { depth: 4, maxStringLength: null }), main: true };
+  if (Array.isArray(value) || Object(value).constructor === Object) {
+    try {
+      const json = JSON.stringify(value);
+      if (json.length <= MAX_JSON_CHARACTERS) result["application/json"] = JSON.parse(json);
+    } catch {
+      // It has a cycle or a BigInt, and is shown as text alone.
+    }
+  }
+  return result;
+}
+
+/** Leaves out whole lines, since a cut inside a secret would keep that from being masked. @param {unknown} value */
+function shorten(value) {
+  const text = String(value);
+  if (text.length <= MAX_ERROR_CHARACTERS) return text;
+  const head = text.slice(0, Math.max(0, text.lastIndexOf("\n", MAX_ERROR_CHARACTERS)));
+  return `${head}\n[... ${text.length - head.length} characters omitted ...]`;
+}
+
+/** @param {unknown} thrown */
+function errorOf(thrown) {
+  if (!util.types.isNativeError(thrown) && !(thrown instanceof Error)) {
+    return { name: "Error", value: shorten(typeof thrown === "string" ? thrown : util.inspect(thrown)), traceback: "" };
+  }
+  const isOurs = (/** @type {string} */ line) => /^\s+at .*(\[eval\]|node:internal|node:vm|acorn)/.test(line);
+  const stack = String(thrown.stack).split("\n");
+  const traceback = stack.filter((line) => !isOurs(line)).join("\n");
+  return { name: shorten(thrown.name), value: shorten(thrown.message), traceback: shorten(traceback) };
+}
+
+/** Returns what they were before. @param {Variables} values */
+function setVariables(values) {
+  /** @type {Variables} */
+  const before = {};
+  for (const [name, value] of Object.entries(values)) {
+    before[name] = process.env[name];
+    if (typeof value === "string") process.env[name] = value;
+    else delete process.env[name];
+  }
+  return before;
+}
+
+/** Fails the cell that waits, if one does. @type {(error: Error) => void} */
+let abandon = () => {};
+
+/** @param {string} code @param {number} count @returns {Promise<unknown[] | undefined>} */
+function evaluate(code, count) {
+  const rewrite = new Rewrite(code);
+  const script = new vm.Script(rewrite.script(), { filename: `cell-${count}`, lineOffset: -1 });
+  rewrite.names.forEach(declareGlobal);
+  return new Promise((resolve, reject) => {
+    abandon = reject;
+    script.runInThisContext({ breakOnSigint: true, displayErrors: false }).then(resolve, reject);
+  });
+}
+
+/** @param {Request} request @param {(code: string) => string} toJavaScript */
+async function run(request, toJavaScript) {
+  setVariables(request.env);
+  const before = setVariables(request.own_env ?? {});
+  let error = null;
+  try {
+    const [value] = (await evaluate(toJavaScript(request.code), request.count)) ?? [];
+    if (value !== undefined) send("result", resultOf(value));
+  } catch (thrown) {
+    error = errorOf(thrown);
+  }
+  await timers.setImmediate(); // for what its promises still print
+  setVariables(before);
+  send("end", error);
+}
+
+async function main() {
+  fs.closeSync(SOURCE_FD);
+  const toJavaScript = process.argv.at(-1)?.endsWith("typescript") ? findTypeStripper() : String;
+  if (!toJavaScript) {
+    send("unavailable", "TypeScript cells need sucrase; install it with `npm install --global sucrase`");
+    return;
+  }
+  process.execArgv = []; // or a forked child would be a kernel too
+  for (const stream of [process.stdout, process.stderr]) Object(stream)._handle?.setBlocking(true);
+  const name = (/** @type {object} */ declared, /** @type {string} */ value) =>
+    Object.defineProperty(declared, "name", { value });
+  Object.defineProperty(globalThis, "$berth", { value: { import: importHere, pick, name } });
+  Object.assign(globalThis, { require: Object.assign(requireHere, { resolve, cache: require.cache }) });
+  process.on("SIGINT", () => abandon(new Error("The cell was interrupted")));
+  process.on("uncaughtException", (thrown) => {
+    const { value, traceback } = errorOf(thrown);
+    process.stderr.write(`Uncaught ${traceback || value}\n`);
+  });
+  send("ready", null);
+  for await (const line of readline.createInterface(new net.Socket({ fd: REQUESTS_FD, writable: false }))) {
+    await run(JSON.parse(line), toJavaScript);
+  }
+}
+
+void main();
