@@ -38,13 +38,15 @@ type CodeRequest struct {
 	Language Language `json:"language,omitempty"`
 	// Context is made on first use. It is by default the one that is named after the language.
 	Context string `json:"context,omitempty"`
-	// Timeout counts time awake, also while the cell waits for earlier ones. Zero is never; nil asks for the default.
+	// Timeout counts time awake, from when it is the cell's turn. Zero is never; nil asks for the default.
 	Timeout *Duration `json:"timeout,omitempty"`
 	// Env is for this cell alone.
 	Env map[string]string `json:"env,omitempty"`
 	// Cwd and User are for a context that this cell creates. One that exists keeps its own.
 	Cwd  string `json:"cwd,omitempty"`
 	User string `json:"user,omitempty"`
+	// PreferHome is too, and is as in a [ProcessRequest].
+	PreferHome bool `json:"prefer_home,omitempty"`
 }
 
 // Validate returns a problem that names the first thing wrong with r.
@@ -188,6 +190,8 @@ type ContextRequest struct {
 	// Cwd is where each of its kernels starts, and User whom they run as. The defaults are those of a command.
 	Cwd  string `json:"cwd,omitempty"`
 	User string `json:"user,omitempty"`
+	// PreferHome is as in a [ProcessRequest].
+	PreferHome bool `json:"prefer_home,omitempty"`
 }
 
 // Validate returns a problem that names the first thing wrong with r.

@@ -94,6 +94,9 @@ func NewRequestID() string { return "r_" + strings.ToLower(rand.Text()[:16]) }
 // ProcessID returns the id of a process that a request started without naming it.
 func ProcessID(requestID string) string { return "p_" + strings.TrimPrefix(requestID, "r_") }
 
+// CellID is [ProcessID] for a cell or a context.
+func CellID(requestID string) string { return "c_" + strings.TrimPrefix(requestID, "r_") }
+
 // Grant is a host's answer to a request for a token: the gateway signs it.
 type Grant struct {
 	Mint int `json:"mint"`

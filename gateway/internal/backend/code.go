@@ -101,7 +101,7 @@ func readCellEvents(body io.ReadCloser, each func(protocol.CellEvent) error) (en
 	for {
 		var event protocol.CellEvent
 		if err := decoder.Decode(&event); err != nil {
-			return ended || errors.Is(err, io.EOF), nil
+			return ended || errors.Is(err, io.EOF), nil // a caller may have had the last already
 		}
 		if err := each(event); err != nil {
 			return false, err

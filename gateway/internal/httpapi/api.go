@@ -30,6 +30,8 @@ func Register(r *frontend.Router, heartbeat time.Duration) {
 			r.Handle(op, drainHost)
 		case op == protocol.OpStartProcess, op == protocol.OpGetProcess:
 			r.Handle(op, route{op, r.Backend, heartbeat}.forwardOrWait)
+		case op == protocol.OpRunCode, op == protocol.OpGetCell:
+			r.Handle(op, route{op, r.Backend, heartbeat}.answerCell)
 		case op.Body == protocol.BodyUpload:
 			r.Handle(op, route{op, r.Backend, heartbeat}.upload)
 		case !op.GatewayOnly:

@@ -40,8 +40,8 @@ type kernel struct {
 	started  chan struct{} // closed once it is ready, or never will be
 	exited   chan struct{}
 
-	refusal string      // why it never will; set before started is closed
-	exit    *guest.Exit // set before exited is closed
+	failure *guest.CellReport // why it never will; set before started is closed
+	exit    *guest.Exit       // set before exited is closed
 
 	// Owned by the cell that runs, once it has started.
 	messages *bufio.Reader
@@ -67,9 +67,9 @@ func (a *Agent) prepareKernelCell(request guest.Start, in *codeContext) (cellRun
 		case <-c.stopped.Done():
 			return guest.CellFailed
 		}
-		if k.refusal != "" {
-			c.reporter.report(guest.CellReport{Unavailable: k.refusal})
-			return guest.CellFailed
+		if k.failure != nil {
+			c.reporter.report(*k.failure)
+			return guest.CellKernelDied
 		}
 		next := kernels.Request{Code: request.Command, Env: changes(in.env, env), OwnEnv: request.Cell.Env}
 		in.env = env
@@ -164,13 +164,14 @@ func (k *kernel) awaitReady() {
 		k.streams.drain(nil)
 		return
 	}
+	k.failure = &guest.CellReport{}
 	if kind == "unavailable" {
-		_ = decodeMessage(body, &k.refusal) // or it is said below
+		_ = decodeMessage(body, &k.failure.Unavailable) // or it is said below
 	}
 	how := k.end()
 	k.streams.drain(nil)
-	if k.refusal == "" {
-		k.refusal = fmt.Sprintf("the kernel %s as it started; its output ended: %q", how, printed.lastLines())
+	if k.failure.Unavailable == "" {
+		k.failure.KernelEnded = fmt.Sprintf("%s as it started, after printing %q", how, printed.lastLines())
 	}
 }
 

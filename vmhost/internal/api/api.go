@@ -121,6 +121,15 @@ var handlers = map[*protocol.Operation]handler{
 	protocol.OpResizeTerminal: withBody(resize),
 	protocol.OpWriteInput:     stdin,
 
+	protocol.OpRunCode:          withBody(runCode),
+	protocol.OpGetCell:          followCell,
+	protocol.OpInterruptCell:    interruptCell,
+	protocol.OpListContexts:     listContexts,
+	protocol.OpCreateContext:    withBody(createContext),
+	protocol.OpRestartContext:   restartContext,
+	protocol.OpInterruptContext: interruptContext,
+	protocol.OpDeleteContext:    deleteContext,
+
 	protocol.OpDownloadFile:    onFile(guest.OpRead, download),
 	protocol.OpUploadFile:      onFile(guest.OpWrite, upload),
 	protocol.OpRemoveFile:      onFile(guest.OpRemove, operate),

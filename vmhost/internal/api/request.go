@@ -50,12 +50,16 @@ func (r *request) dispatch() (err error) {
 	if err := r.principal.CheckScope(r.scopeNeeded()); err != nil {
 		return err
 	}
-	if id := r.PathValue("pid"); id != "" {
+	find, id := r.findProcess, r.PathValue("pid")
+	if cell := r.PathValue("cell"); cell != "" {
+		find, id = r.session.Processes.FindCell, cell
+	}
+	if id != "" {
 		generation, err := r.number("generation", 0)
 		if err != nil {
 			return err
 		}
-		r.process, err = r.findProcess(r.Context(), id, int(generation))
+		r.process, err = find(r.Context(), id, int(generation))
 		if err != nil {
 			return err
 		}

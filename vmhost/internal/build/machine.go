@@ -101,8 +101,8 @@ func (b *Build) openSession(ctx context.Context, from *source) (*session.Session
 func (b *Build) originOf(ctx context.Context, from *source) (_ stored.Origin, release func(), err error) {
 	shape := policy.Shape(b.limits)
 	sameKernel := !b.bringsKernel() && (from == b.base || !from.info.NeedsMicroVM())
-	if v := from.version; v != nil && v.RootMatchesFiles(b.runtime.RootFormat()) &&
-		from.info.Start.Command == "" && sameKernel {
+	runsNothing := from.info.Start.Command == "" && from.info.Defaults.Env[guest.WarmUpVariable] == ""
+	if v := from.version; v != nil && v.RootMatchesFiles(b.runtime.RootFormat()) && runsNothing && sameKernel {
 		origin, err := b.library.OriginOf(ctx, b.runtime, *v, shape)
 		return origin, func() {}, err
 	}

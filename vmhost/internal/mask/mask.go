@@ -3,9 +3,14 @@ package mask
 
 import (
 	"bytes"
+	"encoding/json"
+	"fmt"
+	"html"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/berth-sh/berth/protocol"
 )
@@ -102,6 +107,8 @@ type Set struct {
 	whole [][]byte
 	// text has every value, also as Berth's own words may repeat it: quoted, or in lower case as a host name.
 	text [][]byte
+	// escaped has the values that the guest was given, also as a cell shows them: as JSON, HTML or a literal.
+	escaped [][]byte
 }
 
 // NewSet masks the values that a guest was given, and those that were withheld from it.
@@ -110,8 +117,51 @@ func NewSet(given, withheld []string) Set {
 		output: spell(given, onTerminal),
 		whole:  spell(withheld, onTerminal),
 		text:   spell(slices.Concat(given, withheld), onTerminal, quoted, strings.ToLower),
+
+		escaped: spell(given, onTerminal, quoted, asJSON, asASCIIJSON, singleQuoted, inHTML.Replace, html.EscapeString),
 	}
 }
+
+// ForCells returns the set for what a cell prints and shows.
+func (s Set) ForCells() Set {
+	return Set{output: s.escaped, whole: s.whole, text: slices.Concat(s.escaped, s.whole)}
+}
+
+// Longest returns the most bytes that a value in output has.
+func (s Set) Longest() (most int) {
+	for _, value := range s.output {
+		most = max(most, len(value))
+	}
+	return most
+}
+
+func asJSON(value string) string {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // any string can be
+	return text.String()[1 : text.Len()-len("\"\n")]
+}
+
+// asASCIIJSON is how Python writes JSON.
+func asASCIIJSON(value string) string {
+	var text []byte
+	for _, unit := range utf16.Encode([]rune(asJSON(value))) {
+		if unit < utf8.RuneSelf {
+			text = append(text, byte(unit))
+		} else {
+			text = fmt.Appendf(text, `\u%04x`, unit)
+		}
+	}
+	return string(text)
+}
+
+var toSingleQuotes = strings.NewReplacer(`\\`, `\\`, `\"`, `"`, `'`, `\'`)
+
+func singleQuoted(value string) string { return toSingleQuotes.Replace(quoted(value)) }
+
+// inHTML is how pandas writes a value in a table.
+var inHTML = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "\n", `\n`, "\t", `\t`, "\r", `\r`)
 
 func onTerminal(value string) string { return strings.ReplaceAll(value, "\n", "\r\n") }
 

@@ -22,7 +22,7 @@ var errKillIgnored = errors.New("the agent did not report the kill")
 
 // follow carries the process's traffic over one connection, until either ends.
 func (p *Process) follow(c *guestconn.Conn) {
-	for p.awaitRun(c) {
+	for p.awaitTurn(c) && p.awaitRun(c) {
 		started, again := p.ensureStarted(c)
 		if started {
 			again = p.followRun(c)

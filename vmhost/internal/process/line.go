@@ -44,7 +44,7 @@ func (t *Table) mustWait(isNext bool) bool {
 	return t.list.full() || !isNext && t.line.Len() > 0
 }
 
-func (l *List) full() bool { return len(l.live()) >= MaxRunning }
+func (l *List) full() bool { return len(withoutCells(l.live())) >= MaxRunning }
 
 // addInTurn follows [errMustWait]. It keeps the session awake as a wait for a result does, and so holds up no pause.
 func (t *Table) addInTurn(

@@ -146,6 +146,10 @@ func (p *Process) endSpan() {
 
 func (p *Process) recordEnd() {
 	p.endSpan()
+	if p.isCell() {
+		p.recordCellEnd()
+		return
+	}
 	r := p.record
 	p.table.Audit.RecordOwn(protocol.AuditEvent{
 		Kind: protocol.AuditEnded, Process: r.ID, Status: r.Status, ExitCode: r.ExitCode, Detail: r.Signal,

@@ -16,7 +16,7 @@ func (p *Process) keepHead(index int, offset int64, data []byte) {
 	if offset < headBytes && !p.terminal && !p.private {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if int64(len(p.Heads[index])) == offset { // a service that was lost has let go of its own
+		if int64(len(p.Heads[index])) == offset && !p.isCell() { // a service that was lost has let go of its own
 			p.Heads[index] = append(p.Heads[index], data[:min(int64(len(data)), headBytes-offset)]...)
 		}
 	}

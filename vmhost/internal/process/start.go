@@ -225,6 +225,10 @@ func abbreviate(command string, argv []string) (string, []string) {
 func (p *Process) started(pid int, refusal error) {
 	t := p.table
 	p.mu.Change(func() {
+		if p.isCell() {
+			p.cellStarted(refusal)
+			return
+		}
 		p.Start = nil
 		p.refusal = refusal
 		if refusal == nil {

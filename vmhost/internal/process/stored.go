@@ -17,6 +17,7 @@ type storedList struct {
 	LastKey   guest.Key       `json:"last_key"`
 	Processes []storedProcess `json:"processes"`
 	Shells    []string        `json:"shells,omitempty"`
+	Contexts  []codeContext   `json:"contexts,omitempty"`
 }
 
 type storedProcess struct {
@@ -41,6 +42,7 @@ type progress struct {
 	Ran     time.Duration   `json:"ran,omitempty"`
 	Ending  protocol.Status `json:"ending,omitempty"` // why it is being killed
 	Pipe    pipe            `json:"pipe,omitzero"`
+	Cell    cell            `json:"cell,omitzero"`
 
 	// Service, until it has ended for good, is what each of its runs starts from. It has no secrets.
 	Service *protocol.ProcessRequest `json:"service,omitempty"`
@@ -67,6 +69,9 @@ type Capture struct {
 func (t *Table) Capture() *Capture {
 	t.Lock.Lock()
 	c := &Capture{list: storedList{LastKey: t.list.lastKey, Shells: slices.Clone(t.list.shells)}}
+	for _, in := range t.list.contexts {
+		c.list.Contexts = append(c.list.Contexts, *in)
+	}
 	processes := slices.Clone(t.list.processes)
 	t.Lock.Unlock()
 	for _, p := range processes {
@@ -113,6 +118,9 @@ func (t *Table) Read(manifest *snapshot.Manifest, limits protocol.Limits) (*List
 		return nil, err
 	}
 	list := &List{lastKey: stored.LastKey, shells: stored.Shells}
+	for _, in := range stored.Contexts {
+		list.contexts = append(list.contexts, &in)
+	}
 	for _, entry := range stored.Processes {
 		if stored.Shells == nil && entry.Start == nil { // the first release stored none
 			list.noteShell(entry.Record.Shell)
@@ -140,6 +148,11 @@ func (t *Table) Reopen(ctx context.Context, list *List, limits protocol.Limits) 
 	if t.list != nil && t.list != list {
 		list.lastKey = max(list.lastKey, t.list.lastKey)
 		list.shells = slices.Clone(t.list.shells)
+		for _, later := range t.list.contexts {
+			if list.contextNamed(later.Name) == nil {
+				list.contexts = append(list.contexts, later)
+			}
+		}
 		for _, later := range t.list.processes {
 			if list.find(later.record.ID) == nil {
 				list.processes = append(list.processes, later.asLost())

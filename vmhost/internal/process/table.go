@@ -77,7 +77,7 @@ type Table struct {
 func (t *Table) Find(ctx context.Context, id string, generation int) (found *Process, err error) {
 	err = t.withList(ctx, generation, func() error {
 		found = t.list.find(id)
-		if found == nil {
+		if found == nil || found.isCell() {
 			return protocol.ErrProcessNotFound.Errorf("the session has no process %.80q", id)
 		}
 		return nil
@@ -88,9 +88,9 @@ func (t *Table) Find(ctx context.Context, id string, generation int) (found *Pro
 // Records returns every process as the API shows it, oldest first.
 func (t *Table) Records(ctx context.Context) (records []protocol.Process, err error) {
 	err = t.withList(ctx, 0, func() error {
-		records = make([]protocol.Process, len(t.list.processes))
-		for i, p := range t.list.processes {
-			records[i] = p.view()
+		records = []protocol.Process{}
+		for _, p := range withoutCells(t.list.processes) {
+			records = append(records, p.view())
 		}
 		return nil
 	})
@@ -130,12 +130,13 @@ type Running struct {
 	Key                  guest.Key
 	ID                   string
 	Terminal, Background bool
+	Cell                 bool
 }
 
 // Running returns the processes that run.
 func (t *Table) Running() (running []Running) {
 	for _, p := range t.list.running() {
-		running = append(running, Running{p.key, p.record.ID, p.terminal, p.letsSleep()})
+		running = append(running, Running{p.key, p.cellID(), p.terminal, p.letsSleep(), p.isCell()})
 	}
 	return running
 }
@@ -219,7 +220,8 @@ type List struct {
 	processes []*Process
 	lastKey   guest.Key
 	// shells has the named shells that have had a command, on this machine or an earlier one, the latest last.
-	shells []string
+	shells   []string
+	contexts []*codeContext // oldest first
 }
 
 func (l *List) find(id string) *Process {
@@ -266,25 +268,34 @@ func (l *List) live() []*Process {
 // share their allowance evenly, and the processes that ended first go first.
 func (l *List) bound(retain int64) {
 	l.processes = slices.DeleteFunc(l.processes, (*Process).spent)
-	live := l.live()
+	l.boundCells()
+	live := withoutCells(l.live())
 	for _, p := range live {
 		for _, log := range p.logs {
 			log.Retain(min(retain, runningOutput/int64(len(p.logs)*len(live))))
 		}
 	}
-	ended := slices.DeleteFunc(slices.Clone(l.processes), func(p *Process) bool { return !p.over() })
+	ended := slices.DeleteFunc(withoutCells(l.processes), func(p *Process) bool { return !p.over() })
+	l.boundEnded(ended, maxEnded, endedOutput)
+}
+
+func withoutCells(all []*Process) []*Process {
+	return slices.DeleteFunc(slices.Clone(all), (*Process).isCell)
+}
+
+func (l *List) boundEnded(ended []*Process, most int, mostOutput int64) {
 	slices.SortStableFunc(ended, func(a, b *Process) int { return b.record.EndedAt.Compare(a.record.EndedAt) })
 	var weight int64
 	for i, p := range ended {
 		for _, log := range p.logs {
 			own := log.Weight()
 			weight += own
-			if i > 0 && own > 0 && weight > endedOutput {
+			if i > 0 && own > 0 && weight > mostOutput {
 				log.Discard()
 				p.Heads = [2][]byte{}
 			}
 		}
-		if i >= maxEnded {
+		if i >= most {
 			l.remove(p)
 		}
 	}

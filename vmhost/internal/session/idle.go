@@ -75,7 +75,9 @@ func (r idleRule) holds(now time.Time) (holds []protocol.Hold) {
 		add("request", "", time.Time{})
 	}
 	for _, p := range r.processes {
-		if !p.Background && !p.Terminal {
+		if p.Cell {
+			add("cell", p.ID, time.Time{})
+		} else if !p.Background && !p.Terminal {
 			add("command", p.ID, time.Time{})
 		}
 	}

@@ -21,6 +21,7 @@ import (
 // The keys of a base's own processes are out of the way of sessions'.
 const (
 	firstWarmKey  guest.Key = 1 << 62
+	warmKernelKey           = guest.TemplateStartKey - 1
 	firstReadyKey           = guest.TemplateStartKey + 1
 )
 
@@ -39,6 +40,9 @@ func (b *Base) Make(ctx context.Context, machines string) error {
 	return b.Booted(ctx, machines, nil, func(instance runtime.Instance, link *guest.Link) error {
 		if err := warm(ctx, link, info.BuiltIn()); err != nil {
 			return fmt.Errorf("warm up: %w", err)
+		}
+		if file := info.Defaults.Env[guest.WarmUpVariable]; file != "" && b.Shape.MemoryMiB >= leastWarmKernelMiB {
+			warmKernel(ctx, link, file)
 		}
 		if info.Start.Command != "" {
 			if err := start(ctx, link, info.Start); err != nil {
@@ -93,6 +97,23 @@ func warm(ctx context.Context, link *guest.Link, builtIn bool) error {
 		}
 	}
 	return nil
+}
+
+// A base has a spare kernel only where that leaves most of the memory free, and is ready in good time.
+const (
+	leastWarmKernelMiB = 512
+	warmKernelTimeout  = 2 * time.Minute
+)
+
+// warmKernel leaves a Python kernel that has run a file, for a session's first context.
+// Without one, cells only start more slowly, so nothing that goes wrong here fails the base.
+func warmKernel(ctx context.Context, link *guest.Link, file string) {
+	ctx, cancel := context.WithTimeout(ctx, warmKernelTimeout)
+	defer cancel()
+	_, _, _ = link.Run(ctx, guest.Start{
+		Key: warmKernelKey, Command: fmt.Sprintf(`__import__("runpy").run_path(%q);`, file),
+		Cell: &guest.Cell{Language: protocol.Python, Spare: true},
+	})
 }
 
 // save freezes a booted instance, and writes it to b.Dir.

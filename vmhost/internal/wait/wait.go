@@ -19,6 +19,11 @@ func (m *Monitor) Change(edit func()) {
 	m.Lock()
 	defer m.Unlock()
 	edit()
+	m.Notify()
+}
+
+// Notify tells those who wait of an edit. It needs the lock.
+func (m *Monitor) Notify() {
 	m.version++
 	if m.changed != nil {
 		close(m.changed)

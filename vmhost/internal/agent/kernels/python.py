@@ -199,17 +199,17 @@ def make_kernel(folder: str) -> Any:
     config.HistoryManager.enabled = False
     config.InteractiveShell.colors = "nocolor"
     config.Kernel._execute_sleep = 0.0
-    app = kernelapp.IPKernelApp.instance(
-        config=config,
-        transport="ipc",
-        ip=os.path.join(folder, "socket"),
-        connection_file=os.path.join(folder, "connection.json"),
-        ipython_dir=folder,
-        outstream_class=None,
-        log_level="CRITICAL",
-        parent_handle=0,
-    )
-    with variables({"MPLBACKEND": os.environ.get("MPLBACKEND", "")}), contextlib.redirect_stdout(io.StringIO()):
+    for_start = {"IPYTHONDIR": folder, "MPLBACKEND": os.environ.get("MPLBACKEND", "")}  # it sets the second
+    with variables(for_start), contextlib.redirect_stdout(io.StringIO()):
+        app = kernelapp.IPKernelApp.instance(
+            config=config,
+            transport="ipc",
+            ip=os.path.join(folder, "socket"),
+            connection_file=os.path.join(folder, "connection.json"),
+            outstream_class=None,
+            log_level="CRITICAL",
+            parent_handle=0,
+        )
         app.initialize([])
     shell = app.shell
     shell.system = functools.partial(run_command, shell)
