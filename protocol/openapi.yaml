@@ -484,6 +484,7 @@ paths:
       - $ref: "#/components/parameters/Path"
       - $ref: "#/components/parameters/User"
       - $ref: "#/components/parameters/Sudo"
+      - $ref: "#/components/parameters/Within"
     get:
       operationId: downloadFile
       x-wakes: true
@@ -1243,6 +1244,7 @@ components:
       schema: {type: integer, minimum: 0, maximum: 4194304, default: 65536}
     Path: {name: path, in: query, required: true, schema: {$ref: "#/components/schemas/Path"}}
     User: {name: user, in: query, description: Whose permissions apply. root needs a session with sudo., schema: {type: string, default: user}}
+    Within: {name: within, in: query, description: "An absolute folder that the request may not leave, whatever links it meets.", schema: {type: string}}
     Sudo: {name: sudo, in: query, description: "Let no owner or mode stand in the way. What is made still belongs to user. It needs a session with sudo.", schema: {type: boolean}}
     WithDetails: {name: details, in: query, description: Also give the details of each file., schema: {type: boolean}}
     Mode: {name: mode, in: query, description: "In octal, such as 755 or 1777.", schema: {type: string, pattern: '^0*[0-7]{1,4}$'}}

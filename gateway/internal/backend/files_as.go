@@ -30,6 +30,11 @@ type Files struct {
 	// User is empty for the template's own. Sudo gives it root's rights over files.
 	User string
 	Sudo bool
+	// Within, unless empty, is a folder that no call may leave.
+	Within string
+	// Mode, unless nil, is for a file that is uploaded or a folder that is made. IfAbsent keeps a file that exists.
+	Mode     *uint32
+	IfAbsent bool
 }
 
 func (f Files) request(op *protocol.Operation, path string) Request {
@@ -39,6 +44,15 @@ func (f Files) request(op *protocol.Operation, path string) Request {
 	}
 	if f.Sudo {
 		r.Query.Set("sudo", "true")
+	}
+	if f.Within != "" {
+		r.Query.Set("within", f.Within)
+	}
+	if f.Mode != nil {
+		r.Query.Set("mode", strconv.FormatUint(uint64(*f.Mode), 8))
+	}
+	if f.IfAbsent && op == protocol.OpUploadFile {
+		r.Header = http.Header{"If-None-Match": {"*"}}
 	}
 	return r
 }

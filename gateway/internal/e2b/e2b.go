@@ -10,8 +10,10 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/berth-sh/berth/gateway/internal/e2b/access"
+	"github.com/berth-sh/berth/gateway/internal/e2b/builder"
 	"github.com/berth-sh/berth/gateway/internal/e2b/envd"
 	"github.com/berth-sh/berth/gateway/internal/e2b/interpreter"
+	"github.com/berth-sh/berth/gateway/internal/e2b/volumes"
 	"github.com/berth-sh/berth/gateway/internal/e2b/wire"
 	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/protocol"
@@ -29,6 +31,8 @@ func Register(router *frontend.Router) frontend.PortOpener {
 	gate := access.New(routes)
 	sandboxes{routes, gate}.register()
 	envd.Register(routes, gate)
+	builder.Register(routes, gate)
+	volumes.Register(routes, gate)
 	interpreter.Register(routes, gate)
 
 	routes.Serve(http.MethodGet, "/health", gate.Sandboxed(health))

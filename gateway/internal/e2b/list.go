@@ -17,12 +17,12 @@ import (
 	"github.com/berth-sh/berth/gateway/internal/backend"
 	"github.com/berth-sh/berth/gateway/internal/e2b/access"
 	"github.com/berth-sh/berth/gateway/internal/e2b/builder"
+	"github.com/berth-sh/berth/gateway/internal/e2b/wire"
 	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/protocol"
 )
 
 const (
-	maxPageSize = 100
 	// maxScanned bounds the sessions, with the metadata asked for, that one request looks through.
 	maxScanned = 10_000
 )
@@ -30,18 +30,9 @@ const (
 var errTooManyToList = protocol.ErrLimitExceeded.Errorf(
 	"this list looks through at most %d sessions; filter by metadata, or page from the newest", maxScanned)
 
-func pageSize(c echo.Context) (int, error) {
-	limit := maxPageSize
-	if echo.QueryParamsBinder(c).Int("limit", &limit).BindError() != nil || limit < 1 || limit > maxPageSize {
-		return 0, protocol.ErrInvalidRequest.Errorf("limit must be a number from 1 to %d", maxPageSize)
-	}
-	return limit, nil
-}
-
 func answerPage(c echo.Context, list any, next string) error {
 	if next != "" {
-		c.Response().Header().Set("X-Next-Token", next)
-		c.Response().Header().Add("Access-Control-Expose-Headers", "X-Next-Token")
+		wire.SetNextToken(c, next)
 	}
 	return frontend.Answer(c, http.StatusOK, list, nil)
 }
@@ -160,7 +151,7 @@ func (f filter) all(ctx context.Context, caller *backend.Caller, wanted func(pos
 func (s sandboxes) list(c echo.Context, caller *backend.Caller) error {
 	ctx := c.Request().Context()
 	f, filterErr := readFilter(c)
-	limit, limitErr := pageSize(c)
+	limit, limitErr := wire.PageSize(c)
 	from, positionErr := readPosition(c.QueryParam("nextToken"))
 	if err := errors.Join(filterErr, limitErr, positionErr); err != nil {
 		return err

@@ -61,7 +61,7 @@ func listSnapshots(c echo.Context, caller *backend.Caller) error {
 
 func findSnapshots(c echo.Context, caller *backend.Caller) (*protocol.SnapshotList, error) {
 	ctx, none := c.Request().Context(), &protocol.SnapshotList{}
-	limit, err := pageSize(c)
+	limit, err := wire.PageSize(c)
 	if err != nil {
 		return nil, err
 	}

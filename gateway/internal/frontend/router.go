@@ -98,11 +98,16 @@ func (r *Router) Admit(c echo.Context) (*backend.Caller, error) {
 
 // AdmitToken checks a token, wherever the request had it, and that there is room for the request's connection.
 func (r *Router) AdmitToken(c echo.Context, token string) (*backend.Caller, error) {
-	ctx := c.Request().Context()
-	identity, err := r.Backend.Verify(ctx, token)
+	identity, err := r.Backend.Verify(c.Request().Context(), token)
 	if err != nil {
 		return nil, err
 	}
+	return r.AdmitIdentity(c, identity)
+}
+
+// AdmitIdentity checks that there is room for the connection of a caller whom a front end has verified.
+func (r *Router) AdmitIdentity(c echo.Context, identity auth.Identity) (*backend.Caller, error) {
+	ctx := c.Request().Context()
 	c.Set(tenantKey, identity.Tenant)
 	if err := listener.Admit(ctx); err != nil {
 		return nil, err
@@ -118,6 +123,16 @@ func identify(next echo.HandlerFunc) echo.HandlerFunc {
 		header.Set("X-Content-Type-Options", "nosniff")
 		return next(c)
 	}
+}
+
+// SchemeOf returns the scheme with which r was sent.
+func SchemeOf(r *http.Request) string {
+	forwarded, _, _ := strings.Cut(strings.ToLower(r.Header.Get("X-Forwarded-Proto")), ",")
+	forwarded = strings.TrimSpace(forwarded)
+	if r.TLS != nil || forwarded == "https" || forwarded == "wss" {
+		return "https"
+	}
+	return "http"
 }
 
 // RequestID returns the id that the answer carries.

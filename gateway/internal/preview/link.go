@@ -48,7 +48,7 @@ func (p *Proxy) sign(r *http.Request, link Link) (protocol.Preview, error) {
 	}}).SignedString(cluster.SigningKey(p.backend.TokenKey))
 	address := p.config.origin(r, p.config.hostname(link.Session, link.Port))
 	address.Path, address.RawQuery = "/", protocol.PreviewParameter+"="+token
-	direct := url.URL{Scheme: schemeOf(r), Host: r.Host, Path: "/", RawQuery: address.RawQuery}
+	direct := url.URL{Scheme: frontend.SchemeOf(r), Host: r.Host, Path: "/", RawQuery: address.RawQuery}
 	return protocol.Preview{
 		URL: address.String(), ExpiresAt: link.ExpiresAt,
 		DirectURL: direct.String(), DirectHeaders: map[string]string{protocol.PreviewHostHeader: address.Hostname()},

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/protocol/cluster"
 )
 
@@ -68,7 +69,7 @@ func hostname(host string) string { return strings.ToLower((&url.URL{Host: host}
 func (c Config) origin(r *http.Request, name string) url.URL {
 	scheme, port := c.Scheme, ""
 	if scheme == "auto" {
-		scheme, port = schemeOf(r), (&url.URL{Host: r.Host}).Port()
+		scheme, port = frontend.SchemeOf(r), (&url.URL{Host: r.Host}).Port()
 	}
 	if c.Port != 0 {
 		port = strconv.Itoa(c.Port)
@@ -83,16 +84,6 @@ func (c Config) origin(r *http.Request, name string) url.URL {
 func (c Config) pattern(r *http.Request) cluster.PreviewOrigin {
 	origin := c.origin(r, cluster.PreviewLabel+"."+c.Domain.Name())
 	return cluster.PreviewOrigin(origin.Scheme + "://" + origin.Host)
-}
-
-// schemeOf returns the scheme with which r was sent.
-func schemeOf(r *http.Request) string {
-	forwarded, _, _ := strings.Cut(strings.ToLower(r.Header.Get("X-Forwarded-Proto")), ",")
-	forwarded = strings.TrimSpace(forwarded)
-	if r.TLS != nil || forwarded == "https" || forwarded == "wss" {
-		return "https"
-	}
-	return "http"
 }
 
 func usualPort(scheme string) string {

@@ -59,6 +59,9 @@ func (a *Agent) file(request guest.File, transfer *guest.Transfer) (reply guest.
 	r.Path = a.absolute(r.Path, user)
 	r.To = a.absolute(r.To, user)
 	r.writable, r.exportable = allowLists(rules.Files)
+	if r.Within != "" {
+		r.writable, r.exportable = r.writable.narrow(r.Within), r.exportable.narrow(r.Within)
+	}
 	err = a.system.As(user, func() error {
 		defer limitCapabilities(request.Sudo)()
 		if request.WithDetails {

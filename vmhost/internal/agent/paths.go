@@ -46,6 +46,21 @@ func (list allowList) has(path string) bool {
 	return list.paths == nil || slices.ContainsFunc(list.paths, holdsPath)
 }
 
+// narrow returns what the list allows of a folder.
+func (list allowList) narrow(folder string) allowList {
+	folder = filepath.Clean(folder)
+	narrowed := allowList{list.setting + " within the request's folder", []string{}}
+	if list.has(folder) {
+		narrowed.paths = []string{folder}
+	}
+	for _, path := range list.paths {
+		if within(filepath.Clean(path), folder) {
+			narrowed.paths = append(narrowed.paths, path)
+		}
+	}
+	return narrowed
+}
+
 // touches reports whether anything at or under path is allowed.
 func (list allowList) touches(path string) bool {
 	underPath := func(folder string) bool { return within(filepath.Clean(folder), path) }

@@ -17,7 +17,7 @@ import (
 
 type fileReader func(*request, *guest.File) error
 
-// fileReaders take from a request what each operation has besides a path, a user and sudo.
+// fileReaders take from a request what each operation has besides a path, a user, sudo and within.
 var fileReaders = map[guest.FileOp][]fileReader{
 	guest.OpStat:   {readWithVersion, readWithDetails},
 	guest.OpRead:   {readWithVersion},
@@ -40,6 +40,9 @@ func (r *request) readFile(op guest.FileOp) (guest.File, error) {
 	if err := protocol.CheckPath("path", file.Path); err != nil {
 		return file, err
 	}
+	if err := readWithin(r, &file); err != nil {
+		return file, err
+	}
 	if err := readSudo(r, &file); err != nil {
 		return file, err
 	}
@@ -49,7 +52,7 @@ func (r *request) readFile(op guest.FileOp) (guest.File, error) {
 		}
 	}
 	// The link to the guest would change other bytes, and so name another file.
-	names := slices.Concat([]string{file.Path, file.To}, file.Globs, file.Exclude)
+	names := slices.Concat([]string{file.Path, file.To, file.Within}, file.Globs, file.Exclude)
 	if !utf8.ValidString(strings.Join(names, "/")) {
 		return file, protocol.ErrInvalidRequest.Errorf(
 			"a path must be UTF-8; reach other names with a command, or in their folder's archive")
@@ -65,6 +68,17 @@ func readTo(r *request, file *guest.File) error {
 func readWithVersion(r *request, file *guest.File) (err error) {
 	file.WithVersion, err = r.flag("version")
 	return err
+}
+
+func readWithin(r *request, file *guest.File) error {
+	if !r.URL.Query().Has("within") {
+		return nil
+	}
+	file.Within = r.URL.Query().Get("within")
+	if !strings.HasPrefix(file.Within, "/") {
+		return protocol.ErrInvalidRequest.Errorf("within must be an absolute path")
+	}
+	return protocol.CheckPath("within", file.Within)
 }
 
 func readSudo(r *request, file *guest.File) (err error) {

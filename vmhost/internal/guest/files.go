@@ -93,6 +93,8 @@ func (l *Link) CheckFile(f File) error {
 	switch {
 	case l.AgentVersion < 3 && (f.Sudo || f.WithDetails || !f.Attributes.IsZero()):
 		return NeedsRestart("sudo, details and attributes of files")
+	case l.AgentVersion < 3 && f.Within != "":
+		return NeedsRestart("within")
 	case l.HasFileTools():
 		return nil
 	case f.Op == OpFind || f.Op == OpSearch || f.Op == OpEdit:

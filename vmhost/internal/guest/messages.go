@@ -295,6 +295,8 @@ type File struct {
 
 	// Sudo gives the user root's rights over files. What is made still belongs to the user.
 	Sudo bool `json:"sudo,omitempty"`
+	// Within, unless empty, narrows the session's file policy to a folder.
+	Within string `json:"within,omitempty"`
 	// WithDetails asks for the details of each file in the reply.
 	WithDetails bool `json:"with_details,omitempty"`
 	// Attributes is what a write does to the file's extended attributes.

@@ -81,7 +81,7 @@ func (g *Gate) Sandboxed(handle func(echo.Context, Sandbox) error) echo.HandlerF
 		if err != nil {
 			return err
 		}
-		if options, ok := OptionsOf(sandbox.Session); !ok || !options.usable(sandbox.Session) {
+		if options, ok := OptionsOf(sandbox.Session); !ok || !options.Usable(sandbox.Session) {
 			return ErrNotRunning
 		}
 		return handle(c, sandbox)

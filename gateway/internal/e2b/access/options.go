@@ -53,8 +53,8 @@ func Paused(session *protocol.Session) bool {
 	return false
 }
 
-// usable reports whether a call may reach the sandbox's guest, and so wake it.
-func (o Options) usable(session *protocol.Session) bool {
+// Usable reports whether a call may reach the sandbox's guest, and so wake it.
+func (o Options) Usable(session *protocol.Session) bool {
 	pausing := session.State == protocol.StatePausing &&
 		(session.Reason == protocol.ReasonRequested || session.Reason == protocol.ReasonAwakeLimit)
 	if !Paused(session) && !pausing {
