@@ -53,6 +53,8 @@ GO_TEST := go test -toolexec 'env $(ROOMY)' -count=1 -vet=off
 REPORTED := -json | go run ./e2e/testreport
 # From its own folder, go test prints as it goes.
 E2E := cd e2e && BERTH_TEST_BINARY='$(CURDIR)/bin/berth' $(GO_TEST)
+KERNELS := vmhost/internal/agent/kernels
+
 # golangci-lint would take results from its shared cache that name the files of another checkout.
 GO_LINT := $(ROOMY) GOMEMLIMIT=3GiB GOLANGCI_LINT_CACHE='$(CURDIR)/.tools/lint-cache' golangci-lint run ./...
 
@@ -101,6 +103,10 @@ lint: setup-lint ## Run golangci-lint, which includes go vet, then ESLint, tsc, 
 	@$(if $(GVISOR),$(TIMED) deploy/gvisor/lint.sh)
 	cd web && npm run lint && npm run check
 	cd protocol/python && $(VENV_PYTHON) -m ruff check . && $(VENV_PYTHON) -m mypy
+	cd protocol/python && $(VENV_PYTHON) -m ruff check --config pyproject.toml ../../$(KERNELS)
+	cd protocol/python && $(VENV_PYTHON) -m mypy --ignore-missing-imports ../../$(KERNELS)/python.py
+	web/node_modules/.bin/eslint --config web/eslint.config.js $(KERNELS)
+	web/node_modules/.bin/tsc --project $(KERNELS)
 
 ready: setup-first
 	+@$(TIMED) $(SIDE_BY_SIDE) setup-test build $(XTERM_MODULES) $(ALSO)

@@ -35,7 +35,7 @@ RUN apt-get update \
 FROM system AS template
 RUN apt-get update && apt-get install -y --no-install-recommends mmdebstrap
 COPY --from=program /src/.tools/prebuild /usr/local/bin/
-# Mirrors for the npm and uv that it downloads. Nothing of this stage's settings reaches the image.
+# Mirrors for the npm, uv and ipykernel that it downloads. Nothing of this stage's settings reaches the image.
 ARG PIP_INDEX_URL
 ARG npm_config_registry
 # Only its files stay. A vmhost makes each runtime's root of them, which takes seconds and no privileges.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	. "github.com/berth-sh/berth/e2e/harness"
 	"github.com/berth-sh/berth/e2e/queue"
@@ -16,18 +17,40 @@ import (
 // else. Storing it takes many seconds, so one process of a run does that, and all copy the result.
 func seed(t testing.TB) string {
 	t.Helper()
-	lock, err := os.Create(filepath.Join(queue.Folder(), "seed-"+Driver()+".lock"))
+	return madeOnce(t, "seed", func(draft string) { startUnseeded(t, draft).Interrupt(t) })
+}
+
+// madeOnce returns a folder that the first of a run's processes to ask for it has filled.
+func madeOnce(t testing.TB, name string, fill func(draft string)) string {
+	t.Helper()
+	folder := filepath.Join(queue.Folder(), name+"-"+Driver())
+	lock, err := os.Create(folder + ".lock")
 	Must(t, err)
 	defer lock.Close()
 	Must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
-	data := filepath.Join(queue.Folder(), "seed-"+Driver())
-	if _, err := os.Stat(data); err != nil {
+	if _, err := os.Stat(folder); err != nil {
 		draft, err := os.MkdirTemp(queue.Folder(), "")
 		Must(t, err)
-		startUnseeded(t, draft).Interrupt(t)
-		Must(t, os.Rename(draft, data))
+		fill(draft)
+		Must(t, os.Rename(draft, folder))
 	}
-	return data
+	return folder
+}
+
+// startDataUp is startUp with the template data too, which is built once in a run, from PyPI and npm's registry.
+func startDataUp(t testing.TB, args ...string) *Up {
+	t.Helper()
+	built := madeOnce(t, "data", func(draft string) {
+		u := startUp(t, draft)
+		defer func(usual time.Duration) { Patience = usual }(Patience)
+		Patience *= 5
+		u.CLI(t, "template", "build", "data")
+		u.Interrupt(t)
+	})
+	data := t.TempDir()
+	copySeedKey(t, filepath.Join(data, "keys"))
+	Must(t, os.CopyFS(filepath.Join(data, "bucket"), os.DirFS(filepath.Join(built, "bucket"))))
+	return startUnseeded(t, data, args...)
 }
 
 // copySeedKey puts the key that opens the seed's bucket into a folder of keys.

@@ -21,6 +21,12 @@ export default [
       ),
     },
   },
+  // The kernel for JavaScript cells, in vmhost.
+  {
+    files: ["**/*.cjs"],
+    languageOptions: { sourceType: "commonjs" },
+    rules: { "@typescript-eslint/no-require-imports": "off" },
+  },
   {
     rules: {
       eqeqeq: "error",

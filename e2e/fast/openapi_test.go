@@ -178,6 +178,7 @@ func TestEveryOperationAnswersAsTheSpecSays(t *testing.T) {
 	c.ids["id"] = session.ID
 
 	c.callCommands()
+	c.callCode()
 	c.callTerminals()
 	c.callFiles()
 	c.callPorts()

@@ -31,7 +31,7 @@ func build(ctx context.Context, j job) error {
 	if err := writeKeyring(ctx, os.DirFS("/"), installer.archive, scratch); err != nil {
 		return err
 	}
-	j.step("downloading npm and uv")
+	j.step("downloading npm, uv and ipykernel")
 	if err := downloadAll(ctx, hostRegistries(os.DirFS("/"), os.Getenv), scratch); err != nil {
 		return err
 	}

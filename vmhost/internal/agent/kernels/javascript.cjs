@@ -25,11 +25,10 @@ const vm = require("node:vm");
 const [SOURCE_FD, REQUESTS_FD, MESSAGES_FD] = [3, 4, 5];
 const MAX_JSON_CHARACTERS = 1 << 20;
 const MAX_ERROR_CHARACTERS = 16_000;
-const GLOBAL_PACKAGES = ["/usr/local/lib/node_modules", path.join(process.env.HOME ?? "/", ".local/lib/node_modules")];
+/** The folders whose node_modules have what `npm install --global` installs, for a user and for root. */
+const GLOBAL_FOLDERS = [path.join(process.env.HOME ?? "/", ".local/lib"), "/usr/local/lib", "/usr/lib"];
 
-/** @type {typeof import("acorn")} The parser that Node has for its own prompt. */
 const acorn = require("internal/deps/acorn/acorn/dist/acorn");
-/** @type {{full(root: import("acorn").Node, visit: (node: import("acorn").AnyNode) => void): void}} */
 const walk = require("internal/deps/acorn/acorn-walk/dist/walk");
 
 /** @param {string} kind @param {unknown} value */
@@ -40,7 +39,7 @@ function send(kind, value) {
 
 /** Finds a package as a file in the current folder would, or else among the global ones. @param {string} name */
 function resolve(name) {
-  return require.resolve(name, { paths: [process.cwd(), ...GLOBAL_PACKAGES.map((folder) => path.dirname(folder))] });
+  return require.resolve(name, { paths: [process.cwd(), ...GLOBAL_FOLDERS] });
 }
 
 /** @param {string} name */
@@ -66,11 +65,21 @@ function pick(module, name) {
   return exports[name];
 }
 
+/** What a rewritten cell knows as $berth. */
+const helpers = {
+  import: importHere,
+  pick,
+  /** @param {object} declared @param {string} value */
+  name: (declared, value) => Object.defineProperty(declared, "name", { value }),
+  cell: () => {},
+};
+
 /** @returns {((code: string) => string) | undefined} */
 function findTypeStripper() {
   try {
     const { transform } = requireHere("sucrase");
-    return (code) => transform(code, { transforms: ["typescript"], disableESTransforms: true, keepUnusedImports: true }).code;
+    const options = { transforms: ["typescript"], disableESTransforms: true, keepUnusedImports: true };
+    return (code) => transform(code, options).code;
   } catch {
     return Object(modules).stripTypeScriptTypes;
   }
@@ -113,11 +122,12 @@ class Rewrite {
       if (node.type === "ImportExpression") this.replace(node.start, node.start + "import".length, "$berth.import");
     });
     for (const statement of program.body) this.declare(statement);
+    this.declareNestedVariables(program);
     const last = program.body.findLast((statement) => statement.type !== "EmptyStatement");
     if (last?.type === "ExpressionStatement") {
       // In an array, a promise is a value like any other.
       const end = code[last.end - 1] === ";" ? last.end - 1 : last.end;
-      this.edits.unshift({ start: last.start, end: last.start, text: ";return [(" });
+      this.replace(last.start, last.start, ";return [(");
       this.replace(end, end, ")]");
     }
   }
@@ -161,6 +171,20 @@ class Rewrite {
     this.replace(end, end, ");");
   }
 
+  /** A var in a loop or a block belongs to the top level too. @param {import("acorn").Program} program */
+  declareNestedVariables(program) {
+    walk.ancestor(program, {
+      VariableDeclaration: (node, ancestors) => {
+        const parent = ancestors.at(-2);
+        const isLocal = ancestors.some(({ type }) => /Function|StaticBlock/.test(type));
+        if (node.kind !== "var" || isLocal || parent === program || parent?.type === "ExportNamedDeclaration") return;
+        this.names.push(...node.declarations.flatMap(({ id }) => namesIn(id)));
+        const isTarget = Object(parent).left === node; // of a for-in or a for-of
+        this.replace(node.start, node.start + "var".length, isTarget ? "" : "0,");
+      },
+    });
+  }
+
   /** @param {import("acorn").ImportDeclaration} node */
   declareImports(node) {
     const isJSON = String(node.source.value).endsWith(".json");
@@ -181,13 +205,12 @@ class Rewrite {
   script() {
     let body = "";
     let at = 0;
-    // Where one statement ends and the next starts, the end comes first.
-    const closes = (/** @type {Edit} */ edit) => Number(/^[) ]|^;$/.test(edit.text) && edit.start === edit.end);
-    for (const { start, end, text } of this.edits.sort((a, b) => a.start - b.start || closes(b) - closes(a))) {
+    // At one place, insertions come first, and in the order in which they were made.
+    for (const { start, end, text } of this.edits.sort((a, b) => a.start - b.start || a.end - b.end)) {
       body += this.code.slice(at, start) + text;
       at = end;
     }
-    return `(async () => {${this.prologue}\n${body}${this.code.slice(at)}\n})()`;
+    return `(async () => {${this.prologue}\n${body}${this.code.slice(at)}\n})`;
   }
 }
 
@@ -226,7 +249,8 @@ function errorOf(thrown) {
   if (!util.types.isNativeError(thrown) && !(thrown instanceof Error)) {
     return { name: "Error", value: shorten(typeof thrown === "string" ? thrown : util.inspect(thrown)), traceback: "" };
   }
-  const isOurs = (/** @type {string} */ line) => /^\s+at .*(\[eval\]|node:internal|node:vm|acorn)/.test(line);
+  const isOurs = (/** @type {string} */ line) =>
+    /^\s+at .*(\[eval\]|evalmachine|node:internal|node:vm|acorn|new Promise)/.test(line);
   const stack = String(thrown.stack).split("\n");
   const traceback = stack.filter((line) => !isOurs(line)).join("\n");
   return { name: shorten(thrown.name), value: shorten(thrown.message), traceback: shorten(traceback) };
@@ -250,11 +274,12 @@ let abandon = () => {};
 /** @param {string} code @param {number} count @returns {Promise<unknown[] | undefined>} */
 function evaluate(code, count) {
   const rewrite = new Rewrite(code);
-  const script = new vm.Script(rewrite.script(), { filename: `cell-${count}`, lineOffset: -1 });
+  const cell = vm.runInThisContext(rewrite.script(), { filename: `cell-${count}`, lineOffset: -1 });
   rewrite.names.forEach(declareGlobal);
   return new Promise((resolve, reject) => {
     abandon = reject;
-    script.runInThisContext({ breakOnSigint: true, displayErrors: false }).then(resolve, reject);
+    helpers.cell = cell; // only what a script calls can be stopped while it computes
+    vm.runInThisContext("$berth.cell()", { breakOnSigint: true, displayErrors: false }).then(resolve, reject);
   });
 }
 
@@ -283,9 +308,7 @@ async function main() {
   }
   process.execArgv = []; // or a forked child would be a kernel too
   for (const stream of [process.stdout, process.stderr]) Object(stream)._handle?.setBlocking(true);
-  const name = (/** @type {object} */ declared, /** @type {string} */ value) =>
-    Object.defineProperty(declared, "name", { value });
-  Object.defineProperty(globalThis, "$berth", { value: { import: importHere, pick, name } });
+  Object.defineProperty(globalThis, "$berth", { value: helpers });
   Object.assign(globalThis, { require: Object.assign(requireHere, { resolve, cache: require.cache }) });
   process.on("SIGINT", () => abandon(new Error("The cell was interrupted")));
   process.on("uncaughtException", (thrown) => {

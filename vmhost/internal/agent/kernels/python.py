@@ -249,7 +249,9 @@ class Client:
         self.jupyter.load_connection_file(app.abs_connection_file)
         self.jupyter.context.setsockopt(zmq.RCVHWM, 0)  # or a burst of displays would lose some
         self.jupyter.start_channels(stdin=False, hb=False, control=False)
-        self.channels = {channel.socket: channel for channel in (self.jupyter.iopub_channel, self.jupyter.shell_channel)}
+        self.channels = {
+            channel.socket: channel for channel in (self.jupyter.iopub_channel, self.jupyter.shell_channel)
+        }
         self.poller = zmq.Poller()
         for socket in self.channels:
             self.poller.register(socket, zmq.POLLIN)
