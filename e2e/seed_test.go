@@ -41,7 +41,7 @@ func madeOnce(t testing.TB, name string, fill func(draft string)) string {
 func startDataUp(t testing.TB, args ...string) *Up {
 	t.Helper()
 	built := madeOnce(t, "data", func(draft string) {
-		u := startUp(t, draft)
+		u := startUp(t, draft, "BERTH_PACKAGES_MODE=allowed")
 		defer func(usual time.Duration) { Patience = usual }(Patience)
 		Patience *= 5
 		u.CLI(t, "template", "build", "data")

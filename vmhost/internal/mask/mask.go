@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"html"
 	"slices"
 	"strconv"
 	"strings"
@@ -118,7 +117,7 @@ func NewSet(given, withheld []string) Set {
 		whole:  spell(withheld, onTerminal),
 		text:   spell(slices.Concat(given, withheld), onTerminal, quoted, strings.ToLower),
 
-		escaped: spell(given, onTerminal, quoted, asJSON, asASCIIJSON, singleQuoted, inHTML.Replace, html.EscapeString),
+		escaped: spell(given, onTerminal, quoted, asJSON, asASCIIJSON, singleQuoted, inTable.Replace, inHTML.Replace),
 	}
 }
 
@@ -160,8 +159,9 @@ var toSingleQuotes = strings.NewReplacer(`\\`, `\\`, `\"`, `"`, `'`, `\'`)
 
 func singleQuoted(value string) string { return toSingleQuotes.Replace(quoted(value)) }
 
-// inHTML is how pandas writes a value in a table.
-var inHTML = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "\n", `\n`, "\t", `\t`, "\r", `\r`)
+// inHTML is how Python's library escapes a value, and inTable how pandas does.
+var inHTML = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", `"`, "&quot;", "'", "&#x27;")
+var inTable = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "\n", `\n`, "\t", `\t`, "\r", `\r`)
 
 func onTerminal(value string) string { return strings.ReplaceAll(value, "\n", "\r\n") }
 
