@@ -60,7 +60,7 @@ func addUnary[In, Out any](s service, name string, handle func(context.Context, 
 		out, err := handle(ctx, c, in)
 		return out, c.explain(ctx, err)
 	}
-	s.add(name, connect.NewUnaryHandlerSimple(s.prefix+name, serve, options))
+	s.add(name, s.admit(connect.NewUnaryHandlerSimple(s.prefix+name, serve, options)))
 }
 
 func addStream[In, Out any](s service, name string, handle func(context.Context, *call, *In, func(*Out) error) error) {
@@ -69,7 +69,7 @@ func addStream[In, Out any](s service, name string, handle func(context.Context,
 		c.echo.Response().Header().Set("X-Accel-Buffering", "no")
 		return c.explain(ctx, handle(ctx, c, in, stream.Send))
 	}
-	s.add(name, connect.NewServerStreamHandlerSimple(s.prefix+name, serve, options))
+	s.add(name, s.admit(connect.NewServerStreamHandlerSimple(s.prefix+name, serve, options)))
 }
 
 func addClientStream[In any](
@@ -79,11 +79,20 @@ func addClientStream[In any](
 		c := callOf(ctx)
 		return &none{}, c.explain(ctx, handle(ctx, c, stream))
 	}
-	s.add(name, connect.NewClientStreamHandlerSimple(s.prefix+name, serve, options))
+	handler := s.admit(connect.NewClientStreamHandlerSimple(s.prefix+name, serve, options))
+	s.add(name, func(e echo.Context) error {
+		e.Response().Header().Set("Connection", "close") // or a refusal would wait for the stream to end
+		return handler(e)
+	})
 }
 
-func (s service) add(name string, handler http.Handler) {
-	serve := s.gate.Sandboxed(func(e echo.Context, sandbox access.Sandbox) error {
+func (s service) add(name string, handler echo.HandlerFunc) {
+	s.routes.Serve(http.MethodPost, s.prefix+name, handler)
+}
+
+// admit passes on the requests that may use a sandbox, each with its call.
+func (s service) admit(handler http.Handler) echo.HandlerFunc {
+	return s.gate.Sandboxed(func(e echo.Context, sandbox access.Sandbox) error {
 		mediaType, _, _ := mime.ParseMediaType(e.Request().Header.Get("Content-Type"))
 		if mediaType != "application/json" && mediaType != "application/connect+json" {
 			return wire.Errorf(http.StatusUnsupportedMediaType, "Berth speaks the Connect protocol with JSON only")
@@ -94,11 +103,6 @@ func (s service) add(name string, handler http.Handler) {
 		request.Body = io.NopCloser(frontend.NewUpload(e))
 		handler.ServeHTTP(e.Response(), request)
 		return nil
-	})
-	s.routes.Serve(http.MethodPost, s.prefix+name, func(e echo.Context) error {
-		// Or the refusal of a stream of input would wait for that to end.
-		_ = http.NewResponseController(e.Response().Writer).EnableFullDuplex() // HTTP/2 always is
-		return serve(e)
 	})
 }
 
