@@ -87,6 +87,28 @@ func TestFiles(t *testing.T) {
 			t.Error("root cannot read /etc/shadow")
 		}
 	})
+	t.Run("sudo passes any permission, and attributes outlast a restart", func(t *testing.T) {
+		const query = "?path=/root/made/file&sudo=true"
+		put := b.Open(t, "PUT", "/files"+query+"&attribute=user.a=1", strings.NewReader("x"))
+		if put.StatusCode != http.StatusOK {
+			t.Fatal(ReadWhole(t, put.Body, nil))
+		}
+		b.Want(t, "sudo stat -c %U /root/made /root/made/file", "user\nuser")
+		fork, err := b.Client.Fork(Bounded(t), b.ID, protocol.ForkRequest{})
+		Must(t, err)
+		defer func() { Must(t, b.Client.DeleteSession(Bounded(t), fork.ID)) }()
+		b.CLI(t, "restart", fork.ID)
+		stat := Box{Site: b.Site, ID: fork.ID}.Open(t, "GET", "/files/stat"+query+"&details=true", nil)
+		if got := ReadWhole(t, stat.Body, nil); !strings.Contains(got, `"attributes":{"user.a":"1"}`) {
+			t.Errorf("the file is %s", got)
+		}
+	})
+	t.Run("a guest pid is the guest's", func(t *testing.T) {
+		result := b.Result(t, Job{Command: "echo $$ $PWD", User: "root", PreferHome: true})
+		if want := fmt.Sprintln(result.GuestPID, "/root"); result.Stdout != want {
+			t.Errorf("it printed %q, want %q", result.Stdout, want)
+		}
+	})
 	t.Run("a watch outlasts a pause", func(t *testing.T) {
 		b.Want(t, "mkdir watched", "")
 		watcher, err := Connect(t, b.Client, b.ID).Watch(Bounded(t), protocol.Watch{Path: "watched", Recursive: true})

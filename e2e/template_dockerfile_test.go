@@ -114,6 +114,7 @@ func TestDockerfileWithEveryKindOfStep(t *testing.T) {
 		b := u.NewBox(t, protocol.CreateRequest{Template: "app"})
 		b.Want(t, `echo $(id -u):$(id -g) $PWD ${PATH%%:*} $WHERE ${WORD-unset} $(cat length uid) .[a-z]*`,
 			"42:43 /home/app /opt/bin given unset 26 42 .[a-z]*")
+		b.Prints(t, Job{Command: "pwd", User: "root", PreferHome: true}, "/home/app")
 		b.Want(t, `cd /srv; echo * copied/* copied/*/* old/* remade/* /scratch* /src* /var/cache*; `+
 			`echo $(cat between built heredoc linked swapped/kept); test edited -ef linked && `+
 			`stat -c '%a %u:%g' copied/src`,

@@ -79,6 +79,8 @@ func (r *ProcessRequest) Validate() error {
 		return ErrInvalidRequest.Errorf("argv starts with an empty program name")
 	case r.Watch != nil && (text != "" || r.PTY != nil || r.Stdin):
 		return ErrInvalidRequest.Errorf("watch takes no command, argv, pty or stdin")
+	case r.Watch != nil && r.Watch.PollWithin > 0 && r.Pipe != nil:
+		return ErrInvalidRequest.Errorf("a watch that is polled takes no pipe")
 	case text == "" && r.PTY == nil && r.Watch == nil:
 		return ErrInvalidRequest.Errorf("give command, argv, pty or watch")
 	case r.Shell != "" && (r.Command == "" || r.PTY != nil):

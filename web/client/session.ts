@@ -221,7 +221,7 @@ export class SessionHandle implements AsyncDisposable {
   }
 
   /** Reports changes to files, across pauses and reconnections. Resolves once every later change will be reported. */
-  watch(path: string, options: Omit<api.Watch, "path"> = {}): Promise<Watcher> {
+  watch(path: string, options: Omit<api.Watch, "path" | "poll_within"> = {}): Promise<Watcher> {
     return watch(this.connect(), this.processes, { path, ...options });
   }
 

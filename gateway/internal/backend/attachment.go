@@ -23,12 +23,13 @@ type Attachment struct {
 	// Process is the record as it was on attaching.
 	Process protocol.Process
 
-	caller  *Caller
-	session string
-	hold    *Hold
-	relay   *relay.Relay
-	frames  chan *protocol.Frame
-	spent   int64 // credit that has not been given back
+	caller    *Caller
+	session   string
+	hold      *Hold
+	relay     *relay.Relay
+	stopRelay context.CancelFunc
+	frames    chan *protocol.Frame
+	spent     int64 // credit that has not been given back
 }
 
 // Event is what an attachment reads. At most one of Data, Exit and Session is set.
@@ -79,7 +80,10 @@ func (a *Attachment) open(opening *protocol.Frame) (err error) {
 	}
 	opening.Channel, opening.Credit = attachmentChannel, attachmentWindow
 	err = a.relay.Handle(opening)
-	a.relay.Start(a.hold, a.hold.End)
+	// The link outlasts the hold, so that Close can still tell the host.
+	linked, stop := context.WithCancel(context.WithoutCancel(a.hold))
+	a.stopRelay = stop
+	a.relay.Start(linked, a.hold.End)
 	for err == nil {
 		var frame *protocol.Frame
 		frame, err = a.nextFrame(nil)
@@ -91,13 +95,15 @@ func (a *Attachment) open(opening *protocol.Frame) (err error) {
 	return err
 }
 
+// queue drops frames once the hold has ended, and takes none after the first that it drops.
 func (a *Attachment) queue(frame *protocol.Frame, _ []byte) error {
-	select {
-	case a.frames <- frame:
-		return nil
-	case <-a.hold.Done():
-		return context.Cause(a.hold)
+	if a.hold.Err() == nil {
+		select {
+		case a.frames <- frame:
+		case <-a.hold.Done():
+		}
 	}
+	return nil
 }
 
 // nextFrame returns nil if quiet fires first. Frames that came before the end are still returned.
@@ -160,5 +166,6 @@ func (a *Attachment) Close() {
 	}
 	_ = a.relay.Handle(&protocol.Frame{Type: protocol.FrameDetach, Channel: attachmentChannel}) // it was opened
 	a.hold.End(nil)
+	a.stopRelay()
 	a.relay.Wait()
 }

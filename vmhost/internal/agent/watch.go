@@ -38,7 +38,7 @@ func (a *Agent) planWatch(l *launch, request protocol.Watch) error {
 		}
 		defer h.Close()
 		l.Path = "/proc/self/exe"
-		l.Argv = []string{watchProgram, h.real, strconv.FormatBool(request.Recursive), request.PollWithin.Std().String()}
+		l.Argv = []string{watchProgram, h.real, strconv.FormatBool(request.Recursive), request.PollWithin.String()}
 		l.Argv = append(l.Argv, request.Ignore...)
 		l.env["GOMAXPROCS"] = "1" // its threads count towards limits.processes
 		_, err = ignoreRule(request.Ignore)

@@ -18,3 +18,13 @@ func TestTheFirstAgentIsNotAskedForBitsThatItWouldDrop(t *testing.T) {
 		t.Errorf("a setuid bit gave %v", err)
 	}
 }
+
+func TestTheSecondAgentIsNotAskedForWhatItWouldIgnore(t *testing.T) {
+	old := &Link{AgentVersion: 2}
+	change := protocol.AttributeChange{Clear: "user."}
+	for _, file := range []File{{Sudo: true}, {WithDetails: true}, {Attributes: change}} {
+		if err := old.CheckFile(file); !errors.Is(err, protocol.ErrRestartRequired) {
+			t.Errorf("%+v gave %v", file, err)
+		}
+	}
+}

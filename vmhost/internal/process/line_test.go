@@ -121,6 +121,19 @@ func TestOldAgentIsNotAskedToIgnore(t *testing.T) {
 	}
 }
 
+func TestSecondAgentIsNotAskedForAHomeOrPolls(t *testing.T) {
+	table, conn := newTable(t, newCat(), nil)
+	conn.Link.AgentVersion = 2
+	for _, request := range []protocol.ProcessRequest{
+		{ID: "home", Command: "pwd", PreferHome: true},
+		{ID: "polled", Watch: &protocol.Watch{Path: ".", PollWithin: 1}},
+	} {
+		if _, err := table.Start(t.Context(), request); !errors.Is(err, protocol.ErrRestartRequired) {
+			t.Error(request.ID, err)
+		}
+	}
+}
+
 // fill takes every place of a table.
 func fill(t *testing.T, table *Table) (running []*Process) {
 	for i := range MaxRunning {

@@ -2,10 +2,12 @@ package envd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/berth-sh/berth/gateway/internal/backend"
+	"github.com/berth-sh/berth/gateway/internal/e2b/access"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -89,6 +91,11 @@ func start(ctx context.Context, c *call, in *startRequest, send func(*processMes
 
 // connectTo sends what a process writes from now on, and how it ends or has ended.
 func connectTo(ctx context.Context, c *call, in *selection, send func(*processMessage) error) error {
+	if access.Paused(c.Session) { // it resumes by itself, which attaching would not make it do
+		if _, err := c.files().Stat(ctx, "/"); err != nil && !errors.Is(err, protocol.ErrPathNotAllowed) {
+			return err
+		}
+	}
 	process, err := c.find(ctx, in.Process)
 	if err != nil {
 		return err

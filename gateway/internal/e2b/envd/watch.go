@@ -149,7 +149,7 @@ func (c *call) eventsOf(
 	entries := map[string]*entry{}
 	for _, change := range changes {
 		if change.Op == "overflow" {
-			return events, protocol.ErrOutputTrimmed.Errorf("changes came faster than they were read, and some are lost")
+			return events, protocol.ErrOutputTrimmed.Errorf("changes came faster than they were read; some are lost")
 		}
 		if eventTypes[change.Op] == "" {
 			continue
