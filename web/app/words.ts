@@ -31,6 +31,7 @@ function describeHold({ kind, process }: Hold): string {
     activity: "recent use",
     request: "a request",
     command: "a command",
+    cell: "a cell",
     job: `a job in ${process}`,
     connection: "an open connection",
     cpu: "a busy CPU",
@@ -131,6 +132,10 @@ export function describeEvent(event: AuditEvent): [what: string, subject: string
       return ["Started", event.command || event.process];
     case "process.ended":
       return [event.status === "exited" ? `Exited with code ${event.exit_code}` : `Ended (${event.status ?? event.code})`, event.process];
+    case "cell.started":
+      return ["Ran a cell", event.command];
+    case "cell.ended":
+      return [`Cell ended (${event.detail ?? event.code})`, event.process];
     case "network.lookup":
       return [outcome("Looked up", "Lookup"), name];
     case "network.connection":

@@ -141,7 +141,7 @@ func (t *Table) addCell(ctx context.Context, state State, request protocol.CodeR
 func (p *Process) awaitTurn(c *guestconn.Conn) bool {
 	for {
 		p.mu.Lock()
-		if p.Cell.Waiting && p.running() && p.table.list.liveCells(p.Cell.In)[0] == p {
+		if p.Cell.Waiting && slices.Index(p.table.list.liveCells(p.Cell.In), p) == 0 {
 			p.takeTurn()
 		}
 		waiting, running := p.Cell.Waiting, p.running()
