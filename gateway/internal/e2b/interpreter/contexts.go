@@ -84,11 +84,27 @@ func createContext(c echo.Context, sandbox access.Sandbox) error {
 		return err
 	}
 	request := protocol.ContextRequest{Name: newName("x_"), Language: language, Cwd: cmp.Or(body.Cwd, home)}
-	made, err := sandbox.Caller.CreateContext(c.Request().Context(), sandbox.Session.ID, request)
+	made, err := createAsWhoMay(c.Request().Context(), sandbox, request)
 	if err != nil {
 		return err
 	}
 	return frontend.Answer(c, http.StatusOK, describe(*made), nil)
+}
+
+// createAsWhoMay gives root a context that the sandbox's user cannot start, as in /root. The SDKs cannot name a user,
+// and expect every folder to be open. A sandbox with no sudo still refuses.
+func createAsWhoMay(
+	ctx context.Context, sandbox access.Sandbox, request protocol.ContextRequest,
+) (*protocol.CodeContext, error) {
+	made, err := sandbox.Caller.CreateContext(ctx, sandbox.Session.ID, request)
+	if !errors.Is(err, protocol.ErrStartFailed) || request.Cwd == home {
+		return made, err
+	}
+	request.User = "root"
+	if made, rootErr := sandbox.Caller.CreateContext(ctx, sandbox.Session.ID, request); rootErr == nil {
+		return made, nil
+	}
+	return nil, err
 }
 
 // newName names what a call makes, so that a second attempt makes no other.
