@@ -134,3 +134,7 @@ func AcceptedKeys(ring []byte) (set jwt.VerificationKeySet) {
 	}
 	return set
 }
+
+// UntilPauseQuery, in a request to follow a cell, has a pause that is asked for, or the awake limit, interrupt the
+// cell and end the request. Otherwise the request wakes the session again.
+const UntilPauseQuery = "until_pause"

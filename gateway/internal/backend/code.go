@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 // StartCell puts a cell in line in its context, and returns at once. An id that exists starts nothing.
@@ -69,10 +70,25 @@ func (c *Caller) WaitCell(
 func (c *Caller) FollowCell(
 	ctx context.Context, session string, cell *protocol.Cell, after int64, each func(protocol.CellEvent) error,
 ) error {
+	return c.followCell(ctx, session, cell, url.Values{}, after, each)
+}
+
+// FollowCellUntilPause is [Caller.FollowCell] from the start, for a front end whose sessions must stay paused.
+// A pause that is asked for, or the awake limit, interrupts the cell, and may end the call with an error.
+func (c *Caller) FollowCellUntilPause(
+	ctx context.Context, session string, cell *protocol.Cell, each func(protocol.CellEvent) error,
+) error {
+	return c.followCell(ctx, session, cell, url.Values{cluster.UntilPauseQuery: {"true"}}, 0, each)
+}
+
+func (c *Caller) followCell(
+	ctx context.Context, session string, cell *protocol.Cell, query url.Values, after int64,
+	each func(protocol.CellEvent) error,
+) error {
+	query.Set("generation", strconv.Itoa(cell.Generation))
 	for fruitless := 0; fruitless < maxAttempts; fruitless++ {
 		response, err := c.open(ctx, Request{
-			Op: protocol.OpGetCell, IDs: []string{session, cell.ID},
-			Query:  url.Values{"generation": {strconv.Itoa(cell.Generation)}},
+			Op: protocol.OpGetCell, IDs: []string{session, cell.ID}, Query: query,
 			Header: http.Header{"Last-Event-Id": {strconv.FormatInt(after, 10)}},
 		})
 		gone := errors.Is(err, protocol.ErrCellNotFound) || errors.Is(err, protocol.ErrGenerationChanged)

@@ -33,10 +33,14 @@ func followCell(r *request) error {
 	if err != nil {
 		return protocol.ErrInvalidRequest.Errorf("Last-Event-ID must be the id of an event")
 	}
+	follow := r.process.FollowCell
+	if r.URL.Query().Has(cluster.UntilPauseQuery) {
+		follow = r.process.FollowCellUntilPause
+	}
 	began := false
 	encoder := json.NewEncoder(r.w)
 	r.w.Header().Set("Content-Type", "application/x-ndjson")
-	err = r.process.FollowCell(r.Context(), after, func(event protocol.CellEvent) error {
+	err = follow(r.Context(), after, func(event protocol.CellEvent) error {
 		if err := r.mayStart(); err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -13,6 +14,33 @@ import (
 // FollowCell gives each a cell's events whose ids are above after, and keeps the session awake until the last.
 // If the guest could not run the cell, it returns why.
 func (p *Process) FollowCell(ctx context.Context, after int64, each func(protocol.CellEvent) error) error {
+	return p.followCell(ctx, after, func(State) bool { return false }, each)
+}
+
+var errPutToSleep = protocol.ErrConflict.Errorf("the session was paused before the cell had been read to its end")
+
+// FollowCellUntilPause is [Process.FollowCell] for a reader that must not undo a pause which was asked for, or the
+// awake limit. At one it interrupts the cell, in the moment that a pause gives to requests, and fails.
+func (p *Process) FollowCellUntilPause(ctx context.Context, after int64, each func(protocol.CellEvent) error) error {
+	givesWay := func(state State) bool {
+		if state.PutToSleep && state.Reachable {
+			p.table.stopCellsNow([]*Process{p})
+		}
+		return state.PutToSleep
+	}
+	p.mu.Lock()
+	late := givesWay(p.table.Guest.State())
+	p.mu.Unlock()
+	if late {
+		return errPutToSleep
+	}
+	return p.followCell(ctx, after, givesWay, each)
+}
+
+// followCell calls givesWay under the lock, at each change.
+func (p *Process) followCell(
+	ctx context.Context, after int64, givesWay func(State) bool, each func(protocol.CellEvent) error,
+) error {
 	// Only a session that has been awake here knows its secrets.
 	release, err := p.table.Guest.Hold(ctx)
 	if err != nil {
@@ -31,7 +59,8 @@ func (p *Process) FollowCell(ctx context.Context, after int64, each func(protoco
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ended := make(chan error, 1)
-	waiting.Go(func() { ended <- p.table.await(ctx, func(State) bool { return !p.running() }) })
+	done := func(state State) bool { return !p.running() || givesWay(state) }
+	waiting.Go(func() { ended <- p.table.await(ctx, done) })
 
 	events := cellreport.NewReader(p.CellRecord(), p.cellMasks, func(event protocol.CellEvent) error {
 		if event.ID <= after {
@@ -51,8 +80,8 @@ func (p *Process) FollowCell(ctx context.Context, after int64, each func(protoco
 		case <-wake:
 		case err := <-ended:
 			// A session that ends takes its cells with it, which is an outcome too.
-			if err != nil && !p.Ended() {
-				return err
+			if !p.Ended() {
+				return cmp.Or[error](err, errPutToSleep)
 			}
 		}
 	}

@@ -52,6 +52,8 @@ type State struct {
 	// Reachable says that what is queued for the guest now will be part of the
 	// next snapshot. Serving says that a new request need not wait for a pause either.
 	Reachable, Serving bool
+	// PutToSleep says that it is paused or pausing on request, or at its awake limit.
+	PutToSleep bool
 	// Gone is why the session will change no more on this host.
 	Gone error
 }

@@ -3,6 +3,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -45,6 +46,9 @@ func (d *demand) State() process.State {
 	}
 	state.Reachable = state.Conn != nil && !s.awake.sealed && s.lease.Valid()
 	state.Serving = state.Reachable && s.state() == protocol.StateRunning
+	asleep := s.state() == protocol.StatePausing || s.state() == protocol.StatePaused
+	reason := cmp.Or(s.shown.reason, s.record.Reason)
+	state.PutToSleep = asleep && (reason == protocol.ReasonRequested || reason == protocol.ReasonAwakeLimit)
 	return state
 }
 

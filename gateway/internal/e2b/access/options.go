@@ -53,11 +53,15 @@ func Paused(session *protocol.Session) bool {
 	return false
 }
 
+// Pausing reports whether a sandbox is on its way to being [Paused].
+func Pausing(session *protocol.Session) bool {
+	return session.State == protocol.StatePausing &&
+		(session.Reason == protocol.ReasonRequested || session.Reason == protocol.ReasonAwakeLimit)
+}
+
 // Usable reports whether a call may reach the sandbox's guest, and so wake it.
 func (o Options) Usable(session *protocol.Session) bool {
-	pausing := session.State == protocol.StatePausing &&
-		(session.Reason == protocol.ReasonRequested || session.Reason == protocol.ReasonAwakeLimit)
-	if !Paused(session) && !pausing {
+	if !Paused(session) && !Pausing(session) {
 		return true
 	}
 	return o.AutoResume && !o.Boots(session)

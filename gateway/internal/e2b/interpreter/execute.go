@@ -79,7 +79,7 @@ func run(ctx context.Context, sandbox access.Sandbox, request protocol.CodeReque
 		return err
 	}
 	var failure *protocol.CellError // held until the end, which shows whether it was the sandbox's
-	return sandbox.Caller.FollowCell(ctx, sandbox.Session.ID, cell, 0, func(event protocol.CellEvent) error {
+	return sandbox.Caller.FollowCellUntilPause(ctx, sandbox.Session.ID, cell, func(event protocol.CellEvent) error {
 		switch event.Type {
 		case protocol.CellEventStart:
 			return answer.write(startLines(event.Cell)...)
@@ -100,7 +100,8 @@ func run(ctx context.Context, sandbox access.Sandbox, request protocol.CodeReque
 	})
 }
 
-// hasStopped reports whether the sandbox is known to have ended or to be paused. It outlives a client that has gone.
+// hasStopped reports whether the sandbox is known to have ended or to be paused, so that an interrupt would wake it.
+// It outlives a client that has gone.
 func hasStopped(ctx context.Context, sandbox access.Sandbox) bool {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), interruptTimeout)
 	defer cancel()
@@ -108,7 +109,7 @@ func hasStopped(ctx context.Context, sandbox access.Sandbox) bool {
 	if err != nil {
 		return wire.IsGone(err)
 	}
-	return session.State == protocol.StateTerminated || access.Paused(session)
+	return session.State == protocol.StateTerminated || access.Paused(session) || access.Pausing(session)
 }
 
 func interrupt(ctx context.Context, sandbox access.Sandbox, cell string) {

@@ -35,6 +35,7 @@ REQUESTS_FD, MESSAGES_FD = 4, 5
 BUILT_IN_JUPYTER = "/usr/local/lib/berth/jupyter"
 INLINE_BACKEND = "module://matplotlib_inline.backend_inline"
 TABLE = "application/vnd.berth.table+json"
+CHART = "e2b/chart"
 MAX_TABLE_VALUES = 100_000
 MAX_JSON_CHARACTERS = 1 << 20
 MAX_ERROR_CHARACTERS = 16_000
@@ -134,6 +135,16 @@ def as_json(value: object) -> object:
     return json.loads(text.getvalue())
 
 
+def as_chart(value: object) -> object:
+    """Returns a figure's data for E2B's SDKs, if their package for that is installed and can read it."""
+    figure = sys.modules.get("matplotlib.figure")
+    if figure is None or not isinstance(value, figure.Figure):
+        return None
+    with contextlib.suppress(Exception):
+        return importlib.import_module("e2b_charts").chart_figure_to_dict(value) or None
+    return None
+
+
 def add_formats(shell: Any) -> None:
     from IPython.core.formatters import BaseFormatter
 
@@ -143,7 +154,14 @@ def add_formats(shell: Any) -> None:
         def __call__(self, value: object) -> object:
             return as_table(value)
 
+    class ChartFormatter(BaseFormatter):  # type: ignore[misc]
+        format_type = CHART
+
+        def __call__(self, value: object) -> object:
+            return as_chart(value)
+
     formatter = shell.display_formatter
+    formatter.formatters[CHART] = ChartFormatter(parent=formatter)
     formatter.formatters[TABLE] = TableFormatter(parent=formatter)
     for kind in dict, list:
         formatter.formatters["application/json"].for_type(kind, as_json)
