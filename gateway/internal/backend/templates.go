@@ -61,13 +61,3 @@ func (c *Caller) Build(ctx context.Context, id string, offset, limit int) (*prot
 	query := url.Values{"offset": {strconv.Itoa(offset)}, "limit": {strconv.Itoa(limit)}}
 	return fetch[protocol.BuildLog](ctx, c, Request{Op: protocol.OpGetBuild, IDs: []string{id}, Query: query}, nil)
 }
-
-// Builds returns the tenant's background builds, newest first.
-func (c *Caller) Builds(ctx context.Context) (*protocol.BuildList, error) {
-	return fetch[protocol.BuildList](ctx, c, Request{Op: protocol.OpListBuilds}, nil)
-}
-
-// DeleteBuild stops a background build if it runs, and forgets it.
-func (c *Caller) DeleteBuild(ctx context.Context, id string) error {
-	return c.callForNothing(ctx, Request{Op: protocol.OpDeleteBuild, IDs: []string{id}})
-}

@@ -45,6 +45,7 @@ if [ ! -x /bin/bash ]; then
 	echo "steps and commands need /bin/bash; use an image that has it" >&2
 	exit 1
 fi
+[ ! -e "/etc/sudoers.d/$name" ] || exit 0
 mkdir -p /etc/sudoers.d
-echo "$name ALL=(ALL:ALL) NOPASSWD: ALL" >"/etc/sudoers.d/$name"
+printf 'Defaults !fqdn\n%s ALL=(ALL:ALL) NOPASSWD: ALL\n' "$name" >"/etc/sudoers.d/$name"
 chmod 0440 "/etc/sudoers.d/$name"

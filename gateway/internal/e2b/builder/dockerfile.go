@@ -25,6 +25,9 @@ const (
 //go:embed account.sh
 var accountScript string
 
+// returnHome gives the default user what others have left in its home, as E2B does after the last step.
+const returnHome = "[ ! -d /home/user ] || chown -R user: /home/user"
+
 type step struct {
 	Type      string   `json:"type"`
 	Args      []string `json:"args"`
@@ -46,6 +49,8 @@ type translator struct {
 	protocol.BuildRequest
 	user       string
 	hasWorkdir bool
+	// hasOthers says that a step has acted as another user than the default one.
+	hasOthers bool
 }
 
 // translate returns a request in which no text of the steps can be read as an instruction.
@@ -61,6 +66,9 @@ func translate(from source, steps []step) (protocol.BuildRequest, error) {
 		t.NoCache = t.NoCache || s.Force
 	}
 	blocks[0] = t.begin(from)
+	if t.hasOthers {
+		blocks = append(blocks, []string{"USER root", "RUN " + list("/bin/sh", "-c", returnHome), "USER " + t.user})
+	}
 	var text strings.Builder
 	for _, lines := range blocks {
 		text.WriteString(strings.Join(lines, "\n") + strings.Repeat("\n", linesPerStep+1-len(lines)))
@@ -122,6 +130,7 @@ func checkUser(user string) error {
 }
 
 func (t *translator) run(command, user string) ([]string, error) {
+	t.hasOthers = t.hasOthers || user != defaultUser
 	if user != t.user && !t.hasWorkdir {
 		command = "cd; " + command
 	}
@@ -147,6 +156,7 @@ func (t *translator) copy(upload, from, to, owner, mode string) ([]string, error
 		}
 		line += " --chmod=" + mode
 	}
+	t.hasOthers = t.hasOthers || owner != defaultUser
 	if !slices.Contains(t.Uploads, upload) {
 		t.Uploads = append(t.Uploads, upload)
 	}
@@ -176,7 +186,7 @@ func (t *translator) env(pairs []string) ([]string, error) {
 }
 
 func (t *translator) workdir(folder string) []string {
-	if !t.hasWorkdir && !path.IsAbs(folder) {
+	if !t.hasWorkdir && !path.IsAbs(folder) { // not from the home
 		folder = "/" + folder
 	}
 	t.hasWorkdir = true
@@ -229,13 +239,23 @@ func (t *translator) escape(text string) string {
 	return escapes.Replace(text)
 }
 
-func (t *translator) literal(text string) string { return `"` + t.escape(text) + `"` }
+var plainWord = regexp.MustCompile(`^[\w./:,@+-]+$`)
+
+func (t *translator) literal(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return `"` + t.escape(text) + `"`
+}
 
 // variable finds $NAME, ${NAME}, and the last with a plain default or alternative.
 var variable = regexp.MustCompile(`\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(:?[-+][\w./:,=@ -]*)?\}`)
 
 // word quotes text, but for its variables. At E2B root's shell expands them, so HOME is never empty.
 func (t *translator) word(text string) string {
+	if !variable.MatchString(text) {
+		return t.literal(text)
+	}
 	var quoted strings.Builder
 	end := 0
 	for _, at := range variable.FindAllStringIndex(text, -1) {

@@ -86,6 +86,7 @@ var (
 	lineOfDockerfile = regexp.MustCompile(`^(?:Dockerfile )?line (\d{1,9}): `)
 	// runsAccountScript takes in as much of the script as a title has, but not the failure that may follow.
 	runsAccountScript = regexp.MustCompile(`^RUN \["/bin/sh","-c","# setting up a user.*?(: it ended|$)`)
+	uploadFolder      = regexp.MustCompile(`^(COPY [^[]*\["(?:\\")?)[0-9a-f]{64}`)
 )
 
 // inTermsOfSteps rewrites a title or a failure that names a line, since the caller has seen no Dockerfile.
@@ -99,6 +100,7 @@ func inTermsOfSteps(text string) (message, step string) {
 	}
 	line, _ := strconv.Atoi(match[1]) // nine digits
 	rest := runsAccountScript.ReplaceAllString(text[len(match[0]):], "setting up the user$1")
+	rest = uploadFolder.ReplaceAllString(rest, "$1.")
 	number := stepOfLine(line)
 	if number == 0 {
 		return "base: " + rest, "base"

@@ -63,7 +63,7 @@ func download(r request) (any, error) {
 func (r request) maker() (backend.Files, error) {
 	files := r.Files
 	files.Mode, files.IfAbsent = r.options.Mode, !r.Force
-	if files.Sudo || r.hasOwner() {
+	if r.hasOwner() {
 		files.User = r.owner(defaultOwner, defaultOwner)
 	}
 	if r.Force {

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// defaultOwner is the id of a sandbox's user, and of its group.
+// defaultOwner is the id of the default template's user, and of its group.
 const defaultOwner = 1000
 
 // options is what a request asks, but for the content of a file.

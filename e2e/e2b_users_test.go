@@ -1,0 +1,76 @@
+package e2e
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+
+	. "github.com/berth-sh/berth/e2e/harness"
+	"github.com/berth-sh/berth/protocol"
+)
+
+func TestAnE2BTemplateFromAnImageGetsItsUser(t *testing.T) {
+	files := hostPrograms(t, "sh", "bash", "cat", "chmod", "chown", "id", "mkdir", "stat")
+	files["/etc/passwd"] = "root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::/:/bin/sh\n"
+	files["/root/.profile"] = ""
+	files["/bin/apt-get"] = "#!/bin/sh\necho \"$*\" >>/asked\n"
+	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "amd64", Config: v1.Config{
+		User: "node", WorkingDir: "/app",
+	}})
+	Must(t, err)
+	img, err = mutate.AppendLayers(img, imageLayer(t, files))
+	Must(t, err)
+	registry := startImageRegistry(t)
+	u := startUp(t, t.TempDir(), "BERTH_EGRESS_ALLOW_INTERNAL="+registry.address)
+	key := u.Token(t, "--e2b")
+	run := func(args ...string) E2BStep { return E2BStep{Type: "RUN", Args: args} }
+	steps := []E2BStep{
+		run("echo \"$(id -un) in $PWD\"\necho 'a \"b\"' >mine"),
+		run(`echo "$(id -u) in $PWD"; echo >/home/user/roots`, "root"),
+		{Type: "USER", Args: []string{"ann"}}, run(`echo "$(id -un) in $PWD"`), {Type: "USER", Args: []string{"user"}},
+	}
+	start := map[string]any{
+		"fromImage": registry.push(t, img), "steps": steps, "startCmd": "echo $PWD >started", "readyCmd": "[ -f started ]",
+	}
+	if refused := u.BuildAsE2B(t, key, `{"name": "app"}`, start); refused.Reason.Step != "base" {
+		t.Errorf("with no credentials the build ended as %+v", refused)
+	}
+
+	start["fromImageRegistry"] = map[string]string{
+		"type": "registry", "username": registryLogin.Username, "password": registryLogin.Password,
+	}
+	built := u.BuildAsE2B(t, key, `{"name": "app"}`, start)
+	for _, line := range []string{"user in /home/user", "0 in /root", "ann in /home/ann"} {
+		if built.Status != "ready" || !strings.Contains(built.Log, "\n"+line+"\n") {
+			t.Fatalf("the build should have said %q, and ended as %+v", line, built)
+		}
+	}
+	u.NewBox(t, protocol.CreateRequest{Template: "app"}).Want(t,
+		"id -u; cat mine started /asked; stat -c %U roots; stat -c %a /etc/sudoers.d/user",
+		"1001\na \"b\"\n/home/user\n-q update\n-q -y --no-install-recommends install sudo\nuser\n440")
+
+	start["steps"] = append(steps, run("echo the cause; exit 3"))
+	failed := u.BuildAsE2B(t, key, `{"name": "app"}`, start)
+	if failed.Reason.Step != "6" || !strings.HasSuffix(failed.Reason.Message, "code 3") ||
+		!strings.HasSuffix(failed.Log, "the cause") || !strings.Contains(failed.Log, "(cached)") {
+		t.Errorf("a step that fails ended the build as %+v", failed)
+	}
+}
+
+func TestAnE2BVolumeKeepsOwnersAndModes(t *testing.T) {
+	u := sharedUp(t)
+	key := u.Token(t, "--e2b")
+	var volume struct{ Token string }
+	u.Ask(t, "", "POST /volumes", `{"name": "owned"}`, "X-API-Key", key).Into(t, http.StatusCreated, &volume)
+	const content = "/volumecontent/owned/"
+	u.Ask(t, volume.Token, "PUT "+content+"file?path=/in/a&force=true&uid=5&gid=6", "a").
+		WantStatus(t, http.StatusCreated)
+	u.Ask(t, volume.Token, "PATCH "+content+"path?path=/in/a", `{"uid": 7, "mode": 384}`).WantStatus(t, http.StatusOK)
+	u.NewBox(t, protocol.CreateRequest{Volumes: []protocol.Mount{{Name: "owned", Path: "/data", ReadOnly: true}}}).
+		Want(t, "stat -c '%u:%g %a' /data/in /data/in/a", "5:6 755\n7:6 600")
+	Must(t, u.Client.DeleteVolume(Bounded(t), "owned"))
+}
