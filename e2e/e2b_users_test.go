@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"net/http"
 	"strings"
 	"testing"
@@ -16,7 +17,7 @@ import (
 func TestAnE2BTemplateFromAnImageGetsItsUser(t *testing.T) {
 	files := hostPrograms(t, "sh", "bash", "cat", "chmod", "chown", "id", "mkdir", "stat")
 	files["/etc/passwd"] = "root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::/:/bin/sh\n"
-	files["/root/.profile"] = ""
+	files["/root/unique"] = rand.Text() // so that no earlier run's steps are in the cache
 	files["/bin/apt-get"] = "#!/bin/sh\necho \"$*\" >>/asked\n"
 	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "amd64", Config: v1.Config{
 		User: "node", WorkingDir: "/app",
