@@ -92,7 +92,7 @@ func TestABuildFailsOnceItsHostIsSilentAndUnlisted(t *testing.T) {
 func TestABuildOutlastsAWipedDirectoryAndItsLogIsBounded(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *Store) {
 		id := started(t, s)
-		s.Run(t.Context(), tenant, id, func(_ context.Context, report func(protocol.BuildEvent)) (int, *protocol.Problem) {
+		work := func(_ context.Context, report func(protocol.BuildEvent)) (int, *protocol.Problem) {
 			time.Sleep(3 * s.Lease)
 			wantState(t, s, id, protocol.BuildRunning)
 			report(protocol.BuildEvent{Output: "in two "})
@@ -100,7 +100,8 @@ func TestABuildOutlastsAWipedDirectoryAndItsLogIsBounded(t *testing.T) {
 			report(protocol.BuildEvent{Step: "a late step"})
 			report(protocol.BuildEvent{Output: "the last words"})
 			return 7, nil
-		})
+		}
+		s.Run(t.Context(), tenant, id, work)
 		page, err := s.ReadLog(t.Context(), tenant, id, 0, protocol.MaxBuildLogEntries)
 		must(t, err)
 		entries := page.Entries
@@ -120,7 +121,8 @@ func TestUploadsAreWholeOrGoneAndExpire(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *Store) {
 		ctx := t.Context()
 		must(t, s.Upload(ctx, tenant, "a", strings.NewReader("whole"), -1))
-		cut := io.MultiReader(strings.NewReader(strings.Repeat("x", partBytes+1)), iotest.ErrReader(io.ErrUnexpectedEOF))
+		start := strings.NewReader(strings.Repeat("x", partBytes+1))
+		cut := io.MultiReader(start, iotest.ErrReader(io.ErrUnexpectedEOF))
 		if err := s.Upload(ctx, tenant, "a", cut, -1); !errors.Is(err, protocol.ErrInvalidRequest) {
 			t.Errorf("a cut upload gave %v", err)
 		}

@@ -147,7 +147,7 @@ func findAlias(c echo.Context, caller *backend.Caller) error {
 
 func checkOwn(t *protocol.Template) error {
 	if t.Shared {
-		return protocol.ErrForbidden.Errorf("template %s is shared by all tenants, so this key cannot change it", t.Name)
+		return protocol.ErrForbidden.Errorf("template %s is shared, so this key cannot change it", t.Name)
 	}
 	return nil
 }
