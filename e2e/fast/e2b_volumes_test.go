@@ -13,7 +13,7 @@ import (
 // volumeHolder calls the routes for a volume's content.
 type volumeHolder struct {
 	*Site
-	Name, Token string
+	Name, Token, Domain string
 }
 
 func (k keyHolder) newVolume(t *testing.T, name string) volumeHolder {
@@ -83,6 +83,9 @@ func TestAnE2BVolumesTokenIsForThatVolumeAlone(t *testing.T) {
 	t.Parallel()
 	k := withKey(t, newUp(t).Site)
 	v, other := k.newVolume(t, "one"), k.newVolume(t, "two")
+	if !strings.HasSuffix(v.Domain, ".invalid") {
+		t.Errorf("an SDK that is not told where the content is would send the token to api.%s", v.Domain)
+	}
 	other.Token = v.Token
 	wantRefusal(t, other.ask(t, "GET dir?path=/", ""), http.StatusUnauthorized, "another volume")
 	k.Ask(t, v.Token, "GET /volumes", "").WantStatus(t, http.StatusUnauthorized)

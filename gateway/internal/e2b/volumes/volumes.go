@@ -4,6 +4,7 @@ package volumes
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -43,14 +44,24 @@ type volume struct {
 	VolumeID string `json:"volumeID"`
 	Name     string `json:"name"`
 	Token    string `json:"token,omitempty"`
+	Domain   string `json:"domain,omitempty"`
 }
 
 // identityOf differs between a volume and a later one of its name.
 func identityOf(v *protocol.Volume) string { return fmt.Sprint(v.Name, "@", v.CreatedAt.UnixNano()) }
 
+// contentDomain is for an SDK that lacks E2B_VOLUME_API_URL, and so sends content to https://api.DOMAIN. Unless that
+// can be this gateway, it is a name that never resolves. With none, the token and the files would go to E2B.
+func contentDomain(r *http.Request) string {
+	if domain, ok := strings.CutPrefix(r.Host, "api."); ok && frontend.SchemeOf(r) == "https" {
+		return domain
+	}
+	return "set-e2b-volume-api-url.invalid"
+}
+
 func (s server) answerWithToken(c echo.Context, status int, caller *backend.Caller, v *protocol.Volume) error {
 	token, err := s.gate.SignPass(volumePass, caller, identityOf(v))
-	return frontend.Answer(c, status, volume{v.Name, v.Name, token}, err)
+	return frontend.Answer(c, status, volume{v.Name, v.Name, token, contentDomain(c.Request())}, err)
 }
 
 func (s server) create(c echo.Context, caller *backend.Caller) error {
