@@ -45,7 +45,7 @@ func treeOfNames(t *testing.T, like *Tree, names string) *Tree {
 		t.Cleanup(like.Close)
 	}
 	tree := like.Empty()
-	if err := tree.Apply(tarOfNames(t, names), new(protocol.ContextSize)); err != nil {
+	if err := tree.Apply(tarOfNames(t, names)); err != nil {
 		t.Fatal(err)
 	}
 	return tree
@@ -191,7 +191,7 @@ func TestAContextStaysInItsFolder(t *testing.T) {
 		"d/top>.. a>d/top/..": `the link "a" leads outside`,
 	} {
 		tree := treeOfNames(t, nil, "")
-		err := tree.ReadContext(t.Context(), tarOfNames(t, names))
+		err := tree.ReadContext(t.Context(), tarOfNames(t, names), new(protocol.ContextSize))
 		if err == nil {
 			err = tree.CheckInside(t.Context(), "[ad]")
 		}
