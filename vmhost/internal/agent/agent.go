@@ -180,6 +180,7 @@ func (a *Agent) hello(hello guest.Hello) error {
 	if hello.Processes > 0 {
 		a.journal.begin(hello.Mounts)
 	}
+	a.pageInSpare()
 	return err
 }
 

@@ -4,9 +4,6 @@ package agent
 
 import (
 	"errors"
-	"os"
-	"slices"
-	"strings"
 
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/vmhost/internal/agent/kernels"
@@ -21,6 +18,8 @@ type codeContext struct {
 	env    map[string]string // the session's variables, as the last cell had them
 	count  int
 	lost   bool // it has lost its variables, and no cell has said so
+
+	pagedIn bool // of the spare
 }
 
 // prepareCell starts the program that is to run the cell, unless that runs already. It needs the agent's lock.
@@ -73,43 +72,6 @@ func (a *Agent) endContext(key guest.Key) {
 		in.last.Tree.Kill()
 		delete(a.contexts, key)
 	}
-}
-
-// endSpare needs the agent's lock.
-func (a *Agent) endSpare() {
-	if a.spare != nil {
-		a.spare.last.Tree.Kill()
-		a.spare = nil
-	}
-}
-
-// startupVariables start the names of those that Python and its libraries read only once.
-var startupVariables = []string{
-	"PATH", "HOME", "TZ", "TMPDIR", "LANG", "LC_", "LD_", "PYTHON", "VIRTUAL_ENV", "MPL", "MATPLOTLIB", "XDG_",
-	"OMP_", "OPENBLAS_", "MKL_", "NPY_", "NUMPY_", "PANDAS_",
-}
-
-// takeSpare returns the kernel that the base has warmed, if it is as good as a new one. It needs the agent's lock.
-func (a *Agent) takeSpare(l *launch) *codeContext {
-	spare := a.spare
-	if spare == nil || spare.busy() || spare.kernel.dead() || spare.kernel.user != l.User.UID {
-		return nil
-	}
-	for name := range changes(spare.env, l.env) {
-		if slices.ContainsFunc(startupVariables, func(start string) bool { return strings.HasPrefix(name, start) }) {
-			a.endSpare()
-			return nil
-		}
-	}
-	mayEnter := func() error {
-		_, err := os.Stat(l.cwd + "/.")
-		return err
-	}
-	if a.system.As(l.User, mayEnter) != nil {
-		return nil
-	}
-	a.spare = nil
-	return spare
 }
 
 // changes returns what makes one set of variables into another. Nil removes one.

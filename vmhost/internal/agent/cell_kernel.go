@@ -20,7 +20,7 @@ import (
 
 const (
 	// kernelKeys keeps a kernel's tree apart from that of the cell which started it, and which it outlives.
-	kernelKeys guest.Key = 1 << 61
+	kernelKeys guest.Key = 1 << 60
 	// maxKernelMessage bounds every message but a result, which is never held.
 	maxKernelMessage = 1 << 20
 	// lastWords is how long the messages of a kernel that has ended are read. A forked child may hold their pipe.
@@ -36,9 +36,11 @@ type kernel struct {
 	user     uint32
 	streams  *streams
 	requests *os.File
-	pipe     *os.File      // under messages
-	started  chan struct{} // closed once it is ready, or never will be
+	pipe     *os.File // under messages
 	exited   chan struct{}
+
+	// started is closed once it is ready, or never will be. Only a spare's is replaced, under the agent's lock.
+	started chan struct{}
 
 	failure *guest.CellReport // why it never will; set before started is closed
 	exit    *guest.Exit       // set before exited is closed
