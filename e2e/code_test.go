@@ -45,13 +45,15 @@ func TestCodeAnalysisOnTheDataTemplate(t *testing.T) {
 	shown := b.Cell(t, Code{Code: load}, protocol.CellOK).Results[0]
 	const table = `{"columns":["day","amount"],"index":[0,1,2],"rows":[["2026-01-01T00:00:00",10.0],` +
 		`["2026-01-02T00:00:00",null],["2026-01-03T00:00:00",32.0]],"total_rows":3}`
-	if got := string(shown[protocol.MIMETable]); got != table || !strings.Contains(shown.Text(protocol.MIMEHTML), "<table") {
+	if string(shown[protocol.MIMETable]) != table || !strings.Contains(shown.Text(protocol.MIMEHTML), "<table") {
 		t.Errorf("the DataFrame came as %s", shown)
 	}
-	b.Shows(t, Code{Language: protocol.TypeScript, Code: "enum Unit { Euro }; const n: number = 42; Unit[0] + n"}, "'Euro42'")
+	const typed = "enum Unit { Euro }; const n: number = 42; Unit[0] + n"
+	b.Shows(t, Code{Language: protocol.TypeScript, Code: typed}, "'Euro42'")
 
 	// Two idle kernels do not keep it awake.
-	Must(t, Failure(u.Client.UpdateSession(Bounded(t), b.ID, protocol.UpdateRequest{IdleTimeout: Duration(time.Second)})))
+	sleepy := protocol.UpdateRequest{IdleTimeout: Duration(time.Second)}
+	Must(t, Failure(u.Client.UpdateSession(Bounded(t), b.ID, sleepy)))
 	u.AwaitState(t, b.ID, protocol.StatePaused)
 	const draw = "import matplotlib.pyplot as plt\nsales.plot(x='day')\nplt.show()\nint(sales.amount.sum())"
 	drawn := b.Shows(t, Code{Code: draw}, "42")
@@ -68,12 +70,13 @@ func TestCodeAnalysisOnTheDataTemplate(t *testing.T) {
 	Must(t, Failure(u.Client.CreateSnapshot(Bounded(t), b.ID, "analysis")))
 	copied := u.NewBox(t, protocol.CreateRequest{Snapshot: "analysis"})
 	copied.Shows(t, Code{Code: "len(sales)"}, "3")
-	wantPicture(t, copied.Cell(t, Code{Code: "from PIL import Image; Image.new('RGB', (4, 4))"}, protocol.CellOK).Results[0])
+	drawn = copied.Cell(t, Code{Code: "from PIL import Image; Image.new('RGB', (4, 4))"}, protocol.CellOK)
+	wantPicture(t, drawn.Results[0])
 
 	// The warm kernel began with rights that these rules take away.
 	hardened := u.NewBox(t, protocol.CreateRequest{Template: "data", ReadOnlyRoot: true})
-	hardened.Shows(t, Code{Code: "import sys; print('pandas' in sys.modules)\n!sudo -n true 2>/dev/null || echo refused"},
-		"False\nrefused")
+	const probe = "import sys; print('pandas' in sys.modules)\n!sudo -n true 2>/dev/null || echo refused"
+	hardened.Shows(t, Code{Code: probe}, "False\nrefused")
 	drawn = hardened.Cell(t, Code{Code: "import matplotlib.pyplot as plt; plt.plot([1]);"}, protocol.CellOK)
 	wantPicture(t, drawn.Results[0])
 }
@@ -95,7 +98,7 @@ func TestCodePythonOnTheDefaultTemplate(t *testing.T) {
 		t.Errorf("stderr is %q", got.Stderr)
 	}
 	b.Shows(t, Code{Code: "os.environ['ONCE']", Env: map[string]string{"ONCE": "1"}}, "'1'")
-	b.Shows(t, Code{Code: "'ONCE' in os.environ"}, "False")
+	b.Shows(t, Code{Code: "{'ONCE', 'MPLBACKEND', 'FORCE_COLOR'} & set(os.environ)"}, "set()")
 	b.Shows(t, Code{Code: "import multiprocessing\nwith multiprocessing.Pool(1) as p: p.map(print, [7])"}, "7")
 	if ports, err := u.Client.Ports(Bounded(t), b.ID); err != nil || len(ports) > 0 {
 		t.Errorf("the kernel listens on %v: %v", ports, err)

@@ -83,7 +83,7 @@ func testJavaScript(t *testing.T, b Box) {
 		{"console.log(await Promise.resolve('late')); Promise.resolve(1) // as it is", "late\nPromise { 1 }"},
 		{"import three, { two as deux } from './lib.mjs'\nimport * as fs from 'fs'\nthree + deux", "5"},
 		{"const { four } = require('./old.cjs'), path = await import('node:path'); path.sep + four", "'/4'"},
-		{"const crypto = require('crypto'), process = 1; typeof crypto.createHash + fs.existsSync('.')", "'functiontrue'"},
+		{"const crypto = require('crypto'), process = 1; crypto.sign && fs.existsSync('.')", "true"},
 		{"for (var i = 0; i < 3; i++);\nif (i) { var deep = 1 }", ""},
 		{"[i, deep]", "[ 3, 1 ]"},
 		{"setTimeout(() => { throw new Error('stray') }); void await new Promise(r => setTimeout(r, 20))", ""},
@@ -185,7 +185,7 @@ func testStoppingCells(t *testing.T, b Box) {
 	}
 	b.Shows(t, js("kept"), "1")
 
-	wait = b.BeginCell(t, js("await 0; console.log(1); for (;;) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)"))
+	wait = b.BeginCell(t, js("await 0; console.log(1); Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)"))
 	Must(t, b.Client.InterruptContext(Bounded(t), b.ID, "javascript"))
 	if got := wait(); !got.KernelEnded || !strings.Contains(got.Error.Value, "ignored the interrupt") {
 		t.Errorf("got %+v and %+v", got, got.Error)
@@ -220,8 +220,9 @@ func testContexts(t *testing.T, b Box) {
 	for range 2 {
 		Must(t, Failure(b.Client.CreateContext(ctx, b.ID, request)))
 	}
-	WantCode(t, Failure(b.Client.CreateContext(ctx, b.ID, protocol.ContextRequest{Name: "work"})), protocol.ErrNameTaken, "")
-	WantCode(t, Failure(b.TryCell(t, Code{Context: "work", Language: protocol.Bash})), protocol.ErrConflict, "javascript")
+	request.Cwd = "/"
+	WantCode(t, Failure(b.Client.CreateContext(ctx, b.ID, request)), protocol.ErrNameTaken, "work")
+	WantCode(t, Failure(b.TryCell(t, Code{Context: "work", Language: protocol.Bash})), protocol.ErrConflict, "bash")
 	WantCode(t, Failure(b.TryCell(t, Code{Code: "1", Cwd: "/missing"})), protocol.ErrCwdNotFound, "/missing")
 	pid := b.Cell(t, Code{Context: "work", Code: "let x = 1; process.chdir('/'); process.pid"}, protocol.CellOK)
 	b.Shows(t, js("typeof x"), "'undefined'")
@@ -238,10 +239,8 @@ func testContexts(t *testing.T, b Box) {
 	Must(t, b.Client.DeleteContext(ctx, b.ID, "javascript"))
 	WantCode(t, b.Client.DeleteContext(ctx, b.ID, "javascript"), protocol.ErrContextNotFound, "javascript")
 
-	setPath := func(path string) {
-		Must(t, Failure(b.Client.UpdateSession(ctx, b.ID, protocol.UpdateRequest{Env: map[string]*string{"PATH": &path}})))
-	}
-	setPath("/workspace")
+	update := protocol.UpdateRequest{Env: map[string]*string{"PATH": new("/workspace")}}
+	Must(t, Failure(b.Client.UpdateSession(ctx, b.ID, update)))
 	WantCode(t, Failure(b.TryCell(t, Code{Code: "1"})), protocol.ErrLanguageUnavailable, "install Python")
 	Must(t, b.Put(t, "python3", "#!/bin/sh\nexec /usr/bin/python3 -S \"$@\"", client.WithMode(0o755)))
 	_, err := b.Client.CreateContext(ctx, b.ID, protocol.ContextRequest{})
@@ -305,7 +304,8 @@ func (c *specCaller) callCode() {
 	answer := c.succeed("runCode", 200, specCall{query: "max_output=4", body: `{
 		"id": "one", "context": "work", "code": "console.log('0123456789'); [1]", "timeout": "1m", "env": {"A": "b"}
 	}`})
-	if !strings.Contains(answer, `"01\n[... 7 bytes omitted ...]\n9\n"`) || !strings.Contains(answer, `"truncated":true`) {
+	const cut = `"01\n[... 7 bytes omitted ...]\n9\n"`
+	if !strings.Contains(answer, cut) || !strings.Contains(answer, `"truncated":true`) {
 		c.t.Errorf("the answer is %s", answer)
 	}
 	c.succeed("runCode", 200, specCall{body: `{"language": "bash", "code": "false"}`})
@@ -313,7 +313,8 @@ func (c *specCaller) callCode() {
 
 	read := func(after string) (names, ids []string) {
 		events := c.succeed("getCell", 200, specCall{query: "stream=true", headers: []string{"Last-Event-ID", after}})
-		for _, event := range regexp.MustCompile(`event: (\w+)\nid: (\d+)\ndata: (.*)\n\n`).FindAllStringSubmatch(events, -1) {
+		pattern := regexp.MustCompile(`event: (\w+)\nid: (\d+)\ndata: (.*)\n\n`)
+		for _, event := range pattern.FindAllStringSubmatch(events, -1) {
 			names, ids = append(names, event[1]), append(ids, event[2])
 			c.conform("CellEvent", event[3])
 		}

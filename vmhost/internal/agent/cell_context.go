@@ -42,8 +42,8 @@ func (a *Agent) prepareCell(request guest.Start, c *cell) (cellRun, error) {
 		if program, found := kernels.Programs[request.Cell.Language]; found {
 			needs = program.Needs
 		}
-		const missing = "%s; for %s cells, install %s"
-		err = protocol.ErrLanguageUnavailable.Errorf(missing, protocol.AsProblem(err).Detail, request.Cell.Language, needs)
+		missing, language := protocol.AsProblem(err).Detail, request.Cell.Language
+		err = protocol.ErrLanguageUnavailable.Errorf("%s; for %s cells, install %s", missing, language, needs)
 	}
 	if err != nil {
 		return ready, err

@@ -174,7 +174,8 @@ func (r *Reader) End(last protocol.Cell, timeout time.Duration) error {
 		}
 	}
 	r.cell.Status, r.cell.EndedAt = last.Status, last.EndedAt
-	r.cell.KernelEnded = r.kernelEnded != "" || last.Status == protocol.CellKernelDied || last.Status == protocol.CellLost
+	died := last.Status == protocol.CellKernelDied || last.Status == protocol.CellLost
+	r.cell.KernelEnded = died || r.kernelEnded != ""
 	r.offset++
 	if last.Status != protocol.CellOK {
 		if err := r.send(protocol.CellEvent{Type: protocol.CellEventError, Error: r.explain(timeout)}); err != nil {

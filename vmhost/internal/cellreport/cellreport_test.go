@@ -118,7 +118,8 @@ func TestOnlyACellThatHasNotBegunCanBeRefused(t *testing.T) {
 }
 
 func FuzzReader(f *testing.F) {
-	f.Add(`{"result":{"application/json":{"a\\":["\"",1e999]},"main":true}}` + "\n" + `{"stdout":"top","omitted":1}` + "\n")
+	f.Add(`{"result":{"application/json":{"a\\":["\"",1e999]},"main":true}}` + "\n")
+	f.Add(`{"stdout":"top","omitted":1}` + "\n")
 	f.Fuzz(func(t *testing.T, lines string) {
 		events, _ := read(t, lines, 7)
 		if _, err := json.Marshal(events); err != nil {

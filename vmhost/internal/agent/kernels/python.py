@@ -217,8 +217,8 @@ def make_kernel(folder: str) -> Any:
     config.HistoryManager.enabled = False
     config.InteractiveShell.colors = "nocolor"
     config.Kernel._execute_sleep = 0.0
-    for_start = {"IPYTHONDIR": folder, "MPLBACKEND": os.environ.get("MPLBACKEND", "")}  # it sets the second
-    with variables(for_start), contextlib.redirect_stdout(io.StringIO()):
+    environment = dict(os.environ)
+    with variables({"IPYTHONDIR": folder}), contextlib.redirect_stdout(io.StringIO()):
         app = kernelapp.IPKernelApp.instance(
             config=config,
             transport="ipc",
@@ -229,6 +229,8 @@ def make_kernel(folder: str) -> Any:
             parent_handle=0,
         )
         app.initialize([])
+    # It has set some that would choose a backend and force colours in the programs that a cell runs.
+    set_variables({name: environment.get(name) for name in os.environ})
     shell = app.shell
     shell.system = functools.partial(run_command, shell)
     add_formats(shell)
