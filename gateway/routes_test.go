@@ -71,7 +71,8 @@ func TestSpecAgreesWithTheTableOfOperations(t *testing.T) {
 		described := item.GetOperation(op.Method)
 		upload := op.Method == http.MethodPut && !takesOnlyJSON(described)
 		answer := described.Responses.Status(200)
-		events := answer != nil && answer.Value.Content["text/event-stream"] != nil
+		// A cell's events are one of two ways to answer, and end with it.
+		events := answer != nil && answer.Value.Content["text/event-stream"] != nil && len(answer.Value.Content) == 1
 		for what, agrees := range map[string]bool{
 			"its name":                   described.OperationID == op.Name,
 			"whether it takes a token":   (described.Security != nil) == (op.Needs == protocol.Needs{}),
@@ -104,7 +105,8 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 		protocol.FileEdit{},
 		protocol.FileInfo{}, protocol.FileList{}, protocol.FileChange{}, protocol.Network{}, protocol.Refusal{},
 		protocol.Packages{}, protocol.Secret{}, protocol.SecretInfo{}, protocol.Mount{}, protocol.Startup{},
-		protocol.Pipe{},
+		protocol.Pipe{}, protocol.CodeRequest{}, protocol.Cell{}, protocol.Execution{}, protocol.CellError{},
+		protocol.CellEvent{}, protocol.ContextRequest{}, protocol.CodeContext{}, protocol.ContextList{},
 		protocol.Step{}, protocol.Usage{}, protocol.PreviewRequest{}, protocol.Preview{}, protocol.ForkRequest{},
 		protocol.SnapshotRequest{}, protocol.Snapshot{}, protocol.SnapshotList{}, protocol.RollbackRequest{},
 		protocol.VolumeRequest{}, protocol.Volume{}, protocol.VolumeList{}, protocol.AuditEvent{}, protocol.AuditList{},
@@ -162,6 +164,8 @@ func describes(ref *openapi3.SchemaRef, goType reflect.Type) bool {
 		return describes(ref, goType.Elem())
 	case goType == reflect.TypeFor[protocol.Duration]():
 		return named == "Duration"
+	case goType == reflect.TypeFor[protocol.CellResult]():
+		return named == "CellResult"
 	case len(schema.OneOf) > 0:
 		return slices.ContainsFunc(schema.OneOf, func(choice *openapi3.SchemaRef) bool {
 			return describes(choice, goType)
@@ -190,6 +194,9 @@ func TestSpecHasEveryCodeAndConstant(t *testing.T) {
 		{"session.go", "State", "Session", "state"},
 		{"session.go", "Reason", "Session", "reason"},
 		{"process.go", "Status", "Process", "status"},
+		{"code.go", "CellStatus", "Cell", "status"},
+		{"code.go", "CellEventType", "CellEvent", "type"},
+		{"code.go", "Language", "Cell", "language"},
 		{"process.go", "Stream", "OutputEvent", "stream"},
 		{"file.go", "FileType", "FileInfo", "type"},
 		{"settings.go", "OnCrash", "Session", "on_crash"},

@@ -69,7 +69,7 @@ func TestWhatAGuestReportsIsMaskedAndChecked(t *testing.T) {
 			`{"result":{"application/json":[123456789],"text/plain":"123456789"}}`, `{"text/plain":"*********"}`, true,
 		},
 		"a cut inside a secret": {
-			`{"stdout":"a top\"s"}` + "\n" + `{"stdout":"cret<1>` + strings.Repeat(".", 17) + `z","omitted":2}`,
+			`{"stdout":"a top\"s"}` + "\n" + `{"stdout":"cret<1>` + strings.Repeat(".", 18) + `z","omitted":2}`,
 			"a \n[... 2 bytes omitted ...]\nz", true,
 		},
 		"types that are none": {
