@@ -326,6 +326,7 @@ func (c *specCaller) callSessions() {
 	c.succeed("updateSession", 200, specCall{body: `{
 		"job_timeout": "5m", "metadata": {"k": null, "l": "w"}, "network": {"allow": []},
 		"checkpoint_interval": "1h", "on_crash": "restore", "on_incompatible": "boot",
+		"awake_limit": "1h", "on_awake_limit": "pause", "time_left": "30m", "packages": "offline",
 		"limits": {"network_mib": 100, "network_kib_per_second": 1000, "packages_mib": 100},
 		"secrets": {"PLAIN": null, "NEW": "fourth value",
 			"TOKEN": {"value": "fifth value", "host": "example.test", "username": "git",
@@ -336,6 +337,7 @@ func (c *specCaller) callSessions() {
 	c.succeed("listPorts", 200, specCall{})
 	c.fail("listPorts", protocol.ErrPortClosed, specCall{query: "wait=8&timeout=0"})
 	c.succeed("getUsage", 200, specCall{})
+	c.succeed("getMetrics", 200, specCall{})
 	c.fail("rescueSession", protocol.ErrConflict, specCall{})
 	c.succeed("listSessions", 200, specCall{query: "limit=5&state=running"})
 	c.succeed("listSessions", 200, specCall{query: "state=resuming"})

@@ -89,6 +89,7 @@ def use_session(box):
         call()
     box.update(metadata={"gone": None}, ttl=60)
     box.update(env={"A": "1", "B": None}, limits={"memory_mib": 2048}, restart=True)
+    box.metrics()
     box.ports()
     box.wait_for_port(8000, timeout=5)
     box.update(on_incompatible="wait", limits={"network_mib": 100})

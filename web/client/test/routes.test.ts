@@ -19,6 +19,7 @@ const calls: [string, (session: SessionHandle, client: Client) => Promise<unknow
   ["GET ~/ports", (s) => s.ports()],
   ["GET ~/ports?wait=8000&timeout=5s", (s) => s.waitForPort(8000, { timeout: "5s" })],
   ["GET ~/usage", (s) => s.usage()],
+  ["GET ~/metrics", (s) => s.metrics()],
   ["POST ~/tokens", (s) => s.mintToken({ scope: "watch" }), '{"scope":"watch"}'],
   ["DELETE ~/tokens", (s) => s.revokeTokens()],
   [
