@@ -22,6 +22,7 @@ formatters:
 run:
   build-tags:
     - containers
+    - e2b
     - firecracker
     - jobs
     - upgrade

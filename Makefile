@@ -30,7 +30,7 @@ PAGE := web/dist/index.html
 PAGE_INPUTS := $(shell find web/app web/client \( -name test -o -name dist -o -name node_modules -o -name schema.ts \) -prune -o -print) \
 	web/vite.config.js web/tsconfig.json web/schema.js protocol/openapi.yaml
 WEB_MODULES := web/node_modules/.package-lock.json
-XTERM_MODULES := vmhost/internal/screen/testdata/xterm/node_modules/.package-lock.json
+TEST_MODULES := $(addsuffix /node_modules/.package-lock.json,vmhost/internal/screen/testdata/xterm web/e2e/e2b)
 
 # gVisor runs the guests' programs on this CPU, so only x86-64 Linux has a use for it.
 GVISOR := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),bin/gvisor/runsc)
@@ -109,7 +109,7 @@ lint: setup-lint ## Run golangci-lint, which includes go vet, then ESLint, tsc, 
 	web/node_modules/.bin/tsc --project $(KERNELS)
 
 ready: setup-first
-	+@$(TIMED) $(SIDE_BY_SIDE) setup-test build $(XTERM_MODULES) $(ALSO)
+	+@$(TIMED) $(SIDE_BY_SIDE) setup-test build $(TEST_MODULES) $(ALSO)
 
 # The last two fill every core by themselves, so each runs alone. A part that fails stops no other.
 test: ALSO := default-template
@@ -154,7 +154,7 @@ validate: ## Check the deployment files with those of their tools that are insta
 	deploy/validate.sh
 
 clean: ## Remove what was built; sessions, cached templates, Firecracker and installed tools stay
-	rm -rf $(filter-out bin/firecracker bin/jailer,$(wildcard bin/*)) dist $(AGENT) $(PREBUILD) $(dir $(GVISOR_COMPILED)) web/dist/* web/client/dist web/client/schema.ts e2e/artifacts $(dir $(WEB_MODULES) $(XTERM_MODULES))
+	rm -rf $(filter-out bin/firecracker bin/jailer,$(wildcard bin/*)) dist $(AGENT) $(PREBUILD) $(dir $(GVISOR_COMPILED)) web/dist/* web/client/dist web/client/schema.ts e2e/artifacts $(dir $(WEB_MODULES) $(TEST_MODULES))
 
 # Whatever may ask for a password, before other steps print over the question. Root needs no AppArmor profile.
 setup-first:
@@ -164,7 +164,7 @@ setup-first:
 setup-build setup-run setup-lint setup-test setup-dist:
 	@deploy/setup.sh $(@:setup-%=%)
 
-setup-test $(WEB_MODULES) $(XTERM_MODULES): | $(SETUP)
+setup-test $(WEB_MODULES) $(TEST_MODULES): | $(SETUP)
 
 $(GVISOR_COMPILED): $(addprefix deploy/gvisor/,compile.sh env.sh go.mod go.sum) $(wildcard deploy/gvisor/sentry/*.go)
 	nice deploy/gvisor/compile.sh $(@D)
@@ -175,7 +175,7 @@ bin/gvisor/runsc: $(GVISOR_COMPILED) deploy/gvisor/assemble.sh | $(SETUP)
 $(PAGE): $(WEB_MODULES) $(PAGE_INPUTS)
 	cd web && npm run build
 
-$(WEB_MODULES) $(XTERM_MODULES): %/node_modules/.package-lock.json: %/package.json %/package-lock.json
+$(WEB_MODULES) $(TEST_MODULES): %/node_modules/.package-lock.json: %/package.json %/package-lock.json
 	cd $* && npm ci --include=dev --no-audit --no-fund
 
 -include $(wildcard deploy/*.mk)

@@ -221,15 +221,22 @@ install_seaweedfs() {
 		do_without SeaweedFS "Put micromamba, mamba or conda on PATH, or weed $seaweedfs_version or later."
 }
 
-install_poetry() {
-	local pins=vmhost/internal/packages/testdata/poetry-requirements.txt venv=$tools/poetry
+# install_venv NAME PINS makes .tools/NAME, a virtual environment with exactly the packages that the file lists.
+install_venv() {
+	local venv=$tools/$1 pins=$2
 	if ! cmp -s "$pins" "$venv/pins" || [[ ! -x $venv/bin/python ]]; then
-		say "installing Poetry into .tools"
+		say "installing $1 into .tools"
 		python3 -m venv --clear "$venv"
 		"$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check -r "$pins"
 		cp "$pins" "$venv/pins"
 	fi
+}
+
+install_python_clients() {
+	install_venv poetry vmhost/internal/packages/testdata/poetry-requirements.txt
 	link_tool poetry ../poetry/bin/poetry
+	install_venv e2b e2e/testdata/e2b/sdk-requirements.txt
+	install_venv openai-agents e2e/testdata/e2b/agents-requirements.txt
 }
 
 install_ttyd() {
@@ -282,7 +289,7 @@ test)
 	trap wait EXIT
 	install_packages
 	protocol/python/setup-dev.sh
-	install_poetry
+	install_python_clients
 	wait "$installing"
 	have redis-server || link_tool redis-server "$(command -v redis-check-rdb)"
 	;;
