@@ -107,6 +107,7 @@ lint: setup-lint ## Run golangci-lint, which includes go vet, then ESLint, tsc, 
 	cd protocol/python && $(VENV_PYTHON) -m mypy --ignore-missing-imports ../../$(KERNELS)/python.py
 	web/node_modules/.bin/eslint --config web/eslint.config.js $(KERNELS)
 	web/node_modules/.bin/tsc --project $(KERNELS)
+	cd e2e/testdata/e2b && $(VENV_PYTHON) -m ruff check .
 
 ready: setup-first
 	+@$(TIMED) $(SIDE_BY_SIDE) setup-test build $(TEST_MODULES) $(ALSO)
