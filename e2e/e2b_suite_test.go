@@ -34,6 +34,7 @@ const (
 var leftOut = []string{
 	`test_internet_access\.py`,
 	`test_network\.py::test_(allow_specific|deny_|allow_takes|firewall_|update_network)`,
+	`test_build\.py::.*_symlinks$`, `test_(background_build|run_cmd|make_symlink)\.py`, // these pull from Docker Hub
 	`test_(r|java)\.py`, `::test_(r|java)_kernel`, `::test_cwd_(r|java)$`,
 }
 
@@ -54,7 +55,7 @@ func TestE2BsOwnTests(t *testing.T) {
 	front := httptest.NewUnstartedServer(nil)
 	_, port, err := net.SplitHostPort(front.Listener.Addr().String())
 	Must(t, err)
-	u := upWithData(t, "BERTH_PREVIEWS_DOMAIN="+sandboxDomain, "BERTH_PREVIEWS_SCHEME=https", "BERTH_PREVIEWS_PORT="+port)
+	u := startDataUp(t, "BERTH_PREVIEWS_DOMAIN="+sandboxDomain, "BERTH_PREVIEWS_SCHEME=https", "BERTH_PREVIEWS_PORT="+port)
 	env := append(e2bVariables(t, u.Site), "E2B_DOMAIN=localhost", "SSL_CERT_FILE="+serveTLSBefore(t, front, u.URL))
 
 	passed := map[string]bool{}

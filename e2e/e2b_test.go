@@ -27,7 +27,7 @@ error ZeroDivisionError
 `
 
 func TestStoryWithE2BsSDKs(t *testing.T) {
-	env := e2bVariables(t, upWithData(t).Site)
+	env := e2bVariables(t, startDataUp(t).Site)
 	for language, command := range map[string][]string{
 		"Python":     {"../.tools/e2b/bin/python", "testdata/e2b/story.py"},
 		"JavaScript": {"node", "../web/e2e/e2b/story.js"},
