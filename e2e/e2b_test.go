@@ -27,7 +27,8 @@ error ZeroDivisionError
 `
 
 func TestStoryWithE2BsSDKs(t *testing.T) {
-	env := e2bVariables(t, startDataUp(t).Site)
+	u := startDataUp(t)
+	env := append(e2bVariables(t, u.Site), "E2B_VOLUME_API_URL="+u.URL) // which only plain HTTP needs
 	for language, command := range map[string][]string{
 		"Python":     {"../.tools/e2b/bin/python", "testdata/e2b/story.py"},
 		"JavaScript": {"node", "../web/e2e/e2b/story.js"},

@@ -14,6 +14,8 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 
 	"github.com/berth-sh/berth/gateway/internal/backend"
+	"github.com/berth-sh/berth/gateway/internal/e2b"
+	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/gateway/internal/mcpapi"
 	"github.com/berth-sh/berth/protocol"
 )
@@ -44,9 +46,14 @@ func compareWithSpec(t *testing.T, what string, inCode, inSpec []string) {
 	}
 }
 
-func TestSpecHasEveryRouteButThePageAndMCP(t *testing.T) {
+func TestSpecHasEveryRouteOfBerthsOwnAPI(t *testing.T) {
 	var served, described []string
 	others := []string{"/", "/assets/*", mcpapi.Path, mcpapi.MetadataPath, mcpapi.MetadataPath + mcpapi.Path}
+	ofE2B := frontend.NewRouter(new(backend.Backend), nil, nil, "")
+	e2b.Register(ofE2B)
+	for _, route := range ofE2B.Routes() {
+		others = append(others, route.Path)
+	}
 	for _, route := range routes(t.Context(), DefaultConfig(), new(backend.Backend)).Routes() {
 		if !slices.Contains(others, route.Path) {
 			served = append(served, route.Method+" "+regexp.MustCompile(`:(\w+)`).ReplaceAllString(route.Path, "{$1}"))

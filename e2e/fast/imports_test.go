@@ -46,9 +46,10 @@ func TestImportRules(t *testing.T) {
 				frontEnds...),
 		},
 	}
-	for _, frontEnd := range frontEnds {
+	for i, frontEnd := range frontEnds {
+		others := slices.Concat(frontEnds[:i], frontEnds[i+1:])
 		rules = append(rules, rule{
-			name: "NoOtherFrontEndIn/" + path.Base(frontEnd), from: []string{frontEnd}, forbidden: frontEnds,
+			name: "NoOtherFrontEndIn/" + path.Base(frontEnd), from: []string{frontEnd}, forbidden: others,
 		})
 	}
 	for _, rule := range rules {

@@ -22,6 +22,12 @@ func (o PreviewOrigin) Of(session string) string {
 	return strings.Replace(string(o), "{session}", SessionLabel(session), 1)
 }
 
+// Split returns the scheme, and what follows the first label: a domain, and perhaps a port.
+func (o PreviewOrigin) Split() (scheme, domain string) {
+	scheme, domain, _ = strings.Cut(string(o), "://"+PreviewLabel+".")
+	return scheme, domain
+}
+
 type previewOriginKey struct{}
 
 // WithPreviewOrigin returns a context for the work of a caller who reaches previews at origin.

@@ -1,4 +1,4 @@
-"""A program for E2B, told with its Python SDKs. Only three variables lead it to Berth."""
+"""A program for E2B, told with its Python SDKs. Only variables lead it to Berth."""
 
 import base64
 import os

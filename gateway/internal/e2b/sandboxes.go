@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -88,7 +87,7 @@ type identity struct {
 }
 
 func (s sandboxes) identify(c echo.Context, session *protocol.Session) identity {
-	_, domain, _ := strings.Cut(string(cluster.PreviewOriginFrom(c.Request().Context())), cluster.PreviewLabel+".")
+	_, domain := cluster.PreviewOriginFrom(c.Request().Context()).Split()
 	template := templateOf(session)
 	return identity{
 		SandboxID: s.gate.IDOf(session.Tenant, session.ID).String(), TemplateID: template, Alias: template,

@@ -1,4 +1,4 @@
-// A program for E2B, told with its JavaScript SDKs. Only three variables lead it to Berth.
+// A program for E2B, told with its JavaScript SDKs. Only variables lead it to Berth.
 import { Buffer } from "node:buffer";
 import { once } from "node:events";
 import { get } from "node:http";

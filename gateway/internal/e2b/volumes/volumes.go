@@ -14,6 +14,7 @@ import (
 	"github.com/berth-sh/berth/gateway/internal/e2b/wire"
 	"github.com/berth-sh/berth/gateway/internal/frontend"
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/protocol/cluster"
 )
 
 const tokenLife = 24 * time.Hour
@@ -54,6 +55,10 @@ func identityOf(v *protocol.Volume) string { return fmt.Sprint(v.Name, "@", v.Cr
 // can be this gateway, it is a name that never resolves. With none, the token and the files would go to E2B.
 func contentDomain(r *http.Request) string {
 	if domain, ok := strings.CutPrefix(r.Host, "api."); ok && frontend.SchemeOf(r) == "https" {
+		return domain
+	}
+	scheme, domain := cluster.PreviewOriginFrom(r.Context()).Split()
+	if scheme == "https" && !strings.HasPrefix(domain+":", "localhost:") { // every name there leads to a gateway
 		return domain
 	}
 	return "set-e2b-volume-api-url.invalid"
