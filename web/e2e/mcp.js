@@ -47,6 +47,11 @@ for (const { call, attempt } of [local, remote]) {
   const id = running.match(/^still running as process (\w+);/)[1];
   assert.equal(await call("kill_command", { session, process: id }), "did not finish: killed");
 
+  const cell = (code, more) => call("run_code", { session, language: "javascript", code, ...more });
+  await cell("var n = 41");
+  assert.equal(await cell("console.log('so'); n + 1"), "ok\n--- stdout ---\nso\n--- results ---\n42");
+  assert.match(await cell("null.x"), /^error\n--- error ---\n[^]*TypeError/);
+
   const missing = await attempt("read_file", { session, path: "nothing" });
   assert.ok(missing.isError && missing.content[0].text.includes("file_not_found"), JSON.stringify(missing));
 

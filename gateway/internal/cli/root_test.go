@@ -60,6 +60,7 @@ func TestMistakesOfUsageExitWith2InOneLine(t *testing.T) {
 		"shel", "ls a b", "rm", "ls --nope", "create --env A", "create --idle-timeout soon", "create --memory -1",
 		"token --scope watch", "token --scope root", "token --ttl 0", "token --tenant a/b",
 		"shell --detach-key ctrl-m", "shell --terminal ../x",
+		"code", "code a 1 -f b", "code a -l r 1", "code a --context ../x 1", "code a \xff", "context rm a",
 		"restart", "resume a --from memory", "create --on-incompatible restore", "update a --on-incompatible never",
 		"update a --network-mib 0", "update a --packages-mib -1", "create --network-kib-per-second fast",
 	} {
