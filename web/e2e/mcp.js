@@ -47,11 +47,6 @@ for (const { call, attempt } of [local, remote]) {
   const id = running.match(/^still running as process (\w+);/)[1];
   assert.equal(await call("kill_command", { session, process: id }), "did not finish: killed");
 
-  const cell = (code, more) => call("run_code", { session, language: "javascript", code, ...more });
-  await cell("var n = 41");
-  assert.equal(await cell("console.log('so'); n + 1"), "ok\n--- stdout ---\nso\n--- results ---\n42");
-  assert.match(await cell("null.x"), /^error\n--- error ---\n[^]*TypeError/);
-
   const missing = await attempt("read_file", { session, path: "nothing" });
   assert.ok(missing.isError && missing.content[0].text.includes("file_not_found"), JSON.stringify(missing));
 
@@ -78,6 +73,15 @@ for (const { call, attempt } of [local, remote]) {
   assert.match(await refusal("write_file", { path, content: "", if_absent: true }), /file_changed/);
 }
 
+// These guests cannot be forked while a kernel runs, so cells have a session of their own.
+const notebook = idIn(await remote.call("create_session", {}));
+const cell = ({ call }, code) => call("run_code", { session: notebook, language: "javascript", code });
+for (const [writer, reader] of [[local, remote], [remote, local]]) {
+  await cell(writer, "var n = 41");
+  assert.equal(await cell(reader, "console.log('so'); ++n"), "ok\n--- stdout ---\nso\n--- results ---\n42");
+  assert.match(await cell(reader, "null.x"), /^error\n--- error ---\n[^]*TypeError/);
+}
+
 // Only a server that was given a folder copies files, and none from outside that folder.
 const outer = fs.mkdtempSync(`${os.tmpdir()}/berth-mcp-`);
 process.on("exit", () => fs.rmSync(outer, { recursive: true }));
@@ -102,6 +106,6 @@ await remote.call("run_command", { session, command: String.raw`printf '\211PNG\
 const fork = idIn(await remote.call("fork_session", { session }));
 assert.equal((await remote.call("read_file", { session: fork, path: "plot.png" })).mimeType, "image/png");
 assert.ok((await local.call("list_sessions", {})).includes(fork));
-for (const id of [session, fork]) await remote.call("delete_session", { session: id });
+for (const id of [session, fork, notebook]) await remote.call("delete_session", { session: id });
 assert.ok(!(await local.call("list_sessions", {})).includes(fork));
 await Promise.all([local.client.close(), remote.client.close()]);

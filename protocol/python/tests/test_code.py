@@ -93,3 +93,23 @@ def test_cancelling_a_task_interrupts_its_cell():
 
     asyncio.run(main())
     assert paths[-1].endswith("/code/c/interrupt")
+
+
+def test_a_slow_callback_gets_what_it_missed_in_one_piece():
+    busy, sent, told = asyncio.Event(), asyncio.Event(), []
+
+    async def body():
+        yield BEGUN
+        await busy.wait()
+        yield event(6, "stdout", text="a")
+        yield event(7, "stdout", text="b")
+        sent.set()
+        yield event(8, "end", cell=CELL)
+
+    async def slow(text):
+        told.append(text)
+        busy.set()
+        await sent.wait()
+
+    scripted_session(httpx.Response(200, content=body()))[0].run_code("x", on_stdout=slow)
+    assert told == ["one\n", "ab"]

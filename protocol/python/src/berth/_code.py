@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import httpx
@@ -45,7 +46,10 @@ class CellReader:
         self._gateway = gateway
         self._session_id = session_id
         self._path = route("sessions", session_id, "code", cell_id)
-        self._callbacks = {"stdout": on_stdout, "stderr": on_stderr, "result": on_result}
+        callbacks = {"stdout": on_stdout, "stderr": on_stderr, "result": on_result}
+        self._callbacks = {kind: callback for kind, callback in callbacks.items() if callback is not None}
+        self._untold: list[tuple[str, Any]] = []  # each with its kind; the gateway bounds a cell's report
+        self._news = asyncio.Event()
         self._in_callback = False  # it stays set if the callback fails
         self._last = 0
         self._cell: models.Cell | None = None
@@ -73,6 +77,29 @@ class CellReader:
         return Request("GET", self._path, query, {"Last-Event-ID": str(self._last)})
 
     async def _follow(self, request: Request) -> Execution:
+        """Reads on while a callback runs, so that a slow one catches up in few calls."""
+        gathering = asyncio.create_task(self._gather(request))
+        gathering.add_done_callback(lambda _: self._news.set())
+        try:
+            while self._untold or not gathering.done():
+                await self._news.wait()
+                self._news.clear()
+                await self._tell()
+            return gathering.result()
+        finally:
+            gathering.cancel()
+            await asyncio.gather(gathering, return_exceptions=True)
+
+    async def _tell(self) -> None:
+        untold, self._untold = self._untold, []
+        for kind, run in groupby(untold, lambda part: part[0]):
+            values = [value for _, value in run]
+            self._in_callback = True
+            for value in values if kind == "result" else ["".join(values)]:
+                await call_back(self._callbacks[kind], value)
+            self._in_callback = False
+
+    async def _gather(self, request: Request) -> Execution:
         """Never repeats a request that was accepted, so that a session which has lost the cell cannot run it again."""
         breaks = 0
         while True:
@@ -82,7 +109,7 @@ class CellReader:
                 return await self._read(response)
             except TransportError as error:
                 breaks = 0 if self._last > before else breaks + 1
-                if self._in_callback or breaks > _MAX_BREAKS:
+                if breaks > _MAX_BREAKS:
                     raise
                 await _retry.back_off(0, error)
             request = self._rest()
@@ -93,12 +120,12 @@ class CellReader:
                 if not line.startswith(b"data: "):
                     continue
                 event = _codec.parse(models.CellEvent, line.removeprefix(b"data: "))
-                await self._add(event)
+                self._add(event)
                 if event.type == "end":
                     return self._execution()
         raise TransportError(f"the connection to {self._gateway.url} ended before the cell did")
 
-    async def _add(self, event: models.CellEvent) -> None:
+    def _add(self, event: models.CellEvent) -> None:
         self._last = event.id
         self._cell = event.cell or self._cell
         self._error = event.error or self._error
@@ -109,10 +136,9 @@ class CellReader:
         elif event.type == "result":
             value = event.result or CellResult()
             self._results.append(value)
-        if callback := self._callbacks.get(event.type):
-            self._in_callback = True
-            await call_back(callback, value)
-            self._in_callback = False
+        if event.type in self._callbacks:
+            self._untold.append((event.type, value))
+            self._news.set()
 
     def _execution(self) -> Execution:
         if self._cell is None:
