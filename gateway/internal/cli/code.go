@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-sh/berth/gateway/internal/cli/output"
 	"github.com/berth-sh/berth/protocol"
 	"github.com/berth-sh/berth/protocol/client"
 	"github.com/berth-sh/berth/protocol/text"
@@ -131,6 +132,10 @@ func runCell(interrupted context.Context, c *call, request protocol.CodeRequest,
 	execution, err := c.RunCode(ctx, c.args[0], request, options)
 	if errors.Is(err, syscall.EPIPE) {
 		return ExitStatus(exitBrokenPipe)
+	}
+	if err != nil && ctx.Err() != nil {
+		output.Notef(c.stderr, "interrupted: %v", err)
+		return ExitStatus(exitInterrupted)
 	}
 	if err != nil {
 		return err

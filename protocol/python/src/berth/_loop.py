@@ -34,19 +34,27 @@ def _started() -> asyncio.AbstractEventLoop:
 
 def call(work: Coroutine[Any, Any, T]) -> T:
     """Waits for the work's result. A KeyboardInterrupt cancels the work, and lets it clean up before a program ends."""
-    ended = threading.Event()
+    loop, ended = _started(), threading.Event()
+    task: asyncio.Task[Any] | None = None
+    given_up = False
 
     async def tracked() -> T:
+        nonlocal task
+        task = asyncio.current_task()
         try:
+            if given_up:
+                work.close()
+                raise asyncio.CancelledError
             return await work
         finally:
             ended.set()
 
-    future = asyncio.run_coroutine_threadsafe(tracked(), _started())
-    try:
-        return future.result()
+    try:  # the work may be under way before this thread has its future
+        return asyncio.run_coroutine_threadsafe(tracked(), loop).result()
     finally:
-        if future.cancel():
+        given_up = True
+        if task is not None and not ended.is_set():
+            loop.call_soon_threadsafe(task.cancel)
             ended.wait(_CLEANUP_TIMEOUT)
 
 
