@@ -88,7 +88,8 @@ func (h *hangingCell) InterruptCell(ctx context.Context, _, cell string) error {
 func TestCancellingACallInterruptsItsCell(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	api := &hangingCell{giveUp: cancel}
-	if _, err := (tools{api}).runCode(ctx, codeInput{}); err == nil || api.running == "" || api.interrupted != api.running {
+	_, err := tools{api}.runCode(ctx, codeInput{})
+	if err == nil || api.running == "" || api.interrupted != api.running {
 		t.Errorf("got %v; cell %q ran, and %q was interrupted", err, api.running, api.interrupted)
 	}
 }

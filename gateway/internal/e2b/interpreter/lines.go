@@ -86,11 +86,12 @@ func byColumn(table *protocol.Table) json.RawMessage {
 	if table == nil || len(table.Rows) != table.TotalRows {
 		return nil
 	}
-	ragged := slices.ContainsFunc(table.Rows, func(row []json.RawMessage) bool { return len(row) != len(table.Columns) })
-	if ragged || len(slices.Compact(slices.Sorted(slices.Values(table.Columns)))) != len(table.Columns) {
+	width := len(table.Columns)
+	ragged := slices.ContainsFunc(table.Rows, func(row []json.RawMessage) bool { return len(row) != width })
+	if ragged || len(slices.Compact(slices.Sorted(slices.Values(table.Columns)))) != width {
 		return nil
 	}
-	members := make([][]byte, len(table.Columns))
+	members := make([][]byte, width)
 	for i, column := range table.Columns {
 		values := make([]json.RawMessage, len(table.Rows))
 		for j, row := range table.Rows {
