@@ -9,37 +9,10 @@ import (
 	"github.com/berth-sh/berth/protocol"
 )
 
-// keyHolder calls E2B's routes.
-type keyHolder struct {
-	*Site
-	key string
-}
-
-func withKey(t *testing.T, s *Site, flags ...string) keyHolder {
-	return keyHolder{s, s.Token(t, append(flags, "--e2b")...)}
-}
-
-func (k keyHolder) ask(t *testing.T, route, body string) APIReply {
-	t.Helper()
-	return k.Ask(t, "", route, body, "X-API-Key", k.key)
-}
-
-func wantRefusal(t *testing.T, reply APIReply, status int, mentions string) {
-	t.Helper()
-	var refusal struct {
-		Code    int
-		Message string
-	}
-	reply.Into(t, status, &refusal)
-	if refusal.Code != status || !strings.Contains(refusal.Message, mentions) {
-		t.Errorf("%s answered %s, which should mention %q", reply.To, reply.Body, mentions)
-	}
-}
-
 // newSandbox returns its session.
 func (k keyHolder) newSandbox(t *testing.T, body string) Box {
 	t.Helper()
-	k.ask(t, "POST /v2/sandboxes", body).WantStatus(t, http.StatusCreated)
+	k.call(t, "POST /v2/sandboxes", body).WantStatus(t, http.StatusCreated)
 	var list protocol.SessionList
 	k.Ask(t, k.Admin, "GET /v1/sessions?limit=1", "").Into(t, http.StatusOK, &list)
 	return Box{Site: k.Site, ID: list.Sessions[0].ID}
@@ -47,9 +20,9 @@ func (k keyHolder) newSandbox(t *testing.T, body string) Box {
 
 func TestAnE2BBuildKeepsTheUsersTextAsText(t *testing.T) {
 	t.Parallel()
-	k := withKey(t, newUp(t).Site)
+	k := holderOfKey(t, newUp(t).Site)
 	var link struct{ URL string }
-	k.ask(t, "GET /templates/app/files/abc", "").Into(t, http.StatusCreated, &link)
+	k.call(t, "GET /templates/app/files/abc", "").Into(t, http.StatusCreated, &link)
 	upload := "PUT " + strings.TrimPrefix(link.URL, k.URL)
 	const oddName, odd = `a "b" $c`, "\"' \\ `id` $(id) $ #\nRUN false\r\n\\"
 	files := tarOfTexts(t, map[string]string{"src/deep/a.py": "a\n", oddName: "odd\n"}).String()
@@ -89,7 +62,7 @@ func TestAnE2BBuildKeepsTheUsersTextAsText(t *testing.T) {
 	}
 
 	var made struct{ BuildID string }
-	k.ask(t, "POST /v3/templates", `{"name": "bad"}`).Into(t, http.StatusAccepted, &made)
+	k.call(t, "POST /v3/templates", `{"name": "bad"}`).Into(t, http.StatusAccepted, &made)
 	start := "POST /v2/templates/bad/builds/" + made.BuildID
 	for step, mentions := range map[string]string{
 		`{"type": "USER", "args": ["a\nRUN true"]}`:                            "not a user",
@@ -98,20 +71,20 @@ func TestAnE2BBuildKeepsTheUsersTextAsText(t *testing.T) {
 		`{"type": "COPY", "args": ["a", "/", "", "7 --x"], "filesHash": "ab"}`: "not a mode",
 		`{"type": "ONBUILD", "args": ["RUN true"]}`:                            "a step is a RUN",
 	} {
-		reply := k.ask(t, start, `{"fromTemplate": "base", "steps": [`+step+`]}`)
+		reply := k.call(t, start, `{"fromTemplate": "base", "steps": [`+step+`]}`)
 		wantRefusal(t, reply, http.StatusBadRequest, mentions)
 	}
-	wantRefusal(t, k.ask(t, start, `{"fromImage": "a b"}`), http.StatusBadRequest, "not the name of an image")
-	wantRefusal(t, k.ask(t, start, `{"fromTemplate": "code-interpreter-v1"}`), http.StatusNotFound, "build data")
-	user := withKey(t, k.Site, "--scope", "sessions")
-	wantRefusal(t, user.ask(t, "POST /v3/templates", `{"name": "bad"}`), http.StatusForbidden, "admin")
-	wantRefusal(t, user.ask(t, "GET /templates/app/files/abc", ""), http.StatusForbidden, "admin")
-	wantRefusal(t, user.ask(t, "DELETE /templates/app", ""), http.StatusForbidden, "admin")
+	wantRefusal(t, k.call(t, start, `{"fromImage": "a b"}`), http.StatusBadRequest, "not the name of an image")
+	wantRefusal(t, k.call(t, start, `{"fromTemplate": "code-interpreter-v1"}`), http.StatusNotFound, "build data")
+	user := holderOfKey(t, k.Site, "--scope", "sessions")
+	wantRefusal(t, user.call(t, "POST /v3/templates", `{"name": "bad"}`), http.StatusForbidden, "admin")
+	wantRefusal(t, user.call(t, "GET /templates/app/files/abc", ""), http.StatusForbidden, "admin")
+	wantRefusal(t, user.call(t, "DELETE /templates/app", ""), http.StatusForbidden, "admin")
 }
 
 func TestE2BTagsChooseVersionsAndDeleteFindsSnapshots(t *testing.T) {
 	t.Parallel()
-	k := withKey(t, newUp(t).Site)
+	k := holderOfKey(t, newUp(t).Site)
 	for _, name := range []string{"app", "app:staging"} {
 		k.BuildAsE2B(t, k.key, `{"name": "`+name+`"}`, map[string]any{"fromTemplate": "base"})
 	}
@@ -124,25 +97,26 @@ func TestE2BTagsChooseVersionsAndDeleteFindsSnapshots(t *testing.T) {
 		return b
 	}
 	wantVersion(1)
-	k.ask(t, "POST /templates/tags", `{"target": "app:staging", "tags": ["default"]}`).WantStatus(t, http.StatusCreated)
-	k.ask(t, "DELETE /templates/tags", `{"name": "app", "tags": ["staging"]}`).WantStatus(t, http.StatusNoContent)
+	k.call(t, "POST /templates/tags", `{"target": "app:staging", "tags": ["default"]}`).
+		WantStatus(t, http.StatusCreated)
+	k.call(t, "DELETE /templates/tags", `{"name": "app", "tags": ["staging"]}`).WantStatus(t, http.StatusNoContent)
 	b := wantVersion(2)
-	wantRefusal(t, k.ask(t, "POST /v2/sandboxes", `{"templateID": "app:staging"}`), http.StatusNotFound, "no tag")
+	wantRefusal(t, k.call(t, "POST /v2/sandboxes", `{"templateID": "app:staging"}`), http.StatusNotFound, "no tag")
 	var tags []struct{ Tag string }
-	k.ask(t, "GET /templates/team%2Fapp/tags", "").Into(t, http.StatusOK, &tags)
+	k.call(t, "GET /templates/team%2Fapp/tags", "").Into(t, http.StatusOK, &tags)
 	var listed []struct{ TemplateID string }
-	k.ask(t, "GET /v2/templates", "").Into(t, http.StatusOK, &listed)
+	k.call(t, "GET /v2/templates", "").Into(t, http.StatusOK, &listed)
 	if len(tags) != 1 || tags[0].Tag != "default" || len(listed) != 1 || listed[0].TemplateID != "app" {
 		t.Errorf("the tags are %v, and the templates %v", tags, listed)
 	}
 
-	k.ask(t, "POST /sandboxes/"+b.ID+"/snapshots", `{"name": "saved"}`).WantStatus(t, http.StatusCreated)
-	wantRefusal(t, k.ask(t, "POST /v3/templates", `{"name": "saved"}`), http.StatusConflict, "snapshot")
-	wantRefusal(t, k.ask(t, "DELETE /templates/app:1", ""), http.StatusBadRequest, "no tag")
+	k.call(t, "POST /sandboxes/"+b.ID+"/snapshots", `{"name": "saved"}`).WantStatus(t, http.StatusCreated)
+	wantRefusal(t, k.call(t, "POST /v3/templates", `{"name": "saved"}`), http.StatusConflict, "snapshot")
+	wantRefusal(t, k.call(t, "DELETE /templates/app:1", ""), http.StatusBadRequest, "no tag")
 	for _, name := range []string{"saved:default", "app"} {
-		k.ask(t, "DELETE /templates/"+name, "").WantStatus(t, http.StatusNoContent)
-		k.ask(t, "DELETE /templates/"+name, "").WantStatus(t, http.StatusNotFound)
+		k.call(t, "DELETE /templates/"+name, "").WantStatus(t, http.StatusNoContent)
+		k.call(t, "DELETE /templates/"+name, "").WantStatus(t, http.StatusNotFound)
 	}
-	k.ask(t, "GET /templates/aliases/app", "").WantStatus(t, http.StatusNotFound)
-	k.ask(t, "GET /templates/aliases/base", "").WantStatus(t, http.StatusOK)
+	k.call(t, "GET /templates/aliases/app", "").WantStatus(t, http.StatusNotFound)
+	k.call(t, "GET /templates/aliases/base", "").WantStatus(t, http.StatusOK)
 }

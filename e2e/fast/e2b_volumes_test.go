@@ -18,7 +18,7 @@ type volumeHolder struct {
 
 func (k keyHolder) newVolume(t *testing.T, name string) volumeHolder {
 	v := volumeHolder{Site: k.Site}
-	k.ask(t, "POST /volumes", `{"name": "`+name+`"}`).Into(t, http.StatusCreated, &v)
+	k.call(t, "POST /volumes", `{"name": "`+name+`"}`).Into(t, http.StatusCreated, &v)
 	return v
 }
 
@@ -37,7 +37,7 @@ func (v volumeHolder) wantText(t *testing.T, path, want string) {
 
 func TestAnE2BVolumeIsWrittenWithAndWithoutASandbox(t *testing.T) {
 	t.Parallel()
-	k := withKey(t, newUp(t).Site)
+	k := holderOfKey(t, newUp(t).Site)
 	v := k.newVolume(t, "data")
 	var writers sync.WaitGroup
 	for _, name := range []string{"a", "b"} {
@@ -52,7 +52,7 @@ func TestAnE2BVolumeIsWrittenWithAndWithoutASandbox(t *testing.T) {
 
 	const mounts = `{"volumeMounts": [{"name": "data", "path": "/data"}]}`
 	b := k.newSandbox(t, mounts)
-	wantRefusal(t, k.ask(t, "POST /v2/sandboxes", mounts), http.StatusConflict, b.ID)
+	wantRefusal(t, k.call(t, "POST /v2/sandboxes", mounts), http.StatusConflict, b.ID)
 	b.Want(t, "cd /data; echo private >~/secret; ln -s ~ home; ln -s ~/secret secret; cat in/*", "ab")
 	wantRefusal(t, v.ask(t, "PUT file?path=/in/a", "again"), http.StatusConflict, "already exists")
 	v.ask(t, "PUT file?path=/missing/a", "a").WantStatus(t, http.StatusNotFound)
@@ -68,10 +68,10 @@ func TestAnE2BVolumeIsWrittenWithAndWithoutASandbox(t *testing.T) {
 	v.ask(t, "GET file?path=/../home/user/secret", "").WantStatus(t, http.StatusForbidden)
 	b.Want(t, "cat ~/secret; ls ~", "private\nsecret")
 
-	k.ask(t, "POST /sandboxes/"+b.ID+"/pause", "").WantStatus(t, http.StatusNoContent)
+	k.call(t, "POST /sandboxes/"+b.ID+"/pause", "").WantStatus(t, http.StatusNoContent)
 	wantRefusal(t, v.ask(t, "GET dir?path=/", ""), http.StatusConflict, "paused")
 	k.WantStillAsleep(t, b.ID)
-	k.ask(t, "DELETE /sandboxes/"+b.ID, "").WantStatus(t, http.StatusNoContent)
+	k.call(t, "DELETE /sandboxes/"+b.ID, "").WantStatus(t, http.StatusNoContent)
 	var listed []struct{ Path string }
 	v.ask(t, "GET dir?path=/in", "").Into(t, http.StatusOK, &listed)
 	if len(listed) != 2 || listed[1].Path != "/in/c" {
@@ -81,7 +81,7 @@ func TestAnE2BVolumeIsWrittenWithAndWithoutASandbox(t *testing.T) {
 
 func TestAnE2BVolumesTokenIsForThatVolumeAlone(t *testing.T) {
 	t.Parallel()
-	k := withKey(t, newUp(t).Site)
+	k := holderOfKey(t, newUp(t).Site)
 	v, other := k.newVolume(t, "one"), k.newVolume(t, "two")
 	if !strings.HasSuffix(v.Domain, ".invalid") {
 		t.Errorf("an SDK that is not told where the content is would send the token to api.%s", v.Domain)
@@ -91,15 +91,15 @@ func TestAnE2BVolumesTokenIsForThatVolumeAlone(t *testing.T) {
 	k.Ask(t, v.Token, "GET /volumes", "").WantStatus(t, http.StatusUnauthorized)
 	k.Ask(t, v.Token, "GET /v1/volumes", "").WantProblem(t, protocol.ErrTokenInvalid)
 	k.Ask(t, "", "PUT /templates/uploads?token="+v.Token, "").WantStatus(t, http.StatusUnauthorized)
-	withKey(t, k.Site, "--scope", "sessions", "--sub", "ann").ask(t, "GET /volumes/one", "").
+	holderOfKey(t, k.Site, "--scope", "sessions", "--sub", "ann").call(t, "GET /volumes/one", "").
 		WantStatus(t, http.StatusNotFound)
 
-	k.ask(t, "DELETE /volumes/one", "").WantStatus(t, http.StatusNoContent)
+	k.call(t, "DELETE /volumes/one", "").WantStatus(t, http.StatusNoContent)
 	wantRefusal(t, v.ask(t, "GET path?path=/", ""), http.StatusUnauthorized, "deleted")
 	k.newVolume(t, "one")
 	wantRefusal(t, v.ask(t, "GET path?path=/", ""), http.StatusUnauthorized, "another volume")
 
-	withKey(t, k.Site, "--ttl", "4s").ask(t, "GET /volumes/one", "").Into(t, http.StatusOK, &v)
+	holderOfKey(t, k.Site, "--ttl", "4s").call(t, "GET /volumes/one", "").Into(t, http.StatusOK, &v)
 	Eventually(t, "the token to end with its key", func() bool {
 		return strings.Contains(string(v.ask(t, "GET path", "").Body), string(protocol.ErrTokenExpired))
 	})
