@@ -45,8 +45,6 @@ type CodeRequest struct {
 	// Cwd and User are for a context that this cell creates. One that exists keeps its own.
 	Cwd  string `json:"cwd,omitempty"`
 	User string `json:"user,omitempty"`
-	// PreferHome is too, and is as in a [ProcessRequest].
-	PreferHome bool `json:"prefer_home,omitempty"`
 }
 
 // Validate returns a problem that names the first thing wrong with r.
@@ -190,8 +188,6 @@ type ContextRequest struct {
 	// Cwd is where each of its kernels starts, and User whom they run as. The defaults are those of a command.
 	Cwd  string `json:"cwd,omitempty"`
 	User string `json:"user,omitempty"`
-	// PreferHome is as in a [ProcessRequest].
-	PreferHome bool `json:"prefer_home,omitempty"`
 }
 
 // Validate returns a problem that names the first thing wrong with r.

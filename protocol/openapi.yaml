@@ -1895,7 +1895,6 @@ components:
         env: {$ref: "#/components/schemas/Strings"}
         cwd: {type: string, description: For a context that this cell creates.}
         user: {type: string, description: For a context that this cell creates.}
-        prefer_home: {type: boolean, description: "Without cwd, start in the user's home, unless the template has a workdir of its own."}
     Cell:
       type: object
       additionalProperties: false
@@ -1959,7 +1958,6 @@ components:
         language: {$ref: "#/components/schemas/Language"}
         cwd: {type: string, description: Where each of its kernels starts.}
         user: {type: string}
-        prefer_home: {type: boolean, description: "Without cwd, start in the user's home, unless the template has a workdir of its own."}
     CodeContext:
       type: object
       description: A set of variables, in which cells run one after another. Its cwd and user are as they were asked for.

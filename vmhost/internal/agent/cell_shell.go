@@ -19,7 +19,7 @@ func (a *Agent) prepareShellCell(request guest.Start, in *codeContext) (cellRun,
 		Shell: "cells", Command: cmp.Or(request.Command, ":"),
 	}
 	if in.shells.bytes == 0 { // after that, the shell knows its folder
-		command.Cwd, command.PreferHome = request.Cwd, request.PreferHome
+		command.Cwd = request.Cwd
 	}
 	lookup := command
 	lookup.Shell = ""

@@ -111,9 +111,7 @@ func (t *Table) addCell(ctx context.Context, state State, request protocol.CodeR
 	}
 	t.list.lastKey++
 	key := t.list.lastKey
-	start := startOf(key, state, protocol.ProcessRequest{
-		Command: request.Code, Cwd: in.Cwd, User: in.User, PreferHome: in.PreferHome,
-	})
+	start := startOf(key, state, protocol.ProcessRequest{Command: request.Code, Cwd: in.Cwd, User: in.User})
 	start.Cell = &guest.Cell{Context: in.Key, Language: in.Language, Env: request.Env}
 	waits := len(t.list.liveCells(in.Key)) > 0
 	first := progress{Start: start, Input: stream.Input{Closed: true}, Timeout: commandTimeout}

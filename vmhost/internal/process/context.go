@@ -76,7 +76,7 @@ func (l *List) contextFor(request protocol.CodeRequest) (*codeContext, error) {
 	l.lastKey++
 	in = &codeContext{Key: l.lastKey, CreatedAt: time.Now().UTC()}
 	in.ContextRequest = withLanguage(protocol.ContextRequest{
-		Name: name, Language: request.Language, Cwd: request.Cwd, User: request.User, PreferHome: request.PreferHome,
+		Name: name, Language: request.Language, Cwd: request.Cwd, User: request.User,
 	})
 	l.contexts = append(l.contexts, in)
 	return in, nil
@@ -144,7 +144,7 @@ func (t *Table) CreateContext(
 func (t *Table) startKernel(ctx context.Context, request protocol.ContextRequest, cellID string) error {
 	p, err := t.RunCode(ctx, protocol.CodeRequest{
 		ID: cellID, Context: request.Name, Language: request.Language, Timeout: new(protocol.Duration(kernelPatience)),
-		Cwd: request.Cwd, User: request.User, PreferHome: request.PreferHome,
+		Cwd: request.Cwd, User: request.User,
 	})
 	if err != nil {
 		return err

@@ -357,9 +357,6 @@ class CodeOptions(TypedDict, total=False):
     user: str
     """For a context that this cell creates.
     """
-    prefer_home: bool
-    """Without cwd, start in the user's home, unless the template has a workdir of its own.
-    """
 
 
 class ForkOptions(TypedDict, total=False):
