@@ -61,6 +61,42 @@ func TestAwakeLimitGoesOnThroughAMoveAndThenDeletes(t *testing.T) {
 	}
 }
 
+// The limit may run out between the host's look at what is to be deleted and its look at what is to be paused.
+func TestAwakeLimitDeletesWheneverItRunsOut(t *testing.T) {
+	t.Parallel()
+	u := newUp(t)
+	var boxes []Box
+	for left := 500 * time.Microsecond; left < 20*time.Millisecond; left += left / 3 {
+		b := u.NewBox(t, protocol.CreateRequest{OnAwakeLimit: protocol.OnAwakeLimitDelete})
+		updateSession(t, b, protocol.UpdateRequest{TimeLeft: Duration(left)})
+		boxes = append(boxes, b)
+	}
+	for _, b := range boxes {
+		b.AwaitState(t, b.ID, protocol.StateTerminated)
+	}
+}
+
+// trickle neither ends nor stalls.
+type trickle struct{}
+
+func (trickle) Read(p []byte) (int, error) {
+	time.Sleep(20 * time.Millisecond)
+	return min(len(p), 4096), nil
+}
+
+func TestAwakeLimitCutsATransferThatGoesOn(t *testing.T) {
+	t.Parallel()
+	b := newUp(t).NewBox(t, protocol.CreateRequest{})
+	written := make(chan error, 1)
+	go func() { written <- Failure(b.Client.WriteFile(t.Context(), b.ID, "/tmp/slow/file", trickle{})) }()
+	b.Want(t, "until [ -d /tmp/slow ]; do sleep 0.05; done", "")
+
+	updateSession(t, b, protocol.UpdateRequest{TimeLeft: Duration(0)})
+	b.AwaitState(t, b.ID, protocol.StatePaused)
+	WantCode(t, <-written, protocol.ErrInterrupted, "")
+	b.WantStillAsleep(t, b.ID)
+}
+
 func TestMetricsShowWorkAndWakeNothing(t *testing.T) {
 	t.Parallel()
 	b := newUp(t).NewBox(t, protocol.CreateRequest{})

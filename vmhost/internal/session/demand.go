@@ -106,7 +106,7 @@ func (d *demand) WithLink(ctx context.Context, use func(*guest.Link) error) erro
 	return err
 }
 
-// use returns a connection that no pause cuts before release is called, unless the host is stopping.
+// use returns a connection that no pause cuts before release is called, but for a shutdown or the awake limit.
 func (d *demand) use(ctx context.Context) (conn *guestconn.Conn, release func(), err error) {
 	for conn == nil {
 		if err := d.hold(ctx, intent{reason: protocol.ReasonWoken}); err != nil {

@@ -63,7 +63,7 @@ func (s *Session) pauseIfDue() {
 	case s.awake.pauseOwed:
 		reason = protocol.ReasonRequested
 	case s.awake.pending != nil && s.awake.storeFailure != nil: // its retries will show when the bucket is back
-	case s.record.PastAwakeLimit(time.Now()):
+	case s.record.OnAwakeLimit != protocol.OnAwakeLimitDelete && s.record.PastAwakeLimit(time.Now()):
 		reason = protocol.ReasonAwakeLimit
 	case s.awake.conn != nil && !s.awake.held && s.awake.idleRule().idle():
 		reason = protocol.ReasonIdle
@@ -211,11 +211,12 @@ func (s *Session) save(reason protocol.Reason) (saved checkpoint.Saved, base sto
 	return saved, base, err
 }
 
-// awaitTransfers fails a pause rather than a transfer, unless the host is stopping or the guest cannot run anyway.
+// awaitTransfers fails a pause rather than a transfer, unless the host is stopping, the session's time is up
+// or the guest cannot run anyway.
 func (s *Session) awaitTransfers(ctx context.Context, reason protocol.Reason) error {
 	switch {
 	case s.awake.diskWait != nil:
-	case reason == protocol.ReasonShutdown:
+	case reason == protocol.ReasonShutdown, reason == protocol.ReasonAwakeLimit:
 		s.demand.awaitReleases(ctx, pauseGrace)
 	case !s.demand.awaitReleases(ctx, transferGrace):
 		return errTransferring
