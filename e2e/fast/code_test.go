@@ -95,6 +95,10 @@ func testJavaScript(t *testing.T, b Box) {
 	if thrown.Name != "TypeError" || !regexp.MustCompile(`\)\n +at .*cell-13:2:\d+\)?$`).MatchString(thrown.Traceback) {
 		t.Errorf("got %+v", thrown)
 	}
+	long := b.Cell(t, js("throw new Error('\\x01'.repeat(1 << 20))"), protocol.CellFailed)
+	if len(long.Error.Value) != 1<<20 {
+		t.Errorf("an error's value of 1 MiB came as %.100q", long.Error.Value)
+	}
 	if wrong := b.Cell(t, js("let let"), protocol.CellFailed).Error; wrong.Name != "SyntaxError" {
 		t.Errorf("got %+v", wrong)
 	}

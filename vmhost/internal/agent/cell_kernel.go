@@ -22,7 +22,7 @@ const (
 	// kernelKeys keeps a kernel's tree apart from that of the cell which started it, and which it outlives.
 	kernelKeys guest.Key = 1 << 60
 	// maxKernelMessage bounds every message but a result, which is never held.
-	maxKernelMessage = 1 << 20
+	maxKernelMessage = 16 << 20
 	// lastWords is how long the messages of a kernel that has ended are read. A forked child may hold their pipe.
 	lastWords = 200 * time.Millisecond
 	// quotedStartBytes is how much a kernel that fails to start is quoted with.

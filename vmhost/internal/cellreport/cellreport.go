@@ -112,7 +112,7 @@ func (r *Reader) take(line []byte) error {
 	case report.Error != nil:
 		r.failure = &protocol.CellError{
 			Name:      r.said(report.Error.Name, maxSaid),
-			Value:     r.said(report.Error.Value, guest.MaxCellErrorBytes),
+			Value:     r.said(report.Error.Value, guest.MaxCellErrorValueBytes),
 			Traceback: r.said(report.Error.Traceback, guest.MaxCellErrorBytes),
 		}
 	case report.KernelEnded != "":

@@ -58,5 +58,8 @@ type CellBegun struct {
 	Restarted bool `json:"restarted,omitempty"`
 }
 
-// MaxCellErrorBytes bounds each text of a cell's error.
-const MaxCellErrorBytes = 64 << 10
+// The bounds of an error's value, and of its traceback.
+const (
+	MaxCellErrorValueBytes = 4 << 20
+	MaxCellErrorBytes      = 64 << 10
+)

@@ -25,6 +25,7 @@ const vm = require("node:vm");
 const [SOURCE_FD, REQUESTS_FD, MESSAGES_FD] = [3, 4, 5];
 const MAX_JSON_CHARACTERS = 1 << 20;
 const MAX_ERROR_CHARACTERS = 16_000;
+const MAX_VALUE_CHARACTERS = 1 << 20;
 /** The folders whose node_modules have what `npm install --global` installs, for a user and for root. */
 const GLOBAL_FOLDERS = [path.join(process.env.HOME ?? "/", ".local/lib"), "/usr/local/lib", "/usr/lib"];
 
@@ -237,23 +238,25 @@ function resultOf(value) {
 }
 
 /** Leaves out whole lines, since a cut inside a secret would keep that from being masked. @param {unknown} value */
-function shorten(value) {
+function shorten(value, most = MAX_ERROR_CHARACTERS) {
   const text = String(value);
-  if (text.length <= MAX_ERROR_CHARACTERS) return text;
-  const head = text.slice(0, Math.max(0, text.lastIndexOf("\n", MAX_ERROR_CHARACTERS)));
+  if (text.length <= most) return text;
+  const head = text.slice(0, Math.max(0, text.lastIndexOf("\n", most)));
   return `${head}\n[... ${text.length - head.length} characters omitted ...]`;
 }
 
 /** @param {unknown} thrown */
 function errorOf(thrown) {
   if (!util.types.isNativeError(thrown) && !(thrown instanceof Error)) {
-    return { name: "Error", value: shorten(typeof thrown === "string" ? thrown : util.inspect(thrown)), traceback: "" };
+    const text = typeof thrown === "string" ? thrown : util.inspect(thrown);
+    return { name: "Error", value: shorten(text, MAX_VALUE_CHARACTERS), traceback: "" };
   }
   const isOurs = (/** @type {string} */ line) =>
     /^\s+at .*(\[eval\]|evalmachine|node:internal|node:vm|acorn|new Promise)/.test(line);
   const stack = String(thrown.stack).split("\n");
   const traceback = stack.filter((line) => !isOurs(line)).join("\n");
-  return { name: shorten(thrown.name), value: shorten(thrown.message), traceback: shorten(traceback) };
+  const value = shorten(thrown.message, MAX_VALUE_CHARACTERS);
+  return { name: shorten(thrown.name), value, traceback: shorten(traceback) };
 }
 
 /** Returns what they were before. @param {Variables} values */

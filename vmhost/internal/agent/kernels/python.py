@@ -39,6 +39,8 @@ CHART = "e2b/chart"
 MAX_TABLE_VALUES = 100_000
 MAX_JSON_CHARACTERS = 1 << 20
 MAX_ERROR_CHARACTERS = 16_000
+# Some agent frameworks send their answer, which may be a picture, as an exception's value.
+MAX_VALUE_CHARACTERS = 1 << 20
 # A cell's reply and its last message come on different sockets. This long after one, the other is not waited for.
 STRAGGLER_MILLISECONDS = 2000
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -239,12 +241,12 @@ def make_kernel(folder: str) -> Any:
     return app
 
 
-def shorten(text: str) -> str:
+def shorten(text: str, most: int = MAX_ERROR_CHARACTERS) -> str:
     """Leaves out whole lines, since a cut inside a secret would keep that from being masked."""
-    if len(text) <= MAX_ERROR_CHARACTERS:
+    if len(text) <= most:
         return text
-    head = text[: MAX_ERROR_CHARACTERS // 2].rpartition("\n")[0]
-    tail = text[-MAX_ERROR_CHARACTERS // 2 :].partition("\n")[2]
+    head = text[: most // 2].rpartition("\n")[0]
+    tail = text[-most // 2 :].partition("\n")[2]
     return f"{head}\n[... {len(text) - len(head) - len(tail)} characters omitted ...]\n{tail}"
 
 
@@ -254,7 +256,7 @@ def error_of(reply: dict[str, Any]) -> dict[str, str] | None:
     lines = "\n".join(reply.get("traceback") or [])
     return {
         "name": shorten(reply.get("ename", "Error")),
-        "value": shorten(reply.get("evalue", "")),
+        "value": shorten(reply.get("evalue", ""), MAX_VALUE_CHARACTERS),
         "traceback": shorten(COLOUR.sub("", lines).lstrip("-\n")),
     }
 
