@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -112,6 +113,63 @@ func TestE2BSandboxLifeOnBothGenerationsOfRoutes(t *testing.T) {
 	}
 }
 
+func TestE2BSandboxThatHasCrashedIsNotPaused(t *testing.T) {
+	t.Parallel()
+	u := newUp(t)
+	k := holderOfKey(t, u.Site)
+	s := k.create(t, `{"timeout": 100}`)
+	b, route := Box{Site: u.Site, ID: s.session()}, "POST /sandboxes/"+s.SandboxID
+	// It then stays as it would be until a host had restored it.
+	updateSession(t, b, protocol.UpdateRequest{OnCrash: protocol.OnCrashWait})
+	crash := func() {
+		Must(t, syscall.Kill(OnlyMachine(t, u.Daemon), syscall.SIGKILL))
+		b.AwaitState(t, b.ID, protocol.StateCrashed)
+	}
+
+	crash()
+	if state := k.info(t, s).State; state != "running" {
+		t.Errorf("while its timeout counts, it is %s", state)
+	}
+	k.call(t, route+"/connect", `{"timeout": 300}`).WantStatus(t, http.StatusOK)
+	if now := b.Session(t, b.ID); now.State != protocol.StateRunning || time.Until(now.AwakeUntil) < 200*time.Second {
+		t.Errorf("connected for 300 s, it is %s until %s", now.State, now.AwakeUntil)
+	}
+
+	crash()
+	k.call(t, route+"/pause", "").WantStatus(t, http.StatusNoContent)
+	if now := b.Session(t, b.ID); now.State != protocol.StatePaused || !now.AwakeUntil.IsZero() {
+		t.Errorf("after a pause it is %s, and is killed at %s", now.State, now.AwakeUntil)
+	}
+}
+
+func TestE2BPauseWithoutMemoryIsForThatPauseAlone(t *testing.T) {
+	t.Parallel()
+	k := holderOfKey(t, newUp(t).Site)
+	s := k.create(t, "")
+	b, route := Box{Site: k.Site, ID: s.session()}, "POST /sandboxes/"+s.SandboxID
+	connect := func(generation int) {
+		t.Helper()
+		k.call(t, route+"/connect", "").WantStatus(t, http.StatusCreated)
+		if got := b.Session(t, b.ID).Generation; got != generation {
+			t.Errorf("it is in generation %d, want %d", got, generation)
+		}
+	}
+	k.call(t, route+"/pause", `{"memory": false}`).WantStatus(t, http.StatusNoContent)
+	connect(2)
+	k.call(t, route+"/pause", `{"memory": false}`).WantStatus(t, http.StatusNoContent)
+	b.Want(t, "true", "")
+	b.Pause(t, b.ID)
+	connect(2)
+}
+
+func TestE2BSandboxEndsNoLaterThanTheOperatorAllows(t *testing.T) {
+	t.Parallel()
+	k := holderOfKey(t, newUp(t, "BERTH_MAX_TTL=1h").Site)
+	if left := time.Until(k.info(t, k.create(t, `{"timeout": 86400}`)).EndAt); left > time.Hour {
+		t.Errorf("it is said to have %s left", left)
+	}
+}
+
 func TestE2BKeysKeepTenantsScopesAndQuotas(t *testing.T) {
 	t.Parallel()
 	u := newUp(t)
@@ -172,7 +230,9 @@ func TestE2BRefusesWhatBerthDoesNotDo(t *testing.T) {
 	wantRefusal(t, k.call(t, "GET /secrets", ""), http.StatusNotImplemented, "GET /secrets")
 	wantRefusal(t, k.call(t, "GET /sandboxes/"+s.SandboxID+"/logs", ""), http.StatusNotImplemented, "logs")
 	wantRefusal(t, k.call(t, "POST /sandboxes/"+s.SandboxID+"/snapshots", `{"memory": false}`), 501, "memory")
-	wantRefusal(t, k.call(t, "POST /sandboxes/"+s.SandboxID+"/snapshots", `{"name": "base"}`), 409, "template")
+	for _, name := range []string{"base", "data", "code-interpreter-v1"} {
+		wantRefusal(t, k.call(t, "POST /sandboxes/"+s.SandboxID+"/snapshots", `{"name": "`+name+`"}`), 409, "template")
+	}
 }
 
 func TestE2BInternetIsTheOperatorsAllowList(t *testing.T) {

@@ -142,11 +142,8 @@ func (s sandboxes) fork(c echo.Context, parent sandbox) error {
 		return err
 	}
 	options := parent.options
-	options.BootsNext = false
-	request := protocol.ForkRequest{
-		Count: body.Count, Metadata: map[string]string{access.OptionsKey: options.String()},
-		Restart: access.Paused(parent.Session) && parent.options.Boots(parent.Session),
-	}
+	boots := access.Paused(parent.Session) && options.Boots(parent.Session)
+	request := protocol.ForkRequest{Count: body.Count, Restart: boots}
 	made, err := parent.caller.ForkSessions(ctx, parent.ID, request, idempotencyKey(c))
 	if err != nil {
 		return err

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
-	"reflect"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -73,22 +73,27 @@ func pause(c echo.Context, box sandbox) error {
 	if access.Paused(box.Session) {
 		return wire.Errorf(http.StatusConflict, "the sandbox is already paused")
 	}
-	if _, err := box.caller.PauseSession(ctx, box.ID); err != nil {
-		return err
+	if box.State == protocol.StateCrashed { // only a pause stops its timeout
+		if _, err := box.caller.ResumeSession(ctx, box.ID); err != nil {
+			return err
+		}
 	}
-	// Only now, so that a pause which fails leaves nothing that would cost a later one its memory.
+	stored, err := box.caller.PauseSession(ctx, box.ID)
+	if errors.Is(err, protocol.ErrSessionCrashed) { // whose status the SDKs would take for "already paused"
+		return protocol.ErrUnavailable.Errorf("the sandbox crashed before it was paused; pause it again")
+	}
+	if err != nil || !isFalse(body.Memory) {
+		return wire.Done(c, err)
+	}
 	options := box.options
-	options.BootsNext = isFalse(body.Memory)
+	options.DroppedMemory = stored.StoredAt.UnixMicro()
 	return wire.Done(c, box.update(ctx, options, protocol.UpdateRequest{}))
 }
 
-// update applies a change, if there is any, together with new options.
+// update applies a change together with new options.
 func (box sandbox) update(ctx context.Context, options access.Options, change protocol.UpdateRequest) error {
 	if options != box.options {
 		change.Metadata = map[string]*string{access.OptionsKey: new(options.String())}
-	}
-	if reflect.ValueOf(change).IsZero() {
-		return nil
 	}
 	_, err := box.caller.UpdateSession(ctx, box.ID, change)
 	return err
@@ -114,22 +119,20 @@ func (s sandboxes) connect(c echo.Context, box sandbox) error {
 		return err
 	}
 	timeout := body.Timeout.orDefault()
-	asleep := access.Paused(box.Session) || box.State == protocol.StatePausing
 	boots := access.Paused(box.Session) && (isFalse(body.Memory) || box.options.Boots(box.Session))
 	if body.resizes(box.Limits) && !boots {
 		return wire.Unsupported("a new size for a sandbox that keeps its memory",
 			"pause it, and connect with the new size and a reboot")
 	}
-	if !asleep {
-		var change protocol.UpdateRequest
-		if time.Until(box.AwakeUntil) < timeout.Std() {
-			change.TimeLeft = &timeout
+	if !access.Paused(box.Session) && !access.Pausing(box.Session) {
+		err := box.keepRunning(ctx, timeout)
+		if err == nil {
+			reply, err := s.connection(c, box)
+			return frontend.Answer(c, http.StatusOK, reply, err)
 		}
-		if err := box.update(ctx, box.options, change); err != nil {
+		if !errors.Is(err, protocol.ErrConflict) { // which says that it has just been paused
 			return err
 		}
-		reply, err := s.connection(c, box)
-		return frontend.Answer(c, http.StatusOK, reply, err)
 	}
 	session, err := box.resume(ctx, body, boots)
 	if err != nil {
@@ -140,14 +143,24 @@ func (s sandboxes) connect(c echo.Context, box sandbox) error {
 	return frontend.Answer(c, http.StatusCreated, reply, err)
 }
 
+// keepRunning gives a sandbox whose timeout counts a machine, and at least that much time.
+func (box sandbox) keepRunning(ctx context.Context, timeout protocol.Duration) error {
+	if box.State != protocol.StateRunning {
+		if _, err := box.caller.ResumeSession(ctx, box.ID); err != nil {
+			return err
+		}
+	}
+	if time.Until(box.AwakeUntil) >= timeout.Std() {
+		return nil
+	}
+	_, err := box.caller.UpdateSession(ctx, box.ID, protocol.UpdateRequest{TimeLeft: &timeout})
+	return err
+}
+
 func (box sandbox) resume(ctx context.Context, r connectRequest, boots bool) (*protocol.Session, error) {
 	if !boots {
 		return box.caller.ResumeSession(ctx, box.ID)
 	}
-	options := box.options
-	options.BootsNext = false
-	return box.caller.UpdateSession(ctx, box.ID, protocol.UpdateRequest{
-		Restart: true, Limits: protocol.Limits{VCPUs: r.CPUCount, MemoryMiB: r.MemoryMB},
-		Metadata: map[string]*string{access.OptionsKey: new(options.String())},
-	})
+	size := protocol.Limits{VCPUs: r.CPUCount, MemoryMiB: r.MemoryMB}
+	return box.caller.UpdateSession(ctx, box.ID, protocol.UpdateRequest{Restart: true, Limits: size})
 }

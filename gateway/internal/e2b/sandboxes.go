@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -156,6 +157,7 @@ func (s sandboxes) summarise(c echo.Context, session *protocol.Session) summary 
 	}
 	if !session.ExpiresAt.IsZero() {
 		view.ExpiresAt = &session.ExpiresAt
+		view.EndAt = slices.MinFunc([]time.Time{view.EndAt, session.ExpiresAt}, time.Time.Compare)
 	}
 	return view
 }

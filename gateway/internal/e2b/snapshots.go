@@ -34,11 +34,8 @@ func takeSnapshot(c echo.Context, box sandbox) error {
 	if isFalse(body.Memory) {
 		return wire.Unsupported("snapshots without memory", "take one with it")
 	}
-	if body.Name != "" {
-		// Such a snapshot could never be used, and deleting it would delete the template.
-		if from, err := builder.Resolve(ctx, box.caller, body.Name); err == nil && from.Template != "" {
-			return protocol.ErrNameTaken.Errorf("a template has the name %s; choose another", body.Name)
-		}
+	if err := builder.CheckSnapshotName(ctx, box.caller, body.Name); err != nil {
+		return err
 	}
 	taken, err := box.caller.TakeSnapshot(ctx, box.ID, body.Name, idempotencyKey(c))
 	if err != nil {

@@ -14,9 +14,10 @@ const OptionsKey = "e2b"
 type Options struct {
 	// AutoResume lets a call or a request for a port wake it once it is paused.
 	AutoResume bool `json:"auto_resume,omitempty"`
-	// TimeoutDropsMemory has it booted afresh after a pause at its timeout, and BootsNext after the present one.
+	// TimeoutDropsMemory has it booted afresh after a pause at its timeout.
 	TimeoutDropsMemory bool `json:"timeout_drops_memory,omitempty"`
-	BootsNext          bool `json:"boots_next,omitempty"`
+	// DroppedMemory does the same for one pause that was asked for: that which stored it at this time, in Unix µs.
+	DroppedMemory int64 `json:"dropped_memory,omitempty"`
 	// Private ports need the traffic token.
 	Private bool `json:"private,omitempty"`
 	// Host is what its servers see as that header.
@@ -37,20 +38,15 @@ func (o Options) String() string {
 
 // Boots reports whether a sandbox that is paused goes on from its files alone.
 func (o Options) Boots(session *protocol.Session) bool {
-	return o.BootsNext && session.Reason == protocol.ReasonRequested ||
+	return o.DroppedMemory == session.StoredAt.UnixMicro() && session.Reason == protocol.ReasonRequested ||
 		o.TimeoutDropsMemory && session.Reason == protocol.ReasonAwakeLimit
 }
 
-// Paused reports whether a sandbox waits to be resumed. One that sleeps while its timeout counts does not: it is
-// on its way to another host, and its next use wakes it.
+// Paused reports whether a sandbox waits to be resumed. One that has no machine while its timeout counts does not:
+// it is on its way to another host, or is being restored after a crash.
 func Paused(session *protocol.Session) bool {
-	switch session.State {
-	case protocol.StatePaused:
-		return !time.Now().Before(session.AwakeUntil)
-	case protocol.StateCrashed:
-		return true
-	}
-	return false
+	stopped := session.State == protocol.StatePaused || session.State == protocol.StateCrashed
+	return stopped && !time.Now().Before(session.AwakeUntil)
 }
 
 // Pausing reports whether a sandbox is on its way to being [Paused].

@@ -118,6 +118,23 @@ func Resolve(ctx context.Context, caller *backend.Caller, text string) (protocol
 	return protocol.CreateRequest{Snapshot: r.name}, err
 }
 
+// CheckSnapshotName refuses the name of a template, or of one of E2B's own that is yet to be built.
+// Such a snapshot could not be used, and deleting it would delete the template.
+func CheckSnapshotName(ctx context.Context, caller *backend.Caller, name string) error {
+	if !protocol.ValidName(name) {
+		return nil // the host makes one up, or refuses it
+	}
+	r := parseReference(name)
+	_, err := r.latest(ctx, caller)
+	switch {
+	case err == nil || !r.mayBeSnapshot():
+		return protocol.ErrNameTaken.Errorf("%s is the name of a template; choose another", name)
+	case errors.Is(err, protocol.ErrTemplateNotFound):
+		return nil
+	}
+	return err
+}
+
 func (r reference) mayBeSnapshot() bool {
 	return protocol.ValidName(r.name) && r.tag == protocol.DefaultTag && r.name != dataTemplate
 }
