@@ -62,6 +62,23 @@ func TestAnE2BTemplateFromAnImageGetsItsUser(t *testing.T) {
 	}
 }
 
+func TestAnE2BWatcherSeesIntoRootsFolders(t *testing.T) {
+	u := sharedUp(t)
+	var sandbox struct{ SandboxID, EnvdAccessToken string }
+	u.Ask(t, "", "POST /v2/sandboxes", "", "X-API-Key", u.Token(t, "--e2b")).Into(t, http.StatusCreated, &sandbox)
+	defer func() { Must(t, u.Client.DeleteSession(Bounded(t), "s_"+sandbox.SandboxID[2:22])) }()
+	call := func(name, message string) string {
+		headers := []string{"X-Access-Token", sandbox.EnvdAccessToken, "Content-Type", "application/json"}
+		reply := u.Ask(t, "", "POST /filesystem.Filesystem/"+name, message, headers...)
+		return string(reply.WantStatus(t, http.StatusOK).Body)
+	}
+	watcher := call("CreateWatcher", `{"path": "/root"}`)
+	call("MakeDir", `{"path": "/root/made"}`)
+	if events := call("GetWatcherEvents", watcher); !strings.Contains(events, `"name":"made"`) {
+		t.Errorf("the watcher has %s", events)
+	}
+}
+
 func TestAnE2BVolumeKeepsOwnersAndModes(t *testing.T) {
 	u := sharedUp(t)
 	key := u.Token(t, "--e2b")

@@ -2347,6 +2347,7 @@ components:
         env: {$ref: "#/components/schemas/Strings"}
         user: {type: string}
         workdir: {type: string}
+        chose_workspace: {type: boolean, description: The workdir is /workspace because the template asked for that.}
         start: {$ref: "#/components/schemas/StartCommand"}
         packages: {type: array, items: {$ref: "#/components/schemas/InstalledPackage"}}
     InstalledPackage:

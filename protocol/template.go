@@ -147,6 +147,8 @@ type TemplateContents struct {
 	Workdir  string             `json:"workdir,omitempty"`
 	Start    StartCommand       `json:"start,omitzero"`
 	Packages []InstalledPackage `json:"packages,omitempty"`
+	// ChoseWorkspace says that Workdir is /workspace because the template asked for that.
+	ChoseWorkspace bool `json:"chose_workspace,omitempty"`
 }
 
 // InstalledPackage is a package that was found in a template.

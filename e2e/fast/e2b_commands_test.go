@@ -117,7 +117,7 @@ func TestE2BStreamOutlastsItsHostButNotItsSandbox(t *testing.T) {
 	s, _ := c.Gateway(t)
 	c.VMHost(t, "first")
 	k := holderOfKey(t, s)
-	sandbox := k.create(t, "")
+	sandbox := k.createWithoutSudo(t)
 	d := daemonOf(s, sandbox)
 	const lines = 400_000 // more than the window of an attachment
 	stream, process := d.start(t, fmt.Sprintf("seq %d; read; seq %[1]d", lines), "")

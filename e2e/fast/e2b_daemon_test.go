@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	. "github.com/berth-sh/berth/e2e/harness"
+	"github.com/berth-sh/berth/protocol"
 )
 
 // daemon calls what E2B's SDKs take for the daemon of one sandbox.
@@ -21,6 +22,13 @@ type daemon struct {
 
 func daemonOf(s *Site, sandbox sandboxReply) daemon {
 	return daemon{Box{Site: s, ID: sandbox.session()}, sandbox.EnvdAccessToken}
+}
+
+// createWithoutSudo is for watches, which otherwise run as root: a guest of this tier cannot.
+func (k keyHolder) createWithoutSudo(t *testing.T) sandboxReply {
+	b := k.NewBox(t, protocol.CreateRequest{Sudo: new(false)})
+	k.CLI(t, "snapshot", "create", b.ID, "no-sudo")
+	return k.create(t, `{"templateID": "no-sudo"}`)
 }
 
 func (d daemon) ask(t *testing.T, route, body string, headers ...string) APIReply {

@@ -120,6 +120,13 @@ func TestE2BFiles(t *testing.T) {
 			t.Errorf("it has %d entries", n)
 		}
 	})
+}
+
+func TestE2BWatches(t *testing.T) {
+	t.Parallel()
+	u := newUp(t)
+	d := daemonOf(u.Site, holderOfKey(t, u.Site).createWithoutSudo(t))
+
 	t.Run("WatcherTellsEachChangeOnce", func(t *testing.T) {
 		d.succeed(t, "Filesystem/MakeDir", `{"path": "polled"}`)
 		watcher := d.succeed(t, "Filesystem/CreateWatcher", `{"path": "polled", "recursive": true}`)

@@ -82,6 +82,19 @@ func TestAnE2BBuildKeepsTheUsersTextAsText(t *testing.T) {
 	wantRefusal(t, user.call(t, "DELETE /templates/app", ""), http.StatusForbidden, "admin")
 }
 
+func TestAnE2BTemplateInheritsTheWorkspaceAsItsWorkdir(t *testing.T) {
+	t.Parallel()
+	k := holderOfKey(t, newUp(t).Site)
+	steps := []E2BStep{{Type: "WORKDIR", Args: []string{"/workspace"}}}
+	k.BuildAsE2B(t, k.key, `{"name": "parent"}`, map[string]any{"fromTemplate": "base", "steps": steps})
+	k.BuildAsE2B(t, k.key, `{"name": "child"}`, map[string]any{"fromTemplate": "parent"})
+	child, err := k.Client.Template(Bounded(t), "child", false)
+	Must(t, err)
+	if child.Workdir != "/workspace" || !child.ChoseWorkspace {
+		t.Errorf("the child is in %s", child.Workdir)
+	}
+}
+
 func TestE2BTagsChooseVersionsAndDeleteFindsSnapshots(t *testing.T) {
 	t.Parallel()
 	k := holderOfKey(t, newUp(t).Site)

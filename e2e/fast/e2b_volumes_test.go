@@ -56,6 +56,7 @@ func TestAnE2BVolumeIsWrittenWithAndWithoutASandbox(t *testing.T) {
 	b.Want(t, "cd /data; echo private >~/secret; ln -s ~ home; ln -s ~/secret secret; cat in/*", "ab")
 	wantRefusal(t, v.ask(t, "PUT file?path=/in/a", "again"), http.StatusConflict, "already exists")
 	v.ask(t, "PUT file?path=/missing/a", "a").WantStatus(t, http.StatusNotFound)
+	v.ask(t, "GET path?path=/in/a/below", "").WantStatus(t, http.StatusNotFound)
 	v.ask(t, "PUT file?path=/in/c&mode=384", "c").WantStatus(t, http.StatusCreated)
 	v.ask(t, "DELETE path?path=/in/b", "").WantStatus(t, http.StatusNoContent)
 	b.Want(t, "cd /data/in; stat -c '%n %a' *", "a 644\nc 600")

@@ -31,6 +31,7 @@ func TestFileDetailsKeepToTheSessionsRules(t *testing.T) {
 	if got := detailsOf("out/leak"); got.Resolved != nil || got.Attributes != nil || got.Owner != "user" {
 		t.Errorf("a link out of what is exportable shows %+v", got)
 	}
+	ask("GET", "/stat?path=private&within=/").WantProblem(t, protocol.ErrPathNotAllowed)
 	ask("GET", "/stat?path=out&sudo=true").WantProblem(t, protocol.ErrPermissionDenied, "sudo")
 	ask("PUT", "?path=f&attribute=security.capability=x").WantProblem(t, protocol.ErrInvalidRequest, "user.")
 	ask("PUT", "?path=f&clear_attributes=s").WantProblem(t, protocol.ErrInvalidRequest, "user.")

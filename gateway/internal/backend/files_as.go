@@ -62,9 +62,13 @@ func (f Files) describe(ctx context.Context, r Request) (*protocol.FileInfo, err
 	return fetch[protocol.FileInfo](ctx, f.Caller, r, nil)
 }
 
-// Stat does not follow a last link.
+// Stat does not follow a last link. What would be below a file is not found.
 func (f Files) Stat(ctx context.Context, path string) (*protocol.FileInfo, error) {
-	return f.describe(ctx, f.request(protocol.OpStatFile, path))
+	info, err := f.describe(ctx, f.request(protocol.OpStatFile, path))
+	if errors.Is(err, protocol.ErrNotAFolder) {
+		return nil, protocol.ErrFileNotFound.Errorf("%s", protocol.AsProblem(err).Detail)
+	}
+	return info, err
 }
 
 // MakeFolder makes a folder and its parents, unless they exist.

@@ -25,6 +25,7 @@ type fileRequest struct {
 	locks                *fileLocks
 	details              *detailer // nil unless they are asked for
 	asFolder             bool      // the path was given with a slash at its end
+	listsWritable        bool      // the session's policy has that list, whatever the request narrows
 }
 
 func allowLists(policy protocol.FilePolicy) (writable, exportable allowList) {
@@ -59,6 +60,7 @@ func (a *Agent) file(request guest.File, transfer *guest.Transfer) (reply guest.
 	r.Path = a.absolute(r.Path, user)
 	r.To = a.absolute(r.To, user)
 	r.writable, r.exportable = allowLists(rules.Files)
+	r.listsWritable = rules.Files.Writable != nil
 	if r.Within != "" {
 		r.writable, r.exportable = r.writable.narrow(r.Within), r.exportable.narrow(r.Within)
 	}
@@ -157,7 +159,7 @@ func (e entry) describe() (guest.Reply, error) {
 // stat is allowed wherever either list is, since an upload's target must be looked at too.
 func (r fileRequest) stat() (guest.Reply, error) {
 	e, err := locate(r.exportable, r.Path)
-	if errors.Is(err, protocol.ErrPathNotAllowed) && r.writable.paths != nil {
+	if errors.Is(err, protocol.ErrPathNotAllowed) && r.listsWritable {
 		e, err = locate(r.writable, r.Path)
 	}
 	if err != nil {

@@ -68,6 +68,32 @@ func wantObjects(t *testing.T, s *Store, want int) {
 	}
 }
 
+type slowReader struct {
+	io.Reader
+	before func()
+}
+
+func (r slowReader) Read(p []byte) (int, error) {
+	r.before()
+	return r.Reader.Read(p)
+}
+
+// Nothing erases what is written for a deleted tenant after some hours, and with no key it would fail a rekey.
+func TestAnUploadThatIsTooSlowWritesNothingMore(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *Store) {
+		outlastTenant := func() {
+			_ = s.Bucket.Delete(t.Context(), indexKey(tenant))
+			time.Sleep(3 * time.Hour)
+		}
+		err := s.Upload(t.Context(), tenant, "slow", slowReader{strings.NewReader("a"), outlastTenant}, 1)
+		left, listErr := s.Bucket.List(t.Context(), prefix(tenant), "", 10)
+		must(t, listErr)
+		if !errors.Is(err, protocol.ErrLimitExceeded) || len(left) > 0 {
+			t.Errorf("it ended with %v, and left %v", err, left)
+		}
+	})
+}
+
 func TestABuildFailsOnceItsHostIsSilentAndUnlisted(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *Store) {
 		id := started(t, s)

@@ -22,6 +22,8 @@ const (
 	maxArriving     = 64 // of one tenant at once
 	// uploadLife counts from an upload's first byte.
 	uploadLife = 3 * time.Hour
+	// sendWithin ends an upload's writes while those of a tenant that has been deleted are still erased.
+	sendWithin = 2 * time.Hour
 	partBytes  = 4 << 20
 )
 
@@ -36,11 +38,16 @@ type upload struct {
 
 func (u *upload) expired() bool { return time.Since(u.BeganAt) > uploadLife }
 
+func (u *upload) late() bool { return time.Since(u.BeganAt) > sendWithin }
+
 func (u *upload) partKey(tenant string, offset int64) string {
 	return fmt.Sprintf("%s%s/%d", prefix(tenant), u.ID, offset/partBytes)
 }
 
-var errUploadTooLarge = protocol.ErrTooLarge.Errorf("an upload may have at most %d GiB", maxUploadBytes>>30)
+var (
+	errUploadTooLarge = protocol.ErrTooLarge.Errorf("an upload may have at most %d GiB", maxUploadBytes>>30)
+	errUploadTooSlow  = protocol.ErrLimitExceeded.Errorf("the upload took more than %s", sendWithin)
+)
 
 // Upload stores length bytes, or any number for -1. Once they are whole, they replace an earlier upload of the name.
 func (s *Store) Upload(ctx context.Context, tenant, name string, from io.Reader, length int64) (err error) {
@@ -55,6 +62,9 @@ func (s *Store) Upload(ctx context.Context, tenant, name string, from io.Reader,
 		return err
 	}
 	size, err := s.putParts(ctx, tenant, u, from)
+	if u.late() {
+		return errUploadTooSlow // and it expires
+	}
 	ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
 	defer cancel()
 	if err != nil {
@@ -94,7 +104,7 @@ func (x *index) reserve(u upload) error {
 func (x *index) complete(id string, size int64) error {
 	i := slices.IndexFunc(x.Uploads, func(u *upload) bool { return u.ID == id })
 	if i < 0 {
-		return protocol.ErrLimitExceeded.Errorf("the upload took more than %s", uploadLife)
+		return errUploadTooSlow
 	}
 	x.Uploads[i].Bytes = size
 	x.Uploads[i].Whole = true
@@ -109,6 +119,8 @@ func (s *Store) putParts(ctx context.Context, tenant string, u upload, from io.R
 		switch {
 		case err != nil:
 			return 0, protocol.ErrInvalidRequest.Errorf("the upload did not arrive whole")
+		case u.late():
+			return 0, errUploadTooSlow
 		case size+n > u.Bytes:
 			return 0, errUploadTooLarge
 		case n == 0:

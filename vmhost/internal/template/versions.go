@@ -130,6 +130,7 @@ func Contents(img image.Image) (protocol.TemplateContents, error) {
 	defaults := info.InForce()
 	contents := protocol.TemplateContents{
 		Kernel: info.Kernel, Env: defaults.Env, User: defaults.User, Workdir: defaults.Workdir, Start: info.Start,
+		ChoseWorkspace: defaults.ChoseWorkspace,
 	}
 	err = eachFile(img.Dir, func(name string, size int64, _ *os.File) error {
 		if !slices.Contains([]string{image.KernelFile, image.ModulesFile, image.LoadableFile, image.InfoFile}, name) {

@@ -172,8 +172,14 @@ func templateSource(ctx context.Context, caller *backend.Caller, r reference, bu
 	}
 	from := source{name: pinned(parent), start: parent.Start}
 	from.hasUser = parent.Name == defaultTemplate || parent.User == defaultUser
-	from.hasWorkdir = !slices.Contains([]string{"", "/workspace", homeOf(defaultUser)}, parent.Workdir)
+	from.hasWorkdir = choseWorkdir(parent)
 	return from, nil
+}
+
+// choseWorkdir is false of a template that is in its user's home, as one whose steps set no workdir is.
+func choseWorkdir(t *protocol.Template) bool {
+	user, _, _ := strings.Cut(t.User, ":")
+	return t.ChoseWorkspace || !slices.Contains([]string{"", "/workspace", homeOf(user)}, t.Workdir)
 }
 
 // listensOn is how the SDKs wait for a port. It needs a program that few images have.

@@ -44,11 +44,7 @@ func answerEntry(file *protocol.FileInfo, err error) (*oneEntry, error) {
 func orHome(path string) string { return cmp.Or(fromHome(path), "~") }
 
 func stat(ctx context.Context, c *call, in *pathRequest) (*oneEntry, error) {
-	file, err := c.files().Stat(ctx, orHome(in.Path))
-	if errors.Is(err, protocol.ErrNotAFolder) { // nothing exists below a file
-		err = protocol.ErrFileNotFound.Errorf("%s", protocol.AsProblem(err).Detail)
-	}
-	return answerEntry(file, err)
+	return answerEntry(c.files().Stat(ctx, orHome(in.Path)))
 }
 
 func listFolder(ctx context.Context, c *call, in *listRequest) (*entryList, error) {

@@ -52,7 +52,11 @@ func (c *call) watchProcess(ctx context.Context, in *watchRequest) (protocol.Pro
 		return protocol.ProcessRequest{}, protocol.ErrNotAFolder.Errorf("%q is not a folder", folder.Path)
 	}
 	watch := &protocol.Watch{Path: folder.Path, Recursive: in.Recursive}
-	return protocol.ProcessRequest{Watch: watch, User: c.user, Cwd: "/"}, nil
+	request := protocol.ProcessRequest{Watch: watch, User: c.user, Cwd: "/"}
+	if c.Session.Sudo { // no permission is in the way, as in any other call on files
+		request.User = "root"
+	}
+	return request, nil
 }
 
 // watch sends the changes in a folder until the client goes, which ends the process that is piped to it.

@@ -1035,6 +1035,9 @@ class Template:
     env: dict[str, str] = field(default_factory=dict)
     user: str | None = None
     workdir: str | None = None
+    chose_workspace: bool = False
+    """The workdir is /workspace because the template asked for that.
+    """
     start: StartCommand | None = None
     packages: list[InstalledPackage] = field(default_factory=list)
 
