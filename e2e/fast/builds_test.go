@@ -152,6 +152,10 @@ func TestTagsMoveBetweenVersions(t *testing.T) {
 	WantCode(t, Failure(c.ChangeTags(Bounded(t), "app:3", false, change)), protocol.ErrTemplateNotFound, "app")
 	change.Set = []string{"a:b"}
 	WantCode(t, Failure(c.ChangeTags(Bounded(t), "app", false, change)), protocol.ErrInvalidRequest, "a:b")
+	Must(t, Failure(c.ChangeTags(Bounded(t), "app:2", false, protocol.TagChange{Set: []string{"staging"}})))
+	Must(t, Failure(c.RebuildTemplate(Bounded(t), "app", client.BuildOptions{})))
+	wantTags("default=1 old=1 staging=4")
+	Must(t, c.DeleteTemplate(Bounded(t), "app:4", false))
 	Must(t, c.DeleteTemplate(Bounded(t), "app:1", false))
 	wantTags("")
 }

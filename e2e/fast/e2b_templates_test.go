@@ -125,6 +125,11 @@ func TestE2BTagsChooseVersionsAndDeleteFindsSnapshots(t *testing.T) {
 
 	k.call(t, "POST /sandboxes/"+b.ID+"/snapshots", `{"name": "saved"}`).WantStatus(t, http.StatusCreated)
 	wantRefusal(t, k.call(t, "POST /v3/templates", `{"name": "saved"}`), http.StatusConflict, "snapshot")
+	k.call(t, "DELETE /templates/tags", `{"name": "app", "tags": ["default"]}`).WantStatus(t, http.StatusNoContent)
+	wantRefusal(t, k.call(t, "POST /sandboxes/"+b.ID+"/snapshots", `{"name": "app"}`), http.StatusConflict, "template")
+	k.CLI(t, "snapshot", "create", b.ID, "app")
+	wantRefusal(t, k.call(t, "DELETE /templates/app", ""), http.StatusConflict, "both")
+	k.CLI(t, "snapshot", "rm", "app")
 	wantRefusal(t, k.call(t, "DELETE /templates/app:1", ""), http.StatusBadRequest, "no tag")
 	for _, name := range []string{"saved:default", "app"} {
 		k.call(t, "DELETE /templates/"+name, "").WantStatus(t, http.StatusNoContent)

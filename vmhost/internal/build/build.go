@@ -255,7 +255,11 @@ func (b *Build) Run(ctx context.Context, report func(protocol.BuildEvent)) (none
 		return none, err
 	}
 	b.step("storing the template")
-	return b.library.Publish(ctx, b.owner, b.name, draft, contents, template.Labels{Tags: b.Tags, Build: b.ID})
+	labels := template.Labels{Tags: b.Tags, Build: b.ID}
+	if b.previous != nil {
+		labels.Follows = b.previous.Number
+	}
+	return b.library.Publish(ctx, b.owner, b.name, draft, contents, labels)
 }
 
 // makeFiles returns those of the template, and sets its kernel and its defaults.

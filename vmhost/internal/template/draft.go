@@ -162,7 +162,7 @@ func (l *Library) Publish(
 	}
 	var refusal error
 	err = l.update(ctx, owner, func(c *catalogue) error {
-		refusal = c.add(name, e, labels.Tags)
+		refusal = c.add(name, e, labels)
 		if refusal == nil {
 			published = c.version(owner, name, e).summary()
 		}
@@ -176,7 +176,7 @@ func (l *Library) Publish(
 }
 
 // add gives a version the next number, unless an earlier try has added it after all.
-func (c *catalogue) add(name string, e *edition, tags []string) error {
+func (c *catalogue) add(name string, e *edition, labels Labels) error {
 	if slices.ContainsFunc(c.versions(name), func(other *edition) bool { return other.About == e.About }) {
 		return nil
 	}
@@ -192,8 +192,5 @@ func (c *catalogue) add(name string, e *edition, tags []string) error {
 	s.ChangedAt = e.CreatedAt
 	s.Tags = s.tags() // as they are without this version
 	s.Versions = append(s.Versions, e)
-	if len(tags) == 0 {
-		tags = []string{protocol.DefaultTag}
-	}
-	return c.setTags(name, e.Number, tags)
+	return c.setTags(name, e.Number, s.tagsFor(labels))
 }

@@ -20,6 +20,8 @@ type storedTag struct {
 // Labels are what a new version is known by, beside its number.
 type Labels struct {
 	Tags []string
+	// Follows, unless zero, is the version that is rebuilt. Its tags move in place of Tags, and no others.
+	Follows int
 	// Build is the id of a background build, or empty.
 	Build string
 }
@@ -35,6 +37,22 @@ func (s *series) tags() map[string]storedTag {
 		s.Tags[protocol.DefaultTag] = storedTag{latest.Number, latest.CreatedAt}
 	}
 	return s.Tags
+}
+
+// tagsFor returns those that move to a new version.
+func (s *series) tagsFor(labels Labels) (names []string) {
+	if labels.Follows == 0 && len(labels.Tags) == 0 {
+		return []string{protocol.DefaultTag}
+	}
+	if labels.Follows == 0 {
+		return labels.Tags
+	}
+	for name, tag := range s.tags() {
+		if tag.Version == labels.Follows {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // tagsOf returns all of a template's, by name.

@@ -3,7 +3,6 @@ package builder
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"regexp"
 	"slices"
@@ -68,11 +67,11 @@ func checkHidesNoSnapshot(ctx context.Context, caller *backend.Caller, r referen
 	if err := protocol.CheckName("template", r.name); err != nil {
 		return err
 	}
-	_, err := caller.Snapshot(ctx, r.name)
-	if errors.Is(err, protocol.ErrSnapshotNotFound) {
-		return nil
+	taken, err := hasSnapshot(ctx, caller, r.name)
+	if taken {
+		return protocol.ErrNameTaken.Errorf("a snapshot has the name %s; choose another", r.name)
 	}
-	return cmp.Or[error](err, protocol.ErrNameTaken.Errorf("a snapshot has the name %s; choose another", r.name))
+	return err
 }
 
 type startRequest struct {

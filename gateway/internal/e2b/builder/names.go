@@ -138,3 +138,11 @@ func CheckSnapshotName(ctx context.Context, caller *backend.Caller, name string)
 func (r reference) mayBeSnapshot() bool {
 	return protocol.ValidName(r.name) && r.tag == protocol.DefaultTag && r.name != dataTemplate
 }
+
+func hasSnapshot(ctx context.Context, caller *backend.Caller, name string) (bool, error) {
+	_, err := caller.Snapshot(ctx, name)
+	if errors.Is(err, protocol.ErrSnapshotNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}

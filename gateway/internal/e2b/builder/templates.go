@@ -167,5 +167,13 @@ func deleteTemplate(c echo.Context, caller *backend.Caller) error {
 	if err := checkOwn(t); err != nil {
 		return err
 	}
+	ambiguous, err := hasSnapshot(ctx, caller, r.name)
+	if err != nil {
+		return err
+	}
+	if ambiguous {
+		return protocol.ErrConflict.Errorf(
+			"%s is both a template and a snapshot; use `berth template rm` or `berth snapshot rm`", r.name)
+	}
 	return wire.Done(c, caller.DeleteTemplate(ctx, r.name, 0))
 }
