@@ -196,10 +196,12 @@ func TestE2BKeysKeepTenantsScopesAndQuotas(t *testing.T) {
 	wantRefusal(t, admin.call(t, "DELETE /sandboxes/"+native, ""), http.StatusNotFound, "no sandbox")
 
 	Must(t, u.Client.RevokeTokens(Bounded(t), s.session()))
-	wantRefusal(t, u.Ask(t, "", "GET /health", "", "X-Access-Token", s.EnvdAccessToken), http.StatusUnauthorized, "revoked")
+	revoked := u.Ask(t, "", "GET /health", "", "X-Access-Token", s.EnvdAccessToken)
+	wantRefusal(t, revoked, http.StatusUnauthorized, "revoked")
 
 	operator := u.ClientFor(t, u.Token(t, "--scope", "operator"))
-	Must(t, Failure(operator.SetTenant(Bounded(t), "default", protocol.TenantSettings{Quotas: protocol.Quotas{Running: 3}})))
+	full := protocol.TenantSettings{Quotas: protocol.Quotas{Running: 3}}
+	Must(t, Failure(operator.SetTenant(Bounded(t), "default", full)))
 	wantRefusal(t, owner.call(t, "POST /v2/sandboxes", ""), http.StatusTooManyRequests, "running_quota")
 }
 
@@ -306,7 +308,8 @@ func TestE2BHostsOpenByTheirIDAndResume(t *testing.T) {
 		return s
 	}
 	visit := func(id string, headers ...string) APIReply {
-		return other.Ask(t, "", "GET /page?a=1", "", append(headers, "E2b-Sandbox-Id", id, "E2b-Sandbox-Port", "8000")...)
+		headers = append(headers, "E2b-Sandbox-Id", id, "E2b-Sandbox-Port", "8000")
+		return other.Ask(t, "", "GET /page?a=1", "", headers...)
 	}
 	pause := func(s sandboxReply) {
 		k.call(t, "POST /sandboxes/"+s.SandboxID+"/pause", "").WantStatus(t, http.StatusNoContent)
@@ -332,6 +335,43 @@ func TestE2BHostsOpenByTheirIDAndResume(t *testing.T) {
 	k.WantStillAsleep(t, private.session())
 }
 
+const headerServer = `
+import http.server
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(self.headers.as_bytes())
+server = http.server.HTTPServer(("127.0.0.1", 8000), Handler)
+print("listening", flush=True)
+server.serve_forever()
+`
+
+func TestE2BHostsKeepKeysFromTheGuest(t *testing.T) {
+	t.Parallel()
+	k := holderOfKey(t, newUp(t).Site)
+	s := k.create(t, "")
+	b := Box{Site: k.Site, ID: s.session()}
+	server := protocol.ProcessRequest{Argv: []string{"python3", "-ISc", headerServer}, Background: true}
+	b.AwaitOutput(t, b.Begin(t, server), "listening")
+	for _, c := range []struct {
+		name, value string
+		passes      bool
+	}{
+		{"X-Api-Key", k.key, false},
+		{"Authorization", "Bearer " + k.key, false},
+		{"X-Access-Token", s.EnvdAccessToken, false},
+		{"E2b-Traffic-Access-Token", s.TrafficAccessToken, false},
+		{"X-Api-Key", "e2b_0123", true},
+		{"X-Access-Token", "the app's own", true},
+	} {
+		seen := k.Ask(t, "", "GET /", "", c.name, c.value, "E2b-Sandbox-Id", s.SandboxID, "E2b-Sandbox-Port", "8000")
+		if strings.Contains(string(seen.WantStatus(t, http.StatusOK).Body), c.name+":") != c.passes {
+			t.Errorf("sent %s: %.20s, the guest saw:\n%s", c.name, c.value, seen.Body)
+		}
+	}
+}
+
 func TestE2BSignedURLFindsItsSandboxOnAnyGateway(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
@@ -343,7 +383,8 @@ func TestE2BSignedURLFindsItsSandboxOnAnyGateway(t *testing.T) {
 		text := strings.TrimSuffix(fmt.Sprintf("%s:%s::%s:%s", path, operation, s.EnvdAccessToken, expiry), ":")
 		sum := sha256.Sum256([]byte(text))
 		signature := "v1_" + base64.RawStdEncoding.EncodeToString(sum[:])
-		return " /files?" + url.Values{"path": {path}, "signature": {signature}, "signature_expiration": {expiry}}.Encode()
+		query := url.Values{"path": {path}, "signature": {signature}, "signature_expiration": {expiry}}
+		return " /files?" + query.Encode()
 	}
 	var s sandboxReply
 	for _, content := range []string{"first", "second"} {

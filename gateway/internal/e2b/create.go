@@ -48,7 +48,7 @@ func (r *createRequest) check() error {
 	case r.PausedRetentionSeconds != nil:
 		return wire.Unsupported("a retention for one sandbox", "an operator sets paused_retention for the tenant")
 	case reserved:
-		return protocol.ErrInvalidRequest.Errorf("the metadata key %s is Berth's own; choose another", access.OptionsKey)
+		return protocol.ErrInvalidRequest.Errorf("metadata key %s is Berth's own; choose another", access.OptionsKey)
 	case len(r.Metadata) >= protocol.MaxMetadata:
 		return protocol.ErrLimitExceeded.Errorf("metadata may have %d entries", protocol.MaxMetadata-1)
 	case r.AutoResume.Enabled && isFalse(r.AutoPauseMemory):

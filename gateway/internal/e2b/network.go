@@ -55,7 +55,7 @@ func (n network) check() error {
 	case len(n.HTTPSPorts) > 0:
 		return wire.Unsupported("servers that speak TLS (httpsPorts)", "serve plain HTTP in the sandbox")
 	case len(n.MaskRequestHost) > maxHostBytes || !httpguts.ValidHostHeader(host):
-		return protocol.ErrInvalidRequest.Errorf("maskRequestHost must be a host name of at most %d bytes", maxHostBytes)
+		return protocol.ErrInvalidRequest.Errorf("maskRequestHost must be a host name of up to %d bytes", maxHostBytes)
 	}
 	return nil
 }

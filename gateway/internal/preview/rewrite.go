@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-sh/berth/gateway/internal/auth"
 	"github.com/berth-sh/berth/protocol"
 )
 
@@ -44,7 +45,8 @@ func (v *visit) rewriteRequest(r *httputil.ProxyRequest) {
 	for name, values := range header {
 		// A proxy in front may have copied the whole address into a header of its own.
 		if claimsAddress(name) || slices.ContainsFunc(values, func(value string) bool {
-			return v.token != "" && strings.Contains(value, v.token) || name == "Authorization" && v.isBerthToken(value)
+			hasLink := v.token != "" && strings.Contains(value, v.token)
+			return hasLink || slices.Contains(tokenHeaders, name) && v.isBerthToken(value)
 		}) {
 			delete(header, name)
 		}
@@ -53,13 +55,19 @@ func (v *visit) rewriteRequest(r *httputil.ProxyRequest) {
 	v.tellAddress(header)
 }
 
-func (v *visit) isBerthToken(authorization string) bool {
-	token := authorization[strings.LastIndexAny(authorization, " \t")+1:]
+// tokenHeaders are those in which some front end takes a token. A client may send one with every request.
+var tokenHeaders = []string{"Authorization", "X-Api-Key", "X-Access-Token"}
+
+func (v *visit) isBerthToken(value string) bool {
+	token, err := auth.TokenOfAPIKey(value[strings.LastIndexAny(value, " \t")+1:])
+	if err != nil {
+		return false
+	}
 	if _, err := v.proxy.parse(token); !errors.Is(err, errInvalid) {
 		return true
 	}
 	// A token that has expired, or cannot be checked just now, is not for the guest's eyes either.
-	_, err := v.proxy.backend.Verify(v.request.Context(), token)
+	_, err = v.proxy.backend.Verify(v.request.Context(), token)
 	return !errors.Is(err, protocol.ErrTokenInvalid) && !errors.Is(err, protocol.ErrTokenMissing)
 }
 

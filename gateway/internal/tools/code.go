@@ -28,7 +28,7 @@ type codeInput struct {
 	sessionInput
 	Code           string `json:"code" jsonschema:"one cell; the value of its last expression is shown"`
 	Language       string `json:"language,omitempty" jsonschema:"python by default, or javascript, typescript or bash"`
-	Context        string `json:"context,omitempty" jsonschema:"any name, for a separate set of variables"`
+	Context        string `json:"context,omitempty" jsonschema:"one word that names a separate set of variables"`
 	TimeoutSeconds int    `json:"timeout_seconds,omitempty" jsonschema:"interrupt it then; 45 by default, 600 at most"`
 }
 

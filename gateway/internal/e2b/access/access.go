@@ -118,7 +118,8 @@ func (g *Gate) Token(ctx context.Context, caller *backend.Caller, session string
 	if err != nil {
 		return "", err
 	}
-	of := cluster.AwakeSession{Tenant: caller.Identity.Tenant, ID: session, Owner: caller.Identity.Owner, Mint: grant.Mint}
+	by := caller.Identity
+	of := cluster.AwakeSession{Tenant: by.Tenant, ID: session, Owner: by.Owner, Mint: grant.Mint}
 	return signToken(g.key(), of, time.Now())
 }
 
@@ -130,6 +131,7 @@ func signToken(key []byte, of cluster.AwakeSession, at time.Time) (string, error
 
 func attacher(of cluster.AwakeSession) cluster.Principal {
 	return cluster.Principal{
-		Tenant: of.Tenant, Owner: of.Owner, Session: of.ID, Mint: of.Mint, Scopes: []protocol.Scope{protocol.ScopeAttach},
+		Tenant: of.Tenant, Owner: of.Owner, Session: of.ID, Mint: of.Mint,
+		Scopes: []protocol.Scope{protocol.ScopeAttach},
 	}
 }

@@ -45,7 +45,7 @@ func (g *Gate) OpenPort(r *http.Request, text string) (*frontend.OpenPort, error
 	case !ok:
 		return nil, errNoSandbox
 	case options.Private && !g.hasTrafficToken(r, id):
-		return nil, protocol.ErrForbidden.Errorf("this sandbox's ports are private; send its token as %s", trafficHeader)
+		return nil, protocol.ErrForbidden.Errorf("the sandbox's ports are private; send its token as %s", trafficHeader)
 	case !options.Usable(session):
 		return nil, protocol.ErrConflict.Errorf("the sandbox is paused; connect to it, or create it with auto-resume")
 	}
