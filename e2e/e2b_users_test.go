@@ -35,7 +35,8 @@ func TestAnE2BTemplateFromAnImageGetsItsUser(t *testing.T) {
 		{Type: "USER", Args: []string{"ann"}}, run(`echo "$(id -un) in $PWD"`), {Type: "USER", Args: []string{"user"}},
 	}
 	start := map[string]any{
-		"fromImage": registry.push(t, img), "steps": steps, "startCmd": "echo $PWD >started", "readyCmd": "[ -f started ]",
+		"fromImage": registry.push(t, img), "steps": steps,
+		"startCmd": "echo $PWD >started", "readyCmd": "[ -f started ]",
 	}
 	if refused := u.BuildAsE2B(t, key, `{"name": "app"}`, start); refused.Reason.Step != "base" {
 		t.Errorf("with no credentials the build ended as %+v", refused)
