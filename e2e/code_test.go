@@ -48,6 +48,10 @@ func TestCodeAnalysisOnTheDataTemplate(t *testing.T) {
 	if string(shown[protocol.MIMETable]) != table || !strings.Contains(shown.Text(protocol.MIMEHTML), "<table") {
 		t.Errorf("the DataFrame came as %s", shown)
 	}
+	long := b.Cell(t, Code{Code: "pd.DataFrame({'text': ['x' * 1000] * 20000})"}, protocol.CellOK)
+	if table := long.Results[0].Table(); len(table.Rows) < 1000 || table.TotalRows != 20000 || long.Truncated {
+		t.Errorf("of a long DataFrame came %d rows, and %+v", len(table.Rows), long.Cell)
+	}
 	const typed = "enum Unit { Euro }; const n: number = 42; Unit[0] + n"
 	b.Shows(t, Code{Language: protocol.TypeScript, Code: typed}, "'Euro42'")
 
@@ -94,6 +98,11 @@ func TestCodePythonOnTheDefaultTemplate(t *testing.T) {
 		t.Errorf("got %+v and %+v", failed.Cell, e)
 	}
 	b.Cell(t, Code{Code: "input()"}, protocol.CellFailed)
+	const unshowable = "type('A', (), {'__repr__': lambda _: {}[1]})()"
+	if e := b.Cell(t, Code{Code: unshowable}, protocol.CellFailed).Error; e.Name != "KeyError" {
+		t.Errorf("got %+v", e)
+	}
+	b.Shows(t, Code{Code: "import asyncio, sys; sys.stdout.close()"}, "")
 	if got := b.Shows(t, Code{Code: "!echo {x}; echo no >&2"}, "41"); got.Stderr != "no\n" {
 		t.Errorf("stderr is %q", got.Stderr)
 	}
@@ -127,6 +136,12 @@ raise KeyError(token)`}, protocol.CellFailed)
 	late := b.Cell(t, Code{Code: "time.sleep(999)", Timeout: Duration(time.Second)}, protocol.CellTimedOut)
 	if !strings.Contains(late.Error.Traceback, "time.sleep(999)") || late.KernelEnded {
 		t.Errorf("got %+v and %+v", late.Cell, late.Error)
+	}
+	for _, code := range []string{"await asyncio.sleep(999)", "await asyncio.sleep(0); time.sleep(999)"} {
+		late = b.Cell(t, Code{Code: code, Timeout: Duration(time.Second / 2)}, protocol.CellTimedOut)
+		if late.KernelEnded {
+			t.Fatalf("stopping %q cost the kernel", code)
+		}
 	}
 	wait := b.BeginCell(t, Code{Code: "print('a')\nwhile not os.path.exists('go'): time.sleep(0.05)\nprint('b'); x"})
 	u.Pause(t, b.ID)

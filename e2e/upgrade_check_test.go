@@ -63,6 +63,7 @@ func (e *estate) checkCopies(t *testing.T, s *Site) {
 		estateCheck{"Fork", e.checkFork},
 		estateCheck{"Rescue", e.checkRescue},
 		estateCheck{"ServiceAndResize", e.checkServiceAndResize},
+		estateCheck{"CellsAskForARestart", e.checkCells},
 		estateCheck{"TemplateOnAMicroVM", checkTemplateOnMicroVM},
 	)
 }
@@ -321,6 +322,16 @@ func (e *estate) checkServiceAndResize(t *testing.T, s *Site) {
 	wantSize(t, b, size.VCPUs, size.MemoryMiB, 20480)
 	e.wantFiles(t, b, "first")
 	b.AwaitOutput(t, "web", "run 2\nrun 3\n")
+}
+
+// checkCells uses bash, since the release's image has no Jupyter kernel.
+func (e *estate) checkCells(t *testing.T, s *Site) {
+	b := s.NewBox(t, protocol.CreateRequest{Snapshot: "drafted"})
+	cell := Code{Language: protocol.Bash, Code: "cat link"}
+	WantCode(t, Failure(b.TryCell(t, cell)), protocol.ErrRestartRequired, "restart")
+	s.CLI(t, "restart", b.ID)
+	b.Shows(t, cell, "first draft")
+	WantCode(t, Failure(b.TryCell(t, Code{Code: "1"})), protocol.ErrLanguageUnavailable, "pip install ipykernel")
 }
 
 func (e *estate) checkRollback(t *testing.T, s *Site) {

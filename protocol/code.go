@@ -42,7 +42,7 @@ type CodeRequest struct {
 	Timeout *Duration `json:"timeout,omitempty"`
 	// Env is for this cell alone.
 	Env map[string]string `json:"env,omitempty"`
-	// Cwd and User are for a context that this cell creates. One that exists keeps its own.
+	// Cwd and User are for a context that this cell makes. One that exists keeps its Cwd, and refuses another User.
 	Cwd  string `json:"cwd,omitempty"`
 	User string `json:"user,omitempty"`
 }

@@ -102,6 +102,7 @@ func testJavaScript(t *testing.T, b Box) {
 	if wrong := b.Cell(t, js("let let"), protocol.CellFailed).Error; wrong.Name != "SyntaxError" {
 		t.Errorf("got %+v", wrong)
 	}
+	b.Shows(t, js("const JSON = 1, Promise = 2; JSON"), "1")
 	if data := b.Cell(t, js("({ a })"), protocol.CellOK).Results[0][protocol.MIMEJSON]; string(data) != `{"a":10}` {
 		t.Errorf("got %s", data)
 	}
@@ -117,7 +118,10 @@ func testBash(t *testing.T, b Box) {
 	}
 	b.Cell(t, withTimeout(bash("sleep 999"), 200*time.Millisecond), protocol.CellTimedOut)
 	b.Pause(t, b.ID)
-	b.Shows(t, bash("twice; pwd; sleep 999 &"), "42\n/tmp/sub")
+	b.Shows(t, bash("twice; pwd; sleep 999 & echo $! >pid"), "42\n/tmp/sub")
+	b.Shows(t, bash("kill -0 $(<pid)"), "")
+	Must(t, Failure(b.Client.RestartContext(Bounded(t), b.ID, "bash")))
+	b.Want(t, "while kill -0 $(</tmp/sub/pid); do sleep 0.02; done 2>/dev/null", "")
 }
 
 func testCellVariables(t *testing.T, b Box) {
@@ -227,6 +231,7 @@ func testContexts(t *testing.T, b Box) {
 	request.Cwd = "/"
 	WantCode(t, Failure(b.Client.CreateContext(ctx, b.ID, request)), protocol.ErrNameTaken, "work")
 	WantCode(t, Failure(b.TryCell(t, Code{Context: "work", Language: protocol.Bash})), protocol.ErrConflict, "bash")
+	WantCode(t, Failure(b.TryCell(t, Code{Context: "work", User: "nobody"})), protocol.ErrConflict, "nobody")
 	WantCode(t, Failure(b.TryCell(t, Code{Code: "1", Cwd: "/missing"})), protocol.ErrCwdNotFound, "/missing")
 	pid := b.Cell(t, Code{Context: "work", Code: "let x = 1; process.chdir('/'); process.pid"}, protocol.CellOK)
 	b.Shows(t, js("typeof x"), "'undefined'")
@@ -259,11 +264,14 @@ func testContexts(t *testing.T, b Box) {
 }
 
 func testCellOutput(t *testing.T, b Box) {
-	secrets := map[string]*protocol.Secret{"TOKEN": {Value: "hidden\"va\\lue"}}
+	secrets := map[string]*protocol.Secret{
+		"TOKEN": {Value: "hidden\"va\\lue"}, "KEY": {Value: strings.Repeat("a hidden line of a long key\n", 4)},
+		"QUOTES": {Value: `hidden'"\`}, "FLAG": {Value: "true"}, "NAME": {Value: "stdout"},
+	}
 	Must(t, Failure(b.Client.UpdateSession(Bounded(t), b.ID, protocol.UpdateRequest{Secrets: secrets})))
 	leaky := b.Cell(t, js(`const t = process.env.TOKEN
 		for (const letter of t + "é") { process.stdout.write(letter); await new Promise(r => setTimeout(r, 5)) }
-		console.error(JSON.stringify(t)); throw new Error(t)`), protocol.CellFailed)
+		console.error(JSON.stringify(t), [process.env.KEY, process.env.QUOTES]); throw new Error(t)`), protocol.CellFailed)
 	shown := b.Cell(t, js("({ [t]: t })"), protocol.CellOK)
 	if all, _ := json.Marshal([]any{leaky, shown}); strings.Contains(string(all), "hidden") ||
 		leaky.Stdout != "*************é" || len(shown.Results[0]) != 3 {

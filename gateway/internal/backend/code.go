@@ -129,7 +129,7 @@ func readCellEvents(body io.ReadCloser, each func(protocol.CellEvent) error) (en
 // tellLost makes up the last events of a cell whose host died before storing it.
 func tellLost(cell protocol.Cell, after int64, each func(protocol.CellEvent) error) error {
 	cell.Status, cell.EndedAt = protocol.CellLost, time.Now().UTC()
-	cell.Truncated = true
+	cell.Truncated, cell.KernelEnded = true, true
 	lost := &protocol.CellError{Name: "CellLost", Value: "the session lost its machine before the cell was stored"}
 	if err := each(protocol.CellEvent{Type: protocol.CellEventError, ID: after + 1, Error: lost}); err != nil {
 		return err

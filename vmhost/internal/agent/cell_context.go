@@ -10,11 +10,12 @@ import (
 	"github.com/berth-sh/berth/vmhost/internal/guest"
 )
 
-// codeContext is where cells run, one at a time. While one does, all but kernel and last are that cell's.
+// codeContext is where cells run, one at a time. While one does, all but kernel, last and jobs are that cell's.
 type codeContext struct {
 	kernel *kernel // nil for bash
 	shells shells  // of bash: one
 	last   *cell
+	jobs   []Tree            // of bash: what its cells have left running
 	env    map[string]string // the session's variables, as the last cell had them
 	count  int
 	lost   bool // it has lost its variables, and no cell has said so
@@ -70,6 +71,9 @@ func (in *codeContext) busy() bool {
 func (a *Agent) endContext(key guest.Key) {
 	if in := a.contexts[key]; in != nil {
 		in.last.Tree.Kill()
+		for _, job := range in.jobs {
+			job.Kill()
+		}
 		delete(a.contexts, key)
 	}
 }

@@ -59,6 +59,8 @@ func (a *Agent) prepareShellCell(request guest.Start, in *codeContext) (cellRun,
 		return cellRun{}, l.explain(err)
 	}
 	in.env = env
+	in.jobs = slices.DeleteFunc(in.jobs, func(job Tree) bool { return len(job.Members()) == 0 })
+	in.jobs = append(in.jobs, child.Tree)
 	streams := &streams{files: files.outputs}
 	run := func(c *cell) int {
 		in.begin(request, c)

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
@@ -19,6 +18,9 @@ const (
 	maxLine = protocol.MaxCellResultsBytes + 64
 	// maxSaid bounds what the guest has to say about its kernel.
 	maxSaid = 1000
+	// The bounds of an error's texts. The kernels cut theirs only well past these.
+	maxErrorValue = 1 << 20
+	maxTraceback  = 16 << 10
 )
 
 // Reader takes a cell's [guest.CellReport] lines. An event's id is where its line ends, so reading
@@ -112,8 +114,8 @@ func (r *Reader) take(line []byte) error {
 	case report.Error != nil:
 		r.failure = &protocol.CellError{
 			Name:      r.said(report.Error.Name, maxSaid),
-			Value:     r.said(report.Error.Value, guest.MaxCellErrorValueBytes),
-			Traceback: r.said(report.Error.Traceback, guest.MaxCellErrorBytes),
+			Value:     r.said(report.Error.Value, maxErrorValue),
+			Traceback: r.said(report.Error.Traceback, maxTraceback),
 		}
 	case report.KernelEnded != "":
 		r.kernelEnded = r.said(report.KernelEnded, maxSaid)
@@ -126,11 +128,8 @@ func (r *Reader) take(line []byte) error {
 // said masks a text, and only then cuts it.
 func (r *Reader) said(text string, most int) string {
 	text = r.masks().Text(text)
-	if len(text) <= most {
-		return text
-	}
-	r.cell.Truncated = true
-	return strings.ToValidUTF8(text[:most], "")
+	r.cell.Truncated = r.cell.Truncated || len(text) > most
+	return protocol.HeadAndTail(text, most)
 }
 
 var textEvents = [2]protocol.CellEventType{protocol.CellEventStdout, protocol.CellEventStderr}
@@ -156,7 +155,7 @@ func (r *Reader) takeResult(data []byte) error {
 	}
 	result, whole := readResult(r.masks(), data)
 	r.cell.Truncated = r.cell.Truncated || !whole
-	if result == nil {
+	if len(result) == 0 {
 		return nil
 	}
 	return r.send(protocol.CellEvent{Type: protocol.CellEventResult, Result: result})

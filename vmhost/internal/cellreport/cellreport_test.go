@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth-sh/berth/protocol"
+	"github.com/berth-sh/berth/vmhost/internal/guest"
 	"github.com/berth-sh/berth/vmhost/internal/mask"
 )
 
@@ -17,7 +18,7 @@ const secret = `top"sécret<1>`
 
 // read gives a reader the lines in pieces of a size, and returns its events.
 func read(t testing.TB, lines string, piece int) (events []protocol.CellEvent, err error) {
-	masks := mask.NewSet([]string{secret, "123456789"}, nil).ForCells()
+	masks := mask.NewSet([]string{secret, "123456789", "true", "AAAA", "plain", "1 'st'\nsecond\nlast"}, nil).ForCells()
 	r := NewReader(protocol.Cell{}, func() mask.Set { return masks }, func(event protocol.CellEvent) error {
 		if len(events) > 0 && event.ID <= events[len(events)-1].ID {
 			t.Errorf("event %d follows %d", event.ID, events[len(events)-1].ID)
@@ -69,9 +70,18 @@ func TestWhatAGuestReportsIsMaskedAndChecked(t *testing.T) {
 			`{"result":{"application/json":[123456789],"text/plain":"123456789"}}`, `{"text/plain":"*********"}`, true,
 		},
 		"a cut inside a secret": {
-			`{"stdout":"a top\"s"}` + "\n" + `{"stdout":"cret<1>` + strings.Repeat(".", 18) + `z","omitted":2}`,
+			`{"stdout":"a top\"s"}` + "\n" + `{"stdout":"cret<1>` + strings.Repeat(".", 21) + `z","omitted":2}`,
 			"a \n[... 2 bytes omitted ...]\nz", true,
 		},
+		"a secret as a literal for each line": {
+			`{"stdout":"\"1 'st'\\n\" +\n 'second\\n' +\n 'last' second last"}`,
+			"\"********* +\n '********* +\n *****' second last", false,
+		},
+		"secrets that are there by chance": {
+			`{"result":{"image/png":"AAAA","main":true,"text/plain":"true"}}`,
+			`{"image/png":"AAAA","main":true,"text/plain":"****"}`, false,
+		},
+		"a result of which nothing is left": {`{"result":{"text/plain":[]}}` + "\n" + `{"result":{}}`, "", true},
 		"types that are none": {
 			`{"result":{"x":"y","main":1,"image/png":{},"text/plain":"ok"}}`, `{"text/plain":"ok"}`, true,
 		},
@@ -97,6 +107,7 @@ func TestAGuestThatIgnoresTheLimitsIsHeldToThem(t *testing.T) {
 		bytes int
 	}{
 		"text":    {strings.Repeat(text, 4), protocol.MaxCellTextBytes},
+		"notes":   {strings.Repeat(`{"stdout":"x","omitted":1}`+"\n", 9), len("\n[... 1 bytes omitted ...]\n")},
 		"results": {strings.Repeat(`{"result":{"a/b":1}}`+"\n", 1000), protocol.MaxCellResults * len(`{"a/b":1}`)},
 		"a line":  {`{"stdout":"` + strings.Repeat("x", maxLine) + "\"}\n", 0},
 	} {
@@ -104,6 +115,20 @@ func TestAGuestThatIgnoresTheLimitsIsHeldToThem(t *testing.T) {
 		if shown, truncated := summary(events); err != nil || len(shown) != c.bytes || !truncated {
 			t.Errorf("%s: got %d bytes, truncated: %t, and %v", name, len(shown), truncated, err)
 		}
+	}
+}
+
+func TestALongErrorIsMaskedAndThenKeepsItsEnds(t *testing.T) {
+	head := strings.Repeat("x", maxTraceback/2-4)
+	report, _ := json.Marshal(guest.CellReport{Error: &protocol.CellError{Traceback: head + secret + head + head}})
+	masks := mask.NewSet([]string{secret}, nil).ForCells()
+	r := NewReader(protocol.Cell{}, func() mask.Set { return masks }, nil)
+	if err := r.Write(0, append(report, '\n')); err != nil {
+		t.Fatal(err)
+	}
+	got := r.failure.Traceback
+	if !strings.HasPrefix(got, head+"****\n[...") || !strings.HasSuffix(got, head) || !r.cell.Truncated {
+		t.Errorf("got %q, truncated: %t", strings.ReplaceAll(got, head, "HEAD"), r.cell.Truncated)
 	}
 }
 

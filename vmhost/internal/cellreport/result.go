@@ -3,6 +3,7 @@ package cellreport
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/berth-sh/berth/protocol"
@@ -14,7 +15,17 @@ const (
 	maxTypeBytes = 255
 )
 
-// readResult returns a result with every string masked, or nil, and whether that is all of it.
+// The usual keys of a result, in which a short secret can be found only by chance. The same goes for the values of
+// those that are unreadable, such as base64, which masking would only spoil.
+var (
+	unreadable = []string{protocol.MainKey, protocol.MIMEPNG, protocol.MIMEJPEG, "application/pdf"}
+	readable   = []string{
+		protocol.MIMEText, protocol.MIMEHTML, protocol.MIMEJSON, protocol.MIMETable,
+		"text/markdown", "text/latex", "image/svg+xml",
+	}
+)
+
+// readResult returns a result with its text masked, or nil, and whether that is all of it.
 func readResult(masks mask.Set, data []byte) (_ protocol.CellResult, whole bool) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	if first, _ := decoder.Token(); first != json.Delim('{') {
@@ -29,8 +40,11 @@ func readResult(masks mask.Set, data []byte) (_ protocol.CellResult, whole bool)
 		if count == maxTypes || decoder.Decode(&value) != nil {
 			return result, false
 		}
-		value = maskJSON(masks, value)
-		if fits(mime, value) && masks.Text(mime) == mime {
+		if !slices.Contains(unreadable, mime) {
+			value = maskJSON(masks, value)
+		}
+		usual := slices.Contains(unreadable, mime) || slices.Contains(readable, mime)
+		if fits(mime, value) && (usual || masks.Text(mime) == mime) {
 			result[mime] = value
 		} else {
 			whole = false

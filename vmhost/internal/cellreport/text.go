@@ -15,6 +15,7 @@ type text struct {
 	afterCut  bool
 	unsure    int // how many of the next bytes may be the rest of a secret whose start was cut off
 	truncated bool
+	noted     bool // it has said how much was omitted, which it does once
 }
 
 // cut says that some text may be missing here. What is held back is the start of a secret, and is dropped.
@@ -44,7 +45,8 @@ func (t *text) write(masks mask.Set, data string, omitted int64) string {
 		t.truncated = true
 		t.cut()
 	}
-	if omitted > 0 {
+	if omitted > 0 && !t.noted {
+		t.noted = true
 		return fmt.Sprintf("\n[... %d bytes omitted ...]\n%s", omitted, passed)
 	}
 	return passed

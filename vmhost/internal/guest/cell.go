@@ -57,9 +57,3 @@ type CellBegun struct {
 	Count     int  `json:"count"`
 	Restarted bool `json:"restarted,omitempty"`
 }
-
-// The bounds of an error's value, and of its traceback.
-const (
-	MaxCellErrorValueBytes = 4 << 20
-	MaxCellErrorBytes      = 64 << 10
-)

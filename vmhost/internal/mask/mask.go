@@ -117,13 +117,29 @@ func NewSet(given, withheld []string) Set {
 		whole:  spell(withheld, onTerminal),
 		text:   spell(slices.Concat(given, withheld), onTerminal, quoted, strings.ToLower),
 
-		escaped: spell(given, onTerminal, quoted, asJSON, asASCIIJSON, singleQuoted, inTable.Replace, inHTML.Replace),
+		escaped: slices.Concat(spellLines(given), spell(given,
+			onTerminal, quoted, singleQuoted, backQuoted, asJSON, asASCIIJSON, inTable.Replace, inHTML.Replace)),
 	}
 }
 
 // ForCells returns the set for what a cell prints and shows.
 func (s Set) ForCells() Set {
 	return Set{output: s.escaped, whole: s.whole, text: slices.Concat(s.escaped, s.whole)}
+}
+
+// leastDistinctBytes is the length from which a text is taken not to occur by chance.
+const leastDistinctBytes = 12
+
+// ForCellReports returns the set for the lines of JSON in which a cell is reported and stored. It leaves to
+// [Set.ForCells] the values that may be a part of their syntax, which masking would break: short ones, and numbers.
+func (s Set) ForCellReports() Set {
+	mayBeSyntax := func(value []byte) bool {
+		return len(value) < leastDistinctBytes || len(bytes.Trim(value, "0123456789.-")) == 0
+	}
+	return Set{
+		output: slices.DeleteFunc(slices.Clone(s.output), mayBeSyntax),
+		whole:  slices.DeleteFunc(slices.Clone(s.whole), mayBeSyntax),
+	}
 }
 
 // Longest returns the most bytes that a value in output has.
@@ -158,6 +174,45 @@ func asASCIIJSON(value string) string {
 var toSingleQuotes = strings.NewReplacer(`\\`, `\\`, `\"`, `"`, `'`, `\'`)
 
 func singleQuoted(value string) string { return toSingleQuotes.Replace(quoted(value)) }
+
+var toBackQuotes = strings.NewReplacer(`\\`, `\\`, `\"`, `"`)
+
+// backQuoted is how Node.js writes a value that has both other kinds of quotes.
+func backQuoted(value string) string { return toBackQuotes.Replace(quoted(value)) }
+
+// maxSpelledLines bounds the work that a session's secrets add to each write.
+const maxSpelledLines = 1024
+
+// spellLines returns the lines of values as Node.js and Python's pprint write a long text: each as a literal of its
+// own. A spelling has one of the literal's quotes, so that the same line in other text stays. The newest come first.
+func spellLines(values []string) (spellings [][]byte) {
+	for _, value := range slices.Backward(values) {
+		lines := slices.Collect(strings.Lines(strings.TrimSpace(value)))
+		for _, line := range lines {
+			if len(lines) == 1 || len(line) < protocol.MinSecretBytes || len(spellings) == maxSpelledLines {
+				continue
+			}
+			quote, text := literal(line)
+			if strings.HasSuffix(line, "\n") {
+				spellings = append(spellings, []byte(text+quote))
+			} else {
+				spellings = append(spellings, []byte(quote+text))
+			}
+		}
+	}
+	return spellings
+}
+
+// literal returns the quote that Node.js chooses for a text, and what it writes between two of them.
+func literal(text string) (quote, escaped string) {
+	switch {
+	case !strings.Contains(text, "'"):
+		return "'", singleQuoted(text)
+	case !strings.Contains(text, `"`):
+		return `"`, quoted(text)
+	}
+	return "`", backQuoted(text)
+}
 
 // inHTML is how Python's library escapes a value, and inTable how pandas does.
 var inHTML = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", `"`, "&quot;", "'", "&#x27;")

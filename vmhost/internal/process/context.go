@@ -67,6 +67,9 @@ func (l *List) contextFor(request protocol.CodeRequest) (*codeContext, error) {
 	switch {
 	case in != nil && request.Language != "" && request.Language != in.Language:
 		return nil, protocol.ErrConflict.Errorf("context %q runs %s, not %s", name, in.Language, request.Language)
+	case in != nil && request.User != "" && request.User != in.User:
+		return nil, protocol.ErrConflict.Errorf(
+			"context %q was not made for the user %q; leave user out, or name another context", name, request.User)
 	case in != nil:
 		return in, nil
 	case len(l.contexts) >= protocol.MaxContexts:
@@ -220,6 +223,9 @@ func (t *Table) endKernel(ctx context.Context, key guest.Key) (err error) {
 	const attempts = 3
 	for range attempts {
 		err = t.Guest.WithLink(ctx, func(link *guest.Link) error {
+			if link.AgentVersion < guest.FirstCellVersion { // a rollback has brought it back, and it has no kernels
+				return nil
+			}
 			ctx, cancel := link.Within(ctx, t.HangTimeout, guest.ErrLinkLost)
 			defer cancel()
 			_, err := link.Call(ctx, guest.Request{EndContext: key})

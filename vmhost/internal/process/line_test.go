@@ -134,6 +134,19 @@ func TestSecondAgentIsNotAskedForAHomeOrPolls(t *testing.T) {
 	}
 }
 
+func TestOldAgentIsNotAskedForCells(t *testing.T) {
+	table, conn := newTable(t, newCat(), nil)
+	conn.Link.AgentVersion = 2
+	_, cellErr := table.RunCode(t.Context(), protocol.CodeRequest{ID: "cell", Code: "1"})
+	_, contextErr := table.CreateContext(t.Context(), protocol.ContextRequest{Name: "work"}, "empty")
+	contexts, err := table.Contexts(t.Context())
+	must(t, err)
+	refused := errors.Is(cellErr, protocol.ErrRestartRequired) && errors.Is(contextErr, protocol.ErrRestartRequired)
+	if !refused || len(contexts) > 0 {
+		t.Error(cellErr, contextErr, contexts)
+	}
+}
+
 // fill takes every place of a table.
 func fill(t *testing.T, table *Table) (running []*Process) {
 	for i := range MaxRunning {

@@ -21,6 +21,7 @@ type output struct {
 	index    int
 	ctx      context.Context
 	unmasked bool
+	ofCell   bool
 	linkDone <-chan struct{}
 
 	// Guarded by the process's logging.
@@ -35,12 +36,18 @@ func (p *Process) newOutput(ctx context.Context, c *guestconn.Conn, index int) *
 	defer p.mu.Unlock()
 	pending := mask.Stream{Covered: p.Covered[index]}
 	unmasked := p.table.Guest.State().Record.Unmasked || p.private
-	return &output{process: p, index: index, ctx: ctx, unmasked: unmasked, linkDone: c.Link.Done(), stream: pending}
+	return &output{
+		process: p, index: index, ctx: ctx, unmasked: unmasked, ofCell: p.isCell(),
+		linkDone: c.Link.Done(), stream: pending,
+	}
 }
 
 func (o *output) masks() mask.Set {
 	if o.unmasked {
 		return mask.Set{}
+	}
+	if o.ofCell {
+		return o.process.table.Audit.Masks().ForCellReports()
 	}
 	return o.process.table.Audit.Masks()
 }

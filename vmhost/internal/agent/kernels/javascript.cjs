@@ -3,6 +3,7 @@
 "use strict";
 
 // A cell may declare any global name as its own, so nothing here relies on one of Node's.
+const { Array, Error, JSON, Object, Promise, String } = globalThis; // eslint-disable-line no-redeclare
 const { Buffer } = require("node:buffer");
 const fs = require("node:fs");
 const modules = require("node:module");
@@ -24,8 +25,8 @@ const vm = require("node:vm");
 
 const [SOURCE_FD, REQUESTS_FD, MESSAGES_FD] = [3, 4, 5];
 const MAX_JSON_CHARACTERS = 1 << 20;
-const MAX_ERROR_CHARACTERS = 16_000;
-const MAX_VALUE_CHARACTERS = 1 << 20;
+const ERROR_END_CHARACTERS = 50_000;
+const VALUE_END_CHARACTERS = 600_000;
 /** The folders whose node_modules have what `npm install --global` installs, for a user and for root. */
 const GLOBAL_FOLDERS = [path.join(process.env.HOME ?? "/", ".local/lib"), "/usr/local/lib", "/usr/lib"];
 
@@ -237,25 +238,23 @@ function resultOf(value) {
   return result;
 }
 
-/** Leaves out whole lines, since a cut inside a secret would keep that from being masked. @param {unknown} value */
-function shorten(value, most = MAX_ERROR_CHARACTERS) {
+/** Keeps far more of each end than the host does, which must see a secret whole to mask it. @param {unknown} value */
+function shorten(value, end = ERROR_END_CHARACTERS) {
   const text = String(value);
-  if (text.length <= most) return text;
-  const head = text.slice(0, Math.max(0, text.lastIndexOf("\n", most)));
-  return `${head}\n[... ${text.length - head.length} characters omitted ...]`;
+  return text.length <= 2 * end ? text : text.slice(0, end) + text.slice(-end);
 }
 
 /** @param {unknown} thrown */
 function errorOf(thrown) {
   if (!util.types.isNativeError(thrown) && !(thrown instanceof Error)) {
     const text = typeof thrown === "string" ? thrown : util.inspect(thrown);
-    return { name: "Error", value: shorten(text, MAX_VALUE_CHARACTERS), traceback: "" };
+    return { name: "Error", value: shorten(text, VALUE_END_CHARACTERS), traceback: "" };
   }
   const isOurs = (/** @type {string} */ line) =>
     /^\s+at .*(\[eval\]|evalmachine|node:internal|node:vm|acorn|new Promise)/.test(line);
   const stack = String(thrown.stack).split("\n");
   const traceback = stack.filter((line) => !isOurs(line)).join("\n");
-  const value = shorten(thrown.message, MAX_VALUE_CHARACTERS);
+  const value = shorten(thrown.message, VALUE_END_CHARACTERS);
   return { name: shorten(thrown.name), value, traceback: shorten(traceback) };
 }
 

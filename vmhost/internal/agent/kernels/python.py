@@ -10,7 +10,9 @@ import sys
 if "" in sys.path:
     sys.path.remove("")  # a user's json.py must not be ours; IPython puts the folder back, behind the library
 
+import asyncio
 import contextlib
+import datetime
 import functools
 import importlib
 import importlib.util
@@ -21,6 +23,7 @@ import os
 import random
 import re
 import shutil
+import signal
 import site
 import subprocess
 import tempfile
@@ -38,9 +41,9 @@ TABLE = "application/vnd.berth.table+json"
 CHART = "e2b/chart"
 MAX_TABLE_VALUES = 100_000
 MAX_JSON_CHARACTERS = 1 << 20
-MAX_ERROR_CHARACTERS = 16_000
+ERROR_END_CHARACTERS = 50_000
 # Some agent frameworks send their answer, which may be a picture, as an exception's value.
-MAX_VALUE_CHARACTERS = 1 << 20
+VALUE_END_CHARACTERS = 600_000
 # A cell's reply and its last message come on different sockets. This long after one, the other is not waited for.
 STRAGGLER_MILLISECONDS = 2000
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -65,6 +68,30 @@ def flush_streams() -> None:
         with contextlib.suppress(Exception):  # a cell may have closed or replaced it
             if stream is not None:
                 stream.flush()
+
+
+def reopen_streams() -> None:
+    """Replaces a stream that a cell has closed. ipykernel answers nothing while it cannot flush them."""
+    for descriptor, name in (1, "stdout"), (2, "stderr"):
+        if getattr(getattr(sys, name), "closed", False):
+            setattr(sys, name, os.fdopen(descriptor, "w", buffering=1, errors="backslashreplace", closefd=False))
+
+
+@contextlib.contextmanager
+def cancel_on_interrupt(cell: asyncio.Future[Any]) -> Iterator[None]:
+    """Stops a cell that awaits. ipykernel's own way neither wakes an idle loop nor ends code that blocks it."""
+    loop, kernel = cell.get_loop(), asyncio.current_task()
+
+    def interrupt(*_: object) -> None:
+        loop.call_soon_threadsafe(cell.cancel)
+        if asyncio.current_task(loop) not in (None, kernel):
+            raise asyncio.CancelledError
+
+    before = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def set_variables(values: dict[str, str | None]) -> None:
@@ -100,7 +127,7 @@ def plain(value: Any) -> object:
     pandas = sys.modules["pandas"]
     if pandas.api.types.is_scalar(value) and pandas.isna(value):
         return None
-    if hasattr(value, "isoformat"):
+    if isinstance(value, (datetime.date, datetime.time, pandas.Timedelta)):
         return value.isoformat()
     if isinstance(value, sys.modules["numpy"].generic):
         value = value.item()
@@ -110,16 +137,24 @@ def plain(value: Any) -> object:
 
 
 def as_table(value: Any) -> object:
+    """Returns as much of a DataFrame as leaves room for other results, or None if not even its columns do."""
     pandas = sys.modules.get("pandas")
     if pandas is None or not isinstance(value, pandas.DataFrame):
         return None
-    head = value.iloc[: MAX_TABLE_VALUES // max(1, len(value.columns))]
-    return {
-        "columns": [str(column) for column in head.columns],
-        "index": [plain(label) for label in head.index],
-        "rows": [[plain(item) for item in row] for row in head.itertuples(index=False, name=None)],
-        "total_rows": len(value),
-    }
+    columns = [str(column) for column in value.columns]
+    room = MAX_JSON_CHARACTERS - len(json.dumps(columns))
+    if room < 0:
+        return None
+    index, rows = [], []
+    head = value.iloc[: MAX_TABLE_VALUES // max(1, len(columns))]
+    for items in head.itertuples(name=None):
+        line = [plain(item) for item in items]
+        room -= len(json.dumps(line))
+        if room < 0:
+            break
+        index.append(line[0])
+        rows.append(line[1:])
+    return {"columns": columns, "index": index, "rows": rows, "total_rows": len(value)}
 
 
 def as_json(value: object) -> object:
@@ -235,28 +270,26 @@ def make_kernel(folder: str) -> Any:
     set_variables({name: environment.get(name) for name in os.environ})
     shell = app.shell
     shell.system = functools.partial(run_command, shell)
+    shell.events.register("post_execute", reopen_streams)
+    app.kernel._cancel_on_sigint = cancel_on_interrupt
     add_formats(shell)
     sys.meta_path.insert(0, InlineCharts())
     os.register_at_fork(after_in_child=functools.partial(print_displays, shell))
     return app
 
 
-def shorten(text: str, most: int = MAX_ERROR_CHARACTERS) -> str:
-    """Leaves out whole lines, since a cut inside a secret would keep that from being masked."""
-    if len(text) <= most:
-        return text
-    head = text[: most // 2].rpartition("\n")[0]
-    tail = text[-most // 2 :].partition("\n")[2]
-    return f"{head}\n[... {len(text) - len(head) - len(tail)} characters omitted ...]\n{tail}"
+def shorten(text: str, end: int = ERROR_END_CHARACTERS) -> str:
+    """Keeps far more of each end than the host does, which must see a secret whole to mask it."""
+    return text if len(text) <= 2 * end else text[:end] + text[-end:]
 
 
 def error_of(reply: dict[str, Any]) -> dict[str, str] | None:
-    if reply.get("status", "ok") == "ok":
+    if reply.get("status") == "ok":
         return None
     lines = "\n".join(reply.get("traceback") or [])
     return {
         "name": shorten(reply.get("ename", "Error")),
-        "value": shorten(reply.get("evalue", ""), MAX_VALUE_CHARACTERS),
+        "value": shorten(reply.get("evalue", "the kernel did not say how the cell ended"), VALUE_END_CHARACTERS),
         "traceback": shorten(COLOUR.sub("", lines).lstrip("-\n")),
     }
 
@@ -304,6 +337,7 @@ class Client:
             self.shell.execution_count = count
         cell = self.jupyter.execute(code, store_history=count > 0, allow_stdin=False, stop_on_error=False)
         reply: dict[str, Any] = {}
+        shown_error: dict[str, Any] = {}
         idle = False
         while not (reply and idle):
             ready = self.poller.poll(STRAGGLER_MILLISECONDS if reply or idle else None)
@@ -318,8 +352,12 @@ class Client:
                     reply = content
                 elif kind == "status":
                     idle = content["execution_state"] == "idle"
+                elif kind == "error":
+                    shown_error = content
                 elif count:
                     self.show(kind, content)
+        if reply.get("ename", "NoneType") == "NoneType":  # as when it is the showing of a value that fails
+            reply = {**reply, **shown_error}
         for page in reply.get("payload", []):  # as from `print?`
             if page.get("source") == "page":
                 send("result", {"text/plain": COLOUR.sub("", page["data"]["text/plain"])})
