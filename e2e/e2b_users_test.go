@@ -29,14 +29,19 @@ func TestAnE2BTemplateFromAnImageGetsItsUser(t *testing.T) {
 	u := startUp(t, t.TempDir(), "BERTH_EGRESS_ALLOW_INTERNAL="+registry.address)
 	key := u.Token(t, "--e2b")
 	run := func(args ...string) E2BStep { return E2BStep{Type: "RUN", Args: args} }
+	const odd = "\"' \\ `id` $(id) $ #\nRUN false\r\n\\"
+	const keepVariable = `printf %s "$BOTH" >`
 	steps := []E2BStep{
+		{Type: "ENV", Args: []string{"ODD", odd}}, {Type: "ENV", Args: []string{"BOTH", "a $ODD"}},
+		run(keepVariable + "/home/user/built"),
 		run("echo \"$(id -un) in $PWD\"\necho 'a \"b\"' >mine"),
 		run(`echo "$(id -u) in $PWD"; echo >/home/user/roots`, "root"),
 		{Type: "USER", Args: []string{"ann"}}, run(`echo "$(id -un) in $PWD"`), {Type: "USER", Args: []string{"user"}},
 	}
 	start := map[string]any{
 		"fromImage": registry.push(t, img), "steps": steps,
-		"startCmd": "echo $PWD >started", "readyCmd": "[ -f started ]",
+		"startCmd": keepVariable + "/home/user/given; echo $PWD >started",
+		"readyCmd": `[ -f started -a "$ODD" ]`,
 	}
 	if refused := u.BuildAsE2B(t, key, `{"name": "app"}`, start); refused.Reason.Step != "base" {
 		t.Errorf("with no credentials the build ended as %+v", refused)
@@ -51,13 +56,19 @@ func TestAnE2BTemplateFromAnImageGetsItsUser(t *testing.T) {
 			t.Fatalf("the build should have said %q, and ended as %+v", line, built)
 		}
 	}
-	u.NewBox(t, protocol.CreateRequest{Template: "app"}).Want(t,
+	b := u.NewBox(t, protocol.CreateRequest{Template: "app"})
+	for _, file := range []string{"/home/user/built", "/home/user/given"} {
+		if got := b.Get(t, file); got != "a "+odd {
+			t.Errorf("%s has the variable as %q", file, got)
+		}
+	}
+	b.Want(t,
 		"id -u; cat mine started /asked; stat -c %U roots; stat -c %a /etc/sudoers.d/user",
 		"1001\na \"b\"\n/home/user\n-q update\n-q -y --no-install-recommends install sudo\nuser\n440")
 
 	start["steps"] = append(steps, run("echo the cause; exit 3"))
 	failed := u.BuildAsE2B(t, key, `{"name": "app"}`, start)
-	if failed.Reason.Step != "6" || !strings.HasSuffix(failed.Reason.Message, "code 3") ||
+	if failed.Reason.Step != "9" || !strings.HasSuffix(failed.Reason.Message, "code 3") ||
 		!strings.HasSuffix(failed.Log, "the cause") || !strings.Contains(failed.Log, "(cached)") {
 		t.Errorf("a step that fails ended the build as %+v", failed)
 	}

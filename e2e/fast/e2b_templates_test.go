@@ -35,8 +35,8 @@ func TestAnE2BBuildKeepsTheUsersTextAsText(t *testing.T) {
 		"fromImage": "e2bdev/base", "steps": []E2BStep{
 			{Type: "COPY", Args: []string{"src/**/*.py", "code", "", ""}, FilesHash: "abc"},
 			{Type: "ENV", Args: []string{"ODD", odd, "APP", "my app"}},
-			{Type: "ENV", Args: []string{"BOTH", "$APP/${MISSING:-bin}"}},
-			{Type: "WORKDIR", Args: []string{"srv/$APP"}},
+			{Type: "ENV", Args: []string{"BOTH", "${MISSING:-srv}/$APP"}},
+			{Type: "WORKDIR", Args: []string{"$BOTH"}},
 			{Type: "COPY", Args: []string{oddName, "./", "", "0600"}, FilesHash: "abc"},
 		},
 	})
@@ -47,9 +47,10 @@ func TestAnE2BBuildKeepsTheUsersTextAsText(t *testing.T) {
 	b.Want(t, `cd '/srv/my app'; stat -c '%n %a' *; cat ~/code/deep/a.py`, oddName+" 600\na")
 	template, err := k.Client.Template(Bounded(t), "app", false)
 	Must(t, err)
-	if env := template.Env; env["ODD"] != odd || env["BOTH"] != "my app/bin" || template.Workdir != "/srv/my app" {
-		t.Errorf("the template has %q in %s", env, template.Workdir)
+	if template.Workdir != "/srv/my app" {
+		t.Errorf("the template works in %s", template.Workdir)
 	}
+	b.Want(t, `echo "${APP-unset}"`, "unset")
 	if limits := k.Session(t, b.ID).Limits; limits.VCPUs != 1 || limits.MemoryMiB != 384 {
 		t.Errorf("the sandbox has %+v", limits)
 	}

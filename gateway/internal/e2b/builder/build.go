@@ -123,12 +123,11 @@ func startBuild(c echo.Context, caller *backend.Caller) error {
 	if err != nil {
 		return err
 	}
-	request, err := translate(from, body.Steps)
+	request, err := translate(from, body.Steps, body.start(from))
 	if err != nil {
 		return err
 	}
 	request.NoCache = request.NoCache || body.Force
-	request.Start = body.start(from)
 	request.Credentials, err = body.Registry.credentials()
 	if err != nil {
 		return err

@@ -51,10 +51,12 @@ type translator struct {
 	hasWorkdir bool
 	// hasOthers says that a step has acted as another user than the default one.
 	hasOthers bool
+	// exports has a shell set the steps' variables.
+	exports string
 }
 
 // translate returns a request in which no text of the steps can be read as an instruction.
-func translate(from source, steps []step) (protocol.BuildRequest, error) {
+func translate(from source, steps []step, start protocol.StartCommand) (protocol.BuildRequest, error) {
 	t := &translator{user: defaultUser, hasWorkdir: from.hasWorkdir}
 	blocks := make([][]string, 1, len(steps)+1)
 	for i, s := range steps {
@@ -73,7 +75,13 @@ func translate(from source, steps []step) (protocol.BuildRequest, error) {
 	for _, lines := range blocks {
 		text.WriteString(strings.Join(lines, "\n") + strings.Repeat("\n", linesPerStep+1-len(lines)))
 	}
-	t.Dockerfile = text.String()
+	t.Dockerfile, t.Start = text.String(), start
+	if start.Command != "" {
+		t.Start.Command = t.exports + start.Command
+	}
+	if start.Ready != "" {
+		t.Start.Ready = t.exports + start.Ready
+	}
 	return t.BuildRequest, nil
 }
 
@@ -119,7 +127,7 @@ func (t *translator) step(s step) ([]string, error) {
 var (
 	userPattern     = regexp.MustCompile(`^\w[\w.-]*(:\w[\w.-]*)?$`)
 	modePattern     = regexp.MustCompile(`^[0-7]{3,4}$`)
-	variablePattern = regexp.MustCompile(`^\w[\w.-]*$`)
+	variablePattern = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 )
 
 func checkUser(user string) error {
@@ -174,13 +182,16 @@ func beforeWildcards(pattern string) string {
 	return pattern
 }
 
+// env sets variables for the steps and the start command. E2B's SDKs promise that a sandbox's commands do not get
+// them, so they may hold a registry's password.
 func (t *translator) env(pairs []string) ([]string, error) {
-	line := "ENV"
+	line := "ARG"
 	for pair := range slices.Chunk(pairs, 2) {
 		if !variablePattern.MatchString(pair[0]) {
 			return nil, fmt.Errorf("%.80q is not the name of a variable", pair[0])
 		}
 		line += " " + pair[0] + "=" + t.word(pair[1])
+		t.exports += "export " + pair[0] + "=" + quoteAroundVariables(pair[1], shellEscapes.Replace) + "\n"
 	}
 	return []string{line}, nil
 }
@@ -232,6 +243,8 @@ func list(items ...string) string {
 // A Dockerfile cannot spell a line break within a word, so it takes one from a build argument.
 var escapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`, "\n", "${_LF}", "\r", "${_CR}")
 
+var shellEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`, "`", "\\`")
+
 func (t *translator) escape(text string) string {
 	if strings.ContainsAny(text, "\r\n") {
 		t.BuildArgs = map[string]string{"_LF": "\n", "_CR": "\r"}
@@ -256,10 +269,14 @@ func (t *translator) word(text string) string {
 	if !variable.MatchString(text) {
 		return t.literal(text)
 	}
+	return quoteAroundVariables(text, t.escape)
+}
+
+func quoteAroundVariables(text string, escape func(string) string) string {
 	var quoted strings.Builder
 	end := 0
 	for _, at := range variable.FindAllStringIndex(text, -1) {
-		quoted.WriteString(t.escape(text[end:at[0]]))
+		quoted.WriteString(escape(text[end:at[0]]))
 		inside := strings.Trim(text[at[0]:at[1]], "${}")
 		if inside == "HOME" {
 			inside += ":-/root"
@@ -267,5 +284,5 @@ func (t *translator) word(text string) string {
 		quoted.WriteString("${" + inside + "}")
 		end = at[1]
 	}
-	return `"` + quoted.String() + t.escape(text[end:]) + `"`
+	return `"` + quoted.String() + escape(text[end:]) + `"`
 }
