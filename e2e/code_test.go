@@ -137,7 +137,11 @@ raise KeyError(token)`}, protocol.CellFailed)
 	if !strings.Contains(late.Error.Traceback, "time.sleep(999)") || late.KernelEnded {
 		t.Errorf("got %+v and %+v", late.Cell, late.Error)
 	}
-	for _, code := range []string{"await asyncio.sleep(999)", "await asyncio.sleep(0); time.sleep(999)"} {
+	// The last is interrupted again in IPython's own code, as happens on a slow machine.
+	for _, code := range []string{
+		"await asyncio.sleep(999)", "await asyncio.sleep(0); time.sleep(999)",
+		"get_ipython().showtraceback = eval('lambda *a, **k: sleep(2)', vars(time))\nawait asyncio.sleep(999)",
+	} {
 		late = b.Cell(t, Code{Code: code, Timeout: Duration(time.Second / 2)}, protocol.CellTimedOut)
 		if late.KernelEnded {
 			t.Fatalf("stopping %q cost the kernel", code)

@@ -50,7 +50,7 @@ func TestWriteGoldenBucket(t *testing.T) {
 	first := startUnseeded(t, data, settings...)
 	parent := storeGoldenSessions(t, signedInAs(t, first.Site, firstIssuer, outsider))
 	storeTemplate(t, first.Site)
-	if len(releases(t)) == 0 || releases(t)[0].commit != "fb08b98" { // which kept no files of a crashed machine
+	if !isFirstRelease(t) { // which kept no files of a crashed machine
 		storeGoldenCrash(t, holding(t, first.Site, first.Token(t, "--tenant", "crashes", "--scope", "admin")))
 	}
 	holding(t, first.Site, first.Token(t, "--scope", "operator")).CLI(t, "tenant", "set", "default", "quotas.stored=50",
@@ -75,6 +75,8 @@ func TestWriteGoldenBucket(t *testing.T) {
 	Must(t, os.WriteFile(*goldenFile, goldenText(writer, objects), 0o644))
 }
 
+func isFirstRelease(t *testing.T) bool { return len(releases(t)) > 0 && releases(t)[0].commit == "fb08b98" }
+
 // storeGoldenSessions returns the id of a paused session. It also leaves a volume, a snapshot and a deleted session.
 func storeGoldenSessions(t *testing.T, ann *Site) string {
 	keyedCall{route: "POST /v1/volumes", body: `{"name": "notes", "size_mib": 16, "shared": true}`}.send(t, ann)
@@ -95,6 +97,10 @@ func storeGoldenSessions(t *testing.T, ann *Site) string {
 		ID: "terminal", Command: "echo on the screen; exec cat", PTY: &protocol.Size{Cols: 40,
 			Rows: 5}, Secrets: secretsByName{"OWN": {Value: "of-a-process"}},
 	}), "on the screen")
+	if !isFirstRelease(t) {
+		cell := Code{ID: "sum", Context: "work", Language: protocol.Bash, Cwd: "/tmp", Code: "echo $((6 * 7)); exit 3"}
+		parent.Cell(t, cell, protocol.CellFailed)
+	}
 	setSecret(t, parent, "RETIRED", nil)
 	Must(t, ann.Client.RevokeTokens(Bounded(t), parent.ID))
 	ann.Pause(t, parent.ID)

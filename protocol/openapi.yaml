@@ -1894,7 +1894,7 @@ components:
         timeout: {$ref: "#/components/schemas/Duration"}
         env: {$ref: "#/components/schemas/Strings"}
         cwd: {type: string, description: For a context that this cell creates.}
-        user: {type: string, description: For a context that this cell creates.}
+        user: {type: string, description: For a context that this cell creates. One that was made with another is a conflict.}
     Cell:
       type: object
       additionalProperties: false

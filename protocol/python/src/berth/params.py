@@ -355,7 +355,7 @@ class CodeOptions(TypedDict, total=False):
     """For a context that this cell creates.
     """
     user: str
-    """For a context that this cell creates.
+    """For a context that this cell creates. One that was made with another is a conflict.
     """
 
 

@@ -31,7 +31,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, TypedDict
 
 REQUESTS_FD, MESSAGES_FD = 4, 5
@@ -78,13 +78,13 @@ def reopen_streams() -> None:
 
 
 @contextlib.contextmanager
-def cancel_on_interrupt(cell: asyncio.Future[Any]) -> Iterator[None]:
+def cancel_on_interrupt(shell: Any, cell: asyncio.Future[Any]) -> Iterator[None]:
     """Stops a cell that awaits. ipykernel's own way neither wakes an idle loop nor ends code that blocks it."""
-    loop, kernel = cell.get_loop(), asyncio.current_task()
 
-    def interrupt(*_: object) -> None:
-        loop.call_soon_threadsafe(cell.cancel)
-        if asyncio.current_task(loop) not in (None, kernel):
+    def interrupt(_: int, frame: FrameType | None) -> None:
+        cell.get_loop().call_soon_threadsafe(cell.cancel)
+        # Raised in IPython's own code, as while that writes a traceback, it would lose the cell's reply.
+        if frame and any(caller.f_globals is shell.user_global_ns for caller, _ in traceback.walk_stack(frame)):
             raise asyncio.CancelledError
 
     before = signal.signal(signal.SIGINT, interrupt)
@@ -271,7 +271,7 @@ def make_kernel(folder: str) -> Any:
     shell = app.shell
     shell.system = functools.partial(run_command, shell)
     shell.events.register("post_execute", reopen_streams)
-    app.kernel._cancel_on_sigint = cancel_on_interrupt
+    app.kernel._cancel_on_sigint = functools.partial(cancel_on_interrupt, shell)
     add_formats(shell)
     sys.meta_path.insert(0, InlineCharts())
     os.register_at_fork(after_in_child=functools.partial(print_displays, shell))
