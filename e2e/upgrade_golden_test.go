@@ -75,7 +75,9 @@ func TestWriteGoldenBucket(t *testing.T) {
 	Must(t, os.WriteFile(*goldenFile, goldenText(writer, objects), 0o644))
 }
 
-func isFirstRelease(t *testing.T) bool { return len(releases(t)) > 0 && releases(t)[0].commit == "fb08b98" }
+func isFirstRelease(t *testing.T) bool {
+	return len(releases(t)) > 0 && releases(t)[0].commit == "fb08b98"
+}
 
 // storeGoldenSessions returns the id of a paused session. It also leaves a volume, a snapshot and a deleted session.
 func storeGoldenSessions(t *testing.T, ann *Site) string {

@@ -271,7 +271,8 @@ func testCellOutput(t *testing.T, b Box) {
 	Must(t, Failure(b.Client.UpdateSession(Bounded(t), b.ID, protocol.UpdateRequest{Secrets: secrets})))
 	leaky := b.Cell(t, js(`const t = process.env.TOKEN
 		for (const letter of t + "é") { process.stdout.write(letter); await new Promise(r => setTimeout(r, 5)) }
-		console.error(JSON.stringify(t), [process.env.KEY, process.env.QUOTES]); throw new Error(t)`), protocol.CellFailed)
+		console.error(JSON.stringify(t), [process.env.KEY, process.env.QUOTES])
+		throw new Error(t)`), protocol.CellFailed)
 	shown := b.Cell(t, js("({ [t]: t })"), protocol.CellOK)
 	if all, _ := json.Marshal([]any{leaky, shown}); strings.Contains(string(all), "hidden") ||
 		leaky.Stdout != "*************é" || len(shown.Results[0]) != 3 {
