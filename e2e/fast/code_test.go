@@ -191,7 +191,10 @@ func testStoppingCells(t *testing.T, b Box) {
 	if got := wait(); got.Status != protocol.CellInterrupted {
 		t.Errorf("got %+v", got)
 	}
-	b.Shows(t, js("kept"), "1")
+	for range 5 { // most of these are stopped in the middle of a write
+		b.Cell(t, withTimeout(js("for (;;) process.stdout.write('.')"), 50*time.Millisecond), protocol.CellTimedOut)
+	}
+	b.Shows(t, js("console.log(kept)"), "1")
 
 	wait = b.BeginCell(t, js("await 0; console.log(1); Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)"))
 	Must(t, b.Client.InterruptContext(Bounded(t), b.ID, "javascript"))

@@ -270,6 +270,28 @@ function setVariables(values) {
   return before;
 }
 
+/**
+ * Makes a stream keep no state. An interrupt in the middle of Node's own write would leave it silent for good.
+ * @param {NodeJS.WriteStream & {fd: number}} stream
+ */
+function writeDirectly(stream) {
+  Object(stream)._handle?.setBlocking(true);
+  stream.setMaxListeners(0); // an interrupted console.log leaves one behind
+  Object(stream).write = (/** @type {any} */ chunk, /** @type {any} */ encoding, callback = encoding) => {
+    const data = typeof chunk === "string" ? Buffer.from(chunk, encoding) : chunk;
+    if (!util.types.isUint8Array(data)) throw new TypeError("Only a string or bytes can be written");
+    for (let written = 0; written < data.length; ) {
+      try {
+        written += fs.writeSync(stream.fd, data, written);
+      } catch (error) {
+        if (Object(error).code !== "EAGAIN") throw error; // a child that shares the pipe can make it non-blocking
+      }
+    }
+    if (typeof callback === "function") process.nextTick(callback, null);
+    return true;
+  };
+}
+
 /** Fails the cell that waits, if one does. @type {(error: Error) => void} */
 let abandon = () => {};
 
@@ -309,7 +331,7 @@ async function main() {
     return;
   }
   process.execArgv = []; // or a forked child would be a kernel too
-  for (const stream of [process.stdout, process.stderr]) Object(stream)._handle?.setBlocking(true);
+  [process.stdout, process.stderr].forEach(writeDirectly);
   Object.defineProperty(globalThis, "$berth", { value: helpers });
   Object.assign(globalThis, { require: Object.assign(requireHere, { resolve, cache: require.cache }) });
   process.on("SIGINT", () => abandon(new Error("The cell was interrupted")));
