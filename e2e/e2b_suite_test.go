@@ -55,7 +55,8 @@ func TestE2BsOwnTests(t *testing.T) {
 	front := httptest.NewUnstartedServer(nil)
 	_, port, err := net.SplitHostPort(front.Listener.Addr().String())
 	Must(t, err)
-	u := startDataUp(t, "BERTH_PREVIEWS_DOMAIN="+sandboxDomain, "BERTH_PREVIEWS_SCHEME=https", "BERTH_PREVIEWS_PORT="+port)
+	u := startDataUp(t,
+		"BERTH_PREVIEWS_DOMAIN="+sandboxDomain, "BERTH_PREVIEWS_SCHEME=https", "BERTH_PREVIEWS_PORT="+port)
 	env := append(e2bVariables(t, u.Site), "E2B_DOMAIN=localhost", "SSL_CERT_FILE="+serveTLSBefore(t, front, u.URL))
 
 	passed := map[string]bool{}

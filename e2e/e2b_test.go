@@ -8,7 +8,8 @@ import (
 
 // e2bVariables are all that a program for E2B is told.
 func e2bVariables(t *testing.T, s *Site) []string {
-	return []string{"E2B_API_URL=" + s.URL, "E2B_SANDBOX_URL=" + s.URL, "E2B_API_KEY=" + s.Token(t, "--e2b", "--ttl", "6h")}
+	key := s.Token(t, "--e2b", "--ttl", "6h")
+	return []string{"E2B_API_URL=" + s.URL, "E2B_SANDBOX_URL=" + s.URL, "E2B_API_KEY=" + key}
 }
 
 const e2bStory = `home user /home/user hi

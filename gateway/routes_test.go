@@ -125,7 +125,7 @@ func TestSpecHasTheFieldsOfEveryType(t *testing.T) {
 		protocol.Tag{}, protocol.TagChange{}, protocol.NewBuild{}, protocol.Build{}, protocol.BuildList{},
 		protocol.BuildLog{}, protocol.BuildLogEntry{},
 		protocol.HostRuntime{}, protocol.ResumeRequest{}, protocol.PortList{},
-		protocol.Metrics{}, protocol.Sample{},
+		protocol.Metrics{}, protocol.Sample{}, protocol.FileDetails{}, protocol.ResolvedLink{},
 	} {
 		goType := reflect.TypeOf(value)
 		name := goType.Name()

@@ -54,7 +54,7 @@ func refuseOthers(routes wire.Routes) {
 		what := c.Request().Method + " " + c.Request().URL.EscapedPath()
 		return wire.Unsupported(what[:min(len(what), 200)], "its guide on moving from E2B lists what it serves")
 	}
-	paths := []string{"/secrets", "/secrets/*", "/sandboxes/*", "/templates/*", "/v2/*", "/v3/*"}
+	paths := []string{"/secrets", "/secrets/*", "/sandboxes/*", "/v2/sandboxes/*", "/templates/*", "/v2/templates*"}
 	for _, path := range paths {
 		for _, method := range []string{"GET", "POST", "PUT", "PATCH", "DELETE"} {
 			routes.Serve(method, path, refuse)
