@@ -68,7 +68,8 @@ func TestSandboxKeepsToItsSize(t *testing.T) {
 
 	t.Run("root that fills memory with files is stopped", func(t *testing.T) {
 		b := u.NewBox(t, size)
-		fill := mountCommand("tmpfs", "/mnt", "tmpfs", 0, "size=2g") + "head -c 1500M /dev/zero > /mnt/fill"
+		// Without exec the shell, which is larger, is killed first, and head still holds the file after the result.
+		fill := mountCommand("tmpfs", "/mnt", "tmpfs", 0, "size=2g") + "exec head -c 1500M /dev/zero > /mnt/fill"
 		WantEnding(t, b.Result(t, Job{User: "root", Command: fill}), protocol.StatusOutOfMemory, -1)
 		// No command has room to run until the file has gone.
 		Must(t, b.Client.RemoveFile(Bounded(t), b.ID, "/mnt/fill", client.AsUser("root")))
